@@ -1,0 +1,48 @@
+cmake_minimum_required(VERSION 3.18)
+project(fangate VERSION 0.1.0 LANGUAGES C)
+
+option(FANGATE_TESTS "Build the unit tests" OFF)
+option(FANGATE_WERROR "Treat warnings as errors" OFF)
+set(FANGATE_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g")
+
+if(FANGATE_SANITIZE)
+  add_compile_options(-O1 -fsanitize=${FANGATE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${FANGATE_SANITIZE})
+endif()
+
+include(cmake/dependencies.cmake)
+
+add_compile_definitions(_GNU_SOURCE FANGATE_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wmissing-prototypes
+                    -Wno-unused-parameter $<$<BOOL:${FANGATE_WERROR}>:-Werror>)
+
+# One library a folder, each linked only to what it may include.
+function(fangate_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PUBLIC ${ARGN})
+endfunction()
+
+fangate_layer(tls PkgConfig::openssl)
+fangate_layer(rpc tls llhttp PkgConfig::rpc_libraries Threads::Threads m)
+fangate_layer(engine rpc)
+fangate_layer(gateway engine PkgConfig::yaml)
+
+add_executable(fangate gateway/main.c)
+target_link_libraries(fangate PRIVATE gateway)
+
+if(FANGATE_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()

@@ -1,0 +1,25 @@
+/* Compile-time and run-time guards, and the two macros that intrusive structures need. */
+#pragma once
+
+#include <stddef.h>
+
+#define MUST_USE __attribute__((warn_unused_result))
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+#define LENGTH(array) (sizeof(array) / sizeof *(array))
+#define CONTAINER_OF(pointer, type, member) \
+    ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+/* Guards an invariant of ours, in release builds too. Never use it on what a peer sent. */
+#define CHECK(claim) \
+    (__builtin_expect(!!(claim), 1) ? (void)0 : check_fail(#claim, __FILE__, __LINE__))
+
+_Noreturn void check_fail(const char *claim, const char *file, int line);
+
+static inline size_t size_min(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+static inline size_t size_max(size_t a, size_t b) {
+    return a > b ? a : b;
+}

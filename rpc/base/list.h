@@ -1,0 +1,57 @@
+/* An intrusive, doubly linked list. A zeroed list is empty, and a zeroed link is in no list. */
+#pragma once
+
+#include "rpc/base/check.h"
+
+#include <stdbool.h>
+
+struct link {
+    struct link *previous, *next;
+    struct list *list;
+};
+
+struct list {
+    struct link *first, *last;
+    size_t length;
+};
+
+/* The body may remove or free `link`, but no other member. */
+#define LIST_EACH(link_name, list)                                         \
+    for (struct link *link_name = (list)->first, *link_name##_next = NULL; \
+         link_name && (link_name##_next = link_name->next, true); link_name = link_name##_next)
+
+/* A NULL `previous` means the front. */
+static inline void list_insert_after(struct list *list, struct link *previous, struct link *link) {
+    struct link *next = previous ? previous->next : list->first;
+    *link = (struct link){.previous = previous, .next = next, .list = list};
+    *(previous ? &previous->next : &list->first) = link;
+    *(next ? &next->previous : &list->last) = link;
+    list->length++;
+}
+
+static inline void list_append(struct list *list, struct link *link) {
+    list_insert_after(list, list->last, link);
+}
+
+/* Does nothing to a link that is in no list. */
+static inline void link_remove(struct link *link) {
+    struct list *list = link->list;
+    if (!list)
+        return;
+    *(link->previous ? &link->previous->next : &list->first) = link->next;
+    *(link->next ? &link->next->previous : &list->last) = link->previous;
+    list->length--;
+    *link = (struct link){0};
+}
+
+/* Removes and returns the first link, or NULL. */
+static inline struct link *list_shift(struct list *list) {
+    struct link *link = list->first;
+    if (!link)
+        return NULL;
+    list->first = link->next;
+    *(link->next ? &link->next->previous : &list->last) = NULL;
+    list->length--;
+    *link = (struct link){0};
+    return link;
+}

@@ -1,0 +1,29 @@
+/* A growing, contiguous, NUL-terminated string. A zeroed one is empty.
+ *
+ * A failed allocation is remembered in `is_broken` and later additions do nothing, so a writer
+ * checks once, at the end. */
+#pragma once
+
+#include "rpc/base/check.h"
+#include "rpc/base/text.h"
+
+struct string {
+    char *data; /* NULL until something is added. */
+    size_t length, capacity;
+    bool is_broken;
+};
+
+void string_fini(struct string *string);
+
+/* Lengthens the string by `length` bytes for the caller to fill. NULL if it is broken. */
+char *string_extend(struct string *string, size_t length);
+
+void string_add(struct string *string, struct text text);
+PRINTF_LIKE(2) void string_printf(struct string *string, const char *format, ...);
+
+/* Adds a JSON string literal, with U+FFFD for each byte that is not UTF-8. */
+void string_add_json(struct string *string, struct text text);
+
+static inline struct text string_text(const struct string *string) {
+    return (struct text){string->data ? string->data : "", string->length};
+}

@@ -1,0 +1,53 @@
+/* A borrowed run of characters, which need not end in NUL. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+struct text {
+    const char *data; /* NULL means absent, which differs from empty. */
+    size_t length;
+};
+
+#define TEXT(literal) ((struct text){"" literal, sizeof(literal) - 1})
+/* The arguments for "%.*s". */
+#define TEXT_ARGS(text) (int)(text).length, (text).data ? (text).data : ""
+
+static inline struct text text_of(const char *string) {
+    return (struct text){string, strlen(string)};
+}
+
+static inline bool text_starts_with(struct text text, struct text prefix) {
+    return text.length >= prefix.length &&
+           (prefix.length == 0 || memcmp(text.data, prefix.data, prefix.length) == 0);
+}
+
+static inline bool text_equals(struct text a, struct text b) {
+    return a.length == b.length && text_starts_with(a, b);
+}
+
+bool text_equals_ignoring_case(struct text a, struct text b);
+
+/* Without the spaces and tabs at either end. */
+struct text text_trim(struct text text);
+
+/* Returns what precedes the first `separator` and leaves what follows it in `rest`. Without a
+ * separator it returns everything, and `rest` becomes absent. */
+struct text text_split(struct text *rest, char separator);
+
+/* Whether a comma-separated header value has `token` in it, in any letter case. */
+bool text_has_token(struct text list, struct text token);
+
+/* At most `limit` bytes, cut between UTF-8 characters. */
+struct text text_clip(struct text text, size_t limit);
+
+/* Reads decimal digits and nothing else. False if there are none, or the value exceeds `max`. */
+bool text_to_number(struct text text, uint64_t max, uint64_t *out);
+
+enum { NUMBER_TEXT_SIZE = 20 };
+/* The decimal form, which lives in `storage`. */
+struct text text_from_number(uint64_t value, char storage[NUMBER_TEXT_SIZE]);
+
+/* The length of the well-formed UTF-8 character that `text` starts with, or 0. */
+size_t text_character_length(struct text text);

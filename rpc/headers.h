@@ -1,0 +1,56 @@
+/* A block of HTTP/2 header fields, in order, with lower-case names. A zeroed one is empty.
+ *
+ * It owns its text, in one allocation, and moves by assignment. Adding a field invalidates any
+ * text that was taken from it. A failed allocation is remembered in `is_broken`, so a writer
+ * checks once, at the end. */
+#pragma once
+
+#include "rpc/base/check.h"
+#include "rpc/base/text.h"
+
+/* What RFC 9113 §6.5.2 counts for a field, besides its name and value. */
+enum { HEADER_OVERHEAD = 32 };
+
+struct header {
+    struct text name, value;
+};
+
+struct headers {
+    struct header *fields; /* At the front of the allocation; their text is at the back. */
+    size_t count;
+    size_t text_size, capacity; /* In bytes. */
+    bool is_broken;
+};
+
+void headers_fini(struct headers *headers);
+
+/* Returns the block, and leaves `headers` empty. */
+static inline struct headers headers_take(struct headers *headers) {
+    struct headers taken = *headers;
+    *headers = (struct headers){0};
+    return taken;
+}
+
+void headers_add(struct headers *headers, struct text name, struct text value);
+void headers_add_number(struct headers *headers, struct text name, uint64_t value);
+void headers_add_all(struct headers *headers, const struct headers *from);
+
+/* Removes every field of that name. Text that was taken from the block stays valid. */
+void headers_remove(struct headers *headers, struct text name);
+
+/* The first value of that name, or absent text. */
+static inline struct text headers_find(const struct headers *headers, struct text name) {
+    for (size_t i = 0; i < headers->count; i++)
+        if (text_equals(headers->fields[i].name, name))
+            return headers->fields[i].value;
+    return (struct text){0};
+}
+
+/* The size that `limits.header_size` applies to. */
+static inline size_t headers_size(const struct headers *headers) {
+    return headers->text_size + headers->count * HEADER_OVERHEAD;
+}
+
+static inline bool header_is_pseudo(const struct header *header) {
+    return text_starts_with(header->name, TEXT(":"));
+}

@@ -1,0 +1,204 @@
+#include "rpc/loop/loop.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { READ_POOL_SIZE = 32 };
+
+/* A descriptor that is read as a counter, and its event. */
+struct bell {
+    int fd;
+    struct event *event;
+};
+
+struct loop {
+    struct event_base *base;
+    struct list tasks, flushes;
+
+    /* libevent's precise timers cost a system call every turn; this costs one only when the
+     * earliest timer moves closer. */
+    struct bell alarm;
+    int64_t alarm_ns;
+    struct timer_node *timers;
+    int64_t stopped_clock_ns; /* Zero while the clock runs. */
+
+    struct chunk *read_pool[READ_POOL_SIZE];
+    uint8_t *unshared_space, *scratch;
+
+    struct bell doorbell; /* Set once. Any thread may ring it. */
+    struct {
+        pthread_mutex_t lock;
+        struct list mail;
+    } shared; /* Any thread, holding `lock`. */
+};
+
+static void bell_silence(struct bell *bell) {
+    uint64_t rings;
+    CHECK(read(bell->fd, &rings, sizeof rings) > 0 || errno == EAGAIN);
+}
+
+static bool bell_listen(struct bell *bell, struct loop *loop, event_callback_fn on_ring) {
+    if (bell->fd >= 0)
+        bell->event = event_new(loop->base, bell->fd, EV_READ | EV_PERSIST, on_ring, loop);
+    return bell->event && event_add(bell->event, NULL) == 0;
+}
+
+static void bell_fini(struct bell *bell) {
+    if (bell->event)
+        event_free(bell->event);
+    if (bell->fd >= 0)
+        close(bell->fd);
+}
+
+static void on_doorbell(evutil_socket_t fd, short what, void *argument) {
+    struct loop *loop = argument;
+    bell_silence(&loop->doorbell); /* First, or a ring for later mail could be swallowed. */
+    pthread_mutex_lock(&loop->shared.lock);
+    for (struct link *link; (link = list_shift(&loop->shared.mail));)
+        list_append(&loop->tasks, link);
+    pthread_mutex_unlock(&loop->shared.lock);
+}
+
+static void fire_timers(struct loop *loop) {
+    int64_t now_ns = loop_now(loop);
+    while (loop->timers && loop->timers->due_ns <= now_ns) {
+        struct timer *timer = CONTAINER_OF(loop->timers, struct timer, node);
+        timer_stop(timer);
+        timer->on_due(timer);
+    }
+}
+
+static void on_alarm(evutil_socket_t fd, short what, void *argument) {
+    struct loop *loop = argument;
+    bell_silence(&loop->alarm);
+    loop->alarm_ns = NEVER;
+    fire_timers(loop);
+}
+
+static void set_alarm(struct loop *loop) {
+    if (!loop->timers || loop->timers->due_ns >= loop->alarm_ns || loop->stopped_clock_ns)
+        return;
+    loop->alarm_ns = loop->timers->due_ns > 0 ? loop->timers->due_ns : 1; /* Zero would disarm. */
+    struct itimerspec when = {.it_value = {loop->alarm_ns / SECOND, loop->alarm_ns % SECOND}};
+    CHECK(timerfd_settime(loop->alarm.fd, TFD_TIMER_ABSTIME, &when, NULL) == 0);
+}
+
+struct loop *loop_new(void) {
+    struct loop *loop = calloc(1, sizeof *loop);
+    if (!loop)
+        return NULL;
+    pthread_mutex_init(&loop->shared.lock, NULL);
+    loop->alarm_ns = NEVER;
+    loop->alarm.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    loop->doorbell.fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    loop->base = event_base_new();
+    loop->unshared_space = malloc(LOOP_READ_SIZE);
+    loop->scratch = malloc(LOOP_READ_SIZE);
+    if (loop->base && loop->unshared_space && loop->scratch &&
+        bell_listen(&loop->alarm, loop, on_alarm) &&
+        bell_listen(&loop->doorbell, loop, on_doorbell))
+        return loop;
+    loop_free(loop);
+    return NULL;
+}
+
+void loop_free(struct loop *loop) {
+    if (!loop)
+        return;
+    CHECK(!loop->tasks.first && !loop->flushes.first && !loop->shared.mail.first && !loop->timers);
+    for (size_t i = 0; i < READ_POOL_SIZE; i++)
+        chunk_release(loop->read_pool[i]);
+    free(loop->unshared_space);
+    free(loop->scratch);
+    bell_fini(&loop->alarm);
+    bell_fini(&loop->doorbell);
+    if (loop->base)
+        event_base_free(loop->base);
+    pthread_mutex_destroy(&loop->shared.lock);
+    free(loop);
+}
+
+struct event_base *loop_base(struct loop *loop) {
+    return loop->base;
+}
+
+static void run_deferred(struct loop *loop) {
+    struct link *link;
+    while ((link = list_shift(&loop->tasks)) || (link = list_shift(&loop->flushes))) {
+        struct task *task = CONTAINER_OF(link, struct task, link);
+        task->run(task);
+    }
+}
+
+void loop_turn(struct loop *loop, bool may_wait) {
+    set_alarm(loop);
+    may_wait = may_wait && !loop->tasks.first && !loop->flushes.first;
+    CHECK(event_base_loop(loop->base, EVLOOP_ONCE | (may_wait ? 0 : EVLOOP_NONBLOCK)) == 0);
+    run_deferred(loop);
+}
+
+void loop_defer(struct loop *loop, struct task *task) {
+    if (!task->link.list)
+        list_append(&loop->tasks, &task->link);
+}
+
+void loop_defer_flush(struct loop *loop, struct task *task) {
+    if (!task->link.list)
+        list_append(&loop->flushes, &task->link);
+}
+
+void loop_post(struct loop *loop, struct task *task) {
+    pthread_mutex_lock(&loop->shared.lock);
+    bool is_first = !loop->shared.mail.first;
+    list_append(&loop->shared.mail, &task->link);
+    pthread_mutex_unlock(&loop->shared.lock);
+    if (is_first)
+        CHECK(eventfd_write(loop->doorbell.fd, 1) == 0);
+}
+
+int64_t loop_now(const struct loop *loop) {
+    if (loop->stopped_clock_ns)
+        return loop->stopped_clock_ns;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+int64_t loop_after(const struct loop *loop, int64_t delay_ns) {
+    int64_t due_ns;
+    return __builtin_add_overflow(loop_now(loop), delay_ns, &due_ns) ? NEVER : due_ns;
+}
+
+void loop_advance(struct loop *loop, int64_t delay_ns) {
+    loop->stopped_clock_ns = loop_after(loop, delay_ns);
+    fire_timers(loop);
+}
+
+void timer_start(struct timer *timer, struct loop *loop, int64_t due_ns) {
+    timer_stop(timer);
+    timer->node.due_ns = due_ns;
+    if (due_ns != NEVER)
+        timer_heap_insert(&loop->timers, &timer->node);
+}
+
+uint8_t *loop_read_space(struct loop *loop, struct chunk **chunk) {
+    for (size_t i = 0; i < READ_POOL_SIZE; i++) {
+        if (!loop->read_pool[i])
+            loop->read_pool[i] = chunk_new(LOOP_READ_SIZE);
+        *chunk = loop->read_pool[i];
+        if (*chunk && !chunk_is_shared(*chunk))
+            return chunk_storage(*chunk);
+    }
+    *chunk = NULL;
+    return loop->unshared_space;
+}
+
+uint8_t *loop_scratch(struct loop *loop) {
+    return loop->scratch;
+}
