@@ -1,0 +1,65 @@
+#include "rpc/frontend.h"
+
+#include "rpc/grpc/metadata.h"
+
+void frontend_open(struct service *service, struct loop *loop, struct caller *caller,
+                   struct request *request, struct headers head, bool is_bodyless,
+                   struct status refusal, struct call **call) {
+    struct status fault = request_init(request, head, loop, is_bodyless);
+    if (refusal.code == RPC_OK)
+        refusal = status_take(&fault);
+    status_fini(&fault);
+    *call = refusal.code == RPC_OK ? service->open(service, request, caller)
+                                   : call_new_ended(loop, caller, refusal);
+    if (*call)
+        call_start(*call);
+}
+
+struct status frontend_head_too_large(size_t header_size) {
+    struct status status =
+        status_new(RPC_RESOURCE_EXHAUSTED,
+                   "the request's headers exceed %zu bytes (limits.header_size)", header_size);
+    status.http_status = 431;
+    return status;
+}
+
+static void end_grpc(struct ending *ending, const struct status *status, bool has_head) {
+    if (!has_head)
+        grpc_add_head(&ending->block);
+    grpc_add_status(&ending->block, status);
+    headers_add_all(&ending->block, &status->trailers);
+}
+
+static void end_http(struct ending *ending, const struct request *request,
+                     const struct status *status) {
+    string_printf(&ending->body, "{\"code\":%d,\"message\":", status->code);
+    string_add_json(&ending->body, status_message(status));
+    string_add(&ending->body, TEXT("}\n"));
+    headers_add_number(&ending->block, TEXT(":status"),
+                       status->http_status ? status->http_status : rpc_code_to_http(status->code));
+    headers_add(&ending->block, TEXT("content-type"), TEXT("application/json"));
+    headers_add(&ending->block, TEXT("x-content-type-options"), TEXT("nosniff"));
+    headers_add_number(&ending->block, TEXT("content-length"), ending->body.length);
+    headers_add_all(&ending->block, &status->trailers);
+    if (text_equals(request->method, TEXT("HEAD")))
+        ending->body.length = 0;
+}
+
+struct ending ending_new(const struct request *request, struct status *status, bool has_head) {
+    struct ending ending = {0};
+    if (status->is_relayed)
+        ending.block = headers_take(&status->trailers);
+    else if (request->is_grpc)
+        end_grpc(&ending, status, has_head);
+    else if (!has_head)
+        end_http(&ending, request, status);
+    else
+        ending.is_abort = status->code != RPC_OK;
+    ending.is_abort |= ending.block.is_broken || ending.body.is_broken;
+    return ending;
+}
+
+void ending_fini(struct ending *ending) {
+    headers_fini(&ending->block);
+    string_fini(&ending->body);
+}

@@ -1,0 +1,28 @@
+/* gRPC's reserved header fields, as PROTOCOL-HTTP2.md and http-grpc-status-mapping.md have them. */
+#pragma once
+
+#include "rpc/status.h"
+
+enum {
+    GRPC_TIMEOUT_SIZE = NUMBER_TEXT_SIZE + 1,
+    /* A message of ours is cut to this, encoded: by default clients refuse 8 KiB of trailers. */
+    GRPC_STATUS_MESSAGE_SIZE = 4096,
+};
+
+bool grpc_is_content_type(struct text value);
+
+/* A timeout of over a century reads as a century. */
+MUST_USE bool grpc_timeout_parse(struct text value, int64_t *timeout_ns);
+/* At most 8 digits, rounded down. The text lives in `storage`. */
+struct text grpc_timeout_format(int64_t timeout_ns, char storage[GRPC_TIMEOUT_SIZE]);
+
+/* Adds :status and content-type. */
+void grpc_add_head(struct headers *head);
+/* Adds grpc-status and grpc-message. */
+void grpc_add_status(struct headers *trailers, const struct status *status);
+
+/* Sets the code and message from grpc-status and grpc-message. False if there is no grpc-status. */
+MUST_USE bool grpc_read_status(const struct headers *trailers, struct status *status);
+
+/* What an HTTP status means when it comes without grpc-status. */
+enum rpc_code grpc_code_from_http(unsigned http_status);

@@ -1,0 +1,160 @@
+#include "rpc/http1/head.h"
+
+#include "rpc/grpc/metadata.h"
+
+#include <ctype.h>
+
+enum { CONNECTION_OPTIONS_SIZE = 256 };
+
+static bool is_hop_by_hop(struct text name, struct text connection_options) {
+    static const char *const names[] = {
+        "connection",       "host", "http2-settings",    "keep-alive",
+        "proxy-connection", "te",   "transfer-encoding", "upgrade"};
+    for (size_t i = 0; i < LENGTH(names); i++)
+        if (text_equals(name, text_of(names[i])))
+            return true;
+    return text_has_token(connection_options, name);
+}
+
+static bool is_made_of(struct text text, const char *punctuation) {
+    for (size_t i = 0; i < text.length; i++)
+        if (!isalnum((unsigned char)text.data[i]) && !strchr(punctuation, text.data[i]))
+            return false;
+    return true;
+}
+
+/* Splits "http://host/path", which a client sends when it takes us for a forward proxy. */
+static void split_absolute_target(struct text *target, struct text *host) {
+    struct text rest = *target;
+    text_split(&rest, ':');
+    if (text_starts_with(*target, TEXT("/")) || !text_starts_with(rest, TEXT("//")))
+        return;
+    size_t end = 2;
+    while (end < rest.length && rest.data[end] != '/' && rest.data[end] != '?')
+        end++;
+    *host = (struct text){rest.data + 2, end - 2};
+    *target = end < rest.length ? (struct text){rest.data + end, rest.length - end} : TEXT("/");
+}
+
+static struct status translate(const struct http1_request *request, struct headers *head,
+                               struct string *options) {
+    struct text host = {0}, target = request->target;
+    size_t hosts = 0, codings = 0;
+    bool wants_trailers = false, is_foreign_coding = false;
+    for (size_t i = 0; i < request->fields.count; i++) {
+        struct text name = request->fields.fields[i].name, value = request->fields.fields[i].value;
+        if (text_equals(name, TEXT("host")) && hosts++ == 0)
+            host = value;
+        else if (text_equals(name, TEXT("connection")))
+            string_printf(options, "%.*s,", TEXT_ARGS(value));
+        else if (text_equals(name, TEXT("te")))
+            wants_trailers |= text_has_token(value, TEXT("trailers"));
+        else if (text_equals(name, TEXT("content-type")))
+            wants_trailers |= grpc_is_content_type(value); /* gRPC servers insist on it. */
+        else if (text_equals(name, TEXT("transfer-encoding")))
+            is_foreign_coding |= codings++ || !text_equals_ignoring_case(value, TEXT("chunked"));
+    }
+    split_absolute_target(&target, &host);
+
+    headers_add(head, TEXT(":method"), request->method);
+    headers_add(head, TEXT(":scheme"), request->is_tls ? TEXT("https") : TEXT("http"));
+    headers_add(head, TEXT(":authority"), host.length ? host : TEXT("localhost"));
+    if (!text_equals(request->method, TEXT("CONNECT")))
+        headers_add(head, TEXT(":path"), target);
+    if (options->length > CONNECTION_OPTIONS_SIZE) /* Each field is looked up in it. */
+        return status_new(RPC_INVALID_ARGUMENT, "the Connection header is too long");
+    for (size_t i = 0; i < request->fields.count; i++) {
+        const struct header *field = &request->fields.fields[i];
+        if (!is_hop_by_hop(field->name, string_text(options)))
+            headers_add(head, field->name, field->value);
+    }
+    if (wants_trailers)
+        headers_add(head, TEXT("te"), TEXT("trailers"));
+
+    if (hosts > 1 || (hosts == 0 && !request->is_http10))
+        return status_new(RPC_INVALID_ARGUMENT, "a request needs exactly one Host header");
+    if (!is_made_of(host, "-._~:[]%"))
+        return status_new(RPC_INVALID_ARGUMENT, "the Host header is not a host and port");
+    if (is_foreign_coding || (codings && request->is_http10))
+        return status_new(RPC_INVALID_ARGUMENT,
+                          "Transfer-Encoding can only be chunked, and needs HTTP/1.1");
+    return (struct status){0};
+}
+
+struct status http1_read_head(const struct http1_request *request, struct headers *head) {
+    struct string options = {0};
+    struct status status = translate(request, head, &options);
+    head->is_broken |= options.is_broken || request->fields.is_broken;
+    string_fini(&options);
+    return status;
+}
+
+static const char *reason_phrase(uint64_t http_status) {
+    static const char *const phrases[] = {
+        [200] = "OK",
+        [204] = "No Content",
+        [304] = "Not Modified",
+        [400] = "Bad Request",
+        [401] = "Unauthorized",
+        [403] = "Forbidden",
+        [404] = "Not Found",
+        [409] = "Conflict",
+        [429] = "Too Many Requests",
+        [431] = "Request Header Fields Too Large",
+        [500] = "Internal Server Error",
+        [501] = "Not Implemented",
+        [503] = "Service Unavailable",
+        [504] = "Gateway Timeout",
+    };
+    return http_status < LENGTH(phrases) && phrases[http_status] ? phrases[http_status] : "";
+}
+
+static void write_fields(struct string *out, const struct headers *block, bool with_length) {
+    for (size_t i = 0; i < block->count; i++) {
+        const struct header *field = &block->fields[i];
+        if (header_is_pseudo(field) ||
+            (!with_length && text_equals(field->name, TEXT("content-length"))))
+            continue;
+        string_add(out, field->name);
+        string_add(out, TEXT(": "));
+        string_add(out, field->value);
+        string_add(out, TEXT("\r\n"));
+    }
+}
+
+static enum http1_framing choose_framing(const struct headers *head, uint64_t http_status,
+                                         struct http1_reply_terms terms) {
+    if (terms.is_to_head || http_status == 204 || http_status == 304)
+        return HTTP1_NO_BODY;
+    /* A gRPC reply ends in trailers, which only chunks can carry. */
+    if (terms.is_empty || (headers_find(head, TEXT("content-length")).data &&
+                           !grpc_is_content_type(headers_find(head, TEXT("content-type")))))
+        return HTTP1_LENGTH;
+    return terms.is_http10 ? HTTP1_UNTIL_CLOSE : HTTP1_CHUNKED;
+}
+
+enum http1_framing http1_write_head(struct string *out, const struct headers *head,
+                                    struct http1_reply_terms terms) {
+    uint64_t http_status = 502;
+    text_to_number(headers_find(head, TEXT(":status")), 999, &http_status);
+    enum http1_framing framing = choose_framing(head, http_status, terms);
+    string_printf(out, "HTTP/1.1 %u %s\r\n", (unsigned)http_status, reason_phrase(http_status));
+    write_fields(out, head,
+                 framing == HTTP1_NO_BODY || (framing == HTTP1_LENGTH && !terms.is_empty));
+    if (framing == HTTP1_LENGTH && terms.is_empty)
+        string_add(out, TEXT("content-length: 0\r\n"));
+    if (framing == HTTP1_CHUNKED)
+        string_add(out, TEXT("transfer-encoding: chunked\r\n"));
+    if (terms.is_closing || framing == HTTP1_UNTIL_CLOSE)
+        string_add(out, TEXT("connection: close\r\n"));
+    else if (terms.is_http10)
+        string_add(out, TEXT("connection: keep-alive\r\n"));
+    string_add(out, TEXT("\r\n"));
+    return framing;
+}
+
+void http1_write_trailers(struct string *out, const struct headers *trailers) {
+    string_add(out, TEXT("0\r\n"));
+    write_fields(out, trailers, false);
+    string_add(out, TEXT("\r\n"));
+}

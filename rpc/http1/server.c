@@ -1,0 +1,268 @@
+#include "rpc/http1/server.h"
+
+#include "rpc/http1/parser.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Reading stops while this much of a request has not moved on. HTTP/1.1 has no other window. */
+enum { REQUEST_WINDOW = 512 << 10 };
+
+/* It outlives its socket for as long as its call does. */
+struct server {
+    struct frontend frontend;
+    struct socket *socket; /* NULL once that has closed. */
+    struct service *service;
+    struct http1_parser parser;
+    struct buffer backlog; /* Pipelined requests, which wait for the reply before theirs. */
+    struct task advance;
+    bool is_closing; /* No request is read after this one. */
+
+    /* The exchange in progress. */
+    bool is_busy;
+    struct caller caller;
+    struct call *call; /* NULL once it is done. */
+    struct request request;
+    size_t request_uncredited;
+    struct http1_reply_terms terms;
+    enum http1_framing framing;
+    bool has_head;
+    struct buffer reply; /* Framed, and waiting for room in the socket. */
+    size_t reply_uncredited;
+};
+
+static void pace_reading(struct server *server) {
+    size_t held = server->backlog.length + (server->call ? server->request_uncredited : 0);
+    if (server->socket->state == SOCKET_OPEN)
+        socket_set_reading(server->socket, held < REQUEST_WINDOW);
+}
+
+/* From the call to the client. */
+
+/* Framing and errors must get through even when the budget is spent. */
+static void send_text(struct server *server, struct text text) {
+    server->reply.is_unbudgeted = true;
+    if (!buffer_add(&server->reply, slice_of(text)))
+        socket_close(server->socket, ENOMEM);
+    server->reply.is_unbudgeted = false;
+    socket_wake(server->socket);
+}
+
+static void send_string(struct server *server, struct string *string) {
+    if (string->is_broken)
+        socket_close(server->socket, ENOMEM);
+    send_text(server, string_text(string));
+    string_fini(string);
+}
+
+static void send_head(struct server *server, const struct headers *head, bool is_empty) {
+    struct string text = {0};
+    server->terms.is_closing = server->is_closing;
+    server->terms.is_empty = is_empty;
+    server->framing = http1_write_head(&text, head, server->terms);
+    server->is_closing |= server->framing == HTTP1_UNTIL_CLOSE;
+    server->has_head = true;
+    send_string(server, &text);
+}
+
+static void on_reply_head(struct caller *caller, const struct headers *head) {
+    send_head(CONTAINER_OF(caller, struct server, caller), head, false);
+}
+
+static void on_reply_data(struct caller *caller, struct slice data) {
+    struct server *server = CONTAINER_OF(caller, struct server, caller);
+    bool is_chunked = server->framing == HTTP1_CHUNKED;
+    struct buffer held = {0}; /* First, so that a failure cannot leave half a chunk. */
+    if (server->framing != HTTP1_NO_BODY && !buffer_add(&held, data)) {
+        call_fail_to_hold(server->call);
+        return;
+    }
+    char size[24];
+    if (is_chunked)
+        send_text(server, (struct text){size, (size_t)sprintf(size, "%zx\r\n", data.length)});
+    buffer_splice(&server->reply, &held);
+    send_text(server, is_chunked ? TEXT("\r\n") : TEXT(""));
+    server->reply_uncredited += data.length;
+}
+
+static void on_request_credit(struct caller *caller, size_t length) {
+    struct server *server = CONTAINER_OF(caller, struct server, caller);
+    server->request_uncredited -= length;
+    pace_reading(server);
+}
+
+static void send_ending(struct server *server, struct status *status) {
+    bool is_cut_short = status->code != RPC_OK && !status->is_relayed;
+    struct ending ending = ending_new(&server->request, status, server->has_head);
+    if (ending.is_abort || (is_cut_short && server->has_head && server->framing != HTTP1_CHUNKED)) {
+        server->is_closing = true; /* The client sees that the body is incomplete. */
+    } else if (!server->has_head) {
+        send_head(server, &ending.block, ending.body.length == 0);
+        send_text(server, string_text(&ending.body));
+    } else if (server->framing == HTTP1_CHUNKED) {
+        struct string text = {0};
+        http1_write_trailers(&text, &ending.block);
+        send_string(server, &text);
+    }
+    ending_fini(&ending);
+}
+
+static void server_destroy(struct server *server) {
+    request_fini(&server->request);
+    free(server);
+}
+
+static void on_reply_done(struct caller *caller, struct status *status) {
+    struct server *server = CONTAINER_OF(caller, struct server, caller);
+    server->call = NULL;
+    if (!server->socket) {
+        server_destroy(server);
+        return;
+    }
+    send_ending(server, status);
+    socket_wake(server->socket);
+    pace_reading(server); /* Whatever is left of the request is read and dropped. */
+}
+
+/* From the client to the call. */
+
+static struct server *server_of_parser(struct http1_parser *parser) {
+    return CONTAINER_OF(parser, struct server, parser);
+}
+
+static void on_request_head(struct http1_parser *parser, struct http1_head head) {
+    struct server *server = server_of_parser(parser);
+    server->is_busy = true;
+    server->is_closing |= !head.is_keep_alive || head.refusal.code != RPC_OK;
+    frontend_open(server->service, server->socket->loop, &server->caller, &server->request,
+                  head.fields, head.is_bodyless, head.refusal, &server->call);
+    server->terms =
+        (struct http1_reply_terms){.is_to_head = text_equals(server->request.method, TEXT("HEAD")),
+                                   .is_http10 = head.is_http10};
+    if (!server->call)
+        socket_close(server->socket, ENOMEM);
+    else if (server->request.expects_continue && call_has_ended(server->call))
+        server->is_closing = true; /* The client may or may not go on to send the body. */
+    else if (server->request.expects_continue && !head.is_http10)
+        send_text(server, TEXT("HTTP/1.1 100 Continue\r\n\r\n"));
+}
+
+static void on_request_body(struct http1_parser *parser, struct slice data) {
+    struct server *server = server_of_parser(parser);
+    server->request_uncredited += data.length;
+    if (server->call)
+        call_send(server->call, data);
+}
+
+static void on_request_end(struct http1_parser *parser) {
+    struct server *server = server_of_parser(parser);
+    if (server->call)
+        call_half_close(server->call);
+    else
+        socket_wake(server->socket);
+}
+
+static void on_bad_body(struct http1_parser *parser, struct status fault) {
+    struct server *server = server_of_parser(parser);
+    server->is_closing = true;
+    if (server->call)
+        call_end(server->call, status_take(&fault));
+    status_fini(&fault);
+    socket_wake(server->socket);
+}
+
+/* The connection. */
+
+static bool may_parse(const struct server *server) {
+    return !server->is_busy || server->parser.state != HTTP1_BETWEEN_REQUESTS;
+}
+
+/* Moves on to the next request, once this exchange is over. */
+static void advance(struct task *task) {
+    struct server *server = CONTAINER_OF(task, struct server, advance);
+    request_fini(&server->request);
+    server->request = (struct request){0};
+    server->is_busy = server->has_head = false;
+    server->request_uncredited = server->reply_uncredited = 0;
+    if (server->is_closing)
+        socket_finish(server->socket);
+    while (server->backlog.length && may_parse(server) && server->socket->state == SOCKET_OPEN) {
+        struct slice data = buffer_next(&server->backlog, (struct slice){0});
+        buffer_drop(&server->backlog, http1_parser_read(&server->parser, data));
+    }
+    pace_reading(server);
+}
+
+static struct server *server_of(struct frontend *frontend) {
+    return CONTAINER_OF(frontend, struct server, frontend);
+}
+
+static void server_receive(struct frontend *frontend, struct slice data) {
+    struct server *server = server_of(frontend);
+    if (may_parse(server))
+        slice_take(&data, http1_parser_read(&server->parser, data));
+    if (!buffer_add(&server->backlog, data))
+        socket_close(server->socket, ENOMEM);
+    pace_reading(server);
+}
+
+static void server_produce(struct frontend *frontend) {
+    struct server *server = server_of(frontend);
+    struct socket *socket = server->socket;
+    size_t length = size_min(server->reply.length, SOCKET_OUTPUT_SIZE);
+    if (!buffer_add_from(&socket->output, &server->reply, length))
+        socket_close(socket, ENOMEM);
+    buffer_drop(&server->reply, length);
+
+    if (server->call) {
+        /* Framing is counted as if it were payload, which errs towards crediting late. */
+        size_t credit =
+            server->reply_uncredited - size_min(server->reply_uncredited, server->reply.length);
+        server->reply_uncredited -= credit;
+        call_credit(server->call, credit);
+    } else if (server->is_busy && server->reply.length == 0 &&
+               (server->is_closing || server->parser.state == HTTP1_BETWEEN_REQUESTS)) {
+        loop_defer(socket->loop, &server->advance);
+    }
+}
+
+static void server_drain(struct frontend *frontend) {
+    struct server *server = server_of(frontend);
+    server->is_closing = true;
+    if (!server->is_busy && server->parser.state == HTTP1_BETWEEN_REQUESTS)
+        socket_finish(server->socket);
+    socket_wake(server->socket);
+}
+
+static void server_free(struct frontend *frontend) {
+    struct server *server = server_of(frontend);
+    server->socket = NULL;
+    task_cancel(&server->advance);
+    http1_parser_fini(&server->parser);
+    buffer_clear(&server->backlog);
+    buffer_clear(&server->reply);
+    if (server->call)
+        call_cancel(server->call);
+    else
+        server_destroy(server);
+}
+
+struct frontend *http1_server_new(struct socket *socket, struct service *service) {
+    static const struct frontend_ops ops = {server_receive, server_produce, server_drain,
+                                            server_free};
+    static const struct caller_ops caller_ops = {on_reply_head, on_reply_data, on_request_credit,
+                                                 on_reply_done};
+    static const struct http1_parser_ops parser_ops = {on_request_head, on_request_body,
+                                                       on_request_end, on_bad_body};
+    struct server *server = malloc(sizeof *server);
+    if (!server)
+        return NULL;
+    *server = (struct server){.frontend.ops = &ops,
+                              .socket = socket,
+                              .service = service,
+                              .advance.run = advance,
+                              .caller.ops = &caller_ops};
+    http1_parser_init(&server->parser, &parser_ops, service->header_size, socket->tls != NULL);
+    return &server->frontend;
+}

@@ -1,0 +1,271 @@
+#include "rpc/http2/server.h"
+
+#include "rpc/http2/scanner.h"
+#include "rpc/http2/stream.h"
+
+#include <stdlib.h>
+
+enum {
+    /* A stream that is reset in the very read that opened it costs us work, achieves nothing and
+     * escapes the stream limit. Only these are rationed; other cancels are free. */
+    INSTANT_RESET_BURST = 20000,
+    INSTANT_RESETS_PER_SECOND = 1000,
+    /* How long a drain waits for the PING that shows that no more requests are on their way. */
+    DRAIN_GRACE_MS = 500,
+};
+
+struct server {
+    struct frontend frontend;
+    struct http2_session session;
+    struct service *service;
+    struct http2_scanner scanner;
+    int32_t last_id_before_read;
+    int64_t resets_paid_ns; /* When the instant resets so far will have been earned. */
+    struct timer drain_grace;
+};
+
+/* One request and its reply. It lives until its stream is detached and its call is done. */
+struct exchange {
+    struct http2_stream stream;
+    struct caller caller;
+    struct call *call;
+    struct request request;
+};
+
+static struct exchange *exchange_of(struct http2_stream *stream) {
+    return CONTAINER_OF(stream, struct exchange, stream);
+}
+
+static void exchange_free_if_over(struct exchange *exchange) {
+    if (exchange->call || exchange->stream.session)
+        return;
+    request_fini(&exchange->request);
+    free(exchange);
+}
+
+/* From the call to the client. A stream that has gone has cancelled its call, so only on_done can
+ * find it detached. */
+
+static void send_head(struct http2_stream *stream, const struct headers *head, bool is_last) {
+    stream->state = is_last ? HTTP2_OUTPUT_ENDED : HTTP2_OUTPUT_IDLE;
+    http2_session_submit_block(stream->session, stream->id, head, NULL, is_last, NULL);
+}
+
+static void on_reply_head(struct caller *caller, const struct headers *head) {
+    send_head(&CONTAINER_OF(caller, struct exchange, caller)->stream, head, false);
+}
+
+static void on_reply_data(struct caller *caller, struct slice data) {
+    struct exchange *exchange = CONTAINER_OF(caller, struct exchange, caller);
+    if (http2_stream_write(&exchange->stream, data))
+        return;
+    buffer_clear(&exchange->stream.output);
+    call_fail_to_hold(exchange->call);
+}
+
+static void on_request_credit(struct caller *caller, size_t length) {
+    http2_stream_credit(&CONTAINER_OF(caller, struct exchange, caller)->stream, length);
+}
+
+static void send_ending(struct exchange *exchange, struct status *status) {
+    struct http2_stream *stream = &exchange->stream;
+    bool has_head = stream->state != HTTP2_OUTPUT_HEAD;
+    struct ending ending = ending_new(&exchange->request, status, has_head);
+    /* An error must get through even when the budget is what caused it. */
+    stream->output.is_unbudgeted = true;
+    if (ending.is_abort || !http2_stream_write(stream, slice_of(string_text(&ending.body)))) {
+        http2_stream_reset(stream, NGHTTP2_INTERNAL_ERROR);
+    } else if (has_head) {
+        http2_stream_end(stream, headers_take(&ending.block));
+    } else {
+        send_head(stream, &ending.block, ending.body.length == 0);
+        http2_stream_end(stream, (struct headers){0});
+    }
+    ending_fini(&ending);
+}
+
+static void on_reply_done(struct caller *caller, struct status *status) {
+    struct exchange *exchange = CONTAINER_OF(caller, struct exchange, caller);
+    exchange->call = NULL;
+    if (exchange->stream.session)
+        send_ending(exchange, status);
+    exchange_free_if_over(exchange);
+}
+
+/* From the client to the call. */
+
+static void send_continue(struct http2_stream *stream) {
+    struct header status = {TEXT(":status"), TEXT("100")};
+    http2_session_submit_block(stream->session, stream->id, &(struct headers){0}, &status, false,
+                               NULL);
+}
+
+static struct exchange *exchange_open(struct server *server, struct http2_block *block) {
+    static const struct caller_ops ops = {on_reply_head, on_reply_data, on_request_credit,
+                                          on_reply_done};
+    struct http2_session *session = &server->session;
+    struct exchange *exchange = malloc(sizeof *exchange);
+    if (!exchange) {
+        http2_session_submitted(session,
+                                nghttp2_submit_rst_stream(session->nghttp2, 0, block->stream_id,
+                                                          NGHTTP2_REFUSED_STREAM));
+        return NULL;
+    }
+    *exchange = (struct exchange){.stream.has_all_input = block->is_last, .caller.ops = &ops};
+    http2_stream_attach(&exchange->stream, session, block->stream_id);
+    nghttp2_session_set_stream_user_data(session->nghttp2, block->stream_id, &exchange->stream);
+    frontend_open(server->service, session->socket->loop, &exchange->caller, &exchange->request,
+                  headers_take(&block->fields), block->is_last,
+                  block->is_too_large ? frontend_head_too_large(session->header_size)
+                                      : (struct status){0},
+                  &exchange->call);
+    if (!exchange->call)
+        http2_stream_reset(&exchange->stream, NGHTTP2_REFUSED_STREAM);
+    else if (exchange->request.expects_continue && !call_has_ended(exchange->call))
+        send_continue(&exchange->stream);
+    return exchange;
+}
+
+static void on_request_end(struct http2_stream *stream) {
+    if (exchange_of(stream)->call)
+        call_half_close(exchange_of(stream)->call);
+}
+
+/* A second block is the request's trailers. gRPC has none, and they are not passed on. */
+static void on_request_block(struct http2_session *session, struct http2_stream *stream,
+                             struct http2_block *block) {
+    struct exchange *exchange =
+        stream ? exchange_of(stream)
+               : exchange_open(CONTAINER_OF(session, struct server, session), block);
+    if (exchange && block->is_last)
+        on_request_end(&exchange->stream);
+}
+
+static void on_request_data(struct http2_stream *stream, struct slice data) {
+    struct call *call = exchange_of(stream)->call;
+    if (call && !call_has_ended(call))
+        call_send(call, data);
+    else /* A client may not read the reply until it has finished sending. */
+        http2_stream_credit(stream, data.length);
+}
+
+static void on_reply_sent(struct http2_stream *stream, size_t length) {
+    if (exchange_of(stream)->call)
+        call_credit(exchange_of(stream)->call, length);
+}
+
+static void on_stream_lost(struct http2_session *session, struct http2_stream *stream) {
+    call_cancel(exchange_of(stream)->call);
+    exchange_free_if_over(exchange_of(stream));
+}
+
+static void on_stream_close(struct http2_session *session, struct http2_stream *stream,
+                            uint32_t error) {
+    if (stream)
+        on_stream_lost(session, stream);
+}
+
+/* The connection. */
+
+static void count_instant_reset(struct server *server) {
+    static const int64_t price_ns = SECOND / INSTANT_RESETS_PER_SECOND;
+    int64_t now_ns = loop_now(server->session.socket->loop);
+    if (server->resets_paid_ns < now_ns)
+        server->resets_paid_ns = now_ns;
+    server->resets_paid_ns += price_ns;
+    if (server->resets_paid_ns - now_ns > INSTANT_RESET_BURST * price_ns)
+        http2_session_fail(&server->session, NGHTTP2_ENHANCE_YOUR_CALM);
+}
+
+static void send_last_goaway(struct timer *timer) {
+    struct http2_session *session = &CONTAINER_OF(timer, struct server, drain_grace)->session;
+    timer_stop(timer);
+    session->last_ignored_id = INT32_MAX; /* Later streams are dropped with no reset. */
+    int32_t last_id = nghttp2_session_get_last_proc_stream_id(session->nghttp2);
+    http2_session_submitted(
+        session, nghttp2_submit_goaway(session->nghttp2, 0, last_id, NGHTTP2_NO_ERROR, NULL, 0));
+}
+
+static void on_control(struct http2_session *session, const nghttp2_frame *frame) {
+    struct server *server = CONTAINER_OF(session, struct server, session);
+    if (frame->hd.type == NGHTTP2_RST_STREAM && frame->hd.stream_id > server->last_id_before_read)
+        count_instant_reset(server);
+    if (frame->hd.type == NGHTTP2_PING && (frame->hd.flags & NGHTTP2_FLAG_ACK) &&
+        timer_is_running(&server->drain_grace))
+        send_last_goaway(&server->drain_grace);
+}
+
+static struct server *server_of(struct frontend *frontend) {
+    return CONTAINER_OF(frontend, struct server, frontend);
+}
+
+/* nghttp2 silently drops these. RFC 9113 §5.1 allows that only after a reset of ours. */
+static bool is_for_closed_stream(struct http2_session *session, const struct http2_scanner *frame) {
+    return (frame->type == NGHTTP2_HEADERS || frame->type == NGHTTP2_DATA) &&
+           frame->stream_id > session->last_ignored_id &&
+           frame->stream_id <= session->last_stream_id &&
+           !nghttp2_session_find_stream(session->nghttp2, frame->stream_id);
+}
+
+static void server_receive(struct frontend *frontend, struct slice data) {
+    struct server *server = server_of(frontend);
+    struct http2_session *session = &server->session;
+    server->last_id_before_read = session->last_stream_id;
+    bool follows_reset = server->scanner.type == NGHTTP2_RST_STREAM;
+    for (struct slice rest = data; http2_scanner_next(&server->scanner, &rest);) {
+        if (follows_reset) /* Let it take effect, so that this frame is judged by it. */
+            http2_session_receive(session, slice_take(&data, data.length - rest.length));
+        follows_reset = server->scanner.type == NGHTTP2_RST_STREAM;
+        if (is_for_closed_stream(session, &server->scanner)) {
+            http2_session_fail(session, NGHTTP2_STREAM_CLOSED);
+            return;
+        }
+    }
+    http2_session_receive(session, data);
+}
+
+static void server_produce(struct frontend *frontend) {
+    http2_session_produce(&server_of(frontend)->session);
+}
+
+/* Two GOAWAYs, a round trip apart, so that no request already sent is lost (RFC 9113 §6.8). */
+static void server_drain(struct frontend *frontend) {
+    struct server *server = server_of(frontend);
+    struct http2_session *session = &server->session;
+    struct loop *loop = session->socket->loop;
+    http2_session_submitted(session, nghttp2_submit_shutdown_notice(session->nghttp2));
+    http2_session_produce(session); /* Now, because nghttp2 would put the PING first. */
+    http2_session_submitted(session, nghttp2_submit_ping(session->nghttp2, 0, NULL));
+    timer_start(&server->drain_grace, loop, loop_after(loop, DRAIN_GRACE_MS * MILLISECOND));
+}
+
+static void server_free(struct frontend *frontend) {
+    struct server *server = server_of(frontend);
+    timer_stop(&server->drain_grace);
+    http2_session_fini(&server->session);
+    free(server);
+}
+
+struct frontend *http2_server_new(struct socket *socket, struct service *service) {
+    static const struct frontend_ops ops = {server_receive, server_produce, server_drain,
+                                            server_free};
+    static const struct http2_role role = {.on_block = on_request_block,
+                                           .on_data = on_request_data,
+                                           .on_input_end = on_request_end,
+                                           .on_sent = on_reply_sent,
+                                           .on_close = on_stream_close,
+                                           .on_lost = on_stream_lost,
+                                           .on_control = on_control,
+                                           .is_server = true};
+    struct server *server = malloc(sizeof *server);
+    if (!server)
+        return NULL;
+    *server = (struct server){.frontend.ops = &ops,
+                              .service = service,
+                              .scanner.skip = sizeof HTTP2_PREFACE - 1,
+                              .drain_grace.on_due = send_last_goaway};
+    if (http2_session_init(&server->session, &role, socket, service->header_size, service->streams))
+        return &server->frontend;
+    server_free(&server->frontend);
+    return NULL;
+}

@@ -1,0 +1,286 @@
+#include "rpc/http2/session.h"
+
+#include "rpc/http2/stream.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum {
+    STREAM_WINDOW = 1 << 20,
+    /* Refilled on receipt, so stalled streams cannot use it up. */
+    CONNECTION_WINDOW = 1 << 30,
+    FIELDS_ON_STACK = 48,
+    CONTINUATIONS = 128,
+    /* A block may exceed its limit by this much and still get a status that says so. */
+    BLOCK_TOLERANCE = 1 << 20,
+    /* Frames that a peer has provoked and will not read, beyond two for each stream. */
+    UNREAD_FRAMES = 20000,
+};
+
+static struct http2_stream *find_stream(struct http2_session *session, int32_t id) {
+    return nghttp2_session_get_stream_user_data(session->nghttp2, id);
+}
+
+static void lose_streams(struct http2_session *session) {
+    for (struct link *link; (link = session->streams.first);) {
+        struct http2_stream *stream = CONTAINER_OF(link, struct http2_stream, link);
+        http2_stream_detach(stream);
+        session->role->on_lost(session, stream);
+    }
+}
+
+static void finish(struct http2_session *session) {
+    socket_finish(session->socket);
+    lose_streams(session);
+}
+
+/* Receiving. */
+
+static void ignore_late_frames(struct http2_session *session, int32_t id) {
+    if (id > session->last_ignored_id)
+        session->last_ignored_id = id;
+}
+
+static int on_invalid_frame(nghttp2_session *nghttp2, const nghttp2_frame *frame, int error,
+                            void *session) {
+    ignore_late_frames(session, frame->hd.stream_id);
+    return 0;
+}
+
+static int on_begin_block(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *argument) {
+    struct http2_session *session = argument;
+    headers_fini(&session->block.fields);
+    session->block = (struct http2_block){.stream_id = frame->hd.stream_id,
+                                          .is_last = frame->hd.flags & NGHTTP2_FLAG_END_STREAM};
+    if (session->role->is_server && frame->hd.stream_id > session->last_stream_id)
+        session->last_stream_id = frame->hd.stream_id;
+    return 0;
+}
+
+static int on_field(nghttp2_session *nghttp2, const nghttp2_frame *frame, const uint8_t *name_data,
+                    size_t name_length, const uint8_t *value_data, size_t value_length,
+                    uint8_t flags, void *argument) {
+    struct http2_session *session = argument;
+    struct http2_block *block = &session->block;
+    struct text name = {(const char *)name_data, name_length};
+    block->size += name_length + value_length + HEADER_OVERHEAD;
+    block->is_too_large = block->size > session->header_size;
+    /* The content type decides the form of the refusal. */
+    if (!block->is_too_large || text_equals(name, TEXT("content-type")))
+        headers_add(&block->fields, name, (struct text){(const char *)value_data, value_length});
+    bool is_hopeless =
+        block->fields.is_broken || block->size > session->header_size + BLOCK_TOLERANCE;
+    return is_hopeless ? NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE : 0;
+}
+
+static int on_data(nghttp2_session *nghttp2, uint8_t flags, int32_t id, const uint8_t *data,
+                   size_t length, void *argument) {
+    struct http2_session *session = argument;
+    struct http2_stream *stream = find_stream(session, id);
+    session->received += length;
+    if (stream)
+        session->role->on_data(stream, (struct slice){data, length, session->input_chunk});
+    return 0;
+}
+
+static int on_frame(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *argument) {
+    struct http2_session *session = argument;
+    if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA) {
+        session->role->on_control(session, frame);
+        return 0;
+    }
+    bool is_last = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+    if (frame->hd.type == NGHTTP2_DATA && !is_last)
+        return 0;
+    struct http2_stream *stream = find_stream(session, frame->hd.stream_id);
+    if (stream)
+        stream->has_all_input = is_last;
+    if (frame->hd.type == NGHTTP2_HEADERS) {
+        session->role->on_block(session, stream, &session->block);
+        headers_fini(&session->block.fields);
+    } else if (stream) {
+        session->role->on_input_end(stream);
+    }
+    return 0;
+}
+
+static int on_stream_close(nghttp2_session *nghttp2, int32_t id, uint32_t error, void *argument) {
+    struct http2_session *session = argument;
+    struct http2_stream *stream = find_stream(session, id);
+    if (stream)
+        http2_stream_detach(stream);
+    session->role->on_close(session, stream, error);
+    return 0;
+}
+
+void http2_session_receive(struct http2_session *session, struct slice data) {
+    if (session->socket->state != SOCKET_OPEN)
+        return;
+    session->input_chunk = data.chunk;
+    session->received = 0;
+    ssize_t result = nghttp2_session_mem_recv(session->nghttp2, data.data, data.length);
+    size_t unread = nghttp2_session_get_outbound_queue_size(session->nghttp2);
+    if (result == NGHTTP2_ERR_NOMEM) {
+        socket_close(session->socket, ENOMEM);
+    } else if (result < 0 || unread > UNREAD_FRAMES + 2 * session->streams.length) {
+        bool is_stranger = result == NGHTTP2_ERR_BAD_CLIENT_MAGIC;
+        http2_session_fail(session,
+                           is_stranger ? NGHTTP2_PROTOCOL_ERROR : NGHTTP2_ENHANCE_YOUR_CALM);
+        http2_session_produce(session);
+        finish(session); /* Even if the socket was full: nghttp2 must get no more input. */
+    } else {
+        http2_session_submitted(
+            session, nghttp2_session_consume_connection(session->nghttp2, session->received));
+    }
+}
+
+/* Sending. */
+
+static int on_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *argument) {
+    struct http2_session *session = argument;
+    if (frame->hd.type == NGHTTP2_RST_STREAM)
+        ignore_late_frames(session, frame->hd.stream_id);
+    if (frame->hd.type == NGHTTP2_GOAWAY)
+        session->fault = frame->goaway.error_code;
+    if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA)
+        return 0;
+    struct http2_stream *stream = find_stream(session, frame->hd.stream_id);
+    if (!stream)
+        return 0;
+    bool is_last = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+    if (is_last)
+        stream->state = HTTP2_OUTPUT_ENDED;
+    else if (stream->state == HTTP2_OUTPUT_HEAD && !session->role->is_server)
+        stream->state = HTTP2_OUTPUT_IDLE; /* A request's stream exists only from now on. */
+    /* RFC 9113 §8.1. Only now: a reset that was queued earlier would overtake the reply. */
+    if (is_last && session->role->is_server && !stream->has_all_input)
+        http2_stream_reset(stream, NGHTTP2_NO_ERROR);
+    http2_stream_pump(stream);
+    if (frame->hd.type == NGHTTP2_DATA)
+        session->role->on_sent(stream, frame->hd.length);
+    return 0;
+}
+
+/* nghttp2 closes a request that it cannot send, but would leave a reply hanging. */
+static int on_frame_not_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, int error,
+                             void *argument) {
+    struct http2_session *session = argument;
+    struct http2_stream *stream = find_stream(session, frame->hd.stream_id);
+    if (stream && session->role->is_server && error == NGHTTP2_ERR_FRAME_SIZE_ERROR)
+        http2_stream_reset(stream, NGHTTP2_INTERNAL_ERROR);
+    return 0;
+}
+
+void http2_session_produce(struct http2_session *session) {
+    struct socket *socket = session->socket;
+    while (socket->state == SOCKET_OPEN && !socket_is_full(socket)) {
+        const uint8_t *frame;
+        ssize_t length = nghttp2_session_mem_send(session->nghttp2, &frame);
+        if (length == 0)
+            break;
+        if (length < 0 || !buffer_add(&socket->output, (struct slice){frame, (size_t)length, NULL}))
+            socket_close(socket, ENOMEM);
+    }
+    if (!nghttp2_session_want_read(session->nghttp2) &&
+        !nghttp2_session_want_write(session->nghttp2))
+        finish(session);
+}
+
+void http2_session_submitted(struct http2_session *session, int result) {
+    if (result == NGHTTP2_ERR_NOMEM)
+        socket_close(session->socket, ENOMEM);
+    else
+        socket_wake(session->socket);
+}
+
+void http2_session_fail(struct http2_session *session, uint32_t error) {
+    http2_session_submitted(session, nghttp2_session_terminate_session(session->nghttp2, error));
+}
+
+static nghttp2_nv to_nv(const struct header *field) {
+    return (nghttp2_nv){(uint8_t *)field->name.data, (uint8_t *)field->value.data,
+                        field->name.length, field->value.length, NGHTTP2_NV_FLAG_NONE};
+}
+
+int32_t http2_session_submit_block(struct http2_session *session, int32_t stream_id,
+                                   const struct headers *block, const struct header *extra,
+                                   bool is_last, struct http2_stream *stream) {
+    nghttp2_nv few[FIELDS_ON_STACK];
+    nghttp2_nv *fields = block->count < LENGTH(few) ? few : calloc(block->count + 1, sizeof *few);
+    int32_t result = NGHTTP2_ERR_NOMEM;
+    if (fields) {
+        size_t count = 0;
+        for (; count < block->count; count++)
+            fields[count] = to_nv(&block->fields[count]);
+        if (extra)
+            fields[count++] = to_nv(extra);
+        result = nghttp2_submit_headers(session->nghttp2, is_last ? NGHTTP2_FLAG_END_STREAM : 0,
+                                        stream_id, NULL, fields, count, stream);
+    }
+    if (fields != few)
+        free(fields);
+    http2_session_submitted(session, result);
+    return result;
+}
+
+/* Starting and ending. */
+
+static void set_callbacks(nghttp2_session_callbacks *callbacks) {
+    nghttp2_session_callbacks_set_on_invalid_frame_recv_callback(callbacks, on_invalid_frame);
+    nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_block);
+    nghttp2_session_callbacks_set_on_header_callback(callbacks, on_field);
+    nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
+    nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
+    nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_close);
+    nghttp2_session_callbacks_set_send_data_callback(callbacks, http2_stream_send_frame);
+    nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
+    nghttp2_session_callbacks_set_on_frame_not_send_callback(callbacks, on_frame_not_sent);
+}
+
+static void set_options(nghttp2_option *options, size_t header_size) {
+    nghttp2_option_set_no_auto_window_update(options, 1);
+    nghttp2_option_set_no_closed_streams(options, 1);
+    /* Whatever we accepted can be sent on, with what the gateway adds to it. */
+    nghttp2_option_set_max_send_header_block_length(options, 2 * header_size + (32 << 10));
+#ifdef HAVE_NGHTTP2_STREAM_RESET_RATE_LIMIT
+    /* It cannot tell mass cancellation from a flood. rpc/http2/server.c can. */
+    nghttp2_option_set_stream_reset_rate_limit(options, INT64_MAX, 0);
+#endif
+#ifdef HAVE_NGHTTP2_MAX_CONTINUATIONS
+    nghttp2_option_set_max_continuations(options, CONTINUATIONS);
+#endif
+}
+
+bool http2_session_init(struct http2_session *session, const struct http2_role *role,
+                        struct socket *socket, size_t header_size, uint32_t max_streams) {
+    *session = (struct http2_session){.role = role, .socket = socket, .header_size = header_size};
+    nghttp2_session_callbacks *callbacks = NULL;
+    nghttp2_option *options = NULL;
+    if (nghttp2_session_callbacks_new(&callbacks) == 0 && nghttp2_option_new(&options) == 0) {
+        set_callbacks(callbacks);
+        set_options(options, header_size);
+        if ((role->is_server ? nghttp2_session_server_new2 : nghttp2_session_client_new2)(
+                &session->nghttp2, callbacks, session, options) != 0)
+            session->nghttp2 = NULL;
+    }
+    nghttp2_session_callbacks_del(callbacks);
+    nghttp2_option_del(options);
+
+    const nghttp2_settings_entry settings[] = {
+        {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW},
+        {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, (uint32_t)header_size},
+        role->is_server
+            ? (nghttp2_settings_entry){NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, max_streams}
+            : (nghttp2_settings_entry){NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
+    };
+    socket_wake(socket);
+    return session->nghttp2 &&
+           nghttp2_submit_settings(session->nghttp2, 0, settings, LENGTH(settings)) == 0 &&
+           nghttp2_session_set_local_window_size(session->nghttp2, 0, 0, CONNECTION_WINDOW) == 0;
+}
+
+void http2_session_fini(struct http2_session *session) {
+    lose_streams(session);
+    nghttp2_session_del(session->nghttp2);
+    headers_fini(&session->block.fields);
+}

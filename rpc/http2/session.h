@@ -1,0 +1,96 @@
+/* What both ends of an HTTP/2 connection share: nghttp2 on a socket, header blocks, and streams
+ * with an output queue. Private to rpc/http2/, which is the only place that calls nghttp2.
+ *
+ * Frames are only queued here, and are serialised when the socket flushes. So any function but
+ * receive and produce may be called from inside a role's callback. */
+#pragma once
+
+#include "rpc/headers.h"
+#include "rpc/net/socket.h"
+
+#include <nghttp2/nghttp2.h>
+
+struct http2_session;
+
+/* Embedded by a role. A zeroed stream is detached, and its output can be filled already. */
+struct http2_stream {
+    struct http2_session *session; /* NULL while detached. */
+    struct link link;
+    int32_t id;
+    struct buffer output;
+    struct headers trailers;
+    size_t uncredited; /* Input that has moved on, not yet reported to nghttp2. */
+    enum http2_output {
+        HTTP2_OUTPUT_HEAD,    /* The head has to go first. */
+        HTTP2_OUTPUT_IDLE,    /* nghttp2 has nothing of ours. */
+        HTTP2_OUTPUT_SENDING, /* nghttp2 will draw on `output` until that is empty. */
+        HTTP2_OUTPUT_ENDED,   /* END_STREAM, or a reset, is queued or sent. */
+    } state;
+    bool has_all_output, has_all_input;
+};
+
+/* A header block as it arrived. A role may take `fields`. */
+struct http2_block {
+    int32_t stream_id;
+    struct headers fields;
+    size_t size;
+    bool is_too_large; /* Then `fields` has only some of them. */
+    bool is_last;
+};
+
+/* How a server and a client differ. */
+struct http2_role {
+    /* `stream` is NULL if none is attached, as for a new request. */
+    void (*on_block)(struct http2_session *session, struct http2_stream *stream,
+                     struct http2_block *block);
+    void (*on_data)(struct http2_stream *stream, struct slice data);
+    /* A DATA frame ended the input. */
+    void (*on_input_end)(struct http2_stream *stream);
+    /* That many bytes of `output` went to the socket. */
+    void (*on_sent)(struct http2_stream *stream, size_t length);
+    /* `stream` has just been detached; or is NULL, if it was so already. */
+    void (*on_close)(struct http2_session *session, struct http2_stream *stream, uint32_t error);
+    /* The connection is over, and `stream` has just been detached. */
+    void (*on_lost)(struct http2_session *session, struct http2_stream *stream);
+    /* Any frame that is not HEADERS or DATA. */
+    void (*on_control)(struct http2_session *session, const nghttp2_frame *frame);
+    bool is_server;
+};
+
+struct http2_session {
+    const struct http2_role *role;
+    struct socket *socket;
+    nghttp2_session *nghttp2;
+    struct list streams;
+    size_t header_size;
+    uint32_t fault;          /* The error code with which we ended the connection, or zero. */
+    int32_t last_stream_id;  /* The highest that the peer has opened. */
+    int32_t last_ignored_id; /* Frames may be in flight for closed streams up to this one. */
+
+    /* Only meaningful while receiving. */
+    struct http2_block block;
+    struct chunk *input_chunk;
+    size_t received;
+};
+
+/* `max_streams` is what a server announces. On failure, still call http2_session_fini. */
+MUST_USE bool http2_session_init(struct http2_session *session, const struct http2_role *role,
+                                 struct socket *socket, size_t header_size, uint32_t max_streams);
+/* Fires on_lost for each attached stream. */
+void http2_session_fini(struct http2_session *session);
+
+void http2_session_receive(struct http2_session *session, struct slice data);
+/* Finishes the socket, too, once the session has nothing left to do. */
+void http2_session_produce(struct http2_session *session);
+
+/* Sends GOAWAY with `error`, and ends the connection. */
+void http2_session_fail(struct http2_session *session, uint32_t error);
+
+/* Takes the result of queueing a frame: wakes the socket, or closes it if memory ran out. */
+void http2_session_submitted(struct http2_session *session, int result);
+
+/* Queues a header block, and `extra` after it if that is not NULL. A `stream_id` of -1 opens a
+ * stream for `stream`. Returns what nghttp2_submit_headers does. */
+int32_t http2_session_submit_block(struct http2_session *session, int32_t stream_id,
+                                   const struct headers *block, const struct header *extra,
+                                   bool is_last, struct http2_stream *stream);

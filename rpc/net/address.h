@@ -1,0 +1,36 @@
+/* Where to listen or connect: "127.0.0.1:80", "[::1]:80", "unix:/run/x.sock" or "name:80". */
+#pragma once
+
+#include "rpc/base/text.h"
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+struct address {
+    union {
+        struct sockaddr any;
+        struct sockaddr_in ipv4;
+        struct sockaddr_in6 ipv6;
+        struct sockaddr_un local;
+    };
+    socklen_t length;
+};
+
+/* An address as it was written: a literal one, or a name still to be resolved. */
+struct location {
+    struct address address; /* Only if `host` is absent. */
+    struct text host;       /* Points into the parsed text. */
+    uint16_t port;
+};
+
+enum { ADDRESS_TEXT_SIZE = sizeof(struct sockaddr_un) + 8 };
+
+/* Returns NULL, or what is wrong and how to mend it. */
+const char *location_parse(const char *text, struct location *out);
+
+/* Copies an IPv4 or IPv6 address, and gives it that port. */
+struct address address_with_port(const struct sockaddr *address, uint16_t port);
+
+/* Writes the form that location_parse reads, and returns `out`. */
+const char *address_format(const struct address *address, char out[ADDRESS_TEXT_SIZE]);

@@ -1,0 +1,180 @@
+#include "rpc/net/resolver.h"
+
+#include <ares.h>
+#include <event2/event.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+enum {
+    QUERY_TIMEOUT_MS = 1000,
+    QUERY_TRIES = 2,
+    /* The hosts file gives a TTL of zero. The floor is also the wait after a failure. */
+    SHORTEST_TTL_S = 2,
+    LONGEST_TTL_S = 300,
+};
+
+struct resolver {
+    struct loop *loop;
+    ares_channel channel;
+    struct timer timeout;
+    struct list hosts, watches;
+    void (*on_change)(void *);
+    void *argument;
+};
+
+struct host {
+    struct link link;
+    struct resolver *resolver;
+    struct timer renewal;
+    struct {
+        pthread_mutex_t lock;
+        struct host_answer answer;
+    } shared; /* Any thread, holding `lock`. */
+    char name[];
+};
+
+/* One of c-ares's sockets. */
+struct watch {
+    struct link link;
+    struct event *event;
+};
+
+static void schedule_timeout(struct resolver *resolver) {
+    struct timeval wait;
+    int64_t due_ns = ares_timeout(resolver->channel, NULL, &wait)
+                         ? loop_after(resolver->loop, wait.tv_sec * SECOND + wait.tv_usec * 1000)
+                         : NEVER;
+    timer_start(&resolver->timeout, resolver->loop, due_ns);
+}
+
+static void on_socket_ready(evutil_socket_t fd, short what, void *argument) {
+    struct resolver *resolver = argument;
+    ares_process_fd(resolver->channel, what & EV_READ ? fd : ARES_SOCKET_BAD,
+                    what & EV_WRITE ? fd : ARES_SOCKET_BAD);
+    schedule_timeout(resolver);
+}
+
+static void on_timeout(struct timer *timer) {
+    on_socket_ready(ARES_SOCKET_BAD, 0, CONTAINER_OF(timer, struct resolver, timeout));
+}
+
+/* If memory runs out here, the query times out and is asked again. */
+static void on_socket_state(void *argument, ares_socket_t fd, int wants_read, int wants_write) {
+    struct resolver *resolver = argument;
+    LIST_EACH (link, &resolver->watches) {
+        struct watch *watch = CONTAINER_OF(link, struct watch, link);
+        if (event_get_fd(watch->event) == fd) {
+            link_remove(link);
+            event_free(watch->event);
+            free(watch);
+        }
+    }
+    short what = (short)((wants_read ? EV_READ : 0) | (wants_write ? EV_WRITE : 0));
+    struct watch *watch = what ? calloc(1, sizeof *watch) : NULL;
+    if (watch)
+        watch->event = event_new(loop_base(resolver->loop), fd, (short)(what | EV_PERSIST),
+                                 on_socket_ready, resolver);
+    if (!watch || !watch->event) {
+        free(watch);
+        return;
+    }
+    event_add(watch->event, NULL);
+    list_append(&resolver->watches, &watch->link);
+}
+
+static void on_answer(void *argument, int status, int timeouts, struct ares_addrinfo *result) {
+    struct host *host = argument;
+    struct resolver *resolver = host->resolver;
+    if (status == ARES_EDESTRUCTION)
+        return;
+    struct host_answer answer = {0};
+    int ttl_s = LONGEST_TTL_S;
+    for (const struct ares_addrinfo_node *node = result ? result->nodes : NULL;
+         node && answer.count < HOST_ADDRESSES; node = node->ai_next) {
+        answer.addresses[answer.count++] = address_with_port(node->ai_addr, 0);
+        ttl_s = node->ai_ttl < ttl_s ? node->ai_ttl : ttl_s;
+    }
+    if (result)
+        ares_freeaddrinfo(result);
+    if (answer.count == 0)
+        answer.failure = ares_strerror(status == ARES_SUCCESS ? ARES_ENODATA : status);
+    if (answer.count == 0 || ttl_s < SHORTEST_TTL_S)
+        ttl_s = SHORTEST_TTL_S;
+    timer_start(&host->renewal, resolver->loop, loop_after(resolver->loop, ttl_s * SECOND));
+
+    pthread_mutex_lock(&host->shared.lock);
+    bool was_empty = host->shared.answer.count == 0;
+    if (answer.count || was_empty)
+        host->shared.answer = answer;
+    pthread_mutex_unlock(&host->shared.lock);
+    if (was_empty)
+        resolver->on_change(resolver->argument);
+}
+
+static void on_renewal(struct timer *timer) {
+    struct host *host = CONTAINER_OF(timer, struct host, renewal);
+    struct ares_addrinfo_hints hints = {.ai_family = AF_UNSPEC, .ai_socktype = SOCK_STREAM};
+    ares_getaddrinfo(host->resolver->channel, host->name, NULL, &hints, on_answer, host);
+    schedule_timeout(host->resolver);
+}
+
+struct resolver *resolver_new(struct loop *loop, const char *servers, void (*on_change)(void *),
+                              void *argument) {
+    struct resolver *resolver = malloc(sizeof *resolver);
+    if (!resolver)
+        return NULL;
+    *resolver = (struct resolver){
+        .loop = loop, .timeout.on_due = on_timeout, .on_change = on_change, .argument = argument};
+    struct ares_options options = {.timeout = QUERY_TIMEOUT_MS,
+                                   .tries = QUERY_TRIES,
+                                   .sock_state_cb = on_socket_state,
+                                   .sock_state_cb_data = resolver};
+    int mask = ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB;
+    if (ares_init_options(&resolver->channel, &options, mask) != ARES_SUCCESS) {
+        free(resolver);
+        return NULL;
+    }
+    if (servers && ares_set_servers_ports_csv(resolver->channel, servers) != ARES_SUCCESS) {
+        resolver_free(resolver);
+        return NULL;
+    }
+    return resolver;
+}
+
+void resolver_free(struct resolver *resolver) {
+    if (!resolver)
+        return;
+    ares_destroy(resolver->channel); /* Closes its sockets, which frees the watches. */
+    timer_stop(&resolver->timeout);
+    for (struct link *link; (link = list_shift(&resolver->hosts));) {
+        struct host *host = CONTAINER_OF(link, struct host, link);
+        timer_stop(&host->renewal);
+        pthread_mutex_destroy(&host->shared.lock);
+        free(host);
+    }
+    free(resolver);
+}
+
+struct host *resolver_watch(struct resolver *resolver, struct text name) {
+    LIST_EACH (link, &resolver->hosts) {
+        struct host *host = CONTAINER_OF(link, struct host, link);
+        if (text_equals_ignoring_case(name, text_of(host->name)))
+            return host;
+    }
+    struct host *host = calloc(1, sizeof *host + name.length + 1);
+    if (!host)
+        return NULL;
+    host->resolver = resolver;
+    host->renewal.on_due = on_renewal;
+    pthread_mutex_init(&host->shared.lock, NULL);
+    memcpy(host->name, name.data, name.length);
+    list_append(&resolver->hosts, &host->link);
+    timer_start(&host->renewal, resolver->loop, loop_now(resolver->loop));
+    return host;
+}
+
+void host_read(struct host *host, struct host_answer *out) {
+    pthread_mutex_lock(&host->shared.lock);
+    *out = host->shared.answer;
+    pthread_mutex_unlock(&host->shared.lock);
+}

@@ -1,0 +1,247 @@
+#include "rpc/net/socket.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum {
+    WRITES_PER_TURN = 4, /* Of a full output each; then other sockets get their turn. */
+    VECTOR_SIZE = 128,
+    LINGER_TICK_MS = 50,
+    LINGER_STALLS = 200, /* Ticks without progress, after which the peer is given up on. */
+};
+
+/* Writing. */
+
+static bool on_record(void *argument, const uint8_t *bytes, size_t length) {
+    struct socket *socket = argument;
+    return buffer_add(&socket->records, (struct slice){.data = bytes, .length = length});
+}
+
+static bool encrypt_output(struct socket *socket) {
+    while (socket->output.length) {
+        uint8_t plain[TLS_RECORD_SIZE];
+        size_t length = buffer_peek(&socket->output, plain, sizeof plain);
+        buffer_drop(&socket->output, length);
+        if (!tls_session_encrypt(socket->tls, plain, length))
+            return false;
+    }
+    if (socket->state == SOCKET_FINISHING)
+        tls_session_close(socket->tls);
+    return true;
+}
+
+/* Whether everything has left. */
+static bool transmit(struct socket *socket) {
+    if (socket->tls && !encrypt_output(socket))
+        socket_finish(socket); /* There may be an alert to send. */
+    struct buffer *wire = socket->tls ? &socket->records : &socket->output;
+    while (wire->length && !socket->error) {
+        struct iovec vector[VECTOR_SIZE];
+        struct msghdr message = {.msg_iov = vector,
+                                 .msg_iovlen = buffer_gather(wire, vector, LENGTH(vector))};
+        ssize_t sent = sendmsg(socket->fd, &message, MSG_NOSIGNAL);
+        if (sent >= 0) {
+            buffer_drop(wire, (size_t)sent);
+            if (wire->length && message.msg_iovlen < LENGTH(vector))
+                return false;
+        } else if (errno == EAGAIN || errno == EINTR) {
+            return false;
+        } else {
+            /* Reading closes the socket, so a reply that came before the failure survives. */
+            socket->error = errno;
+            shutdown(socket->fd, SHUT_RD);
+            socket_set_reading(socket, true);
+        }
+    }
+    buffer_clear(wire);
+    return true;
+}
+
+static void on_flush(struct task *task) {
+    struct socket *socket = CONTAINER_OF(task, struct socket, flush);
+    for (int round = 0; round < WRITES_PER_TURN; round++) {
+        if (socket->state == SOCKET_OPEN && !socket_is_full(socket))
+            socket->ops->on_flush(socket);
+        task_cancel(&socket->flush); /* Producing may have woken it; that is seen to here. */
+        if (socket->state == SOCKET_CLOSED || socket->is_blocked)
+            return;
+        bool has_more = socket->state == SOCKET_OPEN && socket_is_full(socket);
+        if (!transmit(socket))
+            break;
+        if (socket->state == SOCKET_FINISHING)
+            shutdown(socket->fd, SHUT_WR);
+        if (!has_more)
+            return;
+    }
+    socket->is_blocked = true;
+    if (event_add(socket->writable, NULL) < 0)
+        socket_close(socket, ENOMEM);
+}
+
+static void on_writable(evutil_socket_t fd, short what, void *argument) {
+    struct socket *socket = argument;
+    socket->is_blocked = false;
+    socket_wake(socket);
+}
+
+void socket_write(struct socket *socket, struct slice data) {
+    if (socket->state != SOCKET_OPEN)
+        return;
+    if (buffer_add(&socket->output, data))
+        socket_wake(socket);
+    else
+        socket_close(socket, ENOMEM);
+}
+
+/* Reading. */
+
+static void decrypt(struct socket *socket, const uint8_t *records, size_t length) {
+    struct slice plain;
+    uint8_t *space = loop_read_space(socket->loop, &plain.chunk);
+    bool is_over;
+    plain.data = space;
+    plain.length = tls_session_decrypt(socket->tls, records, length, space, &is_over);
+    if (socket->records.length)
+        socket_wake(socket);
+    if (plain.length)
+        socket->ops->on_read(socket, plain);
+    if (is_over)
+        socket_finish(socket);
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *argument) {
+    struct socket *socket = argument;
+    struct chunk *chunk = NULL;
+    uint8_t *space =
+        socket->tls ? loop_scratch(socket->loop) : loop_read_space(socket->loop, &chunk);
+    /* Leaves the room that decrypting needs, even before TLS has begun. */
+    ssize_t length = recv(fd, space, LOOP_READ_SIZE - TLS_RECORD_SIZE, 0);
+    if (length < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    bool has_output = socket->output.length || socket->records.length;
+    if (length == 0 && socket->state == SOCKET_FINISHING && has_output)
+        socket_set_reading(socket, false);
+    else if (length <= 0)
+        socket_close(socket, length < 0 ? errno : 0);
+    else if (socket->state == SOCKET_FINISHING)
+        socket->linger.has_heard = true;
+    else if (socket->tls)
+        decrypt(socket, space, (size_t)length);
+    else
+        socket->ops->on_read(socket, (struct slice){space, (size_t)length, chunk});
+}
+
+void socket_accept_tls(struct socket *socket, struct tls_context *context, struct slice hello) {
+    socket->tls = tls_session_new(context, on_record, socket);
+    if (socket->tls) /* Copied, because it lies where the plain text will go. */
+        decrypt(socket, memcpy(loop_scratch(socket->loop), hello.data, hello.length), hello.length);
+    else
+        socket_close(socket, ENOMEM);
+}
+
+void socket_set_reading(struct socket *socket, bool is_reading) {
+    if (socket->state == SOCKET_CLOSED)
+        return;
+    if (!is_reading)
+        event_del(socket->readable);
+    else if (event_add(socket->readable, NULL) < 0)
+        socket_close(socket, ENOMEM);
+}
+
+/* Opening and closing. */
+
+static void on_linger_tick(struct timer *timer) {
+    struct socket *socket = CONTAINER_OF(timer, struct socket, linger.timer);
+    int unacknowledged = 0;
+    ioctl(socket->fd, SIOCOUTQ, &unacknowledged);
+    size_t unsent = socket->output.length + socket->records.length + (size_t)unacknowledged;
+    socket->linger.stalls = unsent < socket->linger.unsent ? 0 : socket->linger.stalls + 1;
+    if ((unsent == 0 && !socket->linger.has_heard) || socket->linger.stalls >= LINGER_STALLS) {
+        socket_close(socket, 0);
+        return;
+    }
+    socket->linger.unsent = unsent;
+    socket->linger.has_heard = false;
+    timer_start(timer, socket->loop, loop_after(socket->loop, LINGER_TICK_MS * MILLISECOND));
+}
+
+void socket_finish(struct socket *socket) {
+    if (socket->state != SOCKET_OPEN)
+        return;
+    socket->state = SOCKET_FINISHING;
+    timer_start(&socket->linger.timer, socket->loop,
+                loop_after(socket->loop, LINGER_TICK_MS * MILLISECOND));
+    socket_wake(socket);
+    socket_set_reading(socket, true);
+}
+
+static void on_closure(struct task *task) {
+    struct socket *socket = CONTAINER_OF(task, struct socket, closure);
+    if (socket->readable)
+        event_free(socket->readable);
+    if (socket->writable)
+        event_free(socket->writable);
+    if (socket->fd >= 0)
+        close(socket->fd);
+    tls_session_free(socket->tls);
+    buffer_clear(&socket->output);
+    buffer_clear(&socket->records);
+    socket->ops->on_close(socket);
+}
+
+void socket_close(struct socket *socket, int error) {
+    if (socket->state == SOCKET_CLOSED)
+        return;
+    socket->state = SOCKET_CLOSED;
+    if (!socket->error)
+        socket->error = error;
+    if (socket->readable)
+        event_del(socket->readable);
+    if (socket->writable)
+        event_del(socket->writable);
+    task_cancel(&socket->flush);
+    timer_stop(&socket->linger.timer);
+    loop_defer(socket->loop, &socket->closure);
+}
+
+/* A negative `fd` is a failure, with its cause in errno. */
+void socket_init(struct socket *socket, const struct socket_ops *ops, struct loop *loop, int fd) {
+    *socket = (struct socket){.ops = ops,
+                              .loop = loop,
+                              .fd = fd,
+                              .output.is_unbudgeted = true,
+                              .records.is_unbudgeted = true,
+                              .flush.run = on_flush,
+                              .closure.run = on_closure,
+                              .linger.timer.on_due = on_linger_tick};
+    if (fd < 0) {
+        socket_close(socket, errno);
+        return;
+    }
+    /* On a Unix socket these fail or do nothing, which is as good. */
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    socket->readable = event_new(loop_base(loop), fd, EV_READ | EV_PERSIST, on_readable, socket);
+    socket->writable = event_new(loop_base(loop), fd, EV_WRITE, on_writable, socket);
+    if (socket->readable && socket->writable)
+        socket_set_reading(socket, true);
+    else
+        socket_close(socket, ENOMEM);
+}
+
+/* While it connects, a write says EAGAIN and a failure shows as any other would. */
+void socket_connect(struct socket *out, const struct socket_ops *ops, struct loop *loop,
+                    const struct address *address) {
+    int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && connect(fd, &address->any, address->length) < 0 && errno != EINPROGRESS) {
+        int error = errno;
+        close(fd);
+        fd = -1;
+        errno = error;
+    }
+    socket_init(out, ops, loop, fd);
+}

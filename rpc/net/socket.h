@@ -1,0 +1,75 @@
+/* A non-blocking stream socket on one loop, with or without TLS. Its owner embeds it.
+ *
+ * Output is pulled: the owner says that it has something with socket_wake, and on_flush then
+ * produces it at the end of the turn, as far as there is room. */
+#pragma once
+
+#include "rpc/loop/loop.h"
+#include "rpc/net/address.h"
+#include "tls/session.h"
+
+enum { SOCKET_OUTPUT_SIZE = 256 << 10 };
+
+struct socket;
+
+struct socket_ops {
+    void (*on_read)(struct socket *socket, struct slice data);
+    /* Add to `output` until there is no more, or socket_is_full. */
+    void (*on_flush)(struct socket *socket);
+    /* Once, from the task queue, however the socket ended. Its resources are gone by then, and the
+     * owner may free it. */
+    void (*on_close)(struct socket *socket);
+};
+
+enum socket_state { SOCKET_OPEN, SOCKET_FINISHING, SOCKET_CLOSED };
+
+struct socket {
+    struct loop *loop;
+    struct buffer output;
+    struct tls_session *tls; /* Or NULL. */
+    enum socket_state state;
+    int error; /* The first failure, as an errno value; or zero. */
+
+    /* The rest is private. */
+    const struct socket_ops *ops;
+    int fd;
+    struct event *readable, *writable;
+    struct buffer records; /* `output`, once encrypted. */
+    struct task flush, closure;
+    bool is_blocked; /* Waiting for `writable`. */
+    struct {
+        struct timer timer;
+        size_t unsent;
+        unsigned stalls;
+        bool has_heard;
+    } linger;
+};
+
+/* Takes `fd`. These two report a failure through on_close. */
+void socket_init(struct socket *socket, const struct socket_ops *ops, struct loop *loop, int fd);
+void socket_connect(struct socket *socket, const struct socket_ops *ops, struct loop *loop,
+                    const struct address *address);
+
+/* From on_read: treats `hello`, and all that follows in either direction, as TLS. */
+void socket_accept_tls(struct socket *socket, struct tls_context *context, struct slice hello);
+
+static inline void socket_wake(struct socket *socket) {
+    if (socket->state != SOCKET_CLOSED)
+        loop_defer_flush(socket->loop, &socket->flush);
+}
+
+static inline bool socket_is_full(const struct socket *socket) {
+    return socket->output.length + socket->records.length >= SOCKET_OUTPUT_SIZE;
+}
+
+/* Adds to the output and wakes the socket. If memory runs out it closes the socket. */
+void socket_write(struct socket *socket, struct slice data);
+
+void socket_set_reading(struct socket *socket, bool is_reading);
+
+/* Sends the output that is left, then closes once the peer has it all. Closing sooner, with input
+ * unread, would make the kernel reset the connection and destroy the end of the reply. */
+void socket_finish(struct socket *socket);
+
+/* Closes now, and drops the output. */
+void socket_close(struct socket *socket, int error);

@@ -1,0 +1,133 @@
+#include "rpc/request.h"
+
+#include "rpc/base/budget.h"
+#include "rpc/grpc/metadata.h"
+
+enum { MAX_HOPS = 8, QUOTED_SIZE = 200 };
+
+/* The fields that the gateway acts on and does not pass on as they are. */
+struct directives {
+    struct text timeout, hops, expect;
+};
+
+static struct directives request_index(struct request *request) {
+    struct directives directives = {0};
+    request->method = request->path = request->host = (struct text){0};
+    for (size_t i = 0; i < request->headers.count; i++) {
+        struct text name = request->headers.fields[i].name;
+        struct text value = request->headers.fields[i].value;
+        if (text_equals(name, TEXT(":method")))
+            request->method = value;
+        else if (text_equals(name, TEXT(":path")))
+            request->path = text_split(&value, '?');
+        else if (text_equals(name, TEXT(":authority")) ||
+                 (!request->host.data && text_equals(name, TEXT("host"))))
+            request->host = value;
+        else if (text_equals(name, TEXT("content-type")))
+            request->is_grpc = grpc_is_content_type(value);
+        else if (text_equals(name, TEXT("grpc-timeout")))
+            directives.timeout = value;
+        else if (text_equals(name, TEXT("fangate-hops")))
+            directives.hops = value;
+        else if (text_equals(name, TEXT("expect")))
+            directives.expect = value;
+    }
+    return directives;
+}
+
+static bool is_dot_segment(struct text segment) {
+    size_t dots = 0;
+    segment = text_split(&segment, ';'); /* Some servers drop parameters, then resolve dots. */
+    for (size_t i = 0; i < segment.length; dots++) {
+        struct text escape = {segment.data + i, size_min(3, segment.length - i)};
+        if (segment.data[i] != '.' && !text_equals_ignoring_case(escape, TEXT("%2e")))
+            return false;
+        i += segment.data[i] == '.' ? 1 : escape.length;
+    }
+    return dots == 1 || dots == 2;
+}
+
+static bool has_disguised_slash(struct text path) {
+    if (memchr(path.data, '\\', path.length))
+        return true;
+    for (text_split(&path, '%'); path.data; text_split(&path, '%')) {
+        struct text digits = {path.data, size_min(2, path.length)};
+        if (text_equals_ignoring_case(digits, TEXT("2f")) ||
+            text_equals_ignoring_case(digits, TEXT("5c")))
+            return true;
+    }
+    return false;
+}
+
+/* A backend might read such a path as another one, which a different route should have had. */
+static bool is_ambiguous(struct text path) {
+    for (struct text rest = path; rest.data;)
+        if (is_dot_segment(text_split(&rest, '/')))
+            return true;
+    return has_disguised_slash(path);
+}
+
+static struct status invalid(const char *what, struct text value, const char *mend) {
+    value = text_clip(value, QUOTED_SIZE);
+    return status_new(RPC_INVALID_ARGUMENT, "%s \"%.*s\" %s", what, TEXT_ARGS(value), mend);
+}
+
+struct status request_init(struct request *request, struct headers head, struct loop *loop,
+                           bool is_bodyless) {
+    *request = (struct request){.headers = head,
+                                .arrival_ns = loop_now(loop),
+                                .deadline_ns = NEVER,
+                                .is_bodyless = is_bodyless};
+    struct directives directives = request_index(request);
+    if (!request->path.data)
+        return status_new(RPC_UNIMPLEMENTED, "the gateway does not tunnel CONNECT requests");
+    if (is_ambiguous(request->path))
+        return invalid("the path", request->path, "has a dot segment or an encoded slash");
+
+    if (directives.timeout.data) {
+        int64_t timeout_ns;
+        if (!grpc_timeout_parse(directives.timeout, &timeout_ns))
+            return invalid("grpc-timeout", directives.timeout,
+                           "is not a number and one of the units H, M, S, m, u and n");
+        request_limit_time(request, timeout_ns);
+        headers_remove(&request->headers, TEXT("grpc-timeout"));
+    }
+    if (text_equals_ignoring_case(directives.expect, TEXT("100-continue"))) {
+        request->expects_continue = !is_bodyless;
+        headers_remove(&request->headers, TEXT("expect"));
+    }
+
+    uint64_t hops = 0;
+    if (directives.hops.data && !text_to_number(directives.hops, UINT64_MAX, &hops))
+        return invalid("fangate-hops", directives.hops, "is not a number");
+    if (hops >= MAX_HOPS)
+        return status_new(RPC_RESOURCE_EXHAUSTED,
+                          "the call has passed through %d gateways (fangate-hops): "
+                          "their routes probably form a loop",
+                          MAX_HOPS);
+    char digits[NUMBER_TEXT_SIZE];
+    if (!request_set_header(request, TEXT("fangate-hops"), text_from_number(hops + 1, digits)) ||
+        !budget_take(request->headers.capacity))
+        return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+    request->charge = request->headers.capacity;
+    return (struct status){0};
+}
+
+void request_fini(struct request *request) {
+    budget_give(request->charge);
+    headers_fini(&request->headers);
+}
+
+bool request_set_header(struct request *request, struct text name, struct text value) {
+    size_t capacity = request->headers.capacity;
+    headers_remove(&request->headers, name);
+    headers_add(&request->headers, name, value);
+    if (request->headers.capacity != capacity) /* It has moved. */
+        request_index(request);
+    return !request->headers.is_broken;
+}
+
+void request_limit_time(struct request *request, int64_t timeout_ns) {
+    if (timeout_ns < request->deadline_ns - request->arrival_ns)
+        request->deadline_ns = request->arrival_ns + timeout_ns;
+}

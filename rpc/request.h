@@ -1,0 +1,30 @@
+/* The head of a request, checked and indexed. A front end owns it; calls borrow it, and may copy
+ * the struct, without ever finishing the copy, to lend one with another deadline. */
+#pragma once
+
+#include "rpc/loop/loop.h"
+#include "rpc/status.h"
+
+struct request {
+    struct headers headers; /* To forward. grpc-timeout is not among them: see `deadline_ns`. */
+    struct text method, host;
+    struct text path; /* Without its query. */
+    int64_t arrival_ns;
+    int64_t deadline_ns; /* Or NEVER. */
+    size_t charge;       /* Taken from the budget. */
+    bool is_grpc;
+    bool is_bodyless; /* The head was the whole request. The call is still half-closed. */
+    bool expects_continue;
+};
+
+/* Takes a head in HTTP/2's form. A failure is the status to refuse the request with; the request
+ * is then still fit to choose the form of that refusal, and must still be finished. */
+MUST_USE struct status request_init(struct request *request, struct headers head, struct loop *loop,
+                                    bool is_bodyless);
+void request_fini(struct request *request);
+
+/* Replaces a field, before the request has been lent. False when memory runs out. */
+MUST_USE bool request_set_header(struct request *request, struct text name, struct text value);
+
+/* Brings the deadline forward to `timeout_ns` after the arrival, if that is sooner. */
+void request_limit_time(struct request *request, int64_t timeout_ns);

@@ -1,0 +1,294 @@
+#include "rpc/upstream/endpoint.h"
+
+#include "rpc/base/log.h"
+#include "rpc/http2/client.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MOST_CONNECTIONS = 256, FIRST_BACKOFF_MS = 50, LONGEST_BACKOFF_MS = 1500 };
+
+struct connection {
+    struct http2_client client;
+    struct endpoint *endpoint;
+    struct link link;
+    bool is_connecting;
+    struct timer timeout;
+    size_t address_index, addresses_left;
+};
+
+struct endpoint_call {
+    struct http2_call http2;
+    struct endpoint *endpoint;
+    struct link link; /* While it waits for a connection. */
+};
+
+static struct connection *connection_of(struct link *link) {
+    return CONTAINER_OF(link, struct connection, link);
+}
+
+static bool has_usable_connection(struct endpoint *endpoint) {
+    LIST_EACH (link, &endpoint->connections)
+        if (http2_client_is_usable(&connection_of(link)->client))
+            return true;
+    return false;
+}
+
+/* Health. */
+
+static void fail_waiting_calls(struct endpoint *endpoint) {
+    while (endpoint->waiting.first) {
+        struct status status =
+            status_new(RPC_UNAVAILABLE, "%s is down: %s", endpoint->label, endpoint->failure);
+        status.replay = REPLAY_UNSENT;
+        call_end(&CONTAINER_OF(endpoint->waiting.first, struct endpoint_call, link)->http2.call,
+                 status);
+    }
+}
+
+static void on_connect_failure(struct endpoint *endpoint, const char *cause) {
+    int64_t longest_ns = LONGEST_BACKOFF_MS * MILLISECOND;
+    int64_t backoff_ns =
+        endpoint->backoff_ns ? 2 * endpoint->backoff_ns : FIRST_BACKOFF_MS * MILLISECOND;
+    endpoint->backoff_ns = backoff_ns < longest_ns ? backoff_ns : longest_ns;
+    /* The clock's low digits are jitter enough to keep gateways from retrying in step. */
+    int64_t jitter_ns = loop_now(endpoint->loop) % 1009 * endpoint->backoff_ns / 4 / 1009;
+    timer_start(&endpoint->retry, endpoint->loop,
+                loop_after(endpoint->loop, endpoint->backoff_ns - jitter_ns));
+    if (endpoint->connecting || has_usable_connection(endpoint))
+        return;
+    snprintf(endpoint->failure, sizeof endpoint->failure, "%s", cause);
+    if (!endpoint->is_down)
+        log_line("%s is down: %s", endpoint->label, cause);
+    endpoint->is_down = true;
+    fail_waiting_calls(endpoint);
+}
+
+static void mark_up(struct endpoint *endpoint) {
+    timer_stop(&endpoint->retry);
+    if (!endpoint->is_down)
+        return;
+    endpoint->is_down = false;
+    log_line("%s is up", endpoint->label);
+    LIST_EACH (link, endpoint->watches) {
+        struct watch *watch = CONTAINER_OF(link, struct watch, link);
+        watch->on_up(watch, endpoint);
+    }
+}
+
+/* Connections. */
+
+static void place_waiting_calls(struct endpoint *endpoint);
+static void connect_to(struct endpoint *endpoint, size_t address_index, size_t addresses_left);
+
+static bool stop_connecting(struct connection *connection) {
+    if (!connection->is_connecting)
+        return false;
+    connection->is_connecting = false;
+    timer_stop(&connection->timeout);
+    connection->endpoint->connecting--;
+    return true;
+}
+
+static void on_connection_change(struct http2_client *client) {
+    struct connection *connection = CONTAINER_OF(client, struct connection, client);
+    struct endpoint *endpoint = connection->endpoint;
+    /* One that allows no streams yet is still connecting, and will time out if it stays so. */
+    if (connection->is_connecting && http2_client_has_room(client)) {
+        stop_connecting(connection);
+        endpoint->address_index = connection->address_index;
+        endpoint->capacity = http2_client_capacity(client);
+        endpoint->backoff_ns = 0;
+        mark_up(endpoint);
+    }
+    place_waiting_calls(endpoint);
+}
+
+static void on_connection_close(struct http2_client *client, const char *cause) {
+    struct connection *connection = CONTAINER_OF(client, struct connection, client);
+    struct endpoint *endpoint = connection->endpoint;
+    link_remove(&connection->link);
+    if (!stop_connecting(connection) || endpoint->is_closed)
+        place_waiting_calls(endpoint);
+    else if (connection->addresses_left)
+        connect_to(endpoint, connection->address_index + 1, connection->addresses_left);
+    else
+        on_connect_failure(endpoint, cause);
+    free(connection);
+}
+
+static void on_connect_timeout(struct timer *timer) {
+    http2_client_close(&CONTAINER_OF(timer, struct connection, timeout)->client, ETIMEDOUT);
+}
+
+static void await_name(struct endpoint *endpoint, const char *failure) {
+    char cause[sizeof endpoint->failure];
+    bool is_first_wait = !endpoint->is_resolving;
+    endpoint->is_resolving = true;
+    if (!failure && is_first_wait) {
+        timer_start(&endpoint->retry, endpoint->loop,
+                    loop_after(endpoint->loop, endpoint->upstream->connect_timeout_ns));
+        return;
+    }
+    snprintf(cause, sizeof cause, "its name does not resolve (%s)",
+             failure ? failure : "no answer from DNS");
+    on_connect_failure(endpoint, cause);
+}
+
+/* Tries up to `addresses_left` of a name's addresses in turn, from that index. */
+static void connect_to(struct endpoint *endpoint, size_t address_index, size_t addresses_left) {
+    static const struct http2_client_ops ops = {on_connection_change, on_connection_close};
+    const struct endpoint_settings *settings = endpoint->settings;
+    struct host_answer answer = {.addresses = {settings->location.address}, .count = 1};
+    if (settings->host)
+        host_read(settings->host, &answer);
+    if (answer.count == 0) {
+        await_name(endpoint, answer.failure);
+        return;
+    }
+    endpoint->is_resolving = false;
+    address_index %= answer.count;
+    struct address address = answer.addresses[address_index];
+    if (settings->host)
+        address = address_with_port(&address.any, settings->location.port);
+
+    struct connection *connection = malloc(sizeof *connection);
+    if (!connection) {
+        on_connect_failure(endpoint, errno_text(ENOMEM));
+        return;
+    }
+    *connection = (struct connection){.endpoint = endpoint,
+                                      .is_connecting = true,
+                                      .timeout.on_due = on_connect_timeout,
+                                      .address_index = address_index,
+                                      .addresses_left = size_min(addresses_left, answer.count) - 1};
+    list_append(&endpoint->connections, &connection->link);
+    endpoint->connecting++;
+    timer_start(&connection->timeout, endpoint->loop,
+                loop_after(endpoint->loop, endpoint->upstream->connect_timeout_ns));
+    http2_client_connect(&connection->client, &ops, endpoint->loop, &address,
+                         endpoint->upstream->header_size);
+}
+
+static bool needs_connection(const struct endpoint *endpoint) {
+    if (endpoint->is_closed || timer_is_running(&endpoint->retry) ||
+        endpoint->connections.length >= MOST_CONNECTIONS)
+        return false;
+    return endpoint->is_down ? endpoint->connecting == 0
+                             : endpoint->connecting * endpoint->capacity < endpoint->waiting.length;
+}
+
+static void place_waiting_calls(struct endpoint *endpoint) {
+    for (struct link *link = endpoint->connections.first; link && endpoint->waiting.first;
+         link = link->next) {
+        struct http2_client *client = &connection_of(link)->client;
+        while (endpoint->waiting.first && http2_client_has_room(client)) {
+            struct link *first = list_shift(&endpoint->waiting);
+            http2_client_open(client, &CONTAINER_OF(first, struct endpoint_call, link)->http2);
+        }
+    }
+    while (needs_connection(endpoint))
+        connect_to(endpoint, endpoint->address_index, HOST_ADDRESSES);
+}
+
+static void on_retry(struct timer *timer) {
+    place_waiting_calls(CONTAINER_OF(timer, struct endpoint, retry));
+}
+
+void endpoint_on_resolved(struct endpoint *endpoint) {
+    struct host_answer answer;
+    if (!endpoint->is_resolving)
+        return;
+    host_read(endpoint->settings->host, &answer);
+    if (answer.count || answer.failure) {
+        timer_stop(&endpoint->retry);
+        place_waiting_calls(endpoint);
+    }
+}
+
+bool endpoint_init(struct endpoint *endpoint, struct loop *loop,
+                   const struct upstream_settings *upstream, size_t index, struct list *watches) {
+    *endpoint = (struct endpoint){.settings = &upstream->endpoints[index],
+                                  .index = index,
+                                  .upstream = upstream,
+                                  .loop = loop,
+                                  .watches = watches,
+                                  .capacity = UINT32_MAX,
+                                  .retry.on_due = on_retry};
+    struct string label = {0};
+    string_printf(&label, "upstream %s: %s", upstream->name, endpoint->settings->name);
+    endpoint->label = label.data;
+    return !label.is_broken;
+}
+
+void endpoint_close(struct endpoint *endpoint) {
+    endpoint->is_closed = endpoint->is_down = true;
+    snprintf(endpoint->failure, sizeof endpoint->failure, "the gateway is stopping");
+    timer_stop(&endpoint->retry);
+    fail_waiting_calls(endpoint);
+    LIST_EACH (link, &endpoint->connections)
+        http2_client_close(&connection_of(link)->client, 0);
+}
+
+void endpoint_fini(struct endpoint *endpoint) {
+    CHECK(!endpoint->connections.first && endpoint->call_count == 0);
+    free(endpoint->label);
+}
+
+/* Calls. */
+
+static struct endpoint_call *endpoint_call_of(struct call *call) {
+    return CONTAINER_OF(call, struct endpoint_call, http2.call);
+}
+
+static void endpoint_call_start(struct call *call) {
+    struct endpoint *endpoint = endpoint_call_of(call)->endpoint;
+    list_append(&endpoint->waiting, &endpoint_call_of(call)->link);
+    if (endpoint->is_down)
+        fail_waiting_calls(endpoint);
+    else
+        place_waiting_calls(endpoint);
+}
+
+static void endpoint_call_describe(struct call *call, struct string *out) {
+    struct endpoint_call *self = endpoint_call_of(call);
+    string_printf(out, "%s%s", self->link.list ? "a connection to " : "", self->endpoint->label);
+}
+
+static void endpoint_call_stop(struct call *call) {
+    struct endpoint_call *self = endpoint_call_of(call);
+    self->endpoint->call_count--;
+    link_remove(&self->link);
+    http2_call_stop(call);
+}
+
+static void endpoint_call_free(struct call *call) {
+    free(endpoint_call_of(call));
+}
+
+struct call *endpoint_call_new(struct endpoint *endpoint, const struct request *request,
+                               struct caller *caller) {
+    static const struct call_ops ops = {.start = endpoint_call_start,
+                                        .send = http2_call_send,
+                                        .half_close = http2_call_half_close,
+                                        .credit = http2_call_credit,
+                                        .describe = endpoint_call_describe,
+                                        .stop = endpoint_call_stop,
+                                        .free = endpoint_call_free};
+    struct endpoint_call *self = malloc(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (struct endpoint_call){
+        .http2 = {.request = request,
+                  .peer = endpoint->label,
+                  .is_grpc_upstream = endpoint->upstream->protocol == PROTOCOL_GRPC},
+        .endpoint = endpoint};
+    call_init(&self->http2.call, &ops, endpoint->loop, caller);
+    endpoint->call_count++;
+    return &self->http2.call;
+}
+
+bool endpoint_call_has_left(const struct call *call) {
+    return http2_call_has_left(CONTAINER_OF(call, const struct http2_call, call));
+}

@@ -1,0 +1,200 @@
+#include "rpc/upstream/forward.h"
+
+#include "rpc/base/budget.h"
+
+#include <stdlib.h>
+
+enum {
+    /* Covers the largest message that a gRPC server accepts by default. */
+    REPLAY_SIZE = (4 << 20) + 1024,
+    /* Repeats are paid for from an allowance. A refusal is dear, since a backend that refuses
+     * everything must not be hammered; a dead endpoint or a retired connection is cheap. */
+    ALLOWANCE = 128,
+    PRICE_OF_REFUSAL = 16,
+};
+
+struct forward {
+    struct call call;
+    struct target target;
+    const struct request *request;
+
+    struct caller caller;
+    struct call *attempt; /* NULL while it waits for an endpoint. */
+    struct watch watch;
+    size_t spent;
+
+    struct buffer replay; /* The whole request so far, while `can_replay`. */
+    bool can_replay;
+    size_t credited;         /* To our caller. */
+    size_t attempt_credited; /* By this attempt, which may be going over old ground. */
+};
+
+static struct forward *forward_of(struct call *call) {
+    return CONTAINER_OF(call, struct forward, call);
+}
+
+static struct forward *forward_of_caller(struct caller *caller) {
+    return CONTAINER_OF(caller, struct forward, caller);
+}
+
+static void give_up_replay(struct forward *self) {
+    self->can_replay = false;
+    buffer_clear(&self->replay);
+}
+
+static void fail_unreachable(struct forward *self) {
+    const struct upstream *upstream = self->target.upstream;
+    const struct endpoint *endpoint =
+        self->target.endpoint ? self->target.endpoint : &upstream->endpoints[0];
+    bool has_others = !self->target.endpoint && upstream->endpoint_count > 1;
+    call_fail(&self->call, RPC_UNAVAILABLE, "%s is down: %s%s", endpoint->label, endpoint->failure,
+              has_others ? "; its other endpoints are down too" : "");
+}
+
+static void make_attempt(struct forward *self) {
+    const struct target *target = &self->target;
+    struct endpoint *endpoint =
+        target->endpoint ? target->endpoint : upstream_pick(target->upstream, self->request);
+    if (!endpoint || endpoint->is_down) {
+        if (target->wait_for_ready)
+            list_append(&target->upstream->watches, &self->watch.link);
+        else
+            fail_unreachable(self);
+        return;
+    }
+    if (target->gate) {
+        struct attempt attempt = {.upstream = target->upstream,
+                                  .endpoint = endpoint,
+                                  .is_pinned = target->endpoint ||
+                                               upstream_is_sticky(target->upstream, self->request),
+                                  .is_repeat = self->spent > 0,
+                                  .request = self->request,
+                                  .caller = &self->caller};
+        self->attempt = target->gate->open(target->gate, &attempt);
+    } else {
+        self->attempt = endpoint_call_new(endpoint, self->request, &self->caller);
+    }
+    if (!self->attempt) {
+        call_fail_to_hold(&self->call);
+        return;
+    }
+    self->attempt_credited = 0;
+    call_start(self->attempt);
+    call_send_buffer(self->attempt, &self->replay);
+    if (self->call.state == CALL_HALF_CLOSED)
+        call_half_close(self->attempt);
+}
+
+static void on_endpoint_up(struct watch *watch, struct endpoint *endpoint) {
+    struct forward *self = CONTAINER_OF(watch, struct forward, watch);
+    if (self->target.endpoint && self->target.endpoint != endpoint)
+        return;
+    link_remove(&watch->link);
+    make_attempt(self);
+}
+
+/* From the attempt to our caller. */
+
+static void on_head(struct caller *caller, const struct headers *head) {
+    struct forward *self = forward_of_caller(caller);
+    give_up_replay(self);
+    call_deliver_head(&self->call, head);
+}
+
+static void on_data(struct caller *caller, struct slice data) {
+    call_deliver_data(&forward_of_caller(caller)->call, data);
+}
+
+static void on_credit(struct caller *caller, size_t length) {
+    struct forward *self = forward_of_caller(caller);
+    self->attempt_credited += length;
+    if (self->attempt_credited <= self->credited)
+        return;
+    length = self->attempt_credited - self->credited;
+    self->credited = self->attempt_credited;
+    /* Bytes that have not moved on are held anyway, so only credited ones count. */
+    if (self->can_replay && (self->credited > REPLAY_SIZE || budget_is_tight()))
+        give_up_replay(self);
+    call_deliver_credit(&self->call, length);
+}
+
+static void on_done(struct caller *caller, struct status *status) {
+    struct forward *self = forward_of_caller(caller);
+    self->attempt = NULL;
+    self->spent += status->replay == REPLAY_REFUSED ? PRICE_OF_REFUSAL : 1;
+    if (status->replay != REPLAY_UNSAFE && self->can_replay && !call_has_ended(&self->call) &&
+        self->spent < ALLOWANCE + self->target.upstream->endpoint_count)
+        make_attempt(self);
+    else
+        call_end(&self->call, status_take(status));
+}
+
+/* From our caller to the attempt. */
+
+static void forward_start(struct call *call) {
+    make_attempt(forward_of(call));
+}
+
+static void forward_send(struct call *call, struct slice data) {
+    struct forward *self = forward_of(call);
+    if (self->can_replay && !buffer_hold(&self->replay, &data))
+        give_up_replay(self);
+    if (self->attempt)
+        call_send(self->attempt, data);
+    else if (!self->can_replay)
+        call_fail_to_hold(call);
+}
+
+static void forward_half_close(struct call *call) {
+    if (forward_of(call)->attempt)
+        call_half_close(forward_of(call)->attempt);
+}
+
+static void forward_credit(struct call *call, size_t length) {
+    call_credit(forward_of(call)->attempt, length);
+}
+
+static void forward_describe(struct call *call, struct string *out) {
+    struct forward *self = forward_of(call);
+    if (self->attempt && !call_has_ended(self->attempt))
+        call_describe(self->attempt, out);
+    else if (self->target.endpoint)
+        string_printf(out, "%s", self->target.endpoint->label);
+    else
+        string_printf(out, "upstream %s", self->target.upstream->settings->name);
+    if (!self->attempt)
+        string_add(out, TEXT(" to come up"));
+}
+
+static void forward_stop(struct call *call) {
+    struct forward *self = forward_of(call);
+    link_remove(&self->watch.link);
+    call_cancel(self->attempt);
+}
+
+static void forward_free(struct call *call) {
+    buffer_clear(&forward_of(call)->replay); /* Not sooner: it may have been in mid-send. */
+    free(forward_of(call));
+}
+
+struct call *forward_new(const struct target *target, const struct request *request,
+                         struct caller *caller) {
+    static const struct call_ops ops = {.start = forward_start,
+                                        .send = forward_send,
+                                        .half_close = forward_half_close,
+                                        .credit = forward_credit,
+                                        .describe = forward_describe,
+                                        .stop = forward_stop,
+                                        .free = forward_free};
+    static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
+    struct forward *self = malloc(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (struct forward){.target = *target,
+                             .request = request,
+                             .caller.ops = &caller_ops,
+                             .watch.on_up = on_endpoint_up,
+                             .can_replay = true};
+    call_init(&self->call, &ops, target->upstream->loop, caller);
+    return &self->call;
+}

@@ -1,0 +1,32 @@
+/* A call to an upstream. It picks an endpoint and makes an attempt there, and makes another for as
+ * long as the failures are ones that prove the call never started. */
+#pragma once
+
+#include "rpc/upstream/upstream.h"
+
+struct attempt {
+    struct upstream *upstream;
+    struct endpoint *endpoint; /* The balancer's choice. It is not down. */
+    bool is_pinned;            /* No other endpoint will do. */
+    bool is_repeat;
+    const struct request *request;
+    struct caller *caller;
+};
+
+/* Stands between the choice of an endpoint and the call to it. Device slots are one. */
+struct gate {
+    /* Returns the attempt's call, not yet started. NULL when memory runs out. */
+    struct call *(*open)(const struct gate *gate, const struct attempt *attempt);
+};
+
+struct target {
+    struct upstream *upstream;
+    struct endpoint *endpoint; /* NULL leaves the choice to the balancer. */
+    const struct gate *gate;   /* Or NULL. */
+    bool wait_for_ready;       /* Wait for an endpoint that is down, rather than fail. */
+};
+
+/* Copies `target`. It passes the request's deadline on, but enforcing it is for whoever made the
+ * call, with call_set_deadline. NULL when memory runs out. */
+struct call *forward_new(const struct target *target, const struct request *request,
+                         struct caller *caller);
