@@ -1,0 +1,85 @@
+#include "rpc/fanout/causes.h"
+
+enum {
+    QUOTED_CAUSES = 6,
+    /* For all the quotations, which percent-encoding may treble. */
+    QUOTATION_SIZE = 1000,
+};
+
+struct tally {
+    struct {
+        const struct status *status;
+        size_t count;
+    } causes[QUOTED_CAUSES];
+    size_t cause_count;
+    size_t others[RPC_CODE_COUNT];
+};
+
+static const struct status *find_root(const struct list *failures) {
+    LIST_EACH (link, failures)
+        if (member_of(link)->status.code != RPC_CANCELLED)
+            return &member_of(link)->status;
+    return &member_of(failures->first)->status;
+}
+
+static void tally_add(struct tally *tally, const struct status *status) {
+    size_t i = 0;
+    while (i < tally->cause_count &&
+           (tally->causes[i].status->code != status->code ||
+            !text_equals(status_message(tally->causes[i].status), status_message(status))))
+        i++;
+    if (i == QUOTED_CAUSES) {
+        tally->others[status->code]++;
+        return;
+    }
+    if (i == tally->cause_count)
+        tally->causes[tally->cause_count++].status = status;
+    tally->causes[i].count++;
+}
+
+static void tally_write(const struct tally *tally, struct string *out) {
+    for (size_t i = 0; i < tally->cause_count; i++) {
+        const struct status *status = tally->causes[i].status;
+        struct text whole = status_message(status);
+        struct text quoted = text_clip(whole, QUOTATION_SIZE / tally->cause_count);
+        string_printf(out, "%s %zu x %s", i ? ";" : ":", tally->causes[i].count,
+                      rpc_code_name(status->code));
+        if (whole.length)
+            string_printf(out, " (%.*s%s)", TEXT_ARGS(quoted),
+                          quoted.length < whole.length ? "..." : "");
+    }
+    for (enum rpc_code code = RPC_OK; code < RPC_CODE_COUNT; code++)
+        if (tally->others[code])
+            string_printf(out, "; %zu more x %s", tally->others[code], rpc_code_name(code));
+}
+
+struct status causes_summarise(const struct container *container) {
+    const struct list *failures = &container->failures;
+    if (!failures->first)
+        return status_new(RPC_FAILED_PRECONDITION, "a quorum of %zu is out of reach of %zu calls",
+                          container->rules.quorum, container->member_count);
+    const struct status *root = find_root(failures);
+    struct tally tally = {0};
+    tally_add(&tally, root);
+    LIST_EACH (link, failures)
+        if (&member_of(link)->status != root)
+            tally_add(&tally, &member_of(link)->status);
+
+    /* Details repeat the message, and clients reject a status in which the two differ. */
+    struct text details = TEXT("grpc-status-details-bin");
+    bool is_verbatim = failures->length == 1 ||
+                       (tally.cause_count == 1 && headers_find(&root->trailers, details).data);
+    struct string message = {0};
+    if (is_verbatim) {
+        string_add(&message, status_message(root));
+    } else {
+        string_printf(&message, "%zu of %zu calls failed", failures->length,
+                      container->member_count);
+        tally_write(&tally, &message);
+    }
+    struct status status = {.code = root->code, .message = message.data};
+    headers_add_all(&status.trailers, &root->trailers);
+    if (!is_verbatim)
+        headers_remove(&status.trailers, details);
+    return status;
+}

@@ -1,0 +1,134 @@
+#include "rpc/fanout/container.h"
+
+#include "rpc/fanout/causes.h"
+
+#include <stdlib.h>
+
+static size_t successes_needed(const struct container *container) {
+    switch (container->rules.policy) {
+    case POLICY_ALL:
+        return container->member_count;
+    case POLICY_PARTIAL:
+    case POLICY_FIRST:
+        return 1;
+    case POLICY_QUORUM:
+        return container->rules.quorum ? container->rules.quorum : container->member_count / 2 + 1;
+    }
+    __builtin_unreachable();
+}
+
+static bool is_met(const struct container *container) {
+    return container->member_count == 0 ||
+           container->successes.length >= successes_needed(container);
+}
+
+/* Whether the calls that are still out can no longer change the reply or the status code. */
+static bool is_settled(const struct container *container) {
+    if (is_met(container))
+        return container->rules.policy != POLICY_PARTIAL;
+    return container->successes.length + container->outstanding < successes_needed(container);
+}
+
+/* A call that has ended but not yet completed is left to report what really happened to it. */
+static void dismiss_members(struct container *container) {
+    for (size_t i = 0; i < container->member_count; i++) {
+        struct member *member = &container->members[i];
+        if (member->call && !call_has_ended(member->call)) {
+            member->state = MEMBER_DISMISSED;
+            call_cancel(member->call);
+        }
+    }
+}
+
+static void review(struct container *container) {
+    if (container->outstanding == 0) {
+        struct status status = is_met(container) ? (struct status){0} : causes_summarise(container);
+        container->ops->on_verdict(container, &status);
+        call_end(&container->call, status);
+    } else if (!container->is_decided && !container->rules.wait_for_all && is_settled(container)) {
+        container->is_decided = true;
+        dismiss_members(container);
+    }
+}
+
+static struct member *member_of_caller(struct caller *caller) {
+    return CONTAINER_OF(caller, struct member, caller);
+}
+
+static void on_head(struct caller *caller, const struct headers *head) {
+    struct member *member = member_of_caller(caller);
+    member->container->ops->on_head(member, head);
+}
+
+static void on_data(struct caller *caller, struct slice data) {
+    struct member *member = member_of_caller(caller);
+    member->container->ops->on_data(member, data);
+}
+
+/* A container holds its whole request, and has credited that itself. */
+static void on_credit(struct caller *caller, size_t length) {}
+
+static void on_done(struct caller *caller, struct status *status) {
+    struct member *member = member_of_caller(caller);
+    struct container *container = member->container;
+    member->call = NULL;
+    container->outstanding--;
+    if (member->state == MEMBER_RUNNING && !call_has_ended(&container->call)) {
+        member->status = status_take(status);
+        status_adopt(&member->status);
+        container->ops->on_result(member);
+        bool is_success = member->status.code == RPC_OK;
+        member->state = is_success ? MEMBER_SUCCEEDED : MEMBER_FAILED;
+        list_append(is_success ? &container->successes : &container->failures, &member->link);
+    }
+    if (!call_has_ended(&container->call))
+        review(container);
+}
+
+void container_init(struct container *container, const struct call_ops *call_ops,
+                    const struct container_ops *ops, struct container_rules rules,
+                    struct loop *loop, struct caller *caller) {
+    *container = (struct container){.ops = ops, .rules = rules};
+    call_init(&container->call, call_ops, loop, caller);
+}
+
+static void open_members(struct container *container, size_t member_count) {
+    static const struct caller_ops ops = {on_head, on_data, on_credit, on_done};
+    for (size_t i = 0; i < member_count && !call_has_ended(&container->call); i++) {
+        struct member *member = &container->members[container->member_count++];
+        *member = (struct member){.container = container, .index = i, .caller.ops = &ops};
+        member->call = container->ops->open(member);
+        if (member->call)
+            container->outstanding++;
+        else
+            call_fail_to_hold(&container->call);
+    }
+}
+
+void container_launch(struct container *container, size_t member_count) {
+    CHECK(container->call.state != CALL_NEW && !container->members);
+    container->members = malloc(size_max(member_count, 1) * sizeof(struct member));
+    if (!container->members) {
+        call_fail_to_hold(&container->call);
+        return;
+    }
+    open_members(container, member_count);
+    /* No call completes before this returns, so none is freed under the loop. */
+    for (size_t i = 0; i < member_count && !call_has_ended(&container->call); i++) {
+        call_start(container->members[i].call);
+        container->ops->feed(&container->members[i]);
+    }
+    if (member_count == 0 && !call_has_ended(&container->call))
+        review(container);
+}
+
+void container_stop(struct call *call) {
+    dismiss_members(CONTAINER_OF(call, struct container, call));
+}
+
+void container_fini(struct container *container) {
+    CHECK(container->outstanding == 0);
+    for (size_t i = 0; i < container->member_count; i++)
+        status_fini(&container->members[i].status);
+    free(container->members);
+}

@@ -1,0 +1,73 @@
+/* A call made of many calls. It starts them, applies a policy to their outcomes, cancels those that
+ * no longer matter, and ends with one status.
+ *
+ * What the calls are, and what becomes of their replies, is up to the embedder, which also supplies
+ * the container's call_ops. Their `stop` must call container_stop, and `free` container_fini. */
+#pragma once
+
+#include "rpc/call.h"
+
+enum policy { POLICY_ALL, POLICY_PARTIAL, POLICY_FIRST, POLICY_QUORUM };
+
+struct container_rules {
+    enum policy policy;
+    size_t quorum; /* Zero means a majority. */
+    bool wait_for_all;
+};
+
+enum member_state {
+    MEMBER_RUNNING,
+    MEMBER_DISMISSED, /* Cancelled by the container, so neither a success nor a failure. */
+    MEMBER_SUCCEEDED,
+    MEMBER_FAILED,
+};
+
+struct member {
+    struct container *container;
+    size_t index;
+    enum member_state state;
+    struct call *call;    /* NULL once it has completed. */
+    struct status status; /* Valid from on_result. Never a relayed one. */
+    struct caller caller;
+    struct link link; /* In `successes` or `failures`. */
+};
+
+struct container_ops {
+    /* Creates a member's call, with `member->caller`, and does not start it. NULL is a failure of
+     * the whole container. */
+    struct call *(*open)(struct member *member);
+    /* Just after a member's call has started: sends it its request. */
+    void (*feed)(struct member *member);
+    void (*on_head)(struct member *member, const struct headers *head);
+    void (*on_data)(struct member *member, struct slice data);
+    /* A member that was not dismissed has completed. May replace its status, before that counts. */
+    void (*on_result)(struct member *member);
+    /* Every member has completed. Delivers the reply, if any, and may amend `status`. Not called if
+     * the container was ended from outside. */
+    void (*on_verdict)(struct container *container, struct status *status);
+};
+
+struct container {
+    struct call call;
+    const struct container_ops *ops;
+    struct container_rules rules;
+    struct member *members;
+    size_t member_count;
+    struct list successes, failures; /* Of members, in the order in which they completed. */
+    size_t outstanding;
+    bool is_decided;
+};
+
+void container_init(struct container *container, const struct call_ops *call_ops,
+                    const struct container_ops *ops, struct container_rules rules,
+                    struct loop *loop, struct caller *caller);
+
+/* Creates all the calls, then starts them (rule L1). Once, after the container has started. */
+void container_launch(struct container *container, size_t member_count);
+
+void container_stop(struct call *call);
+void container_fini(struct container *container);
+
+static inline struct member *member_of(struct link *link) {
+    return CONTAINER_OF(link, struct member, link);
+}

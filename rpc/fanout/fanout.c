@@ -1,0 +1,187 @@
+#include "rpc/fanout/fanout.h"
+
+#include "rpc/fanout/coverage.h"
+
+#include <stdlib.h>
+
+/* `partial` gives up on stragglers this long before the deadline, so that its answer is in time. */
+enum { MARGIN_PERCENT = 10, LONGEST_MARGIN_MS = 50 };
+
+struct fanout {
+    struct container container;
+    struct merge merge;
+    struct target target;
+    struct request request; /* What the members are lent. */
+    struct grpc_reader reader;
+    bool has_message;
+    struct coverage coverage[]; /* One for each member. */
+};
+
+static struct fanout *fanout_of(struct container *container) {
+    return CONTAINER_OF(container, struct fanout, container);
+}
+
+static struct fanout *fanout_of_call(struct call *call) {
+    return CONTAINER_OF(call, struct fanout, container.call);
+}
+
+static struct endpoint *endpoint_of(const struct member *member) {
+    return &fanout_of(member->container)->target.upstream->endpoints[member->index];
+}
+
+/* The members. */
+
+static struct call *open_member(struct member *member) {
+    struct fanout *self = fanout_of(member->container);
+    struct target target = self->target;
+    target.endpoint = endpoint_of(member);
+    struct call *call = forward_new(&target, &self->request, &member->caller);
+    if (call)
+        call_set_deadline(call, self->request.deadline_ns);
+    return call;
+}
+
+static void feed_member(struct member *member) {
+    struct fanout *self = fanout_of(member->container);
+    const struct buffer *message = &self->reader.message;
+    uint8_t prefix[GRPC_PREFIX_SIZE];
+    call_send(member->call, grpc_prefix(message->length, self->reader.is_compressed, prefix));
+    call_send_buffer(member->call, message);
+    if (self->container.call.state == CALL_HALF_CLOSED)
+        call_half_close(member->call);
+}
+
+static void on_member_head(struct member *member, const struct headers *head) {
+    merge_on_head(&fanout_of(member->container)->merge, member, head);
+}
+
+static void on_member_data(struct member *member, struct slice data) {
+    merge_on_data(&fanout_of(member->container)->merge, member, data, endpoint_of(member)->label);
+}
+
+static void on_member_result(struct member *member) {
+    struct fanout *self = fanout_of(member->container);
+    const char *label = endpoint_of(member)->label;
+    merge_on_result(&self->merge, member, label);
+    struct coverage coverage = self->coverage[member->index] = coverage_read(&member->status);
+    if (coverage.is_degraded && self->container.rules.policy == POLICY_ALL)
+        coverage_reject(&member->status, coverage, label);
+}
+
+static void on_verdict(struct container *container, struct status *status) {
+    struct fanout *self = fanout_of(container);
+    struct coverage_report report = {0};
+    for (size_t i = 0; i < container->member_count; i++) {
+        const struct member *member = &container->members[i];
+        coverage_add(&report, member, self->coverage[i], endpoint_of(member)->settings->name);
+    }
+    if (status->code == RPC_OK)
+        merge_finish(&self->merge, status);
+    coverage_write(&report, container->rules.policy, status);
+}
+
+/* The request. */
+
+static void launch(struct fanout *self) {
+    /* The members' deadlines take over, so that the policy decides what a late one means. */
+    call_set_deadline(&self->container.call, NEVER);
+    container_launch(&self->container, self->target.upstream->endpoint_count);
+    buffer_clear(&self->reader.message);
+}
+
+static void fanout_send(struct call *call, struct slice data) {
+    struct fanout *self = fanout_of_call(call);
+    struct status failure;
+    call_deliver_credit(call, data.length);
+    enum grpc_read result =
+        self->has_message ? GRPC_READ_MESSAGE : grpc_reader_read(&self->reader, &data, &failure);
+    self->has_message = result == GRPC_READ_MESSAGE;
+    if (result == GRPC_READ_FAILED)
+        call_end(call, failure);
+    else if (data.length)
+        call_fail(call, RPC_UNIMPLEMENTED, "a fan-out takes one request message, and got a second");
+    else if (self->has_message && self->merge.kind == MERGE_STREAM)
+        launch(self); /* A watch keeps its request open, and expects replies meanwhile. */
+}
+
+static void fanout_half_close(struct call *call) {
+    struct fanout *self = fanout_of_call(call);
+    struct container *container = &self->container;
+    if (grpc_reader_is_in_message(&self->reader))
+        call_fail(call, RPC_INTERNAL, "the request ended in mid-message");
+    else if (!self->has_message)
+        call_fail(call, RPC_UNIMPLEMENTED, "a fan-out takes one request message, and got none");
+    else if (!container->members)
+        launch(self);
+    else
+        for (size_t i = 0; i < container->member_count; i++)
+            if (container->members[i].call)
+                call_half_close(container->members[i].call);
+}
+
+static void fanout_credit(struct call *call, size_t length) {
+    merge_credit(&fanout_of_call(call)->merge, length);
+}
+
+static void fanout_describe(struct call *call, struct string *out) {
+    string_add(out, TEXT("the end of the request"));
+}
+
+static void fanout_free(struct call *call) {
+    struct fanout *self = fanout_of_call(call);
+    grpc_reader_fini(&self->reader);
+    merge_fini(&self->merge);
+    container_fini(&self->container);
+    free(self);
+}
+
+/* Replies end here, so the endpoints must not be offered an encoding that we cannot inflate. */
+static bool restrict_encodings(struct request *request) {
+    struct text name = TEXT("grpc-accept-encoding"), readable = TEXT(GRPC_READABLE_ENCODINGS);
+    for (struct text rest = headers_find(&request->headers, name); rest.data;)
+        if (!text_has_token(readable, text_trim(text_split(&rest, ','))))
+            return request_set_header(request, name, readable);
+    return true;
+}
+
+static int64_t members_deadline(const struct request *request, enum policy policy) {
+    if (policy != POLICY_PARTIAL || request->deadline_ns == NEVER)
+        return request->deadline_ns;
+    int64_t margin_ns = (request->deadline_ns - request->arrival_ns) / 100 * MARGIN_PERCENT;
+    int64_t longest_ns = LONGEST_MARGIN_MS * MILLISECOND;
+    return request->deadline_ns - (margin_ns < longest_ns ? margin_ns : longest_ns);
+}
+
+struct call *fanout_new(const struct fanout_settings *settings, const struct target *target,
+                        struct request *request, struct caller *caller) {
+    static const struct call_ops call_ops = {.send = fanout_send,
+                                             .half_close = fanout_half_close,
+                                             .credit = fanout_credit,
+                                             .describe = fanout_describe,
+                                             .stop = container_stop,
+                                             .free = fanout_free};
+    static const struct container_ops ops = {.open = open_member,
+                                             .feed = feed_member,
+                                             .on_head = on_member_head,
+                                             .on_data = on_member_data,
+                                             .on_result = on_member_result,
+                                             .on_verdict = on_verdict};
+    size_t count = target->upstream->endpoint_count;
+    struct fanout *self = calloc(1, sizeof *self + count * sizeof(struct coverage));
+    if (!self)
+        return NULL;
+    struct call *call = &self->container.call;
+    container_init(&self->container, &call_ops, &ops, settings->rules, target->upstream->loop,
+                   caller);
+    if (!merge_init(&self->merge, &self->container, settings->merge, count,
+                    settings->message_size) ||
+        !restrict_encodings(request))
+        call_fail_to_hold(call);
+    self->target = *target;
+    self->request = *request;
+    self->request.deadline_ns = members_deadline(request, settings->rules.policy);
+    self->reader.message_size = settings->message_size;
+    self->reader.encoding = GRPC_ENCODING_OPAQUE;
+    call_set_deadline(call, request->deadline_ns);
+    return call;
+}

@@ -1,0 +1,16 @@
+/* A fan-out route's call: one request message to every endpoint of an upstream, and one reply. */
+#pragma once
+
+#include "rpc/fanout/merge.h"
+#include "rpc/upstream/forward.h"
+
+struct fanout_settings {
+    struct container_rules rules;
+    enum merge_kind merge;
+    size_t message_size;
+};
+
+/* Copies `settings` and `target`, and may alter the request's headers. It enforces the request's
+ * deadline itself. NULL when memory runs out. */
+struct call *fanout_new(const struct fanout_settings *settings, const struct target *target,
+                        struct request *request, struct caller *caller);

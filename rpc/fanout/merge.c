@@ -1,0 +1,155 @@
+#include "rpc/fanout/merge.h"
+
+#include "rpc/grpc/metadata.h"
+
+#include <stdlib.h>
+
+/* A merged stream stops opening its endpoints' windows while this much waits for the caller. */
+enum { STREAM_WINDOW = 512 << 10 };
+
+struct reply {
+    struct grpc_reader reader;
+    struct headers head; /* Empty if it said no more than every gRPC reply does. */
+    bool has_message;
+    size_t owed;
+    struct link link; /* In `indebted`. */
+};
+
+bool merge_init(struct merge *merge, struct container *container, enum merge_kind kind,
+                size_t member_count, size_t message_size) {
+    *merge = (struct merge){.container = container,
+                            .kind = kind,
+                            .message_size = message_size,
+                            .replies = malloc(member_count * sizeof(struct reply))};
+    for (; merge->replies && merge->reply_count < member_count; merge->reply_count++)
+        merge->replies[merge->reply_count] = (struct reply){.reader.message_size = message_size};
+    return merge->replies != NULL;
+}
+
+static void reply_clear(struct reply *reply) {
+    grpc_reader_fini(&reply->reader);
+    headers_fini(&reply->head);
+}
+
+void merge_fini(struct merge *merge) {
+    for (size_t i = 0; i < merge->reply_count; i++)
+        reply_clear(&merge->replies[i]);
+    free(merge->replies);
+}
+
+static void deliver_head(struct merge *merge, struct reply *reply) {
+    struct call *call = &merge->container->call;
+    merge->has_head = true;
+    if (reply->head.count == 0)
+        grpc_add_head(&reply->head);
+    headers_remove(&reply->head, TEXT("grpc-encoding"));
+    headers_remove(&reply->head, TEXT("content-length"));
+    if (reply->head.is_broken)
+        call_fail_to_hold(call);
+    call_deliver_head(call, &reply->head);
+}
+
+static void deliver_prefix(struct merge *merge, size_t length) {
+    uint8_t storage[GRPC_PREFIX_SIZE];
+    merge->uncredited += GRPC_PREFIX_SIZE + length;
+    call_deliver_data(&merge->container->call, grpc_prefix(length, false, storage));
+}
+
+void merge_on_head(struct merge *merge, struct member *member, const struct headers *head) {
+    struct reply *reply = &merge->replies[member->index];
+    bool is_plain = head->count == 2 &&
+                    text_equals(headers_find(head, TEXT("content-type")), TEXT("application/grpc"));
+    if (!is_plain) {
+        reply->reader.encoding = grpc_encoding_of(head);
+        headers_add_all(&reply->head, head);
+    }
+    if (merge->kind == MERGE_STREAM && !merge->has_head)
+        deliver_head(merge, reply);
+}
+
+static void pay(struct merge *merge, struct reply *reply) {
+    struct call *call = merge->container->members[reply - merge->replies].call;
+    if (call)
+        call_credit(call, reply->owed);
+    reply->owed = 0;
+}
+
+void merge_on_data(struct merge *merge, struct member *member, struct slice data,
+                   const char *label) {
+    struct reply *reply = &merge->replies[member->index];
+    reply->owed += data.length;
+    while (data.length && !call_has_ended(member->call)) {
+        if (reply->has_message) {
+            call_fail(member->call, RPC_INTERNAL,
+                      "%s sent a second reply; only `merge: stream` takes several", label);
+            return;
+        }
+        struct status failure;
+        enum grpc_read result = grpc_reader_read(&reply->reader, &data, &failure);
+        if (result == GRPC_READ_FAILED) {
+            call_fail(member->call, failure.code, "%s: %s", label, status_message(&failure).data);
+            status_fini(&failure);
+        } else if (result == GRPC_READ_MESSAGE && merge->kind == MERGE_STREAM) {
+            deliver_prefix(merge, reply->reader.message.length);
+            call_deliver_buffer(&merge->container->call, &reply->reader.message);
+        } else {
+            reply->has_message = result == GRPC_READ_MESSAGE;
+        }
+    }
+    if (merge->uncredited < STREAM_WINDOW)
+        pay(merge, reply);
+    else if (!reply->link.list)
+        list_append(&merge->indebted, &reply->link);
+}
+
+void merge_credit(struct merge *merge, size_t length) {
+    merge->uncredited -= length;
+    while (merge->uncredited < STREAM_WINDOW && merge->indebted.first)
+        pay(merge, CONTAINER_OF(list_shift(&merge->indebted), struct reply, link));
+}
+
+void merge_on_result(struct merge *merge, struct member *member, const char *label) {
+    struct reply *reply = &merge->replies[member->index];
+    const char *fault = grpc_reader_is_in_message(&reply->reader)            ? "in mid-message"
+                        : !reply->has_message && merge->kind != MERGE_STREAM ? "with no message"
+                                                                             : NULL;
+    if (member->status.code == RPC_OK && fault) {
+        status_fini(&member->status);
+        member->status = status_new(RPC_INTERNAL, "%s ended its reply %s", label, fault);
+    }
+    bool is_runner_up = merge->kind == MERGE_ONE && merge->container->successes.first;
+    if (member->status.code != RPC_OK || is_runner_up)
+        reply_clear(reply);
+}
+
+static bool is_included(const struct merge *merge, const struct member *member) {
+    return merge->kind == MERGE_ONE ? &member->link == merge->container->successes.first
+                                    : member->state == MEMBER_SUCCEEDED;
+}
+
+void merge_finish(struct merge *merge, struct status *status) {
+    struct container *container = merge->container;
+    struct member *first = NULL;
+    size_t length = 0;
+    for (size_t i = container->member_count; i-- > 0;) {
+        if (is_included(merge, &container->members[i])) {
+            first = &container->members[i];
+            length += merge->replies[i].reader.message.length;
+        }
+    }
+    CHECK(first);
+    if (length > merge->message_size) {
+        *status = status_new(RPC_RESOURCE_EXHAUSTED,
+                             "the merged reply exceeds %zu bytes (limits.message_size)",
+                             merge->message_size);
+        return;
+    }
+    headers_add_all(&status->trailers, &first->status.trailers);
+    if (merge->kind == MERGE_STREAM)
+        return;
+    deliver_head(merge, &merge->replies[first->index]);
+    deliver_prefix(merge, length);
+    for (size_t i = first->index; i < container->member_count; i++)
+        if (is_included(merge, &container->members[i]))
+            call_deliver_buffer(&container->call, &merge->replies[i].reader.message);
+}

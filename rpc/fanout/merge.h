@@ -1,0 +1,37 @@
+/* Turns the replies of a container's members into the container's own reply. */
+#pragma once
+
+#include "rpc/fanout/container.h"
+#include "rpc/grpc/message.h"
+
+enum merge_kind { MERGE_ONE, MERGE_CONCAT, MERGE_STREAM };
+
+/* Embedded beside its container, whose callbacks it implements. */
+struct merge {
+    struct container *container;
+    enum merge_kind kind;
+    size_t message_size;
+    struct reply *replies; /* One for each member. */
+    size_t reply_count;
+
+    /* For MERGE_STREAM. */
+    bool has_head;
+    size_t uncredited;    /* Delivered, and not yet moved on by the caller. */
+    struct list indebted; /* The replies whose credit is withheld meanwhile. */
+};
+
+MUST_USE bool merge_init(struct merge *merge, struct container *container, enum merge_kind kind,
+                         size_t member_count, size_t message_size);
+void merge_fini(struct merge *merge);
+
+/* `label` opens the message if the member's reply turns out to be faulty. */
+void merge_on_head(struct merge *merge, struct member *member, const struct headers *head);
+void merge_on_data(struct merge *merge, struct member *member, struct slice data,
+                   const char *label);
+void merge_on_result(struct merge *merge, struct member *member, const char *label);
+
+/* The container's caller has moved that many reply bytes on. */
+void merge_credit(struct merge *merge, size_t length);
+
+/* For a success: delivers the reply, and puts one member's metadata in `status`; or fails it. */
+void merge_finish(struct merge *merge, struct status *status);
