@@ -1,0 +1,196 @@
+#include "engine/device.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+struct device {
+    struct device_settings settings;
+    struct {
+        pthread_mutex_t lock;
+        size_t running;
+        struct list queues[PRIORITY_COUNT]; /* Of struct place, by arrival. */
+    } shared;                               /* Any thread, holding `lock`. */
+};
+
+struct place {
+    struct ticket *ticket;
+    struct device *device; /* NULL while the place is not in use. */
+    struct link link;      /* Under the device's lock. */
+};
+
+/* Other threads reach a ticket only through a queue, under that device's lock, unless they have
+ * won `is_claimed`. So it can be freed once it has left every queue, and any grant has arrived. */
+struct ticket {
+    struct loop *loop;
+    enum priority priority;
+    int64_t arrival_ns;
+    atomic_bool is_claimed; /* Won once: by a device, to grant it, or by its owner, to withdraw. */
+    struct device *granted; /* Written by the winning device, before it posts `delivery`. */
+    struct task delivery;
+
+    struct claimant *claimant; /* Its own loop only. NULL once withdrawn. */
+    size_t place_count;
+    struct place places[];
+};
+
+struct device *device_new(const struct device_settings *settings) {
+    struct device *device = calloc(1, sizeof *device);
+    if (!device)
+        return NULL;
+    device->settings = *settings;
+    pthread_mutex_init(&device->shared.lock, NULL);
+    return device;
+}
+
+void device_free(struct device *device) {
+    if (!device)
+        return;
+    struct device_load load = device_load(device);
+    CHECK(load.running == 0 && load.queued == 0);
+    pthread_mutex_destroy(&device->shared.lock);
+    free(device);
+}
+
+const struct device_settings *device_settings(const struct device *device) {
+    return &device->settings;
+}
+
+static size_t count_queued(const struct device *device) {
+    size_t count = 0;
+    for (int priority = 0; priority < PRIORITY_COUNT; priority++)
+        count += device->shared.queues[priority].length;
+    return count;
+}
+
+struct device_load device_load(struct device *device) {
+    pthread_mutex_lock(&device->shared.lock);
+    struct device_load load = {device->shared.running, count_queued(device)};
+    pthread_mutex_unlock(&device->shared.lock);
+    return load;
+}
+
+bool device_try_take(struct device *device) {
+    pthread_mutex_lock(&device->shared.lock);
+    bool is_free = device->shared.running < device->settings.slots;
+    device->shared.running += is_free;
+    pthread_mutex_unlock(&device->shared.lock);
+    return is_free;
+}
+
+static bool claim(struct ticket *ticket) {
+    return !atomic_exchange(&ticket->is_claimed, true);
+}
+
+static void grant(struct ticket *ticket, struct device *device) {
+    ticket->granted = device;
+    loop_post(ticket->loop, &ticket->delivery);
+}
+
+/* Drops the tickets on the way that another device, or their owner, has claimed. */
+static struct ticket *claim_first(struct device *device) {
+    for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
+        for (struct link *link; (link = list_shift(&device->shared.queues[priority]));) {
+            struct ticket *ticket = CONTAINER_OF(link, struct place, link)->ticket;
+            if (claim(ticket))
+                return ticket;
+        }
+    }
+    return NULL;
+}
+
+void device_release(struct device *device) {
+    pthread_mutex_lock(&device->shared.lock);
+    CHECK(device->shared.running > 0);
+    struct ticket *heir = claim_first(device);
+    if (!heir)
+        device->shared.running--;
+    pthread_mutex_unlock(&device->shared.lock);
+    if (heir)
+        grant(heir, device);
+}
+
+static void leave_queues(struct ticket *ticket) {
+    for (size_t i = 0; i < ticket->place_count; i++) {
+        struct place *place = &ticket->places[i];
+        if (!place->device)
+            continue;
+        pthread_mutex_lock(&place->device->shared.lock);
+        link_remove(&place->link);
+        pthread_mutex_unlock(&place->device->shared.lock);
+        place->device = NULL;
+    }
+}
+
+static void deliver(struct task *task) {
+    struct ticket *ticket = CONTAINER_OF(task, struct ticket, delivery);
+    struct claimant *claimant = ticket->claimant;
+    struct device *device = ticket->granted;
+    leave_queues(ticket);
+    free(ticket);
+    if (claimant)
+        claimant->on_grant(claimant, device);
+    else
+        device_release(device);
+}
+
+struct ticket *ticket_new(struct loop *loop, struct claimant *claimant, size_t places) {
+    struct ticket *ticket = calloc(1, sizeof *ticket + places * sizeof(struct place));
+    if (!ticket)
+        return NULL;
+    ticket->loop = loop;
+    ticket->priority = claimant->priority;
+    ticket->arrival_ns = claimant->arrival_ns;
+    ticket->delivery.run = deliver;
+    ticket->claimant = claimant;
+    ticket->place_count = places;
+    return ticket;
+}
+
+static int64_t arrival_of(struct link *link) {
+    return CONTAINER_OF(link, struct place, link)->ticket->arrival_ns;
+}
+
+/* A new call belongs at the back, and one that queues again usually at the very front. */
+static void enqueue(struct list *queue, struct place *place) {
+    int64_t arrival_ns = place->ticket->arrival_ns;
+    bool is_oldest = queue->first && arrival_ns < arrival_of(queue->first);
+    struct link *previous = is_oldest ? NULL : queue->last;
+    while (previous && arrival_of(previous) > arrival_ns)
+        previous = previous->previous;
+    list_insert_after(queue, previous, &place->link);
+}
+
+bool ticket_join(struct ticket *ticket, size_t place_index, struct device *device,
+                 bool was_admitted) {
+    CHECK(place_index < ticket->place_count);
+    struct place *place = &ticket->places[place_index];
+    if (place->device)
+        return true;
+    bool is_granted = false, has_room = true;
+    pthread_mutex_lock(&device->shared.lock);
+    if (device->shared.running < device->settings.slots) {
+        is_granted = claim(ticket);
+        device->shared.running += is_granted;
+    } else if (was_admitted || count_queued(device) < device->settings.queue_limit) {
+        *place = (struct place){.ticket = ticket, .device = device};
+        enqueue(&device->shared.queues[ticket->priority], place);
+    } else {
+        has_room = false;
+    }
+    pthread_mutex_unlock(&device->shared.lock);
+    if (is_granted)
+        grant(ticket, device);
+    return has_room;
+}
+
+void ticket_withdraw(struct ticket *ticket) {
+    if (!ticket)
+        return;
+    bool is_in_the_mail = !claim(ticket);
+    leave_queues(ticket);
+    if (is_in_the_mail)
+        ticket->claimant = NULL;
+    else
+        free(ticket);
+}

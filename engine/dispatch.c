@@ -1,0 +1,297 @@
+#include "engine/dispatch.h"
+
+#include "engine/delivery.h"
+
+#include <stdlib.h>
+
+struct dispatch {
+    struct call call;
+    const struct seat *seats;
+    struct upstream *upstream;
+    struct endpoint *choice; /* The balancer's. */
+    bool is_pinned, was_admitted;
+    struct request request;
+
+    /* While it waits. */
+    struct claimant claimant;
+    struct ticket *ticket;
+    struct watch watch;
+    struct buffer held;
+
+    /* While it runs. */
+    struct device *device; /* Whose slot it has, if any. */
+    struct caller caller;
+    struct call *work;
+    struct delivery delivery;
+    size_t reply_uncredited;
+    bool is_completed; /* A held slot keeps the dispatch alive after that. */
+};
+
+static struct dispatch *dispatch_of(struct call *call) {
+    return CONTAINER_OF(call, struct dispatch, call);
+}
+
+static struct dispatch *dispatch_of_caller(struct caller *caller) {
+    return CONTAINER_OF(caller, struct dispatch, caller);
+}
+
+static bool holds_on_cancel(const struct dispatch *self) {
+    return self->device && device_settings(self->device)->on_cancel == ON_CANCEL_HOLD;
+}
+
+static void release_slot(struct dispatch *self) {
+    if (self->device)
+        device_release(self->device);
+    self->device = NULL;
+}
+
+/* Waiting. */
+
+static size_t count_candidates(const struct dispatch *self) {
+    return self->is_pinned ? 1 : self->upstream->endpoint_count;
+}
+
+/* In order of preference: the balancer's choice, then the others in turn. */
+static struct endpoint *candidate(const struct dispatch *self, size_t rank) {
+    return &self->upstream
+                ->endpoints[(self->choice->index + rank) % self->upstream->endpoint_count];
+}
+
+static void stop_waiting(struct dispatch *self) {
+    ticket_withdraw(self->ticket);
+    self->ticket = NULL;
+    link_remove(&self->watch.link);
+}
+
+static void run(struct dispatch *self, struct endpoint *endpoint, struct device *device) {
+    stop_waiting(self);
+    self->device = device;
+    if (self->request.deadline_ns <= loop_now(self->call.loop)) {
+        call_expire(&self->call); /* Its timer has yet to fire. */
+        return;
+    }
+    if (holds_on_cancel(self))
+        self->request.deadline_ns = NEVER;
+    self->work = endpoint_call_new(endpoint, &self->request, &self->caller);
+    if (!self->work) {
+        call_fail_to_hold(&self->call);
+        return;
+    }
+    call_start(self->work);
+    call_send_buffer(self->work, &self->held);
+    buffer_clear(&self->held);
+    if (self->call.state == CALL_HALF_CLOSED)
+        call_half_close(self->work);
+}
+
+static bool join_queue(struct dispatch *self, const struct endpoint *endpoint) {
+    const struct seat *seat = &self->seats[endpoint->index];
+    return ticket_join(self->ticket, self->is_pinned ? 0 : seat->place, seat->device,
+                       self->was_admitted);
+}
+
+static void fail_unsent(struct dispatch *self) {
+    struct status status =
+        status_new(RPC_UNAVAILABLE, "%s is down: %s", self->choice->label, self->choice->failure);
+    status.replay = REPLAY_UNSENT;
+    call_end(&self->call, status);
+}
+
+static void wait_for_slot(struct dispatch *self) {
+    self->ticket = ticket_new(self->call.loop, &self->claimant, count_candidates(self));
+    if (!self->ticket) {
+        call_fail_to_hold(&self->call);
+        return;
+    }
+    const struct device *full = NULL;
+    bool is_queued = false;
+    for (size_t rank = 0; rank < count_candidates(self); rank++) {
+        const struct endpoint *endpoint = candidate(self, rank);
+        if (endpoint->is_down)
+            continue;
+        if (join_queue(self, endpoint))
+            is_queued = true;
+        else
+            full = self->seats[endpoint->index].device;
+    }
+    if (is_queued) {
+        self->was_admitted = true;
+        if (!self->is_pinned)
+            list_append(&self->upstream->watches, &self->watch.link);
+    } else if (full) {
+        call_fail(&self->call, RPC_RESOURCE_EXHAUSTED,
+                  "upstream %s: the queue of device %s is full (queue_limit: %zu)",
+                  self->upstream->settings->name, device_settings(full)->name,
+                  device_settings(full)->queue_limit);
+    } else {
+        fail_unsent(self);
+    }
+}
+
+static void dispatch_start(struct call *call) {
+    struct dispatch *self = dispatch_of(call);
+    for (size_t rank = 0; rank < count_candidates(self); rank++) {
+        struct endpoint *endpoint = candidate(self, rank);
+        struct device *device = self->seats[endpoint->index].device;
+        if (!endpoint->is_down && (!device || device_try_take(device))) {
+            run(self, endpoint, device);
+            return;
+        }
+    }
+    wait_for_slot(self);
+}
+
+static void on_grant(struct claimant *claimant, struct device *device) {
+    struct dispatch *self = CONTAINER_OF(claimant, struct dispatch, claimant);
+    self->ticket = NULL;
+    for (size_t rank = 0; rank < count_candidates(self); rank++) {
+        struct endpoint *endpoint = candidate(self, rank);
+        if (self->seats[endpoint->index].device == device && !endpoint->is_down) {
+            run(self, endpoint, device);
+            return;
+        }
+    }
+    /* The device's workers went down while the call waited. It keeps its turn elsewhere. */
+    device_release(device);
+    stop_waiting(self);
+    dispatch_start(&self->call);
+}
+
+/* A worker that comes back serves the calls that queued while it was away. */
+static void on_endpoint_up(struct watch *watch, struct endpoint *endpoint) {
+    struct dispatch *self = CONTAINER_OF(watch, struct dispatch, watch);
+    if (self->seats[endpoint->index].device)
+        CHECK(join_queue(self, endpoint));
+    else
+        run(self, endpoint, NULL);
+}
+
+/* From the worker to our caller. */
+
+static void on_head(struct caller *caller, const struct headers *head) {
+    struct dispatch *self = dispatch_of_caller(caller);
+    self->delivery.is_acknowledged = true;
+    call_deliver_head(&self->call, head);
+}
+
+static void on_data(struct caller *caller, struct slice data) {
+    struct dispatch *self = dispatch_of_caller(caller);
+    if (call_has_ended(&self->call)) {
+        call_credit(self->work, data.length); /* Nobody is listening; let the worker finish. */
+        return;
+    }
+    self->reply_uncredited += data.length;
+    call_deliver_data(&self->call, data);
+}
+
+static void on_credit(struct caller *caller, size_t length) {
+    struct dispatch *self = dispatch_of_caller(caller);
+    self->delivery.delivered += length;
+    call_deliver_credit(&self->call, length);
+}
+
+static void on_done(struct caller *caller, struct status *status) {
+    struct dispatch *self = dispatch_of_caller(caller);
+    self->work = NULL;
+    release_slot(self);
+    if (self->is_completed)
+        free(self);
+    else
+        call_end(&self->call, status_take(status));
+}
+
+/* From our caller to the worker. */
+
+static void dispatch_send(struct call *call, struct slice data) {
+    struct dispatch *self = dispatch_of(call);
+    delivery_note(&self->delivery, data);
+    if (self->work)
+        call_send(self->work, data);
+    else if (!buffer_add(&self->held, data))
+        call_fail_to_hold(call);
+}
+
+static void dispatch_half_close(struct call *call) {
+    struct dispatch *self = dispatch_of(call);
+    self->delivery.is_whole = true;
+    if (self->work)
+        call_half_close(self->work);
+}
+
+static void dispatch_credit(struct call *call, size_t length) {
+    struct dispatch *self = dispatch_of(call);
+    self->reply_uncredited -= length;
+    call_credit(self->work, length);
+}
+
+static void dispatch_describe(struct call *call, struct string *out) {
+    struct dispatch *self = dispatch_of(call);
+    const struct device *device =
+        self->device ? self->device : self->seats[self->choice->index].device;
+    if (self->work)
+        call_describe(self->work, out);
+    else
+        string_printf(out, "a slot for upstream %s (device %s)", self->upstream->settings->name,
+                      device ? device_settings(device)->name : "none");
+}
+
+static void dispatch_stop(struct call *call) {
+    struct dispatch *self = dispatch_of(call);
+    stop_waiting(self);
+    if (!self->work) {
+        release_slot(self);
+    } else if (holds_on_cancel(self) && endpoint_call_has_left(self->work) &&
+               delivery_may_have_started_work(&self->delivery)) {
+        /* The one inner call that outlives its maker. It borrows nothing, now that it has left. */
+        call_credit(self->work, self->reply_uncredited);
+        call_set_deadline(self->work,
+                          loop_after(call->loop, device_settings(self->device)->hold_limit_ns));
+    } else {
+        call_cancel(self->work);
+    }
+}
+
+static void dispatch_free(struct call *call) {
+    struct dispatch *self = dispatch_of(call);
+    buffer_clear(&self->held);
+    self->is_completed = true;
+    if (!self->work)
+        free(self);
+}
+
+static struct call *dispatch_new(const struct gate *gate, const struct attempt *attempt) {
+    static const struct call_ops ops = {.start = dispatch_start,
+                                        .send = dispatch_send,
+                                        .half_close = dispatch_half_close,
+                                        .credit = dispatch_credit,
+                                        .describe = dispatch_describe,
+                                        .stop = dispatch_stop,
+                                        .free = dispatch_free};
+    static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
+    const struct slot_gate *slots = CONTAINER_OF(gate, const struct slot_gate, gate);
+    struct dispatch *self = malloc(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (struct dispatch){.seats = slots->seats,
+                              .upstream = attempt->upstream,
+                              .choice = attempt->endpoint,
+                              .is_pinned = attempt->is_pinned,
+                              .was_admitted = attempt->is_repeat,
+                              .request = *attempt->request,
+                              .claimant = {slots->priority, attempt->request->arrival_ns, on_grant},
+                              .watch.on_up = on_endpoint_up,
+                              .caller.ops = &caller_ops,
+                              .delivery.is_grpc = attempt->request->is_grpc};
+    call_init(&self->call, &ops, attempt->upstream->loop, attempt->caller);
+    return &self->call;
+}
+
+void seats_index(struct seat *seats, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        for (seats[i].place = 0; seats[seats[i].place].device != seats[i].device;)
+            seats[i].place++;
+}
+
+struct slot_gate slot_gate_of(const struct seat *seats, enum priority priority) {
+    return (struct slot_gate){.gate.open = dispatch_new, .seats = seats, .priority = priority};
+}
