@@ -1,0 +1,137 @@
+#!/usr/bin/env bash
+# Builds, runs, tests, lints and benchmarks fangate. `./build.sh help` lists the commands.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+readonly BUILD_PACKAGES=(gcc make cmake pkg-config libc6-dev libevent-dev libnghttp2-dev libssl-dev
+    libyaml-dev libc-ares-dev zlib1g-dev)
+readonly TEST_PACKAGES=(libcmocka-dev python3-pytest python3-pytest-xdist python3-grpcio python3-h2
+    python3-protobuf nghttp2-client nghttp2-server curl openssl)
+readonly LINT_PACKAGES=(clang clang-format clang-tidy flake8 mypy shellcheck)
+readonly BENCH_PACKAGES=(python3 nghttp2-client nghttp2-proxy haproxy nginx-light openssl)
+readonly PYTHON=/usr/bin/python3 # The one that Debian's python3-* packages serve.
+
+usage() {
+    cat <<'END'
+Usage: ./build.sh [COMMAND [ARGUMENT...]]
+
+  (none)   a release build, at build/fangate
+  run      build, then serve gateway.conf; arguments go to fangate
+  test     build, then run every test; arguments go to pytest
+  lint     check formatting, and run the linters and both compilers' warnings
+  bench    build, then measure against HAProxy, nginx and nghttpx; see test/bench/peers --help
+
+SANITIZE=address or SANITIZE=thread builds and tests in build-address/ or build-thread/.
+Missing Debian packages are installed first, through sudo when not root.
+END
+}
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+is_installed() {
+    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]
+}
+
+# Installs whichever of the build's packages, and of those named, are missing.
+need() {
+    local package missing=()
+    if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+        echo "This is not Debian. Install what it calls:" \
+            "${BUILD_PACKAGES[*]} libllhttp-dev $*" >&2
+        return
+    fi
+    for package in "${BUILD_PACKAGES[@]}" "$@"; do
+        is_installed "$package" || missing+=("$package")
+    done
+    is_installed libllhttp-dev || is_installed node-llhttp || missing+=(libllhttp-dev)
+    ((${#missing[@]})) || return 0
+
+    as_root apt-get update -qq
+    # Debian 12 has no libllhttp-dev, but has its C sources in node-llhttp.
+    apt-cache show libllhttp-dev >/dev/null 2>&1 || missing=("${missing[@]/libllhttp-dev/node-llhttp}")
+    echo "Installing: ${missing[*]}" >&2
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# compile FOLDER [CMAKE_ARGUMENT...]
+compile() {
+    cmake -S . -B "$1" --log-level=WARNING "${@:2}" >/dev/null
+    cmake --build "$1" --parallel "$(nproc)" -- --no-print-directory --silent
+}
+
+# Lists the project's files that match any of the patterns.
+sources() {
+    local pattern
+    for pattern; do
+        find .ci engine examples gateway rpc test tls -type f -name "$pattern"
+    done
+}
+
+lint() {
+    local c_files python_tools python_files
+    mapfile -t c_files < <(sources '*.c' '*.h')
+    mapfile -t python_files < <(sources '*.py')
+    python_tools=(test/bench/peers examples/*.py)
+
+    clang-format --dry-run --Werror "${c_files[@]}"
+    shellcheck build.sh .ci/run
+    flake8 test/bench/peers "${python_files[@]}"
+    mypy --strict --ignore-missing-imports --scripts-are-modules "${python_tools[@]}"
+    local compiler
+    for compiler in gcc clang; do
+        compile "build-$compiler" -DCMAKE_C_COMPILER="$compiler" -DFANGATE_WERROR=ON -DFANGATE_TESTS=ON
+    done
+    sources '*.c' | xargs -P "$(nproc)" -n 4 clang-tidy -p build-clang --quiet 2> >(grep -v 'warnings\? generated' >&2)
+    if grep -rnE '#include "gateway/' engine rpc tls || grep -rnE '#include "engine/' rpc tls ||
+        grep -rnE '#include "rpc/' tls; then
+        echo "Includes must point one way: gateway -> engine -> rpc -> tls" >&2
+        return 1
+    fi
+    echo "lint: clean"
+}
+
+case ${SANITIZE:-} in
+'') sanitizers= ;;
+address) sanitizers=address,undefined ;;
+thread) sanitizers=thread ;;
+*) echo "SANITIZE cannot be \"$SANITIZE\"; write address or thread" >&2 && exit 2 ;;
+esac
+readonly folder=build${SANITIZE:+-$SANITIZE}
+
+build() {
+    compile "$folder" -DFANGATE_SANITIZE="$sanitizers" "$@"
+}
+
+command=${1:-build}
+shift || true
+case $command in
+build)
+    need
+    build -DFANGATE_TESTS=OFF
+    ;;
+run)
+    need
+    build -DFANGATE_TESTS=OFF
+    exec "$folder/fangate" "$@"
+    ;;
+test)
+    need "${TEST_PACKAGES[@]}"
+    build -DFANGATE_TESTS=ON
+    ctest --test-dir "$folder" --output-on-failure --parallel "$(nproc)"
+    FANGATE_BUILD=$PWD/$folder "$PYTHON" -m pytest --numprocesses 3 "$@"
+    ;;
+lint)
+    need "${TEST_PACKAGES[@]}" "${LINT_PACKAGES[@]}"
+    lint
+    ;;
+bench)
+    need "${BENCH_PACKAGES[@]}"
+    build -DFANGATE_TESTS=OFF
+    PATH=$PATH:/usr/sbin "$PYTHON" test/bench/peers --fangate "$folder/fangate" "$@"
+    ;;
+help | -h | --help) usage ;;
+*) usage >&2 && exit 2 ;;
+esac

@@ -1,0 +1,202 @@
+#include "gateway/config/checks.h"
+
+#include "gateway/config/spelling.h"
+#include "gateway/config/values.h"
+
+void check_tls(struct loader *loader, void *item) {
+    struct tls_config *tls = item;
+    struct tls_failure failure;
+    tls->context = tls_context_new(tls->cert, tls->key, &failure);
+    if (tls->context)
+        return;
+    const char *const *file = failure.file == TLS_FILE_KEY ? &tls->key : &tls->cert;
+    loader_error(loader, config_line(item, file), "%s \"%s\" cannot be used: %s",
+                 failure.file == TLS_FILE_KEY ? "key" : "cert", *file, failure.cause);
+}
+
+void check_resolver(struct loader *loader, void *item) {
+    const struct resolver_config *resolver = item;
+    sa_family_t family = resolver->address.location.address.any.sa_family;
+    if (family != AF_INET && family != AF_INET6)
+        loader_error(loader, resolver->item.line,
+                     "a resolver cannot be \"%s\"; write an IP address and port, as in 10.0.0.2:53",
+                     resolver->address.text);
+}
+
+void check_balance(struct loader *loader, void *item) {
+    struct balance_config *balance = item;
+    if (balance->hash && !config_line(item, &balance->kind))
+        balance->kind = BALANCE_HASH;
+    if ((balance->kind == BALANCE_HASH) != (balance->hash != NULL))
+        loader_error(loader, balance->item.line,
+                     "hash goes with the name of a header; write `balance: {hash: x-user-id}`");
+}
+
+static void check_own_devices(struct loader *loader, const struct upstream_config *upstream) {
+    const struct device_settings *own = &upstream->own_devices;
+    const void *dependants[] = {&own->queue_limit, &own->on_cancel, &own->hold_limit_ns};
+    for (size_t i = 0; i < LENGTH(dependants) && !own->slots; i++)
+        if (config_line(&upstream->item, dependants[i]))
+            loader_error(loader, config_line(&upstream->item, dependants[i]),
+                         "queue_limit, on_cancel and hold_limit need \"slots\" beside them; add "
+                         "that, or set them under devices");
+}
+
+void check_upstream(struct loader *loader, void *item) {
+    struct upstream_config *upstream = item;
+    if (strcmp(upstream->item.name, "local") == 0)
+        loader_error(loader, upstream->item.line,
+                     "the name \"local\" is kept for the gateway's own services; choose another");
+    check_own_devices(loader, upstream);
+
+    struct upstream_settings *settings = &upstream->settings;
+    settings->name = upstream->item.name;
+    settings->balance = upstream->balance.kind;
+    if (upstream->balance.hash)
+        settings->hash_header = text_of(upstream->balance.hash);
+    settings->endpoint_count = upstream->endpoints.count;
+    settings->endpoints =
+        loader_allocate(loader, settings->endpoint_count, sizeof *settings->endpoints);
+    for (size_t i = 0; i < settings->endpoint_count; i++) {
+        const struct config_address *address = &upstream->endpoints.at[i].address;
+        settings->endpoints[i] =
+            (struct endpoint_settings){.name = address->text, .location = address->location};
+    }
+}
+
+void check_header(struct loader *loader, void *item) {
+    struct config_item *header = item;
+    struct value name = {.key = "a header's name", .text = header->name, .line = header->line};
+    parse_header_name(loader, name, &header->name);
+}
+
+void check_fanout(struct loader *loader, void *item) {
+    const struct fanout_config *fanout = item;
+    if (fanout->rules.quorum && fanout->rules.policy != POLICY_QUORUM)
+        loader_error(loader, config_line(item, &fanout->rules.quorum),
+                     "quorum has no effect with this policy; remove it, or write `policy: quorum`");
+}
+
+static void check_match(struct loader *loader, const struct route_config *route) {
+    const char *match = route->match, *mend = NULL;
+    if (*match != '/')
+        mend = "start it with /, as in /package.Service/Method";
+    else if (strchr(match, '*'))
+        mend = "there are no wildcards: a match that ends in / or . is a prefix";
+    else if (strpbrk(match, "? \t"))
+        mend = "it is compared with the path alone, which has no spaces and no query";
+    if (mend)
+        loader_error(loader, config_line(&route->item, &route->match), "match cannot be \"%s\"; %s",
+                     match, mend);
+    if (route->host && strpbrk(route->host, "*/ "))
+        loader_error(loader, config_line(&route->item, &route->host),
+                     "host cannot be \"%s\"; write one name, such as api.example.com", route->host);
+}
+
+void check_route(struct loader *loader, void *item) {
+    const struct route_config *route = item;
+    check_match(loader, route);
+    enum policy policy = route->fanout.rules.policy;
+    bool waits_for_every_reply = policy == POLICY_ALL || policy == POLICY_PARTIAL;
+    if (!route->fanout.item.line && route->merge.item.line)
+        loader_error(loader, route->merge.item.line,
+                     "merge has no effect without fanout; add `fanout: all`, or remove it");
+    else if (route->fanout.item.line && !route->merge.item.line && waits_for_every_reply)
+        loader_error(loader, route->fanout.item.line,
+                     "fanout \"%s\" needs a merge; add `merge: concat`, `one` or `stream`",
+                     policy == POLICY_ALL ? "all" : "partial");
+    else if (route->merge.kind == MERGE_STREAM && !waits_for_every_reply)
+        loader_error(loader, route->merge.item.line,
+                     "merge \"stream\" cannot take back a losing endpoint's messages; use it with "
+                     "`fanout: all` or `partial`");
+}
+
+static const char *name_at(const void *items, size_t size, size_t index) {
+    const struct config_item *item = (const void *)((const char *)items + index * size);
+    return item->name;
+}
+
+/* The index of the item with that name in a CONFIG_LIST, or `count` after reporting the mistake. */
+static size_t find_named(struct loader *loader, const void *items, size_t count, size_t size,
+                         const char *noun, struct value name) {
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(name_at(items, size, i), name.text) == 0)
+            return i;
+    struct spelling spelling = {.word = name.text};
+    for (size_t i = 0; i < count; i++)
+        spelling_offer(&spelling, name_at(items, size, i));
+    loader_error(loader, name.line, "there is no %s \"%s\"; define it under %ss%s%s", noun,
+                 name.text, noun,
+                 !count             ? ""
+                 : spelling.nearest ? "; "
+                                    : ", or ",
+                 spelling_advice(&spelling));
+    return count;
+}
+
+#define FIND_NAMED(loader, list, noun, item, field)                      \
+    find_named(loader, (list).at, (list).count, sizeof *(list).at, noun, \
+               (struct value){.text = (field), .line = config_line(item, &(field))})
+
+static void link_upstream(struct loader *loader, struct upstream_config *upstream) {
+    const struct config *config = loader->config;
+    upstream->settings.header_size = config->limits.header_size;
+    for (size_t i = 0; i < upstream->endpoints.count; i++) {
+        struct endpoint_config *endpoint = &upstream->endpoints.at[i];
+        if (!endpoint->device_name)
+            continue;
+        size_t index =
+            FIND_NAMED(loader, config->devices, "device", &endpoint->item, endpoint->device_name);
+        if (index < config->devices.count)
+            endpoint->device = &config->devices.at[index];
+    }
+}
+
+static void link_route(struct loader *loader, struct route_config *route) {
+    const struct config *config = loader->config;
+    route->upstream =
+        FIND_NAMED(loader, config->upstreams, "upstream", &route->item, route->upstream_name);
+    if (route->upstream == config->upstreams.count || !route->fanout.item.line)
+        return;
+    const struct upstream_config *upstream = &config->upstreams.at[route->upstream];
+    size_t count = upstream->endpoints.count;
+    if (upstream->settings.protocol != PROTOCOL_GRPC)
+        loader_error(loader, route->fanout.item.line,
+                     "fanout merges gRPC replies; give upstream \"%s\" `protocol: grpc`",
+                     route->upstream_name);
+    if (count && route->fanout.rules.quorum > count)
+        loader_error(loader, config_line(&route->fanout.item, &route->fanout.rules.quorum),
+                     "a quorum of %zu is out of reach; write at most %zu, the number of endpoints "
+                     "of \"%s\"",
+                     route->fanout.rules.quorum, count, route->upstream_name);
+    if (count > config->limits.fanout_calls)
+        loader_error(loader, route->fanout.item.line,
+                     "fanout to the %zu endpoints of \"%s\" is too wide; raise limits.fanout_calls "
+                     "from %zu",
+                     count, route->upstream_name, config->limits.fanout_calls);
+}
+
+static void check_listener_is_new(struct loader *loader, size_t index) {
+    const struct listener_config *listeners = loader->config->listeners.at;
+    const struct config_address *address = &listeners[index].address;
+    bool is_kernels_choice =
+        !address->location.port && address->location.address.any.sa_family != AF_UNIX;
+    for (size_t i = 0; i < index && address->text && !is_kernels_choice; i++)
+        if (listeners[i].address.text && strcmp(listeners[i].address.text, address->text) == 0)
+            loader_error(loader, listeners[index].item.line,
+                         "\"%s\" is already a listener, on line %u; remove one of them",
+                         address->text, listeners[i].item.line);
+}
+
+void check_references(struct loader *loader) {
+    struct config *config = loader->config;
+    for (size_t i = 0; i < config->listeners.count; i++)
+        check_listener_is_new(loader, i);
+    for (size_t i = 0; i < config->devices.count; i++)
+        config->devices.at[i].settings.name = config->devices.at[i].item.name;
+    for (size_t i = 0; i < config->upstreams.count; i++)
+        link_upstream(loader, &config->upstreams.at[i]);
+    for (size_t i = 0; i < config->routes.count; i++)
+        if (config->routes.at[i].upstream_name)
+            link_route(loader, &config->routes.at[i]);
+}

@@ -1,0 +1,16 @@
+/* What the table cannot say: rules that involve several keys, and the fields derived from them. */
+#pragma once
+
+#include "gateway/config/loader.h"
+
+void check_tls(struct loader *loader, void *item);
+void check_resolver(struct loader *loader, void *item);
+void check_balance(struct loader *loader, void *item);
+void check_upstream(struct loader *loader, void *item);
+void check_header(struct loader *loader, void *item);
+void check_fanout(struct loader *loader, void *item);
+void check_route(struct loader *loader, void *item);
+
+/* Resolves the names that one section gives to another. It copes with a configuration that has
+ * mistakes already, so that all of them are reported at once. */
+void check_references(struct loader *loader);

@@ -1,0 +1,84 @@
+#include "gateway/config/checks.h"
+#include "gateway/config/document.h"
+
+#include <stdlib.h>
+
+/* Reads the loader's document, and deletes it. */
+static struct config *load(struct loader *loader) {
+    loader_read(loader, &config_section, yaml_document_get_root_node(loader->document),
+                &loader->config->item);
+    check_references(loader);
+    yaml_document_delete(loader->document);
+    if (loader->error_count == 0)
+        return loader->config;
+    config_free(loader->config);
+    return NULL;
+}
+
+struct config *config_from_file(const char *path, struct string *errors) {
+    yaml_document_t document;
+    struct loader loader = {calloc(1, sizeof(struct config)), &document, .errors = errors};
+    if (loader.config) {
+        loader.config->path = loader_copy(&loader, text_of(path));
+        if (document_read(&loader, &document))
+            return load(&loader);
+    }
+    config_free(loader.config);
+    return NULL;
+}
+
+struct config *config_from_flags(const char *listen, const char *upstreams, struct string *errors) {
+    /* JSON is YAML, so the flags take the same path as a file. */
+    struct string text = {0};
+    string_add(&text, TEXT("{routes: {match: /, upstream: default}, listeners: "));
+    string_add_json(&text, text_of(listen));
+    string_add(&text, TEXT(", upstreams: {default: {endpoints: ["));
+    for (struct text rest = text_of(upstreams); rest.data;) {
+        string_add_json(&text, text_trim(text_split(&rest, ',')));
+        string_add(&text, TEXT(","));
+    }
+    string_add(&text, TEXT("]}}}"));
+
+    yaml_document_t document;
+    struct loader loader = {calloc(1, sizeof(struct config)), &document, .errors = errors};
+    bool is_parsed = loader.config && document_parse(&loader, string_text(&text), &document);
+    string_fini(&text);
+    if (is_parsed)
+        return load(&loader);
+    config_free(loader.config);
+    return NULL;
+}
+
+void config_free(struct config *config) {
+    if (!config)
+        return;
+    for (size_t i = 0; i < config->listeners.count; i++)
+        tls_context_free(config->listeners.at[i].tls.context);
+    arena_fini(&config->arena);
+    free(config);
+}
+
+static void print_keys(FILE *out, const struct section *section, const char *prefix) {
+    static const char *const joints[] = {
+        [SHAPE_ONE] = ".", [SHAPE_LIST] = "[].", [SHAPE_MAP] = ".NAME."};
+    for (const struct option *option = section->options;
+         option < section->options + section->option_count; option++) {
+        fprintf(out, "  %s%s", prefix, option->name);
+        for (size_t i = 0; option->keywords && option->keywords[i]; i++)
+            fprintf(out, "%s%s", i ? "|" : ": ", option->keywords[i]);
+        if (option->is_required)
+            fputs("  (required)", out);
+        else if (option->default_text)
+            fprintf(out, "  (default: %s)", option->default_text);
+        fprintf(out, "\n      %s\n", option->help);
+        if (option->section) {
+            char inner[80];
+            snprintf(inner, sizeof inner, "%s%s%s", prefix, option->name, joints[option->shape]);
+            print_keys(out, option->section, inner);
+        }
+    }
+}
+
+void config_print_keys(FILE *out) {
+    print_keys(out, &config_section, "");
+}

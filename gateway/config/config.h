@@ -1,0 +1,131 @@
+/* The configuration, checked and immutable. options.c has the table that defines its keys. */
+#pragma once
+
+#include "engine/device.h"
+#include "rpc/base/arena.h"
+#include "rpc/fanout/fanout.h"
+#include "tls/context.h"
+
+#include <stdio.h>
+
+enum { CONFIG_MOST_KEYS = 16 };
+
+/* The start of every struct that a YAML mapping is read into. */
+struct config_item {
+    const struct section *section;
+    const char *name;                     /* Its key, if it is an entry of a map. */
+    unsigned line;                        /* Zero if the file does not have it. */
+    unsigned key_lines[CONFIG_MOST_KEYS]; /* By row of the section. */
+};
+
+#define CONFIG_LIST(type) \
+    struct {              \
+        type *at;         \
+        size_t count;     \
+    }
+
+struct config_address {
+    const char *text;
+    struct location location;
+};
+
+struct tls_config {
+    struct config_item item;
+    const char *cert, *key;
+    struct tls_context *context; /* NULL without TLS. */
+};
+
+struct listener_config {
+    struct config_item item;
+    struct config_address address;
+    struct tls_config tls;
+};
+
+struct resolver_config {
+    struct config_item item;
+    struct config_address address;
+};
+
+struct device_config {
+    struct config_item item;
+    struct device_settings settings;
+};
+
+struct endpoint_config {
+    struct config_item item;
+    struct config_address address;
+    const char *device_name;
+    const struct device_config *device;
+};
+
+struct balance_config {
+    struct config_item item;
+    enum balance kind;
+    const char *hash;
+};
+
+struct upstream_config {
+    struct config_item item;
+    CONFIG_LIST(struct endpoint_config) endpoints;
+    struct balance_config balance;
+    struct device_settings own_devices; /* The `slots` shorthand; no slots without it. */
+    struct upstream_settings settings;
+};
+
+struct header_config {
+    struct config_item item;
+    const char *value;
+};
+
+struct fanout_config {
+    struct config_item item;
+    struct container_rules rules;
+};
+
+struct merge_config {
+    struct config_item item;
+    enum merge_kind kind;
+};
+
+struct route_config {
+    struct config_item item;
+    const char *match, *host, *upstream_name;
+    CONFIG_LIST(struct header_config) headers;
+    struct fanout_config fanout;
+    struct merge_config merge;
+    int64_t timeout_ns; /* Zero for none. */
+    bool wait_for_ready;
+    enum priority priority;
+    size_t upstream; /* An index into the upstreams. */
+};
+
+struct limits_config {
+    struct config_item item;
+    size_t header_size, message_size, fanout_calls, buffered_bytes, connections, streams;
+};
+
+struct config {
+    struct config_item item;
+    size_t workers;
+    int access_log;
+    int64_t drain_timeout_ns;
+    CONFIG_LIST(struct resolver_config) resolvers;
+    CONFIG_LIST(struct listener_config) listeners;
+    CONFIG_LIST(struct device_config) devices;
+    CONFIG_LIST(struct upstream_config) upstreams;
+    CONFIG_LIST(struct route_config) routes;
+    struct limits_config limits;
+
+    const char *path; /* NULL if it came from flags. */
+    struct arena arena;
+};
+
+/* These return NULL after adding a line to `errors` for each mistake. */
+struct config *config_from_file(const char *path, struct string *errors);
+/* One listener and one route, to a comma-separated list of endpoints. */
+struct config *config_from_flags(const char *listen, const char *upstreams, struct string *errors);
+
+void config_free(struct config *config);
+
+/* Every key, with its default and meaning. */
+void config_print_keys(FILE *out);

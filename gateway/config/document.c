@@ -1,0 +1,121 @@
+#include "gateway/config/document.h"
+
+#include "rpc/base/log.h"
+
+#include <errno.h>
+
+enum { LARGEST_FILE = 4 << 20, DEEPEST = 32 };
+
+static bool read_file(struct loader *loader, struct string *out) {
+    const char *path = loader->config->path;
+    FILE *file = fopen(path, "rbe");
+    char *space = file ? string_extend(out, LARGEST_FILE + 1) : NULL;
+    if (space)
+        out->length = fread(space, 1, LARGEST_FILE + 1, file);
+    bool is_read = space && !ferror(file);
+    if (!is_read)
+        string_printf(loader->errors, "%s: cannot be read: %s\n", path, errno_text(errno));
+    else if (out->length > LARGEST_FILE)
+        string_printf(loader->errors, "%s: is over 4 MiB; is it the right file?\n", path);
+    if (file)
+        fclose(file);
+    return is_read && out->length <= LARGEST_FILE;
+}
+
+static struct text line_at(struct text file, size_t index) {
+    struct text line = text_split(&file, '\n');
+    while (index-- && file.data)
+        line = text_split(&file, '\n');
+    line.length -= line.length && line.data[line.length - 1] == '\r';
+    return line;
+}
+
+static bool has(struct text line, const char *part) {
+    return memmem(line.data, line.length, part, strlen(part)) != NULL;
+}
+
+static const char *advice_for(struct text line) {
+    if (has(line, "${"))
+        return "inside [ ] or { }, put a variable in quotes: \"${NAME}\"";
+    if (has(line, "]:"))
+        return "put an IPv6 address in quotes: \"[::1]:8080\"";
+    if (has(line, "\t"))
+        return "YAML does not allow tabs here; use spaces";
+    if (has(line, "\xc2\xa0"))
+        return "it has a no-break space; type an ordinary one";
+    return "check the indentation, the space after each colon, and that brackets and quotes close";
+}
+
+static void report_syntax(struct loader *loader, const yaml_parser_t *parser, struct text file) {
+    const char *problem = parser->problem ? parser->problem : "out of memory";
+    if (parser->error == YAML_READER_ERROR) {
+        unsigned line = 1;
+        for (size_t i = 0; i < parser->problem_offset && i < file.length; i++)
+            line += file.data[i] == '\n';
+        loader_error(loader, line, "%s; save the file as UTF-8 text", problem);
+        return;
+    }
+    /* A missing colon, bracket or quote is noticed only later than where it belongs. */
+    bool began_earlier = parser->context && parser->context_mark.line < parser->problem_mark.line &&
+                         (strstr(parser->context, "flow") || strstr(parser->context, "quoted") ||
+                          strstr(parser->context, "simple key"));
+    size_t index = began_earlier ? parser->context_mark.line : parser->problem_mark.line;
+    struct text line = line_at(file, index);
+    loader_error(loader, (unsigned)index + 1, "%s in `%.*s`; %s", problem,
+                 TEXT_ARGS(text_clip(text_trim(line), 100)), advice_for(line));
+}
+
+/* A first pass, because libyaml takes quadratic time over deep nesting, and its loader would
+ * silently leave a second document unread. */
+static bool survey(struct loader *loader, yaml_parser_t *parser, struct text file) {
+    int depth = 0, roots = 0;
+    for (;;) {
+        yaml_event_t event;
+        if (!yaml_parser_parse(parser, &event)) {
+            report_syntax(loader, parser, file);
+            return false;
+        }
+        yaml_event_type_t type = event.type;
+        unsigned line = (unsigned)event.start_mark.line + 1;
+        bool opens = type == YAML_MAPPING_START_EVENT || type == YAML_SEQUENCE_START_EVENT;
+        roots += depth == 0 && (opens || (type == YAML_SCALAR_EVENT && event.data.scalar.length));
+        depth += opens - (type == YAML_MAPPING_END_EVENT || type == YAML_SEQUENCE_END_EVENT);
+        yaml_event_delete(&event);
+        if (depth > DEEPEST)
+            loader_error(loader, line, "this is nested over %d deep; close some brackets", DEEPEST);
+        else if (roots > 1)
+            loader_error(loader, line, "a second document starts here; remove the --- before it");
+        else if (type == YAML_STREAM_END_EVENT && roots == 0)
+            loader_error(loader, 1, "the file is empty; it needs listeners, upstreams and routes");
+        else if (type != YAML_STREAM_END_EVENT)
+            continue;
+        return loader->error_count == 0;
+    }
+}
+
+static bool open_parser(yaml_parser_t *parser, struct text file) {
+    if (!yaml_parser_initialize(parser))
+        return false;
+    yaml_parser_set_input_string(parser, (const unsigned char *)file.data, file.length);
+    return true;
+}
+
+bool document_parse(struct loader *loader, struct text text, yaml_document_t *out) {
+    yaml_parser_t first = {0}, second = {0};
+    bool is_sound =
+        open_parser(&first, text) && survey(loader, &first, text) && open_parser(&second, text);
+    if (is_sound && !yaml_parser_load(&second, out)) {
+        report_syntax(loader, &second, text);
+        is_sound = false;
+    }
+    yaml_parser_delete(&first);
+    yaml_parser_delete(&second);
+    return is_sound;
+}
+
+bool document_read(struct loader *loader, yaml_document_t *out) {
+    struct string file = {0};
+    bool is_sound = read_file(loader, &file) && document_parse(loader, string_text(&file), out);
+    string_fini(&file);
+    return is_sound;
+}

@@ -1,0 +1,187 @@
+/* The one table of configuration keys. It drives reading, defaults, checks and --help. */
+#include "gateway/config/checks.h"
+#include "gateway/config/values.h"
+
+#define KEYWORDS(...) .keywords = ((const char *const[]){__VA_ARGS__, NULL})
+#define OPTIONS(type, rows) .size = sizeof(type), .options = (rows), .option_count = LENGTH(rows)
+#define KIB UINT64_C(1024)
+#define MIB (1024 * KIB)
+#define GIB (1024 * MIB)
+#define WEEK (SECOND * 3600 * 24 * 7)
+
+static const struct option tls_options[] = {
+    {"cert", offsetof(struct tls_config, cert), parse_path, .is_required = true,
+     .help = "The certificate chain, in PEM."},
+    {"key", offsetof(struct tls_config, key), parse_path, .is_required = true,
+     .help = "Its private key, in PEM, with no passphrase."},
+};
+static const struct section tls = {"tls", "tls: {cert: server.pem, key: server.key}",
+                                   OPTIONS(struct tls_config, tls_options), .check = check_tls};
+
+static const struct option listener_options[] = {
+    {"address", offsetof(struct listener_config, address), parse_address, .is_required = true,
+     .help = "HOST:PORT, \"[IPV6]:PORT\" or unix:PATH. Port 0 lets the kernel choose."},
+    {"tls", offsetof(struct listener_config, tls), .section = &tls,
+     .help = "Serve TLS 1.2 and 1.3, with ALPN."},
+};
+static const struct section listener = {"a listener", "- address: 127.0.0.1:8080",
+                                        OPTIONS(struct listener_config, listener_options),
+                                        .has_shorthand = true};
+
+static const struct option resolver_options[] = {
+    {"address", offsetof(struct resolver_config, address), parse_address, .is_required = true,
+     .min = 1, .help = "IP:PORT."},
+};
+static const struct section resolver = {"a resolver", "- 10.0.0.2:53",
+                                        OPTIONS(struct resolver_config, resolver_options),
+                                        .has_shorthand = true, .check = check_resolver};
+
+/* The rows that a device shares with an upstream's `slots` shorthand. */
+// clang-format off
+#define QUEUE_OPTIONS(base)                                                                        \
+    {"queue_limit", (base) + offsetof(struct device_settings, queue_limit), parse_count, "1024",   \
+     .max = 1000000, .help = "Calls that may wait for a slot; more are refused."},                 \
+    {"on_cancel", (base) + offsetof(struct device_settings, on_cancel), parse_keyword, "release",  \
+     KEYWORDS("release", "hold"),                                                                  \
+     .help = "With hold, a cancelled call runs on and keeps its slot."},                           \
+    {"hold_limit", (base) + offsetof(struct device_settings, hold_limit_ns), parse_duration,       \
+     "60s", .min = MILLISECOND, .max = WEEK, .help = "How long after the cancel it may do so."}
+// clang-format on
+
+static const struct option device_options[] = {
+    {"slots", offsetof(struct device_config, settings.slots), parse_count, "1", .min = 1,
+     .max = 1000000, .help = "Calls that run at once, over all upstreams and reactors."},
+    QUEUE_OPTIONS(offsetof(struct device_config, settings)),
+};
+static const struct section device = {"a device", "gpu0: {slots: 1}",
+                                      OPTIONS(struct device_config, device_options)};
+
+static const struct option endpoint_options[] = {
+    {"address", offsetof(struct endpoint_config, address), parse_address, .is_required = true,
+     .min = 1, .help = "HOST:PORT, \"[IPV6]:PORT\" or unix:PATH."},
+    {"device", offsetof(struct endpoint_config, device_name), parse_text,
+     .help = "The device whose slot a call to it needs."},
+};
+static const struct section endpoint = {"an endpoint", "- {address: 127.0.0.1:9001}",
+                                        OPTIONS(struct endpoint_config, endpoint_options),
+                                        .has_shorthand = true};
+
+static const struct option balance_options[] = {
+    {"kind", offsetof(struct balance_config, kind), parse_keyword, "least_request",
+     KEYWORDS("least_request", "round_robin", "hash"), .help = "Which endpoint gets a call."},
+    {"hash", offsetof(struct balance_config, hash), parse_header_name,
+     .help = "Send calls with the same value of this header to the same endpoint."},
+};
+static const struct section balance = {"balance", "balance: round_robin",
+                                       OPTIONS(struct balance_config, balance_options),
+                                       .has_shorthand = true, .check = check_balance};
+
+static const struct option upstream_options[] = {
+    {"endpoints", offsetof(struct upstream_config, endpoints), .is_required = true,
+     .section = &endpoint, .shape = SHAPE_LIST, .help = "The backends."},
+    {"protocol", offsetof(struct upstream_config, settings.protocol), parse_keyword, "grpc",
+     KEYWORDS("grpc", "http2"), .help = "With http2, replies are not held to gRPC's rules."},
+    {"balance", offsetof(struct upstream_config, balance), .section = &balance,
+     .help = "The balancer."},
+    {"connect_timeout", offsetof(struct upstream_config, settings.connect_timeout_ns),
+     parse_duration, "3s", .min = MILLISECOND, .max = WEEK,
+     .help = "For an endpoint to accept a connection and speak HTTP/2."},
+    {"slots", offsetof(struct upstream_config, own_devices.slots), parse_count, .min = 1,
+     .max = 1000000, .help = "Make each endpoint without a device one of its own."},
+    QUEUE_OPTIONS(offsetof(struct upstream_config, own_devices)),
+};
+static const struct section upstream = {"an upstream", "search: {endpoints: [127.0.0.1:9001]}",
+                                        OPTIONS(struct upstream_config, upstream_options),
+                                        .check = check_upstream};
+
+static const struct option header_options[] = {
+    {"value", offsetof(struct header_config, value), parse_text, .is_required = true,
+     .help = "Compared exactly."},
+};
+static const struct section header = {"a header", "x-tier: interactive",
+                                      OPTIONS(struct header_config, header_options),
+                                      .has_shorthand = true, .check = check_header};
+
+static const struct option fanout_options[] = {
+    {"policy", offsetof(struct fanout_config, rules.policy), parse_keyword, .is_required = true,
+     KEYWORDS("all", "partial", "first", "quorum"), .help = "Which calls must succeed."},
+    {"quorum", offsetof(struct fanout_config, rules.quorum), parse_count, .min = 1, .max = 16384,
+     .help = "How many make a quorum, if not a majority."},
+    {"wait_for_all", offsetof(struct fanout_config, rules.wait_for_all), parse_boolean, "false",
+     .help = "Let every call finish, even once the outcome is known."},
+};
+static const struct section fanout = {"fanout", "fanout: {policy: quorum, quorum: 2}",
+                                      OPTIONS(struct fanout_config, fanout_options),
+                                      .has_shorthand = true, .check = check_fanout};
+
+static const struct option merge_options[] = {
+    {"kind", offsetof(struct merge_config, kind), parse_keyword, "one",
+     KEYWORDS("one", "concat", "stream"), .help = "Must be named for all and partial."},
+};
+static const struct section merge = {
+    "merge", "merge: concat", OPTIONS(struct merge_config, merge_options), .has_shorthand = true};
+
+static const struct option route_options[] = {
+    {"match", offsetof(struct route_config, match), parse_text, .is_required = true,
+     .help = "The exact path; or a prefix, if it ends in / or a dot."},
+    {"host", offsetof(struct route_config, host), parse_text,
+     .help = "Only for this host, on any port unless one is given."},
+    {"headers", offsetof(struct route_config, headers), .section = &header, .shape = SHAPE_MAP,
+     .help = "Only for requests with all these headers."},
+    {"upstream", offsetof(struct route_config, upstream_name), parse_text, .is_required = true,
+     .help = "Where the calls go."},
+    {"fanout", offsetof(struct route_config, fanout), .section = &fanout,
+     .help = "Send each call to every endpoint."},
+    {"merge", offsetof(struct route_config, merge), .section = &merge,
+     .help = "How a fan-out's replies become one."},
+    {"timeout", offsetof(struct route_config, timeout_ns), parse_duration, .min = MILLISECOND,
+     .max = WEEK, .help = "The longest that a call may take, queueing included."},
+    {"wait_for_ready", offsetof(struct route_config, wait_for_ready), parse_boolean, "false",
+     .help = "Wait for an endpoint that is down, rather than fail."},
+    {"priority", offsetof(struct route_config, priority), parse_keyword, "normal",
+     KEYWORDS("high", "normal", "low"), .help = "The calls' rank in device queues."},
+};
+static const struct section route = {"a route", "- {match: /, upstream: search}",
+                                     OPTIONS(struct route_config, route_options),
+                                     .check = check_route};
+
+static const struct option limits_options[] = {
+    {"header_size", offsetof(struct limits_config, header_size), parse_size, "64KiB", .min = KIB,
+     .max = MIB, .help = "One block of headers or trailers, with 32 bytes more for each field."},
+    {"message_size", offsetof(struct limits_config, message_size), parse_size, "64MiB", .min = 1,
+     .max = 2 * GIB, .help = "A message that must be held whole. Plain proxying has no limit."},
+    {"fanout_calls", offsetof(struct limits_config, fanout_calls), parse_count, "4096", .min = 1,
+     .max = 1000000, .help = "The calls in one fan-out."},
+    {"buffered_bytes", offsetof(struct limits_config, buffered_bytes), parse_size, "1GiB",
+     .min = MIB, .max = 1024 * GIB, .help = "All that is held for calls, across the process."},
+    {"connections", offsetof(struct limits_config, connections), parse_count, "50000", .min = 1,
+     .max = 10000000, .help = "Client connections; more are closed at once."},
+    {"streams", offsetof(struct limits_config, streams), parse_count, "10000", .min = 1,
+     .max = 1000000, .help = "Concurrent calls on one HTTP/2 connection."},
+};
+static const struct section limits = {"limits", "limits: {message_size: 64MiB}",
+                                      OPTIONS(struct limits_config, limits_options)};
+
+static const struct option config_options[] = {
+    {"workers", offsetof(struct config, workers), parse_workers, "auto", .min = 1, .max = 1024,
+     .help = "Reactor threads. auto honours CPU affinity and the cgroup's quota."},
+    {"access_log", offsetof(struct config, access_log), parse_keyword, "off", KEYWORDS("off"),
+     .help = "Calls are not logged."},
+    {"drain_timeout", offsetof(struct config, drain_timeout_ns), parse_duration, "30s", .max = WEEK,
+     .help = "How long calls in flight may go on after SIGTERM."},
+    {"resolvers", offsetof(struct config, resolvers), .section = &resolver, .shape = SHAPE_LIST,
+     .help = "DNS servers to ask, in place of those in resolv.conf."},
+    {"listeners", offsetof(struct config, listeners), .is_required = true, .section = &listener,
+     .shape = SHAPE_LIST, .help = "Where to serve HTTP/2 and HTTP/1.1."},
+    {"devices", offsetof(struct config, devices), .section = &device, .shape = SHAPE_MAP,
+     .help = "Scarce resources that endpoints share."},
+    {"upstreams", offsetof(struct config, upstreams), .section = &upstream, .shape = SHAPE_MAP,
+     .help = "Groups of backends."},
+    {"routes", offsetof(struct config, routes), .is_required = true, .section = &route,
+     .shape = SHAPE_LIST,
+     .help = "The longest match wins, then the most conditions, then the first."},
+    {"limits", offsetof(struct config, limits), .section = &limits, .help = "Bounds."},
+};
+const struct section config_section = {
+    "the configuration", "{listeners: [127.0.0.1:8080], routes: [{match: /, upstream: search}]}",
+    OPTIONS(struct config, config_options)};

@@ -1,0 +1,18 @@
+/* The parsers that the table names, one for each kind of scalar. */
+#pragma once
+
+#include "gateway/config/loader.h"
+
+/* Replaces ${NAME} and ${NAME:-default}. NULL after reporting a mistake. */
+const char *expand_variables(struct loader *loader, const char *text, unsigned line);
+
+void parse_text(struct loader *loader, struct value value, void *out);        /* const char * */
+void parse_path(struct loader *loader, struct value value, void *out);        /* const char * */
+void parse_header_name(struct loader *loader, struct value value, void *out); /* const char * */
+void parse_boolean(struct loader *loader, struct value value, void *out);     /* bool */
+void parse_keyword(struct loader *loader, struct value value, void *out);     /* An enum. */
+void parse_count(struct loader *loader, struct value value, void *out);       /* size_t */
+void parse_workers(struct loader *loader, struct value value, void *out);     /* size_t */
+void parse_size(struct loader *loader, struct value value, void *out);        /* size_t */
+void parse_duration(struct loader *loader, struct value value, void *out);    /* int64_t */
+void parse_address(struct loader *loader, struct value value, void *out);     /* config_address */

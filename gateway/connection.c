@@ -1,0 +1,112 @@
+#include "gateway/connection.h"
+
+#include "rpc/http1/server.h"
+#include "rpc/http2/server.h"
+
+#include <errno.h>
+
+enum {
+    TLS_HANDSHAKE_RECORD = 0x16,
+    SILENCE_S = 60, /* For a new client to show its protocol. */
+    DRAINING_SILENCE_MS = 500,
+};
+
+static struct connection *connection_of(struct socket *socket) {
+    return CONTAINER_OF(socket, struct connection, socket);
+}
+
+static struct call *remind_of_tls(struct service *service, struct request *request,
+                                  struct caller *caller) {
+    struct connection *connection = CONTAINER_OF(service, struct connection, tls_reminder);
+    struct status status =
+        status_new(RPC_UNAVAILABLE, "this port speaks TLS, and the request came in clear text");
+    status.http_status = 400;
+    return call_new_ended(connection->socket.loop, caller, status);
+}
+
+/* Whether these bytes show that they are no HTTP/1 request. Such a client is answered in HTTP/2,
+ * as one that garbled its preface (RFC 9113 §3.4). */
+static bool has_foreign_first_line(struct slice data) {
+    struct text rest = {(const char *)data.data, data.length};
+    struct text line = text_split(&rest, '\n');
+    return rest.data && line.length > 1 && !memchr(line.data, '/', line.length);
+}
+
+static void choose_protocol(struct connection *connection, struct slice data) {
+    struct socket *socket = &connection->socket;
+    struct slice seen = slice_of((struct text){HTTP2_PREFACE, connection->preface_length});
+    size_t missing = sizeof HTTP2_PREFACE - 1 - seen.length;
+    bool is_http2 = memcmp(data.data, seen.data + seen.length, size_min(data.length, missing)) == 0;
+    if (is_http2 && data.length < missing) {
+        connection->preface_length += data.length;
+        return;
+    }
+    is_http2 |= (socket->tls && tls_session_is_http2(socket->tls)) || has_foreign_first_line(data);
+
+    bool lacks_tls = connection->tls && !socket->tls;
+    struct service *service = lacks_tls ? &connection->tls_reminder : connection->service;
+    struct frontend *frontend = (is_http2 ? http2_server_new : http1_server_new)(socket, service);
+    if (!frontend) {
+        socket_close(socket, ENOMEM);
+        return;
+    }
+    connection->frontend = frontend;
+    timer_stop(&connection->silence);
+    if (seen.length)
+        frontend->ops->receive(frontend, seen);
+    frontend->ops->receive(frontend, data);
+    if (connection->is_draining)
+        frontend->ops->drain(frontend);
+}
+
+static void on_read(struct socket *socket, struct slice data) {
+    struct connection *connection = connection_of(socket);
+    if (connection->frontend)
+        connection->frontend->ops->receive(connection->frontend, data);
+    else if (connection->tls && !socket->tls && data.data[0] == TLS_HANDSHAKE_RECORD)
+        socket_accept_tls(socket, connection->tls, data);
+    else
+        choose_protocol(connection, data);
+}
+
+static void on_flush(struct socket *socket) {
+    struct frontend *frontend = connection_of(socket)->frontend;
+    if (frontend)
+        frontend->ops->produce(frontend);
+}
+
+static void on_socket_close(struct socket *socket) {
+    struct connection *connection = connection_of(socket);
+    timer_stop(&connection->silence);
+    if (connection->frontend)
+        connection->frontend->ops->free(connection->frontend);
+    connection->on_close(connection);
+}
+
+static void on_silence(struct timer *timer) {
+    socket_close(&CONTAINER_OF(timer, struct connection, silence)->socket, ETIMEDOUT);
+}
+
+void connection_init(struct connection *connection, struct loop *loop, int fd,
+                     struct tls_context *tls, struct service *service,
+                     void (*on_close)(struct connection *connection)) {
+    static const struct socket_ops ops = {on_read, on_flush, on_socket_close};
+    *connection = (struct connection){
+        .on_close = on_close,
+        .service = service,
+        .tls = tls,
+        .silence.on_due = on_silence,
+        .tls_reminder = {remind_of_tls, service->header_size, service->streams}};
+    socket_init(&connection->socket, &ops, loop, fd);
+    timer_start(&connection->silence, loop, loop_after(loop, SILENCE_S * SECOND));
+}
+
+void connection_drain(struct connection *connection) {
+    struct loop *loop = connection->socket.loop;
+    connection->is_draining = true;
+    if (connection->frontend)
+        connection->frontend->ops->drain(connection->frontend);
+    else /* Its first request may be on the way. */
+        timer_start(&connection->silence, loop,
+                    loop_after(loop, DRAINING_SILENCE_MS * MILLISECOND));
+}

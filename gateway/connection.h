@@ -1,0 +1,29 @@
+/* A client's connection. Its first bytes decide between TLS, HTTP/2 and HTTP/1.1, and the front end
+ * for that protocol does the rest. */
+#pragma once
+
+#include "rpc/frontend.h"
+#include "rpc/net/socket.h"
+
+/* Embedded by its owner. */
+struct connection {
+    struct socket socket; /* Closing it is how to end the connection at once. */
+
+    /* The rest is private. */
+    void (*on_close)(struct connection *connection);
+    struct service *service;
+    struct tls_context *tls;
+    struct frontend *frontend; /* NULL until the protocol is known. */
+    size_t preface_length;     /* How much of HTTP/2's preface has come so far. */
+    struct timer silence;
+    struct service tls_reminder;
+    bool is_draining;
+};
+
+/* Takes `fd`. `tls` may be NULL. `on_close` fires once, from the task queue, and may free it. */
+void connection_init(struct connection *connection, struct loop *loop, int fd,
+                     struct tls_context *tls, struct service *service,
+                     void (*on_close)(struct connection *connection));
+
+/* Finishes the calls in flight, then closes. */
+void connection_drain(struct connection *connection);

@@ -1,0 +1,64 @@
+#include "gateway/cpus.h"
+
+#include "rpc/base/check.h"
+#include "rpc/base/text.h"
+
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+
+enum { LINE_SIZE = 64 };
+
+/* Absent if the file cannot be read. */
+static struct text first_line(const char *folder, const char *name, char storage[LINE_SIZE]) {
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *file = fopen(path, "re");
+    bool is_read = file && fgets(storage, LINE_SIZE, file);
+    if (file)
+        fclose(file);
+    return is_read ? (struct text){storage, strcspn(storage, "\n")} : (struct text){0};
+}
+
+static size_t quota_of(const char *folder) {
+    char first[LINE_SIZE], second[LINE_SIZE];
+    struct text period = first_line(folder, "cpu.max", first), quota = text_split(&period, ' ');
+    if (!quota.data) { /* cgroup v1 */
+        quota = first_line(folder, "cpu.cfs_quota_us", first);
+        period = first_line(folder, "cpu.cfs_period_us", second);
+    }
+    uint64_t quota_us, period_us;
+    bool is_limited = text_to_number(quota, INT64_MAX, &quota_us) &&
+                      text_to_number(period, INT64_MAX, &period_us) && period_us;
+    return is_limited ? (quota_us + period_us - 1) / period_us : SIZE_MAX;
+}
+
+size_t cpus_in_quota(const char *membership, const char *mount) {
+    size_t cpus = SIZE_MAX;
+    char line[PATH_MAX / 2], folder[PATH_MAX];
+    FILE *file = fopen(membership, "re");
+    while (file && fgets(line, sizeof line, file)) { /* ID:CONTROLLERS:PATH */
+        struct text path = {line, strcspn(line, "\n")};
+        text_split(&path, ':');
+        struct text controllers = text_split(&path, ':');
+        if (controllers.length && !text_has_token(controllers, TEXT("cpu")))
+            continue;
+        size_t root_length = strlen(mount) + 1 + controllers.length;
+        snprintf(folder, sizeof folder, "%s/%.*s%.*s/", mount, TEXT_ARGS(controllers),
+                 TEXT_ARGS(path));
+        for (char *end; (end = strrchr(folder, '/')) && (size_t)(end - folder) >= root_length;) {
+            *end = '\0';
+            cpus = size_min(cpus, quota_of(folder));
+        }
+    }
+    if (file)
+        fclose(file);
+    return cpus;
+}
+
+size_t cpus_usable(void) {
+    cpu_set_t allowed;
+    size_t cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (size_t)CPU_COUNT(&allowed)
+                                                                      : CPU_SETSIZE;
+    return size_max(1, size_min(cpus, cpus_in_quota("/proc/self/cgroup", "/sys/fs/cgroup")));
+}

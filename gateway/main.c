@@ -1,0 +1,139 @@
+/* The command line. */
+#include "gateway/gateway.h"
+
+#include <getopt.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+enum { EXIT_USAGE = 2 };
+
+static const char usage[] =
+    "Usage: fangate [--check] [-c FILE]\n"
+    "       fangate [--check] --listen ADDRESS --upstream ADDRESS[,ADDRESS...]\n"
+    "\n"
+    "A gRPC gateway: it proxies calls, fans them out, and queues them for scarce devices.\n"
+    "\n"
+    "  -c, --config FILE    the configuration; by default ./gateway.conf, then\n"
+    "                       /etc/fangate/gateway.conf\n"
+    "      --check          report the configuration's mistakes, and exit\n"
+    "      --listen ADDRESS, --upstream ADDRESS[,ADDRESS...]\n"
+    "                       proxy everything to these backends, with no file\n"
+    "  -h, --help           show this\n"
+    "      --version        show the version\n"
+    "\n"
+    "SIGTERM and SIGINT finish the calls in flight, then exit. A second one stops at once.\n"
+    "\n"
+    "The configuration is YAML, with these keys:\n";
+
+struct flags {
+    const char *config, *listen, *upstream;
+    bool is_check, is_help, is_version;
+};
+
+PRINTF_LIKE(1) static bool complain(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("fangate: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputs("; see fangate --help\n", stderr);
+    va_end(arguments);
+    return false;
+}
+
+static bool set_once(const char **flag, const char *name) {
+    if (*flag)
+        return complain("%s is given twice", name);
+    *flag = optarg;
+    return true;
+}
+
+static bool read_flags(int argc, char **argv, struct flags *flags) {
+    static const struct option options[] = {{"config", required_argument, NULL, 'c'},
+                                            {"listen", required_argument, NULL, 'l'},
+                                            {"upstream", required_argument, NULL, 'u'},
+                                            {"check", no_argument, NULL, 'k'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {"version", no_argument, NULL, 'v'},
+                                            {0}};
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread so far.
+    for (int flag; (flag = getopt_long(argc, argv, ":c:h", options, NULL)) != -1;) {
+        flags->is_check |= flag == 'k';
+        flags->is_help |= flag == 'h';
+        flags->is_version |= flag == 'v';
+        if (flag == ':' || flag == '?')
+            return complain("%s %s", argv[optind - 1],
+                            flag == ':' ? "needs a value" : "is unknown");
+        if ((flag == 'c' && !set_once(&flags->config, "-c")) ||
+            (flag == 'l' && !set_once(&flags->listen, "--listen")) ||
+            (flag == 'u' && !set_once(&flags->upstream, "--upstream")))
+            return false;
+    }
+    if (optind < argc)
+        return complain("%s is not a flag; name a configuration with -c", argv[optind]);
+    if (!flags->listen != !flags->upstream)
+        return complain("--listen and --upstream go together");
+    if (flags->listen && flags->config)
+        return complain("give either -c, or --listen and --upstream");
+    return true;
+}
+
+static struct config *read_config(const struct flags *flags, struct string *errors) {
+    static const char *const defaults[] = {"gateway.conf", "/etc/fangate/gateway.conf"};
+    if (flags->listen)
+        return config_from_flags(flags->listen, flags->upstream, errors);
+    if (flags->config)
+        return config_from_file(flags->config, errors);
+    for (size_t i = 0; i < LENGTH(defaults); i++)
+        if (access(defaults[i], F_OK) == 0)
+            return config_from_file(defaults[i], errors);
+    complain("there is no ./%s or %s; name one with -c, or use --listen and --upstream",
+             defaults[0], defaults[1]);
+    return NULL;
+}
+
+static void prepare_process(void) {
+    signal(SIGPIPE, SIG_IGN);
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+#ifdef M_TRIM_THRESHOLD
+    /* A turn frees what the next one allocates again. Do not hand it to the kernel in between. */
+    mallopt(M_TRIM_THRESHOLD, 4 << 20); // NOLINT(concurrency-mt-unsafe): one thread so far.
+#endif
+}
+
+int main(int argc, char **argv) {
+    struct flags flags = {0};
+    if (!read_flags(argc, argv, &flags))
+        return EXIT_USAGE;
+    if (flags.is_help) {
+        fputs(usage, stdout);
+        config_print_keys(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (flags.is_version) {
+        puts("fangate " FANGATE_VERSION);
+        return EXIT_SUCCESS;
+    }
+
+    struct string errors = {0};
+    struct config *config = read_config(&flags, &errors);
+    fputs(string_text(&errors).data, stderr);
+    string_fini(&errors);
+    if (!config)
+        return EXIT_FAILURE;
+    bool is_sound = true;
+    if (flags.is_check) {
+        printf("%s: ok\n", config->path ? config->path : "command line");
+    } else {
+        prepare_process();
+        is_sound = gateway_run(config);
+    }
+    config_free(config);
+    return is_sound ? EXIT_SUCCESS : EXIT_FAILURE;
+}
