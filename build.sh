@@ -58,7 +58,7 @@ need() {
 
 # compile FOLDER [CMAKE_ARGUMENT...]
 compile() {
-    cmake -S . -B "$1" --log-level=WARNING "${@:2}" >/dev/null
+    cmake -S . -B "$1" --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF "${@:2}" >/dev/null
     cmake --build "$1" --parallel "$(nproc)" -- --no-print-directory --silent
 }
 

@@ -211,13 +211,19 @@ static void server_receive(struct frontend *frontend, struct slice data) {
     struct server *server = server_of(frontend);
     struct http2_session *session = &server->session;
     server->last_id_before_read = session->last_stream_id;
-    bool follows_reset = server->scanner.type == NGHTTP2_RST_STREAM;
-    for (struct slice rest = data; http2_scanner_next(&server->scanner, &rest);) {
-        if (follows_reset) /* Let it take effect, so that this frame is judged by it. */
+    struct http2_scanner *frame = &server->scanner;
+    int32_t newest_id = session->last_stream_id;
+    bool follows_reset = frame->type == NGHTTP2_RST_STREAM;
+    for (struct slice rest = data; http2_scanner_next(frame, &rest);) {
+        /* Seldom, a frame can only be judged once those before it have taken effect. */
+        bool is_head = frame->type == NGHTTP2_HEADERS;
+        if (follows_reset || (is_head && frame->stream_id < newest_id))
             http2_session_receive(session, slice_take(&data, data.length - rest.length));
-        follows_reset = server->scanner.type == NGHTTP2_RST_STREAM;
-        if (is_for_closed_stream(session, &server->scanner)) {
-            http2_session_fail(session, NGHTTP2_STREAM_CLOSED);
+        else if (is_head)
+            newest_id = frame->stream_id;
+        follows_reset = frame->type == NGHTTP2_RST_STREAM;
+        if (is_for_closed_stream(session, frame)) {
+            http2_session_fail(session, is_head ? NGHTTP2_PROTOCOL_ERROR : NGHTTP2_STREAM_CLOSED);
             return;
         }
     }
