@@ -12,6 +12,10 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 set(CMAKE_C_FLAGS_RELEASE "-O2 -g")
+if(NOT FANGATE_SANITIZE AND NOT FANGATE_WERROR)
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+endif()
 
 if(FANGATE_SANITIZE)
   add_compile_options(-O1 -fsanitize=${FANGATE_SANITIZE} -fno-sanitize-recover=all

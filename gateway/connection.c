@@ -32,13 +32,15 @@ static bool has_foreign_first_line(struct slice data) {
     return rest.data && line.length > 1 && !memchr(line.data, '/', line.length);
 }
 
-static void choose_protocol(struct connection *connection, struct slice data) {
+/* Takes the bytes only if they do not tell yet. */
+static void choose_protocol(struct connection *connection, struct slice *input) {
+    struct slice data = *input;
     struct socket *socket = &connection->socket;
     struct slice seen = slice_of((struct text){HTTP2_PREFACE, connection->preface_length});
     size_t missing = sizeof HTTP2_PREFACE - 1 - seen.length;
     bool is_http2 = memcmp(data.data, seen.data + seen.length, size_min(data.length, missing)) == 0;
     if (is_http2 && data.length < missing) {
-        connection->preface_length += data.length;
+        connection->preface_length += slice_take(input, data.length).length;
         return;
     }
     is_http2 |= (socket->tls && tls_session_is_http2(socket->tls)) || has_foreign_first_line(data);
@@ -52,19 +54,19 @@ static void choose_protocol(struct connection *connection, struct slice data) {
     }
     connection->frontend = frontend;
     timer_stop(&connection->silence);
-    if (seen.length)
-        frontend->ops->receive(frontend, seen);
-    frontend->ops->receive(frontend, data);
+    while (seen.length)
+        frontend->ops->receive(frontend, &seen);
+    frontend->ops->receive(frontend, input); /* Before a drain, which would take it for idle. */
     if (connection->is_draining)
         frontend->ops->drain(frontend);
 }
 
-static void on_read(struct socket *socket, struct slice data) {
+static void on_read(struct socket *socket, struct slice *data) {
     struct connection *connection = connection_of(socket);
     if (connection->frontend)
         connection->frontend->ops->receive(connection->frontend, data);
-    else if (connection->tls && !socket->tls && data.data[0] == TLS_HANDSHAKE_RECORD)
-        socket_accept_tls(socket, connection->tls, data);
+    else if (connection->tls && !socket->tls && data->data[0] == TLS_HANDSHAKE_RECORD)
+        socket_accept_tls(socket, connection->tls, slice_take(data, data->length));
     else
         choose_protocol(connection, data);
 }

@@ -2,6 +2,7 @@
 
 #include "gateway/connection.h"
 #include "gateway/router.h"
+#include "rpc/base/memory.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -98,6 +99,7 @@ static void *run(void *argument) {
     pthread_setname_np(pthread_self(), "reactor");
     while (!reactor->own.is_stopping)
         loop_turn(reactor->loop, true);
+    memory_trim();
     return NULL;
 }
 

@@ -21,7 +21,8 @@ struct frontend {
 };
 
 struct frontend_ops {
-    void (*receive)(struct frontend *frontend, struct slice data);
+    /* Takes at least one byte from `data`. */
+    void (*receive)(struct frontend *frontend, struct slice *data);
     /* Adds to the socket's output until there is no more, or the socket is full. */
     void (*produce)(struct frontend *frontend);
     /* Finishes the calls in flight, accepts no more, and closes. */

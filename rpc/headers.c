@@ -1,12 +1,12 @@
 #include "rpc/headers.h"
 
-#include <stdlib.h>
+#include "rpc/base/memory.h"
 
 /* Enough for a typical reply's head, and for a typical request's after one growth. */
 enum { FIRST_CAPACITY = 240, GROWTH = 4 };
 
 void headers_fini(struct headers *headers) {
-    free(headers->fields);
+    memory_free(headers->fields);
     *headers = (struct headers){0};
 }
 
@@ -38,7 +38,7 @@ void headers_add(struct headers *headers, struct text name, struct text value) {
     size_t capacity = headers->capacity ? GROWTH * headers->capacity : FIRST_CAPACITY;
     struct headers grown = {.capacity = size_max(capacity, needed),
                             .is_broken = headers->is_broken};
-    grown.fields = malloc(grown.capacity);
+    grown.fields = memory_allocate(grown.capacity);
     if (!grown.fields) {
         headers->is_broken = true;
         return;
@@ -46,7 +46,7 @@ void headers_add(struct headers *headers, struct text name, struct text value) {
     for (size_t i = 0; i < headers->count; i++)
         append(&grown, headers->fields[i].name, headers->fields[i].value);
     append(&grown, name, value); /* Before the free: these may point into the old block. */
-    free(headers->fields);
+    memory_free(headers->fields);
     *headers = grown;
 }
 

@@ -43,7 +43,7 @@ struct status status_new(enum rpc_code code, const char *format, ...) {
 
 void status_fini(struct status *status) {
     free(status->message);
-    free(status->trailers.fields);
+    headers_fini(&status->trailers);
     *status = (struct status){0};
 }
 

@@ -1,8 +1,7 @@
 #include "rpc/base/buffer.h"
 
 #include "rpc/base/budget.h"
-
-#include <stdlib.h>
+#include "rpc/base/memory.h"
 
 enum {
     SHARE_FROM = 1024,         /* Below this, a copy costs less than a view and an iovec. */
@@ -27,7 +26,7 @@ struct chunk {
 static struct chunk *chunk_allocate(size_t capacity, size_t charge) {
     if (charge && !budget_take(charge))
         return NULL;
-    struct chunk *chunk = malloc(sizeof *chunk + capacity);
+    struct chunk *chunk = memory_allocate(sizeof *chunk + capacity);
     if (!chunk) {
         budget_give(charge);
         return NULL;
@@ -45,7 +44,7 @@ void chunk_release(struct chunk *chunk) {
     while (chunk && --chunk->references == 0) {
         struct chunk *viewed = chunk->viewed;
         budget_give(chunk->charge);
-        free(chunk);
+        memory_free(chunk);
         chunk = viewed;
     }
 }

@@ -1,8 +1,7 @@
 #include "rpc/fanout/container.h"
 
+#include "rpc/base/memory.h"
 #include "rpc/fanout/causes.h"
-
-#include <stdlib.h>
 
 static size_t successes_needed(const struct container *container) {
     switch (container->rules.policy) {
@@ -107,7 +106,7 @@ static void open_members(struct container *container, size_t member_count) {
 
 void container_launch(struct container *container, size_t member_count) {
     CHECK(container->call.state != CALL_NEW && !container->members);
-    container->members = malloc(size_max(member_count, 1) * sizeof(struct member));
+    container->members = memory_allocate(size_max(member_count, 1) * sizeof(struct member));
     if (!container->members) {
         call_fail_to_hold(&container->call);
         return;
@@ -130,5 +129,5 @@ void container_fini(struct container *container) {
     CHECK(container->outstanding == 0);
     for (size_t i = 0; i < container->member_count; i++)
         status_fini(&container->members[i].status);
-    free(container->members);
+    memory_free(container->members);
 }

@@ -1,8 +1,7 @@
 #include "rpc/fanout/fanout.h"
 
+#include "rpc/base/memory.h"
 #include "rpc/fanout/coverage.h"
-
-#include <stdlib.h>
 
 /* `partial` gives up on stragglers this long before the deadline, so that its answer is in time. */
 enum { MARGIN_PERCENT = 10, LONGEST_MARGIN_MS = 50 };
@@ -132,7 +131,7 @@ static void fanout_free(struct call *call) {
     grpc_reader_fini(&self->reader);
     merge_fini(&self->merge);
     container_fini(&self->container);
-    free(self);
+    memory_free(self);
 }
 
 /* Replies end here, so the endpoints must not be offered an encoding that we cannot inflate. */
@@ -167,9 +166,11 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
                                              .on_result = on_member_result,
                                              .on_verdict = on_verdict};
     size_t count = target->upstream->endpoint_count;
-    struct fanout *self = calloc(1, sizeof *self + count * sizeof(struct coverage));
+    size_t size = sizeof(struct fanout) + count * sizeof(struct coverage);
+    struct fanout *self = memory_allocate(size);
     if (!self)
         return NULL;
+    memset(self, 0, size);
     struct call *call = &self->container.call;
     container_init(&self->container, &call_ops, &ops, settings->rules, target->upstream->loop,
                    caller);

@@ -1,8 +1,7 @@
 #include "rpc/fanout/merge.h"
 
+#include "rpc/base/memory.h"
 #include "rpc/grpc/metadata.h"
-
-#include <stdlib.h>
 
 /* A merged stream stops opening its endpoints' windows while this much waits for the caller. */
 enum { STREAM_WINDOW = 512 << 10 };
@@ -20,7 +19,7 @@ bool merge_init(struct merge *merge, struct container *container, enum merge_kin
     *merge = (struct merge){.container = container,
                             .kind = kind,
                             .message_size = message_size,
-                            .replies = malloc(member_count * sizeof(struct reply))};
+                            .replies = memory_allocate(member_count * sizeof(struct reply))};
     for (; merge->replies && merge->reply_count < member_count; merge->reply_count++)
         merge->replies[merge->reply_count] = (struct reply){.reader.message_size = message_size};
     return merge->replies != NULL;
@@ -34,7 +33,7 @@ static void reply_clear(struct reply *reply) {
 void merge_fini(struct merge *merge) {
     for (size_t i = 0; i < merge->reply_count; i++)
         reply_clear(&merge->replies[i]);
-    free(merge->replies);
+    memory_free(merge->replies);
 }
 
 static void deliver_head(struct merge *merge, struct reply *reply) {

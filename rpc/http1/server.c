@@ -198,8 +198,9 @@ static struct server *server_of(struct frontend *frontend) {
     return CONTAINER_OF(frontend, struct server, frontend);
 }
 
-static void server_receive(struct frontend *frontend, struct slice data) {
+static void server_receive(struct frontend *frontend, struct slice *input) {
     struct server *server = server_of(frontend);
+    struct slice data = slice_take(input, input->length);
     if (may_parse(server))
         slice_take(&data, http1_parser_read(&server->parser, data));
     if (!buffer_add(&server->backlog, data))

@@ -109,6 +109,11 @@ static void check_head(struct http2_call *call, struct headers *head, unsigned h
     }
 }
 
+static bool is_bare_success(const struct headers *trailers) {
+    return trailers->count == 1 &&
+           text_equals(headers_find(trailers, TEXT("grpc-status")), TEXT("0"));
+}
+
 static void on_reply_block(struct http2_session *session, struct http2_stream *stream,
                            struct http2_block *block) {
     if (!stream)
@@ -118,6 +123,10 @@ static void on_reply_block(struct http2_session *session, struct http2_stream *s
         call_fail(&call->call, RPC_RESOURCE_EXHAUSTED,
                   "%s sent %s of over %zu bytes (limits.header_size)", call->peer,
                   call->has_head ? "trailers" : "headers", session->header_size);
+        return;
+    }
+    if (call->has_head && expects_grpc(call) && is_bare_success(&block->fields)) {
+        call_end(&call->call, (struct status){0}); /* Which says the same, and owns no memory. */
         return;
     }
     if (!call->has_head) {
@@ -211,7 +220,7 @@ static void on_control(struct http2_session *session, const nghttp2_frame *frame
     client->ops->on_change(client);
 }
 
-static void on_read(struct socket *socket, struct slice data) {
+static void on_read(struct socket *socket, struct slice *data) {
     http2_session_receive(&CONTAINER_OF(socket, struct http2_client, socket)->session, data);
 }
 

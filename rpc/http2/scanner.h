@@ -1,4 +1,4 @@
-/* Finds the frame heads in a client's bytes, ahead of nghttp2. It checks nothing itself. */
+/* Finds the frame heads in a peer's bytes, ahead of nghttp2. It checks nothing itself. */
 #pragma once
 
 #include "rpc/base/buffer.h"
@@ -6,7 +6,7 @@
 enum { HTTP2_FRAME_HEAD_SIZE = 9 };
 
 struct http2_scanner {
-    size_t skip; /* Bytes before the next head: at first, those of the preface. */
+    size_t skip; /* Bytes before the next head: at first, those of a client's preface. */
     uint8_t head[HTTP2_FRAME_HEAD_SIZE];
     uint8_t head_length;
 

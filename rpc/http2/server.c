@@ -1,6 +1,6 @@
 #include "rpc/http2/server.h"
 
-#include "rpc/http2/scanner.h"
+#include "rpc/base/memory.h"
 #include "rpc/http2/stream.h"
 
 #include <stdlib.h>
@@ -18,7 +18,6 @@ struct server {
     struct frontend frontend;
     struct http2_session session;
     struct service *service;
-    struct http2_scanner scanner;
     int32_t last_id_before_read;
     int64_t resets_paid_ns; /* When the instant resets so far will have been earned. */
     struct timer drain_grace;
@@ -40,7 +39,7 @@ static void exchange_free_if_over(struct exchange *exchange) {
     if (exchange->call || exchange->stream.session)
         return;
     request_fini(&exchange->request);
-    free(exchange);
+    memory_free(exchange);
 }
 
 /* From the call to the client. A stream that has gone has cancelled its call, so only on_done can
@@ -104,7 +103,7 @@ static struct exchange *exchange_open(struct server *server, struct http2_block 
     static const struct caller_ops ops = {on_reply_head, on_reply_data, on_request_credit,
                                           on_reply_done};
     struct http2_session *session = &server->session;
-    struct exchange *exchange = malloc(sizeof *exchange);
+    struct exchange *exchange = memory_allocate(sizeof *exchange);
     if (!exchange) {
         http2_session_submitted(session,
                                 nghttp2_submit_rst_stream(session->nghttp2, 0, block->stream_id,
@@ -199,35 +198,11 @@ static struct server *server_of(struct frontend *frontend) {
     return CONTAINER_OF(frontend, struct server, frontend);
 }
 
-/* nghttp2 silently drops these. RFC 9113 §5.1 allows that only after a reset of ours. */
-static bool is_for_closed_stream(struct http2_session *session, const struct http2_scanner *frame) {
-    return (frame->type == NGHTTP2_HEADERS || frame->type == NGHTTP2_DATA) &&
-           frame->stream_id > session->last_ignored_id &&
-           frame->stream_id <= session->last_stream_id &&
-           !nghttp2_session_find_stream(session->nghttp2, frame->stream_id);
-}
-
-static void server_receive(struct frontend *frontend, struct slice data) {
+static void server_receive(struct frontend *frontend, struct slice *data) {
     struct server *server = server_of(frontend);
-    struct http2_session *session = &server->session;
-    server->last_id_before_read = session->last_stream_id;
-    struct http2_scanner *frame = &server->scanner;
-    int32_t newest_id = session->last_stream_id;
-    bool follows_reset = frame->type == NGHTTP2_RST_STREAM;
-    for (struct slice rest = data; http2_scanner_next(frame, &rest);) {
-        /* Seldom, a frame can only be judged once those before it have taken effect. */
-        bool is_head = frame->type == NGHTTP2_HEADERS;
-        if (follows_reset || (is_head && frame->stream_id < newest_id))
-            http2_session_receive(session, slice_take(&data, data.length - rest.length));
-        else if (is_head)
-            newest_id = frame->stream_id;
-        follows_reset = frame->type == NGHTTP2_RST_STREAM;
-        if (is_for_closed_stream(session, frame)) {
-            http2_session_fail(session, is_head ? NGHTTP2_PROTOCOL_ERROR : NGHTTP2_STREAM_CLOSED);
-            return;
-        }
-    }
-    http2_session_receive(session, data);
+    http2_session_receive(&server->session, data);
+    if (data->length == 0)
+        server->last_id_before_read = server->session.last_stream_id;
 }
 
 static void server_produce(struct frontend *frontend) {
@@ -266,10 +241,8 @@ struct frontend *http2_server_new(struct socket *socket, struct service *service
     struct server *server = malloc(sizeof *server);
     if (!server)
         return NULL;
-    *server = (struct server){.frontend.ops = &ops,
-                              .service = service,
-                              .scanner.skip = sizeof HTTP2_PREFACE - 1,
-                              .drain_grace.on_due = send_last_goaway};
+    *server = (struct server){
+        .frontend.ops = &ops, .service = service, .drain_grace.on_due = send_last_goaway};
     if (http2_session_init(&server->session, &role, socket, service->header_size, service->streams))
         return &server->frontend;
     server_free(&server->frontend);

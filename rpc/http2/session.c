@@ -1,5 +1,6 @@
 #include "rpc/http2/session.h"
 
+#include "rpc/base/memory.h"
 #include "rpc/http2/stream.h"
 
 #include <errno.h>
@@ -11,6 +12,7 @@ enum {
     CONNECTION_WINDOW = 1 << 30,
     FIELDS_ON_STACK = 48,
     CONTINUATIONS = 128,
+    FRAMES_AT_A_TIME = 8,
     /* A block may exceed its limit by this much and still get a status that says so. */
     BLOCK_TOLERANCE = 1 << 20,
     /* Frames that a peer has provoked and will not read, beyond two for each stream. */
@@ -113,7 +115,7 @@ static int on_stream_close(nghttp2_session *nghttp2, int32_t id, uint32_t error,
     return 0;
 }
 
-void http2_session_receive(struct http2_session *session, struct slice data) {
+static void feed(struct http2_session *session, struct slice data) {
     if (session->socket->state != SOCKET_OPEN)
         return;
     session->input_chunk = data.chunk;
@@ -132,6 +134,38 @@ void http2_session_receive(struct http2_session *session, struct slice data) {
         http2_session_submitted(
             session, nghttp2_session_consume_connection(session->nghttp2, session->received));
     }
+}
+
+/* nghttp2 silently drops these. RFC 9113 §5.1 allows that only after a reset of ours. */
+static bool is_for_closed_stream(struct http2_session *session, const struct http2_scanner *frame) {
+    return (frame->type == NGHTTP2_HEADERS || frame->type == NGHTTP2_DATA) &&
+           frame->stream_id > session->last_ignored_id &&
+           frame->stream_id <= session->last_stream_id &&
+           !nghttp2_session_find_stream(session->nghttp2, frame->stream_id);
+}
+
+void http2_session_receive(struct http2_session *session, struct slice *data) {
+    struct http2_scanner *frame = &session->scanner;
+    struct slice rest = *data;
+    int32_t newest_id = session->last_stream_id;
+    for (int count = 0; count < FRAMES_AT_A_TIME; count++) {
+        bool follows_reset = frame->type == NGHTTP2_RST_STREAM;
+        if (!http2_scanner_next(frame, &rest))
+            break;
+        if (!session->role->is_server)
+            continue;
+        /* Seldom, a frame can only be judged once those before it have taken effect. */
+        bool is_head = frame->type == NGHTTP2_HEADERS;
+        if (follows_reset || (is_head && frame->stream_id < newest_id))
+            feed(session, slice_take(data, data->length - rest.length));
+        else if (is_head)
+            newest_id = frame->stream_id;
+        if (is_for_closed_stream(session, frame))
+            http2_session_fail(session, is_head ? NGHTTP2_PROTOCOL_ERROR : NGHTTP2_STREAM_CLOSED);
+    }
+    /* With the last frame's payload, or the next batch would begin with half a request. */
+    frame->skip -= slice_take(&rest, frame->skip).length;
+    feed(session, slice_take(data, data->length - rest.length));
 }
 
 /* Sending. */
@@ -225,6 +259,23 @@ int32_t http2_session_submit_block(struct http2_session *session, int32_t stream
 
 /* Starting and ending. */
 
+static void *allocate(size_t size, void *unused) {
+    return memory_allocate(size);
+}
+
+static void release(void *memory, void *unused) {
+    memory_free(memory);
+}
+
+static void *allocate_zeroed(size_t count, size_t size, void *unused) {
+    void *memory = __builtin_mul_overflow(count, size, &size) ? NULL : memory_allocate(size);
+    return memory ? memset(memory, 0, size) : NULL;
+}
+
+static void *resize(void *memory, size_t size, void *unused) {
+    return memory_resize(memory, size);
+}
+
 static void set_callbacks(nghttp2_session_callbacks *callbacks) {
     nghttp2_session_callbacks_set_on_invalid_frame_recv_callback(callbacks, on_invalid_frame);
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_block);
@@ -254,13 +305,15 @@ static void set_options(nghttp2_option *options, size_t header_size) {
 bool http2_session_init(struct http2_session *session, const struct http2_role *role,
                         struct socket *socket, size_t header_size, uint32_t max_streams) {
     *session = (struct http2_session){.role = role, .socket = socket, .header_size = header_size};
+    session->scanner.skip = role->is_server ? NGHTTP2_CLIENT_MAGIC_LEN : 0;
     nghttp2_session_callbacks *callbacks = NULL;
     nghttp2_option *options = NULL;
+    nghttp2_mem allocator = {NULL, allocate, release, allocate_zeroed, resize};
     if (nghttp2_session_callbacks_new(&callbacks) == 0 && nghttp2_option_new(&options) == 0) {
         set_callbacks(callbacks);
         set_options(options, header_size);
-        if ((role->is_server ? nghttp2_session_server_new2 : nghttp2_session_client_new2)(
-                &session->nghttp2, callbacks, session, options) != 0)
+        if ((role->is_server ? nghttp2_session_server_new3 : nghttp2_session_client_new3)(
+                &session->nghttp2, callbacks, session, options, &allocator) != 0)
             session->nghttp2 = NULL;
     }
     nghttp2_session_callbacks_del(callbacks);

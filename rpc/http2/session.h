@@ -6,6 +6,7 @@
 #pragma once
 
 #include "rpc/headers.h"
+#include "rpc/http2/scanner.h"
 #include "rpc/net/socket.h"
 
 #include <nghttp2/nghttp2.h>
@@ -67,6 +68,8 @@ struct http2_session {
     int32_t last_stream_id;  /* The highest that the peer has opened. */
     int32_t last_ignored_id; /* Frames may be in flight for closed streams up to this one. */
 
+    struct http2_scanner scanner;
+
     /* Only meaningful while receiving. */
     struct http2_block block;
     struct chunk *input_chunk;
@@ -79,7 +82,8 @@ MUST_USE bool http2_session_init(struct http2_session *session, const struct htt
 /* Fires on_lost for each attached stream. */
 void http2_session_fini(struct http2_session *session);
 
-void http2_session_receive(struct http2_session *session, struct slice data);
+/* Takes a few frames' worth of `data`. */
+void http2_session_receive(struct http2_session *session, struct slice *data);
 /* Finishes the socket, too, once the session has nothing left to do. */
 void http2_session_produce(struct http2_session *session);
 

@@ -1,7 +1,5 @@
 #include "rpc/http2/stream.h"
 
-#include "rpc/http2/scanner.h"
-
 enum { CREDIT_BATCH = 16 << 10 };
 
 void http2_stream_attach(struct http2_stream *stream, struct http2_session *session, int32_t id) {

@@ -19,7 +19,7 @@ struct bell {
 
 struct loop {
     struct event_base *base;
-    struct list tasks, flushes;
+    struct list tasks, outputs, flushes;
 
     /* libevent's precise timers cost a system call every turn; this costs one only when the
      * earliest timer moves closer. */
@@ -89,6 +89,10 @@ static void set_alarm(struct loop *loop) {
     CHECK(timerfd_settime(loop->alarm.fd, TFD_TIMER_ABSTIME, &when, NULL) == 0);
 }
 
+static bool has_work(const struct loop *loop) {
+    return loop->tasks.first || loop->outputs.first || loop->flushes.first;
+}
+
 struct loop *loop_new(void) {
     struct loop *loop = calloc(1, sizeof *loop);
     if (!loop)
@@ -111,7 +115,7 @@ struct loop *loop_new(void) {
 void loop_free(struct loop *loop) {
     if (!loop)
         return;
-    CHECK(!loop->tasks.first && !loop->flushes.first && !loop->shared.mail.first && !loop->timers);
+    CHECK(!has_work(loop) && !loop->shared.mail.first && !loop->timers);
     for (size_t i = 0; i < READ_POOL_SIZE; i++)
         chunk_release(loop->read_pool[i]);
     free(loop->unshared_space);
@@ -128,24 +132,35 @@ struct event_base *loop_base(struct loop *loop) {
     return loop->base;
 }
 
-static void run_deferred(struct loop *loop) {
-    struct link *link;
-    while ((link = list_shift(&loop->tasks)) || (link = list_shift(&loop->flushes))) {
-        struct task *task = CONTAINER_OF(link, struct task, link);
-        task->run(task);
+static bool run_first(struct list *list) {
+    struct link *link = list_shift(list);
+    if (link)
+        CONTAINER_OF(link, struct task, link)->run(CONTAINER_OF(link, struct task, link));
+    return link != NULL;
+}
+
+void loop_settle(struct loop *loop) {
+    while (run_first(&loop->tasks) || run_first(&loop->outputs)) {
     }
 }
 
 void loop_turn(struct loop *loop, bool may_wait) {
     set_alarm(loop);
-    may_wait = may_wait && !loop->tasks.first && !loop->flushes.first;
+    may_wait = may_wait && !has_work(loop);
     CHECK(event_base_loop(loop->base, EVLOOP_ONCE | (may_wait ? 0 : EVLOOP_NONBLOCK)) == 0);
-    run_deferred(loop);
+    do
+        loop_settle(loop);
+    while (run_first(&loop->flushes));
 }
 
 void loop_defer(struct loop *loop, struct task *task) {
     if (!task->link.list)
         list_append(&loop->tasks, &task->link);
+}
+
+void loop_defer_output(struct loop *loop, struct task *task) {
+    if (!task->link.list)
+        list_append(&loop->outputs, &task->link);
 }
 
 void loop_defer_flush(struct loop *loop, struct task *task) {

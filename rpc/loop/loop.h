@@ -1,6 +1,6 @@
 /* One thread's event loop. A turn handles what is ready (sockets, timers, mail), then runs the
- * tasks which that deferred, then the flushes: so all that a turn produced for a connection leaves
- * in one write.
+ * tasks which that deferred, then has connections prepare their output, then flushes them: so all
+ * that a turn produced for a connection leaves in one write.
  *
  * Only loop_post may be called from another thread. */
 #pragma once
@@ -38,7 +38,13 @@ void loop_turn(struct loop *loop, bool may_wait);
 /* Runs `task` later in this turn, in the order of deferral. A queued task keeps its place. */
 void loop_defer(struct loop *loop, struct task *task);
 /* The same, but only once no deferred task is left. */
+void loop_defer_output(struct loop *loop, struct task *task);
+/* The same, but last of all, at the end of the turn. */
 void loop_defer_flush(struct loop *loop, struct task *task);
+
+/* Runs the deferred tasks and output now, while what they touch is still in the CPU's cache. Only
+ * from an event's own callback, when no call or session is in mid-operation. */
+void loop_settle(struct loop *loop);
 
 static inline void task_cancel(struct task *task) {
     link_remove(&task->link);

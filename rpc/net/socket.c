@@ -61,20 +61,30 @@ static bool transmit(struct socket *socket) {
     return true;
 }
 
+static void fill(struct socket *socket) {
+    if (socket->state == SOCKET_OPEN && !socket_is_full(socket))
+        socket->ops->on_flush(socket);
+    task_cancel(&socket->fill); /* Producing may have woken it again, for nothing. */
+}
+
+static void on_fill(struct task *task) {
+    struct socket *socket = CONTAINER_OF(task, struct socket, fill);
+    fill(socket);
+    if (socket->state != SOCKET_CLOSED && !socket->is_blocked)
+        loop_defer_flush(socket->loop, &socket->flush);
+}
+
 static void on_flush(struct task *task) {
     struct socket *socket = CONTAINER_OF(task, struct socket, flush);
     for (int round = 0; round < WRITES_PER_TURN; round++) {
-        if (socket->state == SOCKET_OPEN && !socket_is_full(socket))
-            socket->ops->on_flush(socket);
-        task_cancel(&socket->flush); /* Producing may have woken it; that is seen to here. */
-        if (socket->state == SOCKET_CLOSED || socket->is_blocked)
-            return;
         bool has_more = socket->state == SOCKET_OPEN && socket_is_full(socket);
         if (!transmit(socket))
             break;
         if (socket->state == SOCKET_FINISHING)
             shutdown(socket->fd, SHUT_WR);
-        if (!has_more)
+        if (has_more)
+            fill(socket);
+        if (!has_more || socket->state == SOCKET_CLOSED)
             return;
     }
     socket->is_blocked = true;
@@ -99,6 +109,13 @@ void socket_write(struct socket *socket, struct slice data) {
 
 /* Reading. */
 
+static void deliver(struct socket *socket, struct slice data) {
+    while (data.length && socket->state == SOCKET_OPEN) {
+        socket->ops->on_read(socket, &data);
+        loop_settle(socket->loop);
+    }
+}
+
 static void decrypt(struct socket *socket, const uint8_t *records, size_t length) {
     struct slice plain;
     uint8_t *space = loop_read_space(socket->loop, &plain.chunk);
@@ -107,8 +124,7 @@ static void decrypt(struct socket *socket, const uint8_t *records, size_t length
     plain.length = tls_session_decrypt(socket->tls, records, length, space, &is_over);
     if (socket->records.length)
         socket_wake(socket);
-    if (plain.length)
-        socket->ops->on_read(socket, plain);
+    deliver(socket, plain);
     if (is_over)
         socket_finish(socket);
 }
@@ -132,7 +148,7 @@ static void on_readable(evutil_socket_t fd, short what, void *argument) {
     else if (socket->tls)
         decrypt(socket, space, (size_t)length);
     else
-        socket->ops->on_read(socket, (struct slice){space, (size_t)length, chunk});
+        deliver(socket, (struct slice){space, (size_t)length, chunk});
 }
 
 void socket_accept_tls(struct socket *socket, struct tls_context *context, struct slice hello) {
@@ -203,9 +219,10 @@ void socket_close(struct socket *socket, int error) {
         event_del(socket->readable);
     if (socket->writable)
         event_del(socket->writable);
+    task_cancel(&socket->fill);
     task_cancel(&socket->flush);
     timer_stop(&socket->linger.timer);
-    loop_defer(socket->loop, &socket->closure);
+    loop_defer_flush(socket->loop, &socket->closure); /* So that settling never frees a socket. */
 }
 
 /* A negative `fd` is a failure, with its cause in errno. */
@@ -215,6 +232,7 @@ void socket_init(struct socket *socket, const struct socket_ops *ops, struct loo
                               .fd = fd,
                               .output.is_unbudgeted = true,
                               .records.is_unbudgeted = true,
+                              .fill.run = on_fill,
                               .flush.run = on_flush,
                               .closure.run = on_closure,
                               .linger.timer.on_due = on_linger_tick};

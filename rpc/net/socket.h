@@ -1,7 +1,7 @@
 /* A non-blocking stream socket on one loop, with or without TLS. Its owner embeds it.
  *
  * Output is pulled: the owner says that it has something with socket_wake, and on_flush then
- * produces it at the end of the turn, as far as there is room. */
+ * produces it, as far as there is room. It is written at the end of the turn. */
 #pragma once
 
 #include "rpc/loop/loop.h"
@@ -13,10 +13,12 @@ enum { SOCKET_OUTPUT_SIZE = 256 << 10 };
 struct socket;
 
 struct socket_ops {
-    void (*on_read)(struct socket *socket, struct slice data);
+    /* Takes at least one byte from `data`. The loop settles before the rest is offered, so an owner
+     * that takes a few requests at a time does all its work on them while they are in cache. */
+    void (*on_read)(struct socket *socket, struct slice *data);
     /* Add to `output` until there is no more, or socket_is_full. */
     void (*on_flush)(struct socket *socket);
-    /* Once, from the task queue, however the socket ended. Its resources are gone by then, and the
+    /* Once, at the end of a turn, however the socket ended. Its resources are gone by then, and the
      * owner may free it. */
     void (*on_close)(struct socket *socket);
 };
@@ -35,7 +37,7 @@ struct socket {
     int fd;
     struct event *readable, *writable;
     struct buffer records; /* `output`, once encrypted. */
-    struct task flush, closure;
+    struct task fill, flush, closure;
     bool is_blocked; /* Waiting for `writable`. */
     struct {
         struct timer timer;
@@ -55,7 +57,7 @@ void socket_accept_tls(struct socket *socket, struct tls_context *context, struc
 
 static inline void socket_wake(struct socket *socket) {
     if (socket->state != SOCKET_CLOSED)
-        loop_defer_flush(socket->loop, &socket->flush);
+        loop_defer_output(socket->loop, &socket->fill);
 }
 
 static inline bool socket_is_full(const struct socket *socket) {

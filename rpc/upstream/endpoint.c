@@ -1,6 +1,7 @@
 #include "rpc/upstream/endpoint.h"
 
 #include "rpc/base/log.h"
+#include "rpc/base/memory.h"
 #include "rpc/http2/client.h"
 
 #include <errno.h>
@@ -264,7 +265,7 @@ static void endpoint_call_stop(struct call *call) {
 }
 
 static void endpoint_call_free(struct call *call) {
-    free(endpoint_call_of(call));
+    memory_free(endpoint_call_of(call));
 }
 
 struct call *endpoint_call_new(struct endpoint *endpoint, const struct request *request,
@@ -276,7 +277,7 @@ struct call *endpoint_call_new(struct endpoint *endpoint, const struct request *
                                         .describe = endpoint_call_describe,
                                         .stop = endpoint_call_stop,
                                         .free = endpoint_call_free};
-    struct endpoint_call *self = malloc(sizeof *self);
+    struct endpoint_call *self = memory_allocate(sizeof *self);
     if (!self)
         return NULL;
     *self = (struct endpoint_call){

@@ -1,8 +1,7 @@
 #include "rpc/upstream/forward.h"
 
 #include "rpc/base/budget.h"
-
-#include <stdlib.h>
+#include "rpc/base/memory.h"
 
 enum {
     /* Covers the largest message that a gRPC server accepts by default. */
@@ -174,7 +173,7 @@ static void forward_stop(struct call *call) {
 
 static void forward_free(struct call *call) {
     buffer_clear(&forward_of(call)->replay); /* Not sooner: it may have been in mid-send. */
-    free(forward_of(call));
+    memory_free(forward_of(call));
 }
 
 struct call *forward_new(const struct target *target, const struct request *request,
@@ -187,7 +186,7 @@ struct call *forward_new(const struct target *target, const struct request *requ
                                         .stop = forward_stop,
                                         .free = forward_free};
     static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
-    struct forward *self = malloc(sizeof *self);
+    struct forward *self = memory_allocate(sizeof *self);
     if (!self)
         return NULL;
     *self = (struct forward){.target = *target,

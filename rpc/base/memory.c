@@ -1,0 +1,82 @@
+#include "rpc/base/memory.h"
+
+#include "rpc/base/check.h"
+
+#include <stdalign.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define __SANITIZE_ADDRESS__ 1 // NOLINT(bugprone-reserved-identifier): as gcc spells it.
+#endif
+#endif
+
+#ifdef __SANITIZE_ADDRESS__
+enum { STEP = 1, CLASSES = 1, KEPT_SIZE = 0 };
+#else
+enum { STEP = 32, CLASSES = 65, KEPT_SIZE = 8 << 20 };
+#endif
+
+struct block {
+    size_t size;
+    struct block *next;
+    alignas(max_align_t) char memory[];
+};
+
+static _Thread_local struct {
+    struct block *blocks[CLASSES]; /* By size, in steps. */
+    size_t size;
+} kept;
+
+void *memory_allocate(size_t size) {
+    if (size > SIZE_MAX / 2)
+        return NULL;
+    size_t class = (size + STEP - 1) / STEP;
+    struct block *block = class < CLASSES ? kept.blocks[class] : NULL;
+    if (block) {
+        kept.blocks[class] = block->next;
+        kept.size -= class * STEP;
+        __builtin_prefetch(block->next, 1);
+        return block->memory;
+    }
+    block = malloc(sizeof *block + class * STEP);
+    if (!block)
+        return NULL;
+    block->size = class * STEP;
+    return block->memory;
+}
+
+void memory_free(void *memory) {
+    if (!memory)
+        return;
+    struct block *block = CONTAINER_OF(memory, struct block, memory);
+    size_t class = block->size / STEP;
+    if (class >= CLASSES || kept.size >= KEPT_SIZE) {
+        free(block);
+        return;
+    }
+    block->next = kept.blocks[class];
+    kept.blocks[class] = block;
+    kept.size += block->size;
+}
+
+void *memory_resize(void *memory, size_t size) {
+    void *resized = memory_allocate(size);
+    if (resized && memory) {
+        memcpy(resized, memory, size_min(size, CONTAINER_OF(memory, struct block, memory)->size));
+        memory_free(memory);
+    }
+    return resized;
+}
+
+void memory_trim(void) {
+    for (size_t class = 0; class < CLASSES; class ++) {
+        for (struct block *block; (block = kept.blocks[class]);) {
+            kept.blocks[class] = block->next;
+            free(block);
+        }
+    }
+    kept.size = 0;
+}
