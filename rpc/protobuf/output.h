@@ -1,0 +1,40 @@
+/* Inline ways to add to a string, for writers that add a few bytes at a time. They keep the rules
+ * of rpc/base/string.h: a failed allocation is remembered, and checked once at the end. */
+#pragma once
+
+#include "rpc/base/string.h"
+
+/* Room for up to `length` more bytes, which count once committed. NULL if the string is broken. */
+static inline char *output_reserve(struct string *out, size_t length) {
+    if (out->capacity - out->length > length && !out->is_broken)
+        return out->data + out->length;
+    char *room = string_extend(out, length);
+    if (room)
+        out->length -= length;
+    return room;
+}
+
+static inline void output_commit(struct string *out, char *end) {
+    *end = '\0';
+    out->length = (size_t)(end - out->data);
+}
+
+static inline void output_byte(struct string *out, char byte) {
+    char *room = output_reserve(out, 1);
+    if (!room)
+        return;
+    *room = byte;
+    output_commit(out, room + 1);
+}
+
+static inline void output_text(struct string *out, struct text text) {
+    char *room = text.length ? output_reserve(out, text.length) : NULL;
+    if (room)
+        output_commit(out, mempcpy(room, text.data, text.length));
+}
+
+/* Takes back everything after the first `length` bytes. */
+static inline void output_rewind(struct string *out, size_t length) {
+    if (out->data)
+        output_commit(out, out->data + length);
+}

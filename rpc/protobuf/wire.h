@@ -1,0 +1,86 @@
+/* Protobuf's binary format, without descriptors. A reader borrows its input and never looks beyond
+ * it. A writer appends to a string, which remembers a failed allocation. Nothing here is shared. */
+#pragma once
+
+#include "rpc/protobuf/output.h"
+
+enum {
+    WIRE_MAX_FIELD_NUMBER = (1 << 29) - 1,
+    WIRE_MAX_VARINT_SIZE = 10,
+    WIRE_MAX_DEPTH = 100,
+    WIRE_MAX_SIZE = INT32_MAX,
+};
+
+enum wire_type { WIRE_VARINT, WIRE_FIXED64, WIRE_BYTES, WIRE_GROUP, WIRE_GROUP_END, WIRE_FIXED32 };
+
+struct wire_field {
+    uint32_t number;
+    enum wire_type type;
+    uint64_t value;    /* Of a varint or a fixed field; otherwise zero. */
+    struct text bytes; /* Of a length-delimited field, or inside a group; otherwise absent. */
+};
+
+/* Start with {.rest = message}. */
+struct wire_reader {
+    struct text rest;
+    const char *error; /* A string literal once a read has failed, and `rest` is then empty. */
+};
+
+/* Reads a value that has no tag, as in a packed field. `type` is a varint or a fixed one. */
+MUST_USE bool wire_read_value(struct wire_reader *reader, enum wire_type type, uint64_t *value);
+
+/* What wire_next does for the cases that are not worth inlining. */
+MUST_USE bool wire_next_general(struct wire_reader *reader, struct wire_field *field);
+
+/* Reads one field; a group counts as one. False at the end, and when `error` is set. */
+MUST_USE static inline bool wire_next(struct wire_reader *reader, struct wire_field *field) {
+    struct text rest = reader->rest;
+    if (rest.length < 2)
+        return rest.length && wire_next_general(reader, field);
+    unsigned tag = (uint8_t)rest.data[0], small = (uint8_t)rest.data[1];
+    if ((tag | small) >= 0x80 || tag < 8)
+        return wire_next_general(reader, field);
+    if ((tag & 7) == WIRE_VARINT)
+        *field = (struct wire_field){tag >> 3, WIRE_VARINT, .value = small};
+    else if ((tag & 7) == WIRE_BYTES && small <= rest.length - 2)
+        *field = (struct wire_field){tag >> 3, WIRE_BYTES, .bytes = {rest.data + 2, small}};
+    else
+        return wire_next_general(reader, field);
+    size_t size = 2 + field->bytes.length;
+    reader->rest = (struct text){rest.data + size, rest.length - size};
+    return true;
+}
+
+static inline size_t wire_varint_size(uint64_t value) {
+    return (size_t)(70 - __builtin_clzll(value | 1)) / 7;
+}
+
+/* Stores a varint, and returns its end. */
+static inline char *wire_put_varint(char *at, uint64_t value) {
+    for (; value >= 0x80; value >>= 7)
+        *at++ = (char)(value | 0x80);
+    *at++ = (char)value;
+    return at;
+}
+
+static inline void wire_write_varint(struct string *out, uint64_t value) {
+    char *room = output_reserve(out, WIRE_MAX_VARINT_SIZE);
+    if (room)
+        output_commit(out, wire_put_varint(room, value));
+}
+
+static inline void wire_write_tag(struct string *out, uint32_t number, enum wire_type type) {
+    wire_write_varint(out, (uint64_t)number << 3 | type);
+}
+
+/* The reverse of wire_read_value. */
+void wire_write_value(struct string *out, enum wire_type type, uint64_t value);
+
+/* These add a whole field, even one that is zero or empty. */
+void wire_add_varint(struct string *out, uint32_t number, uint64_t value);
+void wire_add_bytes(struct string *out, uint32_t number, struct text bytes);
+
+/* Starts a length-delimited field whose length is not known yet. wire_end takes the mark that this
+ * returns. Contents of 128 bytes or more are moved once for each level, so keep nesting shallow. */
+size_t wire_begin(struct string *out, uint32_t number);
+void wire_end(struct string *out, size_t mark);
