@@ -1,0 +1,176 @@
+#include "rpc/protobuf/pool_internal.h"
+
+#include <stdlib.h>
+
+struct proto_pool *proto_pool_new(const struct proto_pool *fallback) {
+    CHECK(!fallback || fallback->is_linked);
+    struct proto_pool *pool = calloc(1, sizeof *pool);
+    if (!pool)
+        return NULL;
+    pool->fallback = fallback;
+    pool->symbols_end = &pool->first_symbol;
+    scratch_init(&pool->services, sizeof(struct symbol *));
+    scratch_init(&pool->imports, sizeof(struct text));
+    return pool;
+}
+
+void proto_pool_free(struct proto_pool *pool) {
+    if (!pool)
+        return;
+    name_table_fini(&pool->files);
+    name_table_fini(&pool->symbols);
+    name_table_fini(&pool->imported);
+    scratch_fini(&pool->services);
+    scratch_fini(&pool->imports);
+    status_fini(&pool->failure);
+    arena_fini(&pool->arena);
+    free(pool);
+}
+
+bool pool_fail(struct proto_pool *pool, const struct proto_file *file, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    struct status cause = status_from_arguments(RPC_INVALID_ARGUMENT, format, arguments);
+    va_end(arguments);
+    struct text place = file ? file->name : TEXT("descriptors");
+    if (!pool->failure.code)
+        pool->failure =
+            status_new(cause.code, "%.*s: %s", TEXT_ARGS(place), status_message(&cause).data);
+    status_fini(&cause);
+    return false;
+}
+
+bool pool_fail_memory(struct proto_pool *pool) {
+    if (!pool->failure.code)
+        pool->failure = status_new(RPC_RESOURCE_EXHAUSTED, "out of memory for descriptors");
+    return false;
+}
+
+struct status pool_status(const struct proto_pool *pool) {
+    if (!pool->failure.code)
+        return (struct status){0};
+    return status_new(pool->failure.code, "%s", status_message(&pool->failure).data);
+}
+
+void *pool_allocate(struct proto_pool *pool, size_t count, size_t size) {
+    void *memory = arena_allocate(&pool->arena, count, size);
+    if (!memory)
+        pool_fail_memory(pool);
+    return memory;
+}
+
+struct text pool_join(struct proto_pool *pool, const struct text *parts, size_t count) {
+    size_t length = 0;
+    for (size_t i = 0; i < count; i++)
+        length += parts[i].length;
+    char *joined = pool_allocate(pool, length + 1, 1), *end = joined;
+    if (!joined)
+        return (struct text){0};
+    for (size_t i = 0; i < count; i++)
+        if (parts[i].length)
+            end = mempcpy(end, parts[i].data, parts[i].length);
+    return (struct text){joined, length};
+}
+
+/* Where the text after the last `separator` begins; zero if there is none. */
+static size_t after_last(struct text text, char separator) {
+    size_t start = text.length;
+    while (start && text.data[start - 1] != separator)
+        start--;
+    return start;
+}
+
+struct text pool_pop_name(struct text *name) {
+    size_t start = after_last(*name, '.');
+    struct text last = start ? (struct text){name->data + start, name->length - start} : *name;
+    name->length = start ? start - 1 : 0;
+    return last;
+}
+
+struct text proto_pool_next_missing(struct proto_pool *pool) {
+    CHECK(!pool->is_linked);
+    while (pool->imports_reported < pool->imports.count) {
+        const struct text *name = scratch_at(&pool->imports, pool->imports_reported++);
+        if (!name_table_find(&pool->files, *name))
+            return *name;
+    }
+    return (struct text){0};
+}
+
+static const struct symbol *find(const struct proto_pool *pool, struct text name,
+                                 enum symbol_kind kind) {
+    CHECK(pool->is_linked);
+    const struct symbol *symbol = name_table_find(&pool->symbols, name);
+    return symbol && symbol->kind == kind ? symbol : NULL;
+}
+
+const struct proto_service *proto_pool_service(const struct proto_pool *pool, struct text name) {
+    const struct symbol *symbol = find(pool, name, SYMBOL_SERVICE);
+    return symbol ? &symbol->service : NULL;
+}
+
+const struct proto_message *proto_pool_message(const struct proto_pool *pool, struct text name) {
+    const struct symbol *symbol = find(pool, name, SYMBOL_MESSAGE);
+    return symbol ? &symbol->message : NULL;
+}
+
+const struct proto_enum *proto_pool_enum(const struct proto_pool *pool, struct text name) {
+    const struct symbol *symbol = find(pool, name, SYMBOL_ENUM);
+    return symbol ? &symbol->enumeration : NULL;
+}
+
+const struct proto_method *proto_pool_method(const struct proto_pool *pool, struct text path) {
+    if (!text_starts_with(path, TEXT("/")))
+        return NULL;
+    struct text rest = {path.data + 1, path.length - 1};
+    const struct proto_service *service = proto_pool_service(pool, text_split(&rest, '/'));
+    return service ? proto_method_by_name(service, rest) : NULL;
+}
+
+const struct proto_message *proto_pool_any_type(const struct proto_pool *pool, struct text url) {
+    size_t start = after_last(url, '/');
+    const struct proto_message *type = NULL;
+    for (; start && pool && !type; pool = pool->fallback)
+        type = proto_pool_message(pool, (struct text){url.data + start, url.length - start});
+    return type;
+}
+
+size_t proto_pool_service_count(const struct proto_pool *pool) {
+    return pool->services.count;
+}
+
+const struct proto_service *proto_pool_service_at(const struct proto_pool *pool, size_t index) {
+    CHECK(pool->is_linked && index < pool->services.count);
+    struct symbol *const *symbol = scratch_at(&pool->services, index);
+    return &(*symbol)->service;
+}
+
+size_t proto_pool_file_count(const struct proto_pool *pool) {
+    return pool->files.count;
+}
+
+const struct proto_file *proto_pool_file(const struct proto_pool *pool, struct text name) {
+    CHECK(pool->is_linked);
+    return name_table_find(&pool->files, name);
+}
+
+const struct proto_file *proto_pool_file_of_symbol(const struct proto_pool *pool,
+                                                   struct text name) {
+    CHECK(pool->is_linked);
+    const struct symbol *symbol = name_table_find(&pool->symbols, name);
+    if (symbol)
+        return symbol->file;
+    struct text member = pool_pop_name(&name);
+    const struct proto_service *service = proto_pool_service(pool, name);
+    if (service && proto_method_by_name(service, member))
+        return service->file;
+    const struct proto_message *message = proto_pool_message(pool, name);
+    return message && proto_field_by_name(message, member) ? message->file : NULL;
+}
+
+const struct proto_file *proto_pool_file_of_extension(const struct proto_pool *pool,
+                                                      struct text message_name, uint32_t number) {
+    const struct proto_message *message = proto_pool_message(pool, message_name);
+    const struct proto_field *field = message ? proto_field_by_number(message, number) : NULL;
+    return field && field->is_extension ? field->file : NULL;
+}

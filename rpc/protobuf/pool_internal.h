@@ -1,0 +1,63 @@
+/* What the pool's three files share: pool_parse.c adds, pool_link.c links, and pool.c looks up. */
+#pragma once
+
+#include "rpc/base/arena.h"
+#include "rpc/protobuf/name_table.h"
+#include "rpc/protobuf/pool.h"
+#include "rpc/protobuf/scratch.h"
+
+/* A full name repeats its scope, and a relative one is sought in every scope around it. These caps
+ * keep that work proportional to the descriptors' size, and bound the parser's recursion. */
+enum { POOL_MAX_NAME_LENGTH = 512, POOL_MAX_NAME_PARTS = 32, POOL_MAX_FIELDS = 16384 };
+
+enum symbol_kind { SYMBOL_MESSAGE, SYMBOL_ENUM, SYMBOL_SERVICE, SYMBOL_EXTENSION };
+
+struct extension {
+    struct proto_field field;
+    struct text extendee_name;
+    struct symbol *extendee;
+};
+
+struct symbol {
+    enum symbol_kind kind;
+    struct text full_name;
+    const struct proto_file *file;
+    struct symbol *next;    /* In the order in which they were added. */
+    size_t extension_count; /* Of a message, while linking: those still to join its fields. */
+    union {
+        struct proto_message message;
+        struct proto_enum enumeration;
+        struct proto_service service;
+        struct extension extension;
+    };
+};
+
+struct proto_pool {
+    const struct proto_pool *fallback;
+    struct arena arena; /* Holds every descriptor and name. */
+    struct name_table files, symbols;
+    struct symbol *first_symbol, **symbols_end;
+    struct scratch services; /* Of struct symbol *. */
+
+    struct name_table imported;
+    struct scratch imports; /* Of struct text: each name in `imported`. */
+    size_t imports_reported;
+
+    struct status failure;
+    bool is_linked;
+};
+
+/* These two spoil the pool and return false. `file` may be NULL. */
+PRINTF_LIKE(3)
+bool pool_fail(struct proto_pool *pool, const struct proto_file *file, const char *format, ...);
+bool pool_fail_memory(struct proto_pool *pool);
+
+/* A copy of the failure, or success. */
+struct status pool_status(const struct proto_pool *pool);
+
+/* These two spoil the pool when memory runs out, and return NULL or absent text. */
+void *pool_allocate(struct proto_pool *pool, size_t count, size_t size);
+struct text pool_join(struct proto_pool *pool, const struct text *parts, size_t count);
+
+/* Removes the last part of a dotted name, and returns it. */
+struct text pool_pop_name(struct text *name);

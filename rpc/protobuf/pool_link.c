@@ -1,0 +1,314 @@
+/* Resolves a pool's type names, builds its indexes, and checks all that the codecs rely on. */
+#include "rpc/protobuf/pool_internal.h"
+#include "rpc/protobuf/scalar.h"
+
+#include <stdlib.h>
+
+/* A name with no leading dot is sought from the innermost scope outwards. */
+static struct symbol *find_type(const struct proto_pool *pool, struct text scope,
+                                struct text name) {
+    if (!name.length)
+        return NULL;
+    if (name.data[0] == '.')
+        return name_table_find(&pool->symbols, (struct text){name.data + 1, name.length - 1});
+    for (; scope.length; pool_pop_name(&scope)) {
+        char joined[2 * POOL_MAX_NAME_LENGTH + 1];
+        memcpy(joined, scope.data, scope.length);
+        joined[scope.length] = '.';
+        memcpy(joined + scope.length + 1, name.data, name.length);
+        struct symbol *symbol =
+            name_table_find(&pool->symbols, (struct text){joined, scope.length + 1 + name.length});
+        if (symbol && (symbol->kind == SYMBOL_MESSAGE || symbol->kind == SYMBOL_ENUM))
+            return symbol;
+    }
+    return name_table_find(&pool->symbols, name);
+}
+
+static struct symbol *resolve(struct proto_pool *pool, const struct symbol *user, struct text name,
+                              enum symbol_kind kind) {
+    struct symbol *symbol = find_type(pool, user->full_name, name);
+    if (symbol && symbol->kind == kind)
+        return symbol;
+    struct text missing = {0};
+    for (size_t i = 0; i < user->file->import_count && !symbol && !missing.data; i++)
+        if (!name_table_find(&pool->files, user->file->imports[i]))
+            missing = user->file->imports[i];
+    const char *problem = missing.data          ? "is not defined, and this import is missing: "
+                          : !symbol             ? "is not defined"
+                          : kind == SYMBOL_ENUM ? "is not an enum"
+                                                : "is not a message";
+    pool_fail(pool, user->file, "%.*s uses \"%.*s\", which %s%.*s", TEXT_ARGS(user->full_name),
+              TEXT_ARGS(name), problem, TEXT_ARGS(missing));
+    return NULL;
+}
+
+static bool link_field(struct proto_pool *pool, const struct symbol *owner,
+                       struct proto_field *field) {
+    if (!field->type) { /* A descriptor may leave it to the type's name. */
+        const struct symbol *type = find_type(pool, owner->full_name, field->type_name);
+        field->type = type && type->kind == SYMBOL_ENUM ? PROTO_ENUM : PROTO_MESSAGE;
+    }
+    field->is_packed &= field->is_repeated && scalar_is_packable(field->type);
+    if (field->type == PROTO_ENUM) {
+        const struct symbol *type = resolve(pool, owner, field->type_name, SYMBOL_ENUM);
+        if (!type)
+            return false;
+        field->enumeration = &type->enumeration;
+    } else if (field->type == PROTO_MESSAGE || field->type == PROTO_GROUP) {
+        const struct symbol *type = resolve(pool, owner, field->type_name, SYMBOL_MESSAGE);
+        if (!type)
+            return false;
+        field->message = &type->message;
+        field->has_presence = !field->is_repeated;
+        field->is_map =
+            field->is_repeated && field->type == PROTO_MESSAGE && type->message.is_map_entry;
+    }
+    return true;
+}
+
+static bool link_method(struct proto_pool *pool, const struct symbol *service,
+                        struct proto_method *method) {
+    const struct symbol *input = resolve(pool, service, method->input_name, SYMBOL_MESSAGE);
+    const struct symbol *output = resolve(pool, service, method->output_name, SYMBOL_MESSAGE);
+    if (!input || !output)
+        return false;
+    method->input = &input->message;
+    method->output = &output->message;
+    return true;
+}
+
+static bool resolve_names(struct proto_pool *pool, struct symbol *symbol) {
+    struct extension *extension = &symbol->extension;
+    switch (symbol->kind) {
+    case SYMBOL_MESSAGE:
+        for (size_t i = 0; i < symbol->message.field_count; i++)
+            if (!link_field(pool, symbol, &symbol->message.fields[i]))
+                return false;
+        break;
+    case SYMBOL_SERVICE:
+        for (size_t i = 0; i < symbol->service.method_count; i++)
+            if (!link_method(pool, symbol, &symbol->service.methods[i]))
+                return false;
+        break;
+    case SYMBOL_EXTENSION:
+        extension->extendee = resolve(pool, symbol, extension->extendee_name, SYMBOL_MESSAGE);
+        if (!extension->extendee || !link_field(pool, symbol, &extension->field))
+            return false;
+        extension->extendee->extension_count++;
+        break;
+    case SYMBOL_ENUM:
+        break;
+    }
+    return true;
+}
+
+/* Makes an extension one more field of its message, so that the codecs need not know of them. */
+static bool attach_extension(struct proto_pool *pool, struct symbol *symbol) {
+    if (symbol->kind != SYMBOL_EXTENSION)
+        return true;
+    struct symbol *extendee = symbol->extension.extendee;
+    struct proto_message *message = &extendee->message;
+    if (extendee->extension_count) { /* The first to come makes room for all. */
+        struct proto_field *fields =
+            pool_allocate(pool, message->field_count + extendee->extension_count, sizeof *fields);
+        if (!fields)
+            return false;
+        message->fields = memcpy(fields, message->fields, message->field_count * sizeof *fields);
+        extendee->extension_count = 0;
+    }
+    message->fields[message->field_count++] = symbol->extension.field;
+    return true;
+}
+
+static int compare_fields(const void *left, const void *right) {
+    const struct proto_field *a = left, *b = right;
+    if (a->number != b->number)
+        return a->number < b->number ? -1 : 1;
+    if (a->is_extension != b->is_extension)
+        return a->is_extension - b->is_extension;
+    return proto_name_compare(a->name, b->name);
+}
+
+static bool index_numbers(struct proto_pool *pool, struct proto_message *message) {
+    struct proto_field *fields = message->fields;
+    size_t kept = 0;
+    qsort(fields, message->field_count, sizeof *fields, compare_fields);
+    for (size_t i = 0; i < message->field_count; i++) {
+        /* Unrelated libraries do claim the same option number, so one extension gives way. */
+        if (!kept || fields[kept - 1].number != fields[i].number)
+            fields[kept++] = fields[i];
+        else if (!fields[i].is_extension)
+            return pool_fail(pool, message->file, "%.*s has two fields numbered %u",
+                             TEXT_ARGS(message->full_name), fields[i].number);
+    }
+    message->field_count = kept;
+    return true;
+}
+
+static bool assign_slots(struct proto_pool *pool, struct proto_message *message) {
+    size_t last_oneof = 0;
+    for (size_t i = 0; i < message->field_count; i++)
+        last_oneof = size_max(last_oneof, message->fields[i].oneof);
+    uint32_t *slots = pool_allocate(pool, last_oneof + 1, sizeof *slots);
+    if (!slots)
+        return false;
+    for (size_t i = message->field_count; i--;)
+        slots[message->fields[i].oneof] = (uint32_t)i;
+    for (size_t i = 0; i < message->field_count; i++) {
+        struct proto_field *field = &message->fields[i];
+        field->slot = field->oneof ? slots[field->oneof] : (uint32_t)i;
+    }
+    return true;
+}
+
+/* Of the fields that answer to one name, the first that has it as its JSON name comes first. */
+static int compare_field_names(const void *left, const void *right) {
+    const struct proto_field_name *a = left, *b = right;
+    int order = proto_name_compare(a->name, b->name);
+    if (!order)
+        order =
+            text_equals(b->name, b->field->json_name) - text_equals(a->name, a->field->json_name);
+    return order ? order : compare_fields(a->field, b->field);
+}
+
+static bool index_names(struct proto_pool *pool, struct proto_message *message) {
+    size_t count = message->field_count;
+    struct proto_field_name *names = pool_allocate(pool, 2 * count, sizeof *names);
+    if (!names)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        const struct proto_field *field = &message->fields[i];
+        names[i] = (struct proto_field_name){field->name, field};
+        names[count + i] = (struct proto_field_name){field->json_name, field};
+    }
+    qsort(names, count, sizeof *names, proto_named_compare);
+    for (size_t i = 1; i < count; i++)
+        if (text_equals(names[i - 1].name, names[i].name))
+            return pool_fail(pool, message->file, "%.*s has two fields named %.*s",
+                             TEXT_ARGS(message->full_name), TEXT_ARGS(names[i].name));
+    /* JSON names may clash, since proto2 allows both foo_bar and fooBar. */
+    qsort(names, 2 * count, sizeof *names, compare_field_names);
+    message->names = names;
+    for (size_t i = 0; i < 2 * count; i++)
+        if (i == 0 || !text_equals(names[message->name_count - 1].name, names[i].name))
+            names[message->name_count++] = names[i];
+    return true;
+}
+
+static bool is_valid_map_entry(const struct proto_message *entry) {
+    if (entry->field_count != 2)
+        return false;
+    const struct proto_field *key = &entry->fields[0], *value = &entry->fields[1];
+    enum scalar_kind kind = scalar_traits[key->type].kind;
+    return key->number == 1 && value->number == 2 && !key->is_repeated && !value->is_repeated &&
+           value->slot == 1 &&
+           (kind == SCALAR_SIGNED || kind == SCALAR_UNSIGNED || key->type == PROTO_BOOL ||
+            key->type == PROTO_STRING);
+}
+
+static bool index_message(struct proto_pool *pool, struct symbol *symbol) {
+    struct proto_message *message = &symbol->message;
+    if (symbol->kind != SYMBOL_MESSAGE)
+        return true;
+    if (message->field_count > POOL_MAX_FIELDS)
+        return pool_fail(pool, message->file, "%.*s has over %d fields",
+                         TEXT_ARGS(message->full_name), POOL_MAX_FIELDS);
+    if (!index_numbers(pool, message) || !assign_slots(pool, message) ||
+        !index_names(pool, message))
+        return false;
+    return !message->is_map_entry || is_valid_map_entry(message) ||
+           pool_fail(pool, message->file, "%.*s is not a valid map entry",
+                     TEXT_ARGS(message->full_name));
+}
+
+#define GOOGLE "google.protobuf."
+
+/* A shape lists the fields' types, from number 1 on. "|" joins the members of a oneof. */
+static const struct {
+    const char *name;
+    enum proto_well_known kind;
+    const char *shape;
+} well_known_types[] = {
+    {GOOGLE "Any", PROTO_ANY, "string, bytes"},
+    {GOOGLE "Duration", PROTO_DURATION, "int64, int32"},
+    {GOOGLE "Timestamp", PROTO_TIMESTAMP, "int64, int32"},
+    {GOOGLE "FieldMask", PROTO_FIELD_MASK, "repeated string"},
+    {GOOGLE "Value", PROTO_VALUE,
+     GOOGLE "NullValue | double | string | bool | " GOOGLE "Struct | " GOOGLE "ListValue"},
+    {GOOGLE "Struct", PROTO_WRAPPER, "map<string, " GOOGLE "Value>"},
+    {GOOGLE "ListValue", PROTO_WRAPPER, "repeated " GOOGLE "Value"},
+    {GOOGLE "DoubleValue", PROTO_WRAPPER, "double"},
+    {GOOGLE "FloatValue", PROTO_WRAPPER, "float"},
+    {GOOGLE "Int64Value", PROTO_WRAPPER, "int64"},
+    {GOOGLE "UInt64Value", PROTO_WRAPPER, "uint64"},
+    {GOOGLE "Int32Value", PROTO_WRAPPER, "int32"},
+    {GOOGLE "UInt32Value", PROTO_WRAPPER, "uint32"},
+    {GOOGLE "BoolValue", PROTO_WRAPPER, "bool"},
+    {GOOGLE "StringValue", PROTO_WRAPPER, "string"},
+    {GOOGLE "BytesValue", PROTO_WRAPPER, "bytes"},
+};
+
+static bool skip(struct text *shape, struct text expected) {
+    if (!text_starts_with(*shape, expected))
+        return false;
+    *shape = (struct text){shape->data + expected.length, shape->length - expected.length};
+    return true;
+}
+
+static bool skip_type(struct text *shape, const struct proto_field *field) {
+    /* Only Google's names are compared, so a message called "string" cannot pass for one. */
+    if (field->type == PROTO_MESSAGE || field->type == PROTO_ENUM) {
+        struct text name =
+            field->message ? field->message->full_name : field->enumeration->full_name;
+        return text_starts_with(name, TEXT(GOOGLE)) && skip(shape, name);
+    }
+    return skip(shape, text_of(scalar_traits[field->type].name));
+}
+
+static bool skip_field(struct text *shape, const struct proto_field *field) {
+    if (!field->is_map)
+        return (!field->is_repeated || skip(shape, TEXT("repeated "))) && skip_type(shape, field);
+    const struct proto_field *entry = field->message->fields;
+    return skip(shape, TEXT("map<")) && skip_type(shape, &entry[0]) && skip(shape, TEXT(", ")) &&
+           skip_type(shape, &entry[1]) && skip(shape, TEXT(">"));
+}
+
+static bool has_shape(const struct proto_message *message, struct text shape) {
+    for (size_t i = 0; i < message->field_count; i++) {
+        const struct proto_field *field = &message->fields[i];
+        struct text separator = i == 0 ? TEXT("") : field->slot == i ? TEXT(", ") : TEXT(" | ");
+        if (field->number != i + 1 || !skip(&shape, separator) || !skip_field(&shape, field))
+            return false;
+    }
+    return shape.length == 0;
+}
+
+static bool mark_well_known(struct proto_pool *pool, struct symbol *symbol) {
+    if (symbol->kind != SYMBOL_MESSAGE || !text_starts_with(symbol->full_name, TEXT(GOOGLE)))
+        return true;
+    for (size_t i = 0; i < LENGTH(well_known_types); i++) {
+        if (!text_equals(symbol->full_name, text_of(well_known_types[i].name)))
+            continue;
+        if (!has_shape(&symbol->message, text_of(well_known_types[i].shape)))
+            return pool_fail(pool, symbol->file, "%s must have the standard fields: %s",
+                             well_known_types[i].name, well_known_types[i].shape);
+        symbol->message.well_known = well_known_types[i].kind;
+    }
+    return true;
+}
+
+static bool visit_all(struct proto_pool *pool,
+                      bool (*visit)(struct proto_pool *, struct symbol *)) {
+    for (struct symbol *symbol = pool->first_symbol; symbol; symbol = symbol->next)
+        if (!visit(pool, symbol))
+            return false;
+    return true;
+}
+
+struct status proto_pool_link(struct proto_pool *pool) {
+    CHECK(!pool->is_linked);
+    pool->is_linked = !pool->failure.code && visit_all(pool, resolve_names) &&
+                      visit_all(pool, attach_extension) && visit_all(pool, index_message) &&
+                      visit_all(pool, mark_well_known);
+    return pool_status(pool);
+}
