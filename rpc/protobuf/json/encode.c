@@ -1,0 +1,347 @@
+/* JSON to wire bytes, by recursive descent. Fields are written in the order in which they come. */
+#include "rpc/protobuf/json/encoder.h"
+#include "rpc/protobuf/scalar.h"
+
+#include <stdio.h>
+
+enum { SEEN_NAME = 1, SEEN_VALUE_IN_SLOT = 2 };
+
+/* The fields of google.protobuf.Value, by index. */
+enum { VALUE_NULL, VALUE_NUMBER, VALUE_STRING, VALUE_BOOL, VALUE_STRUCT, VALUE_LIST };
+
+static bool encode_message(struct encoder *encoder, const struct proto_message *type);
+
+static bool check_output(struct encoder *encoder) {
+    size_t size = encoder->out->length - encoder->start + encoder->prefixes.growth;
+    if (encoder->out->is_broken)
+        fault_set_no_memory(&encoder->fault);
+    else if (size > encoder->options.max_size)
+        fault_set_too_large(&encoder->fault, encoder->options.max_size);
+    return encoder->fault.status.code == RPC_OK;
+}
+
+static bool descend(struct encoder *encoder) {
+    if (++encoder->depth <= WIRE_MAX_DEPTH)
+        return true;
+    fault_set_too_deep(&encoder->fault);
+    return false;
+}
+
+/* Writes one occurrence of a field, even if it is the default. */
+static bool encode_single(struct encoder *encoder, const struct proto_field *field) {
+    if (!field->message)
+        return encode_scalar(encoder, field, false);
+    if (field->type == PROTO_GROUP) {
+        wire_write_tag(encoder->out, field->number, WIRE_GROUP);
+        if (!encode_message(encoder, field->message))
+            return false;
+        wire_write_tag(encoder->out, field->number, WIRE_GROUP_END);
+        return true;
+    }
+    size_t prefix = prefixes_open(&encoder->prefixes, field->number);
+    if (!encode_message(encoder, field->message))
+        return false;
+    prefixes_close(&encoder->prefixes, prefix);
+    return true;
+}
+
+static bool encode_array(struct encoder *encoder, const struct proto_field *field) {
+    struct lexer *lexer = &encoder->lexer;
+    if (!lexer_expect(lexer, '[', "an array"))
+        return false;
+    if (lexer_take(lexer, ']'))
+        return true;
+    size_t prefix = field->is_packed ? prefixes_open(&encoder->prefixes, field->number) : 0;
+    size_t index = 0;
+    do {
+        if (!(field->is_packed ? encode_packed(encoder, field) : encode_single(encoder, field)) ||
+            !check_output(encoder)) {
+            fault_in_element(&encoder->fault, index);
+            return false;
+        }
+        index++;
+    } while (lexer_take(lexer, ','));
+    if (field->is_packed)
+        prefixes_close(&encoder->prefixes, prefix);
+    return lexer_expect(lexer, ']', "',' or ']'");
+}
+
+static bool encode_map(struct encoder *encoder, const struct proto_field *field) {
+    struct lexer *lexer = &encoder->lexer;
+    if (!lexer_expect(lexer, '{', "an object"))
+        return false;
+    if (lexer_take(lexer, '}'))
+        return true;
+    do {
+        size_t prefix = prefixes_open(&encoder->prefixes, field->number);
+        if (!encode_map_key(encoder, &field->message->fields[0]))
+            return false;
+        struct text key = lexer_token(lexer);
+        if (!lexer_expect(lexer, ':', "':'") ||
+            !encode_single(encoder, &field->message->fields[1]) || !check_output(encoder)) {
+            fault_in_entry(&encoder->fault, key);
+            return false;
+        }
+        prefixes_close(&encoder->prefixes, prefix);
+    } while (lexer_take(lexer, ','));
+    return lexer_expect(lexer, '}', "',' or '}'");
+}
+
+static bool encode_field(struct encoder *encoder, const struct proto_field *field) {
+    if (field->is_repeated)
+        return field->is_map ? encode_map(encoder, field) : encode_array(encoder, field);
+    return field->message ? encode_single(encoder, field)
+                          : encode_scalar(encoder, field, !field->has_presence);
+}
+
+/* For most fields null means absent. For these it is a value. */
+static bool can_hold_null(const struct proto_field *field) {
+    return !field->is_repeated && ((field->message && field->message->well_known == PROTO_VALUE) ||
+                                   (field->enumeration && field->enumeration->is_null_value));
+}
+
+/* Reads what follows a field's name. `seen` is where the flags of its object begin. */
+static bool encode_member(struct encoder *encoder, const struct proto_field *field, size_t index,
+                          size_t seen) {
+    struct lexer *lexer = &encoder->lexer;
+    uint8_t *flags = scratch_at(&encoder->seen, seen);
+    if (flags[index] & SEEN_NAME) {
+        fault_set(&encoder->fault, "the field is given twice");
+        return false;
+    }
+    flags[index] |= SEEN_NAME;
+    if (!lexer_expect(lexer, ':', "':'"))
+        return false;
+    if (lexer_peek(lexer) == 'n' && !can_hold_null(field) && lexer_take_word(lexer, TEXT("null")))
+        return true;
+    if (flags[field->slot] & SEEN_VALUE_IN_SLOT) {
+        fault_set(&encoder->fault, "another field of the same oneof is already set");
+        return false;
+    }
+    flags[field->slot] |= SEEN_VALUE_IN_SLOT;
+    return encode_field(encoder, field);
+}
+
+/* Passes over an Any's "@type", which has been read already. `type_url` is where it was found. */
+static bool skip_type_url(struct encoder *encoder, const char *type_url) {
+    struct text url;
+    if (!lexer_expect(&encoder->lexer, ':', "':'"))
+        return false;
+    if (encoder->lexer.at == type_url)
+        return lexer_string(&encoder->lexer, "a type URL", &url);
+    fault_set(&encoder->fault, "\"@type\" is given twice");
+    return false;
+}
+
+/* `type_url` is NULL, unless the object is that of an Any. */
+static bool encode_object(struct encoder *encoder, const struct proto_message *type,
+                          const char *type_url) {
+    struct lexer *lexer = &encoder->lexer;
+    if (!lexer_expect(lexer, '{', "an object"))
+        return false;
+    if (lexer_take(lexer, '}'))
+        return true;
+    size_t seen = encoder->seen.count;
+    void *flags = scratch_push(&encoder->seen, type->field_count);
+    if (!flags) {
+        fault_set_no_memory(&encoder->fault);
+        return false;
+    }
+    memset(flags, 0, type->field_count);
+    do {
+        struct text name;
+        if (!lexer_string(lexer, "a field name in double quotes", &name))
+            return false;
+        if (type_url && text_equals(name, TEXT("@type"))) {
+            if (!skip_type_url(encoder, type_url))
+                return false;
+            continue;
+        }
+        struct text quoted = lexer_token(lexer);
+        const struct proto_field *field = proto_field_by_name(type, name);
+        if (!field) {
+            fault_set(&encoder->fault, "%.*s has no field %.*s%s", TEXT_ARGS(type->full_name),
+                      FAULT_QUOTE(quoted));
+            return false;
+        }
+        if (!encode_member(encoder, field, (size_t)(field - type->fields), seen)) {
+            fault_in_field(&encoder->fault, (struct text){quoted.data + 1, quoted.length - 2});
+            return false;
+        }
+    } while (lexer_take(lexer, ','));
+    encoder->seen.count = seen;
+    return lexer_expect(lexer, '}', "',' or '}'");
+}
+
+/* An Any that holds a well-known type has that type's JSON form under "value". */
+static bool encode_boxed(struct encoder *encoder, const struct proto_message *type,
+                         const char *type_url) {
+    struct lexer *lexer = &encoder->lexer;
+    bool has_value = false;
+    if (!lexer_expect(lexer, '{', "an object"))
+        return false;
+    do {
+        struct text name;
+        if (!lexer_string(lexer, "a field name in double quotes", &name))
+            return false;
+        if (text_equals(name, TEXT("@type"))) {
+            if (!skip_type_url(encoder, type_url))
+                return false;
+        } else if (has_value || !text_equals(name, TEXT("value"))) {
+            fault_set(&encoder->fault, "an Any of %.*s has only \"@type\" and one \"value\"",
+                      TEXT_ARGS(type->full_name));
+            return false;
+        } else if (!lexer_expect(lexer, ':', "':'") || !encode_message(encoder, type)) {
+            fault_in_field(&encoder->fault, TEXT("value"));
+            return false;
+        } else {
+            has_value = true;
+        }
+    } while (lexer_take(lexer, ','));
+    return lexer_expect(lexer, '}', "',' or '}'");
+}
+
+/* Reads ahead at `type_url`, writes the URL, and returns its type. */
+static const struct proto_message *encode_type_url(struct encoder *encoder, const char *type_url) {
+    struct lexer *lexer = &encoder->lexer;
+    const char *object = lexer->at;
+    struct text url;
+    lexer->at = type_url;
+    if (!lexer_string(lexer, "a type URL", &url))
+        return NULL;
+    const struct proto_message *type = proto_pool_any_type(encoder->options.any_types, url);
+    if (!type) {
+        fault_set(&encoder->fault, "\"@type\" is %.*s%s, which is not the URL of a known type",
+                  FAULT_QUOTE(lexer_token(lexer)));
+        return NULL;
+    }
+    wire_add_bytes(encoder->out, 1, url);
+    lexer->at = object;
+    return type;
+}
+
+static bool encode_any(struct encoder *encoder) {
+    struct lexer *lexer = &encoder->lexer;
+    const char *type_url;
+    if (lexer_peek(lexer) != '{')
+        return lexer_fail_expecting(lexer, "an object");
+    if (!type_finder_find(&encoder->type_finder, lexer, &type_url))
+        return false;
+    if (!type_url) {
+        if (lexer_take(lexer, '{') && lexer_take(lexer, '}'))
+            return true;
+        fault_set(&encoder->fault, "an Any needs a \"@type\"");
+        return false;
+    }
+    const struct proto_message *type = encode_type_url(encoder, type_url);
+    if (!type)
+        return false;
+    size_t before = encoder->out->length, prefix = prefixes_open(&encoder->prefixes, 2);
+    if (type->well_known) {
+        if (!encode_boxed(encoder, type, type_url))
+            return false;
+    } else {
+        if (!descend(encoder) || !encode_object(encoder, type, type_url))
+            return false;
+        encoder->depth--;
+    }
+    if (prefixes_close(&encoder->prefixes, prefix) == 0)
+        output_rewind(encoder->out, before);
+    return true;
+}
+
+static bool encode_value(struct encoder *encoder, const struct proto_message *type) {
+    char c = lexer_peek(&encoder->lexer);
+    int kind = c == '{'                             ? VALUE_STRUCT
+               : c == '['                           ? VALUE_LIST
+               : c == '"'                           ? VALUE_STRING
+               : c == 't' || c == 'f'               ? VALUE_BOOL
+               : c == '-' || (c >= '0' && c <= '9') ? VALUE_NUMBER
+                                                    : VALUE_NULL;
+    if (kind != VALUE_NULL)
+        return encode_single(encoder, &type->fields[kind]);
+    wire_add_varint(encoder->out, type->fields[kind].number, 0);
+    return lexer_take_word(&encoder->lexer, TEXT("null")) ||
+           lexer_fail_expecting(&encoder->lexer, "a value");
+}
+
+static bool encode_contents(struct encoder *encoder, const struct proto_message *type) {
+    switch (type->well_known) {
+    case PROTO_ANY:
+        return encode_any(encoder);
+    case PROTO_DURATION:
+    case PROTO_TIMESTAMP:
+        return encode_time(encoder, type->well_known);
+    case PROTO_FIELD_MASK:
+        return encode_field_mask(encoder);
+    case PROTO_VALUE:
+        return encode_value(encoder, type);
+    case PROTO_WRAPPER:
+        return encode_field(encoder, &type->fields[0]);
+    case PROTO_ORDINARY:
+        break;
+    }
+    return encode_object(encoder, type, NULL);
+}
+
+static bool encode_message(struct encoder *encoder, const struct proto_message *type) {
+    if (!descend(encoder) || !encode_contents(encoder, type))
+        return false;
+    encoder->depth--;
+    return check_output(encoder);
+}
+
+static bool encode_document(struct encoder *encoder, const struct proto_message *type) {
+    struct lexer *lexer = &encoder->lexer;
+    lexer_peek(lexer);
+    if (lexer->at < lexer->end && !encode_message(encoder, type))
+        return false;
+    lexer_peek(lexer);
+    if (lexer->at < lexer->end)
+        return lexer_fail_expecting(lexer, "the end of the input");
+    if (encoder->prefixes.growth)
+        prefixes_widen(&encoder->prefixes);
+    encoder->prefixes.growth = 0;
+    return check_output(encoder);
+}
+
+static struct status take_failure(struct encoder *encoder, const char *json) {
+    size_t line = size_max(encoder->options.origin.line, 1);
+    size_t column = size_max(encoder->options.origin.column, 1);
+    for (const char *at = json; at < encoder->lexer.token; at++) {
+        line += *at == '\n';
+        column = *at == '\n' ? 1 : column + json_is_column(*at);
+    }
+    char place[64];
+    snprintf(place, sizeof place, "line %zu, column %zu", line, column);
+    return fault_take(&encoder->fault, place);
+}
+
+struct status protobuf_from_json(const struct proto_message *type, struct text json,
+                                 struct json_options options, struct string *wire) {
+    const char *start = json.data ? json.data : "", *end = start + json.length;
+    if (text_starts_with(json, TEXT(JSON_BOM)))
+        start += sizeof JSON_BOM - 1;
+
+    struct encoder encoder; /* Set field by field, to spare zeroing its scratch space. */
+    encoder.options = json_options_complete(options, type);
+    encoder.lexer = (struct lexer){.at = start, .end = end, .fault = &encoder.fault};
+    encoder.out = wire;
+    encoder.start = wire->length;
+    encoder.depth = 0;
+    prefixes_init(&encoder.prefixes, wire);
+    type_finder_init(&encoder.type_finder, start);
+    scratch_init(&encoder.seen, 1);
+    fault_init(&encoder.fault);
+
+    struct status status = {0};
+    if (!encode_document(&encoder, type)) {
+        status = take_failure(&encoder, start);
+        output_rewind(wire, encoder.start);
+    }
+    scratch_fini(&encoder.seen);
+    type_finder_fini(&encoder.type_finder);
+    prefixes_fini(&encoder.prefixes);
+    string_fini(&encoder.lexer.unescaped);
+    return status;
+}

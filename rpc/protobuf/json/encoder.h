@@ -1,0 +1,32 @@
+/* The state of one protobuf_from_json call. encode.c follows the structure of the JSON, and
+ * encode_scalar.c converts its leaves. A function that returns false has set the fault. */
+#pragma once
+
+#include "rpc/protobuf/json/options.h"
+#include "rpc/protobuf/json/prefixes.h"
+#include "rpc/protobuf/json/type_finder.h"
+
+struct encoder {
+    struct json_options options; /* With the defaults filled in. */
+    struct lexer lexer;
+    struct string *out;
+    size_t start; /* The length of `out` before the call. */
+    unsigned depth;
+    struct prefixes prefixes;
+    struct type_finder type_finder;
+    struct scratch seen; /* For each open object, a byte of flags for each field. */
+    struct fault fault;
+};
+
+/* Each of these reads one JSON value. */
+
+/* Writes a field that is not a message. With `omits_default`, a zero or empty one is left out. */
+MUST_USE bool encode_scalar(struct encoder *encoder, const struct proto_field *field,
+                            bool omits_default);
+/* Writes an element of a packed field, which has no tag. */
+MUST_USE bool encode_packed(struct encoder *encoder, const struct proto_field *field);
+MUST_USE bool encode_map_key(struct encoder *encoder, const struct proto_field *key);
+
+/* These write the contents of a message. */
+MUST_USE bool encode_time(struct encoder *encoder, enum proto_well_known kind);
+MUST_USE bool encode_field_mask(struct encoder *encoder);

@@ -1,0 +1,73 @@
+/* Reads the tokens of one borrowed JSON text, strictly by RFC 8259. A function that returns false
+ * has set the fault, and left `token` at the place to blame. */
+#pragma once
+
+#include "rpc/base/string.h"
+#include "rpc/protobuf/json/fault.h"
+#include "rpc/protobuf/number.h"
+
+#define JSON_BOM "\xef\xbb\xbf"
+
+struct lexer {
+    const char *at, *end;
+    const char *token; /* The start of the latest token that was read or peeked at. */
+    struct fault *fault;
+    struct string unescaped; /* The owner frees it. */
+};
+
+static inline bool json_is_space(char c) {
+    return c == ' ' || c == '\n' || c == '\r' || c == '\t';
+}
+
+/* Whether this byte begins a character. */
+static inline bool json_is_column(char c) {
+    return ((uint8_t)c & 0xc0) != 0x80;
+}
+
+/* How many bytes at the front are ASCII that a JSON string holds without an escape. */
+size_t json_plain_length(struct text text);
+
+/* Skips white space, and returns the next byte without taking it. NUL at the end. */
+static inline char lexer_peek(struct lexer *lexer) {
+    const char *at = lexer->at;
+    while (at < lexer->end && *at <= ' ' && json_is_space(*at))
+        at++;
+    lexer->token = lexer->at = at;
+    return (char)(at < lexer->end ? *at : '\0');
+}
+
+/* These two take the token if it is next. Their false is no failure. */
+static inline bool lexer_take(struct lexer *lexer, char punctuation) {
+    bool is_next = lexer_peek(lexer) == punctuation;
+    lexer->at += is_next;
+    return is_next;
+}
+
+static inline bool lexer_take_word(struct lexer *lexer, struct text word) {
+    bool is_next =
+        lexer_peek(lexer) == word.data[0] &&
+        text_starts_with((struct text){lexer->at, (size_t)(lexer->end - lexer->at)}, word);
+    lexer->at += is_next ? word.length : 0;
+    return is_next;
+}
+
+/* The token just read, as it was written. */
+static inline struct text lexer_token(const struct lexer *lexer) {
+    return (struct text){lexer->token, (size_t)(lexer->at - lexer->token)};
+}
+
+/* Sets the fault to "expected WHAT, got" whatever comes next. */
+void lexer_set_unexpected(struct lexer *lexer, const char *what);
+
+MUST_USE static inline bool lexer_fail_expecting(struct lexer *lexer, const char *what) {
+    lexer_set_unexpected(lexer, what);
+    return false;
+}
+
+MUST_USE static inline bool lexer_expect(struct lexer *lexer, char punctuation, const char *what) {
+    return lexer_take(lexer, punctuation) || lexer_fail_expecting(lexer, what);
+}
+
+/* `value` is UTF-8, and is valid until the next string is read. */
+MUST_USE bool lexer_string(struct lexer *lexer, const char *what, struct text *value);
+MUST_USE bool lexer_number(struct lexer *lexer, const char *what, struct decimal *value);

@@ -1,0 +1,111 @@
+#include "rpc/protobuf/json/type_finder.h"
+
+#include "rpc/protobuf/wire.h"
+
+/* A message is an object, which may be in an array or a map. */
+enum { MAX_BRACKET_DEPTH = 2 * WIRE_MAX_DEPTH };
+
+struct note {
+    const char *object, *type;
+};
+
+void type_finder_init(struct type_finder *finder, const char *json) {
+    scratch_init(&finder->notes, sizeof(struct note));
+    finder->next_note = 0;
+    finder->searched_until = json;
+}
+
+void type_finder_fini(struct type_finder *finder) {
+    scratch_fini(&finder->notes);
+}
+
+static bool search_value(struct type_finder *finder, struct lexer *lexer, unsigned depth);
+
+static bool read_key(struct lexer *lexer, bool *is_type) {
+    struct text key;
+    if (!lexer_string(lexer, "a field name", &key))
+        return false;
+    *is_type = text_equals(key, TEXT("@type"));
+    return lexer_expect(lexer, ':', "':'");
+}
+
+static bool search_object(struct type_finder *finder, struct lexer *lexer, unsigned depth) {
+    const char *object = lexer->token, *type = NULL;
+    if (lexer_take(lexer, '}'))
+        return true;
+    /* The place is taken now, to keep the notes in the order in which their objects begin. */
+    size_t index = finder->notes.count;
+    if (!scratch_push(&finder->notes, 1)) {
+        fault_set_no_memory(lexer->fault);
+        return false;
+    }
+    do {
+        bool is_type;
+        if (!read_key(lexer, &is_type))
+            return false;
+        if (is_type && !type)
+            type = lexer->at;
+        if (!search_value(finder, lexer, depth))
+            return false;
+    } while (lexer_take(lexer, ','));
+    *(struct note *)scratch_at(&finder->notes, index) = (struct note){object, type};
+    if (!type && finder->notes.count == index + 1)
+        finder->notes.count = index;
+    return lexer_expect(lexer, '}', "',' or '}'");
+}
+
+static bool search_array(struct type_finder *finder, struct lexer *lexer, unsigned depth) {
+    if (lexer_take(lexer, ']'))
+        return true;
+    do {
+        if (!search_value(finder, lexer, depth))
+            return false;
+    } while (lexer_take(lexer, ','));
+    return lexer_expect(lexer, ']', "',' or ']'");
+}
+
+static bool search_value(struct type_finder *finder, struct lexer *lexer, unsigned depth) {
+    struct text string;
+    struct decimal number;
+    if (depth > MAX_BRACKET_DEPTH) {
+        fault_set_too_deep(lexer->fault);
+        return false;
+    }
+    if (lexer_take(lexer, '{'))
+        return search_object(finder, lexer, depth + 1);
+    if (lexer_take(lexer, '['))
+        return search_array(finder, lexer, depth + 1);
+    if (lexer_peek(lexer) == '"')
+        return lexer_string(lexer, "a value", &string);
+    return lexer_take_word(lexer, TEXT("true")) || lexer_take_word(lexer, TEXT("false")) ||
+           lexer_take_word(lexer, TEXT("null")) || lexer_number(lexer, "a value", &number);
+}
+
+static const char *recall(struct type_finder *finder, const char *object) {
+    const struct note *notes = finder->notes.items;
+    for (; finder->next_note < finder->notes.count; finder->next_note++) {
+        const struct note *note = &notes[finder->next_note];
+        if (note->object >= object)
+            return note->object == object ? note->type : NULL;
+    }
+    return NULL;
+}
+
+bool type_finder_find(struct type_finder *finder, struct lexer *lexer, const char **value) {
+    CHECK(lexer_peek(lexer) == '{');
+    const char *object = lexer->at++;
+    bool is_first = false;
+    if (lexer_peek(lexer) == '"' && !read_key(lexer, &is_first))
+        return false;
+    const char *after_key = lexer->at;
+    if (!is_first && object >= finder->searched_until) {
+        finder->notes.count = finder->next_note = 0;
+        lexer->at = object;
+        if (!search_value(finder, lexer, 0))
+            return false;
+        finder->searched_until = lexer->at;
+    }
+    *value = is_first ? after_key : recall(finder, object);
+    lexer->token = lexer->at = object;
+    return true;
+}

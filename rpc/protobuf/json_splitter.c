@@ -1,0 +1,101 @@
+#include "rpc/protobuf/json_splitter.h"
+
+#include "rpc/protobuf/json/lexer.h"
+
+enum step { STEP_SKIP, STEP_KEEP, STEP_END_AFTER, STEP_END_BEFORE };
+
+static enum step end_value(struct json_splitter *splitter, enum step step) {
+    splitter->state = SPLITTER_BETWEEN_VALUES;
+    splitter->depth = 0;
+    return step;
+}
+
+static enum step step_in_brackets(struct json_splitter *splitter, char c) {
+    if (c == '"')
+        splitter->state = SPLITTER_IN_STRING;
+    else if (c == '{' || c == '[')
+        splitter->depth++;
+    else if ((c == '}' || c == ']') && --splitter->depth == 0)
+        return end_value(splitter, STEP_END_AFTER);
+    return STEP_KEEP;
+}
+
+static bool is_opening(char c) {
+    return c == '{' || c == '[' || c == '"';
+}
+
+static enum step step_between_values(struct json_splitter *splitter, char c) {
+    if (json_is_space(c))
+        return STEP_SKIP;
+    splitter->origin =
+        (struct json_position){splitter->lines_passed + 1, splitter->columns_passed + 1};
+    splitter->state = is_opening(c) ? SPLITTER_IN_BRACKETS : SPLITTER_IN_WORD;
+    return is_opening(c) ? step_in_brackets(splitter, c) : STEP_KEEP;
+}
+
+static enum step step_in_string(struct json_splitter *splitter, char c) {
+    /* No string spans lines. Ending here reports a lost quote now, not when the stream ends. */
+    if (c == '\n' || (c == '"' && splitter->depth == 0))
+        return end_value(splitter, STEP_END_AFTER);
+    if (c == '"')
+        splitter->state = SPLITTER_IN_BRACKETS;
+    else if (c == '\\')
+        splitter->state = SPLITTER_IN_ESCAPE;
+    return STEP_KEEP;
+}
+
+static enum step step(struct json_splitter *splitter, char c) {
+    switch (splitter->state) {
+    case SPLITTER_IN_BOM:
+    case SPLITTER_BETWEEN_VALUES:
+        return step_between_values(splitter, c);
+    case SPLITTER_IN_WORD:
+        return json_is_space(c) || is_opening(c) ? end_value(splitter, STEP_END_BEFORE) : STEP_KEEP;
+    case SPLITTER_IN_BRACKETS:
+        return step_in_brackets(splitter, c);
+    case SPLITTER_IN_STRING:
+        return step_in_string(splitter, c);
+    case SPLITTER_IN_ESCAPE:
+        splitter->state = SPLITTER_IN_STRING;
+        break;
+    }
+    return STEP_KEEP;
+}
+
+/* Drops a byte order mark. True if one began and broke off, which makes it a malformed value. */
+static bool skip_bom(struct json_splitter *splitter, struct text *piece) {
+    while (splitter->state == SPLITTER_IN_BOM && piece->length) {
+        if (piece->data[0] != JSON_BOM[splitter->bom_length]) {
+            splitter->state = SPLITTER_BETWEEN_VALUES;
+            return splitter->bom_length > 0;
+        }
+        *piece = (struct text){piece->data + 1, piece->length - 1};
+        if (++splitter->bom_length == sizeof JSON_BOM - 1)
+            splitter->state = SPLITTER_BETWEEN_VALUES;
+    }
+    return false;
+}
+
+bool json_splitter_next(struct json_splitter *splitter, struct text *piece, struct text *part) {
+    if (skip_bom(splitter, piece)) {
+        *part = (struct text){JSON_BOM, splitter->bom_length};
+        return true;
+    }
+    *part = (struct text){piece->data, 0};
+    while (piece->length) {
+        char c = piece->data[0];
+        enum step next = step(splitter, c);
+        if (next == STEP_END_BEFORE)
+            return true;
+        *piece = (struct text){piece->data + 1, piece->length - 1};
+        splitter->lines_passed += c == '\n';
+        splitter->columns_passed = c == '\n' ? 0 : splitter->columns_passed + json_is_column(c);
+        if (next == STEP_SKIP)
+            part->data++;
+        else
+            part->length++;
+        if (next == STEP_END_AFTER)
+            return true;
+    }
+    return false;
+}

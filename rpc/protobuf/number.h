@@ -1,0 +1,35 @@
+/* Numbers in JSON's grammar, read and written exactly, in any locale and without allocating. Pure
+ * functions, for any thread. */
+#pragma once
+
+#include "rpc/base/check.h"
+#include "rpc/base/text.h"
+
+/* A number as it was written, and its value: digits × 10^exponent. */
+struct decimal {
+    struct text mantissa; /* Borrowed: the digits and the point, without the sign. */
+    uint64_t digits;      /* No trailing zeros. Meaningless if `is_long`. */
+    int64_t exponent;
+    bool is_negative;
+    bool is_long; /* There are more significant digits than 64 bits hold. */
+};
+
+/* Reads the number that `text` starts with. Returns its length, or zero if it is malformed. */
+MUST_USE size_t decimal_read(struct text text, struct decimal *decimal);
+
+static inline bool decimal_is_whole(const struct decimal *decimal) {
+    return decimal->exponent >= 0;
+}
+
+/* For a whole number. False if its magnitude needs more than 64 bits. */
+MUST_USE bool decimal_to_magnitude(const struct decimal *decimal, uint64_t *magnitude);
+
+/* The nearest double, or float. Infinite if the number is too large for one. */
+double decimal_to_real(const struct decimal *decimal, bool is_float);
+
+enum { NUMBER_MAX_LENGTH = 32 };
+
+/* These store at most NUMBER_MAX_LENGTH characters, and return their end. */
+char *number_put_unsigned(char *at, uint64_t value);
+/* The fewest digits that read back as this finite double, or float. */
+char *number_put_real(char *at, double value, bool is_float);
