@@ -157,8 +157,8 @@ static bool set_json_name(struct parser *parser, struct proto_field *field, stru
     string_add_json(&key, name);
     string_add(&key, TEXT(":"));
     struct text text = string_text(&key);
-    if (name.data && !key.is_broken)
-        field->json_key = pool_join(parser->pool, &text, 1);
+    bool is_whole = name.data && !key.is_broken;
+    field->json_key = is_whole ? pool_join(parser->pool, &text, 1) : (struct text){0};
     string_fini(&key);
     return field->json_key.data || pool_fail_memory(parser->pool);
 }
