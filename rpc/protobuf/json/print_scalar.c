@@ -165,8 +165,9 @@ bool print_field_mask(struct printer *printer, struct span message) {
     struct occurrences paths = {.span = message};
     struct wire_field path;
     output_byte(printer->out, '"');
+    size_t start = printer->out->length;
     for (size_t i = 0; runs_next_occurrence(&printer->runs, &paths, &path); i++) {
-        if (i)
+        if (path.bytes.length && printer->out->length > start)
             output_byte(printer->out, ',');
         if (!printer_has_room(printer, path.bytes.length / 2))
             return false;
