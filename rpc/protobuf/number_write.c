@@ -38,6 +38,7 @@ struct scaled {
 
 /* value × factor × 2^shift. */
 static struct scaled scale(uint64_t value, uint64_t factor, int shift) {
+    CHECK(shift > -64 && shift < 64);
     uint128 product = (uint128)value * factor;
     if (shift >= 0)
         return (struct scaled){(uint64_t)(product << shift), true};
