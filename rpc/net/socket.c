@@ -4,6 +4,7 @@
 #include <event2/event.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -12,7 +13,20 @@ enum {
     VECTOR_SIZE = 128,
     LINGER_TICK_MS = 50,
     LINGER_STALLS = 200, /* Ticks without progress, after which the peer is given up on. */
+    HANGUP_CHECK_MS = 250,
 };
+
+static void start_timer(struct socket *socket, struct timer *timer, int64_t delay_ms) {
+    timer_start(timer, socket->loop, loop_after(socket->loop, delay_ms * MILLISECOND));
+}
+
+static void set_abortive(struct socket *socket, bool is_abortive) {
+    if (socket->is_abortive == is_abortive)
+        return;
+    socket->is_abortive = is_abortive;
+    setsockopt(socket->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = is_abortive},
+               sizeof(struct linger));
+}
 
 /* Writing. */
 
@@ -74,6 +88,13 @@ static void on_fill(struct task *task) {
         loop_defer_flush(socket->loop, &socket->flush);
 }
 
+static void end_output(struct socket *socket) {
+    set_abortive(socket, false);
+    shutdown(socket->fd, SHUT_WR);
+    if (!timer_is_running(&socket->linger.timer))
+        start_timer(socket, &socket->linger.timer, LINGER_TICK_MS);
+}
+
 static void on_flush(struct task *task) {
     struct socket *socket = CONTAINER_OF(task, struct socket, flush);
     for (int round = 0; round < WRITES_PER_TURN; round++) {
@@ -81,7 +102,7 @@ static void on_flush(struct task *task) {
         if (!transmit(socket))
             break;
         if (socket->state == SOCKET_FINISHING)
-            shutdown(socket->fd, SHUT_WR);
+            end_output(socket);
         if (has_more)
             fill(socket);
         if (!has_more || socket->state == SOCKET_CLOSED)
@@ -159,9 +180,22 @@ void socket_accept_tls(struct socket *socket, struct tls_context *context, struc
         socket_close(socket, ENOMEM);
 }
 
+/* Polled, because libevent 2.1 does not report a reset to an event that has only EV_CLOSED. */
+static void on_hangup_check(struct timer *timer) {
+    struct socket *socket = CONTAINER_OF(timer, struct socket, hangup_check);
+    if (poll(&(struct pollfd){.fd = socket->fd, .events = POLLRDHUP}, 1, 0) > 0)
+        socket_close(socket, ECONNRESET);
+    else
+        start_timer(socket, timer, HANGUP_CHECK_MS);
+}
+
 void socket_set_reading(struct socket *socket, bool is_reading) {
-    if (socket->state == SOCKET_CLOSED)
+    if (socket->state == SOCKET_CLOSED || socket->is_reading == is_reading)
         return;
+    socket->is_reading = is_reading;
+    timer_stop(&socket->hangup_check);
+    if (!is_reading && socket->state == SOCKET_OPEN)
+        start_timer(socket, &socket->hangup_check, HANGUP_CHECK_MS);
     if (!is_reading)
         event_del(socket->readable);
     else if (event_add(socket->readable, NULL) < 0)
@@ -170,11 +204,18 @@ void socket_set_reading(struct socket *socket, bool is_reading) {
 
 /* Opening and closing. */
 
+/* A Unix socket counts what its peer has not read, but that has arrived, and survives a close. */
+static size_t count_unacknowledged(const struct socket *socket) {
+    int family = 0, count = 0;
+    getsockopt(socket->fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
+    if (family != AF_UNIX)
+        ioctl(socket->fd, SIOCOUTQ, &count);
+    return (size_t)count;
+}
+
 static void on_linger_tick(struct timer *timer) {
     struct socket *socket = CONTAINER_OF(timer, struct socket, linger.timer);
-    int unacknowledged = 0;
-    ioctl(socket->fd, SIOCOUTQ, &unacknowledged);
-    size_t unsent = socket->output.length + socket->records.length + (size_t)unacknowledged;
+    size_t unsent = socket->output.length + socket->records.length + count_unacknowledged(socket);
     socket->linger.stalls = unsent < socket->linger.unsent ? 0 : socket->linger.stalls + 1;
     if ((unsent == 0 && !socket->linger.has_heard) || socket->linger.stalls >= LINGER_STALLS) {
         socket_close(socket, 0);
@@ -182,17 +223,27 @@ static void on_linger_tick(struct timer *timer) {
     }
     socket->linger.unsent = unsent;
     socket->linger.has_heard = false;
-    timer_start(timer, socket->loop, loop_after(socket->loop, LINGER_TICK_MS * MILLISECOND));
+    start_timer(socket, timer, LINGER_TICK_MS);
+}
+
+void socket_abort_unless_finished(struct socket *socket) {
+    if (socket->state == SOCKET_OPEN)
+        set_abortive(socket, true);
+}
+
+void socket_finish_patiently(struct socket *socket) {
+    if (socket->state != SOCKET_OPEN)
+        return;
+    socket->state = SOCKET_FINISHING;
+    socket_wake(socket);
+    socket_set_reading(socket, true);
 }
 
 void socket_finish(struct socket *socket) {
     if (socket->state != SOCKET_OPEN)
         return;
-    socket->state = SOCKET_FINISHING;
-    timer_start(&socket->linger.timer, socket->loop,
-                loop_after(socket->loop, LINGER_TICK_MS * MILLISECOND));
-    socket_wake(socket);
-    socket_set_reading(socket, true);
+    start_timer(socket, &socket->linger.timer, LINGER_TICK_MS);
+    socket_finish_patiently(socket);
 }
 
 static void on_closure(struct task *task) {
@@ -221,6 +272,7 @@ void socket_close(struct socket *socket, int error) {
         event_del(socket->writable);
     task_cancel(&socket->fill);
     task_cancel(&socket->flush);
+    timer_stop(&socket->hangup_check);
     timer_stop(&socket->linger.timer);
     loop_defer_flush(socket->loop, &socket->closure); /* So that settling never frees a socket. */
 }
@@ -235,6 +287,7 @@ void socket_init(struct socket *socket, const struct socket_ops *ops, struct loo
                               .fill.run = on_fill,
                               .flush.run = on_flush,
                               .closure.run = on_closure,
+                              .hangup_check.on_due = on_hangup_check,
                               .linger.timer.on_due = on_linger_tick};
     if (fd < 0) {
         socket_close(socket, errno);

@@ -39,6 +39,8 @@ struct socket {
     struct buffer records; /* `output`, once encrypted. */
     struct task fill, flush, closure;
     bool is_blocked; /* Waiting for `writable`. */
+    bool is_reading, is_abortive;
+    struct timer hangup_check; /* Runs while an open socket is not being read. */
     struct {
         struct timer timer;
         size_t unsent;
@@ -67,11 +69,20 @@ static inline bool socket_is_full(const struct socket *socket) {
 /* Adds to the output and wakes the socket. If memory runs out it closes the socket. */
 void socket_write(struct socket *socket, struct slice data);
 
+/* A peer that leaves is noticed even while it is not being read. */
 void socket_set_reading(struct socket *socket, bool is_reading);
+
+/* For output whose end is shown only by closing. From now on, any ending but a finish that sent
+ * everything resets the connection, so that the peer cannot take a part for the whole. */
+void socket_abort_unless_finished(struct socket *socket);
 
 /* Sends the output that is left, then closes once the peer has it all. Closing sooner, with input
  * unread, would make the kernel reset the connection and destroy the end of the reply. */
 void socket_finish(struct socket *socket);
+
+/* socket_finish gives up on a peer that has stopped reading. This waits for as long as any of the
+ * output is still ours to lose. */
+void socket_finish_patiently(struct socket *socket);
 
 /* Closes now, and drops the output. */
 void socket_close(struct socket *socket, int error);
