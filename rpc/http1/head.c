@@ -24,7 +24,7 @@ static bool is_made_of(struct text text, const char *punctuation) {
 }
 
 /* Splits "http://host/path", which a client sends when it takes us for a forward proxy. */
-static void split_absolute_target(struct text *target, struct text *host) {
+static void split_absolute_target(struct text *target, struct text *host, struct string *storage) {
     struct text rest = *target;
     text_split(&rest, ':');
     if (text_starts_with(*target, TEXT("/")) || !text_starts_with(rest, TEXT("//")))
@@ -33,16 +33,33 @@ static void split_absolute_target(struct text *target, struct text *host) {
     while (end < rest.length && rest.data[end] != '/' && rest.data[end] != '?')
         end++;
     *host = (struct text){rest.data + 2, end - 2};
-    *target = end < rest.length ? (struct text){rest.data + end, rest.length - end} : TEXT("/");
+    *target = (struct text){rest.data + end, rest.length - end};
+    if (text_starts_with(*target, TEXT("/")))
+        return;
+    string_printf(storage, "/%.*s", TEXT_ARGS(*target));
+    *target = string_text(storage);
+}
+
+/* llhttp lets these through, and a backend may answer them by ending a connection that other
+ * clients share. */
+static const char *find_field_fault(struct text name, struct text value) {
+    uint64_t length;
+    if (name.length == 0)
+        return "a header has no name";
+    if (text_equals(name, TEXT("content-length")) && !text_to_number(value, INT64_MAX, &length))
+        return "Content-Length is too large";
+    return NULL;
 }
 
 static struct status translate(const struct http1_request *request, struct headers *head,
-                               struct string *options) {
+                               struct string *options, struct string *path) {
     struct text host = {0}, target = request->target;
     size_t hosts = 0, codings = 0;
     bool wants_trailers = false, is_foreign_coding = false;
+    const char *fault = NULL;
     for (size_t i = 0; i < request->fields.count; i++) {
         struct text name = request->fields.fields[i].name, value = request->fields.fields[i].value;
+        fault = fault ? fault : find_field_fault(name, value);
         if (text_equals(name, TEXT("host")) && hosts++ == 0)
             host = value;
         else if (text_equals(name, TEXT("connection")))
@@ -54,7 +71,7 @@ static struct status translate(const struct http1_request *request, struct heade
         else if (text_equals(name, TEXT("transfer-encoding")))
             is_foreign_coding |= codings++ || !text_equals_ignoring_case(value, TEXT("chunked"));
     }
-    split_absolute_target(&target, &host);
+    split_absolute_target(&target, &host, path);
 
     headers_add(head, TEXT(":method"), request->method);
     headers_add(head, TEXT(":scheme"), request->is_tls ? TEXT("https") : TEXT("http"));
@@ -71,6 +88,8 @@ static struct status translate(const struct http1_request *request, struct heade
     if (wants_trailers)
         headers_add(head, TEXT("te"), TEXT("trailers"));
 
+    if (fault)
+        return status_new(RPC_INVALID_ARGUMENT, "%s", fault);
     if (hosts > 1 || (hosts == 0 && !request->is_http10))
         return status_new(RPC_INVALID_ARGUMENT, "a request needs exactly one Host header");
     if (!is_made_of(host, "-._~:[]%"))
@@ -82,10 +101,11 @@ static struct status translate(const struct http1_request *request, struct heade
 }
 
 struct status http1_read_head(const struct http1_request *request, struct headers *head) {
-    struct string options = {0};
-    struct status status = translate(request, head, &options);
-    head->is_broken |= options.is_broken || request->fields.is_broken;
+    struct string options = {0}, path = {0};
+    struct status status = translate(request, head, &options, &path);
+    head->is_broken |= options.is_broken || path.is_broken || request->fields.is_broken;
     string_fini(&options);
+    string_fini(&path);
     return status;
 }
 

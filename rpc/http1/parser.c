@@ -94,6 +94,7 @@ static int on_body(llhttp_t *llhttp, const char *at, size_t length) {
 static int on_end(llhttp_t *llhttp) {
     struct http1_parser *parser = llhttp->data;
     parser->state = HTTP1_BETWEEN_REQUESTS;
+    llhttp->method = HTTP_GET; /* Or garbage after a HEAD would be refused without a body. */
     parser->ops->on_end(parser);
     return HPE_PAUSED;
 }

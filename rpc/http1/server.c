@@ -61,7 +61,10 @@ static void send_head(struct server *server, const struct headers *head, bool is
     server->terms.is_closing = server->is_closing;
     server->terms.is_empty = is_empty;
     server->framing = http1_write_head(&text, head, server->terms);
-    server->is_closing |= server->framing == HTTP1_UNTIL_CLOSE;
+    if (server->framing == HTTP1_UNTIL_CLOSE) {
+        server->is_closing = true;
+        socket_abort_unless_finished(server->socket);
+    }
     server->has_head = true;
     send_string(server, &text);
 }
@@ -95,7 +98,11 @@ static void on_request_credit(struct caller *caller, size_t length) {
 static void send_ending(struct server *server, struct status *status) {
     bool is_cut_short = status->code != RPC_OK && !status->is_relayed;
     struct ending ending = ending_new(&server->request, status, server->has_head);
-    if (ending.is_abort || (is_cut_short && server->has_head && server->framing != HTTP1_CHUNKED)) {
+    bool is_broken_off =
+        ending.is_abort || (is_cut_short && server->has_head && server->framing != HTTP1_CHUNKED);
+    if (is_broken_off && server->has_head && server->framing == HTTP1_UNTIL_CLOSE) {
+        socket_close(server->socket, ECONNABORTED);
+    } else if (is_broken_off) {
         server->is_closing = true; /* The client sees that the body is incomplete. */
     } else if (!server->has_head) {
         send_head(server, &ending.block, ending.body.length == 0);
@@ -131,6 +138,11 @@ static struct server *server_of_parser(struct http1_parser *parser) {
     return CONTAINER_OF(parser, struct server, parser);
 }
 
+/* A request that was refused early still has its Expect field. */
+static bool may_await_continue(const struct request *request) {
+    return request->expects_continue || headers_find(&request->headers, TEXT("expect")).data;
+}
+
 static void on_request_head(struct http1_parser *parser, struct http1_head head) {
     struct server *server = server_of_parser(parser);
     server->is_busy = true;
@@ -142,7 +154,7 @@ static void on_request_head(struct http1_parser *parser, struct http1_head head)
                                    .is_http10 = head.is_http10};
     if (!server->call)
         socket_close(server->socket, ENOMEM);
-    else if (server->request.expects_continue && call_has_ended(server->call))
+    else if (call_has_ended(server->call) && may_await_continue(&server->request))
         server->is_closing = true; /* The client may or may not go on to send the body. */
     else if (server->request.expects_continue && !head.is_http10)
         send_text(server, TEXT("HTTP/1.1 100 Continue\r\n\r\n"));
@@ -186,7 +198,7 @@ static void advance(struct task *task) {
     server->is_busy = server->has_head = false;
     server->request_uncredited = server->reply_uncredited = 0;
     if (server->is_closing)
-        socket_finish(server->socket);
+        socket_finish_patiently(server->socket);
     while (server->backlog.length && may_parse(server) && server->socket->state == SOCKET_OPEN) {
         struct slice data = buffer_next(&server->backlog, (struct slice){0});
         buffer_drop(&server->backlog, http1_parser_read(&server->parser, data));
@@ -232,7 +244,7 @@ static void server_drain(struct frontend *frontend) {
     struct server *server = server_of(frontend);
     server->is_closing = true;
     if (!server->is_busy && server->parser.state == HTTP1_BETWEEN_REQUESTS)
-        socket_finish(server->socket);
+        socket_finish_patiently(server->socket);
     socket_wake(server->socket);
 }
 
