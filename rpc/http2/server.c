@@ -7,7 +7,8 @@
 
 enum {
     /* A stream that is reset in the very read that opened it costs us work, achieves nothing and
-     * escapes the stream limit. Only these are rationed; other cancels are free. */
+     * escapes the stream limit. These are rationed, as are the resets that a client provokes by
+     * breaking the protocol; other cancels are free. */
     INSTANT_RESET_BURST = 20000,
     INSTANT_RESETS_PER_SECOND = 1000,
     /* How long a drain waits for the PING that shows that no more requests are on their way. */
@@ -29,6 +30,7 @@ struct exchange {
     struct caller caller;
     struct call *call;
     struct request request;
+    size_t request_uncredited; /* Sent to the call, and not yet moved on. */
 };
 
 static struct exchange *exchange_of(struct http2_stream *stream) {
@@ -63,7 +65,9 @@ static void on_reply_data(struct caller *caller, struct slice data) {
 }
 
 static void on_request_credit(struct caller *caller, size_t length) {
-    http2_stream_credit(&CONTAINER_OF(caller, struct exchange, caller)->stream, length);
+    struct exchange *exchange = CONTAINER_OF(caller, struct exchange, caller);
+    exchange->request_uncredited -= length;
+    http2_stream_credit(&exchange->stream, length);
 }
 
 static void send_ending(struct exchange *exchange, struct status *status) {
@@ -86,6 +90,8 @@ static void send_ending(struct exchange *exchange, struct status *status) {
 static void on_reply_done(struct caller *caller, struct status *status) {
     struct exchange *exchange = CONTAINER_OF(caller, struct exchange, caller);
     exchange->call = NULL;
+    if (exchange->request_uncredited) /* They will never move on: see on_request_data. */
+        on_request_credit(caller, exchange->request_uncredited);
     if (exchange->stream.session)
         send_ending(exchange, status);
     exchange_free_if_over(exchange);
@@ -142,10 +148,12 @@ static void on_request_block(struct http2_session *session, struct http2_stream 
 
 static void on_request_data(struct http2_stream *stream, struct slice data) {
     struct call *call = exchange_of(stream)->call;
-    if (call && !call_has_ended(call))
+    if (call && !call_has_ended(call)) {
+        exchange_of(stream)->request_uncredited += data.length;
         call_send(call, data);
-    else /* A client may not read the reply until it has finished sending. */
+    } else { /* A client may not read the reply until it has finished sending. */
         http2_stream_credit(stream, data.length);
+    }
 }
 
 static void on_reply_sent(struct http2_stream *stream, size_t length) {
@@ -174,6 +182,10 @@ static void count_instant_reset(struct server *server) {
     server->resets_paid_ns += price_ns;
     if (server->resets_paid_ns - now_ns > INSTANT_RESET_BURST * price_ns)
         http2_session_fail(&server->session, NGHTTP2_ENHANCE_YOUR_CALM);
+}
+
+static void on_stream_error(struct http2_session *session) {
+    count_instant_reset(CONTAINER_OF(session, struct server, session));
 }
 
 static void send_last_goaway(struct timer *timer) {
@@ -237,6 +249,7 @@ struct frontend *http2_server_new(struct socket *socket, struct service *service
                                            .on_close = on_stream_close,
                                            .on_lost = on_stream_lost,
                                            .on_control = on_control,
+                                           .on_stream_error = on_stream_error,
                                            .is_server = true};
     struct server *server = malloc(sizeof *server);
     if (!server)

@@ -170,10 +170,18 @@ void http2_session_receive(struct http2_session *session, struct slice *data) {
 
 /* Sending. */
 
+static void on_reset_sent(struct http2_session *session, int32_t id, uint32_t error) {
+    ignore_late_frames(session, id);
+    bool is_our_choice = error == NGHTTP2_NO_ERROR || error == NGHTTP2_CANCEL ||
+                         error == NGHTTP2_INTERNAL_ERROR || error == NGHTTP2_REFUSED_STREAM;
+    if (!is_our_choice && session->role->on_stream_error)
+        session->role->on_stream_error(session);
+}
+
 static int on_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *argument) {
     struct http2_session *session = argument;
     if (frame->hd.type == NGHTTP2_RST_STREAM)
-        ignore_late_frames(session, frame->hd.stream_id);
+        on_reset_sent(session, frame->hd.stream_id, frame->rst_stream.error_code);
     if (frame->hd.type == NGHTTP2_GOAWAY)
         session->fault = frame->goaway.error_code;
     if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA)

@@ -55,6 +55,8 @@ struct http2_role {
     void (*on_lost)(struct http2_session *session, struct http2_stream *stream);
     /* Any frame that is not HEADERS or DATA. */
     void (*on_control)(struct http2_session *session, const nghttp2_frame *frame);
+    /* We reset a stream because the peer broke the protocol on it. May be NULL. */
+    void (*on_stream_error)(struct http2_session *session);
     bool is_server;
 };
 

@@ -31,6 +31,9 @@ static ssize_t plan_frame(nghttp2_session *nghttp2, int32_t id, uint8_t *unused,
     bool is_last = stream->has_all_output && stream->trailers.count == 0;
     *flags |= NGHTTP2_DATA_FLAG_EOF | (is_last ? 0 : NGHTTP2_DATA_FLAG_NO_END_STREAM);
     stream->state = is_last ? HTTP2_OUTPUT_ENDED : HTTP2_OUTPUT_IDLE;
+    /* The output was dropped. nghttp2 sends no empty frame here, so nothing else would pump. */
+    if (stream->output.length == 0)
+        http2_stream_pump(stream);
     return (ssize_t)stream->output.length;
 }
 
