@@ -1,5 +1,7 @@
 """Bad input, limits and vanishing peers cost no more than they must."""
 
+import os
+import resource
 from contextlib import suppress
 
 import pytest
@@ -112,6 +114,15 @@ def test_an_oversized_block_from_a_backend_fails_only_its_call(rig, block):
     assert answer(other_call) == "unharmed"
 
 
+def test_one_huge_field_from_a_backend_is_a_failure_and_not_a_hang(rig):
+    """nghttp2 decodes no field of over 64 KiB, and so loses the connection's HPACK state."""
+    client, server = rig.pair()
+    call = client.call()
+    server.next().headers(GRPC_HEAD).headers([*OK, ("x-huge", "p" * 70_000)], end=True)
+    assert call.status()[0] == UNAVAILABLE
+    assert_serves(client, server)
+
+
 def test_a_malformed_reply_fails_its_call_and_a_broken_frame_its_connection(rig):
     client, server = rig.pair()
     call = client.call()
@@ -160,6 +171,22 @@ def test_connections_over_the_limit_are_closed_until_one_leaves(rig):
             return rig.client(gateway)
 
     assert_serves(eventually(admitted), server)
+
+
+def test_running_out_of_descriptors_only_delays_new_connections(rig):
+    server = rig.server()
+    gateway = rig.proxy(server)
+    client, pid = rig.client(gateway), gateway.process.pid
+    assert_serves(client, server)
+    taken = {int(name) for name in os.listdir(f"/proc/{pid}/fd")}
+    first_free = min(set(range(len(taken) + 1)) - taken)
+    usual = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (first_free, usual[1]))
+    late = rig.http1(gateway).request("GET /..")
+    gateway.await_log("cannot accept a connection: Too many open files")
+    assert_serves(client, server)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, usual)
+    assert late.reply().status == 400
 
 
 def test_the_stream_limit_is_announced_and_enforced(rig):

@@ -47,6 +47,16 @@ def test_a_request_gains_only_its_hop_count(rig):
     assert server.next().blocks == [[*head, ("fangate-hops", "1")]]
 
 
+def test_expect_is_answered_here_and_a_requests_trailers_are_dropped(rig):
+    client, server = rig.pair()
+    call = client.open("/t.T/Call", ("expect", "100-continue"))
+    assert call.await_head() == {":status": "100"}
+    call.data(message(b"a")).headers([("x-late", "1")], end=True)
+    served = server.next().await_end().reply()
+    assert served.events == ["HEADERS", "DATA", "END"]
+    assert call.await_end().blocks[1:] == [GRPC_HEAD, OK]
+
+
 def test_an_early_reply_is_delivered_whole_before_the_reset(rig):
     server = rig.server()
     client = rig.client(rig.proxy(server), credits=False, INITIAL_WINDOW_SIZE=10)
