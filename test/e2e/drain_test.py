@@ -1,6 +1,7 @@
 """SIGTERM finishes the calls in flight, and nothing else is waited for."""
 
 import signal
+import time
 
 import pytest
 from h2.errors import ErrorCodes
@@ -112,4 +113,13 @@ def test_a_second_signal_stops_at_once(rig):
     server.next()
     drain(gateway)
     gateway.process.send_signal(signal.SIGTERM)
+    assert_exits(gateway)
+
+
+def test_a_signal_during_the_last_steps_still_ends_in_a_clean_exit(rig):
+    gateway = rig.proxy(rig.server())
+    deadline = time.monotonic() + PATIENCE
+    while gateway.process.poll() is None and time.monotonic() < deadline:
+        gateway.process.send_signal(signal.SIGTERM)
+        time.sleep(0)
     assert_exits(gateway)
