@@ -1,0 +1,155 @@
+#include "rpc/base/string.h"
+#include "test/support/latch.h"
+#include "test/support/stepped_loop.h"
+#include "test/support/unit.h"
+
+/* Adds its letter to a trace, then defers `next`. */
+struct step {
+    struct task task;
+    struct loop *loop;
+    struct string *trace;
+    char letter;
+    struct step *next;
+};
+
+static void run_step(struct task *task) {
+    struct step *step = CONTAINER_OF(task, struct step, task);
+    string_add(step->trace, (struct text){&step->letter, 1});
+    if (step->next)
+        loop_defer(step->loop, &step->next->task);
+}
+
+static void tasks_run_in_order_then_mail_then_flushes(void **state) {
+    struct loop *loop = *state;
+    struct string trace = {0};
+    struct step steps[9];
+    for (size_t i = 0; i < LENGTH(steps); i++)
+        steps[i] = (struct step){{.run = run_step}, loop, &trace, (char)('a' + i), NULL};
+    steps[0].next = &steps[4];
+    steps[5].next = &steps[6]; /* A task that a flush defers goes before the next flush. */
+    loop_defer_flush(loop, &steps[5].task);
+    loop_defer_flush(loop, &steps[7].task);
+    loop_defer_flush(loop, &steps[5].task);
+    loop_post(loop, &steps[2].task);
+    loop_post(loop, &steps[3].task);
+    loop_defer(loop, &steps[0].task);
+    loop_defer(loop, &steps[8].task);
+    loop_defer(loop, &steps[1].task);
+    loop_defer(loop, &steps[0].task);
+    task_cancel(&steps[8].task);
+    assert_int_equal(trace.length, 0);
+    loop_turn(loop, true);
+    assert_text(string_text(&trace), "abcdefgh");
+    string_fini(&trace);
+}
+
+struct alarm {
+    struct timer timer;
+    size_t rang_at; /* From next_moment, or zero. */
+};
+
+static void ring(struct timer *timer) {
+    CONTAINER_OF(timer, struct alarm, timer)->rang_at = next_moment();
+}
+
+enum { SENDERS = 3, LETTERS = 2000 };
+
+struct sender {
+    pthread_t thread;
+    struct loop *loop;
+    size_t received, misordered; /* On the loop. */
+    struct letter {
+        struct task task;
+        struct sender *sender;
+    } letters[LETTERS];
+};
+
+static void receive(struct task *task) {
+    struct sender *sender = CONTAINER_OF(task, struct letter, task)->sender;
+    sender->misordered += task != &sender->letters[sender->received++].task;
+}
+
+static void *send_letters(void *argument) {
+    struct sender *sender = argument;
+    for (size_t i = 0; i < LETTERS; i++) {
+        sender->letters[i] = (struct letter){.task.run = receive, .sender = sender};
+        loop_post(sender->loop, &sender->letters[i].task);
+    }
+    return NULL;
+}
+
+static void mail_from_other_threads_wakes_the_loop_and_keeps_its_order(void **state) {
+    static struct sender senders[SENDERS];
+    struct loop *loop = loop_new();
+    struct alarm patience = {.timer.on_due = ring};
+    timer_start(&patience.timer, loop, loop_after(loop, PATIENCE_SECONDS * SECOND));
+    for (size_t i = 0; i < SENDERS; i++) {
+        senders[i].loop = loop;
+        assert_int_equal(pthread_create(&senders[i].thread, NULL, send_letters, &senders[i]), 0);
+    }
+    for (size_t i = 0; i < SENDERS; i++) {
+        while (senders[i].received < LETTERS && !patience.rang_at)
+            loop_turn(loop, true);
+        assert_int_equal(pthread_join(senders[i].thread, NULL), 0);
+        assert_int_equal(senders[i].misordered, 0);
+    }
+    assert_int_equal(patience.rang_at, 0);
+    timer_stop(&patience.timer);
+    loop_free(loop);
+}
+
+static void overdue_timer_wakes_a_loop_on_the_real_clock(void **state) {
+    struct loop *loop = loop_new();
+    for (int64_t due_ns = -1; due_ns <= 1; due_ns++) {
+        struct alarm alarm = {.timer.on_due = ring};
+        timer_start(&alarm.timer, loop, due_ns);
+        loop_turn(loop, true);
+        assert_int_not_equal(alarm.rang_at, 0);
+    }
+    loop_free(loop);
+}
+
+static void timers_fire_when_due_and_earliest_first(void **state) {
+    struct loop *loop = *state;
+    struct alarm alarms[3] = {
+        {.timer.on_due = ring}, {.timer.on_due = ring}, {.timer.on_due = ring}};
+    for (size_t i = 0; i < LENGTH(alarms); i++)
+        timer_start(&alarms[i].timer, loop, loop_after(loop, 10 + (int64_t)i));
+    timer_start(&alarms[0].timer, loop, loop_after(loop, 20));
+    timer_start(&alarms[1].timer, loop, loop_after(loop, INT64_MAX));
+    assert_false(timer_is_running(&alarms[1].timer));
+    loop_advance(loop, 11);
+    assert_int_equal(alarms[0].rang_at + alarms[2].rang_at, 0);
+    loop_advance(loop, 9);
+    assert_in_range(alarms[2].rang_at, 1, alarms[0].rang_at);
+    assert_int_equal(alarms[1].rang_at, 0);
+}
+
+static void read_space_is_never_reused_while_shared_and_its_pool_is_bounded(void **state) {
+    struct buffer held = {0};
+    struct chunk *chunk;
+    uint8_t pinned = 0;
+    for (uint8_t *space = loop_read_space(*state, &chunk); chunk && pinned < 100;
+         space = loop_read_space(*state, &chunk)) {
+        memset(space, pinned++, 2048);
+        assert_true(buffer_add(&held, (struct slice){space, 2048, chunk}));
+    }
+    assert_in_range(pinned, 1, 99);
+    struct text bytes = unit_flatten(&held);
+    for (size_t i = 0; i < pinned; i++)
+        assert_int_equal(bytes.data[i * 2048], i);
+    buffer_clear(&held);
+    loop_read_space(*state, &chunk);
+    assert_non_null(chunk);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        loop_test(tasks_run_in_order_then_mail_then_flushes),
+        cmocka_unit_test(mail_from_other_threads_wakes_the_loop_and_keeps_its_order),
+        cmocka_unit_test(overdue_timer_wakes_a_loop_on_the_real_clock),
+        loop_test(timers_fire_when_due_and_earliest_first),
+        loop_test(read_space_is_never_reused_while_shared_and_its_pool_is_bounded),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
