@@ -106,6 +106,12 @@ static void gateway_fini(struct gateway *gateway) {
         reactor_free(gateway->reactors[i]);
     free(gateway->reactors);
     plan_free(gateway->plan);
+    /* Freeing a signal's event restores its default action, which would spoil a clean exit. */
+    sigset_t late;
+    sigemptyset(&late);
+    for (size_t i = 0; i < LENGTH(handled_signals); i++)
+        sigaddset(&late, handled_signals[i]);
+    pthread_sigmask(SIG_BLOCK, &late, NULL);
     for (size_t i = 0; i < LENGTH(handled_signals); i++)
         if (gateway->signals[i])
             event_free(gateway->signals[i]);

@@ -84,6 +84,9 @@ struct status request_init(struct request *request, struct headers head, struct 
     if (is_ambiguous(request->path))
         return invalid("the path", request->path, "has a dot segment or an encoded slash");
 
+    if (memchr(request->path.data, '#', request->path.length)) /* It could hide "/.." from us. */
+        return invalid("the path", request->path, "has a fragment; write # as %23");
+
     if (directives.timeout.data) {
         int64_t timeout_ns;
         if (!grpc_timeout_parse(directives.timeout, &timeout_ns))

@@ -53,7 +53,7 @@ void memory_free(void *memory) {
         return;
     struct block *block = CONTAINER_OF(memory, struct block, memory);
     size_t class = block->size / STEP;
-    if (class >= CLASSES || kept.size >= KEPT_SIZE) {
+    if (class >= CLASSES || kept.size + block->size > KEPT_SIZE) {
         free(block);
         return;
     }
