@@ -92,7 +92,9 @@ void call_cancel(struct call *call) {
 }
 
 void call_describe(struct call *call, struct string *out) {
-    if (!call_has_ended(call) && call->ops->describe)
+    if (call->state == CALL_NEW)
+        string_add(out, TEXT("the end of the request"));
+    else if (!call_has_ended(call) && call->ops->describe)
         call->ops->describe(call, out);
 }
 

@@ -22,6 +22,9 @@
 #include "rpc/loop/loop.h"
 #include "rpc/status.h"
 
+/* How much a call that produces bytes lets go uncredited before it holds back. */
+enum { CALL_WINDOW = 512 << 10 };
+
 /* Embedded by whoever makes a call. Arguments are on loan until the callback returns. */
 struct caller {
     const struct caller_ops *ops;
@@ -116,6 +119,13 @@ void call_expire(struct call *call);
 
 void call_init(struct call *call, const struct call_ops *ops, struct loop *loop,
                struct caller *caller);
+
+/* From `stop`: cancels a call that this one stands for, and notes its endpoint. Accepts NULL. */
+static inline void call_cancel_inner(struct call *call, struct call *inner) {
+    call_cancel(inner);
+    if (inner)
+        call->status.endpoint = inner->status.endpoint;
+}
 
 static inline void call_deliver_head(struct call *call, const struct headers *head) {
     if (!call_has_ended(call))

@@ -1,6 +1,8 @@
 #include "rpc/frontend.h"
 
 #include "rpc/grpc/metadata.h"
+#include "rpc/json/error.h"
+#include "rpc/json/headers.h"
 
 void frontend_open(struct service *service, struct loop *loop, struct caller *caller,
                    struct request *request, struct headers head, bool is_bodyless,
@@ -32,15 +34,11 @@ static void end_grpc(struct ending *ending, const struct status *status, bool ha
 
 static void end_http(struct ending *ending, const struct request *request,
                      const struct status *status) {
-    string_printf(&ending->body, "{\"code\":%d,\"message\":", status->code);
-    string_add_json(&ending->body, status_message(status));
-    string_add(&ending->body, TEXT("}\n"));
-    headers_add_number(&ending->block, TEXT(":status"),
-                       status->http_status ? status->http_status : rpc_code_to_http(status->code));
-    headers_add(&ending->block, TEXT("content-type"), TEXT("application/json"));
-    headers_add(&ending->block, TEXT("x-content-type-options"), TEXT("nosniff"));
+    json_add_error(&ending->body, status, NULL);
+    string_add(&ending->body, TEXT("\n"));
+    json_add_head(&ending->block, status, TEXT("application/json"));
     headers_add_number(&ending->block, TEXT("content-length"), ending->body.length);
-    headers_add_all(&ending->block, &status->trailers);
+    json_add_metadata(&ending->block, &status->trailers);
     if (text_equals(request->method, TEXT("HEAD")))
         ending->body.length = 0;
 }

@@ -72,6 +72,21 @@ static struct status invalid(const char *what, struct text value, const char *me
     return status_new(RPC_INVALID_ARGUMENT, "%s \"%.*s\" %s", what, TEXT_ARGS(value), mend);
 }
 
+static struct status check_path(const struct request *request) {
+    if (!request->path.data)
+        return status_new(RPC_UNIMPLEMENTED, "the gateway does not tunnel CONNECT requests");
+    if (is_ambiguous(request->path))
+        return invalid("the path", request->path, "has a dot segment or an encoded slash");
+    return (struct status){0};
+}
+
+static struct status charge(struct request *request) {
+    if (request->headers.is_broken || !budget_take(request->headers.capacity))
+        return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+    request->charge = request->headers.capacity;
+    return (struct status){0};
+}
+
 struct status request_init(struct request *request, struct headers head, struct loop *loop,
                            bool is_bodyless) {
     *request = (struct request){.headers = head,
@@ -79,10 +94,9 @@ struct status request_init(struct request *request, struct headers head, struct 
                                 .deadline_ns = NEVER,
                                 .is_bodyless = is_bodyless};
     struct directives directives = request_index(request);
-    if (!request->path.data)
-        return status_new(RPC_UNIMPLEMENTED, "the gateway does not tunnel CONNECT requests");
-    if (is_ambiguous(request->path))
-        return invalid("the path", request->path, "has a dot segment or an encoded slash");
+    struct status status = check_path(request);
+    if (status.code != RPC_OK)
+        return status;
 
     if (memchr(request->path.data, '#', request->path.length)) /* It could hide "/.." from us. */
         return invalid("the path", request->path, "has a fragment; write # as %23");
@@ -109,11 +123,44 @@ struct status request_init(struct request *request, struct headers head, struct 
                           "their routes probably form a loop",
                           MAX_HOPS);
     char digits[NUMBER_TEXT_SIZE];
-    if (!request_set_header(request, TEXT("fangate-hops"), text_from_number(hops + 1, digits)) ||
-        !budget_take(request->headers.capacity))
+    if (!request_set_header(request, TEXT("fangate-hops"), text_from_number(hops + 1, digits)))
         return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
-    request->charge = request->headers.capacity;
-    return (struct status){0};
+    return charge(request);
+}
+
+/* What describes the parent's own body or reply, and so is not a derived request's metadata. */
+static bool is_about_the_body(struct text name) {
+    static const struct text names[] = {TEXT_INIT("content-type"),
+                                        TEXT_INIT("content-length"),
+                                        TEXT_INIT("content-encoding"),
+                                        TEXT_INIT("accept-encoding"),
+                                        TEXT_INIT("te"),
+                                        TEXT_INIT("grpc-encoding"),
+                                        TEXT_INIT("grpc-accept-encoding")};
+    for (size_t i = 0; i < LENGTH(names); i++)
+        if (text_equals(name, names[i]))
+            return true;
+    return false;
+}
+
+struct status request_derive(struct request *request, const struct request *parent,
+                             struct text path, const struct headers *extra) {
+    *request =
+        (struct request){.arrival_ns = parent->arrival_ns, .deadline_ns = parent->deadline_ns};
+    struct headers *head = &request->headers;
+    for (size_t i = 0; i < parent->headers.count; i++) {
+        const struct header *field = &parent->headers.fields[i];
+        if (!is_about_the_body(field->name))
+            headers_add(head, field->name,
+                        text_equals(field->name, TEXT(":path")) ? path : field->value);
+    }
+    headers_add(head, TEXT("content-type"), TEXT("application/grpc"));
+    headers_add(head, TEXT("te"), TEXT("trailers"));
+    if (extra)
+        headers_add_all(head, extra);
+    request_index(request);
+    struct status status = charge(request);
+    return status.code == RPC_OK ? check_path(request) : status;
 }
 
 void request_fini(struct request *request) {

@@ -21,7 +21,18 @@ struct request {
  * is then still fit to choose the form of that refusal, and must still be finished. */
 MUST_USE struct status request_init(struct request *request, struct headers head, struct loop *loop,
                                     bool is_bodyless);
+
+/* A gRPC request to `path`, made on behalf of `parent`: with its metadata, then `extra` unless that
+ * is NULL, and its deadline. A failure is as for request_init. */
+MUST_USE struct status request_derive(struct request *request, const struct request *parent,
+                                      struct text path, const struct headers *extra);
+
 void request_fini(struct request *request);
+
+/* As much of the path as an error message should quote. */
+static inline struct text request_quoted_path(const struct request *request) {
+    return text_clip(request->path, 200);
+}
 
 /* Replaces a field, before the request has been lent. False when memory runs out. */
 MUST_USE bool request_set_header(struct request *request, struct text name, struct text value);

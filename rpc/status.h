@@ -38,7 +38,8 @@ enum replay {
 struct status {
     enum rpc_code code;
     enum replay replay;
-    char *message; /* Plain text, or NULL. */
+    char *message;        /* Plain text, or NULL. */
+    const char *endpoint; /* The name of the one that was called, if any; borrowed. */
     struct headers trailers;
     /* A relayed status is a backend's own ending, and `trailers` is its last block exactly as it
      * came: the whole head, with :status, if no head came before. Otherwise the gateway made the

@@ -133,6 +133,23 @@ void buffer_splice(struct buffer *buffer, struct buffer *from) {
     *from = (struct buffer){.is_unbudgeted = from->is_unbudgeted};
 }
 
+bool buffer_flatten(struct buffer *buffer, struct slice *out) {
+    if (buffer->first != buffer->last) {
+        size_t length = buffer->length;
+        struct chunk *whole =
+            chunk_allocate(length, buffer->is_unbudgeted ? 0 : sizeof *whole + length);
+        if (!whole)
+            return false;
+        whole->length = buffer_peek(buffer, whole->storage, length);
+        whole->room = 0;
+        buffer_clear(buffer);
+        buffer_link(buffer, whole, whole);
+        buffer->length = length;
+    }
+    *out = buffer_next(buffer, (struct slice){0});
+    return true;
+}
+
 void buffer_drop(struct buffer *buffer, size_t length) {
     CHECK(length <= buffer->length);
     buffer->length -= length;

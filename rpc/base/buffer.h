@@ -30,6 +30,10 @@ static inline struct slice slice_of(struct text text) {
     return (struct slice){.data = (const uint8_t *)text.data, .length = text.length};
 }
 
+static inline struct text slice_text(struct slice slice) {
+    return (struct text){slice.data ? (const char *)slice.data : "", slice.length};
+}
+
 /* Splits off the first `length` bytes, or as many as there are. */
 static inline struct slice slice_take(struct slice *slice, size_t length) {
     struct slice head = {slice->data, size_min(length, slice->length), slice->chunk};
@@ -59,6 +63,10 @@ MUST_USE bool buffer_add_from(struct buffer *buffer, const struct buffer *from, 
 
 /* Moves everything from one buffer to the end of another. */
 void buffer_splice(struct buffer *buffer, struct buffer *from);
+
+/* Joins the contents into one piece, if they are not so already, and lends that until the buffer
+ * next changes. */
+MUST_USE bool buffer_flatten(struct buffer *buffer, struct slice *out);
 
 void buffer_drop(struct buffer *buffer, size_t length);
 

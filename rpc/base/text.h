@@ -10,7 +10,9 @@ struct text {
     size_t length;
 };
 
-#define TEXT(literal) ((struct text){"" literal, sizeof(literal) - 1})
+#define TEXT_INIT(literal) \
+    { "" literal, sizeof(literal) - 1 }
+#define TEXT(literal) ((struct text)TEXT_INIT(literal))
 /* The arguments for "%.*s". */
 #define TEXT_ARGS(text) (int)(text).length, (text).data ? (text).data : ""
 

@@ -3,10 +3,18 @@
 #include "rpc/base/memory.h"
 #include "rpc/fanout/causes.h"
 
+enum { MARGIN_PERCENT = 10, LONGEST_MARGIN_MS = 50 };
+
+static bool makes_do(enum policy policy) {
+    return policy == POLICY_PARTIAL || policy == POLICY_TRY;
+}
+
 static size_t successes_needed(const struct container *container) {
     switch (container->rules.policy) {
     case POLICY_ALL:
         return container->member_count;
+    case POLICY_TRY:
+        return 0;
     case POLICY_PARTIAL:
     case POLICY_FIRST:
         return 1;
@@ -24,7 +32,7 @@ static bool is_met(const struct container *container) {
 /* Whether the calls that are still out can no longer change the reply or the status code. */
 static bool is_settled(const struct container *container) {
     if (is_met(container))
-        return container->rules.policy != POLICY_PARTIAL;
+        return !makes_do(container->rules.policy);
     return container->successes.length + container->outstanding < successes_needed(container);
 }
 
@@ -72,9 +80,9 @@ static void on_done(struct caller *caller, struct status *status) {
     struct container *container = member->container;
     member->call = NULL;
     container->outstanding--;
+    member->status = status_take(status);
+    status_adopt(&member->status);
     if (member->state == MEMBER_RUNNING && !call_has_ended(&container->call)) {
-        member->status = status_take(status);
-        status_adopt(&member->status);
         container->ops->on_result(member);
         bool is_success = member->status.code == RPC_OK;
         member->state = is_success ? MEMBER_SUCCEEDED : MEMBER_FAILED;
@@ -119,6 +127,14 @@ void container_launch(struct container *container, size_t member_count) {
     }
     if (member_count == 0 && !call_has_ended(&container->call))
         review(container);
+}
+
+int64_t container_members_deadline(enum policy policy, const struct request *request) {
+    if (!makes_do(policy) || request->deadline_ns == NEVER)
+        return request->deadline_ns;
+    int64_t margin_ns = (request->deadline_ns - request->arrival_ns) / 100 * MARGIN_PERCENT;
+    int64_t longest_ns = LONGEST_MARGIN_MS * MILLISECOND;
+    return request->deadline_ns - (margin_ns < longest_ns ? margin_ns : longest_ns);
 }
 
 void container_stop(struct call *call) {

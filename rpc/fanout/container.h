@@ -6,8 +6,9 @@
 #pragma once
 
 #include "rpc/call.h"
+#include "rpc/request.h"
 
-enum policy { POLICY_ALL, POLICY_PARTIAL, POLICY_FIRST, POLICY_QUORUM };
+enum policy { POLICY_ALL, POLICY_PARTIAL, POLICY_FIRST, POLICY_QUORUM, POLICY_TRY };
 
 struct container_rules {
     enum policy policy;
@@ -27,14 +28,14 @@ struct member {
     size_t index;
     enum member_state state;
     struct call *call;    /* NULL once it has completed. */
-    struct status status; /* Valid from on_result. Never a relayed one. */
+    struct status status; /* Valid once it has completed. Never a relayed one. */
     struct caller caller;
     struct link link; /* In `successes` or `failures`. */
 };
 
 struct container_ops {
     /* Creates a member's call, with `member->caller`, and does not start it. NULL is a failure of
-     * the whole container. */
+     * the whole container, which this must not end in any other way. */
     struct call *(*open)(struct member *member);
     /* Just after a member's call has started: sends it its request. */
     void (*feed)(struct member *member);
@@ -64,6 +65,10 @@ void container_init(struct container *container, const struct call_ops *call_ops
 
 /* Creates all the calls, then starts them (rule L1). Once, after the container has started. */
 void container_launch(struct container *container, size_t member_count);
+
+/* The deadline for the members of a request's container. Under a policy that makes do with what it
+ * has, that is a little early, so that the answer is in time. */
+int64_t container_members_deadline(enum policy policy, const struct request *request);
 
 void container_stop(struct call *call);
 void container_fini(struct container *container);

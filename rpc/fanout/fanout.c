@@ -2,17 +2,15 @@
 
 #include "rpc/base/memory.h"
 #include "rpc/fanout/coverage.h"
-
-/* `partial` gives up on stragglers this long before the deadline, so that its answer is in time. */
-enum { MARGIN_PERCENT = 10, LONGEST_MARGIN_MS = 50 };
+#include "rpc/grpc/stream.h"
 
 struct fanout {
     struct container container;
     struct merge merge;
+    struct merge_plan fields;
     struct target target;
     struct request request; /* What the members are lent. */
-    struct grpc_reader reader;
-    bool has_message;
+    struct sole_message body;
     struct coverage coverage[]; /* One for each member. */
 };
 
@@ -42,9 +40,9 @@ static struct call *open_member(struct member *member) {
 
 static void feed_member(struct member *member) {
     struct fanout *self = fanout_of(member->container);
-    const struct buffer *message = &self->reader.message;
+    const struct buffer *message = &self->body.reader.message;
     uint8_t prefix[GRPC_PREFIX_SIZE];
-    call_send(member->call, grpc_prefix(message->length, self->reader.is_compressed, prefix));
+    call_send(member->call, grpc_prefix(message->length, self->body.reader.is_compressed, prefix));
     call_send_buffer(member->call, message);
     if (self->container.call.state == CALL_HALF_CLOSED)
         call_half_close(member->call);
@@ -85,37 +83,29 @@ static void launch(struct fanout *self) {
     /* The members' deadlines take over, so that the policy decides what a late one means. */
     call_set_deadline(&self->container.call, NEVER);
     container_launch(&self->container, self->target.upstream->endpoint_count);
-    buffer_clear(&self->reader.message);
+    buffer_clear(&self->body.reader.message);
 }
 
 static void fanout_send(struct call *call, struct slice data) {
     struct fanout *self = fanout_of_call(call);
-    struct status failure;
-    call_deliver_credit(call, data.length);
-    enum grpc_read result =
-        self->has_message ? GRPC_READ_MESSAGE : grpc_reader_read(&self->reader, &data, &failure);
-    self->has_message = result == GRPC_READ_MESSAGE;
-    if (result == GRPC_READ_FAILED)
-        call_end(call, failure);
-    else if (data.length)
-        call_fail(call, RPC_UNIMPLEMENTED, "a fan-out takes one request message, and got a second");
-    else if (self->has_message && self->merge.kind == MERGE_STREAM)
-        launch(self); /* A watch keeps its request open, and expects replies meanwhile. */
+    sole_message_add(&self->body, call, data);
+    /* A watch keeps its request open, and expects replies meanwhile. */
+    if (self->body.is_whole && self->merge.kind == MERGE_STREAM && !call_has_ended(call))
+        launch(self);
 }
 
 static void fanout_half_close(struct call *call) {
     struct fanout *self = fanout_of_call(call);
     struct container *container = &self->container;
-    if (grpc_reader_is_in_message(&self->reader))
-        call_fail(call, RPC_INTERNAL, "the request ended in mid-message");
-    else if (!self->has_message)
-        call_fail(call, RPC_UNIMPLEMENTED, "a fan-out takes one request message, and got none");
-    else if (!container->members)
+    if (!sole_message_end(&self->body, call))
+        return;
+    if (!container->members) {
         launch(self);
-    else
-        for (size_t i = 0; i < container->member_count; i++)
-            if (container->members[i].call)
-                call_half_close(container->members[i].call);
+        return;
+    }
+    for (size_t i = 0; i < container->member_count; i++)
+        if (container->members[i].call)
+            call_half_close(container->members[i].call);
 }
 
 static void fanout_credit(struct call *call, size_t length) {
@@ -128,7 +118,7 @@ static void fanout_describe(struct call *call, struct string *out) {
 
 static void fanout_free(struct call *call) {
     struct fanout *self = fanout_of_call(call);
-    grpc_reader_fini(&self->reader);
+    grpc_reader_fini(&self->body.reader);
     merge_fini(&self->merge);
     container_fini(&self->container);
     memory_free(self);
@@ -141,14 +131,6 @@ static bool restrict_encodings(struct request *request) {
         if (!text_has_token(readable, text_trim(text_split(&rest, ','))))
             return request_set_header(request, name, readable);
     return true;
-}
-
-static int64_t members_deadline(const struct request *request, enum policy policy) {
-    if (policy != POLICY_PARTIAL || request->deadline_ns == NEVER)
-        return request->deadline_ns;
-    int64_t margin_ns = (request->deadline_ns - request->arrival_ns) / 100 * MARGIN_PERCENT;
-    int64_t longest_ns = LONGEST_MARGIN_MS * MILLISECOND;
-    return request->deadline_ns - (margin_ns < longest_ns ? margin_ns : longest_ns);
 }
 
 struct call *fanout_new(const struct fanout_settings *settings, const struct target *target,
@@ -178,11 +160,15 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
                     settings->message_size) ||
         !restrict_encodings(request))
         call_fail_to_hold(call);
+    if (settings->fields) {
+        self->fields = *settings->fields;
+        self->merge.fields = &self->fields;
+    }
     self->target = *target;
     self->request = *request;
-    self->request.deadline_ns = members_deadline(request, settings->rules.policy);
-    self->reader.message_size = settings->message_size;
-    self->reader.encoding = GRPC_ENCODING_OPAQUE;
+    self->request.deadline_ns = container_members_deadline(settings->rules.policy, request);
+    self->body.reader.message_size = settings->message_size;
+    self->body.reader.encoding = GRPC_ENCODING_OPAQUE;
     call_set_deadline(call, request->deadline_ns);
     return call;
 }

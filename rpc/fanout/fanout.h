@@ -7,6 +7,7 @@
 struct fanout_settings {
     struct container_rules rules;
     enum merge_kind merge;
+    const struct merge_plan *fields; /* Or NULL. Copied, but its types must outlive the call. */
     size_t message_size;
 };
 

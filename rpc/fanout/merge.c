@@ -1,10 +1,9 @@
 #include "rpc/fanout/merge.h"
 
+#include "rpc/base/budget.h"
 #include "rpc/base/memory.h"
 #include "rpc/grpc/metadata.h"
-
-/* A merged stream stops opening its endpoints' windows while this much waits for the caller. */
-enum { STREAM_WINDOW = 512 << 10 };
+#include "rpc/grpc/stream.h"
 
 struct reply {
     struct grpc_reader reader;
@@ -49,9 +48,8 @@ static void deliver_head(struct merge *merge, struct reply *reply) {
 }
 
 static void deliver_prefix(struct merge *merge, size_t length) {
-    uint8_t storage[GRPC_PREFIX_SIZE];
     merge->uncredited += GRPC_PREFIX_SIZE + length;
-    call_deliver_data(&merge->container->call, grpc_prefix(length, false, storage));
+    grpc_deliver_prefix(&merge->container->call, length);
 }
 
 void merge_on_head(struct merge *merge, struct member *member, const struct headers *head) {
@@ -95,7 +93,7 @@ void merge_on_data(struct merge *merge, struct member *member, struct slice data
             reply->has_message = result == GRPC_READ_MESSAGE;
         }
     }
-    if (merge->uncredited < STREAM_WINDOW)
+    if (merge->uncredited < CALL_WINDOW)
         pay(merge, reply);
     else if (!reply->link.list)
         list_append(&merge->indebted, &reply->link);
@@ -103,7 +101,7 @@ void merge_on_data(struct merge *merge, struct member *member, struct slice data
 
 void merge_credit(struct merge *merge, size_t length) {
     merge->uncredited -= length;
-    while (merge->uncredited < STREAM_WINDOW && merge->indebted.first)
+    while (merge->uncredited < CALL_WINDOW && merge->indebted.first)
         pay(merge, CONTAINER_OF(list_shift(&merge->indebted), struct reply, link));
 }
 
@@ -126,6 +124,29 @@ static bool is_included(const struct merge *merge, const struct member *member) 
                                     : member->state == MEMBER_SUCCEEDED;
 }
 
+struct buffer *merge_message(struct merge *merge, const struct member *member) {
+    return &merge->replies[member->index].reader.message;
+}
+
+static struct status merge_fields(struct merge *merge, struct string *out) {
+    struct container *container = merge->container;
+    struct text *replies = memory_allocate(container->member_count * sizeof *replies);
+    size_t count = 0;
+    bool is_held = replies != NULL;
+    for (size_t i = 0; is_held && i < container->member_count; i++) {
+        struct slice whole;
+        if (!is_included(merge, &container->members[i]))
+            continue;
+        is_held = buffer_flatten(&merge->replies[i].reader.message, &whole);
+        if (is_held)
+            replies[count++] = slice_text(whole);
+    }
+    struct status status = is_held ? merge_apply(merge->fields, replies, count, out)
+                                   : status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+    memory_free(replies);
+    return status;
+}
+
 void merge_finish(struct merge *merge, struct status *status) {
     struct container *container = merge->container;
     struct member *first = NULL;
@@ -137,18 +158,24 @@ void merge_finish(struct merge *merge, struct status *status) {
         }
     }
     CHECK(first);
-    if (length > merge->message_size) {
+    struct string merged = {0};
+    if (merge->fields) {
+        *status = merge_fields(merge, &merged);
+        length = merged.length;
+    }
+    if (status->code == RPC_OK && length > merge->message_size)
         *status = status_new(RPC_RESOURCE_EXHAUSTED,
                              "the merged reply exceeds %zu bytes (limits.message_size)",
                              merge->message_size);
-        return;
+    if (status->code == RPC_OK)
+        headers_add_all(&status->trailers, &first->status.trailers);
+    if (status->code == RPC_OK && merge->kind != MERGE_STREAM) {
+        deliver_head(merge, &merge->replies[first->index]);
+        deliver_prefix(merge, length);
+        call_deliver_data(&container->call, slice_of(string_text(&merged)));
+        for (size_t i = first->index; i < container->member_count && !merge->fields; i++)
+            if (is_included(merge, &container->members[i]))
+                call_deliver_buffer(&container->call, &merge->replies[i].reader.message);
     }
-    headers_add_all(&status->trailers, &first->status.trailers);
-    if (merge->kind == MERGE_STREAM)
-        return;
-    deliver_head(merge, &merge->replies[first->index]);
-    deliver_prefix(merge, length);
-    for (size_t i = first->index; i < container->member_count; i++)
-        if (is_included(merge, &container->members[i]))
-            call_deliver_buffer(&container->call, &merge->replies[i].reader.message);
+    string_fini(&merged);
 }

@@ -3,6 +3,7 @@
 
 #include "rpc/fanout/container.h"
 #include "rpc/grpc/message.h"
+#include "rpc/protobuf/merge.h"
 
 enum merge_kind { MERGE_ONE, MERGE_CONCAT, MERGE_STREAM };
 
@@ -10,6 +11,7 @@ enum merge_kind { MERGE_ONE, MERGE_CONCAT, MERGE_STREAM };
 struct merge {
     struct container *container;
     enum merge_kind kind;
+    const struct merge_plan *fields; /* The owner may set this, for MERGE_CONCAT. */
     size_t message_size;
     struct reply *replies; /* One for each member. */
     size_t reply_count;
@@ -29,6 +31,9 @@ void merge_on_head(struct merge *merge, struct member *member, const struct head
 void merge_on_data(struct merge *merge, struct member *member, struct slice data,
                    const char *label);
 void merge_on_result(struct merge *merge, struct member *member, const char *label);
+
+/* A successful member's one message, for an owner that will not call merge_finish. */
+struct buffer *merge_message(struct merge *merge, const struct member *member);
 
 /* The container's caller has moved that many reply bytes on. */
 void merge_credit(struct merge *merge, size_t length);

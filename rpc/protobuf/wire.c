@@ -135,3 +135,12 @@ void wire_end(struct string *out, size_t mark) {
         memmove(out->data + mark + growth, out->data + mark, length);
     wire_put_varint(out->data + mark - 1, length);
 }
+
+struct text wire_find_bytes(struct text message, uint32_t number) {
+    struct text found = {0};
+    struct wire_reader reader = {.rest = message};
+    for (struct wire_field field; wire_next(&reader, &field);)
+        if (field.number == number && field.type == WIRE_BYTES)
+            found = field.bytes;
+    return found;
+}

@@ -51,6 +51,9 @@ MUST_USE static inline bool wire_next(struct wire_reader *reader, struct wire_fi
     return true;
 }
 
+/* The last length-delimited field with that number, or absent text. */
+struct text wire_find_bytes(struct text message, uint32_t number);
+
 static inline size_t wire_varint_size(uint64_t value) {
     return (size_t)(70 - __builtin_clzll(value | 1)) / 7;
 }

@@ -110,6 +110,8 @@ static void on_connection_close(struct http2_client *client, const char *cause) 
     struct connection *connection = CONTAINER_OF(client, struct connection, client);
     struct endpoint *endpoint = connection->endpoint;
     link_remove(&connection->link);
+    if (client->is_ready && endpoint->upstream->disconnected_ns)
+        *endpoint->upstream->disconnected_ns = loop_now(endpoint->loop);
     if (!stop_connecting(connection) || endpoint->is_closed)
         place_waiting_calls(endpoint);
     else if (connection->addresses_left)
@@ -259,6 +261,7 @@ static void endpoint_call_describe(struct call *call, struct string *out) {
 
 static void endpoint_call_stop(struct call *call) {
     struct endpoint_call *self = endpoint_call_of(call);
+    call->status.endpoint = self->endpoint->settings->name;
     self->endpoint->call_count--;
     link_remove(&self->link);
     http2_call_stop(call);

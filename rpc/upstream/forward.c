@@ -168,7 +168,7 @@ static void forward_describe(struct call *call, struct string *out) {
 static void forward_stop(struct call *call) {
     struct forward *self = forward_of(call);
     link_remove(&self->watch.link);
-    call_cancel(self->attempt);
+    call_cancel_inner(call, self->attempt);
 }
 
 static void forward_free(struct call *call) {

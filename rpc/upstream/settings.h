@@ -21,4 +21,6 @@ struct upstream_settings {
     struct text hash_header;
     int64_t connect_timeout_ns;
     size_t header_size;
+    /* Unless NULL: where any thread notes the time at which it lost a connection to an endpoint. */
+    _Atomic int64_t *disconnected_ns;
 };

@@ -56,6 +56,11 @@ void upstream_free(struct upstream *upstream) {
     free(upstream);
 }
 
+void upstream_on_resolved(struct upstream *upstream) {
+    for (size_t i = 0; i < upstream->endpoint_count; i++)
+        endpoint_on_resolved(&upstream->endpoints[i]);
+}
+
 /* Rendezvous hashing: when an endpoint goes, only its own keys move. */
 static struct endpoint *pick_by_key(struct upstream *upstream, struct text key) {
     struct endpoint *best = NULL;

@@ -21,6 +21,9 @@ struct upstream *upstream_new(struct loop *loop, const struct upstream_settings 
 void upstream_close(struct upstream *upstream);
 void upstream_free(struct upstream *upstream);
 
+/* The resolver has news. */
+void upstream_on_resolved(struct upstream *upstream);
+
 /* The balancer's choice among the endpoints that are not down, or NULL. */
 struct endpoint *upstream_pick(struct upstream *upstream, const struct request *request);
 

@@ -88,6 +88,7 @@ static void deadline_can_be_lifted_and_says_what_was_awaited(void **state) {
     struct pair p;
     struct call *call = pair_open(&p, *state);
     call_set_deadline(call, loop_after(*state, SECOND));
+    call_start(call);
     call_set_deadline(call, NEVER);
     loop_advance(*state, 2 * SECOND);
     call_set_deadline(call, loop_after(*state, SECOND));

@@ -264,6 +264,8 @@ static size_t model_quorum(const struct model *model) {
 }
 
 static bool model_is_ok(const struct model *model) {
+    if (model->rules.policy == POLICY_TRY)
+        return true;
     if (model->rules.policy == POLICY_ALL)
         return model->failures == 0;
     return model->successes >= (model->rules.policy == POLICY_QUORUM ? model_quorum(model) : 1);
@@ -278,6 +280,7 @@ static bool model_is_decided(const struct model *model) {
     case POLICY_QUORUM:
         return model_is_ok(model) || model->failures > model->count - model_quorum(model);
     case POLICY_PARTIAL:
+    case POLICY_TRY:
         break;
     }
     return false;
@@ -386,7 +389,7 @@ static enum rpc_code run_against_the_model(struct container_rules rules, unsigne
 }
 
 static void random_orders_match_the_model_under_every_policy(void **state) {
-    for (enum policy policy = POLICY_ALL; policy <= POLICY_QUORUM; policy++) {
+    for (enum policy policy = POLICY_ALL; policy <= POLICY_TRY; policy++) {
         for (int waits = 0; waits < 2; waits++) {
             struct container_rules rules = {.policy = policy, .wait_for_all = waits};
             size_t seen[RPC_CODE_COUNT] = {0};

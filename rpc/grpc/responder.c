@@ -1,0 +1,78 @@
+#include "rpc/grpc/responder.h"
+
+static struct responder *responder_of(struct call *call) {
+    return CONTAINER_OF(call, struct responder, call);
+}
+
+static bool may_work(const struct responder *self) {
+    return !call_has_ended(&self->call) && !self->is_paused && self->uncredited < CALL_WINDOW;
+}
+
+static void work(struct task *task) {
+    struct responder *self = CONTAINER_OF(task, struct responder, work);
+    while (may_work(self) && self->input.length) {
+        struct slice data = buffer_next(&self->input, (struct slice){0}), rest = data, message;
+        if (grpc_next_message(&self->reader, &rest, &self->call, &message)) {
+            self->ops->on_message(self, slice_text(message));
+            buffer_clear(&self->reader.message);
+        }
+        buffer_drop(&self->input, data.length - rest.length);
+        call_deliver_credit(&self->call, data.length - rest.length);
+    }
+    if (!may_work(self) || self->call.state != CALL_HALF_CLOSED || self->has_reported_end)
+        return;
+    self->has_reported_end = true;
+    if (grpc_reader_is_in_message(&self->reader))
+        call_fail(&self->call, RPC_INTERNAL, "the request ended in mid-message");
+    else
+        self->ops->on_end(self);
+}
+
+void responder_init(struct responder *self, const struct call_ops *call_ops,
+                    const struct responder_ops *ops, struct loop *loop,
+                    const struct request *request, size_t message_size, struct caller *caller) {
+    *self = (struct responder){
+        .ops = ops,
+        .reader = {.message_size = message_size, .encoding = grpc_encoding_of(&request->headers)},
+        .work.run = work};
+    call_init(&self->call, call_ops, loop, caller);
+    call_set_deadline(&self->call, request->deadline_ns);
+}
+
+void responder_fini(struct responder *self) {
+    task_cancel(&self->work);
+    grpc_reader_fini(&self->reader);
+    buffer_clear(&self->input);
+}
+
+void responder_reply(struct responder *self, struct string *message) {
+    if (message->is_broken)
+        call_fail_to_hold(&self->call);
+    if (!self->has_head)
+        grpc_deliver_head(&self->call);
+    self->has_head = true;
+    self->uncredited += GRPC_PREFIX_SIZE + message->length;
+    grpc_deliver_prefix(&self->call, message->length);
+    call_deliver_data(&self->call, slice_of(string_text(message)));
+    string_fini(message);
+}
+
+void responder_set_paused(struct responder *self, bool is_paused) {
+    self->is_paused = is_paused;
+    loop_defer(self->call.loop, &self->work);
+}
+
+void responder_send(struct call *call, struct slice data) {
+    if (!buffer_add(&responder_of(call)->input, data))
+        call_fail_to_hold(call);
+    loop_defer(call->loop, &responder_of(call)->work);
+}
+
+void responder_half_close(struct call *call) {
+    loop_defer(call->loop, &responder_of(call)->work);
+}
+
+void responder_credit(struct call *call, size_t length) {
+    responder_of(call)->uncredited -= length;
+    loop_defer(call->loop, &responder_of(call)->work);
+}

@@ -1,0 +1,56 @@
+#include "rpc/grpc/stream.h"
+
+#include "rpc/grpc/metadata.h"
+
+void grpc_send_message(struct call *call, struct slice message) {
+    uint8_t storage[GRPC_PREFIX_SIZE];
+    call_send(call, grpc_prefix(message.length, false, storage));
+    call_send(call, message);
+}
+
+void grpc_deliver_head(struct call *call) {
+    struct headers head = {0};
+    grpc_add_head(&head);
+    if (head.is_broken)
+        call_fail_to_hold(call);
+    call_deliver_head(call, &head);
+    headers_fini(&head);
+}
+
+void grpc_deliver_prefix(struct call *call, size_t length) {
+    uint8_t storage[GRPC_PREFIX_SIZE];
+    call_deliver_data(call, grpc_prefix(length, false, storage));
+}
+
+static bool read_message(struct grpc_reader *reader, struct slice *input, struct call *call) {
+    struct status failure;
+    enum grpc_read result =
+        call_has_ended(call) ? GRPC_READ_MORE : grpc_reader_read(reader, input, &failure);
+    if (result == GRPC_READ_FAILED)
+        call_end(call, failure);
+    return result == GRPC_READ_MESSAGE;
+}
+
+bool grpc_next_message(struct grpc_reader *reader, struct slice *input, struct call *call,
+                       struct slice *message) {
+    if (!read_message(reader, input, call))
+        return false;
+    if (!buffer_flatten(&reader->message, message))
+        call_fail_to_hold(call);
+    return !call_has_ended(call);
+}
+
+void sole_message_add(struct sole_message *sole, struct call *call, struct slice data) {
+    call_deliver_credit(call, data.length);
+    sole->is_whole = sole->is_whole || read_message(&sole->reader, &data, call);
+    if (sole->is_whole && data.length)
+        call_fail(call, RPC_UNIMPLEMENTED, "a fan-out takes one request message, and got a second");
+}
+
+bool sole_message_end(struct sole_message *sole, struct call *call) {
+    if (grpc_reader_is_in_message(&sole->reader))
+        call_fail(call, RPC_INTERNAL, "the request ended in mid-message");
+    else if (!sole->is_whole)
+        call_fail(call, RPC_UNIMPLEMENTED, "a fan-out takes one request message, and got none");
+    return !call_has_ended(call);
+}

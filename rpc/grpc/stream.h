@@ -1,0 +1,29 @@
+/* Whole messages over the call interface. */
+#pragma once
+
+#include "rpc/call.h"
+#include "rpc/grpc/message.h"
+
+/* Sends an uncompressed message, with its prefix. */
+void grpc_send_message(struct call *call, struct slice message);
+
+/* Delivers the head of an ordinary gRPC reply. */
+void grpc_deliver_head(struct call *call);
+/* Delivers the prefix for a message of that length, which must follow. */
+void grpc_deliver_prefix(struct call *call, size_t length);
+
+/* Reads up to the end of a message, which is then in one piece until the caller empties
+ * `reader->message`. False when `input` runs out or `call` has ended; a fault ends `call`. */
+MUST_USE bool grpc_next_message(struct grpc_reader *reader, struct slice *input, struct call *call,
+                                struct slice *message);
+
+/* The request of a call that takes exactly one message. Zero it, then set up its reader. */
+struct sole_message {
+    struct grpc_reader reader;
+    bool is_whole;
+};
+
+/* For call_ops.send: credits the bytes, and ends `call` on a fault or a second message. */
+void sole_message_add(struct sole_message *sole, struct call *call, struct slice data);
+/* For call_ops.half_close: whether the message has come. If not, it ends `call`. */
+MUST_USE bool sole_message_end(struct sole_message *sole, struct call *call);

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "rpc/protobuf/json.h"
+
+/* Appends a method's reply as JSON. One that cannot be read is the backend's fault: INTERNAL. */
+MUST_USE static inline struct status json_from_reply(const struct proto_method *method,
+                                                     struct text wire, size_t max_size,
+                                                     struct string *out) {
+    struct status status =
+        protobuf_to_json(method->output, wire, (struct json_options){.max_size = max_size}, out);
+    if (status.code == RPC_OK)
+        return status;
+    struct status blamed =
+        status_new(status.code == RPC_INVALID_ARGUMENT ? RPC_INTERNAL : status.code,
+                   "the reply of %.*s cannot be written as JSON: %s", TEXT_ARGS(method->path),
+                   status_message(&status).data);
+    status_fini(&status);
+    return blamed;
+}

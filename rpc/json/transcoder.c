@@ -1,0 +1,251 @@
+#include "rpc/json/transcoder.h"
+
+#include "rpc/base/memory.h"
+#include "rpc/grpc/stream.h"
+#include "rpc/json/error.h"
+#include "rpc/json/headers.h"
+#include "rpc/json/reply.h"
+#include "rpc/protobuf/json_splitter.h"
+
+/* The two forms of a message differ in size, so credit cannot be passed along byte for byte. It is
+ * given at once, unless a window's worth is waiting downstream. */
+struct valve {
+    size_t waiting, owed;
+};
+
+struct transcoder {
+    struct call call;
+    const struct proto_method *method;
+    size_t message_size;
+
+    struct caller caller;
+    struct call *inner; /* Our own failures end it too, so that all are reported one way. */
+    struct request request;
+
+    struct json_splitter splitter;
+    struct buffer value; /* The JSON of the request message in progress. */
+    struct valve upward;
+
+    struct grpc_reader reader;
+    struct headers metadata; /* The reply's, until the head has gone. */
+    struct string reply;     /* A sole reply, until the status has come. */
+    bool has_many_replies, has_head;
+    struct valve downward;
+};
+
+static struct transcoder *transcoder_of(struct call *call) {
+    return CONTAINER_OF(call, struct transcoder, call);
+}
+
+static struct transcoder *transcoder_of_caller(struct caller *caller) {
+    return CONTAINER_OF(caller, struct transcoder, caller);
+}
+
+static size_t valve_release(struct valve *valve) {
+    size_t credit = valve->waiting < CALL_WINDOW ? valve->owed : 0;
+    valve->owed -= credit;
+    return credit;
+}
+
+/* The request. */
+
+static void hold_json(struct transcoder *self, struct slice part) {
+    if (self->value.length + part.length > self->message_size)
+        call_fail(self->inner, RPC_RESOURCE_EXHAUSTED,
+                  "a JSON message exceeds %zu bytes (limits.message_size)", self->message_size);
+    else if (!buffer_add(&self->value, part))
+        call_fail_to_hold(self->inner);
+}
+
+static void send_value(struct transcoder *self) {
+    struct json_options options = {.max_size = self->message_size, .origin = self->splitter.origin};
+    struct string wire = {0};
+    struct slice json;
+    if (!buffer_flatten(&self->value, &json))
+        call_fail_to_hold(self->inner);
+    if (!call_has_ended(self->inner)) {
+        struct status status =
+            protobuf_from_json(self->method->input, slice_text(json), options, &wire);
+        if (status.code != RPC_OK)
+            call_end(self->inner, status);
+    }
+    /* Only now, so that bad JSON takes no slot and reaches no backend. */
+    if (!self->method->is_client_streaming)
+        call_start(self->inner);
+    self->upward.waiting += GRPC_PREFIX_SIZE + wire.length;
+    grpc_send_message(self->inner, slice_of(string_text(&wire)));
+    string_fini(&wire);
+    buffer_clear(&self->value);
+}
+
+static void transcoder_start(struct call *call) {
+    if (transcoder_of(call)->method->is_client_streaming)
+        call_start(transcoder_of(call)->inner);
+}
+
+static void transcoder_send(struct call *call, struct slice data) {
+    struct transcoder *self = transcoder_of(call);
+    if (!self->method->is_client_streaming) {
+        hold_json(self, data);
+    } else {
+        for (struct text rest = slice_text(data), part;
+             rest.length && !call_has_ended(self->inner);) {
+            bool is_complete = json_splitter_next(&self->splitter, &rest, &part);
+            hold_json(self, slice_of(part));
+            if (is_complete)
+                send_value(self);
+        }
+    }
+    self->upward.owed += data.length;
+    call_deliver_credit(call, valve_release(&self->upward));
+}
+
+static void transcoder_half_close(struct call *call) {
+    struct transcoder *self = transcoder_of(call);
+    if (!self->method->is_client_streaming || self->value.length)
+        send_value(self);
+    call_half_close(self->inner);
+}
+
+static void on_credit(struct caller *caller, size_t length) {
+    struct transcoder *self = transcoder_of_caller(caller);
+    self->upward.waiting -= length;
+    call_deliver_credit(&self->call, valve_release(&self->upward));
+}
+
+/* The reply. */
+
+/* `body` is NULL for a stream. */
+static void deliver_head(struct transcoder *self, const struct status *status,
+                         const struct string *body) {
+    struct headers head = {0};
+    json_add_head(&head, status, body ? TEXT("application/json") : TEXT("application/x-ndjson"));
+    if (body)
+        headers_add_number(&head, TEXT("content-length"), body->length);
+    json_add_metadata(&head, &self->metadata);
+    json_add_metadata(&head, &status->trailers);
+    if (head.is_broken)
+        call_fail_to_hold(&self->call);
+    call_deliver_head(&self->call, &head);
+    self->has_head = true;
+    headers_fini(&head);
+    headers_fini(&self->metadata);
+}
+
+static void deliver_reply(struct transcoder *self) {
+    if (self->reply.is_broken)
+        call_fail_to_hold(&self->call);
+    self->downward.waiting += self->reply.length;
+    call_deliver_data(&self->call, slice_of(string_text(&self->reply)));
+    string_fini(&self->reply);
+}
+
+static void on_message(struct transcoder *self, struct text wire) {
+    if (self->reply.length) {
+        call_fail(self->inner, RPC_INTERNAL, "%.*s is unary, and sent a second reply",
+                  TEXT_ARGS(self->method->path));
+        return;
+    }
+    struct status status = json_from_reply(self->method, wire, self->message_size, &self->reply);
+    if (status.code != RPC_OK) {
+        call_end(self->inner, status);
+        return;
+    }
+    string_add(&self->reply, TEXT("\n"));
+    if (self->has_many_replies && !self->has_head)
+        deliver_head(self, &status, NULL);
+    if (self->has_many_replies)
+        deliver_reply(self);
+}
+
+static void on_head(struct caller *caller, const struct headers *head) {
+    struct transcoder *self = transcoder_of_caller(caller);
+    self->reader.encoding = grpc_encoding_of(head);
+    json_add_metadata(&self->metadata, head);
+}
+
+static void on_data(struct caller *caller, struct slice data) {
+    struct transcoder *self = transcoder_of_caller(caller);
+    self->downward.owed += data.length;
+    for (struct slice message; grpc_next_message(&self->reader, &data, self->inner, &message);) {
+        on_message(self, slice_text(message));
+        buffer_clear(&self->reader.message);
+    }
+    call_credit(self->inner, valve_release(&self->downward));
+}
+
+static void transcoder_credit(struct call *call, size_t length) {
+    struct transcoder *self = transcoder_of(call);
+    self->downward.waiting -= length;
+    call_credit(self->inner, valve_release(&self->downward));
+}
+
+static void on_done(struct caller *caller, struct status *status) {
+    struct transcoder *self = transcoder_of_caller(caller);
+    self->inner = NULL;
+    if (call_has_ended(&self->call))
+        return;
+    if (status->code == RPC_OK && (grpc_reader_is_in_message(&self->reader) ||
+                                   (!self->has_many_replies && !self->reply.length))) {
+        status_fini(status);
+        *status = status_new(RPC_INTERNAL, "%.*s ended without a whole reply",
+                             TEXT_ARGS(self->method->path));
+    }
+    if (status->code != RPC_OK) {
+        self->reply.length = 0;
+        string_add(&self->reply, self->has_head ? TEXT("{\"error\":") : TEXT(""));
+        json_add_error(&self->reply, status, self->method->service->file->pool);
+        string_add(&self->reply, self->has_head ? TEXT("}\n") : TEXT("\n"));
+    }
+    /* The reply says it all, so the front end is told to add nothing of its own. */
+    struct status ending = {.code = status->code, .is_relayed = true};
+    if (self->has_head)
+        json_add_metadata(&ending.trailers, &status->trailers);
+    else
+        deliver_head(self, status, self->reply.length ? &self->reply : NULL);
+    deliver_reply(self);
+    call_end(&self->call, ending);
+}
+
+static void transcoder_stop(struct call *call) {
+    call_cancel(transcoder_of(call)->inner);
+}
+
+static void transcoder_free(struct call *call) {
+    struct transcoder *self = transcoder_of(call);
+    request_fini(&self->request);
+    buffer_clear(&self->value);
+    grpc_reader_fini(&self->reader);
+    headers_fini(&self->metadata);
+    string_fini(&self->reply);
+    memory_free(self);
+}
+
+struct call *transcoder_new(const struct transcoder_settings *settings, struct loop *loop,
+                            const struct request *request, struct caller *caller) {
+    static const struct call_ops ops = {.start = transcoder_start,
+                                        .send = transcoder_send,
+                                        .half_close = transcoder_half_close,
+                                        .credit = transcoder_credit,
+                                        .stop = transcoder_stop,
+                                        .free = transcoder_free};
+    static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
+    struct transcoder *self = memory_allocate(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (struct transcoder){.method = settings->method,
+                                .message_size = settings->message_size,
+                                .caller.ops = &caller_ops,
+                                .reader.message_size = settings->message_size,
+                                .has_many_replies = settings->has_many_replies ||
+                                                    settings->method->is_server_streaming};
+    call_init(&self->call, &ops, loop, caller);
+    struct status status = request_derive(&self->request, request, request->path, NULL);
+    if (status.code == RPC_OK)
+        self->inner = settings->open(settings->argument, &self->request, &self->caller);
+    else
+        call_end(&self->call, status);
+    if (!self->inner)
+        call_fail_to_hold(&self->call);
+    return &self->call;
+}

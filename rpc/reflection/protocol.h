@@ -1,0 +1,37 @@
+/* gRPC's reflection protocol. Its two versions differ only in their paths. */
+#pragma once
+
+#define REFLECTION_PREFIX "/grpc.reflection."
+#define REFLECTION_V1 REFLECTION_PREFIX "v1.ServerReflection/ServerReflectionInfo"
+#define REFLECTION_V1ALPHA REFLECTION_PREFIX "v1alpha.ServerReflection/ServerReflectionInfo"
+
+/* The fields of ServerReflectionRequest. */
+enum reflection_question {
+    ASK_HOST = 1,
+    ASK_FILE_BY_NAME = 3,
+    ASK_FILE_OF_SYMBOL,
+    ASK_FILE_OF_EXTENSION,
+    ASK_EXTENSION_NUMBERS,
+    ASK_SERVICES,
+};
+
+/* The fields of ServerReflectionResponse. */
+enum reflection_answer {
+    ANSWER_HOST = 1,
+    ANSWER_QUESTION,
+    ANSWER_FILES = 4,
+    ANSWER_EXTENSION_NUMBERS,
+    ANSWER_SERVICES,
+    ANSWER_ERROR,
+};
+
+/* The fields of the messages inside those. */
+enum {
+    FILES_FILE = 1,
+    SERVICES_SERVICE = 1,
+    SERVICE_NAME = 1,
+    EXTENSION_TYPE = 1,
+    EXTENSION_NUMBER = 2,
+    ERROR_CODE = 1,
+    ERROR_MESSAGE = 2,
+};
