@@ -42,6 +42,7 @@ fangate_layer(tls PkgConfig::openssl)
 fangate_layer(rpc tls llhttp PkgConfig::rpc_libraries Threads::Threads m)
 fangate_layer(engine rpc)
 fangate_layer(gateway engine PkgConfig::yaml)
+include(cmake/descriptors.cmake)
 
 add_executable(fangate gateway/main.c)
 target_link_libraries(fangate PRIVATE gateway)

@@ -17,6 +17,7 @@ struct gateway {
     enum { GATEWAY_SERVING, GATEWAY_DRAINING, GATEWAY_STOPPING } state;
     struct loop *loop;
     struct plan *plan;
+    struct catalog *catalog;
     struct resolver *resolver; /* NULL if no endpoint has a name. */
     struct listeners *listeners;
     struct event *signals[LENGTH(handled_signals)];
@@ -56,6 +57,7 @@ static void on_resolved(void *argument) {
     struct gateway *gateway = argument;
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_notify_resolved(gateway->reactors[i]);
+    catalog_on_resolved(gateway->catalog);
 }
 
 /* Stopping. */
@@ -99,12 +101,15 @@ static void gateway_fini(struct gateway *gateway) {
     timer_stop(&gateway->drain_timeout);
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_stop(gateway->reactors[i]);
+    if (gateway->catalog)
+        catalog_close(gateway->catalog);
     resolver_free(gateway->resolver);
     if (gateway->loop)
         loop_turn(gateway->loop, false); /* The reactors' last mail. */
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_free(gateway->reactors[i]);
     free(gateway->reactors);
+    catalog_free(gateway->catalog);
     plan_free(gateway->plan);
     /* Freeing a signal's event restores its default action, which would spoil a clean exit. */
     sigset_t late;
@@ -150,8 +155,9 @@ static bool gateway_init(struct gateway *gateway) {
     const struct config *config = gateway->config;
     gateway->loop = loop_new();
     gateway->plan = plan_new(config);
+    gateway->catalog = catalog_new(gateway->loop, gateway->config);
     gateway->reactors = calloc(config->workers, sizeof(void *));
-    if (!gateway->loop || !gateway->plan || !gateway->reactors)
+    if (!gateway->loop || !gateway->plan || !gateway->catalog || !gateway->reactors)
         return false;
     for (size_t i = 0; i < LENGTH(handled_signals); i++) {
         gateway->signals[i] =
@@ -163,8 +169,8 @@ static bool gateway_init(struct gateway *gateway) {
         if (!watch_names(gateway, &config->upstreams.at[i].settings))
             return false;
     while (gateway->reactor_count < config->workers) {
-        struct reactor *reactor =
-            reactor_new(gateway->plan, gateway->loop, on_reactor_drained, gateway);
+        struct reactor *reactor = reactor_new(gateway->plan, gateway->catalog, gateway->loop,
+                                              on_reactor_drained, gateway);
         if (!reactor)
             return false;
         gateway->reactors[gateway->reactor_count++] = reactor;

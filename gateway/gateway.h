@@ -1,5 +1,5 @@
 /* The running process. The calling thread becomes the control thread: it accepts clients and deals
- * them to the reactors, resolves names, and handles signals. */
+ * them to the reactors, resolves names, learns schemas, and handles signals. */
 #pragma once
 
 #include "gateway/config/config.h"

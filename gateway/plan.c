@@ -50,7 +50,8 @@ static bool plan_init(struct plan *plan) {
             return false;
     for (size_t i = 0; i < config->routes.count; i++) {
         const struct route_config *route = &config->routes.at[i];
-        plan->gates[i] = slot_gate_of(seats[route->upstream], route->priority);
+        plan->gates[i] = slot_gate_of(
+            route->upstream == LOCAL_UPSTREAM ? NULL : seats[route->upstream], route->priority);
     }
     return route_table_init(&plan->routes, config->routes.at, config->routes.count);
 }

@@ -76,6 +76,7 @@ static void on_resolved(struct task *task) {
 static void on_drain(struct task *task) {
     struct reactor *reactor = CONTAINER_OF(task, struct reactor, drain);
     reactor->own.is_draining = true;
+    router_drain(reactor->own.router);
     LIST_EACH (link, &reactor->own.clients)
         connection_drain(connection_at(link));
     report_if_drained(reactor);
@@ -103,7 +104,7 @@ static void *run(void *argument) {
     return NULL;
 }
 
-struct reactor *reactor_new(const struct plan *plan, struct loop *control,
+struct reactor *reactor_new(const struct plan *plan, struct catalog *catalog, struct loop *control,
                             void (*on_drained)(void *argument), void *argument) {
     struct reactor *reactor = malloc(sizeof *reactor);
     if (!reactor)
@@ -117,7 +118,7 @@ struct reactor *reactor_new(const struct plan *plan, struct loop *control,
                                 .drained.run = on_drained_mail,
                                 .stop.run = on_stop};
     if (reactor->loop)
-        reactor->own.router = router_new(reactor->loop, plan);
+        reactor->own.router = router_new(reactor->loop, plan, catalog);
     int error = reactor->own.router ? pthread_create(&reactor->thread, NULL, run, reactor) : errno;
     if (reactor->own.router && error == 0)
         return reactor;
@@ -157,7 +158,7 @@ void reactor_stop(struct reactor *reactor) {
 
 void reactor_free(struct reactor *reactor) {
     if (reactor->loop)
-        loop_turn(reactor->loop, false); /* Gives back the slots that were still in the mail. */
+        loop_turn(reactor->loop, false); /* The last mail: slots to give back, and answers. */
     router_free(reactor->own.router);
     loop_free(reactor->loop);
     free(reactor);

@@ -2,13 +2,14 @@
  * calls. These functions are for the control thread, and work by mail. */
 #pragma once
 
+#include "gateway/catalog.h"
 #include "gateway/plan.h"
 
 struct reactor;
 
 /* Starts the thread. `on_drained` is posted to `control` once a drain has left it no client. NULL
  * on failure, with the cause in errno. */
-struct reactor *reactor_new(const struct plan *plan, struct loop *control,
+struct reactor *reactor_new(const struct plan *plan, struct catalog *catalog, struct loop *control,
                             void (*on_drained)(void *argument), void *argument);
 
 /* Takes `fd`, a new client. */

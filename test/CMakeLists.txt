@@ -14,3 +14,16 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 120)
 endforeach()
+
+set(test_protoset ${CMAKE_CURRENT_BINARY_DIR}/test.protoset)
+protoset(${test_protoset} ${CMAKE_CURRENT_SOURCE_DIR}/protobuf)
+target_sources(test_support PRIVATE ${test_protoset})
+target_compile_definitions(test_support PUBLIC TEST_PROTOSET="${test_protoset}")
+
+# The Python property tests drive the JSON mapping through this.
+add_executable(transcode protobuf/transcode.c)
+target_link_libraries(transcode PRIVATE rpc)
+
+# test/bench/peers compiles its own copy. This one is for the compilers' warnings and the linter.
+add_executable(bench_backend bench/backend.c)
+target_link_libraries(bench_backend PRIVATE PkgConfig::rpc_libraries)

@@ -1,5 +1,6 @@
 #include "gateway/config/checks.h"
 
+#include "gateway/config/descriptors.h"
 #include "gateway/config/spelling.h"
 #include "gateway/config/values.h"
 
@@ -48,6 +49,8 @@ void check_upstream(struct loader *loader, void *item) {
         loader_error(loader, upstream->item.line,
                      "the name \"local\" is kept for the gateway's own services; choose another");
     check_own_devices(loader, upstream);
+    if (upstream->descriptors)
+        read_descriptors(loader, upstream);
 
     struct upstream_settings *settings = &upstream->settings;
     settings->name = upstream->item.name;
@@ -75,6 +78,37 @@ void check_fanout(struct loader *loader, void *item) {
     if (fanout->rules.quorum && fanout->rules.policy != POLICY_QUORUM)
         loader_error(loader, config_line(item, &fanout->rules.quorum),
                      "quorum has no effect with this policy; remove it, or write `policy: quorum`");
+}
+
+void check_merge(struct loader *loader, void *item) {
+    struct merge_config *merge = item;
+    bool ranks = merge->rule.top_k || merge->field || merge->by || config_line(item, &merge->order);
+    merge->has_fields = ranks || merge->sums.count;
+    const char *missing = !merge->rule.top_k ? "top_k"
+                          : !merge->field    ? "field"
+                          : !merge->by       ? "by"
+                                             : NULL;
+    if (ranks && missing)
+        loader_error(loader, merge->item.line,
+                     "merge lacks \"%s\"; write it as in `{top_k: 10, field: hits, by: score}`",
+                     missing);
+    else if (merge->sums.count > MERGE_MAX_SUMS)
+        loader_error(loader, config_line(item, &merge->sums),
+                     "sum has too many fields; name at most %d", MERGE_MAX_SUMS);
+    else if (merge->has_fields && config_line(item, &merge->kind) && merge->kind != MERGE_CONCAT)
+        loader_error(loader, config_line(item, &merge->kind),
+                     "top_k and sum work on concatenated replies; remove \"kind\"");
+    if (!merge->has_fields)
+        return;
+    struct text *sums = loader_allocate(loader, merge->sums.count, sizeof *sums);
+    for (size_t i = 0; i < merge->sums.count; i++)
+        sums[i] = text_of(merge->sums.at[i].field);
+    merge->kind = MERGE_CONCAT;
+    merge->rule.field = text_of(merge->field ? merge->field : "");
+    merge->rule.by = text_of(merge->by ? merge->by : "");
+    merge->rule.is_ascending = merge->order == ORDER_ASCENDING;
+    merge->rule.sums = sums;
+    merge->rule.sum_count = merge->sums.count;
 }
 
 static void check_match(struct loader *loader, const struct route_config *route) {
@@ -154,12 +188,21 @@ static void link_upstream(struct loader *loader, struct upstream_config *upstrea
 
 static void link_route(struct loader *loader, struct route_config *route) {
     const struct config *config = loader->config;
+    if (strcmp(route->upstream_name, "local") == 0) {
+        route->upstream = LOCAL_UPSTREAM;
+        if (route->fanout.item.line)
+            loader_error(loader, route->fanout.item.line,
+                         "\"local\" has no endpoints to fan out to; remove fanout");
+        return;
+    }
     route->upstream =
         FIND_NAMED(loader, config->upstreams, "upstream", &route->item, route->upstream_name);
     if (route->upstream == config->upstreams.count || !route->fanout.item.line)
         return;
     const struct upstream_config *upstream = &config->upstreams.at[route->upstream];
     size_t count = upstream->endpoints.count;
+    if (upstream->schema && route->match)
+        check_merged_fields(loader, route, upstream->schema);
     if (upstream->settings.protocol != PROTOCOL_GRPC)
         loader_error(loader, route->fanout.item.line,
                      "fanout merges gRPC replies; give upstream \"%s\" `protocol: grpc`",

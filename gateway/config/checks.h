@@ -9,6 +9,7 @@ void check_balance(struct loader *loader, void *item);
 void check_upstream(struct loader *loader, void *item);
 void check_header(struct loader *loader, void *item);
 void check_fanout(struct loader *loader, void *item);
+void check_merge(struct loader *loader, void *item);
 void check_route(struct loader *loader, void *item);
 
 /* Resolves the names that one section gives to another. It copes with a configuration that has

@@ -1,10 +1,12 @@
 #include "gateway/config/checks.h"
+#include "gateway/config/descriptors.h"
 #include "gateway/config/document.h"
 
 #include <stdlib.h>
 
 /* Reads the loader's document, and deletes it. */
 static struct config *load(struct loader *loader) {
+    read_builtin_descriptors(loader);
     loader_read(loader, &config_section, yaml_document_get_root_node(loader->document),
                 &loader->config->item);
     check_references(loader);
@@ -54,6 +56,9 @@ void config_free(struct config *config) {
         return;
     for (size_t i = 0; i < config->listeners.count; i++)
         tls_context_free(config->listeners.at[i].tls.context);
+    for (size_t i = 0; i < config->upstreams.count; i++)
+        schema_release(config->upstreams.at[i].schema);
+    schema_release(config->builtin);
     arena_fini(&config->arena);
     free(config);
 }

@@ -4,11 +4,13 @@
 #include "engine/device.h"
 #include "rpc/base/arena.h"
 #include "rpc/fanout/fanout.h"
+#include "rpc/protobuf/schema.h"
 #include "tls/context.h"
 
 #include <stdio.h>
 
 enum { CONFIG_MOST_KEYS = 16 };
+#define LOCAL_UPSTREAM SIZE_MAX
 
 /* The start of every struct that a YAML mapping is read into. */
 struct config_item {
@@ -68,6 +70,8 @@ struct upstream_config {
     struct config_item item;
     CONFIG_LIST(struct endpoint_config) endpoints;
     struct balance_config balance;
+    const char *descriptors;
+    struct schema *schema;              /* Read from `descriptors`; or NULL. */
     struct device_settings own_devices; /* The `slots` shorthand; no slots without it. */
     struct upstream_settings settings;
 };
@@ -82,9 +86,21 @@ struct fanout_config {
     struct container_rules rules;
 };
 
+struct sum_config {
+    struct config_item item;
+    const char *field;
+};
+
+enum order { ORDER_DESCENDING, ORDER_ASCENDING };
+
 struct merge_config {
     struct config_item item;
     enum merge_kind kind;
+    const char *field, *by;
+    enum order order;
+    CONFIG_LIST(struct sum_config) sums;
+    struct merge_rule rule;
+    bool has_fields; /* Whether `rule` says anything. */
 };
 
 struct route_config {
@@ -96,7 +112,7 @@ struct route_config {
     int64_t timeout_ns; /* Zero for none. */
     bool wait_for_ready;
     enum priority priority;
-    size_t upstream; /* An index into the upstreams. */
+    size_t upstream; /* An index into the upstreams, or LOCAL_UPSTREAM. */
 };
 
 struct limits_config {
@@ -116,7 +132,8 @@ struct config {
     CONFIG_LIST(struct route_config) routes;
     struct limits_config limits;
 
-    const char *path; /* NULL if it came from flags. */
+    const char *path;       /* NULL if it came from flags. */
+    struct schema *builtin; /* The gateway's own services and types. */
     struct arena arena;
 };
 
@@ -126,6 +143,13 @@ struct config *config_from_file(const char *path, struct string *errors);
 struct config *config_from_flags(const char *listen, const char *upstreams, struct string *errors);
 
 void config_free(struct config *config);
+
+/* Whether a route's match takes in that path. */
+bool route_covers(const struct route_config *route, struct text path);
+
+/* Whether a route's top_k and sum fit a method that it covers, if it covers any. */
+MUST_USE struct status route_check_fields(const struct route_config *route,
+                                          const struct schema *schema);
 
 /* Every key, with its default and meaning. */
 void config_print_keys(FILE *out);

@@ -83,6 +83,8 @@ static const struct option upstream_options[] = {
      KEYWORDS("grpc", "http2"), .help = "With http2, replies are not held to gRPC's rules."},
     {"balance", offsetof(struct upstream_config, balance), .section = &balance,
      .help = "The balancer."},
+    {"descriptors", offsetof(struct upstream_config, descriptors), parse_path,
+     .help = "A file from `protoc --include_imports -o`, in place of reflection."},
     {"connect_timeout", offsetof(struct upstream_config, settings.connect_timeout_ns),
      parse_duration, "3s", .min = MILLISECOND, .max = WEEK,
      .help = "For an endpoint to accept a connection and speak HTTP/2."},
@@ -114,12 +116,30 @@ static const struct section fanout = {"fanout", "fanout: {policy: quorum, quorum
                                       OPTIONS(struct fanout_config, fanout_options),
                                       .has_shorthand = true, .check = check_fanout};
 
+static const struct option sum_options[] = {
+    {"field", offsetof(struct sum_config, field), parse_text, .is_required = true,
+     .help = "A numeric field of the reply."},
+};
+static const struct section sum = {"a sum", "sum: [total]", OPTIONS(struct sum_config, sum_options),
+                                   .has_shorthand = true};
+
 static const struct option merge_options[] = {
     {"kind", offsetof(struct merge_config, kind), parse_keyword, "one",
      KEYWORDS("one", "concat", "stream"), .help = "Must be named for all and partial."},
+    {"top_k", offsetof(struct merge_config, rule.top_k), parse_count, .min = 1, .max = 1000000000,
+     .help = "Keep this many entries of `field`."},
+    {"field", offsetof(struct merge_config, field), parse_text,
+     .help = "A repeated message field of the reply."},
+    {"by", offsetof(struct merge_config, by), parse_text,
+     .help = "The numeric field that ranks those entries."},
+    {"order", offsetof(struct merge_config, order), parse_keyword, "descending",
+     KEYWORDS("descending", "ascending"), .help = "Largest first, or smallest."},
+    {"sum", offsetof(struct merge_config, sums), .section = &sum, .shape = SHAPE_LIST,
+     .help = "Fields to add up."},
 };
-static const struct section merge = {
-    "merge", "merge: concat", OPTIONS(struct merge_config, merge_options), .has_shorthand = true};
+static const struct section merge = {"merge", "merge: concat",
+                                     OPTIONS(struct merge_config, merge_options),
+                                     .check = check_merge, .has_shorthand = true};
 
 static const struct option route_options[] = {
     {"match", offsetof(struct route_config, match), parse_text, .is_required = true,
@@ -129,7 +149,7 @@ static const struct option route_options[] = {
     {"headers", offsetof(struct route_config, headers), .section = &header, .shape = SHAPE_MAP,
      .help = "Only for requests with all these headers."},
     {"upstream", offsetof(struct route_config, upstream_name), parse_text, .is_required = true,
-     .help = "Where the calls go."},
+     .help = "Where the calls go. `local` is the gateway's own services."},
     {"fanout", offsetof(struct route_config, fanout), .section = &fanout,
      .help = "Send each call to every endpoint."},
     {"merge", offsetof(struct route_config, merge), .section = &merge,

@@ -5,6 +5,7 @@ import pytest
 
 from gateway import Gateway
 from grpc_backend import Backend
+from typed_backend import TypedBackend
 
 
 @pytest.fixture
@@ -37,6 +38,18 @@ def backend(cleanup):
 
     def start(*arguments, **options):
         server = Backend(*arguments, **options)
+        cleanup.callback(server.stop)
+        return server
+
+    return start
+
+
+@pytest.fixture
+def typed(cleanup):
+    """Starts a real gRPC server with types and reflection; see typed_backend.TypedBackend."""
+
+    def start(*arguments, **options):
+        server = TypedBackend(*arguments, **options)
         cleanup.callback(server.stop)
         return server
 

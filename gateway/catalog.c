@@ -1,0 +1,279 @@
+#include "gateway/catalog.h"
+
+#include "rpc/base/budget.h"
+#include "rpc/base/log.h"
+#include "rpc/reflection/learner.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+enum {
+    /* The result of asking stands for this long, whatever it was: the bound on how often we ask. */
+    REST_MS = 250,
+    /* A schema in use is renewed this often, for a redeployment that broke no connection of ours.
+     */
+    RENEWAL_S = 30,
+    /* With an old schema to fall back on, a call waits no longer than this for a new one. */
+    FALLBACK_MS = 1000,
+};
+
+/* One upstream's entry. */
+struct source {
+    struct catalog *catalog;
+    const struct upstream_config *config;
+    _Atomic int64_t disconnected_ns; /* Any thread. */
+
+    struct {
+        struct upstream *upstream; /* Made when first needed. */
+        struct learner *learner;
+        int64_t asked_ns;
+        struct list inquiries;
+    } control; /* The control thread only. */
+
+    struct {
+        pthread_mutex_t lock;
+        struct schema *schema;
+        struct status failure; /* Of the latest attempt. */
+        int64_t asked_ns, rested_ns, renewal_ns;
+    } shared; /* Any thread, holding `lock`. */
+};
+
+struct catalog {
+    struct loop *loop;
+    const struct config *config;
+    bool is_closed;
+    struct source sources[];
+};
+
+/* Mailed to the control thread, and back once it has asked. Only then is it freed. */
+struct inquiry {
+    struct task mail;
+    struct source *source;
+    struct loop *home;
+    struct lookup *lookup; /* The home loop only. NULL if nobody waits any more. */
+};
+
+/* On a reactor. */
+
+static void copy_result(struct source *source, struct lookup *lookup) {
+    const struct status *failure = &source->shared.failure;
+    lookup->schema = schema_retain(source->shared.schema);
+    if (!lookup->schema && failure->code != RPC_OK)
+        lookup->failure = status_new(failure->code, "%s", status_message(failure).data);
+    else if (!lookup->schema)
+        lookup->failure = status_new(RPC_UNAVAILABLE, "upstream %s has not answered reflection",
+                                     source->config->item.name);
+}
+
+static void finish_lookup(struct lookup *lookup, struct source *source) {
+    lookup_cancel(lookup);
+    pthread_mutex_lock(&source->shared.lock);
+    copy_result(source, lookup);
+    pthread_mutex_unlock(&source->shared.lock);
+    lookup->on_found(lookup);
+}
+
+static void on_inquiry_home(struct task *task) {
+    struct inquiry *inquiry = CONTAINER_OF(task, struct inquiry, mail);
+    if (inquiry->lookup)
+        finish_lookup(inquiry->lookup, inquiry->source);
+    free(inquiry);
+}
+
+static void on_patience_over(struct timer *timer) {
+    struct lookup *lookup = CONTAINER_OF(timer, struct lookup, patience);
+    finish_lookup(lookup, lookup->inquiry->source);
+}
+
+static void on_inquiry(struct task *task);
+
+static struct inquiry *inquire(struct source *source, struct loop *home, struct lookup *lookup) {
+    struct inquiry *inquiry = malloc(sizeof *inquiry);
+    if (!inquiry)
+        return NULL;
+    *inquiry = (struct inquiry){{.run = on_inquiry}, source, home, lookup};
+    loop_post(source->catalog->loop, &inquiry->mail);
+    return inquiry;
+}
+
+/* A redeployed backend breaks its connections, so a schema from before that is in doubt. */
+static bool is_current(struct source *source, struct text path, int64_t now_ns) {
+    const struct schema *schema = source->shared.schema;
+    return now_ns < source->shared.rested_ns ||
+           (schema && source->shared.failure.code == RPC_OK &&
+            source->shared.asked_ns > atomic_load(&source->disconnected_ns) &&
+            (!path.data || proto_pool_method(schema->pool, path)));
+}
+
+bool lookup_start(struct lookup *lookup, struct catalog *catalog, struct loop *loop,
+                  size_t upstream, struct text path, int64_t patience_ns) {
+    const struct config *config = catalog->config;
+    lookup->schema = schema_retain(
+        upstream == LOCAL_UPSTREAM ? config->builtin : config->upstreams.at[upstream].schema);
+    if (lookup->schema)
+        return true;
+
+    struct source *source = &catalog->sources[upstream];
+    int64_t now_ns = loop_now(loop);
+    pthread_mutex_lock(&source->shared.lock);
+    bool is_found = is_current(source, path, now_ns), has_fallback = source->shared.schema;
+    bool is_due = is_found && has_fallback && now_ns > source->shared.renewal_ns;
+    if (is_due)
+        source->shared.renewal_ns = now_ns + RENEWAL_S * SECOND;
+    if (is_found)
+        copy_result(source, lookup);
+    pthread_mutex_unlock(&source->shared.lock);
+    if (is_due)
+        inquire(source, loop, NULL);
+    if (is_found)
+        return true;
+
+    lookup->inquiry = inquire(source, loop, lookup);
+    if (!lookup->inquiry) {
+        lookup->failure = status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+        return true;
+    }
+    if (has_fallback && patience_ns > FALLBACK_MS * MILLISECOND)
+        patience_ns = FALLBACK_MS * MILLISECOND;
+    lookup->patience.on_due = on_patience_over;
+    timer_start(&lookup->patience, loop, loop_after(loop, patience_ns));
+    return false;
+}
+
+void lookup_cancel(struct lookup *lookup) {
+    if (lookup->inquiry)
+        lookup->inquiry->lookup = NULL;
+    lookup->inquiry = NULL;
+    timer_stop(&lookup->patience);
+}
+
+void lookup_fini(struct lookup *lookup) {
+    lookup_cancel(lookup);
+    schema_release(lookup->schema);
+    lookup->schema = NULL;
+    status_fini(&lookup->failure);
+}
+
+/* On the control thread. */
+
+/* Once for each mistake, not at every renewal. */
+static void report_misfit_merges(const struct source *source, const struct schema *schema,
+                                 const struct schema *previous) {
+    const struct config *config = source->catalog->config;
+    for (size_t i = 0; i < config->routes.count; i++) {
+        const struct route_config *route = &config->routes.at[i];
+        if (route->upstream != (size_t)(source - source->catalog->sources))
+            continue;
+        struct status now = route_check_fields(route, schema);
+        struct status before = previous ? route_check_fields(route, previous) : (struct status){0};
+        if (now.code != RPC_OK && before.code == RPC_OK)
+            log_line("%s:%u: merge: %s", config->path, route->merge.item.line,
+                     status_message(&now).data);
+        status_fini(&now);
+        status_fini(&before);
+    }
+}
+
+static struct status explain(const struct source *source, const struct status *failure) {
+    const char *name = source->config->item.name;
+    if (failure->code == RPC_UNAVAILABLE)
+        return status_new(RPC_UNAVAILABLE, "%s", status_message(failure).data);
+    return status_new(
+        failure->code == RPC_DEADLINE_EXCEEDED ? RPC_UNAVAILABLE : RPC_FAILED_PRECONDITION,
+        "the types of upstream %s are unknown, because its reflection failed (%s: %s). Turn on "
+        "server reflection there, or give the upstream `descriptors: FILE`, made with `protoc "
+        "--include_imports -o FILE *.proto`",
+        name, rpc_code_name(failure->code), status_message(failure).data);
+}
+
+static void on_learned(void *argument, struct schema *schema, struct status failure) {
+    struct source *source = argument;
+    struct status explained = schema ? (struct status){0} : explain(source, &failure);
+    int64_t now_ns = loop_now(source->catalog->loop);
+    status_fini(&failure);
+    source->control.learner = NULL;
+
+    pthread_mutex_lock(&source->shared.lock);
+    struct schema *previous = source->shared.schema;
+    if (schema)
+        source->shared.schema = schema;
+    status_fini(&source->shared.failure);
+    source->shared.failure = explained;
+    source->shared.asked_ns = source->control.asked_ns;
+    source->shared.rested_ns = now_ns + REST_MS * MILLISECOND;
+    source->shared.renewal_ns = now_ns + RENEWAL_S * SECOND;
+    pthread_mutex_unlock(&source->shared.lock);
+
+    if (schema) {
+        report_misfit_merges(source, schema, previous);
+        schema_release(previous);
+    }
+    for (struct link *link; (link = list_shift(&source->control.inquiries));) {
+        struct inquiry *inquiry = CONTAINER_OF(link, struct inquiry, mail.link);
+        inquiry->mail.run = on_inquiry_home;
+        loop_post(inquiry->home, &inquiry->mail);
+    }
+}
+
+static void on_inquiry(struct task *task) {
+    struct source *source = CONTAINER_OF(task, struct inquiry, mail)->source;
+    struct catalog *catalog = source->catalog;
+    list_append(&source->control.inquiries, &task->link);
+    if (source->control.learner)
+        return;
+    if (!source->control.upstream && !catalog->is_closed)
+        source->control.upstream = upstream_new(catalog->loop, &source->config->settings);
+    source->control.asked_ns = loop_now(catalog->loop);
+    if (source->control.upstream)
+        source->control.learner = learner_start(source->control.upstream,
+                                                catalog->config->builtin->pool, on_learned, source);
+    if (!source->control.learner)
+        on_learned(source, NULL, status_new(RPC_UNAVAILABLE, BUDGET_SPENT));
+}
+
+struct catalog *catalog_new(struct loop *loop, struct config *config) {
+    size_t count = config->upstreams.count;
+    struct catalog *catalog = calloc(1, sizeof *catalog + count * sizeof(struct source));
+    if (!catalog)
+        return NULL;
+    catalog->loop = loop;
+    catalog->config = config;
+    for (size_t i = 0; i < count; i++) {
+        struct source *source = &catalog->sources[i];
+        source->catalog = catalog;
+        source->config = &config->upstreams.at[i];
+        pthread_mutex_init(&source->shared.lock, NULL);
+        config->upstreams.at[i].settings.disconnected_ns = &source->disconnected_ns;
+    }
+    return catalog;
+}
+
+void catalog_on_resolved(struct catalog *catalog) {
+    for (size_t i = 0; i < catalog->config->upstreams.count; i++)
+        if (catalog->sources[i].control.upstream)
+            upstream_on_resolved(catalog->sources[i].control.upstream);
+}
+
+void catalog_close(struct catalog *catalog) {
+    catalog->is_closed = true;
+    for (size_t i = 0; i < catalog->config->upstreams.count; i++) {
+        struct source *source = &catalog->sources[i];
+        if (source->control.learner)
+            learner_cancel(source->control.learner);
+        if (source->control.upstream)
+            upstream_close(source->control.upstream);
+    }
+}
+
+void catalog_free(struct catalog *catalog) {
+    if (!catalog)
+        return;
+    for (size_t i = 0; i < catalog->config->upstreams.count; i++) {
+        struct source *source = &catalog->sources[i];
+        upstream_free(source->control.upstream);
+        schema_release(source->shared.schema);
+        status_fini(&source->shared.failure);
+        pthread_mutex_destroy(&source->shared.lock);
+    }
+    free(catalog);
+}

@@ -1,0 +1,342 @@
+/* fangate.v1.Fanout: a container whose calls the caller lists. */
+#include "gateway/services/gather_response.h"
+#include "gateway/services/local.h"
+#include "gateway/typed_call.h"
+#include "rpc/base/budget.h"
+#include "rpc/grpc/stream.h"
+#include "rpc/json/reply.h"
+
+#include <stdlib.h>
+
+/* What goes with each member of the container. */
+struct errand {
+    struct gather_call *call;
+    struct destination destination;
+    const struct proto_method *method; /* Set if the result is to be JSON. */
+    int64_t elapsed_ns;
+    struct buffer result; /* A Result, once there is one. */
+};
+
+struct gather {
+    struct container container;
+    struct merge merge; /* Only to read the replies. */
+    struct router *router;
+    const struct request *request;
+    bool is_stream, has_head;
+    size_t message_size;
+
+    struct sole_message body;
+    struct task launch;
+    struct slice message; /* The body in one piece, whose payloads the calls share. */
+    struct gather_request plan;
+    struct errand *errands;
+    size_t errand_count;
+    int64_t launched_ns;
+    size_t converted; /* Bytes of JSON so far, since the defaults can multiply a small request. */
+};
+
+static struct gather *gather_of(struct container *container) {
+    return CONTAINER_OF(container, struct gather, container);
+}
+
+static struct gather *gather_of_call(struct call *call) {
+    return CONTAINER_OF(call, struct gather, container.call);
+}
+
+static struct errand *errand_of(const struct member *member) {
+    return &gather_of(member->container)->errands[member->index];
+}
+
+static const struct proto_message *value_type(const struct gather *self) {
+    return proto_pool_message(self->router->plan->config->builtin->pool,
+                              TEXT("google.protobuf.Value"));
+}
+
+/* Requests. */
+
+static struct status request_from_value(struct gather *self, const struct proto_method *method,
+                                        struct text value, struct string *wire) {
+    struct json_options options = {.max_size = self->message_size, .numbers_were_doubles = true};
+    self->converted += value.length;
+    if (self->converted > self->message_size)
+        return status_new(RPC_RESOURCE_EXHAUSTED,
+                          "the calls' JSON adds up to over %zu bytes (limits.message_size)",
+                          self->message_size);
+    struct string json = {0};
+    struct status status = protobuf_to_json(value_type(self), value, options, &json);
+    if (status.code == RPC_OK)
+        status = protobuf_from_json(method->input, string_text(&json), options, wire);
+    string_fini(&json);
+    return status;
+}
+
+static struct call *open_typed(struct typed_context *context, struct caller *caller) {
+    struct member *member = context->argument;
+    struct errand *errand = errand_of(member);
+    struct string wire = {0};
+    errand->method = context->method;
+    if (errand->call->form == BODY_JSON && !context->method)
+        return typed_refuse(context, caller);
+    if (errand->call->form == BODY_JSON) {
+        struct status status = request_from_value(gather_of(member->container), context->method,
+                                                  errand->call->body, &wire);
+        if (status.code != RPC_OK) {
+            string_fini(&wire);
+            return call_new_ended(context->call->loop, caller, status);
+        }
+    }
+    grpc_send_message(context->call, slice_of(string_text(&wire)));
+    call_half_close(context->call);
+    string_fini(&wire);
+    return call_has_ended(context->call)
+               ? NULL
+               : destination_open(context->destination, context->request, caller);
+}
+
+static struct call *open_member(struct member *member) {
+    struct errand *errand = errand_of(member);
+    struct gather_call *call = errand->call;
+    if (call->refusal.code != RPC_OK)
+        return call_new_ended(member->container->call.loop, &member->caller,
+                              status_take(&call->refusal));
+    if (call->form == BODY_PAYLOAD)
+        return destination_open(&errand->destination, &call->request, &member->caller);
+    return typed_call_new(&errand->destination, &call->request, open_typed, member,
+                          &member->caller);
+}
+
+static void feed_member(struct member *member) {
+    const struct gather_call *call = errand_of(member)->call;
+    if (call->form != BODY_PAYLOAD)
+        return;
+    struct slice payload = slice_of(call->body);
+    payload.chunk = gather_of(member->container)->message.chunk;
+    grpc_send_message(member->call, payload);
+    call_half_close(member->call);
+}
+
+/* Results. */
+
+static struct gather_result describe(const struct member *member) {
+    const struct errand *errand = errand_of(member);
+    const struct endpoint *chosen = errand->destination.target.endpoint;
+    const char *called = chosen ? chosen->settings->name : member->status.endpoint;
+    return (struct gather_result){
+        .index = (size_t)(errand->call - gather_of(member->container)->plan.calls),
+        .target = called ? text_of(called) : errand->call->target,
+        .status = &member->status,
+        .elapsed_ns = errand->elapsed_ns,
+        .is_cancelled = member->state == MEMBER_DISMISSED};
+}
+
+/* Replaces the reply with the google.protobuf.Value of its JSON. */
+static struct status reply_to_value(struct gather *self, const struct proto_method *method,
+                                    struct buffer *reply) {
+    struct string json = {0}, value = {0};
+    struct slice wire;
+    struct status status =
+        buffer_flatten(reply, &wire)
+            ? json_from_reply(method, slice_text(wire), self->message_size, &json)
+            : status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+    if (status.code == RPC_OK)
+        status = protobuf_from_json(value_type(self), string_text(&json),
+                                    (struct json_options){.max_size = self->message_size}, &value);
+    buffer_clear(reply);
+    if (status.code == RPC_OK && !buffer_add(reply, slice_of(string_text(&value))))
+        status = status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+    string_fini(&json);
+    string_fini(&value);
+    return status;
+}
+
+static void deliver(struct gather *self, struct buffer *message) {
+    struct call *call = &self->container.call;
+    if (!self->has_head)
+        grpc_deliver_head(call);
+    self->has_head = true;
+    grpc_deliver_prefix(call, message->length);
+    call_deliver_buffer(call, message);
+}
+
+/* Moves a string, and frees it. */
+static void hold(struct gather *self, struct buffer *into, struct string *string) {
+    if (string->is_broken || !buffer_add(into, slice_of(string_text(string))))
+        call_fail_to_hold(&self->container.call);
+    string_fini(string);
+}
+
+static void record_result(struct member *member) {
+    struct gather *self = gather_of(member->container);
+    struct errand *errand = errand_of(member);
+    struct buffer *reply = merge_message(&self->merge, member);
+    enum body_form form = member->status.code != RPC_OK ? BODY_NONE
+                          : errand->method              ? BODY_JSON
+                                                        : BODY_PAYLOAD;
+    if (form == BODY_NONE)
+        buffer_clear(reply);
+    errand->elapsed_ns = loop_now(self->router->loop) - self->launched_ns;
+    struct gather_result result = describe(member);
+    struct string outcome = {0};
+    gather_add_result(&outcome, &result, form, reply->length);
+    hold(self, &errand->result, &outcome);
+    buffer_splice(&errand->result, reply);
+    if (self->is_stream)
+        deliver(self, &errand->result);
+}
+
+static const char *label_of(const struct member *member) {
+    const struct endpoint *endpoint = errand_of(member)->destination.target.endpoint;
+    return endpoint ? endpoint->label : "the backend";
+}
+
+static void on_member_head(struct member *member, const struct headers *head) {
+    merge_on_head(&gather_of(member->container)->merge, member, head);
+}
+
+static void on_member_data(struct member *member, struct slice data) {
+    merge_on_data(&gather_of(member->container)->merge, member, data, label_of(member));
+}
+
+static void on_member_result(struct member *member) {
+    struct gather *self = gather_of(member->container);
+    const struct proto_method *method = errand_of(member)->method;
+    const char *endpoint = member->status.endpoint;
+    merge_on_result(&self->merge, member, label_of(member));
+    if (member->status.code == RPC_OK && method) {
+        status_fini(&member->status);
+        member->status = reply_to_value(self, method, merge_message(&self->merge, member));
+    }
+    member->status.endpoint = endpoint;
+    record_result(member);
+}
+
+static void deliver_response(struct gather *self, struct status *status) {
+    struct buffer response = {0};
+    struct string framing = {0};
+    for (size_t i = 0; i < self->errand_count; i++) {
+        gather_add_entry(&framing, self->errands[i].result.length);
+        hold(self, &response, &framing);
+        buffer_splice(&response, &self->errands[i].result);
+    }
+    gather_add_counts(&framing, &self->container);
+    hold(self, &response, &framing);
+    if (response.length > self->message_size)
+        *status = status_new(RPC_RESOURCE_EXHAUSTED,
+                             "the results exceed %zu bytes (limits.message_size); GatherStream "
+                             "sends them one at a time",
+                             self->message_size);
+    else
+        deliver(self, &response);
+    buffer_clear(&response);
+}
+
+static void on_verdict(struct container *container, struct status *status) {
+    struct gather *self = gather_of(container);
+    for (size_t i = 0; i < container->member_count; i++)
+        if (container->members[i].state == MEMBER_DISMISSED)
+            record_result(&container->members[i]);
+    if (status->code != RPC_OK)
+        gather_add_details(status, container, describe);
+    else if (!self->is_stream)
+        deliver_response(self, status);
+}
+
+/* The call. */
+
+static bool list_errands(struct gather *self) {
+    size_t count = self->plan.result_count;
+    self->errands = calloc(count + 1, sizeof *self->errands);
+    if (!self->errands)
+        return false;
+    for (struct gather_call *call = self->plan.calls; self->errand_count < count; call++) {
+        for (size_t i = 0; i < gather_call_result_count(call); i++) {
+            struct errand *errand = &self->errands[self->errand_count++];
+            *errand = (struct errand){.call = call, .destination = call->destination};
+            if (call->is_broadcast)
+                errand->destination.target.endpoint =
+                    &call->destination.target.upstream->endpoints[i];
+        }
+    }
+    return merge_init(&self->merge, &self->container, MERGE_CONCAT, count, self->message_size);
+}
+
+/* A task, because with no calls the reply is delivered at once. */
+static void launch(struct task *task) {
+    struct gather *self = CONTAINER_OF(task, struct gather, launch);
+    struct call *call = &self->container.call;
+    if (call_has_ended(call))
+        return;
+    struct status status = buffer_flatten(&self->body.reader.message, &self->message)
+                               ? gather_request_read(&self->plan, slice_text(self->message),
+                                                     self->router, self->request)
+                               : status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+    if (status.code != RPC_OK) {
+        call_end(call, status);
+    } else if (!list_errands(self)) {
+        call_fail_to_hold(call);
+    } else {
+        self->container.rules = self->plan.rules;
+        self->launched_ns = loop_now(call->loop);
+        call_set_deadline(call, NEVER); /* The members' deadlines take over. */
+        container_launch(&self->container, self->errand_count);
+    }
+}
+
+static void gather_send(struct call *call, struct slice data) {
+    sole_message_add(&gather_of_call(call)->body, call, data);
+}
+
+static void gather_half_close(struct call *call) {
+    if (sole_message_end(&gather_of_call(call)->body, call))
+        loop_defer(call->loop, &gather_of_call(call)->launch);
+}
+
+static void gather_free(struct call *call) {
+    struct gather *self = gather_of_call(call);
+    for (size_t i = 0; i < self->errand_count; i++)
+        buffer_clear(&self->errands[i].result);
+    free(self->errands);
+    merge_fini(&self->merge);
+    container_fini(&self->container);
+    gather_request_fini(&self->plan);
+    grpc_reader_fini(&self->body.reader);
+    free(self);
+}
+
+static struct call *open_gather(struct router *router, const struct request *request,
+                                struct caller *caller, bool is_stream) {
+    static const struct call_ops call_ops = {.send = gather_send,
+                                             .half_close = gather_half_close,
+                                             .stop = container_stop,
+                                             .free = gather_free};
+    static const struct container_ops ops = {.open = open_member,
+                                             .feed = feed_member,
+                                             .on_head = on_member_head,
+                                             .on_data = on_member_data,
+                                             .on_result = on_member_result,
+                                             .on_verdict = on_verdict};
+    size_t message_size = router->plan->config->limits.message_size;
+    struct gather *self = malloc(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (struct gather){.router = router,
+                            .request = request,
+                            .is_stream = is_stream,
+                            .message_size = message_size,
+                            .launch.run = launch,
+                            .body.reader = {.message_size = message_size,
+                                            .encoding = grpc_encoding_of(&request->headers)}};
+    container_init(&self->container, &call_ops, &ops, (struct container_rules){0}, router->loop,
+                   caller);
+    call_set_deadline(&self->container.call, request->deadline_ns);
+    return &self->container.call;
+}
+
+struct call *gather_new(struct router *router, struct request *request, struct caller *caller) {
+    return open_gather(router, request, caller, false);
+}
+
+struct call *gather_stream_new(struct router *router, struct request *request,
+                               struct caller *caller) {
+    return open_gather(router, request, caller, true);
+}

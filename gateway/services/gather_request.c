@@ -1,0 +1,318 @@
+#include "gateway/services/gather_request.h"
+
+#include "gateway/services/local.h"
+#include "rpc/base/budget.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* Field numbers from fanout.proto. */
+enum {
+    REQUEST_CALLS = 1,
+    REQUEST_DEFAULTS,
+    REQUEST_POLICY,
+    REQUEST_QUORUM,
+    REQUEST_WAIT_FOR_ALL,
+    REQUEST_WAIT_FOR_READY
+};
+enum { CALL_METHOD = 1, CALL_TARGET, CALL_PAYLOAD, CALL_JSON, CALL_METADATA, CALL_TIMEOUT };
+enum { ENTRY_KEY = 1, ENTRY_VALUE };
+enum { DURATION_SECONDS = 1, DURATION_NANOS };
+
+enum { LONGEST_METHOD = 1024, LONGEST_KEY = 256, QUOTED_SIZE = 100 };
+
+/* A Call message, as far as it has been read. */
+struct fields {
+    struct text method, target, body;
+    enum body_form form;
+    bool has_timeout;
+    int64_t seconds;
+    int32_t nanos;
+    struct headers metadata;
+    struct status fault; /* The first. */
+};
+
+struct reading {
+    struct router *router;
+    struct request parent; /* With the deadline that the calls get. */
+    size_t header_size;
+    struct fields defaults;
+    bool wait_for_ready;
+    const char *malformation;
+};
+
+static void fields_fini(struct fields *fields) {
+    headers_fini(&fields->metadata);
+    status_fini(&fields->fault);
+}
+
+static struct status invalid(const char *what, struct text value, const char *why) {
+    value = text_clip(value, QUOTED_SIZE);
+    return status_new(RPC_INVALID_ARGUMENT, "%s \"%.*s\" %s", what, TEXT_ARGS(value), why);
+}
+
+static bool is_printable(struct text text) {
+    for (size_t i = 0; i < text.length; i++)
+        if (text.data[i] < ' ' || text.data[i] > '~')
+            return false;
+    return true;
+}
+
+static bool is_name(struct text text, const char *punctuation) {
+    for (size_t i = 0; i < text.length; i++)
+        if (!isalnum((unsigned char)text.data[i]) &&
+            (!text.data[i] || !strchr(punctuation, text.data[i])))
+            return false;
+    return text.length > 0;
+}
+
+static bool is_reserved(struct text key) {
+    return text_starts_with(key, TEXT("grpc-")) || text_starts_with(key, TEXT("fangate-")) ||
+           text_has_token(
+               TEXT("connection,keep-alive,proxy-connection,te,transfer-encoding,upgrade,"
+                    "http2-settings,host,expect,content-type,content-length,"
+                    "content-encoding"),
+               key);
+}
+
+static void read_metadata(struct reading *reading, struct fields *fields, struct text entry) {
+    struct text key = wire_find_bytes(entry, ENTRY_KEY);
+    struct text value = text_trim(wire_find_bytes(entry, ENTRY_VALUE));
+    char lower[LONGEST_KEY];
+    for (size_t i = 0; i < key.length && i < LONGEST_KEY; i++)
+        lower[i] = (char)tolower((unsigned char)key.data[i]);
+    if (fields->fault.code != RPC_OK)
+        return;
+    if (key.length > LONGEST_KEY || !is_name(key, "-_."))
+        fields->fault = invalid("the metadata key", key, "is not letters, digits and - _ .");
+    else if (is_reserved((struct text){lower, key.length}))
+        fields->fault = invalid("the metadata key", key, "is reserved");
+    else if (!is_printable(value))
+        fields->fault = invalid("the metadata of", key, "is not printable ASCII");
+    else if (headers_size(&fields->metadata) + value.length > reading->header_size)
+        fields->fault = frontend_head_too_large(reading->header_size);
+    else
+        headers_add(&fields->metadata, (struct text){lower, key.length}, value);
+}
+
+static void note_malformation(struct reading *reading, const struct wire_reader *reader) {
+    if (reader->error)
+        reading->malformation = reader->error;
+}
+
+static void read_timeout(struct reading *reading, struct fields *fields, struct text duration) {
+    struct wire_reader reader = {.rest = duration};
+    fields->has_timeout = true;
+    for (struct wire_field field; wire_next(&reader, &field);) {
+        if (field.number == DURATION_SECONDS)
+            fields->seconds = (int64_t)field.value;
+        else if (field.number == DURATION_NANOS)
+            fields->nanos = (int32_t)field.value;
+    }
+    note_malformation(reading, &reader);
+}
+
+static void read_fields(struct reading *reading, struct fields *fields, struct text message) {
+    struct wire_reader reader = {.rest = message};
+    for (struct wire_field field; wire_next(&reader, &field);) {
+        if (field.type != WIRE_BYTES)
+            continue;
+        if (field.number == CALL_METHOD) {
+            fields->method = field.bytes;
+        } else if (field.number == CALL_TARGET) {
+            fields->target = field.bytes;
+        } else if (field.number == CALL_PAYLOAD || field.number == CALL_JSON) {
+            fields->form = field.number == CALL_JSON ? BODY_JSON : BODY_PAYLOAD;
+            fields->body = field.bytes;
+        } else if (field.number == CALL_METADATA) {
+            read_metadata(reading, fields, field.bytes);
+        } else if (field.number == CALL_TIMEOUT) {
+            read_timeout(reading, fields, field.bytes);
+        }
+    }
+    note_malformation(reading, &reader);
+}
+
+static void fill_in(struct fields *fields, const struct fields *defaults) {
+    if (!fields->method.length)
+        fields->method = defaults->method;
+    if (!fields->target.length)
+        fields->target = defaults->target;
+    if (fields->form == BODY_NONE) {
+        fields->form = defaults->form;
+        fields->body = defaults->body;
+    }
+    if (!fields->has_timeout) {
+        fields->seconds = defaults->seconds;
+        fields->nanos = defaults->nanos;
+    }
+    size_t own_count = fields->metadata.count;
+    for (size_t i = 0; i < defaults->metadata.count; i++) {
+        const struct header *field = &defaults->metadata.fields[i];
+        struct headers own = {.fields = fields->metadata.fields, .count = own_count};
+        if (!headers_find(&own, field->name).data)
+            headers_add(&fields->metadata, field->name, field->value);
+    }
+    if (fields->fault.code == RPC_OK && defaults->fault.code != RPC_OK)
+        fields->fault =
+            status_new(defaults->fault.code, "defaults: %s", status_message(&defaults->fault).data);
+}
+
+/* Routing. */
+
+static struct status derive_request(struct reading *reading, const struct fields *fields,
+                                    struct request *out) {
+    struct text method = fields->method;
+    if (!method.length)
+        return status_new(RPC_INVALID_ARGUMENT,
+                          "the call has no method, and nor have the defaults");
+    if (method.length > LONGEST_METHOD || !is_name(method, "/._-"))
+        return invalid("the method", method, "is not of the form /package.Service/Method");
+    char storage[LONGEST_METHOD + 1] = "/"; /* grpcurl's users leave the slash out. */
+    bool has_slash = method.data[0] == '/';
+    memcpy(storage + !has_slash, method.data, method.length);
+    struct text path = {storage, method.length + !has_slash};
+    if (text_starts_with(path, TEXT(FANOUT_PREFIX)))
+        return invalid("the method", method, "is itself a Gather, which cannot be nested");
+    if (fields->seconds < 0 || fields->nanos < 0)
+        return status_new(RPC_INVALID_ARGUMENT, "the call's timeout is negative");
+
+    struct status status = request_derive(out, &reading->parent, path, &fields->metadata);
+    if (status.code == RPC_OK && headers_size(&out->headers) > reading->header_size)
+        return frontend_head_too_large(reading->header_size);
+    if ((fields->seconds || fields->nanos) && fields->seconds < INT32_MAX)
+        request_limit_time(out, fields->seconds * SECOND + fields->nanos);
+    return status;
+}
+
+/* A target only ever chooses among the route's own endpoints: it is never dialled. */
+static struct status aim(struct gather_call *call) {
+    struct target *target = &call->destination.target;
+    bool is_everyone = text_equals(call->target, TEXT("*"));
+    call->is_broadcast = is_everyone && target->upstream;
+    if (!call->target.length || is_everyone)
+        return (struct status){0};
+    for (size_t i = 0; target->upstream && i < target->upstream->endpoint_count; i++) {
+        if (text_equals(call->target, text_of(target->upstream->endpoints[i].settings->name))) {
+            target->endpoint = &target->upstream->endpoints[i];
+            return (struct status){0};
+        }
+    }
+    struct text quoted = text_clip(call->target, QUOTED_SIZE);
+    return status_new(RPC_INVALID_ARGUMENT, "the target \"%.*s\" is not an endpoint of upstream %s",
+                      TEXT_ARGS(quoted), destination_name(&call->destination));
+}
+
+static struct status route_call(struct reading *reading, struct fields *fields,
+                                struct gather_call *call) {
+    if (fields->fault.code != RPC_OK)
+        return status_take(&fields->fault);
+    struct status status = derive_request(reading, fields, &call->request);
+    if (status.code != RPC_OK)
+        return status;
+    if (!router_find(reading->router, &call->request, &call->destination))
+        return router_no_route(&call->request);
+    if (!destination_speaks_grpc(&call->destination))
+        return status_new(RPC_UNIMPLEMENTED, "upstream %s does not speak gRPC",
+                          destination_name(&call->destination));
+    call->destination.target.wait_for_ready |= reading->wait_for_ready;
+    return aim(call);
+}
+
+/* Returns how many backend calls it stands for. */
+static size_t read_call(struct reading *reading, struct text message, struct gather_call *call) {
+    struct fields fields = {0};
+    read_fields(reading, &fields, message);
+    fill_in(&fields, &reading->defaults);
+    *call = (struct gather_call){.target = fields.target, .form = fields.form, .body = fields.body};
+    call->refusal = route_call(reading, &fields, call);
+    fields_fini(&fields);
+    bool is_wide = call->refusal.code == RPC_OK &&
+                   (call->is_broadcast || destination_fans_out(&call->destination));
+    return is_wide ? call->destination.target.upstream->endpoint_count : 1;
+}
+
+/* The request as a whole. */
+
+static struct status too_many(size_t limit) {
+    return status_new(RPC_RESOURCE_EXHAUSTED,
+                      "a Gather makes at most %zu calls (limits.fanout_calls)", limit);
+}
+
+static struct status read_terms(struct reading *reading, struct text message,
+                                struct gather_request *out, size_t *call_count) {
+    static const enum policy policies[] = {POLICY_ALL,     POLICY_ALL,   POLICY_TRY,
+                                           POLICY_PARTIAL, POLICY_FIRST, POLICY_QUORUM};
+    uint64_t policy = 0;
+    struct wire_reader reader = {.rest = message};
+    for (struct wire_field field; wire_next(&reader, &field);) {
+        if (field.number == REQUEST_CALLS && field.type == WIRE_BYTES)
+            ++*call_count;
+        else if (field.number == REQUEST_DEFAULTS && field.type == WIRE_BYTES)
+            read_fields(reading, &reading->defaults, field.bytes);
+        else if (field.number == REQUEST_POLICY)
+            policy = field.value;
+        else if (field.number == REQUEST_QUORUM)
+            out->rules.quorum = (uint32_t)field.value;
+        else if (field.number == REQUEST_WAIT_FOR_ALL)
+            out->rules.wait_for_all = field.value;
+        else if (field.number == REQUEST_WAIT_FOR_READY)
+            reading->wait_for_ready = field.value;
+    }
+    note_malformation(reading, &reader);
+    if (policy >= LENGTH(policies))
+        return status_new(RPC_INVALID_ARGUMENT, "there is no policy %" PRId64, (int64_t)policy);
+    out->rules.policy = policies[policy];
+    return (struct status){0};
+}
+
+static struct status read_request(struct reading *reading, struct text message,
+                                  struct gather_request *out) {
+    size_t limit = reading->router->plan->config->limits.fanout_calls, count = 0, width = 0;
+    struct status status = read_terms(reading, message, out, &count);
+    if (status.code != RPC_OK)
+        return status;
+    if (count > limit)
+        return too_many(limit);
+    out->calls = calloc(count + 1, sizeof *out->calls);
+    if (!out->calls)
+        return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+    reading->parent.deadline_ns = container_members_deadline(out->rules.policy, &reading->parent);
+
+    struct wire_reader reader = {.rest = message};
+    for (struct wire_field field; wire_next(&reader, &field) && width <= limit;) {
+        if (field.number != REQUEST_CALLS || field.type != WIRE_BYTES)
+            continue;
+        struct gather_call *call = &out->calls[out->call_count++];
+        width += read_call(reading, field.bytes, call);
+        out->result_count += gather_call_result_count(call);
+    }
+    if (reading->malformation)
+        return status_new(RPC_INVALID_ARGUMENT, "the request is malformed: %s",
+                          reading->malformation);
+    if (width > limit)
+        return too_many(limit);
+    if (out->rules.policy == POLICY_QUORUM && count && out->rules.quorum > out->result_count)
+        return status_new(RPC_INVALID_ARGUMENT, "a quorum of %zu is out of reach of %zu calls",
+                          out->rules.quorum, out->result_count);
+    return (struct status){0};
+}
+
+struct status gather_request_read(struct gather_request *out, struct text message,
+                                  struct router *router, const struct request *parent) {
+    struct reading reading = {
+        .router = router, .parent = *parent, .header_size = router->service.header_size};
+    *out = (struct gather_request){0};
+    struct status status = read_request(&reading, message, out);
+    fields_fini(&reading.defaults);
+    return status;
+}
+
+void gather_request_fini(struct gather_request *request) {
+    for (size_t i = 0; i < request->call_count; i++) {
+        request_fini(&request->calls[i].request);
+        status_fini(&request->calls[i].refusal);
+    }
+    free(request->calls);
+}

@@ -1,0 +1,102 @@
+/* grpc.health.v1.Health, about the gateway itself. A service is SERVING if some route leads to it.
+ */
+#include "gateway/services/local.h"
+
+#include "rpc/grpc/responder.h"
+
+#include <stdlib.h>
+
+enum { REQUEST_SERVICE = 1, RESPONSE_STATUS = 1, LARGEST_REQUEST = 4096 };
+enum serving { SERVING = 1, NOT_SERVING, SERVICE_UNKNOWN };
+
+struct health {
+    struct responder responder;
+    struct router *router;
+    bool is_watch;
+    struct link link; /* In the router's watches, once it has been answered. */
+};
+
+static struct health *health_of(struct responder *responder) {
+    return CONTAINER_OF(responder, struct health, responder);
+}
+
+static bool is_routed(const struct config *config, struct text service) {
+    struct string prefix = {0};
+    string_printf(&prefix, "/%.*s/", TEXT_ARGS(service));
+    bool is_found = service.length == 0 || text_equals(string_text(&prefix), TEXT(HEALTH_PREFIX));
+    for (size_t i = 0; i < config->routes.count && !is_found; i++)
+        is_found = route_covers(&config->routes.at[i], string_text(&prefix)) ||
+                   text_starts_with(text_of(config->routes.at[i].match), string_text(&prefix));
+    string_fini(&prefix);
+    return is_found;
+}
+
+static void reply(struct health *self, enum serving serving) {
+    struct string response = {0};
+    wire_add_varint(&response, RESPONSE_STATUS, serving);
+    responder_reply(&self->responder, &response);
+}
+
+static void end_watch(struct health *self) {
+    reply(self, NOT_SERVING);
+    call_fail(&self->responder.call, RPC_UNAVAILABLE, "the gateway is stopping");
+}
+
+static void on_message(struct responder *responder, struct text request) {
+    struct health *self = health_of(responder);
+    struct router *router = self->router;
+    struct text service = wire_find_bytes(request, REQUEST_SERVICE);
+    bool is_known = is_routed(router->plan->config, service);
+    if (!self->is_watch && !is_known) {
+        call_fail(&responder->call, RPC_NOT_FOUND, "no route leads to the service \"%.*s\"",
+                  TEXT_ARGS(service));
+    } else if (!self->is_watch) {
+        reply(self, router->is_draining ? NOT_SERVING : SERVING);
+        call_end(&responder->call, (struct status){0});
+    } else if (router->is_draining) {
+        end_watch(self);
+    } else if (!self->link.list) {
+        list_append(&router->health_watches, &self->link);
+        reply(self, is_known ? SERVING : SERVICE_UNKNOWN);
+    }
+}
+
+static void on_end(struct responder *responder) {
+    if (!health_of(responder)->link.list)
+        call_fail(&responder->call, RPC_UNIMPLEMENTED, "a health check takes one request message");
+}
+
+static void health_free(struct call *call) {
+    struct health *self = CONTAINER_OF(call, struct health, responder.call);
+    link_remove(&self->link);
+    responder_fini(&self->responder);
+    free(self);
+}
+
+static struct call *health_new(struct router *router, const struct request *request,
+                               struct caller *caller, bool is_watch) {
+    static const struct call_ops call_ops = {RESPONDER_OPS, .free = health_free};
+    static const struct responder_ops ops = {on_message, on_end};
+    struct health *self = malloc(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (struct health){.router = router, .is_watch = is_watch};
+    responder_init(&self->responder, &call_ops, &ops, router->loop, request, LARGEST_REQUEST,
+                   caller);
+    return &self->responder.call;
+}
+
+struct call *health_check_new(struct router *router, struct request *request,
+                              struct caller *caller) {
+    return health_new(router, request, caller, false);
+}
+
+struct call *health_watch_new(struct router *router, struct request *request,
+                              struct caller *caller) {
+    return health_new(router, request, caller, true);
+}
+
+void health_end_watches(struct router *router) {
+    LIST_EACH (link, &router->health_watches)
+        end_watch(CONTAINER_OF(link, struct health, link));
+}

@@ -1,0 +1,276 @@
+/* Server reflection, as the union of the services that this caller's routes lead to. */
+#include "gateway/services/local.h"
+
+#include "rpc/grpc/responder.h"
+#include "rpc/reflection/protocol.h"
+
+#include <stdlib.h>
+
+enum {
+    PATIENCE_MS = 2000, /* An upstream that takes longer is left out. */
+    LARGEST_REQUEST = 64 << 10,
+};
+
+/* One upstream's share of the union. */
+struct part {
+    struct lookup lookup;
+    struct reflection *owner;
+    size_t upstream;
+    bool is_visible; /* The caller can reach one of its methods. */
+};
+
+struct reflection {
+    struct responder responder;
+    struct router *router;
+    const struct request *request;
+    size_t awaited;
+    /* The part that last answered. Files that it imports must come from there too, since another
+     * upstream may have another version of them. */
+    const struct part *latest;
+    size_t part_count;
+    struct part parts[];
+};
+
+static struct reflection *reflection_of(struct call *call) {
+    return CONTAINER_OF(call, struct reflection, responder.call);
+}
+
+/* What the caller can reach. */
+
+static bool leads_to(const struct part *part, const struct proto_method *method) {
+    struct request probe = *part->owner->request;
+    struct destination destination;
+    probe.path = method->path;
+    return router_find(part->owner->router, &probe, &destination) &&
+           destination.upstream == part->upstream;
+}
+
+static bool serves(const struct part *part, const struct proto_service *service) {
+    for (size_t i = 0; i < service->method_count; i++)
+        if (leads_to(part, &service->methods[i]))
+            return true;
+    return false;
+}
+
+static void on_found(struct lookup *lookup) {
+    struct part *part = CONTAINER_OF(lookup, struct part, lookup);
+    for (size_t i = 0; lookup->schema && i < lookup->schema->service_count; i++)
+        part->is_visible = part->is_visible || serves(part, lookup->schema->services[i]);
+    if (--part->owner->awaited == 0)
+        responder_set_paused(&part->owner->responder, false);
+}
+
+static const struct proto_pool *pool_of(const struct part *part) {
+    return part->lookup.schema->pool;
+}
+
+/* Answers. */
+
+static bool is_listed_earlier(const struct part *part, struct text name) {
+    for (const struct part *other = part->owner->parts; other < part; other++) {
+        for (size_t i = 0; other->is_visible && i < other->lookup.schema->service_count; i++) {
+            const struct proto_service *service = other->lookup.schema->services[i];
+            if (text_equals(service->full_name, name) && serves(other, service))
+                return true;
+        }
+    }
+    return false;
+}
+
+static void add_services(const struct reflection *self, struct string *out) {
+    size_t list = wire_begin(out, ANSWER_SERVICES);
+    for (const struct part *part = self->parts; part < self->parts + self->part_count; part++) {
+        for (size_t i = 0; part->is_visible && i < part->lookup.schema->service_count; i++) {
+            const struct proto_service *service = part->lookup.schema->services[i];
+            if (!serves(part, service) || is_listed_earlier(part, service->full_name))
+                continue;
+            size_t entry = wire_begin(out, SERVICES_SERVICE);
+            wire_add_bytes(out, SERVICE_NAME, service->full_name);
+            wire_end(out, entry);
+        }
+    }
+    wire_end(out, list);
+}
+
+/* The file, then all that it imports, directly or not. */
+static void add_files(const struct proto_file *root, struct string *out) {
+    size_t total = proto_pool_file_count(root->pool), count = 0;
+    const struct proto_file **files = calloc(total, sizeof(void *));
+    bool *is_included = calloc(total, sizeof(bool));
+    if (files && is_included) {
+        files[count++] = root;
+        is_included[root->index] = true;
+    }
+    out->is_broken |= count == 0;
+    size_t mark = wire_begin(out, ANSWER_FILES);
+    for (size_t i = 0; i < count; i++) {
+        wire_add_bytes(out, FILES_FILE, files[i]->serialized);
+        for (size_t j = 0; j < files[i]->import_count; j++) {
+            const struct proto_file *import = proto_pool_file(root->pool, files[i]->imports[j]);
+            if (import && !is_included[import->index]) {
+                is_included[import->index] = true;
+                files[count++] = import;
+            }
+        }
+    }
+    wire_end(out, mark);
+    free(files);
+    free(is_included);
+}
+
+static void add_extension_numbers(const struct proto_message *type, struct string *out) {
+    size_t mark = wire_begin(out, ANSWER_EXTENSION_NUMBERS);
+    wire_add_bytes(out, EXTENSION_TYPE, type->full_name);
+    for (size_t i = 0; i < type->field_count; i++)
+        if (type->fields[i].is_extension)
+            wire_add_varint(out, EXTENSION_NUMBER, type->fields[i].number);
+    wire_end(out, mark);
+}
+
+static void add_error(enum rpc_code code, const char *message, struct string *out) {
+    size_t mark = wire_begin(out, ANSWER_ERROR);
+    wire_add_varint(out, ERROR_CODE, code);
+    wire_add_bytes(out, ERROR_MESSAGE, text_of(message));
+    wire_end(out, mark);
+}
+
+static const struct proto_file *find_extension(const struct proto_pool *pool,
+                                               struct text question) {
+    uint32_t number = 0;
+    struct wire_reader reader = {.rest = question};
+    for (struct wire_field field; wire_next(&reader, &field);)
+        if (field.number == EXTENSION_NUMBER)
+            number = (uint32_t)field.value;
+    return proto_pool_file_of_extension(pool, wire_find_bytes(question, EXTENSION_TYPE), number);
+}
+
+static bool answer_from(const struct part *part, struct wire_field question, struct string *out) {
+    if (!part || !part->is_visible)
+        return false;
+    const struct proto_pool *pool = pool_of(part);
+    if (question.number == ASK_EXTENSION_NUMBERS) {
+        const struct proto_message *type = proto_pool_message(pool, question.bytes);
+        if (type)
+            add_extension_numbers(type, out);
+        return type != NULL;
+    }
+    const struct proto_file *file =
+        question.number == ASK_FILE_BY_NAME     ? proto_pool_file(pool, question.bytes)
+        : question.number == ASK_FILE_OF_SYMBOL ? proto_pool_file_of_symbol(pool, question.bytes)
+                                                : find_extension(pool, question.bytes);
+    if (file) {
+        add_files(file, out);
+        part->owner->latest = part;
+    }
+    return file != NULL;
+}
+
+/* The part that would get the calls, if the symbol is a service or a method. */
+static const struct part *find_server(const struct reflection *self, struct text symbol) {
+    const char *dot = symbol.length ? memrchr(symbol.data, '.', symbol.length) : NULL;
+    struct text parent = {symbol.data, dot ? (size_t)(dot - symbol.data) : 0};
+    for (const struct part *part = self->parts; part < self->parts + self->part_count; part++) {
+        if (!part->is_visible)
+            continue;
+        const struct proto_service *service = proto_pool_service(pool_of(part), symbol);
+        if (service && serves(part, service))
+            return part;
+        service = dot ? proto_pool_service(pool_of(part), parent) : NULL;
+        struct text name = {dot ? dot + 1 : NULL, dot ? symbol.length - parent.length - 1 : 0};
+        const struct proto_method *method = service ? proto_method_by_name(service, name) : NULL;
+        if (method && leads_to(part, method))
+            return part;
+    }
+    return NULL;
+}
+
+static void add_answer(struct reflection *self, struct wire_field question, struct string *out) {
+    if (question.number == ASK_SERVICES) {
+        add_services(self, out);
+        return;
+    }
+    bool is_answered = (question.number == ASK_FILE_OF_SYMBOL &&
+                        answer_from(find_server(self, question.bytes), question, out)) ||
+                       answer_from(self->latest, question, out);
+    for (size_t i = 0; i < self->part_count && !is_answered; i++)
+        is_answered = answer_from(&self->parts[i], question, out);
+    if (!is_answered)
+        add_error(RPC_NOT_FOUND, "no upstream that this caller can reach describes it", out);
+}
+
+static void on_message(struct responder *responder, struct text request) {
+    struct wire_field question = {0};
+    struct wire_reader reader = {.rest = request};
+    for (struct wire_field field; wire_next(&reader, &field);)
+        if (field.type == WIRE_BYTES && field.number >= ASK_FILE_BY_NAME &&
+            field.number <= ASK_SERVICES)
+            question = field;
+    if (reader.error) {
+        call_fail(&responder->call, RPC_INVALID_ARGUMENT, "the request is malformed: %s",
+                  reader.error);
+        return;
+    }
+    struct string response = {0};
+    wire_add_bytes(&response, ANSWER_HOST, wire_find_bytes(request, ASK_HOST));
+    wire_add_bytes(&response, ANSWER_QUESTION, request);
+    if (question.number)
+        add_answer(reflection_of(&responder->call), question, &response);
+    else
+        add_error(RPC_INVALID_ARGUMENT, "the request asks nothing", &response);
+    responder_reply(responder, &response);
+}
+
+static void on_end(struct responder *responder) {
+    call_end(&responder->call, (struct status){0});
+}
+
+/* The call. */
+
+static void reflection_start(struct call *call) {
+    struct reflection *self = reflection_of(call);
+    self->awaited = self->part_count;
+    responder_set_paused(&self->responder, true);
+    for (struct part *part = self->parts; part < self->parts + self->part_count; part++)
+        if (lookup_start(&part->lookup, self->router->catalog, call->loop, part->upstream,
+                         (struct text){0}, PATIENCE_MS * MILLISECOND))
+            on_found(&part->lookup);
+}
+
+static void reflection_free(struct call *call) {
+    struct reflection *self = reflection_of(call);
+    for (size_t i = 0; i < self->part_count; i++)
+        lookup_fini(&self->parts[i].lookup);
+    responder_fini(&self->responder);
+    free(self);
+}
+
+static void add_part(struct reflection *self, size_t upstream) {
+    for (size_t i = 0; i < self->part_count; i++)
+        if (self->parts[i].upstream == upstream)
+            return;
+    self->parts[self->part_count++] =
+        (struct part){.lookup.on_found = on_found, .owner = self, .upstream = upstream};
+}
+
+struct call *reflection_new(struct router *router, struct request *request, struct caller *caller) {
+    static const struct call_ops call_ops = {RESPONDER_OPS, .start = reflection_start,
+                                             .free = reflection_free};
+    static const struct responder_ops ops = {on_message, on_end};
+    const struct config *config = router->plan->config;
+    struct reflection *self =
+        calloc(1, sizeof *self + (config->upstreams.count + 1) * sizeof(struct part));
+    if (!self)
+        return NULL;
+    responder_init(&self->responder, &call_ops, &ops, router->loop, request, LARGEST_REQUEST,
+                   caller);
+    self->router = router;
+    self->request = request;
+    for (size_t i = 0; i < config->routes.count; i++) {
+        size_t upstream = config->routes.at[i].upstream;
+        if (upstream != LOCAL_UPSTREAM &&
+            config->upstreams.at[upstream].settings.protocol == PROTOCOL_GRPC)
+            add_part(self, upstream);
+    }
+    add_part(self, LOCAL_UPSTREAM);
+    return &self->responder.call;
+}
