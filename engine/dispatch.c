@@ -141,15 +141,28 @@ static void dispatch_start(struct call *call) {
     wait_for_slot(self);
 }
 
-static void on_grant(struct claimant *claimant, struct device *device) {
-    struct dispatch *self = CONTAINER_OF(claimant, struct dispatch, claimant);
-    self->ticket = NULL;
+/* Workers may share a device, and the balancer's choice dates from before the wait. */
+static struct endpoint *pick_on_device(const struct dispatch *self, const struct device *device) {
+    struct endpoint *best = NULL;
     for (size_t rank = 0; rank < count_candidates(self); rank++) {
         struct endpoint *endpoint = candidate(self, rank);
-        if (self->seats[endpoint->index].device == device && !endpoint->is_down) {
-            run(self, endpoint, device);
-            return;
-        }
+        if (self->seats[endpoint->index].device != device || endpoint->is_down)
+            continue;
+        if (!best || endpoint->call_count < best->call_count)
+            best = endpoint;
+        if (best->call_count == 0 || self->upstream->settings->balance == BALANCE_ROUND_ROBIN)
+            break;
+    }
+    return best;
+}
+
+static void on_grant(struct claimant *claimant, struct device *device) {
+    struct dispatch *self = CONTAINER_OF(claimant, struct dispatch, claimant);
+    struct endpoint *endpoint = pick_on_device(self, device);
+    self->ticket = NULL;
+    if (endpoint) {
+        run(self, endpoint, device);
+        return;
     }
     /* The device's workers went down while the call waited. It keeps its turn elsewhere. */
     device_release(device);
@@ -157,13 +170,32 @@ static void on_grant(struct claimant *claimant, struct device *device) {
     dispatch_start(&self->call);
 }
 
-/* A worker that comes back serves the calls that queued while it was away. */
+static void on_endpoint_up(struct watch *watch, struct endpoint *endpoint);
+
+/* NULL if the watch is of another kind. */
+static struct dispatch *dispatch_of_watch(struct link *link) {
+    struct watch *watch = CONTAINER_OF(link, struct watch, link);
+    return watch->on_up == on_endpoint_up ? CONTAINER_OF(watch, struct dispatch, watch) : NULL;
+}
+
+/* A worker that comes back serves the calls that queued while it was away. Its free slots go to
+ * whoever joins first, so the first dispatch to hear of it brings them all, by priority. */
 static void on_endpoint_up(struct watch *watch, struct endpoint *endpoint) {
     struct dispatch *self = CONTAINER_OF(watch, struct dispatch, watch);
-    if (self->seats[endpoint->index].device)
-        CHECK(join_queue(self, endpoint));
-    else
+    if (!self->seats[endpoint->index].device) {
         run(self, endpoint, NULL);
+        return;
+    }
+    for (struct link *earlier = watch->link.previous; earlier; earlier = earlier->previous)
+        if (dispatch_of_watch(earlier))
+            return;
+    for (enum priority priority = PRIORITY_HIGH; priority < PRIORITY_COUNT; priority++) {
+        for (struct link *link = &watch->link; link; link = link->next) {
+            struct dispatch *waiter = dispatch_of_watch(link);
+            if (waiter && waiter->claimant.priority == priority)
+                CHECK(join_queue(waiter, endpoint));
+        }
+    }
 }
 
 /* From the worker to our caller. */
