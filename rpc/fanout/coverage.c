@@ -1,5 +1,7 @@
 #include "rpc/fanout/coverage.h"
 
+#include "rpc/grpc/metadata.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -7,8 +9,12 @@
 #define FAILED TEXT("fangate-failed")
 #define COMPLETE TEXT("fangate-complete")
 
-/* With a 4 KiB message, trailers stay under the 8 KiB that gRPC clients accept by default. */
-enum { FAILURES_SIZE = 3 << 10 };
+enum {
+    FAILURES_SIZE = 3 << 10,
+    /* By default gRPC clients refuse 8 KiB of trailers, and report that in place of the status. A
+     * little is kept for :status and content-type, which join them in a reply with no head. */
+    TRAILERS_SIZE = (8 << 10) - 256,
+};
 
 struct coverage coverage_read(const struct status *status) {
     bool is_ok = status->code == RPC_OK;
@@ -39,10 +45,9 @@ void coverage_reject(struct status *status, struct coverage coverage, const char
     *status = rejection;
 }
 
-static void add_failure(struct coverage_report *report, struct text failure) {
-    if (headers_size(&report->failures) + HEADER_OVERHEAD + FAILED.length + failure.length <=
-        FAILURES_SIZE)
-        headers_add(&report->failures, FAILED, failure);
+static void add_failure(struct headers *headers, struct text failure, size_t most_size) {
+    if (headers_size(headers) + HEADER_OVERHEAD + FAILED.length + failure.length <= most_size)
+        headers_add(headers, FAILED, failure);
 }
 
 void coverage_add(struct coverage_report *report, const struct member *member,
@@ -56,19 +61,36 @@ void coverage_add(struct coverage_report *report, const struct member *member,
     report->sum.is_degraded |= coverage.is_degraded;
     report->has_failure |= member->state == MEMBER_FAILED;
 
-    bool is_explained = false;
+    bool is_explained = false,
+         is_whole = member->state == MEMBER_SUCCEEDED && !coverage.is_degraded;
+    struct headers *failures = is_whole ? &report->harmless_failures : &report->failures;
     const struct headers *trailers = &member->status.trailers;
     for (size_t i = 0; coverage.is_subtree && i < trailers->count; i++) {
         if (text_equals(trailers->fields[i].name, FAILED)) {
-            add_failure(report, trailers->fields[i].value);
+            add_failure(failures, trailers->fields[i].value, FAILURES_SIZE);
             is_explained = true;
         }
     }
     if (member->state == MEMBER_FAILED && !is_explained) {
         char failure[320];
         snprintf(failure, sizeof failure, "%s %s", name, rpc_code_name(member->status.code));
-        add_failure(report, text_of(failure));
+        add_failure(failures, text_of(failure), FAILURES_SIZE);
     }
+}
+
+/* The status's own message and metadata come first, and failures get the room that is left. */
+static void write_failures(struct coverage_report *report, struct status *status) {
+    struct headers *failures = &report->failures, ending = {0};
+    for (size_t i = 0; i < report->harmless_failures.count; i++)
+        add_failure(failures, report->harmless_failures.fields[i].value, FAILURES_SIZE);
+    if (failures->count)
+        grpc_add_status(&ending, status);
+    for (size_t i = 0; i < failures->count; i++)
+        add_failure(&status->trailers, failures->fields[i].value,
+                    TRAILERS_SIZE - headers_size(&ending));
+    headers_fini(&ending);
+    headers_fini(failures);
+    headers_fini(&report->harmless_failures);
 }
 
 void coverage_write(struct coverage_report *report, enum policy policy, struct status *status) {
@@ -86,11 +108,10 @@ void coverage_write(struct coverage_report *report, enum policy policy, struct s
     value.length += 1 + total.length;
     headers_add(trailers, SUCCEEDED, value);
 
-    headers_add_all(trailers, &report->failures);
-    headers_fini(&report->failures);
     /* A subtree that was complete with fewer than all leaves `all` and `partial` complete too. */
     bool needs_no_more = policy == POLICY_FIRST || policy == POLICY_QUORUM || !report->has_failure;
     if (status->code == RPC_OK && report->sum.succeeded < report->sum.total && needs_no_more &&
         !report->sum.is_degraded)
         headers_add(trailers, COMPLETE, TEXT("true"));
+    write_failures(report, status);
 }

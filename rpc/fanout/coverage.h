@@ -24,6 +24,9 @@ void coverage_reject(struct status *status, struct coverage coverage, const char
 struct coverage_report {
     struct coverage sum;
     struct headers failures;
+    /* From subtrees that were complete without them. They are listed last, since the gateway above
+     * takes the first failure for the reason why this one is degraded. */
+    struct headers harmless_failures;
     bool has_failure;
 };
 
