@@ -46,29 +46,42 @@ PRINTF_LIKE(1) static bool complain(const char *format, ...) {
 static bool set_once(const char **flag, const char *name) {
     if (*flag)
         return complain("%s is given twice", name);
+    if (!*optarg || strncmp(optarg, "--", 2) == 0)
+        return complain("%s needs a value", name);
     *flag = optarg;
     return true;
 }
 
+/* Those with no letter of their own are beyond any, so that `optopt` tells the two kinds apart. */
+enum { FLAG_LISTEN = 256, FLAG_UPSTREAM, FLAG_CHECK, FLAG_HELP, FLAG_VERSION };
+
+static bool refuse(const char *word) {
+    if (optopt >= FLAG_LISTEN)
+        return complain("%s takes no value", word);
+    return optopt ? complain("-%c is unknown", optopt) : complain("%s is unknown", word);
+}
+
 static bool read_flags(int argc, char **argv, struct flags *flags) {
     static const struct option options[] = {{"config", required_argument, NULL, 'c'},
-                                            {"listen", required_argument, NULL, 'l'},
-                                            {"upstream", required_argument, NULL, 'u'},
-                                            {"check", no_argument, NULL, 'k'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {"version", no_argument, NULL, 'v'},
+                                            {"listen", required_argument, NULL, FLAG_LISTEN},
+                                            {"upstream", required_argument, NULL, FLAG_UPSTREAM},
+                                            {"check", no_argument, NULL, FLAG_CHECK},
+                                            {"help", no_argument, NULL, FLAG_HELP},
+                                            {"version", no_argument, NULL, FLAG_VERSION},
                                             {0}};
+    /* With getopt_long, -check would name the configuration "heck". */
     // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread so far.
-    for (int flag; (flag = getopt_long(argc, argv, ":c:h", options, NULL)) != -1;) {
-        flags->is_check |= flag == 'k';
-        flags->is_help |= flag == 'h';
-        flags->is_version |= flag == 'v';
-        if (flag == ':' || flag == '?')
-            return complain("%s %s", argv[optind - 1],
-                            flag == ':' ? "needs a value" : "is unknown");
+    for (int flag; (flag = getopt_long_only(argc, argv, ":c:h", options, NULL)) != -1;) {
+        flags->is_check |= flag == FLAG_CHECK;
+        flags->is_help |= flag == FLAG_HELP || flag == 'h';
+        flags->is_version |= flag == FLAG_VERSION;
+        if (flag == ':')
+            return complain("%s needs a value", argv[optind - 1]);
+        if (flag == '?')
+            return refuse(argv[optind - 1]);
         if ((flag == 'c' && !set_once(&flags->config, "-c")) ||
-            (flag == 'l' && !set_once(&flags->listen, "--listen")) ||
-            (flag == 'u' && !set_once(&flags->upstream, "--upstream")))
+            (flag == FLAG_LISTEN && !set_once(&flags->listen, "--listen")) ||
+            (flag == FLAG_UPSTREAM && !set_once(&flags->upstream, "--upstream")))
             return false;
     }
     if (optind < argc)
