@@ -22,11 +22,23 @@ static bool read_file(struct loader *loader, struct string *out) {
     return is_read && out->length <= LARGEST_FILE;
 }
 
+/* Takes one line, which ends in LF, CRLF or CR. `rest` becomes absent after the last. */
+static struct text take_line(struct text *rest) {
+    struct text line = {rest->data, 0};
+    while (line.length < rest->length && line.data[line.length] != '\n' &&
+           line.data[line.length] != '\r')
+        line.length++;
+    struct text tail = {line.data + line.length, rest->length - line.length};
+    size_t ending = text_starts_with(tail, TEXT("\r\n")) ? 2 : 1;
+    *rest =
+        tail.length ? (struct text){tail.data + ending, tail.length - ending} : (struct text){0};
+    return line;
+}
+
 static struct text line_at(struct text file, size_t index) {
-    struct text line = text_split(&file, '\n');
+    struct text line = take_line(&file);
     while (index-- && file.data)
-        line = text_split(&file, '\n');
-    line.length -= line.length && line.data[line.length - 1] == '\r';
+        line = take_line(&file);
     return line;
 }
 
@@ -34,24 +46,33 @@ static bool has(struct text line, const char *part) {
     return memmem(line.data, line.length, part, strlen(part)) != NULL;
 }
 
-static const char *advice_for(struct text line) {
+static const char *advice_for(const yaml_parser_t *parser, struct text line) {
+    if (parser->error == YAML_COMPOSER_ERROR)
+        return "each *NAME needs exactly one &NAME before it";
+    if (parser->context && strstr(parser->context, "alias"))
+        return "YAML reads * as an alias, and there are no wildcards";
+    if (has(line, "\t"))
+        return "YAML does not allow tabs here; use spaces";
     if (has(line, "${"))
         return "inside [ ] or { }, put a variable in quotes: \"${NAME}\"";
     if (has(line, "]:"))
         return "put an IPv6 address in quotes: \"[::1]:8080\"";
-    if (has(line, "\t"))
-        return "YAML does not allow tabs here; use spaces";
     if (has(line, "\xc2\xa0"))
         return "it has a no-break space; type an ordinary one";
     return "check the indentation, the space after each colon, and that brackets and quotes close";
 }
 
+static bool lacks_colon(struct text line) {
+    line = text_trim(text_split(&line, '#'));
+    return line.length && line.data[line.length - 1] != ':' && !has(line, ": ");
+}
+
 static void report_syntax(struct loader *loader, const yaml_parser_t *parser, struct text file) {
     const char *problem = parser->problem ? parser->problem : "out of memory";
     if (parser->error == YAML_READER_ERROR) {
-        unsigned line = 1;
-        for (size_t i = 0; i < parser->problem_offset && i < file.length; i++)
-            line += file.data[i] == '\n';
+        unsigned line = 0;
+        for (file.length = size_min(file.length, parser->problem_offset); file.data; line++)
+            take_line(&file);
         loader_error(loader, line, "%s; save the file as UTF-8 text", problem);
         return;
     }
@@ -60,9 +81,17 @@ static void report_syntax(struct loader *loader, const yaml_parser_t *parser, st
                          (strstr(parser->context, "flow") || strstr(parser->context, "quoted") ||
                           strstr(parser->context, "simple key"));
     size_t index = began_earlier ? parser->context_mark.line : parser->problem_mark.line;
+    if (parser->encoding != YAML_UTF8_ENCODING) {
+        loader_error(loader, (unsigned)index + 1,
+                     "%s; check the indentation, the spaces, the brackets and the quotes", problem);
+        return;
+    }
+    /* A line that lacks its colon, or the space after it, runs on into the next. */
+    if (index && strstr(problem, "mapping values") && lacks_colon(line_at(file, index - 1)))
+        index--;
     struct text line = line_at(file, index);
     loader_error(loader, (unsigned)index + 1, "%s in `%.*s`; %s", problem,
-                 TEXT_ARGS(text_clip(text_trim(line), 100)), advice_for(line));
+                 TEXT_ARGS(text_clip(text_trim(line), 100)), advice_for(parser, line));
 }
 
 /* A first pass, because libyaml takes quadratic time over deep nesting, and its loader would

@@ -9,15 +9,18 @@ enum {
     MOST_ERRORS = 20,
     MOST_ENTRIES = 16384,
     MOST_VISITS = 200000, /* Aliases can make a small file stand for a huge one. */
+    DEEPEST_MERGE = 16,
+    QUOTED_SIZE = 80,
 };
 
 void loader_error(struct loader *loader, unsigned line, const char *format, ...) {
-    if (++loader->error_count > MOST_ERRORS)
+    if (loader->error_count++ > MOST_ERRORS)
         return;
-    char message[768];
+    char message[768] = "there are more mistakes; mend those above first";
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    if (loader->error_count <= MOST_ERRORS)
+        vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     for (char *c = message; *c; c++)
         if ((unsigned char)*c < ' ')
@@ -69,8 +72,39 @@ static const char *describe(const yaml_node_t *node) {
     return text_in(node) ? text_in(node) : node->type == YAML_MAPPING_NODE ? "{...}" : "[...]";
 }
 
+static struct text quote(const yaml_node_t *node) {
+    return text_clip(text_of(describe(node)), QUOTED_SIZE);
+}
+
+static bool is_merge_key(const yaml_node_t *key) {
+    return strcmp(describe(key), "<<") == 0;
+}
+
+/* False once the walk has been stopped. */
+static bool count_visit(struct loader *loader, unsigned line) {
+    if (++loader->visits <= MOST_VISITS)
+        return true;
+    loader_error(loader, line, "the file stands for over %d entries; use fewer aliases",
+                 MOST_VISITS);
+    loader->error_count += MOST_ERRORS; /* Which stops the walk. */
+    return false;
+}
+
+/* What comes with text copied from a document, and YAML takes for part of a value. Or NULL. */
+static const char *advice_on_typography(const yaml_node_t *node) {
+    struct text text = text_of(text_in(node));
+    if (node->data.scalar.style != YAML_PLAIN_SCALAR_STYLE)
+        return NULL;
+    if (text_starts_with(text, TEXT("\u201c")) || text_starts_with(text, TEXT("\u2018")))
+        return "curly quotes; type straight quotes";
+    if (strstr(text.data, "\u00a0"))
+        return "a no-break space; remove it, or type an ordinary one";
+    return strstr(text.data, "\u200b") ? "a zero-width space; type it afresh" : NULL;
+}
+
+/* `is_named` is for a value under a name of the user's own, which may well be empty. */
 static void read_scalar(struct loader *loader, const struct option *option, const char *key,
-                        const yaml_node_t *node, void *out) {
+                        bool is_named, const yaml_node_t *node, void *out) {
     struct value value = {.option = option, .key = key, .line = line_of(node)};
     if (!text_in(node)) {
         loader_error(loader, value.line, "%s takes a single value, not a %s; remove the %s", key,
@@ -80,9 +114,20 @@ static void read_scalar(struct loader *loader, const struct option *option, cons
         loader_error(loader, value.line, "%s has no value; give it one, or remove the key", key);
     } else if (strlen(text_in(node)) != node->data.scalar.length) {
         loader_error(loader, value.line, "%s has a NUL character in it; remove that", key);
+    } else if (node->tag[0] == '!') {
+        loader_error(loader, value.line, "%s has the tag %.80s; remove it, or write ${NAME}", key,
+                     (const char *)node->tag);
+    } else if (strchr(text_in(node), '\n')) {
+        loader_error(loader, value.line, "%s has a line break in it; write it on one line", key);
+    } else if (advice_on_typography(node)) {
+        loader_error(loader, value.line, "%s `%.*s` has %s", key, TEXT_ARGS(quote(node)),
+                     advice_on_typography(node));
     } else {
         value.text = expand_variables(loader, text_in(node), value.line);
-        if (value.text)
+        if (value.text && !*value.text && !is_named)
+            loader_error(loader, value.line, "%s is empty; give it a value, or remove the key",
+                         key);
+        else if (value.text)
             option->parse(loader, value, out);
     }
 }
@@ -112,6 +157,9 @@ static void name_entry(struct loader *loader, const struct option *option, void 
                        size_t index, const yaml_node_t *key) {
     const char *name = text_in(key) ? text_in(key) : "";
     entry_at(entries, option->section, index)->name = loader_copy(loader, text_of(name));
+    if (is_merge_key(key))
+        loader_error(loader, line_of(key), "<< cannot add names to %s; merge into one entry",
+                     option->name);
     if (!*name)
         loader_error(loader, line_of(key), "an entry of %s has no name; write it as in `%s`",
                      option->name, option->section->example);
@@ -168,18 +216,6 @@ static void read_collection(struct loader *loader, const struct option *option,
 
 /* Mappings. */
 
-/* Returns the row that was probably meant, or NULL. */
-static const char *report_unknown_key(struct loader *loader, const struct section *section,
-                                      const yaml_node_t *key) {
-    struct spelling spelling = {.word = describe(key)};
-    for (size_t i = 0; i < section->option_count; i++)
-        spelling_offer(&spelling, section->options[i].name);
-    loader_error(
-        loader, line_of(key), "unknown key \"%.80s\" in %s; %s", spelling.word, section->noun,
-        strchr(spelling.word, ':') ? "put a space after the colon" : spelling_advice(&spelling));
-    return spelling.nearest;
-}
-
 static size_t find_row(const struct section *section, const char *name) {
     size_t row = 0;
     while (row < section->option_count && (!name || strcmp(section->options[row].name, name) != 0))
@@ -187,8 +223,35 @@ static size_t find_row(const struct section *section, const char *name) {
     return row;
 }
 
+/* Names the sections, from this one down, that have such a key. */
+static void list_homes(const struct section *section, const char *key, struct string *out) {
+    if (find_row(section, key) < section->option_count)
+        string_printf(out, "%s%s", out->length ? " or " : "it belongs in ", section->noun);
+    for (size_t i = 0; i < section->option_count; i++)
+        if (section->options[i].section)
+            list_homes(section->options[i].section, key, out);
+}
+
+/* Returns the row that was probably meant, or NULL. */
+static const char *report_unknown_key(struct loader *loader, const struct section *section,
+                                      const yaml_node_t *key) {
+    struct spelling spelling = {.word = describe(key)};
+    for (size_t i = 0; i < section->option_count; i++)
+        spelling_offer(&spelling, section->options[i].name);
+    struct string homes = {0};
+    if (!spelling.nearest || spelling.distance > 1)
+        list_homes(&config_section, spelling.word, &homes);
+    loader_error(loader, line_of(key), "unknown key \"%.*s\" in %s; %s", TEXT_ARGS(quote(key)),
+                 section->noun,
+                 strchr(spelling.word, ':') ? "put a space after the colon"
+                 : homes.length             ? homes.data
+                                            : spelling_advice(&spelling));
+    string_fini(&homes);
+    return spelling.nearest;
+}
+
 static void read_pair(struct loader *loader, struct config_item *item, const yaml_node_pair_t *pair,
-                      bool is_misspelt[]) {
+                      bool is_merged, bool is_misspelt[]) {
     const struct section *section = item->section;
     const yaml_node_t *key = node_at(loader, pair->key), *value = node_at(loader, pair->value);
     size_t row = find_row(section, text_in(key));
@@ -198,15 +261,18 @@ static void read_pair(struct loader *loader, struct config_item *item, const yam
     }
     const struct option *option = &section->options[row];
     if (item->key_lines[row]) {
-        loader_error(loader, line_of(key),
-                     "\"%s\" was already given on line %u; remove one of them", option->name,
-                     item->key_lines[row]);
+        bool is_in_list = !item->name && section != &config_section;
+        if (!is_merged)
+            loader_error(loader, line_of(key),
+                         "\"%s\" was already given on line %u; remove one of them%s", option->name,
+                         item->key_lines[row],
+                         is_in_list ? ", or start a new entry with \"- \"" : "");
         return;
     }
     item->key_lines[row] = line_of(key);
     void *out = (char *)item + option->offset;
     if (option->parse) {
-        read_scalar(loader, option, option->name, value, out);
+        read_scalar(loader, option, option->name, false, value, out);
     } else if (option->shape == SHAPE_ONE) {
         *(struct config_item *)out =
             (struct config_item){.name = option->name, .line = line_of(key)};
@@ -216,13 +282,45 @@ static void read_pair(struct loader *loader, struct config_item *item, const yam
     }
 }
 
+/* Reads a mapping's own keys, then those that `<<: *alias` brings and that are still to give. */
+static void read_pairs(struct loader *loader, struct config_item *item, const yaml_node_t *node,
+                       int depth, bool is_misspelt[]);
+
+static void read_merged(struct loader *loader, struct config_item *item, const yaml_node_t *node,
+                        int depth, bool is_misspelt[]) {
+    if (loader->error_count > MOST_ERRORS || !count_visit(loader, item->line))
+        return;
+    if (depth > DEEPEST_MERGE)
+        loader_error(loader, item->line, "<< goes over %d deep; do not merge an entry into itself",
+                     DEEPEST_MERGE);
+    else if (node->type == YAML_MAPPING_NODE)
+        read_pairs(loader, item, node, depth, is_misspelt);
+    else if (node->type == YAML_SEQUENCE_NODE)
+        for (const yaml_node_item_t *entry = node->data.sequence.items.start;
+             entry < node->data.sequence.items.top; entry++)
+            read_merged(loader, item, node_at(loader, *entry), depth + 1, is_misspelt);
+    else
+        loader_error(loader, line_of(node), "<< cannot merge \"%.*s\"; write `<<: *NAME`",
+                     TEXT_ARGS(quote(node)));
+}
+
+static void read_pairs(struct loader *loader, struct config_item *item, const yaml_node_t *node,
+                       int depth, bool is_misspelt[]) {
+    const yaml_node_pair_t *start = node->data.mapping.pairs.start, *pair;
+    const yaml_node_pair_t *end = node->data.mapping.pairs.top;
+    for (pair = start; pair < end && loader->error_count <= MOST_ERRORS; pair++)
+        if (!is_merge_key(node_at(loader, pair->key)))
+            read_pair(loader, item, pair, depth > 0, is_misspelt);
+    for (pair = start; pair < end && loader->error_count <= MOST_ERRORS; pair++)
+        if (is_merge_key(node_at(loader, pair->key)))
+            read_merged(loader, item, node_at(loader, pair->value), depth + 1, is_misspelt);
+}
+
 static void read_mapping(struct loader *loader, const yaml_node_t *node, struct config_item *item) {
     const struct section *section = item->section;
     bool is_misspelt[CONFIG_MOST_KEYS + 1] = {0};
     if (node->type == YAML_MAPPING_NODE)
-        for (const yaml_node_pair_t *pair = node->data.mapping.pairs.start;
-             pair < node->data.mapping.pairs.top && loader->error_count <= MOST_ERRORS; pair++)
-            read_pair(loader, item, pair, is_misspelt);
+        read_pairs(loader, item, node, 0, is_misspelt);
     for (size_t row = 0; row < section->option_count; row++)
         if (section->options[row].is_required && !item->key_lines[row] && !is_misspelt[row])
             loader_error(loader, item->line, "%s lacks \"%s\"; add it, as in `%s`", section->noun,
@@ -235,19 +333,17 @@ void loader_read(struct loader *loader, const struct section *section, const yam
     if (!item->line)
         item->line = line_of(node);
     apply_defaults(loader, section, item);
-    if (++loader->visits > MOST_VISITS) {
-        loader_error(loader, item->line, "the file stands for over %d entries; use fewer aliases",
-                     MOST_VISITS);
-        loader->error_count += MOST_ERRORS; /* Which stops the walk. */
-    } else if (text_in(node) && section->has_shorthand) {
+    if (!count_visit(loader, item->line))
+        return;
+    if (text_in(node) && section->has_shorthand) {
         item->key_lines[0] = line_of(node);
         read_scalar(loader, section->options, item->name ? item->name : section->options->name,
-                    node, (char *)item + section->options->offset);
+                    item->name != NULL, node, (char *)item + section->options->offset);
     } else if (node->type == YAML_MAPPING_NODE || is_blank(node)) {
         read_mapping(loader, node, item);
     } else {
-        loader_error(loader, line_of(node), "%s needs keys and values, not \"%.80s\"; as in `%s`",
-                     section->noun, describe(node), section->example);
+        loader_error(loader, line_of(node), "%s needs keys and values, not \"%.*s\"; as in `%s`",
+                     section->noun, TEXT_ARGS(quote(node)), section->example);
     }
     if (section->check && loader->error_count == errors_before)
         section->check(loader, item);

@@ -5,6 +5,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -21,49 +22,86 @@ static const struct unit size_units[] = {
 static const struct unit time_units[] = {{"h", 3600e9}, {"m", 60e9},   {"s", 1e9},   {"ms", 1e6},
                                          {"us", 1e3},   {"min", 60e9}, {"sec", 1e9}, {NULL, 0}};
 
-static bool add_variable(struct loader *loader, struct string *out, struct text inside,
-                         unsigned line) {
-    const char *name = loader_copy(loader, text_split(&inside, ':'));
-    if (!*name || (inside.data && !text_starts_with(inside, TEXT("-")))) {
-        loader_error(loader, line,
-                     "\"${%s...}\" is not a variable; write ${NAME} or ${NAME:-default}", name);
+/* Variables. */
+
+enum { DEEPEST_DEFAULT = 8 };
+
+/* The length of the ${...} that `text` starts with, nested ones included; zero if it is open. */
+static size_t measure_variable(struct text text) {
+    size_t depth = 0;
+    for (size_t i = 1; i < text.length; i++) {
+        depth += text.data[i] == '{' && text.data[i - 1] == '$';
+        if (text.data[i] == '}' && --depth == 0)
+            return i + 1;
+    }
+    return 0;
+}
+
+static bool add_expanded(struct loader *loader, struct string *out, struct text text, unsigned line,
+                         int depth);
+
+static bool add_variable(struct loader *loader, struct string *out, struct text whole,
+                         unsigned line, int depth) {
+    struct text rest = {whole.data + 2, whole.length - 3};
+    const char *name = loader_copy(loader, text_split(&rest, ':'));
+    const char *value = getenv(name); // NOLINT(concurrency-mt-unsafe): nothing sets a variable.
+    if (!*name || strpbrk(name, "-=?+${ ") || (rest.data && !text_starts_with(rest, TEXT("-")))) {
+        loader_error(loader, line, "\"%.*s\" is not a variable; write ${NAME} or ${NAME:-default}",
+                     TEXT_ARGS(text_clip(whole, 80)));
         return false;
     }
-    const char *value = getenv(name); // NOLINT(concurrency-mt-unsafe): nothing sets a variable.
-    if (!value && !inside.data) {
+    if (rest.data && (!value || !*value))
+        return add_expanded(loader, out, (struct text){rest.data + 1, rest.length - 1}, line,
+                            depth + 1);
+    if (!value) {
         loader_error(loader, line,
                      "the variable \"%s\" is not set; set it, or write ${%s:-default}", name, name);
         return false;
     }
-    bool is_defaulted = inside.data && (!value || !*value);
-    string_add(out,
-               is_defaulted ? (struct text){inside.data + 1, inside.length - 1} : text_of(value));
+    string_add(out, text_of(value));
+    return true;
+}
+
+static bool add_expanded(struct loader *loader, struct string *out, struct text text, unsigned line,
+                         int depth) {
+    if (depth > DEEPEST_DEFAULT) {
+        loader_error(loader, line, "variables are nested over %d deep; use fewer", DEEPEST_DEFAULT);
+        return false;
+    }
+    for (const char *start; (start = memmem(text.data, text.length, "${", 2));) {
+        struct text before = {text.data, (size_t)(start - text.data)};
+        struct text rest = {start, text.length - before.length};
+        size_t length = measure_variable(rest);
+        if (length == 0) {
+            loader_error(loader, line, "\"%.*s\" is not closed; add a }",
+                         TEXT_ARGS(text_clip(rest, 80)));
+            return false;
+        }
+        string_add(out, before);
+        if (!add_variable(loader, out, (struct text){start, length}, line, depth))
+            return false;
+        text = (struct text){start + length, rest.length - length};
+    }
+    string_add(out, text);
     return true;
 }
 
 const char *expand_variables(struct loader *loader, const char *text, unsigned line) {
     struct string out = {0};
-    bool is_sound = true;
-    for (const char *start; is_sound && (start = strstr(text, "${"));) {
-        const char *end = strchr(start, '}');
-        if (!end) {
-            loader_error(loader, line, "\"%.80s\" is not closed; add a }", start);
-            is_sound = false;
-            break;
-        }
-        string_add(&out, (struct text){text, (size_t)(start - text)});
-        is_sound =
-            add_variable(loader, &out, (struct text){start + 2, (size_t)(end - start) - 2}, line);
-        text = end + 1;
-    }
-    string_add(&out, text_of(text));
+    bool is_sound = add_expanded(loader, &out, text_of(text), line, 0);
     const char *expanded = is_sound ? loader_copy(loader, string_text(&out)) : NULL;
     string_fini(&out);
     return expanded;
 }
 
+/* Scalars. */
+
 static void reject(struct loader *loader, struct value value, const char *mend) {
-    loader_error(loader, value.line, "%s cannot be \"%.120s\"; %s", value.key, value.text, mend);
+    const char *dollar = strchr(value.text, '$');
+    bool lacks_braces = dollar && isalpha((unsigned char)dollar[1]);
+    loader_error(loader, value.line, "%s cannot be \"%.*s\"; %s", value.key,
+                 TEXT_ARGS(text_clip(text_of(value.text), 120)),
+                 lacks_braces ? "write a variable with braces: ${NAME}" : mend);
 }
 
 void parse_text(struct loader *loader, struct value value, void *out) {
@@ -156,8 +194,10 @@ static bool read_quantity(const char *text, const struct unit *units, double *ou
         while (unit->name && !text_equals_ignoring_case(name, text_of(unit->name)))
             unit++;
         text += name.length;
-        /* Zero needs no unit, and only the last term may lack one. */
-        if ((!unit->name && (number > 0 || name.length)) || (name.length == 0 && *text))
+        text += strspn(text, " ");
+        /* Zero needs no unit. A number without one is whole, and is the last term. */
+        if ((!unit->name && (number > 0 || name.length)) ||
+            (name.length == 0 && (*text || number > floor(number))))
             return false;
         *out += number * unit->scale;
     } while (*text);
@@ -202,6 +242,10 @@ void parse_address(struct loader *loader, struct value value, void *out) {
                        &address->location);
     if (!fault && !is_unix && address->location.port < value.option->min)
         fault = "the port must be from 1 to 65535";
+    if (value.text[0] == '-') /* It would pass for a host's name. */
+        fault = "put a space after the dash";
+    else if (fault && !is_unix && strchr(value.text, ' '))
+        fault = "write one address with no spaces, or several as a list: [HOST:PORT, HOST:PORT]";
     if (fault)
         reject(loader, value, fault);
 }
