@@ -1,5 +1,6 @@
 #include "gateway/config/document.h"
 
+#include "rpc/base/file.h"
 #include "rpc/base/log.h"
 
 #include <errno.h>
@@ -8,18 +9,12 @@ enum { LARGEST_FILE = 4 << 20, DEEPEST = 32 };
 
 static bool read_file(struct loader *loader, struct string *out) {
     const char *path = loader->config->path;
-    FILE *file = fopen(path, "rbe");
-    char *space = file ? string_extend(out, LARGEST_FILE + 1) : NULL;
-    if (space)
-        out->length = fread(space, 1, LARGEST_FILE + 1, file);
-    bool is_read = space && !ferror(file);
-    if (!is_read)
-        string_printf(loader->errors, "%s: cannot be read: %s\n", path, errno_text(errno));
-    else if (out->length > LARGEST_FILE)
+    int error = file_read(path, LARGEST_FILE, out);
+    if (error == EFBIG)
         string_printf(loader->errors, "%s: is over 4 MiB; is it the right file?\n", path);
-    if (file)
-        fclose(file);
-    return is_read && out->length <= LARGEST_FILE;
+    else if (error)
+        string_printf(loader->errors, "%s: cannot be read: %s\n", path, errno_text(error));
+    return error == 0;
 }
 
 /* Takes one line, which ends in LF, CRLF or CR. `rest` becomes absent after the last. */

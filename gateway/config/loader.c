@@ -46,8 +46,7 @@ unsigned config_line(const struct config_item *item, const void *field) {
     for (size_t i = 0; i < item->section->option_count; i++)
         if ((const char *)item + item->section->options[i].offset == field)
             return item->key_lines[i];
-    CHECK(!"the field has a key");
-    return 0;
+    check_fail("the field has a key", __FILE__, __LINE__);
 }
 
 static unsigned line_of(const yaml_node_t *node) {

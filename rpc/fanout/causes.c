@@ -37,11 +37,25 @@ static void tally_add(struct tally *tally, const struct status *status) {
     tally->causes[i].count++;
 }
 
+/* A byte that is not UTF-8 is sent as U+FFFD, so it costs three. */
+static struct text clip_quotation(struct text whole, size_t size) {
+    size_t length = 0;
+    for (size_t spent = 0; length < whole.length;) {
+        size_t character =
+            text_character_length((struct text){whole.data + length, whole.length - length});
+        spent += character ? character : 3;
+        if (spent > size)
+            break;
+        length += size_max(character, 1);
+    }
+    return (struct text){whole.data, length};
+}
+
 static void tally_write(const struct tally *tally, struct string *out) {
     for (size_t i = 0; i < tally->cause_count; i++) {
         const struct status *status = tally->causes[i].status;
         struct text whole = status_message(status);
-        struct text quoted = text_clip(whole, QUOTATION_SIZE / tally->cause_count);
+        struct text quoted = clip_quotation(whole, QUOTATION_SIZE / tally->cause_count);
         string_printf(out, "%s %zu x %s", i ? ";" : ":", tally->causes[i].count,
                       rpc_code_name(status->code));
         if (whole.length)

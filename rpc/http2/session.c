@@ -12,7 +12,6 @@ enum {
     CONNECTION_WINDOW = 1 << 30,
     FIELDS_ON_STACK = 48,
     CONTINUATIONS = 128,
-    FRAMES_AT_A_TIME = 8,
     /* A block may exceed its limit by this much and still get a status that says so. */
     BLOCK_TOLERANCE = 1 << 20,
     /* Frames that a peer has provoked and will not read, beyond two for each stream. */
@@ -115,7 +114,7 @@ static int on_stream_close(nghttp2_session *nghttp2, int32_t id, uint32_t error,
     return 0;
 }
 
-static void feed(struct http2_session *session, struct slice data) {
+void http2_session_feed(struct http2_session *session, struct slice data) {
     if (session->socket->state != SOCKET_OPEN)
         return;
     session->input_chunk = data.chunk;
@@ -134,38 +133,6 @@ static void feed(struct http2_session *session, struct slice data) {
         http2_session_submitted(
             session, nghttp2_session_consume_connection(session->nghttp2, session->received));
     }
-}
-
-/* nghttp2 silently drops these. RFC 9113 §5.1 allows that only after a reset of ours. */
-static bool is_for_closed_stream(struct http2_session *session, const struct http2_scanner *frame) {
-    return (frame->type == NGHTTP2_HEADERS || frame->type == NGHTTP2_DATA) &&
-           frame->stream_id > session->last_ignored_id &&
-           frame->stream_id <= session->last_stream_id &&
-           !nghttp2_session_find_stream(session->nghttp2, frame->stream_id);
-}
-
-void http2_session_receive(struct http2_session *session, struct slice *data) {
-    struct http2_scanner *frame = &session->scanner;
-    struct slice rest = *data;
-    int32_t newest_id = session->last_stream_id;
-    for (int count = 0; count < FRAMES_AT_A_TIME; count++) {
-        bool follows_reset = frame->type == NGHTTP2_RST_STREAM;
-        if (!http2_scanner_next(frame, &rest))
-            break;
-        if (!session->role->is_server)
-            continue;
-        /* Seldom, a frame can only be judged once those before it have taken effect. */
-        bool is_head = frame->type == NGHTTP2_HEADERS;
-        if (follows_reset || (is_head && frame->stream_id < newest_id))
-            feed(session, slice_take(data, data->length - rest.length));
-        else if (is_head)
-            newest_id = frame->stream_id;
-        if (is_for_closed_stream(session, frame))
-            http2_session_fail(session, is_head ? NGHTTP2_PROTOCOL_ERROR : NGHTTP2_STREAM_CLOSED);
-    }
-    /* With the last frame's payload, or the next batch would begin with half a request. */
-    frame->skip -= slice_take(&rest, frame->skip).length;
-    feed(session, slice_take(data, data->length - rest.length));
 }
 
 /* Sending. */

@@ -86,6 +86,8 @@ void http2_session_fini(struct http2_session *session);
 
 /* Takes a few frames' worth of `data`. */
 void http2_session_receive(struct http2_session *session, struct slice *data);
+/* For intake.c: gives bytes to nghttp2. */
+void http2_session_feed(struct http2_session *session, struct slice data);
 /* Finishes the socket, too, once the session has nothing left to do. */
 void http2_session_produce(struct http2_session *session);
 

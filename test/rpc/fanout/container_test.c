@@ -395,8 +395,8 @@ static void random_orders_match_the_model_under_every_policy(void **state) {
             size_t seen[RPC_CODE_COUNT] = {0};
             for (unsigned seed = 0; seed < SEEDS; seed++)
                 seen[run_against_the_model(rules, seed)]++;
-            assert_true(seen[RPC_OK] && seen[RPC_CANCELLED] && seen[RPC_DEADLINE_EXCEEDED] &&
-                        seen[RPC_UNAVAILABLE]);
+            assert_true(seen[RPC_OK] && seen[RPC_CANCELLED] && seen[RPC_DEADLINE_EXCEEDED]);
+            assert_int_equal(seen[RPC_UNAVAILABLE] != 0, policy != POLICY_TRY);
         }
     }
 }

@@ -1,0 +1,63 @@
+/* What stands between a socket and nghttp2. It hands over a few frames at a time, and mends two
+ * things that nghttp2 does with a client's frames: one too lax, one too strict. */
+#include "rpc/http2/session.h"
+
+enum { FRAMES_AT_A_TIME = 8, RESET_SIZE = 4, TYPE_OFFSET = 3, UNASSIGNED_TYPE = 0xff };
+
+/* nghttp2 silently drops these. RFC 9113 §5.1 allows that only after a reset of ours. */
+static bool is_for_closed_stream(struct http2_session *session, const struct http2_scanner *frame) {
+    return (frame->type == NGHTTP2_HEADERS || frame->type == NGHTTP2_DATA) &&
+           frame->stream_id > session->last_ignored_id &&
+           frame->stream_id <= session->last_stream_id &&
+           !nghttp2_session_find_stream(session->nghttp2, frame->stream_id);
+}
+
+/* gRPC's C core resets a stream whose head it never sent, when a call is cancelled before its first
+ * write. Ending the connection for that, as RFC 9113 §6.4 asks, would lose every other call on it.
+ * So it is forgiven in a client that has made a request. */
+static bool is_stray_reset(const struct http2_scanner *frame, int32_t newest_id) {
+    return frame->type == NGHTTP2_RST_STREAM && frame->skip == RESET_SIZE && newest_id &&
+           frame->stream_id > newest_id;
+}
+
+/* Feeds `data` until only `keep` bytes of it are left. */
+static void feed_all_but(struct http2_session *session, struct slice *data, size_t keep) {
+    http2_session_feed(session, slice_take(data, data->length - keep));
+}
+
+void http2_session_receive(struct http2_session *session, struct slice *data) {
+    struct http2_scanner *frame = &session->scanner;
+    struct slice rest = *data;
+    int32_t newest_id = session->last_stream_id;
+    for (int count = 0; count < FRAMES_AT_A_TIME; count++) {
+        bool follows_reset = frame->type == NGHTTP2_RST_STREAM;
+        size_t withheld =
+            frame->head_length; /* nghttp2 sees no part of a head until it is whole. */
+        if (!http2_scanner_next(frame, &rest)) {
+            feed_all_but(session, data, frame->head_length - withheld);
+            *data = rest;
+            return;
+        }
+        bool is_stray = is_stray_reset(frame, newest_id);
+        if (is_stray)
+            frame->head[TYPE_OFFSET] = UNASSIGNED_TYPE;
+        if (is_stray || withheld) {
+            feed_all_but(session, data, rest.length + HTTP2_FRAME_HEAD_SIZE - withheld);
+            http2_session_feed(session, (struct slice){frame->head, HTTP2_FRAME_HEAD_SIZE, NULL});
+            *data = rest;
+        }
+        if (!session->role->is_server)
+            continue;
+        /* Seldom, a frame can only be judged once those before it have taken effect. */
+        bool is_head = frame->type == NGHTTP2_HEADERS;
+        if (follows_reset || (is_head && frame->stream_id < newest_id))
+            feed_all_but(session, data, rest.length);
+        if (is_head && frame->stream_id > newest_id)
+            newest_id = frame->stream_id;
+        if (is_for_closed_stream(session, frame))
+            http2_session_fail(session, is_head ? NGHTTP2_PROTOCOL_ERROR : NGHTTP2_STREAM_CLOSED);
+    }
+    /* With the last frame's payload, or the next batch would begin with half a request. */
+    frame->skip -= slice_take(&rest, frame->skip).length;
+    feed_all_but(session, data, rest.length);
+}
