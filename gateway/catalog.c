@@ -186,6 +186,14 @@ static struct status explain(const struct source *source, const struct status *f
         name, rpc_code_name(failure->code), status_message(failure).data);
 }
 
+static void answer_inquiries(struct source *source) {
+    for (struct link *link; (link = list_shift(&source->control.inquiries));) {
+        struct inquiry *inquiry = CONTAINER_OF(link, struct inquiry, mail.link);
+        inquiry->mail.run = on_inquiry_home;
+        loop_post(inquiry->home, &inquiry->mail);
+    }
+}
+
 static void on_learned(void *argument, struct schema *schema, struct status failure) {
     struct source *source = argument;
     struct status explained = schema ? (struct status){0} : explain(source, &failure);
@@ -208,11 +216,7 @@ static void on_learned(void *argument, struct schema *schema, struct status fail
         report_misfit_merges(source, schema, previous);
         schema_release(previous);
     }
-    for (struct link *link; (link = list_shift(&source->control.inquiries));) {
-        struct inquiry *inquiry = CONTAINER_OF(link, struct inquiry, mail.link);
-        inquiry->mail.run = on_inquiry_home;
-        loop_post(inquiry->home, &inquiry->mail);
-    }
+    answer_inquiries(source);
 }
 
 static void on_inquiry(struct task *task) {
@@ -221,6 +225,11 @@ static void on_inquiry(struct task *task) {
     list_append(&source->control.inquiries, &task->link);
     if (source->control.learner)
         return;
+    /* It crossed the answer in the mail. No lock is needed: only this thread writes the field. */
+    if (loop_now(catalog->loop) < source->shared.rested_ns) {
+        answer_inquiries(source);
+        return;
+    }
     if (!source->control.upstream && !catalog->is_closed)
         source->control.upstream = upstream_new(catalog->loop, &source->config->settings);
     source->control.asked_ns = loop_now(catalog->loop);
