@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import grpc
-from google.protobuf import descriptor_pb2, message_factory
+from google.protobuf import descriptor_pb2, message_factory  # type: ignore
 
 WORDS = ["fan gate queue slot", "gateway merge shard stream", "date deadline quorum route"]
 

@@ -81,7 +81,8 @@ def test_no_calls_is_a_success_with_no_results(farm, policy):
 @pytest.mark.parametrize("count", [1, 20, 4096])
 def test_results_come_in_the_order_of_the_calls(farm, count):
     response = farm.gather(calls=echoes(count))
-    assert [(r.index, r.payload) for r in response.results] == [(i, b"%d" % i) for i in range(count)]
+    expected = [(i, b"%d" % i) for i in range(count)]
+    assert [(r.index, r.payload) for r in response.results] == expected
     assert (response.succeeded, response.failed, response.cancelled) == (count, 0, 0)
     assert all(r.target in farm.names and r.elapsed.ToNanoseconds() > 0 for r in response.results)
 

@@ -95,8 +95,9 @@ def test_status_details_are_json_where_their_types_are_known(search):
         packed = any_pb2.Any(type_url=f"type.googleapis.com/{name}", value=value)
         return b"\x1a" + bytes([packed.ByteSize()]) + packed.SerializeToString()
 
+    standard = BUILTIN["google.rpc.ErrorInfo"](reason="Q")
     details = (
-        detail("google.rpc.ErrorInfo", BUILTIN["google.rpc.ErrorInfo"](reason="Q").SerializeToString())
+        detail("google.rpc.ErrorInfo", standard.SerializeToString())
         + detail("search.Hit", Hit(id="a").SerializeToString())
         + detail("other.Thing", b"\x08\x01")
     )
@@ -127,7 +128,8 @@ def test_metadata_crosses_both_ways(search, protocol):
 
 
 @pytest.mark.parametrize(
-    "replies, cause", [([], "without a whole reply"), ([b""] * 2, "second"), ([b"\x0a\x7f"], "JSON")]
+    "replies, cause",
+    [([], "without a whole reply"), ([b""] * 2, "second"), ([b"\x0a\x7f"], "JSON")],
 )
 def test_a_faulty_unary_reply_is_the_backends_fault(search, replies, cause):
     response = post(search(Query=lambda *_: iter(replies)), "/search.Search/Query")
@@ -185,7 +187,9 @@ def index(requests, context):
 
 
 @both_protocols
-@pytest.mark.parametrize("body", ['{"id":"a"}\n{"id":"b"}', '\ufeff{\r\n "id": "a"\r\n}\r\n\r\n{"id":"b"}\r\n'])
+@pytest.mark.parametrize(
+    "body", ['{"id":"a"}\n{"id":"b"}', '\ufeff{\r\n "id": "a"\r\n}\r\n\r\n{"id":"b"}\r\n']
+)
 def test_a_client_stream_is_read_from_json_lines(search, protocol, body):
     response = post(search(Index=index), "/search.Search/Index", body, protocol)
     assert response.json == {"hits": [{"id": "a"}, {"id": "b"}]}

@@ -153,7 +153,8 @@ def test_grpcurl_lists_describes_and_calls_both_servers(two):
 @needs("buf")
 def test_buf_curl_calls_both_servers(two):
     buf = ["buf", "curl", "--protocol", "grpc", "--http2-prior-knowledge", "-d"]
-    for path, body in [("search.Search/Echo", {"text": "a"}), ("billing.Billing/Echo", {"number": "7"})]:
+    bodies = {"search.Search/Echo": {"text": "a"}, "billing.Billing/Echo": {"number": "7"}}
+    for path, body in bodies.items():
         assert json.loads(run(*buf, json.dumps(body), f"http://{two.address}/{path}")) == body
 
 
