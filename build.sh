@@ -84,7 +84,7 @@ lint() {
     for compiler in gcc clang; do
         compile "build-$compiler" -DCMAKE_C_COMPILER="$compiler" -DFANGATE_WERROR=ON -DFANGATE_TESTS=ON
     done
-    sources '*.c' | xargs -P "$(nproc)" -n 4 clang-tidy -p build-clang --quiet 2> >(grep -v 'warnings\? generated' >&2)
+    sources '*.c' | xargs -P "$(nproc)" -n 1 clang-tidy -p build-clang --quiet 2> >(grep -v 'warnings\? generated' >&2)
     if grep -rnE '#include "gateway/' engine rpc tls || grep -rnE '#include "engine/' rpc tls ||
         grep -rnE '#include "rpc/' tls; then
         echo "Includes must point one way: gateway -> engine -> rpc -> tls" >&2

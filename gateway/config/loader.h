@@ -31,11 +31,11 @@ struct option {
     size_t offset;
     void (*parse)(struct loader *loader, struct value value, void *out);
     const char *default_text;
-    bool is_required;
     uint64_t min, max;
     const char *const *keywords; /* Ending in NULL, in the order of the enum. */
     const struct section *section;
     enum shape shape;
+    bool is_required;
     const char *help;
 };
 

@@ -15,10 +15,12 @@ struct list {
     size_t length;
 };
 
-/* The body may remove or free `link`, but no other member. */
-#define LIST_EACH(link_name, list)                                         \
-    for (struct link *link_name = (list)->first, *link_name##_next = NULL; \
-         link_name && (link_name##_next = link_name->next, true); link_name = link_name##_next)
+/* The body may remove or free the link `name`, but no other member. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is being declared.
+#define LIST_EACH(name, list)                                    \
+    for (struct link *name = (list)->first, *name##_next = NULL; \
+         name && (name##_next = name->next, true); name = name##_next)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* A NULL `previous` means the front. */
 static inline void list_insert_after(struct list *list, struct link *previous, struct link *link) {

@@ -63,7 +63,7 @@ void string_add_json(struct string *string, struct text text) {
         }
         string_add(string, (struct text){text.data + plain, i - plain});
         if (c == '"' || c == '\\' || c == '\n')
-            string_add(string, (struct text){(char[]){'\\', c == '\n' ? 'n' : (char)c}, 2});
+            string_add(string, (struct text){(char[]){'\\', (char)(c == '\n' ? 'n' : c)}, 2});
         else
             string_printf(string, "\\u%04x", length ? c : 0xfffdU);
         plain = ++i;
