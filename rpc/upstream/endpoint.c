@@ -103,6 +103,11 @@ static void on_connection_change(struct http2_client *client) {
         endpoint->backoff_ns = 0;
         mark_up(endpoint);
     }
+    /* One long stream can keep it open for ever, so it must not count towards MOST_CONNECTIONS. */
+    if (client->is_ready && !http2_client_is_usable(client)) {
+        link_remove(&connection->link);
+        list_append(&endpoint->retired, &connection->link);
+    }
     place_waiting_calls(endpoint);
 }
 
@@ -232,10 +237,12 @@ void endpoint_close(struct endpoint *endpoint) {
     fail_waiting_calls(endpoint);
     LIST_EACH (link, &endpoint->connections)
         http2_client_close(&connection_of(link)->client, 0);
+    LIST_EACH (link, &endpoint->retired)
+        http2_client_close(&connection_of(link)->client, 0);
 }
 
 void endpoint_fini(struct endpoint *endpoint) {
-    CHECK(!endpoint->connections.first && endpoint->call_count == 0);
+    CHECK(!endpoint->connections.first && !endpoint->retired.first && endpoint->call_count == 0);
     free(endpoint->label);
 }
 

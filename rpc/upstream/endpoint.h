@@ -29,6 +29,7 @@ struct endpoint {
     struct loop *loop;
     struct list *watches;
     struct list waiting, connections;
+    struct list retired; /* Connections that take no more calls, and only finish their own. */
     size_t connecting;
     uint32_t capacity;    /* Of the latest connection: what to expect of the next. */
     size_t address_index; /* Which of a name's addresses worked last. */

@@ -71,6 +71,16 @@ def test_after_goaway_old_streams_finish_and_the_rest_move_to_a_new_connection(r
     old.peer.await_close()
 
 
+def test_retired_connections_with_long_streams_leave_room_for_new_ones(rig):
+    client, server = rig.pair()
+    for _ in range(260):  # An endpoint has at most 256 connections that take calls.
+        client.open()
+        watch = server.next()
+        watch.peer.goaway(watch.id)
+        watch.peer.sync()
+    assert_serves(client, server)
+
+
 def test_no_call_fails_while_a_real_server_keeps_retiring_connections(rig, backend):
     gateway = rig.proxy(backend(options=[("grpc.max_connection_age_ms", 20)]))
     call = gateway.channel().unary_unary("/t.T/Echo")
