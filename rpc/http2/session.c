@@ -266,6 +266,8 @@ static void set_callbacks(nghttp2_session_callbacks *callbacks) {
 static void set_options(nghttp2_option *options, size_t header_size) {
     nghttp2_option_set_no_auto_window_update(options, 1);
     nghttp2_option_set_no_closed_streams(options, 1);
+    /* gRPC lets a value, a status message included, start or end with a space. */
+    nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, 1);
     /* Whatever we accepted can be sent on, with what the gateway adds to it. */
     nghttp2_option_set_max_send_header_block_length(options, 2 * header_size + (32 << 10));
 #ifdef HAVE_NGHTTP2_STREAM_RESET_RATE_LIMIT

@@ -47,6 +47,18 @@ def test_a_request_gains_only_its_hop_count(rig):
     assert server.next().blocks == [[*head, ("fangate-hops", "1")]]
 
 
+def test_values_that_start_or_end_with_a_space_pass_unchanged(rig):
+    """gRPC allows them, and its Go library sends them."""
+    client, server = rig.pair()
+    call = client.call("/t.T/Call", ("authorization", "Bearer "))
+    client.sync()
+    assert call.error is None
+    served = server.next()
+    assert served.await_head()["authorization"] == "Bearer "
+    served.headers([*GRPC_HEAD, ("grpc-status", "5"), ("grpc-message", " no user: ")], end=True)
+    assert call.status() == (5, " no user: ")
+
+
 def test_expect_is_answered_here_and_a_requests_trailers_are_dropped(rig):
     client, server = rig.pair()
     call = client.open("/t.T/Call", ("expect", "100-continue"))
