@@ -21,6 +21,7 @@ struct forward {
     struct call *attempt; /* NULL while it waits for an endpoint. */
     struct watch watch;
     size_t spent;
+    bool was_refused; /* The latest attempt. */
 
     struct buffer replay; /* The whole request so far, while `can_replay`. */
     bool can_replay;
@@ -53,7 +54,8 @@ static void fail_unreachable(struct forward *self) {
 static void make_attempt(struct forward *self) {
     const struct target *target = &self->target;
     struct endpoint *endpoint =
-        target->endpoint ? target->endpoint : upstream_pick(target->upstream, self->request);
+        target->endpoint ? target->endpoint
+                         : upstream_pick(target->upstream, self->request, self->was_refused);
     if (!endpoint || endpoint->is_down) {
         if (target->wait_for_ready)
             list_append(&target->upstream->watches, &self->watch.link);
@@ -120,7 +122,8 @@ static void on_credit(struct caller *caller, size_t length) {
 static void on_done(struct caller *caller, struct status *status) {
     struct forward *self = forward_of_caller(caller);
     self->attempt = NULL;
-    self->spent += status->replay == REPLAY_REFUSED ? PRICE_OF_REFUSAL : 1;
+    self->was_refused = status->replay == REPLAY_REFUSED;
+    self->spent += self->was_refused ? PRICE_OF_REFUSAL : 1;
     if (status->replay != REPLAY_UNSAFE && self->can_replay && !call_has_ended(&self->call) &&
         self->spent < ALLOWANCE + self->target.upstream->endpoint_count)
         make_attempt(self);

@@ -98,12 +98,13 @@ static struct text hash_key(const struct upstream *upstream, const struct reques
                : (struct text){0};
 }
 
-struct endpoint *upstream_pick(struct upstream *upstream, const struct request *request) {
+struct endpoint *upstream_pick(struct upstream *upstream, const struct request *request,
+                               bool was_refused) {
     struct text key = hash_key(upstream, request);
     if (key.data)
         return pick_by_key(upstream, key);
-    return pick_in_turn(upstream,
-                        upstream->settings->balance == BALANCE_ROUND_ROBIN ? 1 : CANDIDATES);
+    bool ignores_load = was_refused || upstream->settings->balance == BALANCE_ROUND_ROBIN;
+    return pick_in_turn(upstream, ignores_load ? 1 : CANDIDATES);
 }
 
 bool upstream_is_sticky(const struct upstream *upstream, const struct request *request) {

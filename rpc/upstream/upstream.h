@@ -24,8 +24,10 @@ void upstream_free(struct upstream *upstream);
 /* The resolver has news. */
 void upstream_on_resolved(struct upstream *upstream);
 
-/* The balancer's choice among the endpoints that are not down, or NULL. */
-struct endpoint *upstream_pick(struct upstream *upstream, const struct request *request);
+/* The balancer's choice among the endpoints that are not down, or NULL. A call that
+ * `was_refused` goes to the next in turn, since one that refuses calls always looks idle. */
+struct endpoint *upstream_pick(struct upstream *upstream, const struct request *request,
+                               bool was_refused);
 
 /* Whether the balancer ties this request to its choice, so that no other endpoint will do. */
 bool upstream_is_sticky(const struct upstream *upstream, const struct request *request);

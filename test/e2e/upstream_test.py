@@ -45,6 +45,16 @@ def test_a_backend_that_refuses_everything_is_not_hammered(rig):
     assert len(server.streams) == 9
 
 
+def test_a_refused_call_moves_on_even_if_the_refuser_is_the_least_busy(rig):
+    refuser, busy = rig.server(lambda stream: stream.reset(ErrorCodes.REFUSED_STREAM)), rig.server()
+    client = rig.client(rig.proxy(busy, refuser))
+    client.call()
+    busy.next()
+    busy.handler = named("busy")
+    assert answer(client.call()) == "busy"
+    assert len(refuser.streams) == 1
+
+
 def test_a_call_that_may_have_started_is_never_sent_again(rig):
     client, server = rig.pair()
     call = client.call()
