@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+_Static_assert((int)PRIORITY_COUNT == (int)WATCH_RANKS, "a priority is a rank among watches");
+
 struct dispatch {
     struct call call;
     const struct seat *seats;
@@ -170,32 +172,13 @@ static void on_grant(struct claimant *claimant, struct device *device) {
     dispatch_start(&self->call);
 }
 
-static void on_endpoint_up(struct watch *watch, struct endpoint *endpoint);
-
-/* NULL if the watch is of another kind. */
-static struct dispatch *dispatch_of_watch(struct link *link) {
-    struct watch *watch = CONTAINER_OF(link, struct watch, link);
-    return watch->on_up == on_endpoint_up ? CONTAINER_OF(watch, struct dispatch, watch) : NULL;
-}
-
-/* A worker that comes back serves the calls that queued while it was away. Its free slots go to
- * whoever joins first, so the first dispatch to hear of it brings them all, by priority. */
+/* A worker that comes back serves the calls that queued while it was away. */
 static void on_endpoint_up(struct watch *watch, struct endpoint *endpoint) {
     struct dispatch *self = CONTAINER_OF(watch, struct dispatch, watch);
-    if (!self->seats[endpoint->index].device) {
+    if (self->seats[endpoint->index].device)
+        CHECK(join_queue(self, endpoint));
+    else
         run(self, endpoint, NULL);
-        return;
-    }
-    for (struct link *earlier = watch->link.previous; earlier; earlier = earlier->previous)
-        if (dispatch_of_watch(earlier))
-            return;
-    for (enum priority priority = PRIORITY_HIGH; priority < PRIORITY_COUNT; priority++) {
-        for (struct link *link = &watch->link; link; link = link->next) {
-            struct dispatch *waiter = dispatch_of_watch(link);
-            if (waiter && waiter->claimant.priority == priority)
-                CHECK(join_queue(waiter, endpoint));
-        }
-    }
 }
 
 /* From the worker to our caller. */
@@ -311,7 +294,7 @@ static struct call *dispatch_new(const struct gate *gate, const struct attempt *
                               .was_admitted = attempt->is_repeat,
                               .request = *attempt->request,
                               .claimant = {slots->priority, attempt->request->arrival_ns, on_grant},
-                              .watch.on_up = on_endpoint_up,
+                              .watch = {.rank = gate->rank, .on_up = on_endpoint_up},
                               .caller.ops = &caller_ops,
                               .delivery.is_grpc = attempt->request->is_grpc};
     call_init(&self->call, &ops, attempt->upstream->loop, attempt->caller);
@@ -325,5 +308,6 @@ void seats_index(struct seat *seats, size_t count) {
 }
 
 struct slot_gate slot_gate_of(const struct seat *seats, enum priority priority) {
-    return (struct slot_gate){.gate.open = dispatch_new, .seats = seats, .priority = priority};
+    return (struct slot_gate){
+        .gate = {dispatch_new, priority}, .seats = seats, .priority = priority};
 }

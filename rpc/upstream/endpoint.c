@@ -72,9 +72,12 @@ static void mark_up(struct endpoint *endpoint) {
         return;
     endpoint->is_down = false;
     log_line("%s is up", endpoint->label);
-    LIST_EACH (link, endpoint->watches) {
-        struct watch *watch = CONTAINER_OF(link, struct watch, link);
-        watch->on_up(watch, endpoint);
+    for (unsigned rank = 0; rank < WATCH_RANKS; rank++) {
+        LIST_EACH (link, endpoint->watches) {
+            struct watch *watch = CONTAINER_OF(link, struct watch, link);
+            if (watch->rank == rank)
+                watch->on_up(watch, endpoint);
+        }
     }
 }
 

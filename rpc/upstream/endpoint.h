@@ -10,9 +10,12 @@
 
 struct endpoint;
 
+enum { WATCH_RANKS = 3 };
+
 /* Told when an endpoint comes back up. It may unlink itself, but no other watch. */
 struct watch {
     struct link link;
+    unsigned rank; /* The lowest are told first, and so get the endpoint's free slots. */
     void (*on_up)(struct watch *watch, struct endpoint *endpoint);
 };
 

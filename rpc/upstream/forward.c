@@ -195,6 +195,7 @@ struct call *forward_new(const struct target *target, const struct request *requ
     *self = (struct forward){.target = *target,
                              .request = request,
                              .caller.ops = &caller_ops,
+                             .watch.rank = target->gate ? target->gate->rank : 0,
                              .watch.on_up = on_endpoint_up,
                              .can_replay = true};
     call_init(&self->call, &ops, target->upstream->loop, caller);

@@ -17,6 +17,7 @@ struct attempt {
 struct gate {
     /* Returns the attempt's call, not yet started. NULL when memory runs out. */
     struct call *(*open)(const struct gate *gate, const struct attempt *attempt);
+    unsigned rank; /* Of its calls, while they watch for an endpoint. */
 };
 
 struct target {

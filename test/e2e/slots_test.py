@@ -368,6 +368,21 @@ def test_a_worker_that_comes_back_serves_the_queue_by_priority(on_their_own, wor
     assert answer(Worker(cleanup, address=late), 4) == [b"high", b"high too", b"normal", b"low"]
 
 
+def test_calls_that_wait_for_ready_get_the_slots_by_priority(serve, cleanup):
+    late = dead_address(cleanup)
+    client = Client(serve(f"""
+        upstreams: {{pool: {{endpoints: [{late}], slots: 1, queue_limit: 1}}}}
+        routes:
+          - {{match: {HIGH}, upstream: pool, wait_for_ready: true, priority: high}}
+          - {{match: {LOW}, upstream: pool, wait_for_ready: true, priority: low}}"""))
+    client.start(b"too late", LOW, timeout=0.2).exception()  # By now it is known to be down.
+    client.start(b"low", LOW)
+    surplus = client.start(b"surplus", LOW)
+    client.start(b"high", HIGH)
+    assert answer(Worker(cleanup, address=late), 2) == [b"high", b"low"]
+    assert surplus.code() == Code.RESOURCE_EXHAUSTED
+
+
 # Everything at once.
 
 
