@@ -2,6 +2,7 @@
 
 #include "rpc/base/memory.h"
 #include "rpc/fanout/coverage.h"
+#include "rpc/grpc/pacer.h"
 #include "rpc/grpc/stream.h"
 
 struct fanout {
@@ -28,14 +29,21 @@ static struct endpoint *endpoint_of(const struct member *member) {
 
 /* The members. */
 
-static struct call *open_member(struct member *member) {
+static struct call *open_forward(void *argument, struct caller *caller) {
+    const struct member *member = argument;
     struct fanout *self = fanout_of(member->container);
     struct target target = self->target;
     target.endpoint = endpoint_of(member);
-    struct call *call = forward_new(&target, &self->request, &member->caller);
+    struct call *call = forward_new(&target, &self->request, caller);
     if (call)
         call_set_deadline(call, self->request.deadline_ns);
     return call;
+}
+
+static struct call *open_member(struct member *member) {
+    if (fanout_of(member->container)->merge.kind == MERGE_STREAM)
+        return pacer_new(member->container->call.loop, &member->caller, open_forward, member);
+    return open_forward(member, &member->caller);
 }
 
 static void feed_member(struct member *member) {

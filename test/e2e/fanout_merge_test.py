@@ -226,3 +226,14 @@ def test_replies_over_buffered_bytes_fail_the_call_and_are_given_back(serve, bac
     assert call.code() == Code.RESOURCE_EXHAUSTED
     assert "buffered_bytes" in call.details()
     assert client.start(b"200000").result() == bytes(800000)
+
+
+def test_a_compressed_stream_is_inflated_no_faster_than_it_is_read(serve, backend):
+    messages = [bytes([serial]) * (256 << 10) for serial in range(200)]
+    shard = backend(answering(*messages, compression=Compression.Gzip))
+    client = Fanout(serve, [shard], "fanout: all, merge: stream", "{buffered_bytes: 8MiB}")
+    channel = client.gateway.channel(("grpc.http2.bdp_probe", 0))
+    replies = channel.unary_stream(METHOD)(b"", timeout=PATIENCE)
+    assert next(replies) == messages[0]
+    assert shard.stop(grace=PATIENCE)  # All 50 MiB fit in one window, so it has sent them.
+    assert list(replies) == messages[1:]
