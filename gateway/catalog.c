@@ -15,6 +15,7 @@ enum {
     RENEWAL_S = 30,
     /* With an old schema to fall back on, a call waits no longer than this for a new one. */
     FALLBACK_MS = 1000,
+    FALLBACK_PERCENT = 25, /* Nor for more than this much of the time that it has left. */
 };
 
 /* One upstream's entry. */
@@ -35,7 +36,8 @@ struct source {
         struct schema *schema;
         struct status failure; /* Of the latest attempt. */
         int64_t asked_ns, rested_ns, renewal_ns;
-    } shared; /* Any thread, holding `lock`. */
+        int64_t overdue_ns; /* When the attempt in progress stops being worth the wait; or zero. */
+    } shared;               /* Any thread, holding `lock`. */
 };
 
 struct catalog {
@@ -96,17 +98,21 @@ static struct inquiry *inquire(struct source *source, struct loop *home, struct 
     return inquiry;
 }
 
+static bool would_do(const struct schema *schema, struct text path) {
+    return schema && (!path.data || proto_pool_method(schema->pool, path));
+}
+
 /* A redeployed backend breaks its connections, so a schema from before that is in doubt. */
 static bool is_current(struct source *source, struct text path, int64_t now_ns) {
-    const struct schema *schema = source->shared.schema;
+    bool is_trusted = source->shared.failure.code == RPC_OK &&
+                      source->shared.asked_ns > atomic_load(&source->disconnected_ns);
+    bool is_overdue = source->shared.overdue_ns && now_ns > source->shared.overdue_ns;
     return now_ns < source->shared.rested_ns ||
-           (schema && source->shared.failure.code == RPC_OK &&
-            source->shared.asked_ns > atomic_load(&source->disconnected_ns) &&
-            (!path.data || proto_pool_method(schema->pool, path)));
+           ((is_trusted || is_overdue) && would_do(source->shared.schema, path));
 }
 
 bool lookup_start(struct lookup *lookup, struct catalog *catalog, struct loop *loop,
-                  size_t upstream, struct text path, int64_t patience_ns) {
+                  size_t upstream, struct text path, int64_t patience_ns, int64_t deadline_ns) {
     const struct config *config = catalog->config;
     lookup->schema = schema_retain(
         upstream == LOCAL_UPSTREAM ? config->builtin : config->upstreams.at[upstream].schema);
@@ -122,6 +128,9 @@ bool lookup_start(struct lookup *lookup, struct catalog *catalog, struct loop *l
         source->shared.renewal_ns = now_ns + RENEWAL_S * SECOND;
     if (is_found)
         copy_result(source, lookup);
+    int64_t spare_ns = (deadline_ns - now_ns) / 100 * FALLBACK_PERCENT;
+    if (!is_found && patience_ns > spare_ns && would_do(source->shared.schema, path))
+        patience_ns = spare_ns;
     pthread_mutex_unlock(&source->shared.lock);
     if (is_due)
         inquire(source, loop, NULL);
@@ -208,6 +217,7 @@ static void on_learned(void *argument, struct schema *schema, struct status fail
     status_fini(&source->shared.failure);
     source->shared.failure = explained;
     source->shared.asked_ns = source->control.asked_ns;
+    source->shared.overdue_ns = 0;
     source->shared.rested_ns = now_ns + REST_MS * MILLISECOND;
     source->shared.renewal_ns = now_ns + RENEWAL_S * SECOND;
     pthread_mutex_unlock(&source->shared.lock);
@@ -233,6 +243,9 @@ static void on_inquiry(struct task *task) {
     if (!source->control.upstream && !catalog->is_closed)
         source->control.upstream = upstream_new(catalog->loop, &source->config->settings);
     source->control.asked_ns = loop_now(catalog->loop);
+    pthread_mutex_lock(&source->shared.lock);
+    source->shared.overdue_ns = source->control.asked_ns + FALLBACK_MS * MILLISECOND;
+    pthread_mutex_unlock(&source->shared.lock);
     if (source->control.upstream)
         source->control.learner = learner_start(source->control.upstream,
                                                 catalog->config->builtin->pool, on_learned, source);

@@ -28,9 +28,10 @@ struct lookup {
 
 /* `upstream` is an index, or LOCAL_UPSTREAM. A schema that lacks the method at `path` is suspected
  * of being out of date, unless `path` is absent. After `patience_ns`, which may be NEVER, it gives
- * up. True if the result is there at once, and then on_found does not fire. */
+ * up; with an old schema to fall back on, well before `deadline_ns` too. True if the result is
+ * there at once, and then on_found does not fire. */
 bool lookup_start(struct lookup *lookup, struct catalog *catalog, struct loop *loop,
-                  size_t upstream, struct text path, int64_t patience_ns);
+                  size_t upstream, struct text path, int64_t patience_ns, int64_t deadline_ns);
 
 /* Stops waiting; on_found does not fire. */
 void lookup_cancel(struct lookup *lookup);

@@ -232,7 +232,7 @@ static void reflection_start(struct call *call) {
     responder_set_paused(&self->responder, true);
     for (struct part *part = self->parts; part < self->parts + self->part_count; part++)
         if (lookup_start(&part->lookup, self->router->catalog, call->loop, part->upstream,
-                         (struct text){0}, PATIENCE_MS * MILLISECOND))
+                         (struct text){0}, PATIENCE_MS * MILLISECOND, self->request->deadline_ns))
             on_found(&part->lookup);
 }
 

@@ -1,6 +1,7 @@
 """Where the gateway gets an upstream's types, and the merges that need them."""
 
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -94,6 +95,25 @@ def test_a_method_that_appears_with_no_reconnection_is_learned(serve, typed):
     assert post(gateway, "/billing.Billing/Echo").status == 501
     server.types = Types("search.proto", "billing.proto")
     eventually(lambda: post(gateway, "/billing.Billing/Echo").status == 200, patience=20)
+
+
+def test_a_refresh_that_stalls_does_not_spend_a_calls_deadline(serve, typed, cleanup):
+    lost, kept = typed(SEARCH), typed(SEARCH)
+    gateway = proxy(serve, f"{lost.address}, {kept.address}", route="timeout: 900ms")
+    for server in lost, kept:
+        eventually(lambda: post(gateway, "/search.Search/Echo").status == 200 and server.calls)
+    asked, released = threading.Event(), threading.Event()
+    cleanup.callback(released.set)
+
+    def stall(requests, context):
+        asked.set()
+        released.wait(PATIENCE)
+        yield from ()
+
+    kept._reflect = stall
+    lost.stop()
+    eventually(lambda: post(gateway, "/search.Search/Echo") and asked.is_set())
+    assert post(gateway, "/search.Search/Echo").status == 200
 
 
 def test_two_versions_of_one_file_do_not_collide(serve, typed):
