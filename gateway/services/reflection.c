@@ -92,30 +92,73 @@ static void add_services(const struct reflection *self, struct string *out) {
     wire_end(out, list);
 }
 
-/* The file, then all that it imports, directly or not. */
+/* Some files of one pool, and all that they import, directly or not. */
+struct closure {
+    const struct proto_file **files;
+    bool *is_included; /* By a file's index. */
+    size_t count;
+};
+
+static bool closure_init(struct closure *closure, const struct proto_pool *pool) {
+    size_t total = proto_pool_file_count(pool);
+    *closure = (struct closure){.files = calloc(total, sizeof(void *)),
+                                .is_included = calloc(total, sizeof(bool))};
+    return closure->files && closure->is_included;
+}
+
+static void closure_fini(struct closure *closure) {
+    free(closure->files);
+    free(closure->is_included);
+}
+
+static void include(struct closure *closure, const struct proto_file *file) {
+    if (file && !closure->is_included[file->index]) {
+        closure->is_included[file->index] = true;
+        closure->files[closure->count++] = file;
+    }
+}
+
+static void closure_add(struct closure *closure, const struct proto_file *root) {
+    size_t next = closure->count;
+    for (include(closure, root); next < closure->count; next++)
+        for (size_t i = 0; i < closure->files[next]->import_count; i++)
+            include(closure, proto_pool_file(root->pool, closure->files[next]->imports[i]));
+}
+
+/* A file of services that the caller cannot reach, unless one that it can reach needs the file. */
+static bool is_hidden(const struct part *part, const struct proto_file *file) {
+    bool has_service = false;
+    for (size_t i = 0; i < proto_pool_service_count(file->pool); i++) {
+        const struct proto_service *service = proto_pool_service_at(file->pool, i);
+        if (service->file == file && serves(part, service))
+            return false;
+        has_service |= service->file == file;
+    }
+    if (!has_service)
+        return false;
+    const struct schema *schema = part->lookup.schema;
+    struct closure needed;
+    bool is_held = closure_init(&needed, file->pool);
+    for (size_t i = 0; is_held && i < schema->service_count; i++)
+        if (serves(part, schema->services[i]))
+            closure_add(&needed, schema->services[i]->file);
+    bool is_needed = is_held && needed.is_included[file->index];
+    closure_fini(&needed);
+    return !is_needed;
+}
+
+/* The file, then its imports. */
 static void add_files(const struct proto_file *root, struct string *out) {
-    size_t total = proto_pool_file_count(root->pool), count = 0;
-    const struct proto_file **files = calloc(total, sizeof(void *));
-    bool *is_included = calloc(total, sizeof(bool));
-    if (files && is_included) {
-        files[count++] = root;
-        is_included[root->index] = true;
-    }
-    out->is_broken |= count == 0;
+    struct closure closure;
+    if (closure_init(&closure, root->pool))
+        closure_add(&closure, root);
+    else
+        out->is_broken = true;
     size_t mark = wire_begin(out, ANSWER_FILES);
-    for (size_t i = 0; i < count; i++) {
-        wire_add_bytes(out, FILES_FILE, files[i]->serialized);
-        for (size_t j = 0; j < files[i]->import_count; j++) {
-            const struct proto_file *import = proto_pool_file(root->pool, files[i]->imports[j]);
-            if (import && !is_included[import->index]) {
-                is_included[import->index] = true;
-                files[count++] = import;
-            }
-        }
-    }
+    for (size_t i = 0; i < closure.count; i++)
+        wire_add_bytes(out, FILES_FILE, closure.files[i]->serialized);
     wire_end(out, mark);
-    free(files);
-    free(is_included);
+    closure_fini(&closure);
 }
 
 static void add_extension_numbers(const struct proto_message *type, struct string *out) {
@@ -150,19 +193,20 @@ static bool answer_from(const struct part *part, struct wire_field question, str
     const struct proto_pool *pool = pool_of(part);
     if (question.number == ASK_EXTENSION_NUMBERS) {
         const struct proto_message *type = proto_pool_message(pool, question.bytes);
-        if (type)
-            add_extension_numbers(type, out);
-        return type != NULL;
+        if (!type || is_hidden(part, type->file))
+            return false;
+        add_extension_numbers(type, out);
+        return true;
     }
     const struct proto_file *file =
         question.number == ASK_FILE_BY_NAME     ? proto_pool_file(pool, question.bytes)
         : question.number == ASK_FILE_OF_SYMBOL ? proto_pool_file_of_symbol(pool, question.bytes)
                                                 : find_extension(pool, question.bytes);
-    if (file) {
-        add_files(file, out);
-        part->owner->latest = part;
-    }
-    return file != NULL;
+    if (!file || is_hidden(part, file))
+        return false;
+    add_files(file, out);
+    part->owner->latest = part;
+    return true;
 }
 
 /* The part that would get the calls, if the symbol is a service or a method. */

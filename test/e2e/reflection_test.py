@@ -115,6 +115,21 @@ def test_only_what_this_caller_may_call_is_shown(serve, typed):
     assert services(gateway, metadata=[("x-team", "finance")]) == ["billing.Billing", *OWN]
 
 
+def test_one_routed_service_does_not_expose_the_others_of_its_upstream(serve, typed):
+    gateway = serve(f"""
+        upstreams:
+          both: {{endpoints: [{typed(Types("search.proto", "billing.proto")).address}]}}
+        routes: [{{match: /search., upstream: both}}]""")
+    answers = ask(
+        gateway,
+        dict(file_containing_symbol="common.Page"),
+        dict(file_containing_symbol="billing.Billing"),
+        dict(file_containing_symbol="billing.Invoice"),
+        dict(file_by_filename="billing.proto"),
+    )
+    assert [answer.error_response.error_code for answer in answers] == [0, 5, 5, 5]
+
+
 def test_dead_and_silent_upstreams_do_not_hide_the_others(serve, typed, cleanup):
     silent = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
     gateway = serve(f"""
