@@ -11,6 +11,8 @@ enum {
     LARGEST_REQUEST = 64 << 10,
 };
 
+enum { FILE_NAME = 1, FILE_IMPORT = 3 }; /* Fields of FileDescriptorProto. */
+
 /* One upstream's share of the union. */
 struct part {
     struct lookup lookup;
@@ -147,8 +149,68 @@ static bool is_hidden(const struct part *part, const struct proto_file *file) {
     return !is_needed;
 }
 
+/* File names. A client keeps one file for each name, so where two upstreams have unrelated files
+ * of the same name, the later one's goes by UPSTREAM/NAME. Two versions of one file keep their
+ * name, since a client may refuse two files that define the same symbols. */
+
+static struct text name_of(const struct part *part) {
+    const struct config *config = part->owner->router->plan->config;
+    return text_of(part->upstream == LOCAL_UPSTREAM
+                       ? "local"
+                       : config->upstreams.at[part->upstream].item.name);
+}
+
+static bool may_stand_for(const struct proto_file *other, const struct proto_file *file) {
+    for (size_t i = 0; i < proto_pool_service_count(file->pool); i++) {
+        const struct proto_service *service = proto_pool_service_at(file->pool, i);
+        if (service->file == file &&
+            proto_pool_file_of_symbol(other->pool, service->full_name) != other)
+            return false;
+    }
+    return text_equals(other->package, file->package);
+}
+
+/* Accepts NULL. */
+static bool is_renamed(const struct part *part, const struct proto_file *file) {
+    for (const struct part *earlier = part->owner->parts; file && earlier < part; earlier++) {
+        const struct proto_file *other =
+            earlier->is_visible ? proto_pool_file(pool_of(earlier), file->name) : NULL;
+        if (other)
+            return !may_stand_for(other, file);
+    }
+    return false;
+}
+
+static const struct proto_file *find_file(const struct part *part, struct text name) {
+    const struct proto_file *file = proto_pool_file(pool_of(part), name);
+    if (file && !is_renamed(part, file))
+        return file;
+    if (!text_equals(text_split(&name, '/'), name_of(part)) || !name.data)
+        return NULL;
+    file = proto_pool_file(pool_of(part), name);
+    return is_renamed(part, file) ? file : NULL;
+}
+
+static void add_file(const struct part *part, const struct proto_file *file, struct string *out) {
+    size_t mark = wire_begin(out, FILES_FILE);
+    struct wire_reader reader = {.rest = file->serialized};
+    struct text before = reader.rest;
+    for (struct wire_field field; wire_next(&reader, &field); before = reader.rest) {
+        bool is_name =
+            field.type == WIRE_BYTES && (field.number == FILE_NAME || field.number == FILE_IMPORT);
+        if (is_name && is_renamed(part, proto_pool_file(file->pool, field.bytes))) {
+            size_t name = wire_begin(out, field.number);
+            string_printf(out, "%.*s/%.*s", TEXT_ARGS(name_of(part)), TEXT_ARGS(field.bytes));
+            wire_end(out, name);
+        } else {
+            output_text(out, (struct text){before.data, before.length - reader.rest.length});
+        }
+    }
+    wire_end(out, mark);
+}
+
 /* The file, then its imports. */
-static void add_files(const struct proto_file *root, struct string *out) {
+static void add_files(const struct part *part, const struct proto_file *root, struct string *out) {
     struct closure closure;
     if (closure_init(&closure, root->pool))
         closure_add(&closure, root);
@@ -156,7 +218,7 @@ static void add_files(const struct proto_file *root, struct string *out) {
         out->is_broken = true;
     size_t mark = wire_begin(out, ANSWER_FILES);
     for (size_t i = 0; i < closure.count; i++)
-        wire_add_bytes(out, FILES_FILE, closure.files[i]->serialized);
+        add_file(part, closure.files[i], out);
     wire_end(out, mark);
     closure_fini(&closure);
 }
@@ -199,12 +261,12 @@ static bool answer_from(const struct part *part, struct wire_field question, str
         return true;
     }
     const struct proto_file *file =
-        question.number == ASK_FILE_BY_NAME     ? proto_pool_file(pool, question.bytes)
+        question.number == ASK_FILE_BY_NAME     ? find_file(part, question.bytes)
         : question.number == ASK_FILE_OF_SYMBOL ? proto_pool_file_of_symbol(pool, question.bytes)
                                                 : find_extension(pool, question.bytes);
     if (!file || is_hidden(part, file))
         return false;
-    add_files(file, out);
+    add_files(part, file, out);
     part->owner->latest = part;
     return true;
 }

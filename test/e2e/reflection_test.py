@@ -104,6 +104,42 @@ def test_a_service_is_described_by_the_upstream_that_its_calls_go_to(serve, type
     assert services(gateway) == ["billing.Billing", *OWN[1:], "search.Search"]
 
 
+@pytest.fixture
+def namesakes(serve, typed):
+    """Two upstreams whose search.proto and common.proto have nothing in common but the name."""
+    edits = [("package search", "package lookup"), ("package common", "package paging")]
+    other = Types("search.proto", edits=[*edits, ("common.Page", "paging.Page")])
+    return serve(f"""
+        upstreams:
+          a: {{endpoints: [{typed(SEARCH).address}]}}
+          b: {{endpoints: [{typed(other).address}]}}
+        routes: [{{match: /search., upstream: a}}, {{match: /lookup., upstream: b}}]""")
+
+
+def test_unrelated_files_of_one_name_are_told_apart(namesakes, serve):
+    service, renamed, first = ask(
+        namesakes,
+        dict(file_containing_symbol="lookup.Search"),
+        dict(file_by_filename="b/common.proto"),
+        dict(file_by_filename="common.proto"),
+    )
+    imports = ["b/common.proto", "google/protobuf/timestamp.proto"]
+    assert [file.name for file in files(service)] == ["b/search.proto", *imports]
+    assert files(service)[0].dependency == imports
+    assert (files(renamed)[0].package, files(first)[0].package) == ("paging", "common")
+    outer = serve(f"""
+        upstreams: {{inner: {{endpoints: [{namesakes.address}]}}}}
+        routes: [{{match: /, upstream: inner}}]""")
+    for path in "/search.Search/Echo", "/lookup.Search/Echo":
+        assert post(outer, path, {"page": {"size": 1}}).json == {"page": {"size": 1}}
+
+
+@needs("grpcurl")
+def test_grpcurl_describes_every_service_though_files_share_a_name(namesakes):
+    described = run("grpcurl", "-plaintext", namesakes.address, "describe")
+    assert "search.Search is a service" in described and "lookup.Search is a service" in described
+
+
 def test_only_what_this_caller_may_call_is_shown(serve, typed):
     gateway = serve(f"""
         upstreams:
