@@ -22,6 +22,10 @@ enum { DURATION_SECONDS = 1, DURATION_NANOS };
 
 enum { LONGEST_METHOD = 1024, LONGEST_KEY = 256, QUOTED_SIZE = 100 };
 
+/* Each call gets a copy of the caller's and the defaults' metadata, so the sum is bounded: by this,
+ * gRPC's customary limit for one call, times the most calls that a Gather may make. */
+enum { METADATA_PER_CALL = 8 << 10 };
+
 /* A Call message, as far as it has been read. */
 struct fields {
     struct text method, target, body;
@@ -37,6 +41,7 @@ struct reading {
     struct router *router;
     struct request parent; /* With the deadline that the calls get. */
     size_t header_size;
+    size_t metadata_size; /* Of all the calls so far. */
     struct fields defaults;
     bool wait_for_ready;
     const char *malformation;
@@ -227,7 +232,13 @@ static size_t read_call(struct reading *reading, struct text message, struct gat
     fill_in(&fields, &reading->defaults);
     *call = (struct gather_call){.target = fields.target, .form = fields.form, .body = fields.body};
     call->refusal = route_call(reading, &fields, call);
+    reading->metadata_size +=
+        headers_size(&reading->parent.headers) + headers_size(&fields.metadata);
     fields_fini(&fields);
+    if (call->refusal.code != RPC_OK) { /* The budget may not have been charged for it. */
+        request_fini(&call->request);
+        call->request = (struct request){0};
+    }
     bool is_wide = call->refusal.code == RPC_OK &&
                    (call->is_broadcast || destination_fans_out(&call->destination));
     return is_wide ? call->destination.target.upstream->endpoint_count : 1;
@@ -280,6 +291,7 @@ static struct status read_request(struct reading *reading, struct text message,
         return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
     reading->parent.deadline_ns = container_members_deadline(out->rules.policy, &reading->parent);
 
+    size_t most_metadata = limit * METADATA_PER_CALL + reading->header_size;
     struct wire_reader reader = {.rest = message};
     for (struct wire_field field; wire_next(&reader, &field) && width <= limit;) {
         if (field.number != REQUEST_CALLS || field.type != WIRE_BYTES)
@@ -287,6 +299,11 @@ static struct status read_request(struct reading *reading, struct text message,
         struct gather_call *call = &out->calls[out->call_count++];
         width += read_call(reading, field.bytes, call);
         out->result_count += gather_call_result_count(call);
+        if (reading->metadata_size > most_metadata)
+            return status_new(RPC_RESOURCE_EXHAUSTED,
+                              "the calls' metadata adds up to over %zu bytes (8 KiB for each of "
+                              "limits.fanout_calls)",
+                              most_metadata);
     }
     if (reading->malformation)
         return status_new(RPC_INVALID_ARGUMENT, "the request is malformed: %s",

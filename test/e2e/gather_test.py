@@ -284,6 +284,13 @@ def test_a_default_payload_is_held_once(serve, typed):
     assert [result.payload for result in response.results] == [b"1048576"] * 30
 
 
+def test_default_metadata_cannot_multiply_a_small_request(farm):
+    defaults = dict(method="/no.Such/Route", metadata={"bulk": "x" * 60000})
+    error = failure(farm.gather, policy="TRY", calls=[{}] * 4096, defaults=defaults)
+    assert error.code() == Code.RESOURCE_EXHAUSTED and "metadata adds up" in error.details()
+    assert codes(farm.gather(policy="TRY", calls=[{}] * 20, defaults=defaults)) == [12] * 20
+
+
 # A cancel at every stage. After each, the gateway's clean exit shows that nothing was left behind.
 
 
