@@ -4,6 +4,11 @@
 
 enum { RETRY_MS = 100 };
 
+/* A server may well serve a method that its reflection cannot describe. */
+#define HOW_TO_DESCRIBE                                                                      \
+    " in its descriptors. If it does serve it, give the upstream `descriptors: FILE`, made " \
+    "with `protoc --include_imports -o FILE *.proto`"
+
 struct typed_call {
     struct call call;
     struct destination destination;
@@ -44,9 +49,10 @@ static void on_found(struct lookup *lookup) {
         .method = lookup->schema ? proto_pool_method(lookup->schema->pool, path) : NULL,
         .failure = status_take(&lookup->failure)};
     if (lookup->schema && !context.method)
-        context.failure = status_new(RPC_UNIMPLEMENTED, "upstream %s has no method %.*s",
-                                     destination_name(&self->destination),
-                                     TEXT_ARGS(request_quoted_path(self->request)));
+        context.failure = status_new(
+            RPC_UNIMPLEMENTED, "upstream %s has no method %.*s%s",
+            destination_name(&self->destination), TEXT_ARGS(request_quoted_path(self->request)),
+            self->destination.upstream == LOCAL_UPSTREAM ? "" : HOW_TO_DESCRIBE);
     call_set_deadline(call, NEVER);
     struct call *inner = self->open(&context, &self->caller);
     status_fini(&context.failure);

@@ -49,6 +49,13 @@ def test_without_reflection_the_error_says_how_to_supply_the_types(serve, typed)
         assert words in response.json["message"]
 
 
+def test_a_service_that_is_listed_but_not_described_gets_that_advice_too(serve, typed):
+    types = Types("search.proto")
+    types.services["undescribed.Service"] = None
+    response = post(proxy(serve, typed(types).address), "/undescribed.Service/Echo")
+    assert response.status == 501 and "descriptors: FILE" in response.json["message"]
+
+
 def test_a_descriptor_file_takes_the_place_of_reflection(serve, typed, tmp_path):
     (tmp_path / "search.protoset").write_bytes(SEARCH.protoset)
     server = typed(SEARCH, reflection=None)

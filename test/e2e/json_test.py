@@ -220,10 +220,8 @@ def test_a_compressed_body_is_refused_by_name(search):
 
 def test_an_unknown_method_is_a_501(search):
     response = post(search(), "/search.Search/Qurey")
-    assert (response.status, response.json["message"]) == (
-        501,
-        "upstream search has no method /search.Search/Qurey",
-    )
+    assert response.status == 501
+    assert "upstream search has no method /search.Search/Qurey" in response.json["message"]
 
 
 def test_json_over_message_size_is_refused(search):
