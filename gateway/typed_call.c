@@ -46,6 +46,7 @@ static void on_found(struct lookup *lookup) {
         .request = self->request,
         .argument = self->argument,
         .call = call,
+        .schema = lookup->schema,
         .method = lookup->schema ? proto_pool_method(lookup->schema->pool, path) : NULL,
         .failure = status_take(&lookup->failure)};
     if (lookup->schema && !context.method)

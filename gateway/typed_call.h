@@ -8,7 +8,8 @@ struct typed_context {
     const struct destination *destination;
     struct request *request;
     void *argument;
-    struct call *call; /* The stand-in. What it is sent during `open` reaches the real call. */
+    struct call *call;     /* The stand-in. What it is sent during `open` reaches the real call. */
+    struct schema *schema; /* What keeps `method` alive. */
     const struct proto_method *method; /* NULL if the types are unknown. */
     struct status failure;             /* Why so. */
 };

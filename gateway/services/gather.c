@@ -17,6 +17,15 @@ struct errand {
     struct buffer result; /* A Result, once there is one. */
 };
 
+/* The defaults' JSON as one type. It is converted once, however many calls use it. */
+struct conversion {
+    struct conversion *next;
+    struct schema *schema; /* Keeps `type` alive. */
+    const struct proto_message *type;
+    struct status status;
+    struct string wire;
+};
+
 struct gather {
     struct container container;
     struct merge merge; /* Only to read the replies. */
@@ -32,6 +41,7 @@ struct gather {
     struct errand *errands;
     size_t errand_count;
     int64_t launched_ns;
+    struct conversion *conversions;
     size_t converted; /* Bytes of JSON so far, since the defaults can multiply a small request. */
 };
 
@@ -54,40 +64,71 @@ static const struct proto_message *value_type(const struct gather *self) {
 
 /* Requests. */
 
-static struct status request_from_value(struct gather *self, const struct proto_method *method,
+static struct status request_from_value(struct gather *self, const struct proto_message *type,
                                         struct text value, struct string *wire) {
     struct json_options options = {.max_size = self->message_size, .numbers_were_doubles = true};
+    struct string json = {0};
+    struct status status = protobuf_to_json(value_type(self), value, options, &json);
+    if (status.code == RPC_OK)
+        status = protobuf_from_json(type, string_text(&json), options, wire);
+    string_fini(&json);
+    return status;
+}
+
+/* NULL when memory runs out. */
+static struct conversion *convert_default(struct gather *self,
+                                          const struct typed_context *context) {
+    const struct proto_message *type = context->method->input;
+    for (struct conversion *known = self->conversions; known; known = known->next)
+        if (known->type == type)
+            return known;
+    struct conversion *conversion = malloc(sizeof *conversion);
+    if (!conversion)
+        return NULL;
+    *conversion = (struct conversion){
+        .next = self->conversions, .schema = schema_retain(context->schema), .type = type};
+    conversion->status = request_from_value(self, type, self->plan.default_body, &conversion->wire);
+    return self->conversions = conversion;
+}
+
+static struct status send_json(struct gather *self, const struct typed_context *context,
+                               struct text value) {
     self->converted += value.length;
     if (self->converted > self->message_size)
         return status_new(RPC_RESOURCE_EXHAUSTED,
                           "the calls' JSON adds up to over %zu bytes (limits.message_size)",
                           self->message_size);
-    struct string json = {0};
-    struct status status = protobuf_to_json(value_type(self), value, options, &json);
-    if (status.code == RPC_OK)
-        status = protobuf_from_json(method->input, string_text(&json), options, wire);
-    string_fini(&json);
-    return status;
+    if (value.data != self->plan.default_body.data) {
+        struct string wire = {0};
+        struct status status = request_from_value(self, context->method->input, value, &wire);
+        if (status.code == RPC_OK)
+            grpc_send_message(context->call, slice_of(string_text(&wire)));
+        string_fini(&wire);
+        return status;
+    }
+    const struct conversion *shared = convert_default(self, context);
+    if (!shared)
+        return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+    if (shared->status.code != RPC_OK)
+        return status_new(shared->status.code, "%s", status_message(&shared->status).data);
+    grpc_send_message(context->call, slice_of(string_text(&shared->wire)));
+    return (struct status){0};
 }
 
 static struct call *open_typed(struct typed_context *context, struct caller *caller) {
     struct member *member = context->argument;
     struct errand *errand = errand_of(member);
-    struct string wire = {0};
     errand->method = context->method;
     if (errand->call->form == BODY_JSON && !context->method)
         return typed_refuse(context, caller);
     if (errand->call->form == BODY_JSON) {
-        struct status status = request_from_value(gather_of(member->container), context->method,
-                                                  errand->call->body, &wire);
-        if (status.code != RPC_OK) {
-            string_fini(&wire);
+        struct status status = send_json(gather_of(member->container), context, errand->call->body);
+        if (status.code != RPC_OK)
             return call_new_ended(context->call->loop, caller, status);
-        }
+    } else {
+        grpc_send_message(context->call, (struct slice){0});
     }
-    grpc_send_message(context->call, slice_of(string_text(&wire)));
     call_half_close(context->call);
-    string_fini(&wire);
     return call_has_ended(context->call)
                ? NULL
                : destination_open(context->destination, context->request, caller);
@@ -296,6 +337,13 @@ static void gather_free(struct call *call) {
     for (size_t i = 0; i < self->errand_count; i++)
         buffer_clear(&self->errands[i].result);
     free(self->errands);
+    for (struct conversion *conversion; (conversion = self->conversions);) {
+        self->conversions = conversion->next;
+        schema_release(conversion->schema);
+        status_fini(&conversion->status);
+        string_fini(&conversion->wire);
+        free(conversion);
+    }
     merge_fini(&self->merge);
     container_fini(&self->container);
     gather_request_fini(&self->plan);

@@ -289,6 +289,7 @@ static struct status read_request(struct reading *reading, struct text message,
     out->calls = calloc(count + 1, sizeof *out->calls);
     if (!out->calls)
         return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+    out->default_body = reading->defaults.body;
     reading->parent.deadline_ns = container_members_deadline(out->rules.policy, &reading->parent);
 
     size_t most_metadata = limit * METADATA_PER_CALL + reading->header_size;

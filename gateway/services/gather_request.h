@@ -20,7 +20,8 @@ struct gather_request {
     struct container_rules rules;
     struct gather_call *calls;
     size_t call_count;
-    size_t result_count; /* A broadcast has one for each endpoint. */
+    struct text default_body; /* A call that uses it has this very text. */
+    size_t result_count;      /* A broadcast has one for each endpoint. */
 };
 
 /* A failure concerns the whole request; what is wrong with one call is its `refusal`. Finish `out`

@@ -284,6 +284,19 @@ def test_a_default_payload_is_held_once(serve, typed):
     assert [result.payload for result in response.results] == [b"1048576"] * 30
 
 
+def test_default_json_is_converted_once_for_each_type(farm):
+    def gather(value, calls):
+        request = Gather(policy="TRY", calls=calls, defaults=dict(method=ECHO))
+        json_format.ParseDict(value, request.defaults.json)
+        unary = farm.channel.unary_unary("/fangate.v1.Fanout/Gather")
+        return codes(Response.FromString(unary(request.SerializeToString(), PATIENCE / 3)))
+
+    health = dict(method="/grpc.health.v1.Health/Check")
+    assert gather({"text": "a"}, [{}, health] * 2) == [0, 3] * 2
+    # Such numbers are the slowest to print: converting them for each call takes over 30 s.
+    assert gather({"text": [1.2345678901234567e-300] * 1400}, [{}] * 4096) == [3] * 4096
+
+
 def test_default_metadata_cannot_multiply_a_small_request(farm):
     defaults = dict(method="/no.Such/Route", metadata={"bulk": "x" * 60000})
     error = failure(farm.gather, policy="TRY", calls=[{}] * 4096, defaults=defaults)
