@@ -139,6 +139,11 @@ static void read_fields(struct reading *reading, struct fields *fields, struct t
     note_malformation(reading, &reader);
 }
 
+static int compare_names(const void *left, const void *right) {
+    struct text a = ((const struct header *)left)->name, b = ((const struct header *)right)->name;
+    return a.length == b.length ? memcmp(a.data, b.data, a.length) : a.length < b.length ? -1 : 1;
+}
+
 static void fill_in(struct fields *fields, const struct fields *defaults) {
     if (!fields->method.length)
         fields->method = defaults->method;
@@ -153,10 +158,12 @@ static void fill_in(struct fields *fields, const struct fields *defaults) {
         fields->nanos = defaults->nanos;
     }
     size_t own_count = fields->metadata.count;
+    if (own_count) /* A map has no order to keep. */
+        qsort(fields->metadata.fields, own_count, sizeof(struct header), compare_names);
     for (size_t i = 0; i < defaults->metadata.count; i++) {
         const struct header *field = &defaults->metadata.fields[i];
-        struct headers own = {.fields = fields->metadata.fields, .count = own_count};
-        if (!headers_find(&own, field->name).data)
+        if (!own_count ||
+            !bsearch(field, fields->metadata.fields, own_count, sizeof *field, compare_names))
             headers_add(&fields->metadata, field->name, field->value);
     }
     if (fields->fault.code == RPC_OK && defaults->fault.code != RPC_OK)

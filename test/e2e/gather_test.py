@@ -297,6 +297,12 @@ def test_default_json_is_converted_once_for_each_type(farm):
     assert gather({"text": [1.2345678901234567e-300] * 1400}, [{}] * 4096) == [3] * 4096
 
 
+def test_long_lists_of_metadata_are_merged_quickly(farm):
+    own, default = ({f"{side}{i:03x}": "" for i in range(1700)} for side in "xy")
+    terms = dict(calls=[dict(metadata=own)] * 250, defaults=dict(method=ECHO, metadata=default))
+    assert codes(farm.gather(PATIENCE / 3, policy="TRY", **terms)) == [8] * 250
+
+
 def test_default_metadata_cannot_multiply_a_small_request(farm):
     defaults = dict(method="/no.Such/Route", metadata={"bulk": "x" * 60000})
     error = failure(farm.gather, policy="TRY", calls=[{}] * 4096, defaults=defaults)
