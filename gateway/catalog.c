@@ -2,7 +2,7 @@
 
 #include "rpc/base/budget.h"
 #include "rpc/base/log.h"
-#include "rpc/reflection/learner.h"
+#include "rpc/reflection/survey.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -26,7 +26,7 @@ struct source {
 
     struct {
         struct upstream *upstream; /* Made when first needed. */
-        struct learner *learner;
+        struct survey *survey;
         int64_t asked_ns;
         struct list inquiries;
     } control; /* The control thread only. */
@@ -208,7 +208,7 @@ static void on_learned(void *argument, struct schema *schema, struct status fail
     struct status explained = schema ? (struct status){0} : explain(source, &failure);
     int64_t now_ns = loop_now(source->catalog->loop);
     status_fini(&failure);
-    source->control.learner = NULL;
+    source->control.survey = NULL;
 
     pthread_mutex_lock(&source->shared.lock);
     struct schema *previous = source->shared.schema;
@@ -233,7 +233,7 @@ static void on_inquiry(struct task *task) {
     struct source *source = CONTAINER_OF(task, struct inquiry, mail)->source;
     struct catalog *catalog = source->catalog;
     list_append(&source->control.inquiries, &task->link);
-    if (source->control.learner)
+    if (source->control.survey)
         return;
     /* It crossed the answer in the mail. No lock is needed: only this thread writes the field. */
     if (loop_now(catalog->loop) < source->shared.rested_ns) {
@@ -247,9 +247,9 @@ static void on_inquiry(struct task *task) {
     source->shared.overdue_ns = source->control.asked_ns + FALLBACK_MS * MILLISECOND;
     pthread_mutex_unlock(&source->shared.lock);
     if (source->control.upstream)
-        source->control.learner = learner_start(source->control.upstream,
+        source->control.survey = survey_start(source->control.upstream,
                                                 catalog->config->builtin->pool, on_learned, source);
-    if (!source->control.learner)
+    if (!source->control.survey)
         on_learned(source, NULL, status_new(RPC_UNAVAILABLE, BUDGET_SPENT));
 }
 
@@ -280,8 +280,8 @@ void catalog_close(struct catalog *catalog) {
     catalog->is_closed = true;
     for (size_t i = 0; i < catalog->config->upstreams.count; i++) {
         struct source *source = &catalog->sources[i];
-        if (source->control.learner)
-            learner_cancel(source->control.learner);
+        if (source->control.survey)
+            survey_cancel(source->control.survey);
         if (source->control.upstream)
             upstream_close(source->control.upstream);
     }

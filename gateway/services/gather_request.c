@@ -77,7 +77,7 @@ static bool is_reserved(struct text key) {
            text_has_token(
                TEXT("connection,keep-alive,proxy-connection,te,transfer-encoding,upgrade,"
                     "http2-settings,host,expect,content-type,content-length,"
-                    "content-encoding"),
+                    "content-encoding,trailer,proxy-authorization,proxy-authenticate"),
                key);
 }
 

@@ -6,6 +6,7 @@
 #include "rpc/json/headers.h"
 #include "rpc/json/reply.h"
 #include "rpc/protobuf/json_splitter.h"
+#include "rpc/grpc/pacer.h"
 
 /* The two forms of a message differ in size, so credit cannot be passed along byte for byte. It is
  * given at once, unless a window's worth is waiting downstream. */
@@ -221,6 +222,16 @@ static void transcoder_free(struct call *call) {
     memory_free(self);
 }
 
+struct opening {
+    const struct transcoder_settings *settings;
+    struct request *request;
+};
+
+static struct call *open_inner(void *argument, struct caller *caller) {
+    const struct opening *opening = argument;
+    return opening->settings->open(opening->settings->argument, opening->request, caller);
+}
+
 struct call *transcoder_new(const struct transcoder_settings *settings, struct loop *loop,
                             const struct request *request, struct caller *caller) {
     static const struct call_ops ops = {.start = transcoder_start,
@@ -241,10 +252,13 @@ struct call *transcoder_new(const struct transcoder_settings *settings, struct l
                                                     settings->method->is_server_streaming};
     call_init(&self->call, &ops, loop, caller);
     struct status status = request_derive(&self->request, request, request->path, NULL);
-    if (status.code == RPC_OK)
-        self->inner = settings->open(settings->argument, &self->request, &self->caller);
-    else
+    struct opening opening = {settings, &self->request};
+    if (status.code != RPC_OK)
         call_end(&self->call, status);
+    else if (self->has_many_replies)
+        self->inner = pacer_new(loop, &self->caller, open_inner, &opening);
+    else
+        self->inner = open_inner(&opening, &self->caller);
     if (!self->inner)
         call_fail_to_hold(&self->call);
     return &self->call;

@@ -1,5 +1,6 @@
 """Where the gateway gets an upstream's types, and the merges that need them."""
 
+import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -72,6 +73,13 @@ def test_a_dead_upstream_is_a_503_until_it_comes_up(serve, typed, cleanup):
     assert f"upstream search: {address} is down" in response.json["message"]
     typed(SEARCH, address=address)
     eventually(lambda: post(gateway, "/search.Search/Echo").status == 200)
+
+
+def test_a_frozen_endpoint_does_not_hold_up_the_types(serve, typed, cleanup):
+    frozen = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+    endpoints = f"127.0.0.1:{frozen.getsockname()[1]}, {typed(SEARCH).address}"
+    gateway = proxy(serve, endpoints, "connect_timeout: 1h", "fanout: first")
+    assert post(gateway, "/search.Search/Echo").status == 200
 
 
 def test_wait_for_ready_waits_for_the_types_too(serve, typed, cleanup):

@@ -135,7 +135,7 @@ def test_good_and_bad_methods_targets_and_requests_alternate(farm):
         (dict(method=ECHO, metadata={"x": "a\nb"}), 3, "printable"),
         *(
             (dict(method=ECHO, metadata={key: "1"}), 3, key)
-            for key in [":authority", "Connection", "grpc-timeout", "fangate-hops", "host"]
+            for key in [":authority", "Connection", "trailer", "grpc-timeout", "fangate-hops", "host"]
         ),
     ]
     calls = [call for pair in zip(echoes(len(bad)), (call for call, *_ in bad)) for call in pair]

@@ -182,6 +182,22 @@ def test_a_line_is_sent_as_it_comes_and_hanging_up_cancels_the_call(search):
     assert call.ended.wait(PATIENCE)
 
 
+def test_a_compressed_stream_is_inflated_no_faster_than_it_is_read(search):
+    ids = [f"{serial:04}" * 65536 for serial in range(200)]
+
+    def follow(requests, context):
+        context.set_compression(grpc.Compression.Gzip)
+        yield from (Hit(id=one).SerializeToString() for one in ids)
+
+    gateway = search(Follow=follow, more="limits: {buffered_bytes: 8MiB}")
+    connection = http.client.HTTPConnection(gateway.address, timeout=PATIENCE)
+    connection.request("POST", "/search.Search/Follow", "{}")
+    with connection.getresponse() as response:
+        assert gateway.server.stop(grace=PATIENCE)  # All 50 MiB fit in one window.
+        assert [json.loads(line).get("id") for line in response] == ids
+    connection.close()
+
+
 def index(requests, context):
     yield SEARCH["search.Reply"](hits=map(Hit.FromString, requests)).SerializeToString()
 
