@@ -248,7 +248,7 @@ static void on_inquiry(struct task *task) {
     pthread_mutex_unlock(&source->shared.lock);
     if (source->control.upstream)
         source->control.survey = survey_start(source->control.upstream,
-                                                catalog->config->builtin->pool, on_learned, source);
+                                              catalog->config->builtin->pool, on_learned, source);
     if (!source->control.survey)
         on_learned(source, NULL, status_new(RPC_UNAVAILABLE, BUDGET_SPENT));
 }

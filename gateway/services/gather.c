@@ -1,10 +1,9 @@
 /* fangate.v1.Fanout: a container whose calls the caller lists. */
+#include "gateway/services/gather_json.h"
 #include "gateway/services/gather_response.h"
 #include "gateway/services/local.h"
-#include "gateway/typed_call.h"
 #include "rpc/base/budget.h"
 #include "rpc/grpc/stream.h"
-#include "rpc/json/reply.h"
 
 #include <stdlib.h>
 
@@ -15,15 +14,6 @@ struct errand {
     const struct proto_method *method; /* Set if the result is to be JSON. */
     int64_t elapsed_ns;
     struct buffer result; /* A Result, once there is one. */
-};
-
-/* The defaults' JSON as one type. It is converted once, however many calls use it. */
-struct conversion {
-    struct conversion *next;
-    struct schema *schema; /* Keeps `type` alive. */
-    const struct proto_message *type;
-    struct status status;
-    struct string wire;
 };
 
 struct gather {
@@ -41,8 +31,7 @@ struct gather {
     struct errand *errands;
     size_t errand_count;
     int64_t launched_ns;
-    struct conversion *conversions;
-    size_t converted; /* Bytes of JSON so far, since the defaults can multiply a small request. */
+    struct gather_json json;
 };
 
 static struct gather *gather_of(struct container *container) {
@@ -57,63 +46,7 @@ static struct errand *errand_of(const struct member *member) {
     return &gather_of(member->container)->errands[member->index];
 }
 
-static const struct proto_message *value_type(const struct gather *self) {
-    return proto_pool_message(self->router->plan->config->builtin->pool,
-                              TEXT("google.protobuf.Value"));
-}
-
 /* Requests. */
-
-static struct status request_from_value(struct gather *self, const struct proto_message *type,
-                                        struct text value, struct string *wire) {
-    struct json_options options = {.max_size = self->message_size, .numbers_were_doubles = true};
-    struct string json = {0};
-    struct status status = protobuf_to_json(value_type(self), value, options, &json);
-    if (status.code == RPC_OK)
-        status = protobuf_from_json(type, string_text(&json), options, wire);
-    string_fini(&json);
-    return status;
-}
-
-/* NULL when memory runs out. */
-static struct conversion *convert_default(struct gather *self,
-                                          const struct typed_context *context) {
-    const struct proto_message *type = context->method->input;
-    for (struct conversion *known = self->conversions; known; known = known->next)
-        if (known->type == type)
-            return known;
-    struct conversion *conversion = malloc(sizeof *conversion);
-    if (!conversion)
-        return NULL;
-    *conversion = (struct conversion){
-        .next = self->conversions, .schema = schema_retain(context->schema), .type = type};
-    conversion->status = request_from_value(self, type, self->plan.default_body, &conversion->wire);
-    return self->conversions = conversion;
-}
-
-static struct status send_json(struct gather *self, const struct typed_context *context,
-                               struct text value) {
-    self->converted += value.length;
-    if (self->converted > self->message_size)
-        return status_new(RPC_RESOURCE_EXHAUSTED,
-                          "the calls' JSON adds up to over %zu bytes (limits.message_size)",
-                          self->message_size);
-    if (value.data != self->plan.default_body.data) {
-        struct string wire = {0};
-        struct status status = request_from_value(self, context->method->input, value, &wire);
-        if (status.code == RPC_OK)
-            grpc_send_message(context->call, slice_of(string_text(&wire)));
-        string_fini(&wire);
-        return status;
-    }
-    const struct conversion *shared = convert_default(self, context);
-    if (!shared)
-        return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
-    if (shared->status.code != RPC_OK)
-        return status_new(shared->status.code, "%s", status_message(&shared->status).data);
-    grpc_send_message(context->call, slice_of(string_text(&shared->wire)));
-    return (struct status){0};
-}
 
 static struct call *open_typed(struct typed_context *context, struct caller *caller) {
     struct member *member = context->argument;
@@ -122,7 +55,8 @@ static struct call *open_typed(struct typed_context *context, struct caller *cal
     if (errand->call->form == BODY_JSON && !context->method)
         return typed_refuse(context, caller);
     if (errand->call->form == BODY_JSON) {
-        struct status status = send_json(gather_of(member->container), context, errand->call->body);
+        struct status status =
+            gather_json_send(&gather_of(member->container)->json, context, errand->call->body);
         if (status.code != RPC_OK)
             return call_new_ended(context->call->loop, caller, status);
     } else {
@@ -168,26 +102,6 @@ static struct gather_result describe(const struct member *member) {
         .status = &member->status,
         .elapsed_ns = errand->elapsed_ns,
         .is_cancelled = member->state == MEMBER_DISMISSED};
-}
-
-/* Replaces the reply with the google.protobuf.Value of its JSON. */
-static struct status reply_to_value(struct gather *self, const struct proto_method *method,
-                                    struct buffer *reply) {
-    struct string json = {0}, value = {0};
-    struct slice wire;
-    struct status status =
-        buffer_flatten(reply, &wire)
-            ? json_from_reply(method, slice_text(wire), self->message_size, &json)
-            : status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
-    if (status.code == RPC_OK)
-        status = protobuf_from_json(value_type(self), string_text(&json),
-                                    (struct json_options){.max_size = self->message_size}, &value);
-    buffer_clear(reply);
-    if (status.code == RPC_OK && !buffer_add(reply, slice_of(string_text(&value))))
-        status = status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
-    string_fini(&json);
-    string_fini(&value);
-    return status;
 }
 
 static void deliver(struct gather *self, struct buffer *message) {
@@ -245,7 +159,8 @@ static void on_member_result(struct member *member) {
     merge_on_result(&self->merge, member, label_of(member));
     if (member->status.code == RPC_OK && method) {
         status_fini(&member->status);
-        member->status = reply_to_value(self, method, merge_message(&self->merge, member));
+        member->status =
+            gather_json_from_reply(&self->json, method, merge_message(&self->merge, member));
     }
     member->status.endpoint = endpoint;
     record_result(member);
@@ -316,6 +231,11 @@ static void launch(struct task *task) {
     } else if (!list_errands(self)) {
         call_fail_to_hold(call);
     } else {
+        const struct proto_pool *builtin = self->router->plan->config->builtin->pool;
+        self->json = (struct gather_json){
+            .value_type = proto_pool_message(builtin, TEXT("google.protobuf.Value")),
+            .message_size = self->message_size,
+            .default_body = self->plan.default_body};
         self->container.rules = self->plan.rules;
         self->launched_ns = loop_now(call->loop);
         call_set_deadline(call, NEVER); /* The members' deadlines take over. */
@@ -337,13 +257,7 @@ static void gather_free(struct call *call) {
     for (size_t i = 0; i < self->errand_count; i++)
         buffer_clear(&self->errands[i].result);
     free(self->errands);
-    for (struct conversion *conversion; (conversion = self->conversions);) {
-        self->conversions = conversion->next;
-        schema_release(conversion->schema);
-        status_fini(&conversion->status);
-        string_fini(&conversion->wire);
-        free(conversion);
-    }
+    gather_json_fini(&self->json);
     merge_fini(&self->merge);
     container_fini(&self->container);
     gather_request_fini(&self->plan);

@@ -1,12 +1,12 @@
 #include "rpc/json/transcoder.h"
 
 #include "rpc/base/memory.h"
+#include "rpc/grpc/pacer.h"
 #include "rpc/grpc/stream.h"
 #include "rpc/json/error.h"
 #include "rpc/json/headers.h"
 #include "rpc/json/reply.h"
 #include "rpc/protobuf/json_splitter.h"
-#include "rpc/grpc/pacer.h"
 
 /* The two forms of a message differ in size, so credit cannot be passed along byte for byte. It is
  * given at once, unless a window's worth is waiting downstream. */

@@ -22,7 +22,8 @@ struct json_options {
     /* The rest apply to protobuf_from_json alone. */
 
     /* The JSON's numbers have been doubles, and so may have been rounded. One of 2^53 or more is
-     * refused for an integer field, unless it is a string. */
+     * refused for an integer field, unless it is a string. The text is not the user's own, so
+     * errors give no line and column. */
     bool numbers_were_doubles;
     /* Where the JSON begins in some larger text, for errors to quote. Zeros mean 1. */
     struct json_position origin;

@@ -48,7 +48,8 @@ static void ask_another(struct timer *timer) {
     struct survey *survey = CONTAINER_OF(timer, struct survey, patience);
     struct upstream *upstream = survey->upstream;
     struct asking *asking = &survey->askings[survey->started++];
-    *asking = (struct asking){survey, learner_start(upstream, survey->fallback, on_learned, asking)};
+    *asking =
+        (struct asking){survey, learner_start(upstream, survey->fallback, on_learned, asking)};
     survey->outstanding += asking->learner != NULL;
     if (asking->learner && survey->started < size_min(MOST_LEARNERS, upstream->endpoint_count))
         timer_start(timer, upstream->loop, loop_after(upstream->loop, PATIENCE_MS * MILLISECOND));
@@ -59,7 +60,8 @@ struct survey *survey_start(struct upstream *upstream, const struct proto_pool *
     struct survey *survey = malloc(sizeof *survey);
     if (!survey)
         return NULL;
-    *survey = (struct survey){upstream, fallback, on_done, argument, .patience.on_due = ask_another};
+    *survey =
+        (struct survey){upstream, fallback, on_done, argument, .patience.on_due = ask_another};
     ask_another(&survey->patience);
     if (survey->outstanding)
         return survey;

@@ -312,8 +312,9 @@ static struct status take_failure(struct encoder *encoder, const char *json) {
         line += *at == '\n';
         column = *at == '\n' ? 1 : column + json_is_column(*at);
     }
-    char place[64];
-    snprintf(place, sizeof place, "line %zu, column %zu", line, column);
+    char place[64] = "";
+    if (!encoder->options.numbers_were_doubles)
+        snprintf(place, sizeof place, "line %zu, column %zu", line, column);
     return fault_take(&encoder->fault, place);
 }
 

@@ -97,7 +97,7 @@ static void a_large_integer_that_was_a_double_must_be_a_string(void **state) {
                         "'oneDouble':1e300}";
     assert_ok(from_json_with("kinds.Scalars", quoted(exact), options));
     assert_invalid(from_json_with("kinds.Scalars", "{\"oneInt64\":-9007199254740992}", options),
-                   "line 1, column 13: oneInt64: -9007199254740992 is 2^53 or more, so as a JSON "
+                   "oneInt64: -9007199254740992 is 2^53 or more, so as a JSON "
                    "number it may have been rounded: send it as a string");
 }
 
