@@ -120,6 +120,7 @@ def test_a_star_calls_every_endpoint_and_a_name_calls_that_one(farm):
 
 
 def test_good_and_bad_methods_targets_and_requests_alternate(farm):
+    reserved = [":authority", "Connection", "trailer", "grpc-timeout", "fangate-hops", "host"]
     bad = [
         (dict(method="/other.Thing/Do"), 12, "no route"),
         (dict(method="/search.Search/Nope", payload=b""), 12, "Method not found"),
@@ -133,10 +134,7 @@ def test_good_and_bad_methods_targets_and_requests_alternate(farm):
         (dict(method=ECHO, json=dict(string_value="x")), 3, "expected an object"),
         (dict(method=ECHO, timeout=dict(seconds=-1)), 3, "negative"),
         (dict(method=ECHO, metadata={"x": "a\nb"}), 3, "printable"),
-        *(
-            (dict(method=ECHO, metadata={key: "1"}), 3, key)
-            for key in [":authority", "Connection", "trailer", "grpc-timeout", "fangate-hops", "host"]
-        ),
+        *((dict(method=ECHO, metadata={key: "1"}), 3, key) for key in reserved),
     ]
     calls = [call for pair in zip(echoes(len(bad)), (call for call, *_ in bad)) for call in pair]
     response = farm.gather(calls=calls, policy="TRY")
