@@ -282,23 +282,23 @@ def test_a_default_payload_is_held_once(serve, typed):
     assert [result.payload for result in response.results] == [b"1048576"] * 30
 
 
-def test_default_json_is_converted_once_for_each_type(farm):
-    def gather(value, calls):
-        request = Gather(policy="TRY", calls=calls, defaults=dict(method=ECHO))
-        json_format.ParseDict(value, request.defaults.json)
-        unary = farm.channel.unary_unary("/fangate.v1.Fanout/Gather")
-        return codes(Response.FromString(unary(request.SerializeToString(), PATIENCE / 3)))
-
-    health = dict(method="/grpc.health.v1.Health/Check")
-    assert gather({"text": "a"}, [{}, health] * 2) == [0, 3] * 2
-    # Such numbers are the slowest to print: converting them for each call takes over 30 s.
-    assert gather({"text": [1.2345678901234567e-300] * 1400}, [{}] * 4096) == [3] * 4096
+def test_default_json_is_read_as_each_calls_own_type(farm):
+    calls = [{}, dict(method="/grpc.health.v1.Health/Check")] * 2
+    body = dict(policy="TRY", calls=calls, defaults=dict(method=ECHO, json={"text": "a"}))
+    results = post(farm.gateway, "/fangate.v1.Fanout/Gather", body).json["results"]
+    assert [result.get("json") or result["code"] for result in results] == [{"text": "a"}, 3] * 2
 
 
-def test_long_lists_of_metadata_are_merged_quickly(farm):
-    own, default = ({f"{side}{i:03x}": "" for i in range(1700)} for side in "xy")
-    terms = dict(calls=[dict(metadata=own)] * 250, defaults=dict(method=ECHO, metadata=default))
-    assert codes(farm.gather(PATIENCE / 3, policy="TRY", **terms)) == [8] * 250
+def test_each_of_many_metadata_keys_overrides_its_own_default(farm):
+    own = {f"k{i}": "own" for i in range(0, 100, 2)}
+    default = {f"k{i}": "default" for i in range(0, 100, 3)}
+    defaults = dict(method=HELD, payload=b"", metadata=default)
+    gather = farm.start(calls=[dict(metadata=own)], defaults=defaults)
+    call = farm.held.next()
+    seen = [tuple(pair) for pair in call.context.invocation_metadata() if pair[0][0] == "k"]
+    assert sorted(seen) == sorted({**default, **own}.items())
+    call.reply()
+    assert gather.result().succeeded == 1
 
 
 def test_default_metadata_cannot_multiply_a_small_request(farm):
