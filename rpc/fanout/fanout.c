@@ -172,6 +172,8 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
         self->fields = *settings->fields;
         self->merge.fields = &self->fields;
     }
+    /* It tells a gRPC server nothing, and HPACK would spell it out again for every endpoint. */
+    headers_remove(&request->headers, TEXT("content-length"));
     self->target = *target;
     self->request = *request;
     self->request.deadline_ns = container_members_deadline(settings->rules.policy, request);
