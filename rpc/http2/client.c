@@ -6,7 +6,10 @@
 
 #include <errno.h>
 
-enum { MOST_STREAMS = 4096 }; /* On one connection, whatever the backend allows. */
+enum {
+    MOST_STREAMS = 4096, /* On one connection, whatever the backend allows. */
+    CACHE_LINE_SIZE = 64,
+};
 
 static struct http2_call *call_of(struct http2_stream *stream) {
     return CONTAINER_OF(stream, struct http2_call, stream);
@@ -70,6 +73,12 @@ void http2_call_stop(struct call *call) {
 }
 
 /* From the backend to the caller. */
+
+/* By the time its reply comes, a call has usually left the cache. */
+static void on_reply_approach(struct http2_stream *stream) {
+    for (size_t offset = 0; offset < sizeof(struct http2_call); offset += CACHE_LINE_SIZE)
+        __builtin_prefetch((const char *)call_of(stream) + offset, 1);
+}
 
 static bool expects_grpc(const struct http2_call *call) {
     return call->is_grpc_upstream && call->is_grpc_request;
@@ -244,6 +253,7 @@ void http2_client_connect(struct http2_client *client, const struct http2_client
     static const struct socket_ops socket_ops = {on_read, on_flush, on_close};
     static const struct http2_role role = {.on_block = on_reply_block,
                                            .on_data = on_reply_data,
+                                           .on_approach = on_reply_approach,
                                            .on_input_end = on_reply_end,
                                            .on_sent = on_request_sent,
                                            .on_close = on_stream_close,

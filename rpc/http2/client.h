@@ -42,7 +42,7 @@ bool http2_client_has_room(struct http2_client *client);
 /* Embedded by whoever finds it a connection. Until then it holds what it is sent. */
 struct http2_call {
     struct call call;
-    const struct request *request; /* Borrowed only until the call is given a connection. */
+    const struct request *request; /* Borrowed only until the call has left, or ended. */
     const char *peer;              /* Opens its error messages. */
     bool is_grpc_upstream;
 

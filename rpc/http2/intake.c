@@ -20,6 +20,14 @@ static bool is_stray_reset(const struct http2_scanner *frame, int32_t newest_id)
            frame->stream_id > newest_id;
 }
 
+/* Looking up a batch of streams first lets their cache misses overlap. */
+static void anticipate(struct http2_session *session, const struct http2_scanner *frame) {
+    struct http2_stream *stream =
+        nghttp2_session_get_stream_user_data(session->nghttp2, frame->stream_id);
+    if (stream)
+        session->role->on_approach(stream);
+}
+
 /* Feeds `data` until only `keep` bytes of it are left. */
 static void feed_all_but(struct http2_session *session, struct slice *data, size_t keep) {
     http2_session_feed(session, slice_take(data, data->length - keep));
@@ -46,8 +54,10 @@ void http2_session_receive(struct http2_session *session, struct slice *data) {
             http2_session_feed(session, (struct slice){frame->head, HTTP2_FRAME_HEAD_SIZE, NULL});
             *data = rest;
         }
-        if (!session->role->is_server)
+        if (!session->role->is_server) {
+            anticipate(session, frame);
             continue;
+        }
         /* Seldom, a frame can only be judged once those before it have taken effect. */
         bool is_head = frame->type == NGHTTP2_HEADERS;
         if (follows_reset || (is_head && frame->stream_id < newest_id))

@@ -206,9 +206,9 @@ void http2_session_fail(struct http2_session *session, uint32_t error) {
     http2_session_submitted(session, nghttp2_session_terminate_session(session->nghttp2, error));
 }
 
-static nghttp2_nv to_nv(const struct header *field) {
+static nghttp2_nv to_nv(const struct header *field, uint8_t flags) {
     return (nghttp2_nv){(uint8_t *)field->name.data, (uint8_t *)field->value.data,
-                        field->name.length, field->value.length, NGHTTP2_NV_FLAG_NONE};
+                        field->name.length, field->value.length, flags};
 }
 
 int32_t http2_session_submit_block(struct http2_session *session, int32_t stream_id,
@@ -218,11 +218,12 @@ int32_t http2_session_submit_block(struct http2_session *session, int32_t stream
     nghttp2_nv *fields = block->count < LENGTH(few) ? few : calloc(block->count + 1, sizeof *few);
     int32_t result = NGHTTP2_ERR_NOMEM;
     if (fields) {
+        uint8_t flags = stream ? NGHTTP2_NV_FLAG_NO_COPY_NAME | NGHTTP2_NV_FLAG_NO_COPY_VALUE : 0;
         size_t count = 0;
         for (; count < block->count; count++)
-            fields[count] = to_nv(&block->fields[count]);
+            fields[count] = to_nv(&block->fields[count], flags);
         if (extra)
-            fields[count++] = to_nv(extra);
+            fields[count++] = to_nv(extra, NGHTTP2_NV_FLAG_NONE);
         result = nghttp2_submit_headers(session->nghttp2, is_last ? NGHTTP2_FLAG_END_STREAM : 0,
                                         stream_id, NULL, fields, count, stream);
     }

@@ -45,6 +45,8 @@ struct http2_role {
     void (*on_block)(struct http2_session *session, struct http2_stream *stream,
                      struct http2_block *block);
     void (*on_data)(struct http2_stream *stream, struct slice data);
+    /* For a client only: a frame for this stream is among the next few. */
+    void (*on_approach)(struct http2_stream *stream);
     /* A DATA frame ended the input. */
     void (*on_input_end)(struct http2_stream *stream);
     /* That many bytes of `output` went to the socket. */
@@ -98,7 +100,8 @@ void http2_session_fail(struct http2_session *session, uint32_t error);
 void http2_session_submitted(struct http2_session *session, int result);
 
 /* Queues a header block, and `extra` after it if that is not NULL. A `stream_id` of -1 opens a
- * stream for `stream`. Returns what nghttp2_submit_headers does. */
+ * stream for `stream`, and then `block` is not copied: it must last until it has been sent, or the
+ * stream reset or lost. Returns what nghttp2_submit_headers does. */
 int32_t http2_session_submit_block(struct http2_session *session, int32_t stream_id,
                                    const struct headers *block, const struct header *extra,
                                    bool is_last, struct http2_stream *stream);
