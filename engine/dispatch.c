@@ -79,24 +79,14 @@ static void run(struct dispatch *self, struct endpoint *endpoint, struct device 
         call_fail_to_hold(&self->call);
         return;
     }
-    call_start(self->work);
-    call_send_buffer(self->work, &self->held);
+    call_start_inner(&self->call, self->work, &self->held);
     buffer_clear(&self->held);
-    if (self->call.state == CALL_HALF_CLOSED)
-        call_half_close(self->work);
 }
 
 static bool join_queue(struct dispatch *self, const struct endpoint *endpoint) {
     const struct seat *seat = &self->seats[endpoint->index];
     return ticket_join(self->ticket, self->is_pinned ? 0 : seat->place, seat->device,
                        self->was_admitted);
-}
-
-static void fail_unsent(struct dispatch *self) {
-    struct status status =
-        status_new(RPC_UNAVAILABLE, "%s is down: %s", self->choice->label, self->choice->failure);
-    status.replay = REPLAY_UNSENT;
-    call_end(&self->call, status);
 }
 
 static void wait_for_slot(struct dispatch *self) {
@@ -126,7 +116,7 @@ static void wait_for_slot(struct dispatch *self) {
                   self->upstream->settings->name, device_settings(full)->name,
                   device_settings(full)->queue_limit);
     } else {
-        fail_unsent(self);
+        call_end(&self->call, endpoint_down_status(self->choice));
     }
 }
 

@@ -139,7 +139,7 @@ bool lookup_start(struct lookup *lookup, struct catalog *catalog, struct loop *l
 
     lookup->inquiry = inquire(source, loop, lookup);
     if (!lookup->inquiry) {
-        lookup->failure = status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+        lookup->failure = status_cannot_hold();
         return true;
     }
     if (has_fallback && patience_ns > FALLBACK_MS * MILLISECOND)

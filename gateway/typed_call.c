@@ -62,11 +62,8 @@ static void on_found(struct lookup *lookup) {
         call_fail_to_hold(call);
         return;
     }
-    call_start(inner);
-    call_send_buffer(inner, &self->held);
+    call_start_inner(call, inner, &self->held);
     buffer_clear(&self->held);
-    if (call->state == CALL_HALF_CLOSED)
-        call_half_close(inner);
 }
 
 static void look_up(struct typed_call *self) {

@@ -1,7 +1,5 @@
 #include "rpc/call.h"
 
-#include "rpc/base/budget.h"
-
 #include <stdlib.h>
 
 static void call_set_state(struct call *call, enum call_state next) {
@@ -47,6 +45,13 @@ void call_send_buffer(struct call *call, const struct buffer *buffer) {
         call_send(call, slice);
 }
 
+void call_start_inner(struct call *call, struct call *inner, const struct buffer *held) {
+    call_start(inner);
+    call_send_buffer(inner, held);
+    if (call->state == CALL_HALF_CLOSED)
+        call_half_close(inner);
+}
+
 void call_deliver_buffer(struct call *call, struct buffer *buffer) {
     for (struct slice slice = {0}; (slice = buffer_next(buffer, slice)).length;)
         call_deliver_data(call, slice);
@@ -83,7 +88,7 @@ void call_fail(struct call *call, enum rpc_code code, const char *format, ...) {
 }
 
 void call_fail_to_hold(struct call *call) {
-    call_fail(call, RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+    call_end(call, status_cannot_hold());
 }
 
 void call_cancel(struct call *call) {

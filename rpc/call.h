@@ -127,6 +127,10 @@ static inline void call_cancel_inner(struct call *call, struct call *inner) {
         call->status.endpoint = inner->status.endpoint;
 }
 
+/* Starts an inner call late, and brings it up to date: sends it what this call has been sent so
+ * far, which stays in `held`, and then the half-close if that has come. */
+void call_start_inner(struct call *call, struct call *inner, const struct buffer *held);
+
 static inline void call_deliver_head(struct call *call, const struct headers *head) {
     if (!call_has_ended(call))
         call->caller->ops->on_head(call->caller, head);

@@ -82,7 +82,7 @@ static struct status check_path(const struct request *request) {
 
 static struct status charge(struct request *request) {
     if (request->headers.is_broken || !budget_take(request->headers.capacity))
-        return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+        return status_cannot_hold();
     request->charge = request->headers.capacity;
     return (struct status){0};
 }
@@ -124,7 +124,7 @@ struct status request_init(struct request *request, struct headers head, struct 
                           MAX_HOPS);
     char digits[NUMBER_TEXT_SIZE];
     if (!request_set_header(request, TEXT("fangate-hops"), text_from_number(hops + 1, digits)))
-        return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+        return status_cannot_hold();
     return charge(request);
 }
 

@@ -1,5 +1,7 @@
 #include "rpc/status.h"
 
+#include "rpc/base/budget.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -39,6 +41,10 @@ struct status status_new(enum rpc_code code, const char *format, ...) {
     struct status status = status_from_arguments(code, format, arguments);
     va_end(arguments);
     return status;
+}
+
+struct status status_cannot_hold(void) {
+    return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
 }
 
 void status_fini(struct status *status) {

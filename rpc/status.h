@@ -50,6 +50,8 @@ struct status {
 
 PRINTF_LIKE(2) struct status status_new(enum rpc_code code, const char *format, ...);
 struct status status_from_arguments(enum rpc_code code, const char *format, va_list arguments);
+/* RESOURCE_EXHAUSTED, for a failed allocation or a spent budget. */
+struct status status_cannot_hold(void);
 void status_fini(struct status *status);
 
 /* Returns the status, and leaves a success in its place. */

@@ -2,7 +2,6 @@
 #include "gateway/services/gather_json.h"
 #include "gateway/services/gather_response.h"
 #include "gateway/services/local.h"
-#include "rpc/base/budget.h"
 #include "rpc/grpc/stream.h"
 
 #include <stdlib.h>
@@ -225,7 +224,7 @@ static void launch(struct task *task) {
     struct status status = buffer_flatten(&self->body.reader.message, &self->message)
                                ? gather_request_read(&self->plan, slice_text(self->message),
                                                      self->router, self->request)
-                               : status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+                               : status_cannot_hold();
     if (status.code != RPC_OK) {
         call_end(call, status);
     } else if (!list_errands(self)) {

@@ -1,6 +1,5 @@
 #include "gateway/services/gather_json.h"
 
-#include "rpc/base/budget.h"
 #include "rpc/grpc/stream.h"
 #include "rpc/json/reply.h"
 
@@ -59,7 +58,7 @@ struct status gather_json_send(struct gather_json *self, const struct typed_cont
     }
     const struct conversion *shared = convert_default(self, context);
     if (!shared)
-        return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+        return status_cannot_hold();
     if (shared->status.code != RPC_OK)
         return status_new(shared->status.code, "%s", status_message(&shared->status).data);
     grpc_send_message(context->call, slice_of(string_text(&shared->wire)));
@@ -70,16 +69,15 @@ struct status gather_json_from_reply(const struct gather_json *self,
                                      const struct proto_method *method, struct buffer *reply) {
     struct string json = {0}, value = {0};
     struct slice wire;
-    struct status status =
-        buffer_flatten(reply, &wire)
-            ? json_from_reply(method, slice_text(wire), self->message_size, &json)
-            : status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+    struct status status = buffer_flatten(reply, &wire) ? json_from_reply(method, slice_text(wire),
+                                                                          self->message_size, &json)
+                                                        : status_cannot_hold();
     if (status.code == RPC_OK)
         status = protobuf_from_json(self->value_type, string_text(&json),
                                     (struct json_options){.max_size = self->message_size}, &value);
     buffer_clear(reply);
     if (status.code == RPC_OK && !buffer_add(reply, slice_of(string_text(&value))))
-        status = status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+        status = status_cannot_hold();
     string_fini(&json);
     string_fini(&value);
     return status;

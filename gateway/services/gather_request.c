@@ -1,7 +1,6 @@
 #include "gateway/services/gather_request.h"
 
 #include "gateway/services/local.h"
-#include "rpc/base/budget.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -295,7 +294,7 @@ static struct status read_request(struct reading *reading, struct text message,
         return too_many(limit);
     out->calls = calloc(count + 1, sizeof *out->calls);
     if (!out->calls)
-        return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+        return status_cannot_hold();
     out->default_body = reading->defaults.body;
     reading->parent.deadline_ns = container_members_deadline(out->rules.policy, &reading->parent);
 

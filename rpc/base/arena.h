@@ -12,6 +12,3 @@ void arena_fini(struct arena *arena);
 
 /* A zeroed array, aligned for any type. NULL when memory runs out. */
 void *arena_allocate(struct arena *arena, size_t count, size_t size);
-
-/* A NUL-terminated copy. NULL when memory runs out. */
-char *arena_copy(struct arena *arena, struct text text);

@@ -1,5 +1,7 @@
 #include "rpc/fanout/causes.h"
 
+#include "rpc/grpc/details.h"
+
 enum {
     QUOTED_CAUSES = 6,
     /* For all the quotations, which percent-encoding may treble. */
@@ -80,7 +82,7 @@ struct status causes_summarise(const struct container *container) {
             tally_add(&tally, &member_of(link)->status);
 
     /* Details repeat the message, and clients reject a status in which the two differ. */
-    struct text details = TEXT("grpc-status-details-bin");
+    struct text details = GRPC_DETAILS_HEADER;
     bool is_verbatim = failures->length == 1 ||
                        (tally.cause_count == 1 && headers_find(&root->trailers, details).data);
     struct string message = {0};

@@ -1,6 +1,5 @@
 #include "rpc/fanout/merge.h"
 
-#include "rpc/base/budget.h"
 #include "rpc/base/memory.h"
 #include "rpc/grpc/metadata.h"
 #include "rpc/grpc/stream.h"
@@ -141,8 +140,8 @@ static struct status merge_fields(struct merge *merge, struct string *out) {
         if (is_held)
             replies[count++] = slice_text(whole);
     }
-    struct status status = is_held ? merge_apply(merge->fields, replies, count, out)
-                                   : status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+    struct status status =
+        is_held ? merge_apply(merge->fields, replies, count, out) : status_cannot_hold();
     memory_free(replies);
     return status;
 }

@@ -69,8 +69,7 @@ static bool too_large(const struct grpc_reader *reader, struct status *failure) 
 static bool hold(struct grpc_reader *reader, struct slice part, struct status *failure) {
     if (reader->message.length + part.length > reader->message_size)
         return too_large(reader, failure);
-    return buffer_add(&reader->message, part) ||
-           fail(failure, status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT));
+    return buffer_add(&reader->message, part) || fail(failure, status_cannot_hold());
 }
 
 static bool hold_inflated(struct grpc_reader *reader, struct slice part, struct status *failure) {
@@ -109,7 +108,7 @@ static bool begin_message(struct grpc_reader *reader, struct status *failure) {
         return fail(failure, status_new(RPC_INTERNAL, "a message is compressed, and grpc-encoding "
                                                       "is neither gzip nor deflate"));
     reader->inflater = inflater_new();
-    return reader->inflater || fail(failure, status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT));
+    return reader->inflater || fail(failure, status_cannot_hold());
 }
 
 static bool end_message(struct grpc_reader *reader, struct status *failure) {

@@ -1,7 +1,5 @@
 #include "rpc/protobuf/schema.h"
 
-#include "rpc/base/budget.h"
-
 #include <stdlib.h>
 
 struct status schema_new(struct proto_pool *pool, struct text served, struct schema **out) {
@@ -11,7 +9,7 @@ struct status schema_new(struct proto_pool *pool, struct text served, struct sch
         status.code == RPC_OK ? calloc(1, sizeof *schema + count * sizeof(void *)) : NULL;
     if (!schema) {
         proto_pool_free(pool);
-        return status.code == RPC_OK ? status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT) : status;
+        return status.code == RPC_OK ? status_cannot_hold() : status;
     }
     schema->pool = pool;
     schema->references = 1;
@@ -33,7 +31,7 @@ struct status schema_from_set(struct text serialized, const struct proto_pool *f
                               struct schema **out) {
     struct proto_pool *pool = proto_pool_new(fallback);
     if (!pool)
-        return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+        return status_cannot_hold();
     struct status status = proto_pool_add_set(pool, serialized);
     if (status.code == RPC_OK)
         return schema_new(pool, (struct text){0}, out);

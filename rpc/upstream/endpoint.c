@@ -39,13 +39,9 @@ static bool has_usable_connection(struct endpoint *endpoint) {
 /* Health. */
 
 static void fail_waiting_calls(struct endpoint *endpoint) {
-    while (endpoint->waiting.first) {
-        struct status status =
-            status_new(RPC_UNAVAILABLE, "%s is down: %s", endpoint->label, endpoint->failure);
-        status.replay = REPLAY_UNSENT;
+    while (endpoint->waiting.first)
         call_end(&CONTAINER_OF(endpoint->waiting.first, struct endpoint_call, link)->http2.call,
-                 status);
-    }
+                 endpoint_down_status(endpoint));
 }
 
 static void on_connect_failure(struct endpoint *endpoint, const char *cause) {

@@ -49,6 +49,14 @@ MUST_USE bool endpoint_init(struct endpoint *endpoint, struct loop *loop,
 void endpoint_close(struct endpoint *endpoint);
 void endpoint_fini(struct endpoint *endpoint);
 
+/* For a call that was never sent, because the endpoint is down. */
+static inline struct status endpoint_down_status(const struct endpoint *endpoint) {
+    struct status status =
+        status_new(RPC_UNAVAILABLE, "%s is down: %s", endpoint->label, endpoint->failure);
+    status.replay = REPLAY_UNSENT;
+    return status;
+}
+
 /* The resolver has news. */
 void endpoint_on_resolved(struct endpoint *endpoint);
 

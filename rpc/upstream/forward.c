@@ -80,10 +80,7 @@ static void make_attempt(struct forward *self) {
         return;
     }
     self->attempt_credited = 0;
-    call_start(self->attempt);
-    call_send_buffer(self->attempt, &self->replay);
-    if (self->call.state == CALL_HALF_CLOSED)
-        call_half_close(self->attempt);
+    call_start_inner(&self->call, self->attempt, &self->replay);
 }
 
 static void on_endpoint_up(struct watch *watch, struct endpoint *endpoint) {
