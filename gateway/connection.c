@@ -82,6 +82,7 @@ static void on_socket_close(struct socket *socket) {
     timer_stop(&connection->silence);
     if (connection->frontend)
         connection->frontend->ops->free(connection->frontend);
+    tls_context_release(connection->tls);
     connection->on_close(connection);
 }
 
@@ -92,11 +93,11 @@ static void on_silence(struct timer *timer) {
 void connection_init(struct connection *connection, struct loop *loop, int fd,
                      struct tls_context *tls, struct service *service,
                      void (*on_close)(struct connection *connection)) {
-    static const struct socket_ops ops = {on_read, on_flush, on_socket_close};
+    static const struct socket_ops ops = {on_read, on_flush, on_socket_close, NULL};
     *connection = (struct connection){
         .on_close = on_close,
         .service = service,
-        .tls = tls,
+        .tls = tls_context_retain(tls),
         .silence.on_due = on_silence,
         .tls_reminder = {remind_of_tls, service->header_size, service->streams}};
     socket_init(&connection->socket, &ops, loop, fd);

@@ -20,7 +20,8 @@ struct connection {
     bool is_draining;
 };
 
-/* Takes `fd`. `tls` may be NULL. `on_close` fires once, from the task queue, and may free it. */
+/* Takes `fd`, and retains `tls`, which may be NULL. `on_close` fires once, from the task queue, and
+ * may free it. */
 void connection_init(struct connection *connection, struct loop *loop, int fd,
                      struct tls_context *tls, struct service *service,
                      void (*on_close)(struct connection *connection));

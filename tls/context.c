@@ -1,17 +1,49 @@
-#include "tls/context.h"
+#include "tls/site.h"
 
-#include <openssl/err.h>
-#include <openssl/ssl.h>
-#include <stdbool.h>
+#include <openssl/rand.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* For TLS 1.2, only what RFC 9113 §9.2.2 allows: ephemeral keys and AEAD. */
-#define TLS12_CIPHERS "ECDHE+AESGCM:ECDHE+CHACHA20"
-
-struct tls_context {
-    SSL_CTX *openssl;
+enum {
+    TICKET_KEYS_SIZE = 80,
+    /* RFC 6066 §3: the list's length, then the first name's type and length. */
+    SERVER_NAME_OFFSET = 5,
 };
+
+const struct tls_site *tls_context_find_site(const struct tls_context *context, const char *host,
+                                             size_t length) {
+    const struct tls_site *found = NULL;
+    enum tls_match best = TLS_MATCH_NONE;
+    for (size_t i = 0; i < context->count && best != TLS_MATCH_EXACT; i++) {
+        enum tls_match match = tls_names_match_host(&context->sites[i].names, host, length);
+        if (match > best) {
+            best = match;
+            found = &context->sites[i];
+        }
+    }
+    return found;
+}
+
+/* On the ClientHello, because the server-name callback comes after a session has been resumed. */
+static int choose_site(SSL *ssl, int *alert, void *argument) {
+    const struct tls_context *context = argument;
+    const struct tls_site *site = NULL;
+    const unsigned char *extension;
+    size_t length;
+    if (SSL_client_hello_get0_ext(ssl, TLSEXT_TYPE_server_name, &extension, &length) &&
+        length > SERVER_NAME_OFFSET)
+        site = tls_context_find_site(context, (const char *)extension + SERVER_NAME_OFFSET,
+                                     length - SERVER_NAME_OFFSET);
+    if (!site)
+        site = &context->sites[0];
+    /* Switching contexts does not carry the verify mode. */
+    SSL_set_verify(ssl, SSL_CTX_get_verify_mode(site->openssl), NULL);
+    /* A session resumes only under the id that it was made with, so only where its client's
+     * certificate would have been accepted. */
+    return SSL_set_SSL_CTX(ssl, site->openssl) &&
+           SSL_set_session_id_context(ssl, site->trust, sizeof site->trust);
+}
 
 static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_length,
                            const unsigned char *offered, unsigned offered_length, void *unused) {
@@ -21,72 +53,89 @@ static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char
     return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-/* Without this, OpenSSL would prompt on the terminal. */
-static int refuse_passphrase(char *out, int size, int is_writing, void *was_asked) {
-    *(bool *)was_asked = true;
-    return -1;
+/* Each resumption earns a fresh ticket, so a client could otherwise outlive its certificate. */
+static SSL_TICKET_RETURN judge_ticket(SSL *ssl, SSL_SESSION *session, const unsigned char *key_name,
+                                      size_t key_name_length, SSL_TICKET_STATUS status,
+                                      void *unused) {
+    if (status != SSL_TICKET_SUCCESS && status != SSL_TICKET_SUCCESS_RENEW)
+        return SSL_TICKET_RETURN_IGNORE_RENEW;
+    const X509 *peer = SSL_SESSION_get0_peer(session);
+    if (peer && X509_cmp_current_time(X509_get0_notAfter(peer)) <= 0)
+        return SSL_TICKET_RETURN_IGNORE_RENEW;
+    return SSL_version(ssl) == TLS1_3_VERSION ? SSL_TICKET_RETURN_USE_RENEW : SSL_TICKET_RETURN_USE;
 }
 
-static bool explain(struct tls_failure *failure, const char *otherwise) {
-    char storage[96];
-    unsigned long error = ERR_peek_error();
-    int reason = ERR_GET_REASON(error);
-    const char *cause = otherwise;
-    if (ERR_SYSTEM_ERROR(error))
-        cause = strerror_r(reason, storage, sizeof storage);
-    else if (ERR_GET_LIB(error) == ERR_LIB_SSL && reason != SSL_R_NO_CERTIFICATE_ASSIGNED)
-        cause = ERR_reason_error_string(error); /* Such as a key that is too short. */
-    else if (ERR_GET_LIB(error) == ERR_LIB_X509)
-        cause = "it is not the key of this certificate";
-    snprintf(failure->cause, sizeof failure->cause, "%s", cause ? cause : otherwise);
-    ERR_clear_error();
-    return false;
+static unsigned char ticket_keys[TICKET_KEYS_SIZE];
+static bool has_ticket_keys;
+
+static void make_ticket_keys(void) {
+    has_ticket_keys = RAND_priv_bytes(ticket_keys, sizeof ticket_keys) == 1;
 }
 
-static bool load_files(SSL_CTX *openssl, const char *certificate_path, const char *key_path,
-                       struct tls_failure *failure) {
-    if (SSL_CTX_use_certificate_chain_file(openssl, certificate_path) != 1)
-        return explain(failure, "it holds no PEM certificate (-----BEGIN CERTIFICATE-----)");
-    failure->file = TLS_FILE_KEY;
-    bool is_encrypted = false;
-    SSL_CTX_set_default_passwd_cb(openssl, refuse_passphrase);
-    SSL_CTX_set_default_passwd_cb_userdata(openssl, &is_encrypted);
-    int loaded = SSL_CTX_use_PrivateKey_file(openssl, key_path, SSL_FILETYPE_PEM);
-    SSL_CTX_set_default_passwd_cb_userdata(openssl, NULL);
-    if (loaded != 1)
-        return explain(failure, is_encrypted
-                                    ? "it has a passphrase; remove that with `openssl pkey`"
-                                    : "it holds no PEM key (-----BEGIN PRIVATE KEY-----)");
-    return SSL_CTX_check_private_key(openssl) == 1 ||
-           explain(failure, "it is not the key of this certificate");
-}
-
-struct tls_context *tls_context_new(const char *certificate_path, const char *key_path,
-                                    struct tls_failure *failure) {
-    *failure = (struct tls_failure){.file = TLS_FILE_CERTIFICATE, .cause = "out of memory"};
-    ERR_clear_error();
-    struct tls_context *context = calloc(1, sizeof *context);
-    SSL_CTX *openssl = context ? context->openssl = SSL_CTX_new(TLS_server_method()) : NULL;
-    if (!openssl || !SSL_CTX_set_min_proto_version(openssl, TLS1_2_VERSION) ||
-        !SSL_CTX_set_cipher_list(openssl, TLS12_CIPHERS) ||
-        !load_files(openssl, certificate_path, key_path, failure)) {
-        tls_context_free(context);
-        return NULL;
-    }
-    SSL_CTX_set_options(openssl, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
-    SSL_CTX_set_mode(openssl, SSL_MODE_RELEASE_BUFFERS);
-    /* Tickets resume sessions without a cache that every reactor would lock. */
-    SSL_CTX_set_session_cache_mode(openssl, SSL_SESS_CACHE_OFF);
+/* Every site needs the callbacks, because OpenSSL asks whichever context is current. */
+static bool prepare_to_serve(struct tls_context *context, SSL_CTX *openssl) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_ticket_keys);
+    SSL_CTX_set_client_hello_cb(openssl, choose_site, context);
     SSL_CTX_set_alpn_select_cb(openssl, choose_protocol, NULL);
+    return has_ticket_keys && SSL_CTX_set_session_ticket_cb(openssl, NULL, judge_ticket, NULL) &&
+           SSL_CTX_set_tlsext_ticket_keys(openssl, ticket_keys, sizeof ticket_keys);
+}
+
+static struct tls_context *context_new(const struct tls_files *sites, size_t count, bool is_server,
+                                       struct tls_failure *failure) {
+    *failure = (struct tls_failure){.cause = "out of memory"};
+    struct tls_context *context = calloc(1, sizeof *context + count * sizeof *context->sites);
+    if (!context)
+        return NULL;
+    atomic_init(&context->references, 1);
+    context->count = count;
+    for (size_t i = 0; i < count; i++) {
+        struct tls_site *site = &context->sites[i];
+        failure->site = i;
+        if (!tls_site_init(site, &sites[i], is_server, failure) ||
+            (is_server && !prepare_to_serve(context, site->openssl))) {
+            tls_context_release(context);
+            return NULL;
+        }
+        context->has_mixed_trust |=
+            memcmp(site->trust, context->sites[0].trust, sizeof site->trust) != 0;
+    }
     return context;
 }
 
-void tls_context_free(struct tls_context *context) {
+struct tls_context *tls_context_new_server(const struct tls_files *sites, size_t count,
+                                           struct tls_failure *failure) {
+    return context_new(sites, count, true, failure);
+}
+
+struct tls_context *tls_context_new_client(const struct tls_files *files,
+                                           struct tls_failure *failure) {
+    return context_new(files, 1, false, failure);
+}
+
+struct tls_context *tls_context_retain(struct tls_context *context) {
     if (context)
-        SSL_CTX_free(context->openssl);
+        atomic_fetch_add(&context->references, 1);
+    return context;
+}
+
+void tls_context_release(struct tls_context *context) {
+    if (!context || atomic_fetch_sub(&context->references, 1) > 1)
+        return;
+    for (size_t i = 0; i < context->count; i++)
+        tls_site_fini(&context->sites[i]);
     free(context);
 }
 
-SSL_CTX *tls_context_openssl(struct tls_context *context) {
-    return context->openssl;
+bool tls_context_equals(const struct tls_context *one, const struct tls_context *other) {
+    if (!one || !other)
+        return one == other;
+    bool is_same = one->count == other->count;
+    for (size_t i = 0; i < one->count && is_same; i++) {
+        const struct tls_site *left = &one->sites[i], *right = &other->sites[i];
+        is_same = memcmp(left->chain, right->chain, sizeof left->chain) == 0 &&
+                  memcmp(left->trust, right->trust, sizeof left->trust) == 0;
+    }
+    return is_same;
 }

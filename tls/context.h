@@ -1,22 +1,48 @@
-/* A listener's certificate and protocol settings. Immutable once made; any thread may use it. */
+/* What a listener or an upstream presents and trusts. A context is immutable once made, and any
+ * thread may use, retain or release it. Making one reads files, so it is not for reactors. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 struct tls_context;
-struct ssl_ctx_st;
 
-/* Which of the two files a failure concerns, and what is wrong with it. */
+/* Paths of PEM files, each of which may be NULL. `cert` may hold a chain, and needs `key`. */
+struct tls_files {
+    const char *cert, *key;
+    const char *ca; /* Who must have signed the peer's certificate. */
+};
+
+/* Which file a failure concerns, and what is wrong with it. */
 struct tls_failure {
-    enum { TLS_FILE_CERTIFICATE, TLS_FILE_KEY } file;
+    size_t site;
+    enum { TLS_FILE_CERTIFICATE, TLS_FILE_KEY, TLS_FILE_CA } file;
     char cause[160];
 };
 
-/* TLS 1.2 and 1.3, offering h2 and http/1.1. Both files are PEM, and the first may hold a chain.
- * NULL on failure. */
-struct tls_context *tls_context_new(const char *certificate_path, const char *key_path,
-                                    struct tls_failure *failure);
-void tls_context_free(struct tls_context *context);
+/* Both kinds speak TLS 1.2 and 1.3. They return the first reference, or NULL on failure. */
 
-/* For tls/session.c. */
-struct ssl_ctx_st *tls_context_openssl(struct tls_context *context);
+/* A server with one or more sites. A client gets the site whose certificate best fits the name that
+ * it asks for, or else the first, and needs a certificate if that site has a `ca`. It can resume
+ * its session with any context of this process, at a site that trusts the same CAs. */
+struct tls_context *tls_context_new_server(const struct tls_files *sites, size_t count,
+                                           struct tls_failure *failure);
+/* Without a `ca`, it trusts the system's. */
+struct tls_context *tls_context_new_client(const struct tls_files *files,
+                                           struct tls_failure *failure);
+
+/* These take NULL too. */
+struct tls_context *tls_context_retain(struct tls_context *context);
+void tls_context_release(struct tls_context *context);
+/* Whether both present the same certificates and trust the same CAs. */
+bool tls_context_equals(const struct tls_context *one, const struct tls_context *other);
+
+/* A server with one site. */
+static inline struct tls_context *tls_context_new(const char *cert, const char *key,
+                                                  struct tls_failure *failure) {
+    return tls_context_new_server(&(struct tls_files){.cert = cert, .key = key}, 1, failure);
+}
+
+static inline void tls_context_free(struct tls_context *context) {
+    tls_context_release(context);
+}

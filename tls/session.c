@@ -1,18 +1,25 @@
 #include "tls/session.h"
 
+#include "tls/site.h"
+
 #include <openssl/err.h>
-#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 struct tls_session {
     SSL *ssl;
+    struct tls_context *context;
     tls_emit_fn *emit;
     void *argument;
     const uint8_t *input; /* On loan during tls_session_decrypt. */
     size_t input_length;
     bool is_silent; /* Broken or closed: OpenSSL must not be asked to write. */
+    bool is_established, has_plain_input, was_asked_for_certificate;
+    unsigned long error; /* OpenSSL's, that broke the session. */
+    char *failure;
+    struct tls_names client_names;
 };
 
 static BIO_METHOD *filter_method;
@@ -51,15 +58,17 @@ static void define_filter(void) {
     BIO_meth_set_ctrl(filter_method, filter_control);
 }
 
-struct tls_session *tls_session_new(struct tls_context *context, tls_emit_fn *emit,
-                                    void *argument) {
+static struct tls_session *session_new(struct tls_context *context, tls_emit_fn *emit,
+                                       void *argument) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, define_filter);
     struct tls_session *session = malloc(sizeof *session);
     if (!session)
         return NULL;
-    *session = (struct tls_session){
-        .ssl = SSL_new(tls_context_openssl(context)), .emit = emit, .argument = argument};
+    *session = (struct tls_session){.ssl = SSL_new(context->sites[0].openssl),
+                                    .context = tls_context_retain(context),
+                                    .emit = emit,
+                                    .argument = argument};
     BIO *filter = session->ssl && filter_method ? BIO_new(filter_method) : NULL;
     if (!filter) {
         tls_session_free(session);
@@ -68,13 +77,61 @@ struct tls_session *tls_session_new(struct tls_context *context, tls_emit_fn *em
     BIO_set_data(filter, session);
     BIO_set_init(filter, 1);
     SSL_set_bio(session->ssl, filter, filter);
-    SSL_set_accept_state(session->ssl);
     return session;
 }
 
-void tls_session_free(struct tls_session *session) {
+struct tls_session *tls_session_accept(struct tls_context *context, tls_emit_fn *emit,
+                                       void *argument) {
+    struct tls_session *session = session_new(context, emit, argument);
     if (session)
-        SSL_free(session->ssl);
+        SSL_set_accept_state(session->ssl);
+    return session;
+}
+
+static int on_certificate_request(SSL *ssl, void *session) {
+    ((struct tls_session *)session)->was_asked_for_certificate = true;
+    return 1;
+}
+
+static bool expect_name(SSL *ssl, const char *server_name) {
+    X509_VERIFY_PARAM *checks = SSL_get0_param(ssl);
+    if (X509_VERIFY_PARAM_set1_ip_asc(checks, server_name))
+        return true; /* RFC 6066 §3: an address is not sent as a name. */
+    char name[TLSEXT_MAXLEN_host_name + 1];
+    size_t length = strlen(server_name);
+    length -= length > 1 && server_name[length - 1] == '.';
+    snprintf(name, sizeof name, "%.*s", (int)length, server_name);
+    X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    /* To OpenSSL, an empty name means any name. */
+    return length && X509_VERIFY_PARAM_set1_host(checks, server_name, length) &&
+           SSL_set_tlsext_host_name(ssl, name);
+}
+
+struct tls_session *tls_session_connect(struct tls_context *context, const char *server_name,
+                                        bool is_http1, tls_emit_fn *emit, void *argument) {
+    struct tls_session *session = session_new(context, emit, argument);
+    if (!session)
+        return NULL;
+    SSL *ssl = session->ssl;
+    const char *protocol = is_http1 ? "\x08http/1.1" : "\x02h2";
+    SSL_set_cert_cb(ssl, on_certificate_request, session);
+    bool is_prepared =
+        expect_name(ssl, server_name) &&
+        SSL_set_alpn_protos(ssl, (const uint8_t *)protocol, (unsigned)strlen(protocol)) == 0;
+    ERR_clear_error();
+    if (is_prepared && SSL_get_error(ssl, SSL_connect(ssl)) == SSL_ERROR_WANT_READ)
+        return session;
+    tls_session_free(session);
+    return NULL;
+}
+
+void tls_session_free(struct tls_session *session) {
+    if (!session)
+        return;
+    SSL_free(session->ssl);
+    tls_context_release(session->context);
+    tls_names_fini(&session->client_names);
+    free(session->failure);
     free(session);
 }
 
@@ -89,8 +146,17 @@ size_t tls_session_decrypt(struct tls_session *session, const uint8_t *bytes, si
     int error = SSL_get_error(session->ssl, 0);
     *is_over = error != SSL_ERROR_WANT_READ;
     session->is_silent |= *is_over && error != SSL_ERROR_ZERO_RETURN;
+    if (error == SSL_ERROR_SSL)
+        session->error = ERR_peek_error();
+    session->has_plain_input |= total > 0;
+    session->is_established =
+        session->is_established || total > 0 || SSL_is_init_finished(session->ssl);
     session->input_length = 0;
     return total;
+}
+
+bool tls_session_is_established(const struct tls_session *session) {
+    return session->is_established;
 }
 
 bool tls_session_encrypt(struct tls_session *session, const uint8_t *plain, size_t length) {
@@ -110,4 +176,63 @@ bool tls_session_is_http2(const struct tls_session *session) {
     unsigned length;
     SSL_get0_alpn_selected(session->ssl, &name, &length);
     return length == 2 && memcmp(name, "h2", 2) == 0;
+}
+
+static const char *join(struct tls_session *session, const char *opening, const char *rest) {
+    if (!session->failure && asprintf(&session->failure, "%s%s", opening, rest) < 0)
+        session->failure = NULL;
+    return session->failure;
+}
+
+static const char *explain_distrust(struct tls_session *session, long result) {
+    X509_VERIFY_PARAM *checks = SSL_get0_param(session->ssl);
+    if (result == X509_V_ERR_HOSTNAME_MISMATCH)
+        return join(session, "its certificate is not for ", X509_VERIFY_PARAM_get0_host(checks, 0));
+    if (result == X509_V_ERR_IP_ADDRESS_MISMATCH)
+        return "its certificate is not for this IP address (tls.server_name)";
+    if (result == X509_V_ERR_CERT_HAS_EXPIRED)
+        return "its certificate has expired";
+    return join(session, "its certificate is not trusted: ", X509_verify_cert_error_string(result));
+}
+
+const char *tls_session_failure(struct tls_session *session, bool has_peer_left) {
+    long result = SSL_get_verify_result(session->ssl);
+    int reason = ERR_GET_REASON(session->error);
+    if (result != X509_V_OK)
+        return explain_distrust(session, result);
+    /* Not every server sends an alert, and a reset may destroy one. */
+    bool was_turned_away = !session->has_plain_input && (has_peer_left || session->error);
+    if (was_turned_away && session->was_asked_for_certificate)
+        return SSL_get_certificate(session->ssl) ? "it refused our client certificate"
+                                                 : "it wants a client certificate";
+    if (reason == SSL_R_WRONG_VERSION_NUMBER || reason == SSL_R_PACKET_LENGTH_TOO_LONG)
+        return "it does not speak TLS";
+    if (reason == SSL_R_TLSV1_ALERT_NO_APPLICATION_PROTOCOL)
+        return "it does not offer this upstream's protocol over TLS";
+    if (session->error) {
+        const char *text = ERR_reason_error_string(session->error);
+        return join(session, "TLS failed: ", text ? text : "unknown cause");
+    }
+    return was_turned_away && !session->is_established
+               ? "it closed the connection without finishing a TLS handshake"
+               : NULL;
+}
+
+const struct tls_names *tls_session_client_names(struct tls_session *session) {
+    X509 *certificate = session->client_names.at ? NULL : SSL_get0_peer_certificate(session->ssl);
+    if (certificate && !tls_names_init(&session->client_names, certificate))
+        tls_names_fini(&session->client_names);
+    return &session->client_names;
+}
+
+bool tls_session_may_ask_for(const struct tls_session *session, const char *host, size_t length) {
+    if (!session->context->has_mixed_trust)
+        return true;
+    const struct tls_site *wanted = tls_context_find_site(session->context, host, length);
+    if (!wanted || SSL_CTX_get_verify_mode(wanted->openssl) == SSL_VERIFY_NONE)
+        return true;
+    const struct tls_site *own = session->context->sites;
+    while (own->openssl != SSL_get_SSL_CTX(session->ssl))
+        own++;
+    return memcmp(own->trust, wanted->trust, sizeof own->trust) == 0;
 }

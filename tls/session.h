@@ -1,8 +1,9 @@
-/* The server's side of one TLS connection, as a filter that never touches a socket. So writing
+/* Either side of one TLS connection, as a filter that never touches a socket. So writing
  * cannot block half-way, and all the records of a loop turn can leave in one system call. */
 #pragma once
 
 #include "tls/context.h"
+#include "tls/names.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -13,7 +14,13 @@ enum { TLS_RECORD_SIZE = 16 << 10 }; /* The most plain text in one record. */
 /* Must take all the bytes; false fails the session. Called from any function below. */
 typedef bool tls_emit_fn(void *argument, const uint8_t *bytes, size_t length);
 
-struct tls_session *tls_session_new(struct tls_context *context, tls_emit_fn *emit, void *argument);
+/* A session retains its context. These return NULL if memory ran out. */
+struct tls_session *tls_session_accept(struct tls_context *context, tls_emit_fn *emit,
+                                       void *argument);
+/* Emits the ClientHello. The server's certificate must be for `server_name`, which is a host name
+ * or an IP address, and is copied. */
+struct tls_session *tls_session_connect(struct tls_context *context, const char *server_name,
+                                        bool is_http1, tls_emit_fn *emit, void *argument);
 void tls_session_free(struct tls_session *session);
 
 /* Takes all that came from the peer, advances the handshake, and returns how much plain text it put
@@ -22,7 +29,10 @@ void tls_session_free(struct tls_session *session);
 size_t tls_session_decrypt(struct tls_session *session, const uint8_t *bytes, size_t length,
                            uint8_t *plain, bool *is_over);
 
-/* Only after the handshake, which is over by the time any plain text has arrived. */
+/* Whether the handshake is over, as it is by the time any plain text has arrived. */
+bool tls_session_is_established(const struct tls_session *session);
+
+/* Only once it is established. */
 bool tls_session_encrypt(struct tls_session *session, const uint8_t *plain, size_t length);
 
 /* Emits close_notify, once, if the session is sound. */
@@ -30,3 +40,16 @@ void tls_session_close(struct tls_session *session);
 
 /* Whether ALPN chose HTTP/2. */
 bool tls_session_is_http2(const struct tls_session *session);
+
+/* For a client whose connection has ended: what TLS had to do with that, as in "its certificate
+ * has expired", or NULL. Valid as long as the session. `has_peer_left` says that the peer closed or
+ * reset the connection. */
+const char *tls_session_failure(struct tls_session *session, bool has_peer_left);
+
+/* For a server: the names in the client's verified certificate, which are none if it has none.
+ * Valid as long as the session. */
+const struct tls_names *tls_session_client_names(struct tls_session *session);
+
+/* For a server: false if `host` belongs to a site that demands a client certificate, and this
+ * session began at a site that trusts other CAs or none. */
+bool tls_session_may_ask_for(const struct tls_session *session, const char *host, size_t length);

@@ -1,6 +1,5 @@
 #include "rpc/http2/client.h"
 
-#include "rpc/base/log.h"
 #include "rpc/grpc/metadata.h"
 #include "rpc/http2/stream.h"
 
@@ -202,8 +201,9 @@ static void on_stream_close(struct http2_session *session, struct http2_stream *
 static const char *cause_of_closing(const struct http2_client *client) {
     if (client->session.fault)
         return client->is_ready ? "it broke the HTTP/2 protocol" : "it does not speak HTTP/2";
-    if (client->socket.error)
-        return errno_text(client->socket.error);
+    const char *failure = socket_failure(&client->socket);
+    if (failure)
+        return failure;
     return client->is_ready ? "it closed the connection"
                             : "it closed the connection without speaking HTTP/2";
 }
@@ -248,9 +248,9 @@ static void on_close(struct socket *socket) {
     client->ops->on_close(client, cause_of_closing(client));
 }
 
-void http2_client_connect(struct http2_client *client, const struct http2_client_ops *ops,
-                          struct loop *loop, const struct address *address, size_t header_size) {
-    static const struct socket_ops socket_ops = {on_read, on_flush, on_close};
+void http2_client_dial(struct http2_client *client, const struct http2_client_ops *ops,
+                       struct loop *loop, const struct dial *dial, size_t header_size) {
+    static const struct socket_ops socket_ops = {on_read, on_flush, on_close, NULL};
     static const struct http2_role role = {.on_block = on_reply_block,
                                            .on_data = on_reply_data,
                                            .on_approach = on_reply_approach,
@@ -260,7 +260,7 @@ void http2_client_connect(struct http2_client *client, const struct http2_client
                                            .on_lost = on_stream_lost,
                                            .on_control = on_control};
     *client = (struct http2_client){.ops = ops};
-    socket_connect(&client->socket, &socket_ops, loop, address);
+    socket_connect(&client->socket, &socket_ops, loop, dial);
     if (!http2_session_init(&client->session, &role, &client->socket, header_size, 0))
         socket_close(&client->socket, ENOMEM);
 }

@@ -1,5 +1,7 @@
 #include "rpc/net/socket.h"
 
+#include "rpc/base/log.h"
+
 #include <errno.h>
 #include <event2/event.h>
 #include <linux/sockios.h>
@@ -35,7 +37,16 @@ static bool on_record(void *argument, const uint8_t *bytes, size_t length) {
     return buffer_add(&socket->records, (struct slice){.data = bytes, .length = length});
 }
 
+static bool is_shaking_hands(const struct socket *socket) {
+    return socket->tls && !tls_session_is_established(socket->tls);
+}
+
 static bool encrypt_output(struct socket *socket) {
+    if (is_shaking_hands(socket)) {
+        if (socket->state == SOCKET_FINISHING)
+            buffer_clear(&socket->output);
+        return true;
+    }
     while (socket->output.length) {
         uint8_t plain[TLS_RECORD_SIZE];
         size_t length = buffer_peek(&socket->output, plain, sizeof plain);
@@ -98,7 +109,8 @@ static void end_output(struct socket *socket) {
 static void on_flush(struct task *task) {
     struct socket *socket = CONTAINER_OF(task, struct socket, flush);
     for (int round = 0; round < WRITES_PER_TURN; round++) {
-        bool has_more = socket->state == SOCKET_OPEN && socket_is_full(socket);
+        bool has_more =
+            socket->state == SOCKET_OPEN && socket_is_full(socket) && !is_shaking_hands(socket);
         if (!transmit(socket))
             break;
         if (socket->state == SOCKET_FINISHING)
@@ -113,8 +125,22 @@ static void on_flush(struct task *task) {
         socket_close(socket, ENOMEM);
 }
 
+static void announce_connection(struct socket *socket) {
+    socket->is_connecting = false;
+    socket_wake(socket);
+    if (socket->ops->on_connect && socket->state == SOCKET_OPEN)
+        socket->ops->on_connect(socket);
+}
+
+static bool has_peer(const struct socket *socket) {
+    struct address peer = {.length = sizeof peer.local};
+    return getpeername(socket->fd, &peer.any, &peer.length) == 0;
+}
+
 static void on_writable(evutil_socket_t fd, short what, void *argument) {
     struct socket *socket = argument;
+    if (socket->is_connecting && !socket->tls && has_peer(socket))
+        announce_connection(socket);
     socket->is_blocked = false;
     socket_wake(socket);
 }
@@ -131,6 +157,8 @@ void socket_write(struct socket *socket, struct slice data) {
 /* Reading. */
 
 static void deliver(struct socket *socket, struct slice data) {
+    if (socket->is_connecting && !is_shaking_hands(socket))
+        announce_connection(socket);
     while (data.length && socket->state == SOCKET_OPEN) {
         socket->ops->on_read(socket, &data);
         loop_settle(socket->loop);
@@ -173,7 +201,7 @@ static void on_readable(evutil_socket_t fd, short what, void *argument) {
 }
 
 void socket_accept_tls(struct socket *socket, struct tls_context *context, struct slice hello) {
-    socket->tls = tls_session_new(context, on_record, socket);
+    socket->tls = tls_session_accept(context, on_record, socket);
     if (socket->tls) /* Copied, because it lies where the plain text will go. */
         decrypt(socket, memcpy(loop_scratch(socket->loop), hello.data, hello.length), hello.length);
     else
@@ -254,10 +282,11 @@ static void on_closure(struct task *task) {
         event_free(socket->writable);
     if (socket->fd >= 0)
         close(socket->fd);
-    tls_session_free(socket->tls);
     buffer_clear(&socket->output);
     buffer_clear(&socket->records);
+    struct tls_session *tls = socket->tls; /* For socket_failure; on_close may free the socket. */
     socket->ops->on_close(socket);
+    tls_session_free(tls);
 }
 
 void socket_close(struct socket *socket, int error) {
@@ -304,9 +333,10 @@ void socket_init(struct socket *socket, const struct socket_ops *ops, struct loo
         socket_close(socket, ENOMEM);
 }
 
-/* While it connects, a write says EAGAIN and a failure shows as any other would. */
+/* A failure to connect shows as any other would, in the first read or write. */
 void socket_connect(struct socket *out, const struct socket_ops *ops, struct loop *loop,
-                    const struct address *address) {
+                    const struct dial *dial) {
+    const struct address *address = &dial->address;
     int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd >= 0 && connect(fd, &address->any, address->length) < 0 && errno != EINPROGRESS) {
         int error = errno;
@@ -315,4 +345,18 @@ void socket_connect(struct socket *out, const struct socket_ops *ops, struct loo
         errno = error;
     }
     socket_init(out, ops, loop, fd);
+    if (out->state != SOCKET_OPEN)
+        return;
+    out->is_connecting = out->is_blocked = true;
+    if (dial->tls)
+        out->tls =
+            tls_session_connect(dial->tls, dial->server_name, dial->is_http1, on_record, out);
+    if ((dial->tls && !out->tls) || event_add(out->writable, NULL) < 0)
+        socket_close(out, ENOMEM);
+}
+
+const char *socket_failure(const struct socket *socket) {
+    bool has_peer_left = !socket->error || socket->error == ECONNRESET || socket->error == EPIPE;
+    const char *cause = socket->tls ? tls_session_failure(socket->tls, has_peer_left) : NULL;
+    return cause || !socket->error ? cause : errno_text(socket->error);
 }

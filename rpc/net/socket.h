@@ -21,6 +21,17 @@ struct socket_ops {
     /* Once, at the end of a turn, however the socket ended. Its resources are gone by then, and the
      * owner may free it. */
     void (*on_close)(struct socket *socket);
+    /* After socket_connect, once the peer has accepted and any TLS handshake is over. It comes
+     * before the first on_read. May be NULL. */
+    void (*on_connect)(struct socket *socket);
+};
+
+/* How to reach a server. */
+struct dial {
+    struct address address;
+    struct tls_context *tls; /* A client's context; or NULL, for clear text. */
+    const char *server_name; /* With `tls`: the host name or IP address to verify. */
+    bool is_http1;           /* With `tls`: what ALPN offers, in place of HTTP/2. */
 };
 
 enum socket_state { SOCKET_OPEN, SOCKET_FINISHING, SOCKET_CLOSED };
@@ -39,7 +50,7 @@ struct socket {
     struct buffer records; /* `output`, once encrypted. */
     struct task fill, flush, closure;
     bool is_blocked; /* Waiting for `writable`. */
-    bool is_reading, is_abortive;
+    bool is_reading, is_abortive, is_connecting;
     struct timer hangup_check; /* Runs while an open socket is not being read. */
     struct {
         struct timer timer;
@@ -51,8 +62,13 @@ struct socket {
 
 /* Takes `fd`. These two report a failure through on_close. */
 void socket_init(struct socket *socket, const struct socket_ops *ops, struct loop *loop, int fd);
+/* Borrows nothing of `dial`. Output may be added at once, and waits for the handshake. */
 void socket_connect(struct socket *socket, const struct socket_ops *ops, struct loop *loop,
-                    const struct address *address);
+                    const struct dial *dial);
+
+/* Why a socket from socket_connect is ending, as in "it does not speak TLS" or "Connection
+ * refused"; or NULL if nothing failed. Valid until on_close returns, or errno_text is called. */
+const char *socket_failure(const struct socket *socket);
 
 /* From on_read: treats `hello`, and all that follows in either direction, as TLS. */
 void socket_accept_tls(struct socket *socket, struct tls_context *context, struct slice hello);

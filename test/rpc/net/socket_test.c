@@ -25,7 +25,7 @@ static void on_close(struct socket *socket) {
 
 /* Leaves the socket with more output than the kernel will take. */
 static int set_up(void **state) {
-    static const struct socket_ops ops = {on_read, on_flush, on_close};
+    static const struct socket_ops ops = {on_read, on_flush, on_close, NULL};
     static const uint8_t output[SOCKET_OUTPUT_SIZE];
     struct fixture *f = *state = calloc(1, sizeof *f);
     int ends[2];

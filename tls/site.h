@@ -1,0 +1,31 @@
+/* One set of files as OpenSSL holds it, and the context that is made of them. Private to tls/. */
+#pragma once
+
+#include "tls/context.h"
+#include "tls/names.h"
+
+#include <openssl/ssl.h>
+#include <stdatomic.h>
+
+struct tls_site {
+    SSL_CTX *openssl;
+    struct tls_names names; /* Of its own certificate. */
+    /* Digests of what was loaded. */
+    unsigned char chain[SHA256_DIGEST_LENGTH], trust[SHA256_DIGEST_LENGTH];
+};
+
+struct tls_context {
+    atomic_size_t references;
+    bool has_mixed_trust; /* Some site lets in a client that another would not. */
+    size_t count;
+    struct tls_site sites[];
+};
+
+/* `site` starts zeroed. On failure, still call tls_site_fini. */
+bool tls_site_init(struct tls_site *site, const struct tls_files *files, bool is_server,
+                   struct tls_failure *failure);
+void tls_site_fini(struct tls_site *site);
+
+/* The site whose certificate best fits `host`, or NULL. */
+const struct tls_site *tls_context_find_site(const struct tls_context *context, const char *host,
+                                             size_t length);
