@@ -1,8 +1,37 @@
-/* What stands between a socket and nghttp2. It hands over a few frames at a time, and mends two
- * things that nghttp2 does with a client's frames: one too lax, one too strict. */
+/* What stands between a socket and nghttp2. It hands over a few frames at a time, rations a
+ * client's idle frames, and mends two things that nghttp2 does with a client's frames: one too lax,
+ * one too strict. */
 #include "rpc/http2/session.h"
 
 enum { FRAMES_AT_A_TIME = 8, RESET_SIZE = 4, TYPE_OFFSET = 3, UNASSIGNED_TYPE = 0xff };
+
+/* Frames that carry nothing (PING, SETTINGS, PRIORITY, resets, empty and unknown ones) are paid for
+ * by time, and by the frames that do carry something. So a busy client may ping at every round trip
+ * and cancel all its calls at once, and a flood soon runs dry. */
+enum {
+    IDLE_FRAME_BURST = 20000,
+    IDLE_FRAMES_PER_SECOND = 1000,
+    STREAMS_PER_SETTINGS_PRICE = 32, /* A change of window size visits every stream. */
+};
+
+static bool can_afford(struct http2_session *session, const struct http2_scanner *frame) {
+    static const int64_t period_ns = SECOND / IDLE_FRAMES_PER_SECOND;
+    bool carries = frame->type == NGHTTP2_HEADERS || frame->type == NGHTTP2_DATA ||
+                   frame->type == NGHTTP2_CONTINUATION;
+    if (carries && frame->skip)
+        session->allowance += HTTP2_FRAME_EARNINGS;
+    else if (frame->type == NGHTTP2_SETTINGS)
+        session->allowance -= 1 + (int64_t)(session->streams.length / STREAMS_PER_SETTINGS_PRICE);
+    else if (frame->type != NGHTTP2_WINDOW_UPDATE) /* A reader may send any number of these. */
+        session->allowance--;
+    if (session->allowance >= 0)
+        return true;
+    int64_t now_ns = loop_now(session->socket->loop);
+    int64_t earned = (now_ns - session->allowance_renewed_ns) / period_ns;
+    session->allowance += earned < IDLE_FRAME_BURST ? earned : IDLE_FRAME_BURST;
+    session->allowance_renewed_ns = now_ns;
+    return session->allowance >= 0;
+}
 
 /* nghttp2 silently drops these. RFC 9113 §5.1 allows that only after a reset of ours. */
 static bool is_for_closed_stream(struct http2_session *session, const struct http2_scanner *frame) {
@@ -58,6 +87,10 @@ void http2_session_receive(struct http2_session *session, struct slice *data) {
             anticipate(session, frame);
             continue;
         }
+        if (!can_afford(session, frame)) {
+            http2_session_abandon(session, NGHTTP2_ENHANCE_YOUR_CALM);
+            return;
+        }
         /* Seldom, a frame can only be judged once those before it have taken effect. */
         bool is_head = frame->type == NGHTTP2_HEADERS;
         if (follows_reset || (is_head && frame->stream_id < newest_id))
@@ -70,4 +103,10 @@ void http2_session_receive(struct http2_session *session, struct slice *data) {
     /* With the last frame's payload, or the next batch would begin with half a request. */
     frame->skip -= slice_take(&rest, frame->skip).length;
     feed_all_but(session, data, rest.length);
+}
+
+bool http2_session_is_in_block(const struct http2_session *session) {
+    const struct http2_scanner *frame = &session->scanner;
+    return (frame->type == NGHTTP2_HEADERS || frame->type == NGHTTP2_CONTINUATION) &&
+           (frame->skip || !(frame->flags & NGHTTP2_FLAG_END_HEADERS));
 }

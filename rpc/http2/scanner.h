@@ -11,7 +11,7 @@ struct http2_scanner {
     uint8_t head_length;
 
     /* Of the latest head. */
-    uint8_t type;
+    uint8_t type, flags;
     int32_t stream_id;
 };
 
@@ -27,6 +27,7 @@ static inline bool http2_scanner_next(struct http2_scanner *scanner, struct slic
     scanner->head_length = 0;
     scanner->skip = (size_t)(head[0] << 16 | head[1] << 8 | head[2]);
     scanner->type = head[3];
+    scanner->flags = head[4];
     scanner->stream_id = (head[5] & 0x7f) << 24 | head[6] << 16 | head[7] << 8 | head[8];
     return true;
 }

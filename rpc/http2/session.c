@@ -125,10 +125,8 @@ void http2_session_feed(struct http2_session *session, struct slice data) {
         socket_close(session->socket, ENOMEM);
     } else if (result < 0 || unread > UNREAD_FRAMES + 2 * session->streams.length) {
         bool is_stranger = result == NGHTTP2_ERR_BAD_CLIENT_MAGIC;
-        http2_session_fail(session,
-                           is_stranger ? NGHTTP2_PROTOCOL_ERROR : NGHTTP2_ENHANCE_YOUR_CALM);
-        http2_session_produce(session);
-        finish(session); /* Even if the socket was full: nghttp2 must get no more input. */
+        http2_session_abandon(session,
+                              is_stranger ? NGHTTP2_PROTOCOL_ERROR : NGHTTP2_ENHANCE_YOUR_CALM);
     } else {
         http2_session_submitted(
             session, nghttp2_session_consume_connection(session->nghttp2, session->received));
@@ -153,6 +151,7 @@ static int on_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, v
         session->fault = frame->goaway.error_code;
     if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA)
         return 0;
+    session->allowance += HTTP2_FRAME_EARNINGS;
     struct http2_stream *stream = find_stream(session, frame->hd.stream_id);
     if (!stream)
         return 0;
@@ -206,9 +205,22 @@ void http2_session_fail(struct http2_session *session, uint32_t error) {
     http2_session_submitted(session, nghttp2_session_terminate_session(session->nghttp2, error));
 }
 
+void http2_session_abandon(struct http2_session *session, uint32_t error) {
+    http2_session_fail(session, error);
+    http2_session_produce(session);
+    finish(session); /* Even if the socket was full: nghttp2 must get no more input. */
+}
+
 static nghttp2_nv to_nv(const struct header *field, uint8_t flags) {
     return (nghttp2_nv){(uint8_t *)field->name.data, (uint8_t *)field->value.data,
                         field->name.length, field->value.length, flags};
+}
+
+/* A server may refuse a request whose scheme belies its connection. */
+static void claim_https(nghttp2_nv *fields, size_t count) {
+    for (nghttp2_nv *field = fields; field < fields + count && field->name[0] == ':'; field++)
+        if (text_equals((struct text){(const char *)field->name, field->namelen}, TEXT(":scheme")))
+            *field = to_nv(&(struct header){TEXT(":scheme"), TEXT("https")}, field->flags);
 }
 
 int32_t http2_session_submit_block(struct http2_session *session, int32_t stream_id,
@@ -222,6 +234,8 @@ int32_t http2_session_submit_block(struct http2_session *session, int32_t stream
         size_t count = 0;
         for (; count < block->count; count++)
             fields[count] = to_nv(&block->fields[count], flags);
+        if (stream && session->socket->tls)
+            claim_https(fields, count);
         if (extra)
             fields[count++] = to_nv(extra, NGHTTP2_NV_FLAG_NONE);
         result = nghttp2_submit_headers(session->nghttp2, is_last ? NGHTTP2_FLAG_END_STREAM : 0,
@@ -283,6 +297,7 @@ static void set_options(nghttp2_option *options, size_t header_size) {
 bool http2_session_init(struct http2_session *session, const struct http2_role *role,
                         struct socket *socket, size_t header_size, uint32_t max_streams) {
     *session = (struct http2_session){.role = role, .socket = socket, .header_size = header_size};
+    session->allowance_renewed_ns = -3600 * SECOND; /* So it starts with a whole burst. */
     session->scanner.skip = role->is_server ? NGHTTP2_CLIENT_MAGIC_LEN : 0;
     nghttp2_session_callbacks *callbacks = NULL;
     nghttp2_option *options = NULL;

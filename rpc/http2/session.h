@@ -11,6 +11,9 @@
 
 #include <nghttp2/nghttp2.h>
 
+/* What a frame with headers or data, either way, adds to a client's allowance. */
+enum { HTTP2_FRAME_EARNINGS = 4 };
+
 struct http2_session;
 
 /* Embedded by a role. A zeroed stream is detached, and its output can be filled already. */
@@ -73,6 +76,8 @@ struct http2_session {
     int32_t last_ignored_id; /* Frames may be in flight for closed streams up to this one. */
 
     struct http2_scanner scanner;
+    /* How many more frames that carry nothing a client may send: see intake.c. */
+    int64_t allowance, allowance_renewed_ns;
 
     /* Only meaningful while receiving. */
     struct http2_block block;
@@ -88,6 +93,8 @@ void http2_session_fini(struct http2_session *session);
 
 /* Takes a few frames' worth of `data`. */
 void http2_session_receive(struct http2_session *session, struct slice *data);
+/* Whether the input so far ends inside a header block. */
+bool http2_session_is_in_block(const struct http2_session *session);
 /* For intake.c: gives bytes to nghttp2. */
 void http2_session_feed(struct http2_session *session, struct slice data);
 /* Finishes the socket, too, once the session has nothing left to do. */
@@ -95,6 +102,8 @@ void http2_session_produce(struct http2_session *session);
 
 /* Sends GOAWAY with `error`, and ends the connection. */
 void http2_session_fail(struct http2_session *session, uint32_t error);
+/* The same, without waiting for a peer that may not be reading. Not from a role's callback. */
+void http2_session_abandon(struct http2_session *session, uint32_t error);
 
 /* Takes the result of queueing a frame: wakes the socket, or closes it if memory ran out. */
 void http2_session_submitted(struct http2_session *session, int result);
