@@ -30,6 +30,15 @@ static void set_abortive(struct socket *socket, bool is_abortive) {
                sizeof(struct linger));
 }
 
+/* A Unix socket counts what its peer has not read, but that has arrived, and survives a close. */
+static size_t count_unacknowledged(const struct socket *socket) {
+    int family = 0, count = 0;
+    getsockopt(socket->fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
+    if (family != AF_UNIX)
+        ioctl(socket->fd, SIOCOUTQ, &count);
+    return (size_t)count;
+}
+
 /* Writing. */
 
 static bool on_record(void *argument, const uint8_t *bytes, size_t length) {
@@ -71,6 +80,7 @@ static bool transmit(struct socket *socket) {
         ssize_t sent = sendmsg(socket->fd, &message, MSG_NOSIGNAL);
         if (sent >= 0) {
             buffer_drop(wire, (size_t)sent);
+            socket->transmitted += (size_t)sent;
             if (wire->length && message.msg_iovlen < LENGTH(vector))
                 return false;
         } else if (errno == EAGAIN || errno == EINTR) {
@@ -174,8 +184,18 @@ static void decrypt(struct socket *socket, const uint8_t *records, size_t length
     if (socket->records.length)
         socket_wake(socket);
     deliver(socket, plain);
-    if (is_over)
+    if (is_over) {
+        socket->has_all_input = socket->is_outgoing && !socket_failure(socket);
         socket_finish(socket);
+    }
+}
+
+/* A FIN acknowledges all that came before it. A reset, after which reads end too, does not. */
+static void note_end_of_input(struct socket *socket) {
+    if (!socket->tls)
+        socket->has_all_input = !socket->error;
+    if (!socket->error || socket->error == EPIPE)
+        socket->unreceived = count_unacknowledged(socket);
 }
 
 static void on_readable(evutil_socket_t fd, short what, void *argument) {
@@ -187,8 +207,9 @@ static void on_readable(evutil_socket_t fd, short what, void *argument) {
     ssize_t length = recv(fd, space, LOOP_READ_SIZE - TLS_RECORD_SIZE, 0);
     if (length < 0 && (errno == EAGAIN || errno == EINTR))
         return;
-    bool has_output = socket->output.length || socket->records.length;
-    if (length == 0 && socket->state == SOCKET_FINISHING && has_output)
+    if (length == 0 && socket->is_outgoing)
+        note_end_of_input(socket);
+    if (length == 0 && socket->state == SOCKET_FINISHING && socket_has_output(socket))
         socket_set_reading(socket, false);
     else if (length <= 0)
         socket_close(socket, length < 0 ? errno : 0);
@@ -222,7 +243,7 @@ void socket_set_reading(struct socket *socket, bool is_reading) {
         return;
     socket->is_reading = is_reading;
     timer_stop(&socket->hangup_check);
-    if (!is_reading && socket->state == SOCKET_OPEN)
+    if (!is_reading && socket->state == SOCKET_OPEN && !socket->is_outgoing)
         start_timer(socket, &socket->hangup_check, HANGUP_CHECK_MS);
     if (!is_reading)
         event_del(socket->readable);
@@ -231,15 +252,6 @@ void socket_set_reading(struct socket *socket, bool is_reading) {
 }
 
 /* Opening and closing. */
-
-/* A Unix socket counts what its peer has not read, but that has arrived, and survives a close. */
-static size_t count_unacknowledged(const struct socket *socket) {
-    int family = 0, count = 0;
-    getsockopt(socket->fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
-    if (family != AF_UNIX)
-        ioctl(socket->fd, SIOCOUTQ, &count);
-    return (size_t)count;
-}
 
 static void on_linger_tick(struct timer *timer) {
     struct socket *socket = CONTAINER_OF(timer, struct socket, linger.timer);
@@ -347,7 +359,7 @@ void socket_connect(struct socket *out, const struct socket_ops *ops, struct loo
     socket_init(out, ops, loop, fd);
     if (out->state != SOCKET_OPEN)
         return;
-    out->is_connecting = out->is_blocked = true;
+    out->is_outgoing = out->is_connecting = out->is_blocked = true;
     if (dial->tls)
         out->tls =
             tls_session_connect(dial->tls, dial->server_name, dial->is_http1, on_record, out);

@@ -42,6 +42,10 @@ struct socket {
     struct tls_session *tls; /* Or NULL. */
     enum socket_state state;
     int error; /* The first failure, as an errno value; or zero. */
+    /* After socket_connect: the peer ended its output in good order, which with TLS takes a
+     * close_notify. So what was read is all that it sent. */
+    bool has_all_input;
+    size_t transmitted; /* Bytes given to the kernel so far. */
 
     /* The rest is private. */
     const struct socket_ops *ops;
@@ -50,7 +54,8 @@ struct socket {
     struct buffer records; /* `output`, once encrypted. */
     struct task fill, flush, closure;
     bool is_blocked; /* Waiting for `writable`. */
-    bool is_reading, is_abortive, is_connecting;
+    bool is_reading, is_abortive, is_outgoing, is_connecting;
+    size_t unreceived;         /* Of `transmitted`, when the peer closed. */
     struct timer hangup_check; /* Runs while an open socket is not being read. */
     struct {
         struct timer timer;
@@ -82,10 +87,21 @@ static inline bool socket_is_full(const struct socket *socket) {
     return socket->output.length + socket->records.length >= SOCKET_OUTPUT_SIZE;
 }
 
+static inline bool socket_has_output(const struct socket *socket) {
+    return socket->output.length || socket->records.length;
+}
+
+/* From on_close, after socket_connect: whether it is certain that the peer had none of what was
+ * written since `transmitted` was at `offset`. */
+static inline bool socket_peer_missed(const struct socket *socket, size_t offset) {
+    return socket->transmitted - offset <= socket->unreceived;
+}
+
 /* Adds to the output and wakes the socket. If memory runs out it closes the socket. */
 void socket_write(struct socket *socket, struct slice data);
 
-/* A peer that leaves is noticed even while it is not being read. */
+/* A client that leaves is noticed even while it is not being read. A server is not, since what it
+ * sent first is still wanted. */
 void socket_set_reading(struct socket *socket, bool is_reading);
 
 /* For output whose end is shown only by closing. From now on, any ending but a finish that sent
