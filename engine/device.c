@@ -5,12 +5,13 @@
 #include <stdlib.h>
 
 struct device {
-    struct device_settings settings;
     struct {
         pthread_mutex_t lock;
-        size_t running;
+        struct device_settings settings;
+        size_t references, running;
         struct list queues[PRIORITY_COUNT]; /* Of struct place, by arrival. */
     } shared;                               /* Any thread, holding `lock`. */
+    char name[];
 };
 
 struct place {
@@ -34,33 +35,63 @@ struct ticket {
     struct place places[];
 };
 
-struct device *device_new(const struct device_settings *settings) {
-    struct device *device = calloc(1, sizeof *device);
-    if (!device)
-        return NULL;
-    device->settings = *settings;
-    pthread_mutex_init(&device->shared.lock, NULL);
-    return device;
-}
-
-void device_free(struct device *device) {
-    if (!device)
-        return;
-    struct device_load load = device_load(device);
-    CHECK(load.running == 0 && load.queued == 0);
-    pthread_mutex_destroy(&device->shared.lock);
-    free(device);
-}
-
-const struct device_settings *device_settings(const struct device *device) {
-    return &device->settings;
-}
-
 static size_t count_queued(const struct device *device) {
     size_t count = 0;
     for (int priority = 0; priority < PRIORITY_COUNT; priority++)
         count += device->shared.queues[priority].length;
     return count;
+}
+
+struct device *device_new(const struct device_settings *settings) {
+    size_t name_size = strlen(settings->name) + 1;
+    struct device *device = calloc(1, sizeof *device + name_size);
+    if (!device)
+        return NULL;
+    device->shared.settings = *settings;
+    device->shared.settings.name = memcpy(device->name, settings->name, name_size);
+    device->shared.references = 1;
+    pthread_mutex_init(&device->shared.lock, NULL);
+    return device;
+}
+
+struct device *device_retain(struct device *device) {
+    pthread_mutex_lock(&device->shared.lock);
+    device->shared.references++;
+    pthread_mutex_unlock(&device->shared.lock);
+    return device;
+}
+
+/* A slot that is never given back shows as a leak. */
+static void unlock_or_free(struct device *device) {
+    bool is_over = device->shared.references == 0 && device->shared.running == 0;
+    pthread_mutex_unlock(&device->shared.lock);
+    if (!is_over)
+        return;
+    CHECK(count_queued(device) == 0);
+    pthread_mutex_destroy(&device->shared.lock);
+    free(device);
+}
+
+void device_drop(struct device *device) {
+    if (!device)
+        return;
+    pthread_mutex_lock(&device->shared.lock);
+    device->shared.references--;
+    unlock_or_free(device);
+}
+
+bool device_is_in_use(struct device *device) {
+    pthread_mutex_lock(&device->shared.lock);
+    bool is_in_use = device->shared.references > 1 || device->shared.running;
+    pthread_mutex_unlock(&device->shared.lock);
+    return is_in_use;
+}
+
+struct device_settings device_settings(struct device *device) {
+    pthread_mutex_lock(&device->shared.lock);
+    struct device_settings settings = device->shared.settings;
+    pthread_mutex_unlock(&device->shared.lock);
+    return settings;
 }
 
 struct device_load device_load(struct device *device) {
@@ -72,7 +103,7 @@ struct device_load device_load(struct device *device) {
 
 bool device_try_take(struct device *device) {
     pthread_mutex_lock(&device->shared.lock);
-    bool is_free = device->shared.running < device->settings.slots;
+    bool is_free = device->shared.running < device->shared.settings.slots;
     device->shared.running += is_free;
     pthread_mutex_unlock(&device->shared.lock);
     return is_free;
@@ -99,15 +130,34 @@ static struct ticket *claim_first(struct device *device) {
     return NULL;
 }
 
+/* If a slot is free and a ticket waits, takes the one for the other. */
+static struct ticket *claim_heir(struct device *device) {
+    struct ticket *heir =
+        device->shared.running < device->shared.settings.slots ? claim_first(device) : NULL;
+    device->shared.running += heir != NULL;
+    return heir;
+}
+
 void device_release(struct device *device) {
     pthread_mutex_lock(&device->shared.lock);
     CHECK(device->shared.running > 0);
-    struct ticket *heir = claim_first(device);
-    if (!heir)
-        device->shared.running--;
-    pthread_mutex_unlock(&device->shared.lock);
+    device->shared.running--;
+    struct ticket *heir = claim_heir(device);
+    unlock_or_free(device);
     if (heir)
         grant(heir, device);
+}
+
+void device_configure(struct device *device, const struct device_settings *settings) {
+    struct list heirs = {0};
+    pthread_mutex_lock(&device->shared.lock);
+    device->shared.settings = *settings;
+    device->shared.settings.name = device->name;
+    for (struct ticket *heir; (heir = claim_heir(device));)
+        list_append(&heirs, &heir->delivery.link);
+    pthread_mutex_unlock(&device->shared.lock);
+    for (struct link *link; (link = list_shift(&heirs));)
+        grant(CONTAINER_OF(link, struct ticket, delivery.link), device);
 }
 
 static void leave_queues(struct ticket *ticket) {
@@ -169,10 +219,10 @@ bool ticket_join(struct ticket *ticket, size_t place_index, struct device *devic
         return true;
     bool is_granted = false, has_room = true;
     pthread_mutex_lock(&device->shared.lock);
-    if (device->shared.running < device->settings.slots) {
+    if (device->shared.running < device->shared.settings.slots) {
         is_granted = claim(ticket);
         device->shared.running += is_granted;
-    } else if (was_admitted || count_queued(device) < device->settings.queue_limit) {
+    } else if (was_admitted || count_queued(device) < device->shared.settings.queue_limit) {
         *place = (struct place){.ticket = ticket, .device = device};
         enqueue(&device->shared.queues[ticket->priority], place);
     } else {

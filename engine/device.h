@@ -21,12 +21,18 @@ struct device_load {
     size_t running, queued;
 };
 
-/* Copies `settings`, and borrows their name. NULL when memory runs out. */
+/* Copies `settings`, name and all. The caller has the only reference. NULL when memory runs out. */
 struct device *device_new(const struct device_settings *settings);
-/* The device must be idle. */
-void device_free(struct device *device);
+struct device *device_retain(struct device *device);
+/* Lets go of a reference. The device lives on until its slots are all back. Accepts NULL. */
+void device_drop(struct device *device);
+/* Whether anything but the caller's one reference keeps it alive. */
+bool device_is_in_use(struct device *device);
 
-const struct device_settings *device_settings(const struct device *device);
+/* Changes all but the name. Running and queued calls stay, even beyond the new limits. */
+void device_configure(struct device *device, const struct device_settings *settings);
+/* Their name lives as long as the device. */
+struct device_settings device_settings(struct device *device);
 struct device_load device_load(struct device *device);
 
 /* Takes a slot if one is free, which it never is while a ticket waits. */

@@ -8,10 +8,10 @@ _Static_assert((int)PRIORITY_COUNT == (int)WATCH_RANKS, "a priority is a rank am
 
 struct dispatch {
     struct call call;
-    const struct seat *seats;
     struct upstream *upstream;
-    struct endpoint *choice; /* The balancer's. */
+    struct endpoint *choice; /* The balancer's. A reference. */
     bool is_pinned, was_admitted;
+    bool is_last_resort; /* A shunned endpoint will do. */
     struct request request;
 
     /* While it waits. */
@@ -22,6 +22,7 @@ struct dispatch {
 
     /* While it runs. */
     struct device *device; /* Whose slot it has, if any. */
+    int64_t hold_limit_ns; /* Zero unless the slot is held beyond a cancel. */
     struct caller caller;
     struct call *work;
     struct delivery delivery;
@@ -37,8 +38,8 @@ static struct dispatch *dispatch_of_caller(struct caller *caller) {
     return CONTAINER_OF(caller, struct dispatch, caller);
 }
 
-static bool holds_on_cancel(const struct dispatch *self) {
-    return self->device && device_settings(self->device)->on_cancel == ON_CANCEL_HOLD;
+static struct device *device_of(const struct endpoint *endpoint) {
+    return worker_device(endpoint->backend);
 }
 
 static void release_slot(struct dispatch *self) {
@@ -50,13 +51,16 @@ static void release_slot(struct dispatch *self) {
 /* Waiting. */
 
 static size_t count_candidates(const struct dispatch *self) {
-    return self->is_pinned ? 1 : self->upstream->endpoint_count;
+    return self->is_pinned ? 1 : self->upstream->lineup->count;
 }
 
-/* In order of preference: the balancer's choice, then the others in turn. */
+/* In order of preference: the balancer's choice, then the others in turn. NULL if it will not do.
+ */
 static struct endpoint *candidate(const struct dispatch *self, size_t rank) {
-    return &self->upstream
-                ->endpoints[(self->choice->index + rank) % self->upstream->endpoint_count];
+    const struct lineup *lineup = self->upstream->lineup;
+    struct endpoint *endpoint =
+        rank ? lineup_at(lineup, (self->choice->index + rank) % lineup->count) : self->choice;
+    return endpoint_will_do(endpoint, self->is_last_resort) ? endpoint : NULL;
 }
 
 static void stop_waiting(struct dispatch *self) {
@@ -72,8 +76,12 @@ static void run(struct dispatch *self, struct endpoint *endpoint, struct device 
         call_expire(&self->call); /* Its timer has yet to fire. */
         return;
     }
-    if (holds_on_cancel(self))
+    struct device_settings settings =
+        device ? device_settings(device) : (struct device_settings){0};
+    if (settings.on_cancel == ON_CANCEL_HOLD) {
+        self->hold_limit_ns = settings.hold_limit_ns;
         self->request.deadline_ns = NEVER;
+    }
     self->work = endpoint_call_new(endpoint, &self->request, &self->caller);
     if (!self->work) {
         call_fail_to_hold(&self->call);
@@ -84,9 +92,9 @@ static void run(struct dispatch *self, struct endpoint *endpoint, struct device 
 }
 
 static bool join_queue(struct dispatch *self, const struct endpoint *endpoint) {
-    const struct seat *seat = &self->seats[endpoint->index];
-    return ticket_join(self->ticket, self->is_pinned ? 0 : seat->place, seat->device,
-                       self->was_admitted);
+    size_t place =
+        self->is_pinned ? 0 : self->upstream->lineup->roster->seats[endpoint->index].place;
+    return ticket_join(self->ticket, place, device_of(endpoint), self->was_admitted);
 }
 
 static void wait_for_slot(struct dispatch *self) {
@@ -95,26 +103,26 @@ static void wait_for_slot(struct dispatch *self) {
         call_fail_to_hold(&self->call);
         return;
     }
-    const struct device *full = NULL;
+    struct device *full = NULL;
     bool is_queued = false;
     for (size_t rank = 0; rank < count_candidates(self); rank++) {
         const struct endpoint *endpoint = candidate(self, rank);
-        if (endpoint->is_down)
+        if (!endpoint)
             continue;
         if (join_queue(self, endpoint))
             is_queued = true;
         else
-            full = self->seats[endpoint->index].device;
+            full = device_of(endpoint);
     }
     if (is_queued) {
         self->was_admitted = true;
         if (!self->is_pinned)
             list_append(&self->upstream->watches, &self->watch.link);
     } else if (full) {
+        struct device_settings settings = device_settings(full);
         call_fail(&self->call, RPC_RESOURCE_EXHAUSTED,
                   "upstream %s: the queue of device %s is full (queue_limit: %zu)",
-                  self->upstream->settings->name, device_settings(full)->name,
-                  device_settings(full)->queue_limit);
+                  self->upstream->cluster->name, settings.name, settings.queue_limit);
     } else {
         call_end(&self->call, endpoint_down_status(self->choice));
     }
@@ -124,9 +132,8 @@ static void dispatch_start(struct call *call) {
     struct dispatch *self = dispatch_of(call);
     for (size_t rank = 0; rank < count_candidates(self); rank++) {
         struct endpoint *endpoint = candidate(self, rank);
-        struct device *device = self->seats[endpoint->index].device;
-        if (!endpoint->is_down && (!device || device_try_take(device))) {
-            run(self, endpoint, device);
+        if (endpoint && (!device_of(endpoint) || device_try_take(device_of(endpoint)))) {
+            run(self, endpoint, device_of(endpoint));
             return;
         }
     }
@@ -138,11 +145,12 @@ static struct endpoint *pick_on_device(const struct dispatch *self, const struct
     struct endpoint *best = NULL;
     for (size_t rank = 0; rank < count_candidates(self); rank++) {
         struct endpoint *endpoint = candidate(self, rank);
-        if (self->seats[endpoint->index].device != device || endpoint->is_down)
+        if (!endpoint || device_of(endpoint) != device)
             continue;
         if (!best || endpoint->call_count < best->call_count)
             best = endpoint;
-        if (best->call_count == 0 || self->upstream->settings->balance == BALANCE_ROUND_ROBIN)
+        if (best->call_count == 0 ||
+            self->upstream->lineup->roster->balance.kind == BALANCE_ROUND_ROBIN)
             break;
     }
     return best;
@@ -162,13 +170,20 @@ static void on_grant(struct claimant *claimant, struct device *device) {
     dispatch_start(&self->call);
 }
 
-/* A worker that comes back serves the calls that queued while it was away. */
-static void on_endpoint_up(struct watch *watch, struct endpoint *endpoint) {
+static void on_news(struct watch *watch, struct endpoint *endpoint) {
     struct dispatch *self = CONTAINER_OF(watch, struct dispatch, watch);
-    if (self->seats[endpoint->index].device)
+    if (!endpoint) { /* Whoever made this call makes another, which keeps its turn. */
+        struct status status = status_new(RPC_UNAVAILABLE, "the endpoints of upstream %s changed",
+                                          self->upstream->cluster->name);
+        status.replay = REPLAY_UNSENT;
+        call_end(&self->call, status);
+    } else if (endpoint->has_left || !endpoint_will_do(endpoint, self->is_last_resort)) {
+        return;
+    } else if (device_of(endpoint)) { /* It serves the calls that queued while it was away. */
         CHECK(join_queue(self, endpoint));
-    else
+    } else {
         run(self, endpoint, NULL);
+    }
 }
 
 /* From the worker to our caller. */
@@ -231,13 +246,11 @@ static void dispatch_credit(struct call *call, size_t length) {
 
 static void dispatch_describe(struct call *call, struct string *out) {
     struct dispatch *self = dispatch_of(call);
-    const struct device *device =
-        self->device ? self->device : self->seats[self->choice->index].device;
     if (self->work)
         call_describe(self->work, out);
     else
-        string_printf(out, "a slot for upstream %s (device %s)", self->upstream->settings->name,
-                      device ? device_settings(device)->name : "none");
+        string_printf(out, "a slot for upstream %s (device %s)", self->upstream->cluster->name,
+                      device_settings(self->device ? self->device : device_of(self->choice)).name);
 }
 
 static void dispatch_stop(struct call *call) {
@@ -245,12 +258,11 @@ static void dispatch_stop(struct call *call) {
     stop_waiting(self);
     if (!self->work) {
         release_slot(self);
-    } else if (holds_on_cancel(self) && endpoint_call_has_left(self->work) &&
+    } else if (self->hold_limit_ns && endpoint_call_has_left(self->work) &&
                delivery_may_have_started_work(&self->delivery)) {
         /* The one inner call that outlives its maker. It borrows nothing, now that it has left. */
         call_credit(self->work, self->reply_uncredited);
-        call_set_deadline(self->work,
-                          loop_after(call->loop, device_settings(self->device)->hold_limit_ns));
+        call_set_deadline(self->work, loop_after(call->loop, self->hold_limit_ns));
     } else {
         call_cancel(self->work);
     }
@@ -259,6 +271,7 @@ static void dispatch_stop(struct call *call) {
 static void dispatch_free(struct call *call) {
     struct dispatch *self = dispatch_of(call);
     buffer_clear(&self->held);
+    endpoint_release(self->choice);
     self->is_completed = true;
     if (!self->work)
         free(self);
@@ -273,31 +286,36 @@ static struct call *dispatch_new(const struct gate *gate, const struct attempt *
                                         .stop = dispatch_stop,
                                         .free = dispatch_free};
     static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
-    const struct slot_gate *slots = CONTAINER_OF(gate, const struct slot_gate, gate);
     struct dispatch *self = malloc(sizeof *self);
     if (!self)
         return NULL;
-    *self = (struct dispatch){.seats = slots->seats,
-                              .upstream = attempt->upstream,
-                              .choice = attempt->endpoint,
+    *self = (struct dispatch){.upstream = attempt->upstream,
+                              .choice = endpoint_retain(attempt->endpoint),
+                              .is_last_resort =
+                                  attempt->is_pinned || attempt->endpoint->standing.is_shunned,
                               .is_pinned = attempt->is_pinned,
                               .was_admitted = attempt->is_repeat,
                               .request = *attempt->request,
-                              .claimant = {slots->priority, attempt->request->arrival_ns, on_grant},
-                              .watch = {.rank = gate->rank, .on_up = on_endpoint_up},
+                              .claimant = {gate->rank, attempt->request->arrival_ns, on_grant},
+                              .watch = {.rank = gate->rank, .on_news = on_news},
                               .caller.ops = &caller_ops,
                               .delivery.is_grpc = attempt->request->is_grpc};
     call_init(&self->call, &ops, attempt->upstream->loop, attempt->caller);
     return &self->call;
 }
 
-void seats_index(struct seat *seats, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        for (seats[i].place = 0; seats[seats[i].place].device != seats[i].device;)
-            seats[i].place++;
+const struct gate *slot_gate(enum priority priority) {
+    static const struct gate gates[PRIORITY_COUNT] = {{dispatch_new, PRIORITY_HIGH},
+                                                      {dispatch_new, PRIORITY_NORMAL},
+                                                      {dispatch_new, PRIORITY_LOW}};
+    return &gates[priority];
 }
 
-struct slot_gate slot_gate_of(const struct seat *seats, enum priority priority) {
-    return (struct slot_gate){
-        .gate = {dispatch_new, priority}, .seats = seats, .priority = priority};
+void roster_index_devices(struct roster *roster) {
+    for (size_t i = 0; i < roster->count; i++) {
+        struct seat *seat = &roster->seats[i];
+        seat->place = 0;
+        while (worker_device(roster->seats[seat->place].backend) != worker_device(seat->backend))
+            seat->place++;
+    }
 }

@@ -2,23 +2,11 @@
  * endpoint that could serve it, and is bound to an endpoint only when it gets a slot. */
 #pragma once
 
-#include "engine/device.h"
+#include "engine/worker.h"
 #include "rpc/upstream/forward.h"
 
-/* Which device each endpoint of an upstream uses. Immutable, and shared by all reactors. */
-struct seat {
-    struct device *device; /* NULL if the endpoint needs no slot. */
-    size_t place;          /* The index of the first endpoint with this device. */
-};
+/* For a target whose backends came from worker_new. */
+const struct gate *slot_gate(enum priority priority);
 
-/* Sets each `place` from the devices. */
-void seats_index(struct seat *seats, size_t count);
-
-struct slot_gate {
-    struct gate gate;
-    const struct seat *seats; /* One for each endpoint. */
-    enum priority priority;
-};
-
-/* Borrows `seats`. The gate must outlive the calls through it, held ones too. */
-struct slot_gate slot_gate_of(const struct seat *seats, enum priority priority);
+/* Sets each seat's `place`. */
+void roster_index_devices(struct roster *roster);

@@ -18,14 +18,18 @@ enum {
     FALLBACK_PERCENT = 25, /* Nor for more than this much of the time that it has left. */
 };
 
-/* One upstream's entry. */
+/* One upstream's entry. The catalogs of successive plans share it. */
 struct source {
-    struct catalog *catalog;
-    const struct upstream_config *config;
-    _Atomic int64_t disconnected_ns; /* Any thread. */
+    struct loop *loop;
+    struct cluster *cluster; /* A reference. */
 
     struct {
-        struct upstream *upstream; /* Made when first needed. */
+        size_t references; /* Of catalogs, and of the survey. */
+        struct fleet *fleet;
+        struct schema *builtin;        /* A reference, since what is learned draws on it. */
+        const struct catalog *catalog; /* The one in force; or NULL. */
+        size_t index;                  /* In that. */
+        struct upstream *upstream;     /* Found when first needed. */
         struct survey *survey;
         int64_t asked_ns;
         struct list inquiries;
@@ -41,10 +45,8 @@ struct source {
 };
 
 struct catalog {
-    struct loop *loop;
     const struct config *config;
-    bool is_closed;
-    struct source sources[];
+    struct source *sources[];
 };
 
 /* Mailed to the control thread, and back once it has asked. Only then is it freed. */
@@ -64,7 +66,7 @@ static void copy_result(struct source *source, struct lookup *lookup) {
         lookup->failure = status_new(failure->code, "%s", status_message(failure).data);
     else if (!lookup->schema)
         lookup->failure = status_new(RPC_UNAVAILABLE, "upstream %s has not answered reflection",
-                                     source->config->item.name);
+                                     source->cluster->name);
 }
 
 static void finish_lookup(struct lookup *lookup, struct source *source) {
@@ -94,7 +96,7 @@ static struct inquiry *inquire(struct source *source, struct loop *home, struct 
     if (!inquiry)
         return NULL;
     *inquiry = (struct inquiry){{.run = on_inquiry}, source, home, lookup};
-    loop_post(source->catalog->loop, &inquiry->mail);
+    loop_post(source->loop, &inquiry->mail);
     return inquiry;
 }
 
@@ -105,7 +107,7 @@ static bool would_do(const struct schema *schema, struct text path) {
 /* A redeployed backend breaks its connections, so a schema from before that is in doubt. */
 static bool is_current(struct source *source, struct text path, int64_t now_ns) {
     bool is_trusted = source->shared.failure.code == RPC_OK &&
-                      source->shared.asked_ns > atomic_load(&source->disconnected_ns);
+                      source->shared.asked_ns > atomic_load(&source->cluster->disturbed_ns);
     bool is_overdue = source->shared.overdue_ns && now_ns > source->shared.overdue_ns;
     return now_ns < source->shared.rested_ns ||
            ((is_trusted || is_overdue) && would_do(source->shared.schema, path));
@@ -119,7 +121,7 @@ bool lookup_start(struct lookup *lookup, struct catalog *catalog, struct loop *l
     if (lookup->schema)
         return true;
 
-    struct source *source = &catalog->sources[upstream];
+    struct source *source = catalog->sources[upstream];
     int64_t now_ns = loop_now(loop);
     pthread_mutex_lock(&source->shared.lock);
     bool is_found = is_current(source, path, now_ns), has_fallback = source->shared.schema;
@@ -165,13 +167,27 @@ void lookup_fini(struct lookup *lookup) {
 
 /* On the control thread. */
 
+static void source_release(struct source *source) {
+    if (--source->control.references)
+        return;
+    upstream_release(source->control.upstream);
+    schema_release(source->control.builtin);
+    schema_release(source->shared.schema);
+    status_fini(&source->shared.failure);
+    pthread_mutex_destroy(&source->shared.lock);
+    cluster_release(source->cluster);
+    free(source);
+}
+
 /* Once for each mistake, not at every renewal. */
 static void report_misfit_merges(const struct source *source, const struct schema *schema,
                                  const struct schema *previous) {
-    const struct config *config = source->catalog->config;
+    if (!source->control.catalog)
+        return;
+    const struct config *config = source->control.catalog->config;
     for (size_t i = 0; i < config->routes.count; i++) {
         const struct route_config *route = &config->routes.at[i];
-        if (route->upstream != (size_t)(source - source->catalog->sources))
+        if (route->upstream != source->control.index)
             continue;
         struct status now = route_check_fields(route, schema);
         struct status before = previous ? route_check_fields(route, previous) : (struct status){0};
@@ -184,7 +200,7 @@ static void report_misfit_merges(const struct source *source, const struct schem
 }
 
 static struct status explain(const struct source *source, const struct status *failure) {
-    const char *name = source->config->item.name;
+    const char *name = source->cluster->name;
     if (failure->code == RPC_UNAVAILABLE)
         return status_new(RPC_UNAVAILABLE, "%s", status_message(failure).data);
     return status_new(
@@ -206,7 +222,7 @@ static void answer_inquiries(struct source *source) {
 static void on_learned(void *argument, struct schema *schema, struct status failure) {
     struct source *source = argument;
     struct status explained = schema ? (struct status){0} : explain(source, &failure);
-    int64_t now_ns = loop_now(source->catalog->loop);
+    int64_t now_ns = loop_now(source->loop);
     status_fini(&failure);
     source->control.survey = NULL;
 
@@ -227,75 +243,89 @@ static void on_learned(void *argument, struct schema *schema, struct status fail
         schema_release(previous);
     }
     answer_inquiries(source);
+    source_release(source);
 }
 
 static void on_inquiry(struct task *task) {
     struct source *source = CONTAINER_OF(task, struct inquiry, mail)->source;
-    struct catalog *catalog = source->catalog;
     list_append(&source->control.inquiries, &task->link);
     if (source->control.survey)
         return;
     /* It crossed the answer in the mail. No lock is needed: only this thread writes the field. */
-    if (loop_now(catalog->loop) < source->shared.rested_ns) {
+    if (loop_now(source->loop) < source->shared.rested_ns) {
         answer_inquiries(source);
         return;
     }
-    if (!source->control.upstream && !catalog->is_closed)
-        source->control.upstream = upstream_new(catalog->loop, &source->config->settings);
-    source->control.asked_ns = loop_now(catalog->loop);
+    if (!source->control.upstream)
+        source->control.upstream = fleet_upstream(source->control.fleet, source->cluster);
+    source->control.references++;
+    source->control.asked_ns = loop_now(source->loop);
     pthread_mutex_lock(&source->shared.lock);
     source->shared.overdue_ns = source->control.asked_ns + FALLBACK_MS * MILLISECOND;
     pthread_mutex_unlock(&source->shared.lock);
     if (source->control.upstream)
         source->control.survey = survey_start(source->control.upstream,
-                                              catalog->config->builtin->pool, on_learned, source);
+                                              source->control.builtin->pool, on_learned, source);
     if (!source->control.survey)
         on_learned(source, NULL, status_new(RPC_UNAVAILABLE, BUDGET_SPENT));
 }
 
-struct catalog *catalog_new(struct loop *loop, struct config *config) {
-    size_t count = config->upstreams.count;
-    struct catalog *catalog = calloc(1, sizeof *catalog + count * sizeof(struct source));
+static struct source *find_source(const struct catalog *catalog, const struct cluster *cluster) {
+    for (size_t i = 0; catalog && i < catalog->config->upstreams.count; i++)
+        if (catalog->sources[i]->cluster == cluster)
+            return catalog->sources[i];
+    return NULL;
+}
+
+static struct source *source_new(struct fleet *fleet, struct cluster *cluster,
+                                 struct schema *builtin) {
+    struct source *source = malloc(sizeof *source);
+    if (!source)
+        return NULL;
+    *source = (struct source){.loop = fleet->loop,
+                              .cluster = cluster_retain(cluster),
+                              .control = {.fleet = fleet, .builtin = schema_retain(builtin)}};
+    pthread_mutex_init(&source->shared.lock, NULL);
+    return source;
+}
+
+struct catalog *catalog_new(struct fleet *fleet, const struct config *config,
+                            struct cluster *const *clusters, const struct catalog *previous) {
+    struct catalog *catalog = calloc(1, sizeof *catalog + config->upstreams.count * sizeof(void *));
     if (!catalog)
         return NULL;
-    catalog->loop = loop;
     catalog->config = config;
-    for (size_t i = 0; i < count; i++) {
-        struct source *source = &catalog->sources[i];
-        source->catalog = catalog;
-        source->config = &config->upstreams.at[i];
-        pthread_mutex_init(&source->shared.lock, NULL);
-        config->upstreams.at[i].settings.disconnected_ns = &source->disconnected_ns;
+    for (size_t i = 0; i < config->upstreams.count; i++) {
+        struct source *source = find_source(previous, clusters[i]);
+        catalog->sources[i] = source ? source : source_new(fleet, clusters[i], config->builtin);
+        if (!catalog->sources[i]) {
+            catalog_free(catalog);
+            return NULL;
+        }
+        catalog->sources[i]->control.references++;
     }
     return catalog;
 }
 
-void catalog_on_resolved(struct catalog *catalog) {
-    for (size_t i = 0; i < catalog->config->upstreams.count; i++)
-        if (catalog->sources[i].control.upstream)
-            upstream_on_resolved(catalog->sources[i].control.upstream);
-}
-
-void catalog_close(struct catalog *catalog) {
-    catalog->is_closed = true;
+void catalog_take_over(struct catalog *catalog) {
     for (size_t i = 0; i < catalog->config->upstreams.count; i++) {
-        struct source *source = &catalog->sources[i];
-        if (source->control.survey)
-            survey_cancel(source->control.survey);
-        if (source->control.upstream)
-            upstream_close(source->control.upstream);
+        struct source *source = catalog->sources[i];
+        source->control.catalog = catalog;
+        source->control.index = i;
+        if (source->shared.schema && !catalog->config->upstreams.at[i].schema)
+            report_misfit_merges(source, source->shared.schema, NULL);
     }
 }
 
 void catalog_free(struct catalog *catalog) {
-    if (!catalog)
-        return;
-    for (size_t i = 0; i < catalog->config->upstreams.count; i++) {
-        struct source *source = &catalog->sources[i];
-        upstream_free(source->control.upstream);
-        schema_release(source->shared.schema);
-        status_fini(&source->shared.failure);
-        pthread_mutex_destroy(&source->shared.lock);
+    for (size_t i = 0; catalog && i < catalog->config->upstreams.count && catalog->sources[i];
+         i++) {
+        struct source *source = catalog->sources[i];
+        if (source->control.catalog == catalog)
+            source->control.catalog = NULL;
+        if (source->control.survey && source->control.references == 2) /* Nobody else wants it. */
+            survey_cancel(source->control.survey);
+        source_release(source);
     }
     free(catalog);
 }

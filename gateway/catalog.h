@@ -5,14 +5,17 @@
 #include "gateway/config/config.h"
 
 struct catalog;
+struct fleet;
+struct cluster;
 
-/* On the control thread. Borrows `config`, and has its upstreams report lost connections. NULL when
+/* On the control thread, whose upstreams are in `fleet`. Borrows `config`, and has one cluster for
+ * each of its upstreams. What `previous` has learned of those is kept; it may be NULL. NULL when
  * memory runs out. */
-struct catalog *catalog_new(struct loop *loop, struct config *config);
-/* The resolver has news. */
-void catalog_on_resolved(struct catalog *catalog);
-/* Stops learning. Let this loop turn, and then the reactors', before catalog_free. */
-void catalog_close(struct catalog *catalog);
+struct catalog *catalog_new(struct fleet *fleet, const struct config *config,
+                            struct cluster *const *clusters, const struct catalog *previous);
+/* Its configuration has come into force, so it is the one whose mistakes are logged. */
+void catalog_take_over(struct catalog *catalog);
+/* Only once no lookup is left, and their mail has arrived. Accepts NULL. */
 void catalog_free(struct catalog *catalog);
 
 /* One reactor's wait for a schema. Its owner embeds it, zeroed but for `on_found`. */

@@ -99,7 +99,7 @@ void connection_init(struct connection *connection, struct loop *loop, int fd,
         .service = service,
         .tls = tls_context_retain(tls),
         .silence.on_due = on_silence,
-        .tls_reminder = {remind_of_tls, service->header_size, service->streams}};
+        .tls_reminder = {remind_of_tls, service->witness, service->header_size, service->streams}};
     socket_init(&connection->socket, &ops, loop, fd);
     timer_start(&connection->silence, loop, loop_after(loop, SILENCE_S * SECOND));
 }

@@ -1,8 +1,6 @@
 #include "gateway/gateway.h"
 
-#include "gateway/listener.h"
-#include "gateway/reactor.h"
-#include "rpc/base/budget.h"
+#include "gateway/reload.h"
 #include "rpc/base/log.h"
 
 #include <errno.h>
@@ -11,25 +9,13 @@
 #include <stdlib.h>
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
+_Static_assert(LENGTH(handled_signals) == LENGTH(((struct gateway *)0)->signals), "one event each");
 
-struct gateway {
-    struct config *config;
-    enum { GATEWAY_SERVING, GATEWAY_DRAINING, GATEWAY_STOPPING } state;
-    struct loop *loop;
-    struct plan *plan;
-    struct catalog *catalog;
-    struct resolver *resolver; /* NULL if no endpoint has a name. */
-    struct listeners *listeners;
-    struct event *signals[LENGTH(handled_signals)];
-    struct timer drain_timeout;
+static struct gateway *gateway_of(struct overseer *overseer) {
+    return CONTAINER_OF(overseer, struct gateway, overseer);
+}
 
-    struct reactor **reactors;
-    size_t reactor_count, drained_count;
-    size_t next_reactor;
-    bool is_turning_away;
-};
-
-static void on_accept(void *argument, int fd, struct tls_context *tls) {
+static void on_accept(void *argument, int fd, struct door *door, struct tls_context *tls) {
     struct gateway *gateway = argument;
     size_t total = 0, fewest = SIZE_MAX, chosen = 0;
     for (size_t i = 0; i < gateway->reactor_count; i++) {
@@ -41,7 +27,7 @@ static void on_accept(void *argument, int fd, struct tls_context *tls) {
             chosen = index;
         }
     }
-    bool is_full = total >= gateway->config->limits.connections;
+    bool is_full = total >= gateway->plan->config->limits.connections;
     if (is_full && !gateway->is_turning_away)
         log_line("closing new connections while %zu are open (limits.connections)", total);
     gateway->is_turning_away = is_full;
@@ -50,21 +36,29 @@ static void on_accept(void *argument, int fd, struct tls_context *tls) {
         return;
     }
     gateway->next_reactor = chosen + 1;
-    reactor_adopt(gateway->reactors[chosen], fd, tls);
+    reactor_adopt(gateway->reactors[chosen], fd, door, tls);
 }
 
-static void on_resolved(void *argument) {
+static void on_news(void *argument) {
     struct gateway *gateway = argument;
     for (size_t i = 0; i < gateway->reactor_count; i++)
-        reactor_notify_resolved(gateway->reactors[i]);
-    catalog_on_resolved(gateway->catalog);
+        reactor_notify(gateway->reactors[i]);
+    loop_defer(gateway->loop, &gateway->refresh);
+}
+
+static void refresh(struct task *task) {
+    fleet_refresh(&CONTAINER_OF(task, struct gateway, refresh)->fleet);
+}
+
+static void on_reactor_switched(struct overseer *overseer) {
+    gateway_of(overseer)->switching_count--;
 }
 
 /* Stopping. */
 
 /* A drained reactor runs on until all are, since a slot that others wait for may be in its mail. */
-static void on_reactor_drained(void *argument) {
-    struct gateway *gateway = argument;
+static void on_reactor_drained(struct overseer *overseer) {
+    struct gateway *gateway = gateway_of(overseer);
     if (++gateway->drained_count == gateway->reactor_count)
         gateway->state = GATEWAY_STOPPING;
 }
@@ -76,41 +70,38 @@ static void on_drain_timeout(struct timer *timer) {
 
 static void drain(struct gateway *gateway) {
     gateway->state = GATEWAY_DRAINING;
-    listeners_accept_backlog(gateway->listeners);
-    listeners_close(gateway->listeners);
-    gateway->listeners = NULL;
+    listeners_accept_backlog(&gateway->listeners);
+    listeners_close(&gateway->listeners);
     log_line("draining: finishing the calls in flight");
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_drain(gateway->reactors[i]);
     timer_start(&gateway->drain_timeout, gateway->loop,
-                loop_after(gateway->loop, gateway->config->drain_timeout_ns));
+                loop_after(gateway->loop, gateway->plan->config->drain_timeout_ns));
 }
 
 static void on_signal(evutil_socket_t number, short what, void *argument) {
     struct gateway *gateway = argument;
     if (number == SIGHUP)
-        log_line("SIGHUP is ignored: restart to apply a new configuration");
-    else if (gateway->state == GATEWAY_SERVING)
+        gateway->wants_reload = true;
+    else if (gateway->state == GATEWAY_SERVING && gateway->plan)
         drain(gateway);
     else
         gateway->state = GATEWAY_STOPPING;
 }
 
 static void gateway_fini(struct gateway *gateway) {
-    listeners_close(gateway->listeners);
+    gateway->state = GATEWAY_STOPPING;
+    listeners_close(&gateway->listeners);
     timer_stop(&gateway->drain_timeout);
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_stop(gateway->reactors[i]);
-    if (gateway->catalog)
-        catalog_close(gateway->catalog);
-    resolver_free(gateway->resolver);
-    if (gateway->loop)
-        loop_turn(gateway->loop, false); /* The reactors' last mail. */
+    directory_fini(&gateway->directory);
+    fleet_close(&gateway->fleet);
+    plan_release(gateway->plan);
+    loop_turn(gateway->loop, false); /* The reactors' last mail. */
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_free(gateway->reactors[i]);
     free(gateway->reactors);
-    catalog_free(gateway->catalog);
-    plan_free(gateway->plan);
     /* Freeing a signal's event restores its default action, which would spoil a clean exit. */
     sigset_t late;
     sigemptyset(&late);
@@ -125,70 +116,50 @@ static void gateway_fini(struct gateway *gateway) {
 
 /* Starting. */
 
-static struct resolver *open_resolver(struct gateway *gateway) {
-    const struct config *config = gateway->config;
-    struct string servers = {0};
-    for (size_t i = 0; i < config->resolvers.count; i++)
-        string_printf(&servers, "%s%s", i ? "," : "", config->resolvers.at[i].address.text);
-    struct resolver *resolver =
-        servers.is_broken ? NULL : resolver_new(gateway->loop, servers.data, on_resolved, gateway);
-    string_fini(&servers);
-    return resolver;
-}
-
-static bool watch_names(struct gateway *gateway, const struct upstream_settings *upstream) {
-    for (size_t i = 0; i < upstream->endpoint_count; i++) {
-        struct endpoint_settings *endpoint = &upstream->endpoints[i];
-        if (!endpoint->location.host.data)
-            continue;
-        if (!gateway->resolver)
-            gateway->resolver = open_resolver(gateway);
-        if (gateway->resolver)
-            endpoint->host = resolver_watch(gateway->resolver, endpoint->location.host);
-        if (!endpoint->host)
-            return false;
-    }
-    return true;
-}
-
-static bool gateway_init(struct gateway *gateway) {
-    const struct config *config = gateway->config;
-    gateway->loop = loop_new();
-    gateway->plan = plan_new(config);
-    gateway->catalog = catalog_new(gateway->loop, gateway->config);
-    gateway->reactors = calloc(config->workers, sizeof(void *));
-    if (!gateway->loop || !gateway->plan || !gateway->catalog || !gateway->reactors)
-        return false;
+static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t workers) {
+    *gateway = (struct gateway){.loop = loop,
+                                .directory = {loop, on_news, .argument = gateway},
+                                .fleet.loop = loop,
+                                .refresh.run = refresh,
+                                .listeners = {loop, on_accept, .argument = gateway},
+                                .overseer = {loop, on_reactor_switched, on_reactor_drained},
+                                .reactors = calloc(workers, sizeof(void *)),
+                                .drain_timeout.on_due = on_drain_timeout};
     for (size_t i = 0; i < LENGTH(handled_signals); i++) {
-        gateway->signals[i] =
-            evsignal_new(loop_base(gateway->loop), handled_signals[i], on_signal, gateway);
+        gateway->signals[i] = evsignal_new(loop_base(loop), handled_signals[i], on_signal, gateway);
         if (!gateway->signals[i] || event_add(gateway->signals[i], NULL) < 0)
             return false;
     }
-    for (size_t i = 0; i < config->upstreams.count; i++)
-        if (!watch_names(gateway, &config->upstreams.at[i].settings))
+    for (; gateway->reactors && gateway->reactor_count < workers; gateway->reactor_count++)
+        if (!(gateway->reactors[gateway->reactor_count] = reactor_new(&gateway->overseer)))
             return false;
-    while (gateway->reactor_count < config->workers) {
-        struct reactor *reactor = reactor_new(gateway->plan, gateway->catalog, gateway->loop,
-                                              on_reactor_drained, gateway);
-        if (!reactor)
-            return false;
-        gateway->reactors[gateway->reactor_count++] = reactor;
+    return gateway->reactors != NULL;
+}
+
+static void serve(struct gateway *gateway) {
+    while (gateway->state != GATEWAY_STOPPING) {
+        bool wants_reload = gateway->wants_reload;
+        gateway->wants_reload = false;
+        if (!wants_reload)
+            loop_turn(gateway->loop, true);
+        else if (gateway->state == GATEWAY_SERVING)
+            gateway_reload(gateway);
     }
-    return true;
 }
 
 bool gateway_run(struct config *config) {
-    struct gateway gateway = {.config = config, .drain_timeout.on_due = on_drain_timeout};
-    budget_set_limit(config->limits.buffered_bytes);
-    if (gateway_init(&gateway))
-        gateway.listeners = listeners_open(gateway.loop, config, on_accept, &gateway);
-    else
+    struct gateway gateway;
+    struct loop *loop = loop_new();
+    bool is_sound = loop && gateway_init(&gateway, loop, config->workers);
+    if (is_sound) {
+        is_sound = gateway_apply(&gateway, config) || gateway.state == GATEWAY_STOPPING;
+    } else {
         log_line("cannot start: %s", errno_text(errno));
-    bool has_started = gateway.listeners != NULL;
-    while (has_started && gateway.state != GATEWAY_STOPPING)
-        loop_turn(gateway.loop, true);
-    gateway.state = GATEWAY_STOPPING;
-    gateway_fini(&gateway);
-    return has_started;
+        config_free(config);
+    }
+    if (is_sound)
+        serve(&gateway);
+    if (loop)
+        gateway_fini(&gateway);
+    return is_sound;
 }

@@ -1,8 +1,31 @@
 /* The running process. The calling thread becomes the control thread: it accepts clients and deals
- * them to the reactors, resolves names, learns schemas, and handles signals. */
+ * them to the reactors, keeps the directory, learns schemas, and handles signals. */
 #pragma once
 
-#include "gateway/config/config.h"
+#include "gateway/reactor.h"
+#include "rpc/upstream/upstream.h"
 
-/* Serves until told to stop. False if it could not start, which it has logged. */
+/* The control thread's own. */
+struct gateway {
+    enum { GATEWAY_SERVING, GATEWAY_DRAINING, GATEWAY_STOPPING } state;
+    struct loop *loop;
+    struct plan *plan; /* The one in force; NULL until the first is. */
+    struct directory directory;
+    struct fleet fleet; /* For learning schemas. */
+    struct task refresh;
+    struct listeners listeners;
+
+    struct overseer overseer;
+    struct reactor **reactors;
+    size_t reactor_count, switching_count, drained_count;
+    size_t next_reactor;
+    bool is_turning_away;
+
+    struct event *signals[3];
+    bool wants_reload;
+    struct timer drain_timeout;
+};
+
+/* Takes `config`, and serves until told to stop. False if it could not start, which it has logged.
+ */
 MUST_USE bool gateway_run(struct config *config);

@@ -11,24 +11,41 @@
 
 enum { BACKLOG = 4096, ACCEPTS_PER_TURN = 64, PAUSE_MS = 100 };
 
-struct listeners {
-    struct loop *loop;
-    const struct config *config;
-    listener_accept_fn *on_accept;
-    void *argument;
-    struct list all;
-};
-
 struct listener {
     struct link link;
     struct listeners *owner;
-    struct tls_context *tls;
-    struct address address;
+    struct address wanted, address; /* They differ if the kernel chose the port. */
     int fd;
     bool is_bound, is_starved;
     struct event *readable;
     struct timer pause;
+    struct door *door;
+    struct tls_context *tls;
+    const struct listener_config *next; /* During an update: what it is to be, if it is to stay. */
 };
+
+static struct door *door_new(void) {
+    struct door *door = malloc(sizeof *door);
+    if (door)
+        *door = (struct door){.references = 1};
+    return door;
+}
+
+struct door *door_retain(struct door *door) {
+    atomic_fetch_add(&door->references, 1);
+    return door;
+}
+
+void door_release(struct door *door) {
+    if (door && atomic_fetch_sub(&door->references, 1) == 1)
+        free(door);
+}
+
+static struct listener *listener_of(struct link *link) {
+    return CONTAINER_OF(link, struct listener, link);
+}
+
+/* Accepting. */
 
 static void accept_some(struct listener *listener, int most) {
     struct listeners *owner = listener->owner;
@@ -36,7 +53,7 @@ static void accept_some(struct listener *listener, int most) {
         int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd >= 0) {
             listener->is_starved = false;
-            owner->on_accept(owner->argument, fd, listener->tls);
+            owner->on_accept(owner->argument, fd, listener->door, listener->tls);
         } else if (errno == EAGAIN) {
             return;
         } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
@@ -60,6 +77,32 @@ static void on_pause_over(struct timer *timer) {
     event_add(CONTAINER_OF(timer, struct listener, pause)->readable, NULL);
 }
 
+void listeners_accept_backlog(struct listeners *listeners) {
+    LIST_EACH (link, &listeners->all)
+        accept_some(listener_of(link), BACKLOG);
+}
+
+/* Opening and closing. */
+
+static void listener_free(struct listener *listener) {
+    link_remove(&listener->link);
+    timer_stop(&listener->pause);
+    if (listener->readable)
+        event_free(listener->readable);
+    if (listener->is_bound && listener->address.any.sa_family == AF_UNIX)
+        unlink(listener->address.local.sun_path);
+    if (listener->fd >= 0)
+        close(listener->fd);
+    door_release(listener->door);
+    tls_context_release(listener->tls);
+    free(listener);
+}
+
+void listeners_close(struct listeners *listeners) {
+    LIST_EACH (link, &listeners->all)
+        listener_free(listener_of(link));
+}
+
 /* Removes the socket file of a process that has died; anything else there is left alone. */
 static void remove_stale_socket(const struct address *address) {
     struct stat file;
@@ -81,39 +124,65 @@ static bool is_port_shared(const struct config *config, uint16_t port) {
     return port && users > 1;
 }
 
-/* False with the cause in errno. */
-static bool listen_on(struct listeners *owner, const struct listener_config *config,
-                      struct address address) {
-    struct listener *listener = malloc(sizeof *listener);
-    if (!listener)
-        return false;
-    *listener = (struct listener){
-        .owner = owner,
-        .tls = config->tls.context,
-        .address = address,
-        .fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
-        .pause.on_due = on_pause_over};
-    list_append(&owner->all, &listener->link);
+static bool open_socket(struct listener *listener, bool is_ipv6_only) {
+    const struct address *address = &listener->wanted;
+    listener->fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (listener->fd < 0)
         return false;
     setsockopt(listener->fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    if (address.any.sa_family == AF_INET6)
-        setsockopt(listener->fd, IPPROTO_IPV6, IPV6_V6ONLY,
-                   &(int){is_port_shared(owner->config, config->address.location.port)},
-                   sizeof(int));
-    if (address.any.sa_family == AF_UNIX)
-        remove_stale_socket(&address);
-    listener->is_bound = bind(listener->fd, &address.any, address.length) == 0;
+    if (address->any.sa_family == AF_INET6)
+        setsockopt(listener->fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){is_ipv6_only}, sizeof(int));
+    if (address->any.sa_family == AF_UNIX)
+        remove_stale_socket(address);
+    listener->is_bound = bind(listener->fd, &address->any, address->length) == 0;
     if (!listener->is_bound || listen(listener->fd, BACKLOG) < 0 ||
         getsockname(listener->fd, &listener->address.any, &listener->address.length) < 0)
         return false;
-    listener->readable = event_new(loop_base(owner->loop), listener->fd, EV_READ | EV_PERSIST,
-                                   on_readable, listener);
+    listener->readable = event_new(loop_base(listener->owner->loop), listener->fd,
+                                   EV_READ | EV_PERSIST, on_readable, listener);
     return listener->readable && event_add(listener->readable, NULL) == 0;
 }
 
+/* Updating. First every socket is found or opened, and only then does anything change. */
+
+struct update {
+    struct listeners *listeners;
+    const struct config *config;
+    struct list opened;
+};
+
+/* False with the cause in errno. */
+static bool listen_on(struct update *update, const struct listener_config *config,
+                      struct address address) {
+    LIST_EACH (link, &update->listeners->all) {
+        if (!listener_of(link)->next && address_equals(&listener_of(link)->wanted, &address)) {
+            listener_of(link)->next = config;
+            return true;
+        }
+    }
+    struct listener *listener = malloc(sizeof *listener);
+    if (!listener)
+        return false;
+    *listener = (struct listener){.owner = update->listeners,
+                                  .wanted = address,
+                                  .address = address,
+                                  .fd = -1,
+                                  .pause.on_due = on_pause_over,
+                                  .door = door_new(),
+                                  .next = config};
+    if (listener->door &&
+        open_socket(listener, is_port_shared(update->config, config->address.location.port))) {
+        list_append(&update->opened, &listener->link);
+        return true;
+    }
+    int error = errno;
+    listener_free(listener);
+    errno = error;
+    return false;
+}
+
 /* Listens on each address of a name. Returns NULL, or the cause of a failure. */
-static const char *listen_on_name(struct listeners *owner, const struct listener_config *config) {
+static const char *listen_on_name(struct update *update, const struct listener_config *config) {
     const struct location *location = &config->address.location;
     char name[NI_MAXHOST];
     snprintf(name, sizeof name, "%.*s", TEXT_ARGS(location->host));
@@ -124,7 +193,7 @@ static const char *listen_on_name(struct listeners *owner, const struct listener
     const char *failure = NULL;
     bool is_listening = false, is_blocked = false;
     for (const struct addrinfo *one = found; one && !is_blocked; one = one->ai_next) {
-        if (listen_on(owner, config, address_with_port(one->ai_addr, location->port))) {
+        if (listen_on(update, config, address_with_port(one->ai_addr, location->port))) {
             is_listening = true;
             continue;
         }
@@ -136,57 +205,65 @@ static const char *listen_on_name(struct listeners *owner, const struct listener
     return is_listening && !is_blocked ? NULL : failure;
 }
 
-struct listeners *listeners_open(struct loop *loop, const struct config *config,
-                                 listener_accept_fn *on_accept, void *argument) {
-    struct listeners *listeners = malloc(sizeof *listeners);
-    if (!listeners)
-        return NULL;
-    *listeners = (struct listeners){loop, config, on_accept, argument, {0}};
+static bool find_sockets(struct update *update) {
+    const struct config *config = update->config;
     for (size_t i = 0; i < config->listeners.count; i++) {
         const struct listener_config *one = &config->listeners.at[i];
         const struct location *location = &one->address.location;
-        const char *failure = location->host.data ? listen_on_name(listeners, one)
-                              : listen_on(listeners, one, location->address) ? NULL
-                                                                             : errno_text(errno);
-        if (!failure)
-            continue;
-        if (config->path)
+        const char *failure = location->host.data ? listen_on_name(update, one)
+                              : listen_on(update, one, location->address) ? NULL
+                                                                          : errno_text(errno);
+        if (failure && config->path)
             log_line("%s:%u: cannot listen on %s: %s", config->path, one->item.line,
                      one->address.text, failure);
-        else
+        else if (failure)
             log_line("cannot listen on %s: %s", one->address.text, failure);
-        listeners_close(listeners);
-        return NULL;
+        if (failure)
+            return false;
     }
-    LIST_EACH (link, &listeners->all) {
-        const struct listener *listener = CONTAINER_OF(link, struct listener, link);
-        char text[ADDRESS_TEXT_SIZE];
-        if (listener->readable)
-            log_line("listening on %s%s", address_format(&listener->address, text),
-                     listener->tls ? " with TLS" : "");
-    }
-    return listeners;
+    return true;
 }
 
-void listeners_accept_backlog(struct listeners *listeners) {
+static void announce(const struct listener *listener, const char *what) {
+    char text[ADDRESS_TEXT_SIZE];
+    log_line("%s %s%s", what, address_format(&listener->address, text),
+             listener->tls ? " with TLS" : "");
+}
+
+static void retire(struct listener *listener) {
+    accept_some(listener, BACKLOG);
+    listener->door->is_closed = true;
+    announce(listener, "closed the listener at");
+    listener_free(listener);
+}
+
+static void renew(struct listener *listener) {
+    struct tls_context *tls = listener->next->tls.context;
+    struct door *door = !listener->tls == !tls ? NULL : door_new();
+    if (door) {
+        listener->door->is_closed = true;
+        door_release(listener->door);
+        listener->door = door;
+    }
+    tls_context_release(listener->tls);
+    listener->tls = tls_context_retain(tls);
+}
+
+bool listeners_update(struct listeners *listeners, const struct config *config) {
+    struct update update = {.listeners = listeners, .config = config};
     LIST_EACH (link, &listeners->all)
-        if (CONTAINER_OF(link, struct listener, link)->readable)
-            accept_some(CONTAINER_OF(link, struct listener, link), BACKLOG);
-}
-
-void listeners_close(struct listeners *listeners) {
-    if (!listeners)
-        return;
-    for (struct link *link; (link = list_shift(&listeners->all));) {
-        struct listener *listener = CONTAINER_OF(link, struct listener, link);
-        timer_stop(&listener->pause);
-        if (listener->readable)
-            event_free(listener->readable);
-        if (listener->is_bound && listener->address.any.sa_family == AF_UNIX)
-            unlink(listener->address.local.sun_path);
-        if (listener->fd >= 0)
-            close(listener->fd);
-        free(listener);
+        listener_of(link)->next = NULL;
+    if (!find_sockets(&update)) {
+        LIST_EACH (link, &update.opened)
+            listener_free(listener_of(link));
+        return false;
     }
-    free(listeners);
+    LIST_EACH (link, &listeners->all)
+        (listener_of(link)->next ? renew : retire)(listener_of(link));
+    for (struct link *link; (link = list_shift(&update.opened));) {
+        listener_of(link)->tls = tls_context_retain(listener_of(link)->next->tls.context);
+        list_append(&listeners->all, link);
+        announce(listener_of(link), "listening on");
+    }
+    return true;
 }

@@ -3,12 +3,32 @@
 
 #include "gateway/config/config.h"
 
-/* Takes `fd`, which is non-blocking. */
-typedef void listener_accept_fn(void *argument, int fd, struct tls_context *tls);
+#include <stdatomic.h>
 
-/* Opens every listener of `config`, and logs its address. NULL after logging a failure. */
-struct listeners *listeners_open(struct loop *loop, const struct config *config,
-                                 listener_accept_fn *on_accept, void *argument);
+/* The terms on which a client came in. They end when a reload removes its listener, or changes whom
+ * that lets in, and the client's connection is then drained. Any thread may use a door. */
+struct door {
+    atomic_size_t references;
+    atomic_bool is_closed;
+};
+
+struct door *door_retain(struct door *door);
+void door_release(struct door *door);
+
+/* Takes `fd`, which is non-blocking, and borrows the rest. */
+typedef void listener_accept_fn(void *argument, int fd, struct door *door, struct tls_context *tls);
+
+/* Zero it, then set the first three fields. */
+struct listeners {
+    struct loop *loop;
+    listener_accept_fn *on_accept;
+    void *argument;
+    struct list all;
+};
+
+/* Listens where `config` says and nowhere else, and logs what changes. A socket whose address stays
+ * is kept. False after logging a failure, and then nothing has changed. */
+MUST_USE bool listeners_update(struct listeners *listeners, const struct config *config);
 
 /* Accepts the clients that the kernel has let in already, so that none of them is reset. */
 void listeners_accept_backlog(struct listeners *listeners);

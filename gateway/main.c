@@ -24,7 +24,8 @@ static const char usage[] =
     "  -h, --help           show this\n"
     "      --version        show the version\n"
     "\n"
-    "SIGTERM and SIGINT finish the calls in flight, then exit. A second one stops at once.\n"
+    "SIGHUP reloads the configuration. SIGTERM and SIGINT finish the calls in flight, then\n"
+    "exit. A second one stops at once.\n"
     "\n"
     "The configuration is YAML, with these keys:\n";
 
@@ -140,13 +141,11 @@ int main(int argc, char **argv) {
     string_fini(&errors);
     if (!config)
         return EXIT_FAILURE;
-    bool is_sound = true;
     if (flags.is_check) {
         printf("%s: ok\n", config->path ? config->path : "command line");
-    } else {
-        prepare_process();
-        is_sound = gateway_run(config);
+        config_free(config);
+        return EXIT_SUCCESS;
     }
-    config_free(config);
-    return is_sound ? EXIT_SUCCESS : EXIT_FAILURE;
+    prepare_process();
+    return gateway_run(config) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

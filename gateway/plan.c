@@ -2,77 +2,52 @@
 
 #include <stdlib.h>
 
-static struct device *add_device(struct plan *plan, const struct device_settings *settings) {
-    return plan->devices[plan->device_count++] = device_new(settings);
+static void dispose(struct task *task) {
+    struct plan *plan = CONTAINER_OF(task, struct plan, disposal);
+    catalog_free(plan->catalog);
+    for (size_t i = 0; plan->clusters && i < plan->config->upstreams.count; i++)
+        cluster_release(plan->clusters[i]);
+    free(plan->clusters);
+    route_table_fini(&plan->routes);
+    config_free(plan->config);
+    free(plan);
 }
 
-/* Leaves `*out` NULL if no endpoint has a device. */
-static bool seat_endpoints(struct plan *plan, const struct upstream_config *upstream,
-                           struct seat **out) {
-    size_t count = upstream->endpoints.count;
-    struct seat *seats = arena_allocate(&plan->arena, count, sizeof *seats);
-    if (!seats)
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        const struct endpoint_config *endpoint = &upstream->endpoints.at[i];
-        struct device_settings own = upstream->own_devices;
-        own.name = endpoint->address.text;
-        if (endpoint->device)
-            seats[i].device = plan->devices[endpoint->device - plan->config->devices.at];
-        else if (own.slots)
-            seats[i].device = add_device(plan, &own);
-        else
-            continue;
-        if (!seats[i].device)
-            return false;
-        *out = seats;
-    }
-    seats_index(seats, count);
-    return true;
-}
-
-static bool plan_init(struct plan *plan) {
+static bool find_clusters(struct plan *plan, struct directory *directory) {
     const struct config *config = plan->config;
-    size_t most_devices = config->devices.count;
-    for (size_t i = 0; i < config->upstreams.count; i++)
-        most_devices += config->upstreams.at[i].endpoints.count;
-    plan->devices = arena_allocate(&plan->arena, most_devices, sizeof(void *));
-    plan->gates = arena_allocate(&plan->arena, config->routes.count, sizeof *plan->gates);
-    struct seat **seats = arena_allocate(&plan->arena, config->upstreams.count, sizeof(void *));
-    if (!plan->devices || !plan->gates || !seats)
-        return false;
-
-    for (size_t i = 0; i < config->devices.count; i++)
-        if (!add_device(plan, &config->devices.at[i].settings))
+    plan->clusters = calloc(config->upstreams.count + 1, sizeof(void *));
+    for (size_t i = 0; plan->clusters && i < config->upstreams.count; i++)
+        if (!(plan->clusters[i] = directory_cluster(directory, &config->upstreams.at[i])))
             return false;
-    for (size_t i = 0; i < config->upstreams.count; i++)
-        if (!seat_endpoints(plan, &config->upstreams.at[i], &seats[i]))
-            return false;
-    for (size_t i = 0; i < config->routes.count; i++) {
-        const struct route_config *route = &config->routes.at[i];
-        plan->gates[i] = slot_gate_of(
-            route->upstream == LOCAL_UPSTREAM ? NULL : seats[route->upstream], route->priority);
-    }
-    return route_table_init(&plan->routes, config->routes.at, config->routes.count);
+    return plan->clusters != NULL;
 }
 
-struct plan *plan_new(const struct config *config) {
-    struct plan *plan = calloc(1, sizeof *plan);
-    if (!plan)
+struct plan *plan_new(struct config *config, struct directory *directory, struct fleet *fleet,
+                      const struct plan *previous) {
+    struct plan *plan = malloc(sizeof *plan);
+    if (!plan) {
+        config_free(config);
         return NULL;
-    plan->config = config;
-    if (plan_init(plan))
+    }
+    *plan = (struct plan){
+        .config = config, .control = fleet->loop, .references = 1, .disposal.run = dispose};
+    if (route_table_init(&plan->routes, config->routes.at, config->routes.count) &&
+        find_clusters(plan, directory))
+        plan->catalog =
+            catalog_new(fleet, config, plan->clusters, previous ? previous->catalog : NULL);
+    if (plan->catalog)
         return plan;
-    plan_free(plan);
+    plan_release(plan);
     return NULL;
 }
 
-void plan_free(struct plan *plan) {
-    if (!plan)
-        return;
-    for (size_t i = 0; i < plan->device_count; i++)
-        device_free(plan->devices[i]);
-    route_table_fini(&plan->routes);
-    arena_fini(&plan->arena);
-    free(plan);
+struct plan *plan_retain(struct plan *plan) {
+    atomic_fetch_add(&plan->references, 1);
+    return plan;
+}
+
+/* By mail, which comes behind whatever its calls have asked of the catalog. */
+void plan_release(struct plan *plan) {
+    if (plan && atomic_fetch_sub(&plan->references, 1) == 1)
+        loop_post(plan->control, &plan->disposal);
 }

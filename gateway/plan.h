@@ -1,22 +1,28 @@
-/* What all reactors share for one configuration: its routes, and its devices. Immutable, but for
- * the devices, which lock themselves. */
+/* One generation of the configuration, as all threads share it. Immutable. A call keeps the plan
+ * that it started with. */
 #pragma once
 
-#include "engine/dispatch.h"
+#include "gateway/catalog.h"
+#include "gateway/directory/directory.h"
 #include "gateway/routes.h"
 
 struct plan {
-    const struct config *config;
+    struct config *config;
     struct route_table routes;
-    struct slot_gate *gates; /* One for each route. Its `seats` is NULL if it needs no slots. */
+    struct cluster **clusters; /* In the configuration's order. */
+    struct catalog *catalog;
 
     /* The rest is private. */
-    struct device **devices;
-    size_t device_count;
-    struct arena arena;
+    struct loop *control;
+    atomic_size_t references;
+    struct task disposal;
 };
 
-/* Borrows `config`. NULL when memory runs out. */
-struct plan *plan_new(const struct config *config);
-/* Every device must be idle. */
-void plan_free(struct plan *plan);
+/* On the control thread, whose upstreams are in `fleet`. Takes `config` in any case. `previous` may
+ * be NULL. The caller has the only reference. NULL when memory runs out. */
+struct plan *plan_new(struct config *config, struct directory *directory, struct fleet *fleet,
+                      const struct plan *previous);
+
+/* On any thread. The last release has the control thread free it. That accepts NULL. */
+struct plan *plan_retain(struct plan *plan);
+void plan_release(struct plan *plan);

@@ -1,7 +1,8 @@
 #include "gateway/reactor.h"
 
 #include "gateway/connection.h"
-#include "gateway/router.h"
+#include "gateway/desk.h"
+#include "rpc/base/log.h"
 #include "rpc/base/memory.h"
 
 #include <errno.h>
@@ -13,22 +14,22 @@
 struct reactor {
     /* Set once. */
     pthread_t thread;
-    struct loop *loop, *control;
-    void (*on_drained)(void *argument);
-    void *argument;
+    struct loop *loop;
+    struct overseer *overseer;
 
     /* Mail, each with one sender. */
-    struct task resolved, drain, drained, stop;
+    struct task news, switching, switched, drain, drained, stop;
+    struct plan *next_plan; /* Goes with `switching`. */
 
     struct {
-        struct router *router;
+        struct desk desk;
         struct list clients;
         bool is_draining, is_stopping;
     } own; /* The reactor's thread only. */
 
     struct {
         atomic_size_t connection_count;
-        atomic_bool is_resolved_posted;
+        atomic_bool is_news_posted;
     } shared;
 };
 
@@ -38,22 +39,21 @@ struct client {
     struct link link;
     struct task arrival;
     int fd;
-    struct tls_context *tls;
+    struct door *door;
+    struct tls_context *tls; /* A reference, until it has arrived. */
+    bool is_draining;
 };
-
-static struct connection *connection_at(struct link *link) {
-    return &CONTAINER_OF(link, struct client, link)->connection;
-}
 
 static void report_if_drained(struct reactor *reactor) {
     if (reactor->own.is_draining && !reactor->own.clients.first)
-        loop_post(reactor->control, &reactor->drained);
+        loop_post(reactor->overseer->loop, &reactor->drained);
 }
 
 static void on_client_close(struct connection *connection) {
     struct client *client = CONTAINER_OF(connection, struct client, connection);
     struct reactor *reactor = client->reactor;
     link_remove(&client->link);
+    door_release(client->door);
     free(client);
     atomic_fetch_sub(&reactor->shared.connection_count, 1);
     report_if_drained(reactor);
@@ -64,35 +64,58 @@ static void on_arrival(struct task *task) {
     struct reactor *reactor = client->reactor;
     list_append(&reactor->own.clients, &client->link);
     connection_init(&client->connection, reactor->loop, client->fd, client->tls,
-                    &reactor->own.router->service, on_client_close);
+                    &reactor->own.desk.service, on_client_close);
+    tls_context_release(client->tls);
 }
 
-static void on_resolved(struct task *task) {
-    struct reactor *reactor = CONTAINER_OF(task, struct reactor, resolved);
-    atomic_store(&reactor->shared.is_resolved_posted, false);
-    router_on_resolved(reactor->own.router);
+static void on_news(struct task *task) {
+    struct reactor *reactor = CONTAINER_OF(task, struct reactor, news);
+    atomic_store(&reactor->shared.is_news_posted, false);
+    fleet_refresh(&reactor->own.desk.fleet);
+}
+
+static void drain_clients(struct reactor *reactor) {
+    LIST_EACH (link, &reactor->own.clients) {
+        struct client *client = CONTAINER_OF(link, struct client, link);
+        if (client->is_draining || !(reactor->own.is_draining || client->door->is_closed))
+            continue;
+        client->is_draining = true;
+        connection_drain(&client->connection);
+    }
+}
+
+static void on_switching(struct task *task) {
+    struct reactor *reactor = CONTAINER_OF(task, struct reactor, switching);
+    if (!desk_switch(&reactor->own.desk, reactor->next_plan))
+        log_line("a reactor keeps its old routes: out of memory");
+    drain_clients(reactor);
+    loop_post(reactor->overseer->loop, &reactor->switched);
+}
+
+static void on_switched(struct task *task) {
+    struct overseer *overseer = CONTAINER_OF(task, struct reactor, switched)->overseer;
+    overseer->on_switched(overseer);
 }
 
 static void on_drain(struct task *task) {
     struct reactor *reactor = CONTAINER_OF(task, struct reactor, drain);
     reactor->own.is_draining = true;
-    router_drain(reactor->own.router);
-    LIST_EACH (link, &reactor->own.clients)
-        connection_drain(connection_at(link));
+    desk_drain(&reactor->own.desk);
+    drain_clients(reactor);
     report_if_drained(reactor);
 }
 
-static void on_drained_mail(struct task *task) {
-    struct reactor *reactor = CONTAINER_OF(task, struct reactor, drained);
-    reactor->on_drained(reactor->argument);
+static void on_drained(struct task *task) {
+    struct overseer *overseer = CONTAINER_OF(task, struct reactor, drained)->overseer;
+    overseer->on_drained(overseer);
 }
 
 static void on_stop(struct task *task) {
     struct reactor *reactor = CONTAINER_OF(task, struct reactor, stop);
     reactor->own.is_stopping = true;
     LIST_EACH (link, &reactor->own.clients)
-        socket_close(&connection_at(link)->socket, 0);
-    router_close(reactor->own.router);
+        socket_close(&CONTAINER_OF(link, struct client, link)->connection.socket, 0);
+    desk_close(&reactor->own.desk);
 }
 
 static void *run(void *argument) {
@@ -104,36 +127,43 @@ static void *run(void *argument) {
     return NULL;
 }
 
-struct reactor *reactor_new(const struct plan *plan, struct catalog *catalog, struct loop *control,
-                            void (*on_drained)(void *argument), void *argument) {
+struct reactor *reactor_new(struct overseer *overseer) {
     struct reactor *reactor = malloc(sizeof *reactor);
     if (!reactor)
         return NULL;
     *reactor = (struct reactor){.loop = loop_new(),
-                                .control = control,
-                                .on_drained = on_drained,
-                                .argument = argument,
-                                .resolved.run = on_resolved,
+                                .overseer = overseer,
+                                .news.run = on_news,
+                                .switching.run = on_switching,
+                                .switched.run = on_switched,
                                 .drain.run = on_drain,
-                                .drained.run = on_drained_mail,
+                                .drained.run = on_drained,
                                 .stop.run = on_stop};
-    if (reactor->loop)
-        reactor->own.router = router_new(reactor->loop, plan, catalog);
-    int error = reactor->own.router ? pthread_create(&reactor->thread, NULL, run, reactor) : errno;
-    if (reactor->own.router && error == 0)
+    desk_init(&reactor->own.desk, reactor->loop);
+    int error = reactor->loop ? pthread_create(&reactor->thread, NULL, run, reactor) : errno;
+    if (reactor->loop && error == 0)
         return reactor;
     reactor_free(reactor);
     errno = error;
     return NULL;
 }
 
-void reactor_adopt(struct reactor *reactor, int fd, struct tls_context *tls) {
+void reactor_switch(struct reactor *reactor, struct plan *plan) {
+    reactor->next_plan = plan;
+    loop_post(reactor->loop, &reactor->switching);
+}
+
+void reactor_adopt(struct reactor *reactor, int fd, struct door *door, struct tls_context *tls) {
     struct client *client = malloc(sizeof *client);
     if (!client) {
         close(fd);
         return;
     }
-    *client = (struct client){.reactor = reactor, .arrival.run = on_arrival, .fd = fd, .tls = tls};
+    *client = (struct client){.reactor = reactor,
+                              .arrival.run = on_arrival,
+                              .fd = fd,
+                              .door = door_retain(door),
+                              .tls = tls_context_retain(tls)};
     atomic_fetch_add(&reactor->shared.connection_count, 1);
     loop_post(reactor->loop, &client->arrival);
 }
@@ -142,9 +172,9 @@ size_t reactor_connection_count(struct reactor *reactor) {
     return atomic_load(&reactor->shared.connection_count);
 }
 
-void reactor_notify_resolved(struct reactor *reactor) {
-    if (!atomic_exchange(&reactor->shared.is_resolved_posted, true))
-        loop_post(reactor->loop, &reactor->resolved);
+void reactor_notify(struct reactor *reactor) {
+    if (!atomic_exchange(&reactor->shared.is_news_posted, true))
+        loop_post(reactor->loop, &reactor->news);
 }
 
 void reactor_drain(struct reactor *reactor) {
@@ -159,7 +189,7 @@ void reactor_stop(struct reactor *reactor) {
 void reactor_free(struct reactor *reactor) {
     if (reactor->loop)
         loop_turn(reactor->loop, false); /* The last mail: slots to give back, and answers. */
-    router_free(reactor->own.router);
+    CHECK(!reactor->own.desk.fleet.upstreams.first);
     loop_free(reactor->loop);
     free(reactor);
 }

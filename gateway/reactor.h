@@ -2,26 +2,39 @@
  * calls. These functions are for the control thread, and work by mail. */
 #pragma once
 
-#include "gateway/catalog.h"
+#include "gateway/listener.h"
 #include "gateway/plan.h"
 
 struct reactor;
 
-/* Starts the thread. `on_drained` is posted to `control` once a drain has left it no client. NULL
- * on failure, with the cause in errno. */
-struct reactor *reactor_new(const struct plan *plan, struct catalog *catalog, struct loop *control,
-                            void (*on_drained)(void *argument), void *argument);
+/* Embedded by whoever starts reactors. Both run on the control thread. */
+struct overseer {
+    struct loop *loop;
+    void (*on_switched)(struct overseer *overseer);
+    /* A drain has left the reactor no client. */
+    void (*on_drained)(struct overseer *overseer);
+};
+
+/* Starts the thread. It needs a plan before any client. NULL on failure, with the cause in errno.
+ */
+struct reactor *reactor_new(struct overseer *overseer);
+
+/* Has it route new calls by `plan`, and drain the clients of doors that have closed. The plan is
+ * borrowed until on_switched, and there may be no other switch before that. */
+void reactor_switch(struct reactor *reactor, struct plan *plan);
 
 /* Takes `fd`, a new client. */
-void reactor_adopt(struct reactor *reactor, int fd, struct tls_context *tls);
+void reactor_adopt(struct reactor *reactor, int fd, struct door *door, struct tls_context *tls);
 size_t reactor_connection_count(struct reactor *reactor);
 
-void reactor_notify_resolved(struct reactor *reactor);
+/* Has it refresh its fleet. */
+void reactor_notify(struct reactor *reactor);
 
 /* At most once. No client may be adopted afterwards. */
 void reactor_drain(struct reactor *reactor);
 
 /* Closes whatever is left, and joins the thread. */
 void reactor_stop(struct reactor *reactor);
-/* Only once every reactor has stopped and `control` has turned, since they mail one another. */
+/* Only once every reactor has stopped and the control loop has turned, since they mail one another.
+ */
 void reactor_free(struct reactor *reactor);

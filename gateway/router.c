@@ -1,5 +1,6 @@
 #include "gateway/router.h"
 
+#include "engine/dispatch.h"
 #include "gateway/services/local.h"
 #include "gateway/typed_call.h"
 #include "rpc/json/headers.h"
@@ -27,9 +28,8 @@ bool router_find(struct router *router, const struct request *request, struct de
 
     out->target.upstream = router->upstreams[route->upstream];
     out->target.wait_for_ready = route->wait_for_ready;
-    const struct slot_gate *slots = &plan->gates[route - plan->config->routes.at];
-    if (slots->seats && !is_reflection && !is_health)
-        out->target.gate = &slots->gate;
+    if (!is_reflection && !is_health)
+        out->target.gate = slot_gate(route->priority);
     return true;
 }
 
@@ -74,6 +74,21 @@ static struct call *refuse_content(const struct destination *destination,
     return call_new_ended(destination->router->loop, caller, refusal);
 }
 
+/* The file is checked for this, but DNS is not. */
+static bool is_too_wide(const struct destination *destination) {
+    return destination->target.upstream->lineup->count >
+           destination->router->plan->config->limits.fanout_calls;
+}
+
+static struct call *refuse_width(const struct destination *destination, struct caller *caller) {
+    return call_new_ended(destination->router->loop, caller,
+                          status_new(RPC_RESOURCE_EXHAUSTED,
+                                     "upstream %s has %zu endpoints, too many for a fan-out "
+                                     "(limits.fanout_calls)",
+                                     destination_name(destination),
+                                     destination->target.upstream->lineup->count));
+}
+
 struct call *destination_open(const struct destination *destination, struct request *request,
                               struct caller *caller) {
     bool is_local = destination->upstream == LOCAL_UPSTREAM;
@@ -83,6 +98,8 @@ struct call *destination_open(const struct destination *destination, struct requ
         return refuse_content(destination, request, caller);
     if (is_local)
         return local_call_new(destination->router, request, caller);
+    if (fans_out && is_too_wide(destination))
+        return refuse_width(destination, caller);
     if (fans_out && destination->route->merge.has_fields)
         return typed_call_new(destination, request, open_field_merge, NULL, caller);
     if (fans_out)
@@ -111,11 +128,15 @@ static struct call *open_json(struct typed_context *context, struct caller *call
     return transcoder_new(&settings, destination->router->loop, context->request, caller);
 }
 
-static struct call *router_open(struct service *service, struct request *request,
-                                struct caller *caller) {
-    struct router *router = CONTAINER_OF(service, struct router, service);
+struct call *router_open(struct router *router, struct request *request, struct caller *caller) {
+    const struct config *config = router->plan->config;
     struct destination destination;
-    if (!router_find(router, request, &destination))
+    bool is_routed = router_find(router, request, &destination);
+    size_t index =
+        destination.route ? (size_t)(destination.route - config->routes.at) : config->routes.count;
+    request->witness = &router->berths[index].witness;
+    router->references++;
+    if (!is_routed)
         return call_new_ended(router->loop, caller, router_no_route(request));
     if (!json_is_call(request) || !destination_speaks_grpc(&destination))
         return destination_open(&destination, request, caller);
@@ -124,51 +145,52 @@ static struct call *router_open(struct service *service, struct request *request
                                   : call_new_ended(router->loop, caller, refusal);
 }
 
-/* Starting and stopping. */
+/* Starting and ending. */
 
-struct router *router_new(struct loop *loop, const struct plan *plan, struct catalog *catalog) {
-    const struct config *config = plan->config;
-    struct router *router = malloc(sizeof *router);
-    if (!router)
-        return NULL;
-    *router = (struct router){
-        .service = {router_open, config->limits.header_size, (uint32_t)config->limits.streams},
-        .loop = loop,
-        .plan = plan,
-        .catalog = catalog,
-        .upstreams = calloc(config->upstreams.count + 1, sizeof(void *))};
-    for (size_t i = 0; i < config->upstreams.count; i++) {
-        struct upstream *upstream =
-            router->upstreams ? upstream_new(loop, &config->upstreams.at[i].settings) : NULL;
-        if (!upstream) {
-            router_free(router);
-            return NULL;
-        }
-        router->upstreams[router->upstream_count++] = upstream;
-    }
-    return router;
+static void on_call_done(struct witness *witness, const struct request *request,
+                         const struct status *status) {
+    router_release(CONTAINER_OF(witness, struct berth, witness)->router);
 }
 
-void router_drain(struct router *router) {
-    router->is_draining = true;
-    health_end_watches(router);
-}
-
-void router_close(struct router *router) {
-    for (size_t i = 0; i < router->upstream_count; i++)
-        upstream_close(router->upstreams[i]);
-}
-
-void router_free(struct router *router) {
-    if (!router)
-        return;
-    for (size_t i = 0; i < router->upstream_count; i++)
-        upstream_free(router->upstreams[i]);
+static void dispose(struct task *task) {
+    struct router *router = CONTAINER_OF(task, struct router, disposal);
+    for (size_t i = 0; router->upstreams && i < router->plan->config->upstreams.count; i++)
+        upstream_release(router->upstreams[i]);
     free(router->upstreams);
+    plan_release(router->plan);
     free(router);
 }
 
-void router_on_resolved(struct router *router) {
-    for (size_t i = 0; i < router->upstream_count; i++)
-        upstream_on_resolved(router->upstreams[i]);
+void router_release(struct router *router) {
+    if (router && --router->references == 0)
+        loop_defer_flush(router->loop, &router->disposal);
+}
+
+static bool find_upstreams(struct router *router) {
+    size_t count = router->plan->config->upstreams.count;
+    router->upstreams = calloc(count + 1, sizeof(void *));
+    for (size_t i = 0; router->upstreams && i < count; i++)
+        if (!(router->upstreams[i] =
+                  fleet_upstream(&router->desk->fleet, router->plan->clusters[i])))
+            return false;
+    return router->upstreams != NULL;
+}
+
+struct router *router_new(struct desk *desk, struct plan *plan) {
+    size_t count = plan->config->routes.count;
+    struct router *router = malloc(sizeof *router + (count + 1) * sizeof(struct berth));
+    if (!router)
+        return NULL;
+    *router = (struct router){.loop = desk->fleet.loop,
+                              .desk = desk,
+                              .plan = plan_retain(plan),
+                              .references = 1,
+                              .disposal.run = dispose};
+    for (size_t i = 0; i <= count; i++)
+        router->berths[i] =
+            (struct berth){{on_call_done}, router, i < count ? &plan->config->routes.at[i] : NULL};
+    if (find_upstreams(router))
+        return router;
+    router_release(router);
+    return NULL;
 }

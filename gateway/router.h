@@ -1,31 +1,34 @@
-/* One reactor's service: finds where a request should go, and builds the call for that. */
+/* One reactor's use of one plan: finds where a request should go, and builds the call for that. */
 #pragma once
 
-#include "gateway/catalog.h"
-#include "gateway/plan.h"
-#include "rpc/frontend.h"
+#include "gateway/desk.h"
 
-struct router {
-    struct service service;
-    struct loop *loop;
-    const struct plan *plan;
-    struct catalog *catalog;
-    struct upstream **upstreams; /* This reactor's, in the configuration's order. */
-    size_t upstream_count;
-    struct list health_watches;
-    bool is_draining;
+/* What a request is bound to until its call is done. */
+struct berth {
+    struct witness witness;
+    struct router *router;
+    const struct route_config *route; /* NULL if it has none. */
 };
 
-/* Borrows `plan` and `catalog`. NULL when memory runs out. */
-struct router *router_new(struct loop *loop, const struct plan *plan, struct catalog *catalog);
-/* Tells those who watch the gateway's health that it is stopping. */
-void router_drain(struct router *router);
-/* Closes every upstream connection. Let the loop turn before router_free. */
-void router_close(struct router *router);
-void router_free(struct router *router);
+struct router {
+    struct loop *loop;
+    struct desk *desk;
+    struct plan *plan;           /* A reference. */
+    struct upstream **upstreams; /* References, in the configuration's order. */
 
-/* The resolver has news. */
-void router_on_resolved(struct router *router);
+    /* The rest is private. */
+    size_t references;
+    struct task disposal;
+    struct berth berths[]; /* One for each route, and then one for no route. */
+};
+
+/* The caller has the only reference. NULL when memory runs out. */
+struct router *router_new(struct desk *desk, struct plan *plan);
+/* It is freed no sooner than the end of the turn. Accepts NULL. */
+void router_release(struct router *router);
+
+/* As service.open. The router lasts as long as the call. */
+struct call *router_open(struct router *router, struct request *request, struct caller *caller);
 
 /* Where a request goes. A plain value. */
 struct destination {
@@ -43,12 +46,12 @@ MUST_USE bool router_find(struct router *router, const struct request *request,
 struct status router_no_route(const struct request *request);
 
 static inline const char *destination_name(const struct destination *destination) {
-    return destination->target.upstream ? destination->target.upstream->settings->name : "local";
+    return destination->target.upstream ? destination->target.upstream->cluster->name : "local";
 }
 
 static inline bool destination_speaks_grpc(const struct destination *destination) {
     return !destination->target.upstream ||
-           destination->target.upstream->settings->protocol == PROTOCOL_GRPC;
+           destination->target.upstream->cluster->protocol == PROTOCOL_GRPC;
 }
 
 /* Brings the request's deadline within the route's timeout. */

@@ -67,7 +67,7 @@ static void on_found(struct lookup *lookup) {
 }
 
 static void look_up(struct typed_call *self) {
-    if (lookup_start(&self->lookup, self->destination.router->catalog, self->call.loop,
+    if (lookup_start(&self->lookup, self->destination.router->plan->catalog, self->call.loop,
                      self->destination.upstream, self->request->path, NEVER,
                      self->request->deadline_ns))
         on_found(&self->lookup);

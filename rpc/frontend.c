@@ -8,6 +8,7 @@ void frontend_open(struct service *service, struct loop *loop, struct caller *ca
                    struct request *request, struct headers head, bool is_bodyless,
                    struct status refusal, struct call **call) {
     struct status fault = request_init(request, head, loop, is_bodyless);
+    request->witness = service->witness;
     if (refusal.code == RPC_OK)
         refusal = status_take(&fault);
     status_fini(&fault);
@@ -15,6 +16,8 @@ void frontend_open(struct service *service, struct loop *loop, struct caller *ca
                                    : call_new_ended(loop, caller, refusal);
     if (*call)
         call_start(*call);
+    else
+        frontend_close(request, &(struct status){.code = RPC_RESOURCE_EXHAUSTED});
 }
 
 struct status frontend_head_too_large(size_t header_size) {

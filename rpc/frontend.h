@@ -10,8 +10,9 @@ struct service {
     /* Returns the call, not yet started. It may alter the request first. A refusal is a call that
      * has already ended; NULL means that memory ran out. */
     struct call *(*open)(struct service *service, struct request *request, struct caller *caller);
-    size_t header_size; /* The largest head, counted as headers_size does. */
-    uint32_t streams;   /* The most concurrent calls on one HTTP/2 connection. */
+    struct witness *witness; /* For requests that get none from `open`; or NULL. */
+    size_t header_size;      /* The largest head, counted as headers_size does. */
+    uint32_t streams;        /* The most concurrent calls on one HTTP/2 connection. */
 };
 
 /* A protocol on one client's socket. It ends the connection through the socket, whose owner then
@@ -37,6 +38,12 @@ struct frontend_ops {
 void frontend_open(struct service *service, struct loop *loop, struct caller *caller,
                    struct request *request, struct headers head, bool is_bodyless,
                    struct status refusal, struct call **call);
+
+/* From the call's on_done, before anything is taken from `status`. */
+static inline void frontend_close(const struct request *request, const struct status *status) {
+    if (request->witness)
+        request->witness->on_done(request->witness, request, status);
+}
 
 struct status frontend_head_too_large(size_t header_size);
 

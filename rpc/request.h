@@ -5,8 +5,18 @@
 #include "rpc/loop/loop.h"
 #include "rpc/status.h"
 
+struct request;
+
+/* Embedded by whoever must know how a client's request ended. */
+struct witness {
+    /* Once, when its call is done. That call is freed later in the same turn. */
+    void (*on_done)(struct witness *witness, const struct request *request,
+                    const struct status *status);
+};
+
 struct request {
-    struct headers headers; /* To forward. grpc-timeout is not among them: see `deadline_ns`. */
+    struct witness *witness; /* A service may set it, when it opens the call. */
+    struct headers headers;  /* To forward. grpc-timeout is not among them: see `deadline_ns`. */
     struct text method, host;
     struct text path; /* Without its query. */
     int64_t arrival_ns;

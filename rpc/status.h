@@ -39,7 +39,7 @@ struct status {
     enum rpc_code code;
     enum replay replay;
     char *message;        /* Plain text, or NULL. */
-    const char *endpoint; /* The name of the one that was called, if any; borrowed. */
+    const char *endpoint; /* The name of the one that was called, if any. It lasts this turn. */
     struct headers trailers;
     /* A relayed status is a backend's own ending, and `trailers` is its last block exactly as it
      * came: the whole head, with :status, if no head came before. Otherwise the gateway made the

@@ -24,6 +24,54 @@ void check_resolver(struct loader *loader, void *item) {
                      resolver->address.text);
 }
 
+void check_endpoint(struct loader *loader, void *item) {
+    struct endpoint_config *endpoint = item;
+    const struct config_address *discover = &endpoint->discover;
+    if (!discover->text && !endpoint->address.text)
+        loader_error(loader, endpoint->item.line,
+                     "an endpoint lacks \"address\"; add it, as in `- {address: 127.0.0.1:9001}`");
+    else if (discover->text && endpoint->address.text)
+        loader_error(loader, endpoint->item.line,
+                     "an endpoint has both address and discover; make them two entries");
+    else if (discover->text && !discover->location.host.data)
+        loader_error(loader, config_line(item, discover),
+                     "discover cannot be \"%s\"; write a DNS name and a port, or use \"address\"",
+                     discover->text);
+    else if (!discover->text && endpoint->expect)
+        loader_error(loader, config_line(item, &endpoint->expect),
+                     "expect has no effect without discover; write `{discover: %s, expect: %zu}`",
+                     endpoint->address.text, endpoint->expect);
+    if (discover->text)
+        endpoint->address = *discover;
+}
+
+void check_health_check(struct loader *loader, void *item) {
+    struct health_check_config *check = item;
+    struct probe_settings *settings = &check->settings;
+    check->is_on = settings->interval_ns != 0;
+    if (!settings->timeout_ns)
+        settings->timeout_ns = settings->interval_ns / 2 * 3;
+    const char *path = settings->path;
+    while (path && *path > ' ' && *path <= '~' && *path != '#')
+        path++;
+    if (path && (*path || *settings->path != '/'))
+        loader_error(loader, config_line(item, &settings->path),
+                     "path cannot be \"%s\"; write one that starts with /, such as /healthz",
+                     settings->path);
+}
+
+static void check_health_check_fits(struct loader *loader, const struct upstream_config *upstream) {
+    const struct health_check_config *check = &upstream->health_check;
+    bool is_grpc = upstream->connections.protocol == PROTOCOL_GRPC;
+    if (is_grpc && check->settings.path)
+        loader_error(loader, config_line(&check->item, &check->settings.path),
+                     "a gRPC upstream is asked through grpc.health.v1; remove path, or give the "
+                     "upstream an HTTP protocol");
+    if (!is_grpc && check->settings.service)
+        loader_error(loader, config_line(&check->item, &check->settings.service),
+                     "an HTTP upstream has no service to ask about; write `path: /healthz`");
+}
+
 void check_balance(struct loader *loader, void *item) {
     struct balance_config *balance = item;
     if (balance->hash && !config_line(item, &balance->kind))
@@ -49,22 +97,14 @@ void check_upstream(struct loader *loader, void *item) {
         loader_error(loader, upstream->item.line,
                      "the name \"local\" is kept for the gateway's own services; choose another");
     check_own_devices(loader, upstream);
+    check_health_check_fits(loader, upstream);
     if (upstream->descriptors)
         read_descriptors(loader, upstream);
 
-    struct upstream_settings *settings = &upstream->settings;
-    settings->name = upstream->item.name;
-    settings->balance = upstream->balance.kind;
+    upstream->balancing = (struct balance_settings){.kind = upstream->balance.kind,
+                                                    .ejection = upstream->eject.settings};
     if (upstream->balance.hash)
-        settings->hash_header = text_of(upstream->balance.hash);
-    settings->endpoint_count = upstream->endpoints.count;
-    settings->endpoints =
-        loader_allocate(loader, settings->endpoint_count, sizeof *settings->endpoints);
-    for (size_t i = 0; i < settings->endpoint_count; i++) {
-        const struct config_address *address = &upstream->endpoints.at[i].address;
-        settings->endpoints[i] =
-            (struct endpoint_settings){.name = address->text, .location = address->location};
-    }
+        upstream->balancing.hash_header = text_of(upstream->balance.hash);
 }
 
 void check_header(struct loader *loader, void *item) {
@@ -174,9 +214,10 @@ static size_t find_named(struct loader *loader, const void *items, size_t count,
 
 static void link_upstream(struct loader *loader, struct upstream_config *upstream) {
     const struct config *config = loader->config;
-    upstream->settings.header_size = config->limits.header_size;
+    upstream->connections.header_size = config->limits.header_size;
     for (size_t i = 0; i < upstream->endpoints.count; i++) {
         struct endpoint_config *endpoint = &upstream->endpoints.at[i];
+        upstream->discovers |= endpoint->discover.text != NULL;
         if (!endpoint->device_name)
             continue;
         size_t index =
@@ -200,14 +241,16 @@ static void link_route(struct loader *loader, struct route_config *route) {
     if (route->upstream == config->upstreams.count || !route->fanout.item.line)
         return;
     const struct upstream_config *upstream = &config->upstreams.at[route->upstream];
-    size_t count = upstream->endpoints.count;
+    size_t count = 0; /* With `discover`, there may be more. */
+    for (size_t i = 0; i < upstream->endpoints.count; i++)
+        count += size_max(upstream->endpoints.at[i].expect, 1);
     if (upstream->schema && route->match)
         check_merged_fields(loader, route, upstream->schema);
-    if (upstream->settings.protocol != PROTOCOL_GRPC)
+    if (upstream->connections.protocol != PROTOCOL_GRPC)
         loader_error(loader, route->fanout.item.line,
                      "fanout merges gRPC replies; give upstream \"%s\" `protocol: grpc`",
                      route->upstream_name);
-    if (count && route->fanout.rules.quorum > count)
+    if (count && route->fanout.rules.quorum > count && !upstream->discovers)
         loader_error(loader, config_line(&route->fanout.item, &route->fanout.rules.quorum),
                      "a quorum of %zu is out of reach; write at most %zu, the number of endpoints "
                      "of \"%s\"",

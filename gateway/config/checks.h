@@ -5,6 +5,8 @@
 
 void check_tls(struct loader *loader, void *item);
 void check_resolver(struct loader *loader, void *item);
+void check_endpoint(struct loader *loader, void *item);
+void check_health_check(struct loader *loader, void *item);
 void check_balance(struct loader *loader, void *item);
 void check_upstream(struct loader *loader, void *item);
 void check_header(struct loader *loader, void *item);

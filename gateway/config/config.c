@@ -56,8 +56,12 @@ void config_free(struct config *config) {
         return;
     for (size_t i = 0; i < config->listeners.count; i++)
         tls_context_free(config->listeners.at[i].tls.context);
-    for (size_t i = 0; i < config->upstreams.count; i++)
-        schema_release(config->upstreams.at[i].schema);
+    for (size_t i = 0; i < config->upstreams.count; i++) {
+        const struct upstream_config *upstream = &config->upstreams.at[i];
+        schema_release(upstream->schema);
+        for (size_t j = 0; j < upstream->endpoints.count; j++)
+            host_release(upstream->endpoints.at[j].host);
+    }
     schema_release(config->builtin);
     arena_fini(&config->arena);
     free(config);

@@ -5,11 +5,12 @@
 #include "rpc/base/arena.h"
 #include "rpc/fanout/fanout.h"
 #include "rpc/protobuf/schema.h"
+#include "rpc/upstream/probe.h"
 #include "tls/context.h"
 
 #include <stdio.h>
 
-enum { CONFIG_MOST_KEYS = 16 };
+enum { CONFIG_MOST_KEYS = 20 };
 #define LOCAL_UPSTREAM SIZE_MAX
 
 /* The start of every struct that a YAML mapping is read into. */
@@ -55,9 +56,24 @@ struct device_config {
 
 struct endpoint_config {
     struct config_item item;
-    struct config_address address;
+    struct config_address address; /* With `discover`, a copy of that. */
+    struct config_address discover;
+    enum family family;
+    size_t expect;
     const char *device_name;
     const struct device_config *device;
+    struct host *host; /* A reference, which the directory sets if the address has a name. */
+};
+
+struct health_check_config {
+    struct config_item item;
+    struct probe_settings settings;
+    bool is_on;
+};
+
+struct eject_config {
+    struct config_item item;
+    struct ejection_settings settings;
 };
 
 struct balance_config {
@@ -73,7 +89,11 @@ struct upstream_config {
     const char *descriptors;
     struct schema *schema;              /* Read from `descriptors`; or NULL. */
     struct device_settings own_devices; /* The `slots` shorthand; no slots without it. */
-    struct upstream_settings settings;
+    struct health_check_config health_check;
+    struct eject_config eject;
+    struct connection_settings connections;
+    struct balance_settings balancing; /* From `balance` and `eject`. */
+    bool discovers;                    /* Some endpoint does. */
 };
 
 struct header_config {

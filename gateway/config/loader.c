@@ -10,6 +10,7 @@ enum {
     MOST_ENTRIES = 16384,
     MOST_VISITS = 200000, /* Aliases can make a small file stand for a huge one. */
     DEEPEST_MERGE = 16,
+    DEEPEST_SECTION = 3,
     QUOTED_SIZE = 80,
 };
 
@@ -222,13 +223,14 @@ static size_t find_row(const struct section *section, const char *name) {
     return row;
 }
 
-/* Names the sections, from this one down, that have such a key. */
-static void list_homes(const struct section *section, const char *key, struct string *out) {
-    if (find_row(section, key) < section->option_count)
+/* Names the sections, that many levels below this one, that have such a key. */
+static void list_homes(const struct section *section, int depth, const char *key,
+                       struct string *out) {
+    if (depth == 0 && find_row(section, key) < section->option_count)
         string_printf(out, "%s%s", out->length ? " or " : "it belongs in ", section->noun);
-    for (size_t i = 0; i < section->option_count; i++)
+    for (size_t i = 0; depth && i < section->option_count; i++)
         if (section->options[i].section)
-            list_homes(section->options[i].section, key, out);
+            list_homes(section->options[i].section, depth - 1, key, out);
 }
 
 /* Returns the row that was probably meant, or NULL. */
@@ -238,8 +240,9 @@ static const char *report_unknown_key(struct loader *loader, const struct sectio
     for (size_t i = 0; i < section->option_count; i++)
         spelling_offer(&spelling, section->options[i].name);
     struct string homes = {0};
-    if (!spelling.nearest || spelling.distance > 1)
-        list_homes(&config_section, spelling.word, &homes);
+    bool is_far = !spelling.nearest || spelling.distance > 1;
+    for (int depth = 0; is_far && depth <= DEEPEST_SECTION && !homes.length; depth++)
+        list_homes(&config_section, depth, spelling.word, &homes);
     loader_error(loader, line_of(key), "unknown key \"%.*s\" in %s; %s", TEXT_ARGS(quote(key)),
                  section->noun,
                  strchr(spelling.word, ':') ? "put a space after the colon"

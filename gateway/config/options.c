@@ -57,14 +57,45 @@ static const struct section device = {"a device", "gpu0: {slots: 1}",
                                       OPTIONS(struct device_config, device_options)};
 
 static const struct option endpoint_options[] = {
-    {"address", offsetof(struct endpoint_config, address), parse_address, .is_required = true,
-     .min = 1, .help = "HOST:PORT, \"[IPV6]:PORT\" or unix:PATH."},
+    {"address", offsetof(struct endpoint_config, address), parse_address, .min = 1,
+     .help = "HOST:PORT, \"[IPV6]:PORT\" or unix:PATH."},
+    {"discover", offsetof(struct endpoint_config, discover), parse_address, .min = 1,
+     .help = "NAME:PORT, in place of an address. Each address of the name is an endpoint."},
+    {"expect", offsetof(struct endpoint_config, expect), parse_count, .min = 1,
+     .max = HOST_ADDRESSES, .help = "How many it should have. Each one short is down."},
+    {"family", offsetof(struct endpoint_config, family), parse_keyword, "auto",
+     KEYWORDS("auto", "ipv4", "ipv6"), .help = "Which of a name's addresses to use."},
     {"device", offsetof(struct endpoint_config, device_name), parse_text,
      .help = "The device whose slot a call to it needs."},
 };
 static const struct section endpoint = {"an endpoint", "- {address: 127.0.0.1:9001}",
                                         OPTIONS(struct endpoint_config, endpoint_options),
-                                        .has_shorthand = true};
+                                        .has_shorthand = true, .check = check_endpoint};
+
+static const struct option health_check_options[] = {
+    {"interval", offsetof(struct health_check_config, settings.interval_ns), parse_duration_or_off,
+     "2s", .min = 10 * MILLISECOND, .max = WEEK, .help = "From one check to the next; or off."},
+    {"timeout", offsetof(struct health_check_config, settings.timeout_ns), parse_duration,
+     .min = MILLISECOND, .max = WEEK, .help = "For the answer, if not one and a half intervals."},
+    {"service", offsetof(struct health_check_config, settings.service), parse_text,
+     .help = "For gRPC: the service to ask about, if not the whole server."},
+    {"path", offsetof(struct health_check_config, settings.path), parse_text,
+     .help = "For HTTP: what to GET."},
+};
+static const struct section health_check = {
+    "health_check", "health_check: {interval: 2s}",
+    OPTIONS(struct health_check_config, health_check_options), .has_shorthand = true,
+    .check = check_health_check};
+
+static const struct option eject_options[] = {
+    {"failures", offsetof(struct eject_config, settings.failures), parse_count_or_off, "5",
+     .min = 1, .max = 1000000, .help = "Failed calls in a row that eject an endpoint; or off."},
+    {"time", offsetof(struct eject_config, settings.time_ns), parse_duration, "4s",
+     .min = MILLISECOND, .max = WEEK, .help = "For how long, at first."},
+};
+static const struct section eject = {"eject", "eject: {failures: 5}",
+                                     OPTIONS(struct eject_config, eject_options),
+                                     .has_shorthand = true};
 
 static const struct option balance_options[] = {
     {"kind", offsetof(struct balance_config, kind), parse_keyword, "least_request",
@@ -79,13 +110,17 @@ static const struct section balance = {"balance", "balance: round_robin",
 static const struct option upstream_options[] = {
     {"endpoints", offsetof(struct upstream_config, endpoints), .is_required = true,
      .section = &endpoint, .shape = SHAPE_LIST, .help = "The backends."},
-    {"protocol", offsetof(struct upstream_config, settings.protocol), parse_keyword, "grpc",
+    {"protocol", offsetof(struct upstream_config, connections.protocol), parse_keyword, "grpc",
      KEYWORDS("grpc", "http2"), .help = "With http2, replies are not held to gRPC's rules."},
     {"balance", offsetof(struct upstream_config, balance), .section = &balance,
      .help = "The balancer."},
+    {"health_check", offsetof(struct upstream_config, health_check), .section = &health_check,
+     .help = "Ask each endpoint how it is, and skip those that fail."},
+    {"eject", offsetof(struct upstream_config, eject), .section = &eject,
+     .help = "Avoid an endpoint that keeps failing calls."},
     {"descriptors", offsetof(struct upstream_config, descriptors), parse_path,
      .help = "A file from `protoc --include_imports -o`, in place of reflection."},
-    {"connect_timeout", offsetof(struct upstream_config, settings.connect_timeout_ns),
+    {"connect_timeout", offsetof(struct upstream_config, connections.connect_timeout_ns),
      parse_duration, "3s", .min = MILLISECOND, .max = WEEK,
      .help = "For an endpoint to accept a connection and speak HTTP/2."},
     {"slots", offsetof(struct upstream_config, own_devices.slots), parse_count, .min = 1,

@@ -172,6 +172,17 @@ void parse_count(struct loader *loader, struct value value, void *out) {
     read_count(loader, value, "", out);
 }
 
+static bool is_one_of(struct value value, const char *words) {
+    return text_has_token(text_of(words), text_of(value.text));
+}
+
+void parse_count_or_off(struct loader *loader, struct value value, void *out) {
+    if (is_one_of(value, "off,false,no"))
+        *(size_t *)out = 0;
+    else if (!is_one_of(value, "on,true,yes")) /* Which leave the default. */
+        read_count(loader, value, ", or off", out);
+}
+
 void parse_workers(struct loader *loader, struct value value, void *out) {
     if (strcasecmp(value.text, "auto") == 0)
         *(size_t *)out = size_min(cpus_usable(), value.option->max);
@@ -230,6 +241,13 @@ void parse_size(struct loader *loader, struct value value, void *out) {
 
 void parse_duration(struct loader *loader, struct value value, void *out) {
     *(int64_t *)out = (int64_t)parse_quantity(loader, value, time_units, "500ms or 30s");
+}
+
+void parse_duration_or_off(struct loader *loader, struct value value, void *out) {
+    if (is_one_of(value, "off,false,no"))
+        *(int64_t *)out = 0;
+    else if (!is_one_of(value, "on,true,yes"))
+        parse_duration(loader, value, out);
 }
 
 /* The option's `min` is the lowest port. */

@@ -16,3 +16,7 @@ void parse_workers(struct loader *loader, struct value value, void *out);     /*
 void parse_size(struct loader *loader, struct value value, void *out);        /* size_t */
 void parse_duration(struct loader *loader, struct value value, void *out);    /* int64_t */
 void parse_address(struct loader *loader, struct value value, void *out);     /* config_address */
+
+/* As the plain ones, with zero for `off`. */
+void parse_count_or_off(struct loader *loader, struct value value, void *out);
+void parse_duration_or_off(struct loader *loader, struct value value, void *out);

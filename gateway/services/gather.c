@@ -11,6 +11,7 @@ struct errand {
     struct gather_call *call;
     struct destination destination;
     const struct proto_method *method; /* Set if the result is to be JSON. */
+    char *called; /* The name of the endpoint that the balancer chose, once it is known. */
     int64_t elapsed_ns;
     struct buffer result; /* A Result, once there is one. */
 };
@@ -91,10 +92,15 @@ static void feed_member(struct member *member) {
 
 /* Results. */
 
+static void note_endpoint(struct member *member) {
+    if (member->status.endpoint && !errand_of(member)->destination.target.endpoint)
+        errand_of(member)->called = strdup(member->status.endpoint);
+}
+
 static struct gather_result describe(const struct member *member) {
     const struct errand *errand = errand_of(member);
     const struct endpoint *chosen = errand->destination.target.endpoint;
-    const char *called = chosen ? chosen->settings->name : member->status.endpoint;
+    const char *called = chosen ? chosen->backend->name : errand->called;
     return (struct gather_result){
         .index = (size_t)(errand->call - gather_of(member->container)->plan.calls),
         .target = called ? text_of(called) : errand->call->target,
@@ -140,7 +146,7 @@ static void record_result(struct member *member) {
 
 static const char *label_of(const struct member *member) {
     const struct endpoint *endpoint = errand_of(member)->destination.target.endpoint;
-    return endpoint ? endpoint->label : "the backend";
+    return endpoint ? endpoint->backend->label : "the backend";
 }
 
 static void on_member_head(struct member *member, const struct headers *head) {
@@ -154,14 +160,13 @@ static void on_member_data(struct member *member, struct slice data) {
 static void on_member_result(struct member *member) {
     struct gather *self = gather_of(member->container);
     const struct proto_method *method = errand_of(member)->method;
-    const char *endpoint = member->status.endpoint;
+    note_endpoint(member);
     merge_on_result(&self->merge, member, label_of(member));
     if (member->status.code == RPC_OK && method) {
         status_fini(&member->status);
         member->status =
             gather_json_from_reply(&self->json, method, merge_message(&self->merge, member));
     }
-    member->status.endpoint = endpoint;
     record_result(member);
 }
 
@@ -187,9 +192,12 @@ static void deliver_response(struct gather *self, struct status *status) {
 
 static void on_verdict(struct container *container, struct status *status) {
     struct gather *self = gather_of(container);
-    for (size_t i = 0; i < container->member_count; i++)
-        if (container->members[i].state == MEMBER_DISMISSED)
+    for (size_t i = 0; i < container->member_count; i++) {
+        if (container->members[i].state == MEMBER_DISMISSED) {
+            note_endpoint(&container->members[i]);
             record_result(&container->members[i]);
+        }
+    }
     if (status->code != RPC_OK)
         gather_add_details(status, container, describe);
     else if (!self->is_stream)
@@ -208,8 +216,7 @@ static bool list_errands(struct gather *self) {
             struct errand *errand = &self->errands[self->errand_count++];
             *errand = (struct errand){.call = call, .destination = call->destination};
             if (call->is_broadcast)
-                errand->destination.target.endpoint =
-                    &call->destination.target.upstream->endpoints[i];
+                errand->destination.target.endpoint = lineup_at(call->lineup, i);
         }
     }
     return merge_init(&self->merge, &self->container, MERGE_CONCAT, count, self->message_size);
@@ -253,8 +260,10 @@ static void gather_half_close(struct call *call) {
 
 static void gather_free(struct call *call) {
     struct gather *self = gather_of_call(call);
-    for (size_t i = 0; i < self->errand_count; i++)
+    for (size_t i = 0; i < self->errand_count; i++) {
         buffer_clear(&self->errands[i].result);
+        free(self->errands[i].called);
+    }
     free(self->errands);
     gather_json_fini(&self->json);
     merge_fini(&self->merge);

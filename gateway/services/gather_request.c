@@ -202,11 +202,13 @@ static struct status aim(struct gather_call *call) {
     struct target *target = &call->destination.target;
     bool is_everyone = text_equals(call->target, TEXT("*"));
     call->is_broadcast = is_everyone && target->upstream;
+    if (call->target.length && target->upstream)
+        call->lineup = lineup_retain(target->upstream->lineup);
     if (!call->target.length || is_everyone)
         return (struct status){0};
-    for (size_t i = 0; target->upstream && i < target->upstream->endpoint_count; i++) {
-        if (text_equals(call->target, text_of(target->upstream->endpoints[i].settings->name))) {
-            target->endpoint = &target->upstream->endpoints[i];
+    for (size_t i = 0; call->lineup && i < call->lineup->count; i++) {
+        if (text_equals(call->target, text_of(lineup_at(call->lineup, i)->backend->name))) {
+            target->endpoint = lineup_at(call->lineup, i);
             return (struct status){0};
         }
     }
@@ -247,7 +249,7 @@ static size_t read_call(struct reading *reading, struct text message, struct gat
     }
     bool is_wide = call->refusal.code == RPC_OK &&
                    (call->is_broadcast || destination_fans_out(&call->destination));
-    return is_wide ? call->destination.target.upstream->endpoint_count : 1;
+    return is_wide ? call->destination.target.upstream->lineup->count : 1;
 }
 
 /* The request as a whole. */
@@ -325,8 +327,9 @@ static struct status read_request(struct reading *reading, struct text message,
 
 struct status gather_request_read(struct gather_request *out, struct text message,
                                   struct router *router, const struct request *parent) {
-    struct reading reading = {
-        .router = router, .parent = *parent, .header_size = router->service.header_size};
+    struct reading reading = {.router = router,
+                              .parent = *parent,
+                              .header_size = router->plan->config->limits.header_size};
     *out = (struct gather_request){0};
     struct status status = read_request(&reading, message, out);
     fields_fini(&reading.defaults);
@@ -337,6 +340,7 @@ void gather_request_fini(struct gather_request *request) {
     for (size_t i = 0; i < request->call_count; i++) {
         request_fini(&request->calls[i].request);
         status_fini(&request->calls[i].refusal);
+        lineup_release(request->calls[i].lineup);
     }
     free(request->calls);
 }

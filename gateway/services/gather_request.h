@@ -9,6 +9,7 @@ enum body_form { BODY_NONE, BODY_PAYLOAD, BODY_JSON };
 struct gather_call {
     struct request request;
     struct destination destination;
+    struct lineup *lineup; /* A reference, if it has a target among an upstream's endpoints. */
     struct status refusal; /* If this is a failure, the call is not to be made. */
     struct text target;
     bool is_broadcast; /* Its target is "*". */
@@ -31,5 +32,5 @@ MUST_USE struct status gather_request_read(struct gather_request *out, struct te
 void gather_request_fini(struct gather_request *request);
 
 static inline size_t gather_call_result_count(const struct gather_call *call) {
-    return call->is_broadcast ? call->destination.target.upstream->endpoint_count : 1;
+    return call->is_broadcast ? call->lineup->count : 1;
 }

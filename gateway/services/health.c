@@ -6,14 +6,13 @@
 
 #include <stdlib.h>
 
-enum { REQUEST_SERVICE = 1, RESPONSE_STATUS = 1, LARGEST_REQUEST = 4096 };
-enum serving { SERVING = 1, NOT_SERVING, SERVICE_UNKNOWN };
+enum { LARGEST_REQUEST = 4096 };
 
 struct health {
     struct responder responder;
     struct router *router;
     bool is_watch;
-    struct link link; /* In the router's watches, once it has been answered. */
+    struct link link; /* In the desk's watches, once it has been answered. */
 };
 
 static struct health *health_of(struct responder *responder) {
@@ -33,31 +32,31 @@ static bool is_routed(const struct config *config, struct text service) {
 
 static void reply(struct health *self, enum serving serving) {
     struct string response = {0};
-    wire_add_varint(&response, RESPONSE_STATUS, serving);
+    wire_add_varint(&response, HEALTH_RESPONSE_STATUS, serving);
     responder_reply(&self->responder, &response);
 }
 
 static void end_watch(struct health *self) {
-    reply(self, NOT_SERVING);
+    reply(self, HEALTH_NOT_SERVING);
     call_fail(&self->responder.call, RPC_UNAVAILABLE, "the gateway is stopping");
 }
 
 static void on_message(struct responder *responder, struct text request) {
     struct health *self = health_of(responder);
     struct router *router = self->router;
-    struct text service = wire_find_bytes(request, REQUEST_SERVICE);
+    struct text service = wire_find_bytes(request, HEALTH_REQUEST_SERVICE);
     bool is_known = is_routed(router->plan->config, service);
     if (!self->is_watch && !is_known) {
         call_fail(&responder->call, RPC_NOT_FOUND, "no route leads to the service \"%.*s\"",
                   TEXT_ARGS(service));
     } else if (!self->is_watch) {
-        reply(self, router->is_draining ? NOT_SERVING : SERVING);
+        reply(self, router->desk->is_draining ? HEALTH_NOT_SERVING : HEALTH_SERVING);
         call_end(&responder->call, (struct status){0});
-    } else if (router->is_draining) {
+    } else if (router->desk->is_draining) {
         end_watch(self);
     } else if (!self->link.list) {
-        list_append(&router->health_watches, &self->link);
-        reply(self, is_known ? SERVING : SERVICE_UNKNOWN);
+        list_append(&router->desk->health_watches, &self->link);
+        reply(self, is_known ? HEALTH_SERVING : HEALTH_SERVICE_UNKNOWN);
     }
 }
 
@@ -96,7 +95,7 @@ struct call *health_watch_new(struct router *router, struct request *request,
     return health_new(router, request, caller, true);
 }
 
-void health_end_watches(struct router *router) {
-    LIST_EACH (link, &router->health_watches)
+void health_end_watches(struct desk *desk) {
+    LIST_EACH (link, &desk->health_watches)
         end_watch(CONTAINER_OF(link, struct health, link));
 }

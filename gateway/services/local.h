@@ -3,8 +3,8 @@
 #pragma once
 
 #include "gateway/router.h"
+#include "rpc/grpc/health.h"
 
-#define HEALTH_PREFIX "/grpc.health.v1.Health/"
 #define FANOUT_PREFIX "/fangate.v1.Fanout/"
 
 /* Whichever of those below the path names. */
@@ -20,4 +20,4 @@ struct call *gather_stream_new(struct router *router, struct request *request,
                                struct caller *caller);
 
 /* Tells each watcher NOT_SERVING and ends its call, which would otherwise hold up a drain. */
-void health_end_watches(struct router *router);
+void health_end_watches(struct desk *desk);

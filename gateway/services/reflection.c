@@ -182,8 +182,8 @@ static void reflection_start(struct call *call) {
     self->awaited = self->view.part_count;
     responder_set_paused(&self->responder, true);
     for (struct part *part = self->parts; part < self->parts + self->view.part_count; part++)
-        if (lookup_start(&part->lookup, self->view.router->catalog, call->loop, part->upstream,
-                         (struct text){0}, PATIENCE_MS * MILLISECOND,
+        if (lookup_start(&part->lookup, self->view.router->plan->catalog, call->loop,
+                         part->upstream, (struct text){0}, PATIENCE_MS * MILLISECOND,
                          self->view.request->deadline_ns))
             on_found(&part->lookup);
 }
@@ -219,7 +219,7 @@ struct call *reflection_new(struct router *router, struct request *request, stru
     for (size_t i = 0; i < config->routes.count; i++) {
         size_t upstream = config->routes.at[i].upstream;
         if (upstream != LOCAL_UPSTREAM &&
-            config->upstreams.at[upstream].settings.protocol == PROTOCOL_GRPC)
+            config->upstreams.at[upstream].connections.protocol == PROTOCOL_GRPC)
             add_part(self, upstream);
     }
     add_part(self, LOCAL_UPSTREAM);

@@ -10,6 +10,7 @@ struct fanout {
     struct merge merge;
     struct merge_plan fields;
     struct target target;
+    struct lineup *lineup;
     struct request request; /* What the members are lent. */
     struct sole_message body;
     struct coverage coverage[]; /* One for each member. */
@@ -24,7 +25,7 @@ static struct fanout *fanout_of_call(struct call *call) {
 }
 
 static struct endpoint *endpoint_of(const struct member *member) {
-    return &fanout_of(member->container)->target.upstream->endpoints[member->index];
+    return lineup_at(fanout_of(member->container)->lineup, member->index);
 }
 
 /* The members. */
@@ -61,12 +62,13 @@ static void on_member_head(struct member *member, const struct headers *head) {
 }
 
 static void on_member_data(struct member *member, struct slice data) {
-    merge_on_data(&fanout_of(member->container)->merge, member, data, endpoint_of(member)->label);
+    merge_on_data(&fanout_of(member->container)->merge, member, data,
+                  endpoint_of(member)->backend->label);
 }
 
 static void on_member_result(struct member *member) {
     struct fanout *self = fanout_of(member->container);
-    const char *label = endpoint_of(member)->label;
+    const char *label = endpoint_of(member)->backend->label;
     merge_on_result(&self->merge, member, label);
     struct coverage coverage = self->coverage[member->index] = coverage_read(&member->status);
     if (coverage.is_degraded && self->container.rules.policy == POLICY_ALL)
@@ -78,7 +80,7 @@ static void on_verdict(struct container *container, struct status *status) {
     struct coverage_report report = {0};
     for (size_t i = 0; i < container->member_count; i++) {
         const struct member *member = &container->members[i];
-        coverage_add(&report, member, self->coverage[i], endpoint_of(member)->settings->name);
+        coverage_add(&report, member, self->coverage[i], endpoint_of(member)->backend->name);
     }
     if (status->code == RPC_OK)
         merge_finish(&self->merge, status);
@@ -90,7 +92,7 @@ static void on_verdict(struct container *container, struct status *status) {
 static void launch(struct fanout *self) {
     /* The members' deadlines take over, so that the policy decides what a late one means. */
     call_set_deadline(&self->container.call, NEVER);
-    container_launch(&self->container, self->target.upstream->endpoint_count);
+    container_launch(&self->container, self->lineup->count);
     buffer_clear(&self->body.reader.message);
 }
 
@@ -129,6 +131,7 @@ static void fanout_free(struct call *call) {
     grpc_reader_fini(&self->body.reader);
     merge_fini(&self->merge);
     container_fini(&self->container);
+    lineup_release(self->lineup);
     memory_free(self);
 }
 
@@ -155,7 +158,7 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
                                              .on_data = on_member_data,
                                              .on_result = on_member_result,
                                              .on_verdict = on_verdict};
-    size_t count = target->upstream->endpoint_count;
+    size_t count = target->upstream->lineup->count;
     size_t size = sizeof(struct fanout) + count * sizeof(struct coverage);
     struct fanout *self = memory_allocate(size);
     if (!self)
@@ -175,6 +178,7 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
     /* It tells a gRPC server nothing, and HPACK would spell it out again for every endpoint. */
     headers_remove(&request->headers, TEXT("content-length"));
     self->target = *target;
+    self->lineup = lineup_retain(target->upstream->lineup);
     self->request = *request;
     self->request.deadline_ns = container_members_deadline(settings->rules.policy, request);
     self->body.reader.message_size = settings->message_size;

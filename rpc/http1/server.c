@@ -123,6 +123,7 @@ static void server_destroy(struct server *server) {
 static void on_reply_done(struct caller *caller, struct status *status) {
     struct server *server = CONTAINER_OF(caller, struct server, caller);
     server->call = NULL;
+    frontend_close(&server->request, status);
     if (!server->socket) {
         server_destroy(server);
         return;

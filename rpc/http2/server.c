@@ -90,6 +90,7 @@ static void send_ending(struct exchange *exchange, struct status *status) {
 static void on_reply_done(struct caller *caller, struct status *status) {
     struct exchange *exchange = CONTAINER_OF(caller, struct exchange, caller);
     exchange->call = NULL;
+    frontend_close(&exchange->request, status);
     if (exchange->request_uncredited) /* They will never move on: see on_request_data. */
         on_request_credit(caller, exchange->request_uncredited);
     if (exchange->stream.session)

@@ -29,6 +29,10 @@ enum { ADDRESS_TEXT_SIZE = sizeof(struct sockaddr_un) + 8 };
 /* Returns NULL, or what is wrong and how to mend it. */
 const char *location_parse(const char *text, struct location *out);
 
+static inline bool address_equals(const struct address *a, const struct address *b) {
+    return a->length == b->length && memcmp(&a->any, &b->any, a->length) == 0;
+}
+
 /* Copies an IPv4 or IPv6 address, and gives it that port. */
 struct address address_with_port(const struct sockaddr *address, uint16_t port);
 

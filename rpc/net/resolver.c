@@ -1,8 +1,11 @@
 #include "rpc/net/resolver.h"
 
+#include "rpc/base/log.h"
+
 #include <ares.h>
 #include <event2/event.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 enum {
@@ -26,9 +29,13 @@ struct host {
     struct link link;
     struct resolver *resolver;
     struct timer renewal;
+    enum family family;
+    atomic_size_t references; /* The resolver has one. */
     struct {
         pthread_mutex_t lock;
-        struct host_answer answer;
+        struct address *addresses;
+        size_t count;
+        const char *failure;
     } shared; /* Any thread, holding `lock`. */
     char name[];
 };
@@ -82,38 +89,76 @@ static void on_socket_state(void *argument, ares_socket_t fd, int wants_read, in
     list_append(&resolver->watches, &watch->link);
 }
 
+/* Returns how many, and lowers `*ttl_s` to the shortest of theirs. */
+static size_t copy_addresses(const struct ares_addrinfo *result, struct address **out, int *ttl_s) {
+    size_t count = 0;
+    const struct ares_addrinfo_node *node;
+    for (node = result->nodes; node && count < HOST_ADDRESSES; node = node->ai_next)
+        count++;
+    *out = count ? calloc(count, sizeof **out) : NULL;
+    if (!*out)
+        return 0;
+    node = result->nodes;
+    for (size_t i = 0; i < count; i++, node = node->ai_next) {
+        (*out)[i] = address_with_port(node->ai_addr, 0);
+        *ttl_s = node->ai_ttl < *ttl_s ? node->ai_ttl : *ttl_s;
+    }
+    for (const struct ares_addrinfo_cname *alias = result->cnames; alias; alias = alias->next)
+        *ttl_s = alias->ttl < *ttl_s ? alias->ttl : *ttl_s;
+    return count;
+}
+
 static void on_answer(void *argument, int status, int timeouts, struct ares_addrinfo *result) {
     struct host *host = argument;
     struct resolver *resolver = host->resolver;
+    struct address *addresses = NULL;
+    int ttl_s = LONGEST_TTL_S;
     if (status == ARES_EDESTRUCTION)
         return;
-    struct host_answer answer = {0};
-    int ttl_s = LONGEST_TTL_S;
-    for (const struct ares_addrinfo_node *node = result ? result->nodes : NULL;
-         node && answer.count < HOST_ADDRESSES; node = node->ai_next) {
-        answer.addresses[answer.count++] = address_with_port(node->ai_addr, 0);
-        ttl_s = node->ai_ttl < ttl_s ? node->ai_ttl : ttl_s;
-    }
+    size_t count = result ? copy_addresses(result, &addresses, &ttl_s) : 0;
     if (result)
         ares_freeaddrinfo(result);
-    if (answer.count == 0)
-        answer.failure = ares_strerror(status == ARES_SUCCESS ? ARES_ENODATA : status);
-    if (answer.count == 0 || ttl_s < SHORTEST_TTL_S)
+    if (count == 0 || ttl_s < SHORTEST_TTL_S)
         ttl_s = SHORTEST_TTL_S;
     timer_start(&host->renewal, resolver->loop, loop_after(resolver->loop, ttl_s * SECOND));
 
+    /* Only this thread writes these fields, so it reads them with no lock. */
+    const char *failure =
+        count ? NULL : ares_strerror(status == ARES_SUCCESS ? ARES_ENODATA : status);
+    if (failure && !host->shared.failure && host->shared.count)
+        log_line("%s no longer resolves (%s): keeping its last addresses", host->name, failure);
+    bool is_news = count ? count != host->shared.count ||
+                               memcmp(addresses, host->shared.addresses, count * sizeof *addresses)
+                         : host->shared.count == 0;
+    struct address *stale = count ? host->shared.addresses : NULL;
     pthread_mutex_lock(&host->shared.lock);
-    bool was_empty = host->shared.answer.count == 0;
-    if (answer.count || was_empty)
-        host->shared.answer = answer;
+    host->shared.failure = failure;
+    if (count) {
+        host->shared.addresses = addresses;
+        host->shared.count = count;
+    }
     pthread_mutex_unlock(&host->shared.lock);
-    if (was_empty)
+    free(stale);
+    if (is_news)
         resolver->on_change(resolver->argument);
 }
 
+static void forget(struct host *host) {
+    link_remove(&host->link);
+    timer_stop(&host->renewal);
+    host_release(host);
+}
+
 static void on_renewal(struct timer *timer) {
+    static const int families[] = {
+        [FAMILY_ANY] = AF_UNSPEC, [FAMILY_IPV4] = AF_INET, [FAMILY_IPV6] = AF_INET6};
     struct host *host = CONTAINER_OF(timer, struct host, renewal);
-    struct ares_addrinfo_hints hints = {.ai_family = AF_UNSPEC, .ai_socktype = SOCK_STREAM};
+    if (atomic_load(&host->references) == 1) {
+        forget(host);
+        return;
+    }
+    struct ares_addrinfo_hints hints = {.ai_family = families[host->family],
+                                        .ai_socktype = SOCK_STREAM};
     ares_getaddrinfo(host->resolver->channel, host->name, NULL, &hints, on_answer, host);
     schedule_timeout(host->resolver);
 }
@@ -146,25 +191,23 @@ void resolver_free(struct resolver *resolver) {
         return;
     ares_destroy(resolver->channel); /* Closes its sockets, which frees the watches. */
     timer_stop(&resolver->timeout);
-    for (struct link *link; (link = list_shift(&resolver->hosts));) {
-        struct host *host = CONTAINER_OF(link, struct host, link);
-        timer_stop(&host->renewal);
-        pthread_mutex_destroy(&host->shared.lock);
-        free(host);
-    }
+    LIST_EACH (link, &resolver->hosts)
+        forget(CONTAINER_OF(link, struct host, link));
     free(resolver);
 }
 
-struct host *resolver_watch(struct resolver *resolver, struct text name) {
+struct host *resolver_watch(struct resolver *resolver, struct text name, enum family family) {
     LIST_EACH (link, &resolver->hosts) {
         struct host *host = CONTAINER_OF(link, struct host, link);
-        if (text_equals_ignoring_case(name, text_of(host->name)))
-            return host;
+        if (host->family == family && text_equals_ignoring_case(name, text_of(host->name)))
+            return host_retain(host);
     }
     struct host *host = calloc(1, sizeof *host + name.length + 1);
     if (!host)
         return NULL;
     host->resolver = resolver;
+    host->family = family;
+    host->references = 2;
     host->renewal.on_due = on_renewal;
     pthread_mutex_init(&host->shared.lock, NULL);
     memcpy(host->name, name.data, name.length);
@@ -173,8 +216,26 @@ struct host *resolver_watch(struct resolver *resolver, struct text name) {
     return host;
 }
 
-void host_read(struct host *host, struct host_answer *out) {
+struct host *host_retain(struct host *host) {
+    atomic_fetch_add(&host->references, 1);
+    return host;
+}
+
+void host_release(struct host *host) {
+    if (!host || atomic_fetch_sub(&host->references, 1) > 1)
+        return;
+    pthread_mutex_destroy(&host->shared.lock);
+    free(host->shared.addresses);
+    free(host);
+}
+
+struct host_answer host_read(struct host *host, size_t index) {
     pthread_mutex_lock(&host->shared.lock);
-    *out = host->shared.answer;
+    struct host_answer answer = {.count = host->shared.count};
+    if (answer.count)
+        answer.address = host->shared.addresses[index % answer.count];
+    else
+        answer.failure = host->shared.failure;
     pthread_mutex_unlock(&host->shared.lock);
+    return answer;
 }

@@ -6,24 +6,31 @@
 #include "rpc/loop/loop.h"
 #include "rpc/net/address.h"
 
-enum { HOST_ADDRESSES = 16 };
+enum { HOST_ADDRESSES = 4096 }; /* About what the largest DNS message holds. */
+
+enum family { FAMILY_ANY, FAMILY_IPV4, FAMILY_IPV6 };
 
 struct host;
 
 struct host_answer {
-    struct address addresses[HOST_ADDRESSES]; /* The best first. Their ports are zero. */
     size_t count;
-    const char *failure; /* When there are none: why, or NULL if it is too early to say. */
+    struct address address; /* The one that was asked for. Its port is zero. */
+    const char *failure;    /* When there are none: why, or NULL if it is too early to say. */
 };
 
 /* `servers` is a comma-separated list of IP:PORT, or NULL for those of resolv.conf. `on_change`
- * runs on `loop` when there is news of a name that had no address. NULL on failure. */
+ * runs on `loop` when there is news of a name. NULL on failure. */
 struct resolver *resolver_new(struct loop *loop, const char *servers, void (*on_change)(void *),
                               void *argument);
 void resolver_free(struct resolver *resolver);
 
-/* Starts to resolve a name. The host lives as long as the resolver. NULL when memory runs out. */
-struct host *resolver_watch(struct resolver *resolver, struct text name);
+/* A reference to a name, which is kept resolved while there is one. NULL when memory runs out. */
+struct host *resolver_watch(struct resolver *resolver, struct text name, enum family family);
 
-/* From any thread. */
-void host_read(struct host *host, struct host_answer *out);
+/* These three are for any thread. */
+
+struct host *host_retain(struct host *host);
+/* Accepts NULL. */
+void host_release(struct host *host);
+/* The best address comes first, and `index` wraps around. */
+struct host_answer host_read(struct host *host, size_t index);

@@ -99,18 +99,9 @@ static void on_credit(struct caller *caller, size_t length) {}
 
 static bool open_call(struct learner *learner, struct text path) {
     struct loop *loop = learner->upstream->loop;
-    const struct endpoint_settings *first = learner->upstream->settings->endpoints;
-    bool is_unix = first->location.address.any.sa_family == AF_UNIX;
-    struct headers head = {0};
-    headers_add(&head, TEXT(":method"), TEXT("POST"));
-    headers_add(&head, TEXT(":scheme"), TEXT("http"));
-    headers_add(&head, TEXT(":authority"), text_of(is_unix ? "localhost" : first->name));
-    headers_add(&head, TEXT(":path"), path);
-    headers_add(&head, TEXT("content-type"), TEXT("application/grpc"));
-    headers_add(&head, TEXT("te"), TEXT("trailers"));
-    headers_add(&head, TEXT("user-agent"), TEXT("fangate/" FANGATE_VERSION));
     request_fini(&learner->request);
-    struct status status = request_init(&learner->request, head, loop, false);
+    struct status status = backend_request_init(
+        &learner->request, lineup_at(learner->upstream->lineup, 0)->backend, path, loop);
     request_limit_time(&learner->request, TIMEOUT_S * SECOND);
 
     struct target target = {.upstream = learner->upstream};

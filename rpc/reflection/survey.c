@@ -51,7 +51,7 @@ static void ask_another(struct timer *timer) {
     *asking =
         (struct asking){survey, learner_start(upstream, survey->fallback, on_learned, asking)};
     survey->outstanding += asking->learner != NULL;
-    if (asking->learner && survey->started < size_min(MOST_LEARNERS, upstream->endpoint_count))
+    if (asking->learner && survey->started < size_min(MOST_LEARNERS, upstream->lineup->count))
         timer_start(timer, upstream->loop, loop_after(upstream->loop, PATIENCE_MS * MILLISECOND));
 }
 

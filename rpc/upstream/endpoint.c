@@ -3,12 +3,19 @@
 #include "rpc/base/log.h"
 #include "rpc/base/memory.h"
 #include "rpc/http2/client.h"
+#include "rpc/upstream/standing.h"
+#include "rpc/upstream/upstream.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_CONNECTIONS = 256, FIRST_BACKOFF_MS = 50, LONGEST_BACKOFF_MS = 1500 };
+enum {
+    MOST_CONNECTIONS = 256,
+    MOST_ADDRESSES_TRIED = 16,
+    FIRST_BACKOFF_MS = 50,
+    LONGEST_BACKOFF_MS = 1500
+};
 
 struct connection {
     struct http2_client client;
@@ -36,7 +43,7 @@ static bool has_usable_connection(struct endpoint *endpoint) {
     return false;
 }
 
-/* Health. */
+/* Failures to connect. */
 
 static void fail_waiting_calls(struct endpoint *endpoint) {
     while (endpoint->waiting.first)
@@ -55,30 +62,13 @@ static void on_connect_failure(struct endpoint *endpoint, const char *cause) {
                 loop_after(endpoint->loop, endpoint->backoff_ns - jitter_ns));
     if (endpoint->connecting || has_usable_connection(endpoint))
         return;
-    snprintf(endpoint->failure, sizeof endpoint->failure, "%s", cause);
-    if (!endpoint->is_down)
-        log_line("%s is down: %s", endpoint->label, cause);
-    endpoint->is_down = true;
+    standing_note_unreachable(endpoint, cause);
     fail_waiting_calls(endpoint);
-}
-
-static void mark_up(struct endpoint *endpoint) {
-    timer_stop(&endpoint->retry);
-    if (!endpoint->is_down)
-        return;
-    endpoint->is_down = false;
-    log_line("%s is up", endpoint->label);
-    for (unsigned rank = 0; rank < WATCH_RANKS; rank++) {
-        LIST_EACH (link, endpoint->watches) {
-            struct watch *watch = CONTAINER_OF(link, struct watch, link);
-            if (watch->rank == rank)
-                watch->on_up(watch, endpoint);
-        }
-    }
 }
 
 /* Connections. */
 
+static void dispose_if_unused(struct endpoint *endpoint);
 static void place_waiting_calls(struct endpoint *endpoint);
 static void connect_to(struct endpoint *endpoint, size_t address_index, size_t addresses_left);
 
@@ -100,7 +90,8 @@ static void on_connection_change(struct http2_client *client) {
         endpoint->address_index = connection->address_index;
         endpoint->capacity = http2_client_capacity(client);
         endpoint->backoff_ns = 0;
-        mark_up(endpoint);
+        timer_stop(&endpoint->retry);
+        standing_note_connected(endpoint);
     }
     /* One long stream can keep it open for ever, so it must not count towards MOST_CONNECTIONS. */
     if (client->is_ready && !http2_client_is_usable(client)) {
@@ -114,8 +105,8 @@ static void on_connection_close(struct http2_client *client, const char *cause) 
     struct connection *connection = CONTAINER_OF(client, struct connection, client);
     struct endpoint *endpoint = connection->endpoint;
     link_remove(&connection->link);
-    if (client->is_ready && endpoint->upstream->disconnected_ns)
-        *endpoint->upstream->disconnected_ns = loop_now(endpoint->loop);
+    if (client->is_ready && endpoint->upstream && !endpoint->is_closed)
+        endpoint->upstream->cluster->disturbed_ns = loop_now(endpoint->loop);
     if (!stop_connecting(connection) || endpoint->is_closed)
         place_waiting_calls(endpoint);
     else if (connection->addresses_left)
@@ -123,6 +114,7 @@ static void on_connection_close(struct http2_client *client, const char *cause) 
     else
         on_connect_failure(endpoint, cause);
     free(connection);
+    dispose_if_unused(endpoint);
 }
 
 static void on_connect_timeout(struct timer *timer) {
@@ -130,12 +122,12 @@ static void on_connect_timeout(struct timer *timer) {
 }
 
 static void await_name(struct endpoint *endpoint, const char *failure) {
-    char cause[sizeof endpoint->failure];
+    char cause[CAUSE_SIZE];
     bool is_first_wait = !endpoint->is_resolving;
     endpoint->is_resolving = true;
     if (!failure && is_first_wait) {
         timer_start(&endpoint->retry, endpoint->loop,
-                    loop_after(endpoint->loop, endpoint->upstream->connect_timeout_ns));
+                    loop_after(endpoint->loop, endpoint->backend->settings.connect_timeout_ns));
         return;
     }
     snprintf(cause, sizeof cause, "its name does not resolve (%s)",
@@ -146,19 +138,18 @@ static void await_name(struct endpoint *endpoint, const char *failure) {
 /* Tries up to `addresses_left` of a name's addresses in turn, from that index. */
 static void connect_to(struct endpoint *endpoint, size_t address_index, size_t addresses_left) {
     static const struct http2_client_ops ops = {on_connection_change, on_connection_close};
-    const struct endpoint_settings *settings = endpoint->settings;
-    struct host_answer answer = {.addresses = {settings->location.address}, .count = 1};
-    if (settings->host)
-        host_read(settings->host, &answer);
+    const struct backend *backend = endpoint->backend;
+    struct host_answer answer = backend->host
+                                    ? host_read(backend->host, address_index)
+                                    : (struct host_answer){.count = 1, .address = backend->address};
     if (answer.count == 0) {
         await_name(endpoint, answer.failure);
         return;
     }
     endpoint->is_resolving = false;
     address_index %= answer.count;
-    struct address address = answer.addresses[address_index];
-    if (settings->host)
-        address = address_with_port(&address.any, settings->location.port);
+    struct address address =
+        backend->host ? address_with_port(&answer.address.any, backend->port) : answer.address;
 
     struct connection *connection = malloc(sizeof *connection);
     if (!connection) {
@@ -173,17 +164,18 @@ static void connect_to(struct endpoint *endpoint, size_t address_index, size_t a
     list_append(&endpoint->connections, &connection->link);
     endpoint->connecting++;
     timer_start(&connection->timeout, endpoint->loop,
-                loop_after(endpoint->loop, endpoint->upstream->connect_timeout_ns));
+                loop_after(endpoint->loop, endpoint->backend->settings.connect_timeout_ns));
     http2_client_connect(&connection->client, &ops, endpoint->loop, &address,
-                         endpoint->upstream->header_size);
+                         backend->settings.header_size);
 }
 
 static bool needs_connection(const struct endpoint *endpoint) {
     if (endpoint->is_closed || timer_is_running(&endpoint->retry) ||
         endpoint->connections.length >= MOST_CONNECTIONS)
         return false;
-    return endpoint->is_down ? endpoint->connecting == 0
-                             : endpoint->connecting * endpoint->capacity < endpoint->waiting.length;
+    return endpoint->standing.is_unreachable
+               ? endpoint->connecting == 0
+               : endpoint->connecting * endpoint->capacity < endpoint->waiting.length;
 }
 
 static void place_waiting_calls(struct endpoint *endpoint) {
@@ -196,42 +188,31 @@ static void place_waiting_calls(struct endpoint *endpoint) {
         }
     }
     while (needs_connection(endpoint))
-        connect_to(endpoint, endpoint->address_index, HOST_ADDRESSES);
+        connect_to(endpoint, endpoint->address_index, MOST_ADDRESSES_TRIED);
 }
 
 static void on_retry(struct timer *timer) {
     place_waiting_calls(CONTAINER_OF(timer, struct endpoint, retry));
 }
 
-void endpoint_on_resolved(struct endpoint *endpoint) {
-    struct host_answer answer;
+/* Starting and ending. */
+
+void endpoint_refresh(struct endpoint *endpoint) {
+    standing_read_verdict(endpoint);
+    if (endpoint->standing.is_down)
+        fail_waiting_calls(endpoint);
     if (!endpoint->is_resolving)
         return;
-    host_read(endpoint->settings->host, &answer);
-    if (answer.count || answer.failure) {
+    struct host_answer answer = host_read(endpoint->backend->host, 0);
+    if (answer.count || (answer.failure && !endpoint->standing.is_unreachable)) {
         timer_stop(&endpoint->retry);
         place_waiting_calls(endpoint);
     }
 }
 
-bool endpoint_init(struct endpoint *endpoint, struct loop *loop,
-                   const struct upstream_settings *upstream, size_t index, struct list *watches) {
-    *endpoint = (struct endpoint){.settings = &upstream->endpoints[index],
-                                  .index = index,
-                                  .upstream = upstream,
-                                  .loop = loop,
-                                  .watches = watches,
-                                  .capacity = UINT32_MAX,
-                                  .retry.on_due = on_retry};
-    struct string label = {0};
-    string_printf(&label, "upstream %s: %s", upstream->name, endpoint->settings->name);
-    endpoint->label = label.data;
-    return !label.is_broken;
-}
-
 void endpoint_close(struct endpoint *endpoint) {
-    endpoint->is_closed = endpoint->is_down = true;
-    snprintf(endpoint->failure, sizeof endpoint->failure, "the gateway is stopping");
+    endpoint->is_closed = true;
+    standing_close(endpoint);
     timer_stop(&endpoint->retry);
     fail_waiting_calls(endpoint);
     LIST_EACH (link, &endpoint->connections)
@@ -240,9 +221,45 @@ void endpoint_close(struct endpoint *endpoint) {
         http2_client_close(&connection_of(link)->client, 0);
 }
 
-void endpoint_fini(struct endpoint *endpoint) {
-    CHECK(!endpoint->connections.first && !endpoint->retired.first && endpoint->call_count == 0);
-    free(endpoint->label);
+static void dispose_if_unused(struct endpoint *endpoint) {
+    if (endpoint->references == 0 && endpoint->call_count == 0)
+        loop_defer_flush(endpoint->loop, &endpoint->disposal);
+}
+
+/* Last in the turn, so that a status may borrow the endpoint's name until then. */
+static void dispose(struct task *task) {
+    struct endpoint *endpoint = CONTAINER_OF(task, struct endpoint, disposal);
+    CHECK(endpoint->references == 0 && endpoint->call_count == 0);
+    endpoint_close(endpoint);
+    if (endpoint->connections.first || endpoint->retired.first)
+        return; /* The last of them to close brings us back. */
+    if (endpoint->upstream)
+        upstream_forget(endpoint->upstream, endpoint);
+    backend_release(endpoint->backend);
+    free(endpoint);
+}
+
+void endpoint_release(struct endpoint *endpoint) {
+    if (!endpoint)
+        return;
+    endpoint->references--;
+    dispose_if_unused(endpoint);
+}
+
+struct endpoint *endpoint_new(struct loop *loop, struct backend *backend,
+                              struct upstream *upstream) {
+    struct endpoint *endpoint = malloc(sizeof *endpoint);
+    if (!endpoint)
+        return NULL;
+    *endpoint = (struct endpoint){.backend = backend_retain(backend),
+                                  .upstream = upstream,
+                                  .loop = loop,
+                                  .references = 1,
+                                  .disposal.run = dispose,
+                                  .capacity = UINT32_MAX,
+                                  .retry.on_due = on_retry};
+    standing_init(endpoint);
+    return endpoint;
 }
 
 /* Calls. */
@@ -254,7 +271,7 @@ static struct endpoint_call *endpoint_call_of(struct call *call) {
 static void endpoint_call_start(struct call *call) {
     struct endpoint *endpoint = endpoint_call_of(call)->endpoint;
     list_append(&endpoint->waiting, &endpoint_call_of(call)->link);
-    if (endpoint->is_down)
+    if (endpoint->standing.is_down)
         fail_waiting_calls(endpoint);
     else
         place_waiting_calls(endpoint);
@@ -262,15 +279,26 @@ static void endpoint_call_start(struct call *call) {
 
 static void endpoint_call_describe(struct call *call, struct string *out) {
     struct endpoint_call *self = endpoint_call_of(call);
-    string_printf(out, "%s%s", self->link.list ? "a connection to " : "", self->endpoint->label);
+    string_printf(out, "%s%s", self->link.list ? "a connection to " : "",
+                  self->endpoint->backend->label);
+}
+
+/* What a backend says of a call when the trouble is its own, and not the caller's. */
+static bool is_fault(const struct status *status) {
+    return status->code == RPC_UNAVAILABLE || status->code == RPC_INTERNAL ||
+           status->code == RPC_UNKNOWN || status->code == RPC_DATA_LOSS;
 }
 
 static void endpoint_call_stop(struct call *call) {
     struct endpoint_call *self = endpoint_call_of(call);
-    call->status.endpoint = self->endpoint->settings->name;
-    self->endpoint->call_count--;
+    struct endpoint *endpoint = self->endpoint;
+    call->status.endpoint = endpoint->backend->name;
+    if (self->http2.has_head && call->status.code != RPC_CANCELLED)
+        standing_note_answer(endpoint, is_fault(&call->status));
     link_remove(&self->link);
     http2_call_stop(call);
+    endpoint->call_count--;
+    dispose_if_unused(endpoint);
 }
 
 static void endpoint_call_free(struct call *call) {
@@ -291,8 +319,8 @@ struct call *endpoint_call_new(struct endpoint *endpoint, const struct request *
         return NULL;
     *self = (struct endpoint_call){
         .http2 = {.request = request,
-                  .peer = endpoint->label,
-                  .is_grpc_upstream = endpoint->upstream->protocol == PROTOCOL_GRPC},
+                  .peer = endpoint->backend->label,
+                  .is_grpc_upstream = endpoint->backend->settings.protocol == PROTOCOL_GRPC},
         .endpoint = endpoint};
     call_init(&self->http2.call, &ops, endpoint->loop, caller);
     endpoint->call_count++;

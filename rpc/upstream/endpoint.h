@@ -1,36 +1,41 @@
-/* One reactor's connections to one backend, and what it knows of that backend's health.
+/* One loop's connections to one backend.
  *
- * It connects when first called, and again whenever its connections are full. It is down from a
- * failure to connect until a retry succeeds. */
+ * It connects when first called, and again whenever its connections are full. It lives for as long
+ * as it has a reference or a call, so one that a reload removes still finishes its calls. */
 #pragma once
 
 #include "rpc/call.h"
-#include "rpc/request.h"
-#include "rpc/upstream/settings.h"
+#include "rpc/upstream/backend.h"
 
-struct endpoint;
+struct upstream;
 
-enum { WATCH_RANKS = 3 };
+/* What this loop makes of the backend's health. standing.c keeps it. */
+struct standing {
+    bool is_down;    /* It is unreachable or unfit, and calls to it fail at once. */
+    bool is_shunned; /* It is ejected or untried, so the balancer takes it only as a last resort. */
+    char failure[CAUSE_SIZE]; /* Why it is down. */
 
-/* Told when an endpoint comes back up. It may unlink itself, but no other watch. */
-struct watch {
-    struct link link;
-    unsigned rank; /* The lowest are told first, and so get the endpoint's free slots. */
-    void (*on_up)(struct watch *watch, struct endpoint *endpoint);
+    /* The rest is private. */
+    bool is_unreachable; /* From a failure to connect until a retry succeeds. */
+    enum verdict verdict;
+    size_t failures; /* In a row. */
+    unsigned ejections;
+    struct timer ejection; /* Runs while it is ejected. */
 };
 
 struct endpoint {
-    const struct endpoint_settings *settings;
-    size_t index; /* In its upstream. */
+    struct backend *backend;
+    size_t index; /* In its upstream's lineup, unless it has left that. */
     size_t call_count;
-    bool is_down;
-    char failure[160]; /* Why it is down. */
-    char *label;       /* As in "upstream search: 10.0.0.1:9001". */
+    bool has_left;
+    struct standing standing;
 
     /* The rest is private. */
-    const struct upstream_settings *upstream;
+    struct upstream *upstream; /* NULL for one that stands alone, and heeds no verdict. */
+    struct link link;          /* Among all that its upstream has, or has had. */
     struct loop *loop;
-    struct list *watches;
+    size_t references;
+    struct task disposal;
     struct list waiting, connections;
     struct list retired; /* Connections that take no more calls, and only finish their own. */
     size_t connecting;
@@ -41,24 +46,35 @@ struct endpoint {
     struct timer retry; /* While it runs, no connection is opened. */
 };
 
-MUST_USE bool endpoint_init(struct endpoint *endpoint, struct loop *loop,
-                            const struct upstream_settings *upstream, size_t index,
-                            struct list *watches);
+/* Takes a reference to `backend`. `upstream` may be NULL. NULL when memory runs out. */
+struct endpoint *endpoint_new(struct loop *loop, struct backend *backend,
+                              struct upstream *upstream);
 
-/* Closes every connection and fails their calls. Let the loop turn before endpoint_fini. */
+static inline struct endpoint *endpoint_retain(struct endpoint *endpoint) {
+    endpoint->references++;
+    return endpoint;
+}
+
+/* It is freed no sooner than the end of the turn. Accepts NULL. */
+void endpoint_release(struct endpoint *endpoint);
+
+/* Closes every connection, and fails their calls and all later ones. */
 void endpoint_close(struct endpoint *endpoint);
-void endpoint_fini(struct endpoint *endpoint);
+
+/* Catches up with the resolver, and with the backend's verdict. */
+void endpoint_refresh(struct endpoint *endpoint);
+
+static inline bool endpoint_will_do(const struct endpoint *endpoint, bool is_last_resort) {
+    return !endpoint->standing.is_down && (is_last_resort || !endpoint->standing.is_shunned);
+}
 
 /* For a call that was never sent, because the endpoint is down. */
 static inline struct status endpoint_down_status(const struct endpoint *endpoint) {
-    struct status status =
-        status_new(RPC_UNAVAILABLE, "%s is down: %s", endpoint->label, endpoint->failure);
+    struct status status = status_new(RPC_UNAVAILABLE, "%s is down: %s", endpoint->backend->label,
+                                      endpoint->standing.failure);
     status.replay = REPLAY_UNSENT;
     return status;
 }
-
-/* The resolver has news. */
-void endpoint_on_resolved(struct endpoint *endpoint);
 
 /* One attempt at a call on this endpoint. It stops using `request` once it has left. NULL when
  * memory runs out. */

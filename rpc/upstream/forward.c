@@ -2,6 +2,7 @@
 
 #include "rpc/base/budget.h"
 #include "rpc/base/memory.h"
+#include "rpc/upstream/balancer.h"
 
 enum {
     /* Covers the largest message that a gRPC server accepts by default. */
@@ -43,31 +44,32 @@ static void give_up_replay(struct forward *self) {
 }
 
 static void fail_unreachable(struct forward *self) {
-    const struct upstream *upstream = self->target.upstream;
+    const struct lineup *lineup = self->target.upstream->lineup;
     const struct endpoint *endpoint =
-        self->target.endpoint ? self->target.endpoint : &upstream->endpoints[0];
-    bool has_others = !self->target.endpoint && upstream->endpoint_count > 1;
-    call_fail(&self->call, RPC_UNAVAILABLE, "%s is down: %s%s", endpoint->label, endpoint->failure,
-              has_others ? "; its other endpoints are down too" : "");
+        self->target.endpoint ? self->target.endpoint : lineup_at(lineup, 0);
+    bool has_others = !self->target.endpoint && lineup->count > 1;
+    call_fail(&self->call, RPC_UNAVAILABLE, "%s is down: %s%s", endpoint->backend->label,
+              endpoint->standing.failure, has_others ? "; its other endpoints are down too" : "");
 }
 
 static void make_attempt(struct forward *self) {
     const struct target *target = &self->target;
     struct endpoint *endpoint =
         target->endpoint ? target->endpoint
-                         : upstream_pick(target->upstream, self->request, self->was_refused);
-    if (!endpoint || endpoint->is_down) {
-        if (target->wait_for_ready)
-            list_append(&target->upstream->watches, &self->watch.link);
-        else
+                         : balancer_pick(target->upstream, self->request, self->was_refused);
+    if (!endpoint || endpoint->standing.is_down) {
+        if (!target->wait_for_ready || (endpoint && endpoint->has_left))
             fail_unreachable(self);
+        else if (!self->watch.link.list)
+            list_append(&target->upstream->watches, &self->watch.link);
         return;
     }
-    if (target->gate) {
+    link_remove(&self->watch.link);
+    if (target->gate && endpoint->backend->needs_slot) {
         struct attempt attempt = {.upstream = target->upstream,
                                   .endpoint = endpoint,
                                   .is_pinned = target->endpoint ||
-                                               upstream_is_sticky(target->upstream, self->request),
+                                               balancer_is_sticky(target->upstream, self->request),
                                   .is_repeat = self->spent > 0,
                                   .request = self->request,
                                   .caller = &self->caller};
@@ -83,12 +85,10 @@ static void make_attempt(struct forward *self) {
     call_start_inner(&self->call, self->attempt, &self->replay);
 }
 
-static void on_endpoint_up(struct watch *watch, struct endpoint *endpoint) {
+static void on_news(struct watch *watch, struct endpoint *endpoint) {
     struct forward *self = CONTAINER_OF(watch, struct forward, watch);
-    if (self->target.endpoint && self->target.endpoint != endpoint)
-        return;
-    link_remove(&watch->link);
-    make_attempt(self);
+    if (!endpoint || !self->target.endpoint || self->target.endpoint == endpoint)
+        make_attempt(self);
 }
 
 /* From the attempt to our caller. */
@@ -122,7 +122,7 @@ static void on_done(struct caller *caller, struct status *status) {
     self->was_refused = status->replay == REPLAY_REFUSED;
     self->spent += self->was_refused ? PRICE_OF_REFUSAL : 1;
     if (status->replay != REPLAY_UNSAFE && self->can_replay && !call_has_ended(&self->call) &&
-        self->spent < ALLOWANCE + self->target.upstream->endpoint_count)
+        self->spent < ALLOWANCE + self->target.upstream->lineup->count)
         make_attempt(self);
     else
         call_end(&self->call, status_take(status));
@@ -158,9 +158,9 @@ static void forward_describe(struct call *call, struct string *out) {
     if (self->attempt && !call_has_ended(self->attempt))
         call_describe(self->attempt, out);
     else if (self->target.endpoint)
-        string_printf(out, "%s", self->target.endpoint->label);
+        string_printf(out, "%s", self->target.endpoint->backend->label);
     else
-        string_printf(out, "upstream %s", self->target.upstream->settings->name);
+        string_printf(out, "upstream %s", self->target.upstream->cluster->name);
     if (!self->attempt)
         string_add(out, TEXT(" to come up"));
 }
@@ -193,7 +193,7 @@ struct call *forward_new(const struct target *target, const struct request *requ
                              .request = request,
                              .caller.ops = &caller_ops,
                              .watch.rank = target->gate ? target->gate->rank : 0,
-                             .watch.on_up = on_endpoint_up,
+                             .watch.on_news = on_news,
                              .can_replay = true};
     call_init(&self->call, &ops, target->upstream->loop, caller);
     return &self->call;

@@ -22,8 +22,8 @@ struct gate {
 
 struct target {
     struct upstream *upstream;
-    struct endpoint *endpoint; /* NULL leaves the choice to the balancer. */
-    const struct gate *gate;   /* Or NULL. */
+    struct endpoint *endpoint; /* Borrowed. NULL leaves the choice to the balancer. */
+    const struct gate *gate;   /* For backends that need a slot; or NULL. */
     bool wait_for_ready;       /* Wait for an endpoint that is down, rather than fail. */
 };
 

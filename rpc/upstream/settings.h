@@ -1,26 +1,32 @@
-/* What the configuration says about an upstream. Immutable, and shared by all reactors. */
+/* What the configuration says about an upstream. Plain values. */
 #pragma once
 
-#include "rpc/net/resolver.h"
+#include "rpc/base/text.h"
 
 enum protocol { PROTOCOL_GRPC, PROTOCOL_HTTP2 };
 enum balance { BALANCE_LEAST_REQUEST, BALANCE_ROUND_ROBIN, BALANCE_HASH };
 
-struct endpoint_settings {
-    const char *name; /* As it was written. */
-    struct location location;
-    struct host *host; /* If `location` has a name. */
-};
-
-struct upstream_settings {
-    const char *name;
-    struct endpoint_settings *endpoints;
-    size_t endpoint_count;
+/* How to reach each endpoint. A reload that changes any of it makes new connections. */
+struct connection_settings {
     enum protocol protocol;
-    enum balance balance;
-    struct text hash_header;
     int64_t connect_timeout_ns;
     size_t header_size;
-    /* Unless NULL: where any thread notes the time at which it lost a connection to an endpoint. */
-    _Atomic int64_t *disconnected_ns;
+};
+
+static inline bool connection_settings_equal(const struct connection_settings *a,
+                                             const struct connection_settings *b) {
+    return a->protocol == b->protocol && a->connect_timeout_ns == b->connect_timeout_ns &&
+           a->header_size == b->header_size;
+}
+
+struct ejection_settings {
+    size_t failures; /* In a row. Zero never ejects. */
+    int64_t time_ns;
+};
+
+/* How to choose among the endpoints. */
+struct balance_settings {
+    enum balance kind;
+    struct text hash_header;
+    struct ejection_settings ejection;
 };

@@ -1,112 +1,162 @@
 #include "rpc/upstream/upstream.h"
 
+#include "rpc/upstream/balancer.h"
+
 #include <stdlib.h>
 
-/* least_request compares this many, so that its cost does not grow with the upstream. */
-enum { CANDIDATES = 8 };
+/* Lineups. */
 
-/* FNV-1a. It has no seed: every reactor of every gateway must map a key to the same endpoint. */
-static uint64_t hash_text(struct text text) {
-    uint64_t hash = 0xcbf29ce484222325U;
-    for (size_t i = 0; i < text.length; i++)
-        hash = (hash ^ (unsigned char)text.data[i]) * 0x100000001b3U;
-    return hash;
+void lineup_release(struct lineup *lineup) {
+    if (!lineup || --lineup->references)
+        return;
+    for (size_t i = 0; i < lineup->count; i++)
+        endpoint_release(lineup_at(lineup, i));
+    roster_release(lineup->roster);
+    free(lineup);
 }
 
-/* SplitMix64's finaliser: each input bit flips about half of the output. */
-static uint64_t scramble(uint64_t bits) {
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebU;
-    return bits ^ bits >> 31;
+/* Rosters mostly keep their order, so the search goes on from the last find. */
+static struct endpoint *find_endpoint(const struct lineup *lineup, const struct backend *backend,
+                                      size_t *cursor) {
+    for (size_t i = 0; lineup && i < lineup->count; i++) {
+        struct endpoint *endpoint = lineup_at(lineup, (*cursor + i) % lineup->count);
+        if (endpoint->backend == backend) {
+            *cursor += i + 1;
+            return endpoint_retain(endpoint);
+        }
+    }
+    return NULL;
 }
 
-struct upstream *upstream_new(struct loop *loop, const struct upstream_settings *settings) {
-    struct upstream *upstream = malloc(sizeof *upstream);
-    if (!upstream)
+/* Takes `roster`. A backend that is in the present lineup keeps its endpoint. */
+static struct lineup *lineup_new(struct upstream *upstream, struct roster *roster) {
+    struct lineup *lineup = malloc(sizeof *lineup + roster->count * sizeof *lineup->entries);
+    if (!lineup) {
+        roster_release(roster);
         return NULL;
-    size_t count = settings->endpoint_count;
-    *upstream = (struct upstream){.settings = settings,
-                                  .loop = loop,
-                                  .endpoints = calloc(count, sizeof(struct endpoint)),
-                                  .name_hashes = calloc(count, sizeof(uint64_t))};
-    for (size_t i = 0; i < count; i++) {
-        if (!upstream->endpoints || !upstream->name_hashes ||
-            !endpoint_init(&upstream->endpoints[i], loop, settings, i, &upstream->watches)) {
-            upstream_free(upstream);
+    }
+    *lineup = (struct lineup){.references = 1, .roster = roster};
+    for (size_t cursor = 0; lineup->count < roster->count; lineup->count++) {
+        struct backend *backend = roster->seats[lineup->count].backend;
+        struct endpoint *endpoint = find_endpoint(upstream->lineup, backend, &cursor);
+        if (!endpoint && (endpoint = endpoint_new(upstream->loop, backend, upstream)))
+            list_append(&upstream->endpoints, &endpoint->link);
+        if (!endpoint) {
+            lineup_release(lineup);
             return NULL;
         }
-        upstream->name_hashes[i] = scramble(hash_text(text_of(settings->endpoints[i].name)));
-        upstream->endpoint_count++;
+        lineup->entries[lineup->count] =
+            (struct lineup_entry){endpoint, balancer_hash_name(backend->name)};
     }
-    return upstream;
+    return lineup;
 }
 
-void upstream_close(struct upstream *upstream) {
-    for (size_t i = 0; i < upstream->endpoint_count; i++)
-        endpoint_close(&upstream->endpoints[i]);
+/* `next` may be NULL. */
+static void replace_lineup(struct upstream *upstream, struct lineup *next) {
+    struct lineup *previous = upstream->lineup;
+    for (size_t i = 0; previous && i < previous->count; i++)
+        lineup_at(previous, i)->has_left = true;
+    for (size_t i = 0; next && i < next->count; i++) {
+        lineup_at(next, i)->has_left = false;
+        lineup_at(next, i)->index = i;
+    }
+    upstream->lineup = next;
+    upstream->cursor = next ? upstream->cursor % next->count : 0;
+    upstream_tell_watches(upstream, NULL);
+    lineup_release(previous);
 }
 
-void upstream_free(struct upstream *upstream) {
-    if (!upstream)
+/* If memory runs out, the lineup stays as it is until the next refresh. */
+static void follow_roster(struct upstream *upstream) {
+    struct roster *roster = cluster_roster(upstream->cluster);
+    if (upstream->lineup && upstream->lineup->roster == roster) {
+        roster_release(roster);
         return;
-    for (size_t i = 0; i < upstream->endpoint_count; i++)
-        endpoint_fini(&upstream->endpoints[i]);
-    free(upstream->endpoints);
-    free(upstream->name_hashes);
+    }
+    struct lineup *lineup = lineup_new(upstream, roster);
+    if (lineup)
+        replace_lineup(upstream, lineup);
+}
+
+/* Upstreams. */
+
+void upstream_tell_watches(struct upstream *upstream, struct endpoint *endpoint) {
+    for (unsigned rank = 0; rank < WATCH_RANKS; rank++) {
+        LIST_EACH (link, &upstream->watches) {
+            struct watch *watch = CONTAINER_OF(link, struct watch, link);
+            if (watch->rank == rank)
+                watch->on_news(watch, endpoint);
+        }
+    }
+}
+
+static void free_if_over(struct upstream *upstream) {
+    if (upstream->references || upstream->endpoints.first)
+        return;
+    link_remove(&upstream->link);
+    cluster_release(upstream->cluster);
     free(upstream);
 }
 
-void upstream_on_resolved(struct upstream *upstream) {
-    for (size_t i = 0; i < upstream->endpoint_count; i++)
-        endpoint_on_resolved(&upstream->endpoints[i]);
+void upstream_forget(struct upstream *upstream, struct endpoint *endpoint) {
+    link_remove(&endpoint->link);
+    free_if_over(upstream);
 }
 
-/* Rendezvous hashing: when an endpoint goes, only its own keys move. */
-static struct endpoint *pick_by_key(struct upstream *upstream, struct text key) {
-    struct endpoint *best = NULL;
-    uint64_t best_weight = 0, key_hash = hash_text(key);
-    for (size_t i = 0; i < upstream->endpoint_count; i++) {
-        uint64_t weight = scramble(key_hash ^ upstream->name_hashes[i]);
-        if (!upstream->endpoints[i].is_down && (!best || weight > best_weight)) {
-            best = &upstream->endpoints[i];
-            best_weight = weight;
-        }
+void upstream_release(struct upstream *upstream) {
+    if (!upstream || --upstream->references)
+        return;
+    CHECK(!upstream->watches.first);
+    replace_lineup(upstream, NULL);
+    free_if_over(upstream);
+}
+
+/* Fleets. */
+
+static struct upstream *upstream_of(struct link *link) {
+    return CONTAINER_OF(link, struct upstream, link);
+}
+
+static struct upstream *find_upstream(struct fleet *fleet, struct cluster *cluster) {
+    LIST_EACH (link, &fleet->upstreams)
+        if (upstream_of(link)->cluster == cluster)
+            return upstream_of(link);
+    struct upstream *upstream = malloc(sizeof *upstream);
+    if (!upstream)
+        return NULL;
+    *upstream = (struct upstream){.cluster = cluster_retain(cluster), .loop = fleet->loop};
+    list_append(&fleet->upstreams, &upstream->link);
+    return upstream;
+}
+
+struct upstream *fleet_upstream(struct fleet *fleet, struct cluster *cluster) {
+    struct upstream *upstream = find_upstream(fleet, cluster);
+    if (!upstream)
+        return NULL;
+    link_remove(&upstream->link); /* A reload asks in the same order, and so finds each first. */
+    list_append(&fleet->upstreams, &upstream->link);
+    upstream->references++;
+    follow_roster(upstream);
+    if (upstream->lineup)
+        return upstream;
+    upstream_release(upstream);
+    return NULL;
+}
+
+static void visit_endpoints(struct upstream *upstream, void (*visit)(struct endpoint *endpoint)) {
+    LIST_EACH (link, &upstream->endpoints)
+        visit(CONTAINER_OF(link, struct endpoint, link));
+}
+
+void fleet_refresh(struct fleet *fleet) {
+    LIST_EACH (link, &fleet->upstreams) {
+        if (upstream_of(link)->references)
+            follow_roster(upstream_of(link));
+        visit_endpoints(upstream_of(link), endpoint_refresh);
     }
-    return best;
 }
 
-/* The least busy of the next few in turn. With one candidate, that is round robin. */
-static struct endpoint *pick_in_turn(struct upstream *upstream, size_t candidates) {
-    struct endpoint *best = NULL;
-    size_t count = upstream->endpoint_count;
-    for (size_t i = 0, index = upstream->cursor; i < count && candidates; i++, index++) {
-        struct endpoint *endpoint = &upstream->endpoints[index < count ? index : index - count];
-        if (endpoint->is_down)
-            continue;
-        candidates--;
-        if (!best || endpoint->call_count < best->call_count)
-            best = endpoint;
-    }
-    if (best)
-        upstream->cursor = best->index + 1;
-    return best;
-}
-
-static struct text hash_key(const struct upstream *upstream, const struct request *request) {
-    return upstream->settings->balance == BALANCE_HASH
-               ? headers_find(&request->headers, upstream->settings->hash_header)
-               : (struct text){0};
-}
-
-struct endpoint *upstream_pick(struct upstream *upstream, const struct request *request,
-                               bool was_refused) {
-    struct text key = hash_key(upstream, request);
-    if (key.data)
-        return pick_by_key(upstream, key);
-    bool ignores_load = was_refused || upstream->settings->balance == BALANCE_ROUND_ROBIN;
-    return pick_in_turn(upstream, ignores_load ? 1 : CANDIDATES);
-}
-
-bool upstream_is_sticky(const struct upstream *upstream, const struct request *request) {
-    return hash_key(upstream, request).data != NULL;
+void fleet_close(struct fleet *fleet) {
+    LIST_EACH (link, &fleet->upstreams)
+        visit_endpoints(upstream_of(link), endpoint_close);
 }

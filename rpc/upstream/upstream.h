@@ -1,33 +1,77 @@
-/* One reactor's view of an upstream: its endpoints, and the balancer over them. */
+/* One loop's view of a cluster: an endpoint for each of its backends, and the balancer over them.
+ *
+ *     shared by all threads    one loop's own
+ *     cluster                  upstream
+ *     roster                   lineup
+ *     backend                  endpoint
+ */
 #pragma once
 
+#include "rpc/upstream/cluster.h"
 #include "rpc/upstream/endpoint.h"
 
-struct upstream {
-    const struct upstream_settings *settings;
-    struct loop *loop;
-    struct endpoint *endpoints;
-    size_t endpoint_count;
-    struct list watches; /* Of struct watch. Append to join; unlink to leave. */
-
-    /* The rest is private. */
-    size_t cursor;
-    uint64_t *name_hashes;
+/* The endpoints at one time. Whoever goes on using one by its index must retain this. */
+struct lineup {
+    size_t references;
+    struct roster *roster;
+    size_t count;
+    struct lineup_entry {
+        struct endpoint *endpoint;
+        uint64_t name_hash;
+    } entries[];
 };
 
-/* Borrows `settings`. NULL when memory runs out. */
-struct upstream *upstream_new(struct loop *loop, const struct upstream_settings *settings);
-/* Closes every connection and fails their calls. Let the loop turn before upstream_free. */
-void upstream_close(struct upstream *upstream);
-void upstream_free(struct upstream *upstream);
+static inline struct lineup *lineup_retain(struct lineup *lineup) {
+    lineup->references++;
+    return lineup;
+}
 
-/* The resolver has news. */
-void upstream_on_resolved(struct upstream *upstream);
+/* Accepts NULL. */
+void lineup_release(struct lineup *lineup);
 
-/* The balancer's choice among the endpoints that are not down, or NULL. A call that
- * `was_refused` goes to the next in turn, since one that refuses calls always looks idle. */
-struct endpoint *upstream_pick(struct upstream *upstream, const struct request *request,
-                               bool was_refused);
+static inline struct endpoint *lineup_at(const struct lineup *lineup, size_t index) {
+    return lineup->entries[index].endpoint;
+}
 
-/* Whether the balancer ties this request to its choice, so that no other endpoint will do. */
-bool upstream_is_sticky(const struct upstream *upstream, const struct request *request);
+enum { WATCH_RANKS = 3 };
+
+/* Told when an endpoint comes back up; or, with NULL, that there is a new lineup. It may unlink
+ * itself, but no other watch. */
+struct watch {
+    struct link link;
+    unsigned rank; /* The lowest are told first, and so get the endpoint's free slots. */
+    void (*on_news)(struct watch *watch, struct endpoint *endpoint);
+};
+
+struct upstream {
+    struct cluster *cluster;
+    struct loop *loop;
+    struct lineup *lineup; /* The latest. It changes only in the fleet's functions. */
+    struct list watches;   /* Of struct watch. Append to join; unlink to leave. */
+
+    /* The rest is private. */
+    struct link link;
+    struct list endpoints; /* With those that have left the lineup, and still have calls. */
+    size_t references;
+    size_t cursor;
+};
+
+/* All the upstreams of one loop. Zero it, then set the loop. */
+struct fleet {
+    struct loop *loop;
+    struct list upstreams;
+};
+
+/* A reference to this loop's upstream for the cluster. NULL when memory runs out. */
+struct upstream *fleet_upstream(struct fleet *fleet, struct cluster *cluster);
+/* Catches up with rosters, verdicts and the resolver. */
+void fleet_refresh(struct fleet *fleet);
+/* Closes every connection and fails their calls. */
+void fleet_close(struct fleet *fleet);
+
+/* With the last reference its connections close, each once its calls are over. Accepts NULL. */
+void upstream_release(struct upstream *upstream);
+
+/* For endpoints. */
+void upstream_tell_watches(struct upstream *upstream, struct endpoint *endpoint);
+void upstream_forget(struct upstream *upstream, struct endpoint *endpoint);

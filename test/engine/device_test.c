@@ -87,7 +87,7 @@ static void l13_ticket_withdrawn_before_the_release_gets_no_slot(void **state) {
     assert_load(device, 0, 0);
     loop_turn(*state, false);
     assert_int_equal(waiter.grants, 0);
-    device_free(device);
+    device_drop(device);
 }
 
 static void l13_grant_in_the_mail_to_a_withdrawn_ticket_is_given_back(void **state) {
@@ -100,7 +100,7 @@ static void l13_grant_in_the_mail_to_a_withdrawn_ticket_is_given_back(void **sta
     loop_turn(*state, false);
     assert_int_equal(waiter.grants, 0);
     assert_load(device, 0, 0);
-    device_free(device);
+    device_drop(device);
 }
 
 static void l13_orphaned_grant_passes_to_the_next_waiter(void **state) {
@@ -118,7 +118,7 @@ static void l13_orphaned_grant_passes_to_the_next_waiter(void **state) {
     assert_int_equal(next.grants, 1);
     device_release(device);
     assert_load(device, 0, 0);
-    device_free(device);
+    device_drop(device);
     loop_free(other_loop);
 }
 
@@ -138,8 +138,8 @@ static void l13_two_devices_that_free_for_one_ticket_grant_one_slot(void **state
     device_release(b);
     assert_load(a, 0, 0);
     assert_load(b, 0, 0);
-    device_free(a);
-    device_free(b);
+    device_drop(a);
+    device_drop(b);
 }
 
 static void l13_slot_found_on_joining_is_given_back_by_a_withdrawn_ticket(void **state) {
@@ -155,8 +155,8 @@ static void l13_slot_found_on_joining_is_given_back_by_a_withdrawn_ticket(void *
     loop_turn(*state, false);
     assert_int_equal(waiter.grants, 0);
     assert_load(a, 0, 0);
-    device_free(a);
-    device_free(b);
+    device_drop(a);
+    device_drop(b);
 }
 
 /* The orders above, left unsynchronised so that ThreadSanitizer can judge them. */
@@ -179,7 +179,7 @@ static void l13_withdrawal_that_races_two_releases_leaves_every_slot_free(void *
         assert_int_equal(waiter.grants, 0);
         for (size_t i = 0; i < LENGTH(releasers); i++) {
             assert_load(devices[i], 0, 0);
-            device_free(devices[i]);
+            device_drop(devices[i]);
         }
     }
 }
@@ -196,8 +196,8 @@ static void granted_ticket_leaves_its_other_queues(void **state) {
     assert_load(a, 1, 0);
     device_release(a);
     device_release(b);
-    device_free(a);
-    device_free(b);
+    device_drop(a);
+    device_drop(b);
 }
 
 static void slots_go_by_priority_then_arrival_then_order_of_joining(void **state) {
@@ -222,7 +222,7 @@ static void slots_go_by_priority_then_arrival_then_order_of_joining(void **state
         assert_load(device, 1, LENGTH(order) - 1 - i);
     }
     device_release(device);
-    device_free(device);
+    device_drop(device);
 }
 
 static void full_queue_refuses_all_but_those_admitted_before(void **state) {
@@ -240,7 +240,7 @@ static void full_queue_refuses_all_but_those_admitted_before(void **state) {
     waiter_queue(&queued, *state, device);
     ticket_withdraw(queued.ticket);
     device_release(device);
-    device_free(device);
+    device_drop(device);
 }
 
 /* The storm: reactors whose clients take, queue for, abandon and release slots at random. */
@@ -272,13 +272,13 @@ struct reactor {
 
 static atomic_size_t *users_of(struct client *client) {
     /* Each device has one more slot than its index. */
-    return &client->reactor->storm->in_use[device_settings(client->device)->slots - 1];
+    return &client->reactor->storm->in_use[device_settings(client->device).slots - 1];
 }
 
 static void client_occupy(struct client *client, struct device *device) {
     client->device = device;
     if (atomic_fetch_add_explicit(users_of(client), 1, memory_order_relaxed) >=
-        device_settings(device)->slots)
+        device_settings(device).slots)
         client->reactor->storm->excesses++;
 }
 
@@ -365,7 +365,7 @@ static void l13_storm_never_exceeds_the_slots_and_leaves_them_all_free(void **st
     assert_true(grants > 0 && withdrawals > 0);
     for (size_t i = 0; i < DEVICES; i++) {
         assert_load(storm.devices[i], 0, 0);
-        device_free(storm.devices[i]);
+        device_drop(storm.devices[i]);
     }
     latch_fini(&storm.may_start);
 }

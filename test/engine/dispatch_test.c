@@ -1,4 +1,4 @@
-/* A dispatch reaches its workers through two functions of rpc/upstream/endpoint.c. This file
+/* A dispatch reaches its workers through three functions of rpc/upstream/endpoint.c. This file
  * defines them itself, so that the linker leaves the real ones out and each worker is a fake call.
  */
 #include "engine/dispatch.h"
@@ -19,8 +19,6 @@ struct fixture {
     struct upstream upstream;
     struct endpoint endpoints[ENDPOINTS];
     struct device *devices[ENDPOINTS];
-    struct seat seats[ENDPOINTS];
-    struct slot_gate gate;
     struct fake workers[ENDPOINTS];
     int64_t forwarded_deadline_ns;
     struct request request;
@@ -38,25 +36,30 @@ bool endpoint_call_has_left(const struct call *call) {
     return true;
 }
 
+void endpoint_release(struct endpoint *endpoint) {
+    endpoint->references--;
+}
+
 static struct fixture *fixture_new(enum on_cancel on_cancel, size_t queue_limit) {
-    static const struct upstream_settings settings = {.name = "embed"};
-    static char label[] = "a worker";
     struct fixture *f = calloc(1, sizeof *f);
     CHECK(f);
     f->loop = stepped_loop_new();
-    f->upstream = (struct upstream){.settings = &settings,
-                                    .loop = f->loop,
-                                    .endpoints = f->endpoints,
-                                    .endpoint_count = ENDPOINTS};
+    struct roster *roster = roster_new(&(struct balance_settings){0}, ENDPOINTS);
+    struct lineup *lineup = calloc(1, sizeof *lineup + ENDPOINTS * sizeof *lineup->entries);
+    CHECK(roster && lineup);
+    *lineup = (struct lineup){.roster = roster, .count = ENDPOINTS};
+    f->upstream = (struct upstream){
+        .cluster = cluster_new("embed", PROTOCOL_GRPC), .loop = f->loop, .lineup = lineup};
     for (size_t i = 0; i < ENDPOINTS; i++) {
-        f->endpoints[i] = (struct endpoint){.index = i, .label = label};
         f->devices[i] =
             device_new(&(struct device_settings){"gpu", 1, queue_limit, on_cancel, HOLD_LIMIT});
         CHECK(f->devices[i] && device_try_take(f->devices[i]));
-        f->seats[i].device = f->devices[i];
+        f->endpoints[i] =
+            (struct endpoint){.backend = worker_new("embed", "worker", f->devices[i]), .index = i};
+        roster->seats[roster->count++].backend = f->endpoints[i].backend;
+        lineup->entries[i].endpoint = &f->endpoints[i];
     }
-    seats_index(f->seats, ENDPOINTS);
-    f->gate = slot_gate_of(f->seats, PRIORITY_NORMAL);
+    roster_index_devices(roster);
     f->request = (struct request){.arrival_ns = loop_now(f->loop),
                                   .deadline_ns = loop_after(f->loop, SECOND),
                                   .is_grpc = true};
@@ -74,8 +77,12 @@ static void fixture_finish(struct fixture *f, bool holds_first, bool holds_secon
         assert_int_equal(device_load(f->devices[i]).running, 0);
         assert_int_equal(device_load(f->devices[i]).queued, 0);
         assert_null(f->workers[i].call);
-        device_free(f->devices[i]);
+        assert_int_equal(f->endpoints[i].references, 0);
+        device_drop(f->devices[i]);
     }
+    roster_release(f->upstream.lineup->roster);
+    free(f->upstream.lineup);
+    cluster_release(f->upstream.cluster);
     assert_int_equal(f->upstream.watches.length, 0);
     recorder_fini(&f->recorder);
     loop_free(f->loop);
@@ -89,7 +96,7 @@ static struct call *dispatch(struct fixture *f, bool is_pinned) {
                               .is_pinned = is_pinned,
                               .request = &f->request,
                               .caller = &f->recorder.caller};
-    struct call *call = f->gate.gate.open(&f->gate.gate, &attempt);
+    struct call *call = slot_gate(PRIORITY_NORMAL)->open(slot_gate(PRIORITY_NORMAL), &attempt);
     CHECK(call);
     call_start(call);
     call_send(call, slice_of(MESSAGE));
@@ -149,7 +156,7 @@ static void l13_grant_for_workers_that_went_down_is_given_back(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
     dispatch(f, true);
     device_release(f->devices[0]);
-    f->endpoints[0].is_down = true;
+    f->endpoints[0].standing.is_down = true;
     expect_without_a_worker(f, RPC_UNAVAILABLE);
     assert_int_equal(f->recorder.status.replay, REPLAY_UNSENT);
     fixture_finish(f, false, true);

@@ -1,0 +1,46 @@
+#include "engine/registry.h"
+
+#include <stdlib.h>
+
+struct entry {
+    struct link link;
+    struct device *device;
+    const char *name;
+};
+
+static struct entry *entry_of(struct link *link) {
+    return CONTAINER_OF(link, struct entry, link);
+}
+
+static void entry_free(struct entry *entry) {
+    link_remove(&entry->link);
+    device_drop(entry->device);
+    free(entry);
+}
+
+struct device *registry_device(struct registry *registry, const struct device_settings *settings) {
+    LIST_EACH (link, &registry->entries)
+        if (strcmp(entry_of(link)->name, settings->name) == 0)
+            return entry_of(link)->device;
+    struct entry *entry = calloc(1, sizeof *entry);
+    if (entry)
+        entry->device = device_new(settings);
+    if (!entry || !entry->device) {
+        free(entry);
+        return NULL;
+    }
+    entry->name = device_settings(entry->device).name;
+    list_append(&registry->entries, &entry->link);
+    return entry->device;
+}
+
+void registry_sweep(struct registry *registry) {
+    LIST_EACH (link, &registry->entries)
+        if (!device_is_in_use(entry_of(link)->device))
+            entry_free(entry_of(link));
+}
+
+void registry_fini(struct registry *registry) {
+    LIST_EACH (link, &registry->entries)
+        entry_free(entry_of(link));
+}

@@ -1,0 +1,18 @@
+/* The devices that have names, so that each stays one device across reloads. For one thread. A
+ * zeroed registry is empty. */
+#pragma once
+
+#include "engine/device.h"
+
+struct registry {
+    struct list entries;
+};
+
+/* The device of that name, made from `settings` if there is none. It is lent until the next sweep.
+ * NULL when memory runs out. */
+struct device *registry_device(struct registry *registry, const struct device_settings *settings);
+
+/* Forgets the devices that nothing else refers to, and on which nothing runs. */
+void registry_sweep(struct registry *registry);
+
+void registry_fini(struct registry *registry);

@@ -1,0 +1,122 @@
+#include "gateway/directory/directory.h"
+
+#include "gateway/directory/listing.h"
+
+static struct listing *listing_of(struct link *link) {
+    return CONTAINER_OF(link, struct listing, link);
+}
+
+/* Names. */
+
+static void on_resolved(void *argument) {
+    struct directory *directory = argument;
+    LIST_EACH (link, &directory->listings)
+        if (listing_of(link)->config->discovers)
+            listing_update(listing_of(link));
+    directory->on_news(directory->argument);
+}
+
+static void add_servers(struct string *out, const struct config *config) {
+    for (size_t i = 0; i < config->resolvers.count; i++)
+        string_printf(out, "%s%s", i ? "," : "", config->resolvers.at[i].address.text);
+}
+
+bool directory_uses_resolvers_of(const struct directory *directory, const struct config *config) {
+    struct string servers = {0};
+    add_servers(&servers, config);
+    bool is_so = !directory->resolver ||
+                 text_equals(string_text(&servers), string_text(&directory->servers));
+    string_fini(&servers);
+    return is_so;
+}
+
+static bool open_resolver(struct directory *directory, const struct config *config) {
+    if (directory->resolver)
+        return true;
+    string_fini(&directory->servers);
+    add_servers(&directory->servers, config);
+    if (!directory->servers.is_broken)
+        directory->resolver =
+            resolver_new(directory->loop, directory->servers.data, on_resolved, directory);
+    return directory->resolver != NULL;
+}
+
+bool directory_watch(struct directory *directory, struct config *config) {
+    for (size_t i = 0; i < config->upstreams.count; i++) {
+        for (size_t j = 0; j < config->upstreams.at[i].endpoints.count; j++) {
+            struct endpoint_config *endpoint = &config->upstreams.at[i].endpoints.at[j];
+            struct text name = endpoint->address.location.host;
+            if (name.data && open_resolver(directory, config))
+                endpoint->host = resolver_watch(directory->resolver, name, endpoint->family);
+            if (name.data && !endpoint->host)
+                return false;
+        }
+    }
+    return true;
+}
+
+bool directory_has_discovered(const struct config *config) {
+    for (size_t i = 0; i < config->upstreams.count; i++) {
+        for (size_t j = 0; j < config->upstreams.at[i].endpoints.count; j++) {
+            const struct endpoint_config *endpoint = &config->upstreams.at[i].endpoints.at[j];
+            if (!endpoint->discover.text)
+                continue;
+            struct host_answer answer = host_read(endpoint->host, 0);
+            if (!answer.count && !answer.failure)
+                return false;
+        }
+    }
+    return true;
+}
+
+/* Clusters. */
+
+/* An upstream that changes its protocol is a new one. */
+static struct listing *find_listing(const struct list *listings,
+                                    const struct upstream_config *upstream) {
+    LIST_EACH (link, listings) {
+        const struct cluster *cluster = listing_of(link)->cluster;
+        if (cluster->protocol == upstream->connections.protocol &&
+            strcmp(cluster->name, upstream->item.name) == 0)
+            return listing_of(link);
+    }
+    return NULL;
+}
+
+struct cluster *directory_cluster(struct directory *directory,
+                                  const struct upstream_config *upstream) {
+    struct listing *listing = find_listing(&directory->listings, upstream);
+    if (!listing && (listing = listing_new(directory, upstream)))
+        list_append(&directory->listings, &listing->link);
+    return listing ? cluster_retain(listing->cluster) : NULL;
+}
+
+void directory_settle(struct directory *directory, const struct config *config) {
+    struct list former = {0};
+    for (struct link *link; (link = list_shift(&directory->listings));)
+        list_append(&former, link);
+    for (size_t i = 0; config && i < config->upstreams.count; i++) {
+        struct listing *listing = find_listing(&former, &config->upstreams.at[i]);
+        CHECK(listing);
+        link_remove(&listing->link);
+        list_append(&directory->listings, &listing->link);
+        listing_configure(listing, &config->upstreams.at[i]);
+    }
+    for (struct link *link; (link = list_shift(&former));)
+        listing_free(listing_of(link));
+
+    registry_sweep(&directory->devices);
+    for (size_t i = 0; config && i < config->devices.count; i++) {
+        const struct device_settings *settings = &config->devices.at[i].settings;
+        struct device *device = registry_device(&directory->devices, settings);
+        if (device)
+            device_configure(device, settings);
+    }
+}
+
+void directory_fini(struct directory *directory) {
+    directory_settle(directory, NULL);
+    registry_fini(&directory->devices);
+    resolver_free(directory->resolver);
+    string_fini(&directory->servers);
+}

@@ -1,0 +1,43 @@
+/* The control thread's book of upstreams and devices. It outlives reloads: it resolves names, keeps
+ * each cluster's roster, and has health checked. */
+#pragma once
+
+#include "engine/registry.h"
+#include "gateway/config/config.h"
+#include "rpc/upstream/cluster.h"
+
+/* Zero it, then set the first three fields. */
+struct directory {
+    struct loop *loop;
+    /* There is news of a roster, a verdict or a name: every fleet needs a refresh. */
+    void (*on_news)(void *argument);
+    void *argument;
+
+    struct registry devices;
+
+    /* The rest is private. */
+    struct resolver *resolver; /* NULL until an endpoint has a name. */
+    struct string servers;
+    struct list listings;
+};
+
+/* A configuration comes into force in three steps. Only the last changes what is in use. */
+
+/* Starts to resolve its names, and sets each endpoint's `host`. False on failure. */
+MUST_USE bool directory_watch(struct directory *directory, struct config *config);
+/* Whether DNS has had its say, good or bad, on every `discover`. */
+bool directory_has_discovered(const struct config *config);
+
+/* A reference to the cluster for an upstream. NULL when memory runs out. */
+struct cluster *directory_cluster(struct directory *directory,
+                                  const struct upstream_config *upstream);
+
+/* Brings clusters and devices into line, and stops looking after those that `config` lacks. It is
+ * borrowed until the next settling. It is NULL to stop looking after all. */
+void directory_settle(struct directory *directory, const struct config *config);
+
+/* Whether the DNS servers in use are the ones that `config` names. */
+bool directory_uses_resolvers_of(const struct directory *directory, const struct config *config);
+
+/* Let the loop turn afterwards. */
+void directory_fini(struct directory *directory);

@@ -1,0 +1,25 @@
+/* The directory's page for one upstream. It makes rosters out of the configuration and DNS, and
+ * keeps every backend that it can, so that connections and queues carry on. */
+#pragma once
+
+#include "gateway/directory/directory.h"
+
+struct listing {
+    struct link link;
+    const struct upstream_config *config;
+    struct cluster *cluster;
+
+    /* The rest is private. */
+    struct directory *directory;
+    struct listed *entries;
+    size_t count;
+};
+
+/* Borrows `config` until listing_configure. NULL when memory runs out. */
+struct listing *listing_new(struct directory *directory, const struct upstream_config *config);
+void listing_free(struct listing *listing);
+
+void listing_configure(struct listing *listing, const struct upstream_config *config);
+
+/* Publishes a new roster, if one is called for. False after logging that memory ran out. */
+bool listing_update(struct listing *listing);

@@ -1,0 +1,80 @@
+#include "rpc/upstream/balancer.h"
+
+/* least_request compares this many, so that its cost does not grow with the upstream. */
+enum { CANDIDATES = 8 };
+
+/* FNV-1a. It has no seed: every reactor of every gateway must map a key to the same endpoint. */
+static uint64_t hash_text(struct text text) {
+    uint64_t hash = 0xcbf29ce484222325U;
+    for (size_t i = 0; i < text.length; i++)
+        hash = (hash ^ (unsigned char)text.data[i]) * 0x100000001b3U;
+    return hash;
+}
+
+/* SplitMix64's finaliser: each input bit flips about half of the output. */
+static uint64_t scramble(uint64_t bits) {
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebU;
+    return bits ^ bits >> 31;
+}
+
+uint64_t balancer_hash_name(const char *name) {
+    return scramble(hash_text(text_of(name)));
+}
+
+/* Rendezvous hashing: when an endpoint goes, only its own keys move. */
+static struct endpoint *pick_by_key(const struct lineup *lineup, struct text key,
+                                    bool is_last_resort) {
+    struct endpoint *best = NULL;
+    uint64_t best_weight = 0, key_hash = hash_text(key);
+    for (size_t i = 0; i < lineup->count; i++) {
+        uint64_t weight = scramble(key_hash ^ lineup->entries[i].name_hash);
+        if ((!best || weight > best_weight) &&
+            endpoint_will_do(lineup_at(lineup, i), is_last_resort)) {
+            best = lineup_at(lineup, i);
+            best_weight = weight;
+        }
+    }
+    return best;
+}
+
+/* The least busy of the next few in turn. With one candidate, that is round robin. */
+static struct endpoint *pick_in_turn(struct upstream *upstream, size_t candidates,
+                                     bool is_last_resort) {
+    const struct lineup *lineup = upstream->lineup;
+    struct endpoint *best = NULL;
+    size_t count = lineup->count;
+    for (size_t i = 0, index = upstream->cursor; i < count && candidates; i++, index++) {
+        struct endpoint *endpoint = lineup_at(lineup, index < count ? index : index - count);
+        if (!endpoint_will_do(endpoint, is_last_resort))
+            continue;
+        candidates--;
+        if (!best || endpoint->call_count < best->call_count)
+            best = endpoint;
+    }
+    if (best)
+        upstream->cursor = best->index + 1;
+    return best;
+}
+
+static struct text hash_key(const struct upstream *upstream, const struct request *request) {
+    const struct balance_settings *balance = &upstream->lineup->roster->balance;
+    return balance->kind == BALANCE_HASH ? headers_find(&request->headers, balance->hash_header)
+                                         : (struct text){0};
+}
+
+struct endpoint *balancer_pick(struct upstream *upstream, const struct request *request,
+                               bool was_refused) {
+    struct text key = hash_key(upstream, request);
+    bool ignores_load =
+        was_refused || upstream->lineup->roster->balance.kind == BALANCE_ROUND_ROBIN;
+    struct endpoint *choice = NULL;
+    for (int is_last_resort = false; !choice && is_last_resort <= true; is_last_resort++)
+        choice = key.data ? pick_by_key(upstream->lineup, key, is_last_resort)
+                          : pick_in_turn(upstream, ignores_load ? 1 : CANDIDATES, is_last_resort);
+    return choice;
+}
+
+bool balancer_is_sticky(const struct upstream *upstream, const struct request *request) {
+    return hash_key(upstream, request).data != NULL;
+}

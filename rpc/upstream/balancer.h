@@ -1,0 +1,16 @@
+/* Chooses the endpoint for a call. */
+#pragma once
+
+#include "rpc/upstream/upstream.h"
+
+/* For a lineup's entries. */
+uint64_t balancer_hash_name(const char *name);
+
+/* The choice among the endpoints that are not down, or NULL. It is a shunned one only if they all
+ * are. A call that `was_refused` goes to the next in turn, since one that refuses calls always
+ * looks idle. */
+struct endpoint *balancer_pick(struct upstream *upstream, const struct request *request,
+                               bool was_refused);
+
+/* Whether the request is tied to that choice, so that no other endpoint will do. */
+bool balancer_is_sticky(const struct upstream *upstream, const struct request *request);
