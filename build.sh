@@ -6,7 +6,8 @@ cd "$(dirname "$0")"
 readonly BUILD_PACKAGES=(gcc make cmake pkg-config libc6-dev libevent-dev libnghttp2-dev libssl-dev
     libyaml-dev libc-ares-dev zlib1g-dev protobuf-compiler libprotobuf-dev grpc-proto)
 readonly TEST_PACKAGES=(libcmocka-dev python3-pytest python3-pytest-xdist python3-grpcio python3-h2
-    python3-protobuf python3-hypothesis python3-numpy nghttp2-client nghttp2-server curl openssl)
+    python3-protobuf python3-hypothesis python3-numpy nghttp2-client nghttp2-server curl openssl
+    dnsmasq-base)
 readonly LINT_PACKAGES=(clang clang-format clang-tidy flake8 mypy shellcheck)
 readonly BENCH_PACKAGES=(python3 nghttp2-client nghttp2-proxy haproxy nginx-light openssl)
 readonly PYTHON=/usr/bin/python3 # The one that Debian's python3-* packages serve.

@@ -35,6 +35,12 @@ struct ticket {
     struct place places[];
 };
 
+static atomic_size_t devices_alive;
+
+size_t device_count(void) {
+    return atomic_load(&devices_alive);
+}
+
 static size_t count_queued(const struct device *device) {
     size_t count = 0;
     for (int priority = 0; priority < PRIORITY_COUNT; priority++)
@@ -50,6 +56,7 @@ struct device *device_new(const struct device_settings *settings) {
     device->shared.settings = *settings;
     device->shared.settings.name = memcpy(device->name, settings->name, name_size);
     device->shared.references = 1;
+    atomic_fetch_add(&devices_alive, 1);
     pthread_mutex_init(&device->shared.lock, NULL);
     return device;
 }
@@ -61,7 +68,6 @@ struct device *device_retain(struct device *device) {
     return device;
 }
 
-/* A slot that is never given back shows as a leak. */
 static void unlock_or_free(struct device *device) {
     bool is_over = device->shared.references == 0 && device->shared.running == 0;
     pthread_mutex_unlock(&device->shared.lock);
@@ -70,6 +76,7 @@ static void unlock_or_free(struct device *device) {
     CHECK(count_queued(device) == 0);
     pthread_mutex_destroy(&device->shared.lock);
     free(device);
+    atomic_fetch_sub(&devices_alive, 1);
 }
 
 void device_drop(struct device *device) {

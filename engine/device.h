@@ -28,6 +28,8 @@ struct device *device_retain(struct device *device);
 void device_drop(struct device *device);
 /* Whether anything but the caller's one reference keeps it alive. */
 bool device_is_in_use(struct device *device);
+/* In the whole process. One whose slot was never given back stays among them. */
+size_t device_count(void);
 
 /* Changes all but the name. Running and queued calls stay, even beyond the new limits. */
 void device_configure(struct device *device, const struct device_settings *settings);

@@ -112,6 +112,7 @@ static void gateway_fini(struct gateway *gateway) {
         if (gateway->signals[i])
             event_free(gateway->signals[i]);
     loop_free(gateway->loop);
+    CHECK(device_count() == 0); /* Rule L13. */
 }
 
 /* Starting. */

@@ -83,7 +83,8 @@ static void find_fault(const struct probe *probe, const struct status *status, s
         string_printf(out, "its health check failed with %s: %s", rpc_code_name(status->code),
                       status_message(status).data);
     else if (is_grpc(probe) && probe->serving != HEALTH_SERVING)
-        string_add(out, TEXT("its health check says NOT_SERVING"));
+        string_printf(out, "its health check says %s",
+                      probe->serving == HEALTH_NOT_SERVING ? "NOT_SERVING" : "UNKNOWN");
     else if (!is_grpc(probe) && probe->http_status >= (probe->settings->path ? 400 : 500))
         string_printf(out, "its health check answered HTTP %u", (unsigned)probe->http_status);
 }

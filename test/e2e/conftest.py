@@ -1,9 +1,8 @@
-import textwrap
 from contextlib import ExitStack
 
 import pytest
 
-from gateway import Gateway
+from gateway import Gateway, completed
 from grpc_backend import Backend
 from typed_backend import TypedBackend
 
@@ -19,12 +18,8 @@ def serve(cleanup, tmp_path):
     """Starts a gateway from YAML, with one listener and one reactor unless the text has its own."""
 
     def start(text, listeners=1, **popen):
-        text = textwrap.dedent(text)
-        for key, value in {"listeners": "[127.0.0.1:0]", "workers": "1"}.items():
-            if f"\n{key}:" not in f"\n{text}":
-                text += f"\n{key}: {value}\n"
         path = tmp_path / f"gateway{len(list(tmp_path.glob('gateway*.conf')))}.conf"
-        path.write_text(text)
+        path.write_text(completed(text))
         gateway = Gateway(["-c", path], listeners, **popen)
         cleanup.callback(gateway.stop)
         return gateway

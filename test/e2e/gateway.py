@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import textwrap
 import threading
 import time
 from pathlib import Path
@@ -24,6 +25,15 @@ def eventually(condition, patience=PATIENCE):
     return value
 
 
+def completed(text):
+    """YAML, with one listener and one reactor unless it has its own."""
+    text = textwrap.dedent(text)
+    for key, value in {"listeners": "[127.0.0.1:0]", "workers": "1"}.items():
+        if f"\n{key}:" not in f"\n{text}":
+            text += f"\n{key}: {value}\n"
+    return text
+
+
 class Gateway:
     """A running fangate. `addresses` has its listeners' addresses, in order."""
 
@@ -31,6 +41,7 @@ class Gateway:
         self.process = subprocess.Popen(
             [BINARY, *arguments], stderr=subprocess.PIPE, text=True, errors="replace", **popen
         )
+        self.path = Path(arguments[1]) if arguments[:1] == ["-c"] else None
         self.log = ""
         self._changed = threading.Condition()
         self._is_silent = False
@@ -58,6 +69,16 @@ class Gateway:
             found = re.findall(pattern, self.log)
         assert len(found) >= count, f"expected /{pattern}/ in:\n{self.log}"
         return found
+
+    def reload(self, text=None):
+        """Saves new YAML, if any, and sends SIGHUP. Returns what was logged, up to the outcome."""
+        outcome = r"reloaded |the reload failed"
+        if text is not None:
+            self.path.write_text(completed(text))
+        start, count = len(self.log), len(re.findall(outcome, self.log))
+        self.process.send_signal(signal.SIGHUP)
+        self.await_log(outcome, count + 1)
+        return self.log[start:]
 
     def channel(self, *options):
         """A grpcio channel on a connection of its own."""

@@ -225,6 +225,32 @@ static void slots_go_by_priority_then_arrival_then_order_of_joining(void **state
     device_drop(device);
 }
 
+static void new_slots_go_to_the_queue_and_surplus_ones_lapse(void **state) {
+    struct device *device = busy_device_new(8);
+    struct waiter first, second;
+    waiter_queue(&first, *state, device);
+    waiter_queue(&second, *state, device);
+    device_configure(device, &(struct device_settings){.slots = 2});
+    loop_turn(*state, false);
+    assert_int_equal(device_load(device).running, 2);
+    assert_int_equal(device_load(device).queued, 1);
+
+    device_configure(device, &(struct device_settings){.slots = 1});
+    device_release(device);
+    assert_int_equal(device_load(device).running, 1);
+    assert_int_equal(device_load(device).queued, 1);
+    device_release(device);
+    loop_turn(*state, false);
+    assert_int_equal(device_load(device).queued, 0);
+    assert_string_equal(device_settings(device).name, "gpu");
+
+    size_t count = device_count();
+    device_drop(device);
+    assert_int_equal(device_count(), count);
+    device_release(device);
+    assert_int_equal(device_count(), count - 1);
+}
+
 static void full_queue_refuses_all_but_those_admitted_before(void **state) {
     struct device *device = busy_device_new(1);
     struct waiter queued, late;
@@ -342,7 +368,8 @@ static void l13_storm_never_exceeds_the_slots_and_leaves_them_all_free(void **st
     static struct reactor reactors[REACTORS];
     latch_init(&storm.may_start);
     for (size_t i = 0; i < DEVICES; i++)
-        storm.devices[i] = device_new(&(struct device_settings){.slots = i + 1, .queue_limit = 6});
+        storm.devices[i] =
+            device_new(&(struct device_settings){.name = "gpu", .slots = i + 1, .queue_limit = 6});
     for (size_t i = 0; i < REACTORS; i++) {
         struct reactor *reactor = &reactors[i];
         *reactor = (struct reactor){.storm = &storm, .loop = stepped_loop_new(), .random = i};
@@ -380,6 +407,7 @@ int main(void) {
         loop_test(l13_withdrawal_that_races_two_releases_leaves_every_slot_free),
         loop_test(granted_ticket_leaves_its_other_queues),
         loop_test(slots_go_by_priority_then_arrival_then_order_of_joining),
+        loop_test(new_slots_go_to_the_queue_and_surplus_ones_lapse),
         loop_test(full_queue_refuses_all_but_those_admitted_before),
         cmocka_unit_test(l13_storm_never_exceeds_the_slots_and_leaves_them_all_free),
     };
