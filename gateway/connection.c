@@ -7,7 +7,6 @@
 
 enum {
     TLS_HANDSHAKE_RECORD = 0x16,
-    SILENCE_S = 60, /* For a new client to show its protocol. */
     DRAINING_SILENCE_MS = 500,
 };
 
@@ -94,14 +93,14 @@ void connection_init(struct connection *connection, struct loop *loop, int fd,
                      struct tls_context *tls, struct service *service,
                      void (*on_close)(struct connection *connection)) {
     static const struct socket_ops ops = {on_read, on_flush, on_socket_close, NULL};
-    *connection = (struct connection){
-        .on_close = on_close,
-        .service = service,
-        .tls = tls_context_retain(tls),
-        .silence.on_due = on_silence,
-        .tls_reminder = {remind_of_tls, service->witness, service->header_size, service->streams}};
+    *connection = (struct connection){.on_close = on_close,
+                                      .service = service,
+                                      .tls = tls_context_retain(tls),
+                                      .silence.on_due = on_silence,
+                                      .tls_reminder = *service};
+    connection->tls_reminder.open = remind_of_tls;
     socket_init(&connection->socket, &ops, loop, fd);
-    timer_start(&connection->silence, loop, loop_after(loop, SILENCE_S * SECOND));
+    timer_start(&connection->silence, loop, loop_after(loop, service->handshake_timeout_ns));
 }
 
 void connection_drain(struct connection *connection) {

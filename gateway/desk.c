@@ -20,6 +20,8 @@ bool desk_switch(struct desk *desk, struct plan *plan) {
     desk->router = router;
     desk->service.header_size = plan->config->limits.header_size;
     desk->service.streams = (uint32_t)plan->config->limits.streams;
+    desk->service.handshake_timeout_ns = plan->config->limits.handshake_timeout_ns;
+    desk->service.header_timeout_ns = plan->config->limits.header_timeout_ns;
     fleet_refresh(&desk->fleet);
     return true;
 }

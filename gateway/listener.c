@@ -238,7 +238,7 @@ static void retire(struct listener *listener) {
 }
 
 static void renew(struct listener *listener) {
-    struct tls_context *tls = listener->next->tls.context;
+    struct tls_context *tls = listener->next->tls;
     struct door *door = !listener->tls == !tls ? NULL : door_new();
     if (door) {
         listener->door->is_closed = true;
@@ -261,7 +261,7 @@ bool listeners_update(struct listeners *listeners, const struct config *config) 
     LIST_EACH (link, &listeners->all)
         (listener_of(link)->next ? renew : retire)(listener_of(link));
     for (struct link *link; (link = list_shift(&update.opened));) {
-        listener_of(link)->tls = tls_context_retain(listener_of(link)->next->tls.context);
+        listener_of(link)->tls = tls_context_retain(listener_of(link)->next->tls);
         list_append(&listeners->all, link);
         announce(listener_of(link), "listening on");
     }

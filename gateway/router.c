@@ -1,6 +1,7 @@
 #include "gateway/router.h"
 
 #include "engine/dispatch.h"
+#include "gateway/auth.h"
 #include "gateway/services/local.h"
 #include "gateway/typed_call.h"
 #include "rpc/json/headers.h"
@@ -138,9 +139,12 @@ struct call *router_open(struct router *router, struct request *request, struct 
     router->references++;
     if (!is_routed)
         return call_new_ended(router->loop, caller, router_no_route(request));
+    struct status refusal = auth_admit(&router->plan->routes, destination.route, request);
+    if (refusal.code != RPC_OK)
+        return call_new_ended(router->loop, caller, refusal);
     if (!json_is_call(request) || !destination_speaks_grpc(&destination))
         return destination_open(&destination, request, caller);
-    struct status refusal = json_check_call(request);
+    refusal = json_check_call(request);
     return refusal.code == RPC_OK ? typed_call_new(&destination, request, open_json, NULL, caller)
                                   : call_new_ended(router->loop, caller, refusal);
 }

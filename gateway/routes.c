@@ -21,6 +21,7 @@ bool route_table_init(struct route_table *table, const struct route_config *rout
         return false;
     for (size_t i = 0; i < count; i++) {
         table->routes[i] = &routes[i];
+        table->has_auth |= routes[i].auth.item.line != 0;
         table->longest_match = size_max(table->longest_match, strlen(routes[i].match));
     }
     qsort(table->routes, count, sizeof(void *), compare_routes);

@@ -6,6 +6,7 @@
 struct route_table {
     const struct route_config **routes; /* By match, then in order of precedence. */
     size_t count, longest_match;
+    bool has_auth; /* On any route. */
 };
 
 /* Borrows the routes. */

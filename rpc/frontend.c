@@ -4,10 +4,15 @@
 #include "rpc/json/error.h"
 #include "rpc/json/headers.h"
 
-void frontend_open(struct service *service, struct loop *loop, struct caller *caller,
+void frontend_open(struct service *service, const struct origin *origin, struct caller *caller,
                    struct request *request, struct headers head, bool is_bodyless,
                    struct status refusal, struct call **call) {
+    struct loop *loop = origin->socket->loop;
+    origin_stamp(origin, &head);
     struct status fault = request_init(request, head, loop, is_bodyless);
+    request->origin = origin;
+    if (fault.code == RPC_OK)
+        fault = origin_check_host(origin, request->host);
     request->witness = service->witness;
     if (refusal.code == RPC_OK)
         refusal = status_take(&fault);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "rpc/call.h"
-#include "rpc/request.h"
+#include "rpc/origin.h"
 
 /* Turns requests into calls. */
 struct service {
@@ -13,6 +13,7 @@ struct service {
     struct witness *witness; /* For requests that get none from `open`; or NULL. */
     size_t header_size;      /* The largest head, counted as headers_size does. */
     uint32_t streams;        /* The most concurrent calls on one HTTP/2 connection. */
+    int64_t handshake_timeout_ns, header_timeout_ns;
 };
 
 /* A protocol on one client's socket. It ends the connection through the socket, whose owner then
@@ -35,7 +36,7 @@ struct frontend_ops {
 /* Opens and starts the call for a head, or, with a failure in `refusal`, one that reports it. Takes
  * `head` and `refusal`, and initialises `request`. `*call` is set before the call starts, and is
  * NULL if memory ran out. */
-void frontend_open(struct service *service, struct loop *loop, struct caller *caller,
+void frontend_open(struct service *service, const struct origin *origin, struct caller *caller,
                    struct request *request, struct headers head, bool is_bodyless,
                    struct status refusal, struct call **call);
 

@@ -145,8 +145,11 @@ static bool is_about_the_body(struct text name) {
 
 struct status request_derive(struct request *request, const struct request *parent,
                              struct text path, const struct headers *extra) {
-    *request =
-        (struct request){.arrival_ns = parent->arrival_ns, .deadline_ns = parent->deadline_ns};
+    *request = (struct request){.arrival_ns = parent->arrival_ns,
+                                .deadline_ns = parent->deadline_ns,
+                                .origin = parent->origin,
+                                .consumed_token = parent->consumed_token,
+                                .has_consumed_token = parent->has_consumed_token};
     struct headers *head = &request->headers;
     for (size_t i = 0; i < parent->headers.count; i++) {
         const struct header *field = &parent->headers.fields[i];

@@ -14,6 +14,13 @@ struct witness {
                     const struct status *status);
 };
 
+struct origin;
+
+/* Stands for a bearer token: see gateway/tokens.h. */
+struct token_digest {
+    uint8_t bytes[16];
+};
+
 struct request {
     struct witness *witness; /* A service may set it, when it opens the call. */
     struct headers headers;  /* To forward. grpc-timeout is not among them: see `deadline_ns`. */
@@ -22,6 +29,10 @@ struct request {
     int64_t arrival_ns;
     int64_t deadline_ns; /* Or NEVER. */
     size_t charge;       /* Taken from the budget. */
+    /* NULL for a request of the gateway's own. Usable only until the client's call has ended. */
+    const struct origin *origin;
+    struct token_digest consumed_token; /* Which is no longer among the headers. */
+    bool has_consumed_token;
     bool is_grpc;
     bool is_bodyless; /* The head was the whole request. The call is still half-closed. */
     bool expects_continue;
@@ -33,7 +44,7 @@ MUST_USE struct status request_init(struct request *request, struct headers head
                                     bool is_bodyless);
 
 /* A gRPC request to `path`, made on behalf of `parent`: with its metadata, then `extra` unless that
- * is NULL, and its deadline. A failure is as for request_init. */
+ * is NULL, and its deadline and credentials. A failure is as for request_init. */
 MUST_USE struct status request_derive(struct request *request, const struct request *parent,
                                       struct text path, const struct headers *extra);
 

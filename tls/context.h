@@ -36,13 +36,3 @@ struct tls_context *tls_context_retain(struct tls_context *context);
 void tls_context_release(struct tls_context *context);
 /* Whether both present the same certificates and trust the same CAs. */
 bool tls_context_equals(const struct tls_context *one, const struct tls_context *other);
-
-/* A server with one site. */
-static inline struct tls_context *tls_context_new(const char *cert, const char *key,
-                                                  struct tls_failure *failure) {
-    return tls_context_new_server(&(struct tls_files){.cert = cert, .key = key}, 1, failure);
-}
-
-static inline void tls_context_free(struct tls_context *context) {
-    tls_context_release(context);
-}

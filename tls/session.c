@@ -222,7 +222,7 @@ const struct tls_names *tls_session_client_names(struct tls_session *session) {
     X509 *certificate = session->client_names.at ? NULL : SSL_get0_peer_certificate(session->ssl);
     if (certificate && !tls_names_init(&session->client_names, certificate))
         tls_names_fini(&session->client_names);
-    return &session->client_names;
+    return session->client_names.at ? &session->client_names : NULL;
 }
 
 bool tls_session_may_ask_for(const struct tls_session *session, const char *host, size_t length) {

@@ -46,7 +46,7 @@ bool tls_session_is_http2(const struct tls_session *session);
  * reset the connection. */
 const char *tls_session_failure(struct tls_session *session, bool has_peer_left);
 
-/* For a server: the names in the client's verified certificate, which are none if it has none.
+/* For a server: the names in the client's verified certificate, or NULL if it has none.
  * Valid as long as the session. */
 const struct tls_names *tls_session_client_names(struct tls_session *session);
 

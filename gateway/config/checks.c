@@ -4,17 +4,6 @@
 #include "gateway/config/spelling.h"
 #include "gateway/config/values.h"
 
-void check_tls(struct loader *loader, void *item) {
-    struct tls_config *tls = item;
-    struct tls_failure failure;
-    tls->context = tls_context_new(tls->cert, tls->key, &failure);
-    if (tls->context)
-        return;
-    const char *const *file = failure.file == TLS_FILE_KEY ? &tls->key : &tls->cert;
-    loader_error(loader, config_line(item, file), "%s \"%s\" cannot be used: %s",
-                 failure.file == TLS_FILE_KEY ? "key" : "cert", *file, failure.cause);
-}
-
 void check_resolver(struct loader *loader, void *item) {
     const struct resolver_config *resolver = item;
     sa_family_t family = resolver->address.location.address.any.sa_family;

@@ -3,7 +3,6 @@
 
 #include "gateway/config/loader.h"
 
-void check_tls(struct loader *loader, void *item);
 void check_resolver(struct loader *loader, void *item);
 void check_endpoint(struct loader *loader, void *item);
 void check_health_check(struct loader *loader, void *item);

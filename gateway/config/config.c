@@ -1,6 +1,7 @@
 #include "gateway/config/checks.h"
 #include "gateway/config/descriptors.h"
 #include "gateway/config/document.h"
+#include "gateway/config/security.h"
 
 #include <stdlib.h>
 
@@ -9,6 +10,7 @@ static struct config *load(struct loader *loader) {
     read_builtin_descriptors(loader);
     loader_read(loader, &config_section, yaml_document_get_root_node(loader->document),
                 &loader->config->item);
+    read_secrets(loader);
     check_references(loader);
     yaml_document_delete(loader->document);
     if (loader->error_count == 0)
@@ -54,8 +56,7 @@ struct config *config_from_flags(const char *listen, const char *upstreams, stru
 void config_free(struct config *config) {
     if (!config)
         return;
-    for (size_t i = 0; i < config->listeners.count; i++)
-        tls_context_free(config->listeners.at[i].tls.context);
+    release_secrets(config);
     for (size_t i = 0; i < config->upstreams.count; i++) {
         const struct upstream_config *upstream = &config->upstreams.at[i];
         schema_release(upstream->schema);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/device.h"
+#include "gateway/tokens.h"
 #include "rpc/base/arena.h"
 #include "rpc/fanout/fanout.h"
 #include "rpc/protobuf/schema.h"
@@ -32,16 +33,16 @@ struct config_address {
     struct location location;
 };
 
-struct tls_config {
+struct site_config {
     struct config_item item;
-    const char *cert, *key;
-    struct tls_context *context; /* NULL without TLS. */
+    struct tls_files files;
 };
 
 struct listener_config {
     struct config_item item;
     struct config_address address;
-    struct tls_config tls;
+    CONFIG_LIST(struct site_config) sites;
+    struct tls_context *tls; /* Made of the sites; NULL if there are none. */
 };
 
 struct resolver_config {
@@ -82,10 +83,18 @@ struct balance_config {
     const char *hash;
 };
 
+struct upstream_tls_config {
+    struct config_item item;
+    bool is_enabled;
+    struct tls_files files;
+    const char *server_name;
+};
+
 struct upstream_config {
     struct config_item item;
     CONFIG_LIST(struct endpoint_config) endpoints;
     struct balance_config balance;
+    struct upstream_tls_config tls;
     const char *descriptors;
     struct schema *schema;              /* Read from `descriptors`; or NULL. */
     struct device_settings own_devices; /* The `slots` shorthand; no slots without it. */
@@ -123,10 +132,23 @@ struct merge_config {
     bool has_fields; /* Whether `rule` says anything. */
 };
 
+struct client_name_config {
+    struct config_item item;
+    const char *name;
+};
+
+struct auth_config {
+    struct config_item item;
+    const char *tokens_file;
+    struct token_set tokens;
+    CONFIG_LIST(struct client_name_config) client_names;
+};
+
 struct route_config {
     struct config_item item;
     const char *match, *host, *upstream_name;
     CONFIG_LIST(struct header_config) headers;
+    struct auth_config auth;
     struct fanout_config fanout;
     struct merge_config merge;
     int64_t timeout_ns; /* Zero for none. */
@@ -138,6 +160,7 @@ struct route_config {
 struct limits_config {
     struct config_item item;
     size_t header_size, message_size, fanout_calls, buffered_bytes, connections, streams;
+    int64_t handshake_timeout_ns, header_timeout_ns;
 };
 
 struct config {

@@ -51,6 +51,9 @@ struct section {
     void (*check)(struct loader *loader, void *item);
 };
 
+/* For a section's initializer. */
+#define OPTIONS(type, rows) .size = sizeof(type), .options = (rows), .option_count = LENGTH(rows)
+
 extern const struct section config_section;
 
 void loader_read(struct loader *loader, const struct section *section, const yaml_node_t *node,

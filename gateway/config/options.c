@@ -1,32 +1,23 @@
 /* The one table of configuration keys. It drives reading, defaults, checks and --help. */
 #include "gateway/config/checks.h"
+#include "gateway/config/security.h"
 #include "gateway/config/values.h"
 
 #define KEYWORDS(...) .keywords = ((const char *const[]){__VA_ARGS__, NULL})
-#define OPTIONS(type, rows) .size = sizeof(type), .options = (rows), .option_count = LENGTH(rows)
 #define KIB UINT64_C(1024)
 #define MIB (1024 * KIB)
 #define GIB (1024 * MIB)
 #define WEEK (SECOND * 3600 * 24 * 7)
 
-static const struct option tls_options[] = {
-    {"cert", offsetof(struct tls_config, cert), parse_path, .is_required = true,
-     .help = "The certificate chain, in PEM."},
-    {"key", offsetof(struct tls_config, key), parse_path, .is_required = true,
-     .help = "Its private key, in PEM, with no passphrase."},
-};
-static const struct section tls = {"tls", "tls: {cert: server.pem, key: server.key}",
-                                   OPTIONS(struct tls_config, tls_options), .check = check_tls};
-
 static const struct option listener_options[] = {
     {"address", offsetof(struct listener_config, address), parse_address, .is_required = true,
      .help = "HOST:PORT, \"[IPV6]:PORT\" or unix:PATH. Port 0 lets the kernel choose."},
-    {"tls", offsetof(struct listener_config, tls), .section = &tls,
-     .help = "Serve TLS 1.2 and 1.3, with ALPN."},
+    {"tls", offsetof(struct listener_config, sites), .section = &listener_tls_section,
+     .shape = SHAPE_LIST, .help = "Serve TLS 1.2 and 1.3, with ALPN. Of several, SNI chooses one."},
 };
 static const struct section listener = {"a listener", "- address: 127.0.0.1:8080",
                                         OPTIONS(struct listener_config, listener_options),
-                                        .has_shorthand = true};
+                                        .check = check_listener, .has_shorthand = true};
 
 static const struct option resolver_options[] = {
     {"address", offsetof(struct resolver_config, address), parse_address, .is_required = true,
@@ -118,6 +109,8 @@ static const struct option upstream_options[] = {
      .help = "Ask each endpoint how it is, and skip those that fail."},
     {"eject", offsetof(struct upstream_config, eject), .section = &eject,
      .help = "Avoid an endpoint that keeps failing calls."},
+    {"tls", offsetof(struct upstream_config, tls), .section = &upstream_tls_section,
+     .help = "Speak TLS to the endpoints, and verify their names."},
     {"descriptors", offsetof(struct upstream_config, descriptors), parse_path,
      .help = "A file from `protoc --include_imports -o`, in place of reflection."},
     {"connect_timeout", offsetof(struct upstream_config, connections.connect_timeout_ns),
@@ -185,6 +178,8 @@ static const struct option route_options[] = {
      .help = "Only for requests with all these headers."},
     {"upstream", offsetof(struct route_config, upstream_name), parse_text, .is_required = true,
      .help = "Where the calls go. `local` is the gateway's own services."},
+    {"auth", offsetof(struct route_config, auth), .section = &auth_section,
+     .help = "Who may call. With both keys, a caller needs both."},
     {"fanout", offsetof(struct route_config, fanout), .section = &fanout,
      .help = "Send each call to every endpoint."},
     {"merge", offsetof(struct route_config, merge), .section = &merge,
@@ -213,6 +208,11 @@ static const struct option limits_options[] = {
      .max = 10000000, .help = "Client connections; more are closed at once."},
     {"streams", offsetof(struct limits_config, streams), parse_count, "10000", .min = 1,
      .max = 1000000, .help = "Concurrent calls on one HTTP/2 connection."},
+    {"handshake_timeout", offsetof(struct limits_config, handshake_timeout_ns), parse_duration,
+     "10s", .min = MILLISECOND, .max = WEEK,
+     .help = "For a new client to finish TLS and start to speak."},
+    {"header_timeout", offsetof(struct limits_config, header_timeout_ns), parse_duration, "10s",
+     .min = MILLISECOND, .max = WEEK, .help = "For a client to finish headers that it has begun."},
 };
 static const struct section limits = {"limits", "limits: {message_size: 64MiB}",
                                       OPTIONS(struct limits_config, limits_options)};

@@ -63,11 +63,24 @@ static bool find_device(struct listing *listing, const struct vacancy *vacancy,
     return device && (*out = device_retain(device));
 }
 
+static struct connection_settings settings_for(const struct listing *listing,
+                                               const struct vacancy *vacancy) {
+    struct connection_settings settings = listing->config->connections;
+    const char *given = listing->config->tls.server_name;
+    char storage[INET6_ADDRSTRLEN];
+    struct text name =
+        given ? text_of(given) : location_host(&vacancy->config->address.location, storage);
+    if (settings.tls)
+        snprintf(settings.server_name, sizeof settings.server_name, "%.*s", TEXT_ARGS(name));
+    return settings;
+}
+
 static bool still_fits(const struct backend *backend, const struct listing *listing,
                        const struct vacancy *vacancy, const struct device *device) {
+    struct connection_settings settings = settings_for(listing, vacancy);
     return backend->host == vacancy->host && worker_device(backend) == device &&
            address_equals(&backend->address, &vacancy->address) &&
-           connection_settings_equal(&backend->settings, &listing->config->connections);
+           connection_settings_equal(&backend->settings, &settings);
 }
 
 static struct backend *hire(const struct listing *listing, const struct vacancy *vacancy,
@@ -78,7 +91,8 @@ static struct backend *hire(const struct listing *listing, const struct vacancy 
     backend->address = vacancy->address;
     backend->host = vacancy->host ? host_retain(vacancy->host) : NULL;
     backend->port = vacancy->config->address.location.port;
-    backend->settings = listing->config->connections;
+    backend->settings = settings_for(listing, vacancy);
+    tls_context_retain(backend->settings.tls);
     if (listing->config->health_check.is_on)
         backend_set_verdict(backend, VERDICT_UNTRIED, NULL);
     return backend;

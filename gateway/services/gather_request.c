@@ -1,5 +1,6 @@
 #include "gateway/services/gather_request.h"
 
+#include "gateway/auth.h"
 #include "gateway/services/local.h"
 
 #include <ctype.h>
@@ -73,6 +74,7 @@ static bool is_name(struct text text, const char *punctuation) {
 
 static bool is_reserved(struct text key) {
     return text_starts_with(key, TEXT("grpc-")) || text_starts_with(key, TEXT("fangate-")) ||
+           origin_owns_field(key) ||
            text_has_token(
                TEXT("connection,keep-alive,proxy-connection,te,transfer-encoding,upgrade,"
                     "http2-settings,host,expect,content-type,content-length,"
@@ -226,6 +228,9 @@ static struct status route_call(struct reading *reading, struct fields *fields,
         return status;
     if (!router_find(reading->router, &call->request, &call->destination))
         return router_no_route(&call->request);
+    status = auth_admit(&reading->router->plan->routes, call->destination.route, &call->request);
+    if (status.code != RPC_OK)
+        return status;
     if (!destination_speaks_grpc(&call->destination))
         return status_new(RPC_UNIMPLEMENTED, "upstream %s does not speak gRPC",
                           destination_name(&call->destination));
@@ -325,6 +330,23 @@ static struct status read_request(struct reading *reading, struct text message,
     return (struct status){0};
 }
 
+/* A token that one call's route has consumed must not leave by the open route of another. */
+static struct status withhold_tokens(struct gather_request *request, const struct request *parent) {
+    struct token_set consumed = {.at = calloc(request->call_count + 1, sizeof *consumed.at)};
+    if (!consumed.at)
+        return status_cannot_hold();
+    if (parent->has_consumed_token)
+        consumed.at[consumed.count++] = parent->consumed_token;
+    for (size_t i = 0; i < request->call_count; i++)
+        if (request->calls[i].request.has_consumed_token)
+            consumed.at[consumed.count++] = request->calls[i].request.consumed_token;
+    token_set_sort(&consumed);
+    for (size_t i = 0; i < request->call_count && consumed.count; i++)
+        auth_withhold(&request->calls[i].request, &consumed);
+    free(consumed.at);
+    return (struct status){0};
+}
+
 struct status gather_request_read(struct gather_request *out, struct text message,
                                   struct router *router, const struct request *parent) {
     struct reading reading = {.router = router,
@@ -333,7 +355,8 @@ struct status gather_request_read(struct gather_request *out, struct text messag
     *out = (struct gather_request){0};
     struct status status = read_request(&reading, message, out);
     fields_fini(&reading.defaults);
-    return status;
+    return status.code == RPC_OK && router->plan->routes.has_auth ? withhold_tokens(out, parent)
+                                                                  : status;
 }
 
 void gather_request_fini(struct gather_request *request) {

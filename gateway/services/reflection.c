@@ -1,4 +1,5 @@
-/* Server reflection, as the union of the services that this caller's routes lead to. */
+/* Server reflection, as the union of the services that this caller's routes and credentials lead
+ * to. */
 #include "gateway/services/local.h"
 
 #include "gateway/services/view.h"
@@ -188,6 +189,13 @@ static void reflection_start(struct call *call) {
             on_found(&part->lookup);
 }
 
+/* The view's credentials end with the call. */
+static void reflection_stop(struct call *call) {
+    struct reflection *self = reflection_of(call);
+    for (size_t i = 0; i < self->view.part_count; i++)
+        lookup_cancel(&self->parts[i].lookup);
+}
+
 static void reflection_free(struct call *call) {
     struct reflection *self = reflection_of(call);
     for (size_t i = 0; i < self->view.part_count; i++)
@@ -206,7 +214,7 @@ static void add_part(struct reflection *self, size_t upstream) {
 
 struct call *reflection_new(struct router *router, struct request *request, struct caller *caller) {
     static const struct call_ops call_ops = {RESPONDER_OPS, .start = reflection_start,
-                                             .free = reflection_free};
+                                             .stop = reflection_stop, .free = reflection_free};
     static const struct responder_ops ops = {on_message, on_end};
     const struct config *config = router->plan->config;
     struct reflection *self =
@@ -215,11 +223,12 @@ struct call *reflection_new(struct router *router, struct request *request, stru
         return NULL;
     responder_init(&self->responder, &call_ops, &ops, router->loop, request, LARGEST_REQUEST,
                    caller);
-    self->view = (struct view){router, request, self->parts, 0};
+    self->view = (struct view){router, request, self->parts, 0, credentials_of(request)};
     for (size_t i = 0; i < config->routes.count; i++) {
         size_t upstream = config->routes.at[i].upstream;
         if (upstream != LOCAL_UPSTREAM &&
-            config->upstreams.at[upstream].connections.protocol == PROTOCOL_GRPC)
+            config->upstreams.at[upstream].connections.protocol == PROTOCOL_GRPC &&
+            auth_allows(&config->routes.at[i], &self->view.credentials))
             add_part(self, upstream);
     }
     add_part(self, LOCAL_UPSTREAM);

@@ -11,7 +11,8 @@ bool part_leads_to(const struct part *part, const struct proto_method *method) {
     struct destination destination;
     probe.path = method->path;
     return router_find(part->view->router, &probe, &destination) &&
-           destination.upstream == part->upstream;
+           destination.upstream == part->upstream &&
+           auth_allows(destination.route, &part->view->credentials);
 }
 
 bool part_serves(const struct part *part, const struct proto_service *service) {

@@ -1,6 +1,7 @@
 /* What one caller may see of the upstreams' types, and the names by which it sees their files. */
 #pragma once
 
+#include "gateway/auth.h"
 #include "gateway/router.h"
 
 /* One upstream's share of a view. */
@@ -16,13 +17,14 @@ struct view {
     const struct request *request; /* Whose host and headers decide the routes. */
     struct part *parts;
     size_t part_count;
+    struct credentials credentials;
 };
 
 static inline const struct proto_pool *part_pool(const struct part *part) {
     return part->lookup.schema->pool;
 }
 
-/* Whether this caller's call to the method, or to any of the service's, would go to this part. */
+/* Whether this caller's call to the method, or to any of the service's, would get to this part. */
 bool part_leads_to(const struct part *part, const struct proto_method *method);
 bool part_serves(const struct part *part, const struct proto_service *service);
 

@@ -17,7 +17,9 @@ struct server {
     struct http1_parser parser;
     struct buffer backlog; /* Pipelined requests, which wait for the reply before theirs. */
     struct task advance;
-    bool is_closing; /* No request is read after this one. */
+    struct origin origin;
+    struct timer slow_head; /* Runs while a request's head is unfinished. */
+    bool is_closing;        /* No request is read after this one. */
 
     /* The exchange in progress. */
     bool is_busy;
@@ -146,10 +148,11 @@ static bool may_await_continue(const struct request *request) {
 
 static void on_request_head(struct http1_parser *parser, struct http1_head head) {
     struct server *server = server_of_parser(parser);
+    timer_stop(&server->slow_head);
     server->is_busy = true;
     server->is_closing |= !head.is_keep_alive || head.refusal.code != RPC_OK;
-    frontend_open(server->service, server->socket->loop, &server->caller, &server->request,
-                  head.fields, head.is_bodyless, head.refusal, &server->call);
+    frontend_open(server->service, &server->origin, &server->caller, &server->request, head.fields,
+                  head.is_bodyless, head.refusal, &server->call);
     server->terms =
         (struct http1_reply_terms){.is_to_head = text_equals(server->request.method, TEXT("HEAD")),
                                    .is_http10 = head.is_http10};
@@ -191,6 +194,29 @@ static bool may_parse(const struct server *server) {
     return !server->is_busy || server->parser.state != HTTP1_BETWEEN_REQUESTS;
 }
 
+static void on_slow_head(struct timer *timer) {
+    struct server *server = CONTAINER_OF(timer, struct server, slow_head);
+    struct status refusal = status_new(
+        RPC_DEADLINE_EXCEEDED, "the request's headers came too slowly (limits.header_timeout)");
+    refusal.http_status = 408;
+    server->parser.state = HTTP1_BROKEN;
+    on_request_head(&server->parser, (struct http1_head){.refusal = refusal});
+}
+
+static void time_head(struct server *server) {
+    struct loop *loop = server->socket->loop;
+    if (!timer_is_running(&server->slow_head))
+        timer_start(&server->slow_head, loop, loop_after(loop, server->service->header_timeout_ns));
+}
+
+/* Returns how many bytes it took. */
+static size_t parse(struct server *server, struct slice data) {
+    size_t length = http1_parser_read(&server->parser, data);
+    if (server->parser.state == HTTP1_IN_HEAD)
+        time_head(server);
+    return length;
+}
+
 /* Moves on to the next request, once this exchange is over. */
 static void advance(struct task *task) {
     struct server *server = CONTAINER_OF(task, struct server, advance);
@@ -202,7 +228,7 @@ static void advance(struct task *task) {
         socket_finish_patiently(server->socket);
     while (server->backlog.length && may_parse(server) && server->socket->state == SOCKET_OPEN) {
         struct slice data = buffer_next(&server->backlog, (struct slice){0});
-        buffer_drop(&server->backlog, http1_parser_read(&server->parser, data));
+        buffer_drop(&server->backlog, parse(server, data));
     }
     pace_reading(server);
 }
@@ -215,7 +241,7 @@ static void server_receive(struct frontend *frontend, struct slice *input) {
     struct server *server = server_of(frontend);
     struct slice data = slice_take(input, input->length);
     if (may_parse(server))
-        slice_take(&data, http1_parser_read(&server->parser, data));
+        slice_take(&data, parse(server, data));
     if (!buffer_add(&server->backlog, data))
         socket_close(server->socket, ENOMEM);
     pace_reading(server);
@@ -253,6 +279,7 @@ static void server_free(struct frontend *frontend) {
     struct server *server = server_of(frontend);
     server->socket = NULL;
     task_cancel(&server->advance);
+    timer_stop(&server->slow_head);
     http1_parser_fini(&server->parser);
     buffer_clear(&server->backlog);
     buffer_clear(&server->reply);
@@ -276,7 +303,10 @@ struct frontend *http1_server_new(struct socket *socket, struct service *service
                               .socket = socket,
                               .service = service,
                               .advance.run = advance,
+                              .slow_head.on_due = on_slow_head,
                               .caller.ops = &caller_ops};
     http1_parser_init(&server->parser, &parser_ops, service->header_size, socket->tls != NULL);
+    origin_init(&server->origin, socket);
+    time_head(server); /* Even if what has come is only empty lines. */
     return &server->frontend;
 }

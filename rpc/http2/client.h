@@ -31,12 +31,6 @@ struct http2_client {
 /* A failure is reported through on_close. */
 void http2_client_dial(struct http2_client *client, const struct http2_client_ops *ops,
                        struct loop *loop, const struct dial *dial, size_t header_size);
-/* The same, in clear text. */
-static inline void http2_client_connect(struct http2_client *client,
-                                        const struct http2_client_ops *ops, struct loop *loop,
-                                        const struct address *address, size_t header_size) {
-    http2_client_dial(client, ops, loop, &(struct dial){.address = *address}, header_size);
-}
 void http2_client_close(struct http2_client *client, int error);
 
 /* Whether it is ready and will go on taking calls, when it has room. */

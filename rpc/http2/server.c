@@ -22,6 +22,10 @@ struct server {
     int32_t last_id_before_read;
     int64_t resets_paid_ns; /* When the instant resets so far will have been earned. */
     struct timer drain_grace;
+    struct origin origin;
+    struct timer slow_block; /* Runs while the preface or a header block is unfinished. */
+    int32_t slow_block_id;
+    bool has_preface;
 };
 
 /* One request and its reply. It lives until its stream is detached and its call is done. */
@@ -120,7 +124,7 @@ static struct exchange *exchange_open(struct server *server, struct http2_block 
     *exchange = (struct exchange){.stream.has_all_input = block->is_last, .caller.ops = &ops};
     http2_stream_attach(&exchange->stream, session, block->stream_id);
     nghttp2_session_set_stream_user_data(session->nghttp2, block->stream_id, &exchange->stream);
-    frontend_open(server->service, session->socket->loop, &exchange->caller, &exchange->request,
+    frontend_open(server->service, &server->origin, &exchange->caller, &exchange->request,
                   headers_take(&block->fields), block->is_last,
                   block->is_too_large ? frontend_head_too_large(session->header_size)
                                       : (struct status){0},
@@ -200,11 +204,31 @@ static void send_last_goaway(struct timer *timer) {
 
 static void on_control(struct http2_session *session, const nghttp2_frame *frame) {
     struct server *server = CONTAINER_OF(session, struct server, session);
+    server->has_preface = true; /* nghttp2 lets nothing come before its SETTINGS. */
     if (frame->hd.type == NGHTTP2_RST_STREAM && frame->hd.stream_id > server->last_id_before_read)
         count_instant_reset(server);
     if (frame->hd.type == NGHTTP2_PING && (frame->hd.flags & NGHTTP2_FLAG_ACK) &&
         timer_is_running(&server->drain_grace))
         send_last_goaway(&server->drain_grace);
+}
+
+/* Nothing else can come on the connection until a block ends, so all of it is given up. */
+static void on_slow_block(struct timer *timer) {
+    http2_session_abandon(&CONTAINER_OF(timer, struct server, slow_block)->session,
+                          NGHTTP2_ENHANCE_YOUR_CALM);
+}
+
+static void time_block(struct server *server) {
+    struct http2_session *session = &server->session;
+    struct loop *loop = session->socket->loop;
+    if (server->has_preface && !http2_session_is_in_block(session)) {
+        timer_stop(&server->slow_block);
+    } else if (!timer_is_running(&server->slow_block) ||
+               server->slow_block_id != session->scanner.stream_id) {
+        server->slow_block_id = session->scanner.stream_id;
+        timer_start(&server->slow_block, loop,
+                    loop_after(loop, server->service->header_timeout_ns));
+    }
 }
 
 static struct server *server_of(struct frontend *frontend) {
@@ -214,8 +238,10 @@ static struct server *server_of(struct frontend *frontend) {
 static void server_receive(struct frontend *frontend, struct slice *data) {
     struct server *server = server_of(frontend);
     http2_session_receive(&server->session, data);
-    if (data->length == 0)
-        server->last_id_before_read = server->session.last_stream_id;
+    if (data->length)
+        return;
+    server->last_id_before_read = server->session.last_stream_id;
+    time_block(server);
 }
 
 static void server_produce(struct frontend *frontend) {
@@ -236,6 +262,7 @@ static void server_drain(struct frontend *frontend) {
 static void server_free(struct frontend *frontend) {
     struct server *server = server_of(frontend);
     timer_stop(&server->drain_grace);
+    timer_stop(&server->slow_block);
     http2_session_fini(&server->session);
     free(server);
 }
@@ -255,8 +282,11 @@ struct frontend *http2_server_new(struct socket *socket, struct service *service
     struct server *server = malloc(sizeof *server);
     if (!server)
         return NULL;
-    *server = (struct server){
-        .frontend.ops = &ops, .service = service, .drain_grace.on_due = send_last_goaway};
+    *server = (struct server){.frontend.ops = &ops,
+                              .service = service,
+                              .drain_grace.on_due = send_last_goaway,
+                              .slow_block.on_due = on_slow_block};
+    origin_init(&server->origin, socket);
     if (http2_session_init(&server->session, &role, socket, service->header_size, service->streams))
         return &server->frontend;
     server_free(&server->frontend);

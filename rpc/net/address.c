@@ -64,6 +64,17 @@ const char *location_parse(const char *text, struct location *out) {
     return parse_host((struct text){text, (size_t)(colon - text)}, out);
 }
 
+struct text location_host(const struct location *location, char storage[INET6_ADDRSTRLEN]) {
+    const struct address *address = &location->address;
+    if (location->host.data)
+        return location->host;
+    if (address->any.sa_family == AF_UNIX)
+        return TEXT("localhost");
+    const void *bytes = address->any.sa_family == AF_INET6 ? (const void *)&address->ipv6.sin6_addr
+                                                           : (const void *)&address->ipv4.sin_addr;
+    return text_of(inet_ntop(address->any.sa_family, bytes, storage, INET6_ADDRSTRLEN));
+}
+
 struct address address_with_port(const struct sockaddr *address, uint16_t port) {
     struct address copy = {0};
     copy.length = address->sa_family == AF_INET6 ? sizeof copy.ipv6 : sizeof copy.ipv4;

@@ -33,6 +33,10 @@ static inline bool address_equals(const struct address *a, const struct address 
     return a->length == b->length && memcmp(&a->any, &b->any, a->length) == 0;
 }
 
+/* Its name, or its IP address with no brackets, written to `storage`; for a Unix socket,
+ * localhost. */
+struct text location_host(const struct location *location, char storage[INET6_ADDRSTRLEN]);
+
 /* Copies an IPv4 or IPv6 address, and gives it that port. */
 struct address address_with_port(const struct sockaddr *address, uint16_t port);
 

@@ -142,14 +142,14 @@ static void announce_connection(struct socket *socket) {
         socket->ops->on_connect(socket);
 }
 
-static bool has_peer(const struct socket *socket) {
+struct address socket_peer(const struct socket *socket) {
     struct address peer = {.length = sizeof peer.local};
-    return getpeername(socket->fd, &peer.any, &peer.length) == 0;
+    return getpeername(socket->fd, &peer.any, &peer.length) == 0 ? peer : (struct address){0};
 }
 
 static void on_writable(evutil_socket_t fd, short what, void *argument) {
     struct socket *socket = argument;
-    if (socket->is_connecting && !socket->tls && has_peer(socket))
+    if (socket->is_connecting && !socket->tls && socket_peer(socket).any.sa_family != AF_UNSPEC)
         announce_connection(socket);
     socket->is_blocked = false;
     socket_wake(socket);

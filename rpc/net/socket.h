@@ -75,6 +75,9 @@ void socket_connect(struct socket *socket, const struct socket_ops *ops, struct 
  * refused"; or NULL if nothing failed. Valid until on_close returns, or errno_text is called. */
 const char *socket_failure(const struct socket *socket);
 
+/* Its family is AF_UNSPEC unless it is connected. */
+struct address socket_peer(const struct socket *socket);
+
 /* From on_read: treats `hello`, and all that follows in either direction, as TLS. */
 void socket_accept_tls(struct socket *socket, struct tls_context *context, struct slice hello);
 

@@ -27,6 +27,7 @@ void backend_release(struct backend *backend) {
     if (!backend || atomic_fetch_sub(&backend->references, 1) > 1)
         return;
     host_release(backend->host);
+    tls_context_release(backend->settings.tls);
     pthread_mutex_destroy(&backend->shared.lock);
     free(backend->label);
     backend->free(backend);
@@ -93,14 +94,20 @@ struct backend_health backend_health(struct backend *backend) {
     return health;
 }
 
+static const char *authority_of(const struct backend *backend) {
+    const char *verified = backend->settings.server_name;
+    if (*verified && !strchr(verified, ':'))
+        return verified;
+    return backend->address.any.sa_family == AF_UNIX ? "localhost" : backend->name;
+}
+
 struct status backend_request_init(struct request *request, const struct backend *backend,
                                    struct text path, struct loop *loop) {
     bool is_grpc = backend->settings.protocol == PROTOCOL_GRPC;
-    bool is_unix = backend->address.any.sa_family == AF_UNIX;
     struct headers head = {0};
     headers_add(&head, TEXT(":method"), is_grpc ? TEXT("POST") : TEXT("GET"));
     headers_add(&head, TEXT(":scheme"), TEXT("http"));
-    headers_add(&head, TEXT(":authority"), text_of(is_unix ? "localhost" : backend->name));
+    headers_add(&head, TEXT(":authority"), text_of(authority_of(backend)));
     headers_add(&head, TEXT(":path"), path);
     if (is_grpc) {
         headers_add(&head, TEXT("content-type"), TEXT("application/grpc"));

@@ -165,8 +165,11 @@ static void connect_to(struct endpoint *endpoint, size_t address_index, size_t a
     endpoint->connecting++;
     timer_start(&connection->timeout, endpoint->loop,
                 loop_after(endpoint->loop, endpoint->backend->settings.connect_timeout_ns));
-    http2_client_connect(&connection->client, &ops, endpoint->loop, &address,
-                         backend->settings.header_size);
+    struct dial dial = {.address = address,
+                        .tls = backend->settings.tls,
+                        .server_name = backend->settings.server_name};
+    http2_client_dial(&connection->client, &ops, endpoint->loop, &dial,
+                      backend->settings.header_size);
 }
 
 static bool needs_connection(const struct endpoint *endpoint) {

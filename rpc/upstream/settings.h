@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rpc/base/text.h"
+#include "tls/context.h"
 
 enum protocol { PROTOCOL_GRPC, PROTOCOL_HTTP2 };
 enum balance { BALANCE_LEAST_REQUEST, BALANCE_ROUND_ROBIN, BALANCE_HASH };
@@ -11,12 +12,15 @@ struct connection_settings {
     enum protocol protocol;
     int64_t connect_timeout_ns;
     size_t header_size;
+    struct tls_context *tls; /* Or NULL. A configuration and a backend each hold a reference. */
+    char server_name[256];   /* With `tls`. It is set for each backend. */
 };
 
 static inline bool connection_settings_equal(const struct connection_settings *a,
                                              const struct connection_settings *b) {
     return a->protocol == b->protocol && a->connect_timeout_ns == b->connect_timeout_ns &&
-           a->header_size == b->header_size;
+           a->header_size == b->header_size && tls_context_equals(a->tls, b->tls) &&
+           strcmp(a->server_name, b->server_name) == 0;
 }
 
 struct ejection_settings {

@@ -5,7 +5,7 @@ from h2.errors import ErrorCodes
 
 import proxy_support as codes
 from gateway import eventually
-from http2_peer import GRPC_HEAD, OK, grpc_request, message
+from http2_peer import GRPC_HEAD, OK, STAMP, grpc_request, message
 from proxy_support import assert_serves
 
 pytest_plugins = ["rig"]
@@ -39,12 +39,12 @@ def test_headers_and_the_half_close_do_not_wait_for_a_message(rig):
     assert served.await_end().events == ["HEADERS", "END"]
 
 
-def test_a_request_gains_only_its_hop_count(rig):
+def test_a_request_gains_only_its_origin_and_hop_count(rig):
     client, server = rig.pair()
     fields = [("grpc-encoding", "snappy"), ("grpc-accept-encoding", "zstd, gzip"), ("x-none", "")]
     head = grpc_request("/t.T/Call?a=../b", *fields, authority="Api.Example:99")
     client.request(head)
-    assert server.next().blocks == [[*head, ("fangate-hops", "1")]]
+    assert server.next().blocks == [[*head, *STAMP]]
 
 
 def test_values_that_start_or_end_with_a_space_pass_unchanged(rig):

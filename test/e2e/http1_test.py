@@ -9,7 +9,7 @@ import struct
 import pytest
 from h2.errors import ErrorCodes
 
-from http2_peer import http_request, message
+from http2_peer import STAMP, http_request, message
 from proxy_support import mirror
 
 pytest_plugins = ["rig"]
@@ -36,7 +36,7 @@ def test_a_head_is_translated_without_what_concerns_only_this_connection(pair):
     )
     served = server.next().await_end()
     fields = [("x-mixed-case", "padded"), ("x-empty", ""), ("cookie", "a=1"), ("cookie", "b=2")]
-    assert served.blocks == [http_request("GET", "/a?b=c", *fields, ("fangate-hops", "1"))]
+    assert served.blocks == [http_request("GET", "/a?b=c", *fields, *STAMP)]
     assert served.events == ["HEADERS", "END"]
 
 

@@ -22,6 +22,8 @@ FRAME_SIZE = 16384
 FIRST_WINDOW = 65535
 GRPC_HEAD = [(":status", "200"), ("content-type", "application/grpc")]
 OK = [("grpc-status", "0")]
+# What the gateway adds to a request.
+STAMP = [("x-forwarded-for", "127.0.0.1"), ("x-forwarded-proto", "http"), ("fangate-hops", "1")]
 
 
 def message(payload):

@@ -1,0 +1,171 @@
+#include "gateway/auth.h"
+
+#include "rpc/origin.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+#define AUTHORIZATION TEXT("authorization")
+
+/* Absent if the field's scheme is another. */
+static struct text bearer_token_in(struct text value) {
+    value = text_trim(value);
+    return text_equals_ignoring_case(text_split(&value, ' '), TEXT("bearer")) && value.data
+               ? text_trim(value)
+               : (struct text){0};
+}
+
+struct credentials credentials_of(const struct request *request) {
+    struct credentials credentials = {request->origin, request->consumed_token,
+                                      request->has_consumed_token};
+    for (size_t i = request->headers.count; i--;) {
+        const struct header *field = &request->headers.fields[i];
+        if (text_equals(field->name, AUTHORIZATION)) {
+            struct text token = bearer_token_in(field->value);
+            credentials.has_token = token.length && token_digest_of(token, &credentials.token);
+            break;
+        }
+    }
+    return credentials;
+}
+
+void auth_withhold(struct request *request, const struct token_set *tokens) {
+    struct headers *head = &request->headers;
+    size_t kept = 0;
+    for (size_t i = 0; i < head->count; i++) {
+        struct header field = head->fields[i];
+        struct text token = text_equals(field.name, AUTHORIZATION) ? bearer_token_in(field.value)
+                                                                   : (struct text){0};
+        struct token_digest digest;
+        if (!token.length || (token_digest_of(token, &digest) && !token_set_has(tokens, &digest)))
+            head->fields[kept++] = field;
+    }
+    head->count = kept;
+}
+
+/* Judging. */
+
+enum judgement { ALLOWED, LACKS_TOKEN, HAS_WRONG_TOKEN, LACKS_CERTIFICATE, HAS_WRONG_NAME };
+
+static enum judgement judge_certificate(const struct auth_config *auth,
+                                        const struct origin *origin) {
+    struct tls_session *session = origin ? origin->socket->tls : NULL;
+    const struct tls_names *names = session ? tls_session_client_names(session) : NULL;
+    if (!names)
+        return LACKS_CERTIFICATE;
+    for (size_t i = 0; i < auth->client_names.count; i++)
+        if (tls_names_include(names, auth->client_names.at[i].name))
+            return ALLOWED;
+    return HAS_WRONG_NAME;
+}
+
+/* The certificate first, so that a stranger cannot try out tokens. */
+static enum judgement judge(const struct auth_config *auth, const struct credentials *credentials) {
+    enum judgement judgement =
+        auth->client_names.count ? judge_certificate(auth, credentials->origin) : ALLOWED;
+    if (judgement != ALLOWED || !auth->tokens_file)
+        return judgement;
+    if (!credentials->has_token)
+        return LACKS_TOKEN;
+    return token_set_has(&auth->tokens, &credentials->token) ? ALLOWED : HAS_WRONG_TOKEN;
+}
+
+bool auth_allows(const struct route_config *route, const struct credentials *credentials) {
+    return !route || judge(&route->auth, credentials) == ALLOWED;
+}
+
+static struct status refuse(const struct request *request, enum judgement judgement) {
+    static const struct {
+        enum rpc_code code;
+        const char *cause, *challenge;
+    } refusals[] = {
+        [LACKS_TOKEN] = {RPC_UNAUTHENTICATED, "needs a token (authorization: Bearer TOKEN)",
+                         "Bearer"},
+        [HAS_WRONG_TOKEN] = {RPC_UNAUTHENTICATED, "does not accept this token",
+                             "Bearer error=\"invalid_token\""},
+        [LACKS_CERTIFICATE] = {RPC_UNAUTHENTICATED, "needs a client certificate", NULL},
+        [HAS_WRONG_NAME] = {RPC_PERMISSION_DENIED,
+                            "is not open to any name in this client certificate", NULL},
+    };
+    struct status status =
+        status_new(refusals[judgement].code, "%.*s %s", TEXT_ARGS(request_quoted_path(request)),
+                   refusals[judgement].cause);
+    if (refusals[judgement].challenge)
+        headers_add(&status.trailers, TEXT("www-authenticate"),
+                    text_of(refusals[judgement].challenge));
+    return status;
+}
+
+/* Paths in disguise. Routes match a path as it is spelt, but a backend may take /%61dmin/,
+ * //admin/ or /admin;x/ for /admin/, which an open route must not let it do. */
+
+static bool may_be_disguised(struct text path) {
+    for (size_t i = 1; i < path.length; i++)
+        if (path.data[i] == '%' || path.data[i] == ';' ||
+            (path.data[i] == '/' && path.data[i - 1] == '/'))
+            return true;
+    return false;
+}
+
+static void add_decoded(struct string *out, struct text text) {
+    for (size_t i = 0; i < text.length; i++) {
+        char c = text.data[i];
+        if (c == '%' && i + 2 < text.length && isxdigit((unsigned char)text.data[i + 1]) &&
+            isxdigit((unsigned char)text.data[i + 2])) {
+            c = (char)strtol((char[]){text.data[i + 1], text.data[i + 2], '\0'}, NULL, 16);
+            i += 2;
+        }
+        if (c) /* The route table takes no NUL. */
+            string_add(out, (struct text){&c, 1});
+    }
+}
+
+static void add_plain_path(struct string *out, struct text path) {
+    while (path.data) {
+        struct text segment = text_split(&path, '/');
+        segment = text_split(&segment, ';');
+        if (segment.length || !path.data)
+            string_add(out, TEXT("/"));
+        add_decoded(out, segment);
+    }
+}
+
+static struct status check_spelling(const struct route_table *table,
+                                    const struct route_config *route,
+                                    const struct request *request) {
+    struct string plain = {0};
+    add_plain_path(&plain, request->path);
+    struct request probe = *request;
+    probe.path = string_text(&plain);
+    const struct route_config *meant = route_table_find(table, &probe);
+    struct status status = {0};
+    if (plain.is_broken)
+        status = status_cannot_hold();
+    else if (meant && meant != route && meant->auth.item.line)
+        status = status_new(RPC_INVALID_ARGUMENT,
+                            "the path %.*s may be read as another, which needs authentication; "
+                            "write it without escapes, parameters or doubled slashes",
+                            TEXT_ARGS(request_quoted_path(request)));
+    string_fini(&plain);
+    return status;
+}
+
+struct status auth_admit(const struct route_table *table, const struct route_config *route,
+                         struct request *request) {
+    if (!table->has_auth || !route)
+        return (struct status){0};
+    struct status status = may_be_disguised(request->path) ? check_spelling(table, route, request)
+                                                           : (struct status){0};
+    if (status.code != RPC_OK || !route->auth.item.line)
+        return status;
+    struct credentials credentials = credentials_of(request);
+    enum judgement judgement = judge(&route->auth, &credentials);
+    if (judgement != ALLOWED)
+        return refuse(request, judgement);
+    if (route->auth.tokens_file) {
+        headers_remove(&request->headers, AUTHORIZATION);
+        request->consumed_token = credentials.token;
+        request->has_consumed_token = true;
+    }
+    return status;
+}
