@@ -80,8 +80,8 @@ static void find_fault(const struct probe *probe, const struct status *status, s
         string_printf(out, "it did not answer a health check within %gs",
                       (double)probe->settings->timeout_ns / SECOND);
     else if (status->code != RPC_OK)
-        string_printf(out, "its health check failed with %s: %s", rpc_code_name(status->code),
-                      status_message(status).data);
+        string_printf(out, "its health check failed with %s%s%s", rpc_code_name(status->code),
+                      status_message(status).length ? ": " : "", status_message(status).data);
     else if (is_grpc(probe) && probe->serving != HEALTH_SERVING)
         string_printf(out, "its health check says %s",
                       probe->serving == HEALTH_NOT_SERVING ? "NOT_SERVING" : "UNKNOWN");
