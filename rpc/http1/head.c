@@ -6,7 +6,7 @@
 
 enum { CONNECTION_OPTIONS_SIZE = 256 };
 
-static bool is_hop_by_hop(struct text name, struct text connection_options) {
+bool http1_is_hop_by_hop(struct text name, struct text connection_options) {
     static const char *const names[] = {
         "connection",       "host", "http2-settings",    "keep-alive",
         "proxy-connection", "te",   "transfer-encoding", "upgrade"};
@@ -18,9 +18,23 @@ static bool is_hop_by_hop(struct text name, struct text connection_options) {
 
 static bool is_made_of(struct text text, const char *punctuation) {
     for (size_t i = 0; i < text.length; i++)
-        if (!isalnum((unsigned char)text.data[i]) && !strchr(punctuation, text.data[i]))
+        if (!isalnum((unsigned char)text.data[i]) &&
+            !memchr(punctuation, text.data[i], strlen(punctuation)))
             return false;
     return true;
+}
+
+bool http1_is_legal_field(const struct header *field) {
+    for (size_t i = 0; i < field->value.length; i++) {
+        unsigned char c = (unsigned char)field->value.data[i];
+        if ((c < ' ' && c != '\t') || c == 0x7f)
+            return false;
+    }
+    return field->name.length && is_made_of(field->name, "!#$%&'*+-.^_`|~");
+}
+
+static bool is_foreign_coding(struct text value, size_t *codings) {
+    return (*codings)++ || !text_equals_ignoring_case(value, TEXT("chunked"));
 }
 
 /* Splits "http://host/path", which a client sends when it takes us for a forward proxy. */
@@ -55,7 +69,7 @@ static struct status translate(const struct http1_request *request, struct heade
                                struct string *options, struct string *path) {
     struct text host = {0}, target = request->target;
     size_t hosts = 0, codings = 0;
-    bool wants_trailers = false, is_foreign_coding = false;
+    bool wants_trailers = false, has_foreign_coding = false;
     const char *fault = NULL;
     for (size_t i = 0; i < request->fields.count; i++) {
         struct text name = request->fields.fields[i].name, value = request->fields.fields[i].value;
@@ -69,7 +83,7 @@ static struct status translate(const struct http1_request *request, struct heade
         else if (text_equals(name, TEXT("content-type")))
             wants_trailers |= grpc_is_content_type(value); /* gRPC servers insist on it. */
         else if (text_equals(name, TEXT("transfer-encoding")))
-            is_foreign_coding |= codings++ || !text_equals_ignoring_case(value, TEXT("chunked"));
+            has_foreign_coding |= is_foreign_coding(value, &codings);
     }
     split_absolute_target(&target, &host, path);
 
@@ -82,7 +96,7 @@ static struct status translate(const struct http1_request *request, struct heade
         return status_new(RPC_INVALID_ARGUMENT, "the Connection header is too long");
     for (size_t i = 0; i < request->fields.count; i++) {
         const struct header *field = &request->fields.fields[i];
-        if (!is_hop_by_hop(field->name, string_text(options)))
+        if (!http1_is_hop_by_hop(field->name, string_text(options)))
             headers_add(head, field->name, field->value);
     }
     if (wants_trailers)
@@ -94,7 +108,7 @@ static struct status translate(const struct http1_request *request, struct heade
         return status_new(RPC_INVALID_ARGUMENT, "a request needs exactly one Host header");
     if (!is_made_of(host, "-._~:[]%"))
         return status_new(RPC_INVALID_ARGUMENT, "the Host header is not a host and port");
-    if (is_foreign_coding || (codings && request->is_http10))
+    if (has_foreign_coding || (codings && request->is_http10))
         return status_new(RPC_INVALID_ARGUMENT,
                           "Transfer-Encoding can only be chunked, and needs HTTP/1.1");
     return (struct status){0};
@@ -107,6 +121,41 @@ struct status http1_read_head(const struct http1_request *request, struct header
     string_fini(&options);
     string_fini(&path);
     return status;
+}
+
+static const char *check_reply_fields(const struct headers *fields, struct string *options) {
+    size_t codings = 0;
+    for (size_t i = 0; i < fields->count; i++) {
+        const struct header *field = &fields->fields[i];
+        const char *fault = find_field_fault(field->name, field->value);
+        if (fault || !http1_is_legal_field(field))
+            return fault ? fault : "a header has a character that is not allowed";
+        if (text_equals(field->name, TEXT("connection")))
+            string_printf(options, "%.*s,", TEXT_ARGS(field->value));
+        else if (text_equals(field->name, TEXT("transfer-encoding")) &&
+                 is_foreign_coding(field->value, &codings))
+            return "Transfer-Encoding can only be chunked";
+    }
+    return options->length > CONNECTION_OPTIONS_SIZE ? "the Connection header is too long" : NULL;
+}
+
+const char *http1_read_reply_block(unsigned http_status, const struct headers *fields,
+                                   struct headers *block) {
+    struct string options = {0};
+    const char *fault = check_reply_fields(fields, &options);
+    bool may_have_length = http_status && http_status != 204;
+    if (http_status)
+        headers_add_number(block, TEXT(":status"), http_status);
+    for (size_t i = 0; i < fields->count && !fault; i++) {
+        const struct header *field = &fields->fields[i];
+        if (!http1_is_hop_by_hop(field->name, string_text(&options)) &&
+            (may_have_length || !text_equals(field->name, TEXT("content-length"))))
+            headers_add(block, field->name, field->value);
+    }
+    if (options.is_broken || fields->is_broken || block->is_broken)
+        fault = "the gateway has no memory for its headers";
+    string_fini(&options);
+    return fault;
 }
 
 static const char *reason_phrase(uint64_t http_status) {
@@ -123,22 +172,26 @@ static const char *reason_phrase(uint64_t http_status) {
         [431] = "Request Header Fields Too Large",
         [500] = "Internal Server Error",
         [501] = "Not Implemented",
+        [502] = "Bad Gateway",
         [503] = "Service Unavailable",
         [504] = "Gateway Timeout",
     };
     return http_status < LENGTH(phrases) && phrases[http_status] ? phrases[http_status] : "";
 }
 
+void http1_write_field(struct string *out, struct text name, struct text value) {
+    string_add(out, name);
+    string_add(out, TEXT(": "));
+    string_add(out, value);
+    string_add(out, TEXT("\r\n"));
+}
+
 static void write_fields(struct string *out, const struct headers *block, bool with_length) {
     for (size_t i = 0; i < block->count; i++) {
         const struct header *field = &block->fields[i];
-        if (header_is_pseudo(field) ||
-            (!with_length && text_equals(field->name, TEXT("content-length"))))
-            continue;
-        string_add(out, field->name);
-        string_add(out, TEXT(": "));
-        string_add(out, field->value);
-        string_add(out, TEXT("\r\n"));
+        if (!header_is_pseudo(field) &&
+            (with_length || !text_equals(field->name, TEXT("content-length"))))
+            http1_write_field(out, field->name, field->value);
     }
 }
 

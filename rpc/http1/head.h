@@ -4,6 +4,12 @@
 #include "rpc/base/string.h"
 #include "rpc/status.h"
 
+/* Whether a field concerns only one connection. `connection_options` is the value of Connection. */
+bool http1_is_hop_by_hop(struct text name, struct text connection_options);
+/* Whether its name is a token, and its value has no control character. */
+bool http1_is_legal_field(const struct header *field);
+void http1_write_field(struct string *out, struct text name, struct text value);
+
 /* A request line and its fields, as a client sent them. */
 struct http1_request {
     struct text method, target;
@@ -14,6 +20,11 @@ struct http1_request {
 /* Fills `head`, leaving out what concerns only this connection. A failure is the status to refuse
  * the request with. */
 MUST_USE struct status http1_read_head(const struct http1_request *request, struct headers *head);
+
+/* The same for a backend's reply, or with an `http_status` of zero for its trailers. Returns what
+ * is wrong with them, or NULL. */
+MUST_USE const char *http1_read_reply_block(unsigned http_status, const struct headers *fields,
+                                            struct headers *block);
 
 /* How the end of a reply's body is shown. */
 enum http1_framing {

@@ -2,11 +2,8 @@
 
 #include "rpc/frontend.h"
 
-#include <ctype.h>
-
 static size_t head_size(const struct http1_parser *parser) {
-    return parser->target.length + headers_size(&parser->fields) + parser->name.length +
-           parser->value.length;
+    return parser->target.length + http1_fields_size(&parser->fields);
 }
 
 static int collect(struct http1_parser *parser, struct string *into, const char *at,
@@ -30,34 +27,29 @@ static int on_target(llhttp_t *llhttp, const char *at, size_t length) {
 
 static int on_name(llhttp_t *llhttp, const char *at, size_t length) {
     struct http1_parser *parser = llhttp->data;
-    return collect(parser, &parser->name, at, length);
+    return collect(parser, &parser->fields.name, at, length);
 }
 
 static int on_value(llhttp_t *llhttp, const char *at, size_t length) {
     struct http1_parser *parser = llhttp->data;
-    return collect(parser, &parser->value, at, length);
+    return collect(parser, &parser->fields.value, at, length);
 }
 
 static int on_field(llhttp_t *llhttp) {
     struct http1_parser *parser = llhttp->data;
     if (parser->state != HTTP1_IN_HEAD)
         return HPE_OK;
-    for (size_t i = 0; i < parser->name.length; i++)
-        parser->name.data[i] = (char)tolower((unsigned char)parser->name.data[i]);
-    headers_add(&parser->fields, string_text(&parser->name),
-                text_trim(string_text(&parser->value)));
-    parser->name.length = parser->value.length = 0;
+    http1_fields_end_field(&parser->fields);
     return head_size(parser) > parser->header_size ? -1 : HPE_OK;
 }
 
 /* Hands on the head, or as much as there is of one that is refused. */
 static void deliver_head(struct http1_parser *parser, struct status refusal) {
     llhttp_t *llhttp = &parser->llhttp;
-    parser->fields.is_broken |=
-        parser->target.is_broken || parser->name.is_broken || parser->value.is_broken;
+    parser->fields.block.is_broken |= parser->target.is_broken;
     struct http1_request request = {.method = text_of(llhttp_method_name(llhttp->method)),
                                     .target = string_text(&parser->target),
-                                    .fields = parser->fields,
+                                    .fields = parser->fields.block,
                                     .is_tls = parser->is_tls,
                                     .is_http10 =
                                         llhttp->http_major == 1 && llhttp->http_minor == 0};
@@ -116,9 +108,7 @@ void http1_parser_init(struct http1_parser *parser, const struct http1_parser_op
 
 void http1_parser_fini(struct http1_parser *parser) {
     string_fini(&parser->target);
-    string_fini(&parser->name);
-    string_fini(&parser->value);
-    headers_fini(&parser->fields);
+    http1_fields_fini(&parser->fields);
 }
 
 static void report_fault(struct http1_parser *parser) {

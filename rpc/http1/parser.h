@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rpc/base/buffer.h"
+#include "rpc/http1/fields.h"
 #include "rpc/http1/head.h"
 
 #include <llhttp.h>
@@ -36,8 +37,8 @@ struct http1_parser {
     const struct http1_parser_ops *ops;
     llhttp_t llhttp;
     struct chunk *input_chunk;
-    struct string target, name, value;
-    struct headers fields;
+    struct string target;
+    struct http1_fields fields;
     size_t header_size;
     bool is_tls;
 };

@@ -1,0 +1,102 @@
+/* What the protocols that face backends have in common: a connection, the calls on it, and how the
+ * blocks of a reply become a call's head and status. All of it belongs to one loop. */
+#pragma once
+
+#include "rpc/call.h"
+#include "rpc/net/socket.h"
+#include "rpc/request.h"
+
+struct client_connection;
+struct client_call;
+
+struct keepalive_settings {
+    int64_t interval_ns; /* Zero for no pings. */
+    int64_t timeout_ns;
+};
+
+struct client_settings {
+    size_t header_size;
+    struct keepalive_settings keepalive;
+};
+
+struct client_ops {
+    /* It became ready, gained room, or was retired. Do not free it here. */
+    void (*on_change)(struct client_connection *client);
+    /* Once, from the task queue, after all its calls have ended. The owner may free it. */
+    void (*on_close)(struct client_connection *client, const char *cause);
+};
+
+/* The start of a protocol's connection, which its owner embeds. */
+struct client_connection {
+    /* The backend can be sent calls. None is opened sooner, so one that waits for this can safely
+     * go elsewhere. */
+    bool is_ready;
+
+    /* For the protocol. */
+    const struct client_ops *ops;
+    struct socket socket;
+};
+
+/* The start of a protocol's call, which is otherwise zeroed. Whoever finds it a connection embeds
+ * it, and until then it holds what it is sent. */
+struct client_call {
+    struct call call;
+    const struct request *request; /* Borrowed only until the call has left, or ended. */
+    const char *peer;              /* Opens its error messages. */
+    bool enforces_grpc;            /* A gRPC request must get a gRPC reply. */
+
+    uint16_t http_status; /* Of the reply. Zero until its head has come. */
+
+    /* For the protocol. */
+    bool is_grpc_request;
+    int64_t deadline_ns;
+};
+
+/* A protocol. Each function takes only that protocol's connections and calls. */
+struct transport {
+    /* From one loop to one backend. A protocol with one call to a connection bounds the idle ones
+     * too; one that multiplexes leaves that zero. */
+    size_t most_connections, most_idle;
+    /* Copies `settings`. A failure is reported through on_close. */
+    void (*dial)(struct client_connection *client, const struct client_ops *ops, struct loop *loop,
+                 const struct dial *dial, const struct client_settings *settings);
+    /* Whether it is ready and will go on taking calls, when it has room. */
+    bool (*is_usable)(struct client_connection *client);
+    bool (*has_room)(struct client_connection *client);
+    /* The most calls that it carries at once. */
+    uint32_t (*capacity)(struct client_connection *client);
+    /* Needs room. A call that fails without having started says so in its status's `replay`. */
+    void (*open)(struct client_connection *client, struct client_call *call);
+    /* From the call's `stop`. */
+    void (*stop)(struct client_call *call);
+    /* Whether its head has gone to the socket. */
+    bool (*has_left)(const struct client_call *call);
+};
+
+/* Bad Gateway, Service Unavailable and Gateway Timeout: HTTP's ways to say UNAVAILABLE. */
+static inline bool http_status_is_unavailable(uint64_t http_status) {
+    return http_status >= 502 && http_status <= 504;
+}
+
+static inline void client_close(struct client_connection *client, int error) {
+    socket_close(&client->socket, error);
+}
+
+/* For the protocols. */
+
+static inline bool client_is_open(const struct client_connection *client) {
+    return client->is_ready && client->socket.state == SOCKET_OPEN && !client->socket.error;
+}
+
+/* From `open`: returns the request, and sets `*timeout` to the value for grpc-timeout, which lives
+ * in `storage`, if there is a deadline. NULL if that has passed; the call has then ended. */
+const struct request *client_call_begin(struct client_call *call, struct text *timeout,
+                                        char *storage);
+
+/* The reply's head, or its trailers. May take `block`. The last one ends the call. */
+void client_call_take_block(struct client_call *call, struct headers *block, bool is_last);
+
+void client_call_fail_too_large(struct client_call *call, size_t header_size);
+
+/* As call_end, for a status that the backend gave. */
+void client_call_end(struct client_call *call, struct status status);

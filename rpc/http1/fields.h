@@ -1,0 +1,32 @@
+/* Collects the fields of a head, or of trailers, from the pieces in which llhttp reports them. A
+ * zeroed collector is empty. */
+#pragma once
+
+#include "rpc/base/string.h"
+#include "rpc/headers.h"
+
+#include <ctype.h>
+
+struct http1_fields {
+    struct string name, value; /* Of the field in progress. Add to them. */
+    struct headers block;      /* With lower-case names, and values trimmed. */
+};
+
+static inline void http1_fields_end_field(struct http1_fields *fields) {
+    for (size_t i = 0; i < fields->name.length; i++)
+        fields->name.data[i] = (char)tolower((unsigned char)fields->name.data[i]);
+    headers_add(&fields->block, string_text(&fields->name), text_trim(string_text(&fields->value)));
+    fields->block.is_broken |= fields->name.is_broken || fields->value.is_broken;
+    fields->name.length = fields->value.length = 0;
+}
+
+/* The size that `limits.header_size` applies to. */
+static inline size_t http1_fields_size(const struct http1_fields *fields) {
+    return headers_size(&fields->block) + fields->name.length + fields->value.length;
+}
+
+static inline void http1_fields_fini(struct http1_fields *fields) {
+    string_fini(&fields->name);
+    string_fini(&fields->value);
+    headers_fini(&fields->block);
+}
