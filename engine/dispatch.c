@@ -12,6 +12,7 @@ struct dispatch {
     struct endpoint *choice; /* The balancer's. A reference. */
     bool is_pinned, was_admitted;
     bool is_last_resort; /* A shunned endpoint will do. */
+    struct trail *trail; /* Or NULL. Borrowed only until it runs. */
     struct request request;
 
     /* While it waits. */
@@ -54,13 +55,18 @@ static size_t count_candidates(const struct dispatch *self) {
     return self->is_pinned ? 1 : self->upstream->lineup->count;
 }
 
+static bool will_do(const struct dispatch *self, const struct endpoint *endpoint) {
+    return endpoint_will_do(endpoint, self->is_last_resort) &&
+           (endpoint == self->choice || !trail_has(self->trail, endpoint));
+}
+
 /* In order of preference: the balancer's choice, then the others in turn. NULL if it will not do.
  */
 static struct endpoint *candidate(const struct dispatch *self, size_t rank) {
     const struct lineup *lineup = self->upstream->lineup;
     struct endpoint *endpoint =
         rank ? lineup_at(lineup, (self->choice->index + rank) % lineup->count) : self->choice;
-    return endpoint_will_do(endpoint, self->is_last_resort) ? endpoint : NULL;
+    return will_do(self, endpoint) ? endpoint : NULL;
 }
 
 static void stop_waiting(struct dispatch *self) {
@@ -82,6 +88,7 @@ static void run(struct dispatch *self, struct endpoint *endpoint, struct device 
         self->hold_limit_ns = settings.hold_limit_ns;
         self->request.deadline_ns = NEVER;
     }
+    trail_note(self->trail, endpoint);
     self->work = endpoint_call_new(endpoint, &self->request, &self->caller);
     if (!self->work) {
         call_fail_to_hold(&self->call);
@@ -177,7 +184,7 @@ static void on_news(struct watch *watch, struct endpoint *endpoint) {
                                           self->upstream->cluster->name);
         status.replay = REPLAY_UNSENT;
         call_end(&self->call, status);
-    } else if (endpoint->has_left || !endpoint_will_do(endpoint, self->is_last_resort)) {
+    } else if (endpoint->has_left || !will_do(self, endpoint)) {
         return;
     } else if (device_of(endpoint)) { /* It serves the calls that queued while it was away. */
         CHECK(join_queue(self, endpoint));
@@ -295,6 +302,7 @@ static struct call *dispatch_new(const struct gate *gate, const struct attempt *
                                   attempt->is_pinned || attempt->endpoint->standing.is_shunned,
                               .is_pinned = attempt->is_pinned,
                               .was_admitted = attempt->is_repeat,
+                              .trail = attempt->trail,
                               .request = *attempt->request,
                               .claimant = {gate->rank, attempt->request->arrival_ns, on_grant},
                               .watch = {.rank = gate->rank, .on_news = on_news},

@@ -7,6 +7,7 @@
 #include "rpc/json/headers.h"
 #include "rpc/json/transcoder.h"
 #include "rpc/reflection/protocol.h"
+#include "rpc/upstream/retry.h"
 
 #include <stdlib.h>
 
@@ -29,6 +30,7 @@ bool router_find(struct router *router, const struct request *request, struct de
 
     out->target.upstream = router->upstreams[route->upstream];
     out->target.wait_for_ready = route->wait_for_ready;
+    out->target.policy = route->has_repeats ? &route->repeats : NULL;
     if (!is_reflection && !is_health)
         out->target.gate = slot_gate(route->priority);
     return true;
@@ -105,7 +107,7 @@ struct call *destination_open(const struct destination *destination, struct requ
         return typed_call_new(destination, request, open_field_merge, NULL, caller);
     if (fans_out)
         return open_fanout(destination, NULL, request, caller);
-    struct call *call = forward_new(&destination->target, request, caller);
+    struct call *call = target_call_new(&destination->target, request, caller);
     if (call)
         call_set_deadline(call, request->deadline_ns);
     return call;

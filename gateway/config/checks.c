@@ -1,6 +1,7 @@
 #include "gateway/config/checks.h"
 
 #include "gateway/config/descriptors.h"
+#include "gateway/config/repeats.h"
 #include "gateway/config/spelling.h"
 #include "gateway/config/values.h"
 
@@ -203,7 +204,8 @@ static size_t find_named(struct loader *loader, const void *items, size_t count,
 
 static void link_upstream(struct loader *loader, struct upstream_config *upstream) {
     const struct config *config = loader->config;
-    upstream->connections.header_size = config->limits.header_size;
+    upstream->connections.client =
+        (struct client_settings){config->limits.header_size, upstream->keepalive.settings};
     for (size_t i = 0; i < upstream->endpoints.count; i++) {
         struct endpoint_config *endpoint = &upstream->endpoints.at[i];
         upstream->discovers |= endpoint->discover.text != NULL;
@@ -220,6 +222,7 @@ static void link_route(struct loader *loader, struct route_config *route) {
     const struct config *config = loader->config;
     if (strcmp(route->upstream_name, "local") == 0) {
         route->upstream = LOCAL_UPSTREAM;
+        link_repeats(loader, route, NULL);
         if (route->fanout.item.line)
             loader_error(loader, route->fanout.item.line,
                          "\"local\" has no endpoints to fan out to; remove fanout");
@@ -227,9 +230,12 @@ static void link_route(struct loader *loader, struct route_config *route) {
     }
     route->upstream =
         FIND_NAMED(loader, config->upstreams, "upstream", &route->item, route->upstream_name);
-    if (route->upstream == config->upstreams.count || !route->fanout.item.line)
+    if (route->upstream == config->upstreams.count)
         return;
     const struct upstream_config *upstream = &config->upstreams.at[route->upstream];
+    link_repeats(loader, route, upstream);
+    if (!route->fanout.item.line)
+        return;
     size_t count = 0; /* With `discover`, there may be more. */
     for (size_t i = 0; i < upstream->endpoints.count; i++)
         count += size_max(upstream->endpoints.at[i].expect, 1);

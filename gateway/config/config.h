@@ -7,6 +7,7 @@
 #include "rpc/fanout/fanout.h"
 #include "rpc/protobuf/schema.h"
 #include "rpc/upstream/probe.h"
+#include "rpc/upstream/repeat.h"
 #include "tls/context.h"
 
 #include <stdio.h>
@@ -77,6 +78,16 @@ struct eject_config {
     struct ejection_settings settings;
 };
 
+struct keepalive_config {
+    struct config_item item;
+    struct keepalive_settings settings;
+};
+
+struct retry_budget_config {
+    struct config_item item;
+    struct retry_budget_settings settings;
+};
+
 struct balance_config {
     struct config_item item;
     enum balance kind;
@@ -100,6 +111,8 @@ struct upstream_config {
     struct device_settings own_devices; /* The `slots` shorthand; no slots without it. */
     struct health_check_config health_check;
     struct eject_config eject;
+    struct keepalive_config keepalive;
+    struct retry_budget_config retry_budget;
     struct connection_settings connections;
     struct balance_settings balancing; /* From `balance` and `eject`. */
     bool discovers;                    /* Some endpoint does. */
@@ -144,6 +157,18 @@ struct auth_config {
     CONFIG_LIST(struct client_name_config) client_names;
 };
 
+struct code_config {
+    struct config_item item;
+    int failure; /* Counting from RPC_CANCELLED. */
+};
+
+struct retry_config {
+    struct config_item item;
+    size_t attempts;
+    CONFIG_LIST(struct code_config) codes;
+    int64_t backoff_ns;
+};
+
 struct route_config {
     struct config_item item;
     const char *match, *host, *upstream_name;
@@ -154,6 +179,9 @@ struct route_config {
     int64_t timeout_ns; /* Zero for none. */
     bool wait_for_ready;
     enum priority priority;
+    struct retry_config retry;
+    struct repeat_policy repeats; /* From `retry`, `hedge` and the upstream's budget. */
+    bool has_repeats;
     size_t upstream; /* An index into the upstreams, or LOCAL_UPSTREAM. */
 };
 

@@ -1,5 +1,6 @@
 /* The one table of configuration keys. It drives reading, defaults, checks and --help. */
 #include "gateway/config/checks.h"
+#include "gateway/config/repeats.h"
 #include "gateway/config/security.h"
 #include "gateway/config/values.h"
 
@@ -88,6 +89,27 @@ static const struct section eject = {"eject", "eject: {failures: 5}",
                                      OPTIONS(struct eject_config, eject_options),
                                      .has_shorthand = true};
 
+static const struct option keepalive_options[] = {
+    {"interval", offsetof(struct keepalive_config, settings.interval_ns), parse_duration_or_off,
+     "10s", .min = MILLISECOND, .max = WEEK,
+     .help = "The silence, with calls outstanding, after which to ping; or off."},
+    {"timeout", offsetof(struct keepalive_config, settings.timeout_ns), parse_duration, "20s",
+     .min = MILLISECOND, .max = WEEK, .help = "For the answer. Then the connection is closed."},
+};
+static const struct section keepalive = {"keepalive", "keepalive: {interval: 10s, timeout: 20s}",
+                                         OPTIONS(struct keepalive_config, keepalive_options),
+                                         .has_shorthand = true};
+
+static const struct option retry_budget_options[] = {
+    {"percent", offsetof(struct retry_budget_config, settings.percent), parse_count, "20",
+     .max = 2000, .help = "Retries and hedges, for each 100 calls of the last 5 to 10 seconds."},
+    {"floor", offsetof(struct retry_budget_config, settings.floor), parse_count, "50",
+     .max = 1000000, .help = "How many more are allowed in that time."},
+};
+static const struct section retry_budget = {
+    "retry_budget", "retry_budget: {percent: 20}",
+    OPTIONS(struct retry_budget_config, retry_budget_options)};
+
 static const struct option balance_options[] = {
     {"kind", offsetof(struct balance_config, kind), parse_keyword, "least_request",
      KEYWORDS("least_request", "round_robin", "hash"), .help = "Which endpoint gets a call."},
@@ -102,7 +124,7 @@ static const struct option upstream_options[] = {
     {"endpoints", offsetof(struct upstream_config, endpoints), .is_required = true,
      .section = &endpoint, .shape = SHAPE_LIST, .help = "The backends."},
     {"protocol", offsetof(struct upstream_config, connections.protocol), parse_keyword, "grpc",
-     KEYWORDS("grpc", "http2"), .help = "With http2, replies are not held to gRPC's rules."},
+     KEYWORDS("grpc", "http2", "http1"), .help = "What the endpoints speak."},
     {"balance", offsetof(struct upstream_config, balance), .section = &balance,
      .help = "The balancer."},
     {"health_check", offsetof(struct upstream_config, health_check), .section = &health_check,
@@ -111,11 +133,15 @@ static const struct option upstream_options[] = {
      .help = "Avoid an endpoint that keeps failing calls."},
     {"tls", offsetof(struct upstream_config, tls), .section = &upstream_tls_section,
      .help = "Speak TLS to the endpoints, and verify their names."},
+    {"keepalive", offsetof(struct upstream_config, keepalive), .section = &keepalive,
+     .help = "Ping an HTTP/2 endpoint that has calls and has gone silent."},
+    {"retry_budget", offsetof(struct upstream_config, retry_budget), .section = &retry_budget,
+     .help = "Bounds the retries and hedges of each reactor."},
     {"descriptors", offsetof(struct upstream_config, descriptors), parse_path,
      .help = "A file from `protoc --include_imports -o`, in place of reflection."},
     {"connect_timeout", offsetof(struct upstream_config, connections.connect_timeout_ns),
      parse_duration, "3s", .min = MILLISECOND, .max = WEEK,
-     .help = "For an endpoint to accept a connection and speak HTTP/2."},
+     .help = "For an endpoint to accept a connection, and finish its handshakes."},
     {"slots", offsetof(struct upstream_config, own_devices.slots), parse_count, .min = 1,
      .max = 1000000, .help = "Make each endpoint without a device one of its own."},
     QUEUE_OPTIONS(offsetof(struct upstream_config, own_devices)),
@@ -169,6 +195,31 @@ static const struct section merge = {"merge", "merge: concat",
                                      OPTIONS(struct merge_config, merge_options),
                                      .check = check_merge, .has_shorthand = true};
 
+static const struct option code_options[] = {
+    {"code", offsetof(struct code_config, failure), parse_keyword, .is_required = true,
+     KEYWORDS("cancelled", "unknown", "invalid_argument", "deadline_exceeded", "not_found",
+              "already_exists", "permission_denied", "resource_exhausted", "failed_precondition",
+              "aborted", "out_of_range", "unimplemented", "internal", "unavailable", "data_loss",
+              "unauthenticated"),
+     .help = "A gRPC status."},
+};
+static const struct section code = {"a code", "codes: [unavailable]",
+                                    OPTIONS(struct code_config, code_options),
+                                    .has_shorthand = true};
+
+static const struct option retry_options[] = {
+    {"attempts", offsetof(struct retry_config, attempts), parse_count, "3", .min = 1, .max = 10,
+     .help = "The most, with the first."},
+    {"codes", offsetof(struct retry_config, codes), .section = &code, .shape = SHAPE_LIST,
+     .help = "The failures to retry, if not only unavailable."},
+    {"backoff", offsetof(struct retry_config, backoff_ns), parse_duration, "25ms",
+     .max = 60 * SECOND,
+     .help = "The longest wait before the first retry. It doubles, four times."},
+};
+static const struct section retry = {"retry", "retry: {attempts: 3, codes: [unavailable]}",
+                                     OPTIONS(struct retry_config, retry_options),
+                                     .has_shorthand = true, .check = check_retry};
+
 static const struct option route_options[] = {
     {"match", offsetof(struct route_config, match), parse_text, .is_required = true,
      .help = "The exact path; or a prefix, if it ends in / or a dot."},
@@ -190,6 +241,11 @@ static const struct option route_options[] = {
      .help = "Wait for an endpoint that is down, rather than fail."},
     {"priority", offsetof(struct route_config, priority), parse_keyword, "normal",
      KEYWORDS("high", "normal", "low"), .help = "The calls' rank in device queues."},
+    {"retry", offsetof(struct route_config, retry), .section = &retry,
+     .help = "Send a failed call again, though it may have run."},
+    {"hedge", offsetof(struct route_config, repeats.hedge_ns), parse_duration_or_off,
+     .min = MILLISECOND, .max = WEEK,
+     .help = "With no answer after this long, call another endpoint too."},
 };
 static const struct section route = {"a route", "- {match: /, upstream: search}",
                                      OPTIONS(struct route_config, route_options),

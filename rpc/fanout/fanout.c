@@ -4,6 +4,7 @@
 #include "rpc/fanout/coverage.h"
 #include "rpc/grpc/pacer.h"
 #include "rpc/grpc/stream.h"
+#include "rpc/upstream/retry.h"
 
 struct fanout {
     struct container container;
@@ -35,7 +36,7 @@ static struct call *open_forward(void *argument, struct caller *caller) {
     struct fanout *self = fanout_of(member->container);
     struct target target = self->target;
     target.endpoint = endpoint_of(member);
-    struct call *call = forward_new(&target, &self->request, caller);
+    struct call *call = target_call_new(&target, &self->request, caller);
     if (call)
         call_set_deadline(call, self->request.deadline_ns);
     return call;

@@ -22,15 +22,23 @@ uint64_t balancer_hash_name(const char *name) {
     return scramble(hash_text(text_of(name)));
 }
 
+struct filter {
+    bool is_last_resort;
+    const struct trail *trail; /* Or NULL. */
+};
+
+static bool passes(const struct endpoint *endpoint, struct filter filter) {
+    return endpoint_will_do(endpoint, filter.is_last_resort) && !trail_has(filter.trail, endpoint);
+}
+
 /* Rendezvous hashing: when an endpoint goes, only its own keys move. */
 static struct endpoint *pick_by_key(const struct lineup *lineup, struct text key,
-                                    bool is_last_resort) {
+                                    struct filter filter) {
     struct endpoint *best = NULL;
     uint64_t best_weight = 0, key_hash = hash_text(key);
     for (size_t i = 0; i < lineup->count; i++) {
         uint64_t weight = scramble(key_hash ^ lineup->entries[i].name_hash);
-        if ((!best || weight > best_weight) &&
-            endpoint_will_do(lineup_at(lineup, i), is_last_resort)) {
+        if ((!best || weight > best_weight) && passes(lineup_at(lineup, i), filter)) {
             best = lineup_at(lineup, i);
             best_weight = weight;
         }
@@ -40,19 +48,19 @@ static struct endpoint *pick_by_key(const struct lineup *lineup, struct text key
 
 /* The least busy of the next few in turn. With one candidate, that is round robin. */
 static struct endpoint *pick_in_turn(struct upstream *upstream, size_t candidates,
-                                     bool is_last_resort) {
+                                     struct filter filter) {
     const struct lineup *lineup = upstream->lineup;
     struct endpoint *best = NULL;
     size_t count = lineup->count;
     for (size_t i = 0, index = upstream->cursor; i < count && candidates; i++, index++) {
         struct endpoint *endpoint = lineup_at(lineup, index < count ? index : index - count);
-        if (!endpoint_will_do(endpoint, is_last_resort))
+        if (!passes(endpoint, filter))
             continue;
         candidates--;
         if (!best || endpoint->call_count < best->call_count)
             best = endpoint;
     }
-    if (best)
+    if (best && !filter.trail)
         upstream->cursor = best->index + 1;
     return best;
 }
@@ -63,16 +71,25 @@ static struct text hash_key(const struct upstream *upstream, const struct reques
                                          : (struct text){0};
 }
 
-struct endpoint *balancer_pick(struct upstream *upstream, const struct request *request,
-                               bool was_refused) {
+static struct endpoint *pick(struct upstream *upstream, const struct request *request,
+                             bool was_refused, struct filter filter) {
     struct text key = hash_key(upstream, request);
     bool ignores_load =
         was_refused || upstream->lineup->roster->balance.kind == BALANCE_ROUND_ROBIN;
-    struct endpoint *choice = NULL;
-    for (int is_last_resort = false; !choice && is_last_resort <= true; is_last_resort++)
-        choice = key.data ? pick_by_key(upstream->lineup, key, is_last_resort)
-                          : pick_in_turn(upstream, ignores_load ? 1 : CANDIDATES, is_last_resort);
-    return choice;
+    return key.data ? pick_by_key(upstream->lineup, key, filter)
+                    : pick_in_turn(upstream, ignores_load ? 1 : CANDIDATES, filter);
+}
+
+struct endpoint *balancer_pick(struct upstream *upstream, const struct request *request,
+                               bool was_refused) {
+    struct endpoint *choice = pick(upstream, request, was_refused, (struct filter){0});
+    return choice ? choice
+                  : pick(upstream, request, was_refused, (struct filter){.is_last_resort = true});
+}
+
+struct endpoint *balancer_pick_other(struct upstream *upstream, const struct request *request,
+                                     const struct trail *trail) {
+    return pick(upstream, request, false, (struct filter){.trail = trail});
 }
 
 bool balancer_is_sticky(const struct upstream *upstream, const struct request *request) {

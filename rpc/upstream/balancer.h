@@ -1,6 +1,7 @@
 /* Chooses the endpoint for a call. */
 #pragma once
 
+#include "rpc/upstream/trail.h"
 #include "rpc/upstream/upstream.h"
 
 /* For a lineup's entries. */
@@ -11,6 +12,11 @@ uint64_t balancer_hash_name(const char *name);
  * looks idle. */
 struct endpoint *balancer_pick(struct upstream *upstream, const struct request *request,
                                bool was_refused);
+
+/* The choice for a retry or a hedge: neither shunned nor on the trail; or NULL. It takes no turn,
+ * or an endpoint that fails every call would be next in turn for every call. */
+struct endpoint *balancer_pick_other(struct upstream *upstream, const struct request *request,
+                                     const struct trail *trail);
 
 /* Whether the request is tied to that choice, so that no other endpoint will do. */
 bool balancer_is_sticky(const struct upstream *upstream, const struct request *request);

@@ -2,6 +2,7 @@
 
 #include "rpc/base/log.h"
 #include "rpc/base/memory.h"
+#include "rpc/http1/client.h"
 #include "rpc/http2/client.h"
 #include "rpc/upstream/standing.h"
 #include "rpc/upstream/upstream.h"
@@ -10,15 +11,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum {
-    MOST_CONNECTIONS = 256,
-    MOST_ADDRESSES_TRIED = 16,
-    FIRST_BACKOFF_MS = 50,
-    LONGEST_BACKOFF_MS = 1500
-};
+enum { MOST_ADDRESSES_TRIED = 16, FIRST_BACKOFF_MS = 50, LONGEST_BACKOFF_MS = 1500 };
 
 struct connection {
-    struct http2_client client;
+    union {
+        struct client_connection client;
+        struct http2_client http2;
+        struct http1_client http1;
+    };
     struct endpoint *endpoint;
     struct link link;
     bool is_connecting;
@@ -27,7 +27,11 @@ struct connection {
 };
 
 struct endpoint_call {
-    struct http2_call http2;
+    union {
+        struct client_call base;
+        struct http2_call http2;
+        struct http1_call http1;
+    };
     struct endpoint *endpoint;
     struct link link; /* While it waits for a connection. */
 };
@@ -36,9 +40,14 @@ static struct connection *connection_of(struct link *link) {
     return CONTAINER_OF(link, struct connection, link);
 }
 
+static void move_to_front(struct connection *connection, struct list *list) {
+    link_remove(&connection->link);
+    list_insert_after(list, NULL, &connection->link);
+}
+
 static bool has_usable_connection(struct endpoint *endpoint) {
     LIST_EACH (link, &endpoint->connections)
-        if (http2_client_is_usable(&connection_of(link)->client))
+        if (endpoint->transport->is_usable(&connection_of(link)->client))
             return true;
     return false;
 }
@@ -47,11 +56,13 @@ static bool has_usable_connection(struct endpoint *endpoint) {
 
 static void fail_waiting_calls(struct endpoint *endpoint) {
     while (endpoint->waiting.first)
-        call_end(&CONTAINER_OF(endpoint->waiting.first, struct endpoint_call, link)->http2.call,
+        call_end(&CONTAINER_OF(endpoint->waiting.first, struct endpoint_call, link)->base.call,
                  endpoint_down_status(endpoint));
 }
 
-static void on_connect_failure(struct endpoint *endpoint, const char *cause) {
+/* Calls go on waiting for a busy connection, unless the backend `has_stopped_listening`. */
+static void on_connect_failure(struct endpoint *endpoint, const char *cause,
+                               bool has_stopped_listening) {
     int64_t longest_ns = LONGEST_BACKOFF_MS * MILLISECOND;
     int64_t backoff_ns =
         endpoint->backoff_ns ? 2 * endpoint->backoff_ns : FIRST_BACKOFF_MS * MILLISECOND;
@@ -60,7 +71,8 @@ static void on_connect_failure(struct endpoint *endpoint, const char *cause) {
     int64_t jitter_ns = loop_now(endpoint->loop) % 1009 * endpoint->backoff_ns / 4 / 1009;
     timer_start(&endpoint->retry, endpoint->loop,
                 loop_after(endpoint->loop, endpoint->backoff_ns - jitter_ns));
-    if (endpoint->connecting || has_usable_connection(endpoint))
+    if (endpoint->connecting || has_usable_connection(endpoint) ||
+        (endpoint->busy.first && !has_stopped_listening))
         return;
     standing_note_unreachable(endpoint, cause);
     fail_waiting_calls(endpoint);
@@ -81,27 +93,38 @@ static bool stop_connecting(struct connection *connection) {
     return true;
 }
 
-static void on_connection_change(struct http2_client *client) {
+/* The latest is used first, so that those which only a peak needed go idle and close. */
+static void return_to_pool(struct connection *connection) {
+    struct endpoint *endpoint = connection->endpoint;
+    move_to_front(connection, &endpoint->connections);
+    if (endpoint->connections.length - endpoint->connecting <= endpoint->transport->most_idle)
+        return;
+    move_to_front(connection, &endpoint->retired);
+    client_close(&connection->client, 0);
+}
+
+static void on_connection_change(struct client_connection *client) {
     struct connection *connection = CONTAINER_OF(client, struct connection, client);
     struct endpoint *endpoint = connection->endpoint;
     /* One that allows no streams yet is still connecting, and will time out if it stays so. */
-    if (connection->is_connecting && http2_client_has_room(client)) {
+    if (connection->is_connecting && endpoint->transport->has_room(client)) {
         stop_connecting(connection);
         endpoint->address_index = connection->address_index;
-        endpoint->capacity = http2_client_capacity(client);
+        endpoint->capacity = endpoint->transport->capacity(client);
         endpoint->backoff_ns = 0;
         timer_stop(&endpoint->retry);
         standing_note_connected(endpoint);
     }
-    /* One long stream can keep it open for ever, so it must not count towards MOST_CONNECTIONS. */
-    if (client->is_ready && !http2_client_is_usable(client)) {
-        link_remove(&connection->link);
-        list_append(&endpoint->retired, &connection->link);
+    /* One long stream can keep it open for ever, so it must not count towards the limit. */
+    if (client->is_ready && !endpoint->transport->is_usable(client)) {
+        move_to_front(connection, &endpoint->retired);
+    } else if (endpoint->transport->most_idle) {
+        return_to_pool(connection);
     }
     place_waiting_calls(endpoint);
 }
 
-static void on_connection_close(struct http2_client *client, const char *cause) {
+static void on_connection_close(struct client_connection *client, const char *cause) {
     struct connection *connection = CONTAINER_OF(client, struct connection, client);
     struct endpoint *endpoint = connection->endpoint;
     link_remove(&connection->link);
@@ -112,13 +135,14 @@ static void on_connection_close(struct http2_client *client, const char *cause) 
     else if (connection->addresses_left)
         connect_to(endpoint, connection->address_index + 1, connection->addresses_left);
     else
-        on_connect_failure(endpoint, cause);
+        on_connect_failure(endpoint, cause,
+                           client->socket.error == ECONNREFUSED || client->socket.error == ENOENT);
     free(connection);
     dispose_if_unused(endpoint);
 }
 
 static void on_connect_timeout(struct timer *timer) {
-    http2_client_close(&CONTAINER_OF(timer, struct connection, timeout)->client, ETIMEDOUT);
+    client_close(&CONTAINER_OF(timer, struct connection, timeout)->client, ETIMEDOUT);
 }
 
 static void await_name(struct endpoint *endpoint, const char *failure) {
@@ -132,12 +156,12 @@ static void await_name(struct endpoint *endpoint, const char *failure) {
     }
     snprintf(cause, sizeof cause, "its name does not resolve (%s)",
              failure ? failure : "no answer from DNS");
-    on_connect_failure(endpoint, cause);
+    on_connect_failure(endpoint, cause, false);
 }
 
 /* Tries up to `addresses_left` of a name's addresses in turn, from that index. */
 static void connect_to(struct endpoint *endpoint, size_t address_index, size_t addresses_left) {
-    static const struct http2_client_ops ops = {on_connection_change, on_connection_close};
+    static const struct client_ops ops = {on_connection_change, on_connection_close};
     const struct backend *backend = endpoint->backend;
     struct host_answer answer = backend->host
                                     ? host_read(backend->host, address_index)
@@ -153,7 +177,7 @@ static void connect_to(struct endpoint *endpoint, size_t address_index, size_t a
 
     struct connection *connection = malloc(sizeof *connection);
     if (!connection) {
-        on_connect_failure(endpoint, errno_text(ENOMEM));
+        on_connect_failure(endpoint, errno_text(ENOMEM), false);
         return;
     }
     *connection = (struct connection){.endpoint = endpoint,
@@ -168,13 +192,14 @@ static void connect_to(struct endpoint *endpoint, size_t address_index, size_t a
     struct dial dial = {.address = address,
                         .tls = backend->settings.tls,
                         .server_name = backend->settings.server_name};
-    http2_client_dial(&connection->client, &ops, endpoint->loop, &dial,
-                      backend->settings.header_size);
+    endpoint->transport->dial(&connection->client, &ops, endpoint->loop, &dial,
+                              &backend->settings.client);
 }
 
 static bool needs_connection(const struct endpoint *endpoint) {
     if (endpoint->is_closed || timer_is_running(&endpoint->retry) ||
-        endpoint->connections.length >= MOST_CONNECTIONS)
+        endpoint->connections.length + endpoint->busy.length >=
+            endpoint->transport->most_connections)
         return false;
     return endpoint->standing.is_unreachable
                ? endpoint->connecting == 0
@@ -182,13 +207,18 @@ static bool needs_connection(const struct endpoint *endpoint) {
 }
 
 static void place_waiting_calls(struct endpoint *endpoint) {
-    for (struct link *link = endpoint->connections.first; link && endpoint->waiting.first;
-         link = link->next) {
-        struct http2_client *client = &connection_of(link)->client;
-        while (endpoint->waiting.first && http2_client_has_room(client)) {
+    LIST_EACH (link, &endpoint->connections) {
+        if (!endpoint->waiting.first)
+            break;
+        struct client_connection *client = &connection_of(link)->client;
+        while (endpoint->waiting.first && endpoint->transport->has_room(client)) {
             struct link *first = list_shift(&endpoint->waiting);
-            http2_client_open(client, &CONTAINER_OF(first, struct endpoint_call, link)->http2);
+            endpoint->transport->open(client,
+                                      &CONTAINER_OF(first, struct endpoint_call, link)->base);
         }
+        if (endpoint->transport->most_idle && client->is_ready &&
+            !endpoint->transport->has_room(client))
+            move_to_front(connection_of(link), &endpoint->busy);
     }
     while (needs_connection(endpoint))
         connect_to(endpoint, endpoint->address_index, MOST_ADDRESSES_TRIED);
@@ -219,9 +249,11 @@ void endpoint_close(struct endpoint *endpoint) {
     timer_stop(&endpoint->retry);
     fail_waiting_calls(endpoint);
     LIST_EACH (link, &endpoint->connections)
-        http2_client_close(&connection_of(link)->client, 0);
+        client_close(&connection_of(link)->client, 0);
+    LIST_EACH (link, &endpoint->busy)
+        client_close(&connection_of(link)->client, 0);
     LIST_EACH (link, &endpoint->retired)
-        http2_client_close(&connection_of(link)->client, 0);
+        client_close(&connection_of(link)->client, 0);
 }
 
 static void dispose_if_unused(struct endpoint *endpoint) {
@@ -234,7 +266,7 @@ static void dispose(struct task *task) {
     struct endpoint *endpoint = CONTAINER_OF(task, struct endpoint, disposal);
     CHECK(endpoint->references == 0 && endpoint->call_count == 0);
     endpoint_close(endpoint);
-    if (endpoint->connections.first || endpoint->retired.first)
+    if (endpoint->connections.first || endpoint->busy.first || endpoint->retired.first)
         return; /* The last of them to close brings us back. */
     if (endpoint->upstream)
         upstream_forget(endpoint->upstream, endpoint);
@@ -254,7 +286,9 @@ struct endpoint *endpoint_new(struct loop *loop, struct backend *backend,
     struct endpoint *endpoint = malloc(sizeof *endpoint);
     if (!endpoint)
         return NULL;
+    bool is_http1 = backend->settings.protocol == PROTOCOL_HTTP1;
     *endpoint = (struct endpoint){.backend = backend_retain(backend),
+                                  .transport = is_http1 ? &http1_transport : &http2_transport,
                                   .upstream = upstream,
                                   .loop = loop,
                                   .references = 1,
@@ -268,7 +302,7 @@ struct endpoint *endpoint_new(struct loop *loop, struct backend *backend,
 /* Calls. */
 
 static struct endpoint_call *endpoint_call_of(struct call *call) {
-    return CONTAINER_OF(call, struct endpoint_call, http2.call);
+    return CONTAINER_OF(call, struct endpoint_call, base.call);
 }
 
 static void endpoint_call_start(struct call *call) {
@@ -296,10 +330,12 @@ static void endpoint_call_stop(struct call *call) {
     struct endpoint_call *self = endpoint_call_of(call);
     struct endpoint *endpoint = self->endpoint;
     call->status.endpoint = endpoint->backend->name;
-    if (self->http2.has_head && call->status.code != RPC_CANCELLED)
+    if (http_status_is_unavailable(self->base.http_status)) /* Even if a retry has cancelled it. */
+        standing_note_answer(endpoint, true);
+    else if (self->base.http_status && call->status.code != RPC_CANCELLED)
         standing_note_answer(endpoint, is_fault(&call->status));
     link_remove(&self->link);
-    http2_call_stop(call);
+    endpoint->transport->stop(&self->base);
     endpoint->call_count--;
     dispose_if_unused(endpoint);
 }
@@ -308,28 +344,33 @@ static void endpoint_call_free(struct call *call) {
     memory_free(endpoint_call_of(call));
 }
 
+/* Bytes go straight to the protocol, with no second indirect call. */
+#define CALL_OPS(protocol)                                                                         \
+    {                                                                                              \
+        .start = endpoint_call_start, .send = protocol##_call_send,                                \
+        .half_close = protocol##_call_half_close, .credit = protocol##_call_credit,                \
+        .describe = endpoint_call_describe, .stop = endpoint_call_stop, .free = endpoint_call_free \
+    }
+
 struct call *endpoint_call_new(struct endpoint *endpoint, const struct request *request,
                                struct caller *caller) {
-    static const struct call_ops ops = {.start = endpoint_call_start,
-                                        .send = http2_call_send,
-                                        .half_close = http2_call_half_close,
-                                        .credit = http2_call_credit,
-                                        .describe = endpoint_call_describe,
-                                        .stop = endpoint_call_stop,
-                                        .free = endpoint_call_free};
+    static const struct call_ops http2_ops = CALL_OPS(http2), http1_ops = CALL_OPS(http1);
+    enum protocol protocol = endpoint->backend->settings.protocol;
     struct endpoint_call *self = memory_allocate(sizeof *self);
     if (!self)
         return NULL;
-    *self = (struct endpoint_call){
-        .http2 = {.request = request,
-                  .peer = endpoint->backend->label,
-                  .is_grpc_upstream = endpoint->backend->settings.protocol == PROTOCOL_GRPC},
-        .endpoint = endpoint};
-    call_init(&self->http2.call, &ops, endpoint->loop, caller);
+    memset(self, 0, sizeof *self); /* An initialiser would zero only the union's first member. */
+    self->base.request = request;
+    self->base.peer = endpoint->backend->label;
+    self->base.enforces_grpc = protocol != PROTOCOL_HTTP2;
+    self->endpoint = endpoint;
+    call_init(&self->base.call, protocol == PROTOCOL_HTTP1 ? &http1_ops : &http2_ops,
+              endpoint->loop, caller);
     endpoint->call_count++;
-    return &self->http2.call;
+    return &self->base.call;
 }
 
 bool endpoint_call_has_left(const struct call *call) {
-    return http2_call_has_left(CONTAINER_OF(call, const struct http2_call, call));
+    const struct endpoint_call *self = CONTAINER_OF(call, const struct endpoint_call, base.call);
+    return !call_has_ended(call) && self->endpoint->transport->has_left(&self->base);
 }

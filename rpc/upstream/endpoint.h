@@ -36,7 +36,9 @@ struct endpoint {
     struct loop *loop;
     size_t references;
     struct task disposal;
+    const struct transport *transport;
     struct list waiting, connections;
+    struct list busy;    /* HTTP/1.1 connections that have their one call. */
     struct list retired; /* Connections that take no more calls, and only finish their own. */
     size_t connecting;
     uint32_t capacity;    /* Of the latest connection: what to expect of the next. */
@@ -81,5 +83,5 @@ static inline struct status endpoint_down_status(const struct endpoint *endpoint
 struct call *endpoint_call_new(struct endpoint *endpoint, const struct request *request,
                                struct caller *caller);
 
-/* Whether the backend has been sent the head of a call from endpoint_call_new. */
+/* Whether a call from endpoint_call_new is running, and its head has gone to the backend. */
 bool endpoint_call_has_left(const struct call *call);

@@ -52,11 +52,26 @@ static void fail_unreachable(struct forward *self) {
               endpoint->standing.failure, has_others ? "; its other endpoints are down too" : "");
 }
 
+/* Once every endpoint has been tried, it is the one that was tried longest ago. */
+static struct endpoint *choose_endpoint(struct forward *self) {
+    struct upstream *upstream = self->target.upstream;
+    for (struct trail *trail = self->target.trail; trail && trail->count;
+         trail_forget_oldest(trail)) {
+        struct endpoint *other = balancer_pick_other(upstream, self->request, trail);
+        if (other || trail->is_strict)
+            return other;
+    }
+    return balancer_pick(upstream, self->request, self->was_refused);
+}
+
 static void make_attempt(struct forward *self) {
     const struct target *target = &self->target;
-    struct endpoint *endpoint =
-        target->endpoint ? target->endpoint
-                         : balancer_pick(target->upstream, self->request, self->was_refused);
+    struct endpoint *endpoint = target->endpoint ? target->endpoint : choose_endpoint(self);
+    if (!endpoint && target->trail && target->trail->is_strict) {
+        call_fail(&self->call, RPC_UNAVAILABLE, "upstream %s has no other endpoint that is up",
+                  target->upstream->cluster->name);
+        return;
+    }
     if (!endpoint || endpoint->standing.is_down) {
         if (!target->wait_for_ready || (endpoint && endpoint->has_left))
             fail_unreachable(self);
@@ -71,10 +86,12 @@ static void make_attempt(struct forward *self) {
                                   .is_pinned = target->endpoint ||
                                                balancer_is_sticky(target->upstream, self->request),
                                   .is_repeat = self->spent > 0,
+                                  .trail = target->trail,
                                   .request = self->request,
                                   .caller = &self->caller};
         self->attempt = target->gate->open(target->gate, &attempt);
     } else {
+        trail_note(target->trail, endpoint);
         self->attempt = endpoint_call_new(endpoint, self->request, &self->caller);
     }
     if (!self->attempt) {

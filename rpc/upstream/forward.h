@@ -2,6 +2,7 @@
  * long as the failures are ones that prove the call never started. */
 #pragma once
 
+#include "rpc/upstream/trail.h"
 #include "rpc/upstream/upstream.h"
 
 struct attempt {
@@ -9,6 +10,7 @@ struct attempt {
     struct endpoint *endpoint; /* The balancer's choice. It is not down. */
     bool is_pinned;            /* No other endpoint will do. */
     bool is_repeat;
+    struct trail *trail; /* Or NULL. Of those on it only the choice will do; note the one used. */
     const struct request *request;
     struct caller *caller;
 };
@@ -22,9 +24,11 @@ struct gate {
 
 struct target {
     struct upstream *upstream;
-    struct endpoint *endpoint; /* Borrowed. NULL leaves the choice to the balancer. */
-    const struct gate *gate;   /* For backends that need a slot; or NULL. */
-    bool wait_for_ready;       /* Wait for an endpoint that is down, rather than fail. */
+    struct endpoint *endpoint;          /* Borrowed. NULL leaves the choice to the balancer. */
+    const struct gate *gate;            /* For backends that need a slot; or NULL. */
+    bool wait_for_ready;                /* Wait for an endpoint that is down, rather than fail. */
+    const struct repeat_policy *policy; /* Or NULL. For target_call_new, in retry.h. */
+    struct trail *trail; /* Or NULL. Endpoints to avoid, to which each attempt adds. */
 };
 
 /* Copies `target`. It passes the request's deadline on, but enforcing it is for whoever made the

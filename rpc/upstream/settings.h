@@ -1,17 +1,17 @@
 /* What the configuration says about an upstream. Plain values. */
 #pragma once
 
-#include "rpc/base/text.h"
+#include "rpc/client.h"
 #include "tls/context.h"
 
-enum protocol { PROTOCOL_GRPC, PROTOCOL_HTTP2 };
+enum protocol { PROTOCOL_GRPC, PROTOCOL_HTTP2, PROTOCOL_HTTP1 };
 enum balance { BALANCE_LEAST_REQUEST, BALANCE_ROUND_ROBIN, BALANCE_HASH };
 
 /* How to reach each endpoint. A reload that changes any of it makes new connections. */
 struct connection_settings {
     enum protocol protocol;
     int64_t connect_timeout_ns;
-    size_t header_size;
+    struct client_settings client;
     struct tls_context *tls; /* Or NULL. A configuration and a backend each hold a reference. */
     char server_name[256];   /* With `tls`. It is set for each backend. */
 };
@@ -19,8 +19,10 @@ struct connection_settings {
 static inline bool connection_settings_equal(const struct connection_settings *a,
                                              const struct connection_settings *b) {
     return a->protocol == b->protocol && a->connect_timeout_ns == b->connect_timeout_ns &&
-           a->header_size == b->header_size && tls_context_equals(a->tls, b->tls) &&
-           strcmp(a->server_name, b->server_name) == 0;
+           a->client.header_size == b->client.header_size &&
+           a->client.keepalive.interval_ns == b->client.keepalive.interval_ns &&
+           a->client.keepalive.timeout_ns == b->client.keepalive.timeout_ns &&
+           tls_context_equals(a->tls, b->tls) && strcmp(a->server_name, b->server_name) == 0;
 }
 
 struct ejection_settings {

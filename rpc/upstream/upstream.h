@@ -9,6 +9,7 @@
 
 #include "rpc/upstream/cluster.h"
 #include "rpc/upstream/endpoint.h"
+#include "rpc/upstream/retry_budget.h"
 
 /* The endpoints at one time. Whoever goes on using one by its index must retain this. */
 struct lineup {
@@ -48,6 +49,7 @@ struct upstream {
     struct loop *loop;
     struct lineup *lineup; /* The latest. It changes only in the fleet's functions. */
     struct list watches;   /* Of struct watch. Append to join; unlink to leave. */
+    struct retry_budget retry_budget;
 
     /* The rest is private. */
     struct link link;

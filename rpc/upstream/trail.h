@@ -1,0 +1,40 @@
+/* Where the attempts of one call have been, so that the next can go elsewhere. A zeroed trail is
+ * empty. It only compares its endpoints, so it needs no references to them. */
+#pragma once
+
+#include "rpc/base/check.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+struct endpoint;
+
+struct trail {
+    const struct endpoint *endpoints[8]; /* The latest, oldest first. */
+    size_t count;
+    size_t visits;  /* Ever noted. It does not move while an attempt waits for a slot. */
+    bool is_strict; /* Two attempts are running, so the same endpoint will not do at all. */
+};
+
+/* Accepts NULL. */
+static inline bool trail_has(const struct trail *trail, const struct endpoint *endpoint) {
+    for (size_t i = 0; trail && i < trail->count; i++)
+        if (trail->endpoints[i] == endpoint)
+            return true;
+    return false;
+}
+
+static inline void trail_forget_oldest(struct trail *trail) {
+    trail->count--;
+    memmove(trail->endpoints, trail->endpoints + 1, trail->count * sizeof(void *));
+}
+
+/* Accepts NULL. */
+static inline void trail_note(struct trail *trail, const struct endpoint *endpoint) {
+    if (!trail)
+        return;
+    if (trail->count == LENGTH(trail->endpoints))
+        trail_forget_oldest(trail);
+    trail->endpoints[trail->count++] = endpoint;
+    trail->visits++;
+}
