@@ -21,6 +21,8 @@ if(FANGATE_SANITIZE)
   add_compile_options(-O1 -fsanitize=${FANGATE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${FANGATE_SANITIZE})
+else()
+  include(cmake/hardening.cmake)
 endif()
 
 include(cmake/dependencies.cmake)
