@@ -21,11 +21,15 @@ const struct section listener_tls_section = {"a listener's tls",
                                              "tls: {cert: server.pem, key: server.key}",
                                              OPTIONS(struct site_config, listener_tls_options)};
 
+static bool is_half_an_identity(const struct tls_files *files) {
+    return !files->cert != !files->key;
+}
+
 static void check_upstream_tls(struct loader *loader, void *item) {
     const struct upstream_tls_config *tls = item;
     const char *name = tls->server_name;
     struct in6_addr address;
-    if (!tls->files.cert != !tls->files.key)
+    if (is_half_an_identity(&tls->files))
         loader_error(loader, tls->item.line,
                      "tls lacks \"%s\"; a client certificate needs both cert and key",
                      tls->files.cert ? "key" : "cert");
@@ -98,6 +102,8 @@ static bool is_same_path(const char *one, const char *other) {
 static void read_upstream_tls(struct loader *loader, struct upstream_config *upstream) {
     const struct upstream_tls_config *tls = &upstream->tls;
     struct tls_context **context = &upstream->connections.tls;
+    if (!tls->item.line || !tls->is_enabled || is_half_an_identity(&tls->files))
+        return;
     for (const struct upstream_config *earlier = loader->config->upstreams.at;
          earlier < upstream && !*context; earlier++)
         if (is_same_path(earlier->tls.files.ca, tls->files.ca) &&
@@ -167,8 +173,7 @@ static void read_route_auth(struct loader *loader, struct route_config *route) {
 void read_secrets(struct loader *loader) {
     struct config *config = loader->config;
     for (size_t i = 0; i < config->upstreams.count; i++)
-        if (config->upstreams.at[i].tls.item.line && config->upstreams.at[i].tls.is_enabled)
-            read_upstream_tls(loader, &config->upstreams.at[i]);
+        read_upstream_tls(loader, &config->upstreams.at[i]);
     for (size_t i = 0; i < config->routes.count; i++)
         read_route_auth(loader, &config->routes.at[i]);
 }

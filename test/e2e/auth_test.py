@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import threading
 from types import SimpleNamespace
 
 import grpc
@@ -19,6 +20,7 @@ from typed_backend import BILLING, BUILTIN, SEARCH, Answer, Question
 pytest_plugins = ["rig", "pki"]
 
 Gather, Response = BUILTIN["fangate.v1.GatherRequest"], BUILTIN["fangate.v1.GatherResponse"]
+REFLECTION = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
 RED, BLUE = "auth: {bearer_tokens_file: red}", "auth: {bearer_tokens_file: blue}"
 
 
@@ -154,9 +156,7 @@ def test_reflection_shows_only_what_the_token_may_call(typed_pair):
         return {name.partition(".")[0] for name in names}
 
     reflect = gateway.channel().stream_stream(
-        "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
-        Question.SerializeToString,
-        Answer.FromString,
+        REFLECTION, Question.SerializeToString, Answer.FromString
     )
     asked = [Question(file_containing_symbol="search.Search")]
     asked.append(Question(file_by_filename="search.proto"))
@@ -215,6 +215,35 @@ def test_a_gathers_calls_are_judged_by_the_callers_certificate(rig, ca):
         gather = channel.unary_unary("/fangate.v1.Fanout/Gather")
         response = Response.FromString(gather(request.SerializeToString(), PATIENCE))
     assert [result.code for result in response.results] == [0, PERMISSION_DENIED]
+
+
+def test_a_client_may_leave_while_reflection_awaits_its_types(rig, typed, ca):
+    asked, may_answer = threading.Event(), threading.Event()
+
+    def hesitate(requests, context):
+        asked.set()
+        may_answer.wait(PATIENCE)
+        yield from reflect(requests, context)
+
+    search = typed(SEARCH)
+    reflect, search._reflect = search._reflect, hesitate
+    gateway = rig.serve(f"""
+        listeners: {{address: 127.0.0.1:0, tls: {{{ca.loopback()}, client_ca: {ca.cert}}}}}
+        upstreams: {{main: {{endpoints: [{search.address}]}}}}
+        routes: {{match: /search., upstream: main, auth: {{client_names: alice}}}}""")
+
+    def list_services(channel):
+        method = channel.stream_stream(REFLECTION, Question.SerializeToString, Answer.FromString)
+        return method(iter([Question(list_services="")]), PATIENCE)
+
+    with ca.channel(gateway, ca.issue("alice")) as channel:
+        abandoned = list_services(channel)
+        assert asked.wait(PATIENCE)
+    assert abandoned.code() == grpc.StatusCode.CANCELLED
+    may_answer.set()
+    for name, is_shown in ("alice", True), ("carol", False):
+        with ca.channel(gateway, ca.issue(name)) as channel:
+            assert ("search.Search" in str(next(list_services(channel)))) == is_shown
 
 
 def test_a_token_file_may_be_saved_any_way(rig, tmp_path):

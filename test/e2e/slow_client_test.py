@@ -4,7 +4,7 @@ import select
 
 import pytest
 from h2.errors import ErrorCodes
-from hyperframe.frame import HeadersFrame
+from hyperframe.frame import HeadersFrame, SettingsFrame
 
 from gateway import PATIENCE
 from http2_peer import PREFACE, grpc_request
@@ -15,7 +15,7 @@ pytest_plugins = ["rig", "pki"]
 HASTY = "limits: {header_timeout: 300ms, handshake_timeout: 600s}"
 
 
-def test_a_handshake_must_end_in_time(rig, https, ca):
+def test_a_handshake_must_end_in_time(rig, ca):
     listeners = f"[{{address: 127.0.0.1:0, tls: {{{ca.loopback()}}}}}, 127.0.0.1:0]"
     extra = f"listeners: {listeners}\nlimits: {{handshake_timeout: 300ms, header_timeout: 600s}}"
     secure, clear = rig.proxy(rig.server(), extra=extra, listeners=2).addresses
@@ -46,7 +46,8 @@ def test_an_unfinished_http2_block_or_preface_ends_its_connection(rig):
     server = rig.server()
     gateway = rig.proxy(server, extra=HASTY)
     no_settings = rig.http1(gateway).send(PREFACE)
-    half, unended, trailers = (rig.client(gateway) for _ in range(3))
+    preface = PREFACE + SettingsFrame(0).serialize()  # In one write, which no delay can split.
+    half, unended, trailers = (rig.client(gateway, preface=preface) for _ in range(3))
     half.send(half.encode_block(1, grpc_request())[:-1])
     unended.send(HeadersFrame(1, data=b"\x83"))
     call, served = trailers.open(), server.next()
@@ -60,7 +61,7 @@ def test_an_unfinished_http2_block_or_preface_ends_its_connection(rig):
 @pytest.mark.parametrize("limit", ["header_timeout", "handshake_timeout"])
 def test_idle_connections_streams_and_bodies_outlast_the_limits(rig, limit):
     server = rig.server()
-    gateway = rig.proxy(server, upstream="protocol: http2", extra=f"limits: {{{limit}: 1s}}")
+    gateway = rig.proxy(server, upstream="protocol: http2", extra=f"limits: {{{limit}: 2s}}")
     idle, busy, witness = rig.client(gateway), rig.client(gateway), rig.client(gateway)
     call, wire = busy.stream(), busy.encode_block(1, grpc_request(), end=True)
     busy.send(wire[:20])

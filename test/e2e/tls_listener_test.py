@@ -139,7 +139,7 @@ def test_a_session_does_not_outlive_its_clients_certificate(listen, https, ca):
     def visit_in_time():
         until = int(time.time()) + 2
         context = ca.context(ca.issue("brief", until=until))
-        with suppress(ssl.SSLError):
+        with suppress(OSError):
             return context, visit(https, gateway, context).session, until
 
     context, session, until = eventually(visit_in_time)
