@@ -12,7 +12,8 @@ enum { LARGEST_FILE = 16 << 20 };
 /* Takes a line and its ending, which is LF, CRLF or CR. */
 static struct text take_line(struct text *rest) {
     struct text line = {rest->data, 0};
-    while (line.length < rest->length && !memchr("\r\n", rest->data[line.length], 2))
+    while (line.length < rest->length && rest->data[line.length] != '\r' &&
+           rest->data[line.length] != '\n')
         line.length++;
     *rest = (struct text){rest->data + line.length, rest->length - line.length};
     size_t ending = text_starts_with(*rest, TEXT("\r\n")) ? 2 : size_min(rest->length, 1);
