@@ -10,7 +10,7 @@ struct client_connection;
 struct client_call;
 
 struct keepalive_settings {
-    int64_t interval_ns; /* Zero for no pings. */
+    int64_t interval_ns; /* Zero for no pings; or, with HTTP/1.1, for no reuse of connections. */
     int64_t timeout_ns;
 };
 
@@ -72,11 +72,6 @@ struct transport {
     /* Whether its head has gone to the socket. */
     bool (*has_left)(const struct client_call *call);
 };
-
-/* Bad Gateway, Service Unavailable and Gateway Timeout: HTTP's ways to say UNAVAILABLE. */
-static inline bool http_status_is_unavailable(uint64_t http_status) {
-    return http_status >= 502 && http_status <= 504;
-}
 
 static inline void client_close(struct client_connection *client, int error) {
     socket_close(&client->socket, error);

@@ -85,7 +85,7 @@ static void on_read(struct socket *socket, struct slice *data) {
     if (client->parser.state == HTTP1_REPLY_WHOLE)
         finish_exchange(client, data->length > 0);
     else if (client->parser.state == HTTP1_REPLY_TOO_LARGE)
-        client_call_fail_too_large(call, client->header_size);
+        client_call_fail_too_large(call, client->settings.header_size);
     else if (client->parser.state == HTTP1_REPLY_BROKEN)
         call_fail(&call->call, RPC_UNAVAILABLE, "%s %s HTTP/1.1 (%s)", call->peer,
                   call->http_status || client->has_served ? "broke the rules of" : "does not speak",
@@ -111,7 +111,9 @@ static void open_call(struct client_connection *base, struct client_call *call) 
     if (!request)
         return;
     struct string head = {0};
-    struct status status = http1_write_request_head(&head, request, timeout, &client->terms);
+    bool is_last = !client->settings.keepalive.interval_ns;
+    struct status status =
+        http1_write_request_head(&head, request, timeout, is_last, &client->terms);
     if (status.code == RPC_OK) {
         timer_stop(&client->idleness);
         client->call = call_of(&call->call);
@@ -120,7 +122,8 @@ static void open_call(struct client_connection *base, struct client_call *call) 
         client->start_offset = base->socket.transmitted;
         client->reply_uncredited = 0;
         http1_reply_parser_fini(&client->parser);
-        http1_reply_parser_init(&client->parser, &ops, client->header_size, client->terms.is_head);
+        http1_reply_parser_init(&client->parser, &ops, client->settings.header_size,
+                                client->terms.is_head);
         socket_write(&base->socket, slice_of(string_text(&head)));
     } else {
         call_end(&call->call, status);
@@ -259,7 +262,7 @@ static void dial_backend(struct client_connection *base, const struct client_ops
                          const struct client_settings *settings) {
     static const struct socket_ops socket_ops = {on_read, on_flush, on_close, on_connect};
     *client_of(base) = (struct http1_client){
-        .base.ops = ops, .header_size = settings->header_size, .idleness.on_due = on_idle_too_long};
+        .base.ops = ops, .settings = *settings, .idleness.on_due = on_idle_too_long};
     struct dial offering_http1 = *dial;
     offering_http1.is_http1 = true;
     socket_connect(&base->socket, &socket_ops, loop, &offering_http1);

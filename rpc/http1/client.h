@@ -14,7 +14,7 @@ struct http1_client {
     struct client_connection base;
 
     /* The rest is private. */
-    size_t header_size;
+    struct client_settings settings;
     struct timer idleness;
     bool has_served;
 

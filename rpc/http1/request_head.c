@@ -1,7 +1,7 @@
 #include "rpc/http1/request_head.h"
 
-static bool is_one_of(struct text method, struct text list) {
-    return text_has_token(list, method);
+static bool is_meant_to_have_body(struct text method) {
+    return text_has_token(TEXT("POST,PUT,PATCH"), method);
 }
 
 /* Servers differ on whether "head" is HEAD, and so on whether its reply has a body. */
@@ -34,12 +34,11 @@ static const char *choose_terms(const struct request *request, struct http1_requ
     *terms = (struct http1_request_terms){
         .is_chunked = !length.data && !request->is_bodyless,
         .is_head = text_equals(method, TEXT("HEAD")),
-        .is_idempotent = is_one_of(method, TEXT("GET,HEAD,OPTIONS,TRACE,PUT,DELETE"))};
+        .is_idempotent = text_has_token(TEXT("GET,HEAD,OPTIONS,TRACE,PUT,DELETE"), method)};
     if (length.data && !text_to_number(length, INT64_MAX, &terms->length))
         return "its content-length is not a number";
     /* A server that expects no body may leave it unread, and then take it for the next request. */
-    terms->is_closing =
-        (terms->is_chunked || terms->length) && !is_one_of(method, TEXT("POST,PUT,PATCH"));
+    terms->is_closing = (terms->is_chunked || terms->length) && !is_meant_to_have_body(method);
     return NULL;
 }
 
@@ -92,14 +91,15 @@ static void write_terms(struct string *out, struct text method,
     char digits[NUMBER_TEXT_SIZE];
     if (terms->is_chunked)
         http1_write_field(out, TEXT("transfer-encoding"), TEXT("chunked"));
-    else if (terms->length || is_one_of(method, TEXT("POST,PUT,PATCH")))
+    else if (terms->length || is_meant_to_have_body(method))
         http1_write_field(out, TEXT("content-length"), text_from_number(terms->length, digits));
     if (terms->is_closing)
         http1_write_field(out, TEXT("connection"), TEXT("close"));
 }
 
 struct status http1_write_request_head(struct string *out, const struct request *request,
-                                       struct text timeout, struct http1_request_terms *terms) {
+                                       struct text timeout, bool is_last,
+                                       struct http1_request_terms *terms) {
     const char *fault = choose_terms(request, terms);
     fault = fault ? fault : write_start(out, request);
     fault = fault ? fault : write_fields(out, &request->headers);
@@ -108,6 +108,7 @@ struct status http1_write_request_head(struct string *out, const struct request 
                           fault);
     if (timeout.data)
         http1_write_field(out, TEXT("grpc-timeout"), timeout);
+    terms->is_closing |= is_last;
     write_terms(out, request->method, terms);
     string_add(out, TEXT("\r\n"));
     return out->is_broken ? status_cannot_hold() : (struct status){0};

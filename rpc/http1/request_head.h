@@ -16,8 +16,9 @@ struct http1_request_terms {
     bool is_closing; /* The connection must carry no other request. */
 };
 
-/* `timeout` is the value for grpc-timeout, or absent. A failure is the status to end the call with,
- * and `out` must then not be sent. */
+/* `timeout` is the value for grpc-timeout, or absent. `is_last` asks the server to close the
+ * connection afterwards. A failure is the status to end the call with, and `out` must then not be
+ * sent. */
 MUST_USE struct status http1_write_request_head(struct string *out, const struct request *request,
-                                                struct text timeout,
+                                                struct text timeout, bool is_last,
                                                 struct http1_request_terms *terms);

@@ -326,14 +326,23 @@ static bool is_fault(const struct status *status) {
            status->code == RPC_UNKNOWN || status->code == RPC_DATA_LOSS;
 }
 
+static void note_outcome(struct endpoint_call *self) {
+    const struct status *status = &self->base.call.status;
+    unsigned http_status = self->base.http_status;
+    /* HTTP/1.1 has no handshake, so only calls can show that a server does not speak it. */
+    bool is_unanswered = self->endpoint->transport == &http1_transport &&
+                         status->code == RPC_UNAVAILABLE && status->replay != REPLAY_UNSENT;
+    if (http_status >= 500 || is_unanswered) /* The former even if a retry has cancelled it. */
+        standing_note_answer(self->endpoint, true);
+    else if (http_status && status->code != RPC_CANCELLED)
+        standing_note_answer(self->endpoint, is_fault(status));
+}
+
 static void endpoint_call_stop(struct call *call) {
     struct endpoint_call *self = endpoint_call_of(call);
     struct endpoint *endpoint = self->endpoint;
     call->status.endpoint = endpoint->backend->name;
-    if (http_status_is_unavailable(self->base.http_status)) /* Even if a retry has cancelled it. */
-        standing_note_answer(endpoint, true);
-    else if (self->base.http_status && call->status.code != RPC_CANCELLED)
-        standing_note_answer(endpoint, is_fault(&call->status));
+    note_outcome(self);
     link_remove(&self->link);
     endpoint->transport->stop(&self->base);
     endpoint->call_count--;

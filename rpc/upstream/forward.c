@@ -22,7 +22,8 @@ struct forward {
     struct call *attempt; /* NULL while it waits for an endpoint. */
     struct watch watch;
     size_t spent;
-    bool was_refused; /* The latest attempt. */
+    size_t earlier_visits; /* On the target's trail, before the latest attempt. */
+    bool was_refused;      /* The latest attempt. */
 
     struct buffer replay; /* The whole request so far, while `can_replay`. */
     bool can_replay;
@@ -80,6 +81,8 @@ static void make_attempt(struct forward *self) {
         return;
     }
     link_remove(&self->watch.link);
+    if (target->trail)
+        self->earlier_visits = target->trail->visits;
     if (target->gate && endpoint->backend->needs_slot) {
         struct attempt attempt = {.upstream = target->upstream,
                                   .endpoint = endpoint,
@@ -136,6 +139,10 @@ static void on_credit(struct caller *caller, size_t length) {
 static void on_done(struct caller *caller, struct status *status) {
     struct forward *self = forward_of_caller(caller);
     self->attempt = NULL;
+    struct trail *trail = self->target.trail;
+    /* A retired connection must not move a call off the endpoint that its hash ties it to. */
+    if (trail && !trail->is_strict && status->replay == REPLAY_UNSENT)
+        trail_take_back(trail, self->earlier_visits);
     self->was_refused = status->replay == REPLAY_REFUSED;
     self->spent += self->was_refused ? PRICE_OF_REFUSAL : 1;
     if (status->replay != REPLAY_UNSAFE && self->can_replay && !call_has_ended(&self->call) &&

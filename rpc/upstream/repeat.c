@@ -11,7 +11,7 @@ bool repeat_may_mend_head(const struct repeat_policy *policy, const struct heade
     text_to_number(headers_find(head, TEXT(":status")), 999, &http_status);
     if (http_status == 429)
         return has_code(policy, RPC_RESOURCE_EXHAUSTED);
-    return http_status_is_unavailable(http_status) && has_code(policy, RPC_UNAVAILABLE);
+    return http_status >= 502 && http_status <= 504 && has_code(policy, RPC_UNAVAILABLE);
 }
 
 bool repeat_may_mend(const struct repeat_policy *policy, const struct status *status) {

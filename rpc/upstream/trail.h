@@ -29,6 +29,14 @@ static inline void trail_forget_oldest(struct trail *trail) {
     memmove(trail->endpoints, trail->endpoints + 1, trail->count * sizeof(void *));
 }
 
+/* For an attempt that was never sent to the endpoint that it noted, if it noted one. */
+static inline void trail_take_back(struct trail *trail, size_t earlier_visits) {
+    if (trail->visits == earlier_visits + 1 && trail->count) {
+        trail->count--;
+        trail->visits--;
+    }
+}
+
 /* Accepts NULL. */
 static inline void trail_note(struct trail *trail, const struct endpoint *endpoint) {
     if (!trail)

@@ -54,8 +54,9 @@ static int set_up(void **state) {
     CHECK(getsockname(listener, &dial.address.any, &dial.address.length) == 0);
     f->loop = stepped_loop_new();
     f->hang_up.run = hang_up;
-    http1_transport.dial(&f->client.base, &ops, f->loop, &dial,
-                         &(struct client_settings){.header_size = 1024});
+    http1_transport.dial(
+        &f->client.base, &ops, f->loop, &dial,
+        &(struct client_settings){.header_size = 1024, .keepalive.interval_ns = SECOND});
     f->server = accept(listener, NULL, NULL);
     setsockopt(f->server, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     close(listener);
