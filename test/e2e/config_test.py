@@ -157,6 +157,10 @@ MISTAKES = [
     (in_route("fanout: first") + "limits: {fanout_calls: 1}", 13, "too wide", "fanout_calls"),
     (in_upstream("on_cancel: hold"), 7, "on_cancel", 'need "slots" beside them'),
     (in_upstream("balance: hash"), 7, "hash", "`balance: {hash: x-user-id}`"),
+    (in_route("fanout: first", "hedge: 50ms"), 14, "hedge needs a spare", "remove one"),
+    (edited("upstream: search", "upstream: local\n    retry: 2"), 13, '"local"', "remove retry"),
+    (in_route("retry: {codes: [unavailible]}"), 13, '"unavailible"', 'mean "unavailable"?'),
+    (in_route("retry: {codes: []}"), 13, "codes is empty", "`codes: [unavailable]`"),
     # Variables.
     (in_route("timeout: ${NOT_SET}"), 13, '"NOT_SET" is not set', "${NOT_SET:-default}"),
     (in_route("timeout: ${NOT_SET:1s}"), 13, "${NOT_SET", "${NAME:-default}"),
