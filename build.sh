@@ -9,7 +9,7 @@ readonly TEST_PACKAGES=(libcmocka-dev python3-pytest python3-pytest-xdist python
     python3-protobuf python3-hypothesis python3-numpy nghttp2-client nghttp2-server curl openssl
     dnsmasq-base)
 readonly LINT_PACKAGES=(clang clang-format clang-tidy flake8 mypy shellcheck)
-readonly BENCH_PACKAGES=(python3 nghttp2-client nghttp2-proxy haproxy nginx-light openssl)
+readonly BENCH_PACKAGES=(python3-grpcio nghttp2-client nghttp2-proxy haproxy nginx-light openssl)
 readonly PYTHON=/usr/bin/python3 # The one that Debian's python3-* packages serve.
 
 usage() {
@@ -75,7 +75,7 @@ lint() {
     local c_files python_tools python_files
     mapfile -t c_files < <(sources '*.c' '*.h')
     mapfile -t python_files < <(sources '*.py')
-    python_tools=(test/bench/peers examples/*.py)
+    python_tools=(test/bench/peers test/bench/*.py examples/*.py)
 
     clang-format --dry-run --Werror "${c_files[@]}"
     shellcheck build.sh .ci/run

@@ -1,0 +1,125 @@
+"""How each proxy is configured for the same duty."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from harness import HOST, Contender, find, run, serve
+
+
+class Duty(NamedTuple):
+    tls: bool = False
+    is_bulk: bool = False
+    has_slots: bool = False  # each backend takes one call at a time
+    # The rest are for fangate alone.
+    fans_out: bool = False
+    json: bool = False
+    routes: int = 1
+    reactors: int = 1
+    extra: str = ""  # YAML
+
+
+Setup = tuple[list[str], str]  # the arguments before the config file's name, and that file's text
+
+
+def haproxy(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup:
+    recent = who.version >= (3, 0)
+    large = 256 if recent else 32  # 2.6 fails some bulk calls with buffers of 64 KiB or more
+    limit = "maxconn 1" if load.has_slots else ""
+    servers = "\n".join(f"server s{p} {HOST}:{p} proto h2 {limit}" for p in backends)
+    return ["-db", "-f"], f"""
+        global
+            nbthread 1
+            maxconn 2048
+            tune.bufsize {1024 * (large if load.is_bulk else 16)}
+            tune.runqueue-depth 10000
+            tune.h2.initial-window-size 1048576
+            tune.h2.max-concurrent-streams 1024
+            {"tune.memory.hot-size 67108864" if recent else ""}
+        listen grpc
+            mode http
+            timeout connect 5s
+            timeout client 5m
+            timeout server 5m
+            bind {HOST}:{port} {"ssl crt both.pem alpn h2" if load.tls else "proto h2"}
+            http-reuse always
+            {"option abortonclose" if load.has_slots else ""}
+            {servers}\n"""
+
+
+def nginx(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup:
+    tls = "ssl; ssl_certificate a.pem; ssl_certificate_key a.key; ssl_protocols TLSv1.3"
+    servers = " ".join(f"server {HOST}:{p};" for p in backends)
+    temps = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    # Without a master, "user" switches nothing; it only spares a look-up of the group "nobody".
+    return ["-e", "stderr", "-p", ".", "-c"], f"""
+        daemon off; master_process off; user root; pid nginx.pid; error_log stderr;
+        events {{ worker_connections 4096; }}
+        http {{
+            access_log off; {" ".join(f"{name}_temp_path temp;" for name in temps)}
+            keepalive_requests 1000000000;
+            grpc_buffer_size {"256k" if load.is_bulk else "4k"}; http2_chunk_size 16k;
+            upstream pool {{ {servers} keepalive 1024; keepalive_requests 1000000000; }}
+            server {{
+                listen {HOST}:{port} http2 backlog=4096 {tls if load.tls else ""};
+                location / {{ grpc_pass grpc://pool; }}
+            }}
+        }}\n"""
+
+
+def nghttpx(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup:
+    tls = ["private-key-file=a.key", "certificate-file=a.pem", "tls-dyn-rec-warmup-threshold=0"]
+    lines = [
+        f"frontend={HOST},{port}{'' if load.tls else ';no-tls'}",
+        *(f"backend={HOST},{p};;proto=h2" for p in backends),
+        *(tls if load.tls else []),
+        *(f"{side}end-http2-window-size=1M" for side in ("front", "back")),
+        "frontend-http2-connection-window-size=16M",
+        *(f"{flag}=yes" for flag in ("single-process", "single-thread", "no-ocsp", "no-via")),
+        *(f"no-{flag}=yes" for flag in ("add-x-forwarded-proto", "server-rewrite", "server-push")),
+    ]
+    return ["--conf"], "\n".join(lines) + "\n"
+
+
+def fangate(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup:
+    tls = ", tls: {cert: a.pem, key: a.key}" if load.tls else ""
+    upstream = ", descriptors: bench.protoset" * load.json + ", slots: 1" * load.has_slots
+    fanout = ", fanout: all, merge: concat" * load.fans_out
+    endpoints = ", ".join(f"{HOST}:{p}" for p in backends)
+    # The others share a long prefix with the call's path, and so are not told from it at once.
+    matches = [f"/bench.v1.Bench{i or ''}/" for i in range(load.routes)]
+    lines = [
+        f"workers: {load.reactors}",
+        f"listeners: [{{address: {HOST}:{port}{tls}}}]",
+        f"upstreams: {{pool: {{endpoints: [{endpoints}]{upstream}}}}}",
+        "routes:",
+        *(f"  - {{match: {match}, upstream: pool{fanout}}}" for match in matches),
+        load.extra,
+    ]
+    return ["-c"], "\n".join(lines) + "\n"
+
+
+SETUPS = {"haproxy": haproxy, "nginx": nginx, "nghttpx": nghttpx, "fangate": fangate}
+
+
+def identify(kind: str, program: str) -> Contender:
+    path = os.path.abspath(shutil.which(program) or program)
+    if kind == "fangate":
+        return Contender(kind, program, path)
+    version = find(r"(\d+(\.\d+)+)", run(path, "-v"))
+    return Contender(kind, f"{kind} {version}", path, tuple(map(int, version.split("."))))
+
+
+@contextmanager
+def proxy(
+    who: Contender, duty: Duty, port: int, backends: list[int], cores: list[int]
+) -> Iterator[int]:
+    """Run a proxy, and yield its pid. It leaves the first core to the load."""
+    args, config = SETUPS[who.kind](who, duty, port, backends)
+    Path(f"{port}.conf").write_text(config)
+    argv = [who.path, *args, os.path.abspath(f"{port}.conf")]
+    with serve(argv, cores[1:][-duty.reactors :], port) as pid:
+        yield pid
