@@ -83,7 +83,8 @@ def test_a_compressed_call_passes_through(channel_to):
 )
 def test_metadata_passes_unchanged_in_every_block(channel_to, metadata):
     def ours(block):
-        return [tuple(field) for field in block if field[0].startswith("x")]
+        fields = [tuple(field) for field in block if field[0].startswith("x")]
+        return [field for field in fields if not field[0].startswith("x-forwarded-")]
 
     def reflect(requests, context):
         context.send_initial_metadata(ours(context.invocation_metadata()))

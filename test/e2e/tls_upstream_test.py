@@ -24,7 +24,7 @@ def secure_backend(cleanup):
             self.handler = grpc.stream_stream_rpc_method_handler(handler)
 
         def service(self, details):
-            return self.handler
+            return None if details.method.startswith("/grpc.") else self.handler
 
     def start(identity, clients=None, handler=echo):
         server = grpc.server(ThreadPoolExecutor(4), [Handler(handler)])
