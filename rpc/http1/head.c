@@ -19,7 +19,7 @@ bool http1_is_hop_by_hop(struct text name, struct text connection_options) {
 static bool is_made_of(struct text text, const char *punctuation) {
     for (size_t i = 0; i < text.length; i++)
         if (!isalnum((unsigned char)text.data[i]) &&
-            !memchr(punctuation, text.data[i], strlen(punctuation)))
+            (!text.data[i] || !strchr(punctuation, text.data[i])))
             return false;
     return true;
 }

@@ -2,15 +2,15 @@
  * empty. It only compares its endpoints, so it needs no references to them. */
 #pragma once
 
-#include "rpc/base/check.h"
-
 #include <stdbool.h>
 #include <string.h>
 
 struct endpoint;
 
+enum { TRAIL_LENGTH = 8 };
+
 struct trail {
-    const struct endpoint *endpoints[8]; /* The latest, oldest first. */
+    const struct endpoint *endpoints[TRAIL_LENGTH]; /* The latest, oldest first. */
     size_t count;
     size_t visits;  /* Ever noted. It does not move while an attempt waits for a slot. */
     bool is_strict; /* Two attempts are running, so the same endpoint will not do at all. */
@@ -41,7 +41,7 @@ static inline void trail_take_back(struct trail *trail, size_t earlier_visits) {
 static inline void trail_note(struct trail *trail, const struct endpoint *endpoint) {
     if (!trail)
         return;
-    if (trail->count == LENGTH(trail->endpoints))
+    if (trail->count == TRAIL_LENGTH)
         trail_forget_oldest(trail);
     trail->endpoints[trail->count++] = endpoint;
     trail->visits++;
