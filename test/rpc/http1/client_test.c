@@ -170,6 +170,26 @@ static void a_reply_may_come_a_byte_at_a_time(void **state) {
     serve_one(f);
 }
 
+static void a_server_that_closes_while_it_is_not_being_read_loses_nothing(void **state) {
+    static const char block[4096];
+    struct fixture *f = *state;
+    ask(f, "GET", "/", "a", "b", "");
+    received(f);
+    answer(f, "HTTP/1.1 200 OK\r\n\r\n");
+    for (size_t sent = sizeof block; sent <= CALL_WINDOW; sent += sizeof block) {
+        assert_int_equal(write(f->server, block, sizeof block), sizeof block);
+        RUN_UNTIL(f, f->recorder.data.length == sent);
+    }
+    answer(f, "end");
+    hang_up(&f->hang_up);
+    loop_advance(f->loop, SECOND);
+    loop_turn(f->loop, false);
+    assert_int_equal(f->recorder.data.length, CALL_WINDOW);
+    call_credit(&f->call.base.call, CALL_WINDOW);
+    expect(f, RPC_OK, REPLAY_UNSAFE);
+    assert_int_equal(f->recorder.data.length, CALL_WINDOW + 3);
+}
+
 static void a_request_that_could_be_read_as_two_is_not_sent(void **state) {
     static const char *const cases[][4] = {
         {"GET / HTTP/1.1\r\n\r\nGET", "/", "a", "b"},
@@ -222,6 +242,7 @@ int main(void) {
         TEST(a_post_that_crosses_the_servers_close_is_known_to_be_unsent),
         TEST(a_post_that_was_read_before_a_reset_is_not_replayed),
         TEST(a_reply_may_come_a_byte_at_a_time),
+        TEST(a_server_that_closes_while_it_is_not_being_read_loses_nothing),
         TEST(a_request_that_could_be_read_as_two_is_not_sent),
         TEST(a_body_longer_than_its_length_is_not_sent),
         TEST(a_body_shorter_than_its_length_is_not_sent),
