@@ -40,11 +40,20 @@ function(fangate_layer name)
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
+# Links a file into the gateway, as the array `name` and its size `name_size`.
+function(embed name file)
+  add_custom_command(OUTPUT ${name}.c DEPENDS ${file} cmake/embed.cmake
+                     COMMAND ${CMAKE_COMMAND} -DINPUT=${file} -DOUTPUT=${name}.c -DNAME=${name}
+                             -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+  target_sources(gateway PRIVATE ${PROJECT_BINARY_DIR}/${name}.c)
+endfunction()
+
 fangate_layer(tls PkgConfig::openssl)
 fangate_layer(rpc tls llhttp PkgConfig::rpc_libraries Threads::Threads m)
 fangate_layer(engine rpc)
 fangate_layer(gateway engine PkgConfig::yaml)
 include(cmake/descriptors.cmake)
+embed(admin_page ${PROJECT_SOURCE_DIR}/gateway/admin/page.html)
 
 add_executable(fangate gateway/main.c)
 target_link_libraries(fangate PRIVATE gateway)

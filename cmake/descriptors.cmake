@@ -16,7 +16,4 @@ list(APPEND well_known any duration empty field_mask struct timestamp wrappers)
 list(TRANSFORM well_known REPLACE ".+" "google/protobuf/\\0.proto")
 protoset(${builtin}.protoset ${PROJECT_SOURCE_DIR}/proto ${well_known} grpc/health/v1/health.proto
          grpc/reflection/v1/reflection.proto grpc/reflection/v1alpha/reflection.proto)
-add_custom_command(OUTPUT ${builtin}.c DEPENDS ${builtin}.protoset cmake/embed.cmake
-                   COMMAND ${CMAKE_COMMAND} -DINPUT=${builtin}.protoset -DOUTPUT=${builtin}.c
-                           -DNAME=builtin_protoset -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
-target_sources(gateway PRIVATE ${builtin}.c)
+embed(builtin_protoset ${builtin}.protoset)

@@ -11,6 +11,7 @@ struct device {
         size_t references, running;
         struct list queues[PRIORITY_COUNT]; /* Of struct place, by arrival. */
     } shared;                               /* Any thread, holding `lock`. */
+    struct histogram waits;                 /* Written holding `lock`. */
     char name[];
 };
 
@@ -25,7 +26,7 @@ struct place {
 struct ticket {
     struct loop *loop;
     enum priority priority;
-    int64_t arrival_ns;
+    int64_t arrival_ns, issued_ns;
     atomic_bool is_claimed; /* Won once: by a device, to grant it, or by its owner, to withdraw. */
     struct device *granted; /* Written by the winning device, before it posts `delivery`. */
     struct task delivery;
@@ -108,10 +109,20 @@ struct device_load device_load(struct device *device) {
     return load;
 }
 
+const struct histogram *device_waits(const struct device *device) {
+    return &device->waits;
+}
+
+static void take_slot(struct device *device, const struct ticket *ticket) {
+    device->shared.running++;
+    histogram_note(&device->waits, ticket ? clock_now() - ticket->issued_ns : 0);
+}
+
 bool device_try_take(struct device *device) {
     pthread_mutex_lock(&device->shared.lock);
     bool is_free = device->shared.running < device->shared.settings.slots;
-    device->shared.running += is_free;
+    if (is_free)
+        take_slot(device, NULL);
     pthread_mutex_unlock(&device->shared.lock);
     return is_free;
 }
@@ -141,7 +152,8 @@ static struct ticket *claim_first(struct device *device) {
 static struct ticket *claim_heir(struct device *device) {
     struct ticket *heir =
         device->shared.running < device->shared.settings.slots ? claim_first(device) : NULL;
-    device->shared.running += heir != NULL;
+    if (heir)
+        take_slot(device, heir);
     return heir;
 }
 
@@ -198,6 +210,7 @@ struct ticket *ticket_new(struct loop *loop, struct claimant *claimant, size_t p
     ticket->loop = loop;
     ticket->priority = claimant->priority;
     ticket->arrival_ns = claimant->arrival_ns;
+    ticket->issued_ns = clock_now();
     ticket->delivery.run = deliver;
     ticket->claimant = claimant;
     ticket->place_count = places;
@@ -228,7 +241,8 @@ bool ticket_join(struct ticket *ticket, size_t place_index, struct device *devic
     pthread_mutex_lock(&device->shared.lock);
     if (device->shared.running < device->shared.settings.slots) {
         is_granted = claim(ticket);
-        device->shared.running += is_granted;
+        if (is_granted)
+            take_slot(device, ticket);
     } else if (was_admitted || count_queued(device) < device->shared.settings.queue_limit) {
         *place = (struct place){.ticket = ticket, .device = device};
         enqueue(&device->shared.queues[ticket->priority], place);

@@ -5,6 +5,7 @@
  * them to free a slot claims the ticket, and that slot is mailed to the ticket's loop. */
 #pragma once
 
+#include "rpc/base/tally.h"
 #include "rpc/loop/loop.h"
 
 enum priority { PRIORITY_HIGH, PRIORITY_NORMAL, PRIORITY_LOW, PRIORITY_COUNT };
@@ -36,6 +37,8 @@ void device_configure(struct device *device, const struct device_settings *setti
 /* Their name lives as long as the device. */
 struct device_settings device_settings(struct device *device);
 struct device_load device_load(struct device *device);
+/* How long each slot that it has given was waited for. It lives as long as the device. */
+const struct histogram *device_waits(const struct device *device);
 
 /* Takes a slot if one is free, which it never is while a ticket waits. */
 MUST_USE bool device_try_take(struct device *device);

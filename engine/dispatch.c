@@ -69,9 +69,15 @@ static struct endpoint *candidate(const struct dispatch *self, size_t rank) {
     return will_do(self, endpoint) ? endpoint : NULL;
 }
 
+static void forget_ticket(struct dispatch *self) {
+    if (self->ticket)
+        notes_leave_queue(self->request.notes, loop_now(self->call.loop));
+    self->ticket = NULL;
+}
+
 static void stop_waiting(struct dispatch *self) {
     ticket_withdraw(self->ticket);
-    self->ticket = NULL;
+    forget_ticket(self);
     link_remove(&self->watch.link);
 }
 
@@ -110,6 +116,7 @@ static void wait_for_slot(struct dispatch *self) {
         call_fail_to_hold(&self->call);
         return;
     }
+    notes_join_queue(self->request.notes, loop_now(self->call.loop));
     struct device *full = NULL;
     bool is_queued = false;
     for (size_t rank = 0; rank < count_candidates(self); rank++) {
@@ -166,7 +173,7 @@ static struct endpoint *pick_on_device(const struct dispatch *self, const struct
 static void on_grant(struct claimant *claimant, struct device *device) {
     struct dispatch *self = CONTAINER_OF(claimant, struct dispatch, claimant);
     struct endpoint *endpoint = pick_on_device(self, device);
-    self->ticket = NULL;
+    forget_ticket(self);
     if (endpoint) {
         run(self, endpoint, device);
         return;

@@ -18,10 +18,17 @@ static void entry_free(struct entry *entry) {
     free(entry);
 }
 
-struct device *registry_device(struct registry *registry, const struct device_settings *settings) {
+struct device *registry_find(struct registry *registry, const char *name) {
     LIST_EACH (link, &registry->entries)
-        if (strcmp(entry_of(link)->name, settings->name) == 0)
+        if (strcmp(entry_of(link)->name, name) == 0)
             return entry_of(link)->device;
+    return NULL;
+}
+
+struct device *registry_device(struct registry *registry, const struct device_settings *settings) {
+    struct device *found = registry_find(registry, settings->name);
+    if (found)
+        return found;
     struct entry *entry = calloc(1, sizeof *entry);
     if (entry)
         entry->device = device_new(settings);

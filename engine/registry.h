@@ -12,6 +12,9 @@ struct registry {
  * NULL when memory runs out. */
 struct device *registry_device(struct registry *registry, const struct device_settings *settings);
 
+/* The same, but NULL if there is none. */
+struct device *registry_find(struct registry *registry, const char *name);
+
 /* Forgets the devices that nothing else refers to, and on which nothing runs. */
 void registry_sweep(struct registry *registry);
 

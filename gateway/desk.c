@@ -8,8 +8,23 @@ static struct call *desk_open(struct service *service, struct request *request,
     return router ? router_open(router, request, caller) : NULL;
 }
 
-void desk_init(struct desk *desk, struct loop *loop) {
-    *desk = (struct desk){.service.open = desk_open, .fleet.loop = loop};
+static void on_refusal_done(struct witness *witness, const struct request *request,
+                            const struct status *status) {
+    const struct meter *meter = &CONTAINER_OF(witness, struct desk, witness)->unrouted;
+    meter_start(meter);
+    meter_finish(meter, request, status);
+}
+
+void desk_init(struct desk *desk, struct loop *loop, size_t index, struct log_writer *access_log) {
+    *desk = (struct desk){.service.open = desk_open,
+                          .fleet.loop = loop,
+                          .index = index,
+                          .witness.on_done = on_refusal_done};
+    access_log_init(&desk->access_log, access_log, loop);
+}
+
+void desk_fini(struct desk *desk) {
+    access_log_fini(&desk->access_log);
 }
 
 bool desk_switch(struct desk *desk, struct plan *plan) {
@@ -18,6 +33,8 @@ bool desk_switch(struct desk *desk, struct plan *plan) {
         return false;
     router_release(desk->router);
     desk->router = router;
+    desk->unrouted = meter_of(plan->ledger, NULL, desk->index, &desk->access_log);
+    desk->service.witness = &desk->witness;
     desk->service.header_size = plan->config->limits.header_size;
     desk->service.streams = (uint32_t)plan->config->limits.streams;
     desk->service.handshake_timeout_ns = plan->config->limits.handshake_timeout_ns;

@@ -2,6 +2,7 @@
  * router of the latest plan, and keeps that router until the call is done. */
 #pragma once
 
+#include "gateway/admin/meter.h"
 #include "gateway/plan.h"
 #include "rpc/frontend.h"
 #include "rpc/upstream/upstream.h"
@@ -12,9 +13,16 @@ struct desk {
     struct router *router; /* A reference. NULL until there is a plan. */
     struct list health_watches;
     bool is_draining;
+
+    size_t index; /* The reactor's. */
+    struct access_log access_log;
+    struct witness witness; /* For requests that are refused before they reach a router. */
+    struct meter unrouted;  /* Its account passes from plan to plan. */
 };
 
-void desk_init(struct desk *desk, struct loop *loop);
+void desk_init(struct desk *desk, struct loop *loop, size_t index, struct log_writer *access_log);
+/* Once its last call is done. */
+void desk_fini(struct desk *desk);
 
 /* Routes new calls by `plan`. False, with nothing changed, when memory runs out. */
 MUST_USE bool desk_switch(struct desk *desk, struct plan *plan);

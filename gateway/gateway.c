@@ -1,6 +1,7 @@
 #include "gateway/gateway.h"
 
 #include "gateway/reload.h"
+#include "rpc/base/budget.h"
 #include "rpc/base/log.h"
 
 #include <errno.h>
@@ -15,8 +16,8 @@ static struct gateway *gateway_of(struct overseer *overseer) {
     return CONTAINER_OF(overseer, struct gateway, overseer);
 }
 
-static void on_accept(void *argument, int fd, struct door *door, struct tls_context *tls) {
-    struct gateway *gateway = argument;
+static void deal_to_reactor(struct gateway *gateway, int fd, struct door *door,
+                            struct tls_context *tls) {
     size_t total = 0, fewest = SIZE_MAX, chosen = 0;
     for (size_t i = 0; i < gateway->reactor_count; i++) {
         size_t index = (gateway->next_reactor + i) % gateway->reactor_count;
@@ -37,6 +38,14 @@ static void on_accept(void *argument, int fd, struct door *door, struct tls_cont
     }
     gateway->next_reactor = chosen + 1;
     reactor_adopt(gateway->reactors[chosen], fd, door, tls);
+}
+
+static void on_accept(void *argument, int fd, struct door *door, struct tls_context *tls) {
+    struct gateway *gateway = argument;
+    if (door->is_admin)
+        admin_adopt(&gateway->admin, fd, door);
+    else
+        deal_to_reactor(gateway, fd, door, tls);
 }
 
 static void on_news(void *argument) {
@@ -70,8 +79,7 @@ static void on_drain_timeout(struct timer *timer) {
 
 static void drain(struct gateway *gateway) {
     gateway->state = GATEWAY_DRAINING;
-    listeners_accept_backlog(&gateway->listeners);
-    listeners_close(&gateway->listeners);
+    listeners_drain(&gateway->listeners);
     log_line("draining: finishing the calls in flight");
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_drain(gateway->reactors[i]);
@@ -92,6 +100,7 @@ static void on_signal(evutil_socket_t number, short what, void *argument) {
 static void gateway_fini(struct gateway *gateway) {
     gateway->state = GATEWAY_STOPPING;
     listeners_close(&gateway->listeners);
+    admin_close(&gateway->admin);
     timer_stop(&gateway->drain_timeout);
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_stop(gateway->reactors[i]);
@@ -102,6 +111,7 @@ static void gateway_fini(struct gateway *gateway) {
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_free(gateway->reactors[i]);
     free(gateway->reactors);
+    log_writer_free(gateway->access_log);
     /* Freeing a signal's event restores its default action, which would spoil a clean exit. */
     sigset_t late;
     sigemptyset(&late);
@@ -125,16 +135,21 @@ static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t work
                                 .listeners = {loop, on_accept, .argument = gateway},
                                 .overseer = {loop, on_reactor_switched, on_reactor_drained},
                                 .reactors = calloc(workers, sizeof(void *)),
+                                .admin.gateway = gateway,
+                                .access_log = log_writer_new(),
+                                .started_ns = loop_now(loop),
                                 .drain_timeout.on_due = on_drain_timeout};
     for (size_t i = 0; i < LENGTH(handled_signals); i++) {
         gateway->signals[i] = evsignal_new(loop_base(loop), handled_signals[i], on_signal, gateway);
         if (!gateway->signals[i] || event_add(gateway->signals[i], NULL) < 0)
             return false;
     }
-    for (; gateway->reactors && gateway->reactor_count < workers; gateway->reactor_count++)
-        if (!(gateway->reactors[gateway->reactor_count] = reactor_new(&gateway->overseer)))
+    if (!gateway->reactors || !gateway->access_log)
+        return false;
+    for (size_t i = 0; i < workers; gateway->reactor_count = ++i)
+        if (!(gateway->reactors[i] = reactor_new(&gateway->overseer, i, gateway->access_log)))
             return false;
-    return gateway->reactors != NULL;
+    return true;
 }
 
 static void serve(struct gateway *gateway) {
@@ -145,11 +160,14 @@ static void serve(struct gateway *gateway) {
             loop_turn(gateway->loop, true);
         else if (gateway->state == GATEWAY_SERVING)
             gateway_reload(gateway);
+        else
+            log_writer_open(gateway->access_log, gateway->plan->config->access_log);
     }
 }
 
 bool gateway_run(struct config *config) {
     struct gateway gateway;
+    budget_exempt_thread(); /* Probes, ours and others', must pass however much calls hold. */
     struct loop *loop = loop_new();
     bool is_sound = loop && gateway_init(&gateway, loop, config->workers);
     if (is_sound) {

@@ -2,6 +2,8 @@
  * them to the reactors, keeps the directory, learns schemas, and handles signals. */
 #pragma once
 
+#include "gateway/admin/admin.h"
+#include "gateway/admin/overview.h"
 #include "gateway/reactor.h"
 #include "rpc/upstream/upstream.h"
 
@@ -20,6 +22,11 @@ struct gateway {
     size_t reactor_count, switching_count, drained_count;
     size_t next_reactor;
     bool is_turning_away;
+
+    struct admin admin;
+    struct log_writer *access_log;
+    int64_t started_ns;
+    struct reload_counts reloads;
 
     struct event *signals[3];
     bool wants_reload;

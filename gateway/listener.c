@@ -24,10 +24,10 @@ struct listener {
     const struct listener_config *next; /* During an update: what it is to be, if it is to stay. */
 };
 
-static struct door *door_new(void) {
+static struct door *door_new(bool is_admin) {
     struct door *door = malloc(sizeof *door);
     if (door)
-        *door = (struct door){.references = 1};
+        *door = (struct door){.references = 1, .is_admin = is_admin};
     return door;
 }
 
@@ -77,11 +77,6 @@ static void on_pause_over(struct timer *timer) {
     event_add(CONTAINER_OF(timer, struct listener, pause)->readable, NULL);
 }
 
-void listeners_accept_backlog(struct listeners *listeners) {
-    LIST_EACH (link, &listeners->all)
-        accept_some(listener_of(link), BACKLOG);
-}
-
 /* Opening and closing. */
 
 static void listener_free(struct listener *listener) {
@@ -96,6 +91,15 @@ static void listener_free(struct listener *listener) {
     door_release(listener->door);
     tls_context_release(listener->tls);
     free(listener);
+}
+
+void listeners_drain(struct listeners *listeners) {
+    LIST_EACH (link, &listeners->all) {
+        if (listener_of(link)->door->is_admin)
+            continue;
+        accept_some(listener_of(link), BACKLOG);
+        listener_free(listener_of(link));
+    }
 }
 
 void listeners_close(struct listeners *listeners) {
@@ -154,8 +158,10 @@ struct update {
 /* False with the cause in errno. */
 static bool listen_on(struct update *update, const struct listener_config *config,
                       struct address address) {
+    bool is_admin = config == &update->config->admin;
     LIST_EACH (link, &update->listeners->all) {
-        if (!listener_of(link)->next && address_equals(&listener_of(link)->wanted, &address)) {
+        if (!listener_of(link)->next && listener_of(link)->door->is_admin == is_admin &&
+            address_equals(&listener_of(link)->wanted, &address)) {
             listener_of(link)->next = config;
             return true;
         }
@@ -168,7 +174,7 @@ static bool listen_on(struct update *update, const struct listener_config *confi
                                   .address = address,
                                   .fd = -1,
                                   .pause.on_due = on_pause_over,
-                                  .door = door_new(),
+                                  .door = door_new(is_admin),
                                   .next = config};
     if (listener->door &&
         open_socket(listener, is_port_shared(update->config, config->address.location.port))) {
@@ -205,23 +211,27 @@ static const char *listen_on_name(struct update *update, const struct listener_c
     return is_listening && !is_blocked ? NULL : failure;
 }
 
+/* False after logging a failure. */
+static bool listen_as(struct update *update, const struct listener_config *config) {
+    const char *path = update->config->path;
+    const struct location *location = &config->address.location;
+    const char *failure = location->host.data ? listen_on_name(update, config)
+                          : listen_on(update, config, location->address) ? NULL
+                                                                         : errno_text(errno);
+    if (failure && path)
+        log_line("%s:%u: cannot listen on %s: %s", path, config->item.line, config->address.text,
+                 failure);
+    else if (failure)
+        log_line("cannot listen on %s: %s", config->address.text, failure);
+    return !failure;
+}
+
 static bool find_sockets(struct update *update) {
     const struct config *config = update->config;
-    for (size_t i = 0; i < config->listeners.count; i++) {
-        const struct listener_config *one = &config->listeners.at[i];
-        const struct location *location = &one->address.location;
-        const char *failure = location->host.data ? listen_on_name(update, one)
-                              : listen_on(update, one, location->address) ? NULL
-                                                                          : errno_text(errno);
-        if (failure && config->path)
-            log_line("%s:%u: cannot listen on %s: %s", config->path, one->item.line,
-                     one->address.text, failure);
-        else if (failure)
-            log_line("cannot listen on %s: %s", one->address.text, failure);
-        if (failure)
-            return false;
-    }
-    return true;
+    bool is_sound = !config->admin.address.text || listen_as(update, &config->admin);
+    for (size_t i = 0; i < config->listeners.count && is_sound; i++)
+        is_sound = listen_as(update, &config->listeners.at[i]);
+    return is_sound;
 }
 
 static void announce(const struct listener *listener, const char *what) {
@@ -233,13 +243,14 @@ static void announce(const struct listener *listener, const char *what) {
 static void retire(struct listener *listener) {
     accept_some(listener, BACKLOG);
     listener->door->is_closed = true;
-    announce(listener, "closed the listener at");
+    announce(listener,
+             listener->door->is_admin ? "closed the admin address" : "closed the listener at");
     listener_free(listener);
 }
 
 static void renew(struct listener *listener) {
     struct tls_context *tls = listener->next->tls;
-    struct door *door = !listener->tls == !tls ? NULL : door_new();
+    struct door *door = !listener->tls == !tls ? NULL : door_new(false);
     if (door) {
         listener->door->is_closed = true;
         door_release(listener->door);
@@ -263,7 +274,8 @@ bool listeners_update(struct listeners *listeners, const struct config *config) 
     for (struct link *link; (link = list_shift(&update.opened));) {
         listener_of(link)->tls = tls_context_retain(listener_of(link)->next->tls);
         list_append(&listeners->all, link);
-        announce(listener_of(link), "listening on");
+        announce(listener_of(link),
+                 listener_of(link)->door->is_admin ? "admin on" : "listening on");
     }
     return true;
 }

@@ -10,6 +10,7 @@
 struct door {
     atomic_size_t references;
     atomic_bool is_closed;
+    bool is_admin;
 };
 
 struct door *door_retain(struct door *door);
@@ -30,7 +31,8 @@ struct listeners {
  * is kept. False after logging a failure, and then nothing has changed. */
 MUST_USE bool listeners_update(struct listeners *listeners, const struct config *config);
 
-/* Accepts the clients that the kernel has let in already, so that none of them is reset. */
-void listeners_accept_backlog(struct listeners *listeners);
+/* Closes all but the admin address. It first accepts the clients that the kernel has let in
+ * already, so that none of them is reset. */
+void listeners_drain(struct listeners *listeners);
 
 void listeners_close(struct listeners *listeners);

@@ -8,6 +8,7 @@ static void dispose(struct task *task) {
     for (size_t i = 0; plan->clusters && i < plan->config->upstreams.count; i++)
         cluster_release(plan->clusters[i]);
     free(plan->clusters);
+    ledger_free(plan->ledger);
     route_table_fini(&plan->routes);
     config_free(plan->config);
     free(plan);
@@ -31,7 +32,8 @@ struct plan *plan_new(struct config *config, struct directory *directory, struct
     }
     *plan = (struct plan){
         .config = config, .control = fleet->loop, .references = 1, .disposal.run = dispose};
-    if (route_table_init(&plan->routes, config->routes.at, config->routes.count) &&
+    plan->ledger = ledger_new(config, previous ? previous->ledger : NULL);
+    if (plan->ledger && route_table_init(&plan->routes, config->routes.at, config->routes.count) &&
         find_clusters(plan, directory))
         plan->catalog =
             catalog_new(fleet, config, plan->clusters, previous ? previous->catalog : NULL);

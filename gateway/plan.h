@@ -2,6 +2,7 @@
  * that it started with. */
 #pragma once
 
+#include "gateway/admin/ledger.h"
 #include "gateway/catalog.h"
 #include "gateway/directory/directory.h"
 #include "gateway/routes.h"
@@ -11,6 +12,7 @@ struct plan {
     struct route_table routes;
     struct cluster **clusters; /* In the configuration's order. */
     struct catalog *catalog;
+    struct ledger *ledger;
 
     /* The rest is private. */
     struct loop *control;

@@ -127,7 +127,8 @@ static void *run(void *argument) {
     return NULL;
 }
 
-struct reactor *reactor_new(struct overseer *overseer) {
+struct reactor *reactor_new(struct overseer *overseer, size_t index,
+                            struct log_writer *access_log) {
     struct reactor *reactor = malloc(sizeof *reactor);
     if (!reactor)
         return NULL;
@@ -139,7 +140,7 @@ struct reactor *reactor_new(struct overseer *overseer) {
                                 .drain.run = on_drain,
                                 .drained.run = on_drained,
                                 .stop.run = on_stop};
-    desk_init(&reactor->own.desk, reactor->loop);
+    desk_init(&reactor->own.desk, reactor->loop, index, access_log);
     int error = reactor->loop ? pthread_create(&reactor->thread, NULL, run, reactor) : errno;
     if (reactor->loop && error == 0)
         return reactor;
@@ -190,6 +191,7 @@ void reactor_free(struct reactor *reactor) {
     if (reactor->loop)
         loop_turn(reactor->loop, false); /* The last mail: slots to give back, and answers. */
     CHECK(!reactor->own.desk.fleet.upstreams.first);
+    desk_fini(&reactor->own.desk);
     loop_free(reactor->loop);
     free(reactor);
 }

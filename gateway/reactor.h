@@ -2,6 +2,7 @@
  * calls. These functions are for the control thread, and work by mail. */
 #pragma once
 
+#include "gateway/admin/log_writer.h"
 #include "gateway/listener.h"
 #include "gateway/plan.h"
 
@@ -17,7 +18,7 @@ struct overseer {
 
 /* Starts the thread. It needs a plan before any client. NULL on failure, with the cause in errno.
  */
-struct reactor *reactor_new(struct overseer *overseer);
+struct reactor *reactor_new(struct overseer *overseer, size_t index, struct log_writer *access_log);
 
 /* Has it route new calls by `plan`, and drain the clients of doors that have closed. The plan is
  * borrowed until on_switched, and there may be no other switch before that. */

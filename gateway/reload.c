@@ -38,6 +38,7 @@ static void commit(struct gateway *gateway, struct plan *plan) {
     budget_set_limit(plan->config->limits.buffered_bytes);
     directory_settle(&gateway->directory, plan->config);
     fleet_refresh(&gateway->fleet);
+    admin_sweep(&gateway->admin);
     catalog_take_over(plan->catalog);
     plan_release(gateway->plan);
     gateway->plan = plan;
@@ -51,6 +52,7 @@ static void commit(struct gateway *gateway, struct plan *plan) {
 bool gateway_apply(struct gateway *gateway, struct config *config) {
     struct plan *plan = prepare(gateway, config);
     if (plan && gateway->state == GATEWAY_SERVING &&
+        (gateway->plan || log_writer_open(gateway->access_log, plan->config->access_log)) &&
         listeners_update(&gateway->listeners, plan->config)) {
         commit(gateway, plan);
         return true;
@@ -92,7 +94,11 @@ void gateway_reload(struct gateway *gateway) {
         return;
     }
     struct config *config = read_again(path);
-    if (config && gateway_apply(gateway, config)) {
+    bool has_failed = !config || !gateway_apply(gateway, config);
+    ++*(has_failed ? &gateway->reloads.failed : &gateway->reloads.succeeded);
+    gateway->reloads.has_last_failed = has_failed;
+    log_writer_open(gateway->access_log, gateway->plan->config->access_log);
+    if (!has_failed) {
         name_what_needs_a_restart(gateway);
         log_line("reloaded %s", gateway->plan->config->path);
     } else {

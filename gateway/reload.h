@@ -7,5 +7,5 @@
 /* Takes `config`. False after logging a failure, and then nothing has changed. */
 MUST_USE bool gateway_apply(struct gateway *gateway, struct config *config);
 
-/* Reads the file again, and logs what came of that. */
+/* Reads the file again, reopens the access log whatever that says, and logs what came of that. */
 void gateway_reload(struct gateway *gateway);

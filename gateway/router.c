@@ -139,6 +139,7 @@ struct call *router_open(struct router *router, struct request *request, struct 
         destination.route ? (size_t)(destination.route - config->routes.at) : config->routes.count;
     request->witness = &router->berths[index].witness;
     router->references++;
+    meter_start(&router->berths[index].meter);
     if (!is_routed)
         return call_new_ended(router->loop, caller, router_no_route(request));
     struct status refusal = auth_admit(&router->plan->routes, destination.route, request);
@@ -155,7 +156,9 @@ struct call *router_open(struct router *router, struct request *request, struct 
 
 static void on_call_done(struct witness *witness, const struct request *request,
                          const struct status *status) {
-    router_release(CONTAINER_OF(witness, struct berth, witness)->router);
+    struct berth *berth = CONTAINER_OF(witness, struct berth, witness);
+    meter_finish(&berth->meter, request, status);
+    router_release(berth->router);
 }
 
 static void dispose(struct task *task) {
@@ -192,9 +195,11 @@ struct router *router_new(struct desk *desk, struct plan *plan) {
                               .plan = plan_retain(plan),
                               .references = 1,
                               .disposal.run = dispose};
-    for (size_t i = 0; i <= count; i++)
-        router->berths[i] =
-            (struct berth){{on_call_done}, router, i < count ? &plan->config->routes.at[i] : NULL};
+    for (size_t i = 0; i <= count; i++) {
+        const struct route_config *route = i < count ? &plan->config->routes.at[i] : NULL;
+        router->berths[i] = (struct berth){
+            {on_call_done}, router, meter_of(plan->ledger, route, desk->index, &desk->access_log)};
+    }
     if (find_upstreams(router))
         return router;
     router_release(router);

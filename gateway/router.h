@@ -7,7 +7,7 @@
 struct berth {
     struct witness witness;
     struct router *router;
-    const struct route_config *route; /* NULL if it has none. */
+    struct meter meter;
 };
 
 struct router {

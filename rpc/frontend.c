@@ -25,6 +25,17 @@ void frontend_open(struct service *service, const struct origin *origin, struct 
         frontend_close(request, &(struct status){.code = RPC_RESOURCE_EXHAUSTED});
 }
 
+void frontend_close(const struct request *request, const struct status *status) {
+    struct notes *notes = request->notes;
+    if (!notes->http_status && status->is_relayed)
+        notes_see_head(notes, &status->trailers);
+    else if (!notes->http_status && !request->is_grpc)
+        notes->http_status =
+            status->http_status ? status->http_status : (uint16_t)rpc_code_to_http(status->code);
+    if (request->witness)
+        request->witness->on_done(request->witness, request, status);
+}
+
 struct status frontend_head_too_large(size_t header_size) {
     struct status status =
         status_new(RPC_RESOURCE_EXHAUSTED,

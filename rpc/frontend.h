@@ -41,10 +41,7 @@ void frontend_open(struct service *service, const struct origin *origin, struct 
                    struct status refusal, struct call **call);
 
 /* From the call's on_done, before anything is taken from `status`. */
-static inline void frontend_close(const struct request *request, const struct status *status) {
-    if (request->witness)
-        request->witness->on_done(request->witness, request, status);
-}
+void frontend_close(const struct request *request, const struct status *status);
 
 struct status frontend_head_too_large(size_t header_size);
 

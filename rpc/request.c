@@ -92,7 +92,8 @@ struct status request_init(struct request *request, struct headers head, struct 
     *request = (struct request){.headers = head,
                                 .arrival_ns = loop_now(loop),
                                 .deadline_ns = NEVER,
-                                .is_bodyless = is_bodyless};
+                                .is_bodyless = is_bodyless,
+                                .notes = &request->own_notes};
     struct directives directives = request_index(request);
     struct status status = check_path(request);
     if (status.code != RPC_OK)
@@ -148,6 +149,7 @@ struct status request_derive(struct request *request, const struct request *pare
     *request = (struct request){.arrival_ns = parent->arrival_ns,
                                 .deadline_ns = parent->deadline_ns,
                                 .origin = parent->origin,
+                                .notes = parent->notes,
                                 .consumed_token = parent->consumed_token,
                                 .has_consumed_token = parent->has_consumed_token};
     struct headers *head = &request->headers;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rpc/loop/loop.h"
+#include "rpc/notes.h"
 #include "rpc/status.h"
 
 struct request;
@@ -36,6 +37,8 @@ struct request {
     bool is_grpc;
     bool is_bodyless; /* The head was the whole request. The call is still half-closed. */
     bool expects_continue;
+    struct notes *notes; /* Those of the request that request_init made. */
+    struct notes own_notes;
 };
 
 /* Takes a head in HTTP/2's form. A failure is the status to refuse the request with; the request

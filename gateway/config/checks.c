@@ -257,14 +257,15 @@ static void link_route(struct loader *loader, struct route_config *route) {
                      count, route->upstream_name, config->limits.fanout_calls);
 }
 
-static void check_listener_is_new(struct loader *loader, size_t index) {
+static void check_listener_is_new(struct loader *loader, const struct listener_config *listener,
+                                  size_t earlier_count) {
     const struct listener_config *listeners = loader->config->listeners.at;
-    const struct config_address *address = &listeners[index].address;
+    const struct config_address *address = &listener->address;
     bool is_kernels_choice =
         !address->location.port && address->location.address.any.sa_family != AF_UNIX;
-    for (size_t i = 0; i < index && address->text && !is_kernels_choice; i++)
+    for (size_t i = 0; i < earlier_count && address->text && !is_kernels_choice; i++)
         if (listeners[i].address.text && strcmp(listeners[i].address.text, address->text) == 0)
-            loader_error(loader, listeners[index].item.line,
+            loader_error(loader, listener->item.line,
                          "\"%s\" is already a listener, on line %u; remove one of them",
                          address->text, listeners[i].item.line);
 }
@@ -272,7 +273,9 @@ static void check_listener_is_new(struct loader *loader, size_t index) {
 void check_references(struct loader *loader) {
     struct config *config = loader->config;
     for (size_t i = 0; i < config->listeners.count; i++)
-        check_listener_is_new(loader, i);
+        check_listener_is_new(loader, &config->listeners.at[i], i);
+    config->admin.item.line = config_line(&config->item, &config->admin.address);
+    check_listener_is_new(loader, &config->admin, config->listeners.count);
     for (size_t i = 0; i < config->devices.count; i++)
         config->devices.at[i].settings.name = config->devices.at[i].item.name;
     for (size_t i = 0; i < config->upstreams.count; i++)

@@ -194,7 +194,8 @@ struct limits_config {
 struct config {
     struct config_item item;
     size_t workers;
-    int access_log;
+    const char *access_log;       /* "stdout", a path, or NULL. */
+    struct listener_config admin; /* With no address text if it is off. */
     int64_t drain_timeout_ns;
     CONFIG_LIST(struct resolver_config) resolvers;
     CONFIG_LIST(struct listener_config) listeners;

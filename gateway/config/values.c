@@ -267,3 +267,18 @@ void parse_address(struct loader *loader, struct value value, void *out) {
     if (fault)
         reject(loader, value, fault);
 }
+
+void parse_address_or_off(struct loader *loader, struct value value, void *out) {
+    if (strcasecmp(value.text, "off") != 0)
+        parse_address(loader, value, out);
+}
+
+void parse_log_target(struct loader *loader, struct value value, void *out) {
+    if (strcasecmp(value.text, "stdout") == 0)
+        *(const char **)out = "stdout";
+    else if (!*value.text ||
+             text_has_token(TEXT("on,true,yes,false,no,none,stderr,-"), text_of(value.text)))
+        reject(loader, value, "write off, stdout, or a path such as calls.log");
+    else if (strcasecmp(value.text, "off") != 0)
+        parse_path(loader, value, out);
+}

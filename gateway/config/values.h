@@ -20,3 +20,8 @@ void parse_address(struct loader *loader, struct value value, void *out);     /*
 /* As the plain ones, with zero for `off`. */
 void parse_count_or_off(struct loader *loader, struct value value, void *out);
 void parse_duration_or_off(struct loader *loader, struct value value, void *out);
+
+/* These leave `out` zeroed for "off". */
+void parse_address_or_off(struct loader *loader, struct value value, void *out);
+void parse_log_target(struct loader *loader, struct value value,
+                      void *out); /* "stdout" or a path */

@@ -258,6 +258,18 @@ static void gather_half_close(struct call *call) {
         loop_defer(call->loop, &gather_of_call(call)->launch);
 }
 
+/* Its own counts replace those of any fan-out among its calls. */
+static void gather_stop(struct call *call) {
+    const struct container *container = &gather_of_call(call)->container;
+    struct notes *notes = gather_of_call(call)->request->notes;
+    enum policy policy = container->rules.policy;
+    notes->succeeded = container->successes.length;
+    notes->total = container->outstanding ? 0 : container->member_count;
+    notes->is_degraded |=
+        container->failures.length && policy != POLICY_FIRST && policy != POLICY_QUORUM;
+    container_stop(call);
+}
+
 static void gather_free(struct call *call) {
     struct gather *self = gather_of_call(call);
     for (size_t i = 0; i < self->errand_count; i++) {
@@ -277,7 +289,7 @@ static struct call *open_gather(struct router *router, const struct request *req
                                 struct caller *caller, bool is_stream) {
     static const struct call_ops call_ops = {.send = gather_send,
                                              .half_close = gather_half_close,
-                                             .stop = container_stop,
+                                             .stop = gather_stop,
                                              .free = gather_free};
     static const struct container_ops ops = {.open = open_member,
                                              .feed = feed_member,

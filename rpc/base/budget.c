@@ -6,6 +6,7 @@
 static const size_t batch = 64 << 10;
 static atomic_size_t limit = SIZE_MAX, drawn;
 static _Thread_local size_t spare; /* Drawn by this thread and not in use. */
+static _Thread_local bool is_exempt;
 
 static size_t peek(atomic_size_t *counter) {
     return atomic_load_explicit(counter, memory_order_relaxed);
@@ -15,8 +16,13 @@ void budget_set_limit(size_t bytes) {
     atomic_store(&limit, bytes);
 }
 
+void budget_exempt_thread(void) {
+    is_exempt = true;
+}
+
 static bool draw(size_t bytes) {
-    if (atomic_fetch_add_explicit(&drawn, bytes, memory_order_relaxed) + bytes > peek(&limit)) {
+    if (atomic_fetch_add_explicit(&drawn, bytes, memory_order_relaxed) + bytes > peek(&limit) &&
+        !is_exempt) {
         atomic_fetch_sub_explicit(&drawn, bytes, memory_order_relaxed);
         return false;
     }

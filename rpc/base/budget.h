@@ -14,6 +14,10 @@
 /* There is no limit until this is called. */
 void budget_set_limit(size_t bytes);
 
+/* From now on the calling thread's bytes are counted, but never refused. It must bound them itself.
+ */
+void budget_exempt_thread(void);
+
 /* False, with nothing taken, if that would exceed the limit. */
 MUST_USE bool budget_take(size_t bytes);
 void budget_give(size_t bytes);

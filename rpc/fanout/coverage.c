@@ -93,6 +93,12 @@ static void write_failures(struct coverage_report *report, struct status *status
     headers_fini(&report->harmless_failures);
 }
 
+bool coverage_is_degraded(const struct coverage_report *report, enum policy policy) {
+    /* A subtree that was complete with fewer than all leaves `all` and `partial` complete too. */
+    bool needs_no_more = policy == POLICY_FIRST || policy == POLICY_QUORUM || !report->has_failure;
+    return !needs_no_more || report->sum.is_degraded;
+}
+
 void coverage_write(struct coverage_report *report, enum policy policy, struct status *status) {
     struct headers *trailers = &status->trailers;
     headers_remove(trailers, SUCCEEDED);
@@ -108,10 +114,8 @@ void coverage_write(struct coverage_report *report, enum policy policy, struct s
     value.length += 1 + total.length;
     headers_add(trailers, SUCCEEDED, value);
 
-    /* A subtree that was complete with fewer than all leaves `all` and `partial` complete too. */
-    bool needs_no_more = policy == POLICY_FIRST || policy == POLICY_QUORUM || !report->has_failure;
-    if (status->code == RPC_OK && report->sum.succeeded < report->sum.total && needs_no_more &&
-        !report->sum.is_degraded)
+    if (status->code == RPC_OK && report->sum.succeeded < report->sum.total &&
+        !coverage_is_degraded(report, policy))
         headers_add(trailers, COMPLETE, TEXT("true"));
     write_failures(report, status);
 }

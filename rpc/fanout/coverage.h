@@ -34,5 +34,8 @@ struct coverage_report {
 void coverage_add(struct coverage_report *report, const struct member *member,
                   struct coverage coverage, const char *name);
 
+/* Whether a success would lack endpoints that should have been in it. */
+bool coverage_is_degraded(const struct coverage_report *report, enum policy policy);
+
 /* Replaces the coverage fields in `status`, and frees the report. */
 void coverage_write(struct coverage_report *report, enum policy policy, struct status *status);

@@ -72,7 +72,9 @@ static void send_head(struct server *server, const struct headers *head, bool is
 }
 
 static void on_reply_head(struct caller *caller, const struct headers *head) {
-    send_head(CONTAINER_OF(caller, struct server, caller), head, false);
+    struct server *server = CONTAINER_OF(caller, struct server, caller);
+    notes_see_head(server->request.notes, head);
+    send_head(server, head, false);
 }
 
 static void on_reply_data(struct caller *caller, struct slice data) {
@@ -89,6 +91,7 @@ static void on_reply_data(struct caller *caller, struct slice data) {
     buffer_splice(&server->reply, &held);
     send_text(server, is_chunked ? TEXT("\r\n") : TEXT(""));
     server->reply_uncredited += data.length;
+    server->request.notes->reply_bytes += data.length;
 }
 
 static void on_request_credit(struct caller *caller, size_t length) {
@@ -167,8 +170,10 @@ static void on_request_head(struct http1_parser *parser, struct http1_head head)
 static void on_request_body(struct http1_parser *parser, struct slice data) {
     struct server *server = server_of_parser(parser);
     server->request_uncredited += data.length;
-    if (server->call)
-        call_send(server->call, data);
+    if (!server->call)
+        return;
+    server->request.notes->request_bytes += data.length;
+    call_send(server->call, data);
 }
 
 static void on_request_end(struct http1_parser *parser) {

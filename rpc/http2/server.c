@@ -57,11 +57,14 @@ static void send_head(struct http2_stream *stream, const struct headers *head, b
 }
 
 static void on_reply_head(struct caller *caller, const struct headers *head) {
-    send_head(&CONTAINER_OF(caller, struct exchange, caller)->stream, head, false);
+    struct exchange *exchange = CONTAINER_OF(caller, struct exchange, caller);
+    notes_see_head(exchange->request.notes, head);
+    send_head(&exchange->stream, head, false);
 }
 
 static void on_reply_data(struct caller *caller, struct slice data) {
     struct exchange *exchange = CONTAINER_OF(caller, struct exchange, caller);
+    exchange->request.notes->reply_bytes += data.length;
     if (http2_stream_write(&exchange->stream, data))
         return;
     buffer_clear(&exchange->stream.output);
@@ -155,6 +158,7 @@ static void on_request_data(struct http2_stream *stream, struct slice data) {
     struct call *call = exchange_of(stream)->call;
     if (call && !call_has_ended(call)) {
         exchange_of(stream)->request_uncredited += data.length;
+        exchange_of(stream)->request.notes->request_bytes += data.length;
         call_send(call, data);
     } else { /* A client may not read the reply until it has finished sending. */
         http2_stream_credit(stream, data.length);

@@ -199,17 +199,19 @@ static void on_done(struct caller *caller, struct status *status) {
         string_add(&self->reply, self->has_head ? TEXT("}\n") : TEXT("\n"));
     }
     /* The reply says it all, so the front end is told to add nothing of its own. */
-    struct status ending = {.code = status->code, .is_relayed = true};
+    struct status ending = {.code = status->code, .endpoint = status->endpoint, .is_relayed = true};
     if (self->has_head)
         json_add_metadata(&ending.trailers, &status->trailers);
     else
         deliver_head(self, status, self->reply.length ? &self->reply : NULL);
     deliver_reply(self);
+    ending.message = status->message; /* For the witness. */
+    status->message = NULL;
     call_end(&self->call, ending);
 }
 
 static void transcoder_stop(struct call *call) {
-    call_cancel(transcoder_of(call)->inner);
+    call_cancel_inner(call, transcoder_of(call)->inner);
 }
 
 static void transcoder_free(struct call *call) {

@@ -177,12 +177,14 @@ void loop_post(struct loop *loop, struct task *task) {
         CHECK(eventfd_write(loop->doorbell.fd, 1) == 0);
 }
 
-int64_t loop_now(const struct loop *loop) {
-    if (loop->stopped_clock_ns)
-        return loop->stopped_clock_ns;
+int64_t clock_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+int64_t loop_now(const struct loop *loop) {
+    return loop->stopped_clock_ns ? loop->stopped_clock_ns : clock_now();
 }
 
 int64_t loop_after(const struct loop *loop, int64_t delay_ns) {

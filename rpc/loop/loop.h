@@ -54,6 +54,9 @@ static inline void task_cancel(struct task *task) {
  * be posted again before it runs. */
 void loop_post(struct loop *loop, struct task *task);
 
+/* For code that has no loop. Tests cannot stop it. */
+int64_t clock_now(void);
+
 int64_t loop_now(const struct loop *loop);
 /* `delay_ns` from now, or NEVER if the clock cannot count that far. */
 int64_t loop_after(const struct loop *loop, int64_t delay_ns);

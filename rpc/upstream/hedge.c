@@ -125,6 +125,7 @@ static void on_delay_over(struct timer *timer) {
         series_pay_for_repeat(series);
     const struct request *request = is_worth_it ? series_next_request(series, &self->copy) : NULL;
     series->trail.is_strict = true;
+    series->request->notes->hedges += request != NULL;
     if (request)
         launch(&self->legs[SECOND_LEG], request);
     if (!self->legs[SECOND_LEG].attempt)

@@ -81,6 +81,7 @@ static bool decide_to_retry(struct retry *self, const struct headers *metadata) 
     if (resume_ns >= self->series.request->deadline_ns || !series_pay_for_repeat(&self->series))
         return false;
     self->resume_ns = resume_ns;
+    self->series.request->notes->retries++;
     return true;
 }
 

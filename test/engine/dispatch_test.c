@@ -60,7 +60,8 @@ static struct fixture *fixture_new(enum on_cancel on_cancel, size_t queue_limit)
         lineup->entries[i].endpoint = &f->endpoints[i];
     }
     roster_index_devices(roster);
-    f->request = (struct request){.arrival_ns = loop_now(f->loop),
+    f->request = (struct request){.notes = &f->request.own_notes,
+                                  .arrival_ns = loop_now(f->loop),
                                   .deadline_ns = loop_after(f->loop, SECOND),
                                   .is_grpc = true};
     recorder_init(&f->recorder);

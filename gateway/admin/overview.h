@@ -1,0 +1,58 @@
+/* The gateway at one moment, as plain values, and the two forms in which it is shown. It borrows
+ * names, so it lasts no longer than one callback on the control thread. */
+#pragma once
+
+#include "gateway/admin/ledger.h"
+#include "rpc/upstream/backend.h"
+
+struct gateway;
+
+/* The names of an upstream's endpoints differ from one another, and so do those of devices: a
+ * second one of a name is "NAME #2". */
+
+struct endpoint_overview {
+    const char *name;
+    const char *device; /* Or NULL. */
+    struct backend_health health;
+};
+
+struct upstream_overview {
+    const char *name;
+    struct endpoint_overview *endpoints;
+    size_t endpoint_count;
+};
+
+struct device_overview {
+    struct device_overview *next;
+    const char *name;
+    size_t slots, queue_limit, running, queued;
+    struct histogram waits;
+    bool has_memory; /* Only a local device does. */
+    size_t memory_bytes, used_bytes, pinned_bytes;
+};
+
+struct reload_counts {
+    uint64_t succeeded, failed;
+    bool has_last_failed;
+};
+
+struct overview {
+    bool is_draining;
+    int64_t uptime_ns;
+    size_t workers, connections, buffered_bytes;
+    uint64_t dropped_log_lines;
+    struct reload_counts reloads;
+    struct account_totals *routes;
+    size_t route_count;
+    struct upstream_overview *upstreams;
+    size_t upstream_count;
+    struct device_overview *devices;
+    struct arena arena;
+};
+
+/* False when memory runs out. It must be finished in any case. */
+MUST_USE bool overview_init(struct overview *overview, struct gateway *gateway);
+void overview_fini(struct overview *overview);
+
+void overview_write_json(const struct overview *overview, struct string *out);
+void overview_write_metrics(const struct overview *overview, struct string *out);

@@ -1,0 +1,143 @@
+/* /status, which page.html reads. */
+#include "gateway/admin/overview.h"
+
+/* Starts a member, or with no key an element, with a comma unless it is the first. */
+static void begin(struct string *out, const char *key) {
+    if (out->length && !strchr("{[", out->data[out->length - 1]))
+        string_add(out, TEXT(","));
+    if (key)
+        string_printf(out, "\"%s\":", key);
+}
+
+/* A literal, or an opening bracket. */
+static void put(struct string *out, const char *key, const char *json) {
+    begin(out, key);
+    string_add(out, text_of(json));
+}
+
+static void put_text(struct string *out, const char *key, const char *text) {
+    begin(out, key);
+    string_add_json(out, text_of(text));
+}
+
+static void put_count(struct string *out, const char *key, uint64_t count) {
+    char digits[NUMBER_TEXT_SIZE];
+    begin(out, key);
+    string_add(out, text_from_number(count, digits));
+}
+
+static void put_seconds(struct string *out, const char *key, double seconds) {
+    begin(out, key);
+    string_printf(out, "%.15g", seconds);
+}
+
+static void put_histogram(struct string *out, const char *key, const struct histogram *histogram) {
+    put(out, key, "{");
+    put_seconds(out, "sum_seconds", (double)counter_read(&histogram->sum_us) / 1e6);
+    put(out, "buckets", "[");
+    for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++)
+        put_count(out, NULL, counter_read(&histogram->buckets[i]));
+    string_add(out, TEXT("]}"));
+}
+
+static void put_route(struct string *out, const struct account_totals *route) {
+    put(out, NULL, "{");
+    put_text(out, "match", route->match);
+    put(out, "upstreams", "[");
+    for (const struct ledger_route *one = route->routes; one; one = one->next)
+        put_text(out, NULL, one->config->upstream_name);
+    string_add(out, TEXT("]"));
+    put_count(out, "calls", route->calls);
+    put_count(out, "in_flight", route->in_flight);
+    put_count(out, "retries", counter_read(&route->sum.retries));
+    put_count(out, "hedges", counter_read(&route->sum.hedges));
+    put(out, "codes", "{");
+    for (enum rpc_code code = RPC_OK; code < RPC_CODE_COUNT; code++)
+        if (code == RPC_OK || counter_read(&route->sum.codes[code]))
+            put_count(out, rpc_code_name(code), counter_read(&route->sum.codes[code]));
+    string_add(out, TEXT("}"));
+    if (route->fans_out) {
+        put(out, "fanouts", "{");
+        for (enum fanout_outcome i = 0; i < FANOUT_OUTCOME_COUNT; i++)
+            put_count(out, fanout_outcome_name(i), counter_read(&route->sum.fanouts[i]));
+        string_add(out, TEXT("}"));
+    }
+    put_histogram(out, "duration", &route->sum.duration);
+    string_add(out, TEXT("}"));
+}
+
+static void put_endpoint(struct string *out, const struct endpoint_overview *endpoint) {
+    static const char *const states[] = {
+        [BACKEND_UP] = "up", [BACKEND_EJECTED] = "ejected", [BACKEND_DOWN] = "down"};
+    put(out, NULL, "{");
+    put_text(out, "name", endpoint->name);
+    put_text(out, "state", states[endpoint->health.state]);
+    if (endpoint->health.state != BACKEND_UP)
+        put_text(out, "cause", endpoint->health.cause);
+    if (endpoint->device)
+        put_text(out, "device", endpoint->device);
+    string_add(out, TEXT("}"));
+}
+
+static void put_upstream(struct string *out, const struct upstream_overview *upstream) {
+    put(out, NULL, "{");
+    put_text(out, "name", upstream->name);
+    put(out, "endpoints", "[");
+    for (size_t i = 0; i < upstream->endpoint_count; i++)
+        put_endpoint(out, &upstream->endpoints[i]);
+    string_add(out, TEXT("]}"));
+}
+
+static void put_device(struct string *out, const struct device_overview *device) {
+    put(out, NULL, "{");
+    put_text(out, "name", device->name);
+    put_count(out, "slots", device->slots);
+    put_count(out, "running", device->running);
+    put_count(out, "queued", device->queued);
+    put_count(out, "queue_limit", device->queue_limit);
+    put_histogram(out, "wait", &device->waits);
+    if (device->has_memory) {
+        put(out, "memory", "{");
+        put_count(out, "limit_bytes", device->memory_bytes);
+        put_count(out, "used_bytes", device->used_bytes);
+        put_count(out, "pinned_bytes", device->pinned_bytes);
+        string_add(out, TEXT("}"));
+    }
+    string_add(out, TEXT("}"));
+}
+
+static void put_process(struct string *out, const struct overview *overview) {
+    put_text(out, "version", FANGATE_VERSION);
+    put_text(out, "state", overview->is_draining ? "draining" : "serving");
+    put_seconds(out, "uptime_seconds", (double)overview->uptime_ns / 1e9);
+    put_count(out, "workers", overview->workers);
+    put_count(out, "connections", overview->connections);
+    put_count(out, "buffered_bytes", overview->buffered_bytes);
+    put_count(out, "access_log_dropped_lines", overview->dropped_log_lines);
+    put(out, "reloads", "{");
+    put_count(out, "succeeded", overview->reloads.succeeded);
+    put_count(out, "failed", overview->reloads.failed);
+    put(out, "last_succeeded", overview->reloads.has_last_failed ? "false" : "true");
+    string_add(out, TEXT("}"));
+}
+
+void overview_write_json(const struct overview *overview, struct string *out) {
+    put(out, NULL, "{");
+    put_process(out, overview);
+    put(out, "bucket_bounds_seconds", "[");
+    for (size_t i = 0; i + 1 < HISTOGRAM_BUCKETS; i++)
+        put_seconds(out, NULL, (double)histogram_bounds_ns[i] / 1e9);
+    string_add(out, TEXT("]"));
+    put(out, "routes", "[");
+    for (size_t i = 0; i < overview->route_count; i++)
+        put_route(out, &overview->routes[i]);
+    string_add(out, TEXT("]"));
+    put(out, "upstreams", "[");
+    for (size_t i = 0; i < overview->upstream_count; i++)
+        put_upstream(out, &overview->upstreams[i]);
+    string_add(out, TEXT("]"));
+    put(out, "devices", "[");
+    for (const struct device_overview *device = overview->devices; device; device = device->next)
+        put_device(out, device);
+    string_add(out, TEXT("]}\n"));
+}
