@@ -1,0 +1,30 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: fangate
+data:
+  gateway.conf: |
+    admin: 0.0.0.0:9901
+    access_log: stdout
+    drain_timeout: 30s
+
+    listeners:
+      - 0.0.0.0:8080
+
+    upstreams:
+      shards:
+        endpoints:
+          # One endpoint for each ready pod of the headless Service. `expect` makes a shard that is
+          # missing count as a failed call, so that a reply says 2/3 and not 2/2.
+          - discover: shards.${POD_NAMESPACE}.svc.cluster.local:9001
+            expect: 3
+        health_check: {interval: 2s}
+
+    routes:
+      - match: /example.Search/Query
+        upstream: shards
+        fanout: partial
+        merge: {top_k: 3, field: hits, by: score, sum: [searched]}
+        timeout: 2s
+      - match: /example.
+        upstream: shards

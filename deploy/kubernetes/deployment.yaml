@@ -1,0 +1,58 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: fangate
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {app.kubernetes.io/name: fangate}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: fangate}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9901"
+    spec:
+      # The preStop pause, then drain_timeout, and a little over.
+      terminationGracePeriodSeconds: 40
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: fangate
+          image: fangate:0.1.0 # Yours, built from deploy/Dockerfile.
+          args: [-c, /etc/fangate/gateway.conf]
+          env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+          ports:
+            - {name: grpc, containerPort: 8080}
+            - {name: admin, containerPort: 9901}
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+          lifecycle:
+            # SIGTERM closes the listeners, so first let every node stop sending new connections.
+            preStop:
+              exec: {command: [sleep, "5"]}
+          resources:
+            # `workers: auto` follows the CPU limit. Memory leaves room over limits.buffered_bytes.
+            requests: {cpu: "1", memory: 256Mi}
+            limits: {cpu: "2", memory: 2Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: configuration, mountPath: /etc/fangate, readOnly: true}
+      volumes:
+        - name: configuration
+          configMap: {name: fangate}
