@@ -4,12 +4,14 @@ set -euo pipefail
 cd "$(dirname "$0")"
 
 readonly BUILD_PACKAGES=(gcc make cmake pkg-config libc6-dev libevent-dev libnghttp2-dev libssl-dev
-    libyaml-dev libc-ares-dev zlib1g-dev protobuf-compiler libprotobuf-dev grpc-proto)
+    libyaml-dev libc-ares-dev zlib1g-dev protobuf-compiler libprotobuf-dev grpc-proto
+    libhwloc-dev libopenblas-dev libclblast-dev opencl-c-headers)
 readonly TEST_PACKAGES=(libcmocka-dev python3-pytest python3-pytest-xdist python3-grpcio python3-h2
     python3-protobuf python3-hypothesis python3-numpy nghttp2-client nghttp2-server curl openssl
-    dnsmasq-base chromium chromium-driver python3-selenium python3-yaml systemd)
+    dnsmasq-base chromium chromium-driver python3-selenium python3-yaml systemd pocl-opencl-icd)
 readonly LINT_PACKAGES=(clang clang-format clang-tidy flake8 mypy shellcheck)
-readonly BENCH_PACKAGES=(python3-grpcio nghttp2-client nghttp2-proxy haproxy nginx-light openssl)
+readonly BENCH_PACKAGES=(python3-grpcio nghttp2-client nghttp2-proxy haproxy nginx-light openssl
+    python3-faiss python3-numpy)
 readonly PYTHON=/usr/bin/python3 # The one that Debian's python3-* packages serve.
 
 usage() {

@@ -133,7 +133,10 @@ static bool claim(struct ticket *ticket) {
 
 static void grant(struct ticket *ticket, struct device *device) {
     ticket->granted = device;
-    loop_post(ticket->loop, &ticket->delivery);
+    if (ticket->loop)
+        loop_post(ticket->loop, &ticket->delivery);
+    else
+        ticket->delivery.run(&ticket->delivery);
 }
 
 /* Drops the tickets on the way that another device, or their owner, has claimed. */

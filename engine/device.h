@@ -53,7 +53,10 @@ struct claimant {
     void (*on_grant)(struct claimant *claimant, struct device *device);
 };
 
-/* A ticket for up to `places` queues, used only on `loop`. NULL when memory runs out. */
+/* A ticket for up to `places` queues, used only on `loop`. NULL when memory runs out.
+ *
+ * With no loop, on_grant runs at once, on the thread that frees the slot. The caller must then hold
+ * one lock of its own over every use of those devices, as the engine does for local ones. */
 struct ticket *ticket_new(struct loop *loop, struct claimant *claimant, size_t places);
 
 /* Queues the ticket at `device`, using one of its places; with a place in use it does nothing.

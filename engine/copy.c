@@ -1,0 +1,214 @@
+#include "engine/copy.h"
+
+#include "engine/failure.h"
+#include "engine/messages.h"
+#include "rpc/grpc/stream.h"
+
+#include <stdlib.h>
+
+/* What a gateway's Get sends fits in this, whatever our own limits.message_size. */
+enum { SMALLEST_MESSAGE_LIMIT = 1 << 20, LONGEST_CAUSE = 1024 };
+
+struct copy {
+    struct loop *loop;
+    struct job_owner *owner; /* NULL once it has been told. */
+    struct job *job;         /* NULL once the copy is released. */
+    struct job_owner writer;
+    enum { COPY_NEEDS_INFO, COPY_NEEDS_ROOM, COPY_WRITING } state;
+
+    struct source *source;
+    struct caller caller;
+    struct call *fetch; /* While it is in progress. */
+    bool is_fetched;
+    struct buffer input; /* Uncredited, so that the sender waits while we wait for room. */
+    struct grpc_reader reader;
+    bool has_message; /* In the reader, and not yet written. */
+    struct task work;
+    struct string request;
+};
+
+static void free_if_finished(struct copy *self) {
+    if (self->job || self->fetch)
+        return;
+    if (self->source)
+        self->source->free(self->source);
+    task_cancel(&self->work);
+    buffer_clear(&self->input);
+    grpc_reader_fini(&self->reader);
+    string_fini(&self->request);
+    free(self);
+}
+
+/* May free the copy. */
+static void tell(struct copy *self, struct status status) {
+    struct job_owner *owner = self->owner;
+    self->owner = NULL;
+    if (owner)
+        owner->on_done(owner, &status);
+    status_fini(&status);
+}
+
+static struct status blame(const struct copy *self, enum rpc_code code, struct status cause) {
+    struct text message = text_clip(status_message(&cause), LONGEST_CAUSE);
+    size_t sound = 0; /* The name will carry this, in a string field. */
+    for (size_t length; sound < message.length; sound += length)
+        if (!(length = text_character_length(
+                  (struct text){message.data + sound, message.length - sound})))
+            break;
+    struct status status =
+        status_new(code, "copying from %s: %.*s", self->source->name, (int)sound, message.data);
+    status_fini(&cause);
+    return status;
+}
+
+static struct status ask_for_room(struct copy *self, struct text message) {
+    struct write_terms terms = {0};
+    struct status status =
+        object_info_read(wire_find_bytes(message, GOT_INFO), &terms.layout, &terms.first_id);
+    if (status.code != RPC_OK)
+        return blame(self, RPC_INTERNAL, status);
+    self->state = COPY_NEEDS_ROOM;
+    job_set_terms(self->job, &terms);
+    job_start(self->job, &self->writer);
+    return status;
+}
+
+static struct status take_message(struct copy *self) {
+    struct slice message;
+    if (!buffer_flatten(&self->reader.message, &message))
+        return status_cannot_hold();
+    if (self->state == COPY_NEEDS_INFO)
+        return ask_for_room(self, slice_text(message));
+    struct text data = wire_find_bytes(slice_text(message), GOT_DATA);
+    void *to;
+    struct status status = job_write(self->job, data.length, &to);
+    if (status.code == RPC_OK && data.length)
+        memcpy(to, data.data, data.length);
+    buffer_clear(&self->reader.message);
+    self->has_message = false;
+    return status.code == RPC_INVALID_ARGUMENT ? blame(self, RPC_DATA_LOSS, status) : status;
+}
+
+static struct status take_input(struct copy *self) {
+    struct slice data = buffer_next(&self->input, (struct slice){0}), rest = data;
+    struct status status = {0};
+    self->has_message = grpc_reader_read(&self->reader, &rest, &status) == GRPC_READ_MESSAGE;
+    buffer_drop(&self->input, data.length - rest.length);
+    if (self->fetch)
+        call_credit(self->fetch, data.length - rest.length);
+    return status.code == RPC_OK ? status : blame(self, status.code, status);
+}
+
+static struct status commit(struct copy *self) {
+    if (self->state == COPY_WRITING && !grpc_reader_is_in_message(&self->reader) &&
+        job_is_filled(self->job))
+        return job_commit(self->job);
+    return blame(self, RPC_DATA_LOSS, status_new(RPC_DATA_LOSS, "the object was cut short"));
+}
+
+static void work(struct task *task) {
+    struct copy *self = CONTAINER_OF(task, struct copy, work);
+    struct status status = {0};
+    if (!self->owner)
+        return;
+    while (status.code == RPC_OK && self->state != COPY_NEEDS_ROOM &&
+           (self->has_message || self->input.length))
+        status = self->has_message ? take_message(self) : take_input(self);
+    if (status.code != RPC_OK)
+        tell(self, status);
+    else if (self->is_fetched && self->state != COPY_NEEDS_ROOM)
+        tell(self, commit(self));
+}
+
+static void on_room(struct job_owner *writer, struct status *status) {
+    struct copy *self = CONTAINER_OF(writer, struct copy, writer);
+    if (status->code != RPC_OK) {
+        tell(self, status_take(status));
+        return;
+    }
+    self->state = COPY_WRITING;
+    loop_defer(self->loop, &self->work);
+}
+
+/* From the sender. */
+
+static struct copy *copy_of(struct caller *caller) {
+    return CONTAINER_OF(caller, struct copy, caller);
+}
+
+static void on_head(struct caller *caller, const struct headers *head) {
+    copy_of(caller)->reader.encoding = grpc_encoding_of(head);
+}
+
+static void on_data(struct caller *caller, struct slice data) {
+    struct copy *self = copy_of(caller);
+    if (!buffer_add(&self->input, data))
+        call_fail_to_hold(self->fetch);
+    loop_defer(self->loop, &self->work);
+}
+
+static void on_credit(struct caller *caller, size_t length) {}
+
+static void on_done(struct caller *caller, struct status *status) {
+    struct copy *self = copy_of(caller);
+    self->fetch = NULL;
+    self->is_fetched = status->code == RPC_OK;
+    if (!self->job)
+        free_if_finished(self);
+    else if (self->is_fetched)
+        loop_defer(self->loop, &self->work);
+    else
+        tell(self, blame(self, status->code, failure_copy(status)));
+}
+
+/* From the owner. */
+
+struct copy *copy_new(struct engine *engine, struct loop *loop, struct text name,
+                      struct source *source, size_t message_size) {
+    static const struct caller_ops ops = {on_head, on_data, on_credit, on_done};
+    struct copy *self = malloc(sizeof *self);
+    struct job *job = self ? job_new(engine, loop, JOB_WRITE) : NULL;
+    if (!job) {
+        free(self);
+        return NULL;
+    }
+    *self = (struct copy){.loop = loop,
+                          .job = job,
+                          .writer.on_done = on_room,
+                          .source = source,
+                          .caller.ops = &ops,
+                          .reader.message_size = size_max(message_size, SMALLEST_MESSAGE_LIMIT),
+                          .work.run = work};
+    job_set_for_copy(job);
+    job_store_as(job, name);
+    wire_add_bytes(&self->request, GET_NAME, text_clip(name, OBJECT_NAME_SIZE));
+    return self;
+}
+
+struct job *copy_job(struct copy *self) {
+    return self->job;
+}
+
+void copy_start(struct copy *self, struct job_owner *owner) {
+    self->owner = owner;
+    if (!job_is_refused(self->job) && !self->request.is_broken)
+        self->fetch = self->source->open(self->source, &self->caller);
+    if (!self->fetch) {
+        job_refuse(self->job, status_cannot_hold());
+        job_start(self->job, &self->writer); /* Only to fail. */
+        return;
+    }
+    call_start(self->fetch);
+    grpc_send_message(self->fetch, slice_of(string_text(&self->request)));
+    call_half_close(self->fetch);
+}
+
+void copy_release(struct copy *self, const struct status *why) {
+    if (!self)
+        return;
+    job_release(self->job, why);
+    self->job = NULL;
+    self->owner = NULL;
+    call_cancel(self->fetch);
+    free_if_finished(self);
+}

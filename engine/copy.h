@@ -1,0 +1,29 @@
+/* Fetches an object from another gateway into this one's store. It belongs to one loop, and its
+ * life is a job's: submit, start, on_done, release. */
+#pragma once
+
+#include "engine/job.h"
+#include "rpc/call.h"
+
+struct copy;
+
+/* The way to the other gateway. */
+struct source {
+    const char *name; /* For messages. */
+    /* Returns a call to its Objects.Get, not yet started. NULL when memory runs out. */
+    struct call *(*open)(struct source *source, struct caller *caller);
+    /* Once that call has completed, or will never be made. */
+    void (*free)(struct source *source);
+};
+
+/* Takes `source`, unless memory runs out, when it is NULL. With no source, refuse its job. */
+struct copy *copy_new(struct engine *engine, struct loop *loop, struct text name,
+                      struct source *source, size_t message_size);
+
+/* The write, which is for job_refuse, job_submit and job_report. */
+struct job *copy_job(struct copy *copy);
+
+void copy_start(struct copy *copy, struct job_owner *owner);
+
+/* As job_release. It cancels the fetch, and lives on until that has completed (rule L6). */
+void copy_release(struct copy *copy, const struct status *why);

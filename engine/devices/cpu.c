@@ -1,0 +1,179 @@
+/* cpu:N, one for each NUMA node that has CPUs which this process may use. */
+#include "engine/devices/driver.h"
+#include "engine/devices/library.h"
+#include "engine/failure.h"
+#include "rpc/base/file.h"
+#include "rpc/base/log.h"
+
+#include <cblas.h>
+#include <errno.h>
+#include <hwloc.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+// clang-format off
+#define HWLOC(X) \
+    X(hwloc_topology_init) X(hwloc_topology_set_flags) X(hwloc_topology_load) \
+    X(hwloc_topology_destroy) X(hwloc_get_obj_by_depth) X(hwloc_bitmap_isset)
+#define BLAS(X) X(cblas_sgemm) X(cblas_sgemv)
+// clang-format on
+
+struct hwloc {
+    HWLOC(LIBRARY_POINTER)
+};
+
+struct node {
+    cpu_set_t cpus;
+    bool is_alone;
+    struct {
+        BLAS(LIBRARY_POINTER)
+    } blas;
+};
+
+/* What a container is allowed, as cgroup v2 or v1 shows it from inside. */
+static size_t memory_quota(void) {
+    static const char *const paths[] = {"/sys/fs/cgroup/memory.max",
+                                        "/sys/fs/cgroup/memory/memory.limit_in_bytes"};
+    size_t quota = SIZE_MAX;
+    for (size_t i = 0; i < LENGTH(paths); i++) {
+        struct string contents = {0};
+        int error = file_read(paths[i], 64, &contents);
+        struct text rest = string_text(&contents);
+        uint64_t bytes;
+        if (!error && text_to_number(text_split(&rest, '\n'), SIZE_MAX, &bytes))
+            quota = size_min(quota, bytes);
+        string_fini(&contents);
+    }
+    return quota;
+}
+
+/* `slots` and `memory` are all that the node has, until share_out. */
+static size_t find_nodes(const struct hwloc *hwloc, hwloc_topology_t topology,
+                         struct device_facts *found, size_t capacity) {
+    cpu_set_t taken; /* Nodes of extra memory repeat their neighbour's CPUs. */
+    CPU_ZERO(&taken);
+    size_t count = 0;
+    hwloc_obj_t numa = hwloc->hwloc_get_obj_by_depth(topology, HWLOC_TYPE_DEPTH_NUMANODE, 0);
+    for (; numa && count < capacity; numa = numa->next_cousin) {
+        struct node node = {0};
+        for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++)
+            if (hwloc->hwloc_bitmap_isset(numa->cpuset, cpu) && !CPU_ISSET(cpu, &taken))
+                CPU_SET(cpu, &node.cpus);
+        CPU_OR(&taken, &taken, &node.cpus);
+        struct node *kept = CPU_COUNT(&node.cpus) ? malloc(sizeof node) : NULL;
+        if (!kept)
+            continue;
+        *kept = node;
+        struct device_facts *facts = &found[count++];
+        *facts = (struct device_facts){.slots = (size_t)CPU_COUNT(&node.cpus),
+                                       .memory = numa->attr->numanode.local_memory,
+                                       .context = kept};
+        snprintf(facts->description, sizeof facts->description, "NUMA node %u, %zu CPU%s",
+                 numa->os_index, facts->slots, facts->slots == 1 ? "" : "s");
+    }
+    return count;
+}
+
+static void share_out(size_t cpus, struct device_facts *found, size_t count) {
+    size_t total = 0, quota = memory_quota();
+    for (size_t i = 0; i < count; i++)
+        total += found[i].slots;
+    for (size_t i = 0; i < count; i++) {
+        found[i].slots = size_max(1, found[i].slots * size_min(cpus, total) / size_max(total, 1));
+        found[i].memory = size_min(found[i].memory, quota / count) / 2;
+        ((struct node *)found[i].context)->is_alone = count == 1;
+    }
+}
+
+static struct status cpu_discover(size_t cpus, struct device_facts *found, size_t *count) {
+    struct hwloc hwloc;
+    struct status status =
+        library_load("libhwloc.so.15", "libhwloc15", HWLOC(LIBRARY_NAME), &hwloc);
+    if (status.code != RPC_OK)
+        return status;
+    hwloc_topology_t topology;
+    if (hwloc.hwloc_topology_init(&topology) < 0)
+        return failure_of_memory(sizeof(void *));
+    unsigned long flags = /* Without both, hwloc ignores the affinity. */
+        HWLOC_TOPOLOGY_FLAG_RESTRICT_TO_CPUBINDING | HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM;
+    bool is_loaded = hwloc.hwloc_topology_set_flags(topology, flags) == 0 &&
+                     hwloc.hwloc_topology_load(topology) == 0;
+    *count = is_loaded ? find_nodes(&hwloc, topology, found, *count) : 0;
+    hwloc.hwloc_topology_destroy(topology);
+    share_out(cpus, found, *count);
+    return *count ? status
+                  : status_new(RPC_FAILED_PRECONDITION, "libhwloc15 finds no usable NUMA node");
+}
+
+static struct status cpu_start(void *context) {
+    struct node *node = context;
+    return library_load("libopenblas.so.0", "libopenblas0", BLAS(LIBRARY_NAME), &node->blas);
+}
+
+/* Linux then puts the pages that the thread touches first on its node. */
+static struct status cpu_enter(void *context) {
+    const struct node *node = context;
+    if (node->is_alone || sched_setaffinity(0, sizeof node->cpus, &node->cpus) == 0)
+        return (struct status){0};
+    return status_new(RPC_FAILED_PRECONDITION, "cannot bind a thread to its NUMA node: %s",
+                      errno_text(errno));
+}
+
+static void *cpu_allocate(void *context, size_t size) {
+    return malloc(size_max(size, 1));
+}
+
+static void cpu_release(void *context, void *buffer) {
+    free(buffer);
+}
+
+static struct status cpu_upload(void *context, void *buffer, const void *from, size_t size) {
+    memcpy(buffer, from, size);
+    return (struct status){0};
+}
+
+static struct status cpu_download(void *context, void *buffer, void *to, size_t size) {
+    memcpy(to, buffer, size);
+    return (struct status){0};
+}
+
+static float *floats_of(struct matrix matrix) {
+    return (float *)matrix.buffer + matrix.offset;
+}
+
+static struct status cpu_multiply(void *context, const struct product *product) {
+    const struct node *node = context;
+    int m = (int)product->m, n = (int)product->n, k = (int)product->k;
+    float *a = floats_of(product->a), *b = floats_of(product->b), *c = floats_of(product->c);
+    if (m == 1 && product->is_b_transposed) { /* sgemm would first repack all of b. */
+        memset(c, 0, product->n * sizeof *c); /* Some versions scale it by zero, keeping NaNs. */
+        node->blas.cblas_sgemv(CblasRowMajor, CblasNoTrans, n, k, 1, b, k, a, 1, 1, c, 1);
+    } else {
+        node->blas.cblas_sgemm(CblasRowMajor, CblasNoTrans,
+                               product->is_b_transposed ? CblasTrans : CblasNoTrans, m, n, k, 1, a,
+                               k, b, product->is_b_transposed ? k : n, 0, c, n);
+    }
+    return (struct status){0};
+}
+
+static struct status cpu_add(void *context, void *a, void *b, void *sum, size_t count) {
+    const float *left = a, *right = b;
+    float *out = sum;
+    for (size_t i = 0; i < count; i++)
+        out[i] = left[i] + right[i];
+    return (struct status){0};
+}
+
+const struct driver cpu_driver = {.kind = "cpu",
+                                  .is_host = true,
+                                  .discover = cpu_discover,
+                                  .start = cpu_start,
+                                  .enter = cpu_enter,
+                                  .close = free,
+                                  .allocate = cpu_allocate,
+                                  .release = cpu_release,
+                                  .upload = cpu_upload,
+                                  .download = cpu_download,
+                                  .multiply = cpu_multiply,
+                                  .add = cpu_add};

@@ -1,0 +1,217 @@
+/* opencl:N, for every device of every OpenCL platform, with CLBlast. */
+#include "engine/devices/driver.h"
+#include "engine/devices/library.h"
+#include "engine/failure.h"
+
+#define CL_TARGET_OPENCL_VERSION 120
+#include <clblast_c.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+// clang-format off
+#define OPENCL(X) \
+    X(clGetPlatformIDs) X(clGetDeviceIDs) X(clGetDeviceInfo) X(clCreateContext) \
+    X(clReleaseContext) X(clCreateCommandQueue) X(clReleaseCommandQueue) X(clFinish) \
+    X(clCreateBuffer) X(clReleaseMemObject) X(clEnqueueWriteBuffer) X(clEnqueueReadBuffer) \
+    X(clEnqueueFillBuffer) X(clCreateProgramWithSource) X(clBuildProgram) X(clReleaseProgram) \
+    X(clCreateKernel) X(clSetKernelArg) X(clEnqueueNDRangeKernel) X(clReleaseKernel)
+#define CLBLAST(X) X(CLBlastSgemm)
+// clang-format on
+
+enum { MOST_PLATFORMS = 16, MOST_OF_A_PLATFORM = 32, GROUP_SIZE = 64 };
+
+struct opencl {
+    OPENCL(LIBRARY_POINTER)
+};
+
+struct accelerator {
+    struct opencl cl;
+    struct {
+        CLBLAST(LIBRARY_POINTER)
+    } blast;
+    cl_device_id id;
+    cl_context context;
+    cl_command_queue compute, transfer; /* Two, so that copies overlap with kernels. */
+    cl_program program;
+};
+
+static const char *const kernels =
+    "kernel void add(global const float *a, global const float *b, global float *sum, ulong n) {"
+    "    size_t i = get_global_id(0);"
+    "    if (i < n) sum[i] = a[i] + b[i];"
+    "}";
+
+static struct status outcome(const char *doing, int error) {
+    if (error == CL_SUCCESS)
+        return (struct status){0};
+    bool is_memory = error == CL_MEM_OBJECT_ALLOCATION_FAILURE || error == CL_OUT_OF_RESOURCES ||
+                     error == CL_OUT_OF_HOST_MEMORY;
+    return status_new(is_memory ? RPC_RESOURCE_EXHAUSTED : RPC_INTERNAL, "%s gave OpenCL error %d",
+                      doing, error);
+}
+
+static bool describe(const struct opencl *cl, cl_device_id id, struct device_facts *facts) {
+    char name[1024] = "";
+    cl_device_type type = 0;
+    cl_ulong memory = 0;
+    cl->clGetDeviceInfo(id, CL_DEVICE_NAME, sizeof name - 1, name, NULL);
+    cl->clGetDeviceInfo(id, CL_DEVICE_TYPE, sizeof type, &type, NULL);
+    cl->clGetDeviceInfo(id, CL_DEVICE_GLOBAL_MEM_SIZE, sizeof memory, &memory, NULL);
+    struct accelerator *self = malloc(sizeof *self);
+    if (!self)
+        return false;
+    *self = (struct accelerator){.cl = *cl, .id = id};
+    *facts = (struct device_facts){.slots = 1,
+                                   .memory = memory / 2,
+                                   .is_emulated = type & CL_DEVICE_TYPE_CPU,
+                                   .context = self};
+    snprintf(facts->description, sizeof facts->description, "%.*s",
+             TEXT_ARGS(text_clip(text_of(name), sizeof facts->description - 1)));
+    return true;
+}
+
+static struct status opencl_discover(size_t cpus, struct device_facts *found, size_t *count) {
+    struct opencl cl;
+    struct status status =
+        library_load("libOpenCL.so.1", "ocl-icd-libopencl1", OPENCL(LIBRARY_NAME), &cl);
+    if (status.code != RPC_OK)
+        return status;
+    size_t capacity = *count;
+    *count = 0;
+    cl_platform_id platforms[MOST_PLATFORMS];
+    cl_uint platform_count = 0;
+    cl.clGetPlatformIDs(MOST_PLATFORMS, platforms, &platform_count);
+    for (size_t i = 0; i < size_min(platform_count, MOST_PLATFORMS); i++) {
+        cl_device_id ids[MOST_OF_A_PLATFORM];
+        cl_uint id_count = 0;
+        cl.clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, MOST_OF_A_PLATFORM, ids, &id_count);
+        for (size_t j = 0; j < size_min(id_count, MOST_OF_A_PLATFORM) && *count < capacity; j++)
+            *count += describe(&cl, ids[j], &found[*count]);
+    }
+    return *count ? status
+                  : status_new(RPC_FAILED_PRECONDITION,
+                               "there is no OpenCL device; install the OpenCL driver of your GPU, "
+                               "or the package pocl-opencl-icd");
+}
+
+static void let_go(struct accelerator *self) {
+    if (self->program)
+        self->cl.clReleaseProgram(self->program);
+    if (self->transfer)
+        self->cl.clReleaseCommandQueue(self->transfer);
+    if (self->compute)
+        self->cl.clReleaseCommandQueue(self->compute);
+    if (self->context)
+        self->cl.clReleaseContext(self->context);
+    *self = (struct accelerator){.cl = self->cl, .id = self->id};
+}
+
+static struct status opencl_start(void *context) {
+    struct accelerator *self = context;
+    const struct opencl *cl = &self->cl;
+    let_go(self);
+    struct status status =
+        library_load("libclblast.so.1", "libclblast1", CLBLAST(LIBRARY_NAME), &self->blast);
+    if (status.code != RPC_OK)
+        return status;
+    cl_int error;
+    const char *source = kernels;
+    self->context = cl->clCreateContext(NULL, 1, &self->id, NULL, NULL, &error);
+    if (!error)
+        self->compute = cl->clCreateCommandQueue(self->context, self->id, 0, &error);
+    if (!error)
+        self->transfer = cl->clCreateCommandQueue(self->context, self->id, 0, &error);
+    if (!error)
+        self->program = cl->clCreateProgramWithSource(self->context, 1, &source, NULL, &error);
+    if (!error)
+        error = cl->clBuildProgram(self->program, 1, &self->id, "", NULL, NULL);
+    return outcome("setting it up", error);
+}
+
+static void opencl_close(void *context) {
+    let_go(context);
+    free(context);
+}
+
+static void *opencl_allocate(void *context, size_t size) {
+    const struct accelerator *self = context;
+    return self->cl.clCreateBuffer(self->context, CL_MEM_READ_WRITE, size_max(size, 1), NULL, NULL);
+}
+
+static void opencl_release(void *context, void *buffer) {
+    ((const struct accelerator *)context)->cl.clReleaseMemObject(buffer);
+}
+
+static struct status opencl_upload(void *context, void *buffer, const void *from, size_t size) {
+    const struct accelerator *self = context;
+    return outcome("an upload", size
+                                    ? self->cl.clEnqueueWriteBuffer(self->transfer, buffer, CL_TRUE,
+                                                                    0, size, from, 0, NULL, NULL)
+                                    : CL_SUCCESS);
+}
+
+static struct status opencl_download(void *context, void *buffer, void *to, size_t size) {
+    const struct accelerator *self = context;
+    return outcome("a download", size
+                                     ? self->cl.clEnqueueReadBuffer(self->transfer, buffer, CL_TRUE,
+                                                                    0, size, to, 0, NULL, NULL)
+                                     : CL_SUCCESS);
+}
+
+static struct status finish(const struct accelerator *self, const char *doing, int error) {
+    int late_error = self->cl.clFinish(self->compute); /* Part of the work may be under way. */
+    return outcome(doing, error ? error : late_error);
+}
+
+static struct status opencl_multiply(void *context, const struct product *product) {
+    const struct accelerator *self = context;
+    size_t m = product->m, n = product->n, k = product->k;
+    struct matrix a = product->a, b = product->b, c = product->c;
+    cl_command_queue queue = self->compute;
+    /* Some of CLBlast's kernels scale the old contents by zero, which keeps any NaN there. */
+    float zero = 0;
+    int error =
+        self->cl.clEnqueueFillBuffer(queue, c.buffer, &zero, sizeof zero, c.offset * sizeof zero,
+                                     m * n * sizeof zero, 0, NULL, NULL);
+    if (!error)
+        error = self->blast.CLBlastSgemm(
+            CLBlastLayoutRowMajor, CLBlastTransposeNo,
+            product->is_b_transposed ? CLBlastTransposeYes : CLBlastTransposeNo, m, n, k, 1,
+            a.buffer, a.offset, k, b.buffer, b.offset, product->is_b_transposed ? k : n, 0,
+            c.buffer, c.offset, n, &queue, NULL);
+    return finish(self, "a matrix product", error);
+}
+
+static struct status opencl_add(void *context, void *a, void *b, void *sum, size_t count) {
+    const struct accelerator *self = context;
+    const struct opencl *cl = &self->cl;
+    cl_int error;
+    /* A kernel holds its arguments, so workers cannot share one. */
+    cl_kernel kernel = cl->clCreateKernel(self->program, "add", &error);
+    void *buffers[] = {a, b, sum};
+    cl_ulong length = count;
+    for (cl_uint i = 0; i < LENGTH(buffers) && !error; i++)
+        error = cl->clSetKernelArg(kernel, i, sizeof(void *), &buffers[i]);
+    if (!error)
+        error = cl->clSetKernelArg(kernel, LENGTH(buffers), sizeof length, &length);
+    /* One size of group, because PoCL compiles the kernel again for each. */
+    size_t group = GROUP_SIZE, total = (count + group - 1) / group * group;
+    if (!error)
+        error = cl->clEnqueueNDRangeKernel(self->compute, kernel, 1, NULL, &total, &group, 0, NULL,
+                                           NULL);
+    struct status status = finish(self, "a sum", error);
+    if (kernel)
+        cl->clReleaseKernel(kernel);
+    return status;
+}
+
+const struct driver opencl_driver = {.kind = "opencl",
+                                     .discover = opencl_discover,
+                                     .start = opencl_start,
+                                     .close = opencl_close,
+                                     .allocate = opencl_allocate,
+                                     .release = opencl_release,
+                                     .upload = opencl_upload,
+                                     .download = opencl_download,
+                                     .multiply = opencl_multiply,
+                                     .add = opencl_add};

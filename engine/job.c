@@ -1,0 +1,300 @@
+/* A job as its owner sees it. */
+#include "engine/failure.h"
+#include "engine/schedule.h"
+
+#include <stdlib.h>
+
+/* Those whom a write waits for may be waiting for it, on another gateway. */
+enum { WRITE_PATIENCE_S = 10, LARGEST_ATTRIBUTES = 16 << 10 };
+
+static void job_free(struct job *job) {
+    sem_destroy(&job->call.cancellation);
+    headers_fini(&job->call.attributes);
+    status_fini(&job->status);
+    free(job);
+}
+
+/* Every job has exactly one report, and is freed by the later of that and its release. */
+static void on_report(struct task *task) {
+    struct job *job = CONTAINER_OF(task, struct job, report);
+    job->own.has_reported = true;
+    timer_stop(&job->own.patience);
+    if (job->is_released) {
+        job_free(job);
+        return;
+    }
+    struct status status = status_take(&job->status);
+    job->own.owner->on_done(job->own.owner, &status);
+    status_fini(&status);
+}
+
+static void on_patience_spent(struct timer *timer) {
+    struct job *job = CONTAINER_OF(timer, struct job, own.patience);
+    engine_lock(job->engine);
+    if (job->link.list == &job->engine->starved[job->claimant.priority])
+        job_end(job, status_new(RPC_RESOURCE_EXHAUSTED,
+                                "other work has left no room for %zu bytes for %d s "
+                                "(devices.cpu:N.memory)",
+                                job->output->layout.size, WRITE_PATIENCE_S));
+    else
+        timer_start(timer, job->loop, loop_after(job->loop, WRITE_PATIENCE_S * SECOND));
+    engine_unlock(job->engine, job->loop);
+}
+
+struct job *job_new(struct engine *engine, struct loop *loop, enum job_kind kind) {
+    struct job *job = malloc(sizeof *job);
+    if (!job)
+        return NULL;
+    memset(job, 0, offsetof(struct job, claim));
+    job->engine = engine;
+    job->loop = loop;
+    job->kind = kind;
+    job->claimant.priority = PRIORITY_NORMAL;
+    job->own.patience.on_due = on_patience_spent;
+    job->report.run = on_report;
+    sem_init(&job->call.cancellation, false, 0);
+    return job;
+}
+
+void job_release(struct job *job, const struct status *why) {
+    if (!job)
+        return;
+    CHECK(why->code != RPC_OK);
+    timer_stop(&job->own.patience);
+    engine_lock(job->engine);
+    job->is_released = true;
+    if (job->state == JOB_ENDED) {
+        job_drop_output(job);
+    } else {
+        status_fini(&job->status);
+        job->status = failure_copy(why);
+        job->call.is_cancelled = true;
+        if (job->state == JOB_RUNNING)
+            sem_post(&job->call.cancellation);
+        else
+            job_end(job, (struct status){0});
+    }
+    engine_unlock(job->engine, job->loop);
+    if (job->own.has_reported)
+        job_free(job);
+}
+
+/* Describing. */
+
+void job_refuse(struct job *job, struct status status) {
+    if (job->status.code == RPC_OK)
+        job->status = status_take(&status);
+    status_fini(&status);
+}
+
+bool job_is_refused(const struct job *job) {
+    return job->status.code != RPC_OK;
+}
+
+void job_set_op(struct job *job, const struct op *op, uint64_t argument, size_t largest_output) {
+    job->op = op;
+    job->call.argument = argument;
+    job->largest_output = largest_output;
+}
+
+void job_add_attribute(struct job *job, struct text name, struct text value) {
+    struct headers *attributes = &job->call.attributes;
+    headers_remove(attributes, name);
+    if (headers_size(attributes) + name.length + value.length > LARGEST_ATTRIBUTES)
+        job_refuse(job, status_new(RPC_INVALID_ARGUMENT, "the attributes exceed %d bytes",
+                                   LARGEST_ATTRIBUTES));
+    else
+        headers_add(attributes, name, value);
+    if (attributes->is_broken)
+        job_refuse(job, status_cannot_hold());
+}
+
+void job_set_device(struct job *job, struct text name) {
+    name = text_clip(text_trim(name), sizeof job->wish - 1);
+    *(char *)mempcpy(job->wish, name.data ? name.data : "", name.length) = '\0';
+}
+
+void job_set_priority(struct job *job, enum priority priority) {
+    job->claimant.priority = priority;
+}
+
+static bool may_add_input(struct job *job) {
+    if (job->call.input_count == OP_MOST_INPUTS)
+        job_refuse(
+            job, status_new(RPC_INVALID_ARGUMENT, "an op takes at most %d inputs", OP_MOST_INPUTS));
+    return job->status.code == RPC_OK;
+}
+
+void job_add_object(struct job *job, struct text name) {
+    if (may_add_input(job))
+        job->names[job->call.input_count++] = name;
+}
+
+void *job_add_tensor(struct job *job, const struct layout *layout) {
+    if (!may_add_input(job))
+        return NULL;
+    struct object *input = object_new(TEXT(""));
+    if (input) {
+        job->inputs[job->call.input_count++] = input;
+        input->state = OBJECT_READY;
+        input->layout = *layout;
+        input->home = replica_new(input, NULL);
+    }
+    if (!input || !input->home) {
+        job_refuse(job, status_cannot_hold());
+        return NULL;
+    }
+    input->home->state = REPLICA_READY;
+    job_refuse(job, replica_allocate(input->home));
+    return input->home->buffer;
+}
+
+void job_store_as(struct job *job, struct text name) {
+    CHECK(!job->output);
+    struct status status = object_check_name(name);
+    if (status.code == RPC_OK && !(job->output = object_new(name)))
+        status = status_cannot_hold();
+    job_refuse(job, status);
+}
+
+void job_set_for_copy(struct job *job) {
+    job->is_for_copy = true;
+}
+
+void job_set_terms(struct job *job, const struct write_terms *terms) {
+    if (!job->output)
+        return;
+    engine_lock(job->engine);
+    job->output->layout = terms->layout;
+    job->output->first_id = terms->first_id;
+    job->output->is_evictable = terms->is_evictable;
+    engine_unlock(job->engine, NULL);
+}
+
+/* Running. */
+
+static void bind_input(struct job *job, size_t index) {
+    struct object *input = NULL;
+    job_refuse(job, store_find(job->engine, job->names[index], &input));
+    while (input && job->is_for_copy && input->state == OBJECT_PENDING) {
+        input = input->previous;
+        if (!input)
+            job_refuse(job, status_new(RPC_NOT_FOUND, "there is no object \"%.*s\"",
+                                       TEXT_ARGS(job->names[index])));
+    }
+    if (!input)
+        return;
+    job->inputs[index] = object_retain(input);
+    replica_review(input->home); /* It is about to be used, so it is the last to evict. */
+}
+
+static void name_output(struct job *job) {
+    struct object *previous = NULL;
+    if (job->is_for_copy) {
+        struct status status = store_find(job->engine, text_of(job->output->name), &previous);
+        status_fini(&status);
+    }
+    job->output->previous = previous ? object_retain(previous) : NULL;
+    job_refuse(job, store_name(job->engine, job->output));
+}
+
+static void submit(struct job *job) {
+    job->own.is_submitted = true;
+    for (size_t i = 0; i < job->call.input_count; i++)
+        if (!job->inputs[i])
+            bind_input(job, i);
+    if (job->output && (job->kind == JOB_OP || job->is_for_copy))
+        name_output(job);
+    else if (job->kind == JOB_OP && !(job->output = object_new(TEXT(""))))
+        job_refuse(job, status_cannot_hold());
+}
+
+void job_submit(struct job *job) {
+    engine_lock(job->engine);
+    submit(job);
+    engine_unlock(job->engine, job->loop);
+}
+
+void job_start(struct job *job, struct job_owner *owner) {
+    job->own.owner = owner;
+    if (job->kind == JOB_WRITE)
+        timer_start(&job->own.patience, job->loop,
+                    loop_after(job->loop, WRITE_PATIENCE_S * SECOND));
+    engine_lock(job->engine);
+    if (!job->own.is_submitted)
+        submit(job);
+    bool runs_here = job_begin(job);
+    engine_unlock(job->engine, job->loop);
+    if (runs_here)
+        job_compute(job, job->loop);
+}
+
+/* Results. */
+
+const char *job_device(struct job *job) {
+    engine_lock(job->engine);
+    const char *name = job->device ? job->device->name : NULL;
+    engine_unlock(job->engine, NULL);
+    return name;
+}
+
+static const struct object *subject_of(const struct job *job) {
+    return job->kind == JOB_READ ? job->inputs[0] : job->output;
+}
+
+/* No lock: a read has pinned this home, and an inline output is the job's alone. */
+struct job_value job_value(const struct job *job) {
+    const struct object *object = subject_of(job);
+    if (job->kind != JOB_READ && !object->is_inline)
+        return (struct job_value){0};
+    return (struct job_value){&object->layout, {object->home->buffer, object->layout.size}};
+}
+
+void job_report(struct job *job, struct object_report *out) {
+    engine_lock(job->engine);
+    object_report(subject_of(job), out);
+    out->pins -= job->kind == JOB_READ;
+    engine_unlock(job->engine, NULL);
+}
+
+struct status job_write(struct job *job, size_t length, void **to_fill) {
+    struct object *object = job->output;
+    struct replica *home = object->home;
+    size_t size = job->own.written + length;
+    if (size > home->size && object->layout.rank)
+        return status_new(RPC_INVALID_ARGUMENT, "%s takes %zu bytes of values, and has more",
+                          layout_name(&object->layout).text, home->size);
+    if (size > home->size) {
+        engine_lock(job->engine);
+        struct status status = replica_grow(home, size);
+        engine_unlock(job->engine, NULL);
+        if (status.code != RPC_OK)
+            return status;
+        void *grown = realloc(home->buffer, size);
+        if (!grown)
+            return failure_of_memory(size);
+        home->buffer = grown;
+    }
+    struct status status = replica_allocate(home);
+    if (status.code == RPC_OK) {
+        *to_fill = (char *)home->buffer + job->own.written;
+        job->own.written = size;
+    }
+    return status;
+}
+
+bool job_is_filled(const struct job *job) {
+    return job->own.written == job->output->home->size;
+}
+
+struct status job_commit(struct job *job) {
+    struct status status = replica_allocate(job->output->home);
+    engine_lock(job->engine);
+    if (status.code == RPC_OK)
+        status = layout_fill(&job->output->layout, job->own.written);
+    if (status.code == RPC_OK && !job->is_for_copy)
+        status = store_name(job->engine, job->output);
+    job_end(job, failure_copy(&status));
+    engine_unlock(job->engine, job->loop);
+    return status;
+}

@@ -1,0 +1,33 @@
+/* The type and shape of a tensor. A plain value. */
+#pragma once
+
+#include "rpc/status.h"
+
+enum { LAYOUT_MOST_DIMENSIONS = 8 };
+
+/* Numbered as in engine.proto. */
+enum tensor_type { TENSOR_UNSPECIFIED, TENSOR_FLOAT32, TENSOR_BYTES };
+
+struct layout {
+    enum tensor_type type;
+    size_t rank;
+    size_t shape[LAYOUT_MOST_DIMENSIONS]; /* Row-major. */
+    size_t size;                          /* In bytes. */
+};
+
+static inline size_t tensor_type_size(enum tensor_type type) {
+    return type == TENSOR_FLOAT32 ? sizeof(float) : 1;
+}
+
+/* Sets `size` from the rest. A size that overflows is INVALID_ARGUMENT. */
+MUST_USE struct status layout_measure(struct layout *layout);
+
+/* Checks that `size` bytes of values fill the shape. With no shape, they become one dimension. */
+MUST_USE struct status layout_fill(struct layout *layout, size_t size);
+
+struct layout_name {
+    char text[16 + LAYOUT_MOST_DIMENSIONS * (NUMBER_TEXT_SIZE + 2)];
+};
+
+/* As in "FLOAT32 [2, 3]". */
+struct layout_name layout_name(const struct layout *layout);

@@ -1,0 +1,184 @@
+#include "engine/messages.h"
+
+#include <inttypes.h>
+
+enum { TENSOR_TYPE = 1, TENSOR_SHAPE, TENSOR_FLOATS, TENSOR_DATA };
+enum {
+    INFO_NAME = 1,
+    INFO_TYPE,
+    INFO_SHAPE,
+    INFO_SIZE,
+    INFO_PINS,
+    INFO_DEVICES,
+    INFO_FIRST_ID,
+    INFO_PENDING,
+    INFO_CODE,
+    INFO_MESSAGE
+};
+
+struct status message_outcome(const struct wire_reader *reader) {
+    return reader->error
+               ? status_new(RPC_INVALID_ARGUMENT, "the message is malformed: %s", reader->error)
+               : (struct status){0};
+}
+
+static bool is_utf8(struct text text) {
+    for (size_t length; text.length; text = (struct text){text.data + length, text.length - length})
+        if (!(length = text_character_length(text)))
+            return false;
+    return true;
+}
+
+bool message_next(struct wire_reader *reader, struct wire_field *field, unsigned strings) {
+    if (!wire_next(reader, field))
+        return false;
+    if (field->number >= 32 || !(strings >> field->number & 1) || is_utf8(field->bytes))
+        return true;
+    *reader = (struct wire_reader){.error = "a string is not UTF-8"};
+    return false;
+}
+
+/* Reading. */
+
+static struct status add_dimension(struct layout *layout, uint64_t length) {
+    if (length > INT64_MAX)
+        return status_new(RPC_INVALID_ARGUMENT, "a dimension cannot be %" PRId64, (int64_t)length);
+    if (layout->rank == LAYOUT_MOST_DIMENSIONS)
+        return status_new(RPC_INVALID_ARGUMENT, "a tensor has at most %d dimensions",
+                          LAYOUT_MOST_DIMENSIONS);
+    layout->shape[layout->rank++] = length;
+    return (struct status){0};
+}
+
+static struct status read_shape(struct layout *layout, const struct wire_field *field) {
+    if (field->type != WIRE_BYTES)
+        return add_dimension(layout, field->value);
+    struct wire_reader packed = {.rest = field->bytes};
+    for (uint64_t length; packed.rest.length && wire_read_value(&packed, WIRE_VARINT, &length);) {
+        struct status status = add_dimension(layout, length);
+        if (status.code != RPC_OK)
+            return status;
+    }
+    return message_outcome(&packed);
+}
+
+static struct status read_type(struct layout *layout, uint64_t type) {
+    if (type > TENSOR_BYTES)
+        return status_new(RPC_INVALID_ARGUMENT, "there is no tensor type %" PRId64, (int64_t)type);
+    layout->type = (enum tensor_type)type;
+    return (struct status){0};
+}
+
+size_t floats_copy(struct text message, uint32_t number, void *to) {
+    size_t size = 0;
+    struct wire_reader reader = {.rest = message};
+    for (struct wire_field field; wire_next(&reader, &field);) {
+        struct text floats = field.type == WIRE_FIXED32
+                                 ? (struct text){(const char *)&field.value, sizeof(float)}
+                                 : field.bytes;
+        if (field.number != number || floats.length == 0)
+            continue;
+        if (to)
+            memcpy((char *)to + size, floats.data, floats.length);
+        size += floats.length;
+    }
+    return size;
+}
+
+struct status tensor_read(struct text message, struct tensor *out) {
+    *out = (struct tensor){.message = message, .size = floats_copy(message, TENSOR_FLOATS, NULL)};
+    struct status status = {0};
+    struct wire_reader reader = {.rest = message};
+    for (struct wire_field field; status.code == RPC_OK && wire_next(&reader, &field);) {
+        if (field.number == TENSOR_TYPE)
+            status = read_type(&out->layout, field.value);
+        else if (field.number == TENSOR_SHAPE)
+            status = read_shape(&out->layout, &field);
+        else if (field.number == TENSOR_DATA)
+            out->data = field.bytes;
+    }
+    if (status.code != RPC_OK || reader.error)
+        return status.code != RPC_OK ? status : message_outcome(&reader);
+    if (out->size && out->data.length)
+        return status_new(RPC_INVALID_ARGUMENT, "a tensor has floats or data, not both");
+    if (out->size && out->layout.type == TENSOR_BYTES)
+        return status_new(RPC_INVALID_ARGUMENT, "a tensor of BYTES has data, not floats");
+    if (out->layout.type == TENSOR_UNSPECIFIED && (out->size || out->data.length))
+        out->layout.type = out->size ? TENSOR_FLOAT32 : TENSOR_BYTES;
+    out->size += out->data.length;
+    return status;
+}
+
+void tensor_copy_values(const struct tensor *tensor, void *to) {
+    if (tensor->data.length)
+        memcpy(to, tensor->data.data, tensor->data.length);
+    else
+        floats_copy(tensor->message, TENSOR_FLOATS, to);
+}
+
+struct status object_info_read(struct text message, struct layout *layout, int64_t *first_id) {
+    *layout = (struct layout){0};
+    struct status status = {0};
+    struct wire_reader reader = {.rest = message};
+    for (struct wire_field field; status.code == RPC_OK && wire_next(&reader, &field);) {
+        if (field.number == INFO_TYPE)
+            status = read_type(layout, field.value);
+        else if (field.number == INFO_SHAPE)
+            status = read_shape(layout, &field);
+        else if (field.number == INFO_FIRST_ID)
+            *first_id = (int64_t)field.value;
+    }
+    if (status.code != RPC_OK || reader.error)
+        return status.code != RPC_OK ? status : message_outcome(&reader);
+    return layout->type && layout->rank
+               ? layout_measure(layout)
+               : status_new(RPC_INVALID_ARGUMENT, "the object has no type or no shape");
+}
+
+/* Writing. */
+
+static size_t shape_size(const struct layout *layout) {
+    size_t size = 0;
+    for (size_t i = 0; i < layout->rank; i++)
+        size += wire_varint_size(layout->shape[i]);
+    return size;
+}
+
+static void add_head_of_bytes(struct string *out, uint32_t number, size_t length) {
+    wire_write_tag(out, number, WIRE_BYTES);
+    wire_write_varint(out, length);
+}
+
+static void add_shape(struct string *out, uint32_t number, const struct layout *layout) {
+    add_head_of_bytes(out, number, shape_size(layout));
+    for (size_t i = 0; i < layout->rank; i++)
+        wire_write_varint(out, layout->shape[i]);
+}
+
+void tensor_add_head(struct string *out, uint32_t number, const struct layout *layout,
+                     bool is_raw) {
+    enum { SMALL_FIELDS = 5 }; /* Three tags, the type, and the shape's length. */
+    add_head_of_bytes(out, number,
+                      SMALL_FIELDS + shape_size(layout) + wire_varint_size(layout->size) +
+                          layout->size);
+    wire_add_varint(out, TENSOR_TYPE, layout->type);
+    add_shape(out, TENSOR_SHAPE, layout);
+    add_head_of_bytes(out, is_raw || layout->type == TENSOR_BYTES ? TENSOR_DATA : TENSOR_FLOATS,
+                      layout->size);
+}
+
+void object_info_add(struct string *out, const struct object_report *object,
+                     const struct device_report *devices) {
+    wire_add_bytes(out, INFO_NAME, text_of(object->name));
+    wire_add_varint(out, INFO_TYPE, object->layout.type);
+    add_shape(out, INFO_SHAPE, &object->layout);
+    wire_add_varint(out, INFO_SIZE, object->layout.size);
+    wire_add_varint(out, INFO_PINS, object->pins);
+    for (size_t i = 0; i < ENGINE_MOST_DEVICES; i++)
+        if (object->devices >> i & 1)
+            wire_add_bytes(out, INFO_DEVICES, text_of(devices[i].name));
+    wire_add_varint(out, INFO_FIRST_ID, (uint64_t)object->first_id);
+    wire_add_varint(out, INFO_PENDING, object->is_pending);
+    wire_add_varint(out, INFO_CODE, object->status.code);
+    wire_add_bytes(out, INFO_MESSAGE, status_message(&object->status));
+}

@@ -1,0 +1,20 @@
+/* The SHA-256 digest of a tensor's bytes. */
+#include "engine/ops/op.h"
+
+#include <openssl/sha.h>
+
+static struct status plan(struct op_call *call) {
+    *call->output.layout =
+        (struct layout){TENSOR_BYTES, .rank = 1, .shape = {SHA256_DIGEST_LENGTH}};
+    call->cost = 2 * call->inputs[0].layout->size;
+    return (struct status){0};
+}
+
+static struct status run(struct op_call *call) {
+    return SHA256(call->inputs[0].host, call->inputs[0].layout->size, call->output.host)
+               ? (struct status){0}
+               : status_new(RPC_INTERNAL, "OpenSSL cannot compute SHA-256");
+}
+
+const struct op sha256_op = {"sha256",          .least_inputs = 1, .most_inputs = 1,
+                             .uses_host = true, .plan = plan,      .run = run};

@@ -1,0 +1,63 @@
+/* Takes jobs from their start to their end. Private to engine/. Hold the engine's lock, except
+ * where it says otherwise. */
+#pragma once
+
+#include "engine/job.h"
+#include "engine/state.h"
+
+enum job_state {
+    JOB_UNSTARTED,
+    JOB_WAITING, /* In exactly one list. */
+    JOB_RUNNING, /* A worker or a lane has it. Only that thread may end it. */
+    JOB_LENDING, /* A read or a write whose owner has its memory. */
+    JOB_ENDED,
+};
+
+struct job {
+    /* Fixed by the time that it starts. */
+    struct engine *engine;
+    struct loop *loop;
+    enum job_kind kind;
+    const struct op *op;
+    size_t largest_output;
+    bool is_for_copy;
+    char wish[DEVICE_NAME_SIZE];
+    struct text names[OP_MOST_INPUTS];
+
+    struct {
+        struct job_owner *owner;
+        bool is_submitted, has_reported;
+        struct timer patience;
+        size_t written;
+    } own; /* Its loop only. */
+
+    /* The rest is shared, under the lock. The thread that runs it may use `call` and the claim's
+     * replicas without. */
+    enum job_state state;
+    struct status status;
+    bool is_released, is_planned, is_admitted;
+    bool has_slot, has_had_slot, may_run_here;
+    struct object *inputs[OP_MOST_INPUTS], *output;
+    struct local_device *device;
+    struct link link;
+    struct claimant claimant;
+    struct ticket *ticket;
+    struct task work, report;
+    struct op_call call;
+    struct claim claim; /* Last, so that it need not be zeroed. */
+};
+
+/* Takes the job as far as it can go. True if it is so small that the caller is to unlock and then
+ * run it, with job_compute. */
+MUST_USE bool job_begin(struct job *job);
+
+/* Ends it with `status`, which it takes, unless it has failed already. */
+void job_end(struct job *job, struct status status);
+
+/* Lets go of an ended job's output, which is all that it still holds. */
+void job_drop_output(struct job *job);
+
+void job_return_slot(struct job *job);
+
+/* Runs a dispatched job and its batch. Without the lock. `here` is as for engine_unlock. */
+void job_compute(struct job *job, struct loop *here);
