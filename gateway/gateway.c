@@ -1,5 +1,6 @@
 #include "gateway/gateway.h"
 
+#include "gateway/cpus.h"
 #include "gateway/reload.h"
 #include "rpc/base/budget.h"
 #include "rpc/base/log.h"
@@ -104,6 +105,7 @@ static void gateway_fini(struct gateway *gateway) {
     timer_stop(&gateway->drain_timeout);
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_stop(gateway->reactors[i]);
+    engine_stop(gateway->engine); /* Its last mail is for the reactors' loops. */
     directory_fini(&gateway->directory);
     fleet_close(&gateway->fleet);
     plan_release(gateway->plan);
@@ -111,6 +113,7 @@ static void gateway_fini(struct gateway *gateway) {
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_free(gateway->reactors[i]);
     free(gateway->reactors);
+    engine_free(gateway->engine);
     log_writer_free(gateway->access_log);
     /* Freeing a signal's event restores its default action, which would spoil a clean exit. */
     sigset_t late;
@@ -139,6 +142,8 @@ static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t work
                                 .access_log = log_writer_new(),
                                 .started_ns = loop_now(loop),
                                 .drain_timeout.on_due = on_drain_timeout};
+    if (!(gateway->engine = engine_new(engine_drivers, cpus_usable())))
+        return false;
     for (size_t i = 0; i < LENGTH(handled_signals); i++) {
         gateway->signals[i] = evsignal_new(loop_base(loop), handled_signals[i], on_signal, gateway);
         if (!gateway->signals[i] || event_add(gateway->signals[i], NULL) < 0)

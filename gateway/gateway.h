@@ -11,6 +11,7 @@
 struct gateway {
     enum { GATEWAY_SERVING, GATEWAY_DRAINING, GATEWAY_STOPPING } state;
     struct loop *loop;
+    struct engine *engine;
     struct plan *plan; /* The one in force; NULL until the first is. */
     struct directory directory;
     struct fleet fleet; /* For learning schemas. */

@@ -12,6 +12,7 @@ struct plan {
     struct route_table routes;
     struct cluster **clusters; /* In the configuration's order. */
     struct catalog *catalog;
+    struct engine *engine; /* The process's. Its maker sets this. */
     struct ledger *ledger;
 
     /* The rest is private. */

@@ -36,6 +36,9 @@ static struct plan *prepare(struct gateway *gateway, struct config *config) {
 
 static void commit(struct gateway *gateway, struct plan *plan) {
     budget_set_limit(plan->config->limits.buffered_bytes);
+    plan->engine = gateway->engine;
+    if (!engine_configure(plan->engine, &plan->config->engine.settings))
+        log_line("out of memory or descriptors: some of the engine's settings are as they were");
     directory_settle(&gateway->directory, plan->config);
     fleet_refresh(&gateway->fleet);
     admin_sweep(&gateway->admin);

@@ -44,11 +44,15 @@ struct status router_no_route(const struct request *request) {
 /* Building calls. */
 
 static struct call *open_fanout(const struct destination *destination,
-                                const struct merge_plan *fields, struct request *request,
-                                struct caller *caller) {
+                                const struct merge_plan *fields, struct schema *schema,
+                                struct request *request, struct caller *caller) {
     const struct route_config *route = destination->route;
-    struct fanout_settings settings = {route->fanout.rules, route->merge.kind, fields,
-                                       message_size(destination)};
+    struct fanout_settings settings = {route->fanout.rules,
+                                       route->merge.kind,
+                                       fields,
+                                       message_size(destination),
+                                       engine_offload(destination->router->plan->engine),
+                                       schema};
     return fanout_new(&settings, &destination->target, request, caller);
 }
 
@@ -60,7 +64,7 @@ static struct call *open_field_merge(struct typed_context *context, struct calle
     struct status misfit =
         merge_plan_init(&plan, context->method->output, &destination->route->merge.rule);
     if (misfit.code == RPC_OK)
-        return open_fanout(destination, &plan, context->request, caller);
+        return open_fanout(destination, &plan, context->schema, context->request, caller);
     struct status refusal =
         status_new(RPC_FAILED_PRECONDITION, "the merge of route %s is wrong: %s",
                    destination->route->match, status_message(&misfit).data);
@@ -100,13 +104,13 @@ struct call *destination_open(const struct destination *destination, struct requ
     if ((is_local || fans_out) && !request->is_grpc)
         return refuse_content(destination, request, caller);
     if (is_local)
-        return local_call_new(destination->router, request, caller);
+        return local_call_new(destination, request, caller);
     if (fans_out && is_too_wide(destination))
         return refuse_width(destination, caller);
     if (fans_out && destination->route->merge.has_fields)
         return typed_call_new(destination, request, open_field_merge, NULL, caller);
     if (fans_out)
-        return open_fanout(destination, NULL, request, caller);
+        return open_fanout(destination, NULL, NULL, request, caller);
     struct call *call = target_call_new(&destination->target, request, caller);
     if (call)
         call_set_deadline(call, request->deadline_ns);

@@ -36,6 +36,7 @@ struct destination {
     const struct route_config *route; /* NULL for a built-in service that needs no route. */
     size_t upstream;                  /* An index, or LOCAL_UPSTREAM. */
     struct target target; /* Unless it is local. Setting its endpoint overrides a route's fanout. */
+    struct text device;   /* If it is local: a Gather's target, or empty. */
 };
 
 /* False if no route matches. */

@@ -270,6 +270,17 @@ static void check_listener_is_new(struct loader *loader, const struct listener_c
                          address->text, listeners[i].item.line);
 }
 
+static void link_peers(struct loader *loader, struct engine_config *engine) {
+    const struct config *config = loader->config;
+    engine->peers =
+        FIND_NAMED(loader, config->upstreams, "upstream", &engine->item, engine->peers_name);
+    if (engine->peers < config->upstreams.count &&
+        config->upstreams.at[engine->peers].connections.protocol != PROTOCOL_GRPC)
+        loader_error(loader, config_line(&engine->item, &engine->peers_name),
+                     "peers are gateways; give upstream \"%s\" `protocol: grpc`",
+                     engine->peers_name);
+}
+
 void check_references(struct loader *loader) {
     struct config *config = loader->config;
     for (size_t i = 0; i < config->listeners.count; i++)
@@ -283,4 +294,6 @@ void check_references(struct loader *loader) {
     for (size_t i = 0; i < config->routes.count; i++)
         if (config->routes.at[i].upstream_name)
             link_route(loader, &config->routes.at[i]);
+    if (config->engine.peers_name)
+        link_peers(loader, &config->engine);
 }

@@ -1,6 +1,7 @@
 #include "gateway/config/checks.h"
 #include "gateway/config/descriptors.h"
 #include "gateway/config/document.h"
+#include "gateway/config/engine.h"
 #include "gateway/config/security.h"
 
 #include <stdlib.h>
@@ -12,6 +13,7 @@ static struct config *load(struct loader *loader) {
                 &loader->config->item);
     read_secrets(loader);
     check_references(loader);
+    link_engine(loader);
     yaml_document_delete(loader->document);
     if (loader->error_count == 0)
         return loader->config;
@@ -57,6 +59,7 @@ void config_free(struct config *config) {
     if (!config)
         return;
     release_secrets(config);
+    close_object_files(config);
     for (size_t i = 0; i < config->upstreams.count; i++) {
         const struct upstream_config *upstream = &config->upstreams.at[i];
         schema_release(upstream->schema);

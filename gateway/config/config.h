@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/device.h"
+#include "engine/engine.h"
 #include "gateway/tokens.h"
 #include "rpc/base/arena.h"
 #include "rpc/fanout/fanout.h"
@@ -54,6 +55,8 @@ struct resolver_config {
 struct device_config {
     struct config_item item;
     struct device_settings settings;
+    size_t memory;      /* Zero if it is not given. */
+    bool is_only_local; /* It tunes a device of the engine's, and no endpoint names it. */
 };
 
 struct endpoint_config {
@@ -185,6 +188,21 @@ struct route_config {
     size_t upstream; /* An index into the upstreams, or LOCAL_UPSTREAM. */
 };
 
+struct object_config {
+    struct config_item item;
+    const char *path;
+    size_t first_id;
+    struct npy *file;
+};
+
+struct engine_config {
+    struct config_item item;
+    CONFIG_LIST(struct object_config) objects;
+    const char *peers_name;
+    size_t peers; /* An index into the upstreams, if there is that name. */
+    struct engine_settings settings;
+};
+
 struct limits_config {
     struct config_item item;
     size_t header_size, message_size, fanout_calls, buffered_bytes, connections, streams;
@@ -202,6 +220,7 @@ struct config {
     CONFIG_LIST(struct device_config) devices;
     CONFIG_LIST(struct upstream_config) upstreams;
     CONFIG_LIST(struct route_config) routes;
+    struct engine_config engine;
     struct limits_config limits;
 
     const char *path;       /* NULL if it came from flags. */

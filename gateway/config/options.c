@@ -1,5 +1,6 @@
 /* The one table of configuration keys. It drives reading, defaults, checks and --help. */
 #include "gateway/config/checks.h"
+#include "gateway/config/engine.h"
 #include "gateway/config/repeats.h"
 #include "gateway/config/security.h"
 #include "gateway/config/values.h"
@@ -44,6 +45,8 @@ static const struct option device_options[] = {
     {"slots", offsetof(struct device_config, settings.slots), parse_count, "1", .min = 1,
      .max = 1000000, .help = "Calls that run at once, over all upstreams and reactors."},
     QUEUE_OPTIONS(offsetof(struct device_config, settings)),
+    {"memory", offsetof(struct device_config, memory), parse_size, .min = KIB, .max = 65536 * GIB,
+     .help = "A local device's budget for objects, if not half of its memory."},
 };
 static const struct section device = {"a device", "gpu0: {slots: 1}",
                                       OPTIONS(struct device_config, device_options)};
@@ -287,12 +290,14 @@ static const struct option config_options[] = {
     {"listeners", offsetof(struct config, listeners), .is_required = true, .section = &listener,
      .shape = SHAPE_LIST, .help = "Where to serve HTTP/2 and HTTP/1.1."},
     {"devices", offsetof(struct config, devices), .section = &device, .shape = SHAPE_MAP,
-     .help = "Scarce resources that endpoints share."},
+     .help = "Scarce resources that endpoints share. \"cpu:N\" and \"opencl:N\" tune local ones."},
     {"upstreams", offsetof(struct config, upstreams), .section = &upstream, .shape = SHAPE_MAP,
      .help = "Groups of backends."},
     {"routes", offsetof(struct config, routes), .is_required = true, .section = &route,
      .shape = SHAPE_LIST,
      .help = "The longest match wins, then the most conditions, then the first."},
+    {"engine", offsetof(struct config, engine), .section = &engine_section,
+     .help = "Work on this gateway's own devices."},
     {"limits", offsetof(struct config, limits), .section = &limits, .help = "Bounds."},
 };
 const struct section config_section = {

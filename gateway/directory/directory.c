@@ -107,6 +107,8 @@ void directory_settle(struct directory *directory, const struct config *config) 
 
     registry_sweep(&directory->devices);
     for (size_t i = 0; config && i < config->devices.count; i++) {
+        if (config->devices.at[i].is_only_local)
+            continue;
         const struct device_settings *settings = &config->devices.at[i].settings;
         struct device *device = registry_device(&directory->devices, settings);
         if (device)

@@ -1,4 +1,5 @@
 /* fangate.v1.Fanout: a container whose calls the caller lists. */
+#include "engine/job.h"
 #include "gateway/services/gather_json.h"
 #include "gateway/services/gather_response.h"
 #include "gateway/services/local.h"
@@ -28,6 +29,8 @@ struct gather {
     struct task launch;
     struct slice message; /* The body in one piece, whose payloads the calls share. */
     struct gather_request plan;
+    struct job *survey; /* Finds the devices, if a call is to all of them. */
+    struct job_owner surveyor;
     struct errand *errands;
     size_t errand_count;
     int64_t launched_ns;
@@ -103,7 +106,9 @@ static struct gather_result describe(const struct member *member) {
     const char *called = chosen ? chosen->backend->name : errand->called;
     return (struct gather_result){
         .index = (size_t)(errand->call - gather_of(member->container)->plan.calls),
-        .target = called ? text_of(called) : errand->call->target,
+        .target = called                              ? text_of(called)
+                  : errand->destination.device.length ? errand->destination.device
+                                                      : errand->call->target,
         .status = &member->status,
         .elapsed_ns = errand->elapsed_ns,
         .is_cancelled = member->state == MEMBER_DISMISSED};
@@ -211,15 +216,40 @@ static bool list_errands(struct gather *self) {
     self->errands = calloc(count + 1, sizeof *self->errands);
     if (!self->errands)
         return false;
+    struct device_report devices[ENGINE_MOST_DEVICES];
+    if (self->survey)
+        engine_list_devices(self->router->plan->engine, devices);
     for (struct gather_call *call = self->plan.calls; self->errand_count < count; call++) {
         for (size_t i = 0; i < gather_call_result_count(call); i++) {
             struct errand *errand = &self->errands[self->errand_count++];
             *errand = (struct errand){.call = call, .destination = call->destination};
-            if (call->is_broadcast)
+            if (call->is_broadcast && call->lineup)
                 errand->destination.target.endpoint = lineup_at(call->lineup, i);
+            else if (call->is_broadcast)
+                errand->destination.device = text_of(devices[i].name);
         }
     }
     return merge_init(&self->merge, &self->container, MERGE_CONCAT, count, self->message_size);
+}
+
+static void on_surveyed(struct job_owner *surveyor, struct status *status) {
+    struct gather *self = CONTAINER_OF(surveyor, struct gather, surveyor);
+    if (status->code == RPC_OK)
+        self->launch.run(&self->launch);
+    else
+        call_end(&self->container.call, status_take(status));
+}
+
+/* The request is read again afterwards. */
+static void find_devices(struct gather *self) {
+    gather_request_fini(&self->plan);
+    self->plan = (struct gather_request){0};
+    self->surveyor.on_done = on_surveyed;
+    self->survey = job_new(self->router->plan->engine, self->router->loop, JOB_SURVEY);
+    if (self->survey)
+        job_start(self->survey, &self->surveyor);
+    else
+        call_fail_to_hold(&self->container.call);
 }
 
 /* A task, because with no calls the reply is delivered at once. */
@@ -232,7 +262,10 @@ static void launch(struct task *task) {
                                ? gather_request_read(&self->plan, slice_text(self->message),
                                                      self->router, self->request)
                                : status_cannot_hold();
-    if (status.code != RPC_OK) {
+    if (self->plan.is_to_all_devices && !self->survey) {
+        status_fini(&status);
+        find_devices(self);
+    } else if (status.code != RPC_OK) {
         call_end(call, status);
     } else if (!list_errands(self)) {
         call_fail_to_hold(call);
@@ -277,6 +310,7 @@ static void gather_free(struct call *call) {
         free(self->errands[i].called);
     }
     free(self->errands);
+    job_release(self->survey, &(struct status){.code = RPC_CANCELLED});
     gather_json_fini(&self->json);
     merge_fini(&self->merge);
     container_fini(&self->container);

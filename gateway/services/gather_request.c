@@ -199,13 +199,27 @@ static struct status derive_request(struct reading *reading, const struct fields
     return status;
 }
 
+/* The engine refuses a name that is none of its devices. */
+static struct status aim_at_devices(struct gather_call *call) {
+    struct device_report devices[ENGINE_MOST_DEVICES];
+    call->is_broadcast = text_equals(call->target, TEXT("*"));
+    if (call->is_broadcast)
+        call->width = engine_list_devices(call->destination.router->plan->engine, devices);
+    else
+        call->destination.device = call->target;
+    return (struct status){0};
+}
+
 /* A target only ever chooses among the route's own endpoints: it is never dialled. */
 static struct status aim(struct gather_call *call) {
     struct target *target = &call->destination.target;
+    if (!target->upstream && text_starts_with(call->request.path, TEXT(ENGINE_PREFIX)))
+        return aim_at_devices(call);
     bool is_everyone = text_equals(call->target, TEXT("*"));
     call->is_broadcast = is_everyone && target->upstream;
     if (call->target.length && target->upstream)
         call->lineup = lineup_retain(target->upstream->lineup);
+    call->width = call->is_broadcast ? call->lineup->count : 0;
     if (!call->target.length || is_everyone)
         return (struct status){0};
     for (size_t i = 0; call->lineup && i < call->lineup->count; i++) {
@@ -252,9 +266,10 @@ static size_t read_call(struct reading *reading, struct text message, struct gat
         request_fini(&call->request);
         call->request = (struct request){0};
     }
-    bool is_wide = call->refusal.code == RPC_OK &&
-                   (call->is_broadcast || destination_fans_out(&call->destination));
-    return is_wide ? call->destination.target.upstream->lineup->count : 1;
+    if (call->refusal.code == RPC_OK && !call->is_broadcast &&
+        destination_fans_out(&call->destination))
+        return call->destination.target.upstream->lineup->count;
+    return gather_call_result_count(call);
 }
 
 /* The request as a whole. */
@@ -313,6 +328,7 @@ static struct status read_request(struct reading *reading, struct text message,
         struct gather_call *call = &out->calls[out->call_count++];
         width += read_call(reading, field.bytes, call);
         out->result_count += gather_call_result_count(call);
+        out->is_to_all_devices |= call->is_broadcast && !call->lineup;
         if (reading->metadata_size > most_metadata)
             return status_new(RPC_RESOURCE_EXHAUSTED,
                               "the calls' metadata adds up to over %zu bytes (8 KiB for each of "

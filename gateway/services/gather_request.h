@@ -13,6 +13,7 @@ struct gather_call {
     struct status refusal; /* If this is a failure, the call is not to be made. */
     struct text target;
     bool is_broadcast; /* Its target is "*". */
+    size_t width;      /* If so, how many endpoints or devices that is. */
     enum body_form form;
     struct text body; /* Bytes, or a google.protobuf.Value. */
 };
@@ -23,6 +24,7 @@ struct gather_request {
     size_t call_count;
     struct text default_body; /* A call that uses it has this very text. */
     size_t result_count;      /* A broadcast has one for each endpoint. */
+    bool is_to_all_devices;   /* Some call is. It counts only those that have been found. */
 };
 
 /* A failure concerns the whole request; what is wrong with one call is its `refusal`. Finish `out`
@@ -32,5 +34,5 @@ MUST_USE struct status gather_request_read(struct gather_request *out, struct te
 void gather_request_fini(struct gather_request *request);
 
 static inline size_t gather_call_result_count(const struct gather_call *call) {
-    return call->is_broadcast ? call->lineup->count : 1;
+    return call->is_broadcast ? call->width : 1;
 }

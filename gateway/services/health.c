@@ -75,7 +75,7 @@ static void health_free(struct call *call) {
 static struct call *health_new(struct router *router, const struct request *request,
                                struct caller *caller, bool is_watch) {
     static const struct call_ops call_ops = {RESPONDER_OPS, .free = health_free};
-    static const struct responder_ops ops = {on_message, on_end};
+    static const struct responder_ops ops = {.on_message = on_message, .on_end = on_end};
     struct health *self = malloc(sizeof *self);
     if (!self)
         return NULL;

@@ -14,7 +14,27 @@ static const struct {
     {TEXT_INIT(REFLECTION_V1ALPHA), reflection_new},
 };
 
-struct call *local_call_new(struct router *router, struct request *request, struct caller *caller) {
+static const struct {
+    struct text path;
+    engine_method *open;
+} engine_methods[] = {
+    {TEXT_INIT(ENGINE_PREFIX "Run"), run_new},
+    {TEXT_INIT(ENGINE_PREFIX "Enqueue"), enqueue_new},
+    {TEXT_INIT(ENGINE_PREFIX "Search"), search_new},
+    {TEXT_INIT(ENGINE_PREFIX "ListDevices"), list_devices_new},
+    {TEXT_INIT(OBJECTS_PREFIX "Put"), put_new},
+    {TEXT_INIT(OBJECTS_PREFIX "Get"), get_new},
+    {TEXT_INIT(OBJECTS_PREFIX "Copy"), copy_call_new},
+    {TEXT_INIT(OBJECTS_PREFIX "Delete"), delete_new},
+    {TEXT_INIT(OBJECTS_PREFIX "List"), list_objects_new},
+};
+
+struct call *local_call_new(const struct destination *destination, struct request *request,
+                            struct caller *caller) {
+    struct router *router = destination->router;
+    for (size_t i = 0; i < LENGTH(engine_methods); i++)
+        if (text_equals(request->path, engine_methods[i].path))
+            return engine_methods[i].open(destination, request, caller);
     for (size_t i = 0; i < LENGTH(methods); i++)
         if (text_equals(request->path, methods[i].path))
             return methods[i].open(router, request, caller);

@@ -215,7 +215,7 @@ static void add_part(struct reflection *self, size_t upstream) {
 struct call *reflection_new(struct router *router, struct request *request, struct caller *caller) {
     static const struct call_ops call_ops = {RESPONDER_OPS, .start = reflection_start,
                                              .stop = reflection_stop, .free = reflection_free};
-    static const struct responder_ops ops = {on_message, on_end};
+    static const struct responder_ops ops = {.on_message = on_message, .on_end = on_end};
     const struct config *config = router->plan->config;
     struct reflection *self =
         calloc(1, sizeof *self + (config->upstreams.count + 1) * sizeof(struct part));

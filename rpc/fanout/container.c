@@ -49,6 +49,8 @@ static void dismiss_members(struct container *container) {
 
 static void review(struct container *container) {
     if (container->outstanding == 0) {
+        if (container->ops->is_ready && is_met(container) && !container->ops->is_ready(container))
+            return;
         struct status status = is_met(container) ? (struct status){0} : causes_summarise(container);
         container->ops->on_verdict(container, &status);
         call_end(&container->call, status);
@@ -126,6 +128,11 @@ void container_launch(struct container *container, size_t member_count) {
         container->ops->feed(&container->members[i]);
     }
     if (member_count == 0 && !call_has_ended(&container->call))
+        review(container);
+}
+
+void container_resume(struct container *container) {
+    if (!call_has_ended(&container->call))
         review(container);
 }
 

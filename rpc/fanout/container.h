@@ -46,6 +46,8 @@ struct container_ops {
     /* Every member has completed. Delivers the reply, if any, and may amend `status`. Not called if
      * the container was ended from outside. */
     void (*on_verdict)(struct container *container, struct status *status);
+    /* Optional, just before a successful verdict. False puts that off until container_resume. */
+    bool (*is_ready)(struct container *container);
 };
 
 struct container {
@@ -65,6 +67,9 @@ void container_init(struct container *container, const struct call_ops *call_ops
 
 /* Creates all the calls, then starts them (rule L1). Once, after the container has started. */
 void container_launch(struct container *container, size_t member_count);
+
+/* From the task queue, after is_ready has said no. It asks again. */
+void container_resume(struct container *container);
 
 /* The deadline for the members of a request's container. Under a policy that makes do with what it
  * has, that is a little early, so that the answer is in time. */

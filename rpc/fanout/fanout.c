@@ -10,6 +10,8 @@ struct fanout {
     struct container container;
     struct merge merge;
     struct merge_plan fields;
+    struct offload *offload;
+    struct schema *schema;
     struct target target;
     struct lineup *lineup;
     struct request request; /* What the members are lent. */
@@ -74,6 +76,11 @@ static void on_member_result(struct member *member) {
     struct coverage coverage = self->coverage[member->index] = coverage_read(&member->status);
     if (coverage.is_degraded && self->container.rules.policy == POLICY_ALL)
         coverage_reject(&member->status, coverage, label);
+}
+
+static bool is_ready(struct container *container) {
+    struct fanout *self = fanout_of(container);
+    return merge_is_ready(&self->merge, self->offload, self->schema);
 }
 
 static void on_verdict(struct container *container, struct status *status) {
@@ -162,7 +169,8 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
                                              .on_head = on_member_head,
                                              .on_data = on_member_data,
                                              .on_result = on_member_result,
-                                             .on_verdict = on_verdict};
+                                             .on_verdict = on_verdict,
+                                             .is_ready = is_ready};
     size_t count = target->upstream->lineup->count;
     size_t size = sizeof(struct fanout) + count * sizeof(struct coverage);
     struct fanout *self = memory_allocate(size);
@@ -179,6 +187,8 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
     if (settings->fields) {
         self->fields = *settings->fields;
         self->merge.fields = &self->fields;
+        self->offload = settings->offload;
+        self->schema = settings->schema;
     }
     /* It tells a gRPC server nothing, and HPACK would spell it out again for every endpoint. */
     headers_remove(&request->headers, TEXT("content-length"));

@@ -9,6 +9,8 @@ struct fanout_settings {
     enum merge_kind merge;
     const struct merge_plan *fields; /* Or NULL. Copied, but its types must outlive the call. */
     size_t message_size;
+    struct offload *offload; /* For large merges of `fields`; or NULL. */
+    struct schema *schema;   /* Which has those types. */
 };
 
 /* Copies `settings` and `target`, and may alter the request's headers. It enforces the request's

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "rpc/fanout/container.h"
+#include "rpc/fanout/side_merge.h"
 #include "rpc/grpc/message.h"
-#include "rpc/protobuf/merge.h"
 
 enum merge_kind { MERGE_ONE, MERGE_CONCAT, MERGE_STREAM };
 
@@ -15,6 +15,7 @@ struct merge {
     size_t message_size;
     struct reply *replies; /* One for each member. */
     size_t reply_count;
+    struct side_merge *side; /* Once large replies have been sent off. */
 
     /* For MERGE_STREAM. */
     bool has_head;
@@ -37,6 +38,10 @@ struct buffer *merge_message(struct merge *merge, const struct member *member);
 
 /* The container's caller has moved that many reply bytes on. */
 void merge_credit(struct merge *merge, size_t length);
+
+/* For container_ops.is_ready: sends a merge of large replies' fields to another thread. `schema`
+ * has the types of `fields`. */
+bool merge_is_ready(struct merge *merge, struct offload *offload, struct schema *schema);
 
 /* For a success: delivers the reply, and puts one member's metadata in `status`; or fails it. */
 void merge_finish(struct merge *merge, struct status *status);

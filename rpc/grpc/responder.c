@@ -8,14 +8,42 @@ static bool may_work(const struct responder *self) {
     return !call_has_ended(&self->call) && !self->is_paused && self->uncredited < CALL_WINDOW;
 }
 
+static void send_unsent(struct responder *self) {
+    while (self->is_streaming && !call_has_ended(&self->call) && self->uncredited < CALL_WINDOW) {
+        struct slice rest = slice_of(self->unsent), part = slice_take(&rest, CALL_WINDOW / 2);
+        if (part.length == 0) {
+            self->is_streaming = false;
+            self->ops->on_sent(self);
+            continue;
+        }
+        self->unsent = slice_text(rest);
+        self->uncredited += part.length;
+        call_deliver_data(&self->call, part);
+    }
+}
+
+static void hand_over(struct responder *self) {
+    struct slice message;
+    if (self->ops->on_pieces)
+        self->ops->on_pieces(self, &self->reader.message);
+    else if (buffer_flatten(&self->reader.message, &message))
+        self->ops->on_message(self, slice_text(message));
+    else
+        call_fail_to_hold(&self->call);
+    buffer_clear(&self->reader.message);
+}
+
 static void work(struct task *task) {
     struct responder *self = CONTAINER_OF(task, struct responder, work);
+    send_unsent(self);
     while (may_work(self) && self->input.length) {
-        struct slice data = buffer_next(&self->input, (struct slice){0}), rest = data, message;
-        if (grpc_next_message(&self->reader, &rest, &self->call, &message)) {
-            self->ops->on_message(self, slice_text(message));
-            buffer_clear(&self->reader.message);
-        }
+        struct slice data = buffer_next(&self->input, (struct slice){0}), rest = data;
+        struct status failure;
+        enum grpc_read result = grpc_reader_read(&self->reader, &rest, &failure);
+        if (result == GRPC_READ_FAILED)
+            call_end(&self->call, failure);
+        else if (result == GRPC_READ_MESSAGE)
+            hand_over(self);
         buffer_drop(&self->input, data.length - rest.length);
         call_deliver_credit(&self->call, data.length - rest.length);
     }
@@ -45,16 +73,28 @@ void responder_fini(struct responder *self) {
     buffer_clear(&self->input);
 }
 
-void responder_reply(struct responder *self, struct string *message) {
+static void deliver(struct responder *self, struct string *message, size_t more) {
     if (message->is_broken)
         call_fail_to_hold(&self->call);
     if (!self->has_head)
         grpc_deliver_head(&self->call);
     self->has_head = true;
     self->uncredited += GRPC_PREFIX_SIZE + message->length;
-    grpc_deliver_prefix(&self->call, message->length);
+    grpc_deliver_prefix(&self->call, message->length + more);
     call_deliver_data(&self->call, slice_of(string_text(message)));
     string_fini(message);
+}
+
+void responder_reply(struct responder *self, struct string *message) {
+    deliver(self, message, 0);
+}
+
+void responder_stream(struct responder *self, struct string *start, struct text rest) {
+    CHECK(!self->is_streaming);
+    self->is_streaming = true;
+    self->unsent = rest.length ? rest : TEXT("");
+    deliver(self, start, rest.length);
+    loop_defer(self->call.loop, &self->work);
 }
 
 void responder_set_paused(struct responder *self, bool is_paused) {

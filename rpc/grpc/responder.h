@@ -7,11 +7,15 @@
 
 struct responder;
 
-/* Both run from the task queue, so they may reply and end the call. */
+/* All run from the task queue, so they may reply and end the call. */
 struct responder_ops {
     void (*on_message)(struct responder *responder, struct text message);
     /* Every message of the request has been handled. */
     void (*on_end)(struct responder *responder);
+    /* Optional, in place of on_message: the message as it came, which it may take. */
+    void (*on_pieces)(struct responder *responder, struct buffer *message);
+    /* Only after responder_stream. */
+    void (*on_sent)(struct responder *responder);
 };
 
 struct responder {
@@ -23,7 +27,8 @@ struct responder {
     struct buffer input;
     struct task work;
     size_t uncredited;
-    bool has_head, is_paused, has_reported_end;
+    struct text unsent;
+    bool has_head, is_paused, is_streaming, has_reported_end;
 };
 
 void responder_init(struct responder *responder, const struct call_ops *call_ops,
@@ -34,7 +39,11 @@ void responder_fini(struct responder *responder);
 /* Sends a message, and frees it. Not from inside one of the call's own operations. */
 void responder_reply(struct responder *responder, struct string *message);
 
-/* While it is paused, nothing is handed to its ops. */
+/* As responder_reply, for a message that goes on with `rest`. That is borrowed, and is sent only as
+ * fast as it is read. on_sent fires when it has all gone and there is room for another message. */
+void responder_stream(struct responder *responder, struct string *start, struct text rest);
+
+/* While it is paused, no message is handed to its ops, and nor is the end. */
 void responder_set_paused(struct responder *responder, bool is_paused);
 
 void responder_send(struct call *call, struct slice data);

@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from engine_support import ENVIRONMENT, ROUTES, Engine
 from gateway import Gateway, completed
 from grpc_backend import Backend
 from typed_backend import TypedBackend
@@ -47,5 +48,16 @@ def typed(cleanup):
         server = TypedBackend(*arguments, **options)
         cleanup.callback(server.stop)
         return server
+
+    return start
+
+
+@pytest.fixture
+def engine(serve):
+    """Starts a gateway that routes its own services, unless the text has routes."""
+
+    def start(text="", **variables):
+        text = text if "routes:" in text else f"{text}\n{ROUTES}"
+        return Engine(serve(text, env={**ENVIRONMENT, **variables}))
 
     return start

@@ -47,6 +47,7 @@ class Gateway:
         self._changed = threading.Condition()
         self._is_silent = False
         self._channels = []
+        self._exit_code = 0
         self._reader = threading.Thread(target=self._read_log, daemon=True)
         self._reader.start()
         self.addresses = self.await_log(r"listening on (\S+)", listeners)
@@ -90,6 +91,11 @@ class Gateway:
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
+    def kill(self):
+        self._exit_code = -signal.SIGKILL
+        self.process.kill()
+        self.process.wait()
+
     def stop(self):
         """Requires a clean exit, which a sanitizer's finding, a leak or a taken slot prevents."""
         for channel in self._channels:
@@ -104,4 +110,4 @@ class Gateway:
         finally:
             self.process.kill()
             self._reader.join()
-        assert self.process.returncode == 0, self.log
+        assert self.process.returncode == self._exit_code, self.log

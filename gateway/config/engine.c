@@ -1,0 +1,83 @@
+#include "gateway/config/engine.h"
+
+#include "gateway/config/values.h"
+
+static void check_object(struct loader *loader, void *item) {
+    struct object_config *object = item;
+    struct status status = object_check_name(text_of(object->item.name));
+    if (status.code != RPC_OK) {
+        loader_error(loader, object->item.line, "%s; choose another", status_message(&status).data);
+    } else if ((status = npy_open(object->path, &object->file)).code != RPC_OK) {
+        loader_error(loader, config_line(item, &object->path), "file \"%s\" cannot be used: %s",
+                     object->path, status_message(&status).data);
+    }
+    status_fini(&status);
+}
+
+static const struct option object_options[] = {
+    {"file", offsetof(struct object_config, path), parse_path, .is_required = true,
+     .help = "A .npy file of float16, float32 or float64, read on first use."},
+    {"first_id", offsetof(struct object_config, first_id), parse_count, "0", .max = INT64_MAX,
+     .help = "The id that a search gives to its first row."},
+};
+static const struct section object = {"an object", "vectors: {file: shard0.npy}",
+                                      OPTIONS(struct object_config, object_options),
+                                      .has_shorthand = true, .check = check_object};
+
+static const struct option engine_options[] = {
+    {"objects", offsetof(struct engine_config, objects), .section = &object, .shape = SHAPE_MAP,
+     .help = "Tensors that come from files."},
+    {"peers", offsetof(struct engine_config, peers_name), parse_text,
+     .help = "The upstream whose endpoints Objects.Copy may read from."},
+};
+const struct section engine_section = {"engine", "engine: {objects: {vectors: shard0.npy}}",
+                                       OPTIONS(struct engine_config, engine_options)};
+
+static bool has_endpoints(const struct config *config, const struct device_config *device) {
+    for (size_t i = 0; i < config->upstreams.count; i++)
+        for (size_t j = 0; j < config->upstreams.at[i].endpoints.count; j++)
+            if (config->upstreams.at[i].endpoints.at[j].device == device)
+                return true;
+    return false;
+}
+
+static void list_tunings(struct loader *loader, struct engine_settings *settings) {
+    struct config *config = loader->config;
+    struct device_tuning *tunings = loader_allocate(loader, config->devices.count, sizeof *tunings);
+    settings->tunings = tunings;
+    for (size_t i = 0; i < config->devices.count; i++) {
+        struct device_config *device = &config->devices.at[i];
+        const struct config_item *item = &device->item;
+        if (!engine_is_device_name(text_of(item->name))) {
+            if (device->memory)
+                loader_error(loader, config_line(item, &device->memory),
+                             "memory is only for a local device, such as \"cpu:0\"; remove it from "
+                             "\"%s\"",
+                             item->name);
+            continue;
+        }
+        device->is_only_local = !has_endpoints(config, device);
+        tunings[settings->tuning_count++] = (struct device_tuning){
+            .name = item->name,
+            .slots = config_line(item, &device->settings.slots) ? device->settings.slots : 0,
+            .memory = device->memory,
+            .queue_limit = device->settings.queue_limit};
+    }
+}
+
+void link_engine(struct loader *loader) {
+    struct engine_config *engine = &loader->config->engine;
+    list_tunings(loader, &engine->settings);
+    struct object_file *files = loader_allocate(loader, engine->objects.count, sizeof *files);
+    for (size_t i = 0; i < engine->objects.count; i++) {
+        const struct object_config *entry = &engine->objects.at[i];
+        files[i] = (struct object_file){entry->item.name, entry->file, (int64_t)entry->first_id};
+    }
+    engine->settings.files = files;
+    engine->settings.file_count = engine->objects.count;
+}
+
+void close_object_files(struct config *config) {
+    for (size_t i = 0; i < config->engine.objects.count; i++)
+        npy_close(config->engine.objects.at[i].file);
+}

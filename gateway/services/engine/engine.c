@@ -1,0 +1,226 @@
+/* fangate.v1.Engine: how its messages become steps, and their results replies. */
+#include "engine/messages.h"
+#include "gateway/services/engine/steps.h"
+#include "gateway/services/local.h"
+
+/* Field numbers from engine.proto. */
+enum { RUN_OP = 1, RUN_INPUTS, RUN_ATTRIBUTES, RUN_DEVICE, RUN_STORE_AS, RUN_RAW_OUTPUT };
+enum { INPUT_TENSOR = 1, INPUT_OBJECT };
+enum { ENTRY_KEY = 1, ENTRY_VALUE };
+enum { RAN_OUTPUT = 1, RAN_DEVICE };
+enum { ENQUEUE_RUN = 1, ENQUEUE_COPY, ENQUEUE_WAIT, ENQUEUE_CLEAR_ERROR };
+enum { ENQUEUED_CODE = 1, ENQUEUED_MESSAGE, ENQUEUED_RUN };
+enum { SEARCH_OBJECT = 1, SEARCH_QUERY, SEARCH_K, SEARCH_DEVICE };
+enum { FOUND_HITS = 1 };
+enum { HIT_ID = 1, HIT_SCORE };
+enum { LISTED_DEVICES = 1 };
+enum { DEVICE_NAME = 1, DEVICE_DESCRIPTION, DEVICE_STARTED };
+
+/* Run. */
+
+static void read_tensor(struct job *job, struct text message) {
+    struct tensor tensor;
+    struct status status = tensor_read(message, &tensor);
+    if (tensor.layout.type == TENSOR_UNSPECIFIED) /* It has no values to tell by. */
+        tensor.layout.type = tensor.layout.rank ? TENSOR_FLOAT32 : TENSOR_BYTES;
+    job_refuse(job, status.code == RPC_OK ? layout_fill(&tensor.layout, tensor.size) : status);
+    void *values = job_add_tensor(job, &tensor.layout);
+    if (values)
+        tensor_copy_values(&tensor, values);
+}
+
+static void read_input(struct job *job, struct text message) {
+    struct wire_reader reader = {.rest = message};
+    struct wire_field source = {0};
+    for (struct wire_field field; wire_next(&reader, &field);)
+        if (field.number == INPUT_TENSOR || field.number == INPUT_OBJECT)
+            source = field;
+    job_refuse(job, message_outcome(&reader));
+    if (source.number == INPUT_TENSOR)
+        read_tensor(job, source.bytes);
+    else if (source.number == INPUT_OBJECT)
+        job_add_object(job, source.bytes);
+    else
+        job_refuse(job, status_new(RPC_INVALID_ARGUMENT, "an input needs a tensor or an object"));
+}
+
+static void read_attribute(struct job *job, struct text entry) {
+    struct text key = TEXT(""), value = TEXT("");
+    struct wire_reader reader = {.rest = entry};
+    for (struct wire_field field; message_next(&reader, &field, 1 << ENTRY_KEY | 1 << ENTRY_VALUE);)
+        if (field.type == WIRE_BYTES && field.number <= ENTRY_VALUE)
+            *(field.number == ENTRY_KEY ? &key : &value) = field.bytes;
+    job_refuse(job, message_outcome(&reader));
+    job_add_attribute(job, key, value);
+}
+
+static void read_run_message(struct engine_call *call, struct item *item, struct text message) {
+    struct job *job = item->step.job = job_new(call->engine, call->loop, JOB_OP);
+    if (!job)
+        return;
+    struct text name = {0}, device = {0}, store_as = {0};
+    struct wire_reader reader = {.rest = message};
+    for (struct wire_field field; message_next(&reader, &field, 1 << RUN_OP | 1 << RUN_DEVICE);) {
+        if (field.number == RUN_OP)
+            name = field.bytes;
+        else if (field.number == RUN_INPUTS && !job_is_refused(job))
+            read_input(job, field.bytes);
+        else if (field.number == RUN_ATTRIBUTES && !job_is_refused(job))
+            read_attribute(job, field.bytes);
+        else if (field.number == RUN_DEVICE)
+            device = field.bytes;
+        else if (field.number == RUN_STORE_AS)
+            store_as = field.bytes;
+        else if (field.number == RUN_RAW_OUTPUT)
+            item->is_raw = field.value;
+    }
+    const struct op *op = NULL;
+    job_refuse(job, reader.error ? message_outcome(&reader) : op_find(name, &op));
+    job_set_op(job, op, 0, call->message_size);
+    job_set_device(job, call->device.length ? call->device : device);
+    if (store_as.length)
+        job_store_as(job, store_as);
+}
+
+static void read_run(struct engine_call *call, struct item *item) {
+    read_run_message(call, item, call->message);
+}
+
+/* The output comes last, so that its values can be sent from where they are. */
+static void answer_run(struct engine_call *call, const struct item *item, struct answer *out) {
+    struct job_value output = job_value(item->step.job);
+    wire_add_bytes(&out->start, RAN_DEVICE, text_of(item->step.device));
+    if (output.layout)
+        tensor_add_head(&out->start, RAN_OUTPUT, output.layout, item->is_raw);
+    out->rest = output.bytes;
+}
+
+struct call *run_new(const struct destination *destination, struct request *request,
+                     struct caller *caller) {
+    static const struct method method = {.read = read_run, .answer = answer_run};
+    return steps_new(&method, destination, request, caller);
+}
+
+/* Enqueue. */
+
+static void read_step(struct engine_call *call, struct item *item) {
+    struct wire_reader reader = {.rest = call->message};
+    struct wire_field step = {0};
+    for (struct wire_field field; wire_next(&reader, &field);)
+        if (field.type == WIRE_BYTES && field.number <= ENQUEUE_CLEAR_ERROR)
+            step = field;
+    if (reader.error)
+        item_refuse(call, item, message_outcome(&reader));
+    else if (step.number == ENQUEUE_RUN)
+        read_run_message(call, item, step.bytes);
+    else if (step.number == ENQUEUE_COPY)
+        item_read_copy(call, item, step.bytes);
+    else if (step.number)
+        item->step.kind = step.number == ENQUEUE_WAIT ? STEP_WAIT : STEP_CLEAR;
+    else
+        item_refuse(call, item,
+                    status_new(RPC_INVALID_ARGUMENT, "a step is run, copy, wait or clear_error"));
+}
+
+static void answer_step(struct engine_call *call, const struct item *item, struct answer *out) {
+    const struct step *step = &item->step;
+    if (step->status.code != RPC_OK) {
+        wire_add_varint(&out->start, ENQUEUED_CODE, step->status.code);
+        wire_add_bytes(&out->start, ENQUEUED_MESSAGE, status_message(&step->status));
+    } else if (step->kind == STEP_JOB) {
+        struct answer run = {0};
+        answer_run(call, item, &run);
+        wire_write_tag(&out->start, ENQUEUED_RUN, WIRE_BYTES);
+        wire_write_varint(&out->start, run.start.length + run.rest.length);
+        string_add(&out->start, string_text(&run.start));
+        out->start.is_broken |= run.start.is_broken;
+        out->rest = run.rest;
+        string_fini(&run.start);
+    }
+}
+
+struct call *enqueue_new(const struct destination *destination, struct request *request,
+                         struct caller *caller) {
+    static const struct method method = {
+        .is_stream = true, .read = read_step, .answer = answer_step};
+    return steps_new(&method, destination, request, caller);
+}
+
+/* Search. */
+
+static void read_search(struct engine_call *call, struct item *item) {
+    struct job *job = item->step.job = job_new(call->engine, call->loop, JOB_OP);
+    if (!job)
+        return;
+    struct text object = {0}, device = {0};
+    uint32_t k = 0;
+    struct wire_reader reader = {.rest = call->message};
+    for (struct wire_field field; message_next(&reader, &field, 1 << SEARCH_DEVICE);) {
+        if (field.number == SEARCH_OBJECT)
+            object = field.bytes;
+        else if (field.number == SEARCH_K)
+            k = (uint32_t)field.value;
+        else if (field.number == SEARCH_DEVICE)
+            device = field.bytes;
+    }
+    job_refuse(job, message_outcome(&reader));
+    job_set_op(job, &search_op, k, call->message_size);
+    job_set_device(job, call->device.length ? call->device : device);
+    job_add_object(job, object);
+    struct layout query = {.type = TENSOR_FLOAT32};
+    job_refuse(job, layout_fill(&query, floats_copy(call->message, SEARCH_QUERY, NULL)));
+    void *values = job_add_tensor(job, &query);
+    if (values)
+        floats_copy(call->message, SEARCH_QUERY, values);
+}
+
+static void answer_search(struct engine_call *call, const struct item *item, struct answer *out) {
+    struct job_value output = job_value(item->step.job);
+    const struct hit *hits = (const void *)output.bytes.data;
+    for (size_t i = 0; i < output.layout->shape[0]; i++) {
+        uint32_t score;
+        memcpy(&score, &hits[i].score, sizeof score);
+        size_t mark = wire_begin(&out->start, FOUND_HITS);
+        wire_add_varint(&out->start, HIT_ID, (uint64_t)hits[i].id);
+        wire_write_tag(&out->start, HIT_SCORE, WIRE_FIXED32);
+        wire_write_value(&out->start, WIRE_FIXED32, score);
+        wire_end(&out->start, mark);
+    }
+}
+
+struct call *search_new(const struct destination *destination, struct request *request,
+                        struct caller *caller) {
+    static const struct method method = {
+        .read = read_search, .answer = answer_search, .encodes_output = true};
+    return steps_new(&method, destination, request, caller);
+}
+
+/* ListDevices. */
+
+static void read_survey(struct engine_call *call, struct item *item) {
+    item->step.job = job_new(call->engine, call->loop, JOB_SURVEY);
+}
+
+static void answer_survey(struct engine_call *call, const struct item *item, struct answer *out) {
+    struct device_report devices[ENGINE_MOST_DEVICES];
+    size_t count = engine_list_devices(call->engine, devices);
+    for (const struct device_report *device = devices; device < devices + count; device++) {
+        if (call->device.length && !text_equals(call->device, text_of(device->name)))
+            continue;
+        size_t mark = wire_begin(&out->start, LISTED_DEVICES);
+        wire_add_bytes(&out->start, DEVICE_NAME, text_of(device->name));
+        wire_add_bytes(&out->start, DEVICE_DESCRIPTION, text_of(device->description));
+        const size_t figures[] = {device->is_started,  device->slots,        device->running,
+                                  device->queued,      device->memory_bytes, device->used_bytes,
+                                  device->pinned_bytes};
+        for (uint32_t i = 0; i < LENGTH(figures); i++)
+            wire_add_varint(&out->start, DEVICE_STARTED + i, figures[i]);
+        wire_end(&out->start, mark);
+    }
+}
+
+struct call *list_devices_new(const struct destination *destination, struct request *request,
+                              struct caller *caller) {
+    static const struct method method = {.read = read_survey, .answer = answer_survey};
+    return steps_new(&method, destination, request, caller);
+}

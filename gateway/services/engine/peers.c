@@ -1,0 +1,76 @@
+#include "gateway/services/engine/peers.h"
+
+#include "gateway/services/local.h"
+
+#include <stdlib.h>
+
+#define COPIER_HEADER "fangate-copier"
+
+struct peer {
+    struct source source;
+    struct target target;
+    struct request request;
+};
+
+static struct call *open_get(struct source *source, struct caller *caller) {
+    struct peer *self = CONTAINER_OF(source, struct peer, source);
+    return forward_new(&self->target, &self->request, caller);
+}
+
+static void peer_free(struct source *source) {
+    struct peer *self = CONTAINER_OF(source, struct peer, source);
+    endpoint_release(self->target.endpoint);
+    request_fini(&self->request);
+    free(self);
+}
+
+static struct endpoint *find_endpoint(const struct lineup *lineup, struct text name) {
+    for (size_t i = 0; i < lineup->count; i++)
+        if (text_equals(name, text_of(lineup_at(lineup, i)->backend->name)))
+            return lineup_at(lineup, i);
+    return NULL;
+}
+
+static struct status derive_request(struct request *request, const struct request *parent,
+                                    const struct engine *engine) {
+    char storage[NUMBER_TEXT_SIZE];
+    struct status status = request_derive(request, parent, TEXT(OBJECTS_PREFIX "Get"), NULL);
+    if (status.code == RPC_OK &&
+        !(request_set_header(request, TEXT("grpc-accept-encoding"), TEXT("identity")) &&
+          request_set_header(request, TEXT(COPIER_HEADER),
+                             text_from_number(engine_identity(engine), storage))))
+        return status_cannot_hold();
+    return status;
+}
+
+struct status peer_source_new(struct router *router, const struct request *parent, struct text name,
+                              struct source **out) {
+    const struct engine_config *config = &router->plan->config->engine;
+    if (!config->peers_name)
+        return status_new(RPC_FAILED_PRECONDITION,
+                          "there is nowhere to copy from; name an upstream in engine.peers");
+    struct upstream *upstream = router->upstreams[config->peers];
+    struct endpoint *endpoint = find_endpoint(upstream->lineup, name);
+    if (!endpoint)
+        return status_new(RPC_INVALID_ARGUMENT,
+                          "the source \"%.*s\" is not an endpoint of upstream %s (engine.peers)",
+                          TEXT_ARGS(text_clip(name, 100)), config->peers_name);
+    struct peer *self = malloc(sizeof *self);
+    if (!self)
+        return status_cannot_hold();
+    *self = (struct peer){.source = {endpoint->backend->name, open_get, peer_free},
+                          .target = {.upstream = upstream, .endpoint = endpoint_retain(endpoint)}};
+    struct status status = derive_request(&self->request, parent, router->plan->engine);
+    if (status.code == RPC_OK)
+        *out = &self->source;
+    else
+        peer_free(&self->source);
+    return status;
+}
+
+bool peer_is_self(const struct request *request, const struct engine *engine) {
+    uint64_t identity;
+    return text_to_number(headers_find(&request->headers, TEXT(COPIER_HEADER)), UINT64_MAX,
+                          &identity) &&
+           identity == engine_identity(engine);
+}

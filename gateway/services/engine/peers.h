@@ -1,0 +1,14 @@
+/* The gateways that Objects.Copy may read from: the endpoints of the upstream `engine.peers`. A
+ * source only ever chooses among those. It is never dialled. */
+#pragma once
+
+#include "engine/copy.h"
+#include "gateway/router.h"
+
+/* A source for the endpoint of that name, whose call is made on behalf of `parent`. It borrows
+ * `router` and `parent` until that call has completed. */
+MUST_USE struct status peer_source_new(struct router *router, const struct request *parent,
+                                       struct text name, struct source **out);
+
+/* Whether the request is a Get that this very engine sent for a copy. */
+bool peer_is_self(const struct request *request, const struct engine *engine);
