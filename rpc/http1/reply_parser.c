@@ -57,6 +57,9 @@ static int on_head_end(llhttp_t *llhttp) {
         return fail(parser, "a switch of protocols that was not asked for");
     if (is_interim(llhttp))
         return SKIP_BODY;
+    /* Such as "chunked" and a tab, whose chunks llhttp would pass on as the body. */
+    if ((llhttp->flags & F_TRANSFER_ENCODING) && !(llhttp->flags & F_CHUNKED))
+        return fail(parser, "Transfer-Encoding can only be chunked");
     if (translate(parser, http_status) != HPE_OK)
         return FAIL;
     bool is_until_close = llhttp_message_needs_eof(llhttp);

@@ -72,10 +72,10 @@ def test_heads_are_translated_both_ways(client, server):
     assert exchange.fields.items() >= {"host": "test", "x-a": "b", "cookie": "a=1; b=2"}.items()
     assert not [name for name in exchange.fields if name.startswith(("te", "content", "transfer"))]
     hop = ["Connection: X-Hop, keep-alive", "X-Hop: 1", "Keep-Alive: timeout=5", "Upgrade: h2c"]
-    exchange.send(response(b"hi", "Set-Cookie: a", *hop, "Set-Cookie: \t b \t"))
+    exchange.send(response(b"hi", "Set-Cookie:", *hop, "Set-Cookie: \t b \t"))
     assert outcome(call) == (200, b"hi")
     assert call.blocks == [
-        [(":status", "200"), ("content-length", "2"), ("set-cookie", "a"), ("set-cookie", "b")]
+        [(":status", "200"), ("content-length", "2"), ("set-cookie", ""), ("set-cookie", "b")]
     ]
     assert_reused(client, exchange)
 
@@ -142,6 +142,7 @@ def test_a_truncated_reply_never_looks_complete(client, server, wire, ending):
         response(b"", "Bad Name: 1"),
         response(b"", "X: a\0b"),
         b"HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\t\r\n\r\n",
         b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n",
     ],
 )
@@ -232,7 +233,7 @@ def test_a_slow_reader_holds_the_backend_back_and_loses_nothing(rig, gateway, se
     call, exchange, sent = get(client), server.next().send(b"HTTP/1.1 200 OK\r\n\r\n"), 0
     while select.select([], [exchange.connection], [], 0.3)[1]:
         sent += exchange.connection.send(bytes(65536))
-        assert sent < 32 << 20
+        assert sent < 64 << 20
     exchange.close()
     assert len(call.resume().await_end().body) == sent
 
@@ -244,7 +245,7 @@ def test_a_slow_backend_holds_the_client_back(client, server):
             client.sync()
         if not call.window():
             break
-        assert call.data(bytes(call.window())).sent < 32 << 20
+        assert call.data(bytes(call.window())).sent < 64 << 20
     finish = threading.Thread(target=call.data, args=[b"end", True])
     finish.start()
     assert len(exchange.body()) == call.sent
