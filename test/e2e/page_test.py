@@ -69,7 +69,7 @@ routes:
     queued = [client.call("/<img>.T/Call") for _ in range(3)]
     assert [answer(client.call()) for _ in range(20)] == ["a"] * 20
     route = eventually(lambda: (row := page.row("routes", "/t."))["So far"][:2] == "20" and row)
-    assert route["So far"].split("\n") == ["20 OK", "20 degraded"]
+    assert route["So far"] == "20 OK (20 degraded)"
     assert float(route["Calls/s"]) > 0 and route["Median"].endswith("s")
     assert page.row("routes", "/<img>.")["In flight"] == "3"
     endpoint, device = page.row("endpoints", dead), page.row("devices", HOSTILE)
