@@ -7,7 +7,7 @@ RUN ./build.sh && strip build/fangate
 
 FROM debian:12-slim
 # What local devices load when first used. A plain proxy needs none of it.
-ARG DEVICE_PACKAGES="libopenblas0-pthread"
+ARG DEVICE_PACKAGES="libhwloc15 libopenblas0-pthread"
 RUN apt-get update \
  && apt-get install -y --no-install-recommends ca-certificates libc-ares2 libevent-core-2.1-7 \
         libnghttp2-14 libssl3 libyaml-0-2 zlib1g $DEVICE_PACKAGES \

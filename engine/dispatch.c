@@ -18,6 +18,7 @@ struct dispatch {
     /* While it waits. */
     struct claimant claimant;
     struct ticket *ticket;
+    int64_t queued_since_ns;
     struct watch watch;
     struct buffer held;
 
@@ -71,7 +72,7 @@ static struct endpoint *candidate(const struct dispatch *self, size_t rank) {
 
 static void forget_ticket(struct dispatch *self) {
     if (self->ticket)
-        notes_leave_queue(self->request.notes, loop_now(self->call.loop));
+        notes_add_wait(self->request.notes, self->queued_since_ns, loop_now(self->call.loop));
     self->ticket = NULL;
 }
 
@@ -116,7 +117,7 @@ static void wait_for_slot(struct dispatch *self) {
         call_fail_to_hold(&self->call);
         return;
     }
-    notes_join_queue(self->request.notes, loop_now(self->call.loop));
+    self->queued_since_ns = loop_now(self->call.loop);
     struct device *full = NULL;
     bool is_queued = false;
     for (size_t rank = 0; rank < count_candidates(self); rank++) {

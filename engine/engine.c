@@ -87,6 +87,8 @@ size_t engine_list_devices(struct engine *engine, struct device_report out[ENGIN
                                         .slots = device->slot_count,
                                         .running = device_load(device->slots).running,
                                         .queued = device->waiting,
+                                        .queue_limit = device->queue_limit,
+                                        .waits = &device->waits,
                                         .memory_bytes = device->memory.limit,
                                         .used_bytes = device->memory.used,
                                         .pinned_bytes = device->memory.pinned};

@@ -4,6 +4,7 @@
 
 #include "engine/devices/driver.h"
 #include "engine/objects/npy.h"
+#include "rpc/base/tally.h"
 #include "rpc/loop/offload.h"
 
 enum { ENGINE_MOST_DEVICES = 64, ENGINE_MOST_OBJECTS = 100000, OBJECT_NAME_SIZE = 256 };
@@ -51,11 +52,12 @@ MUST_USE bool engine_configure(struct engine *engine, const struct engine_settin
 /* The priority pool, which no op ever occupies. */
 struct offload *engine_offload(struct engine *engine);
 
-/* Its strings live as long as the engine. */
+/* What it points to lives as long as the engine. */
 struct device_report {
     const char *name, *description;
     bool is_started;
-    size_t slots, running, queued;
+    size_t slots, queue_limit, running, queued;
+    const struct histogram *waits; /* Of each op, for its start, a slot and memory. */
     size_t memory_bytes, used_bytes, pinned_bytes;
 };
 

@@ -15,6 +15,13 @@ static void job_free(struct job *job) {
 }
 
 /* Every job has exactly one report, and is freed by the later of that and its release. */
+/* Once it has stopped waiting. */
+static void note_wait(struct job *job) {
+    if (job->own.notes)
+        notes_add_wait(job->own.notes, job->placed_ns, job->waited_until_ns);
+    job->own.notes = NULL;
+}
+
 static void on_report(struct task *task) {
     struct job *job = CONTAINER_OF(task, struct job, report);
     job->own.has_reported = true;
@@ -23,6 +30,7 @@ static void on_report(struct task *task) {
         job_free(job);
         return;
     }
+    note_wait(job);
     struct status status = status_take(&job->status);
     job->own.owner->on_done(job->own.owner, &status);
     status_fini(&status);
@@ -74,6 +82,7 @@ void job_release(struct job *job, const struct status *why) {
         else
             job_end(job, (struct status){0});
     }
+    note_wait(job);
     engine_unlock(job->engine, job->loop);
     if (job->own.has_reported)
         job_free(job);
@@ -112,6 +121,10 @@ void job_add_attribute(struct job *job, struct text name, struct text value) {
 void job_set_device(struct job *job, struct text name) {
     name = text_clip(text_trim(name), sizeof job->wish - 1);
     *(char *)mempcpy(job->wish, name.data ? name.data : "", name.length) = '\0';
+}
+
+void job_set_notes(struct job *job, struct notes *notes) {
+    job->own.notes = notes;
 }
 
 void job_set_priority(struct job *job, enum priority priority) {

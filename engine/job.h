@@ -10,6 +10,7 @@
 #include "engine/device.h"
 #include "engine/engine.h"
 #include "engine/ops/op.h"
+#include "rpc/notes.h"
 
 struct job;
 
@@ -44,6 +45,8 @@ void job_add_attribute(struct job *job, struct text name, struct text value);
 /* A device, a kind of device, or empty for any. */
 void job_set_device(struct job *job, struct text name);
 void job_set_priority(struct job *job, enum priority priority);
+/* Where to add its wait at a device. Borrowed until on_done, or a release that comes first. */
+void job_set_notes(struct job *job, struct notes *notes);
 void job_add_object(struct job *job, struct text name);
 /* Returns `layout->size` bytes to fill, or NULL after a mistake. */
 void *job_add_tensor(struct job *job, const struct layout *layout);

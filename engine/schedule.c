@@ -14,6 +14,13 @@ static struct job *job_at(struct link *link) {
     return CONTAINER_OF(link, struct job, link);
 }
 
+static void leave_device_queue(struct job *job, bool is_to_run) {
+    job->device->waiting--;
+    job->waited_until_ns = clock_now();
+    if (is_to_run)
+        histogram_note(&job->device->waits, job->waited_until_ns - job->placed_ns);
+}
+
 static void set_state(struct job *job, enum job_state next) {
     static const bool is_legal[JOB_ENDED + 1][JOB_ENDED + 1] = {
         [JOB_UNSTARTED] = {[JOB_WAITING] = true, [JOB_ENDED] = true},
@@ -27,7 +34,7 @@ static void set_state(struct job *job, enum job_state next) {
         job->ticket = NULL;
         link_remove(&job->link);
         if (job->device)
-            job->device->waiting--;
+            leave_device_queue(job, next == JOB_RUNNING);
     }
     if (next == JOB_LENDING || (next == JOB_ENDED && job->state != JOB_LENDING))
         list_append(&job->engine->reports, &job->report.link);
@@ -161,6 +168,7 @@ static bool await_place(struct job *job) {
                                     "the queue of device %s is full (queue_limit: %zu)",
                                     device->name, device->queue_limit));
     job->device = device;
+    job->placed_ns = clock_now();
     device->waiting++;
     return true;
 }

@@ -26,6 +26,7 @@ struct job {
 
     struct {
         struct job_owner *owner;
+        struct notes *notes;
         bool is_submitted, has_reported;
         struct timer patience;
         size_t written;
@@ -39,6 +40,8 @@ struct job {
     bool has_slot, has_had_slot, may_run_here;
     struct object *inputs[OP_MOST_INPUTS], *output;
     struct local_device *device;
+    int64_t placed_ns,
+        waited_until_ns; /* Zero unless it has been placed, and has stopped waiting. */
     struct link link;
     struct claimant claimant;
     struct ticket *ticket;

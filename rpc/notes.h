@@ -9,10 +9,8 @@ struct notes {
     uint64_t request_bytes, reply_bytes;
     uint16_t http_status; /* Zero until there is a reply. */
 
-    /* How long at least one of the request's calls has been waiting for a slot. So attempts in a
-     * row add up, and the members of a fan-out, which wait side by side, do not. */
-    int64_t queued_ns;
-    uint32_t queued_calls;
+    int64_t queued_ns;       /* Spent waiting for devices. */
+    int64_t queued_until_ns; /* The end of the latest wait. */
 
     uint32_t retries, hedges;
 
@@ -21,14 +19,15 @@ struct notes {
     bool is_degraded;
 };
 
-static inline void notes_join_queue(struct notes *notes, int64_t now_ns) {
-    if (notes->queued_calls++ == 0)
-        notes->queued_ns -= now_ns;
-}
-
-static inline void notes_leave_queue(struct notes *notes, int64_t now_ns) {
-    if (--notes->queued_calls == 0)
-        notes->queued_ns += now_ns;
+/* No moment counts twice. So the waits of attempts in a row add up, and those of a fan-out's calls,
+ * which wait side by side, do not. */
+static inline void notes_add_wait(struct notes *notes, int64_t from_ns, int64_t until_ns) {
+    if (from_ns < notes->queued_until_ns)
+        from_ns = notes->queued_until_ns;
+    if (until_ns <= from_ns)
+        return;
+    notes->queued_ns += until_ns - from_ns;
+    notes->queued_until_ns = until_ns;
 }
 
 static inline void notes_see_head(struct notes *notes, const struct headers *head) {

@@ -26,9 +26,10 @@ struct local_device {
     struct status failure;
     struct task start;
     size_t slot_count, queue_limit;
-    size_t waiting;     /* Jobs that are placed here and are not yet running. */
-    struct list queued; /* Those of them that have a ticket. */
-    size_t batched;     /* Jobs that are running in batches. */
+    size_t waiting;         /* Jobs that are placed here and are not yet running. */
+    struct list queued;     /* Those of them that have a ticket. */
+    size_t batched;         /* Jobs that are running in batches. */
+    struct histogram waits; /* From a job's placing until it runs. */
     struct memory memory;
 };
 

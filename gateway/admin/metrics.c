@@ -74,7 +74,7 @@ static void expose_devices(struct exposition *page, const struct overview *overv
                              *(const size_t *)(const void *)((const char *)one + gauges[i].offset));
     }
     expose_family(page, "fangate_device_wait_seconds", "histogram",
-                  "The wait for each slot that was given.");
+                  "How long each call that ran had waited.");
     for (const struct device_overview *one = overview->devices; one; one = one->next)
         expose_histogram(page, LABELS({"device", one->name}), &one->waits);
 }

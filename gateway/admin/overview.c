@@ -1,5 +1,6 @@
 #include "gateway/admin/overview.h"
 
+#include "engine/engine.h"
 #include "engine/worker.h"
 #include "gateway/gateway.h"
 #include "rpc/base/budget.h"
@@ -69,6 +70,27 @@ static bool add_named_devices(struct survey *survey, struct gateway *gateway) {
     return true;
 }
 
+static bool add_local_devices(struct survey *survey, struct engine *engine) {
+    struct device_report reports[ENGINE_MOST_DEVICES];
+    size_t count = engine_list_devices(engine, reports);
+    for (const struct device_report *report = reports; report < reports + count; report++) {
+        struct device_overview *added = append_device(survey, "", report->name);
+        if (!added)
+            return false;
+        *added = (struct device_overview){.name = added->name,
+                                          .slots = report->slots,
+                                          .queue_limit = report->queue_limit,
+                                          .running = report->running,
+                                          .queued = report->queued,
+                                          .has_memory = true,
+                                          .memory_bytes = report->memory_bytes,
+                                          .used_bytes = report->used_bytes,
+                                          .pinned_bytes = report->pinned_bytes};
+        histogram_add(&added->waits, report->waits);
+    }
+    return true;
+}
+
 static bool name_device(struct survey *survey, struct gateway *gateway, const char *upstream,
                         struct device *device, const char **out) {
     if (!device)
@@ -107,7 +129,8 @@ static bool add_upstreams_and_devices(struct overview *overview, struct gateway 
     overview->upstream_count = gateway->plan->config->upstreams.count;
     overview->upstreams =
         arena_allocate(survey.arena, overview->upstream_count + 1, sizeof *overview->upstreams);
-    bool is_sound = overview->upstreams && add_named_devices(&survey, gateway);
+    bool is_sound = overview->upstreams && add_named_devices(&survey, gateway) &&
+                    add_local_devices(&survey, gateway->engine);
     for (size_t i = 0; i < overview->upstream_count && is_sound; i++)
         is_sound =
             add_upstream(&survey, gateway, gateway->plan->clusters[i], &overview->upstreams[i]);

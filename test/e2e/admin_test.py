@@ -1,11 +1,13 @@
 """The admin address: probes, /metrics and /status."""
 
 import signal
+import time
 
 import grpc
 import pytest
 
-from admin_support import ADMIN, HOSTILE, Admin, reload, yaml_text
+from admin_support import ADMIN, HOSTILE, Admin, read_lines, reload, yaml_text
+from engine_support import ROUTES, Engine, delay
 from fanout_support import Client, Worker, listed
 from gateway import BINARY, PATIENCE, eventually
 from grpc_backend import dead_address, failure
@@ -245,6 +247,36 @@ routes: [{{match: /t., upstream: a}}]""")
     metrics = admin.metrics()
     assert metrics["device_wait_seconds_count", "gpu0"] == 2
     assert metrics["device_wait_seconds_bucket", "gpu0", "0.025"] == 1
+
+
+def test_a_local_device_shows_its_queue_its_memory_and_its_pins(serve, tmp_path):
+    tuning = 'devices: {"cpu:0": {slots: 1, memory: 1MiB, queue_limit: 5}}'
+    gateway = serve(f"{ADMIN}{ROUTES}{tuning}\naccess_log: calls.log")
+    admin, client = Admin(gateway), Engine(gateway)
+    assert admin.status()["devices"] == []
+    client.put("block", bytes(4096))
+    holder = client.occupy("block")
+    waiter, quitter = (client.start(delay("1ms", device="cpu:0")) for _ in range(2))
+    admin.await_metric(("device_queued", "cpu:0"), 2)
+    metrics = admin.metrics()
+    names = ["slots", "running", "pinned_bytes", "memory_limit_bytes"]
+    assert [metrics[f"device_{name}", "cpu:0"] for name in names] == [1, 1, 4096, 1 << 20]
+    (device,) = [one for one in admin.status()["devices"] if one["name"] == "cpu:0"]
+    assert device["queue_limit"] == 5 and device["memory"]["used_bytes"] >= 4096
+    seen = time.monotonic()
+    client.await_load(1, 2)
+    least_ms = (time.monotonic() - seen) * 1000 - 0.001
+    quitter.cancel()
+    admin.await_metric(("device_queued", "cpu:0"), 1)
+    holder.cancel()
+    waiter.result()
+    admin.await_metric(("device_pinned_bytes", "cpu:0"), 0)
+    assert admin.metrics()["device_wait_seconds_count", "cpu:0"] == 2
+    gateway.stop()
+    runs = [line for line in read_lines(tmp_path / "calls.log") if line["path"].endswith("/Run")]
+    assert [line["code"] for line in runs] == ["CANCELLED", "CANCELLED", "OK"]
+    assert all(least_ms <= line["queue_ms"] <= line["duration_ms"] for line in runs[::2])
+    assert runs[2]["endpoint"] == "cpu:0"
 
 
 def test_endpoints_and_devices_of_one_name_get_a_series_each(rig):

@@ -102,8 +102,10 @@ static void on_message(struct engine_call *call) {
     }
     self->incoming = NULL;
     self->held_bytes += item->size;
-    if (item->step.job)
+    if (item->step.job) {
         job_set_priority(item->step.job, call->priority);
+        job_set_notes(item->step.job, call->request->notes);
+    }
     executor_add(&self->executor, &item->step);
     engine_call_next(call);
     self->is_full = self->method->is_stream && has_no_room(self);
