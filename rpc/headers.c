@@ -10,44 +10,63 @@ void headers_fini(struct headers *headers) {
     *headers = (struct headers){0};
 }
 
-static char *text_start(const struct headers *headers) {
-    return (char *)headers->fields + headers->capacity - headers->text_size;
-}
-
-static struct text store(struct headers *headers, struct text text) {
-    headers->text_size += text.length;
-    char *copy = text_start(headers);
-    if (text.length)
-        memcpy(copy, text.data, text.length);
-    return (struct text){copy, text.length};
-}
-
-static void append(struct headers *headers, struct text name, struct text value) {
-    struct header *field = &headers->fields[headers->count++];
-    field->name = store(headers, name);
-    field->value = store(headers, value);
-}
-
-void headers_add(struct headers *headers, struct text name, struct text value) {
-    size_t needed = (headers->count + 1) * sizeof(struct header) + headers->text_size +
-                    name.length + value.length;
-    if (needed <= headers->capacity) {
-        append(headers, name, value);
-        return;
+/* Most names and values are short, and for them two moves cost less than a call. */
+static inline void copy(char *to, struct text from) {
+    enum { WORD = 8, PAIR = 16 };
+    size_t length = from.length;
+    if (length >= WORD && length <= PAIR) {
+        memcpy(to, from.data, WORD);
+        memcpy(to + length - WORD, from.data + length - WORD, WORD);
+    } else if (length >= WORD / 2 && length < WORD) {
+        memcpy(to, from.data, WORD / 2);
+        memcpy(to + length - WORD / 2, from.data + length - WORD / 2, WORD / 2);
+    } else if (length) {
+        memcpy(to, from.data, length);
     }
-    size_t capacity = headers->capacity ? GROWTH * headers->capacity : FIRST_CAPACITY;
-    struct headers grown = {.capacity = size_max(capacity, needed),
-                            .is_broken = headers->is_broken};
-    grown.fields = memory_allocate(grown.capacity);
+}
+
+static inline void append(struct headers *headers, struct text name, struct text value) {
+    headers->text_size += name.length + value.length;
+    char *text = (char *)headers->fields + headers->capacity - headers->text_size;
+    headers->fields[headers->count++] =
+        (struct header){{text, name.length}, {text + name.length, value.length}};
+    copy(text, name);
+    copy(text + name.length, value);
+}
+
+/* `extra`, which may be NULL, is added before the old memory is freed, since it may point there. */
+static void grow(struct headers *headers, size_t capacity, const struct header *extra) {
+    struct headers grown = {
+        .fields = memory_allocate(capacity), .capacity = capacity, .is_broken = headers->is_broken};
     if (!grown.fields) {
-        headers->is_broken = true;
+        headers->is_broken |= extra != NULL;
         return;
     }
     for (size_t i = 0; i < headers->count; i++)
         append(&grown, headers->fields[i].name, headers->fields[i].value);
-    append(&grown, name, value); /* Before the free: these may point into the old block. */
+    if (extra)
+        append(&grown, extra->name, extra->value);
     memory_free(headers->fields);
     *headers = grown;
+}
+
+void headers_reserve(struct headers *headers, size_t capacity) {
+    if (capacity > headers->capacity)
+        grow(headers, capacity, NULL);
+}
+
+OUT_OF_LINE static void grow_and_add(struct headers *headers, struct text name, struct text value) {
+    size_t needed = headers_footprint(headers) + sizeof(struct header) + name.length + value.length;
+    size_t capacity = headers->capacity ? GROWTH * headers->capacity : FIRST_CAPACITY;
+    grow(headers, size_max(capacity, needed), &(struct header){name, value});
+}
+
+void headers_add(struct headers *headers, struct text name, struct text value) {
+    if (headers_footprint(headers) + sizeof(struct header) + name.length + value.length <=
+        headers->capacity)
+        append(headers, name, value);
+    else
+        grow_and_add(headers, name, value);
 }
 
 void headers_add_number(struct headers *headers, struct text name, uint64_t value) {

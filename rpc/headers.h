@@ -24,12 +24,20 @@ struct headers {
 
 void headers_fini(struct headers *headers);
 
+/* Empties the block, and keeps its memory. */
+static inline void headers_clear(struct headers *headers) {
+    *headers = (struct headers){.fields = headers->fields, .capacity = headers->capacity};
+}
+
 /* Returns the block, and leaves `headers` empty. */
 static inline struct headers headers_take(struct headers *headers) {
     struct headers taken = *headers;
     *headers = (struct headers){0};
     return taken;
 }
+
+/* Makes room for `capacity` bytes in all, so that a block of a known size is allocated once. */
+void headers_reserve(struct headers *headers, size_t capacity);
 
 void headers_add(struct headers *headers, struct text name, struct text value);
 void headers_add_number(struct headers *headers, struct text name, uint64_t value);
@@ -44,6 +52,18 @@ static inline struct text headers_find(const struct headers *headers, struct tex
         if (text_equals(headers->fields[i].name, name))
             return headers->fields[i].value;
     return (struct text){0};
+}
+
+/* Every name and value, run together, with those that were removed. */
+static inline struct text headers_text(const struct headers *headers) {
+    return (struct text){
+        headers->fields ? (char *)headers->fields + headers->capacity - headers->text_size : "",
+        headers->text_size};
+}
+
+/* How much of its capacity is in use. */
+static inline size_t headers_footprint(const struct headers *headers) {
+    return headers->count * sizeof(struct header) + headers->text_size;
 }
 
 /* The size that `limits.header_size` applies to. */

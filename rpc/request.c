@@ -72,12 +72,35 @@ static struct status invalid(const char *what, struct text value, const char *me
     return status_new(RPC_INVALID_ARGUMENT, "%s \"%.*s\" %s", what, TEXT_ARGS(value), mend);
 }
 
+/* As nearly every path is, which spares it a closer look. */
+static bool is_plain(struct text path) {
+    static const bool is_special[256] = {['%'] = true, ['\\'] = true, ['#'] = true};
+    bool has_special = false;
+    for (size_t i = 0; i < path.length; i++) {
+        has_special |= is_special[(unsigned char)path.data[i]];
+        if (path.data[i] == '.' && (i == 0 || path.data[i - 1] == '/'))
+            return false;
+    }
+    return !has_special;
+}
+
 static struct status check_path(const struct request *request) {
     if (!request->path.data)
         return status_new(RPC_UNIMPLEMENTED, "the gateway does not tunnel CONNECT requests");
+    if (is_plain(request->path))
+        return (struct status){0};
     if (is_ambiguous(request->path))
         return invalid("the path", request->path, "has a dot segment or an encoded slash");
+    if (memchr(request->path.data, '#', request->path.length)) /* It could hide "/.." from us. */
+        return invalid("the path", request->path, "has a fragment; write # as %23");
     return (struct status){0};
+}
+
+static void add_header(struct request *request, struct text name, struct text value) {
+    size_t capacity = request->headers.capacity;
+    headers_add(&request->headers, name, value);
+    if (request->headers.capacity != capacity) /* It has moved. */
+        request_index(request);
 }
 
 static struct status charge(struct request *request) {
@@ -98,9 +121,6 @@ struct status request_init(struct request *request, struct headers head, struct 
     struct status status = check_path(request);
     if (status.code != RPC_OK)
         return status;
-
-    if (memchr(request->path.data, '#', request->path.length)) /* It could hide "/.." from us. */
-        return invalid("the path", request->path, "has a fragment; write # as %23");
 
     if (directives.timeout.data) {
         int64_t timeout_ns;
@@ -124,8 +144,9 @@ struct status request_init(struct request *request, struct headers head, struct 
                           "their routes probably form a loop",
                           MAX_HOPS);
     char digits[NUMBER_TEXT_SIZE];
-    if (!request_set_header(request, TEXT("fangate-hops"), text_from_number(hops + 1, digits)))
-        return status_cannot_hold();
+    if (directives.hops.data)
+        headers_remove(&request->headers, TEXT("fangate-hops"));
+    add_header(request, TEXT("fangate-hops"), text_from_number(hops + 1, digits));
     return charge(request);
 }
 
@@ -174,11 +195,8 @@ void request_fini(struct request *request) {
 }
 
 bool request_set_header(struct request *request, struct text name, struct text value) {
-    size_t capacity = request->headers.capacity;
     headers_remove(&request->headers, name);
-    headers_add(&request->headers, name, value);
-    if (request->headers.capacity != capacity) /* It has moved. */
-        request_index(request);
+    add_header(request, name, value);
     return !request->headers.is_broken;
 }
 

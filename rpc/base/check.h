@@ -4,6 +4,8 @@
 #include <stddef.h>
 
 #define MUST_USE __attribute__((warn_unused_result))
+/* For the rare half of a hot function, so that the common half needs no stack frame. */
+#define OUT_OF_LINE __attribute__((noinline))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 #define LENGTH(array) (sizeof(array) / sizeof *(array))

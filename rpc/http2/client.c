@@ -47,6 +47,8 @@ static void open_call(struct client_connection *base, struct client_call *call) 
         call_fail_to_hold(&call->call);
         return;
     }
+    stream->input = (struct http2_message){
+        .is_reply = true, .is_to_head = text_equals(request->method, TEXT("HEAD"))};
     http2_stream_attach(stream, &client->session, id);
     client->open_streams++;
     keepalive_note_call(&client->keepalive);
@@ -91,9 +93,9 @@ static void on_reply_approach(struct http2_stream *stream) {
 static void on_reply_block(struct http2_session *session, struct http2_stream *stream,
                            struct http2_block *block) {
     keepalive_note_reply(&client_of(session)->keepalive);
-    if (stream && block->is_too_large)
+    if (block->is_too_large)
         client_call_fail_too_large(call_of(stream), session->header_size);
-    else if (stream)
+    else
         client_call_take_block(call_of(stream), &block->fields, block->is_last);
 }
 
@@ -104,6 +106,11 @@ static void on_reply_data(struct http2_stream *stream, struct slice data) {
 
 static void on_reply_end(struct http2_stream *stream) {
     client_call_take_block(call_of(stream), &(struct headers){0}, true);
+}
+
+static void on_malformed_reply(struct http2_stream *stream, const char *fault) {
+    call_fail(&call_of(stream)->call, RPC_INTERNAL, "%s sent a malformed reply: %s",
+              call_of(stream)->peer, fault);
 }
 
 static void on_request_sent(struct http2_stream *stream, size_t length) {
@@ -232,6 +239,7 @@ static void dial_backend(struct client_connection *base, const struct client_ops
                                            .on_sent = on_request_sent,
                                            .on_close = on_stream_close,
                                            .on_lost = on_stream_lost,
+                                           .on_malformed = on_malformed_reply,
                                            .on_control = on_control};
     struct http2_client *client = client_of_base(base);
     *client = (struct http2_client){.base.ops = ops};

@@ -38,6 +38,7 @@ static bool is_for_closed_stream(struct http2_session *session, const struct htt
     return (frame->type == NGHTTP2_HEADERS || frame->type == NGHTTP2_DATA) &&
            frame->stream_id > session->last_ignored_id &&
            frame->stream_id <= session->last_stream_id &&
+           !http2_session_find(session, frame->stream_id) &&
            !nghttp2_session_find_stream(session->nghttp2, frame->stream_id);
 }
 
@@ -53,6 +54,7 @@ static bool is_stray_reset(const struct http2_scanner *frame, int32_t newest_id)
 static void anticipate(struct http2_session *session, const struct http2_scanner *frame) {
     struct http2_stream *stream =
         nghttp2_session_get_stream_user_data(session->nghttp2, frame->stream_id);
+    *http2_session_recent(session, frame->stream_id) = stream;
     if (stream)
         session->role->on_approach(stream);
 }
@@ -67,6 +69,7 @@ void http2_session_receive(struct http2_session *session, struct slice *data) {
     struct slice rest = *data;
     int32_t newest_id = session->last_stream_id;
     for (int count = 0; count < FRAMES_AT_A_TIME; count++) {
+        int32_t previous_id = frame->stream_id;
         bool follows_reset = frame->type == NGHTTP2_RST_STREAM;
         size_t withheld =
             frame->head_length; /* nghttp2 sees no part of a head until it is whole. */
@@ -84,7 +87,8 @@ void http2_session_receive(struct http2_session *session, struct slice *data) {
             *data = rest;
         }
         if (!session->role->is_server) {
-            anticipate(session, frame);
+            if (frame->stream_id != previous_id)
+                anticipate(session, frame);
             continue;
         }
         if (!can_afford(session, frame)) {

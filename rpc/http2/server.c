@@ -124,7 +124,8 @@ static struct exchange *exchange_open(struct server *server, struct http2_block 
                                                           NGHTTP2_REFUSED_STREAM));
         return NULL;
     }
-    *exchange = (struct exchange){.stream.has_all_input = block->is_last, .caller.ops = &ops};
+    *exchange = (struct exchange){
+        .stream = {.has_all_input = block->is_last, .input = block->message}, .caller.ops = &ops};
     http2_stream_attach(&exchange->stream, session, block->stream_id);
     nghttp2_session_set_stream_user_data(session->nghttp2, block->stream_id, &exchange->stream);
     frontend_open(server->service, &server->origin, &exchange->caller, &exchange->request,

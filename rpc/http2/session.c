@@ -12,15 +12,14 @@ enum {
     CONNECTION_WINDOW = 1 << 30,
     FIELDS_ON_STACK = 48,
     CONTINUATIONS = 128,
+    /* A block is given room for as much as the last one had, up to this. So much is kept, too. */
+    USUAL_FOOTPRINT = 2 << 10,
+    ROOM_FOR_OUR_FIELDS = 176, /* Those that the gateway adds to a request. */
     /* A block may exceed its limit by this much and still get a status that says so. */
     BLOCK_TOLERANCE = 1 << 20,
     /* Frames that a peer has provoked and will not read, beyond two for each stream. */
     UNREAD_FRAMES = 20000,
 };
-
-static struct http2_stream *find_stream(struct http2_session *session, int32_t id) {
-    return nghttp2_session_get_stream_user_data(session->nghttp2, id);
-}
 
 static void lose_streams(struct http2_session *session) {
     for (struct link *link; (link = session->streams.first);) {
@@ -50,8 +49,10 @@ static int on_invalid_frame(nghttp2_session *nghttp2, const nghttp2_frame *frame
 
 static int on_begin_block(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *argument) {
     struct http2_session *session = argument;
-    headers_fini(&session->block.fields);
+    headers_clear(&session->block.fields);
+    headers_reserve(&session->block.fields, session->expected_footprint);
     session->block = (struct http2_block){.stream_id = frame->hd.stream_id,
+                                          .fields = session->block.fields,
                                           .is_last = frame->hd.flags & NGHTTP2_FLAG_END_STREAM};
     if (session->role->is_server && frame->hd.stream_id > session->last_stream_id)
         session->last_stream_id = frame->hd.stream_id;
@@ -74,40 +75,81 @@ static int on_field(nghttp2_session *nghttp2, const nghttp2_frame *frame, const 
     return is_hopeless ? NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE : 0;
 }
 
+/* Whether the input may go on to the role. `stream` is NULL for a new request. */
+static bool admit(struct http2_session *session, int32_t id, struct http2_stream *stream,
+                  const char *fault) {
+    if (!fault)
+        return true;
+    if (!stream) {
+        http2_session_submitted(
+            session, nghttp2_submit_rst_stream(session->nghttp2, 0, id, NGHTTP2_PROTOCOL_ERROR));
+        return false;
+    }
+    stream->is_malformed = true;
+    http2_stream_reset(stream, NGHTTP2_PROTOCOL_ERROR);
+    if (session->role->on_malformed)
+        session->role->on_malformed(stream, fault);
+    return false;
+}
+
 static int on_data(nghttp2_session *nghttp2, uint8_t flags, int32_t id, const uint8_t *data,
                    size_t length, void *argument) {
     struct http2_session *session = argument;
-    struct http2_stream *stream = find_stream(session, id);
+    struct http2_stream *stream = http2_session_find(session, id);
     session->received += length;
-    if (stream)
+    if (stream && !stream->is_malformed &&
+        admit(session, id, stream, http2_message_take_data(&stream->input, length)))
         session->role->on_data(stream, (struct slice){data, length, session->input_chunk});
     return 0;
 }
 
+static void end_data(struct http2_session *session, int32_t id) {
+    struct http2_stream *stream = http2_session_find(session, id);
+    if (!stream || stream->is_malformed ||
+        !admit(session, id, stream, http2_message_end(&stream->input)))
+        return;
+    stream->has_all_input = true;
+    session->role->on_input_end(stream);
+}
+
+/* A block that is too large has lost fields, and is refused for that whatever they were. */
+static void end_block(struct http2_session *session, bool is_request) {
+    struct http2_block *block = &session->block;
+    struct http2_stream *stream = is_request ? NULL : http2_session_find(session, block->stream_id);
+    if (stream ? stream->is_malformed : !is_request)
+        return;
+    struct http2_message *message = stream ? &stream->input : &block->message;
+    const char *fault = block->is_too_large && (is_request || !session->role->is_server)
+                            ? NULL
+                            : http2_message_take_block(message, &block->fields, block->is_last);
+    message->has_head |= block->is_too_large;
+    if (is_request)
+        session->expected_footprint =
+            size_min(headers_footprint(&block->fields) + ROOM_FOR_OUR_FIELDS, USUAL_FOOTPRINT);
+    if (!admit(session, block->stream_id, stream, fault))
+        return;
+    if (stream)
+        stream->has_all_input = block->is_last;
+    session->role->on_block(session, stream, block);
+}
+
 static int on_frame(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *argument) {
     struct http2_session *session = argument;
-    if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA) {
-        session->role->on_control(session, frame);
-        return 0;
-    }
-    bool is_last = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
-    if (frame->hd.type == NGHTTP2_DATA && !is_last)
-        return 0;
-    struct http2_stream *stream = find_stream(session, frame->hd.stream_id);
-    if (stream)
-        stream->has_all_input = is_last;
     if (frame->hd.type == NGHTTP2_HEADERS) {
-        session->role->on_block(session, stream, &session->block);
-        headers_fini(&session->block.fields);
-    } else if (stream) {
-        session->role->on_input_end(stream);
+        end_block(session, frame->headers.cat == NGHTTP2_HCAT_REQUEST);
+        if (session->block.fields.capacity > USUAL_FOOTPRINT)
+            headers_fini(&session->block.fields);
+    } else if (frame->hd.type != NGHTTP2_DATA) {
+        session->role->on_control(session, frame);
+    } else if (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) {
+        end_data(session, frame->hd.stream_id);
     }
     return 0;
 }
 
 static int on_stream_close(nghttp2_session *nghttp2, int32_t id, uint32_t error, void *argument) {
     struct http2_session *session = argument;
-    struct http2_stream *stream = find_stream(session, id);
+    struct http2_stream *stream = http2_session_find(session, id);
     if (stream)
         http2_stream_detach(stream);
     session->role->on_close(session, stream, error);
@@ -152,7 +194,7 @@ static int on_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, v
     if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA)
         return 0;
     session->allowance += HTTP2_FRAME_EARNINGS;
-    struct http2_stream *stream = find_stream(session, frame->hd.stream_id);
+    struct http2_stream *stream = http2_session_find(session, frame->hd.stream_id);
     if (!stream)
         return 0;
     bool is_last = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
@@ -173,7 +215,7 @@ static int on_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, v
 static int on_frame_not_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, int error,
                              void *argument) {
     struct http2_session *session = argument;
-    struct http2_stream *stream = find_stream(session, frame->hd.stream_id);
+    struct http2_stream *stream = http2_session_find(session, frame->hd.stream_id);
     if (stream && session->role->is_server && error == NGHTTP2_ERR_FRAME_SIZE_ERROR)
         http2_stream_reset(stream, NGHTTP2_INTERNAL_ERROR);
     return 0;
@@ -234,7 +276,7 @@ int32_t http2_session_submit_block(struct http2_session *session, int32_t stream
         size_t count = 0;
         for (; count < block->count; count++)
             fields[count] = to_nv(&block->fields[count], flags);
-        if (stream && session->socket->tls)
+        if (stream_id < 0 && session->socket->tls)
             claim_https(fields, count);
         if (extra)
             fields[count++] = to_nv(extra, NGHTTP2_NV_FLAG_NONE);
@@ -281,8 +323,7 @@ static void set_callbacks(nghttp2_session_callbacks *callbacks) {
 static void set_options(nghttp2_option *options, size_t header_size) {
     nghttp2_option_set_no_auto_window_update(options, 1);
     nghttp2_option_set_no_closed_streams(options, 1);
-    /* gRPC lets a value, a status message included, start or end with a space. */
-    nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, 1);
+    nghttp2_option_set_no_http_messaging(options, 1); /* messaging.c does that. */
     /* Whatever we accepted can be sent on, with what the gateway adds to it. */
     nghttp2_option_set_max_send_header_block_length(options, 2 * header_size + (32 << 10));
 #ifdef HAVE_NGHTTP2_STREAM_RESET_RATE_LIMIT

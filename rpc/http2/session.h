@@ -5,7 +5,7 @@
  * receive and produce may be called from inside a role's callback. */
 #pragma once
 
-#include "rpc/headers.h"
+#include "rpc/http2/messaging.h"
 #include "rpc/http2/scanner.h"
 #include "rpc/net/socket.h"
 
@@ -13,6 +13,7 @@
 
 /* What a frame with headers or data, either way, adds to a client's allowance. */
 enum { HTTP2_FRAME_EARNINGS = 4 };
+enum { HTTP2_RECENT_STREAMS = 8 };
 
 struct http2_session;
 
@@ -31,6 +32,8 @@ struct http2_stream {
         HTTP2_OUTPUT_ENDED,   /* END_STREAM, or a reset, is queued or sent. */
     } state;
     bool has_all_output, has_all_input;
+    bool is_malformed; /* Its input is, and is dropped from then on. */
+    struct http2_message input;
 };
 
 /* A header block as it arrived. A role may take `fields`. */
@@ -40,11 +43,12 @@ struct http2_block {
     size_t size;
     bool is_too_large; /* Then `fields` has only some of them. */
     bool is_last;
+    struct http2_message message; /* For the stream that a new request is to have. */
 };
 
 /* How a server and a client differ. */
 struct http2_role {
-    /* `stream` is NULL if none is attached, as for a new request. */
+    /* `stream` is NULL for a new request. */
     void (*on_block)(struct http2_session *session, struct http2_stream *stream,
                      struct http2_block *block);
     void (*on_data)(struct http2_stream *stream, struct slice data);
@@ -60,6 +64,8 @@ struct http2_role {
     void (*on_lost)(struct http2_session *session, struct http2_stream *stream);
     /* Any frame that is not HEADERS or DATA. */
     void (*on_control)(struct http2_session *session, const nghttp2_frame *frame);
+    /* A reset is queued, because the input is no HTTP message. May be NULL. */
+    void (*on_malformed)(struct http2_stream *stream, const char *fault);
     /* We reset a stream because the peer broke the protocol on it. May be NULL. */
     void (*on_stream_error)(struct http2_session *session);
     bool is_server;
@@ -70,6 +76,8 @@ struct http2_session {
     struct socket *socket;
     nghttp2_session *nghttp2;
     struct list streams;
+    /* By id. Each frame needs its stream several times, and nghttp2 would hash for it each time. */
+    struct http2_stream *recent[HTTP2_RECENT_STREAMS];
     size_t header_size;
     uint32_t fault;          /* The error code with which we ended the connection, or zero. */
     int32_t last_stream_id;  /* The highest that the peer has opened. */
@@ -81,6 +89,7 @@ struct http2_session {
 
     /* Only meaningful while receiving. */
     struct http2_block block;
+    size_t expected_footprint; /* Of the next request's head, going by the last. */
     struct chunk *input_chunk;
     size_t received;
 };
@@ -90,6 +99,19 @@ MUST_USE bool http2_session_init(struct http2_session *session, const struct htt
                                  struct socket *socket, size_t header_size, uint32_t max_streams);
 /* Fires on_lost for each attached stream. */
 void http2_session_fini(struct http2_session *session);
+
+static inline struct http2_stream **http2_session_recent(struct http2_session *session,
+                                                         int32_t id) {
+    return &session->recent[(uint32_t)id / 2 % HTTP2_RECENT_STREAMS];
+}
+
+/* The attached stream with that id, or NULL. */
+static inline struct http2_stream *http2_session_find(struct http2_session *session, int32_t id) {
+    struct http2_stream **recent = http2_session_recent(session, id);
+    if (!*recent || (*recent)->id != id)
+        *recent = nghttp2_session_get_stream_user_data(session->nghttp2, id);
+    return *recent;
+}
 
 /* Takes a few frames' worth of `data`. */
 void http2_session_receive(struct http2_session *session, struct slice *data);
@@ -109,8 +131,9 @@ void http2_session_abandon(struct http2_session *session, uint32_t error);
 void http2_session_submitted(struct http2_session *session, int result);
 
 /* Queues a header block, and `extra` after it if that is not NULL. A `stream_id` of -1 opens a
- * stream for `stream`, and then `block` is not copied: it must last until it has been sent, or the
- * stream reset or lost. Returns what nghttp2_submit_headers does. */
+ * stream for `stream`. With a `stream`, `block` is not copied: it must last until it has been sent,
+ * or the stream reset or lost.
+ * Returns what nghttp2_submit_headers does. */
 int32_t http2_session_submit_block(struct http2_session *session, int32_t stream_id,
                                    const struct headers *block, const struct header *extra,
                                    bool is_last, struct http2_stream *stream);

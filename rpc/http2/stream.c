@@ -5,10 +5,13 @@ enum { CREDIT_BATCH = 16 << 10 };
 void http2_stream_attach(struct http2_stream *stream, struct http2_session *session, int32_t id) {
     stream->session = session;
     stream->id = id;
+    *http2_session_recent(session, id) = stream;
     list_append(&session->streams, &stream->link);
 }
 
 void http2_stream_detach(struct http2_stream *stream) {
+    if (stream->session)
+        *http2_session_recent(stream->session, stream->id) = NULL;
     stream->session = NULL;
     link_remove(&stream->link);
     buffer_clear(&stream->output);
@@ -61,7 +64,7 @@ void http2_stream_pump(struct http2_stream *stream) {
             nghttp2_submit_data(session->nghttp2, NGHTTP2_FLAG_END_STREAM, stream->id, &source));
     } else if (stream->has_all_output) {
         stream->state = HTTP2_OUTPUT_ENDED;
-        http2_session_submit_block(session, stream->id, &stream->trailers, NULL, true, NULL);
+        http2_session_submit_block(session, stream->id, &stream->trailers, NULL, true, stream);
     }
 }
 

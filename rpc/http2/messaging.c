@@ -1,0 +1,182 @@
+#include "rpc/http2/messaging.h"
+
+#include <ctype.h>
+#include <nghttp2/nghttp2.h>
+
+#define BYTES(text) (const uint8_t *)(text).data, (text).length
+
+/* The fields that may come only once. Those before FIELD_HOST are pseudo-headers. */
+enum field {
+    FIELD_METHOD,
+    FIELD_SCHEME,
+    FIELD_AUTHORITY,
+    FIELD_PATH,
+    FIELD_STATUS,
+    FIELD_HOST,
+    FIELD_LENGTH,
+    SINGLE_FIELD_COUNT,
+    FIELD_TE,
+    FIELD_ORDINARY,
+    FIELD_FORBIDDEN,
+};
+
+struct survey {
+    struct text values[SINGLE_FIELD_COUNT];
+    unsigned pseudo_headers; /* A bit for each. */
+};
+
+static enum field identify(struct text name) {
+#define NAMED(literal, field)             \
+    if (text_equals(name, TEXT(literal))) \
+    return field
+    NAMED(":method", FIELD_METHOD);
+    NAMED(":scheme", FIELD_SCHEME);
+    NAMED(":status", FIELD_STATUS);
+    NAMED(":path", FIELD_PATH);
+    NAMED(":authority", FIELD_AUTHORITY);
+    NAMED("content-type", FIELD_ORDINARY);
+    NAMED("grpc-status", FIELD_ORDINARY);
+    NAMED("te", FIELD_TE);
+    NAMED("host", FIELD_HOST);
+    NAMED("content-length", FIELD_LENGTH);
+    NAMED("connection", FIELD_FORBIDDEN);
+    NAMED("keep-alive", FIELD_FORBIDDEN);
+    NAMED("proxy-connection", FIELD_FORBIDDEN);
+    NAMED("transfer-encoding", FIELD_FORBIDDEN);
+    NAMED("upgrade", FIELD_FORBIDDEN);
+#undef NAMED
+    return nghttp2_check_header_name(BYTES(name)) && name.data[0] != ':' ? FIELD_ORDINARY
+                                                                         : FIELD_FORBIDDEN;
+}
+
+static bool is_control(uint8_t byte) {
+    return ((byte < ' ') & (byte != '\t')) | (byte == 0x7f);
+}
+
+/* Runs of a fixed length, with no early exit, are what compilers make vector code of. */
+static bool has_control(struct text text) {
+    enum { RUN = 16 };
+    const uint8_t *bytes = (const uint8_t *)text.data;
+    uint8_t found[RUN] = {0}, any = 0;
+    for (size_t i = 0; text.length < RUN && i < text.length; i++)
+        any |= is_control(bytes[i]);
+    for (size_t start = 0; text.length >= RUN && start < text.length; start += RUN) {
+        const uint8_t *run = bytes + size_min(start, text.length - RUN);
+        for (size_t i = 0; i < RUN; i++)
+            found[i] |= is_control(run[i]);
+    }
+    for (size_t i = 0; i < RUN; i++)
+        any |= found[i];
+    return any;
+}
+
+/* The rules that every block shares. */
+static const char *survey_fields(const struct headers *block, bool is_reply, struct survey *out) {
+    bool has_ordinary = false;
+    for (size_t i = 0; i < block->count; i++) {
+        struct text value = block->fields[i].value;
+        enum field field = identify(block->fields[i].name);
+        if (field == FIELD_FORBIDDEN)
+            return "a header's name is not allowed in HTTP/2";
+        if (field == FIELD_TE && !text_equals_ignoring_case(value, TEXT("trailers")))
+            return "te is not \"trailers\"";
+        if (field < FIELD_HOST && has_ordinary)
+            return "a pseudo-header came after an ordinary header";
+        has_ordinary = field >= FIELD_HOST;
+        out->pseudo_headers |= has_ordinary ? 0 : 1U << field;
+        if (field >= SINGLE_FIELD_COUNT || (field == FIELD_HOST && is_reply))
+            continue;
+        if (out->values[field].data || value.length == 0)
+            return "a header that needs one value is repeated or empty";
+        out->values[field] = value;
+    }
+    struct text host = out->values[FIELD_HOST];
+    if (host.data && !nghttp2_check_authority(BYTES(host)))
+        return "host is not a host and port";
+    return has_control(headers_text(block)) ? "a header has a control character" : NULL;
+}
+
+static const char *read_length(struct http2_message *message, struct text length) {
+    if (!length.data)
+        return NULL;
+    message->has_length = true;
+    return text_to_number(length, INT64_MAX, &message->length_left)
+               ? NULL
+               : "content-length is not a number";
+}
+
+static bool is_scheme(struct text scheme) {
+    for (size_t i = 0; i < scheme.length; i++) {
+        unsigned char c = (unsigned char)scheme.data[i];
+        if (!isalpha(c) && (i == 0 || !(isdigit(c) || c == '+' || c == '-' || c == '.')))
+            return false;
+    }
+    return true;
+}
+
+static bool is_target(struct text method, struct text scheme, struct text path) {
+    bool is_http = text_equals_ignoring_case(scheme, TEXT("http")) ||
+                   text_equals_ignoring_case(scheme, TEXT("https"));
+    if (!nghttp2_check_path(BYTES(path)))
+        return false;
+    if (!is_http)
+        return is_scheme(scheme);
+    return path.data[0] == '/' ||
+           (text_equals(path, TEXT("*")) && text_equals(method, TEXT("OPTIONS")));
+}
+
+static const char *take_request(struct http2_message *message, const struct survey *survey) {
+    struct text method = survey->values[FIELD_METHOD], scheme = survey->values[FIELD_SCHEME];
+    struct text authority = survey->values[FIELD_AUTHORITY], path = survey->values[FIELD_PATH];
+    const char *fault = read_length(message, survey->values[FIELD_LENGTH]);
+    message->has_head = true;
+    if (fault)
+        return fault;
+    if (survey->values[FIELD_STATUS].data || !nghttp2_check_method(BYTES(method)) ||
+        (authority.data && !nghttp2_check_authority(BYTES(authority))))
+        return "a pseudo-header is not valid";
+    if (text_equals(method, TEXT("CONNECT"))) {
+        message->has_length = false;
+        return authority.data && !scheme.data && !path.data ? NULL : "CONNECT takes only a host";
+    }
+    if (!scheme.data || !path.data || !(authority.data || survey->values[FIELD_HOST].data))
+        return "a pseudo-header is missing";
+    return is_target(method, scheme, path) ? NULL : "the scheme or the path is not valid";
+}
+
+static const char *take_reply(struct http2_message *message, const struct survey *survey,
+                              struct headers *block) {
+    struct text status = survey->values[FIELD_STATUS], length = survey->values[FIELD_LENGTH];
+    uint64_t code;
+    if (survey->pseudo_headers != 1U << FIELD_STATUS || status.length != 3 ||
+        !text_to_number(status, 999, &code) || code == 101)
+        return "it has no valid :status";
+    bool is_interim = code / 100 == 1;
+    if (length.data && (is_interim || (code == 204 && !text_equals(length, TEXT("0")))))
+        return "its status allows no content-length";
+    if (is_interim)
+        return NULL;
+    if (code == 204) /* Some servers send a zero, and it must not be passed on. */
+        headers_remove(block, TEXT("content-length"));
+    const char *fault = read_length(message, length);
+    message->has_head = true;
+    if (message->is_to_head || code == 204 || code == 304) {
+        message->has_length = true;
+        message->length_left = 0;
+    }
+    return fault;
+}
+
+const char *http2_message_take_block(struct http2_message *message, struct headers *block,
+                                     bool is_last) {
+    struct survey survey = {0};
+    const char *fault = survey_fields(block, message->is_reply, &survey);
+    if (fault)
+        return fault;
+    if (!message->has_head)
+        fault = message->is_reply ? take_reply(message, &survey, block)
+                                  : take_request(message, &survey);
+    else if (survey.pseudo_headers || survey.values[FIELD_LENGTH].data || !is_last)
+        fault = "its trailers are not valid";
+    return fault || !is_last ? fault : http2_message_end(message);
+}
