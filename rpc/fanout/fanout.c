@@ -6,6 +6,8 @@
 #include "rpc/grpc/stream.h"
 #include "rpc/upstream/retry.h"
 
+enum { SMALL_MESSAGE = 4096 };
+
 struct fanout {
     struct container container;
     struct merge merge;
@@ -16,6 +18,7 @@ struct fanout {
     struct lineup *lineup;
     struct request request; /* What the members are lent. */
     struct sole_message body;
+    struct buffer framed;       /* The message with its prefix, while the members are being fed. */
     struct coverage coverage[]; /* One for each member. */
 };
 
@@ -52,10 +55,7 @@ static struct call *open_member(struct member *member) {
 
 static void feed_member(struct member *member) {
     struct fanout *self = fanout_of(member->container);
-    const struct buffer *message = &self->body.reader.message;
-    uint8_t prefix[GRPC_PREFIX_SIZE];
-    call_send(member->call, grpc_prefix(message->length, self->body.reader.is_compressed, prefix));
-    call_send_buffer(member->call, message);
+    call_send_buffer(member->call, &self->framed);
     if (self->container.call.state == CALL_HALF_CLOSED)
         call_half_close(member->call);
 }
@@ -101,11 +101,26 @@ static void on_verdict(struct container *container, struct status *status) {
 
 /* The request. */
 
+/* A small message is made one piece, since each piece costs every member as much again. */
+static bool frame_message(struct fanout *self) {
+    struct buffer *message = &self->body.reader.message;
+    uint8_t prefix[GRPC_PREFIX_SIZE];
+    struct slice whole;
+    if (!buffer_add(&self->framed,
+                    grpc_prefix(message->length, self->body.reader.is_compressed, prefix)))
+        return false;
+    buffer_splice(&self->framed, message);
+    return self->framed.length > SMALL_MESSAGE || buffer_flatten(&self->framed, &whole);
+}
+
 static void launch(struct fanout *self) {
     /* The members' deadlines take over, so that the policy decides what a late one means. */
     call_set_deadline(&self->container.call, NEVER);
-    container_launch(&self->container, self->lineup->count);
-    buffer_clear(&self->body.reader.message);
+    if (frame_message(self))
+        container_launch(&self->container, self->lineup->count);
+    else
+        call_fail_to_hold(&self->container.call);
+    buffer_clear(&self->framed);
 }
 
 static void fanout_send(struct call *call, struct slice data) {
