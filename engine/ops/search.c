@@ -148,7 +148,8 @@ static double longest_row(const struct batch *batch) {
         if (isfinite(square) && square > most)
             most = square;
     }
-    return *memo = sqrt(most);
+    *memo = sqrt(most);
+    return sqrt(most);
 }
 
 /* Any order of summing d products errs by under d·ε·|q|·|row|, unless it overflows. The second term
