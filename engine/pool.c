@@ -2,6 +2,7 @@
 
 #include "engine/failure.h"
 #include "rpc/base/log.h"
+#include "rpc/base/budget.h"
 #include "rpc/base/memory.h"
 
 #include <pthread.h>
@@ -72,6 +73,7 @@ static void *work(void *argument) {
     pthread_mutex_unlock(&pool->shared.lock);
     for (struct task *task; (task = next_task(pool));)
         task->run(task);
+    budget_trim();
     memory_trim();
     return NULL;
 }

@@ -45,6 +45,11 @@ void budget_give(size_t bytes) {
     }
 }
 
+void budget_trim(void) {
+    atomic_fetch_sub_explicit(&drawn, spare, memory_order_relaxed);
+    spare = 0;
+}
+
 bool budget_is_tight(void) {
     return peek(&drawn) > peek(&limit) / 2;
 }

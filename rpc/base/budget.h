@@ -22,6 +22,9 @@ void budget_exempt_thread(void);
 MUST_USE bool budget_take(size_t bytes);
 void budget_give(size_t bytes);
 
+/* Gives back what this thread has drawn and is not using. Call it before the thread ends. */
+void budget_trim(void);
+
 /* Whether half is used: the point at which bytes that are merely nice to have are let go. */
 bool budget_is_tight(void);
 
