@@ -1,6 +1,7 @@
 #include "tls/site.h"
 
 #include <openssl/err.h>
+#include <openssl/x509v3.h>
 #include <string.h>
 
 /* For TLS 1.2, only what RFC 9113 §9.2.2 allows: ephemeral keys and AEAD. */
@@ -64,7 +65,11 @@ static bool load_trust(SSL_CTX *openssl, const char *ca, bool is_server,
 }
 
 /* By XOR, so that the order of a bundle does not matter. A store holds no certificate twice. */
-static bool mix_in(unsigned char digest[SHA256_DIGEST_LENGTH], const X509 *certificate) {
+static bool mix_in(unsigned char digest[SHA256_DIGEST_LENGTH], X509 *certificate) {
+    /* OpenSSL would decode the extensions in the first handshake, and if memory ran out just then,
+     * hold the certificate to be invalid for good. */
+    if (certificate)
+        X509_get_extension_flags(certificate);
     unsigned char own[SHA256_DIGEST_LENGTH] = {0};
     bool is_known = !certificate || X509_digest(certificate, EVP_sha256(), own, NULL);
     for (size_t i = 0; i < sizeof own; i++)
