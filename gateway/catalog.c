@@ -203,6 +203,9 @@ static struct status explain(const struct source *source, const struct status *f
     const char *name = source->cluster->name;
     if (failure->code == RPC_UNAVAILABLE)
         return status_new(RPC_UNAVAILABLE, "%s", status_message(failure).data);
+    if (failure->code == RPC_RESOURCE_EXHAUSTED)
+        return status_new(RPC_RESOURCE_EXHAUSTED, "the types of upstream %s are unknown: %s", name,
+                          status_message(failure).data);
     return status_new(
         failure->code == RPC_DEADLINE_EXCEEDED ? RPC_UNAVAILABLE : RPC_FAILED_PRECONDITION,
         "the types of upstream %s are unknown, because its reflection failed (%s: %s). Turn on "

@@ -17,6 +17,10 @@ void frontend_open(struct service *service, const struct origin *origin, struct 
     if (refusal.code == RPC_OK)
         refusal = status_take(&fault);
     status_fini(&fault);
+    if (request->headers.is_broken) { /* What seems wrong with it may be only what was lost. */
+        status_fini(&refusal);
+        refusal = status_cannot_hold();
+    }
     *call = refusal.code == RPC_OK ? service->open(service, request, caller)
                                    : call_new_ended(loop, caller, refusal);
     if (*call)

@@ -167,6 +167,7 @@ static void fill_in(struct fields *fields, const struct fields *defaults) {
             !bsearch(field, fields->metadata.fields, own_count, sizeof *field, compare_names))
             headers_add(&fields->metadata, field->name, field->value);
     }
+    fields->metadata.is_broken |= defaults->metadata.is_broken;
     if (fields->fault.code == RPC_OK && defaults->fault.code != RPC_OK)
         fields->fault =
             status_new(defaults->fault.code, "defaults: %s", status_message(&defaults->fault).data);

@@ -86,6 +86,8 @@ static void on_read(struct socket *socket, struct slice *data) {
         finish_exchange(client, data->length > 0);
     else if (client->parser.state == HTTP1_REPLY_TOO_LARGE)
         client_call_fail_too_large(call, client->settings.header_size);
+    else if (client->parser.last_block.is_broken)
+        call_fail_to_hold(&call->call);
     else if (client->parser.state == HTTP1_REPLY_BROKEN)
         call_fail(&call->call, RPC_UNAVAILABLE, "%s %s HTTP/1.1 (%s)", call->peer,
                   call->http_status || client->has_served ? "broke the rules of" : "does not speak",

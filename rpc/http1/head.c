@@ -152,7 +152,8 @@ const char *http1_read_reply_block(unsigned http_status, const struct headers *f
             (may_have_length || !text_equals(field->name, TEXT("content-length"))))
             headers_add(block, field->name, field->value);
     }
-    if (options.is_broken || fields->is_broken || block->is_broken)
+    block->is_broken |= options.is_broken || fields->is_broken;
+    if (block->is_broken)
         fault = "the gateway has no memory for its headers";
     string_fini(&options);
     return fault;

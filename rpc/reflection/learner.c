@@ -44,6 +44,8 @@ static void on_services(struct learner *learner, struct text list) {
         string_printf(&learner->served, "%.*s\n", TEXT_ARGS(name));
         ask(learner, ASK_FILE_OF_SYMBOL, name);
     }
+    if (learner->served.is_broken)
+        call_fail_to_hold(learner->call);
 }
 
 static void on_files(struct learner *learner, struct text files) {
@@ -131,7 +133,7 @@ static void on_call_done(struct caller *caller, struct status *status) {
     learner->may_try_alpha = false;
     if (tries_alpha && open_call(learner, TEXT(REFLECTION_V1ALPHA)))
         return;
-    struct status failure = status_take(status);
+    struct status failure = tries_alpha ? status_cannot_hold() : status_take(status);
     if (!learner->schema && failure.code == RPC_OK) {
         status_fini(&failure);
         failure = status_new(RPC_INTERNAL, "its reflection service hung up early");
