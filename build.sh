@@ -10,6 +10,7 @@ readonly TEST_PACKAGES=(libcmocka-dev python3-pytest python3-pytest-xdist python
     python3-protobuf python3-hypothesis python3-numpy nghttp2-client nghttp2-server curl openssl
     dnsmasq-base chromium chromium-driver python3-selenium python3-yaml systemd pocl-opencl-icd)
 readonly LINT_PACKAGES=(clang clang-format clang-tidy flake8 mypy shellcheck)
+readonly FUZZ_PACKAGES=(clang libclang-rt-dev llvm libcmocka-dev python3)
 readonly BENCH_PACKAGES=(python3-grpcio nghttp2-client nghttp2-proxy haproxy nginx-light openssl
     python3-faiss python3-numpy)
 readonly PYTHON=/usr/bin/python3 # The one that Debian's python3-* packages serve.
@@ -22,6 +23,7 @@ Usage: ./build.sh [COMMAND [ARGUMENT...]]
   run      build, then serve gateway.conf; arguments go to fangate
   test     build, then run every test; arguments go to pytest
   lint     check formatting, and run the linters and both compilers' warnings
+  fuzz     fuzz each parser for five minutes; or: fuzz TARGET [SECONDS] [--save]
   bench    build, then measure against HAProxy, nginx and nghttpx; see test/bench/peers --help
 
 SANITIZE=address or SANITIZE=thread builds and tests in build-address/ or build-thread/.
@@ -77,11 +79,11 @@ lint() {
     local c_files python_tools python_files
     mapfile -t c_files < <(sources '*.c' '*.h')
     mapfile -t python_files < <(sources '*.py')
-    python_tools=(test/bench/peers test/bench/*.py examples/*.py)
+    python_tools=(test/bench/peers test/fuzz/run test/bench/*.py examples/*.py)
 
     clang-format --dry-run --Werror "${c_files[@]}"
     shellcheck build.sh .ci/run
-    flake8 test/bench/peers "${python_files[@]}"
+    flake8 test/bench/peers test/fuzz/run "${python_files[@]}"
     mypy --strict --ignore-missing-imports --scripts-are-modules "${python_tools[@]}"
     local compiler
     for compiler in gcc clang; do
@@ -129,6 +131,12 @@ test)
 lint)
     need "${TEST_PACKAGES[@]}" "${LINT_PACKAGES[@]}"
     lint
+    ;;
+fuzz)
+    need "${FUZZ_PACKAGES[@]}"
+    compile build-fuzz -DCMAKE_C_COMPILER=clang -DFANGATE_TESTS=ON \
+        -DFANGATE_SANITIZE=address,undefined,fuzzer-no-link
+    "$PYTHON" test/fuzz/run "$@"
     ;;
 bench)
     need "${BENCH_PACKAGES[@]}"

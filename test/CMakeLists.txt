@@ -20,6 +20,9 @@ protoset(${test_protoset} ${CMAKE_CURRENT_SOURCE_DIR}/protobuf)
 target_sources(test_support PRIVATE ${test_protoset})
 target_compile_definitions(test_support PUBLIC TEST_PROTOSET="${test_protoset}")
 
+add_subdirectory(fuzz)
+add_subdirectory(shortage)
+
 # The Python property tests drive the JSON mapping through this.
 add_executable(transcode protobuf/transcode.c)
 target_link_libraries(transcode PRIVATE rpc)

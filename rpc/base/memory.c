@@ -13,7 +13,7 @@
 #endif
 #endif
 
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__) || defined(MEMORY_KEEPS_NOTHING)
 enum { STEP = 1, CLASSES = 1, KEPT_SIZE = 0 };
 #else
 enum { STEP = 32, CLASSES = 65, KEPT_SIZE = 8 << 20 };

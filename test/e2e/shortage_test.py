@@ -1,0 +1,276 @@
+"""Failed allocations fail a call at worst.
+
+Each kind of call is made while allocations fail: only the Nth, all from the Nth on, and a seeded
+share. A few values of N are tried; with FANGATE_THOROUGH=1, every one.
+"""
+
+import gzip
+import itertools
+import json
+import os
+import random
+import struct
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import grpc
+import numpy
+import pytest
+
+from gateway import Gateway, completed, eventually
+from http2_peer import grpc_request, message
+from shortage import FOR_EVER, ShortGateway, ask_http1, ask_http2
+from typed_backend import SEARCH, Question, TypedBackend, fails, hits
+
+pytest_plugins = ["pki"]
+
+IS_THOROUGH = "FANGATE_THOROUGH" in os.environ
+# RESOURCE_EXHAUSTED; or INTERNAL or UNAVAILABLE, when a backend's stream or connection was lost.
+TRUTHFUL_CODES = {8, 13, 14}
+# Fields that differ from one good reply to the next.
+INCIDENTAL = {"content-length", "date", "x-request-id"}
+
+CONFIGURATION = """
+listeners:
+  - 127.0.0.1:0
+  - {{address: 127.0.0.1:0, tls: {{{identity}, client_ca: {ca}}}}}
+workers: 2
+access_log: calls.log
+admin: 127.0.0.1:0
+engine: {{objects: {{vectors: vectors.npy}}}}
+upstreams:
+  shards{n}: {{endpoints: [{shards[0].address}, {shards[1].address}],
+              descriptors: types, eject: off}}
+  untyped{n}: {{endpoints: {shards[0].address}, eject: off}}
+  worker{n}: {{endpoints: {shards[0].address}, slots: 1, descriptors: types, eject: off}}
+  secure{n}: {{endpoints: {relay.address}, tls: {{ca: {ca}}}, descriptors: types, eject: off}}
+  web{n}: {{endpoints: {web}, protocol: http1, eject: off}}
+routes:
+  - {{match: /search., headers: {{x-way: top}}, upstream: shards{n}, fanout: all,
+      merge: {{top_k: 3, field: hits, by: score, sum: total}}}}
+  - {{match: /search., headers: {{x-way: concat}}, upstream: shards{n}, fanout: all, merge: concat}}
+  - {{match: /search., headers: {{x-way: stream}}, upstream: shards{n}, fanout: all, merge: stream}}
+  - {{match: /search., headers: {{x-way: learn}}, upstream: untyped{n}}}
+  - {{match: /search., headers: {{x-way: slot}}, upstream: worker{n}}}
+  - {{match: /search., headers: {{x-way: secure}}, upstream: secure{n}}}
+  - {{match: /search., headers: {{x-way: repeat}}, upstream: shards{n},
+      retry: {{codes: not_found, backoff: 1ms}}, hedge: 1ms}}
+  - {{match: /search., headers: {{x-way: locked}}, upstream: shards{n},
+      auth: {{bearer_tokens_file: tokens, client_names: loopback}}}}
+  - {{match: /search., upstream: shards{n}}}
+  - {{match: /web/, upstream: web{n}}}
+  - {{match: /, upstream: local}}
+"""
+
+
+def mirror(requests, context):
+    """Echoes the messages, and a field that must not have been lost on the way."""
+    note = [("x-note", dict(context.invocation_metadata()).get("x-note", "lost"))]
+    context.send_initial_metadata(note)
+    context.set_trailing_metadata(note)
+    yield from requests
+
+
+class WebHandler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    wbufsize = -1
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["content-length"]))
+        self.send_response(200)
+        self.send_header("x-note", self.headers["x-note"])
+        self.send_header("transfer-encoding", "chunked")
+        self.end_headers()
+        self.wfile.write(b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body))
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def log_message(self, *arguments):
+        pass
+
+
+class World:
+    """The backends, which have all the memory that they want."""
+
+    def __init__(self, stack, ca, folder):
+        methods = {
+            "Query": hits(("a", 1), ("b", 3), total=2),
+            "Echo": mirror,
+            "Chat": mirror,
+            "Index": fails(grpc.StatusCode.NOT_FOUND, "no such index", [("x-why", "gone")]),
+        }
+        shards = [TypedBackend(SEARCH, methods) for _ in range(2)]
+        for shard in shards:
+            stack.callback(shard.stop)
+        (folder / "relay.conf").write_text(completed(f"""
+            listeners: {{address: 127.0.0.1:0, tls: {{{ca.loopback()}}}}}
+            upstreams: {{main: {{endpoints: {shards[0].address}}}}}
+            routes: {{match: /, upstream: main}}"""))
+        relay = Gateway(["-c", folder / "relay.conf"])
+        stack.callback(relay.stop)
+        web = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), WebHandler))
+        threading.Thread(target=web.serve_forever, args=[0.05]).start()
+        stack.callback(web.shutdown)
+        self.tls = ca.context(ca.loopback())
+        self._names = dict(identity=ca.loopback(), ca=ca.cert, shards=shards, relay=relay,
+                           web="%s:%d" % web.server_address)
+        self._generations = itertools.count()
+
+    def configuration(self):
+        """With new names for the upstreams, so that no connection or schema is carried over."""
+        return CONFIGURATION.format(n=next(self._generations), **self._names)
+
+
+@pytest.fixture(scope="module")
+def world(ca, tmp_path_factory):
+    with ExitStack() as stack:
+        yield World(stack, ca, tmp_path_factory.mktemp("world"))
+
+
+def prepare(folder):
+    (folder / "tokens").write_text("secret\n")
+    (folder / "types").write_bytes(SEARCH.protoset)
+    numpy.save(folder / "vectors.npy", numpy.arange(600, dtype="f8").reshape(200, 3))
+
+
+@pytest.fixture
+def gateway(world, cleanup, tmp_path):
+    prepare(tmp_path)
+    gateway = ShortGateway(tmp_path, world.configuration(), listeners=2)
+    gateway.tls = world.tls
+    cleanup.callback(gateway.stop)
+    return gateway
+
+
+def by_grpc(path, body, way="plain", *fields, tls=False):
+    head = grpc_request(path, ("x-way", way), ("x-note", "kept"), *fields)
+    return lambda gateway: ask_http2(gateway.addresses[tls], head, body, tls and gateway.tls)
+
+
+def by_http1(path, body, way="plain", method="POST", tls=False):
+    fields = {"x-way": way, "x-note": "kept", "authorization": "Bearer secret"}
+    body = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return lambda gateway: ask_http1(
+        gateway.addresses[tls], method, path, fields, body, tls and gateway.tls
+    )
+
+
+QUERY, ECHO, CHAT, INDEX = (f"/search.Search/{name}" for name in ["Query", "Echo", "Chat", "Index"])
+GATHER = "/fangate.v1.Fanout/Gather"
+REFLECTION = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
+REQUEST = {"text": "words " * 400, "userId": "7", "since": "2024-05-17T09:30:00Z"}
+SMALL = message(SEARCH["search.Request"](text="hello").SerializeToString())
+LARGE = message(SEARCH["search.Request"](text="x" * 40000).SerializeToString())
+ZIPPED = struct.pack(">BI", 1, len(packed := gzip.compress(SMALL[5:]))) + packed
+BATCH = {
+    "calls": [{"json": REQUEST}, {"method": QUERY, "target": "*"}, {"payload": "CgFh"}],
+    "defaults": {"method": ECHO, "metadata": {"x-way": "slot"}, "timeout": "60s"},
+}
+QUESTIONS = [Question(list_services=""), Question(file_containing_symbol="search.Search")]
+ENGINE = "/fangate.v1.Engine/"
+MATRIX = {"tensor": {"shape": [40, 40], "floats": [i % 7 for i in range(1600)]}}
+PRODUCT = {"op": "matmul", "inputs": [MATRIX, MATRIX], "device": "cpu"}
+STEPS = [
+    {"run": {**PRODUCT, "storeAs": "product"}},
+    {"run": {"op": "sha256", "inputs": [{"object": "product"}], "device": "cpu"}},
+    {"wait": {}},
+]
+
+CALLS = {
+    "grpc": by_grpc(CHAT, SMALL + LARGE + SMALL, "plain", ("grpc-timeout", "60S")),
+    "grpc failure": by_grpc(INDEX, SMALL),
+    "tls upstream": by_grpc(ECHO, SMALL, "secure"),
+    "tls and auth": by_http1(ECHO, REQUEST, "locked", tls=True),
+    "tls and http2": by_grpc(ECHO, LARGE, tls=True),
+    "json": by_http1(ECHO, REQUEST),
+    "json by reflection": by_http1(ECHO, REQUEST, "learn"),
+    "json stream": by_http1(CHAT, b'{"text": "a"} {"text": "b"}'),
+    "json failure": by_http1(INDEX, {}),
+    "top_k": by_http1(QUERY, {}, "top"),
+    "concat": by_grpc(ECHO, ZIPPED, "concat", ("grpc-encoding", "gzip")),
+    "stream merge": by_grpc(QUERY, SMALL, "stream"),
+    "gather": by_http1(GATHER, BATCH),
+    "gather stream": by_http1(GATHER + "Stream", {"calls": [{"method": QUERY}]}),
+    "reflection": by_grpc(REFLECTION, b"".join(message(q.SerializeToString()) for q in QUESTIONS)),
+    "health": by_http1("/grpc.health.v1.Health/Check", {}),
+    "slot": by_grpc(ECHO, SMALL, "slot"),
+    "retry": by_grpc(INDEX, SMALL, "repeat"),
+    "hedge": by_grpc(ECHO, LARGE, "repeat"),
+    "http1 upstream": by_http1("/web/page", b"page " * 4000),
+    "op": by_http1(ENGINE + "Run", PRODUCT),
+    "search": by_http1(ENGINE + "Search", {"object": "vectors", "query": [1, 0, -2], "k": 3}),
+    "executor": by_http1(ENGINE + "Enqueue", "".join(map(json.dumps, STEPS)).encode()),
+    "put": by_http1("/fangate.v1.Objects/Put", {"name": "kept", "tensor": MATRIX["tensor"]}),
+    "get": by_http1("/fangate.v1.Objects/Get", {"name": "vectors"}),
+}
+
+
+def essence(reply):
+    """What every good reply to one call has in common."""
+
+    def keep(pairs):
+        return {name: value for name, value in pairs if name not in ("elapsed", "target")}
+
+    body = reply.body
+    if "json" in reply.head.get("content-type", ""):
+        body = [json.loads(line, object_pairs_hook=keep) for line in body.splitlines()]
+    head = {name: value for name, value in reply.head.items() if name not in INCIDENTAL}
+    return head, body, reply.trailers
+
+
+def is_good(reply, good):
+    return reply is not None and essence(reply) == essence(good)
+
+
+def assert_truthful(reply, good, shortage):
+    if reply is None or reply.code in TRUTHFUL_CODES:
+        return
+    assert reply.code == good.code, (shortage, reply)
+    if good.code == 0:  # A failure may lose its message.
+        assert essence(reply) == essence(good), shortage
+
+
+def shortages(name, allocations):
+    chosen = range(1, allocations + 1)
+    if not IS_THOROUGH:
+        chosen = random.Random(name).sample(chosen, 4)
+    for number in chosen:
+        yield dict(first=number, last=number)
+        yield dict(first=number)
+        yield dict(first=number, one_in=5, seed=number)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_call_is_answered_truly_or_fails_truly(world, gateway, name):
+    call = CALLS[name]
+    good = call(gateway)
+    assert good.code == (5 if name in ("grpc failure", "json failure", "retry") else 0), good
+    gateway.reload(world.configuration())
+    with gateway.shortage(first=FOR_EVER):
+        assert is_good(call(gateway), good)
+
+    spoiled = 0
+    for shortage in shortages(name, gateway.controls.allocations):
+        gateway.reload(world.configuration())
+        with gateway.shortage(**shortage):
+            reply = call(gateway)
+        assert_truthful(reply, good, shortage)
+        spoiled += not is_good(reply, good)
+        eventually(lambda: is_good(call(gateway), good))
+    assert spoiled and gateway.controls.failures
+
+
+@pytest.mark.parametrize("seed", range(50 if IS_THOROUGH else 2))
+def test_calls_of_all_kinds_at_once(gateway, seed):
+    good = {name: call(gateway) for name, call in CALLS.items()}
+    names = random.Random(seed).choices(list(CALLS), k=150)
+    with ThreadPoolExecutor(6) as pool, gateway.shortage(1, one_in=(50, 500)[seed % 2], seed=seed):
+        for name, reply in zip(names, pool.map(lambda name: CALLS[name](gateway), names)):
+            assert_truthful(reply, good[name], name)
+    assert gateway.controls.failures
+    for name, call in CALLS.items():
+        eventually(lambda: is_good(call(gateway), good[name]))

@@ -1,0 +1,25 @@
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(fuzz_support STATIC ${support_sources})
+target_link_libraries(fuzz_support PUBLIC gateway)
+target_compile_definitions(fuzz_support PRIVATE TEST_PROTOSET="${test_protoset}")
+add_dependencies(fuzz_support test_support) # Which makes that file.
+
+# json_fuzz.c becomes the program json_fuzz: a fuzzer, or else a test that replays the saved inputs.
+add_custom_target(fuzzers)
+file(GLOB targets CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_fuzz.c)
+list(TRANSFORM targets REPLACE "_fuzz\\.c$" "")
+foreach(name ${targets})
+  add_executable(${name}_fuzz ${name}_fuzz.c offline.c)
+  target_link_libraries(${name}_fuzz PRIVATE fuzz_support)
+  target_link_options(${name}_fuzz PRIVATE LINKER:--wrap=open)
+  add_dependencies(fuzzers ${name}_fuzz)
+  if(FANGATE_SANITIZE MATCHES fuzzer)
+    target_sources(${name}_fuzz PRIVATE schema_cache.c)
+    target_link_options(${name}_fuzz PRIVATE -fsanitize=fuzzer LINKER:--wrap=schema_from_set)
+  else()
+    target_sources(${name}_fuzz PRIVATE replay.c)
+    add_test(NAME ${name}_fuzz COMMAND ${name}_fuzz seeds/${name}.txt corpus/${name}.txt
+             WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+    set_tests_properties(${name}_fuzz PROPERTIES TIMEOUT 120)
+  endif()
+endforeach()

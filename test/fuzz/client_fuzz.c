@@ -1,0 +1,142 @@
+/* A client's connection, to a gateway with every kind of route and backends that echo.
+ *
+ * The first byte chooses the form. With '0' the rest is what the client sends, in parts. With '1'
+ * and '2' it is a path, a newline and a message, which are sent as a sound gRPC or JSON call: so
+ * that a mutation reaches the services without having to keep any lengths right. */
+#include "gateway/connection.h"
+#include "rpc/grpc/responder.h"
+#include "test/fuzz/offline.h"
+#include "test/fuzz/support/speech.h"
+#include "test/fuzz/support/stage.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+enum form { FORM_BYTES, FORM_GRPC, FORM_JSON, FORM_COUNT };
+
+static const char configuration[] =
+    "listeners: unix:stage\n"
+    "workers: 1\n"
+    "limits: {header_size: 2KiB, message_size: 2KiB, fanout_calls: 16, streams: 8}\n"
+    "engine: {objects: {vectors: vectors}, peers: shop}\n"
+    "upstreams:\n"
+    "  shop: {endpoints: [unix:a, unix:b], descriptors: types, balance: {hash: x-key}}\n"
+    "  slots: {endpoints: unix:c, slots: 1, queue_limit: 2, on_cancel: hold}\n"
+    "  web: {endpoints: unix:d, protocol: http1}\n"
+    "routes:\n"
+    "  - {match: /shop.Catalog/Find, upstream: shop, fanout: partial, timeout: 5s,\n"
+    "     merge: {top_k: 2, field: items, by: score, sum: total}}\n"
+    "  - {match: /shop., upstream: shop, retry: 2, hedge: 50ms, timeout: 5s}\n"
+    "  - {match: /slots/, upstream: slots, timeout: 5s}\n"
+    "  - {match: /locked/, upstream: shop, auth: {bearer_tokens_file: tokens}, timeout: 5s}\n"
+    "  - {match: /web/, upstream: web, timeout: 5s}\n"
+    "  - {match: /, host: stage, upstream: local, timeout: 5s}\n";
+
+/* The backends are front ends of our own, with a service that echoes. */
+
+static void echo_message(struct responder *responder, struct text message) {
+    struct string reply = {0};
+    string_add(&reply, message);
+    responder_reply(responder, &reply);
+}
+
+static void echo_end(struct responder *responder) {
+    call_end(&responder->call, (struct status){0});
+}
+
+static void echo_free(struct call *call) {
+    struct responder *responder = CONTAINER_OF(call, struct responder, call);
+    responder_fini(responder);
+    free(responder);
+}
+
+static struct call *echo_open(struct service *service, struct request *request,
+                              struct caller *caller) {
+    static const struct call_ops call_ops = {RESPONDER_OPS, .free = echo_free};
+    static const struct responder_ops ops = {.on_message = echo_message, .on_end = echo_end};
+    struct responder *responder = malloc(sizeof *responder);
+    CHECK(responder);
+    responder_init(responder, &call_ops, &ops, stage_loop(), request, 1 << 20, caller);
+    return &responder->call;
+}
+
+static void on_backend_close(struct connection *connection) {
+    free(connection);
+}
+
+static bool on_dial(int fd) {
+    static struct service echo = {.open = echo_open,
+                                  .header_size = 1 << 20,
+                                  .streams = 4,
+                                  .handshake_timeout_ns = NEVER,
+                                  .header_timeout_ns = NEVER};
+    struct connection *connection = malloc(sizeof *connection);
+    CHECK(connection);
+    connection_init(connection, stage_loop(), fd, NULL, &echo, on_backend_close);
+    return true;
+}
+
+void fuzz_set_up(void) {
+    offline_on_dial = on_dial;
+}
+
+static bool is_sound_path(struct text path) {
+    for (size_t i = 0; i < path.length; i++)
+        if (path.data[i] <= ' ' || path.data[i] > '~')
+            return false;
+    return text_starts_with(path, TEXT("/")) && path.length < 100;
+}
+
+/* Gives the engine's threads a chance to answer before the deadline. Either outcome is sound. */
+static void await_engine(void) {
+    for (int i = 0; i < 20 && !speech_check_replies(string_text(&stage_client()->heard), false);
+         i++) {
+        usleep(100);
+        stage_pass(0);
+    }
+}
+
+/* A sound call gets exactly one answer, whatever is in it. */
+static void make_call(enum form form, struct text input) {
+    struct text path = text_split(&input, '\n');
+    if (!input.data || !is_sound_path(path))
+        return;
+    struct string request = {0}, heard;
+    (form == FORM_GRPC ? speech_add_grpc : speech_add_post)(&request, path, input);
+    stage_open(configuration);
+    peer_say(stage_client(), string_text(&request));
+    stage_pass(0);
+    await_engine();
+    stage_pass_timeouts();
+    stage_close(&heard);
+    CHECK(speech_check_replies(string_text(&heard), form == FORM_GRPC) == 1);
+    string_fini(&request);
+    string_fini(&heard);
+}
+
+static void send_bytes(struct text input) {
+    stage_open(configuration);
+    for (struct text rest = input; rest.length && !stage_client()->has_heard_end;) {
+        struct text part = stage_take_part(&rest);
+        peer_say(stage_client(), part);
+        stage_pass(part.length ? 30 * MILLISECOND : 6 * SECOND);
+    }
+    struct string heard;
+    stage_close(&heard);
+    /* Only one who has parsed the requests can tell where a reply to HEAD ends. */
+    struct string joined = {0};
+    while (input.length)
+        string_add(&joined, stage_take_part(&input));
+    if (!memmem(string_text(&joined).data, joined.length, "HEAD", 4))
+        speech_check_replies(string_text(&heard), false);
+    string_fini(&joined);
+    string_fini(&heard);
+}
+
+void fuzz_one(struct text input) {
+    enum form form = fuzz_take_byte(&input) % FORM_COUNT;
+    if (form == FORM_BYTES)
+        send_bytes(input);
+    else
+        make_call(form, input);
+}

@@ -1,0 +1,76 @@
+/* Descriptors, and the use of whatever types they turn out to describe. The input is a
+ * FileDescriptorSet, with two more fields: a message and a JSON text, to try as each method's. */
+#include "rpc/protobuf/json.h"
+#include "rpc/protobuf/merge.h"
+#include "rpc/protobuf/schema.h"
+#include "test/fuzz/support/fuzz.h"
+
+enum { SAMPLE_WIRE = 2, SAMPLE_JSON = 3, MOST_METHODS = 4 };
+
+void fuzz_set_up(void) {}
+
+static void check_type(const struct proto_pool *pool, const struct proto_message *type) {
+    CHECK(proto_pool_message(pool, type->full_name) == type);
+    CHECK(proto_pool_file_of_symbol(pool, type->full_name) == type->file);
+    CHECK(proto_pool_file(pool, type->file->name) == type->file);
+    for (const struct proto_field *field = type->fields; field < type->fields + type->field_count;
+         field++) {
+        CHECK(proto_field_by_number(type, field->number) == field);
+        CHECK(proto_field_by_name(type, field->json_name) &&
+              proto_field_by_name(type, field->name));
+        CHECK(field->slot < type->field_count);
+        CHECK(!field->message == (field->type != PROTO_MESSAGE && field->type != PROTO_GROUP));
+        CHECK(!field->enumeration == (field->type != PROTO_ENUM));
+        CHECK(!field->is_extension ||
+              proto_pool_file_of_extension(pool, type->full_name, field->number) == field->file);
+    }
+}
+
+static void try_samples(const struct proto_message *type, struct text wire, struct text json) {
+    struct string printed = {0}, read = {0};
+    struct json_options options = {0};
+    if (fuzz_succeeded(protobuf_to_json(type, wire, options, &printed), RPC_INVALID_ARGUMENT))
+        json = json.length ? json : string_text(&printed);
+    CHECK(fuzz_is_utf8(string_text(&printed)));
+    if (fuzz_succeeded(protobuf_from_json(type, json, options, &read), RPC_INVALID_ARGUMENT)) {
+        struct wire_reader reader = {.rest = string_text(&read)};
+        for (struct wire_field field; wire_next(&reader, &field);)
+            CHECK(proto_field_by_number(type, field.number));
+        CHECK(!reader.error);
+    }
+    string_fini(&printed);
+    string_fini(&read);
+}
+
+static void try_merge(const struct proto_message *type, struct text wire) {
+    struct merge_rule rule = {2, TEXT("hits"), TEXT("score"), false, &TEXT("total"), 1};
+    struct merge_plan plan;
+    if (!fuzz_succeeded(merge_plan_init(&plan, type, &rule), RPC_INVALID_ARGUMENT))
+        return;
+    struct string merged = {0};
+    struct status status = merge_apply(&plan, (struct text[]){wire, wire}, 2, &merged);
+    fuzz_succeeded(status, status.code == RPC_OUT_OF_RANGE ? status.code : RPC_INTERNAL);
+    string_fini(&merged);
+}
+
+void fuzz_one(struct text input) {
+    struct schema *schema;
+    if (!fuzz_succeeded(schema_from_set(input, fuzz_pool(), &schema), RPC_INVALID_ARGUMENT))
+        return;
+    struct text wire = fuzz_isolate(wire_find_bytes(input, SAMPLE_WIRE));
+    struct text json = fuzz_isolate(wire_find_bytes(input, SAMPLE_JSON));
+    size_t tried = 0;
+    for (size_t i = 0; i < schema->service_count; i++) {
+        for (size_t j = 0; j < schema->services[i]->method_count && tried++ < MOST_METHODS; j++) {
+            const struct proto_method *method = &schema->services[i]->methods[j];
+            CHECK(proto_pool_method(schema->pool, method->path) == method);
+            check_type(schema->pool, method->input);
+            check_type(schema->pool, method->output);
+            try_samples(method->input, wire, json);
+            try_merge(method->output, wire);
+        }
+    }
+    fuzz_release(wire);
+    fuzz_release(json);
+    schema_release(schema);
+}

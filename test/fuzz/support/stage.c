@@ -1,0 +1,153 @@
+#include "test/fuzz/support/stage.h"
+
+#include "gateway/connection.h"
+#include "rpc/base/budget.h"
+#include "test/fuzz/offline.h"
+#include "test/fuzz/support/plain_driver.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* Enough for a request to cross to a backend on a new connection, and its reply to cross back. */
+enum { QUIET_TURNS = 6 };
+
+static struct stage {
+    struct loop *loop;
+    struct directory directory;
+    struct fleet fleet;
+    struct task refresh;
+    struct engine *engine;
+    struct plan *plan;
+    struct log_writer *log_writer;
+    struct desk desk;
+    struct connection connection;
+    bool is_connected;
+    struct peer client;
+} stage;
+
+void peer_say(struct peer *peer, struct text bytes) {
+    ssize_t sent = send(peer->fd, bytes.data, bytes.length, MSG_NOSIGNAL);
+    CHECK(sent >= 0 || errno == EPIPE || errno == ECONNRESET || errno == EAGAIN);
+}
+
+bool peer_listen(struct peer *peer) {
+    static char block[64 << 10];
+    ssize_t length = peer->has_heard_end ? 0 : read(peer->fd, block, sizeof block);
+    if (length > 0)
+        string_add(&peer->heard, (struct text){block, (size_t)length});
+    else if (length == 0 || errno != EAGAIN)
+        peer->has_heard_end = true;
+    return length > 0;
+}
+
+void peer_fini(struct peer *peer) {
+    close(peer->fd);
+    string_fini(&peer->heard);
+}
+
+struct text stage_take_part(struct text *script) {
+    const char *end = memmem(script->data, script->length, "~~", 2);
+    struct text part = {script->data, end ? (size_t)(end - script->data) : script->length};
+    size_t taken = part.length + (end ? 2 : 0);
+    *script = (struct text){script->data + taken, script->length - taken};
+    return part;
+}
+
+static void refresh(struct task *task) {
+    fleet_refresh(&stage.fleet);
+    fleet_refresh(&stage.desk.fleet);
+}
+
+static void on_news(void *argument) {
+    loop_defer(stage.loop, &stage.refresh);
+}
+
+static void on_close(struct connection *connection) {
+    stage.is_connected = false;
+}
+
+static struct config *load(const char *configuration) {
+    offline_set_file("gateway.conf", text_of(configuration));
+    fuzz_set_files();
+    struct string errors = {0};
+    struct config *config = config_from_file("gateway.conf", &errors);
+    CHECK_SAME(string_text(&errors), TEXT(""));
+    return config;
+}
+
+void stage_open(const char *configuration) {
+    signal(SIGPIPE, SIG_IGN);
+    struct loop *loop = loop_new();
+    CHECK(loop);
+    loop_advance(loop, 0);
+    stage = (struct stage){.loop = loop,
+                           .directory = {.loop = loop, .on_news = on_news},
+                           .fleet.loop = loop,
+                           .refresh.run = refresh};
+    struct config *config = load(configuration);
+    budget_set_limit(config->limits.buffered_bytes);
+    stage.plan = plan_new(config, &stage.directory, &stage.fleet, NULL);
+    stage.engine = engine_new(plain_drivers(), 1);
+    CHECK(stage.plan && stage.engine && engine_configure(stage.engine, &config->engine.settings));
+    stage.plan->engine = stage.engine;
+    directory_settle(&stage.directory, config);
+    fleet_refresh(&stage.fleet);
+    stage.log_writer = log_writer_new(); /* It is never opened. */
+    desk_init(&stage.desk, loop, 0, stage.log_writer);
+    CHECK(desk_switch(&stage.desk, stage.plan));
+
+    int ends[2];
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
+    stage.client.fd = ends[0];
+    stage.is_connected = true;
+    connection_init(&stage.connection, loop, ends[1], NULL, &stage.desk.service, on_close);
+}
+
+struct loop *stage_loop(void) {
+    return stage.loop;
+}
+
+struct peer *stage_client(void) {
+    return &stage.client;
+}
+
+void stage_pass(int64_t duration_ns) {
+    loop_advance(stage.loop, duration_ns);
+    do {
+        for (int turn = 0; turn < QUIET_TURNS; turn++)
+            loop_turn(stage.loop, false);
+    } while (peer_listen(&stage.client));
+}
+
+void stage_pass_timeouts(void) {
+    for (int64_t step_ns = 100 * MILLISECOND; step_ns <= 100 * SECOND; step_ns *= 10)
+        stage_pass(step_ns);
+}
+
+void stage_close(struct string *heard) {
+    shutdown(stage.client.fd, SHUT_WR);
+    for (int step = 0; stage.is_connected; step++) {
+        CHECK(step < 10);
+        stage_pass(step * (100 * SECOND));
+    }
+    *heard = stage.client.heard;
+    close(stage.client.fd);
+
+    desk_close(&stage.desk);
+    loop_turn(stage.loop, false);
+    engine_stop(stage.engine);
+    directory_fini(&stage.directory);
+    fleet_close(&stage.fleet);
+    plan_release(stage.plan);
+    for (int turn = 0; turn < QUIET_TURNS; turn++)
+        loop_turn(stage.loop, false);
+    CHECK(!stage.desk.fleet.upstreams.first && !stage.fleet.upstreams.first);
+    engine_free(stage.engine);
+    desk_fini(&stage.desk);
+    log_writer_free(stage.log_writer);
+    loop_free(stage.loop);
+    CHECK(device_count() == 0);
+    CHECK(budget_used() == 0);
+}

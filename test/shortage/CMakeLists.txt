@@ -1,0 +1,14 @@
+# The gateway, with an allocator that e2e/shortage_test.py can make fail. Its own copy of memory.c
+# keeps no blocks, so that every allocation reaches that allocator.
+add_library(failing_allocator OBJECT allocator.c ${PROJECT_SOURCE_DIR}/rpc/base/memory.c)
+target_include_directories(failing_allocator PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(failing_allocator PRIVATE MEMORY_KEEPS_NOTHING)
+if(FANGATE_SANITIZE)
+  # With tail calls, LeakSanitizer can still tell which blocks are the dynamic linker's.
+  target_compile_options(failing_allocator PRIVATE -foptimize-sibling-calls -O2)
+  target_compile_definitions(failing_allocator PRIVATE SANITIZED)
+endif()
+set_target_properties(failing_allocator PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
+
+add_executable(fangate_in_shortage ${PROJECT_SOURCE_DIR}/gateway/main.c)
+target_link_libraries(fangate_in_shortage PRIVATE failing_allocator gateway)
