@@ -255,16 +255,16 @@ def test_a_local_device_shows_its_queue_its_memory_and_its_pins(serve, tmp_path)
     admin, client = Admin(gateway), Engine(gateway)
     assert admin.status()["devices"] == []
     client.put("block", bytes(4096))
-    holder = client.occupy("block")
+    holder = client.start(delay("1h", "block", device="cpu:0"))
+    admin.await_metric(("device_pinned_bytes", "cpu:0"), 4096)
     waiter, quitter = (client.start(delay("1ms", device="cpu:0")) for _ in range(2))
     admin.await_metric(("device_queued", "cpu:0"), 2)
+    seen = time.monotonic()
     metrics = admin.metrics()
     names = ["slots", "running", "pinned_bytes", "memory_limit_bytes"]
     assert [metrics[f"device_{name}", "cpu:0"] for name in names] == [1, 1, 4096, 1 << 20]
     (device,) = [one for one in admin.status()["devices"] if one["name"] == "cpu:0"]
     assert device["queue_limit"] == 5 and device["memory"]["used_bytes"] >= 4096
-    seen = time.monotonic()
-    client.await_load(1, 2)
     least_ms = (time.monotonic() - seen) * 1000 - 0.001
     quitter.cancel()
     admin.await_metric(("device_queued", "cpu:0"), 1)
