@@ -327,11 +327,16 @@ const struct gate *slot_gate(enum priority priority) {
     return &gates[priority];
 }
 
-void roster_index_devices(struct roster *roster) {
-    for (size_t i = 0; i < roster->count; i++) {
+bool roster_index_devices(struct roster *roster) {
+    struct name_table firsts = {0};
+    bool is_sound = true;
+    for (size_t i = 0; i < roster->count && is_sound; i++) {
         struct seat *seat = &roster->seats[i];
-        seat->place = 0;
-        while (worker_device(roster->seats[seat->place].backend) != worker_device(seat->backend))
-            seat->place++;
+        struct worker *worker = CONTAINER_OF(seat->backend, struct worker, backend);
+        const struct seat *first = name_table_find(&firsts, NAME_OF_POINTER(worker->device));
+        seat->place = first ? first->place : i;
+        is_sound = first || name_table_add(&firsts, NAME_OF_POINTER(worker->device), seat);
     }
+    name_table_fini(&firsts);
+    return is_sound;
 }

@@ -8,5 +8,5 @@
 /* For a target whose backends came from worker_new. */
 const struct gate *slot_gate(enum priority priority);
 
-/* Sets each seat's `place`. */
-void roster_index_devices(struct roster *roster);
+/* Sets each seat's `place`. False when memory runs out. */
+MUST_USE bool roster_index_devices(struct roster *roster);

@@ -12,17 +12,16 @@ static struct entry *entry_of(struct link *link) {
     return CONTAINER_OF(link, struct entry, link);
 }
 
-static void entry_free(struct entry *entry) {
+static void entry_free(struct registry *registry, struct entry *entry) {
+    name_table_remove(&registry->by_name, text_of(entry->name));
     link_remove(&entry->link);
     device_drop(entry->device);
     free(entry);
 }
 
 struct device *registry_find(struct registry *registry, const char *name) {
-    LIST_EACH (link, &registry->entries)
-        if (strcmp(entry_of(link)->name, name) == 0)
-            return entry_of(link)->device;
-    return NULL;
+    const struct entry *entry = name_table_find(&registry->by_name, text_of(name));
+    return entry ? entry->device : NULL;
 }
 
 struct device *registry_device(struct registry *registry, const struct device_settings *settings) {
@@ -37,6 +36,11 @@ struct device *registry_device(struct registry *registry, const struct device_se
         return NULL;
     }
     entry->name = device_settings(entry->device).name;
+    if (!name_table_add(&registry->by_name, text_of(entry->name), entry)) {
+        device_drop(entry->device);
+        free(entry);
+        return NULL;
+    }
     list_append(&registry->entries, &entry->link);
     return entry->device;
 }
@@ -44,10 +48,10 @@ struct device *registry_device(struct registry *registry, const struct device_se
 void registry_sweep(struct registry *registry) {
     LIST_EACH (link, &registry->entries)
         if (!device_is_in_use(entry_of(link)->device))
-            entry_free(entry_of(link));
+            entry_free(registry, entry_of(link));
 }
 
 void registry_fini(struct registry *registry) {
     LIST_EACH (link, &registry->entries)
-        entry_free(entry_of(link));
+        entry_free(registry, entry_of(link));
 }

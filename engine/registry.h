@@ -3,9 +3,11 @@
 #pragma once
 
 #include "engine/device.h"
+#include "rpc/base/name_table.h"
 
 struct registry {
     struct list entries;
+    struct name_table by_name;
 };
 
 /* The device of that name, made from `settings` if there is none. It is lent until the next sweep.

@@ -1,6 +1,6 @@
 #include "gateway/admin/ledger.h"
 
-#include "rpc/protobuf/name_table.h"
+#include "rpc/base/name_table.h"
 
 #include <stdlib.h>
 

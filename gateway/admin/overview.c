@@ -4,7 +4,7 @@
 #include "engine/worker.h"
 #include "gateway/gateway.h"
 #include "rpc/base/budget.h"
-#include "rpc/protobuf/name_table.h"
+#include "rpc/base/name_table.h"
 
 #include <stdio.h>
 

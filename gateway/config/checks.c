@@ -183,11 +183,11 @@ static const char *name_at(const void *items, size_t size, size_t index) {
 /* The index of the item with that name in a CONFIG_LIST, or `count` after reporting the mistake. */
 static size_t find_named(struct loader *loader, const void *items, size_t count, size_t size,
                          const char *noun, struct value name) {
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(name_at(items, size, i), name.text) == 0)
-            return i;
+    const struct config_item *found = loader_find_entry(loader, items, name.text);
+    if (found)
+        return (size_t)((const char *)found - (const char *)items) / size;
     struct spelling spelling = {.word = name.text};
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count && loader->error_count < MOST_ERRORS; i++)
         spelling_offer(&spelling, name_at(items, size, i));
     loader_error(loader, name.line, "there is no %s \"%s\"; define it under %ss%s%s", noun,
                  name.text, noun,

@@ -15,6 +15,7 @@ static struct config *load(struct loader *loader) {
     check_references(loader);
     link_engine(loader);
     yaml_document_delete(loader->document);
+    name_table_fini(&loader->entries);
     if (loader->error_count == 0)
         return loader->config;
     config_free(loader->config);

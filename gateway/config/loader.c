@@ -6,7 +6,6 @@
 #include <err.h>
 
 enum {
-    MOST_ERRORS = 20,
     MOST_ENTRIES = 16384,
     MOST_VISITS = 200000, /* Aliases can make a small file stand for a huge one. */
     DEEPEST_MERGE = 16,
@@ -32,10 +31,14 @@ void loader_error(struct loader *loader, unsigned line, const char *format, ...)
         string_printf(loader->errors, "command line: %s\n", message);
 }
 
+static _Noreturn void give_up(void) {
+    errx(1, "out of memory while reading the configuration");
+}
+
 void *loader_allocate(struct loader *loader, size_t count, size_t size) {
     void *memory = arena_allocate(&loader->config->arena, count, size);
     if (!memory)
-        errx(1, "out of memory while reading the configuration");
+        give_up();
     return memory;
 }
 
@@ -153,25 +156,38 @@ static struct config_item *entry_at(void *entries, const struct section *section
     return (struct config_item *)(void *)((char *)entries + index * section->size);
 }
 
+/* One table serves all maps, so a key starts with its map's address. */
+static struct text entry_key(struct loader *loader, const void *entries, const char *name) {
+    size_t length = sizeof entries + strlen(name);
+    char *key = loader_allocate(loader, length + 1, 1);
+    memcpy(key, &entries, sizeof entries);
+    memcpy(key + sizeof entries, name, strlen(name) + 1);
+    return (struct text){key, length};
+}
+
+const struct config_item *loader_find_entry(struct loader *loader, const void *entries,
+                                            const char *name) {
+    return name_table_find(&loader->entries, entry_key(loader, entries, name));
+}
+
 static void name_entry(struct loader *loader, const struct option *option, void *entries,
                        size_t index, const yaml_node_t *key) {
     const char *name = text_in(key) ? text_in(key) : "";
-    entry_at(entries, option->section, index)->name = loader_copy(loader, text_of(name));
+    struct config_item *entry = entry_at(entries, option->section, index);
+    entry->name = loader_copy(loader, text_of(name));
     if (is_merge_key(key))
         loader_error(loader, line_of(key), "<< cannot add names to %s; merge into one entry",
                      option->name);
     if (!*name)
         loader_error(loader, line_of(key), "an entry of %s has no name; write it as in `%s`",
                      option->name, option->section->example);
-    for (size_t i = 0; i < index; i++) {
-        const struct config_item *earlier = entry_at(entries, option->section, i);
-        if (strcmp(earlier->name, name) == 0) {
-            loader_error(loader, line_of(key),
-                         "\"%s\" is already in %s, on line %u; rename or remove one of them", name,
-                         option->name, earlier->line);
-            return;
-        }
-    }
+    const struct config_item *earlier = loader_find_entry(loader, entries, name);
+    if (earlier)
+        loader_error(loader, line_of(key),
+                     "\"%s\" is already in %s, on line %u; rename or remove one of them", name,
+                     option->name, earlier->line);
+    else if (!name_table_add(&loader->entries, entry_key(loader, entries, name), entry))
+        give_up();
 }
 
 static size_t count_entries(const struct option *option, const yaml_node_t *node) {

@@ -2,14 +2,18 @@
 #pragma once
 
 #include "gateway/config/config.h"
+#include "rpc/base/name_table.h"
 
 #include <yaml.h>
+
+enum { MOST_ERRORS = 20 }; /* That are reported. */
 
 struct loader {
     struct config *config;
     yaml_document_t *document;
     struct string *errors;
     size_t error_count, visits;
+    struct name_table entries; /* Of every map; see loader_find_entry. */
 };
 
 /* A scalar, with its variables expanded. `text` lives as long as the configuration. */
@@ -58,6 +62,10 @@ extern const struct section config_section;
 
 void loader_read(struct loader *loader, const struct section *section, const yaml_node_t *node,
                  struct config_item *item);
+
+/* The entry with that name in a CONFIG_LIST that was read from a map, or NULL. */
+const struct config_item *loader_find_entry(struct loader *loader, const void *entries,
+                                            const char *name);
 
 /* Reports a mistake: say what is wrong, quoting the word, then how to mend it. */
 PRINTF_LIKE(3) void loader_error(struct loader *loader, unsigned line, const char *format, ...);

@@ -71,23 +71,38 @@ bool directory_has_discovered(const struct config *config) {
 
 /* Clusters. */
 
-/* An upstream that changes its protocol is a new one. */
-static struct listing *find_listing(const struct list *listings,
+static struct listing *find_listing(const struct directory *directory,
                                     const struct upstream_config *upstream) {
-    LIST_EACH (link, listings) {
-        const struct cluster *cluster = listing_of(link)->cluster;
-        if (cluster->protocol == upstream->connections.protocol &&
-            strcmp(cluster->name, upstream->item.name) == 0)
-            return listing_of(link);
+    return name_table_find(&directory->listings_by_name[upstream->connections.protocol],
+                           text_of(upstream->item.name));
+}
+
+static struct listing *add_listing(struct directory *directory,
+                                   const struct upstream_config *upstream) {
+    struct listing *listing = listing_new(directory, upstream);
+    if (!listing)
+        return NULL;
+    const struct cluster *cluster = listing->cluster;
+    if (!name_table_add(&directory->listings_by_name[cluster->protocol], text_of(cluster->name),
+                        listing)) {
+        listing_free(listing);
+        return NULL;
     }
-    return NULL;
+    list_append(&directory->listings, &listing->link);
+    return listing;
+}
+
+static void drop_listing(struct directory *directory, struct listing *listing) {
+    const struct cluster *cluster = listing->cluster;
+    name_table_remove(&directory->listings_by_name[cluster->protocol], text_of(cluster->name));
+    listing_free(listing);
 }
 
 struct cluster *directory_cluster(struct directory *directory,
                                   const struct upstream_config *upstream) {
-    struct listing *listing = find_listing(&directory->listings, upstream);
-    if (!listing && (listing = listing_new(directory, upstream)))
-        list_append(&directory->listings, &listing->link);
+    struct listing *listing = find_listing(directory, upstream);
+    if (!listing)
+        listing = add_listing(directory, upstream);
     return listing ? cluster_retain(listing->cluster) : NULL;
 }
 
@@ -96,14 +111,14 @@ void directory_settle(struct directory *directory, const struct config *config) 
     for (struct link *link; (link = list_shift(&directory->listings));)
         list_append(&former, link);
     for (size_t i = 0; config && i < config->upstreams.count; i++) {
-        struct listing *listing = find_listing(&former, &config->upstreams.at[i]);
+        struct listing *listing = find_listing(directory, &config->upstreams.at[i]);
         CHECK(listing);
         link_remove(&listing->link);
         list_append(&directory->listings, &listing->link);
         listing_configure(listing, &config->upstreams.at[i]);
     }
     for (struct link *link; (link = list_shift(&former));)
-        listing_free(listing_of(link));
+        drop_listing(directory, listing_of(link));
 
     registry_sweep(&directory->devices);
     for (size_t i = 0; config && i < config->devices.count; i++) {

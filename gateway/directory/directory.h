@@ -19,6 +19,8 @@ struct directory {
     struct resolver *resolver; /* NULL until an endpoint has a name. */
     struct string servers;
     struct list listings;
+    /* By protocol, since an upstream that changes its protocol is a new one. */
+    struct name_table listings_by_name[PROTOCOL_HTTP1 + 1];
 };
 
 /* A configuration comes into force in three steps. Only the last changes what is in use. */

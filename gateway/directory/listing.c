@@ -11,7 +11,16 @@ struct listed {
     struct backend *backend; /* A reference. */
     struct probe *probe;     /* Or NULL. */
     bool owns_device;        /* From the `slots` shorthand. */
-    struct listed *heir;     /* During an update: who takes its place. */
+
+    /* During an update. */
+    struct listed *heir;     /* Who takes its place. */
+    struct listed *namesake; /* The next of its name. */
+    struct listed *heirless; /* In the last of its name: the first of them that has no heir. */
+};
+
+/* The last entry of each name. Those that DNS has not listed are kept apart. */
+struct predecessors {
+    struct name_table by_is_missing[2];
 };
 
 static void entries_free(struct listed *entries, size_t count) {
@@ -28,18 +37,34 @@ static bool is_missing(const struct backend *backend) {
 
 /* Filling a vacancy. */
 
-/* Lists mostly keep their order, so the search goes on from the last find. */
-static struct listed *find_predecessor(struct listing *listing, const struct vacancy *vacancy,
-                                       size_t *cursor) {
-    for (size_t i = 0; i < listing->count; i++) {
-        struct listed *entry = &listing->entries[(*cursor + i) % listing->count];
-        if (!entry->heir && is_missing(entry->backend) == vacancy_is_missing(vacancy) &&
-            strcmp(entry->backend->name, vacancy_name(vacancy)) == 0) {
-            *cursor += i + 1;
-            return entry;
-        }
+static bool predecessors_init(struct predecessors *predecessors, struct listing *listing) {
+    *predecessors = (struct predecessors){0};
+    for (size_t i = listing->count; i--;) {
+        struct listed *entry = &listing->entries[i];
+        struct name_table *table = &predecessors->by_is_missing[is_missing(entry->backend)];
+        struct listed *last = name_table_find(table, text_of(entry->backend->name));
+        entry->heir = NULL;
+        entry->namesake = last ? last->heirless : NULL;
+        (last ? last : entry)->heirless = entry;
+        if (!last && !name_table_add(table, text_of(entry->backend->name), entry))
+            return false;
     }
-    return NULL;
+    return true;
+}
+
+static void predecessors_fini(struct predecessors *predecessors) {
+    for (size_t i = 0; i < LENGTH(predecessors->by_is_missing); i++)
+        name_table_fini(&predecessors->by_is_missing[i]);
+}
+
+static struct listed *take_predecessor(struct predecessors *predecessors,
+                                       const struct vacancy *vacancy) {
+    struct listed *last = name_table_find(&predecessors->by_is_missing[vacancy_is_missing(vacancy)],
+                                          text_of(vacancy_name(vacancy)));
+    struct listed *taken = last ? last->heirless : NULL;
+    if (taken)
+        last->heirless = taken->namesake;
+    return taken;
 }
 
 static struct device_settings own_device(const struct listing *listing, const char *name) {
@@ -98,9 +123,9 @@ static struct backend *hire(const struct listing *listing, const struct vacancy 
     return backend;
 }
 
-static bool fill(struct listing *listing, const struct vacancy *vacancy, size_t *cursor,
-                 struct listed *out) {
-    struct listed *predecessor = find_predecessor(listing, vacancy, cursor);
+static bool fill(struct listing *listing, const struct vacancy *vacancy,
+                 struct predecessors *predecessors, struct listed *out) {
+    struct listed *predecessor = take_predecessor(predecessors, vacancy);
     struct device *device;
     if (!find_device(listing, vacancy, predecessor, &device))
         return false;
@@ -168,23 +193,23 @@ static void succeed(struct listing *listing, struct listed *entries, size_t coun
 }
 
 bool listing_update(struct listing *listing) {
-    size_t count = 0, cursor = 0;
+    size_t count = 0;
     struct vacancy *vacancies = vacancies_list(listing->config, &count);
     struct listed *entries = vacancies ? calloc(count, sizeof *entries) : NULL;
     struct roster *roster = entries ? roster_new(&listing->config->balancing, count) : NULL;
-    for (size_t i = 0; i < listing->count; i++)
-        listing->entries[i].heir = NULL;
-    for (size_t i = 0; roster && i < count && fill(listing, &vacancies[i], &cursor, &entries[i]);
-         i++)
+    struct predecessors predecessors;
+    bool is_ready = predecessors_init(&predecessors, listing) && roster;
+    for (size_t i = 0;
+         is_ready && i < count && fill(listing, &vacancies[i], &predecessors, &entries[i]); i++)
         roster->seats[roster->count++].backend = backend_retain(entries[i].backend);
+    predecessors_fini(&predecessors);
     free(vacancies);
-    if (!roster || roster->count < count) {
+    if (!roster || roster->count < count || !roster_index_devices(roster)) {
         log_line("upstream %s keeps its endpoints: out of memory", listing->cluster->name);
         entries_free(entries, roster ? roster->count : 0);
         roster_release(roster);
         return false;
     }
-    roster_index_devices(roster);
     publish(listing, roster);
     succeed(listing, entries, count);
     return true;

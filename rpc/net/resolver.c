@@ -1,6 +1,7 @@
 #include "rpc/net/resolver.h"
 
 #include "rpc/base/log.h"
+#include "rpc/base/name_table.h"
 
 #include <ares.h>
 #include <event2/event.h>
@@ -21,6 +22,7 @@ struct resolver {
     ares_channel channel;
     struct timer timeout;
     struct list hosts, watches;
+    struct name_table hosts_by_name[FAMILY_IPV6 + 1];
     void (*on_change)(void *);
     void *argument;
 };
@@ -145,6 +147,7 @@ static void on_answer(void *argument, int status, int timeouts, struct ares_addr
 
 static void forget(struct host *host) {
     link_remove(&host->link);
+    name_table_remove(&host->resolver->hosts_by_name[host->family], text_of(host->name));
     timer_stop(&host->renewal);
     host_release(host);
 }
@@ -197,20 +200,22 @@ void resolver_free(struct resolver *resolver) {
 }
 
 struct host *resolver_watch(struct resolver *resolver, struct text name, enum family family) {
-    LIST_EACH (link, &resolver->hosts) {
-        struct host *host = CONTAINER_OF(link, struct host, link);
-        if (host->family == family && text_equals_ignoring_case(name, text_of(host->name)))
-            return host_retain(host);
-    }
-    struct host *host = calloc(1, sizeof *host + name.length + 1);
-    if (!host)
+    struct name_table *table = &resolver->hosts_by_name[family];
+    struct host *host = name_table_find(table, name);
+    if (host)
+        return host_retain(host);
+    if (!(host = calloc(1, sizeof *host + name.length + 1)))
         return NULL;
+    memcpy(host->name, name.data, name.length);
+    if (!name_table_add(table, text_of(host->name), host)) {
+        free(host);
+        return NULL;
+    }
     host->resolver = resolver;
     host->family = family;
     host->references = 2;
     host->renewal.on_due = on_renewal;
     pthread_mutex_init(&host->shared.lock, NULL);
-    memcpy(host->name, name.data, name.length);
     list_append(&resolver->hosts, &host->link);
     timer_start(&host->renewal, resolver->loop, loop_now(resolver->loop));
     return host;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rpc/base/arena.h"
-#include "rpc/protobuf/name_table.h"
+#include "rpc/base/name_table.h"
 #include "rpc/protobuf/pool.h"
 #include "rpc/protobuf/scratch.h"
 

@@ -15,17 +15,24 @@ void lineup_release(struct lineup *lineup) {
     free(lineup);
 }
 
-/* Rosters mostly keep their order, so the search goes on from the last find. */
-static struct endpoint *find_endpoint(const struct lineup *lineup, const struct backend *backend,
-                                      size_t *cursor) {
+/* False when memory runs out. */
+static bool index_by_backend(const struct lineup *lineup, struct name_table *out) {
     for (size_t i = 0; lineup && i < lineup->count; i++) {
-        struct endpoint *endpoint = lineup_at(lineup, (*cursor + i) % lineup->count);
-        if (endpoint->backend == backend) {
-            *cursor += i + 1;
-            return endpoint_retain(endpoint);
-        }
+        struct endpoint *endpoint = lineup_at(lineup, i);
+        if (!name_table_add(out, NAME_OF_POINTER(endpoint->backend), endpoint))
+            return false;
     }
-    return NULL;
+    return true;
+}
+
+static struct endpoint *endpoint_for(struct upstream *upstream, const struct name_table *present,
+                                     struct backend *backend) {
+    struct endpoint *endpoint = name_table_find(present, NAME_OF_POINTER(backend));
+    if (endpoint)
+        return endpoint_retain(endpoint);
+    if ((endpoint = endpoint_new(upstream->loop, backend, upstream)))
+        list_append(&upstream->endpoints, &endpoint->link);
+    return endpoint;
 }
 
 /* Takes `roster`. A backend that is in the present lineup keeps its endpoint. */
@@ -36,19 +43,21 @@ static struct lineup *lineup_new(struct upstream *upstream, struct roster *roste
         return NULL;
     }
     *lineup = (struct lineup){.references = 1, .roster = roster};
-    for (size_t cursor = 0; lineup->count < roster->count; lineup->count++) {
+    struct name_table present = {0};
+    bool is_indexed = index_by_backend(upstream->lineup, &present);
+    while (is_indexed && lineup->count < roster->count) {
         struct backend *backend = roster->seats[lineup->count].backend;
-        struct endpoint *endpoint = find_endpoint(upstream->lineup, backend, &cursor);
-        if (!endpoint && (endpoint = endpoint_new(upstream->loop, backend, upstream)))
-            list_append(&upstream->endpoints, &endpoint->link);
-        if (!endpoint) {
-            lineup_release(lineup);
-            return NULL;
-        }
-        lineup->entries[lineup->count] =
+        struct endpoint *endpoint = endpoint_for(upstream, &present, backend);
+        if (!endpoint)
+            break;
+        lineup->entries[lineup->count++] =
             (struct lineup_entry){endpoint, balancer_hash_name(backend->name)};
     }
-    return lineup;
+    name_table_fini(&present);
+    if (lineup->count == roster->count)
+        return lineup;
+    lineup_release(lineup);
+    return NULL;
 }
 
 /* `next` may be NULL. */
@@ -94,6 +103,7 @@ static void free_if_over(struct upstream *upstream) {
     if (upstream->references || upstream->endpoints.first)
         return;
     link_remove(&upstream->link);
+    name_table_remove(&upstream->fleet->upstreams_by_cluster, NAME_OF_POINTER(upstream->cluster));
     cluster_release(upstream->cluster);
     free(upstream);
 }
@@ -118,13 +128,16 @@ static struct upstream *upstream_of(struct link *link) {
 }
 
 static struct upstream *find_upstream(struct fleet *fleet, struct cluster *cluster) {
-    LIST_EACH (link, &fleet->upstreams)
-        if (upstream_of(link)->cluster == cluster)
-            return upstream_of(link);
-    struct upstream *upstream = malloc(sizeof *upstream);
-    if (!upstream)
+    struct name_table *table = &fleet->upstreams_by_cluster;
+    struct upstream *upstream = name_table_find(table, NAME_OF_POINTER(cluster));
+    if (upstream || !(upstream = malloc(sizeof *upstream)))
+        return upstream;
+    *upstream = (struct upstream){.cluster = cluster, .loop = fleet->loop, .fleet = fleet};
+    if (!name_table_add(table, NAME_OF_POINTER(upstream->cluster), upstream)) {
+        free(upstream);
         return NULL;
-    *upstream = (struct upstream){.cluster = cluster_retain(cluster), .loop = fleet->loop};
+    }
+    cluster_retain(cluster);
     list_append(&fleet->upstreams, &upstream->link);
     return upstream;
 }
@@ -133,8 +146,6 @@ struct upstream *fleet_upstream(struct fleet *fleet, struct cluster *cluster) {
     struct upstream *upstream = find_upstream(fleet, cluster);
     if (!upstream)
         return NULL;
-    link_remove(&upstream->link); /* A reload asks in the same order, and so finds each first. */
-    list_append(&fleet->upstreams, &upstream->link);
     upstream->references++;
     follow_roster(upstream);
     if (upstream->lineup)

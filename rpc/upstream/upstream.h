@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "rpc/base/name_table.h"
 #include "rpc/upstream/cluster.h"
 #include "rpc/upstream/endpoint.h"
 #include "rpc/upstream/retry_budget.h"
@@ -52,6 +53,7 @@ struct upstream {
     struct retry_budget retry_budget;
 
     /* The rest is private. */
+    struct fleet *fleet;
     struct link link;
     struct list endpoints; /* With those that have left the lineup, and still have calls. */
     size_t references;
@@ -62,6 +64,7 @@ struct upstream {
 struct fleet {
     struct loop *loop;
     struct list upstreams;
+    struct name_table upstreams_by_cluster;
 };
 
 /* A reference to this loop's upstream for the cluster. NULL when memory runs out. */

@@ -59,7 +59,7 @@ static struct fixture *fixture_new(enum on_cancel on_cancel, size_t queue_limit)
         roster->seats[roster->count++].backend = f->endpoints[i].backend;
         lineup->entries[i].endpoint = &f->endpoints[i];
     }
-    roster_index_devices(roster);
+    assert_true(roster_index_devices(roster));
     f->request = (struct request){.notes = &f->request.own_notes,
                                   .arrival_ns = loop_now(f->loop),
                                   .deadline_ns = loop_after(f->loop, SECOND),

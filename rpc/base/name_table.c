@@ -1,4 +1,4 @@
-#include "rpc/protobuf/name_table.h"
+#include "rpc/base/name_table.h"
 
 #include <stdlib.h>
 #include <sys/random.h>
@@ -69,6 +69,23 @@ bool name_table_add(struct name_table *table, struct text name, void *value) {
     *locate(table, name) = (struct name_entry){name, value};
     table->count++;
     return true;
+}
+
+void name_table_remove(struct name_table *table, struct text name) {
+    struct name_entry *entry = locate(table, name);
+    CHECK(entry->value);
+    entry->value = NULL;
+    /* A search stops at a gap, so the rest of the run must find its places again. */
+    for (size_t i = (size_t)(entry - table->entries) + 1;; i++) {
+        entry = &table->entries[i & (table->capacity - 1)];
+        struct name_entry moved = *entry;
+        if (!moved.value)
+            break;
+        entry->value = NULL;
+        *locate(table, moved.name) = moved;
+    }
+    if (--table->count == 0)
+        name_table_fini(table);
 }
 
 void *name_table_find(const struct name_table *table, struct text name) {
