@@ -47,7 +47,6 @@ static void download(struct task *task) {
 /* The slot goes back before the output comes home, so the next job computes meanwhile. */
 static void finish(struct job *job, const struct status *status) {
     struct local_device *device = job->device;
-    device->batched -= job->op->is_batched;
     job_return_slot(job);
     job->work.run = download;
     if (status->code != RPC_OK || job->is_released || device->driver->is_host || job->op->uses_host)
@@ -60,6 +59,9 @@ void job_compute(struct job *job, struct loop *here) {
     struct engine *engine = job->engine;
     struct status status = {0};
     bool is_wanted = false;
+    if (job->op->is_batched)
+        batch_fill(job);
+    int64_t began_ns = job->op->is_batched ? clock_now() : 0;
     for (struct job *each = job; each && status.code == RPC_OK; each = next_in_batch(each)) {
         status = prepare(each);
         is_wanted |= !each->call.is_cancelled;
@@ -67,6 +69,8 @@ void job_compute(struct job *job, struct loop *here) {
     if (status.code == RPC_OK && is_wanted)
         status = job->op->run(&job->call);
     engine_lock(engine);
+    if (job->op->is_batched)
+        batch_end(job, began_ns);
     for (; job; job = next_in_batch(job))
         finish(job, &status);
     engine_unlock(engine, here);

@@ -14,7 +14,6 @@ static void job_free(struct job *job) {
     free(job);
 }
 
-/* Every job has exactly one report, and is freed by the later of that and its release. */
 /* Once it has stopped waiting. */
 static void note_wait(struct job *job) {
     if (job->own.notes)
@@ -22,6 +21,7 @@ static void note_wait(struct job *job) {
     job->own.notes = NULL;
 }
 
+/* Every job has exactly one report, and is freed by the later of that and its release. */
 static void on_report(struct task *task) {
     struct job *job = CONTAINER_OF(task, struct job, report);
     job->own.has_reported = true;

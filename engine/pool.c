@@ -1,11 +1,12 @@
 #include "engine/pool.h"
 
 #include "engine/failure.h"
-#include "rpc/base/log.h"
 #include "rpc/base/budget.h"
+#include "rpc/base/log.h"
 #include "rpc/base/memory.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 
 struct pool {
@@ -64,6 +65,9 @@ static void *work(void *argument) {
     struct pool *pool = argument;
     const struct pool_settings *settings = &pool->settings;
     pthread_setname_np(pthread_self(), settings->name);
+    /* LLVM, inside PoCL, puts its own in place, and AddressSanitizer unmaps whichever is there. */
+    stack_t signal_stack;
+    sigaltstack(NULL, &signal_stack);
     struct status status =
         settings->enter ? settings->enter(settings->argument) : (struct status){0};
     pthread_mutex_lock(&pool->shared.lock);
@@ -74,6 +78,7 @@ static void *work(void *argument) {
     for (struct task *task; (task = next_task(pool));)
         task->run(task);
     budget_trim();
+    sigaltstack(&signal_stack, NULL);
     memory_trim();
     return NULL;
 }

@@ -4,15 +4,7 @@
 
 #include "engine/failure.h"
 
-enum {
-    LARGEST_COST_HERE = 8 << 10,
-    /* Below this, a product spends its time reading the matrix rather than multiplying. */
-    SMALLEST_SHARE = 16,
-};
-
-static struct job *job_at(struct link *link) {
-    return CONTAINER_OF(link, struct job, link);
-}
+enum { LARGEST_COST_HERE = 8 << 10 };
 
 static void leave_device_queue(struct job *job, bool is_to_run) {
     job->device->waiting--;
@@ -265,42 +257,13 @@ static bool await_loads(struct job *job) {
 
 /* Dispatch. */
 
-static bool is_alike(const struct job *a, const struct job *b) {
-    return a->op == b->op && a->inputs[0] == b->inputs[0] &&
-           a->claimant.priority == b->claimant.priority;
-}
-
-/* One slot's fair share of the like work, so that the other slots are not left with scraps. */
-static size_t share_of(const struct job *job) {
-    const struct local_device *device = job->device;
-    size_t total = 1 + device->batched;
-    LIST_EACH (link, &device->queued)
-        total += is_alike(job, job_at(link));
-    size_t share = (total + device->slot_count - 1) / device->slot_count;
-    return size_min(size_max(share, SMALLEST_SHARE), OP_LARGEST_BATCH);
-}
-
-static void fill_batch(struct job *first) {
-    struct local_device *device = first->device;
-    struct op_call **end = &first->call.next;
-    size_t share = share_of(first), count = 1;
-    for (struct link *link = device->queued.first, *next; link && count < share; link = next) {
-        struct job *job = job_at(link);
-        next = link->next;
-        if (!is_alike(first, job))
-            continue;
-        if (!job->is_admitted) { /* `first` has pinned the same, so only allocation can fail. */
-            struct status status = admit(job);
-            status_fini(&status);
-        }
-        if (!job->is_admitted)
-            break;
+/* The batch has pinned the same object, so only an allocation can fail. */
+bool job_ride_along(struct job *job) {
+    struct status status = job->is_admitted ? (struct status){0} : admit(job);
+    status_fini(&status);
+    if (job->is_admitted)
         set_state(job, JOB_RUNNING);
-        *end = &job->call;
-        end = &job->call.next;
-        count++;
-    }
-    device->batched += count;
+    return job->is_admitted;
 }
 
 static void compute_on_worker(struct task *task) {
@@ -309,8 +272,6 @@ static void compute_on_worker(struct task *task) {
 
 static void dispatch(struct job *job) {
     set_state(job, JOB_RUNNING);
-    if (job->op->is_batched)
-        fill_batch(job);
     job->may_run_here &= job->device->driver->is_host && job->call.cost <= LARGEST_COST_HERE;
     job->work.run = compute_on_worker;
     /* A started device has workers, and they stop only once no job is waiting. */

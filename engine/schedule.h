@@ -40,8 +40,8 @@ struct job {
     bool has_slot, has_had_slot, may_run_here;
     struct object *inputs[OP_MOST_INPUTS], *output;
     struct local_device *device;
-    int64_t placed_ns,
-        waited_until_ns; /* Zero unless it has been placed, and has stopped waiting. */
+    int64_t placed_ns;       /* Zero until it is placed. */
+    int64_t waited_until_ns; /* Zero until it then stops waiting. */
     struct link link;
     struct claimant claimant;
     struct ticket *ticket;
@@ -49,6 +49,10 @@ struct job {
     struct op_call call;
     struct claim claim; /* Last, so that it need not be zeroed. */
 };
+
+static inline struct job *job_at(struct link *link) {
+    return CONTAINER_OF(link, struct job, link);
+}
 
 /* Takes the job as far as it can go. True if it is so small that the caller is to unlock and then
  * run it, with job_compute. */
@@ -59,6 +63,9 @@ void job_end(struct job *job, struct status status);
 
 /* Lets go of an ended job's output, which is all that it still holds. */
 void job_drop_output(struct job *job);
+
+/* Takes a job out of its device's queue, to run in another's batch. False if it has to stay. */
+MUST_USE bool job_ride_along(struct job *job);
 
 void job_return_slot(struct job *job);
 

@@ -11,6 +11,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 // clang-format off
 #define HWLOC(X) \
@@ -18,6 +19,11 @@
     X(hwloc_topology_destroy) X(hwloc_get_obj_by_depth) X(hwloc_bitmap_isset)
 #define BLAS(X) X(cblas_sgemm) X(cblas_sgemv)
 // clang-format on
+
+enum {
+    MOST_VECTORS = 5, /* Up to here, sgemm spends more on repacking the matrix than it saves. */
+    HUGE_PAGE_SIZE = 2 << 20,
+};
 
 struct hwloc {
     HWLOC(LIBRARY_POINTER)
@@ -121,7 +127,12 @@ static struct status cpu_enter(void *context) {
 }
 
 static void *cpu_allocate(void *context, size_t size) {
-    return malloc(size_max(size, 1));
+    void *buffer = NULL;
+    if (size < (size_t)4 * HUGE_PAGE_SIZE)
+        return malloc(size_max(size, 1));
+    if (posix_memalign(&buffer, HUGE_PAGE_SIZE, size) == 0)
+        madvise(buffer, size, MADV_HUGEPAGE); /* A scan would otherwise miss the TLB throughout. */
+    return buffer;
 }
 
 static void cpu_release(void *context, void *buffer) {
@@ -146,9 +157,11 @@ static struct status cpu_multiply(void *context, const struct product *product) 
     const struct node *node = context;
     int m = (int)product->m, n = (int)product->n, k = (int)product->k;
     float *a = floats_of(product->a), *b = floats_of(product->b), *c = floats_of(product->c);
-    if (m == 1 && product->is_b_transposed) { /* sgemm would first repack all of b. */
-        memset(c, 0, product->n * sizeof *c); /* Some versions scale it by zero, keeping NaNs. */
-        node->blas.cblas_sgemv(CblasRowMajor, CblasNoTrans, n, k, 1, b, k, a, 1, 1, c, 1);
+    if (m <= MOST_VECTORS && product->is_b_transposed) {
+        memset(c, 0, product->m * product->n * sizeof *c); /* Scaling by zero might keep a NaN. */
+        for (size_t i = 0; i < product->m; i++)
+            node->blas.cblas_sgemv(CblasRowMajor, CblasNoTrans, n, k, 1, b, k, a + i * product->k,
+                                   1, 1, c + i * product->n, 1);
     } else {
         node->blas.cblas_sgemm(CblasRowMajor, CblasNoTrans,
                                product->is_b_transposed ? CblasTrans : CblasNoTrans, m, n, k, 1, a,

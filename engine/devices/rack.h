@@ -2,6 +2,7 @@
  * the engine's lock, except for rack_init, rack_stop and rack_fini. */
 #pragma once
 
+#include "engine/batch.h"
 #include "engine/device.h"
 #include "engine/engine.h"
 #include "engine/objects/memory.h"
@@ -26,9 +27,9 @@ struct local_device {
     struct status failure;
     struct task start;
     size_t slot_count, queue_limit;
-    size_t waiting;         /* Jobs that are placed here and are not yet running. */
-    struct list queued;     /* Those of them that have a ticket. */
-    size_t batched;         /* Jobs that are running in batches. */
+    size_t waiting;     /* Jobs that are placed here and are not yet running. */
+    struct list queued; /* Those of them that have a ticket. */
+    struct batching batching;
     struct histogram waits; /* From a job's placing until it runs. */
     struct memory memory;
 };

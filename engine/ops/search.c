@@ -13,8 +13,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Scores in a block: within a core's L2 cache, or enough to be worth a kernel's launch. */
-enum { HOST_BLOCK = 32 << 10, ACCELERATOR_BLOCK = 1 << 20, STRIDE = 32 };
+/* A block is within a core's cache, or on an accelerator has enough scores to be worth a launch. */
+enum { HOST_BLOCK_ROWS = 512, ACCELERATOR_BLOCK_SCORES = 1 << 20, STRIDE = 32 };
 
 typedef float floats __attribute__((vector_size(16)));
 typedef int truths __attribute__((vector_size(16)));
@@ -173,8 +173,8 @@ static struct status batch_init(struct batch *batch, const struct op_call *first
                            .k = call->output.layout->shape[0],
                            .margin = margin_of(call->inputs[1].host, batch->width, row_length),
                            .cutoff = -INFINITY};
-    size_t block = driver->is_host ? HOST_BLOCK : ACCELERATOR_BLOCK;
-    batch->block_rows = size_min(batch->rows, block / batch->count / STRIDE * STRIDE);
+    batch->block_rows = size_min(
+        batch->rows, driver->is_host ? HOST_BLOCK_ROWS : ACCELERATOR_BLOCK_SCORES / batch->count);
     size_t vector_size = batch->width * sizeof(float), vectors_size = batch->count * vector_size;
     size_t scores_size = batch->count * batch->block_rows * sizeof(float);
     batch->device_vectors = batch->vectors = malloc(vectors_size);

@@ -45,7 +45,10 @@ def take_turns(setting: Setting, runners: dict[str, Runner]) -> dict[str, Speed]
             runner.work(count)
             wall, cpu = time.monotonic() - start, runner.cpu_seconds() - cpu
             samples[name].append(Speed(count / wall, count / cpu))
-    return {name: Speed(*map(statistics.median, zip(*runs[2:]))) for name, runs in samples.items()}
+    return {
+        name: Speed(*(statistics.median(speed[i] for speed in runs[2:]) for i in range(2)))
+        for name, runs in samples.items()
+    }
 
 
 @contextmanager
@@ -147,7 +150,7 @@ def search(setting: Setting) -> Iterator[Result]:
         if [int(hit.get("id", 0)) for hit in hits] != index.search(queries[:1], K)[1][0].tolist():
             raise Failure(f"FAISS disagrees with {hits}")
         request = field(1, b"rows") + field(2, queries[0].tobytes()) + bytes([3 << 3, K])
-        ours = Runner(load(port, "Search", request, CLIENTS, 1), lambda: usage(pid)[0], 4 * CLIENTS)
+        ours = Runner(load(port, "Search", request, CLIENTS, 1), lambda: usage(pid)[0], 16 * CLIENTS)
         single, batched = "FAISS, one at a time", f"FAISS, batches of {CLIENTS}"
         runners = {"fangate": ours, single: of_faiss(1), batched: of_faiss(CLIENTS)}
         speeds = take_turns(setting, runners)

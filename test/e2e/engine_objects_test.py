@@ -225,7 +225,7 @@ def test_a_copy_reads_only_from_a_peer_and_its_name_carries_the_senders_error(en
     assert missing.message == f'copying from {sender.address}: there is no object "b"'
     assert refusal(client.get, "b") == ("NOT_FOUND", missing.message)
 
-    client.gateway.reload(with_peers(client.address))  # As when every shard is told to copy from one.
+    client.gateway.reload(with_peers(client.address))  # As when all shards copy from one of them.
     client.call("Objects/Copy", {"name": "a", "source": client.address})
     assert_array_equal(client.get("a"), array)
 

@@ -1,0 +1,44 @@
+#include "rpc/base/budget.h"
+#include "rpc/fanout/side_merge.h"
+#include "test/support/stepped_loop.h"
+#include "test/support/unit.h"
+
+#include <stdlib.h>
+
+struct shelf {
+    struct offload offload;
+    struct task *task;
+};
+
+static bool shelve(struct offload *offload, struct task *task) {
+    CONTAINER_OF(offload, struct shelf, offload)->task = task;
+    return true;
+}
+
+static void a_merge_that_is_away_keeps_its_replies_when_its_container_goes(void **state) {
+    struct container *container = calloc(1, sizeof *container);
+    container->call.loop = *state;
+    container->member_count = 1;
+    static const struct proto_message type;
+    size_t used = budget_used();
+    struct buffer reply = {0};
+    assert_true(buffer_add(&reply, slice_of(TEXT("\x08\x01"))));
+    struct side_merge *side = side_merge_new(container, &(struct merge_plan){.type = &type}, NULL);
+    struct shelf shelf = {.offload.submit = shelve};
+    side_merge_add(side, &reply);
+    side_merge_start(side, &shelf.offload);
+
+    side_merge_release(side);
+    free(container);
+    assert_true(budget_used() > used);
+    shelf.task->run(shelf.task);
+    loop_turn(*state, false);
+    assert_int_equal(budget_used(), used);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        loop_test(a_merge_that_is_away_keeps_its_replies_when_its_container_goes),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
