@@ -5,6 +5,8 @@
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <clblast_c.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -163,23 +165,35 @@ static struct status finish(const struct accelerator *self, const char *doing, i
     return outcome(doing, error ? error : late_error);
 }
 
-static struct status opencl_multiply(void *context, const struct product *product) {
-    const struct accelerator *self = context;
+/* CLBlast 1.5 fills a global table on its first call, with no lock, so that one goes alone. */
+static int enqueue_product(const struct accelerator *self, const struct product *product) {
+    static pthread_mutex_t first_call = PTHREAD_MUTEX_INITIALIZER;
+    static atomic_bool has_succeeded;
+    bool is_early = !has_succeeded;
+    if (is_early)
+        pthread_mutex_lock(&first_call);
     size_t m = product->m, n = product->n, k = product->k;
     struct matrix a = product->a, b = product->b, c = product->c;
     cl_command_queue queue = self->compute;
-    /* Some of CLBlast's kernels scale the old contents by zero, which keeps any NaN there. */
-    float zero = 0;
-    int error =
-        self->cl.clEnqueueFillBuffer(queue, c.buffer, &zero, sizeof zero, c.offset * sizeof zero,
-                                     m * n * sizeof zero, 0, NULL, NULL);
-    if (!error)
-        error = self->blast.CLBlastSgemm(
-            CLBlastLayoutRowMajor, CLBlastTransposeNo,
-            product->is_b_transposed ? CLBlastTransposeYes : CLBlastTransposeNo, m, n, k, 1,
-            a.buffer, a.offset, k, b.buffer, b.offset, product->is_b_transposed ? k : n, 0,
-            c.buffer, c.offset, n, &queue, NULL);
-    return finish(self, "a matrix product", error);
+    int error = self->blast.CLBlastSgemm(
+        CLBlastLayoutRowMajor, CLBlastTransposeNo,
+        product->is_b_transposed ? CLBlastTransposeYes : CLBlastTransposeNo, m, n, k, 1, a.buffer,
+        a.offset, k, b.buffer, b.offset, product->is_b_transposed ? k : n, 0, c.buffer, c.offset, n,
+        &queue, NULL);
+    if (is_early) {
+        has_succeeded = has_succeeded || !error;
+        pthread_mutex_unlock(&first_call);
+    }
+    return error;
+}
+
+static struct status opencl_multiply(void *context, const struct product *product) {
+    const struct accelerator *self = context;
+    float zero = 0; /* Scaling the old contents by zero might keep a NaN. */
+    int error = self->cl.clEnqueueFillBuffer(self->compute, product->c.buffer, &zero, sizeof zero,
+                                             product->c.offset * sizeof zero,
+                                             product->m * product->n * sizeof zero, 0, NULL, NULL);
+    return finish(self, "a matrix product", error ? error : enqueue_product(self, product));
 }
 
 static struct status opencl_add(void *context, void *a, void *b, void *sum, size_t count) {

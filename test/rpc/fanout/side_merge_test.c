@@ -19,7 +19,8 @@ static void a_merge_that_is_away_keeps_its_replies_when_its_container_goes(void 
     struct container *container = calloc(1, sizeof *container);
     container->call.loop = *state;
     container->member_count = 1;
-    static const struct proto_message type;
+    static struct proto_field field = {.number = 2};
+    static const struct proto_message type = {.fields = &field, .field_count = 1};
     size_t used = budget_used();
     struct buffer reply = {0};
     assert_true(buffer_add(&reply, slice_of(TEXT("\x08\x01"))));
