@@ -8,7 +8,8 @@ readonly BUILD_PACKAGES=(gcc make cmake pkg-config libc6-dev libevent-dev libngh
     libhwloc-dev libopenblas-dev libclblast-dev opencl-c-headers)
 readonly TEST_PACKAGES=(libcmocka-dev python3-pytest python3-pytest-xdist python3-grpcio python3-h2
     python3-protobuf python3-hypothesis python3-numpy nghttp2-client nghttp2-server curl openssl
-    dnsmasq-base chromium chromium-driver python3-selenium python3-yaml systemd pocl-opencl-icd)
+    dnsmasq-base jq dpkg-dev
+    chromium chromium-driver python3-selenium python3-yaml systemd pocl-opencl-icd)
 readonly LINT_PACKAGES=(clang clang-format clang-tidy flake8 mypy shellcheck)
 readonly FUZZ_PACKAGES=(clang libclang-rt-dev llvm libcmocka-dev python3)
 readonly BENCH_PACKAGES=(python3-grpcio nghttp2-client nghttp2-proxy haproxy nginx-light openssl
@@ -25,6 +26,8 @@ Usage: ./build.sh [COMMAND [ARGUMENT...]]
   lint     check formatting, and run the linters and both compilers' warnings
   fuzz     fuzz each parser for five minutes; or: fuzz TARGET [SECONDS] [--save]
   bench    build, then measure against HAProxy, nginx and nghttpx; see test/bench/peers --help
+  install  build, then install under PREFIX (/usr/local), within DESTDIR if that is set
+  deb      build, then make build/fangate_VERSION_ARCHITECTURE.deb
 
 SANITIZE=address or SANITIZE=thread builds and tests in build-address/ or build-thread/.
 Missing Debian packages are installed first, through sudo when not root.
@@ -82,7 +85,7 @@ lint() {
     python_tools=(test/bench/peers test/fuzz/run test/bench/*.py examples/*.py)
 
     clang-format --dry-run --Werror "${c_files[@]}"
-    shellcheck build.sh .ci/run
+    shellcheck build.sh .ci/run deploy/install deploy/man/generate deploy/debian/p*
     flake8 test/bench/peers test/fuzz/run "${python_files[@]}"
     mypy --strict --ignore-missing-imports --scripts-are-modules "${python_tools[@]}"
     local compiler
@@ -142,6 +145,16 @@ bench)
     need "${BENCH_PACKAGES[@]}"
     build -DFANGATE_TESTS=OFF
     PATH=$PATH:/usr/sbin "$PYTHON" test/bench/peers --fangate "$folder/fangate" "$@"
+    ;;
+install)
+    need
+    build -DFANGATE_TESTS=OFF
+    env "$@" deploy/install "$folder/fangate" # So PREFIX=... may also follow, as with make.
+    ;;
+deb)
+    need dpkg-dev
+    build -DFANGATE_TESTS=OFF
+    deploy/debian/package "$folder/fangate" "$folder"
     ;;
 help | -h | --help) usage ;;
 *) usage >&2 && exit 2 ;;
