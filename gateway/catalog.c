@@ -1,4 +1,5 @@
 #include "gateway/catalog.h"
+#include "rpc/base/name_table.h"
 
 #include "rpc/base/budget.h"
 #include "rpc/base/log.h"
@@ -45,6 +46,7 @@ struct source {
 };
 
 struct catalog {
+    struct name_table sources_by_cluster;
     const struct config *config;
     struct source *sources[];
 };
@@ -274,10 +276,7 @@ static void on_inquiry(struct task *task) {
 }
 
 static struct source *find_source(const struct catalog *catalog, const struct cluster *cluster) {
-    for (size_t i = 0; catalog && i < catalog->config->upstreams.count; i++)
-        if (catalog->sources[i]->cluster == cluster)
-            return catalog->sources[i];
-    return NULL;
+    return catalog ? name_table_find(&catalog->sources_by_cluster, NAME_OF_POINTER(cluster)) : NULL;
 }
 
 static struct source *source_new(struct fleet *fleet, struct cluster *cluster,
@@ -300,12 +299,16 @@ struct catalog *catalog_new(struct fleet *fleet, const struct config *config,
     catalog->config = config;
     for (size_t i = 0; i < config->upstreams.count; i++) {
         struct source *source = find_source(previous, clusters[i]);
-        catalog->sources[i] = source ? source : source_new(fleet, clusters[i], config->builtin);
-        if (!catalog->sources[i]) {
+        if (!source)
+            source = source_new(fleet, clusters[i], config->builtin);
+        if (source)
+            source->control.references++;
+        catalog->sources[i] = source;
+        if (!source || !name_table_add(&catalog->sources_by_cluster,
+                                       NAME_OF_POINTER(source->cluster), source)) {
             catalog_free(catalog);
             return NULL;
         }
-        catalog->sources[i]->control.references++;
     }
     return catalog;
 }
@@ -330,5 +333,7 @@ void catalog_free(struct catalog *catalog) {
             survey_cancel(source->control.survey);
         source_release(source);
     }
+    if (catalog)
+        name_table_fini(&catalog->sources_by_cluster);
     free(catalog);
 }
