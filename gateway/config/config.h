@@ -228,7 +228,7 @@ struct config {
     struct arena arena;
 };
 
-/* These return NULL after adding a line to `errors` for each mistake. */
+/* These return NULL after adding a line to `errors` for each mistake. Warnings go there too. */
 struct config *config_from_file(const char *path, struct string *errors);
 /* One listener and one route, to a comma-separated list of endpoints. */
 struct config *config_from_flags(const char *listen, const char *upstreams, struct string *errors);

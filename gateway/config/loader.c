@@ -11,24 +11,40 @@ enum {
     DEEPEST_MERGE = 16,
     DEEPEST_SECTION = 3,
     QUOTED_SIZE = 80,
+    MESSAGE_SIZE = 768,
 };
+
+static void report(struct loader *loader, unsigned line, const char *kind, char *message) {
+    for (char *c = message; *c; c++)
+        if ((unsigned char)*c < ' ')
+            *c = '?';
+    if (loader->config->path)
+        string_printf(loader->errors, "%s:%u: %s%s\n", loader->config->path, line, kind, message);
+    else
+        string_printf(loader->errors, "command line: %s%s\n", kind, message);
+}
 
 void loader_error(struct loader *loader, unsigned line, const char *format, ...) {
     if (loader->error_count++ > MOST_ERRORS)
         return;
-    char message[768] = "there are more mistakes; mend those above first";
+    char message[MESSAGE_SIZE] = "there are more mistakes; mend those above first";
     va_list arguments;
     va_start(arguments, format);
     if (loader->error_count <= MOST_ERRORS)
         vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    for (char *c = message; *c; c++)
-        if ((unsigned char)*c < ' ')
-            *c = '?';
-    if (loader->config->path)
-        string_printf(loader->errors, "%s:%u: %s\n", loader->config->path, line, message);
-    else
-        string_printf(loader->errors, "command line: %s\n", message);
+    report(loader, line, "", message);
+}
+
+void loader_warn(struct loader *loader, unsigned line, const char *format, ...) {
+    if (loader->error_count || loader->warning_count++ >= MOST_ERRORS)
+        return;
+    char message[MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    report(loader, line, "warning: ", message);
 }
 
 static _Noreturn void give_up(void) {

@@ -12,7 +12,7 @@ struct loader {
     struct config *config;
     yaml_document_t *document;
     struct string *errors;
-    size_t error_count, visits;
+    size_t error_count, warning_count, visits;
     struct name_table entries; /* Of every map; see loader_find_entry. */
 };
 
@@ -69,6 +69,8 @@ const struct config_item *loader_find_entry(struct loader *loader, const void *e
 
 /* Reports a mistake: say what is wrong, quoting the word, then how to mend it. */
 PRINTF_LIKE(3) void loader_error(struct loader *loader, unsigned line, const char *format, ...);
+/* The same, for what is allowed but unlikely to be meant. */
+PRINTF_LIKE(3) void loader_warn(struct loader *loader, unsigned line, const char *format, ...);
 
 /* From the configuration's arena. The process exits if memory runs out. */
 void *loader_allocate(struct loader *loader, size_t count, size_t size);

@@ -278,6 +278,27 @@ def test_a_variables_value_is_neither_yaml_nor_expanded_again(check):
     assert 'priority cannot be "${B}?workers: 2"' in report
 
 
+@pytest.mark.parametrize(
+    "match, protocol, warns",
+    [
+        ("/search.Search", "grpc", True),
+        ("/Search", "grpc", True),
+        ("/search.Search", "http1", False),
+        ("/index.html", "grpc", False),
+        ("/search.", "grpc", False),
+    ],
+)
+def test_a_service_without_its_slash_is_a_warning(fangate, tmp_path, match, protocol, warns):
+    text = in_upstream(f"protocol: {protocol}").replace("/search.Search/", match)
+    (tmp_path / "g.conf").write_text(text)
+    result = fangate("--check", "-c", "g.conf")
+    warning = (
+        f'g.conf:12: warning: match "{match}" is exact, so no gRPC call has it; '
+        f'for the whole service, write "{match}/"\n'
+    )
+    assert (result.returncode, result.stderr) == (0, warning * warns)
+
+
 def test_variables_cannot_nest_without_bound(check):
     (report,) = check(in_route("host: " + "${NOT_SET:-" * 50_000 + "}" * 50_000))
     assert report.startswith("g.conf:13: ") and "nested" in report
