@@ -5,6 +5,8 @@
 
 #include <err.h>
 
+#include <errno.h>
+
 enum { LARGEST_FILE = 64 << 20 };
 
 #define HOW_TO_MAKE_ONE "make one with `protoc --include_imports -o FILE *.proto`"
@@ -30,7 +32,7 @@ void read_descriptors(struct loader *loader, struct upstream_config *upstream) {
             schema_from_set(string_text(&file), loader->config->builtin->pool, &upstream->schema);
     if (error)
         loader_error(loader, line, "descriptors \"%s\" cannot be read: %s", upstream->descriptors,
-                     errno_text(error));
+                     error == EFBIG ? "it is over 64 MiB" : errno_text(error));
     else if (status.code != RPC_OK)
         loader_error(loader, line, "\"%s\" is not a usable descriptor set (%s); " HOW_TO_MAKE_ONE,
                      upstream->descriptors, status_message(&status).data);

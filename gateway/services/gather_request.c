@@ -90,7 +90,9 @@ static void read_metadata(struct reading *reading, struct fields *fields, struct
         lower[i] = (char)tolower((unsigned char)key.data[i]);
     if (fields->fault.code != RPC_OK)
         return;
-    if (key.length > LONGEST_KEY || !is_name(key, "-_."))
+    if (key.length > LONGEST_KEY)
+        fields->fault = invalid("the metadata key", key, "is over 256 bytes");
+    else if (!is_name(key, "-_."))
         fields->fault = invalid("the metadata key", key, "is not letters, digits and - _ .");
     else if (is_reserved((struct text){lower, key.length}))
         fields->fault = invalid("the metadata key", key, "is reserved");
@@ -181,7 +183,9 @@ static struct status derive_request(struct reading *reading, const struct fields
     if (!method.length)
         return status_new(RPC_INVALID_ARGUMENT,
                           "the call has no method, and nor have the defaults");
-    if (method.length > LONGEST_METHOD || !is_name(method, "/._-"))
+    if (method.length > LONGEST_METHOD)
+        return invalid("the method", method, "is over 1024 bytes");
+    if (!is_name(method, "/._-"))
         return invalid("the method", method, "is not of the form /package.Service/Method");
     char storage[LONGEST_METHOD + 1] = "/"; /* grpcurl's users leave the slash out. */
     bool has_slash = method.data[0] == '/';
