@@ -1,6 +1,7 @@
 /* A job as its owner sees it. */
 #include "engine/failure.h"
 #include "engine/schedule.h"
+#include "rpc/base/budget.h"
 
 #include <stdlib.h>
 
@@ -12,6 +13,7 @@ static void job_free(struct job *job) {
     headers_fini(&job->call.attributes);
     status_fini(&job->status);
     free(job);
+    budget_give(sizeof *job);
 }
 
 /* Once it has stopped waiting. */
@@ -51,8 +53,10 @@ static void on_patience_spent(struct timer *timer) {
 
 struct job *job_new(struct engine *engine, struct loop *loop, enum job_kind kind) {
     struct job *job = malloc(sizeof *job);
-    if (!job)
+    if (!job || !budget_take(sizeof *job)) { /* A step of a few bytes makes a job of thousands. */
+        free(job);
         return NULL;
+    }
     memset(job, 0, offsetof(struct job, claim));
     job->engine = engine;
     job->loop = loop;

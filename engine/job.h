@@ -27,7 +27,7 @@ struct job_owner {
     void (*on_done)(struct job_owner *owner, struct status *status);
 };
 
-/* NULL when memory runs out. */
+/* NULL when memory or the budget runs out. */
 struct job *job_new(struct engine *engine, struct loop *loop, enum job_kind kind);
 /* Unless it has ended, it does so with a copy of `why`, which must be a failure. Accepts NULL. */
 void job_release(struct job *job, const struct status *why);

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import queue
 import socket
 import struct
 from pathlib import Path
@@ -138,6 +139,7 @@ def test_with_no_opencl_driver_there_are_only_cpus(engine, tmp_path):
     assert code == "FAILED_PRECONDITION" and "pocl-opencl-icd" in details
 
 
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two nodes need two CPUs")
 def test_each_numa_node_is_a_device_and_work_goes_to_its_inputs_then_the_shortest_queue(engine):
     cpus = sorted(os.sched_getaffinity(0))[:2]
     topology = f"numa:2 pu:1(indexes={cpus[0]},{cpus[-1]})"
@@ -251,6 +253,16 @@ def test_work_on_a_pending_object_waits_and_a_closed_stream_drops_its_steps(engi
     call.cancel()
     assert refusal(dependant.result)[0] == "CANCELLED"
     client.await_load(0, 0)
+
+
+def test_steps_that_wait_count_against_buffered_bytes(engine):
+    client = engine("limits: {buffered_bytes: 1MiB}")
+    ended = queue.SimpleQueue()
+    for _ in range(12):
+        send, call = client.executor()
+        call.add_done_callback(ended.put)
+        send({"run": delay("1h")}, *[{"run": delay("0")}] * 63)
+    assert "limits.buffered_bytes" in ended.get(timeout=PATIENCE).details()
 
 
 def test_a_client_that_never_reads_is_pushed_back_on(engine):
