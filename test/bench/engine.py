@@ -150,7 +150,8 @@ def search(setting: Setting) -> Iterator[Result]:
         if [int(hit.get("id", 0)) for hit in hits] != index.search(queries[:1], K)[1][0].tolist():
             raise Failure(f"FAISS disagrees with {hits}")
         request = field(1, b"rows") + field(2, queries[0].tobytes()) + bytes([3 << 3, K])
-        ours = Runner(load(port, "Search", request, CLIENTS, 1), lambda: usage(pid)[0], 16 * CLIENTS)
+        searches = load(port, "Search", request, CLIENTS, 1)
+        ours = Runner(searches, lambda: usage(pid)[0], 16 * CLIENTS)
         single, batched = "FAISS, one at a time", f"FAISS, batches of {CLIENTS}"
         runners = {"fangate": ours, single: of_faiss(1), batched: of_faiss(CLIENTS)}
         speeds = take_turns(setting, runners)

@@ -1,16 +1,18 @@
 """The README's examples work as written, and the reference lists exactly the keys there are."""
 
+import json
 import re
 import subprocess
 import sys
 
 import pytest
 
+from engine_support import COMPILING, ENVIRONMENT
 from gateway import BINARY, PATIENCE, ROOT
 from proxy_support import program, run
 
 README = (ROOT / "README.md").read_text()
-EXAMPLES = re.findall(r"^\$ (.*)\n((?:[^$`].*\n)*)", README, re.MULTILINE)
+EXAMPLE = re.compile(r"^\$ (.*)\n((?:[^$`].*\n)*)", re.MULTILINE)
 
 
 @pytest.fixture
@@ -31,9 +33,33 @@ def shell(command, gateway):
     return run("env", "no_proxy=*", "sh", "-c", command, text=True)
 
 
-@pytest.mark.parametrize("index", range(3))
-def test_the_readmes_examples_give_what_it_says(shipped, index):
-    command, output = EXAMPLES[index]
+@pytest.fixture
+def alone(serve):
+    """The shipped configuration, with no backend. Its shards are sockets that do not exist."""
+    text = (ROOT / "gateway.conf").read_text().replace(":8080", ":0")
+    return serve(re.sub(r"127.0.0.1:(900\d)", r"unix:\1.sock", text), env=ENVIRONMENT)
+
+
+@pytest.mark.parametrize("client", ["grpcurl", "h2load"])
+def test_the_readmes_examples_give_what_it_says(alone, client):
+    chosen = [pair for pair in EXAMPLE.findall(README) if pair[0].split()[0] in ("curl", client)]
+    assert chosen[-1][0].startswith(client)
+    for command, output in chosen:
+        assert shell(command.replace("examples/", f"{ROOT}/examples/"), alone) == output
+
+
+def test_the_readmes_gather_runs_on_every_device(alone):
+    (command,) = re.findall(r"```sh\n(curl .*?)```", README, re.S)
+    command = command.replace("localhost:8080", alone.address)
+    argv = ["env", "no_proxy=*", "sh", "-c", command]
+    done = subprocess.run(argv, capture_output=True, timeout=COMPILING)
+    sums = {r["target"]: r["json"]["output"]["floats"] for r in json.loads(done.stdout)["results"]}
+    assert all(sums[device] == [4, 6] for device in ["cpu:0", "opencl:0", "opencl:1"])
+
+
+@pytest.mark.parametrize("index", range(2))
+def test_the_fanout_examples_give_what_the_page_says(shipped, index):
+    command, output = EXAMPLE.findall((ROOT / "docs/fanout.md").read_text())[index]
     assert shell(command, shipped) == output
 
 
