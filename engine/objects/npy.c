@@ -110,17 +110,17 @@ static float from_half(unsigned bits) {
 }
 
 static float from_item(const struct npy_format *format, const char *item) {
-    union {
-        uint64_t bits;
-        double wide;
-        float single;
-    } value;
-    memcpy(&value.bits, item, sizeof value.bits); /* The block has room to spare for this. */
+    uint64_t bits;
+    double wide;
+    float single;
+    memcpy(&bits, item, sizeof bits); /* The block has room to spare for this. */
     if (format->is_big_endian)
-        value.bits = __builtin_bswap64(value.bits) >> (64 - 8 * format->item_size);
-    return format->item_size == sizeof(double)  ? (float)value.wide
-           : format->item_size == sizeof(float) ? value.single
-                                                : from_half(value.bits & 0xffff);
+        bits = __builtin_bswap64(bits) >> (64 - 8 * format->item_size);
+    memcpy(&wide, &bits, sizeof wide);
+    memcpy(&single, &bits, sizeof single);
+    return format->item_size == sizeof wide     ? (float)wide
+           : format->item_size == sizeof single ? single
+                                                : from_half(bits & 0xffff);
 }
 
 /* Where the file's next value belongs in the row-major output. */

@@ -177,6 +177,7 @@ static struct status batch_init(struct batch *batch, const struct op_call *first
         batch->rows, driver->is_host ? HOST_BLOCK_ROWS : ACCELERATOR_BLOCK_SCORES / batch->count);
     size_t vector_size = batch->width * sizeof(float), vectors_size = batch->count * vector_size;
     size_t scores_size = batch->count * batch->block_rows * sizeof(float);
+    CHECK(vectors_size && scores_size);
     batch->device_vectors = batch->vectors = malloc(vectors_size);
     batch->device_scores = batch->scores = malloc(scores_size);
     if (!driver->is_host) {

@@ -217,15 +217,15 @@ static bool list_errands(struct gather *self) {
     if (!self->errands)
         return false;
     struct device_report devices[ENGINE_MOST_DEVICES];
-    if (self->survey)
-        engine_list_devices(self->router->plan->engine, devices);
+    size_t device_count =
+        self->survey ? engine_list_devices(self->router->plan->engine, devices) : 0;
     for (struct gather_call *call = self->plan.calls; self->errand_count < count; call++) {
         for (size_t i = 0; i < gather_call_result_count(call); i++) {
             struct errand *errand = &self->errands[self->errand_count++];
             *errand = (struct errand){.call = call, .destination = call->destination};
             if (call->is_broadcast && call->lineup)
                 errand->destination.target.endpoint = lineup_at(call->lineup, i);
-            else if (call->is_broadcast)
+            else if (call->is_broadcast && i < device_count)
                 errand->destination.device = text_of(devices[i].name);
         }
     }

@@ -6,11 +6,12 @@ import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy
 import pytest
 from numpy.testing import assert_array_equal
 
-from engine_support import ROUTES, best, delay, hits_of, random, refusal, request
+from engine_support import ROUTES, best, delay, hits_of, random, refusal, request, tensor
 from gateway import BINARY, PATIENCE, eventually
 from proxy_support import run
 
@@ -126,6 +127,50 @@ def test_mixed_work_finishes_under_half_its_working_set(engine, tmp_path):
         list(pool.map(work, range(350)))
     eventually(lambda: not any(d.pinned_bytes or d.running for d in client.devices().values()))
     assert not any(info.pins for info in client.objects().values())
+
+
+def test_large_calls_may_be_cut_off_at_any_point_and_so_may_the_gateway(engine):
+    client, large = engine("workers: 2"), random(400, 512)
+    client.gateway.reload("workers: 2\n" + budget("8MiB", slots=2) + with_peers(client.address))
+    client.put("m", large)
+    clients = [client, type(client)(client.gateway)]
+    add, put = request("add", large, "m", store_as="x"), {"name": "x", "tensor": tensor(large)}
+    copy = {"name": "x", "source": client.address}
+    calls = [
+        ("Engine/Run", "unary_unary", request("add", large, "x", raw_output=True)),
+        ("Engine/Run", "unary_unary", add),
+        ("Engine/Search", "unary_unary", {"object": "m", "query": large[0], "k": 400}),
+        ("Engine/Enqueue", "stream_stream", [{"run": add}, {"copy": copy}, {"run": add}]),
+        ("Objects/Put", "stream_unary", [put]),
+        ("Objects/Get", "unary_stream", {"name": "x"}),
+        ("Objects/Copy", "unary_unary", copy),
+        ("Objects/Delete", "unary_unary", {"name": "x"}),
+        ("Objects/List", "unary_unary", {}),
+    ]
+
+    def work(seed):
+        rng = numpy.random.default_rng(seed)
+        name, kind, fields = calls[rng.integers(len(calls))]
+        try:
+            asked = iter(fields) if kind.startswith("stream") else fields
+            reply = clients[seed % 2].method(name, kind)(asked, timeout=10 ** rng.uniform(-3, -0.5))
+            if kind.endswith("stream"):
+                list(reply)
+            return "OK"
+        except grpc.RpcError as error:
+            return error.code().name
+
+    with ThreadPoolExecutor(12) as pool:
+        codes = set(pool.map(work, range(300)))
+        assert codes <= {"OK", "DEADLINE_EXCEEDED", "NOT_FOUND", "CANCELLED", "RESOURCE_EXHAUSTED"}
+        eventually(lambda: not any(o.pending or o.pins for o in client.objects().values()))
+        held = sum(info.size_bytes for info in client.objects().values())
+        eventually(lambda: client.devices()["cpu:0"].used_bytes == held)
+        client.occupy("m")
+        next(pool.map(work, range(300, 340)))
+        client.gateway.process.terminate()
+        client.gateway.await_log("draining")
+        client.gateway.process.terminate()  # The fixture requires a clean exit.
 
 
 def test_every_kind_of_npy_file_reads_as_numpy_reads_it(engine, tmp_path):

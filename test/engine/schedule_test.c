@@ -3,7 +3,7 @@
 
 #include <sched.h>
 
-enum { ON_HOST = 1, ON_BOTH = 3 };
+enum { ON_HOST = 1, ON_BOTH = 3, RIDERS = 20 };
 
 static struct probe *start(struct engine_rig *rig, const char *device, const char *inputs) {
     return probe_start(probe_of_op(rig, device, inputs));
@@ -214,16 +214,16 @@ static void queued_jobs_of_one_object_run_as_a_batch_that_outlives_its_first(voi
     rig_put(rig, "a", 1, 1);
     rig_put(rig, "b", 1, 5);
     struct probe *holder = rig_occupy(rig, "host", ""), *first = start_batched(rig, "a");
-    struct probe *other = start_batched(rig, "b"), *riders[20];
-    for (size_t i = 0; i < LENGTH(riders); i++)
+    struct probe *other = start_batched(rig, "b"), *riders[RIDERS];
+    for (size_t i = 0; i < RIDERS; i++)
         riders[i] = start_batched(rig, "a");
     assert_int_equal(probe_finish(holder), RPC_OK);
     assert_true(latch_wait(&first->started));
-    assert_int_equal(first->batch_size, 1 + LENGTH(riders));
+    assert_int_equal(first->batch_size, 1 + RIDERS);
     assert_int_equal(rig_device(rig, "host:0").queued, 1);
     probe_release(first);
     latch_open(&first->may_return);
-    for (size_t i = 0; i < LENGTH(riders); i++) {
+    for (size_t i = 0; i < RIDERS; i++) {
         assert_int_equal(probe_finish(riders[i]), RPC_OK);
         assert_int_equal(probe_output(riders[i]), 2);
     }
