@@ -1,15 +1,12 @@
 """Active health checks, and the ejection of endpoints that keep failing."""
 
-import signal
-import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from gateway import eventually
 from http2_peer import GRPC_HEAD, message
+from process_backend import ProcessBackend
 from proxy_support import INVALID_ARGUMENT, UNAVAILABLE, UNIMPLEMENTED, answer, named
 
 pytest_plugins = ["rig"]
@@ -141,36 +138,19 @@ def test_an_http_upstream_is_asked_for_a_path(rig, path, fails_with):
     gateway.await_log(f"is down: its health check answered HTTP {fails_with}")
 
 
-FREEZABLE = """
-import sys, grpc
-from grpc_backend import Backend
-def handler(requests, context):
-    yield b"\\x08\\x01" if next(requests) == b"" else b"freezable"
-server = Backend(handler)
-print(server.address, flush=True)
-sys.stdin.read()
-"""
-
-
 def test_a_frozen_backend_is_taken_out_and_comes_back(rig, cleanup):
-    process = subprocess.Popen(
-        [sys.executable, "-c", FREEZABLE],
-        cwd=Path(__file__).parent, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,
-    )
-    cleanup.enter_context(process)
-    cleanup.callback(process.kill)
-    address = process.stdout.readline().strip()
+    frozen = ProcessBackend(cleanup)  # It echoes "ask".
     gateway = rig.proxy(
-        address, rig.server(Patient("well")), upstream="health_check: 400ms, balance: round_robin"
+        frozen, rig.server(Patient("well")), upstream="health_check: 400ms, balance: round_robin"
     )
     client = rig.client(gateway)
-    eventually(lambda: "freezable" in who_answers(client))
-    process.send_signal(signal.SIGSTOP)
-    gateway.await_log(f"{address} is down: it did not answer a health check within 0.6s")
+    eventually(lambda: "ask" in who_answers(client))
+    frozen.freeze()
+    gateway.await_log(f"{frozen.address} is down: it did not answer a health check within 0.6s")
     client.sync()
-    assert "freezable" not in who_answers(client)
-    process.send_signal(signal.SIGCONT)
-    eventually(lambda: "freezable" in who_answers(client))
+    assert "ask" not in who_answers(client)
+    frozen.thaw()
+    eventually(lambda: "ask" in who_answers(client))
 
 
 # Ejection.

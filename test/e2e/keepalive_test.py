@@ -1,16 +1,12 @@
 """Pings find a frozen backend, and never annoy a live one."""
 
-import os
-import signal
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import grpc
 
 from gateway import PATIENCE, eventually
 from grpc_backend import Latched, failure
+from process_backend import ProcessBackend
 from proxy_support import UNAVAILABLE
 
 pytest_plugins = ["rig"]
@@ -51,16 +47,11 @@ def test_an_unanswered_ping_closes_the_connection_and_fails_its_calls(rig):
 
 
 def test_a_stopped_process_cannot_hold_a_call(rig, cleanup):
-    script = "from grpc_backend import *; b = Backend(); print(b.address, flush=True); input()"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    process = subprocess.Popen([sys.executable, "-c", script], cwd=Path(__file__).parent, **pipes)
-    cleanup.enter_context(process)
-    cleanup.callback(process.kill)
+    process = ProcessBackend(cleanup)
     upstream = "keepalive: {interval: 1s, timeout: 500ms}"
-    channel = rig.proxy(process.stdout.readline().strip(), upstream=upstream).channel()
+    channel = rig.proxy(process, upstream=upstream).channel()
     call = channel.unary_unary("/t.T/Echo")
     eventually(lambda: not call.future(b"alive").exception())  # A busy machine freezes it too.
-    process.send_signal(signal.SIGSTOP)
-    os.waitpid(process.pid, os.WUNTRACED)
+    process.freeze()
     error = failure(call, b"frozen", timeout=PATIENCE)
     assert error.code() == grpc.StatusCode.UNAVAILABLE and "keepalive" in error.details()
