@@ -165,9 +165,12 @@ void device_release(struct device *device) {
     CHECK(device->shared.running > 0);
     device->shared.running--;
     struct ticket *heir = claim_heir(device);
-    unlock_or_free(device);
-    if (heir)
-        grant(heir, device);
+    if (!heir) {
+        unlock_or_free(device);
+        return;
+    }
+    pthread_mutex_unlock(&device->shared.lock);
+    grant(heir, device);
 }
 
 void device_configure(struct device *device, const struct device_settings *settings) {

@@ -10,9 +10,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
-static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
-_Static_assert(LENGTH(handled_signals) == LENGTH(((struct gateway *)0)->signals), "one event each");
-
+static const int handled_signals[GATEWAY_SIGNALS] = {SIGTERM, SIGINT, SIGHUP};
 static struct gateway *gateway_of(struct overseer *overseer) {
     return CONTAINER_OF(overseer, struct gateway, overseer);
 }

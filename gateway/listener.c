@@ -250,7 +250,7 @@ static void retire(struct listener *listener) {
 
 static void renew(struct listener *listener) {
     struct tls_context *tls = listener->next->tls;
-    struct door *door = !listener->tls == !tls ? NULL : door_new(false);
+    struct door *door = tls_context_admits_alike(listener->tls, tls) ? NULL : door_new(false);
     if (door) {
         listener->door->is_closed = true;
         door_release(listener->door);

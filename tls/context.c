@@ -139,3 +139,11 @@ bool tls_context_equals(const struct tls_context *one, const struct tls_context 
     }
     return is_same;
 }
+
+bool tls_context_admits_alike(const struct tls_context *one, const struct tls_context *other) {
+    if (!one || !other)
+        return one == other;
+    if (one->has_mixed_trust || other->has_mixed_trust) /* Then the names decide who gets in. */
+        return tls_context_equals(one, other);
+    return memcmp(one->sites[0].trust, other->sites[0].trust, sizeof one->sites[0].trust) == 0;
+}

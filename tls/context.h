@@ -36,3 +36,5 @@ struct tls_context *tls_context_retain(struct tls_context *context);
 void tls_context_release(struct tls_context *context);
 /* Whether both present the same certificates and trust the same CAs. */
 bool tls_context_equals(const struct tls_context *one, const struct tls_context *other);
+/* Whether a client that one server has let in is as welcome at the other, whatever they present. */
+bool tls_context_admits_alike(const struct tls_context *one, const struct tls_context *other);

@@ -1,7 +1,6 @@
 """Several certificates on one port, client certificates, resumption, and their reloads."""
 
 import shutil
-import signal
 import ssl
 import time
 from contextlib import suppress
@@ -48,12 +47,6 @@ def visit(https, *arguments):
 def assert_shut_out(https, *arguments):
     with pytest.raises(ssl.SSLError, match="alert"):
         get(https(*arguments))
-
-
-def reload(gateway):
-    count = gateway.log.count("reloaded")
-    gateway.process.send_signal(signal.SIGHUP)
-    gateway.await_log("reloaded", count + 1)
 
 
 def test_sni_chooses_an_exact_name_then_a_wildcard_then_the_first(listen, https, ca):
@@ -163,17 +156,17 @@ def test_a_reload_takes_new_files_and_keeps_sessions_unless_the_client_ca_change
     session = early.connection.session
 
     install(renewed, ca)
-    reload(gateway)
+    gateway.reload()
     assert get(early) == 200
     assert visit(https, gateway, alice).getpeercert(binary_form=True) == renewed.der()
     assert visit(https, gateway, alice, None, session).session_reused
 
     install(renewed, other_ca)
-    reload(gateway)
+    gateway.reload()
+    assert early.read() == b""  # Its connection is drained.
     assert_shut_out(https, gateway, alice, None, session)
     visit(https, gateway, ca.context(other_ca.issue("bob"), version))
 
     (tmp_path / "key").write_text("half written")
-    gateway.process.send_signal(signal.SIGHUP)
-    gateway.await_log("it holds no PEM key")
+    assert "it holds no PEM key" in gateway.reload()
     visit(https, gateway, ca.context(other_ca.issue("bob"), version))
