@@ -48,12 +48,14 @@ static const char *advice_for(const yaml_parser_t *parser, struct text line) {
         return "YAML reads * as an alias, and there are no wildcards";
     if (has(line, "\t"))
         return "YAML does not allow tabs here; use spaces";
+    if (has(line, "\xc2\xa0"))
+        return "it has a no-break space; type an ordinary one";
+    if (has(line, "```"))
+        return "that is a Markdown fence; remove it";
     if (has(line, "${"))
         return "inside [ ] or { }, put a variable in quotes: \"${NAME}\"";
     if (has(line, "]:"))
         return "put an IPv6 address in quotes: \"[::1]:8080\"";
-    if (has(line, "\xc2\xa0"))
-        return "it has a no-break space; type an ordinary one";
     return "check the indentation, the space after each colon, and that brackets and quotes close";
 }
 
@@ -81,8 +83,10 @@ static void report_syntax(struct loader *loader, const yaml_parser_t *parser, st
                      "%s; check the indentation, the spaces, the brackets and the quotes", problem);
         return;
     }
-    /* A line that lacks its colon, or the space after it, runs on into the next. */
-    if (index && strstr(problem, "mapping values") && lacks_colon(line_at(file, index - 1)))
+    /* A line that lacks its colon, or the space after it, runs on into the next. If it is the
+     * first, and has a comment, it is taken for the whole document. */
+    bool may_run_on = strstr(problem, "mapping values") || strstr(problem, "<document start>");
+    if (index && may_run_on && lacks_colon(line_at(file, index - 1)))
         index--;
     struct text line = line_at(file, index);
     loader_error(loader, (unsigned)index + 1, "%s in `%.*s`; %s", problem,

@@ -126,6 +126,8 @@ MISTAKES = [
     (in_route("wait_for_ready: maybe"), 13, '"maybe"', "write one of: true, false"),
     (in_route("headers: {x tier: a}"), 13, '"x tier"', "write a header's name"),
     (in_route("headers: {x-tier: “gold”}"), 13, "“gold”", "straight quotes"),
+    ("workers:\u00a0auto  # Reactors.\n" + SAMPLE, 1, "workers:", "no-break space"),
+    (f"```yaml\n{SAMPLE}```\n", 1, "```yaml", "Markdown fence"),
     (in_route("host: a.example\u00a0"), 13, "a.example", "no-break space"),
     (in_route('host: ""'), 13, "host is empty", "remove the key"),
     (in_route('host: "a\\0b"'), 13, "NUL", "remove that"),
