@@ -9,8 +9,9 @@
 #include <event2/event.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
 
-static const int handled_signals[GATEWAY_SIGNALS] = {SIGTERM, SIGINT, SIGHUP};
 static struct gateway *gateway_of(struct overseer *overseer) {
     return CONTAINER_OF(overseer, struct gateway, overseer);
 }
@@ -86,9 +87,12 @@ static void drain(struct gateway *gateway) {
                 loop_after(gateway->loop, gateway->plan->config->drain_timeout_ns));
 }
 
-static void on_signal(evutil_socket_t number, short what, void *argument) {
+static void on_signal(evutil_socket_t fd, short what, void *argument) {
     struct gateway *gateway = argument;
-    if (number == SIGHUP)
+    struct signalfd_siginfo info;
+    if (read(fd, &info, sizeof info) != sizeof info)
+        return;
+    if (info.ssi_signo == SIGHUP)
         gateway->wants_reload = true;
     else if (gateway->state == GATEWAY_SERVING && gateway->plan)
         drain(gateway);
@@ -113,20 +117,32 @@ static void gateway_fini(struct gateway *gateway) {
     free(gateway->reactors);
     engine_free(gateway->engine);
     log_writer_free(gateway->access_log);
-    /* Freeing a signal's event restores its default action, which would spoil a clean exit. */
-    sigset_t late;
-    sigemptyset(&late);
-    for (size_t i = 0; i < LENGTH(handled_signals); i++)
-        sigaddset(&late, handled_signals[i]);
-    pthread_sigmask(SIG_BLOCK, &late, NULL);
-    for (size_t i = 0; i < LENGTH(handled_signals); i++)
-        if (gateway->signals[i])
-            event_free(gateway->signals[i]);
+    if (gateway->signals) {
+        int fd = event_get_fd(gateway->signals);
+        event_free(gateway->signals);
+        close(fd);
+    }
     loop_free(gateway->loop);
     CHECK(device_count() == 0); /* Rule L13. */
 }
 
 /* Starting. */
+
+/* They stay blocked, in every thread, and are read rather than handled. PoCL's compiler installs
+ * handlers of its own, which delete its files and then briefly restore the default action. */
+static bool watch_signals(struct gateway *gateway) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    int fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+    if (fd >= 0)
+        gateway->signals =
+            event_new(loop_base(gateway->loop), fd, EV_READ | EV_PERSIST, on_signal, gateway);
+    return gateway->signals && event_add(gateway->signals, NULL) == 0;
+}
 
 static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t workers) {
     *gateway = (struct gateway){.loop = loop,
@@ -140,13 +156,8 @@ static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t work
                                 .access_log = log_writer_new(),
                                 .started_ns = loop_now(loop),
                                 .drain_timeout.on_due = on_drain_timeout};
-    if (!(gateway->engine = engine_new(engine_drivers, cpus_usable())))
+    if (!(gateway->engine = engine_new(engine_drivers, cpus_usable())) || !watch_signals(gateway))
         return false;
-    for (size_t i = 0; i < LENGTH(handled_signals); i++) {
-        gateway->signals[i] = evsignal_new(loop_base(loop), handled_signals[i], on_signal, gateway);
-        if (!gateway->signals[i] || event_add(gateway->signals[i], NULL) < 0)
-            return false;
-    }
     if (!gateway->reactors || !gateway->access_log)
         return false;
     for (size_t i = 0; i < workers; gateway->reactor_count = ++i)

@@ -7,8 +7,6 @@
 #include "gateway/reactor.h"
 #include "rpc/upstream/upstream.h"
 
-enum { GATEWAY_SIGNALS = 3 };
-
 /* The control thread's own. */
 struct gateway {
     enum { GATEWAY_SERVING, GATEWAY_DRAINING, GATEWAY_STOPPING } state;
@@ -31,7 +29,7 @@ struct gateway {
     int64_t started_ns;
     struct reload_counts reloads;
 
-    struct event *signals[GATEWAY_SIGNALS];
+    struct event *signals;
     bool wants_reload;
     struct timer drain_timeout;
 };

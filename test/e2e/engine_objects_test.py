@@ -160,12 +160,15 @@ def test_large_calls_may_be_cut_off_at_any_point_and_so_may_the_gateway(engine):
         except grpc.RpcError as error:
             return error.code().name
 
+    def is_at_rest():
+        objects, used = client.objects().values(), client.devices()["cpu:0"].used_bytes
+        is_busy = any(info.pending or info.pins for info in objects)
+        return not is_busy and used == sum(info.size_bytes for info in objects)
+
     with ThreadPoolExecutor(12) as pool:
         codes = set(pool.map(work, range(300)))
         assert codes <= {"OK", "DEADLINE_EXCEEDED", "NOT_FOUND", "CANCELLED", "RESOURCE_EXHAUSTED"}
-        eventually(lambda: not any(o.pending or o.pins for o in client.objects().values()))
-        held = sum(info.size_bytes for info in client.objects().values())
-        eventually(lambda: client.devices()["cpu:0"].used_bytes == held)
+        eventually(is_at_rest)
         client.occupy("m")
         next(pool.map(work, range(300, 340)))
         client.gateway.process.terminate()

@@ -3,6 +3,8 @@
 import hashlib
 import os
 import queue
+import re
+import signal
 import socket
 import struct
 from pathlib import Path
@@ -129,6 +131,16 @@ def test_a_missing_library_names_its_package(engine, tmp_path, library, device, 
         (tmp_path / library).unlink()
         client.gateway.reload()
     assert client.call("Engine/Run", ADD).output.floats == [3]
+
+
+def test_no_thread_of_a_library_can_take_the_gateways_signals(engine):
+    client = engine()
+    client.call("Engine/Run", {**ADD, "device": "opencl"})
+    ours = sum(1 << number - 1 for number in [signal.SIGHUP, signal.SIGINT, signal.SIGTERM])
+    for task in Path(f"/proc/{client.gateway.process.pid}/task").iterdir():
+        (blocked,) = re.findall(r"SigBlk:\s*(\w+)", (task / "status").read_text())
+        assert int(blocked, 16) & ours == ours
+    assert "reloaded" in client.gateway.reload()
 
 
 def test_with_no_opencl_driver_there_are_only_cpus(engine, tmp_path):
