@@ -86,8 +86,13 @@ static void drain_clients(struct reactor *reactor) {
 
 static void on_switching(struct task *task) {
     struct reactor *reactor = CONTAINER_OF(task, struct reactor, switching);
-    if (!desk_switch(&reactor->own.desk, reactor->next_plan))
+    if (!desk_switch(&reactor->own.desk, reactor->next_plan)) {
+        if (!reactor->own.desk.router) { /* It would turn away every client that it was dealt. */
+            log_line("cannot start: out of memory");
+            _exit(EXIT_FAILURE);
+        }
         log_line("a reactor keeps its old routes: out of memory");
+    }
     drain_clients(reactor);
     loop_post(reactor->overseer->loop, &reactor->switched);
 }
