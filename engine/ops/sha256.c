@@ -13,7 +13,7 @@ static struct status plan(struct op_call *call) {
 static struct status run(struct op_call *call) {
     return SHA256(call->inputs[0].host, call->inputs[0].layout->size, call->output.host)
                ? (struct status){0}
-               : status_new(RPC_INTERNAL, "OpenSSL cannot compute SHA-256");
+               : status_new(RPC_RESOURCE_EXHAUSTED, "no memory to compute SHA-256");
 }
 
 const struct op sha256_op = {"sha256",          .least_inputs = 1, .most_inputs = 1,

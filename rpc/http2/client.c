@@ -95,6 +95,8 @@ static void on_reply_block(struct http2_session *session, struct http2_stream *s
     keepalive_note_reply(&client_of(session)->keepalive);
     if (block->is_too_large)
         client_call_fail_too_large(call_of(stream), session->header_size);
+    else if (block->fields.is_broken)
+        call_fail_to_hold(&call_of(stream)->call);
     else
         client_call_take_block(call_of(stream), &block->fields, block->is_last);
 }

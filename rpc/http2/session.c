@@ -70,8 +70,8 @@ static int on_field(nghttp2_session *nghttp2, const nghttp2_frame *frame, const 
     /* The content type decides the form of the refusal. */
     if (!block->is_too_large || text_equals(name, TEXT("content-type")))
         headers_add(&block->fields, name, (struct text){(const char *)value_data, value_length});
-    bool is_hopeless =
-        block->fields.is_broken || block->size > session->header_size + BLOCK_TOLERANCE;
+    bool is_hopeless = (block->fields.is_broken && session->role->is_server) ||
+                       block->size > session->header_size + BLOCK_TOLERANCE;
     return is_hopeless ? NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE : 0;
 }
 
@@ -112,14 +112,15 @@ static void end_data(struct http2_session *session, int32_t id) {
     session->role->on_input_end(stream);
 }
 
-/* A block that is too large has lost fields, and is refused for that whatever they were. */
+/* A block that has lost fields is refused for that, whatever they were. */
 static void end_block(struct http2_session *session, bool is_request) {
     struct http2_block *block = &session->block;
     struct http2_stream *stream = is_request ? NULL : http2_session_find(session, block->stream_id);
     if (stream ? stream->is_malformed : !is_request)
         return;
     struct http2_message *message = stream ? &stream->input : &block->message;
-    const char *fault = block->is_too_large && (is_request || !session->role->is_server)
+    bool has_lost_fields = block->is_too_large || block->fields.is_broken;
+    const char *fault = has_lost_fields && (is_request || !session->role->is_server)
                             ? NULL
                             : http2_message_take_block(message, &block->fields, block->is_last);
     message->has_head |= block->is_too_large;

@@ -9,6 +9,7 @@ import itertools
 import json
 import os
 import random
+import re
 import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -27,8 +28,8 @@ from typed_backend import SEARCH, Question, TypedBackend, fails, hits
 pytest_plugins = ["pki"]
 
 IS_THOROUGH = "FANGATE_THOROUGH" in os.environ
-# RESOURCE_EXHAUSTED; or INTERNAL or UNAVAILABLE, when a backend's stream or connection was lost.
-TRUTHFUL_CODES = {8, 13, 14}
+# RESOURCE_EXHAUSTED; or UNAVAILABLE, when a connection to a backend was lost.
+TRUTHFUL_CODES = {8, 14}
 # Fields that differ from one good reply to the next.
 INCIDENTAL = {"content-length", "date", "x-request-id"}
 
@@ -227,6 +228,7 @@ def is_good(reply, good):
 
 
 def assert_truthful(reply, good, shortage):
+    assert not re.search("does not speak|broke the", str(reply)), (shortage, reply)
     if reply is None or reply.code in TRUTHFUL_CODES:
         return
     assert reply.code == good.code, (shortage, reply)
@@ -262,6 +264,29 @@ def test_a_call_is_answered_truly_or_fails_truly(world, gateway, name):
         spoiled += not is_good(reply, good)
         eventually(lambda: is_good(call(gateway), good))
     assert spoiled and gateway.controls.failures
+
+
+@pytest.mark.parametrize("name", ["health", "gather", "http1 upstream", "grpc failure"])
+def test_a_header_that_is_lost_is_neither_overlooked_nor_blamed_on_a_peer(gateway, name):
+    call = CALLS[name]
+    good = call(gateway)
+    for number in range(1, 45):
+        eventually(lambda: is_good(call(gateway), good))
+        with gateway.shortage(first=number, last=number):
+            reply = call(gateway)
+        assert_truthful(reply, good, number)
+
+
+def test_a_shortage_in_the_first_handshakes_leaves_the_certificates_valid(gateway):
+    call = CALLS["tls and auth"]
+    assert CALLS["health"](gateway).code == 0
+    for number in itertools.count(1, 10 if IS_THOROUGH else 60):
+        failures = gateway.controls.failures
+        with gateway.shortage(first=number):
+            call(gateway)
+        if gateway.controls.failures == failures:
+            break
+    eventually(lambda: (reply := call(gateway)) and reply.code == 0)
 
 
 @pytest.mark.parametrize("seed", range(50 if IS_THOROUGH else 2))

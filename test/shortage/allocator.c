@@ -2,8 +2,10 @@
  * well as our own. It is steered through the file that FANGATE_SHORTAGE names, which both map. */
 #include "rpc/base/check.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -41,12 +43,24 @@ __attribute__((constructor)) static void map_shortage(void) {
     close(fd);
 }
 
+static _Thread_local bool is_exempt;
+
+/* A sanitizer calls this on each new thread, and aborts if it fails. The gateway never does. */
+UNINSTRUMENTED int pthread_getattr_np(pthread_t thread, pthread_attr_t *attributes) {
+    int (*next)(pthread_t, pthread_attr_t *);
+    is_exempt = true;
+    *(void **)&next = dlsym(RTLD_NEXT, "pthread_getattr_np");
+    int error = next(thread, attributes);
+    is_exempt = false;
+    return error;
+}
+
 /* Relaxed, so that counting orders no threads, which would hide their races. */
 #define READ(field) atomic_load_explicit(&shortage->field, memory_order_relaxed)
 #define COUNT(field) (atomic_fetch_add_explicit(&shortage->field, 1, memory_order_relaxed) + 1)
 
 UNINSTRUMENTED static bool is_refused(void) {
-    if (!shortage || !READ(last))
+    if (!shortage || is_exempt || !READ(last))
         return false;
     uint64_t number = COUNT(allocations), mixed = (number + READ(seed)) * 0x9e3779b97f4a7c15;
     mixed = (mixed ^ mixed >> 32) * 0x9e3779b97f4a7c15;

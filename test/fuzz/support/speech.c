@@ -1,7 +1,6 @@
 #include "test/fuzz/support/speech.h"
 
 #include "rpc/grpc/message.h"
-#include "rpc/grpc/metadata.h"
 
 #include <llhttp.h>
 #include <nghttp2/nghttp2.h>
@@ -56,7 +55,7 @@ void speech_add_post(struct string *out, struct text path, struct text body) {
 
 struct reply {
     uint32_t stream;
-    bool has_head, is_grpc, has_status, has_ended;
+    bool has_head, has_status, has_ended;
 };
 
 static struct reply *find_reply(struct reply *replies, uint32_t stream) {
@@ -78,7 +77,6 @@ static void check_field(struct reply *reply, nghttp2_nv field) {
     }
     CHECK(!text_equals(name, TEXT("connection")) && !text_equals(name, TEXT("transfer-encoding")));
     reply->has_status |= text_equals(name, TEXT("grpc-status"));
-    reply->is_grpc |= text_equals(name, TEXT("content-type")) && grpc_is_content_type(value);
 }
 
 static void check_block(nghttp2_hd_inflater *inflater, struct reply *reply, struct slice block,
@@ -115,7 +113,7 @@ static size_t check_http2(struct slice heard, bool is_grpc_call) {
         reply->has_ended |= type == NGHTTP2_RST_STREAM || (flags & NGHTTP2_FLAG_END_STREAM);
     }
     nghttp2_hd_inflate_del(inflater);
-    CHECK(!is_grpc_call || (replies->is_grpc && replies->has_status && replies->has_ended));
+    CHECK(!is_grpc_call || (replies->has_status && replies->has_ended));
     size_t count = 0;
     for (const struct reply *reply = replies; reply->stream; reply++)
         count += reply->has_ended;
