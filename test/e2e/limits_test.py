@@ -3,6 +3,7 @@
 The gateway's memory is capped, unless it has a sanitizer, whose shadow no cap could hold.
 """
 
+import json
 import os
 import re
 import resource
@@ -11,6 +12,7 @@ import subprocess
 from contextlib import suppress
 
 import pytest
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from h2.errors import ErrorCodes
 
 from gateway import BINARY, IS_SANITIZED, PATIENCE, ROOT, completed, eventually
@@ -97,6 +99,33 @@ def test_a_descriptor_files_size(check, tmp_path):
         return check(LOCAL + "upstreams: {u: {endpoints: [127.0.0.1:9], descriptors: set}}")
 
     assert_bound(attempt, 64 * MIB, 8 * GIB, "is over 64 MiB")
+
+
+def fields(count):
+    numbers = range(20000, 20000 + count)
+    return {"name": "M", "field": [dict(name=f"f{n}", number=n, type=8, label=1) for n in numbers]}
+
+
+def nested_package(parts):
+    return {"package": ".".join("p" * (parts - 1)), "message_type": [{"name": "M"}]}
+
+
+@pytest.mark.parametrize(
+    "file, limit, far",
+    [
+        (lambda size: {"message_type": [{"name": "M" * size}]}, 512, 30 * MIB),
+        (nested_package, 32, 1_000_000),
+        (lambda count: {"message_type": [fields(count)]}, 16384, 100_000),
+    ],
+    ids=["name", "parts", "fields"],
+)
+def test_what_descriptors_may_hold(check, tmp_path, file, limit, far):
+    def attempt(size):
+        more = FileDescriptorSet(file=[{"name": "more.proto", **file(size)}]).SerializeToString()
+        (tmp_path / "set").write_bytes(SEARCH.protoset + more)
+        return check(LOCAL + "upstreams: {u: {endpoints: [127.0.0.1:9], descriptors: set}}")
+
+    assert_bound(attempt, limit, far, "not a usable descriptor set .*(too|over|more than)")
 
 
 def repeated(pattern, count):
@@ -252,6 +281,19 @@ def test_names_in_a_gather(local, call, limit):
     assert_bound(attempt, limit, 4 * MIB, f"is over {limit} bytes")
 
 
+def test_the_metadata_of_a_gather(local):
+    """The bound is 8 KiB for each call that it might make, and one `header_size` more."""
+    gateway = local("limits: {fanout_calls: 100}")
+
+    def attempt(kibibytes):
+        metadata = {f"k{number}": "v" * 980 for number in range(kibibytes)}
+        request = {"defaults": {"method": HEALTH, "metadata": metadata}, "calls": [{}] * 100}
+        response = post(gateway, GATHER, request)
+        return response.status != 200 and response.text
+
+    assert_bound(attempt, 8, 10_000, "metadata")
+
+
 def test_hops(rig, local):
     client = rig.client(local())
 
@@ -296,6 +338,16 @@ def test_connections(rig):
     assert_serves(clients[-1], server)
 
 
+def test_connections_to_one_endpoint(rig):
+    server = rig.server(MAX_CONCURRENT_STREAMS=1)
+    client = rig.client(capped(rig.proxy(server)))
+    for _ in range(1000):
+        client.call()
+    running = [server.next() for _ in range(256)]
+    running[0].await_end().reply()
+    assert server.next().peer is running[0].peer and len(server.peers) == 256
+
+
 @pytest.mark.parametrize("count", [100, 101, 3000])
 def test_streams(rig, count):
     server = rig.server()
@@ -337,6 +389,7 @@ def test_what_is_kept_to_send_again(rig, route, error, limit, code):
 
 # The engine.
 
+ENGINE_CAP = CAP * (2 + os.cpu_count())  # OpenBLAS maps a large buffer for each thread.
 ONE = {"tensor": {"floats": [1]}}
 
 
@@ -354,10 +407,31 @@ def delay(**fields):
     ids=["inputs", "dimensions", "name"],
 )
 def test_what_an_op_may_be_given(local, step, limit, cause):
-    gateway = local(cap=4 * GIB)  # OpenBLAS maps 128 MiB for each of its callers.
+    gateway = local(cap=ENGINE_CAP)
 
     def attempt(size):
         response = post(gateway, "/fangate.v1.Engine/Run", step(size))
         return response.status != 200 and response.text
 
     assert_bound(attempt, limit, 100_000, cause)
+
+
+def test_an_ops_attributes(local):
+    gateway = local(cap=ENGINE_CAP)
+
+    def attempt(size):
+        duration = "1ms".rjust(size - len("duration"), "0")
+        response = post(gateway, "/fangate.v1.Engine/Run", delay(attributes={"duration": duration}))
+        return "exceed" in response.text and response.text
+
+    assert_bound(attempt, 16 * KIB, 8 * MIB, "exceed 16384 bytes")
+
+
+def test_the_number_of_objects(local):
+    step = json.dumps({"run": {"op": "add", "inputs": [ONE, ONE], "storeAs": "#"}})
+    gateway, codes = local(cap=ENGINE_CAP), []
+    for first in range(0, 110_000, 10_000):
+        steps = "".join(step.replace("#", str(first + number)) for number in range(10_000))
+        response = post(gateway, "/fangate.v1.Engine/Enqueue", steps)
+        codes += [line.get("code", 0) for line in response.lines]
+    assert codes == [0] * 100_000 + [RESOURCE_EXHAUSTED] * 10_000
