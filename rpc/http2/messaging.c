@@ -149,7 +149,7 @@ static const char *take_reply(struct http2_message *message, const struct survey
     struct text status = survey->values[FIELD_STATUS], length = survey->values[FIELD_LENGTH];
     uint64_t code;
     if (survey->pseudo_headers != 1U << FIELD_STATUS || status.length != 3 ||
-        !text_to_number(status, 999, &code) || code == 101)
+        !text_to_number(status, 999, &code) || code < 100 || code == 101)
         return "it has no valid :status";
     bool is_interim = code / 100 == 1;
     if (length.data && (is_interim || (code == 204 && !text_equals(length, TEXT("0")))))

@@ -248,3 +248,13 @@ def test_clients_that_vanish_at_any_stage_leave_nothing_behind(rig):
         leaver.close()
     assert [stream.await_reset() for stream in served] == [ErrorCodes.CANCEL] * 3
     eventually(lambda: gateway.descriptors() == idle)
+
+
+@pytest.mark.parametrize("route", ["", "hedge: 1h"])
+def test_the_body_of_a_reply_whose_status_is_below_100_reaches_no_client(rig, route):
+    server = rig.server()
+    client = rig.http1(rig.proxy(server, upstream="protocol: http2", route=route))
+    client.request("GET /")
+    server.next().headers([(":status", "099")]).data(b"HTTP/1.1 200 OK\r\n\r\n")
+    reply = client.reply()
+    assert reply.status == 500 and b"it has no valid :status" in reply.body

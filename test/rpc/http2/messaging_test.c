@@ -115,12 +115,24 @@ static bool has_field(const struct frame *frame, struct text name) {
     return false;
 }
 
-/* Returns the verdict. We are stricter in one thing only: a content-length among trailers. */
+static bool has_status_below_100(const struct message *message) {
+    for (size_t i = 0; i < message->count; i++) {
+        const struct frame *frame = &message->frames[i];
+        for (size_t j = 0; j < frame->count; j++)
+            if (text_equals(frame->fields[j].name, TEXT(":status")) &&
+                text_starts_with(frame->fields[j].value, TEXT("0")))
+                return true;
+    }
+    return false;
+}
+
+/* Returns the verdict. We are stricter in two things only: a content-length among trailers, and a
+ * status below 100. */
 static bool assert_same_verdict(const struct message *message) {
     bool ours = we_accept(message), theirs = nghttp2_accepts(message);
     bool has_late_length = message->count > 1 &&
                            has_field(&message->frames[message->count - 1], TEXT("content-length"));
-    if (ours == theirs || (has_late_length && !ours))
+    if (ours == theirs || (!ours && (has_late_length || has_status_below_100(message))))
         return ours;
     for (const struct frame *frame = message->frames; frame < message->frames + message->count;
          frame++) {
