@@ -131,8 +131,7 @@ static void wait_for_slot(struct dispatch *self) {
     }
     if (is_queued) {
         self->was_admitted = true;
-        if (!self->is_pinned)
-            list_append(&self->upstream->watches, &self->watch.link);
+        list_append(&self->upstream->watches, &self->watch.link);
     } else if (full) {
         struct device_settings settings = device_settings(full);
         call_fail(&self->call, RPC_RESOURCE_EXHAUSTED,
@@ -185,13 +184,27 @@ static void on_grant(struct claimant *claimant, struct device *device) {
     dispatch_start(&self->call);
 }
 
+/* Whoever made this call makes another, which keeps its turn. */
+static void start_over(struct dispatch *self) {
+    struct status status = status_new(RPC_UNAVAILABLE, "the endpoints of upstream %s changed",
+                                      self->upstream->cluster->name);
+    status.replay = REPLAY_UNSENT;
+    call_end(&self->call, status);
+}
+
+/* A frozen worker frees no slot, so a call that waits for it alone must not wait to find out. */
+static void on_pinned_news(struct watch *watch, struct endpoint *endpoint) {
+    struct dispatch *self = CONTAINER_OF(watch, struct dispatch, watch);
+    if (self->choice->standing.is_down)
+        call_end(&self->call, endpoint_down_status(self->choice));
+    else if (!endpoint && self->choice->has_left)
+        start_over(self);
+}
+
 static void on_news(struct watch *watch, struct endpoint *endpoint) {
     struct dispatch *self = CONTAINER_OF(watch, struct dispatch, watch);
-    if (!endpoint) { /* Whoever made this call makes another, which keeps its turn. */
-        struct status status = status_new(RPC_UNAVAILABLE, "the endpoints of upstream %s changed",
-                                          self->upstream->cluster->name);
-        status.replay = REPLAY_UNSENT;
-        call_end(&self->call, status);
+    if (!endpoint) {
+        start_over(self);
     } else if (endpoint->has_left || !will_do(self, endpoint)) {
         return;
     } else if (device_of(endpoint)) { /* It serves the calls that queued while it was away. */
@@ -304,18 +317,18 @@ static struct call *dispatch_new(const struct gate *gate, const struct attempt *
     struct dispatch *self = malloc(sizeof *self);
     if (!self)
         return NULL;
-    *self = (struct dispatch){.upstream = attempt->upstream,
-                              .choice = endpoint_retain(attempt->endpoint),
-                              .is_last_resort =
-                                  attempt->is_pinned || attempt->endpoint->standing.is_shunned,
-                              .is_pinned = attempt->is_pinned,
-                              .was_admitted = attempt->is_repeat,
-                              .trail = attempt->trail,
-                              .request = *attempt->request,
-                              .claimant = {gate->rank, attempt->request->arrival_ns, on_grant},
-                              .watch = {.rank = gate->rank, .on_news = on_news},
-                              .caller.ops = &caller_ops,
-                              .delivery.is_grpc = attempt->request->is_grpc};
+    *self = (struct dispatch){
+        .upstream = attempt->upstream,
+        .choice = endpoint_retain(attempt->endpoint),
+        .is_last_resort = attempt->is_pinned || attempt->endpoint->standing.is_shunned,
+        .is_pinned = attempt->is_pinned,
+        .was_admitted = attempt->is_repeat,
+        .trail = attempt->trail,
+        .request = *attempt->request,
+        .claimant = {gate->rank, attempt->request->arrival_ns, on_grant},
+        .watch = {.rank = gate->rank, .on_news = attempt->is_pinned ? on_pinned_news : on_news},
+        .caller.ops = &caller_ops,
+        .delivery.is_grpc = attempt->request->is_grpc};
     call_init(&self->call, &ops, attempt->upstream->loop, attempt->caller);
     return &self->call;
 }

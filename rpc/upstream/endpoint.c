@@ -231,9 +231,12 @@ static void on_retry(struct timer *timer) {
 /* Starting and ending. */
 
 void endpoint_refresh(struct endpoint *endpoint) {
+    bool was_down = endpoint->standing.is_down;
     standing_read_verdict(endpoint);
     if (endpoint->standing.is_down)
         fail_waiting_calls(endpoint);
+    if (endpoint->standing.is_down && !was_down && endpoint->upstream)
+        upstream_tell_watches(endpoint->upstream, endpoint);
     if (!endpoint->is_resolving)
         return;
     struct host_answer answer = host_read(endpoint->backend->host, 0);

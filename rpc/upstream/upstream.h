@@ -37,8 +37,8 @@ static inline struct endpoint *lineup_at(const struct lineup *lineup, size_t ind
 
 enum { WATCH_RANKS = 3 };
 
-/* Told when an endpoint comes back up; or, with NULL, that there is a new lineup. It may unlink
- * itself, but no other watch. */
+/* Told when an endpoint comes back up, or is found unfit; or, with NULL, that there is a new
+ * lineup. It may unlink itself, but no other watch. */
 struct watch {
     struct link link;
     unsigned rank; /* The lowest are told first, and so get the endpoint's free slots. */

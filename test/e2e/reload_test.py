@@ -235,3 +235,17 @@ def test_many_reloads_leave_no_descriptor_behind(rig):
         gateway.reload(proxy(servers[turn % 2]))
         assert answer(client.call()) == ["one", "two"][turn % 2]
     eventually(lambda: gateway.descriptors() == at_rest)
+
+
+def test_queued_calls_that_a_hash_ties_to_a_worker_move_when_it_goes(rig):
+    old, new = rig.server(), rig.server(named("new"))
+    upstream = "slots: 1, balance: {hash: user}"
+    gateway = rig.serve(proxy(old, upstream=upstream))
+    client = rig.client(gateway)
+    running, queued = (client.call("/t.T/Call", ("user", "ada")) for _ in range(2))
+    served = old.next()
+    client.sync()
+    gateway.reload(proxy(new, upstream=upstream))
+    assert answer(queued) == "new"
+    served.await_end().reply(b"old")
+    assert answer(running) == "old"
