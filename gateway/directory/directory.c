@@ -11,8 +11,7 @@ static struct listing *listing_of(struct link *link) {
 static void on_resolved(void *argument) {
     struct directory *directory = argument;
     LIST_EACH (link, &directory->listings)
-        if (listing_of(link)->config->discovers)
-            listing_update(listing_of(link));
+        listing_refresh(listing_of(link));
     directory->on_news(directory->argument);
 }
 

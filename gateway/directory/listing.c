@@ -192,7 +192,8 @@ static void succeed(struct listing *listing, struct listed *entries, size_t coun
     }
 }
 
-bool listing_update(struct listing *listing) {
+/* False after logging that memory ran out. */
+static bool listing_update(struct listing *listing) {
     size_t count = 0;
     struct vacancy *vacancies = vacancies_list(listing->config, &count);
     struct listed *entries = vacancies ? calloc(count, sizeof *entries) : NULL;
@@ -213,6 +214,13 @@ bool listing_update(struct listing *listing) {
     publish(listing, roster);
     succeed(listing, entries, count);
     return true;
+}
+
+void listing_refresh(struct listing *listing) {
+    if (listing->config->discovers)
+        listing_update(listing);
+    for (size_t i = 0; i < listing->count; i++)
+        probe_refresh(listing->entries[i].probe);
 }
 
 void listing_configure(struct listing *listing, const struct upstream_config *config) {
@@ -246,6 +254,10 @@ struct listing *listing_new(struct directory *directory, const struct upstream_c
 }
 
 void listing_free(struct listing *listing) {
+    /* Calls may still wait for these backends, and no check is left to change a verdict. */
+    for (size_t i = 0; i < listing->count; i++)
+        if (listing->entries[i].probe)
+            backend_set_verdict(listing->entries[i].backend, VERDICT_FIT, NULL);
     entries_free(listing->entries, listing->count);
     cluster_release(listing->cluster);
     free(listing);

@@ -21,5 +21,5 @@ void listing_free(struct listing *listing);
 
 void listing_configure(struct listing *listing, const struct upstream_config *config);
 
-/* Publishes a new roster, if one is called for. False after logging that memory ran out. */
-bool listing_update(struct listing *listing);
+/* Catches up with the resolver: publishes a new roster, if one is called for. */
+void listing_refresh(struct listing *listing);

@@ -199,6 +199,11 @@ void probe_configure(struct probe *probe, const struct probe_settings *settings)
         timer_start(&probe->next, loop, loop_now(loop));
 }
 
+void probe_refresh(struct probe *probe) {
+    if (probe)
+        endpoint_refresh(probe->endpoint);
+}
+
 void probe_stop(struct probe *probe) {
     if (!probe)
         return;

@@ -20,5 +20,8 @@ struct probe *probe_start(struct loop *loop, struct backend *backend,
 /* The probe borrows its settings until this, or probe_stop. */
 void probe_configure(struct probe *probe, const struct probe_settings *settings);
 
+/* Catches up with the resolver. Accepts NULL. */
+void probe_refresh(struct probe *probe);
+
 /* Leaves the verdict as it is. The probe is freed within the turn. Accepts NULL. */
 void probe_stop(struct probe *probe);

@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from gateway import eventually
+from gateway import BINARY, PATIENCE, completed, eventually
 from proxy_support import RESOURCE_EXHAUSTED, UNAVAILABLE, answer, named, need_ipv6, program
 
 pytest_plugins = ["rig"]
@@ -167,3 +167,35 @@ def test_a_fan_out_is_no_wider_than_its_limit(rig, dns):
         RESOURCE_EXHAUSTED,
         "upstream main has 3 endpoints, too many for a fan-out (limits.fanout_calls)",
     )
+
+
+def test_a_health_check_starts_as_soon_as_its_name_resolves(rig, dns):
+    (server,) = shards(rig, 1)
+    dns.publish(server.host)
+    upstream = "health_check: {interval: 1h}, connect_timeout: 1h"
+    rig.proxy(f"shards.test:{server.port}", upstream=upstream, extra=dns.setting)
+    eventually(lambda: server.streams)
+    assert server.streams[0].await_head()[":path"] == "/grpc.health.v1.Health/Check"
+
+
+@pytest.mark.parametrize("is_reload", [False, True])
+def test_a_stop_does_not_wait_for_dns(cleanup, tmp_path, is_reload):
+    silent = cleanup.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+    silent.bind(("127.0.0.1", 0))
+    silent.settimeout(PATIENCE)
+    path = tmp_path / "gateway.conf"
+    waiting = completed(f"""
+        upstreams: {{main: {{endpoints: [{{discover: shards.test:1}}], health_check: 1s}}}}
+        routes: [{{match: /, upstream: main}}]
+        resolvers: [127.0.0.1:{silent.getsockname()[1]}]""")
+    path.write_text(completed("routes: [{match: /, upstream: local}]") if is_reload else waiting)
+    process = subprocess.Popen([BINARY, "-c", path], stderr=subprocess.PIPE, text=True)
+    cleanup.callback(process.kill)
+    if is_reload:
+        assert "listening on" in process.stderr.readline()
+        path.write_text(waiting)
+        process.send_signal(signal.SIGHUP)
+    silent.recv(512)
+    process.terminate()
+    log = process.communicate(timeout=PATIENCE)[1]
+    assert process.returncode == 0, log

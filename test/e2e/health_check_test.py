@@ -119,6 +119,40 @@ def test_a_reload_that_ends_the_checks_restores_the_endpoint(rig):
     assert answer(rig.client(gateway).call()) == "back"
 
 
+def test_a_call_does_not_wait_for_a_check_that_has_gone_with_its_upstream(rig):
+    patient = Patient("warm", health=NOT_SERVING)
+    gateway = rig.proxy(rig.server(patient), upstream=PATIENT, route="wait_for_ready: true")
+    gateway.await_log("is down")
+    client = rig.client(gateway)
+    call = client.call()
+    client.sync()
+    gateway.reload(gateway.path.read_text().replace("main", "renamed"))
+    patient.health = SERVING
+    assert answer(call) == "warm"
+
+
+def test_calls_that_a_hash_has_queued_for_a_worker_move_when_it_fails_its_check(rig):
+    patients, holders = [Patient("a"), Patient("b")], []
+
+    def holding_the_first_call(patient):
+        def handler(stream):
+            if stream.await_head()[":path"] == CHECK or holders:
+                return patient(stream)
+            holders.append(patient)
+
+        return rig.server(handler)
+
+    upstream = "health_check: {interval: 20ms, timeout: 30s}, slots: 1, balance: {hash: user}"
+    gateway = rig.proxy(*map(holding_the_first_call, patients), upstream=upstream)
+    eventually(lambda: all(len(patient.questions) > 1 for patient in patients))
+    client = rig.client(gateway)
+    _, queued = (client.call("/t.T/Call", ("user", "ada")) for _ in range(2))
+    (stuck,) = eventually(lambda: holders)
+    client.sync()
+    stuck.health = NOT_SERVING
+    assert answer(queued) == {"a": "b", "b": "a"}[stuck.name]
+
+
 @pytest.mark.parametrize("path, fails_with", [(", path: /healthz", 404), ("", 503)])
 def test_an_http_upstream_is_asked_for_a_path(rig, path, fails_with):
     status, paths = [200 if path else 404], []
