@@ -179,7 +179,7 @@ struct copy *copy_new(struct engine *engine, struct loop *loop, struct text name
                           .caller.ops = &ops,
                           .reader.message_size = size_max(message_size, SMALLEST_MESSAGE_LIMIT),
                           .work.run = work};
-    job_set_for_copy(job);
+    job_set_for_copy(job, source ? source->number : 0);
     job_store_as(job, name);
     wire_add_bytes(&self->request, GET_NAME, text_clip(name, OBJECT_NAME_SIZE));
     return self;

@@ -10,6 +10,7 @@ struct copy;
 /* The way to the other gateway. */
 struct source {
     const char *name; /* For messages. */
+    uint64_t number;  /* Unique. Its Get carries it, in case that gateway is this one. */
     /* Returns a call to its Objects.Get, not yet started. NULL when memory runs out. */
     struct call *(*open)(struct source *source, struct caller *caller);
     /* Once that call has completed, or will never be made. */

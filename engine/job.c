@@ -174,8 +174,9 @@ void job_store_as(struct job *job, struct text name) {
     job_refuse(job, status);
 }
 
-void job_set_for_copy(struct job *job) {
+void job_set_for_copy(struct job *job, uint64_t number) {
     job->is_for_copy = true;
+    job->copy_number = number;
 }
 
 void job_set_terms(struct job *job, const struct write_terms *terms) {
@@ -190,28 +191,38 @@ void job_set_terms(struct job *job, const struct write_terms *terms) {
 
 /* Running. */
 
+/* That value was submitted before the copy, so waiting for it cannot deadlock. */
+static struct status find_replaced(const struct job *read, struct object **out) {
+    LIST_EACH (link, &read->engine->copies) {
+        const struct job *copy = CONTAINER_OF(link, struct job, copy_link);
+        if (copy->copy_number == read->copy_number && (*out = copy->replaced))
+            return (struct status){0};
+    }
+    return status_new(RPC_NOT_FOUND, "there is no object \"%.*s\"",
+                      TEXT_ARGS(text_clip(read->names[0], OBJECT_NAME_SIZE)));
+}
+
 static void bind_input(struct job *job, size_t index) {
     struct object *input = NULL;
-    job_refuse(job, store_find(job->engine, job->names[index], &input));
-    while (input && job->is_for_copy && input->state == OBJECT_PENDING) {
-        input = input->previous;
-        if (!input)
-            job_refuse(job, status_new(RPC_NOT_FOUND, "there is no object \"%.*s\"",
-                                       TEXT_ARGS(job->names[index])));
-    }
+    job_refuse(job, job->is_for_copy ? find_replaced(job, &input)
+                                     : store_find(job->engine, job->names[index], &input));
     if (!input)
         return;
     job->inputs[index] = object_retain(input);
     replica_review(input->home); /* It is about to be used, so it is the last to evict. */
 }
 
+static void note_copy(struct job *job) {
+    struct object *replaced = NULL;
+    struct status status = store_find(job->engine, text_of(job->output->name), &replaced);
+    status_fini(&status);
+    job->replaced = replaced ? object_retain(replaced) : NULL;
+    list_append(&job->engine->copies, &job->copy_link);
+}
+
 static void name_output(struct job *job) {
-    struct object *previous = NULL;
-    if (job->is_for_copy) {
-        struct status status = store_find(job->engine, text_of(job->output->name), &previous);
-        status_fini(&status);
-    }
-    job->output->previous = previous ? object_retain(previous) : NULL;
+    if (job->is_for_copy)
+        note_copy(job);
     job_refuse(job, store_name(job->engine, job->output));
 }
 

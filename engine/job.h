@@ -53,8 +53,9 @@ void *job_add_tensor(struct job *job, const struct layout *layout);
 void job_store_as(struct job *job, struct text name);
 
 /* A write is normally named by its commit. As a copy it is named, and pending, from the start. A
- * read for this engine's own copy gets the value that the copy is replacing, and not a deadlock. */
-void job_set_for_copy(struct job *job);
+ * read with the `number` of one of this engine's own copies gets the value that that copy replaced,
+ * whatever the name leads to by now. */
+void job_set_for_copy(struct job *job, uint64_t number);
 
 struct write_terms {
     struct layout layout; /* With no dimensions it grows, from `size`, with what is written. */

@@ -56,6 +56,9 @@ static void release_inputs(struct job *job) {
         object_release(job->engine, job->inputs[i]);
         job->inputs[i] = NULL;
     }
+    link_remove(&job->copy_link);
+    object_release(job->engine, job->replaced);
+    job->replaced = NULL;
 }
 
 void job_drop_output(struct job *job) {

@@ -21,6 +21,7 @@ struct job {
     const struct op *op;
     size_t largest_output;
     bool is_for_copy;
+    uint64_t copy_number;
     char wish[DEVICE_NAME_SIZE];
     struct text names[OP_MOST_INPUTS];
 
@@ -39,6 +40,8 @@ struct job {
     bool is_released, is_planned, is_admitted;
     bool has_slot, has_had_slot, may_run_here;
     struct object *inputs[OP_MOST_INPUTS], *output;
+    struct object *replaced; /* By a copy, until it ends; or NULL. */
+    struct link copy_link;   /* In the engine's `copies`. */
     struct local_device *device;
     int64_t placed_ns;       /* Zero until it is placed. */
     int64_t waited_until_ns; /* Zero until it then stops waiting. */

@@ -26,6 +26,7 @@ struct engine {
     struct rack rack;
     struct store store;
     int64_t arrivals;                    /* Orders jobs in the devices' queues. */
+    struct list copies;                  /* Of the jobs that write them, from submission to end. */
     struct list woken;                   /* Of jobs. */
     struct list starved[PRIORITY_COUNT]; /* Of jobs that wait for room, or for the pins' cap. */
     bool has_freed_memory;               /* Which wakes those. */

@@ -51,8 +51,6 @@ void object_settle(struct engine *engine, struct object *object, const struct st
     object->failure = failure_copy(status);
     if (status->code != RPC_OK)
         object->layout = (struct layout){0};
-    object_release(engine, object->previous);
-    object->previous = NULL;
     engine_wake(engine, &object->watchers);
 }
 

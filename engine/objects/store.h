@@ -24,8 +24,7 @@ struct object {
      * against limits.buffered_bytes rather than a device's memory. */
     bool is_inline;
     bool is_evictable;
-    struct npy *file;        /* What it is loaded from, or NULL. */
-    struct object *previous; /* While a copy is pending: what it replaces, if anything. */
+    struct npy *file; /* What it is loaded from, or NULL. */
 
     struct list replicas;
     struct replica *home; /* The one in host memory that others are made from, or NULL. */

@@ -278,6 +278,22 @@ def test_a_copy_reads_only_from_a_peer_and_its_name_carries_the_senders_error(en
     assert_array_equal(client.get("a"), array)
 
 
+def test_a_copy_from_this_gateway_reads_the_value_that_was_submitted_before_it(engine):
+    client = engine()
+    client.gateway.reload(with_peers(client.address) + budget("1MiB", slots=1))
+    holder = client.occupy()
+    client.start(request("add", [1], [2], store_as="x"))
+    client.await_load(1, 1)
+    send, call = client.executor()
+    steps = [{"copy": {"name": "x", "source": client.address}}]
+    steps += [{"run": request("add", "x", "x", store_as="x")}]
+    send(*steps, *steps, {"run": delay("0", store_as="last")}, None)
+    eventually(lambda: "last" in client.objects())
+    holder.cancel()
+    assert [reply.message for reply in call] == [""] * 5
+    assert client.get("x") == [12]
+
+
 def test_a_copy_ends_when_its_asker_or_its_sender_goes(engine):
     sender = engine(budget("1MiB", slots=1))
     sender.occupy(store_as="slow")

@@ -117,7 +117,7 @@ static void free_source(struct source *source) {
 
 /* Returns once "x" has been given room for four bytes, and two of them. */
 static void start_copy(struct engine_rig *rig, struct sender *sender) {
-    *sender = (struct sender){{"peer", open_fetch, free_source}, rig, .asker = probe_new(rig)};
+    *sender = (struct sender){{"peer", 1, open_fetch, free_source}, rig, .asker = probe_new(rig)};
     sender->copy = copy_new(rig->engine, rig->loop, TEXT("x"), &sender->source, 1024);
     job_submit(copy_job(sender->copy));
     copy_start(sender->copy, &sender->asker->owner);

@@ -34,6 +34,7 @@ struct engine_call {
     enum priority priority;
     size_t message_size;
     struct text device;   /* A Gather's target, which overrides the message's; or empty. */
+    uint64_t own_copy;    /* For a Get: see peer_own_copy. */
     struct text message;  /* Until engine_call_next. */
     struct status ending; /* Once it has ended: what its unfinished work fails with. */
 

@@ -35,20 +35,13 @@ static void reply_and_end(struct engine_call *call, struct string *reply, struct
 
 /* Get. */
 
-static struct job *read_name(struct engine_call *call) {
-    struct job *job = job_new(call->engine, call->loop, JOB_READ);
-    if (job)
-        job_add_object(job, wire_find_bytes(call->message, GET_NAME));
-    return job;
-}
-
 static void read_get(struct engine_call *call, struct item *item) {
-    item->step.job = read_name(call);
-}
-
-static void read_own_get(struct engine_call *call, struct item *item) {
-    if ((item->step.job = read_name(call)))
-        job_set_for_copy(item->step.job);
+    struct job *job = item->step.job = job_new(call->engine, call->loop, JOB_READ);
+    if (!job)
+        return;
+    job_add_object(job, wire_find_bytes(call->message, GET_NAME));
+    if (call->own_copy)
+        job_set_for_copy(job, call->own_copy);
 }
 
 static void answer_get(struct engine_call *call, const struct item *item, struct answer *out) {
@@ -70,10 +63,12 @@ static void answer_get(struct engine_call *call, const struct item *item, struct
 
 struct call *get_new(const struct destination *destination, struct request *request,
                      struct caller *caller) {
-    static const struct method method = {.read = read_get, .answer = answer_get},
-                               own = {.read = read_own_get, .answer = answer_get};
-    bool is_own = peer_is_self(request, destination->router->plan->engine);
-    return steps_new(is_own ? &own : &method, destination, request, caller);
+    static const struct method method = {.read = read_get, .answer = answer_get};
+    struct call *call = steps_new(&method, destination, request, caller);
+    if (call)
+        CONTAINER_OF(call, struct engine_call, responder.call)->own_copy =
+            peer_own_copy(request, destination->router->plan->engine);
+    return call;
 }
 
 /* Copy. */

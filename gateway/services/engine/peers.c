@@ -2,9 +2,14 @@
 
 #include "gateway/services/local.h"
 
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 
-#define COPIER_HEADER "fangate-copier"
+#define COPIER_HEADER "fangate-copier" /* ENGINE/COPY, by number. */
+
+static _Atomic uint64_t copies_made;
 
 struct peer {
     struct source source;
@@ -32,13 +37,13 @@ static struct endpoint *find_endpoint(const struct lineup *lineup, struct text n
 }
 
 static struct status derive_request(struct request *request, const struct request *parent,
-                                    const struct engine *engine) {
-    char storage[NUMBER_TEXT_SIZE];
+                                    const struct engine *engine, uint64_t number) {
+    char copier[2 * NUMBER_TEXT_SIZE + 2];
+    snprintf(copier, sizeof copier, "%" PRIu64 "/%" PRIu64, engine_identity(engine), number);
     struct status status = request_derive(request, parent, TEXT(OBJECTS_PREFIX "Get"), NULL);
     if (status.code == RPC_OK &&
         !(request_set_header(request, TEXT("grpc-accept-encoding"), TEXT("identity")) &&
-          request_set_header(request, TEXT(COPIER_HEADER),
-                             text_from_number(engine_identity(engine), storage))))
+          request_set_header(request, TEXT(COPIER_HEADER), text_of(copier))))
         return status_cannot_hold();
     return status;
 }
@@ -58,9 +63,10 @@ struct status peer_source_new(struct router *router, const struct request *paren
     struct peer *self = malloc(sizeof *self);
     if (!self)
         return status_cannot_hold();
-    *self = (struct peer){.source = {endpoint->backend->name, open_get, peer_free},
+    *self = (struct peer){.source = {endpoint->backend->name, ++copies_made, open_get, peer_free},
                           .target = {.upstream = upstream, .endpoint = endpoint_retain(endpoint)}};
-    struct status status = derive_request(&self->request, parent, router->plan->engine);
+    struct status status =
+        derive_request(&self->request, parent, router->plan->engine, self->source.number);
     if (status.code == RPC_OK)
         *out = &self->source;
     else
@@ -68,9 +74,11 @@ struct status peer_source_new(struct router *router, const struct request *paren
     return status;
 }
 
-bool peer_is_self(const struct request *request, const struct engine *engine) {
-    uint64_t identity;
-    return text_to_number(headers_find(&request->headers, TEXT(COPIER_HEADER)), UINT64_MAX,
-                          &identity) &&
-           identity == engine_identity(engine);
+uint64_t peer_own_copy(const struct request *request, const struct engine *engine) {
+    struct text copier = headers_find(&request->headers, TEXT(COPIER_HEADER));
+    uint64_t identity, number;
+    bool is_own =
+        copier.length && text_to_number(text_split(&copier, '/'), UINT64_MAX, &identity) &&
+        identity == engine_identity(engine) && text_to_number(copier, UINT64_MAX, &number);
+    return is_own ? number : 0;
 }

@@ -10,5 +10,5 @@
 MUST_USE struct status peer_source_new(struct router *router, const struct request *parent,
                                        struct text name, struct source **out);
 
-/* Whether the request is a Get that this very engine sent for a copy. */
-bool peer_is_self(const struct request *request, const struct engine *engine);
+/* The number of this engine's own copy that a Get comes from, or zero. */
+uint64_t peer_own_copy(const struct request *request, const struct engine *engine);
