@@ -47,6 +47,18 @@ def test_objects_stream_in_and_out_whatever_the_message_size(engine):
     assert client.devices()["cpu:0"].used_bytes == 16
 
 
+def test_a_listing_counts_against_buffered_bytes(engine):
+    client = engine()
+    send, call = client.executor()
+    send(*({"run": delay("0", store_as=f"{i:0255}")} for i in range(8000)), None)
+    assert not any(reply.code for reply in call)
+    client.gateway.reload("limits: {buffered_bytes: 2MiB, message_size: 64KiB}\n" + ROUTES)
+    code, details = refusal(client.objects)
+    assert code == "RESOURCE_EXHAUSTED" and "limits.buffered_bytes" in details
+    client.gateway.reload("limits: {buffered_bytes: 6MiB, message_size: 64KiB}\n" + ROUTES)
+    assert [len(client.objects()) for _ in range(4)] == [8000] * 4  # Each gives its bytes back.
+
+
 def test_a_put_that_fails_leaves_the_old_value_and_no_memory(engine):
     client = engine(budget("1MiB"))
     client.put("a", random(100_000), piece=1 << 20)

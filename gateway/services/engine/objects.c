@@ -3,6 +3,7 @@
 #include "gateway/services/engine/peers.h"
 #include "gateway/services/engine/steps.h"
 #include "gateway/services/local.h"
+#include "rpc/base/budget.h"
 
 #include <stdlib.h>
 
@@ -255,6 +256,7 @@ struct listing {
     struct engine_call call;
     struct chore chore;
     struct string reply;
+    size_t charge; /* To the budget: the reply is megabytes, and stays until it has been read. */
 };
 
 static struct listing *listing_of(struct engine_call *call) {
@@ -275,6 +277,12 @@ static void write_list(struct engine_call *call) {
         status_fini(&objects[i].status);
     }
     free(objects);
+    if (budget_take(reply->length)) {
+        listing_of(call)->charge = reply->length;
+    } else {
+        string_fini(reply);
+        reply->is_broken = true;
+    }
 }
 
 static void send_list(struct engine_call *call) {
@@ -293,6 +301,7 @@ static void on_list_sent(struct engine_call *call) {
 
 static void listing_fini(struct engine_call *call) {
     string_fini(&listing_of(call)->reply);
+    budget_give(listing_of(call)->charge);
 }
 
 struct call *list_objects_new(const struct destination *destination, struct request *request,
