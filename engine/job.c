@@ -113,11 +113,13 @@ void job_set_op(struct job *job, const struct op *op, uint64_t argument, size_t 
 void job_add_attribute(struct job *job, struct text name, struct text value) {
     struct headers *attributes = &job->call.attributes;
     headers_remove(attributes, name);
-    if (headers_size(attributes) + name.length + value.length > LARGEST_ATTRIBUTES)
+    job->attributes_size += name.length + value.length;
+    if (job->attributes_size > LARGEST_ATTRIBUTES)
         job_refuse(job, status_new(RPC_INVALID_ARGUMENT, "the attributes exceed %d bytes",
                                    LARGEST_ATTRIBUTES));
     else
         headers_add(attributes, name, value);
+    job->attributes_size += HEADER_OVERHEAD;
     if (attributes->is_broken)
         job_refuse(job, status_cannot_hold());
 }

@@ -20,6 +20,7 @@ struct job {
     enum job_kind kind;
     const struct op *op;
     size_t largest_output;
+    size_t attributes_size; /* With repeats, each of which costs a search and leaves its text. */
     bool is_for_copy;
     uint64_t copy_number;
     char wish[DEVICE_NAME_SIZE];

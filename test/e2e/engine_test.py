@@ -96,6 +96,13 @@ def test_mistakes_are_named_before_anything_is_allocated(engine):
     assert "not UTF-8" in refusal(raw, b"\x0a\x01\xff")[1]
 
 
+def test_a_repeated_attribute_takes_its_last_value_and_counts_against_their_limit(engine):
+    run = engine().channel.unary_unary("/fangate.v1.Engine/Run")
+    bad, good = (message("RunRequest")(**delay(d)).SerializeToString() for d in ["soon", "0"])
+    assert run(bad + good, PATIENCE)
+    assert "attributes exceed 16384 bytes" in refusal(run, good * 1000, PATIENCE)[1]
+
+
 def test_nothing_is_loaded_or_started_before_it_is_used(engine):
     client = engine('devices: {"cpu:0": {memory: 1MiB}}')
     process = Path(f"/proc/{client.gateway.process.pid}")
