@@ -108,8 +108,14 @@ static bool still_fits(const struct backend *backend, const struct listing *list
            connection_settings_equal(&backend->settings, &settings);
 }
 
+static bool has_passed_its_check(const struct listed *entry) {
+    char unused[CAUSE_SIZE];
+    return entry && entry->probe && backend_verdict(entry->backend, unused) == VERDICT_FIT;
+}
+
+/* Were all untried after a reload, calls would go to those that are known to be unfit as well. */
 static struct backend *hire(const struct listing *listing, const struct vacancy *vacancy,
-                            struct device *device) {
+                            const struct listed *predecessor, struct device *device) {
     struct backend *backend = worker_new(listing->cluster->name, vacancy_name(vacancy), device);
     if (!backend)
         return NULL;
@@ -118,7 +124,7 @@ static struct backend *hire(const struct listing *listing, const struct vacancy 
     backend->port = vacancy->config->address.location.port;
     backend->settings = settings_for(listing, vacancy);
     tls_context_retain(backend->settings.tls);
-    if (listing->config->health_check.is_on)
+    if (listing->config->health_check.is_on && !has_passed_its_check(predecessor))
         backend_set_verdict(backend, VERDICT_UNTRIED, NULL);
     return backend;
 }
@@ -134,7 +140,7 @@ static bool fill(struct listing *listing, const struct vacancy *vacancy,
     out->owns_device = device && !vacancy->config->device;
     out->backend = predecessor && still_fits(predecessor->backend, listing, vacancy, device)
                        ? backend_retain(predecessor->backend)
-                       : hire(listing, vacancy, device);
+                       : hire(listing, vacancy, predecessor, device);
     device_drop(device);
     if (out->backend && vacancy_is_missing(vacancy))
         backend_set_verdict(out->backend, VERDICT_UNFIT, vacancy->absence);

@@ -119,6 +119,23 @@ def test_a_reload_that_ends_the_checks_restores_the_endpoint(rig):
     assert answer(rig.client(gateway).call()) == "back"
 
 
+def test_a_reload_that_makes_new_connections_still_prefers_the_endpoints_that_passed(rig):
+    patients, is_silent = [Patient("ailing", health=NOT_SERVING), Patient("well")], []
+
+    def falling_silent(patient):
+        def handler(stream):
+            if not (is_silent and stream.await_head()[":path"] == CHECK):
+                patient(stream)
+
+        return rig.server(handler)
+
+    gateway = rig.proxy(*map(falling_silent, patients), upstream=PATIENT)
+    eventually(lambda: all(len(patient.questions) > 1 for patient in patients))
+    is_silent.append(True)
+    gateway.reload(gateway.path.read_text().replace(PATIENT, f"{PATIENT}, connect_timeout: 20s"))
+    assert who_answers(rig.client(gateway)) == {"well": 6}
+
+
 def test_a_call_does_not_wait_for_a_check_that_has_gone_with_its_upstream(rig):
     patient = Patient("warm", health=NOT_SERVING)
     gateway = rig.proxy(rig.server(patient), upstream=PATIENT, route="wait_for_ready: true")
