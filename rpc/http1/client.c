@@ -5,8 +5,12 @@
 #include <errno.h>
 #include <stdio.h>
 
-/* Well within the time for which firewalls and load balancers remember a quiet connection. */
-enum { LONGEST_IDLE_SECONDS = 60 };
+enum {
+    /* Well within the time for which firewalls and load balancers remember a quiet connection. */
+    LONGEST_IDLE_MS = 60000,
+    /* A server with one thread serves nobody else while it awaits a connection's first request. */
+    LONGEST_UNUSED_MS = 250,
+};
 
 static struct http1_client *client_of(struct client_connection *client) {
     return CONTAINER_OF(client, struct http1_client, base);
@@ -29,7 +33,8 @@ static struct client_call *detach(struct http1_client *client) {
 
 static void become_idle(struct http1_client *client) {
     struct loop *loop = client->base.socket.loop;
-    timer_start(&client->idleness, loop, loop_after(loop, LONGEST_IDLE_SECONDS * SECOND));
+    int64_t longest_ms = client->has_served ? LONGEST_IDLE_MS : LONGEST_UNUSED_MS;
+    timer_start(&client->idleness, loop, loop_after(loop, longest_ms * MILLISECOND));
     socket_set_reading(&client->base.socket, true);
     client->base.ops->on_change(&client->base);
 }

@@ -2,13 +2,14 @@
 
 import json
 import select
+import socket
 import ssl
 import threading
 from contextlib import suppress
 
 import pytest
 
-from gateway import eventually
+from gateway import PATIENCE, eventually
 from grpc_backend import dead_address
 from http1_server import CHUNKED, Http1Server, chunk, response
 from http2_peer import http_request, message
@@ -329,3 +330,15 @@ def test_over_tls_only_a_close_notify_ends_a_reply_of_unknown_length(
     else:
         exchange.close()
         assert call.await_reset() and "END" not in call.events
+
+
+def test_a_connection_that_no_call_needs_does_not_hold_up_a_server_with_one_thread(rig, cleanup):
+    listener = cleanup.enter_context(socket.socket())
+    listener.bind(("127.0.0.1", 0))
+    listener.settimeout(PATIENCE)
+    client = rig.client(rig.proxy("%s:%d" % listener.getsockname(), upstream="protocol: http1"))
+    assert error(get(client))[0] == 503
+    listener.listen()
+    dialled_to_see_if_it_is_up = cleanup.enter_context(listener.accept()[0])
+    dialled_to_see_if_it_is_up.settimeout(PATIENCE)
+    assert dialled_to_see_if_it_is_up.recv(1) == b""
