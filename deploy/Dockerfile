@@ -13,8 +13,8 @@ RUN apt-get update \
         libnghttp2-14 libssl3 libyaml-0-2 zlib1g $DEVICE_PACKAGES \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/build/fangate /usr/bin/fangate
+# It has no auth, and so listens on loopback until it is replaced or FANGATE_ADDRESS is set.
 COPY gateway.conf /etc/fangate/gateway.conf
-ENV FANGATE_ADDRESS=0.0.0.0:8080
 # By number, so that Kubernetes can tell that it is not root.
 USER 65532:65532
 EXPOSE 8080
