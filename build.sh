@@ -82,11 +82,11 @@ lint() {
     local c_files python_tools python_files
     mapfile -t c_files < <(sources '*.c' '*.h')
     mapfile -t python_files < <(sources '*.py')
-    python_tools=(test/bench/peers test/fuzz/run test/bench/*.py examples/*.py)
+    python_tools=(test/bench/{peers,report} test/fuzz/run test/bench/*.py examples/*.py)
 
     clang-format --dry-run --Werror "${c_files[@]}"
     shellcheck build.sh .ci/run deploy/install deploy/man/generate deploy/debian/p*
-    flake8 test/bench/peers test/fuzz/run "${python_files[@]}"
+    flake8 test/bench/{peers,report} test/fuzz/run "${python_files[@]}"
     mypy --strict --ignore-missing-imports --scripts-are-modules "${python_tools[@]}"
     local compiler
     for compiler in gcc clang; do

@@ -109,8 +109,8 @@ def op(setting: Setting) -> Iterator[Result]:
             ),
         }
         speeds = take_turns(setting, runners)
-    for name, speed in speeds.items():
-        yield Figure("op", f"fangate, {name}", speed.per_cpu_s, "calls per CPU-second")
+    for name, workload in ("add", "op"), ("unary", "op-unary"):
+        yield Figure(workload, who.name, speeds[name].per_cpu_s, "calls per CPU-second")
     yield Ratio("op", speeds["add"].per_cpu_s / speeds["unary"].per_cpu_s, 0.5, "own unary")
 
 
