@@ -83,3 +83,13 @@ def test_the_reference_has_every_key_with_its_default():
     page = (ROOT / "docs/configuration.md").read_text()
     rows = re.findall(r"^\| `(\S+)` \| ?`?([^`|]*?)`? \|", page, re.MULTILINE)
     assert len(keys) > 40 and dict(rows) == keys
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for page in ROOT / "README.md", *(ROOT / "docs").rglob("*.md"):
+        for path, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if heading else [""]
+            slugs = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+            assert heading in slugs, f"{page.name}: {path}#{heading}"
