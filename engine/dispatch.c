@@ -64,6 +64,7 @@ static bool will_do(const struct dispatch *self, const struct endpoint *endpoint
 /* In order of preference: the balancer's choice, then the others in turn. NULL if it will not do.
  */
 static struct endpoint *candidate(const struct dispatch *self, size_t rank) {
+    CHECK(self->choice);
     const struct lineup *lineup = self->upstream->lineup;
     struct endpoint *endpoint =
         rank ? lineup_at(lineup, (self->choice->index + rank) % lineup->count) : self->choice;

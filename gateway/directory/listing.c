@@ -206,14 +206,17 @@ static bool listing_update(struct listing *listing) {
     struct roster *roster = entries ? roster_new(&listing->config->balancing, count) : NULL;
     struct predecessors predecessors;
     bool is_ready = predecessors_init(&predecessors, listing) && roster;
-    for (size_t i = 0;
-         is_ready && i < count && fill(listing, &vacancies[i], &predecessors, &entries[i]); i++)
-        roster->seats[roster->count++].backend = backend_retain(entries[i].backend);
+    size_t filled = 0;
+    for (; is_ready && filled < count; filled++) {
+        if (!fill(listing, &vacancies[filled], &predecessors, &entries[filled]))
+            break;
+        roster->seats[roster->count++].backend = backend_retain(entries[filled].backend);
+    }
     predecessors_fini(&predecessors);
     free(vacancies);
-    if (!roster || roster->count < count || !roster_index_devices(roster)) {
+    if (!is_ready || filled < count || !roster_index_devices(roster)) {
         log_line("upstream %s keeps its endpoints: out of memory", listing->cluster->name);
-        entries_free(entries, roster ? roster->count : 0);
+        entries_free(entries, filled);
         roster_release(roster);
         return false;
     }

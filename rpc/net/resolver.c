@@ -129,8 +129,8 @@ static void on_answer(void *argument, int status, int timeouts, struct ares_addr
         count ? NULL : ares_strerror(status == ARES_SUCCESS ? ARES_ENODATA : status);
     if (failure && !host->shared.failure && host->shared.count)
         log_line("%s no longer resolves (%s): keeping its last addresses", host->name, failure);
-    bool is_news = count ? count != host->shared.count ||
-                               memcmp(addresses, host->shared.addresses, count * sizeof *addresses)
+    bool is_news = count ? count != host->shared.count || memcmp(addresses, host->shared.addresses,
+                                                                 count * sizeof *addresses) != 0
                          : host->shared.count == 0;
     struct address *stale = count ? host->shared.addresses : NULL;
     pthread_mutex_lock(&host->shared.lock);

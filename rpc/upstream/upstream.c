@@ -62,6 +62,7 @@ static struct lineup *lineup_new(struct upstream *upstream, struct roster *roste
 
 /* `next` may be NULL. */
 static void replace_lineup(struct upstream *upstream, struct lineup *next) {
+    CHECK(!next || next->count);
     struct lineup *previous = upstream->lineup;
     for (size_t i = 0; previous && i < previous->count; i++)
         lineup_at(previous, i)->has_left = true;
