@@ -31,7 +31,7 @@ IS_THOROUGH = "FANGATE_THOROUGH" in os.environ
 # RESOURCE_EXHAUSTED; or UNAVAILABLE, when a connection to a backend was lost.
 TRUTHFUL_CODES = {8, 14}
 # Fields that differ from one good reply to the next.
-INCIDENTAL = {"content-length", "date", "x-request-id"}
+INCIDENTAL = {"content-length", "date", "x-request-id", "elapsed", "target", "pins"}
 
 CONFIGURATION = """
 listeners:
@@ -214,13 +214,12 @@ def essence(reply):
     """What every good reply to one call has in common."""
 
     def keep(pairs):
-        return {name: value for name, value in pairs if name not in ("elapsed", "target")}
+        return {name: value for name, value in pairs if name not in INCIDENTAL}
 
     body = reply.body
     if "json" in reply.head.get("content-type", ""):
         body = [json.loads(line, object_pairs_hook=keep) for line in body.splitlines()]
-    head = {name: value for name, value in reply.head.items() if name not in INCIDENTAL}
-    return head, body, reply.trailers
+    return keep(reply.head.items()), body, reply.trailers
 
 
 def is_good(reply, good):
