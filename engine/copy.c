@@ -50,13 +50,9 @@ static void tell(struct copy *self, struct status status) {
 
 static struct status blame(const struct copy *self, enum rpc_code code, struct status cause) {
     struct text message = text_clip(status_message(&cause), LONGEST_CAUSE);
-    size_t sound = 0; /* The name will carry this, in a string field. */
-    for (size_t length; sound < message.length; sound += length)
-        if (!(length = text_character_length(
-                  (struct text){message.data + sound, message.length - sound})))
-            break;
+    message.length = text_utf8_length(message); /* The name will carry this, in a string field. */
     struct status status =
-        status_new(code, "copying from %s: %.*s", self->source->name, (int)sound, message.data);
+        status_new(code, "copying from %s: %.*s", self->source->name, TEXT_ARGS(message));
     status_fini(&cause);
     return status;
 }

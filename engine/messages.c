@@ -22,17 +22,10 @@ struct status message_outcome(const struct wire_reader *reader) {
                : (struct status){0};
 }
 
-static bool is_utf8(struct text text) {
-    for (size_t length; text.length; text = (struct text){text.data + length, text.length - length})
-        if (!(length = text_character_length(text)))
-            return false;
-    return true;
-}
-
 bool message_next(struct wire_reader *reader, struct wire_field *field, unsigned strings) {
     if (!wire_next(reader, field))
         return false;
-    if (field->number >= 32 || !(strings >> field->number & 1) || is_utf8(field->bytes))
+    if (field->number >= 32 || !(strings >> field->number & 1) || text_is_utf8(field->bytes))
         return true;
     *reader = (struct wire_reader){.error = "a string is not UTF-8"};
     return false;

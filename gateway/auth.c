@@ -2,7 +2,6 @@
 
 #include "rpc/origin.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 #define AUTHORIZATION TEXT("authorization")
@@ -108,13 +107,8 @@ static bool may_be_disguised(struct text path) {
 }
 
 static void add_decoded(struct string *out, struct text text) {
-    for (size_t i = 0; i < text.length; i++) {
-        char c = text.data[i];
-        if (c == '%' && i + 2 < text.length && isxdigit((unsigned char)text.data[i + 1]) &&
-            isxdigit((unsigned char)text.data[i + 2])) {
-            c = (char)strtol((char[]){text.data[i + 1], text.data[i + 2], '\0'}, NULL, 16);
-            i += 2;
-        }
+    while (text.length) {
+        char c = text_take_unescaped(&text);
         if (c) /* The route table takes no NUL. */
             string_add(out, (struct text){&c, 1});
     }

@@ -17,23 +17,10 @@ static bool read_file(struct loader *loader, struct string *out) {
     return error == 0;
 }
 
-/* Takes one line, which ends in LF, CRLF or CR. `rest` becomes absent after the last. */
-static struct text take_line(struct text *rest) {
-    struct text line = {rest->data, 0};
-    while (line.length < rest->length && line.data[line.length] != '\n' &&
-           line.data[line.length] != '\r')
-        line.length++;
-    struct text tail = {line.data + line.length, rest->length - line.length};
-    size_t ending = text_starts_with(tail, TEXT("\r\n")) ? 2 : 1;
-    *rest =
-        tail.length ? (struct text){tail.data + ending, tail.length - ending} : (struct text){0};
-    return line;
-}
-
 static struct text line_at(struct text file, size_t index) {
-    struct text line = take_line(&file);
+    struct text line = text_split_line(&file);
     while (index-- && file.data)
-        line = take_line(&file);
+        line = text_split_line(&file);
     return line;
 }
 
@@ -69,7 +56,7 @@ static void report_syntax(struct loader *loader, const yaml_parser_t *parser, st
     if (parser->error == YAML_READER_ERROR) {
         unsigned line = 0;
         for (file.length = size_min(file.length, parser->problem_offset); file.data; line++)
-            take_line(&file);
+            text_split_line(&file);
         loader_error(loader, line, "%s; save the file as UTF-8 text", problem);
         return;
     }

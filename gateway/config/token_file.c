@@ -9,18 +9,6 @@
 
 enum { LARGEST_FILE = 16 << 20 };
 
-/* Takes a line and its ending, which is LF, CRLF or CR. */
-static struct text take_line(struct text *rest) {
-    struct text line = {rest->data, 0};
-    while (line.length < rest->length && rest->data[line.length] != '\r' &&
-           rest->data[line.length] != '\n')
-        line.length++;
-    *rest = (struct text){rest->data + line.length, rest->length - line.length};
-    size_t ending = text_starts_with(*rest, TEXT("\r\n")) ? 2 : size_min(rest->length, 1);
-    *rest = (struct text){rest->data + ending, rest->length - ending};
-    return line;
-}
-
 /* What is left without a comment and spaces. Files that were joined have a mark on any line. */
 static struct text token_on(struct text line) {
     if (text_starts_with(line, BYTE_ORDER_MARK))
@@ -51,13 +39,13 @@ static struct token_set read_tokens(struct loader *loader, struct text content, 
                                     unsigned line) {
     size_t count = 0;
     for (struct text rest = content; rest.length;)
-        count += token_on(take_line(&rest)).length > 0;
+        count += token_on(text_split_line(&rest)).length > 0;
     if (count == 0)
         loader_error(loader, line,
                      "bearer_tokens_file \"%s\" has no tokens; write one on each line", path);
     struct token_set set = {.at = loader_allocate(loader, count + 1, sizeof *set.at)};
     for (size_t number = 1; content.length; number++) {
-        struct text token = token_on(take_line(&content));
+        struct text token = token_on(text_split_line(&content));
         const char *fault = find_fault(token);
         if (!fault && token.length && !token_digest_of(token, &set.at[set.count++]))
             fault = "cannot be held: out of memory";

@@ -64,14 +64,6 @@ static bool is_printable(struct text text) {
     return true;
 }
 
-static bool is_name(struct text text, const char *punctuation) {
-    for (size_t i = 0; i < text.length; i++)
-        if (!isalnum((unsigned char)text.data[i]) &&
-            (!text.data[i] || !strchr(punctuation, text.data[i])))
-            return false;
-    return text.length > 0;
-}
-
 static bool is_reserved(struct text key) {
     return text_starts_with(key, TEXT("grpc-")) || text_starts_with(key, TEXT("fangate-")) ||
            origin_owns_field(key) ||
@@ -92,7 +84,7 @@ static void read_metadata(struct reading *reading, struct fields *fields, struct
         return;
     if (key.length > LONGEST_KEY)
         fields->fault = invalid("the metadata key", key, "is over 256 bytes");
-    else if (!is_name(key, "-_."))
+    else if (!key.length || !text_is_made_of(key, "-_."))
         fields->fault = invalid("the metadata key", key, "is not letters, digits and - _ .");
     else if (is_reserved((struct text){lower, key.length}))
         fields->fault = invalid("the metadata key", key, "is reserved");
@@ -185,7 +177,7 @@ static struct status derive_request(struct reading *reading, const struct fields
                           "the call has no method, and nor have the defaults");
     if (method.length > LONGEST_METHOD)
         return invalid("the method", method, "is over 1024 bytes");
-    if (!is_name(method, "/._-"))
+    if (!text_is_made_of(method, "/._-"))
         return invalid("the method", method, "is not of the form /package.Service/Method");
     char storage[LONGEST_METHOD + 1] = "/"; /* grpcurl's users leave the slash out. */
     bool has_slash = method.data[0] == '/';

@@ -1,5 +1,7 @@
 #include "rpc/base/text.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <strings.h>
 
 bool text_equals_ignoring_case(struct text a, struct text b) {
@@ -28,6 +30,37 @@ struct text text_split(struct text *rest, char separator) {
     head.length = (size_t)(found - head.data);
     *rest = (struct text){found + 1, rest->length - head.length - 1};
     return head;
+}
+
+struct text text_split_line(struct text *rest) {
+    struct text line = {rest->data, 0};
+    while (line.length < rest->length && line.data[line.length] != '\n' &&
+           line.data[line.length] != '\r')
+        line.length++;
+    struct text tail = {line.data + line.length, rest->length - line.length};
+    size_t ending = text_starts_with(tail, TEXT("\r\n")) ? 2 : 1;
+    *rest =
+        tail.length ? (struct text){tail.data + ending, tail.length - ending} : (struct text){0};
+    return line;
+}
+
+char text_take_unescaped(struct text *rest) {
+    const char *at = rest->data;
+    bool is_escape = rest->length >= 3 && at[0] == '%' && isxdigit((unsigned char)at[1]) &&
+                     isxdigit((unsigned char)at[2]);
+    size_t length = is_escape ? 3 : 1;
+    *rest = (struct text){at + length, rest->length - length};
+    if (!is_escape)
+        return at[0];
+    return (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16);
+}
+
+bool text_is_made_of(struct text text, const char *punctuation) {
+    for (size_t i = 0; i < text.length; i++)
+        if (!isalnum((unsigned char)text.data[i]) &&
+            (!text.data[i] || !strchr(punctuation, text.data[i])))
+            return false;
+    return true;
 }
 
 bool text_has_token(struct text list, struct text token) {
@@ -89,4 +122,11 @@ size_t text_character_length(struct text text) {
     }
     bool is_surrogate = point >= 0xd800 && point <= 0xdfff;
     return point >= smallest[length] && point <= 0x10ffff && !is_surrogate ? length : 0;
+}
+
+size_t text_utf8_length(struct text text) {
+    size_t total = 0;
+    for (size_t length = 1; length && total < text.length; total += length)
+        length = text_character_length((struct text){text.data + total, text.length - total});
+    return total;
 }

@@ -38,6 +38,15 @@ struct text text_trim(struct text text);
  * separator it returns everything, and `rest` becomes absent. */
 struct text text_split(struct text *rest, char separator);
 
+/* As text_split, at a line's ending: LF, CRLF or CR. */
+struct text text_split_line(struct text *rest);
+
+/* Takes one byte from text that is not empty, decoding it if it is a whole escape such as %2F. */
+char text_take_unescaped(struct text *rest);
+
+/* Whether it has only ASCII letters, digits and characters of `punctuation`. */
+bool text_is_made_of(struct text text, const char *punctuation);
+
 /* Whether a comma-separated header value has `token` in it, in any letter case. */
 bool text_has_token(struct text list, struct text token);
 
@@ -53,3 +62,9 @@ struct text text_from_number(uint64_t value, char storage[NUMBER_TEXT_SIZE]);
 
 /* The length of the well-formed UTF-8 character that `text` starts with, or 0. */
 size_t text_character_length(struct text text);
+/* How much of it, from the start, is well-formed UTF-8. */
+size_t text_utf8_length(struct text text);
+
+static inline bool text_is_utf8(struct text text) {
+    return text_utf8_length(text) == text.length;
+}

@@ -2,7 +2,6 @@
 
 #include "rpc/loop/loop.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 static const struct {
@@ -80,16 +79,8 @@ static char *percent_decode(struct text encoded) {
     char *plain = malloc(encoded.length + 1), *end = plain;
     if (!plain)
         return NULL;
-    for (size_t i = 0; i < encoded.length; i++) {
-        const char *c = encoded.data + i;
-        if (c[0] == '%' && i + 2 < encoded.length && isxdigit((unsigned char)c[1]) &&
-            isxdigit((unsigned char)c[2])) {
-            *end++ = (char)strtol((char[]){c[1], c[2], '\0'}, NULL, 16);
-            i += 2;
-        } else {
-            *end++ = *c; /* The protocol forbids failing on a bad escape. */
-        }
-    }
+    while (encoded.length) /* The protocol forbids failing on a bad escape. */
+        *end++ = text_take_unescaped(&encoded);
     *end = '\0';
     return plain;
 }

@@ -2,8 +2,6 @@
 
 #include "rpc/grpc/metadata.h"
 
-#include <ctype.h>
-
 enum { CONNECTION_OPTIONS_SIZE = 256 };
 
 bool http1_is_hop_by_hop(struct text name, struct text connection_options) {
@@ -16,21 +14,13 @@ bool http1_is_hop_by_hop(struct text name, struct text connection_options) {
     return text_has_token(connection_options, name);
 }
 
-static bool is_made_of(struct text text, const char *punctuation) {
-    for (size_t i = 0; i < text.length; i++)
-        if (!isalnum((unsigned char)text.data[i]) &&
-            (!text.data[i] || !strchr(punctuation, text.data[i])))
-            return false;
-    return true;
-}
-
 bool http1_is_legal_field(const struct header *field) {
     for (size_t i = 0; i < field->value.length; i++) {
         unsigned char c = (unsigned char)field->value.data[i];
         if ((c < ' ' && c != '\t') || c == 0x7f)
             return false;
     }
-    return field->name.length && is_made_of(field->name, "!#$%&'*+-.^_`|~");
+    return field->name.length && text_is_made_of(field->name, "!#$%&'*+-.^_`|~");
 }
 
 static bool is_foreign_coding(struct text value, size_t *codings) {
@@ -106,7 +96,7 @@ static struct status translate(const struct http1_request *request, struct heade
         return status_new(RPC_INVALID_ARGUMENT, "%s", fault);
     if (hosts > 1 || (hosts == 0 && !request->is_http10))
         return status_new(RPC_INVALID_ARGUMENT, "a request needs exactly one Host header");
-    if (!is_made_of(host, "-._~:[]%"))
+    if (!text_is_made_of(host, "-._~:[]%"))
         return status_new(RPC_INVALID_ARGUMENT, "the Host header is not a host and port");
     if (has_foreign_coding || (codings && request->is_http10))
         return status_new(RPC_INVALID_ARGUMENT,

@@ -10,6 +10,22 @@ static void split_tells_an_empty_rest_from_an_absent_one(void **state) {
     assert_text(rest, "(absent)");
 }
 
+static void a_line_ends_in_lf_crlf_or_cr(void **state) {
+    struct text rest = TEXT("a\nb\r\n\rc");
+    assert_text(text_split_line(&rest), "a");
+    assert_text(text_split_line(&rest), "b");
+    assert_text(text_split_line(&rest), "");
+    assert_text(text_split_line(&rest), "c");
+    assert_text(rest, "(absent)");
+}
+
+static void only_a_whole_escape_is_decoded(void **state) {
+    struct text rest = TEXT("%2fa%g0%4");
+    for (const char *expected = "/a%g0%4"; *expected; expected++)
+        assert_int_equal(text_take_unescaped(&rest), *expected);
+    assert_text(rest, "");
+}
+
 static void tokens_match_whole_in_any_case_and_without_blanks(void **state) {
     assert_true(text_has_token(TEXT("keep-alive,\t Upgrade "), TEXT("upgrade")));
     assert_false(text_has_token(TEXT("upgrades, up"), TEXT("upgrade")));
@@ -55,11 +71,15 @@ static void only_well_formed_utf8_is_a_character(void **state) {
         assert_int_equal(text_character_length(text_of(good[i])), strlen(good[i]));
     for (size_t i = 0; i < LENGTH(bad); i++)
         assert_int_equal(text_character_length(text_of(bad[i])), 0);
+    assert_int_equal(text_utf8_length(TEXT("a\xc2\x80\xe2\x82z")), 3);
+    assert_true(text_is_utf8((struct text){0}));
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(split_tells_an_empty_rest_from_an_absent_one),
+        cmocka_unit_test(a_line_ends_in_lf_crlf_or_cr),
+        cmocka_unit_test(only_a_whole_escape_is_decoded),
         cmocka_unit_test(tokens_match_whole_in_any_case_and_without_blanks),
         cmocka_unit_test(clip_cuts_between_characters),
         cmocka_unit_test(numbers_are_digits_only_and_never_wrap),
