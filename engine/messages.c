@@ -137,13 +137,8 @@ static size_t shape_size(const struct layout *layout) {
     return size;
 }
 
-static void add_head_of_bytes(struct string *out, uint32_t number, size_t length) {
-    wire_write_tag(out, number, WIRE_BYTES);
-    wire_write_varint(out, length);
-}
-
 static void add_shape(struct string *out, uint32_t number, const struct layout *layout) {
-    add_head_of_bytes(out, number, shape_size(layout));
+    wire_add_length(out, number, shape_size(layout));
     for (size_t i = 0; i < layout->rank; i++)
         wire_write_varint(out, layout->shape[i]);
 }
@@ -151,13 +146,13 @@ static void add_shape(struct string *out, uint32_t number, const struct layout *
 void tensor_add_head(struct string *out, uint32_t number, const struct layout *layout,
                      bool is_raw) {
     enum { SMALL_FIELDS = 5 }; /* Three tags, the type, and the shape's length. */
-    add_head_of_bytes(out, number,
-                      SMALL_FIELDS + shape_size(layout) + wire_varint_size(layout->size) +
-                          layout->size);
+    wire_add_length(out, number,
+                    SMALL_FIELDS + shape_size(layout) + wire_varint_size(layout->size) +
+                        layout->size);
     wire_add_varint(out, TENSOR_TYPE, layout->type);
     add_shape(out, TENSOR_SHAPE, layout);
-    add_head_of_bytes(out, is_raw || layout->type == TENSOR_BYTES ? TENSOR_DATA : TENSOR_FLOATS,
-                      layout->size);
+    wire_add_length(out, is_raw || layout->type == TENSOR_BYTES ? TENSOR_DATA : TENSOR_FLOATS,
+                    layout->size);
 }
 
 void object_info_add(struct string *out, const struct object_report *object,

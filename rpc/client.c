@@ -69,7 +69,7 @@ void client_call_take_block(struct client_call *call, struct headers *block, boo
     }
     if (!call->http_status) {
         uint64_t http_status = 0;
-        text_to_number(headers_find(block, TEXT(":status")), 999, &http_status);
+        headers_read_http_status(block, &http_status);
         if (http_status < 200)
             return;
         call->http_status = (uint16_t)http_status;

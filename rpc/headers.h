@@ -54,6 +54,11 @@ static inline struct text headers_find(const struct headers *headers, struct tex
     return (struct text){0};
 }
 
+/* A head's :status. False, leaving `*out` as it was, if it has none of up to 999. */
+static inline bool headers_read_http_status(const struct headers *head, uint64_t *out) {
+    return text_to_number(headers_find(head, TEXT(":status")), 999, out);
+}
+
 /* Every name and value, run together, with those that were removed. */
 static inline struct text headers_text(const struct headers *headers) {
     return (struct text){

@@ -31,8 +31,7 @@ static inline void notes_add_wait(struct notes *notes, int64_t from_ns, int64_t 
 }
 
 static inline void notes_see_head(struct notes *notes, const struct headers *head) {
-    struct text digits = headers_find(head, TEXT(":status"));
     uint64_t http_status;
-    if (text_to_number(digits, 999, &http_status))
+    if (headers_read_http_status(head, &http_status))
         notes->http_status = (uint16_t)http_status;
 }

@@ -219,12 +219,8 @@ static struct status aim(struct gather_call *call) {
     call->width = call->is_broadcast ? call->lineup->count : 0;
     if (!call->target.length || is_everyone)
         return (struct status){0};
-    for (size_t i = 0; call->lineup && i < call->lineup->count; i++) {
-        if (text_equals(call->target, text_of(lineup_at(call->lineup, i)->backend->name))) {
-            target->endpoint = lineup_at(call->lineup, i);
-            return (struct status){0};
-        }
-    }
+    if (call->lineup && (target->endpoint = lineup_find(call->lineup, call->target)))
+        return (struct status){0};
     struct text quoted = text_clip(call->target, QUOTED_SIZE);
     return status_new(RPC_INVALID_ARGUMENT, "the target \"%.*s\" is not an endpoint of upstream %s",
                       TEXT_ARGS(quoted), destination_name(&call->destination));

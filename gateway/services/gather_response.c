@@ -60,13 +60,11 @@ void gather_add_result(struct string *out, const struct gather_result *result, e
     add_outcome(out, result, SIZE_MAX);
     if (form == BODY_NONE)
         return;
-    wire_write_tag(out, form == BODY_JSON ? RESULT_JSON : RESULT_PAYLOAD, WIRE_BYTES);
-    wire_write_varint(out, response_length);
+    wire_add_length(out, form == BODY_JSON ? RESULT_JSON : RESULT_PAYLOAD, response_length);
 }
 
 void gather_add_entry(struct string *out, size_t result_length) {
-    wire_write_tag(out, RESPONSE_RESULTS, WIRE_BYTES);
-    wire_write_varint(out, result_length);
+    wire_add_length(out, RESPONSE_RESULTS, result_length);
 }
 
 void gather_add_counts(struct string *out, const struct container *container) {

@@ -202,7 +202,7 @@ static enum http1_framing choose_framing(const struct headers *head, uint64_t ht
 enum http1_framing http1_write_head(struct string *out, const struct headers *head,
                                     struct http1_reply_terms terms) {
     uint64_t http_status = 502;
-    text_to_number(headers_find(head, TEXT(":status")), 999, &http_status);
+    headers_read_http_status(head, &http_status);
     enum http1_framing framing = choose_framing(head, http_status, terms);
     string_printf(out, "HTTP/1.1 %u %s\r\n", (unsigned)http_status, reason_phrase(http_status));
     write_fields(out, head,

@@ -115,9 +115,13 @@ void wire_add_varint(struct string *out, uint32_t number, uint64_t value) {
     wire_write_varint(out, value);
 }
 
-void wire_add_bytes(struct string *out, uint32_t number, struct text bytes) {
+void wire_add_length(struct string *out, uint32_t number, size_t length) {
     wire_write_tag(out, number, WIRE_BYTES);
-    wire_write_varint(out, bytes.length);
+    wire_write_varint(out, length);
+}
+
+void wire_add_bytes(struct string *out, uint32_t number, struct text bytes) {
+    wire_add_length(out, number, bytes.length);
     output_text(out, bytes);
 }
 

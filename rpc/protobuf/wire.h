@@ -82,6 +82,8 @@ void wire_write_value(struct string *out, enum wire_type type, uint64_t value);
 /* These add a whole field, even one that is zero or empty. */
 void wire_add_varint(struct string *out, uint32_t number, uint64_t value);
 void wire_add_bytes(struct string *out, uint32_t number, struct text bytes);
+/* The start of such a field, whose `length` bytes must follow. */
+void wire_add_length(struct string *out, uint32_t number, size_t length);
 
 /* Starts a length-delimited field whose length is not known yet. wire_end takes the mark that this
  * returns. Contents of 128 bytes or more are moved once for each level, so keep nesting shallow. */

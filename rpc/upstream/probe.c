@@ -50,7 +50,7 @@ static void probe_free(struct probe *probe) {
 
 static void on_head(struct caller *caller, const struct headers *head) {
     struct probe *probe = probe_of(caller);
-    text_to_number(headers_find(head, TEXT(":status")), 999, &probe->http_status);
+    headers_read_http_status(head, &probe->http_status);
     probe->reader.encoding = grpc_encoding_of(head);
 }
 

@@ -8,7 +8,7 @@ static bool has_code(const struct repeat_policy *policy, enum rpc_code code) {
 
 bool repeat_may_mend_head(const struct repeat_policy *policy, const struct headers *head) {
     uint64_t http_status = 0;
-    text_to_number(headers_find(head, TEXT(":status")), 999, &http_status);
+    headers_read_http_status(head, &http_status);
     if (http_status == 429)
         return has_code(policy, RPC_RESOURCE_EXHAUSTED);
     return http_status >= 502 && http_status <= 504 && has_code(policy, RPC_UNAVAILABLE);

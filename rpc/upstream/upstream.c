@@ -15,6 +15,13 @@ void lineup_release(struct lineup *lineup) {
     free(lineup);
 }
 
+struct endpoint *lineup_find(const struct lineup *lineup, struct text name) {
+    for (size_t i = 0; i < lineup->count; i++)
+        if (text_equals(name, text_of(lineup_at(lineup, i)->backend->name)))
+            return lineup_at(lineup, i);
+    return NULL;
+}
+
 /* False when memory runs out. */
 static bool index_by_backend(const struct lineup *lineup, struct name_table *out) {
     for (size_t i = 0; lineup && i < lineup->count; i++) {

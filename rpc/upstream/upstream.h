@@ -35,6 +35,9 @@ static inline struct endpoint *lineup_at(const struct lineup *lineup, size_t ind
     return lineup->entries[index].endpoint;
 }
 
+/* The first endpoint with that name, or NULL. */
+struct endpoint *lineup_find(const struct lineup *lineup, struct text name);
+
 enum { WATCH_RANKS = 3 };
 
 /* Told when an endpoint comes back up, or is found unfit; or, with NULL, that there is a new

@@ -130,8 +130,7 @@ static void answer_step(struct engine_call *call, const struct item *item, struc
     } else if (step->kind == STEP_JOB) {
         struct answer run = {0};
         answer_run(call, item, &run);
-        wire_write_tag(&out->start, ENQUEUED_RUN, WIRE_BYTES);
-        wire_write_varint(&out->start, run.start.length + run.rest.length);
+        wire_add_length(&out->start, ENQUEUED_RUN, run.start.length + run.rest.length);
         string_add(&out->start, string_text(&run.start));
         out->start.is_broken |= run.start.is_broken;
         out->rest = run.rest;

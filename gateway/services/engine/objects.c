@@ -56,8 +56,7 @@ static void answer_get(struct engine_call *call, const struct item *item, struct
     size_t piece = size_min(size_max(call->message_size / 8 * 4, SMALLEST_PIECE), LARGEST_PIECE);
     out->rest =
         (struct text){bytes.data + out->progress, size_min(piece, bytes.length - out->progress)};
-    wire_write_tag(&out->start, GOT_DATA, WIRE_BYTES);
-    wire_write_varint(&out->start, out->rest.length);
+    wire_add_length(&out->start, GOT_DATA, out->rest.length);
     out->progress += out->rest.length;
     out->has_more = out->progress < bytes.length;
 }

@@ -29,13 +29,6 @@ static void peer_free(struct source *source) {
     free(self);
 }
 
-static struct endpoint *find_endpoint(const struct lineup *lineup, struct text name) {
-    for (size_t i = 0; i < lineup->count; i++)
-        if (text_equals(name, text_of(lineup_at(lineup, i)->backend->name)))
-            return lineup_at(lineup, i);
-    return NULL;
-}
-
 static struct status derive_request(struct request *request, const struct request *parent,
                                     const struct engine *engine, uint64_t number) {
     char copier[2 * NUMBER_TEXT_SIZE + 2];
@@ -55,7 +48,7 @@ struct status peer_source_new(struct router *router, const struct request *paren
         return status_new(RPC_FAILED_PRECONDITION,
                           "there is nowhere to copy from; name an upstream in engine.peers");
     struct upstream *upstream = router->upstreams[config->peers];
-    struct endpoint *endpoint = find_endpoint(upstream->lineup, name);
+    struct endpoint *endpoint = lineup_find(upstream->lineup, name);
     if (!endpoint)
         return status_new(RPC_INVALID_ARGUMENT,
                           "the source \"%.*s\" is not an endpoint of upstream %s (engine.peers)",
