@@ -207,12 +207,12 @@ static struct local_device *home_for(const struct job *job, const struct object 
 static void add_input_needs(struct job *job, size_t index) {
     struct object *input = job->inputs[index];
     struct local_device *device = job->device;
-    bool is_remote = device && !device->driver->is_host;
-    bool is_on_device = is_remote ? !job->op->uses_host || index < job->op->device_inputs
-                                  : device && !input->is_inline;
+    bool is_accelerator = device && !device->driver->is_host;
+    bool is_on_device = is_accelerator ? !job->op->uses_host || index < job->op->device_inputs
+                                       : device && !input->is_inline;
     const struct replica *there = is_on_device ? replica_find(input, device) : NULL;
     if (!there || there->state != REPLICA_READY || input->is_evictable ||
-        (is_remote && job->op->uses_host))
+        (is_accelerator && job->op->uses_host))
         claim_add(&job->claim, (struct need){input, home_for(job, input), .is_home = true});
     if (is_on_device)
         claim_add(&job->claim, (struct need){.object = input, .device = device});

@@ -19,8 +19,8 @@ enum {
     FALLBACK_PERCENT = 25, /* Nor for more than this much of the time that it has left. */
 };
 
-/* One upstream's entry. The catalogs of successive plans share it. */
-struct source {
+/* What is known of one upstream. The catalogs of successive plans share it. */
+struct entry {
     struct loop *loop;
     struct cluster *cluster; /* A reference. */
 
@@ -46,59 +46,59 @@ struct source {
 };
 
 struct catalog {
-    struct name_table sources_by_cluster;
+    struct name_table entries_by_cluster;
     const struct config *config;
-    struct source *sources[];
+    struct entry *entries[];
 };
 
 /* Mailed to the control thread, and back once it has asked. Only then is it freed. */
 struct inquiry {
     struct task mail;
-    struct source *source;
+    struct entry *entry;
     struct loop *home;
     struct lookup *lookup; /* The home loop only. NULL if nobody waits any more. */
 };
 
 /* On a reactor. */
 
-static void copy_result(struct source *source, struct lookup *lookup) {
-    const struct status *failure = &source->shared.failure;
-    lookup->schema = schema_retain(source->shared.schema);
+static void copy_result(struct entry *entry, struct lookup *lookup) {
+    const struct status *failure = &entry->shared.failure;
+    lookup->schema = schema_retain(entry->shared.schema);
     if (!lookup->schema && failure->code != RPC_OK)
         lookup->failure = status_new(failure->code, "%s", status_message(failure).data);
     else if (!lookup->schema)
         lookup->failure = status_new(RPC_UNAVAILABLE, "upstream %s has not answered reflection",
-                                     source->cluster->name);
+                                     entry->cluster->name);
 }
 
-static void finish_lookup(struct lookup *lookup, struct source *source) {
+static void finish_lookup(struct lookup *lookup, struct entry *entry) {
     lookup_cancel(lookup);
-    pthread_mutex_lock(&source->shared.lock);
-    copy_result(source, lookup);
-    pthread_mutex_unlock(&source->shared.lock);
+    pthread_mutex_lock(&entry->shared.lock);
+    copy_result(entry, lookup);
+    pthread_mutex_unlock(&entry->shared.lock);
     lookup->on_found(lookup);
 }
 
 static void on_inquiry_home(struct task *task) {
     struct inquiry *inquiry = CONTAINER_OF(task, struct inquiry, mail);
     if (inquiry->lookup)
-        finish_lookup(inquiry->lookup, inquiry->source);
+        finish_lookup(inquiry->lookup, inquiry->entry);
     free(inquiry);
 }
 
 static void on_patience_over(struct timer *timer) {
     struct lookup *lookup = CONTAINER_OF(timer, struct lookup, patience);
-    finish_lookup(lookup, lookup->inquiry->source);
+    finish_lookup(lookup, lookup->inquiry->entry);
 }
 
 static void on_inquiry(struct task *task);
 
-static struct inquiry *inquire(struct source *source, struct loop *home, struct lookup *lookup) {
+static struct inquiry *inquire(struct entry *entry, struct loop *home, struct lookup *lookup) {
     struct inquiry *inquiry = malloc(sizeof *inquiry);
     if (!inquiry)
         return NULL;
-    *inquiry = (struct inquiry){{.run = on_inquiry}, source, home, lookup};
-    loop_post(source->loop, &inquiry->mail);
+    *inquiry = (struct inquiry){{.run = on_inquiry}, entry, home, lookup};
+    loop_post(entry->loop, &inquiry->mail);
     return inquiry;
 }
 
@@ -107,12 +107,12 @@ static bool would_do(const struct schema *schema, struct text path) {
 }
 
 /* A redeployed backend breaks its connections, so a schema from before that is in doubt. */
-static bool is_current(struct source *source, struct text path, int64_t now_ns) {
-    bool is_trusted = source->shared.failure.code == RPC_OK &&
-                      source->shared.asked_ns > atomic_load(&source->cluster->disturbed_ns);
-    bool is_overdue = source->shared.overdue_ns && now_ns > source->shared.overdue_ns;
-    return now_ns < source->shared.rested_ns ||
-           ((is_trusted || is_overdue) && would_do(source->shared.schema, path));
+static bool is_current(struct entry *entry, struct text path, int64_t now_ns) {
+    bool is_trusted = entry->shared.failure.code == RPC_OK &&
+                      entry->shared.asked_ns > atomic_load(&entry->cluster->disturbed_ns);
+    bool is_overdue = entry->shared.overdue_ns && now_ns > entry->shared.overdue_ns;
+    return now_ns < entry->shared.rested_ns ||
+           ((is_trusted || is_overdue) && would_do(entry->shared.schema, path));
 }
 
 bool lookup_start(struct lookup *lookup, struct catalog *catalog, struct loop *loop,
@@ -123,25 +123,25 @@ bool lookup_start(struct lookup *lookup, struct catalog *catalog, struct loop *l
     if (lookup->schema)
         return true;
 
-    struct source *source = catalog->sources[upstream];
+    struct entry *entry = catalog->entries[upstream];
     int64_t now_ns = loop_now(loop);
-    pthread_mutex_lock(&source->shared.lock);
-    bool is_found = is_current(source, path, now_ns), has_fallback = source->shared.schema;
-    bool is_due = is_found && has_fallback && now_ns > source->shared.renewal_ns;
+    pthread_mutex_lock(&entry->shared.lock);
+    bool is_found = is_current(entry, path, now_ns), has_fallback = entry->shared.schema;
+    bool is_due = is_found && has_fallback && now_ns > entry->shared.renewal_ns;
     if (is_due)
-        source->shared.renewal_ns = now_ns + RENEWAL_S * SECOND;
+        entry->shared.renewal_ns = now_ns + RENEWAL_S * SECOND;
     if (is_found)
-        copy_result(source, lookup);
+        copy_result(entry, lookup);
     int64_t spare_ns = (deadline_ns - now_ns) / 100 * FALLBACK_PERCENT;
-    if (!is_found && patience_ns > spare_ns && would_do(source->shared.schema, path))
+    if (!is_found && patience_ns > spare_ns && would_do(entry->shared.schema, path))
         patience_ns = spare_ns;
-    pthread_mutex_unlock(&source->shared.lock);
+    pthread_mutex_unlock(&entry->shared.lock);
     if (is_due)
-        inquire(source, loop, NULL);
+        inquire(entry, loop, NULL);
     if (is_found)
         return true;
 
-    lookup->inquiry = inquire(source, loop, lookup);
+    lookup->inquiry = inquire(entry, loop, lookup);
     if (!lookup->inquiry) {
         lookup->failure = status_cannot_hold();
         return true;
@@ -169,27 +169,27 @@ void lookup_fini(struct lookup *lookup) {
 
 /* On the control thread. */
 
-static void source_release(struct source *source) {
-    if (--source->control.references)
+static void entry_release(struct entry *entry) {
+    if (--entry->control.references)
         return;
-    upstream_release(source->control.upstream);
-    schema_release(source->control.builtin);
-    schema_release(source->shared.schema);
-    status_fini(&source->shared.failure);
-    pthread_mutex_destroy(&source->shared.lock);
-    cluster_release(source->cluster);
-    free(source);
+    upstream_release(entry->control.upstream);
+    schema_release(entry->control.builtin);
+    schema_release(entry->shared.schema);
+    status_fini(&entry->shared.failure);
+    pthread_mutex_destroy(&entry->shared.lock);
+    cluster_release(entry->cluster);
+    free(entry);
 }
 
 /* Once for each mistake, not at every renewal. */
-static void report_misfit_merges(const struct source *source, const struct schema *schema,
+static void report_misfit_merges(const struct entry *entry, const struct schema *schema,
                                  const struct schema *previous) {
-    if (!source->control.catalog)
+    if (!entry->control.catalog)
         return;
-    const struct config *config = source->control.catalog->config;
+    const struct config *config = entry->control.catalog->config;
     for (size_t i = 0; i < config->routes.count; i++) {
         const struct route_config *route = &config->routes.at[i];
-        if (route->upstream != source->control.index)
+        if (route->upstream != entry->control.index)
             continue;
         struct status now = route_check_fields(route, schema);
         struct status before = previous ? route_check_fields(route, previous) : (struct status){0};
@@ -201,8 +201,8 @@ static void report_misfit_merges(const struct source *source, const struct schem
     }
 }
 
-static struct status explain(const struct source *source, const struct status *failure) {
-    const char *name = source->cluster->name;
+static struct status explain(const struct entry *entry, const struct status *failure) {
+    const char *name = entry->cluster->name;
     if (failure->code == RPC_UNAVAILABLE)
         return status_new(RPC_UNAVAILABLE, "%s", status_message(failure).data);
     if (failure->code == RPC_RESOURCE_EXHAUSTED)
@@ -216,8 +216,8 @@ static struct status explain(const struct source *source, const struct status *f
         name, rpc_code_name(failure->code), status_message(failure).data);
 }
 
-static void answer_inquiries(struct source *source) {
-    for (struct link *link; (link = list_shift(&source->control.inquiries));) {
+static void answer_inquiries(struct entry *entry) {
+    for (struct link *link; (link = list_shift(&entry->control.inquiries));) {
         struct inquiry *inquiry = CONTAINER_OF(link, struct inquiry, mail.link);
         inquiry->mail.run = on_inquiry_home;
         loop_post(inquiry->home, &inquiry->mail);
@@ -225,70 +225,70 @@ static void answer_inquiries(struct source *source) {
 }
 
 static void on_learned(void *argument, struct schema *schema, struct status failure) {
-    struct source *source = argument;
-    struct status explained = schema ? (struct status){0} : explain(source, &failure);
-    int64_t now_ns = loop_now(source->loop);
+    struct entry *entry = argument;
+    struct status explained = schema ? (struct status){0} : explain(entry, &failure);
+    int64_t now_ns = loop_now(entry->loop);
     status_fini(&failure);
-    source->control.survey = NULL;
+    entry->control.survey = NULL;
 
-    pthread_mutex_lock(&source->shared.lock);
-    struct schema *previous = source->shared.schema;
+    pthread_mutex_lock(&entry->shared.lock);
+    struct schema *previous = entry->shared.schema;
     if (schema)
-        source->shared.schema = schema;
-    status_fini(&source->shared.failure);
-    source->shared.failure = explained;
-    source->shared.asked_ns = source->control.asked_ns;
-    source->shared.overdue_ns = 0;
-    source->shared.rested_ns = now_ns + REST_MS * MILLISECOND;
-    source->shared.renewal_ns = now_ns + RENEWAL_S * SECOND;
-    pthread_mutex_unlock(&source->shared.lock);
+        entry->shared.schema = schema;
+    status_fini(&entry->shared.failure);
+    entry->shared.failure = explained;
+    entry->shared.asked_ns = entry->control.asked_ns;
+    entry->shared.overdue_ns = 0;
+    entry->shared.rested_ns = now_ns + REST_MS * MILLISECOND;
+    entry->shared.renewal_ns = now_ns + RENEWAL_S * SECOND;
+    pthread_mutex_unlock(&entry->shared.lock);
 
     if (schema) {
-        report_misfit_merges(source, schema, previous);
+        report_misfit_merges(entry, schema, previous);
         schema_release(previous);
     }
-    answer_inquiries(source);
-    source_release(source);
+    answer_inquiries(entry);
+    entry_release(entry);
 }
 
 static void on_inquiry(struct task *task) {
-    struct source *source = CONTAINER_OF(task, struct inquiry, mail)->source;
-    list_append(&source->control.inquiries, &task->link);
-    if (source->control.survey)
+    struct entry *entry = CONTAINER_OF(task, struct inquiry, mail)->entry;
+    list_append(&entry->control.inquiries, &task->link);
+    if (entry->control.survey)
         return;
     /* It crossed the answer in the mail. No lock is needed: only this thread writes the field. */
-    if (loop_now(source->loop) < source->shared.rested_ns) {
-        answer_inquiries(source);
+    if (loop_now(entry->loop) < entry->shared.rested_ns) {
+        answer_inquiries(entry);
         return;
     }
-    if (!source->control.upstream)
-        source->control.upstream = fleet_upstream(source->control.fleet, source->cluster);
-    source->control.references++;
-    source->control.asked_ns = loop_now(source->loop);
-    pthread_mutex_lock(&source->shared.lock);
-    source->shared.overdue_ns = source->control.asked_ns + FALLBACK_MS * MILLISECOND;
-    pthread_mutex_unlock(&source->shared.lock);
-    if (source->control.upstream)
-        source->control.survey = survey_start(source->control.upstream,
-                                              source->control.builtin->pool, on_learned, source);
-    if (!source->control.survey)
-        on_learned(source, NULL, status_new(RPC_UNAVAILABLE, BUDGET_SPENT));
+    if (!entry->control.upstream)
+        entry->control.upstream = fleet_upstream(entry->control.fleet, entry->cluster);
+    entry->control.references++;
+    entry->control.asked_ns = loop_now(entry->loop);
+    pthread_mutex_lock(&entry->shared.lock);
+    entry->shared.overdue_ns = entry->control.asked_ns + FALLBACK_MS * MILLISECOND;
+    pthread_mutex_unlock(&entry->shared.lock);
+    if (entry->control.upstream)
+        entry->control.survey =
+            survey_start(entry->control.upstream, entry->control.builtin->pool, on_learned, entry);
+    if (!entry->control.survey)
+        on_learned(entry, NULL, status_new(RPC_UNAVAILABLE, BUDGET_SPENT));
 }
 
-static struct source *find_source(const struct catalog *catalog, const struct cluster *cluster) {
-    return catalog ? name_table_find(&catalog->sources_by_cluster, NAME_OF_POINTER(cluster)) : NULL;
+static struct entry *find_entry(const struct catalog *catalog, const struct cluster *cluster) {
+    return catalog ? name_table_find(&catalog->entries_by_cluster, NAME_OF_POINTER(cluster)) : NULL;
 }
 
-static struct source *source_new(struct fleet *fleet, struct cluster *cluster,
-                                 struct schema *builtin) {
-    struct source *source = malloc(sizeof *source);
-    if (!source)
+static struct entry *entry_new(struct fleet *fleet, struct cluster *cluster,
+                               struct schema *builtin) {
+    struct entry *entry = malloc(sizeof *entry);
+    if (!entry)
         return NULL;
-    *source = (struct source){.loop = fleet->loop,
-                              .cluster = cluster_retain(cluster),
-                              .control = {.fleet = fleet, .builtin = schema_retain(builtin)}};
-    pthread_mutex_init(&source->shared.lock, NULL);
-    return source;
+    *entry = (struct entry){.loop = fleet->loop,
+                            .cluster = cluster_retain(cluster),
+                            .control = {.fleet = fleet, .builtin = schema_retain(builtin)}};
+    pthread_mutex_init(&entry->shared.lock, NULL);
+    return entry;
 }
 
 struct catalog *catalog_new(struct fleet *fleet, const struct config *config,
@@ -298,14 +298,14 @@ struct catalog *catalog_new(struct fleet *fleet, const struct config *config,
         return NULL;
     catalog->config = config;
     for (size_t i = 0; i < config->upstreams.count; i++) {
-        struct source *source = find_source(previous, clusters[i]);
-        if (!source)
-            source = source_new(fleet, clusters[i], config->builtin);
-        if (source)
-            source->control.references++;
-        catalog->sources[i] = source;
-        if (!source || !name_table_add(&catalog->sources_by_cluster,
-                                       NAME_OF_POINTER(source->cluster), source)) {
+        struct entry *entry = find_entry(previous, clusters[i]);
+        if (!entry)
+            entry = entry_new(fleet, clusters[i], config->builtin);
+        if (entry)
+            entry->control.references++;
+        catalog->entries[i] = entry;
+        if (!entry ||
+            !name_table_add(&catalog->entries_by_cluster, NAME_OF_POINTER(entry->cluster), entry)) {
             catalog_free(catalog);
             return NULL;
         }
@@ -315,25 +315,25 @@ struct catalog *catalog_new(struct fleet *fleet, const struct config *config,
 
 void catalog_take_over(struct catalog *catalog) {
     for (size_t i = 0; i < catalog->config->upstreams.count; i++) {
-        struct source *source = catalog->sources[i];
-        source->control.catalog = catalog;
-        source->control.index = i;
-        if (source->shared.schema && !catalog->config->upstreams.at[i].schema)
-            report_misfit_merges(source, source->shared.schema, NULL);
+        struct entry *entry = catalog->entries[i];
+        entry->control.catalog = catalog;
+        entry->control.index = i;
+        if (entry->shared.schema && !catalog->config->upstreams.at[i].schema)
+            report_misfit_merges(entry, entry->shared.schema, NULL);
     }
 }
 
 void catalog_free(struct catalog *catalog) {
-    for (size_t i = 0; catalog && i < catalog->config->upstreams.count && catalog->sources[i];
+    for (size_t i = 0; catalog && i < catalog->config->upstreams.count && catalog->entries[i];
          i++) {
-        struct source *source = catalog->sources[i];
-        if (source->control.catalog == catalog)
-            source->control.catalog = NULL;
-        if (source->control.survey && source->control.references == 2) /* Nobody else wants it. */
-            survey_cancel(source->control.survey);
-        source_release(source);
+        struct entry *entry = catalog->entries[i];
+        if (entry->control.catalog == catalog)
+            entry->control.catalog = NULL;
+        if (entry->control.survey && entry->control.references == 2) /* Nobody else wants it. */
+            survey_cancel(entry->control.survey);
+        entry_release(entry);
     }
     if (catalog)
-        name_table_fini(&catalog->sources_by_cluster);
+        name_table_fini(&catalog->entries_by_cluster);
     free(catalog);
 }

@@ -4,7 +4,7 @@
 #include "engine/state.h"
 #include "rpc/base/string.h"
 
-struct standing {
+struct rating {
     bool is_able;
     size_t resident_bytes;
     double load;
@@ -17,20 +17,20 @@ static bool is_eligible(const struct local_device *device, const struct wish *wi
     return device->driver->is_host || !(wish->wants_host || device->facts.is_emulated);
 }
 
-static struct standing standing_of(const struct local_device *device, const struct wish *wish) {
+static struct rating rating_of(const struct local_device *device, const struct wish *wish) {
     size_t jobs = device->waiting + device_load(device->slots).running;
-    struct standing standing = {.is_able = device->state != START_FAILED,
-                                .load = (double)jobs / (double)device->slot_count};
+    struct rating rating = {.is_able = device->state != START_FAILED,
+                            .load = (double)jobs / (double)device->slot_count};
     for (size_t i = 0; i < wish->input_count; i++) {
         const struct object *input = wish->inputs[i];
-        standing.is_able &= input->layout.size <= device->memory.limit;
+        rating.is_able &= input->layout.size <= device->memory.limit;
         if (replica_find(input, device))
-            standing.resident_bytes += input->layout.size;
+            rating.resident_bytes += input->layout.size;
     }
-    return standing;
+    return rating;
 }
 
-static bool is_better(struct standing a, struct standing b) {
+static bool is_better(struct rating a, struct rating b) {
     if (a.is_able != b.is_able)
         return a.is_able;
     return a.resident_bytes != b.resident_bytes ? a.resident_bytes > b.resident_bytes
@@ -63,14 +63,14 @@ struct status rack_place(struct engine *engine, const struct wish *wish,
     *out = NULL;
     if (kind && rack_discover(kind) != START_DONE)
         return failure_copy(&kind->failure);
-    struct standing best = {0};
+    struct rating best = {0};
     for (size_t i = 0; i < rack->device_count; i++) {
         if (!is_eligible(rack->devices[i], wish))
             continue;
-        struct standing standing = standing_of(rack->devices[i], wish);
-        if (!*out || is_better(standing, best)) {
+        struct rating rating = rating_of(rack->devices[i], wish);
+        if (!*out || is_better(rating, best)) {
             *out = rack->devices[i];
-            best = standing;
+            best = rating;
         }
     }
     if (!*out)

@@ -10,7 +10,7 @@
 
 /* Each function here returns false, or NULL, when memory runs out. */
 
-struct survey {
+struct builder {
     struct arena *arena;
     struct device_overview **next_device;
     struct name_table device_names;
@@ -18,11 +18,11 @@ struct survey {
 
 /* Prometheus refuses two series with the same labels. Yet the endpoints that `expect` misses all
  * have one name, and a file may list an address twice. `taken` counts the uses of each name. */
-static const char *make_unique(struct survey *survey, struct name_table *taken, const char *prefix,
-                               const char *name) {
+static const char *make_unique(struct builder *builder, struct name_table *taken,
+                               const char *prefix, const char *name) {
     size_t size = strlen(prefix) + strlen(name) + sizeof "/ #" + NUMBER_TEXT_SIZE;
-    char *unique = arena_allocate(survey->arena, size, 1);
-    size_t *own_uses = arena_allocate(survey->arena, 1, sizeof *own_uses);
+    char *unique = arena_allocate(builder->arena, size, 1);
+    size_t *own_uses = arena_allocate(builder->arena, 1, sizeof *own_uses);
     if (!unique || !own_uses)
         return NULL;
     char *end = unique + sprintf(unique, "%s%s%s", prefix, *prefix ? "/" : "", name);
@@ -33,22 +33,22 @@ static const char *make_unique(struct survey *survey, struct name_table *taken, 
     return name_table_add(taken, text_of(unique), own_uses) ? unique : NULL;
 }
 
-static struct device_overview *append_device(struct survey *survey, const char *upstream,
+static struct device_overview *append_device(struct builder *builder, const char *upstream,
                                              const char *name) {
-    struct device_overview *device = arena_allocate(survey->arena, 1, sizeof *device);
-    if (!device || !(device->name = make_unique(survey, &survey->device_names, upstream, name)))
+    struct device_overview *device = arena_allocate(builder->arena, 1, sizeof *device);
+    if (!device || !(device->name = make_unique(builder, &builder->device_names, upstream, name)))
         return NULL;
-    *survey->next_device = device;
-    survey->next_device = &device->next;
+    *builder->next_device = device;
+    builder->next_device = &device->next;
     return device;
 }
 
 /* `upstream` is empty for a device that has a name of its own. */
-static struct device_overview *add_device(struct survey *survey, const char *upstream,
+static struct device_overview *add_device(struct builder *builder, const char *upstream,
                                           struct device *device) {
     struct device_settings settings = device_settings(device);
     struct device_load load = device_load(device);
-    struct device_overview *added = append_device(survey, upstream, settings.name);
+    struct device_overview *added = append_device(builder, upstream, settings.name);
     if (!added)
         return NULL;
     added->slots = settings.slots;
@@ -59,22 +59,22 @@ static struct device_overview *add_device(struct survey *survey, const char *ups
     return added;
 }
 
-static bool add_named_devices(struct survey *survey, struct gateway *gateway) {
+static bool add_named_devices(struct builder *builder, struct gateway *gateway) {
     const struct config *config = gateway->plan->config;
     for (size_t i = 0; i < config->devices.count; i++) {
         struct device *device =
             registry_find(&gateway->directory.devices, config->devices.at[i].item.name);
-        if (device && !add_device(survey, "", device))
+        if (device && !add_device(builder, "", device))
             return false;
     }
     return true;
 }
 
-static bool add_local_devices(struct survey *survey, struct engine *engine) {
+static bool add_local_devices(struct builder *builder, struct engine *engine) {
     struct device_report reports[ENGINE_MOST_DEVICES];
     size_t count = engine_list_devices(engine, reports);
     for (const struct device_report *report = reports; report < reports + count; report++) {
-        struct device_overview *added = append_device(survey, "", report->name);
+        struct device_overview *added = append_device(builder, "", report->name);
         if (!added)
             return false;
         *added = (struct device_overview){.name = added->name,
@@ -91,32 +91,32 @@ static bool add_local_devices(struct survey *survey, struct engine *engine) {
     return true;
 }
 
-static bool name_device(struct survey *survey, struct gateway *gateway, const char *upstream,
+static bool name_device(struct builder *builder, struct gateway *gateway, const char *upstream,
                         struct device *device, const char **out) {
     if (!device)
         return true;
     *out = device_settings(device).name;
     if (registry_find(&gateway->directory.devices, *out) == device)
         return true;
-    const struct device_overview *own = add_device(survey, upstream, device);
+    const struct device_overview *own = add_device(builder, upstream, device);
     *out = own ? own->name : NULL;
     return own != NULL;
 }
 
-static bool add_upstream(struct survey *survey, struct gateway *gateway, struct cluster *cluster,
+static bool add_upstream(struct builder *builder, struct gateway *gateway, struct cluster *cluster,
                          struct upstream_overview *out) {
     struct roster *roster = cluster_roster(cluster);
     struct name_table names = {0};
     *out = (struct upstream_overview){
-        cluster->name, arena_allocate(survey->arena, roster->count, sizeof *out->endpoints),
+        cluster->name, arena_allocate(builder->arena, roster->count, sizeof *out->endpoints),
         roster->count};
     bool is_sound = out->endpoints != NULL;
     for (size_t i = 0; i < roster->count && is_sound; i++) {
         struct backend *backend = roster->seats[i].backend;
         struct endpoint_overview *endpoint = &out->endpoints[i];
-        endpoint->name = make_unique(survey, &names, "", backend->name);
+        endpoint->name = make_unique(builder, &names, "", backend->name);
         endpoint->health = backend_health(backend);
-        is_sound = endpoint->name && name_device(survey, gateway, cluster->name,
+        is_sound = endpoint->name && name_device(builder, gateway, cluster->name,
                                                  worker_device(backend), &endpoint->device);
     }
     name_table_fini(&names);
@@ -125,16 +125,16 @@ static bool add_upstream(struct survey *survey, struct gateway *gateway, struct 
 }
 
 static bool add_upstreams_and_devices(struct overview *overview, struct gateway *gateway) {
-    struct survey survey = {.arena = &overview->arena, .next_device = &overview->devices};
+    struct builder builder = {.arena = &overview->arena, .next_device = &overview->devices};
     overview->upstream_count = gateway->plan->config->upstreams.count;
     overview->upstreams =
-        arena_allocate(survey.arena, overview->upstream_count + 1, sizeof *overview->upstreams);
-    bool is_sound = overview->upstreams && add_named_devices(&survey, gateway) &&
-                    add_local_devices(&survey, gateway->engine);
+        arena_allocate(builder.arena, overview->upstream_count + 1, sizeof *overview->upstreams);
+    bool is_sound = overview->upstreams && add_named_devices(&builder, gateway) &&
+                    add_local_devices(&builder, gateway->engine);
     for (size_t i = 0; i < overview->upstream_count && is_sound; i++)
         is_sound =
-            add_upstream(&survey, gateway, gateway->plan->clusters[i], &overview->upstreams[i]);
-    name_table_fini(&survey.device_names);
+            add_upstream(&builder, gateway, gateway->plan->clusters[i], &overview->upstreams[i]);
+    name_table_fini(&builder.device_names);
     return is_sound;
 }
 

@@ -82,7 +82,7 @@ static void report_syntax(struct loader *loader, const yaml_parser_t *parser, st
 
 /* A first pass, because libyaml takes quadratic time over deep nesting, and its loader would
  * silently leave a second document unread. */
-static bool survey(struct loader *loader, yaml_parser_t *parser, struct text file) {
+static bool check_structure(struct loader *loader, yaml_parser_t *parser, struct text file) {
     int depth = 0, roots = 0;
     for (;;) {
         yaml_event_t event;
@@ -117,8 +117,8 @@ static bool open_parser(yaml_parser_t *parser, struct text file) {
 
 bool document_parse(struct loader *loader, struct text text, yaml_document_t *out) {
     yaml_parser_t first = {0}, second = {0};
-    bool is_sound =
-        open_parser(&first, text) && survey(loader, &first, text) && open_parser(&second, text);
+    bool is_sound = open_parser(&first, text) && check_structure(loader, &first, text) &&
+                    open_parser(&second, text);
     if (is_sound && !yaml_parser_load(&second, out)) {
         report_syntax(loader, &second, text);
         is_sound = false;

@@ -28,7 +28,7 @@ struct gather {
     struct sole_message body;
     struct task launch;
     struct slice message; /* The body in one piece, whose payloads the calls share. */
-    struct gather_request plan;
+    struct gather_request asked;
     struct job *survey; /* Finds the devices, if a call is to all of them. */
     struct job_owner surveyor;
     struct errand *errands;
@@ -105,7 +105,7 @@ static struct gather_result describe(const struct member *member) {
     const struct endpoint *chosen = errand->destination.target.endpoint;
     const char *called = chosen ? chosen->backend->name : errand->called;
     return (struct gather_result){
-        .index = (size_t)(errand->call - gather_of(member->container)->plan.calls),
+        .index = (size_t)(errand->call - gather_of(member->container)->asked.calls),
         .target = called                              ? text_of(called)
                   : errand->destination.device.length ? errand->destination.device
                                                       : errand->call->target,
@@ -212,14 +212,14 @@ static void on_verdict(struct container *container, struct status *status) {
 /* The call. */
 
 static bool list_errands(struct gather *self) {
-    size_t count = self->plan.result_count;
+    size_t count = self->asked.result_count;
     self->errands = calloc(count + 1, sizeof *self->errands);
     if (!self->errands)
         return false;
     struct device_report devices[ENGINE_MOST_DEVICES];
     size_t device_count =
         self->survey ? engine_list_devices(self->router->plan->engine, devices) : 0;
-    for (struct gather_call *call = self->plan.calls; self->errand_count < count; call++) {
+    for (struct gather_call *call = self->asked.calls; self->errand_count < count; call++) {
         for (size_t i = 0; i < gather_call_result_count(call); i++) {
             struct errand *errand = &self->errands[self->errand_count++];
             *errand = (struct errand){.call = call, .destination = call->destination};
@@ -242,8 +242,8 @@ static void on_surveyed(struct job_owner *surveyor, struct status *status) {
 
 /* The request is read again afterwards. */
 static void find_devices(struct gather *self) {
-    gather_request_fini(&self->plan);
-    self->plan = (struct gather_request){0};
+    gather_request_fini(&self->asked);
+    self->asked = (struct gather_request){0};
     self->surveyor.on_done = on_surveyed;
     self->survey = job_new(self->router->plan->engine, self->router->loop, JOB_SURVEY);
     if (self->survey)
@@ -259,10 +259,10 @@ static void launch(struct task *task) {
     if (call_has_ended(call))
         return;
     struct status status = buffer_flatten(&self->body.reader.message, &self->message)
-                               ? gather_request_read(&self->plan, slice_text(self->message),
+                               ? gather_request_read(&self->asked, slice_text(self->message),
                                                      self->router, self->request)
                                : status_cannot_hold();
-    if (self->plan.is_to_all_devices && !self->survey) {
+    if (self->asked.is_to_all_devices && !self->survey) {
         status_fini(&status);
         find_devices(self);
     } else if (status.code != RPC_OK) {
@@ -274,8 +274,8 @@ static void launch(struct task *task) {
         self->json = (struct gather_json){
             .value_type = proto_pool_message(builtin, TEXT("google.protobuf.Value")),
             .message_size = self->message_size,
-            .default_body = self->plan.default_body};
-        self->container.rules = self->plan.rules;
+            .default_body = self->asked.default_body};
+        self->container.rules = self->asked.rules;
         self->launched_ns = loop_now(call->loop);
         call_set_deadline(call, NEVER); /* The members' deadlines take over. */
         container_launch(&self->container, self->errand_count);
@@ -314,7 +314,7 @@ static void gather_free(struct call *call) {
     gather_json_fini(&self->json);
     merge_fini(&self->merge);
     container_fini(&self->container);
-    gather_request_fini(&self->plan);
+    gather_request_fini(&self->asked);
     grpc_reader_fini(&self->body.reader);
     free(self);
 }

@@ -251,19 +251,19 @@ struct call *delete_new(const struct destination *destination, struct request *r
 
 /* List. */
 
-struct listing {
+struct list_call {
     struct engine_call call;
     struct chore chore;
     struct string reply;
     size_t charge; /* To the budget: the reply is megabytes, and stays until it has been read. */
 };
 
-static struct listing *listing_of(struct engine_call *call) {
-    return CONTAINER_OF(call, struct listing, call);
+static struct list_call *list_call_of(struct engine_call *call) {
+    return CONTAINER_OF(call, struct list_call, call);
 }
 
 static void write_list(struct engine_call *call) {
-    struct string *reply = &listing_of(call)->reply;
+    struct string *reply = &list_call_of(call)->reply;
     size_t count;
     struct object_report *objects = engine_list_objects(call->engine, &count);
     struct device_report devices[ENGINE_MOST_DEVICES];
@@ -277,7 +277,7 @@ static void write_list(struct engine_call *call) {
     }
     free(objects);
     if (budget_take(reply->length)) {
-        listing_of(call)->charge = reply->length;
+        list_call_of(call)->charge = reply->length;
     } else {
         string_fini(reply);
         reply->is_broken = true;
@@ -285,27 +285,27 @@ static void write_list(struct engine_call *call) {
 }
 
 static void send_list(struct engine_call *call) {
-    const struct string *reply = &listing_of(call)->reply;
+    const struct string *reply = &list_call_of(call)->reply;
     responder_stream(&call->responder, &(struct string){.is_broken = reply->is_broken},
                      string_text(reply));
 }
 
 static void on_list(struct engine_call *call) {
-    engine_call_do(call, &listing_of(call)->chore, SIZE_MAX, write_list, send_list);
+    engine_call_do(call, &list_call_of(call)->chore, SIZE_MAX, write_list, send_list);
 }
 
 static void on_list_sent(struct engine_call *call) {
     call_end(engine_call_base(call), (struct status){0});
 }
 
-static void listing_fini(struct engine_call *call) {
-    string_fini(&listing_of(call)->reply);
-    budget_give(listing_of(call)->charge);
+static void list_call_fini(struct engine_call *call) {
+    string_fini(&list_call_of(call)->reply);
+    budget_give(list_call_of(call)->charge);
 }
 
 struct call *list_objects_new(const struct destination *destination, struct request *request,
                               struct caller *caller) {
-    static const struct engine_call_ops ops = {sizeof(struct listing), .on_message = on_list,
-                                               .on_sent = on_list_sent, .fini = listing_fini};
+    static const struct engine_call_ops ops = {sizeof(struct list_call), .on_message = on_list,
+                                               .on_sent = on_list_sent, .fini = list_call_fini};
     return engine_call_base(engine_call_new(&ops, destination, request, caller));
 }
