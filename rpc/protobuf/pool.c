@@ -114,11 +114,6 @@ const struct proto_message *proto_pool_message(const struct proto_pool *pool, st
     return symbol ? &symbol->message : NULL;
 }
 
-const struct proto_enum *proto_pool_enum(const struct proto_pool *pool, struct text name) {
-    const struct symbol *symbol = find(pool, name, SYMBOL_ENUM);
-    return symbol ? &symbol->enumeration : NULL;
-}
-
 const struct proto_method *proto_pool_method(const struct proto_pool *pool, struct text path) {
     if (!text_starts_with(path, TEXT("/")))
         return NULL;

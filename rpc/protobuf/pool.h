@@ -36,7 +36,6 @@ MUST_USE struct status proto_pool_link(struct proto_pool *pool);
 const struct proto_method *proto_pool_method(const struct proto_pool *pool, struct text path);
 const struct proto_service *proto_pool_service(const struct proto_pool *pool, struct text name);
 const struct proto_message *proto_pool_message(const struct proto_pool *pool, struct text name);
-const struct proto_enum *proto_pool_enum(const struct proto_pool *pool, struct text name);
 
 /* By a URL such as "type.googleapis.com/package.Message", here or in the fallback. */
 const struct proto_message *proto_pool_any_type(const struct proto_pool *pool, struct text url);

@@ -50,8 +50,9 @@ static void every_kind_of_symbol_leads_to_its_file(void **state) {
     assert_text(proto_pool_file_of_extension(fixture.pool, TEXT("legacy.Record"), 101)->name,
                 "legacy.proto");
     assert_null(proto_pool_file_of_extension(fixture.pool, TEXT("legacy.Record"), 1));
-    assert_int_equal(proto_pool_enum(fixture.pool, TEXT("kinds.Color"))->value_count, 5);
-    assert_null(proto_pool_enum(fixture.pool, TEXT("kinds.Tree")));
+    const struct proto_message *type = proto_pool_message(fixture.pool, TEXT("kinds.Scalars"));
+    assert_int_equal(proto_field_by_name(type, TEXT("color"))->enumeration->value_count, 5);
+    assert_null(proto_pool_message(fixture.pool, TEXT("kinds.Color")));
 }
 
 static void following_missing_imports_completes_a_pool(void **state) {
