@@ -1,7 +1,6 @@
 """Who may call a route, what becomes of their token, and what backends are told of them."""
 
 import json
-import signal
 import subprocess
 import threading
 from types import SimpleNamespace
@@ -304,8 +303,7 @@ def test_no_slip_in_the_file_leaves_a_door_open(tmp_path, ca):
 
 def test_a_reload_rereads_tokens_for_open_connections(guarded, tmp_path):
     (tmp_path / "red").write_text("new\n")
-    guarded.gateway.process.send_signal(signal.SIGHUP)
-    guarded.gateway.await_log("reloaded")
+    assert "reloaded" in guarded.gateway.reload()
     assert guarded.client.call("/red/M", bearer("red")).status()[0] == UNAUTHENTICATED
     assert guarded.client.call("/red/M", bearer("new")).status() == (0, "")
 

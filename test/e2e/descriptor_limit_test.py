@@ -72,6 +72,5 @@ def test_a_reload_fails_and_leaves_the_old_configuration(rig, ca, https):
         gateway.await_log("Too many open files")
         assert answer(client.call()) == "served"
         assert_rests(gateway)
-    gateway.process.send_signal(signal.SIGHUP)
-    gateway.await_log("reloaded")
+    assert "reloaded" in gateway.reload()
     assert https(gateway.addresses[1], ca.context()).request("GET /..").reply().status == 400

@@ -1,10 +1,8 @@
 """The gateway answers reflection for all that is routed, and health for itself."""
 
 import json
-import shutil
 import signal
 import socket
-import subprocess
 
 import grpc
 import pytest
@@ -12,6 +10,7 @@ from google.protobuf import descriptor_pb2
 
 from gateway import PATIENCE
 from grpc_backend import dead_address, failure
+from proxy_support import run
 from typed_backend import BILLING, BUILTIN, SEARCH, Answer, Question, Types, post
 
 OWN = [
@@ -19,16 +18,6 @@ OWN = [
     "grpc.reflection.v1.ServerReflection",
     "grpc.reflection.v1alpha.ServerReflection",
 ]
-
-
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not on PATH")
-
-
-def run(*command):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def ask(gateway, *questions, version="v1", metadata=()):
@@ -134,9 +123,8 @@ def test_unrelated_files_of_one_name_are_told_apart(namesakes, serve):
         assert post(outer, path, {"page": {"size": 1}}).json == {"page": {"size": 1}}
 
 
-@needs("grpcurl")
 def test_grpcurl_describes_every_service_though_files_share_a_name(namesakes):
-    described = run("grpcurl", "-plaintext", namesakes.address, "describe")
+    described = run("grpcurl", "-plaintext", namesakes.address, "describe", text=True)
     assert "search.Search is a service" in described and "lookup.Search is a service" in described
 
 
@@ -189,10 +177,9 @@ def test_a_gateway_learns_types_through_another(two, serve):
     assert post(outer, "/billing.Billing/Echo", {"number": "7"}).json == {"number": "7"}
 
 
-@needs("grpcurl")
 def test_grpcurl_lists_describes_and_calls_both_servers(two):
     def grpcurl(*arguments, body="{}"):
-        return run("grpcurl", "-plaintext", "-d", body, two.address, *arguments)
+        return run("grpcurl", "-plaintext", "-d", body, two.address, *arguments, text=True)
 
     assert {"billing.Billing", "search.Search"} < set(grpcurl("list").split())
     assert "rpc Echo ( .billing.Invoice )" in grpcurl("describe", "billing.Billing.Echo")
@@ -201,7 +188,6 @@ def test_grpcurl_lists_describes_and_calls_both_servers(two):
     assert json.loads(grpcurl("billing.Billing/Echo", body='{"number":"7"}')) == {"number": "7"}
 
 
-@needs("buf")
 def test_buf_curl_calls_both_servers(two):
     buf = ["buf", "curl", "--protocol", "grpc", "--http2-prior-knowledge", "-d"]
     bodies = {"search.Search/Echo": {"text": "a"}, "billing.Billing/Echo": {"number": "7"}}

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -140,9 +139,8 @@ def test_a_reload_keeps_connections_until_a_file_changes(rig, secure_backend, ca
     address = secure_backend(ca.loopback(), ca, tell)
     gateway = rig.proxy(address, upstream=f"tls: {{ca: {ca.cert}, cert: cert, key: key}}")
     seen = [call(gateway)]
-    for count, name in enumerate(["alice", "carol"], 1):
+    for name in "alice", "carol":
         install(name)
-        gateway.process.send_signal(signal.SIGHUP)
-        gateway.await_log("reloaded", count)
+        assert "reloaded" in gateway.reload()
         seen.append(call(gateway))
     assert seen[0] == seen[1] and [one.split()[0] for one in seen[1:]] == [b"alice", b"carol"]
