@@ -12,9 +12,10 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 set(CMAKE_C_FLAGS_RELEASE "-O2 -g")
-if(NOT FANGATE_SANITIZE AND NOT FANGATE_WERROR)
-  include(CheckIPOSupported)
-  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+# The objects have ordinary code too, so that dozens of test programs link without the optimiser.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT FANGATE_SANITIZE AND NOT FANGATE_WERROR)
+  set(has_lto ON)
+  add_compile_options(-flto=auto -ffat-lto-objects)
 endif()
 
 if(FANGATE_SANITIZE)
@@ -58,6 +59,7 @@ embed(admin_page ${PROJECT_SOURCE_DIR}/gateway/admin/page.html)
 
 add_executable(fangate gateway/main.c)
 target_link_libraries(fangate PRIVATE gateway)
+target_link_options(fangate PRIVATE $<$<BOOL:${has_lto}>:-flto=auto>)
 
 if(FANGATE_TESTS)
   enable_testing()
