@@ -1,5 +1,7 @@
 #include "engine/device.h"
 
+#include "engine/pace.h"
+
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -9,6 +11,7 @@ struct device {
         pthread_mutex_t lock;
         struct device_settings settings;
         size_t references, running;
+        struct pace pace;
         struct list queues[PRIORITY_COUNT]; /* Of struct place, by arrival. */
     } shared;                               /* Any thread, holding `lock`. */
     struct histogram waits;                 /* Written holding `lock`. */
@@ -125,6 +128,20 @@ bool device_try_take(struct device *device) {
         take_slot(device, NULL);
     pthread_mutex_unlock(&device->shared.lock);
     return is_free;
+}
+
+void device_note_success(struct device *device, uint64_t kind, int64_t taken_ns) {
+    pthread_mutex_lock(&device->shared.lock);
+    pace_note_success(&device->shared.pace, kind, taken_ns);
+    pthread_mutex_unlock(&device->shared.lock);
+}
+
+bool device_is_hopeless(struct device *device, uint64_t kind, int64_t remaining_ns) {
+    pthread_mutex_lock(&device->shared.lock);
+    bool is_hopeless =
+        count_queued(device) && remaining_ns < pace_quickest_ns(&device->shared.pace, kind);
+    pthread_mutex_unlock(&device->shared.lock);
+    return is_hopeless;
 }
 
 static bool claim(struct ticket *ticket) {

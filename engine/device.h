@@ -45,6 +45,12 @@ MUST_USE bool device_try_take(struct device *device);
 /* Gives a slot back. It goes straight to the first ticket, by priority and then arrival. */
 void device_release(struct device *device);
 
+/* A call of that kind has succeeded, after having its slot for that long. */
+void device_note_success(struct device *device, uint64_t kind, int64_t taken_ns);
+/* Whether a call should give up its turn: others wait, and none of its kind has lately been done in
+ * the time that it has left. */
+bool device_is_hopeless(struct device *device, uint64_t kind, int64_t remaining_ns);
+
 /* Embedded by whoever waits. */
 struct claimant {
     enum priority priority;

@@ -14,6 +14,7 @@ struct dispatch {
     bool is_last_resort; /* A shunned endpoint will do. */
     struct trail *trail; /* Or NULL. Borrowed only until it runs. */
     struct request request;
+    uint64_t kind; /* A hash of its path. */
 
     /* While it waits. */
     struct claimant claimant;
@@ -24,6 +25,7 @@ struct dispatch {
 
     /* While it runs. */
     struct device *device; /* Whose slot it has, if any. */
+    int64_t started_ns;
     int64_t hold_limit_ns; /* Zero unless the slot is held beyond a cancel. */
     struct caller caller;
     struct call *work;
@@ -86,8 +88,16 @@ static void stop_waiting(struct dispatch *self) {
 static void run(struct dispatch *self, struct endpoint *endpoint, struct device *device) {
     stop_waiting(self);
     self->device = device;
-    if (self->request.deadline_ns <= loop_now(self->call.loop)) {
+    self->started_ns = loop_now(self->call.loop);
+    int64_t remaining_ns = self->request.deadline_ns - self->started_ns;
+    if (remaining_ns <= 0) {
         call_expire(&self->call); /* Its timer has yet to fire. */
+        return;
+    }
+    if (device && device_is_hopeless(device, self->kind, remaining_ns)) {
+        call_fail(&self->call, RPC_DEADLINE_EXCEEDED,
+                  "upstream %s: the wait for device %s left too little time for the call",
+                  self->upstream->cluster->name, device_settings(device).name);
         return;
     }
     struct device_settings settings =
@@ -242,6 +252,8 @@ static void on_credit(struct caller *caller, size_t length) {
 static void on_done(struct caller *caller, struct status *status) {
     struct dispatch *self = dispatch_of_caller(caller);
     self->work = NULL;
+    if (self->device && status->code == RPC_OK)
+        device_note_success(self->device, self->kind, loop_now(self->call.loop) - self->started_ns);
     release_slot(self);
     if (self->is_completed)
         free(self);
@@ -326,6 +338,7 @@ static struct call *dispatch_new(const struct gate *gate, const struct attempt *
         .was_admitted = attempt->is_repeat,
         .trail = attempt->trail,
         .request = *attempt->request,
+        .kind = text_hash(attempt->request->path),
         .claimant = {gate->rank, attempt->request->arrival_ns, on_grant},
         .watch = {.rank = gate->rank, .on_news = attempt->is_pinned ? on_pinned_news : on_news},
         .caller.ops = &caller_ops,

@@ -12,6 +12,13 @@ static bool is_blank(char c) {
     return c == ' ' || c == '\t';
 }
 
+uint64_t text_hash(struct text text) {
+    uint64_t hash = 0xcbf29ce484222325U;
+    for (size_t i = 0; i < text.length; i++)
+        hash = (hash ^ (unsigned char)text.data[i]) * 0x100000001b3U;
+    return hash;
+}
+
 struct text text_trim(struct text text) {
     while (text.length && is_blank(text.data[0]))
         text = (struct text){text.data + 1, text.length - 1};

@@ -31,6 +31,10 @@ static inline bool text_equals(struct text a, struct text b) {
 
 bool text_equals_ignoring_case(struct text a, struct text b);
 
+/* FNV-1a. It has no seed, so every gateway gets the same value, and a peer can choose collisions.
+ */
+uint64_t text_hash(struct text text);
+
 /* Without the spaces and tabs at either end. */
 struct text text_trim(struct text text);
 

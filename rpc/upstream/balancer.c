@@ -3,14 +3,6 @@
 /* least_request compares this many, so that its cost does not grow with the upstream. */
 enum { CANDIDATES = 8 };
 
-/* FNV-1a. It has no seed: every reactor of every gateway must map a key to the same endpoint. */
-static uint64_t hash_text(struct text text) {
-    uint64_t hash = 0xcbf29ce484222325U;
-    for (size_t i = 0; i < text.length; i++)
-        hash = (hash ^ (unsigned char)text.data[i]) * 0x100000001b3U;
-    return hash;
-}
-
 /* SplitMix64's finaliser: each input bit flips about half of the output. */
 static uint64_t scramble(uint64_t bits) {
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
@@ -19,7 +11,7 @@ static uint64_t scramble(uint64_t bits) {
 }
 
 uint64_t balancer_hash_name(const char *name) {
-    return scramble(hash_text(text_of(name)));
+    return scramble(text_hash(text_of(name)));
 }
 
 struct filter {
@@ -35,7 +27,7 @@ static bool passes(const struct endpoint *endpoint, struct filter filter) {
 static struct endpoint *pick_by_key(const struct lineup *lineup, struct text key,
                                     struct filter filter) {
     struct endpoint *best = NULL;
-    uint64_t best_weight = 0, key_hash = hash_text(key);
+    uint64_t best_weight = 0, key_hash = text_hash(key);
     for (size_t i = 0; i < lineup->count; i++) {
         uint64_t weight = scramble(key_hash ^ lineup->entries[i].name_hash);
         if ((!best || weight > best_weight) && passes(lineup_at(lineup, i), filter)) {

@@ -78,6 +78,8 @@ def trial(
     """The 99th percentile in milliseconds under one load, and the share in time under the other."""
 
     async def both() -> tuple[float, float]:
+        # grpcio complains of each reply that crosses its call's cancel.
+        asyncio.get_running_loop().set_exception_handler(lambda loop, context: None)
         workers = [await start_worker(port) for port in ports[1:]]
         with proxy(who, Duty(has_slots=True), ports[0], ports[1:], cores):
             latencies = await offer(ports[0], steady, 60)

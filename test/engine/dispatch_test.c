@@ -218,6 +218,42 @@ static void queued_call_is_bound_to_the_endpoint_that_frees_first(void **state) 
     fixture_finish(f, true, false);
 }
 
+static void on_grant_to_another(struct claimant *claimant, struct device *device) {
+    device_release(device);
+}
+
+static void call_that_cannot_be_in_time_gives_its_turn_to_one_that_waits(void **state) {
+    static const struct {
+        size_t successes;
+        int64_t taken_ns;
+        const char *path;
+        bool is_followed, runs;
+    } cases[] = {{16, SECOND + 1, "/slow", true, false},
+                 {16, SECOND, "/slow", true, true},
+                 {15, SECOND + 1, "/slow", true, true},
+                 {16, SECOND + 1, "/other", true, true},
+                 {16, SECOND + 1, "/slow", false, true}};
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
+        for (size_t j = 0; j < cases[i].successes; j++)
+            device_note_success(f->devices[0], text_hash(TEXT("/slow")),
+                                j == 3 ? cases[i].taken_ns : 9 * SECOND);
+        f->request.path = text_of(cases[i].path);
+        dispatch(f, true);
+        struct claimant another = {PRIORITY_LOW, .on_grant = on_grant_to_another};
+        if (cases[i].is_followed)
+            assert_true(ticket_join(ticket_new(f->loop, &another, 1), 0, f->devices[0], false));
+        device_release(f->devices[0]);
+        loop_turn(f->loop, false);
+        assert_int_equal(f->workers[0].call != NULL, cases[i].runs);
+        if (cases[i].runs)
+            fake_succeed(&f->workers[0]);
+        expect(f, cases[i].runs ? RPC_OK : RPC_DEADLINE_EXCEEDED);
+        loop_turn(f->loop, false);
+        fixture_finish(f, false, true);
+    }
+}
+
 static void full_queue_is_named_in_the_refusal(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 0);
     dispatch(f, false);
@@ -238,6 +274,7 @@ int main(void) {
         cmocka_unit_test(l13_held_slot_is_freed_by_the_answer_or_the_hold_limit),
         cmocka_unit_test(worker_with_half_a_message_is_not_held),
         cmocka_unit_test(queued_call_is_bound_to_the_endpoint_that_frees_first),
+        cmocka_unit_test(call_that_cannot_be_in_time_gives_its_turn_to_one_that_waits),
         cmocka_unit_test(full_queue_is_named_in_the_refusal),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
