@@ -1,5 +1,6 @@
 # The gateway parses what strangers send, so every build but a sanitizer's is hardened.
 add_compile_options(-fPIE -fstack-protector-strong -fstack-clash-protection)
+add_compile_options(-fno-plt) # Symbols are bound at the start anyway, so calls can skip a jump.
 add_link_options(-pie -Wl,-z,relro,-z,now,-z,noexecstack)
 
 # FORTIFY needs the optimiser. Some compilers define it themselves, at a lower level.

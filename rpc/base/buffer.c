@@ -53,6 +53,13 @@ uint8_t *chunk_storage(struct chunk *chunk) {
     return chunk->storage;
 }
 
+bool slice_retain(struct slice slice) {
+    if (!slice.chunk || !slice.chunk->charge)
+        return false;
+    slice.chunk->references++;
+    return true;
+}
+
 bool chunk_is_shared(const struct chunk *chunk) {
     return chunk->references > 1;
 }

@@ -46,6 +46,8 @@ static inline struct slice slice_take(struct slice *slice, size_t length) {
 struct chunk *chunk_new(size_t capacity);
 void chunk_release(struct chunk *chunk);
 uint8_t *chunk_storage(struct chunk *chunk);
+/* Keeps a slice's bytes with no copy, until chunk_release, if the budget counts them already. */
+MUST_USE bool slice_retain(struct slice slice);
 bool chunk_is_shared(const struct chunk *chunk);
 
 /* Empties the buffer and frees what it held. */

@@ -18,6 +18,13 @@
 
 _Noreturn void check_fail(const char *claim, const char *file, int line);
 
+/* Starts to bring memory that is about to be written into the CPU's cache. */
+static inline void prefetch(const void *memory, size_t size) {
+    enum { LINE_SIZE = 64 };
+    for (size_t offset = 0; offset < size; offset += LINE_SIZE)
+        __builtin_prefetch((const char *)memory + offset, 1);
+}
+
 static inline size_t size_min(size_t a, size_t b) {
     return a < b ? a : b;
 }

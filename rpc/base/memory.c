@@ -16,8 +16,10 @@
 #if defined(__SANITIZE_ADDRESS__) || defined(MEMORY_KEEPS_NOTHING)
 enum { STEP = 1, CLASSES = 1, KEPT_SIZE = 0 };
 #else
-enum { STEP = 32, CLASSES = 65, KEPT_SIZE = 8 << 20 };
+enum { STEP = 32, CLASSES = 65, KEPT_SIZE = 64 << 20 };
 #endif
+
+enum { PREFETCHED_SIZE = 448 }; /* Of the block that is next in line. A call fits in it. */
 
 struct block {
     size_t size;
@@ -38,7 +40,8 @@ void *memory_allocate(size_t size) {
     if (block) {
         kept.blocks[class] = block->next;
         kept.size -= class * STEP;
-        __builtin_prefetch(block->next, 1);
+        if (block->next)
+            prefetch(block->next, size_min(sizeof *block + size, PREFETCHED_SIZE));
         return block->memory;
     }
     block = malloc(sizeof *block + class * STEP);
@@ -69,6 +72,10 @@ void *memory_resize(void *memory, size_t size) {
         memory_free(memory);
     }
     return resized;
+}
+
+size_t memory_kept(void) {
+    return kept.size;
 }
 
 void memory_trim(void) {

@@ -1,5 +1,5 @@
 /* Allocation for the call path. A turn creates and ends calls by the thousand, which overflows
- * malloc's own cache of seven blocks a size; this one keeps a few MiB for each thread.
+ * malloc's own cache of seven blocks a size; this one keeps up to 64 MiB for each thread.
  *
  * Under AddressSanitizer it keeps nothing, so that a use after free is still caught. */
 #pragma once
@@ -13,5 +13,7 @@ void memory_free(void *memory);
 /* As realloc. */
 void *memory_resize(void *memory, size_t size);
 
+/* How many bytes of free blocks this thread has. */
+size_t memory_kept(void);
 /* Gives back what this thread has kept. Call it before the thread ends. */
 void memory_trim(void);

@@ -5,10 +5,7 @@
 
 #include <errno.h>
 
-enum {
-    MOST_STREAMS = 4096, /* On one connection, whatever the backend allows. */
-    CACHE_LINE_SIZE = 64,
-};
+enum { MOST_STREAMS = 4096 }; /* On one connection, whatever the backend allows. */
 
 static struct client_call *call_of(struct http2_stream *stream) {
     return &CONTAINER_OF(stream, struct http2_call, stream)->base;
@@ -86,8 +83,7 @@ static bool has_left(const struct client_call *call) {
 
 /* By the time its reply comes, a call has usually left the cache. */
 static void on_reply_approach(struct http2_stream *stream) {
-    for (size_t offset = 0; offset < sizeof(struct http2_call); offset += CACHE_LINE_SIZE)
-        __builtin_prefetch((const char *)call_of(stream) + offset, 1);
+    prefetch(call_of(stream), sizeof(struct http2_call));
 }
 
 static void on_reply_block(struct http2_session *session, struct http2_stream *stream,

@@ -3,7 +3,13 @@
  * one too strict. */
 #include "rpc/http2/session.h"
 
-enum { FRAMES_AT_A_TIME = 8, RESET_SIZE = 4, TYPE_OFFSET = 3, UNASSIGNED_TYPE = 0xff };
+enum {
+    FRAMES_AT_A_TIME = 16,
+    BULK_SIZE = 8 << 10,
+    RESET_SIZE = 4,
+    TYPE_OFFSET = 3,
+    UNASSIGNED_TYPE = 0xff
+};
 
 /* Frames that carry nothing (PING, SETTINGS, PRIORITY, resets, empty and unknown ones) are paid for
  * by time, and by the frames that do carry something. So a busy client may ping at every round trip
@@ -50,13 +56,26 @@ static bool is_stray_reset(const struct http2_scanner *frame, int32_t newest_id)
            frame->stream_id > newest_id;
 }
 
-/* Looking up a batch of streams first lets their cache misses overlap. */
+/* By the time its reply comes, a stream has usually left the cache. Replies tend to come in the
+ * order of their requests, so a later stream is sent for while this one is looked up. */
 static void anticipate(struct http2_session *session, const struct http2_scanner *frame) {
+    enum { IDS_AHEAD = 8, NGHTTP2_STREAM_SIZE = 256 };
+    const void *later =
+        frame->stream_id < INT32_MAX - IDS_AHEAD
+            ? nghttp2_session_find_stream(session->nghttp2, frame->stream_id + IDS_AHEAD)
+            : NULL;
+    if (later)
+        prefetch(later, NGHTTP2_STREAM_SIZE);
     struct http2_stream *stream =
         nghttp2_session_get_stream_user_data(session->nghttp2, frame->stream_id);
     *http2_session_recent(session, frame->stream_id) = stream;
     if (stream)
         session->role->on_approach(stream);
+}
+
+/* Such a frame starts no call, and its bytes are not touched, so it takes no room in the cache. */
+static bool is_bulk(const struct http2_scanner *frame) {
+    return frame->type == NGHTTP2_DATA && frame->skip >= BULK_SIZE;
 }
 
 /* Feeds `data` until only `keep` bytes of it are left. */
@@ -68,7 +87,7 @@ void http2_session_receive(struct http2_session *session, struct slice *data) {
     struct http2_scanner *frame = &session->scanner;
     struct slice rest = *data;
     int32_t newest_id = session->last_stream_id;
-    for (int count = 0; count < FRAMES_AT_A_TIME; count++) {
+    for (int count = 0; count < FRAMES_AT_A_TIME; count += !is_bulk(frame)) {
         int32_t previous_id = frame->stream_id;
         bool follows_reset = frame->type == NGHTTP2_RST_STREAM;
         size_t withheld =
@@ -87,7 +106,7 @@ void http2_session_receive(struct http2_session *session, struct slice *data) {
             *data = rest;
         }
         if (!session->role->is_server) {
-            if (frame->stream_id != previous_id)
+            if (frame->stream_id != previous_id && !is_bulk(frame))
                 anticipate(session, frame);
             continue;
         }

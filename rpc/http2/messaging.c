@@ -50,24 +50,26 @@ static enum field identify(struct text name) {
 }
 
 static bool is_control(uint8_t byte) {
-    return ((byte < ' ') & (byte != '\t')) | (byte == 0x7f);
+    return (byte < ' ' && byte != '\t') || byte == 0x7f;
 }
 
-/* Runs of a fixed length, with no early exit, are what compilers make vector code of. */
+/* Whether any of eight bytes is below a space, or is DEL. */
+static bool may_have_control(const char *bytes) {
+    static const uint64_t each = UINT64_MAX / 255;
+    uint64_t word;
+    memcpy(&word, bytes, sizeof word);
+    return ((word - each * ' ') | ((word ^ each * 0x7f) - each)) & ~word & each * 0x80;
+}
+
 static bool has_control(struct text text) {
-    enum { RUN = 16 };
-    const uint8_t *bytes = (const uint8_t *)text.data;
-    uint8_t found[RUN] = {0}, any = 0;
-    for (size_t i = 0; text.length < RUN && i < text.length; i++)
-        any |= is_control(bytes[i]);
-    for (size_t start = 0; text.length >= RUN && start < text.length; start += RUN) {
-        const uint8_t *run = bytes + size_min(start, text.length - RUN);
-        for (size_t i = 0; i < RUN; i++)
-            found[i] |= is_control(run[i]);
-    }
-    for (size_t i = 0; i < RUN; i++)
-        any |= found[i];
-    return any;
+    bool is_suspect = text.length < sizeof(uint64_t) ||
+                      may_have_control(text.data + text.length - sizeof(uint64_t));
+    for (size_t i = 0; !is_suspect && i + sizeof(uint64_t) < text.length; i += sizeof(uint64_t))
+        is_suspect = may_have_control(text.data + i);
+    for (size_t i = 0; is_suspect && i < text.length; i++)
+        if (is_control((uint8_t)text.data[i]))
+            return true;
+    return false;
 }
 
 /* The rules that every block shares. */

@@ -5,6 +5,8 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum {
     STREAM_WINDOW = 1 << 20,
@@ -12,6 +14,7 @@ enum {
     CONNECTION_WINDOW = 1 << 30,
     FIELDS_ON_STACK = 48,
     CONTINUATIONS = 128,
+    FRAME_BUFFER_SIZE = 16 << 10,
     /* A block is given room for as much as the last one had, up to this. So much is kept, too. */
     USUAL_FOOTPRINT = 2 << 10,
     ROOM_FOR_OUR_FIELDS = 176, /* Those that the gateway adds to a request. */
@@ -292,8 +295,18 @@ int32_t http2_session_submit_block(struct http2_session *session, int32_t stream
 
 /* Starting and ending. */
 
+/* A session's 16 KiB frame buffer holds only heads here, so it seldom needs more than its first
+ * page. Recycled memory would have all of them resident, which is a third of an idle connection. */
+OUT_OF_LINE static void *allocate_large(size_t size) {
+    uint8_t *memory = memory_allocate(size);
+    size_t page = (size_t)getpagesize(), lead = page - (uintptr_t)memory % page;
+    if (memory && size > lead + page)
+        madvise(memory + lead, (size - lead) / page * page, MADV_DONTNEED);
+    return memory;
+}
+
 static void *allocate(size_t size, void *unused) {
-    return memory_allocate(size);
+    return size < FRAME_BUFFER_SIZE ? memory_allocate(size) : allocate_large(size);
 }
 
 static void release(void *memory, void *unused) {
@@ -306,7 +319,7 @@ static void *allocate_zeroed(size_t count, size_t size, void *unused) {
 }
 
 static void *resize(void *memory, size_t size, void *unused) {
-    return memory_resize(memory, size);
+    return !memory ? allocate(size, unused) : memory_resize(memory, size);
 }
 
 static void set_callbacks(nghttp2_session_callbacks *callbacks) {

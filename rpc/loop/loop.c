@@ -1,5 +1,7 @@
 #include "rpc/loop/loop.h"
 
+#include "rpc/base/memory.h"
+
 #include <errno.h>
 #include <event2/event.h>
 #include <pthread.h>
@@ -9,7 +11,12 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { READ_POOL_SIZE = 32 };
+enum {
+    READ_POOL_SIZE = 32,
+    /* Free blocks beyond this are kept only for a while, which is as long as a burst needs them. */
+    KEPT_AT_REST = 8 << 20,
+    TRIM_DELAY_S = 5,
+};
 
 /* A descriptor that is read as a counter, and its event. */
 struct bell {
@@ -28,6 +35,7 @@ struct loop {
     struct timer_node *timers;
     int64_t stopped_clock_ns; /* Zero while the clock runs. */
 
+    struct timer trimming;
     struct chunk *read_pool[READ_POOL_SIZE];
     uint8_t *unshared_space, *scratch;
 
@@ -93,11 +101,16 @@ static bool has_work(const struct loop *loop) {
     return loop->tasks.first || loop->outputs.first || loop->flushes.first;
 }
 
+static void trim(struct timer *timer) {
+    memory_trim();
+}
+
 struct loop *loop_new(void) {
     struct loop *loop = calloc(1, sizeof *loop);
     if (!loop)
         return NULL;
     pthread_mutex_init(&loop->shared.lock, NULL);
+    loop->trimming.on_due = trim;
     loop->alarm_ns = NEVER;
     loop->alarm.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
     loop->doorbell.fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
@@ -115,6 +128,7 @@ struct loop *loop_new(void) {
 void loop_free(struct loop *loop) {
     if (!loop)
         return;
+    timer_stop(&loop->trimming);
     CHECK(!has_work(loop) && !loop->shared.mail.first && !loop->timers);
     for (size_t i = 0; i < READ_POOL_SIZE; i++)
         chunk_release(loop->read_pool[i]);
@@ -145,6 +159,8 @@ void loop_settle(struct loop *loop) {
 }
 
 void loop_turn(struct loop *loop, bool may_wait) {
+    if (memory_kept() > KEPT_AT_REST && !timer_is_running(&loop->trimming))
+        timer_start(&loop->trimming, loop, loop_after(loop, TRIM_DELAY_S * SECOND));
     set_alarm(loop);
     may_wait = may_wait && !has_work(loop);
     CHECK(event_base_loop(loop->base, EVLOOP_ONCE | (may_wait ? 0 : EVLOOP_NONBLOCK)) == 0);

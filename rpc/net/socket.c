@@ -12,6 +12,7 @@
 
 enum {
     WRITES_PER_TURN = 4, /* Of a full output each; then other sockets get their turn. */
+    READS_PER_TURN = 3,  /* One backend's bytes go to many clients, in fewer and fuller writes. */
     VECTOR_SIZE = 128,
     LINGER_TICK_MS = 50,
     LINGER_STALLS = 200, /* Ticks without progress, after which the peer is given up on. */
@@ -198,15 +199,16 @@ static void note_end_of_input(struct socket *socket) {
         socket->unreceived = count_unacknowledged(socket);
 }
 
-static void on_readable(evutil_socket_t fd, short what, void *argument) {
-    struct socket *socket = argument;
+/* Whether there is probably more. */
+static bool receive(struct socket *socket) {
+    /* Leaves the room that decrypting needs, even before TLS has begun. */
+    enum { READ_SIZE = LOOP_READ_SIZE - TLS_RECORD_SIZE };
     struct chunk *chunk = NULL;
     uint8_t *space =
         socket->tls ? loop_scratch(socket->loop) : loop_read_space(socket->loop, &chunk);
-    /* Leaves the room that decrypting needs, even before TLS has begun. */
-    ssize_t length = recv(fd, space, LOOP_READ_SIZE - TLS_RECORD_SIZE, 0);
+    ssize_t length = recv(socket->fd, space, READ_SIZE, 0);
     if (length < 0 && (errno == EAGAIN || errno == EINTR))
-        return;
+        return false;
     if (length == 0 && socket->is_outgoing)
         note_end_of_input(socket);
     if (length == 0 && socket->state == SOCKET_FINISHING && socket_has_output(socket))
@@ -219,6 +221,12 @@ static void on_readable(evutil_socket_t fd, short what, void *argument) {
         decrypt(socket, space, (size_t)length);
     else
         deliver(socket, (struct slice){space, (size_t)length, chunk});
+    return length == READ_SIZE && socket->state == SOCKET_OPEN && socket->is_reading;
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *socket) {
+    for (int round = 0; round < READS_PER_TURN && receive(socket); round++) {
+    }
 }
 
 void socket_accept_tls(struct socket *socket, struct tls_context *context, struct slice hello) {

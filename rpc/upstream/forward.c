@@ -26,6 +26,7 @@ struct forward {
     bool was_refused;      /* The latest attempt. */
 
     struct buffer replay; /* The whole request so far, while `can_replay`. */
+    struct slice sole;    /* In its place, a request of one piece that many calls share. */
     bool can_replay;
     size_t credited;         /* To our caller. */
     size_t attempt_credited; /* By this attempt, which may be going over old ground. */
@@ -42,6 +43,26 @@ static struct forward *forward_of_caller(struct caller *caller) {
 static void give_up_replay(struct forward *self) {
     self->can_replay = false;
     buffer_clear(&self->replay);
+    chunk_release(self->sole.chunk);
+    self->sole = (struct slice){0};
+}
+
+/* Moves `sole` into `replay`. */
+static bool fill_replay(struct forward *self) {
+    if (!self->sole.chunk)
+        return true;
+    bool is_held = buffer_add(&self->replay, self->sole);
+    chunk_release(self->sole.chunk);
+    self->sole = (struct slice){0};
+    return is_held;
+}
+
+static bool keep_for_replay(struct forward *self, struct slice *data) {
+    if (!self->replay.length && !self->sole.chunk && slice_retain(*data)) {
+        self->sole = *data;
+        return true;
+    }
+    return fill_replay(self) && buffer_hold(&self->replay, data);
 }
 
 static void fail_unreachable(struct forward *self) {
@@ -97,7 +118,7 @@ static void make_attempt(struct forward *self) {
         trail_note(target->trail, endpoint);
         self->attempt = endpoint_call_new(endpoint, self->request, &self->caller);
     }
-    if (!self->attempt) {
+    if (!self->attempt || !fill_replay(self)) {
         call_fail_to_hold(&self->call);
         return;
     }
@@ -160,7 +181,7 @@ static void forward_start(struct call *call) {
 
 static void forward_send(struct call *call, struct slice data) {
     struct forward *self = forward_of(call);
-    if (self->can_replay && !buffer_hold(&self->replay, &data))
+    if (self->can_replay && !keep_for_replay(self, &data))
         give_up_replay(self);
     if (self->attempt)
         call_send(self->attempt, data);
@@ -196,7 +217,7 @@ static void forward_stop(struct call *call) {
 }
 
 static void forward_free(struct call *call) {
-    buffer_clear(&forward_of(call)->replay); /* Not sooner: it may have been in mid-send. */
+    give_up_replay(forward_of(call)); /* Not sooner: it may have been in mid-send. */
     memory_free(forward_of(call));
 }
 

@@ -152,7 +152,7 @@ static bool assert_same_verdict(const struct message *message) {
 
 static const struct frame request = {{FIELD(":method", "POST"), FIELD(":scheme", "http"),
                                       FIELD(":authority", "host:1"), FIELD(":path", "/a/b"),
-                                      FIELD("name", "a value that takes more than two runs")},
+                                      FIELD("name", "a value that takes up several words")},
                                      .count = 5};
 static const struct frame reply = {{FIELD(":status", "200"), FIELD("n", "v")}, .count = 2};
 
