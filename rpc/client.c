@@ -67,7 +67,9 @@ void client_call_take_block(struct client_call *call, struct headers *block, boo
         call_end(&call->call, (struct status){0}); /* Which says the same, and owns no memory. */
         return;
     }
-    if (!call->http_status) {
+    if (!call->http_status && !is_last && grpc_is_plain_head(block)) {
+        call->http_status = 200;
+    } else if (!call->http_status) {
         uint64_t http_status = 0;
         headers_read_http_status(block, &http_status);
         if (http_status < 200)

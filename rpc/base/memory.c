@@ -19,7 +19,9 @@ enum { STEP = 1, CLASSES = 1, KEPT_SIZE = 0 };
 enum { STEP = 32, CLASSES = 65, KEPT_SIZE = 64 << 20 };
 #endif
 
-enum { PREFETCHED_SIZE = 448 }; /* Of the block that is next in line. A call fits in it. */
+/* A block of these sizes is a call or a stream, which has been free for long enough to have left
+ * the cache, and is about to be filled. Smaller ones are mostly reused at once. */
+enum { SMALLEST_COLD = 224, LARGEST_COLD = 448 };
 
 struct block {
     size_t size;
@@ -40,8 +42,9 @@ void *memory_allocate(size_t size) {
     if (block) {
         kept.blocks[class] = block->next;
         kept.size -= class * STEP;
-        if (block->next)
-            prefetch(block->next, size_min(sizeof *block + size, PREFETCHED_SIZE));
+        __builtin_prefetch(block->next, 1);
+        if (size >= SMALLEST_COLD && block->next)
+            prefetch(block->next->memory, size_min(size, LARGEST_COLD));
         return block->memory;
     }
     block = malloc(sizeof *block + class * STEP);

@@ -54,9 +54,7 @@ static void deliver_prefix(struct merge *merge, size_t length) {
 
 void merge_on_head(struct merge *merge, struct member *member, const struct headers *head) {
     struct reply *reply = &merge->replies[member->index];
-    bool is_plain = head->count == 2 &&
-                    text_equals(headers_find(head, TEXT("content-type")), TEXT("application/grpc"));
-    if (!is_plain) {
+    if (!grpc_is_plain_head(head)) {
         reply->reader.encoding = grpc_encoding_of(head);
         headers_add_all(&reply->head, head);
     }

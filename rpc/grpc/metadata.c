@@ -45,6 +45,17 @@ struct text grpc_timeout_format(int64_t timeout_ns, char storage[GRPC_TIMEOUT_SI
     return text;
 }
 
+static struct header plain_fields[] = {{TEXT_INIT(":status"), TEXT_INIT("200")},
+                                       {TEXT_INIT("content-type"), TEXT_INIT("application/grpc")}};
+const struct headers grpc_plain_head = {.fields = plain_fields, .count = LENGTH(plain_fields)};
+
+bool grpc_is_plain_head(const struct headers *head) {
+    return head->count == 2 && text_equals(head->fields[0].value, TEXT("200")) &&
+           text_equals(head->fields[0].name, TEXT(":status")) &&
+           text_equals(head->fields[1].name, TEXT("content-type")) &&
+           text_equals(head->fields[1].value, TEXT("application/grpc"));
+}
+
 void grpc_add_head(struct headers *head) {
     headers_add(head, TEXT(":status"), TEXT("200"));
     headers_add(head, TEXT("content-type"), TEXT("application/grpc"));

@@ -16,6 +16,10 @@ MUST_USE bool grpc_timeout_parse(struct text value, int64_t *timeout_ns);
 /* At most 8 digits, rounded down. The text lives in `storage`. */
 struct text grpc_timeout_format(int64_t timeout_ns, char storage[GRPC_TIMEOUT_SIZE]);
 
+/* The head of most replies, which says no more than that they are gRPC. It owns nothing. */
+extern const struct headers grpc_plain_head;
+bool grpc_is_plain_head(const struct headers *head);
+
 /* Adds :status and content-type. */
 void grpc_add_head(struct headers *head);
 /* Adds grpc-status and grpc-message. */

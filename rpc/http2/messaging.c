@@ -1,5 +1,7 @@
 #include "rpc/http2/messaging.h"
 
+#include "rpc/grpc/metadata.h"
+
 #include <ctype.h>
 #include <nghttp2/nghttp2.h>
 
@@ -171,6 +173,11 @@ static const char *take_reply(struct http2_message *message, const struct survey
 
 const char *http2_message_take_block(struct http2_message *message, struct headers *block,
                                      bool is_last) {
+    if (message->is_reply && !message->has_head && !is_last && grpc_is_plain_head(block)) {
+        message->has_head = true;
+        message->has_length = message->is_to_head;
+        return NULL;
+    }
     struct survey survey = {0};
     const char *fault = survey_fields(block, message->is_reply, &survey);
     if (fault)

@@ -1,6 +1,7 @@
 #include "rpc/http2/server.h"
 
 #include "rpc/base/memory.h"
+#include "rpc/grpc/metadata.h"
 #include "rpc/http2/stream.h"
 
 #include <stdlib.h>
@@ -53,7 +54,9 @@ static void exchange_free_if_over(struct exchange *exchange) {
 
 static void send_head(struct http2_stream *stream, const struct headers *head, bool is_last) {
     stream->state = is_last ? HTTP2_OUTPUT_ENDED : HTTP2_OUTPUT_IDLE;
-    http2_session_submit_block(stream->session, stream->id, head, NULL, is_last, NULL);
+    bool is_plain = grpc_is_plain_head(head); /* Then there is one that nghttp2 need not copy. */
+    http2_session_submit_block(stream->session, stream->id, is_plain ? &grpc_plain_head : head,
+                               NULL, is_last, is_plain ? stream : NULL);
 }
 
 static void on_reply_head(struct caller *caller, const struct headers *head) {

@@ -154,7 +154,8 @@ static const struct frame request = {{FIELD(":method", "POST"), FIELD(":scheme",
                                       FIELD(":authority", "host:1"), FIELD(":path", "/a/b"),
                                       FIELD("name", "a value that takes up several words")},
                                      .count = 5};
-static const struct frame reply = {{FIELD(":status", "200"), FIELD("n", "v")}, .count = 2};
+static const struct frame reply = {
+    {FIELD(":status", "200"), FIELD("content-type", "application/grpc")}, .count = 2};
 
 static void every_byte_in_every_place_gets_nghttp2s_verdict(void **state) {
     for (int is_reply = 0; is_reply < 2; is_reply++) {
