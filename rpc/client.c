@@ -57,13 +57,8 @@ static void check_head(struct client_call *call, struct headers *head, bool is_l
     }
 }
 
-static bool is_bare_success(const struct headers *trailers) {
-    return trailers->count == 1 &&
-           text_equals(headers_find(trailers, TEXT("grpc-status")), TEXT("0"));
-}
-
 void client_call_take_block(struct client_call *call, struct headers *block, bool is_last) {
-    if (call->http_status && expects_grpc(call) && is_bare_success(block)) {
+    if (call->http_status && expects_grpc(call) && grpc_is_plain_success(block)) {
         call_end(&call->call, (struct status){0}); /* Which says the same, and owns no memory. */
         return;
     }

@@ -56,6 +56,11 @@ bool grpc_is_plain_head(const struct headers *head) {
            text_equals(head->fields[1].value, TEXT("application/grpc"));
 }
 
+bool grpc_is_plain_success(const struct headers *trailers) {
+    return trailers->count == 1 && text_equals(trailers->fields[0].value, TEXT("0")) &&
+           text_equals(trailers->fields[0].name, TEXT("grpc-status"));
+}
+
 void grpc_add_head(struct headers *head) {
     headers_add(head, TEXT(":status"), TEXT("200"));
     headers_add(head, TEXT("content-type"), TEXT("application/grpc"));

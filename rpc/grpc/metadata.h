@@ -19,6 +19,8 @@ struct text grpc_timeout_format(int64_t timeout_ns, char storage[GRPC_TIMEOUT_SI
 /* The head of most replies, which says no more than that they are gRPC. It owns nothing. */
 extern const struct headers grpc_plain_head;
 bool grpc_is_plain_head(const struct headers *head);
+/* Whether trailers say OK and nothing else. */
+bool grpc_is_plain_success(const struct headers *trailers);
 
 /* Adds :status and content-type. */
 void grpc_add_head(struct headers *head);

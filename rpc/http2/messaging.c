@@ -178,6 +178,8 @@ const char *http2_message_take_block(struct http2_message *message, struct heade
         message->has_length = message->is_to_head;
         return NULL;
     }
+    if (message->has_head && is_last && grpc_is_plain_success(block))
+        return http2_message_end(message);
     struct survey survey = {0};
     const char *fault = survey_fields(block, message->is_reply, &survey);
     if (fault)
