@@ -57,8 +57,10 @@ fangate_layer(gateway engine PkgConfig::yaml)
 include(cmake/descriptors.cmake)
 embed(admin_page ${PROJECT_SOURCE_DIR}/gateway/admin/page.html)
 
-add_executable(fangate gateway/main.c)
-target_link_libraries(fangate PRIVATE gateway)
+add_library(main OBJECT gateway/main.c) # A test program has it too.
+target_link_libraries(main PUBLIC gateway)
+add_executable(fangate)
+target_link_libraries(fangate PRIVATE main)
 target_link_options(fangate PRIVATE $<$<BOOL:${has_lto}>:-flto=auto>)
 
 if(FANGATE_TESTS)

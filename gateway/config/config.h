@@ -180,11 +180,10 @@ struct route_config {
     struct fanout_config fanout;
     struct merge_config merge;
     int64_t timeout_ns; /* Zero for none. */
-    bool wait_for_ready;
+    bool wait_for_ready, has_repeats;
     enum priority priority;
     struct retry_config retry;
     struct repeat_policy repeats; /* From `retry`, `hedge` and the upstream's budget. */
-    bool has_repeats;
     size_t upstream; /* An index into the upstreams, or LOCAL_UPSTREAM. */
 };
 

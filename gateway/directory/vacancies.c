@@ -52,6 +52,7 @@ static size_t add_vacancies(const struct endpoint_config *config, struct vacancy
 /* Answers change only on this thread, so the room that is counted first is enough. */
 struct vacancy *vacancies_list(const struct upstream_config *upstream, size_t *count) {
     size_t room = upstream->endpoints.count;
+    CHECK(room > 0);
     for (size_t i = 0; i < upstream->endpoints.count; i++) {
         const struct endpoint_config *config = &upstream->endpoints.at[i];
         if (config->discover.text)
