@@ -27,6 +27,7 @@ _protoset = BINARY.with_name("builtin.protoset").read_bytes()
 for _file in descriptor_pb2.FileDescriptorSet.FromString(_protoset).file:
     _pool.Add(_file)
 _factory = message_factory.MessageFactory(_pool)
+_factory.GetMessages(["fangate/v1/engine.proto"])  # Now: making classes is not thread-safe.
 
 
 def message(name):

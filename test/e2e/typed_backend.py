@@ -36,6 +36,7 @@ class Types:
         for file in self.files.values():
             self.pool.Add(file)
         self._factory = message_factory.MessageFactory(self.pool)
+        self._factory.GetMessages(list(self.files))  # Now: making classes is not thread-safe.
         self.services = {
             f"{file.package}.{service.name}": file
             for file in self.files.values()
