@@ -184,7 +184,7 @@ struct route_config {
     enum priority priority;
     struct retry_config retry;
     struct repeat_policy repeats; /* From `retry`, `hedge` and the upstream's budget. */
-    size_t upstream; /* An index into the upstreams, or LOCAL_UPSTREAM. */
+    size_t upstream;              /* An index into the upstreams, or LOCAL_UPSTREAM. */
 };
 
 struct object_config {
