@@ -332,10 +332,8 @@ static bool is_fault(const struct status *status) {
 static void note_outcome(struct endpoint_call *self) {
     const struct status *status = &self->base.call.status;
     unsigned http_status = self->base.http_status;
-    /* HTTP/1.1 has no handshake, so only calls can show that a server does not speak it. */
-    bool is_unanswered = self->endpoint->transport == &http1_transport &&
-                         status->code == RPC_UNAVAILABLE && status->replay != REPLAY_UNSENT;
-    if (http_status >= 500 || is_unanswered) /* The former even if a retry has cancelled it. */
+    bool was_dropped = !http_status && status->replay != REPLAY_UNSENT && is_fault(status);
+    if (http_status >= 500 || was_dropped) /* The former even if a retry has cancelled it. */
         standing_note_answer(self->endpoint, true);
     else if (http_status && status->code != RPC_CANCELLED)
         standing_note_answer(self->endpoint, is_fault(status));

@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from h2.errors import ErrorCodes
 
 from gateway import eventually
 from http2_peer import GRPC_HEAD, message
@@ -212,6 +213,24 @@ def test_an_endpoint_whose_trailers_keep_failing_is_ejected(rig):
     gateway = rig.proxy(broken, rig.server(Patient("well")), upstream="eject: {time: 1h}")
     assert who_answers(rig.client(gateway), 30) == {"broken": 5, "well": 25}
     gateway.await_log(f"{broken.address} is ejected for 3600s: it failed 5 calls in a row")
+
+
+@pytest.mark.parametrize(
+    "drop",
+    [
+        lambda stream: stream.reset(ErrorCodes.INTERNAL_ERROR),
+        lambda stream: stream.reset(ErrorCodes.REFUSED_STREAM),
+        lambda stream: stream.headers([("no-status", "at all")], end=True),
+        lambda stream: stream.peer.close(),
+    ],
+    ids=["reset", "refusal", "nonsense", "close"],
+)
+def test_an_endpoint_that_drops_calls_before_their_heads_is_ejected(rig, drop):
+    broken = rig.server(lambda stream: drop(stream.await_end()))
+    gateway = rig.proxy(broken, rig.server(Patient("well")), upstream="eject: {time: 1h}")
+    client = rig.client(gateway)
+    eventually(lambda: who_answers(client) and f"{broken.address} is ejected" in gateway.log)
+    assert who_answers(client) == {"well": 6} and len(broken.streams) == 5
 
 
 @pytest.mark.parametrize("code, setting", [(INVALID_ARGUMENT, ""), (UNAVAILABLE, "eject: off")])
