@@ -1,4 +1,4 @@
-#include "gateway/services/gather_json.h"
+#include "gateway/services/gather/json.h"
 
 #include "rpc/grpc/stream.h"
 #include "rpc/json/reply.h"

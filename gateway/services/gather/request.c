@@ -1,4 +1,4 @@
-#include "gateway/services/gather_request.h"
+#include "gateway/services/gather/request.h"
 
 #include "gateway/auth.h"
 #include "gateway/services/local.h"

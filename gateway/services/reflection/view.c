@@ -1,4 +1,4 @@
-#include "gateway/services/view.h"
+#include "gateway/services/reflection/view.h"
 
 #include "rpc/reflection/protocol.h"
 

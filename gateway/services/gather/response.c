@@ -1,4 +1,4 @@
-#include "gateway/services/gather_response.h"
+#include "gateway/services/gather/response.h"
 
 #include "rpc/grpc/details.h"
 #include "rpc/protobuf/json/base64.h"

@@ -1,7 +1,7 @@
 /* Writes fangate.v1.Result and GatherResponse. */
 #pragma once
 
-#include "gateway/services/gather_request.h"
+#include "gateway/services/gather/request.h"
 
 struct gather_result {
     size_t index;

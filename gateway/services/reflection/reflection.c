@@ -2,7 +2,7 @@
  * to. */
 #include "gateway/services/local.h"
 
-#include "gateway/services/view.h"
+#include "gateway/services/reflection/view.h"
 #include "rpc/grpc/responder.h"
 #include "rpc/reflection/protocol.h"
 
