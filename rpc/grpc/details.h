@@ -4,6 +4,5 @@
 #define GRPC_DETAILS_HEADER TEXT("grpc-status-details-bin")
 #define GRPC_TYPE_URL "type.googleapis.com/"
 
-/* The fields of google.rpc.Status, and of the google.protobuf.Any that each detail is. */
+/* The fields of google.rpc.Status, whose details are each a google.protobuf.Any. */
 enum { STATUS_CODE = 1, STATUS_MESSAGE, STATUS_DETAILS };
-enum { ANY_TYPE_URL = 1, ANY_VALUE };

@@ -1,6 +1,7 @@
 #include "rpc/json/error.h"
 
 #include "rpc/grpc/details.h"
+#include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/json.h"
 #include "rpc/protobuf/json/base64.h"
 

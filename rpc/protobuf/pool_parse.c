@@ -1,12 +1,11 @@
 /* Reads FileDescriptorProtos into a pool's symbols, and checks what one file alone can show. */
+#include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/pool_internal.h"
 
 #include <stdlib.h>
 
 /* Field numbers in descriptor.proto. Everything there has its name in field 1. */
-enum { NAME = 1, SET_FILE = 1, LAST_NUMBER_OF_INTEREST = 12 };
-enum { FILE_PACKAGE = 2, FILE_IMPORT, FILE_MESSAGE, FILE_ENUM, FILE_SERVICE, FILE_EXTENSION };
-enum { FILE_SYNTAX = 12 };
+enum { NAME = 1, SET_FILE = 1, LAST_NUMBER_OF_INTEREST = FILE_SYNTAX };
 enum { MESSAGE_FIELD = 2, MESSAGE_MESSAGE, MESSAGE_ENUM, MESSAGE_EXTENSION = 6, MESSAGE_OPTIONS };
 enum { MESSAGE_ONEOF = 8, OPTION_MAP_ENTRY = 7 };
 enum { FIELD_EXTENDEE = 2, FIELD_NUMBER, FIELD_LABEL, FIELD_TYPE, FIELD_TYPE_NAME, FIELD_DEFAULT };

@@ -2,11 +2,11 @@
 #include "engine/messages.h"
 #include "gateway/services/engine/steps.h"
 #include "gateway/services/local.h"
+#include "rpc/protobuf/field_numbers.h"
 
 /* Field numbers from engine.proto. */
 enum { RUN_OP = 1, RUN_INPUTS, RUN_ATTRIBUTES, RUN_DEVICE, RUN_STORE_AS, RUN_RAW_OUTPUT };
 enum { INPUT_TENSOR = 1, INPUT_OBJECT };
-enum { ENTRY_KEY = 1, ENTRY_VALUE };
 enum { RAN_OUTPUT = 1, RAN_DEVICE };
 enum { ENQUEUE_RUN = 1, ENQUEUE_COPY, ENQUEUE_WAIT, ENQUEUE_CLEAR_ERROR };
 enum { ENQUEUED_CODE = 1, ENQUEUED_MESSAGE, ENQUEUED_RUN };

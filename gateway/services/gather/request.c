@@ -2,6 +2,7 @@
 
 #include "gateway/auth.h"
 #include "gateway/services/local.h"
+#include "rpc/protobuf/field_numbers.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -17,8 +18,6 @@ enum {
     REQUEST_WAIT_FOR_READY
 };
 enum { CALL_METHOD = 1, CALL_TARGET, CALL_PAYLOAD, CALL_JSON, CALL_METADATA, CALL_TIMEOUT };
-enum { ENTRY_KEY = 1, ENTRY_VALUE };
-enum { DURATION_SECONDS = 1, DURATION_NANOS };
 
 enum { LONGEST_METHOD = 1024, LONGEST_KEY = 256, QUOTED_SIZE = 100 };
 
@@ -105,9 +104,9 @@ static void read_timeout(struct reading *reading, struct fields *fields, struct 
     struct wire_reader reader = {.rest = duration};
     fields->has_timeout = true;
     for (struct wire_field field; wire_next(&reader, &field);) {
-        if (field.number == DURATION_SECONDS)
+        if (field.number == TIME_SECONDS)
             fields->seconds = (int64_t)field.value;
-        else if (field.number == DURATION_NANOS)
+        else if (field.number == TIME_NANOS)
             fields->nanos = (int32_t)field.value;
     }
     note_malformation(reading, &reader);

@@ -1,6 +1,7 @@
 #include "gateway/services/gather/response.h"
 
 #include "rpc/grpc/details.h"
+#include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/json/base64.h"
 
 /* Field numbers from fanout.proto. */
@@ -15,7 +16,6 @@ enum {
     RESULT_ELAPSED,
     RESULT_CANCELLED
 };
-enum { DURATION_SECONDS = 1, DURATION_NANOS };
 
 enum {
     STATUS_SIZE = 4096,
@@ -49,8 +49,8 @@ static void add_outcome(struct string *out, const struct gather_result *result, 
     add_number(out, RESULT_CODE, result->status->code);
     add_string(out, RESULT_MESSAGE, status_message(result->status), limit);
     size_t mark = wire_begin(out, RESULT_ELAPSED);
-    add_number(out, DURATION_SECONDS, (uint64_t)(result->elapsed_ns / SECOND));
-    add_number(out, DURATION_NANOS, (uint64_t)(result->elapsed_ns % SECOND));
+    add_number(out, TIME_SECONDS, (uint64_t)(result->elapsed_ns / SECOND));
+    add_number(out, TIME_NANOS, (uint64_t)(result->elapsed_ns % SECOND));
     wire_end(out, mark);
     add_number(out, RESULT_CANCELLED, result->is_cancelled);
 }

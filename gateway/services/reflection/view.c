@@ -1,10 +1,9 @@
 #include "gateway/services/reflection/view.h"
 
+#include "rpc/protobuf/field_numbers.h"
 #include "rpc/reflection/protocol.h"
 
 #include <stdlib.h>
-
-enum { FILE_NAME = 1, FILE_IMPORT = 3 }; /* Fields of FileDescriptorProto. */
 
 bool part_leads_to(const struct part *part, const struct proto_method *method) {
     struct request probe = *part->view->request;

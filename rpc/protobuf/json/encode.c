@@ -1,4 +1,5 @@
 /* JSON to wire bytes, by recursive descent. Fields are written in the order in which they come. */
+#include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/json/encoder.h"
 #include "rpc/protobuf/scalar.h"
 
@@ -215,7 +216,7 @@ static const struct proto_message *encode_type_url(struct encoder *encoder, cons
                   FAULT_QUOTE(lexer_token(lexer)));
         return NULL;
     }
-    wire_add_bytes(encoder->out, 1, url);
+    wire_add_bytes(encoder->out, ANY_TYPE_URL, url);
     lexer->at = object;
     return type;
 }
@@ -236,7 +237,7 @@ static bool encode_any(struct encoder *encoder) {
     const struct proto_message *type = encode_type_url(encoder, type_url);
     if (!type)
         return false;
-    size_t before = encoder->out->length, prefix = prefixes_open(&encoder->prefixes, 2);
+    size_t before = encoder->out->length, prefix = prefixes_open(&encoder->prefixes, ANY_VALUE);
     if (type->well_known) {
         if (!encode_boxed(encoder, type, type_url))
             return false;

@@ -1,3 +1,4 @@
+#include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/json/base64.h"
 #include "rpc/protobuf/json/encoder.h"
 #include "rpc/protobuf/json/time.h"
@@ -156,9 +157,9 @@ bool encode_time(struct encoder *encoder, enum proto_well_known kind) {
     if (!(is_timestamp ? timestamp_read(string, &time) : duration_read(string, &time)))
         return reject(encoder, "is malformed or out of range: expected ", text_of(what));
     if (time.seconds)
-        wire_add_varint(encoder->out, 1, (uint64_t)time.seconds);
+        wire_add_varint(encoder->out, TIME_SECONDS, (uint64_t)time.seconds);
     if (time.nanos)
-        wire_add_varint(encoder->out, 2, (uint64_t)(int64_t)time.nanos);
+        wire_add_varint(encoder->out, TIME_NANOS, (uint64_t)(int64_t)time.nanos);
     return true;
 }
 
@@ -172,7 +173,7 @@ bool encode_field_mask(struct encoder *encoder) {
         struct text path = text_split(&paths, ',');
         if (!path.length)
             continue;
-        size_t prefix = prefixes_open(&encoder->prefixes, 1);
+        size_t prefix = prefixes_open(&encoder->prefixes, FIELD_MASK_PATHS);
         for (size_t i = 0; i < path.length; i++) {
             bool is_capital = path.data[i] >= 'A' && path.data[i] <= 'Z';
             if (is_capital)

@@ -1,4 +1,5 @@
 /* Wire bytes to JSON. Each message is indexed, and then printed a field at a time. */
+#include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/json/printer.h"
 #include "rpc/protobuf/scalar.h"
 
@@ -127,7 +128,7 @@ static bool push_entry(struct printer *printer, enum proto_type key_type, struct
     struct wire_reader reader = {.rest = bytes};
     struct wire_field key = {0};
     for (struct wire_field field; wire_next(&reader, &field);)
-        if (field.number == 1 && field.type == scalar_traits[key_type].wire_type)
+        if (field.number == ENTRY_KEY && field.type == scalar_traits[key_type].wire_type)
             key = field;
     uint64_t bias = (uint64_t)(scalar_traits[key_type].kind == SCALAR_SIGNED) << 63;
     *entry = (struct entry){
@@ -148,14 +149,14 @@ static bool print_entry(struct printer *printer, const struct proto_message *typ
     struct span entry;
     if (!index_piece(printer, type, bytes, &entry))
         return false;
-    struct wire_field key = runs_last(runs, runs_find(runs, entry, 1));
+    struct wire_field key = runs_last(runs, runs_find(runs, entry, ENTRY_KEY));
     separate(out);
     size_t key_start = out->length;
     if (!print_map_key(printer, &type->fields[0], &key))
         return false;
     size_t key_length = out->length - key_start;
     output_byte(out, ':');
-    if (!print_singular(printer, &type->fields[1], runs_find(runs, entry, 2)) ||
+    if (!print_singular(printer, &type->fields[1], runs_find(runs, entry, ENTRY_VALUE)) ||
         !printer_has_room(printer, 0)) {
         fault_in_entry(&printer->fault,
                        (struct text){string_text(out).data + key_start, key_length});
@@ -256,8 +257,8 @@ static bool print_any(struct printer *printer, const struct proto_message *any,
                       struct span message) {
     struct runs *runs = &printer->runs;
     struct string *out = printer->out;
-    struct wire_field url = runs_last(runs, runs_find(runs, message, 1));
-    struct text bytes = runs_last(runs, runs_find(runs, message, 2)).bytes;
+    struct wire_field url = runs_last(runs, runs_find(runs, message, ANY_TYPE_URL));
+    struct text bytes = runs_last(runs, runs_find(runs, message, ANY_VALUE)).bytes;
     if (!url.bytes.length && !bytes.length) {
         output_text(out, TEXT("{}"));
         return true;

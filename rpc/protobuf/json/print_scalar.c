@@ -1,3 +1,4 @@
+#include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/json/base64.h"
 #include "rpc/protobuf/json/lexer.h"
 #include "rpc/protobuf/json/printer.h"
@@ -130,8 +131,8 @@ bool print_map_key(struct printer *printer, const struct proto_field *key,
 bool print_time(struct printer *printer, enum proto_well_known kind, struct span message) {
     const struct runs *runs = &printer->runs;
     struct time_value time = {
-        .seconds = (int64_t)runs_last(runs, runs_find(runs, message, 1)).value,
-        .nanos = (int32_t)runs_last(runs, runs_find(runs, message, 2)).value,
+        .seconds = (int64_t)runs_last(runs, runs_find(runs, message, TIME_SECONDS)).value,
+        .nanos = (int32_t)runs_last(runs, runs_find(runs, message, TIME_NANOS)).value,
     };
     char text[TIME_MAX_LENGTH];
     char *end = kind == PROTO_TIMESTAMP ? timestamp_put(text, time) : duration_put(text, time);
