@@ -1,6 +1,5 @@
 #include "engine/copy.h"
 
-#include "engine/failure.h"
 #include "engine/messages.h"
 #include "rpc/grpc/stream.h"
 

@@ -1,7 +1,5 @@
 #include "engine/executor.h"
 
-#include "engine/failure.h"
-
 static struct step *step_at(struct link *link) {
     return CONTAINER_OF(link, struct step, link);
 }

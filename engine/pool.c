@@ -1,6 +1,5 @@
 #include "engine/pool.h"
 
-#include "engine/failure.h"
 #include "rpc/base/budget.h"
 #include "rpc/base/log.h"
 #include "rpc/base/memory.h"

@@ -3,7 +3,7 @@
 #include "rpc/base/budget.h"
 #include "rpc/grpc/metadata.h"
 
-enum { MAX_HOPS = 8, QUOTED_SIZE = 200 };
+enum { MAX_HOPS = 8 };
 
 /* The fields that the gateway acts on and does not pass on as they are. */
 struct directives {
@@ -67,11 +67,6 @@ static bool is_ambiguous(struct text path) {
     return has_disguised_slash(path);
 }
 
-static struct status invalid(const char *what, struct text value, const char *mend) {
-    value = text_clip(value, QUOTED_SIZE);
-    return status_new(RPC_INVALID_ARGUMENT, "%s \"%.*s\" %s", what, TEXT_ARGS(value), mend);
-}
-
 /* As nearly every path is, which spares it a closer look. */
 static bool is_plain(struct text path) {
     static const bool is_special[256] = {['%'] = true, ['\\'] = true, ['#'] = true};
@@ -90,9 +85,9 @@ static struct status check_path(const struct request *request) {
     if (is_plain(request->path))
         return (struct status){0};
     if (is_ambiguous(request->path))
-        return invalid("the path", request->path, "has a dot segment or an encoded slash");
+        return status_invalid("the path", request->path, "has a dot segment or an encoded slash");
     if (memchr(request->path.data, '#', request->path.length)) /* It could hide "/.." from us. */
-        return invalid("the path", request->path, "has a fragment; write # as %23");
+        return status_invalid("the path", request->path, "has a fragment; write # as %23");
     return (struct status){0};
 }
 
@@ -125,8 +120,8 @@ struct status request_init(struct request *request, struct headers head, struct 
     if (directives.timeout.data) {
         int64_t timeout_ns;
         if (!grpc_timeout_parse(directives.timeout, &timeout_ns))
-            return invalid("grpc-timeout", directives.timeout,
-                           "is not a number and one of the units H, M, S, m, u and n");
+            return status_invalid("grpc-timeout", directives.timeout,
+                                  "is not a number and one of the units H, M, S, m, u and n");
         request_limit_time(request, timeout_ns);
         headers_remove(&request->headers, TEXT("grpc-timeout"));
     }
@@ -137,7 +132,7 @@ struct status request_init(struct request *request, struct headers head, struct 
 
     uint64_t hops = 0;
     if (directives.hops.data && !text_to_number(directives.hops, UINT64_MAX, &hops))
-        return invalid("fangate-hops", directives.hops, "is not a number");
+        return status_invalid("fangate-hops", directives.hops, "is not a number");
     if (hops >= MAX_HOPS)
         return status_new(RPC_RESOURCE_EXHAUSTED,
                           "the call has passed through %d gateways (fangate-hops): "

@@ -47,6 +47,12 @@ struct status status_cannot_hold(void) {
     return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
 }
 
+struct status status_invalid(const char *what, struct text value, const char *why) {
+    enum { QUOTED_SIZE = 100 };
+    value = text_clip(value, QUOTED_SIZE);
+    return status_new(RPC_INVALID_ARGUMENT, "%s \"%.*s\" %s", what, TEXT_ARGS(value), why);
+}
+
 void status_fini(struct status *status) {
     free(status->message);
     headers_fini(&status->trailers);

@@ -52,6 +52,8 @@ PRINTF_LIKE(2) struct status status_new(enum rpc_code code, const char *format, 
 struct status status_from_arguments(enum rpc_code code, const char *format, va_list arguments);
 /* RESOURCE_EXHAUSTED, for a failed allocation or a spent budget. */
 struct status status_cannot_hold(void);
+/* INVALID_ARGUMENT, as: WHAT "VALUE" WHY. A long value is cut short. */
+struct status status_invalid(const char *what, struct text value, const char *why);
 void status_fini(struct status *status);
 
 /* Returns the status, and leaves a success in its place. */
@@ -59,6 +61,12 @@ static inline struct status status_take(struct status *status) {
     struct status taken = *status;
     *status = (struct status){0};
     return taken;
+}
+
+/* For a failure that ends several things: the same code and message, with no trailers. */
+static inline struct status failure_copy(const struct status *status) {
+    return status->message ? status_new(status->code, "%s", status->message)
+                           : (struct status){.code = status->code};
 }
 
 /* Never absent. */

@@ -1,7 +1,6 @@
 /* opencl:N, for every device of every OpenCL platform, with CLBlast. */
 #include "engine/devices/driver.h"
 #include "engine/devices/library.h"
-#include "engine/failure.h"
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <clblast_c.h>

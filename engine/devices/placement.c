@@ -1,6 +1,5 @@
 /* Which device gets a job: the one that it names; else where most of its inputs are; else the one
  * with the shortest queue for its slots. */
-#include "engine/failure.h"
 #include "engine/state.h"
 #include "rpc/base/string.h"
 

@@ -46,12 +46,6 @@ bool pool_fail_memory(struct proto_pool *pool) {
     return false;
 }
 
-struct status pool_status(const struct proto_pool *pool) {
-    if (!pool->failure.code)
-        return (struct status){0};
-    return status_new(pool->failure.code, "%s", status_message(&pool->failure).data);
-}
-
 void *pool_allocate(struct proto_pool *pool, size_t count, size_t size) {
     void *memory = arena_allocate(&pool->arena, count, size);
     if (!memory)

@@ -52,9 +52,6 @@ PRINTF_LIKE(3)
 bool pool_fail(struct proto_pool *pool, const struct proto_file *file, const char *format, ...);
 bool pool_fail_memory(struct proto_pool *pool);
 
-/* A copy of the failure, or success. */
-struct status pool_status(const struct proto_pool *pool);
-
 /* These two spoil the pool when memory runs out, and return NULL or absent text. */
 void *pool_allocate(struct proto_pool *pool, size_t count, size_t size);
 struct text pool_join(struct proto_pool *pool, const struct text *parts, size_t count);

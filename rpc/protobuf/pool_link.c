@@ -310,5 +310,5 @@ struct status proto_pool_link(struct proto_pool *pool) {
     pool->is_linked = !pool->failure.code && visit_all(pool, resolve_names) &&
                       visit_all(pool, attach_extension) && visit_all(pool, index_message) &&
                       visit_all(pool, mark_well_known);
-    return pool_status(pool);
+    return failure_copy(&pool->failure);
 }

@@ -1,6 +1,5 @@
 #include "gateway/services/engine/call.h"
 
-#include "engine/failure.h"
 #include "rpc/base/budget.h"
 #include "rpc/base/memory.h"
 

@@ -51,11 +51,6 @@ static void fields_fini(struct fields *fields) {
     status_fini(&fields->fault);
 }
 
-static struct status invalid(const char *what, struct text value, const char *why) {
-    value = text_clip(value, QUOTED_SIZE);
-    return status_new(RPC_INVALID_ARGUMENT, "%s \"%.*s\" %s", what, TEXT_ARGS(value), why);
-}
-
 static bool is_printable(struct text text) {
     for (size_t i = 0; i < text.length; i++)
         if (text.data[i] < ' ' || text.data[i] > '~')
@@ -82,13 +77,13 @@ static void read_metadata(struct reading *reading, struct fields *fields, struct
     if (fields->fault.code != RPC_OK)
         return;
     if (key.length > LONGEST_KEY)
-        fields->fault = invalid("the metadata key", key, "is over 256 bytes");
+        fields->fault = status_invalid("the metadata key", key, "is over 256 bytes");
     else if (!key.length || !text_is_made_of(key, "-_."))
-        fields->fault = invalid("the metadata key", key, "is not letters, digits and - _ .");
+        fields->fault = status_invalid("the metadata key", key, "is not letters, digits and - _ .");
     else if (is_reserved((struct text){lower, key.length}))
-        fields->fault = invalid("the metadata key", key, "is reserved");
+        fields->fault = status_invalid("the metadata key", key, "is reserved");
     else if (!is_printable(value))
-        fields->fault = invalid("the metadata of", key, "is not printable ASCII");
+        fields->fault = status_invalid("the metadata of", key, "is not printable ASCII");
     else if (headers_size(&fields->metadata) + value.length > reading->header_size)
         fields->fault = frontend_head_too_large(reading->header_size);
     else
@@ -175,15 +170,15 @@ static struct status derive_request(struct reading *reading, const struct fields
         return status_new(RPC_INVALID_ARGUMENT,
                           "the call has no method, and nor have the defaults");
     if (method.length > LONGEST_METHOD)
-        return invalid("the method", method, "is over 1024 bytes");
+        return status_invalid("the method", method, "is over 1024 bytes");
     if (!text_is_made_of(method, "/._-"))
-        return invalid("the method", method, "is not of the form /package.Service/Method");
+        return status_invalid("the method", method, "is not of the form /package.Service/Method");
     char storage[LONGEST_METHOD + 1] = "/"; /* grpcurl's users leave the slash out. */
     bool has_slash = method.data[0] == '/';
     memcpy(storage + !has_slash, method.data, method.length);
     struct text path = {storage, method.length + !has_slash};
     if (text_starts_with(path, TEXT(FANOUT_PREFIX)))
-        return invalid("the method", method, "is itself a Gather, which cannot be nested");
+        return status_invalid("the method", method, "is itself a Gather, which cannot be nested");
     if (fields->seconds < 0 || fields->nanos < 0)
         return status_new(RPC_INVALID_ARGUMENT, "the call's timeout is negative");
 
