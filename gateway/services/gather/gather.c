@@ -1,6 +1,7 @@
 /* fangate.v1.Fanout: a container whose calls the caller lists. */
 #include "engine/job.h"
 #include "gateway/services/gather/json.h"
+#include "gateway/services/gather/request.h"
 #include "gateway/services/gather/response.h"
 #include "gateway/services/local.h"
 #include "rpc/grpc/stream.h"

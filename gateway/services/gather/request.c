@@ -2,9 +2,7 @@
 
 #include "gateway/auth.h"
 #include "gateway/services/local.h"
-#include "rpc/protobuf/field_numbers.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -17,153 +15,31 @@ enum {
     REQUEST_WAIT_FOR_ALL,
     REQUEST_WAIT_FOR_READY
 };
-enum { CALL_METHOD = 1, CALL_TARGET, CALL_PAYLOAD, CALL_JSON, CALL_METADATA, CALL_TIMEOUT };
 
-enum { LONGEST_METHOD = 1024, LONGEST_KEY = 256, QUOTED_SIZE = 100 };
+enum { LONGEST_METHOD = 1024, QUOTED_SIZE = 100 };
 
 /* Each call gets a copy of the caller's and the defaults' metadata, so the sum is bounded: by this,
  * gRPC's customary limit for one call, times the most calls that a Gather may make. */
 enum { METADATA_PER_CALL = 8 << 10 };
-
-/* A Call message, as far as it has been read. */
-struct fields {
-    struct text method, target, body;
-    enum body_form form;
-    bool has_timeout;
-    int64_t seconds;
-    int32_t nanos;
-    struct headers metadata;
-    struct status fault; /* The first. */
-};
 
 struct reading {
     struct router *router;
     struct request parent; /* With the deadline that the calls get. */
     size_t header_size;
     size_t metadata_size; /* Of all the calls so far. */
-    struct fields defaults;
+    struct gather_fields defaults;
     bool wait_for_ready;
     const char *malformation;
 };
 
-static void fields_fini(struct fields *fields) {
-    headers_fini(&fields->metadata);
-    status_fini(&fields->fault);
-}
-
-static bool is_printable(struct text text) {
-    for (size_t i = 0; i < text.length; i++)
-        if (text.data[i] < ' ' || text.data[i] > '~')
-            return false;
-    return true;
-}
-
-static bool is_reserved(struct text key) {
-    return text_starts_with(key, TEXT("grpc-")) || text_starts_with(key, TEXT("fangate-")) ||
-           origin_owns_field(key) ||
-           text_has_token(
-               TEXT("connection,keep-alive,proxy-connection,te,transfer-encoding,upgrade,"
-                    "http2-settings,host,expect,content-type,content-length,"
-                    "content-encoding,trailer,proxy-authorization,proxy-authenticate"),
-               key);
-}
-
-static void read_metadata(struct reading *reading, struct fields *fields, struct text entry) {
-    struct text key = wire_find_bytes(entry, ENTRY_KEY);
-    struct text value = text_trim(wire_find_bytes(entry, ENTRY_VALUE));
-    char lower[LONGEST_KEY];
-    for (size_t i = 0; i < key.length && i < LONGEST_KEY; i++)
-        lower[i] = (char)tolower((unsigned char)key.data[i]);
-    if (fields->fault.code != RPC_OK)
-        return;
-    if (key.length > LONGEST_KEY)
-        fields->fault = status_invalid("the metadata key", key, "is over 256 bytes");
-    else if (!key.length || !text_is_made_of(key, "-_."))
-        fields->fault = status_invalid("the metadata key", key, "is not letters, digits and - _ .");
-    else if (is_reserved((struct text){lower, key.length}))
-        fields->fault = status_invalid("the metadata key", key, "is reserved");
-    else if (!is_printable(value))
-        fields->fault = status_invalid("the metadata of", key, "is not printable ASCII");
-    else if (headers_size(&fields->metadata) + value.length > reading->header_size)
-        fields->fault = frontend_head_too_large(reading->header_size);
-    else
-        headers_add(&fields->metadata, (struct text){lower, key.length}, value);
-}
-
-static void note_malformation(struct reading *reading, const struct wire_reader *reader) {
-    if (reader->error)
-        reading->malformation = reader->error;
-}
-
-static void read_timeout(struct reading *reading, struct fields *fields, struct text duration) {
-    struct wire_reader reader = {.rest = duration};
-    fields->has_timeout = true;
-    for (struct wire_field field; wire_next(&reader, &field);) {
-        if (field.number == TIME_SECONDS)
-            fields->seconds = (int64_t)field.value;
-        else if (field.number == TIME_NANOS)
-            fields->nanos = (int32_t)field.value;
-    }
-    note_malformation(reading, &reader);
-}
-
-static void read_fields(struct reading *reading, struct fields *fields, struct text message) {
-    struct wire_reader reader = {.rest = message};
-    for (struct wire_field field; wire_next(&reader, &field);) {
-        if (field.type != WIRE_BYTES)
-            continue;
-        if (field.number == CALL_METHOD) {
-            fields->method = field.bytes;
-        } else if (field.number == CALL_TARGET) {
-            fields->target = field.bytes;
-        } else if (field.number == CALL_PAYLOAD || field.number == CALL_JSON) {
-            fields->form = field.number == CALL_JSON ? BODY_JSON : BODY_PAYLOAD;
-            fields->body = field.bytes;
-        } else if (field.number == CALL_METADATA) {
-            read_metadata(reading, fields, field.bytes);
-        } else if (field.number == CALL_TIMEOUT) {
-            read_timeout(reading, fields, field.bytes);
-        }
-    }
-    note_malformation(reading, &reader);
-}
-
-static int compare_names(const void *left, const void *right) {
-    struct text a = ((const struct header *)left)->name, b = ((const struct header *)right)->name;
-    return a.length == b.length ? memcmp(a.data, b.data, a.length) : a.length < b.length ? -1 : 1;
-}
-
-static void fill_in(struct fields *fields, const struct fields *defaults) {
-    if (!fields->method.length)
-        fields->method = defaults->method;
-    if (!fields->target.length)
-        fields->target = defaults->target;
-    if (fields->form == BODY_NONE) {
-        fields->form = defaults->form;
-        fields->body = defaults->body;
-    }
-    if (!fields->has_timeout) {
-        fields->seconds = defaults->seconds;
-        fields->nanos = defaults->nanos;
-    }
-    size_t own_count = fields->metadata.count;
-    if (own_count) /* A map has no order to keep. */
-        qsort(fields->metadata.fields, own_count, sizeof(struct header), compare_names);
-    for (size_t i = 0; i < defaults->metadata.count; i++) {
-        const struct header *field = &defaults->metadata.fields[i];
-        if (!own_count ||
-            !bsearch(field, fields->metadata.fields, own_count, sizeof *field, compare_names))
-            headers_add(&fields->metadata, field->name, field->value);
-    }
-    fields->metadata.is_broken |= defaults->metadata.is_broken;
-    if (fields->fault.code == RPC_OK && defaults->fault.code != RPC_OK)
-        fields->fault =
-            status_new(defaults->fault.code, "defaults: %s", status_message(&defaults->fault).data);
+static void note_malformation(struct reading *reading, const char *malformation) {
+    if (malformation)
+        reading->malformation = malformation;
 }
 
 /* Routing. */
 
-static struct status derive_request(struct reading *reading, const struct fields *fields,
+static struct status derive_request(struct reading *reading, const struct gather_fields *fields,
                                     struct request *out) {
     struct text method = fields->method;
     if (!method.length)
@@ -220,7 +96,7 @@ static struct status aim(struct gather_call *call) {
                       TEXT_ARGS(quoted), destination_name(&call->destination));
 }
 
-static struct status route_call(struct reading *reading, struct fields *fields,
+static struct status route_call(struct reading *reading, struct gather_fields *fields,
                                 struct gather_call *call) {
     if (fields->fault.code != RPC_OK)
         return status_take(&fields->fault);
@@ -241,14 +117,15 @@ static struct status route_call(struct reading *reading, struct fields *fields,
 
 /* Returns how many backend calls it stands for. */
 static size_t read_call(struct reading *reading, struct text message, struct gather_call *call) {
-    struct fields fields = {0};
-    read_fields(reading, &fields, message);
-    fill_in(&fields, &reading->defaults);
+    struct gather_fields fields = {0};
+    gather_fields_read(&fields, message, reading->header_size);
+    note_malformation(reading, fields.malformation);
+    gather_fields_fill_in(&fields, &reading->defaults);
     *call = (struct gather_call){.target = fields.target, .form = fields.form, .body = fields.body};
     call->refusal = route_call(reading, &fields, call);
     reading->metadata_size +=
         headers_size(&reading->parent.headers) + headers_size(&fields.metadata);
-    fields_fini(&fields);
+    gather_fields_fini(&fields);
     if (call->refusal.code != RPC_OK) { /* The budget may not have been charged for it. */
         request_fini(&call->request);
         call->request = (struct request){0};
@@ -276,7 +153,7 @@ static struct status read_terms(struct reading *reading, struct text message,
         if (field.number == REQUEST_CALLS && field.type == WIRE_BYTES)
             ++*call_count;
         else if (field.number == REQUEST_DEFAULTS && field.type == WIRE_BYTES)
-            read_fields(reading, &reading->defaults, field.bytes);
+            gather_fields_read(&reading->defaults, field.bytes, reading->header_size);
         else if (field.number == REQUEST_POLICY)
             policy = field.value;
         else if (field.number == REQUEST_QUORUM)
@@ -286,7 +163,8 @@ static struct status read_terms(struct reading *reading, struct text message,
         else if (field.number == REQUEST_WAIT_FOR_READY)
             reading->wait_for_ready = field.value;
     }
-    note_malformation(reading, &reader);
+    note_malformation(reading, reading->defaults.malformation);
+    note_malformation(reading, reader.error);
     if (policy >= LENGTH(policies))
         return status_new(RPC_INVALID_ARGUMENT, "there is no policy %" PRId64, (int64_t)policy);
     out->rules.policy = policies[policy];
@@ -357,7 +235,7 @@ struct status gather_request_read(struct gather_request *out, struct text messag
                               .header_size = router->plan->config->limits.header_size};
     *out = (struct gather_request){0};
     struct status status = read_request(&reading, message, out);
-    fields_fini(&reading.defaults);
+    gather_fields_fini(&reading.defaults);
     return status.code == RPC_OK && router->plan->routes.has_auth ? withhold_tokens(out, parent)
                                                                   : status;
 }

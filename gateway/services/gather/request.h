@@ -2,8 +2,7 @@
 #pragma once
 
 #include "gateway/router.h"
-
-enum body_form { BODY_NONE, BODY_PAYLOAD, BODY_JSON };
+#include "gateway/services/gather/fields.h"
 
 /* One entry of `calls`, with the defaults filled in. Its texts point into the GatherRequest. */
 struct gather_call {

@@ -3,6 +3,7 @@
 #include "rpc/grpc/details.h"
 #include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/json/base64.h"
+#include "rpc/protobuf/wire.h"
 
 /* Field numbers from fanout.proto. */
 enum { RESPONSE_RESULTS = 1, RESPONSE_SUCCEEDED, RESPONSE_FAILED, RESPONSE_CANCELLED };

@@ -1,7 +1,8 @@
 /* Writes fangate.v1.Result and GatherResponse. */
 #pragma once
 
-#include "gateway/services/gather/request.h"
+#include "gateway/services/gather/fields.h"
+#include "rpc/fanout/container.h"
 
 struct gather_result {
     size_t index;
