@@ -5,6 +5,8 @@
 #include "rpc/base/check.h"
 #include "rpc/base/text.h"
 
+enum { MAX_POWER_OF_FIVE = 27 }; /* The last that fits in 64 bits. */
+
 /* A number as it was written, and its value: digits × 10^exponent. */
 struct decimal {
     struct text mantissa; /* Borrowed: the digits and the point, without the sign. */

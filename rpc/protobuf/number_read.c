@@ -5,11 +5,8 @@
 
 __extension__ typedef unsigned __int128 uint128;
 
-enum {
-    MAX_POWER_OF_FIVE = 27, /* The last that fits in 64 bits. */
-    /* A point halfway between two doubles has at most 767 significant digits. */
-    DECISIVE_DIGITS = 768,
-};
+/* A point halfway between two doubles has at most 767 significant digits. */
+enum { DECISIVE_DIGITS = 768 };
 
 static bool is_digit_at(struct text text, size_t i) {
     return i < text.length && text.data[i] >= '0' && text.data[i] <= '9';

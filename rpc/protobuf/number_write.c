@@ -8,8 +8,6 @@
 
 __extension__ typedef unsigned __int128 uint128;
 
-enum { MAX_POWER_OF_FIVE = 27 }; /* The last that fits in 64 bits. */
-
 /* digits × 10^exponent. */
 struct shortest {
     uint64_t digits;

@@ -1,6 +1,6 @@
 /* Reads FileDescriptorProtos into a pool's symbols, and checks what one file alone can show. */
 #include "rpc/protobuf/field_numbers.h"
-#include "rpc/protobuf/pool_internal.h"
+#include "rpc/protobuf/pool/state.h"
 
 #include <stdlib.h>
 
@@ -104,7 +104,7 @@ static struct symbol *add_symbol(struct parser *parser, struct text scope,
     if (!check_name(parser, name, false))
         return NULL;
     if (scope.length)
-        name = pool_join(pool, (struct text[]){scope, TEXT("."), name}, 3);
+        name = pool_concatenate(pool, (struct text[]){scope, TEXT("."), name}, 3);
     struct symbol *symbol = pool_allocate(pool, 1, sizeof *symbol);
     if (!symbol || !name.data || !check_name(parser, name, true))
         return NULL;
@@ -147,7 +147,7 @@ static struct text camel_case(struct proto_pool *pool, struct text name) {
         if (c != '_')
             camel[length++] = c;
     }
-    return pool_join(pool, &(struct text){camel, length}, 1);
+    return pool_concatenate(pool, &(struct text){camel, length}, 1);
 }
 
 static bool set_json_name(struct parser *parser, struct proto_field *field, struct text name) {
@@ -157,7 +157,7 @@ static bool set_json_name(struct parser *parser, struct proto_field *field, stru
     string_add(&key, TEXT(":"));
     struct text text = string_text(&key);
     bool is_whole = name.data && !key.is_broken;
-    field->json_key = is_whole ? pool_join(parser->pool, &text, 1) : (struct text){0};
+    field->json_key = is_whole ? pool_concatenate(parser->pool, &text, 1) : (struct text){0};
     string_fini(&key);
     return field->json_key.data || pool_fail_memory(parser->pool);
 }
@@ -215,7 +215,7 @@ static bool parse_extension(struct parser *parser, struct text scope, const stru
     field->is_extension = true;
     field->has_presence = !field->is_repeated;
     field->name =
-        pool_join(parser->pool, (struct text[]){TEXT("["), symbol->full_name, TEXT("]")}, 3);
+        pool_concatenate(parser->pool, (struct text[]){TEXT("["), symbol->full_name, TEXT("]")}, 3);
     symbol->extension.extendee_name = record->at[FIELD_EXTENDEE].text;
     return field->name.data && set_json_name(parser, field, field->name) &&
            check_name(parser, symbol->extension.extendee_name, true);
@@ -293,7 +293,7 @@ static bool parse_method(struct parser *parser, const struct proto_service *serv
         .output_name = record->at[METHOD_OUTPUT].text,
     };
     struct text parts[] = {TEXT("/"), service->full_name, TEXT("/"), method->name};
-    method->path = pool_join(parser->pool, parts, LENGTH(parts));
+    method->path = pool_concatenate(parser->pool, parts, LENGTH(parts));
     return method->path.data && check_name(parser, method->name, false) &&
            check_name(parser, method->input_name, true) &&
            check_name(parser, method->output_name, true);
@@ -351,7 +351,7 @@ static bool parse_file(struct parser *parser, struct text unused, const struct r
         return true;
 
     /* Read it again from the pool's own copy, which every name then points into. */
-    struct text serialized = pool_join(pool, &borrowed->serialized, 1);
+    struct text serialized = pool_concatenate(pool, &borrowed->serialized, 1);
     struct proto_file *file = pool_allocate(pool, 1, sizeof *file);
     struct record record;
     if (!serialized.data || !file || !read_record(parser, serialized, &record))

@@ -1,4 +1,4 @@
-#include "rpc/protobuf/pool_internal.h"
+#include "rpc/protobuf/pool/state.h"
 
 #include <stdlib.h>
 
@@ -53,7 +53,7 @@ void *pool_allocate(struct proto_pool *pool, size_t count, size_t size) {
     return memory;
 }
 
-struct text pool_join(struct proto_pool *pool, const struct text *parts, size_t count) {
+struct text pool_concatenate(struct proto_pool *pool, const struct text *parts, size_t count) {
     size_t length = 0;
     for (size_t i = 0; i < count; i++)
         length += parts[i].length;

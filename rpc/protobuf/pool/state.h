@@ -1,4 +1,4 @@
-/* What the pool's three files share: pool_parse.c adds, pool_link.c links, and pool.c looks up. */
+/* The pool from inside. parse.c adds to it, link.c links it, and pool.c looks things up. */
 #pragma once
 
 #include "rpc/base/arena.h"
@@ -54,7 +54,10 @@ bool pool_fail_memory(struct proto_pool *pool);
 
 /* These two spoil the pool when memory runs out, and return NULL or absent text. */
 void *pool_allocate(struct proto_pool *pool, size_t count, size_t size);
-struct text pool_join(struct proto_pool *pool, const struct text *parts, size_t count);
+struct text pool_concatenate(struct proto_pool *pool, const struct text *parts, size_t count);
 
 /* Removes the last part of a dotted name, and returns it. */
 struct text pool_pop_name(struct text *name);
+
+/* The last step of linking. It spoils the pool if a well-known name has the wrong fields. */
+bool pool_mark_well_known(struct proto_pool *pool, struct symbol *symbol);
