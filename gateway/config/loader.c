@@ -7,7 +7,9 @@
 
 enum {
     MOST_ENTRIES = 16384,
-    MOST_VISITS = 200000, /* Aliases can make a small file stand for a huge one. */
+    /* Aliases can make a small file stand for a huge one, of many entries or of long ones. */
+    MOST_VISITS = 200000,
+    MOST_TEXT_MIB = 32,
     DEEPEST_MERGE = 16,
     DEEPEST_SECTION = 3,
     QUOTED_SIZE = 80,
@@ -99,14 +101,32 @@ static bool is_merge_key(const yaml_node_t *key) {
     return strcmp(describe(key), "<<") == 0;
 }
 
+static bool is_stopped(const struct loader *loader) {
+    return loader->error_count > MOST_ERRORS;
+}
+
+static void stop_at_excess(struct loader *loader, unsigned line, int limit, const char *unit) {
+    loader_error(loader, line, "the file stands for over %d %s; use fewer aliases or variables",
+                 limit, unit);
+    loader->error_count += MOST_ERRORS;
+}
+
 /* False once the walk has been stopped. */
 static bool count_visit(struct loader *loader, unsigned line) {
-    if (++loader->visits <= MOST_VISITS)
-        return true;
-    loader_error(loader, line, "the file stands for over %d entries; use fewer aliases",
-                 MOST_VISITS);
-    loader->error_count += MOST_ERRORS; /* Which stops the walk. */
-    return false;
+    if (++loader->visits > MOST_VISITS)
+        stop_at_excess(loader, line, MOST_VISITS, "entries");
+    return !is_stopped(loader);
+}
+
+bool loader_count_text(struct loader *loader, unsigned line, size_t length) {
+    loader->text_size += length;
+    if (loader->text_size > (size_t)MOST_TEXT_MIB << 20)
+        stop_at_excess(loader, line, MOST_TEXT_MIB, "MiB of text");
+    return !is_stopped(loader);
+}
+
+static bool count_text_in(struct loader *loader, const yaml_node_t *node) {
+    return loader_count_text(loader, line_of(node), text_in(node) ? node->data.scalar.length : 0);
 }
 
 /* What comes with text copied from a document, and YAML takes for part of a value. Or NULL. */
@@ -125,6 +145,8 @@ static const char *advice_on_typography(const yaml_node_t *node) {
 static void read_scalar(struct loader *loader, const struct option *option, const char *key,
                         bool is_named, const yaml_node_t *node, void *out) {
     struct value value = {.option = option, .key = key, .line = line_of(node)};
+    if (!count_text_in(loader, node))
+        return;
     if (!text_in(node)) {
         loader_error(loader, value.line, "%s takes a single value, not a %s; remove the %s", key,
                      node->type == YAML_MAPPING_NODE ? "mapping" : "list",
@@ -188,7 +210,7 @@ const struct config_item *loader_find_entry(struct loader *loader, const void *e
 
 static void name_entry(struct loader *loader, const struct option *option, void *entries,
                        size_t index, const yaml_node_t *key) {
-    const char *name = text_in(key) ? text_in(key) : "";
+    const char *name = text_in(key) && count_text_in(loader, key) ? text_in(key) : "";
     struct config_item *entry = entry_at(entries, option->section, index);
     entry->name = loader_copy(loader, text_of(name));
     if (is_merge_key(key))
@@ -288,6 +310,8 @@ static void read_pair(struct loader *loader, struct config_item *item, const yam
                       bool is_merged, bool is_misspelt[]) {
     const struct section *section = item->section;
     const yaml_node_t *key = node_at(loader, pair->key), *value = node_at(loader, pair->value);
+    if (!count_text_in(loader, key))
+        return;
     size_t row = find_row(section, text_in(key));
     if (row == section->option_count) {
         is_misspelt[find_row(section, report_unknown_key(loader, section, key))] = true;
@@ -322,7 +346,7 @@ static void read_pairs(struct loader *loader, struct config_item *item, const ya
 
 static void read_merged(struct loader *loader, struct config_item *item, const yaml_node_t *node,
                         int depth, bool is_misspelt[]) {
-    if (loader->error_count > MOST_ERRORS || !count_visit(loader, item->line))
+    if (!count_visit(loader, item->line))
         return;
     if (depth > DEEPEST_MERGE)
         loader_error(loader, item->line, "<< goes over %d deep; do not merge an entry into itself",
@@ -342,10 +366,10 @@ static void read_pairs(struct loader *loader, struct config_item *item, const ya
                        int depth, bool is_misspelt[]) {
     const yaml_node_pair_t *start = node->data.mapping.pairs.start, *pair;
     const yaml_node_pair_t *end = node->data.mapping.pairs.top;
-    for (pair = start; pair < end && loader->error_count <= MOST_ERRORS; pair++)
+    for (pair = start; pair < end && !is_stopped(loader); pair++)
         if (!is_merge_key(node_at(loader, pair->key)))
             read_pair(loader, item, pair, depth > 0, is_misspelt);
-    for (pair = start; pair < end && loader->error_count <= MOST_ERRORS; pair++)
+    for (pair = start; pair < end && !is_stopped(loader); pair++)
         if (is_merge_key(node_at(loader, pair->key)))
             read_merged(loader, item, node_at(loader, pair->value), depth + 1, is_misspelt);
 }

@@ -12,7 +12,7 @@ struct loader {
     struct config *config;
     yaml_document_t *document;
     struct string *errors;
-    size_t error_count, warning_count, visits;
+    size_t error_count, warning_count, visits, text_size;
     struct name_table entries; /* Of every map; see loader_find_entry. */
 };
 
@@ -62,6 +62,10 @@ extern const struct section config_section;
 
 void loader_read(struct loader *loader, const struct section *section, const yaml_node_t *node,
                  struct config_item *item);
+
+/* Counts text against what a file may stand for. False, after reporting it, if that is too much or
+ * the walk has already been stopped. */
+bool loader_count_text(struct loader *loader, unsigned line, size_t length);
 
 /* The entry with that name in a CONFIG_LIST that was read from a map, or NULL. */
 const struct config_item *loader_find_entry(struct loader *loader, const void *entries,

@@ -58,6 +58,8 @@ static bool add_variable(struct loader *loader, struct string *out, struct text 
                      "the variable \"%s\" is not set; set it, or write ${%s:-default}", name, name);
         return false;
     }
+    if (!loader_count_text(loader, line, strlen(value)))
+        return false;
     string_add(out, text_of(value));
     return true;
 }
@@ -89,7 +91,10 @@ static bool add_expanded(struct loader *loader, struct string *out, struct text 
 const char *expand_variables(struct loader *loader, const char *text, unsigned line) {
     struct string out = {0};
     bool is_sound = add_expanded(loader, &out, text_of(text), line, 0);
-    const char *expanded = is_sound ? loader_copy(loader, string_text(&out)) : NULL;
+    if (out.is_broken)
+        loader_error(loader, line, "this value cannot be held: out of memory");
+    const char *expanded =
+        is_sound && !out.is_broken ? loader_copy(loader, string_text(&out)) : NULL;
     string_fini(&out);
     return expanded;
 }
