@@ -82,8 +82,11 @@ void headers_add_all(struct headers *headers, const struct headers *from) {
 
 void headers_remove(struct headers *headers, struct text name) {
     size_t kept = 0;
-    for (size_t i = 0; i < headers->count; i++)
-        if (!text_equals(headers->fields[i].name, name))
+    for (size_t i = 0; i < headers->count; i++) {
+        if (text_equals(headers->fields[i].name, name))
+            headers->removed_size += (uint32_t)(name.length + headers->fields[i].value.length);
+        else
             headers->fields[kept++] = headers->fields[i];
+    }
     headers->count = kept;
 }

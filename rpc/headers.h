@@ -19,6 +19,7 @@ struct headers {
     struct header *fields; /* At the front of the allocation; their text is at the back. */
     size_t count;
     size_t text_size, capacity; /* In bytes. */
+    uint32_t removed_size;      /* Of `text_size`, what removed fields have left behind. */
     bool is_broken;
 };
 
@@ -73,7 +74,7 @@ static inline size_t headers_footprint(const struct headers *headers) {
 
 /* The size that `limits.header_size` applies to. */
 static inline size_t headers_size(const struct headers *headers) {
-    return headers->text_size + headers->count * HEADER_OVERHEAD;
+    return headers->text_size - headers->removed_size + headers->count * HEADER_OVERHEAD;
 }
 
 static inline bool header_is_pseudo(const struct header *header) {

@@ -9,6 +9,7 @@ static void find_gives_the_first_value_and_remove_takes_them_all(void **state) {
     assert_int_equal(headers_size(&headers), 7 + 3 * HEADER_OVERHEAD);
     struct text taken = headers_find(&headers, TEXT("a"));
     headers_remove(&headers, TEXT("a"));
+    assert_int_equal(headers_size(&headers), 2 + HEADER_OVERHEAD);
     assert_text(taken, "1");
     assert_text(headers_find(&headers, TEXT("a")), "(absent)");
     assert_text(headers_find(&headers, TEXT("ab")), "");
