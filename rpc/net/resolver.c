@@ -93,16 +93,18 @@ static void on_socket_state(void *argument, ares_socket_t fd, int wants_read, in
 
 /* Returns how many, and lowers `*ttl_s` to the shortest of theirs. */
 static size_t copy_addresses(const struct ares_addrinfo *result, struct address **out, int *ttl_s) {
-    size_t count = 0;
+    size_t room = 0, count = 0, of_family[2] = {0};
     const struct ares_addrinfo_node *node;
-    for (node = result->nodes; node && count < HOST_ADDRESSES; node = node->ai_next)
-        count++;
-    *out = count ? calloc(count, sizeof **out) : NULL;
+    for (node = result->nodes; node && room < LENGTH(of_family) * HOST_ADDRESSES;
+         node = node->ai_next)
+        room++;
+    *out = room ? calloc(room, sizeof **out) : NULL;
     if (!*out)
         return 0;
-    node = result->nodes;
-    for (size_t i = 0; i < count; i++, node = node->ai_next) {
-        (*out)[i] = address_with_port(node->ai_addr, 0);
+    for (node = result->nodes; node; node = node->ai_next) {
+        if (++of_family[node->ai_family == AF_INET6] > HOST_ADDRESSES)
+            continue;
+        (*out)[count++] = address_with_port(node->ai_addr, 0);
         *ttl_s = node->ai_ttl < *ttl_s ? node->ai_ttl : *ttl_s;
     }
     for (const struct ares_addrinfo_cname *alias = result->cnames; alias; alias = alias->next)

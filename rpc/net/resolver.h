@@ -6,7 +6,7 @@
 #include "rpc/loop/loop.h"
 #include "rpc/net/address.h"
 
-enum { HOST_ADDRESSES = 4096 }; /* About what the largest DNS message holds. */
+enum { HOST_ADDRESSES = 4096 }; /* Of each family. A little more than a DNS message holds. */
 
 enum family { FAMILY_ANY, FAMILY_IPV4, FAMILY_IPV6 };
 
