@@ -3,6 +3,7 @@
 import socket
 import struct
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -11,47 +12,80 @@ from proxy_support import UNAVAILABLE, answer, named
 
 pytest_plugins = ["rig"]
 
-TYPE_A, NO_SUCH_NAME = 1, 3
+TYPE_A, TYPE_AAAA, NO_SUCH_NAME, TRUNCATED = 1, 28, 3, 0x200
+
+
+def bind_both():
+    """A UDP socket and a TCP listener, on one port."""
+    for _ in range(100):
+        listener = socket.create_server(("127.0.0.1", 0))
+        datagrams = socket.socket(type=socket.SOCK_DGRAM)
+        with suppress(OSError):
+            datagrams.bind(listener.getsockname())
+            return datagrams, listener
+        listener.close()
+        datagrams.close()
+    raise AssertionError("no port is free for both UDP and TCP")
 
 
 class NameServer:
-    """Answers from `names`, which maps a name to its IPv4 addresses, unless `is_mute`."""
+    """Answers from `names`, which maps a name to its addresses, unless `is_mute`."""
 
     def __init__(self):
         self.names, self.asked, self.is_mute = {}, [], False
-        self._socket = socket.socket(type=socket.SOCK_DGRAM)
-        self._socket.bind(("127.0.0.1", 0))
+        self._socket, self._listener = bind_both()
         self.setting = "resolvers: [%s:%d]" % self._socket.getsockname()
-        self._thread = threading.Thread(target=self._serve, daemon=True)
-        self._thread.start()
+        self._threads = [
+            threading.Thread(target=serve, daemon=True) for serve in [self._serve, self._accept]
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def _serve(self):
         for query, sender in iter(lambda: self._socket.recvfrom(512), None):
             if not query:
                 return
-            labels, at = [], 12
-            while length := query[at]:
-                labels.append(query[at + 1 : at + 1 + length].decode())
-                at += 1 + length
-            name = ".".join(labels).lower()
+            name, reply = self._answer(query, 512)
             if not self.is_mute:
-                self._socket.sendto(self._answer(name, query[:2], query[12 : at + 5]), sender)
+                self._socket.sendto(reply, sender)
             self.asked.append(name)
 
-    def _answer(self, name, query_id, question):
-        known = self.names.get(name)
-        addresses = known if known and question[-3] == TYPE_A else []
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                connection, _ = self._listener.accept()
+                threading.Thread(target=self._converse, args=[connection], daemon=True).start()
+
+    def _converse(self, connection):
+        with suppress(OSError), connection, connection.makefile("rb") as source:
+            while query := source.read(int.from_bytes(source.read(2), "big")):
+                _, reply = self._answer(query, 65535)
+                connection.sendall(struct.pack(">H", len(reply)) + reply)
+
+    def _answer(self, query, room):
+        labels, at = [], 12
+        while length := query[at]:
+            labels.append(query[at + 1 : at + 1 + length].decode())
+            at += 1 + length
+        name, question, kind = ".".join(labels).lower(), query[12 : at + 5], query[at + 2]
+        known = self.names.get(name, [])
+        family, size = (socket.AF_INET6, 16) if kind == TYPE_AAAA else (socket.AF_INET, 4)
+        start = struct.pack(">HHHIH", 0xC00C, kind, 1, 0, size)
+        fitting = [one for one in known if kind == (TYPE_AAAA if ":" in one else TYPE_A)]
+        records = [start + socket.inet_pton(family, address) for address in fitting]
         flags = 0x8180 | (0 if known else NO_SUCH_NAME)
-        record = struct.pack(">HHHIH", 0xC00C, TYPE_A, 1, 0, 4)
-        return (
-            query_id + struct.pack(">5H", flags, 1, len(addresses), 0, 0) + question
-            + b"".join(record + socket.inet_aton(address) for address in addresses)
-        )
+        if 12 + len(question) + sum(map(len, records)) > room:
+            flags, records = flags | TRUNCATED, []
+        head = query[:2] + struct.pack(">5H", flags, 1, len(records), 0, 0)
+        return name, head + question + b"".join(records)
 
     def close(self):
         self._socket.sendto(b"", self._socket.getsockname())
-        self._thread.join()
+        self._listener.shutdown(socket.SHUT_RDWR)
+        for thread in self._threads:
+            thread.join()
         self._socket.close()
+        self._listener.close()
 
 
 @pytest.fixture

@@ -1,46 +1,26 @@
-"""The bounds of docs/limits.md, each met exactly, passed by one, and passed by far.
+"""The limits on calls and connections."""
 
-The gateway's memory is capped, unless it has a sanitizer, whose shadow no cap could hold.
-"""
-
-import json
-import os
 import re
 import resource
 import struct
-import subprocess
 from contextlib import suppress
 
 import pytest
-from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from h2.errors import ErrorCodes
 
-from gateway import BINARY, IS_SANITIZED, PATIENCE, ROOT, completed, eventually
-from http2_peer import grpc_request, message
+from admin_support import ADMIN, Admin
+from gateway import BINARY, ROOT, eventually
+from http1_server import Http1Server, response
+from http2_peer import GRPC_HEAD, OK, STAMP, grpc_request, http_request, message
+from limits_support import GIB, KIB, LOCAL, MIB, assert_bound, capped
 from proxy_support import INTERNAL, RESOURCE_EXHAUSTED, UNAVAILABLE
 from proxy_support import answer, assert_serves, named, run
-from typed_backend import BUILTIN, SEARCH, post
+from typed_backend import BUILTIN, post
 
 pytest_plugins = ["rig"]
 
-KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
-CAP = 256 * MIB
-LOCAL = "routes: [{match: /, upstream: local}]\n"
 GATHER, HEALTH = "/fangate.v1.Fanout/Gather", "/grpc.health.v1.Health/Check"
 GatherRequest = BUILTIN["fangate.v1.GatherRequest"]
-
-
-def capped(gateway, cap=CAP):
-    if not IS_SANITIZED:
-        resource.prlimit(gateway.process.pid, resource.RLIMIT_DATA, (cap, cap))
-    return gateway
-
-
-def assert_bound(attempt, limit, far, cause):
-    """`attempt` returns why it was refused, or nothing. Last, the refusals have done no harm."""
-    for size in limit + 1, far:
-        assert re.search(cause, attempt(size) or "accepted"), size
-    assert not attempt(limit)
 
 
 def test_the_page_has_every_limits_key_with_its_default():
@@ -48,135 +28,6 @@ def test_the_page_has_every_limits_key_with_its_default():
     keys = re.findall(r"^  (limits\.\w+)  \(default: (.*)\)", usage, re.MULTILINE)
     page = (ROOT / "docs/limits.md").read_text()
     assert keys and re.findall(r"`(limits\.\w+)` \| `(\S+)`", page) == keys
-
-
-# Files.
-
-
-@pytest.fixture
-def check(tmp_path):
-    def attempt(text=None):
-        if text is not None:
-            (tmp_path / "g.conf").write_text(completed(text))
-        cap = [] if IS_SANITIZED else ["prlimit", f"--data={CAP}"]
-        command = [*cap, BINARY, "--check", "-c", tmp_path / "g.conf"]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-        assert done.returncode == bool(done.stderr), done.stderr
-        return done.stderr
-
-    return attempt
-
-
-def write_padded(path, start, size):
-    """Ends in a comment. What no reader should reach is a hole."""
-    path.write_text(f"{start}#".ljust(min(size, 32 * MIB), "x"))
-    os.truncate(path, size)
-
-
-def test_the_configurations_size(check, tmp_path):
-    def attempt(size):
-        write_padded(tmp_path / "g.conf", completed(LOCAL), size)
-        return check()
-
-    assert_bound(attempt, 4 * MIB, 8 * GIB, "is over 4 MiB")
-
-
-def test_a_token_files_size(check, tmp_path):
-    def attempt(size):
-        write_padded(tmp_path / "tokens", "secret\n", size)
-        return check("routes: [{match: /, upstream: local, auth: {bearer_tokens_file: tokens}}]")
-
-    assert_bound(attempt, 16 * MIB, 8 * GIB, "is over 16 MiB")
-
-
-def test_a_descriptor_files_size(check, tmp_path):
-    def attempt(size):
-        """The types, then an unknown field that fills the rest."""
-        length = size - len(SEARCH.protoset) - 6
-        varint = [length >> shift & 127 | 128 * (shift < 28) for shift in range(0, 35, 7)]
-        (tmp_path / "set").write_bytes(SEARCH.protoset + bytes([15 << 3 | 2, *varint]))
-        os.truncate(tmp_path / "set", size)
-        return check(LOCAL + "upstreams: {u: {endpoints: [127.0.0.1:9], descriptors: set}}")
-
-    assert_bound(attempt, 64 * MIB, 8 * GIB, "is over 64 MiB")
-
-
-def fields(count):
-    numbers = range(20000, 20000 + count)
-    return {"name": "M", "field": [dict(name=f"f{n}", number=n, type=8, label=1) for n in numbers]}
-
-
-def nested_package(parts):
-    return {"package": ".".join("p" * (parts - 1)), "message_type": [{"name": "M"}]}
-
-
-@pytest.mark.parametrize(
-    "file, limit, far",
-    [
-        (lambda size: {"message_type": [{"name": "M" * size}]}, 512, 30 * MIB),
-        (nested_package, 32, 1_000_000),
-        (lambda count: {"message_type": [fields(count)]}, 16384, 100_000),
-    ],
-    ids=["name", "parts", "fields"],
-)
-def test_what_descriptors_may_hold(check, tmp_path, file, limit, far):
-    def attempt(size):
-        more = FileDescriptorSet(file=[{"name": "more.proto", **file(size)}]).SerializeToString()
-        (tmp_path / "set").write_bytes(SEARCH.protoset + more)
-        return check(LOCAL + "upstreams: {u: {endpoints: [127.0.0.1:9], descriptors: set}}")
-
-    assert_bound(attempt, limit, far, "not a usable descriptor set .*(too|over|more than)")
-
-
-def repeated(pattern, count):
-    return ",".join(pattern.replace("#", str(number)) for number in range(count))
-
-
-def merges(depth):
-    return LOCAL + "limits: " + "{<<: " * depth + "{streams: 1}" + "}" * depth
-
-
-def variables(depth):
-    return LOCAL + "drain_timeout: " + "${FANGATE_UNSET:-" * depth + "1s" + "}" * depth
-
-
-def sums(count):
-    return (
-        "upstreams: {u: {endpoints: [127.0.0.1:9]}}\n"
-        "routes: [{match: /, upstream: u, fanout: all, merge: {sum: [%s]}}]" % repeated("f#", count)
-    )
-
-
-@pytest.mark.parametrize(
-    "text, limit, far, cause",
-    [
-        (lambda n: f"{LOCAL}devices: {{{repeated('d#: ', n)}}}", 16384, 100_000, "16384 entries"),
-        (merges, 16, 500_000, "over (16|32) deep"),
-        (variables, 8, 100_000, "nested over 8 deep"),
-        (sums, 32, 10_000, "at most 32"),
-    ],
-    ids=["entries", "merges", "variables", "sums"],
-)
-def test_what_a_configuration_may_hold(check, text, limit, far, cause):
-    assert_bound(lambda size: check(text(size)), limit, far, cause)
-
-
-def test_the_most_upstreams_devices_and_routes_start_and_reload(rig):
-    server = rig.server(named("reached"))
-
-    def text(numbers):
-        def each(pattern):
-            return "".join(pattern.replace("#", str(number)) + "\n" for number in numbers)
-
-        upstreams = each(f" u#: {{endpoints: {{address: {server.address}, device: d#}}}}")
-        routes = each("- {match: /#, upstream: u#}")
-        return f"devices:\n{each(' d#:')}upstreams:\n{upstreams}routes:\n{routes}"
-
-    gateway = capped(rig.serve(text(range(16384))), 2 * CAP)
-    client = rig.client(gateway)
-    assert answer(client.call("/16383")) == "reached"
-    assert "reloaded" in gateway.reload(text(range(24000, 24000 - 16384, -1)))
-    assert answer(client.call("/16383")) == "reached" and len(server.peers) == 1
 
 
 # Requests.
@@ -189,24 +40,34 @@ def refusal(call):
 
 @pytest.fixture
 def local(rig):
-    return lambda extra="", cap=CAP: capped(rig.serve(LOCAL + extra), cap)
+    return lambda extra="": capped(rig.serve(LOCAL + extra))
+
+
+def size_of(fields):
+    return sum(len(name + value) + 32 for name, value in fields)
+
+
+def padded(fields, size):
+    count, rest = divmod(size - size_of(fields), 2000)
+    return fields + [("x", "p" * 1967)] * (count - 1) + [("y", "p" * (1967 + rest))]
 
 
 def test_header_size_in_http2(rig, local):
     gateway = local()
 
     def send(size):
-        fields = grpc_request(HEALTH)
-        count, rest = divmod(size - sum(len(name + value) + 32 for name, value in fields), 2000)
-        padding = [("x", "p" * 1967)] * (count - 1) + [("y", "p" * (1967 + rest))]
-        return rig.client(gateway).request(fields + padding).data(message(b""), end=True)
+        call = rig.client(gateway).request(padded(grpc_request(HEALTH), size))
+        return call.data(message(b""), end=True)
 
-    assert send(8 * MIB).await_reset() == ErrorCodes.INTERNAL_ERROR
-    assert_bound(lambda size: refusal(send(size)), 64 * KIB, MIB, r"^8 .*limits.header_size")
+    for size in MIB + 64 * KIB + 1, 8 * MIB:
+        assert send(size).await_reset() == ErrorCodes.INTERNAL_ERROR
+    cause = r"^8 .*limits.header_size"
+    assert_bound(lambda size: refusal(send(size)), 64 * KIB, MIB + 64 * KIB, cause)
 
 
 def test_header_size_in_http1(rig, local):
     gateway = local()
+    room = 64 * KIB - len(HEALTH) - size_of([("Host", "test"), ("x", "")])
 
     def attempt(size):
         client = rig.http1(gateway)
@@ -214,7 +75,19 @@ def test_header_size_in_http1(rig, local):
             client.request(f"POST {HEALTH}", "x: " + "p" * size)
         return client.reply().status
 
-    assert [attempt(size) for size in [64 * KIB, 32 * MIB, 63 * KIB]] == [431, 431, 200]
+    assert [attempt(size) for size in [room + 1, 32 * MIB, room]] == [431, 431, 200]
+
+
+def test_header_size_of_a_backends_trailers(rig):
+    server = rig.server()
+    client = rig.client(capped(rig.proxy(server)))
+
+    def attempt(size):
+        call = client.call()
+        server.next().headers(GRPC_HEAD).headers(padded(OK, size), end=True)
+        return refusal(call)
+
+    assert_bound(attempt, 64 * KIB, MIB, r"^8 .*limits.header_size")
 
 
 def test_message_size_of_grpc(rig):
@@ -281,17 +154,51 @@ def test_names_in_a_gather(local, call, limit):
     assert_bound(attempt, limit, 4 * MIB, f"is over {limit} bytes")
 
 
-def test_the_metadata_of_a_gather(local):
+def test_the_metadata_of_a_gather(rig, local):
     """The bound is 8 KiB for each call that it might make, and one `header_size` more."""
-    gateway = local("limits: {fanout_calls: 100}")
+    client = rig.client(local("limits: {fanout_calls: 100}"))
+    shared = size_of(grpc_request(GATHER) + STAMP + [("k", "")])
 
-    def attempt(kibibytes):
-        metadata = {f"k{number}": "v" * 980 for number in range(kibibytes)}
-        request = {"defaults": {"method": HEALTH, "metadata": metadata}, "calls": [{}] * 100}
-        response = post(gateway, GATHER, request)
-        return response.status != 200 and response.text
+    def attempt(size):
+        each, rest = divmod(size - 100 * shared, 100)
+        calls = [{"metadata": {"k": "v" * (each + (n < rest))}} for n in range(100)]
+        request = GatherRequest(defaults={"method": HEALTH, "payload": b""}, calls=calls)
+        return refusal(client.open(GATHER).data(message(request.SerializeToString()), end=True))
 
-    assert_bound(attempt, 8, 10_000, "metadata")
+    assert_bound(attempt, (100 * 8 + 64) * KIB, 5 * MIB, "^8 .*metadata adds up")
+
+
+def test_the_failures_that_a_fan_out_lists(rig):
+    """Its one endpoint is a gateway, whose failures it passes on."""
+    server = rig.server()
+    client = rig.client(capped(rig.proxy(server, route="fanout: partial, merge: concat")))
+
+    def listed(sizes):
+        failures = [("fangate-failed", " ABORTED".rjust(size - 46, "e")) for size in sizes]
+        counts = ("fangate-succeeded", f"1/{len(sizes) + 1}")
+        call, served = client.call(), server.next()
+        served.headers(GRPC_HEAD).data(message(b"")).headers([*OK, counts, *failures], end=True)
+        assert call.status() == (0, "") and counts in call.blocks[-1]
+        return size_of(field for field in call.blocks[-1] if field[0] == "fangate-failed")
+
+    assert listed([64] * 47 + [65]) == 3 * KIB - 64
+    assert listed([64] * 1000) == listed([64] * 48) == 3 * KIB
+
+
+def test_what_a_fan_outs_summary_quotes(rig):
+    server = rig.server()
+    route = "fanout: partial, merge: concat"
+    client = rig.client(capped(rig.proxy(server, server, route=route)))
+
+    def summary(size):
+        call, ending = client.call(), [("grpc-status", "10"), ("grpc-message", "m" * size)]
+        for _ in range(2):
+            server.next().headers(GRPC_HEAD + ending, end=True)
+        return call.status()[1]
+
+    whole = "2 of 2 calls failed: 2 x ABORTED (" + "m" * 1000
+    assert summary(1001) == summary(60_000) == f"{whole}...)"
+    assert summary(1000) == f"{whole})"
 
 
 def test_hops(rig, local):
@@ -338,14 +245,55 @@ def test_connections(rig):
     assert_serves(clients[-1], server)
 
 
+def test_connections_to_the_admin_port(rig):
+    admin = Admin(capped(rig.serve(LOCAL + ADMIN)))
+
+    def visit(client):
+        assert client.request("GET /healthz").reply().status == 200
+        return client
+
+    oldest, *others = [visit(client) for client in [visit(rig.http1(admin)) for _ in range(64)]]
+    others.append(visit(rig.http1(admin)))
+    assert oldest.read() == b"" and all(map(visit, others))
+
+
+PATIENT = "connect_timeout: 600s"
+
+
+def assert_more_calls_wait(gateway, client, call):
+    at_the_limit = gateway.descriptors()
+    for count in 1, 3000:
+        calls = [call() for _ in range(count)]
+        client.sync()
+        assert gateway.descriptors() == at_the_limit and not any(one.events for one in calls)
+
+
 def test_connections_to_one_endpoint(rig):
     server = rig.server(MAX_CONCURRENT_STREAMS=1)
-    client = rig.client(capped(rig.proxy(server)))
-    for _ in range(1000):
-        client.call()
-    running = [server.next() for _ in range(256)]
+    gateway = capped(rig.proxy(server, upstream=PATIENT))
+    client = rig.client(gateway)
+    running = [client.call() and server.next() for _ in range(256)]
+    assert_more_calls_wait(gateway, client, client.call)
     running[0].await_end().reply()
     assert server.next().peer is running[0].peer and len(server.peers) == 256
+
+
+def test_connections_to_one_http1_endpoint(rig, cleanup):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+    cleanup.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+    server = Http1Server()
+    cleanup.callback(server.close)
+    gateway = capped(rig.proxy(server, upstream=f"protocol: http1, {PATIENT}"))
+    client = rig.client(gateway)
+
+    def get(path="/waiting"):
+        return client.request(http_request("GET", path), end=True)
+
+    running = [get("/running") and server.next() for _ in range(1024)]
+    assert_more_calls_wait(gateway, client, get)
+    assert running[0].send(response()).head().line == "GET /waiting HTTP/1.1"
+    assert len(server.exchanges) == 1024
 
 
 @pytest.mark.parametrize("count", [100, 101, 3000])
@@ -385,53 +333,3 @@ def test_what_is_kept_to_send_again(rig, route, error, limit, code):
         return refusal(client.open().data(bytes(size), end=True))
 
     assert_bound(attempt, limit, 64 * MIB, f"^{code} ")
-
-
-# The engine.
-
-ENGINE_CAP = CAP * (2 + os.cpu_count())  # OpenBLAS maps a large buffer for each thread.
-ONE = {"tensor": {"floats": [1]}}
-
-
-def delay(**fields):
-    return {"op": "delay", "attributes": {"duration": "1ms"}, **fields}
-
-
-@pytest.mark.parametrize(
-    "step, limit, cause",
-    [
-        (lambda n: delay(inputs=[ONE] * n), 16, "at most 16 inputs"),
-        (lambda n: delay(inputs=[{"tensor": {"floats": [1], "shape": [1] * n}}]), 8, "at most 8 d"),
-        (lambda n: {"op": "add", "inputs": [ONE, ONE], "storeAs": "n" * n}, 255, "1 to 255 bytes"),
-    ],
-    ids=["inputs", "dimensions", "name"],
-)
-def test_what_an_op_may_be_given(local, step, limit, cause):
-    gateway = local(cap=ENGINE_CAP)
-
-    def attempt(size):
-        response = post(gateway, "/fangate.v1.Engine/Run", step(size))
-        return response.status != 200 and response.text
-
-    assert_bound(attempt, limit, 100_000, cause)
-
-
-def test_an_ops_attributes(local):
-    gateway = local(cap=ENGINE_CAP)
-
-    def attempt(size):
-        duration = "1ms".rjust(size - len("duration"), "0")
-        response = post(gateway, "/fangate.v1.Engine/Run", delay(attributes={"duration": duration}))
-        return "exceed" in response.text and response.text
-
-    assert_bound(attempt, 16 * KIB, 8 * MIB, "exceed 16384 bytes")
-
-
-def test_the_number_of_objects(local):
-    step = json.dumps({"run": {"op": "add", "inputs": [ONE, ONE], "storeAs": "#"}})
-    gateway, codes = local(cap=ENGINE_CAP), []
-    for first in range(0, 110_000, 10_000):
-        steps = "".join(step.replace("#", str(first + number)) for number in range(10_000))
-        response = post(gateway, "/fangate.v1.Engine/Enqueue", steps)
-        codes += [line.get("code", 0) for line in response.lines]
-    assert codes == [0] * 100_000 + [RESOURCE_EXHAUSTED] * 10_000

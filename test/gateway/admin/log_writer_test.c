@@ -4,13 +4,14 @@
 #include "test/support/unit.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { LINE_SIZE = 100 };
+enum { LINE_SIZE = 100, BATCH_SIZE = 64 << 10, QUEUE_SIZE = 16 << 20 };
 
 struct fixture {
     char folder[32], path[64];
@@ -33,13 +34,18 @@ static int tear_down(void **state) {
     return result;
 }
 
-/* Each line is its own number. */
-static void submit(struct fixture *f, size_t count) {
-    struct string lines = {0};
+/* Each line is its own number. They take up `memory` bytes, or more if they must. */
+static void submit_in(struct fixture *f, size_t count, size_t memory) {
+    struct string lines = {.data = malloc(memory), .capacity = memory};
+    CHECK(lines.data);
     for (size_t i = 0; i < count; i++)
         string_printf(&lines, "%0*zu\n", LINE_SIZE - 1, f->submitted++);
     log_writer_submit(f->writer, &lines, count);
     assert_null(lines.data);
+}
+
+static void submit(struct fixture *f, size_t count) {
+    submit_in(f, count, 1);
 }
 
 /* Checks that the lines are whole and in order, and returns how many there are. */
@@ -97,16 +103,26 @@ static void a_file_that_fills_in_mid_line_keeps_only_whole_lines(void **state) {
     assert_int_equal(count_whole_lines(f->path), 2);
 }
 
-static void a_stuck_pipe_costs_counted_lines_and_can_be_left_for_a_file(void **state) {
+static void a_stuck_pipe_costs_the_lines_past_16_mib_and_can_be_left_for_a_file(void **state) {
     struct fixture *f = *state;
     assert_int_equal(mkfifo(f->path, 0600), 0);
     assert_false(log_writer_open(f->writer, f->path)); /* It has no reader yet. */
     int reader = open(f->path, O_RDONLY | O_NONBLOCK);
     assert_true(log_writer_open(f->writer, f->path));
-    for (size_t i = 0; i < 1000 && !log_writer_dropped(f->writer); i++)
-        submit(f, 600);
+    /* More than a pipe holds. Once some has come, the writer is stuck and the queue is empty. */
+    submit(f, 12000);
+    assert_int_equal(poll(&(struct pollfd){.fd = reader, .events = POLLIN}, 1, -1), 1);
+
+    for (size_t i = 0; i < QUEUE_SIZE / BATCH_SIZE - 1; i++)
+        submit_in(f, 1, BATCH_SIZE);
+    submit_in(f, 2, BATCH_SIZE + 1);
+    assert_int_equal(log_writer_dropped(f->writer), 2);
+    submit_in(f, 1, BATCH_SIZE);
+    assert_int_equal(log_writer_dropped(f->writer), 2);
+    for (size_t i = 0; i < 1000; i++)
+        submit_in(f, 3, BATCH_SIZE);
     uint64_t dropped = log_writer_dropped(f->writer);
-    assert_int_equal(dropped, 600);
+    assert_int_equal(dropped, 3002);
 
     unlink(f->path);
     assert_true(log_writer_open(f->writer, f->path));
@@ -125,7 +141,7 @@ int main(void) {
         TEST(lines_on_their_way_when_it_is_turned_off_are_written),
         TEST(a_target_that_cannot_be_opened_leaves_the_old_one),
         TEST(a_file_that_fills_in_mid_line_keeps_only_whole_lines),
-        TEST(a_stuck_pipe_costs_counted_lines_and_can_be_left_for_a_file),
+        TEST(a_stuck_pipe_costs_the_lines_past_16_mib_and_can_be_left_for_a_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
