@@ -1,4 +1,5 @@
-/* What the table cannot say: rules that involve several keys, and the fields derived from them. */
+/* What the table cannot say: rules that involve several keys of one section, and the fields derived
+ * from them. */
 #pragma once
 
 #include "gateway/config/loader.h"
@@ -12,7 +13,3 @@ void check_header(struct loader *loader, void *item);
 void check_fanout(struct loader *loader, void *item);
 void check_merge(struct loader *loader, void *item);
 void check_route(struct loader *loader, void *item);
-
-/* Resolves the names that one section gives to another. It copes with a configuration that has
- * mistakes already, so that all of them are reported at once. */
-void check_references(struct loader *loader);

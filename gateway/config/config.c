@@ -1,7 +1,7 @@
-#include "gateway/config/checks.h"
 #include "gateway/config/descriptors.h"
 #include "gateway/config/document.h"
 #include "gateway/config/engine.h"
+#include "gateway/config/references.h"
 #include "gateway/config/security.h"
 
 #include <stdlib.h>
@@ -70,6 +70,12 @@ void config_free(struct config *config) {
     schema_release(config->builtin);
     arena_fini(&config->arena);
     free(config);
+}
+
+bool route_covers(const struct route_config *route, struct text path) {
+    struct text match = text_of(route->match);
+    bool is_prefix = match.length && strchr("/.", match.data[match.length - 1]);
+    return is_prefix ? text_starts_with(path, match) : text_equals(path, match);
 }
 
 static void print_keys(FILE *out, const struct section *section, const char *prefix) {

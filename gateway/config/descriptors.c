@@ -43,12 +43,6 @@ void read_descriptors(struct loader *loader, struct upstream_config *upstream) {
     string_fini(&file);
 }
 
-bool route_covers(const struct route_config *route, struct text path) {
-    struct text match = text_of(route->match);
-    bool is_prefix = match.length && strchr("/.", match.data[match.length - 1]);
-    return is_prefix ? text_starts_with(path, match) : text_equals(path, match);
-}
-
 struct status route_check_fields(const struct route_config *route, const struct schema *schema) {
     const struct merge_rule *rule = &route->merge.rule;
     struct status misfit = {0};
