@@ -1,5 +1,4 @@
-/* Collects the fields of a head, or of trailers, from the pieces in which llhttp reports them. A
- * zeroed collector is empty. */
+/* HTTP/1.1's header fields: the rules that both directions share, and a collector for parsers. */
 #pragma once
 
 #include "rpc/base/string.h"
@@ -7,6 +6,14 @@
 
 #include <ctype.h>
 
+/* Whether a field concerns only one connection. `connection_options` is the value of Connection. */
+bool http1_is_hop_by_hop(struct text name, struct text connection_options);
+/* Whether its name is a token, and its value has no control character. */
+bool http1_is_legal_field(const struct header *field);
+void http1_write_field(struct string *out, struct text name, struct text value);
+
+/* Collects the fields of a head, or of trailers, from the pieces in which llhttp reports them. A
+ * zeroed collector is empty. */
 struct http1_fields {
     struct string name, value; /* Of the field in progress. Add to them. */
     struct headers block;      /* With lower-case names, and values trimmed. */

@@ -1,27 +1,9 @@
 #include "rpc/http1/head.h"
 
 #include "rpc/grpc/metadata.h"
+#include "rpc/http1/fields.h"
 
 enum { CONNECTION_OPTIONS_SIZE = 256 };
-
-bool http1_is_hop_by_hop(struct text name, struct text connection_options) {
-    static const char *const names[] = {
-        "connection",       "host", "http2-settings",    "keep-alive",
-        "proxy-connection", "te",   "transfer-encoding", "upgrade"};
-    for (size_t i = 0; i < LENGTH(names); i++)
-        if (text_equals(name, text_of(names[i])))
-            return true;
-    return text_has_token(connection_options, name);
-}
-
-bool http1_is_legal_field(const struct header *field) {
-    for (size_t i = 0; i < field->value.length; i++) {
-        unsigned char c = (unsigned char)field->value.data[i];
-        if ((c < ' ' && c != '\t') || c == 0x7f)
-            return false;
-    }
-    return field->name.length && text_is_made_of(field->name, "!#$%&'*+-.^_`|~");
-}
 
 static bool is_foreign_coding(struct text value, size_t *codings) {
     return (*codings)++ || !text_equals_ignoring_case(value, TEXT("chunked"));
@@ -104,7 +86,7 @@ static struct status translate(const struct http1_request *request, struct heade
     return (struct status){0};
 }
 
-struct status http1_read_head(const struct http1_request *request, struct headers *head) {
+struct status http1_read_request_head(const struct http1_request *request, struct headers *head) {
     struct string options = {0}, path = {0};
     struct status status = translate(request, head, &options, &path);
     head->is_broken |= options.is_broken || path.is_broken || request->fields.is_broken;
@@ -147,80 +129,4 @@ const char *http1_read_reply_block(unsigned http_status, const struct headers *f
         fault = "the gateway has no memory for its headers";
     string_fini(&options);
     return fault;
-}
-
-static const char *reason_phrase(uint64_t http_status) {
-    static const char *const phrases[] = {
-        [200] = "OK",
-        [204] = "No Content",
-        [304] = "Not Modified",
-        [400] = "Bad Request",
-        [401] = "Unauthorized",
-        [403] = "Forbidden",
-        [404] = "Not Found",
-        [408] = "Request Timeout",
-        [409] = "Conflict",
-        [421] = "Misdirected Request",
-        [429] = "Too Many Requests",
-        [431] = "Request Header Fields Too Large",
-        [500] = "Internal Server Error",
-        [501] = "Not Implemented",
-        [502] = "Bad Gateway",
-        [503] = "Service Unavailable",
-        [504] = "Gateway Timeout",
-    };
-    return http_status < LENGTH(phrases) && phrases[http_status] ? phrases[http_status] : "";
-}
-
-void http1_write_field(struct string *out, struct text name, struct text value) {
-    string_add(out, name);
-    string_add(out, TEXT(": "));
-    string_add(out, value);
-    string_add(out, TEXT("\r\n"));
-}
-
-static void write_fields(struct string *out, const struct headers *block, bool with_length) {
-    for (size_t i = 0; i < block->count; i++) {
-        const struct header *field = &block->fields[i];
-        if (!header_is_pseudo(field) &&
-            (with_length || !text_equals(field->name, TEXT("content-length"))))
-            http1_write_field(out, field->name, field->value);
-    }
-}
-
-static enum http1_framing choose_framing(const struct headers *head, uint64_t http_status,
-                                         struct http1_reply_terms terms) {
-    if (terms.is_to_head || http_status == 204 || http_status == 304)
-        return HTTP1_NO_BODY;
-    /* A gRPC reply ends in trailers, which only chunks can carry. */
-    if (terms.is_empty || (headers_find(head, TEXT("content-length")).data &&
-                           !grpc_is_content_type(headers_find(head, TEXT("content-type")))))
-        return HTTP1_LENGTH;
-    return terms.is_http10 ? HTTP1_UNTIL_CLOSE : HTTP1_CHUNKED;
-}
-
-enum http1_framing http1_write_head(struct string *out, const struct headers *head,
-                                    struct http1_reply_terms terms) {
-    uint64_t http_status = 502;
-    headers_read_http_status(head, &http_status);
-    enum http1_framing framing = choose_framing(head, http_status, terms);
-    string_printf(out, "HTTP/1.1 %u %s\r\n", (unsigned)http_status, reason_phrase(http_status));
-    write_fields(out, head,
-                 framing == HTTP1_NO_BODY || (framing == HTTP1_LENGTH && !terms.is_empty));
-    if (framing == HTTP1_LENGTH && terms.is_empty)
-        string_add(out, TEXT("content-length: 0\r\n"));
-    if (framing == HTTP1_CHUNKED)
-        string_add(out, TEXT("transfer-encoding: chunked\r\n"));
-    if (terms.is_closing || framing == HTTP1_UNTIL_CLOSE)
-        string_add(out, TEXT("connection: close\r\n"));
-    else if (terms.is_http10)
-        string_add(out, TEXT("connection: keep-alive\r\n"));
-    string_add(out, TEXT("\r\n"));
-    return framing;
-}
-
-void http1_write_trailers(struct string *out, const struct headers *trailers) {
-    string_add(out, TEXT("0\r\n"));
-    write_fields(out, trailers, false);
-    string_add(out, TEXT("\r\n"));
 }

@@ -1,5 +1,7 @@
 #include "rpc/http1/request_head.h"
 
+#include "rpc/http1/fields.h"
+
 static bool is_meant_to_have_body(struct text method) {
     return text_has_token(TEXT("POST,PUT,PATCH"), method);
 }

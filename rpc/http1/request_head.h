@@ -5,7 +5,7 @@
  * checked here, whatever checked it before. */
 #pragma once
 
-#include "rpc/http1/head.h"
+#include "rpc/base/string.h"
 #include "rpc/request.h"
 
 /* What the head commits the rest of the exchange to. */

@@ -1,6 +1,7 @@
 #include "rpc/http1/server.h"
 
-#include "rpc/http1/parser.h"
+#include "rpc/http1/reply_head.h"
+#include "rpc/http1/request_parser.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -14,7 +15,7 @@ struct server {
     struct frontend frontend;
     struct socket *socket; /* NULL once that has closed. */
     struct service *service;
-    struct http1_parser parser;
+    struct http1_request_parser parser;
     struct buffer backlog; /* Pipelined requests, which wait for the reply before theirs. */
     struct task advance;
     struct origin origin;
@@ -62,7 +63,7 @@ static void send_head(struct server *server, const struct headers *head, bool is
     struct string text = {0};
     server->terms.is_closing = server->is_closing;
     server->terms.is_empty = is_empty;
-    server->framing = http1_write_head(&text, head, server->terms);
+    server->framing = http1_write_reply_head(&text, head, server->terms);
     if (server->framing == HTTP1_UNTIL_CLOSE) {
         server->is_closing = true;
         socket_abort_unless_finished(server->socket);
@@ -140,7 +141,7 @@ static void on_reply_done(struct caller *caller, struct status *status) {
 
 /* From the client to the call. */
 
-static struct server *server_of_parser(struct http1_parser *parser) {
+static struct server *server_of_parser(struct http1_request_parser *parser) {
     return CONTAINER_OF(parser, struct server, parser);
 }
 
@@ -149,7 +150,7 @@ static bool may_await_continue(const struct request *request) {
     return request->expects_continue || headers_find(&request->headers, TEXT("expect")).data;
 }
 
-static void on_request_head(struct http1_parser *parser, struct http1_head head) {
+static void on_request_head(struct http1_request_parser *parser, struct http1_head head) {
     struct server *server = server_of_parser(parser);
     timer_stop(&server->slow_head);
     server->is_busy = true;
@@ -167,7 +168,7 @@ static void on_request_head(struct http1_parser *parser, struct http1_head head)
         send_text(server, TEXT("HTTP/1.1 100 Continue\r\n\r\n"));
 }
 
-static void on_request_body(struct http1_parser *parser, struct slice data) {
+static void on_request_body(struct http1_request_parser *parser, struct slice data) {
     struct server *server = server_of_parser(parser);
     server->request_uncredited += data.length;
     if (!server->call)
@@ -176,7 +177,7 @@ static void on_request_body(struct http1_parser *parser, struct slice data) {
     call_send(server->call, data);
 }
 
-static void on_request_end(struct http1_parser *parser) {
+static void on_request_end(struct http1_request_parser *parser) {
     struct server *server = server_of_parser(parser);
     if (server->call)
         call_half_close(server->call);
@@ -184,7 +185,7 @@ static void on_request_end(struct http1_parser *parser) {
         socket_wake(server->socket);
 }
 
-static void on_bad_body(struct http1_parser *parser, struct status fault) {
+static void on_bad_body(struct http1_request_parser *parser, struct status fault) {
     struct server *server = server_of_parser(parser);
     server->is_closing = true;
     if (server->call)
@@ -216,7 +217,7 @@ static void time_head(struct server *server) {
 
 /* Returns how many bytes it took. */
 static size_t parse(struct server *server, struct slice data) {
-    size_t length = http1_parser_read(&server->parser, data);
+    size_t length = http1_request_parser_read(&server->parser, data);
     if (server->parser.state == HTTP1_IN_HEAD)
         time_head(server);
     return length;
@@ -285,7 +286,7 @@ static void server_free(struct frontend *frontend) {
     server->socket = NULL;
     task_cancel(&server->advance);
     timer_stop(&server->slow_head);
-    http1_parser_fini(&server->parser);
+    http1_request_parser_fini(&server->parser);
     buffer_clear(&server->backlog);
     buffer_clear(&server->reply);
     if (server->call)
@@ -299,8 +300,8 @@ struct frontend *http1_server_new(struct socket *socket, struct service *service
                                             server_free};
     static const struct caller_ops caller_ops = {on_reply_head, on_reply_data, on_request_credit,
                                                  on_reply_done};
-    static const struct http1_parser_ops parser_ops = {on_request_head, on_request_body,
-                                                       on_request_end, on_bad_body};
+    static const struct http1_request_parser_ops parser_ops = {on_request_head, on_request_body,
+                                                               on_request_end, on_bad_body};
     struct server *server = malloc(sizeof *server);
     if (!server)
         return NULL;
@@ -310,7 +311,8 @@ struct frontend *http1_server_new(struct socket *socket, struct service *service
                               .advance.run = advance,
                               .slow_head.on_due = on_slow_head,
                               .caller.ops = &caller_ops};
-    http1_parser_init(&server->parser, &parser_ops, service->header_size, socket->tls != NULL);
+    http1_request_parser_init(&server->parser, &parser_ops, service->header_size,
+                              socket->tls != NULL);
     origin_init(&server->origin, socket);
     time_head(server); /* Even if what has come is only empty lines. */
     return &server->frontend;

@@ -7,7 +7,7 @@
 
 #include <llhttp.h>
 
-struct http1_parser;
+struct http1_request_parser;
 
 struct http1_head {
     struct headers fields;
@@ -15,18 +15,18 @@ struct http1_head {
     bool is_bodyless, is_http10, is_keep_alive;
 };
 
-struct http1_parser_ops {
+struct http1_request_parser_ops {
     /* Takes `fields` and `refusal`. */
-    void (*on_head)(struct http1_parser *parser, struct http1_head head);
-    void (*on_body)(struct http1_parser *parser, struct slice data);
-    void (*on_end)(struct http1_parser *parser);
+    void (*on_head)(struct http1_request_parser *parser, struct http1_head head);
+    void (*on_body)(struct http1_request_parser *parser, struct slice data);
+    void (*on_end)(struct http1_request_parser *parser);
     /* Takes `fault`. The body broke off, and nothing more can be read. */
-    void (*on_bad_body)(struct http1_parser *parser, struct status fault);
+    void (*on_bad_body)(struct http1_request_parser *parser, struct status fault);
 };
 
 /* Embedded by its owner. */
-struct http1_parser {
-    enum http1_parser_state {
+struct http1_request_parser {
+    enum http1_request_parser_state {
         HTTP1_BETWEEN_REQUESTS,
         HTTP1_IN_HEAD,
         HTTP1_IN_BODY,
@@ -34,7 +34,7 @@ struct http1_parser {
     } state;
 
     /* The rest is private. */
-    const struct http1_parser_ops *ops;
+    const struct http1_request_parser_ops *ops;
     llhttp_t llhttp;
     struct chunk *input_chunk;
     struct string target;
@@ -43,9 +43,10 @@ struct http1_parser {
     bool is_tls;
 };
 
-void http1_parser_init(struct http1_parser *parser, const struct http1_parser_ops *ops,
-                       size_t header_size, bool is_tls);
-void http1_parser_fini(struct http1_parser *parser);
+void http1_request_parser_init(struct http1_request_parser *parser,
+                               const struct http1_request_parser_ops *ops, size_t header_size,
+                               bool is_tls);
+void http1_request_parser_fini(struct http1_request_parser *parser);
 
 /* Returns how many bytes it took. It stops after the end of a request. */
-size_t http1_parser_read(struct http1_parser *parser, struct slice data);
+size_t http1_request_parser_read(struct http1_request_parser *parser, struct slice data);

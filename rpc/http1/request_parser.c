@@ -1,12 +1,12 @@
-#include "rpc/http1/parser.h"
+#include "rpc/http1/request_parser.h"
 
 #include "rpc/frontend.h"
 
-static size_t head_size(const struct http1_parser *parser) {
+static size_t head_size(const struct http1_request_parser *parser) {
     return parser->target.length + http1_fields_size(&parser->fields);
 }
 
-static int collect(struct http1_parser *parser, struct string *into, const char *at,
+static int collect(struct http1_request_parser *parser, struct string *into, const char *at,
                    size_t length) {
     if (parser->state != HTTP1_IN_HEAD) /* A request's trailers are not passed on. */
         return HPE_OK;
@@ -15,28 +15,28 @@ static int collect(struct http1_parser *parser, struct string *into, const char 
 }
 
 static int on_begin(llhttp_t *llhttp) {
-    struct http1_parser *parser = llhttp->data;
+    struct http1_request_parser *parser = llhttp->data;
     parser->state = HTTP1_IN_HEAD;
     return HPE_OK;
 }
 
 static int on_target(llhttp_t *llhttp, const char *at, size_t length) {
-    struct http1_parser *parser = llhttp->data;
+    struct http1_request_parser *parser = llhttp->data;
     return collect(parser, &parser->target, at, length);
 }
 
 static int on_name(llhttp_t *llhttp, const char *at, size_t length) {
-    struct http1_parser *parser = llhttp->data;
+    struct http1_request_parser *parser = llhttp->data;
     return collect(parser, &parser->fields.name, at, length);
 }
 
 static int on_value(llhttp_t *llhttp, const char *at, size_t length) {
-    struct http1_parser *parser = llhttp->data;
+    struct http1_request_parser *parser = llhttp->data;
     return collect(parser, &parser->fields.value, at, length);
 }
 
 static int on_field(llhttp_t *llhttp) {
-    struct http1_parser *parser = llhttp->data;
+    struct http1_request_parser *parser = llhttp->data;
     if (parser->state != HTTP1_IN_HEAD)
         return HPE_OK;
     http1_fields_end_field(&parser->fields);
@@ -44,7 +44,7 @@ static int on_field(llhttp_t *llhttp) {
 }
 
 /* Hands on the head, or as much as there is of one that is refused. */
-static void deliver_head(struct http1_parser *parser, struct status refusal) {
+static void deliver_head(struct http1_request_parser *parser, struct status refusal) {
     llhttp_t *llhttp = &parser->llhttp;
     parser->fields.block.is_broken |= parser->target.is_broken;
     struct http1_request request = {.method = text_of(llhttp_method_name(llhttp->method)),
@@ -57,18 +57,18 @@ static void deliver_head(struct http1_parser *parser, struct status refusal) {
                                   !(llhttp->flags & F_CHUNKED) && llhttp->content_length == 0,
                               .is_http10 = request.is_http10,
                               .is_keep_alive = llhttp_should_keep_alive(llhttp)};
-    head.refusal = http1_read_head(&request, &head.fields);
+    head.refusal = http1_read_request_head(&request, &head.fields);
     if (refusal.code != RPC_OK) {
         status_fini(&head.refusal);
         head.refusal = refusal;
     }
-    http1_parser_fini(parser);
+    http1_request_parser_fini(parser);
     parser->state = head.refusal.code == RPC_OK ? HTTP1_IN_BODY : HTTP1_BROKEN;
     parser->ops->on_head(parser, head);
 }
 
 static int on_head_end(llhttp_t *llhttp) {
-    struct http1_parser *parser = llhttp->data;
+    struct http1_request_parser *parser = llhttp->data;
     llhttp->upgrade = 0; /* An offer to upgrade, such as curl's h2c, is declined by ignoring it. */
     deliver_head(parser, llhttp->http_major == 1
                              ? (struct status){0}
@@ -78,21 +78,22 @@ static int on_head_end(llhttp_t *llhttp) {
 }
 
 static int on_body(llhttp_t *llhttp, const char *at, size_t length) {
-    struct http1_parser *parser = llhttp->data;
+    struct http1_request_parser *parser = llhttp->data;
     parser->ops->on_body(parser, (struct slice){(const uint8_t *)at, length, parser->input_chunk});
     return HPE_OK;
 }
 
 static int on_end(llhttp_t *llhttp) {
-    struct http1_parser *parser = llhttp->data;
+    struct http1_request_parser *parser = llhttp->data;
     parser->state = HTTP1_BETWEEN_REQUESTS;
     llhttp->method = HTTP_GET; /* Or garbage after a HEAD would be refused without a body. */
     parser->ops->on_end(parser);
     return HPE_PAUSED;
 }
 
-void http1_parser_init(struct http1_parser *parser, const struct http1_parser_ops *ops,
-                       size_t header_size, bool is_tls) {
+void http1_request_parser_init(struct http1_request_parser *parser,
+                               const struct http1_request_parser_ops *ops, size_t header_size,
+                               bool is_tls) {
     static const llhttp_settings_t settings = {.on_message_begin = on_begin,
                                                .on_url = on_target,
                                                .on_header_field = on_name,
@@ -101,17 +102,18 @@ void http1_parser_init(struct http1_parser *parser, const struct http1_parser_op
                                                .on_headers_complete = on_head_end,
                                                .on_body = on_body,
                                                .on_message_complete = on_end};
-    *parser = (struct http1_parser){.ops = ops, .header_size = header_size, .is_tls = is_tls};
+    *parser =
+        (struct http1_request_parser){.ops = ops, .header_size = header_size, .is_tls = is_tls};
     llhttp_init(&parser->llhttp, HTTP_REQUEST, &settings);
     parser->llhttp.data = parser;
 }
 
-void http1_parser_fini(struct http1_parser *parser) {
+void http1_request_parser_fini(struct http1_request_parser *parser) {
     string_fini(&parser->target);
     http1_fields_fini(&parser->fields);
 }
 
-static void report_fault(struct http1_parser *parser) {
+static void report_fault(struct http1_request_parser *parser) {
     struct status fault =
         head_size(parser) > parser->header_size
             ? frontend_head_too_large(parser->header_size)
@@ -125,7 +127,7 @@ static void report_fault(struct http1_parser *parser) {
     }
 }
 
-size_t http1_parser_read(struct http1_parser *parser, struct slice data) {
+size_t http1_request_parser_read(struct http1_request_parser *parser, struct slice data) {
     if (parser->state == HTTP1_BROKEN)
         return data.length;
     parser->input_chunk = data.chunk;
