@@ -1,12 +1,10 @@
 #include "rpc/http2/session.h"
 
-#include "rpc/base/memory.h"
+#include "rpc/http2/allocator.h"
 #include "rpc/http2/stream.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 enum {
     STREAM_WINDOW = 1 << 20,
@@ -14,7 +12,6 @@ enum {
     CONNECTION_WINDOW = 1 << 30,
     FIELDS_ON_STACK = 48,
     CONTINUATIONS = 128,
-    FRAME_BUFFER_SIZE = 16 << 10,
     /* A block is given room for as much as the last one had, up to this. So much is kept, too. */
     USUAL_FOOTPRINT = 2 << 10,
     ROOM_FOR_OUR_FIELDS = 176, /* Those that the gateway adds to a request. */
@@ -295,33 +292,6 @@ int32_t http2_session_submit_block(struct http2_session *session, int32_t stream
 
 /* Starting and ending. */
 
-/* A session's 16 KiB frame buffer holds only heads here, so it seldom needs more than its first
- * page. Recycled memory would have all of them resident, which is a third of an idle connection. */
-OUT_OF_LINE static void *allocate_large(size_t size) {
-    uint8_t *memory = memory_allocate(size);
-    size_t page = (size_t)getpagesize(), lead = page - (uintptr_t)memory % page;
-    if (memory && size > lead + page)
-        madvise(memory + lead, (size - lead) / page * page, MADV_DONTNEED);
-    return memory;
-}
-
-static void *allocate(size_t size, void *unused) {
-    return size < FRAME_BUFFER_SIZE ? memory_allocate(size) : allocate_large(size);
-}
-
-static void release(void *memory, void *unused) {
-    memory_free(memory);
-}
-
-static void *allocate_zeroed(size_t count, size_t size, void *unused) {
-    void *memory = __builtin_mul_overflow(count, size, &size) ? NULL : memory_allocate(size);
-    return memory ? memset(memory, 0, size) : NULL;
-}
-
-static void *resize(void *memory, size_t size, void *unused) {
-    return !memory ? allocate(size, unused) : memory_resize(memory, size);
-}
-
 static void set_callbacks(nghttp2_session_callbacks *callbacks) {
     nghttp2_session_callbacks_set_on_invalid_frame_recv_callback(callbacks, on_invalid_frame);
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_block);
@@ -356,7 +326,7 @@ bool http2_session_init(struct http2_session *session, const struct http2_role *
     session->scanner.skip = role->is_server ? NGHTTP2_CLIENT_MAGIC_LEN : 0;
     nghttp2_session_callbacks *callbacks = NULL;
     nghttp2_option *options = NULL;
-    nghttp2_mem allocator = {NULL, allocate, release, allocate_zeroed, resize};
+    nghttp2_mem allocator = http2_allocator;
     if (nghttp2_session_callbacks_new(&callbacks) == 0 && nghttp2_option_new(&options) == 0) {
         set_callbacks(callbacks);
         set_options(options, header_size);
