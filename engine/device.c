@@ -1,6 +1,6 @@
 #include "engine/device.h"
 
-#include "engine/pace.h"
+#include "engine/timings.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -11,7 +11,7 @@ struct device {
         pthread_mutex_t lock;
         struct device_settings settings;
         size_t references, running;
-        struct pace pace;
+        struct timings timings;
         struct list queues[PRIORITY_COUNT]; /* Of struct place, by arrival. */
     } shared;                               /* Any thread, holding `lock`. */
     struct histogram waits;                 /* Written holding `lock`. */
@@ -132,14 +132,14 @@ bool device_try_take(struct device *device) {
 
 void device_note_success(struct device *device, uint64_t kind, int64_t taken_ns) {
     pthread_mutex_lock(&device->shared.lock);
-    pace_note_success(&device->shared.pace, kind, taken_ns);
+    timings_note_success(&device->shared.timings, kind, taken_ns);
     pthread_mutex_unlock(&device->shared.lock);
 }
 
 bool device_is_hopeless(struct device *device, uint64_t kind, int64_t remaining_ns) {
     pthread_mutex_lock(&device->shared.lock);
     bool is_hopeless =
-        count_queued(device) && remaining_ns < pace_quickest_ns(&device->shared.pace, kind);
+        count_queued(device) && remaining_ns < timings_quickest_ns(&device->shared.timings, kind);
     pthread_mutex_unlock(&device->shared.lock);
     return is_hopeless;
 }

@@ -129,9 +129,9 @@ static struct status check_spelling(const struct route_table *table,
                                     const struct request *request) {
     struct string plain = {0};
     add_plain_path(&plain, request->path);
-    struct request probe = *request;
-    probe.path = string_text(&plain);
-    const struct route_config *meant = route_table_find(table, &probe);
+    struct request respelt = *request;
+    respelt.path = string_text(&plain);
+    const struct route_config *meant = route_table_find(table, &respelt);
     struct status status = {0};
     if (plain.is_broken)
         status = status_cannot_hold();

@@ -3,7 +3,7 @@
 
 #include "rpc/base/budget.h"
 #include "rpc/base/log.h"
-#include "rpc/reflection/survey.h"
+#include "rpc/reflection/race.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -25,13 +25,13 @@ struct entry {
     struct cluster *cluster; /* A reference. */
 
     struct {
-        size_t references; /* Of catalogs, and of the survey. */
+        size_t references; /* Of catalogs, and of the learners' race. */
         struct fleet *fleet;
         struct schema *builtin;        /* A reference, since what is learned draws on it. */
         const struct catalog *catalog; /* The one in force; or NULL. */
         size_t index;                  /* In that. */
         struct upstream *upstream;     /* Found when first needed. */
-        struct survey *survey;
+        struct learner_race *race;
         int64_t asked_ns;
         struct list inquiries;
     } control; /* The control thread only. */
@@ -229,7 +229,7 @@ static void on_learned(void *argument, struct schema *schema, struct status fail
     struct status explained = schema ? (struct status){0} : explain(entry, &failure);
     int64_t now_ns = loop_now(entry->loop);
     status_fini(&failure);
-    entry->control.survey = NULL;
+    entry->control.race = NULL;
 
     pthread_mutex_lock(&entry->shared.lock);
     struct schema *previous = entry->shared.schema;
@@ -254,7 +254,7 @@ static void on_learned(void *argument, struct schema *schema, struct status fail
 static void on_inquiry(struct task *task) {
     struct entry *entry = CONTAINER_OF(task, struct inquiry, mail)->entry;
     list_append(&entry->control.inquiries, &task->link);
-    if (entry->control.survey)
+    if (entry->control.race)
         return;
     /* It crossed the answer in the mail. No lock is needed: only this thread writes the field. */
     if (loop_now(entry->loop) < entry->shared.rested_ns) {
@@ -269,9 +269,9 @@ static void on_inquiry(struct task *task) {
     entry->shared.overdue_ns = entry->control.asked_ns + FALLBACK_MS * MILLISECOND;
     pthread_mutex_unlock(&entry->shared.lock);
     if (entry->control.upstream)
-        entry->control.survey =
-            survey_start(entry->control.upstream, entry->control.builtin->pool, on_learned, entry);
-    if (!entry->control.survey)
+        entry->control.race = learner_race_start(entry->control.upstream,
+                                                 entry->control.builtin->pool, on_learned, entry);
+    if (!entry->control.race)
         on_learned(entry, NULL, status_new(RPC_UNAVAILABLE, BUDGET_SPENT));
 }
 
@@ -329,8 +329,8 @@ void catalog_free(struct catalog *catalog) {
         struct entry *entry = catalog->entries[i];
         if (entry->control.catalog == catalog)
             entry->control.catalog = NULL;
-        if (entry->control.survey && entry->control.references == 2) /* Nobody else wants it. */
-            survey_cancel(entry->control.survey);
+        if (entry->control.race && entry->control.references == 2) /* Nobody else wants it. */
+            learner_race_cancel(entry->control.race);
         entry_release(entry);
     }
     if (catalog)

@@ -130,7 +130,7 @@ static void gateway_fini(struct gateway *gateway) {
 
 /* They stay blocked, in every thread, and are read rather than handled. PoCL's compiler installs
  * handlers of its own, which delete its files and then briefly restore the default action. */
-static bool watch_signals(struct gateway *gateway) {
+static bool listen_for_signals(struct gateway *gateway) {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
@@ -156,7 +156,8 @@ static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t work
                                 .access_log = log_writer_new(),
                                 .started_ns = loop_now(loop),
                                 .drain_timeout.on_due = on_drain_timeout};
-    if (!(gateway->engine = engine_new(engine_drivers, cpus_usable())) || !watch_signals(gateway))
+    if (!(gateway->engine = engine_new(engine_drivers, cpus_usable())) ||
+        !listen_for_signals(gateway))
         return false;
     if (!gateway->reactors || !gateway->access_log)
         return false;

@@ -22,7 +22,7 @@ static void await_discovery(struct gateway *gateway, const struct config *config
 
 /* All that can fail, short of the listeners. Takes `config`. */
 static struct plan *prepare(struct gateway *gateway, struct config *config) {
-    if (!directory_watch(&gateway->directory, config)) {
+    if (!directory_resolve(&gateway->directory, config)) {
         log_line("cannot start resolving names");
         config_free(config);
         return NULL;

@@ -1,6 +1,6 @@
 #include "gateway/admin/admin.h"
 
-#include "gateway/admin/site.h"
+#include "gateway/admin/resources.h"
 #include "gateway/connection.h"
 #include "gateway/gateway.h"
 
@@ -28,7 +28,7 @@ static struct call *open_call(struct service *service, struct request *request,
         link_remove(&visitor->link);
         list_append(&visitor->admin->visitors, &visitor->link);
     }
-    return site_call_new(visitor->admin->gateway, request, caller);
+    return resource_call_new(visitor->admin->gateway, request, caller);
 }
 
 static void on_close(struct connection *connection) {

@@ -1,4 +1,4 @@
-/* The clients of the admin address, on the control thread. site.h has what they are served. */
+/* The clients of the admin address, on the control thread. resources.h has what they are served. */
 #pragma once
 
 #include "gateway/listener.h"

@@ -40,7 +40,7 @@ static bool open_resolver(struct directory *directory, const struct config *conf
     return directory->resolver != NULL;
 }
 
-bool directory_watch(struct directory *directory, struct config *config) {
+bool directory_resolve(struct directory *directory, struct config *config) {
     for (size_t i = 0; i < config->upstreams.count; i++) {
         for (size_t j = 0; j < config->upstreams.at[i].endpoints.count; j++) {
             struct endpoint_config *endpoint = &config->upstreams.at[i].endpoints.at[j];

@@ -26,7 +26,7 @@ struct directory {
 /* A configuration comes into force in three steps. Only the last changes what is in use. */
 
 /* Starts to resolve its names, and sets each endpoint's `host`. False on failure. */
-MUST_USE bool directory_watch(struct directory *directory, struct config *config);
+MUST_USE bool directory_resolve(struct directory *directory, struct config *config);
 /* Whether DNS has had its say, good or bad, on every `discover`. */
 bool directory_has_discovered(const struct config *config);
 

@@ -126,7 +126,7 @@ static void launch(struct fanout *self) {
 static void fanout_send(struct call *call, struct slice data) {
     struct fanout *self = fanout_of_call(call);
     sole_message_add(&self->body, call, data);
-    /* A watch keeps its request open, and expects replies meanwhile. */
+    /* A subscriber keeps its request open, and expects replies meanwhile. */
     if (self->body.is_whole && self->merge.kind == MERGE_STREAM && !call_has_ended(call))
         launch(self);
 }

@@ -22,7 +22,7 @@ enum field {
     FIELD_FORBIDDEN,
 };
 
-struct survey {
+struct summary {
     struct text values[SINGLE_FIELD_COUNT];
     unsigned pseudo_headers; /* A bit for each. */
 };
@@ -75,7 +75,8 @@ static bool has_control(struct text text) {
 }
 
 /* The rules that every block shares. */
-static const char *survey_fields(const struct headers *block, bool is_reply, struct survey *out) {
+static const char *summarise_fields(const struct headers *block, bool is_reply,
+                                    struct summary *out) {
     bool has_ordinary = false;
     for (size_t i = 0; i < block->count; i++) {
         struct text value = block->fields[i].value;
@@ -129,30 +130,30 @@ static bool is_target(struct text method, struct text scheme, struct text path) 
            (text_equals(path, TEXT("*")) && text_equals(method, TEXT("OPTIONS")));
 }
 
-static const char *take_request(struct http2_message *message, const struct survey *survey) {
-    struct text method = survey->values[FIELD_METHOD], scheme = survey->values[FIELD_SCHEME];
-    struct text authority = survey->values[FIELD_AUTHORITY], path = survey->values[FIELD_PATH];
-    const char *fault = read_length(message, survey->values[FIELD_LENGTH]);
+static const char *take_request(struct http2_message *message, const struct summary *summary) {
+    struct text method = summary->values[FIELD_METHOD], scheme = summary->values[FIELD_SCHEME];
+    struct text authority = summary->values[FIELD_AUTHORITY], path = summary->values[FIELD_PATH];
+    const char *fault = read_length(message, summary->values[FIELD_LENGTH]);
     message->has_head = true;
     if (fault)
         return fault;
-    if (survey->values[FIELD_STATUS].data || !nghttp2_check_method(BYTES(method)) ||
+    if (summary->values[FIELD_STATUS].data || !nghttp2_check_method(BYTES(method)) ||
         (authority.data && !nghttp2_check_authority(BYTES(authority))))
         return "a pseudo-header is not valid";
     if (text_equals(method, TEXT("CONNECT"))) {
         message->has_length = false;
         return authority.data && !scheme.data && !path.data ? NULL : "CONNECT takes only a host";
     }
-    if (!scheme.data || !path.data || !(authority.data || survey->values[FIELD_HOST].data))
+    if (!scheme.data || !path.data || !(authority.data || summary->values[FIELD_HOST].data))
         return "a pseudo-header is missing";
     return is_target(method, scheme, path) ? NULL : "the scheme or the path is not valid";
 }
 
-static const char *take_reply(struct http2_message *message, const struct survey *survey,
+static const char *take_reply(struct http2_message *message, const struct summary *summary,
                               struct headers *block) {
-    struct text status = survey->values[FIELD_STATUS], length = survey->values[FIELD_LENGTH];
+    struct text status = summary->values[FIELD_STATUS], length = summary->values[FIELD_LENGTH];
     uint64_t code;
-    if (survey->pseudo_headers != 1U << FIELD_STATUS || status.length != 3 ||
+    if (summary->pseudo_headers != 1U << FIELD_STATUS || status.length != 3 ||
         !text_to_number(status, 999, &code) || code < 100 || code == 101)
         return "it has no valid :status";
     bool is_interim = code / 100 == 1;
@@ -180,14 +181,14 @@ const char *http2_message_take_block(struct http2_message *message, struct heade
     }
     if (message->has_head && is_last && grpc_is_plain_success(block))
         return http2_message_end(message);
-    struct survey survey = {0};
-    const char *fault = survey_fields(block, message->is_reply, &survey);
+    struct summary summary = {0};
+    const char *fault = summarise_fields(block, message->is_reply, &summary);
     if (fault)
         return fault;
     if (!message->has_head)
-        fault = message->is_reply ? take_reply(message, &survey, block)
-                                  : take_request(message, &survey);
-    else if (survey.pseudo_headers || survey.values[FIELD_LENGTH].data || !is_last)
+        fault = message->is_reply ? take_reply(message, &summary, block)
+                                  : take_request(message, &summary);
+    else if (summary.pseudo_headers || summary.values[FIELD_LENGTH].data || !is_last)
         fault = "its trailers are not valid";
     return fault || !is_last ? fault : http2_message_end(message);
 }

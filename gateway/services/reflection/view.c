@@ -6,10 +6,10 @@
 #include <stdlib.h>
 
 bool part_leads_to(const struct part *part, const struct proto_method *method) {
-    struct request probe = *part->view->request;
+    struct request would_be = *part->view->request;
     struct destination destination;
-    probe.path = method->path;
-    return router_find(part->view->router, &probe, &destination) &&
+    would_be.path = method->path;
+    return router_find(part->view->router, &would_be, &destination) &&
            destination.upstream == part->upstream &&
            auth_allows(destination.route, &part->view->credentials);
 }

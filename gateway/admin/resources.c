@@ -1,4 +1,4 @@
-#include "gateway/admin/site.h"
+#include "gateway/admin/resources.h"
 
 #include "gateway/admin/overview.h"
 #include "gateway/gateway.h"
@@ -148,8 +148,8 @@ static struct status refusal(enum rpc_code code, uint16_t http_status) {
     return status;
 }
 
-struct call *site_call_new(struct gateway *gateway, const struct request *request,
-                           struct caller *caller) {
+struct call *resource_call_new(struct gateway *gateway, const struct request *request,
+                               struct caller *caller) {
     static const struct call_ops ops = {
         .start = reply_start, .stop = reply_stop, .free = reply_free};
     const struct resource *resource = find_resource(request->path);

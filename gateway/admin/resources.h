@@ -6,5 +6,5 @@
 struct gateway;
 
 /* The call that answers `request`, as service.open returns it. For the control thread. */
-struct call *site_call_new(struct gateway *gateway, const struct request *request,
-                           struct caller *caller);
+struct call *resource_call_new(struct gateway *gateway, const struct request *request,
+                               struct caller *caller);
