@@ -1,5 +1,6 @@
 /* The command line. */
 #include "gateway/gateway.h"
+#include "tls/reserve.h"
 
 #include <getopt.h>
 #include <malloc.h>
@@ -122,6 +123,7 @@ static void prepare_process(void) {
 }
 
 int main(int argc, char **argv) {
+    tls_reserve_install();
     struct flags flags = {0};
     if (!read_flags(argc, argv, &flags))
         return EXIT_USAGE;

@@ -16,6 +16,7 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 120)
 endforeach()
+target_link_options(tls_reserve_test PRIVATE -Wl,--wrap=malloc)
 
 set(test_protoset ${CMAKE_CURRENT_BINARY_DIR}/test.protoset)
 protoset(${test_protoset} ${CMAKE_CURRENT_SOURCE_DIR}/protobuf)

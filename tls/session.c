@@ -1,5 +1,6 @@
 #include "tls/session.h"
 
+#include "tls/reserve.h"
 #include "tls/site.h"
 
 #include <openssl/err.h>
@@ -16,6 +17,7 @@ struct tls_session {
     const uint8_t *input; /* On loan during tls_session_decrypt. */
     size_t input_length;
     bool is_silent; /* Broken or closed: OpenSSL must not be asked to write. */
+    bool is_short;  /* It drew on the reserve. */
     bool is_established, has_plain_input, was_asked_for_certificate;
     unsigned long error; /* OpenSSL's, that broke the session. */
     char *failure;
@@ -62,6 +64,7 @@ static struct tls_session *session_new(struct tls_context *context, tls_emit_fn 
                                        void *argument) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, define_filter);
+    size_t draws = tls_reserve_draws();
     struct tls_session *session = malloc(sizeof *session);
     if (!session)
         return NULL;
@@ -70,7 +73,8 @@ static struct tls_session *session_new(struct tls_context *context, tls_emit_fn 
                                     .emit = emit,
                                     .argument = argument};
     BIO *filter = session->ssl && filter_method ? BIO_new(filter_method) : NULL;
-    if (!filter) {
+    if (!filter || tls_reserve_draws() != draws) {
+        BIO_free(filter);
         tls_session_free(session);
         return NULL;
     }
@@ -112,6 +116,7 @@ struct tls_session *tls_session_connect(struct tls_context *context, const char 
     struct tls_session *session = session_new(context, emit, argument);
     if (!session)
         return NULL;
+    size_t draws = tls_reserve_draws();
     SSL *ssl = session->ssl;
     const char *protocol = is_http1 ? "\x08http/1.1" : "\x02h2";
     SSL_set_cert_cb(ssl, on_certificate_request, session);
@@ -119,7 +124,8 @@ struct tls_session *tls_session_connect(struct tls_context *context, const char 
         expect_name(ssl, server_name) &&
         SSL_set_alpn_protos(ssl, (const uint8_t *)protocol, (unsigned)strlen(protocol)) == 0;
     ERR_clear_error();
-    if (is_prepared && SSL_get_error(ssl, SSL_connect(ssl)) == SSL_ERROR_WANT_READ)
+    if (is_prepared && SSL_get_error(ssl, SSL_connect(ssl)) == SSL_ERROR_WANT_READ &&
+        tls_reserve_draws() == draws)
         return session;
     tls_session_free(session);
     return NULL;
@@ -139,12 +145,13 @@ size_t tls_session_decrypt(struct tls_session *session, const uint8_t *bytes, si
                            uint8_t *plain, bool *is_over) {
     session->input = bytes;
     session->input_length = length;
-    size_t total = 0, capacity = length + TLS_RECORD_SIZE;
+    size_t total = 0, capacity = length + TLS_RECORD_SIZE, draws = tls_reserve_draws();
     ERR_clear_error();
     for (size_t got; SSL_read_ex(session->ssl, plain + total, capacity - total, &got);)
         total += got;
     int error = SSL_get_error(session->ssl, 0);
-    *is_over = error != SSL_ERROR_WANT_READ;
+    session->is_short |= tls_reserve_draws() != draws;
+    *is_over = error != SSL_ERROR_WANT_READ || session->is_short;
     session->is_silent |= *is_over && error != SSL_ERROR_ZERO_RETURN;
     if (error == SSL_ERROR_SSL)
         session->error = ERR_peek_error();
@@ -198,6 +205,8 @@ static const char *explain_distrust(struct tls_session *session, long result) {
 const char *tls_session_failure(struct tls_session *session, bool has_peer_left) {
     long result = SSL_get_verify_result(session->ssl);
     int reason = ERR_GET_REASON(session->error);
+    if (session->is_short)
+        return "the gateway is out of memory";
     if (result != X509_V_OK)
         return explain_distrust(session, result);
     /* Not every server sends an alert, and a reset may destroy one. */

@@ -25,7 +25,7 @@ void tls_session_free(struct tls_session *session);
 
 /* Takes all that came from the peer, advances the handshake, and returns how much plain text it put
  * in `plain`, which needs room for TLS_RECORD_SIZE more than `length`. Sets `*is_over` when the
- * peer closed the session or broke it. */
+ * peer closed the session or broke it, or memory ran out. */
 size_t tls_session_decrypt(struct tls_session *session, const uint8_t *bytes, size_t length,
                            uint8_t *plain, bool *is_over);
 

@@ -1,7 +1,6 @@
 #include "tls/site.h"
 
 #include <openssl/err.h>
-#include <openssl/kdf.h>
 #include <openssl/x509v3.h>
 #include <string.h>
 
@@ -67,10 +66,6 @@ static bool load_trust(SSL_CTX *openssl, const char *ca, bool is_server,
 
 /* By XOR, so that the order of a bundle does not matter. A store holds no certificate twice. */
 static bool mix_in(unsigned char digest[SHA256_DIGEST_LENGTH], X509 *certificate) {
-    /* OpenSSL would decode the extensions in the first handshake, and if memory ran out just then,
-     * hold the certificate to be invalid for good. */
-    if (certificate)
-        X509_get_extension_flags(certificate);
     unsigned char own[SHA256_DIGEST_LENGTH] = {0};
     bool is_known = !certificate || X509_digest(certificate, EVP_sha256(), own, NULL);
     for (size_t i = 0; i < sizeof own; i++)
@@ -90,20 +85,8 @@ static bool take_digests(struct tls_site *site) {
     return is_known;
 }
 
-/* OpenSSL lists all the algorithms of a kind when it first needs one. Any for which memory runs out
- * just then are missing for good, so that must not be left to a handshake. */
-static void list_algorithms(void) {
-    EVP_KDF_free(EVP_KDF_fetch(NULL, "HKDF", NULL));
-    EVP_MAC_free(EVP_MAC_fetch(NULL, "HMAC", NULL));
-    EVP_KEYEXCH_free(EVP_KEYEXCH_fetch(NULL, "ECDH", NULL));
-    EVP_SIGNATURE_free(EVP_SIGNATURE_fetch(NULL, "ECDSA", NULL));
-    EVP_ASYM_CIPHER_free(EVP_ASYM_CIPHER_fetch(NULL, "RSA", NULL));
-    EVP_KEM_free(EVP_KEM_fetch(NULL, "RSA", NULL));
-}
-
 bool tls_site_init(struct tls_site *site, const struct tls_files *files, bool is_server,
                    struct tls_failure *failure) {
-    list_algorithms();
     ERR_clear_error();
     failure->file = TLS_FILE_CERTIFICATE;
     SSL_CTX *openssl = site->openssl =

@@ -288,6 +288,16 @@ def test_a_shortage_in_the_first_handshakes_leaves_the_certificates_valid(gatewa
     eventually(lambda: (reply := call(gateway)) and reply.code == 0)
 
 
+def test_openssl_never_meets_a_failed_allocation(world, gateway):
+    call = CALLS["tls upstream"]
+    for number in range(1000, 3000, 400):  # These fall within the handshake.
+        gateway.reload(world.configuration())
+        with gateway.shortage(first=number, last=number):
+            call(gateway)
+        eventually(lambda: call(gateway).code == 0)
+    assert set(gateway.await_log("is down: (.*)")) == {"the gateway is out of memory"}
+
+
 @pytest.mark.parametrize("seed", range(50 if IS_THOROUGH else 2))
 def test_calls_of_all_kinds_at_once(gateway, seed):
     good = {name: call(gateway) for name, call in CALLS.items()}
