@@ -36,7 +36,7 @@ class ShortGateway(Gateway):
             ["-c", folder / "short.conf"],
             listeners,
             executable=BINARY.parent / "test/shortage/fangate_in_shortage",
-            env={**os.environ, "FANGATE_SHORTAGE": file.name},
+            env={**os.environ, "FANGATE_SHORTAGE": file.name, "OCL_ICD_VENDORS": f"{folder}/none"},
         )
 
     @contextmanager

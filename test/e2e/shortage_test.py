@@ -173,7 +173,8 @@ BATCH = {
 }
 QUESTIONS = [Question(list_services=""), Question(file_containing_symbol="search.Search")]
 ENGINE = "/fangate.v1.Engine/"
-MATRIX = {"tensor": {"shape": [40, 40], "floats": [i % 7 for i in range(1600)]}}
+# A multiple of 16, or OpenBLAS's AVX-512 kernels would allocate for the remainder.
+MATRIX = {"tensor": {"shape": [48, 48], "floats": [i % 7 for i in range(48 * 48)]}}
 PRODUCT = {"op": "matmul", "inputs": [MATRIX, MATRIX], "device": "cpu"}
 STEPS = [
     {"run": {**PRODUCT, "storeAs": "product"}},
@@ -300,6 +301,8 @@ def test_openssl_never_meets_a_failed_allocation(world, gateway):
 
 @pytest.mark.parametrize("seed", range(50 if IS_THOROUGH else 2))
 def test_calls_of_all_kinds_at_once(gateway, seed):
+    # A full CPU would otherwise start a search for accelerators, and load libraries, at any moment.
+    assert by_http1(ENGINE + "ListDevices", {})(gateway).code == 0
     good = {name: call(gateway) for name, call in CALLS.items()}
     names = random.Random(seed).choices(list(CALLS), k=150)
     with ThreadPoolExecutor(6) as pool, gateway.shortage(1, one_in=(50, 500)[seed % 2], seed=seed):
