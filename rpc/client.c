@@ -62,9 +62,7 @@ void client_call_take_block(struct client_call *call, struct headers *block, boo
         call_end(&call->call, (struct status){0}); /* Which says the same, and owns no memory. */
         return;
     }
-    if (!call->http_status && !is_last && grpc_is_plain_head(block)) {
-        call->http_status = 200;
-    } else if (!call->http_status) {
+    if (!call->http_status) {
         uint64_t http_status = 0;
         headers_read_http_status(block, &http_status);
         if (http_status < 200)
@@ -77,6 +75,11 @@ void client_call_take_block(struct client_call *call, struct headers *block, boo
         take_trailers(call, headers_take(block));
     else
         call_deliver_head(&call->call, block);
+}
+
+void client_call_take_plain_head(struct client_call *call) {
+    call->http_status = 200;
+    call_deliver_head(&call->call, &grpc_plain_head);
 }
 
 void client_call_fail_too_large(struct client_call *call, size_t header_size) {

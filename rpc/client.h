@@ -91,6 +91,8 @@ const struct request *client_call_begin(struct client_call *call, struct text *t
 /* The reply's head, or its trailers. May take `block`. The last one ends the call. */
 void client_call_take_block(struct client_call *call, struct headers *block, bool is_last);
 
+/* The same, for a head that is not the last block and is known to equal grpc_plain_head. */
+void client_call_take_plain_head(struct client_call *call);
 void client_call_fail_too_large(struct client_call *call, size_t header_size);
 
 /* As call_end, for a status that the backend gave. */

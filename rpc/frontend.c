@@ -50,7 +50,7 @@ struct status frontend_head_too_large(size_t header_size) {
 
 static void end_grpc(struct ending *ending, const struct status *status, bool has_head) {
     if (!has_head)
-        grpc_add_head(&ending->block);
+        headers_add_all(&ending->block, &grpc_plain_head);
     grpc_add_status(&ending->block, status);
     headers_add_all(&ending->block, &status->trailers);
 }

@@ -38,13 +38,11 @@ void merge_fini(struct merge *merge) {
 static void deliver_head(struct merge *merge, struct reply *reply) {
     struct call *call = &merge->container->call;
     merge->has_head = true;
-    if (reply->head.count == 0)
-        grpc_add_head(&reply->head);
     headers_remove(&reply->head, TEXT("grpc-encoding"));
     headers_remove(&reply->head, TEXT("content-length"));
     if (reply->head.is_broken)
         call_fail_to_hold(call);
-    call_deliver_head(call, &reply->head);
+    call_deliver_head(call, reply->head.count ? &reply->head : &grpc_plain_head);
 }
 
 static void deliver_prefix(struct merge *merge, size_t length) {
@@ -54,7 +52,7 @@ static void deliver_prefix(struct merge *merge, size_t length) {
 
 void merge_on_head(struct merge *merge, struct member *member, const struct headers *head) {
     struct reply *reply = &merge->replies[member->index];
-    if (!grpc_is_plain_head(head)) {
+    if (head != &grpc_plain_head) {
         reply->reader.encoding = grpc_encoding_of(head);
         headers_add_all(&reply->head, head);
     }

@@ -61,11 +61,6 @@ bool grpc_is_plain_success(const struct headers *trailers) {
            text_equals(trailers->fields[0].name, TEXT("grpc-status"));
 }
 
-void grpc_add_head(struct headers *head) {
-    headers_add(head, TEXT(":status"), TEXT("200"));
-    headers_add(head, TEXT("content-type"), TEXT("application/grpc"));
-}
-
 /* Encodes as many whole characters as fit. */
 static size_t percent_encode(struct text plain, char out[GRPC_STATUS_MESSAGE_SIZE]) {
     static const char hex[] = "0123456789ABCDEF";

@@ -16,14 +16,14 @@ MUST_USE bool grpc_timeout_parse(struct text value, int64_t *timeout_ns);
 /* At most 8 digits, rounded down. The text lives in `storage`. */
 struct text grpc_timeout_format(int64_t timeout_ns, char storage[GRPC_TIMEOUT_SIZE]);
 
-/* The head of most replies, which says no more than that they are gRPC. It owns nothing. */
+/* The head of most replies, which says no more than that they are gRPC. It owns nothing. Whoever
+ * makes or receives such a head delivers this very one, so the calls above know it by its address
+ * and need not read or copy it. */
 extern const struct headers grpc_plain_head;
 bool grpc_is_plain_head(const struct headers *head);
 /* Whether trailers say OK and nothing else. */
 bool grpc_is_plain_success(const struct headers *trailers);
 
-/* Adds :status and content-type. */
-void grpc_add_head(struct headers *head);
 /* Adds grpc-status and grpc-message. */
 void grpc_add_status(struct headers *trailers, const struct status *status);
 

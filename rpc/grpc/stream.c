@@ -9,12 +9,7 @@ void grpc_send_message(struct call *call, struct slice message) {
 }
 
 void grpc_deliver_head(struct call *call) {
-    struct headers head = {0};
-    grpc_add_head(&head);
-    if (head.is_broken)
-        call_fail_to_hold(call);
-    call_deliver_head(call, &head);
-    headers_fini(&head);
+    call_deliver_head(call, &grpc_plain_head);
 }
 
 void grpc_deliver_prefix(struct call *call, size_t length) {

@@ -93,6 +93,8 @@ static void on_reply_block(struct http2_session *session, struct http2_stream *s
         client_call_fail_too_large(call_of(stream), session->header_size);
     else if (block->fields.is_broken)
         call_fail_to_hold(&call_of(stream)->call);
+    else if (stream->input.has_plain_head && !block->is_last)
+        client_call_take_plain_head(call_of(stream));
     else
         client_call_take_block(call_of(stream), &block->fields, block->is_last);
 }

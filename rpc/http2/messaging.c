@@ -175,7 +175,7 @@ static const char *take_reply(struct http2_message *message, const struct summar
 const char *http2_message_take_block(struct http2_message *message, struct headers *block,
                                      bool is_last) {
     if (message->is_reply && !message->has_head && !is_last && grpc_is_plain_head(block)) {
-        message->has_head = true;
+        message->has_head = message->has_plain_head = true;
         message->has_length = message->is_to_head;
         return NULL;
     }

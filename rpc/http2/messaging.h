@@ -12,6 +12,7 @@ struct http2_message {
     uint64_t length_left; /* Of its content-length, if it `has_length`. */
     bool is_reply, is_to_head;
     bool has_head, has_length;
+    bool has_plain_head; /* It equals grpc_plain_head, and more is to come. */
 };
 
 /* Each returns NULL, or what is wrong. */

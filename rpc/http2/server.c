@@ -54,9 +54,9 @@ static void exchange_free_if_over(struct exchange *exchange) {
 
 static void send_head(struct http2_stream *stream, const struct headers *head, bool is_last) {
     stream->state = is_last ? HTTP2_OUTPUT_ENDED : HTTP2_OUTPUT_IDLE;
-    bool is_plain = grpc_is_plain_head(head); /* Then there is one that nghttp2 need not copy. */
-    http2_session_submit_block(stream->session, stream->id, is_plain ? &grpc_plain_head : head,
-                               NULL, is_last, is_plain ? stream : NULL);
+    bool is_lasting = head == &grpc_plain_head; /* Then nghttp2 need not copy it. */
+    http2_session_submit_block(stream->session, stream->id, head, NULL, is_last,
+                               is_lasting ? stream : NULL);
 }
 
 static void on_reply_head(struct caller *caller, const struct headers *head) {
