@@ -3,6 +3,7 @@
 #include "rpc/base/budget.h"
 #include "rpc/base/memory.h"
 #include "rpc/upstream/balancer.h"
+#include "rpc/upstream/replay.h"
 
 enum {
     /* Covers the largest message that a gRPC server accepts by default. */
@@ -25,10 +26,10 @@ struct forward {
     size_t earlier_visits; /* On the target's trail, before the latest attempt. */
     bool was_refused;      /* The latest attempt. */
 
-    struct buffer replay; /* The whole request so far, while `can_replay`. */
-    struct slice sole;    /* In its place, a request of one piece that many calls share. */
-    bool can_replay;
-    size_t credited;         /* To our caller. */
+    struct replay_buffer replay;
+    /* In place of the replay's bytes, a request of one piece. A fan-out's calls all share theirs,
+     * so keeping it costs each no allocation. */
+    struct slice shared_piece;
     size_t attempt_credited; /* By this attempt, which may be going over old ground. */
 };
 
@@ -40,29 +41,30 @@ static struct forward *forward_of_caller(struct caller *caller) {
     return CONTAINER_OF(caller, struct forward, caller);
 }
 
-static void give_up_replay(struct forward *self) {
-    self->can_replay = false;
-    buffer_clear(&self->replay);
-    chunk_release(self->sole.chunk);
-    self->sole = (struct slice){0};
+static void drop_shared_piece(struct forward *self) {
+    chunk_release(self->shared_piece.chunk);
+    self->shared_piece = (struct slice){0};
 }
 
-/* Moves `sole` into `replay`. */
-static bool fill_replay(struct forward *self) {
-    if (!self->sole.chunk)
+static void give_up_replay(struct forward *self) {
+    replay_give_up(&self->replay);
+    drop_shared_piece(self);
+}
+
+static bool move_shared_piece_to_replay(struct forward *self) {
+    if (!self->shared_piece.chunk)
         return true;
-    bool is_held = buffer_add(&self->replay, self->sole);
-    chunk_release(self->sole.chunk);
-    self->sole = (struct slice){0};
+    bool is_held = buffer_add(&self->replay.bytes, self->shared_piece);
+    drop_shared_piece(self);
     return is_held;
 }
 
 static bool keep_for_replay(struct forward *self, struct slice *data) {
-    if (!self->replay.length && !self->sole.chunk && slice_retain(*data)) {
-        self->sole = *data;
+    if (!self->replay.bytes.length && !self->shared_piece.chunk && slice_retain(*data)) {
+        self->shared_piece = *data;
         return true;
     }
-    return fill_replay(self) && buffer_hold(&self->replay, data);
+    return move_shared_piece_to_replay(self) && buffer_hold(&self->replay.bytes, data);
 }
 
 static void fail_unreachable(struct forward *self) {
@@ -118,12 +120,12 @@ static void make_attempt(struct forward *self) {
         trail_note(target->trail, endpoint);
         self->attempt = endpoint_call_new(endpoint, self->request, &self->caller);
     }
-    if (!self->attempt || !fill_replay(self)) {
+    if (!self->attempt || !move_shared_piece_to_replay(self)) {
         call_fail_to_hold(&self->call);
         return;
     }
     self->attempt_credited = 0;
-    call_start_inner(&self->call, self->attempt, &self->replay);
+    call_start_inner(&self->call, self->attempt, &self->replay.bytes);
 }
 
 static void on_news(struct watch *watch, struct endpoint *endpoint) {
@@ -146,13 +148,10 @@ static void on_data(struct caller *caller, struct slice data) {
 
 static void on_credit(struct caller *caller, size_t length) {
     struct forward *self = forward_of_caller(caller);
-    self->attempt_credited += length;
-    if (self->attempt_credited <= self->credited)
-        return;
-    length = self->attempt_credited - self->credited;
-    self->credited = self->attempt_credited;
+    length = replay_credit(&self->replay, &self->attempt_credited, length);
     /* Bytes that have not moved on are held anyway, so only credited ones count. */
-    if (self->can_replay && (self->credited > REPLAY_SIZE || budget_is_tight()))
+    if (length && !self->replay.is_given_up &&
+        (self->replay.credited > REPLAY_SIZE || budget_is_tight()))
         give_up_replay(self);
     call_deliver_credit(&self->call, length);
 }
@@ -166,7 +165,8 @@ static void on_done(struct caller *caller, struct status *status) {
         trail_take_back(trail, self->earlier_visits);
     self->was_refused = status->replay == REPLAY_REFUSED;
     self->spent += self->was_refused ? PRICE_OF_REFUSAL : 1;
-    if (status->replay != REPLAY_UNSAFE && self->can_replay && !call_has_ended(&self->call) &&
+    if (status->replay != REPLAY_UNSAFE && !self->replay.is_given_up &&
+        !call_has_ended(&self->call) &&
         self->spent < ALLOWANCE + self->target.upstream->lineup->count)
         make_attempt(self);
     else
@@ -181,11 +181,11 @@ static void forward_start(struct call *call) {
 
 static void forward_send(struct call *call, struct slice data) {
     struct forward *self = forward_of(call);
-    if (self->can_replay && !keep_for_replay(self, &data))
+    if (!self->replay.is_given_up && !keep_for_replay(self, &data))
         give_up_replay(self);
     if (self->attempt)
         call_send(self->attempt, data);
-    else if (!self->can_replay)
+    else if (self->replay.is_given_up)
         call_fail_to_hold(call);
 }
 
@@ -238,8 +238,7 @@ struct call *forward_new(const struct target *target, const struct request *requ
                              .request = request,
                              .caller.ops = &caller_ops,
                              .watch.rank = target->gate ? target->gate->rank : 0,
-                             .watch.on_news = on_news,
-                             .can_replay = true};
+                             .watch.on_news = on_news};
     call_init(&self->call, &ops, target->upstream->loop, caller);
     return &self->call;
 }

@@ -196,7 +196,7 @@ static void hedge_start(struct call *call) {
 static void hedge_send(struct call *call, struct slice data) {
     struct hedge *self = hedge_of_call(call);
     struct leg *first = &self->legs[FIRST_LEG], *second = &self->legs[SECOND_LEG];
-    replay_add(&self->replay, &data);
+    repeat_keep_body(&self->replay, &data);
     if (self->replay.is_given_up && !self->winner)
         commit(second->credited > first->credited ? second : first);
     for (size_t i = 0; i < LEG_COUNT; i++)

@@ -43,7 +43,7 @@ const struct request *series_next_request(struct series *series, struct request 
     return copy;
 }
 
-void replay_add(struct replay_buffer *replay, struct slice *data) {
+void repeat_keep_body(struct replay_buffer *replay, struct slice *data) {
     if (!replay->is_given_up && (replay->bytes.length + data->length > REPEAT_BODY_SIZE ||
                                  !buffer_hold(&replay->bytes, data)))
         replay_give_up(replay);

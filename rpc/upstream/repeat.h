@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rpc/upstream/forward.h"
+#include "rpc/upstream/replay.h"
 
 /* A request with a longer body goes on, but is not sent again. */
 enum { REPEAT_BODY_SIZE = 64 << 10 };
@@ -36,26 +37,6 @@ MUST_USE bool series_pay_for_repeat(struct series *series);
  * memory runs out. */
 const struct request *series_next_request(struct series *series, struct request *copy);
 
-/* The body so far, for the next attempt. A zeroed one is empty. */
-struct replay_buffer {
-    struct buffer bytes;
-    bool is_given_up;
-    size_t credited; /* To the sender. */
-};
-
-static inline void replay_give_up(struct replay_buffer *replay) {
-    replay->is_given_up = true;
-    buffer_clear(&replay->bytes);
-}
-
-/* Holds `data`, and points it at the held bytes; or gives up. */
-void replay_add(struct replay_buffer *replay, struct slice *data);
-
-/* Adds `length` to an attempt's credit, and returns how much of that is news to the sender. */
-static inline size_t replay_credit(struct replay_buffer *replay, size_t *attempt_credited,
-                                   size_t length) {
-    *attempt_credited += length;
-    size_t news = *attempt_credited - size_min(*attempt_credited, replay->credited);
-    replay->credited += news;
-    return news;
-}
+/* Holds `data`, and points it at the held bytes; or gives up, as it does beyond REPEAT_BODY_SIZE.
+ */
+void repeat_keep_body(struct replay_buffer *replay, struct slice *data);

@@ -128,7 +128,7 @@ static void retry_start(struct call *call) {
 static void retry_send(struct call *call, struct slice data) {
     struct retry *self = retry_of(call);
     if (!self->resume_ns) {
-        replay_add(&self->replay, &data);
+        repeat_keep_body(&self->replay, &data);
         if (self->attempt)
             call_send(self->attempt, data);
     } else if (!buffer_add(&self->replay.bytes, data)) { /* Uncredited, and so bounded. */
