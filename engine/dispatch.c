@@ -29,6 +29,7 @@ struct dispatch {
     int64_t hold_limit_ns; /* Zero unless the slot is held beyond a cancel. */
     struct caller caller;
     struct call *work;
+    const char *endpoint_name; /* It lasts as long as `work`. */
     struct delivery delivery;
     size_t reply_uncredited;
     bool is_completed; /* A held slot keeps the dispatch alive after that. */
@@ -107,6 +108,7 @@ static void run(struct dispatch *self, struct endpoint *endpoint, struct device 
         self->request.deadline_ns = NEVER;
     }
     trail_note(self->trail, endpoint);
+    self->endpoint_name = endpoint->backend->name;
     self->work = endpoint_call_new(endpoint, &self->request, &self->caller);
     if (!self->work) {
         call_fail_to_hold(&self->call);
@@ -299,8 +301,11 @@ static void dispatch_stop(struct call *call) {
     stop_waiting(self);
     if (!self->work) {
         release_slot(self);
-    } else if (self->hold_limit_ns && endpoint_call_has_left(self->work) &&
-               delivery_may_have_started_work(&self->delivery)) {
+        return;
+    }
+    call->status.endpoint = self->endpoint_name;
+    if (self->hold_limit_ns && endpoint_call_has_left(self->work) &&
+        delivery_may_have_started_work(&self->delivery)) {
         /* The one inner call that outlives its maker. It borrows nothing, now that it has left. */
         call_credit(self->work, self->reply_uncredited);
         call_set_deadline(self->work, loop_after(call->loop, self->hold_limit_ns));

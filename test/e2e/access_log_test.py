@@ -79,8 +79,9 @@ def test_plain_http_and_refusals_have_their_http_status(rig, log):
     assert garbled["http_status"] == 400 and "secret" not in log.read_text()
 
 
-def test_a_client_that_vanishes_is_cancelled_at_its_endpoint(rig, log):
-    client, server = rig.pair(extra=LOG)
+@pytest.mark.parametrize("upstream", ["", "slots: 1", "slots: 1, on_cancel: hold"])
+def test_a_client_that_vanishes_is_cancelled_at_its_endpoint(rig, log, upstream):
+    client, server = rig.pair(upstream=upstream, extra=LOG)
     client.call(), server.next()
     client.close()
     (line,) = read_lines(log, 1)
