@@ -253,6 +253,10 @@ void parse_duration_or_off(struct loader *loader, struct value value, void *out)
         *(int64_t *)out = 0;
     else if (!is_one_of(value, "on,true,yes"))
         parse_duration(loader, value, out);
+    else if (!value.option->default_text)
+        loader_warn(loader, value.line,
+                    "%s has no default, so \"%s\" leaves it off; write a duration, such as 50ms",
+                    value.key, value.text);
 }
 
 /* The option's `min` is the lowest port. */

@@ -301,6 +301,17 @@ def test_a_service_without_its_slash_is_a_warning(fangate, tmp_path, match, prot
     assert (result.returncode, result.stderr) == (0, warning * warns)
 
 
+@pytest.mark.parametrize("value, warns", [("true", True), ("on", True), ("off", False)])
+def test_a_hedge_without_its_delay_is_a_warning(fangate, tmp_path, value, warns):
+    (tmp_path / "g.conf").write_text(in_route(f"hedge: {value}"))
+    result = fangate("--check", "-c", "g.conf")
+    warning = (
+        f'g.conf:13: warning: hedge has no default, so "{value}" leaves it off; '
+        "write a duration, such as 50ms\n"
+    )
+    assert (result.returncode, result.stderr) == (0, warning * warns)
+
+
 def test_variables_cannot_nest_without_bound(check):
     (report,) = check(in_route("host: " + "${NOT_SET:-" * 50_000 + "}" * 50_000))
     assert report.startswith("g.conf:13: ") and "nested" in report
