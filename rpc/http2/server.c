@@ -61,6 +61,7 @@ static void send_head(struct http2_stream *stream, const struct headers *head, b
 
 static void on_reply_head(struct caller *caller, const struct headers *head) {
     struct exchange *exchange = CONTAINER_OF(caller, struct exchange, caller);
+    http2_session_warm(exchange->stream.session);
     notes_see_head(exchange->request.notes, head);
     send_head(&exchange->stream, head, false);
 }
@@ -245,6 +246,7 @@ static struct server *server_of(struct frontend *frontend) {
 
 static void server_receive(struct frontend *frontend, struct slice *data) {
     struct server *server = server_of(frontend);
+    http2_session_warm(&server->session);
     http2_session_receive(&server->session, data);
     if (data->length)
         return;

@@ -113,6 +113,14 @@ static inline struct http2_stream *http2_session_find(struct http2_session *sess
     return *recent;
 }
 
+/* A connection with few calls has usually left the cache between them. nghttp2 would miss it a line
+ * at a time; this sends for all of it at once. */
+static inline void http2_session_warm(const struct http2_session *session) {
+    enum { FEW_STREAMS = 2, NGHTTP2_SESSION_SIZE = 3 << 10 };
+    if (session->streams.length <= FEW_STREAMS)
+        prefetch(session->nghttp2, NGHTTP2_SESSION_SIZE);
+}
+
 /* Takes a few frames' worth of `data`. */
 void http2_session_receive(struct http2_session *session, struct slice *data);
 /* Whether the input so far ends inside a header block. */
