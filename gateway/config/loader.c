@@ -1,7 +1,7 @@
 #include "gateway/config/loader.h"
 
 #include "gateway/config/spelling.h"
-#include "gateway/config/values.h"
+#include "gateway/config/variables.h"
 
 #include <err.h>
 

@@ -3,9 +3,6 @@
 
 #include "gateway/config/loader.h"
 
-/* Replaces ${NAME} and ${NAME:-default}. NULL after reporting a mistake. */
-const char *expand_variables(struct loader *loader, const char *text, unsigned line);
-
 void parse_text(struct loader *loader, struct value value, void *out);        /* const char * */
 void parse_path(struct loader *loader, struct value value, void *out);        /* const char * */
 void parse_header_name(struct loader *loader, struct value value, void *out); /* const char * */
@@ -21,7 +18,6 @@ void parse_address(struct loader *loader, struct value value, void *out);     /*
 void parse_count_or_off(struct loader *loader, struct value value, void *out);
 void parse_duration_or_off(struct loader *loader, struct value value, void *out);
 
-/* These leave `out` zeroed for "off". */
+/* These leave `out` zeroed for "off". A log's target is "stdout" or a path. */
 void parse_address_or_off(struct loader *loader, struct value value, void *out);
-void parse_log_target(struct loader *loader, struct value value,
-                      void *out); /* "stdout" or a path */
+void parse_log_target(struct loader *loader, struct value value, void *out);
