@@ -46,7 +46,7 @@ bool directory_resolve(struct directory *directory, struct config *config) {
             struct endpoint_config *endpoint = &config->upstreams.at[i].endpoints.at[j];
             struct text name = endpoint->address.location.host;
             if (name.data && open_resolver(directory, config))
-                endpoint->host = resolver_watch(directory->resolver, name, endpoint->family);
+                endpoint->host = resolver_host(directory->resolver, name, endpoint->family);
             if (name.data && !endpoint->host)
                 return false;
         }

@@ -21,7 +21,7 @@ struct resolver {
     struct loop *loop;
     ares_channel channel;
     struct timer timeout;
-    struct list hosts, watches;
+    struct list hosts, sockets;
     struct name_table hosts_by_name[FAMILY_IPV6 + 1];
     void (*on_change)(void *);
     void *argument;
@@ -42,8 +42,8 @@ struct host {
     char name[];
 };
 
-/* One of c-ares's sockets. */
-struct watch {
+/* c-ares opens and closes these. */
+struct dns_socket {
     struct link link;
     struct event *event;
 };
@@ -70,25 +70,25 @@ static void on_timeout(struct timer *timer) {
 /* If memory runs out here, the query times out and is asked again. */
 static void on_socket_state(void *argument, ares_socket_t fd, int wants_read, int wants_write) {
     struct resolver *resolver = argument;
-    LIST_EACH (link, &resolver->watches) {
-        struct watch *watch = CONTAINER_OF(link, struct watch, link);
-        if (event_get_fd(watch->event) == fd) {
+    LIST_EACH (link, &resolver->sockets) {
+        struct dns_socket *dns = CONTAINER_OF(link, struct dns_socket, link);
+        if (event_get_fd(dns->event) == fd) {
             link_remove(link);
-            event_free(watch->event);
-            free(watch);
+            event_free(dns->event);
+            free(dns);
         }
     }
     short what = (short)((wants_read ? EV_READ : 0) | (wants_write ? EV_WRITE : 0));
-    struct watch *watch = what ? calloc(1, sizeof *watch) : NULL;
-    if (watch)
-        watch->event = event_new(loop_base(resolver->loop), fd, (short)(what | EV_PERSIST),
-                                 on_socket_ready, resolver);
-    if (!watch || !watch->event) {
-        free(watch);
+    struct dns_socket *dns = what ? calloc(1, sizeof *dns) : NULL;
+    if (dns)
+        dns->event = event_new(loop_base(resolver->loop), fd, (short)(what | EV_PERSIST),
+                               on_socket_ready, resolver);
+    if (!dns || !dns->event) {
+        free(dns);
         return;
     }
-    event_add(watch->event, NULL);
-    list_append(&resolver->watches, &watch->link);
+    event_add(dns->event, NULL);
+    list_append(&resolver->sockets, &dns->link);
 }
 
 /* Returns how many, and lowers `*ttl_s` to the shortest of theirs. */
@@ -194,14 +194,14 @@ struct resolver *resolver_new(struct loop *loop, const char *servers, void (*on_
 void resolver_free(struct resolver *resolver) {
     if (!resolver)
         return;
-    ares_destroy(resolver->channel); /* Closes its sockets, which frees the watches. */
+    ares_destroy(resolver->channel); /* Closes its sockets, which frees their events. */
     timer_stop(&resolver->timeout);
     LIST_EACH (link, &resolver->hosts)
         forget(CONTAINER_OF(link, struct host, link));
     free(resolver);
 }
 
-struct host *resolver_watch(struct resolver *resolver, struct text name, enum family family) {
+struct host *resolver_host(struct resolver *resolver, struct text name, enum family family) {
     struct name_table *table = &resolver->hosts_by_name[family];
     struct host *host = name_table_find(table, name);
     if (host)

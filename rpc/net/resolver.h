@@ -25,7 +25,7 @@ struct resolver *resolver_new(struct loop *loop, const char *servers, void (*on_
 void resolver_free(struct resolver *resolver);
 
 /* A reference to a name, which is kept resolved while there is one. NULL when memory runs out. */
-struct host *resolver_watch(struct resolver *resolver, struct text name, enum family family);
+struct host *resolver_host(struct resolver *resolver, struct text name, enum family family);
 
 /* These three are for any thread. */
 
