@@ -14,10 +14,10 @@ static void add_escaped(struct string *out, struct text value) {
     while (value.length) {
         size_t length = text_character_length(value);
         struct text character = {value.data, size_max(length, 1)};
-        value = (struct text){value.data + character.length, value.length - character.length};
+        value = text_after(value, character.length);
         if (*character.data == '"' || *character.data == '\\')
             string_add(out, TEXT("\\"));
-        string_add(out, !length                   ? TEXT("\xef\xbf\xbd")
+        string_add(out, !length                   ? TEXT(UTF8_REPLACEMENT)
                         : *character.data == '\n' ? TEXT("\\n")
                                                   : character);
     }

@@ -91,7 +91,7 @@ static int write_piece(struct log_writer *writer, struct text *lines) {
     const char *last = memrchr(lines->data, '\n', written);
     writer->own.torn =
         last ? written - (size_t)(last - lines->data) - 1 : writer->own.torn + written;
-    *lines = (struct text){lines->data + written, lines->length - written};
+    *lines = text_after(*lines, written);
     return 0;
 }
 

@@ -5,15 +5,12 @@
 
 #include <errno.h>
 
-#define BYTE_ORDER_MARK TEXT("\xef\xbb\xbf")
-
 enum { LARGEST_FILE = 16 << 20 };
 
 /* What is left without a comment and spaces. Files that were joined have a mark on any line. */
 static struct text token_on(struct text line) {
-    if (text_starts_with(line, BYTE_ORDER_MARK))
-        line =
-            (struct text){line.data + BYTE_ORDER_MARK.length, line.length - BYTE_ORDER_MARK.length};
+    if (text_starts_with(line, TEXT(UTF8_BOM)))
+        line = text_after(line, TEXT(UTF8_BOM).length);
     for (size_t i = 0; i < line.length; i++)
         if (line.data[i] == '#' && (i == 0 || line.data[i - 1] == ' ' || line.data[i - 1] == '\t'))
             line.length = i;

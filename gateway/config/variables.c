@@ -29,8 +29,7 @@ static bool add_variable(struct loader *loader, struct string *out, struct text 
         return false;
     }
     if (rest.data && (!value || !*value))
-        return add_expanded(loader, out, (struct text){rest.data + 1, rest.length - 1}, line,
-                            depth + 1);
+        return add_expanded(loader, out, text_after(rest, 1), line, depth + 1);
     if (!value) {
         loader_error(loader, line,
                      "the variable \"%s\" is not set; set it, or write ${%s:-default}", name, name);

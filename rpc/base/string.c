@@ -55,8 +55,7 @@ void string_add_json(struct string *string, struct text text) {
     string_add(string, TEXT("\""));
     for (size_t i = 0; i < text.length;) {
         unsigned char c = (unsigned char)text.data[i];
-        size_t length =
-            c < 0x80 ? 1 : text_character_length((struct text){text.data + i, text.length - i});
+        size_t length = c < 0x80 ? 1 : text_character_length(text_after(text, i));
         if (length && c >= ' ' && c != '"' && c != '\\') {
             i += length;
             continue;
@@ -69,6 +68,6 @@ void string_add_json(struct string *string, struct text text) {
         plain = ++i;
     }
     if (plain < text.length)
-        string_add(string, (struct text){text.data + plain, text.length - plain});
+        string_add(string, text_after(text, plain));
     string_add(string, TEXT("\""));
 }

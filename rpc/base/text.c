@@ -21,7 +21,7 @@ uint64_t text_hash(struct text text) {
 
 struct text text_trim(struct text text) {
     while (text.length && is_blank(text.data[0]))
-        text = (struct text){text.data + 1, text.length - 1};
+        text = text_after(text, 1);
     while (text.length && is_blank(text.data[text.length - 1]))
         text.length--;
     return text;
@@ -46,8 +46,7 @@ struct text text_split_line(struct text *rest) {
         line.length++;
     struct text tail = {line.data + line.length, rest->length - line.length};
     size_t ending = text_starts_with(tail, TEXT("\r\n")) ? 2 : 1;
-    *rest =
-        tail.length ? (struct text){tail.data + ending, tail.length - ending} : (struct text){0};
+    *rest = tail.length ? text_after(tail, ending) : (struct text){0};
     return line;
 }
 
@@ -134,6 +133,6 @@ size_t text_character_length(struct text text) {
 size_t text_utf8_length(struct text text) {
     size_t total = 0;
     for (size_t length = 1; length && total < text.length; total += length)
-        length = text_character_length((struct text){text.data + total, text.length - total});
+        length = text_character_length(text_after(text, total));
     return total;
 }

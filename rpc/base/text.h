@@ -13,11 +13,19 @@ struct text {
 #define TEXT_INIT(literal) \
     { "" literal, sizeof(literal) - 1 }
 #define TEXT(literal) ((struct text)TEXT_INIT(literal))
+#define UTF8_BOM "\xef\xbb\xbf"
+#define UTF8_REPLACEMENT "\xef\xbf\xbd" /* U+FFFD, for a byte that is not UTF-8. */
+
 /* The arguments for "%.*s". */
 #define TEXT_ARGS(text) (int)(text).length, (text).data ? (text).data : ""
 
 static inline struct text text_of(const char *string) {
     return (struct text){string, strlen(string)};
+}
+
+/* What follows the first `length` bytes, which it must have. */
+static inline struct text text_after(struct text text, size_t length) {
+    return (struct text){text.data + length, text.length - length};
 }
 
 static inline bool text_starts_with(struct text text, struct text prefix) {

@@ -43,8 +43,7 @@ static void tally_add(struct tally *tally, const struct status *status) {
 static struct text clip_quotation(struct text whole, size_t size) {
     size_t length = 0;
     for (size_t spent = 0; length < whole.length;) {
-        size_t character =
-            text_character_length((struct text){whole.data + length, whole.length - length});
+        size_t character = text_character_length(text_after(whole, length));
         spent += character ? character : 3;
         if (spent > size)
             break;

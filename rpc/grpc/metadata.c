@@ -66,9 +66,10 @@ static size_t percent_encode(struct text plain, char out[GRPC_STATUS_MESSAGE_SIZ
     static const char hex[] = "0123456789ABCDEF";
     size_t length = 0;
     for (size_t i = 0; i < plain.length;) {
-        struct text rest = {plain.data + i, plain.length - i};
+        struct text rest = text_after(plain, i);
         size_t character = text_character_length(rest);
-        struct text bytes = character ? (struct text){rest.data, character} : TEXT("\xef\xbf\xbd");
+        struct text bytes =
+            character ? (struct text){rest.data, character} : TEXT(UTF8_REPLACEMENT);
         if (length + 3 * bytes.length > GRPC_STATUS_MESSAGE_SIZE)
             break;
         for (size_t j = 0; j < bytes.length; j++) {

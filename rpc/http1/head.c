@@ -19,7 +19,7 @@ static void split_absolute_target(struct text *target, struct text *host, struct
     while (end < rest.length && rest.data[end] != '/' && rest.data[end] != '?')
         end++;
     *host = (struct text){rest.data + 2, end - 2};
-    *target = (struct text){rest.data + end, rest.length - end};
+    *target = text_after(rest, end);
     if (text_starts_with(*target, TEXT("/")))
         return;
     string_printf(storage, "/%.*s", TEXT_ARGS(*target));

@@ -65,12 +65,12 @@ static enum step step(struct json_splitter *splitter, char c) {
 /* Drops a byte order mark. True if one began and broke off, which makes it a malformed value. */
 static bool skip_bom(struct json_splitter *splitter, struct text *piece) {
     while (splitter->state == SPLITTER_IN_BOM && piece->length) {
-        if (piece->data[0] != JSON_BOM[splitter->bom_length]) {
+        if (piece->data[0] != UTF8_BOM[splitter->bom_length]) {
             splitter->state = SPLITTER_BETWEEN_VALUES;
             return splitter->bom_length > 0;
         }
-        *piece = (struct text){piece->data + 1, piece->length - 1};
-        if (++splitter->bom_length == sizeof JSON_BOM - 1)
+        *piece = text_after(*piece, 1);
+        if (++splitter->bom_length == sizeof UTF8_BOM - 1)
             splitter->state = SPLITTER_BETWEEN_VALUES;
     }
     return false;
@@ -78,7 +78,7 @@ static bool skip_bom(struct json_splitter *splitter, struct text *piece) {
 
 bool json_splitter_next(struct json_splitter *splitter, struct text *piece, struct text *part) {
     if (skip_bom(splitter, piece)) {
-        *part = (struct text){JSON_BOM, splitter->bom_length};
+        *part = (struct text){UTF8_BOM, splitter->bom_length};
         return true;
     }
     *part = (struct text){piece->data, 0};
@@ -87,7 +87,7 @@ bool json_splitter_next(struct json_splitter *splitter, struct text *piece, stru
         enum step next = step(splitter, c);
         if (next == STEP_END_BEFORE)
             return true;
-        *piece = (struct text){piece->data + 1, piece->length - 1};
+        *piece = text_after(*piece, 1);
         splitter->lines_passed += c == '\n';
         splitter->columns_passed = c == '\n' ? 0 : splitter->columns_passed + json_is_column(c);
         if (next == STEP_SKIP)

@@ -47,7 +47,7 @@ MUST_USE static inline bool wire_next(struct wire_reader *reader, struct wire_fi
     else
         return wire_next_general(reader, field);
     size_t size = 2 + field->bytes.length;
-    reader->rest = (struct text){rest.data + size, rest.length - size};
+    reader->rest = text_after(rest, size);
     return true;
 }
 

@@ -39,7 +39,7 @@ static void add_string(struct string *out, uint32_t field, struct text text, siz
     for (text = text_clip(text, limit); text.length;) {
         size_t length = text_character_length(text), step = size_max(length, 1);
         output_text(out, length ? (struct text){text.data, length} : TEXT("?"));
-        text = (struct text){text.data + step, text.length - step};
+        text = text_after(text, step);
     }
     wire_end(out, mark);
 }

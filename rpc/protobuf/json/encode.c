@@ -322,8 +322,8 @@ static struct status take_failure(struct encoder *encoder, const char *json) {
 struct status protobuf_from_json(const struct proto_message *type, struct text json,
                                  struct json_options options, struct string *wire) {
     const char *start = json.data ? json.data : "", *end = start + json.length;
-    if (text_starts_with(json, TEXT(JSON_BOM)))
-        start += sizeof JSON_BOM - 1;
+    if (text_starts_with(json, TEXT(UTF8_BOM)))
+        start += sizeof UTF8_BOM - 1;
 
     struct encoder encoder; /* Set field by field, to spare zeroing its scratch space. */
     encoder.options = json_options_complete(options, type);

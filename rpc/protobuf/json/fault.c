@@ -60,7 +60,7 @@ struct status fault_take(struct fault *fault, const char *place) {
     CHECK(fault->status.code != RPC_OK);
     struct text path = {path_start(fault), fault->path_length};
     if (text_starts_with(path, TEXT(".")))
-        path = (struct text){path.data + 1, path.length - 1};
+        path = text_after(path, 1);
     struct status status =
         status_new(fault->status.code, "%s%s%s%.*s%s%s", place, *place ? ": " : "",
                    fault->is_path_clipped ? "..." : "", TEXT_ARGS(path), path.length ? ": " : "",

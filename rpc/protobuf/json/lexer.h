@@ -6,8 +6,6 @@
 #include "rpc/protobuf/json/fault.h"
 #include "rpc/protobuf/number.h"
 
-#define JSON_BOM "\xef\xbb\xbf"
-
 struct lexer {
     const char *at, *end;
     const char *token; /* The start of the latest token that was read or peeked at. */

@@ -42,10 +42,10 @@ static bool print_string(struct printer *printer, struct text text, bool must_be
             fault_set(&printer->fault, "a string is not valid UTF-8");
             return false;
         } else {
-            output_text(out, TEXT("\xef\xbf\xbd"));
+            output_text(out, TEXT(UTF8_REPLACEMENT));
         }
         length = size_max(length, 1);
-        text = (struct text){text.data + length, text.length - length};
+        text = text_after(text, length);
     }
     output_byte(out, '"');
     return true;

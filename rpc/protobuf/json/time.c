@@ -26,7 +26,7 @@ static int days_before_month(int year, int month) {
 static bool take(struct text *rest, char c) {
     if (!rest->length || rest->data[0] != c)
         return false;
-    *rest = (struct text){rest->data + 1, rest->length - 1};
+    *rest = text_after(*rest, 1);
     return true;
 }
 
@@ -35,7 +35,7 @@ static struct text take_digits(struct text *rest) {
     while (digits.length < rest->length && rest->data[digits.length] >= '0' &&
            rest->data[digits.length] <= '9')
         digits.length++;
-    *rest = (struct text){rest->data + digits.length, rest->length - digits.length};
+    *rest = text_after(*rest, digits.length);
     return digits;
 }
 

@@ -10,7 +10,7 @@ static struct symbol *find_type(const struct proto_pool *pool, struct text scope
     if (!name.length)
         return NULL;
     if (name.data[0] == '.')
-        return name_table_find(&pool->symbols, (struct text){name.data + 1, name.length - 1});
+        return name_table_find(&pool->symbols, text_after(name, 1));
     for (; scope.length; pool_pop_name(&scope)) {
         char joined[2 * POOL_MAX_NAME_LENGTH + 1];
         memcpy(joined, scope.data, scope.length);

@@ -72,7 +72,7 @@ static bool parse_each(struct parser *parser, struct text scope, const struct re
 
 static bool is_printable(struct text text) {
     for (size_t i = 0, length; i < text.length; i += length) {
-        length = text_character_length((struct text){text.data + i, text.length - i});
+        length = text_character_length(text_after(text, i));
         if (!length || (uint8_t)text.data[i] < ' ')
             return false;
     }

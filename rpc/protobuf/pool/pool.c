@@ -76,7 +76,7 @@ static size_t after_last(struct text text, char separator) {
 
 struct text pool_pop_name(struct text *name) {
     size_t start = after_last(*name, '.');
-    struct text last = start ? (struct text){name->data + start, name->length - start} : *name;
+    struct text last = start ? text_after(*name, start) : *name;
     name->length = start ? start - 1 : 0;
     return last;
 }
@@ -111,7 +111,7 @@ const struct proto_message *proto_pool_message(const struct proto_pool *pool, st
 const struct proto_method *proto_pool_method(const struct proto_pool *pool, struct text path) {
     if (!text_starts_with(path, TEXT("/")))
         return NULL;
-    struct text rest = {path.data + 1, path.length - 1};
+    struct text rest = text_after(path, 1);
     const struct proto_service *service = proto_pool_service(pool, text_split(&rest, '/'));
     return service ? proto_method_by_name(service, rest) : NULL;
 }
@@ -120,7 +120,7 @@ const struct proto_message *proto_pool_any_type(const struct proto_pool *pool, s
     size_t start = after_last(url, '/');
     const struct proto_message *type = NULL;
     for (; start && pool && !type; pool = pool->fallback)
-        type = proto_pool_message(pool, (struct text){url.data + start, url.length - start});
+        type = proto_pool_message(pool, text_after(url, start));
     return type;
 }
 

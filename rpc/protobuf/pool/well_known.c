@@ -32,7 +32,7 @@ static const struct {
 static bool skip(struct text *shape, struct text expected) {
     if (!text_starts_with(*shape, expected))
         return false;
-    *shape = (struct text){shape->data + expected.length, shape->length - expected.length};
+    *shape = text_after(*shape, expected.length);
     return true;
 }
 
