@@ -47,7 +47,7 @@ static void on_patience_spent(struct timer *timer) {
                                 "(devices.cpu:N.memory)",
                                 job->output->layout.size, WRITE_PATIENCE_S));
     else
-        timer_start(timer, job->loop, loop_after(job->loop, WRITE_PATIENCE_S * SECOND));
+        timer_start_in(timer, job->loop, WRITE_PATIENCE_S * SECOND);
     engine_unlock(job->engine, job->loop);
 }
 
@@ -248,8 +248,7 @@ void job_submit(struct job *job) {
 void job_start(struct job *job, struct job_owner *owner) {
     job->own.owner = owner;
     if (job->kind == JOB_WRITE)
-        timer_start(&job->own.patience, job->loop,
-                    loop_after(job->loop, WRITE_PATIENCE_S * SECOND));
+        timer_start_in(&job->own.patience, job->loop, WRITE_PATIENCE_S * SECOND);
     engine_lock(job->engine);
     if (!job->own.is_submitted)
         submit(job);

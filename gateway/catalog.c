@@ -149,7 +149,7 @@ bool lookup_start(struct lookup *lookup, struct catalog *catalog, struct loop *l
     if (has_fallback && patience_ns > FALLBACK_MS * MILLISECOND)
         patience_ns = FALLBACK_MS * MILLISECOND;
     lookup->patience.on_due = on_patience_over;
-    timer_start(&lookup->patience, loop, loop_after(loop, patience_ns));
+    timer_start_in(&lookup->patience, loop, patience_ns);
     return false;
 }
 

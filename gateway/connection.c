@@ -100,7 +100,7 @@ void connection_init(struct connection *connection, struct loop *loop, int fd,
                                       .tls_reminder = *service};
     connection->tls_reminder.open = remind_of_tls;
     socket_init(&connection->socket, &ops, loop, fd);
-    timer_start(&connection->silence, loop, loop_after(loop, service->handshake_timeout_ns));
+    timer_start_in(&connection->silence, loop, service->handshake_timeout_ns);
 }
 
 void connection_drain(struct connection *connection) {
@@ -109,6 +109,5 @@ void connection_drain(struct connection *connection) {
     if (connection->frontend)
         connection->frontend->ops->drain(connection->frontend);
     else /* Its first request may be on the way. */
-        timer_start(&connection->silence, loop,
-                    loop_after(loop, DRAINING_SILENCE_MS * MILLISECOND));
+        timer_start_in(&connection->silence, loop, DRAINING_SILENCE_MS * MILLISECOND);
 }

@@ -83,8 +83,7 @@ static void drain(struct gateway *gateway) {
     log_line("draining: finishing the calls in flight");
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_drain(gateway->reactors[i]);
-    timer_start(&gateway->drain_timeout, gateway->loop,
-                loop_after(gateway->loop, gateway->plan->config->drain_timeout_ns));
+    timer_start_in(&gateway->drain_timeout, gateway->loop, gateway->plan->config->drain_timeout_ns);
 }
 
 static void on_signal(evutil_socket_t fd, short what, void *argument) {

@@ -62,8 +62,7 @@ static void accept_some(struct listener *listener, int most) {
                 log_line("cannot accept a connection: %s", errno_text(errno));
             listener->is_starved = true;
             event_del(listener->readable);
-            timer_start(&listener->pause, owner->loop,
-                        loop_after(owner->loop, PAUSE_MS * MILLISECOND));
+            timer_start_in(&listener->pause, owner->loop, PAUSE_MS * MILLISECOND);
             return;
         }
     }

@@ -13,7 +13,7 @@ static void on_impatience(struct timer *timer) {}
 /* Or the first calls would fail for want of an answer that is a millisecond away. */
 static void await_discovery(struct gateway *gateway, const struct config *config) {
     struct timer patience = {.on_due = on_impatience};
-    timer_start(&patience, gateway->loop, loop_after(gateway->loop, DISCOVERY_MS * MILLISECOND));
+    timer_start_in(&patience, gateway->loop, DISCOVERY_MS * MILLISECOND);
     while (gateway->state == GATEWAY_SERVING && timer_is_running(&patience) &&
            !directory_has_discovered(config))
         loop_turn(gateway->loop, true);

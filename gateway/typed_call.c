@@ -37,7 +37,7 @@ static void on_found(struct lookup *lookup) {
     struct call *call = &self->call;
     if (lookup->failure.code == RPC_UNAVAILABLE && self->destination.target.wait_for_ready) {
         lookup_fini(lookup);
-        timer_start(&self->retry, call->loop, loop_after(call->loop, RETRY_MS * MILLISECOND));
+        timer_start_in(&self->retry, call->loop, RETRY_MS * MILLISECOND);
         return;
     }
     struct text path = self->request->path;

@@ -34,7 +34,7 @@ static struct client_call *detach(struct http1_client *client) {
 static void become_idle(struct http1_client *client) {
     struct loop *loop = client->base.socket.loop;
     int64_t longest_ms = client->has_served ? LONGEST_IDLE_MS : LONGEST_UNUSED_MS;
-    timer_start(&client->idleness, loop, loop_after(loop, longest_ms * MILLISECOND));
+    timer_start_in(&client->idleness, loop, longest_ms * MILLISECOND);
     socket_set_reading(&client->base.socket, true);
     client->base.ops->on_change(&client->base);
 }

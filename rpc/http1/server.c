@@ -212,7 +212,7 @@ static void on_slow_head(struct timer *timer) {
 static void time_head(struct server *server) {
     struct loop *loop = server->socket->loop;
     if (!timer_is_running(&server->slow_head))
-        timer_start(&server->slow_head, loop, loop_after(loop, server->service->header_timeout_ns));
+        timer_start_in(&server->slow_head, loop, server->service->header_timeout_ns);
 }
 
 /* Returns how many bytes it took. */

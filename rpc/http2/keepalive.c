@@ -8,15 +8,15 @@ enum {
 };
 
 void keepalive_schedule_tick(struct keepalive *keepalive) {
-    timer_start(&keepalive->timer, keepalive->loop,
-                loop_after(keepalive->loop, keepalive->settings.interval_ns / TICKS_PER_INTERVAL));
+    timer_start_in(&keepalive->timer, keepalive->loop,
+                   keepalive->settings.interval_ns / TICKS_PER_INTERVAL);
 }
 
 static void send_ping(struct keepalive *keepalive) {
     struct loop *loop = keepalive->loop;
     keepalive->is_awaiting_answer = true;
     keepalive->next_ping_ns = loop_after(loop, POLITE_GAP_SECONDS * SECOND);
-    timer_start(&keepalive->timer, loop, loop_after(loop, keepalive->settings.timeout_ns));
+    timer_start_in(&keepalive->timer, loop, keepalive->settings.timeout_ns);
     keepalive->ops->ping(keepalive);
 }
 

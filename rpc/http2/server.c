@@ -235,8 +235,7 @@ static void time_block(struct server *server) {
     } else if (!timer_is_running(&server->slow_block) ||
                server->slow_block_id != session->scanner.stream_id) {
         server->slow_block_id = session->scanner.stream_id;
-        timer_start(&server->slow_block, loop,
-                    loop_after(loop, server->service->header_timeout_ns));
+        timer_start_in(&server->slow_block, loop, server->service->header_timeout_ns);
     }
 }
 
@@ -266,7 +265,7 @@ static void server_drain(struct frontend *frontend) {
     http2_session_submitted(session, nghttp2_submit_shutdown_notice(session->nghttp2));
     http2_session_produce(session); /* Now, because nghttp2 would put the PING first. */
     http2_session_submitted(session, nghttp2_submit_ping(session->nghttp2, 0, NULL));
-    timer_start(&server->drain_grace, loop, loop_after(loop, DRAIN_GRACE_MS * MILLISECOND));
+    timer_start_in(&server->drain_grace, loop, DRAIN_GRACE_MS * MILLISECOND);
 }
 
 static void server_free(struct frontend *frontend) {

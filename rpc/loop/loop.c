@@ -160,7 +160,7 @@ void loop_settle(struct loop *loop) {
 
 void loop_turn(struct loop *loop, bool may_wait) {
     if (memory_kept() > KEPT_AT_REST && !timer_is_running(&loop->trimming))
-        timer_start(&loop->trimming, loop, loop_after(loop, TRIM_DELAY_S * SECOND));
+        timer_start_in(&loop->trimming, loop, TRIM_DELAY_S * SECOND);
     set_alarm(loop);
     may_wait = may_wait && !has_work(loop);
     CHECK(event_base_loop(loop->base, EVLOOP_ONCE | (may_wait ? 0 : EVLOOP_NONBLOCK)) == 0);

@@ -67,6 +67,10 @@ void loop_advance(struct loop *loop, int64_t delay_ns);
 /* Starts or moves a timer. NEVER stops it. */
 void timer_start(struct timer *timer, struct loop *loop, int64_t due_ns);
 
+static inline void timer_start_in(struct timer *timer, struct loop *loop, int64_t delay_ns) {
+    timer_start(timer, loop, loop_after(loop, delay_ns));
+}
+
 static inline bool timer_is_running(const struct timer *timer) {
     return timer->node.slot != NULL;
 }

@@ -124,7 +124,7 @@ static void on_answer(void *argument, int status, int timeouts, struct ares_addr
         ares_freeaddrinfo(result);
     if (count == 0 || ttl_s < SHORTEST_TTL_S)
         ttl_s = SHORTEST_TTL_S;
-    timer_start(&host->renewal, resolver->loop, loop_after(resolver->loop, ttl_s * SECOND));
+    timer_start_in(&host->renewal, resolver->loop, ttl_s * SECOND);
 
     /* Only this thread writes these fields, so it reads them with no lock. */
     const char *failure =

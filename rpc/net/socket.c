@@ -20,7 +20,7 @@ enum {
 };
 
 static void start_timer(struct socket *socket, struct timer *timer, int64_t delay_ms) {
-    timer_start(timer, socket->loop, loop_after(socket->loop, delay_ms * MILLISECOND));
+    timer_start_in(timer, socket->loop, delay_ms * MILLISECOND);
 }
 
 static void set_abortive(struct socket *socket, bool is_abortive) {

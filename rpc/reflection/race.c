@@ -51,7 +51,7 @@ static void ask_another(struct timer *timer) {
     *asking = (struct asking){race, learner_start(upstream, race->fallback, on_learned, asking)};
     race->outstanding += asking->learner != NULL;
     if (asking->learner && race->started < size_min(MOST_LEARNERS, upstream->lineup->count))
-        timer_start(timer, upstream->loop, loop_after(upstream->loop, PATIENCE_MS * MILLISECOND));
+        timer_start_in(timer, upstream->loop, PATIENCE_MS * MILLISECOND);
 }
 
 struct learner_race *learner_race_start(struct upstream *upstream,

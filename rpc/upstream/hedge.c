@@ -108,7 +108,7 @@ static void launch(struct leg *leg, const struct request *request) {
 
 static void start_delay(struct hedge *self) {
     struct loop *loop = self->container.call.loop;
-    timer_start(&self->delay, loop, loop_after(loop, self->series->policy->hedge_ns));
+    timer_start_in(&self->delay, loop, self->series->policy->hedge_ns);
 }
 
 static void on_delay_over(struct timer *timer) {

@@ -161,7 +161,7 @@ static void check(struct timer *timer) {
     status_fini(&status);
     if (!probe->call) { /* Our own lack of memory says nothing about the backend. */
         request_fini(&probe->request);
-        timer_start(timer, loop, loop_after(loop, settings->interval_ns));
+        timer_start_in(timer, loop, settings->interval_ns);
         return;
     }
     call_set_deadline(probe->call, probe->request.deadline_ns);
