@@ -64,6 +64,12 @@ def test_the_number_of_objects(gateway):
     assert codes == [0] * 100_000 + [RESOURCE_EXHAUSTED] * 10_000
 
 
+def settle(client):
+    """Twice, because the answer to a PING may overtake a WINDOW_UPDATE."""
+    client.sync()
+    client.sync()
+
+
 def hashing(name, size):
     """A step whose message is of that size."""
 
@@ -87,12 +93,11 @@ def test_how_far_an_executor_reads_ahead(rig, gateway, sizes, read):
     call.data(b"".join(hashing(str(number), size) for number, size in enumerate(sizes)))
     eventually(lambda: len(engine.objects()) >= read)
 
-    client.sync()
+    settle(client)
     more = b"".join(hashing(f"more{number}", 32 * KIB) for number in range(100))
     taken = call.window()
     call.data(more[:taken])
-    client.sync()
-    client.sync()
+    settle(client)
     assert call.window() == 0 and len(engine.objects()) == read
 
     occupant.cancel()

@@ -123,6 +123,15 @@ static void a_long_request_is_not_hedged(void **state) {
     assert_is_not_hedged(hedged(state, 1), REPEAT_BODY_SIZE + 1);
 }
 
+static void a_request_of_just_64_kib_is_hedged(void **state) {
+    struct fixture *f = hedged(state, 1);
+    start(f, 64 << 10);
+    pass(f, DELAY);
+    assert_int_equal(f->attempts[1].sent, 64 << 10);
+    fake_succeed(&f->attempts[1]);
+    expect(f, RPC_OK, 2);
+}
+
 static void a_hedge_needs_budget(void **state) {
     hedged(state, 1)->policy.budget.floor = 0;
     assert_is_not_hedged(*state, 1);
@@ -192,6 +201,7 @@ int main(void) {
         TEST(a_hedged_round_that_fails_is_retried),
         TEST(a_long_request_keeps_only_the_attempt_that_is_ahead),
         TEST(a_long_request_is_not_hedged),
+        TEST(a_request_of_just_64_kib_is_hedged),
         TEST(a_hedge_needs_budget),
         TEST(a_hedge_needs_another_endpoint),
         TEST(a_call_that_waits_for_a_slot_is_not_hedged),
