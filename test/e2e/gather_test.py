@@ -228,6 +228,16 @@ def test_first_marks_the_calls_that_it_cancelled(farm):
     assert response.results[0].target in farm.names
 
 
+@pytest.mark.parametrize("via", ["shards", "slot"])
+def test_a_call_that_is_cut_short_names_its_endpoint(farm, via):
+    calls = [dict(payload=b"cut", metadata={"via": via}), dict(payload=b"answered")]
+    gather = farm.start(defaults=dict(method=HELD), calls=calls, policy="FIRST")
+    held = {call.request: call for call in [farm.held.next(), farm.held.next()]}
+    held[b"answered"].reply(b"")
+    cut, _ = gather.result().results
+    assert cut.cancelled and cut.target in farm.names
+
+
 def test_partial_answers_before_the_deadline_with_what_it_has(farm):
     body = dict(calls=[dict(method=HELD), dict(method=ECHO)], policy="PARTIAL")
     # curl has no deadline of its own to race with.
