@@ -1,5 +1,4 @@
-/* What one section says of another: a route's upstream, an endpoint's device, the engine's peers.
- */
+/* What one section says of another: a route's upstream, say, or an endpoint's device. */
 #pragma once
 
 #include "gateway/config/loader.h"

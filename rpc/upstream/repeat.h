@@ -37,6 +37,5 @@ MUST_USE bool series_pay_for_repeat(struct series *series);
  * memory runs out. */
 const struct request *series_next_request(struct series *series, struct request *copy);
 
-/* Holds `data`, and points it at the held bytes; or gives up, as it does beyond REPEAT_BODY_SIZE.
- */
+/* Holds `data`, and points it at the held bytes; or gives up, as for too long a body. */
 void repeat_keep_body(struct replay_buffer *replay, struct slice *data);
