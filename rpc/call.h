@@ -131,6 +131,11 @@ static inline void call_cancel_inner(struct call *call, struct call *inner) {
  * far, which stays in `held`, and then the half-close if that has come. */
 void call_start_inner(struct call *call, struct call *inner, const struct buffer *held);
 
+/* Sends for the caller, and for what lies after it in its embedder, ahead of a delivery. */
+static inline void call_prefetch_caller(const struct call *call) {
+    prefetch(call->caller, 2 * sizeof *call);
+}
+
 static inline void call_deliver_head(struct call *call, const struct headers *head) {
     if (!call_has_ended(call))
         call->caller->ops->on_head(call->caller, head);

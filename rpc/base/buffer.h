@@ -80,3 +80,10 @@ struct slice buffer_next(const struct buffer *buffer, struct slice previous);
 
 /* Describes the front of the buffer for writev, and returns how many entries it used. */
 size_t buffer_gather(const struct buffer *buffer, struct iovec *vector, size_t capacity);
+
+/* Sends for the start of its first piece, if it has one. */
+static inline void buffer_prefetch(const struct buffer *buffer) {
+    enum { SMALL_PIECE = 192 };
+    if (buffer->first)
+        prefetch(buffer->first, SMALL_PIECE);
+}

@@ -163,6 +163,17 @@ static struct status merge_fields(struct merge *merge, struct string *out) {
     return status;
 }
 
+static void deliver_replies(struct merge *merge) {
+    enum { AHEAD = 6 }; /* Many replies have left the cache by now. */
+    struct container *container = merge->container;
+    for (size_t i = 0; i < container->member_count; i++) {
+        if (i + AHEAD < container->member_count)
+            buffer_prefetch(&merge->replies[i + AHEAD].reader.message);
+        if (is_included(merge, &container->members[i]))
+            call_deliver_buffer(&container->call, &merge->replies[i].reader.message);
+    }
+}
+
 void merge_finish(struct merge *merge, struct status *status) {
     struct container *container = merge->container;
     struct member *first = NULL;
@@ -189,9 +200,8 @@ void merge_finish(struct merge *merge, struct status *status) {
         deliver_head(merge, &merge->replies[first->index]);
         deliver_prefix(merge, length);
         call_deliver_data(&container->call, slice_of(string_text(&merged)));
-        for (size_t i = first->index; i < container->member_count && !merge->fields; i++)
-            if (is_included(merge, &container->members[i]))
-                call_deliver_buffer(&container->call, &merge->replies[i].reader.message);
+        if (!merge->fields)
+            deliver_replies(merge);
     }
     string_fini(&merged);
 }

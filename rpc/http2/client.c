@@ -84,6 +84,7 @@ static bool has_left(const struct client_call *call) {
 /* By the time its reply comes, a call has usually left the cache. */
 static void on_reply_approach(struct http2_stream *stream) {
     prefetch(call_of(stream), sizeof(struct http2_call));
+    call_prefetch_caller(&call_of(stream)->call);
 }
 
 static void on_reply_block(struct http2_session *session, struct http2_stream *stream,
@@ -111,6 +112,16 @@ static void on_reply_end(struct http2_stream *stream) {
 static void on_malformed_reply(struct http2_stream *stream, const char *fault) {
     call_fail(&call_of(stream)->call, RPC_INTERNAL, "%s sent a malformed reply: %s",
               call_of(stream)->peer, fault);
+}
+
+/* nghttp2 sends all the heads that it has, and then their data. After a wide fan-out, all of that
+ * has left the cache. */
+static void on_request_head_sent(struct http2_stream *stream) {
+    call_prefetch_caller(&call_of(stream)->call);
+    buffer_prefetch(&stream->output);
+    if (stream->link.next)
+        prefetch(CONTAINER_OF(stream->link.next, struct http2_call, stream.link),
+                 sizeof(struct http2_call));
 }
 
 static void on_request_sent(struct http2_stream *stream, size_t length) {
@@ -236,6 +247,7 @@ static void dial_backend(struct client_connection *base, const struct client_ops
                                            .on_data = on_reply_data,
                                            .on_approach = on_reply_approach,
                                            .on_input_end = on_reply_end,
+                                           .on_head_sent = on_request_head_sent,
                                            .on_sent = on_request_sent,
                                            .on_close = on_stream_close,
                                            .on_lost = on_stream_lost,

@@ -199,10 +199,12 @@ static int on_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, v
     if (!stream)
         return 0;
     bool is_last = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
-    if (is_last)
+    if (is_last) {
         stream->state = HTTP2_OUTPUT_ENDED;
-    else if (stream->state == HTTP2_OUTPUT_HEAD && !session->role->is_server)
+    } else if (stream->state == HTTP2_OUTPUT_HEAD && !session->role->is_server) {
         stream->state = HTTP2_OUTPUT_IDLE; /* A request's stream exists only from now on. */
+        session->role->on_head_sent(stream);
+    }
     /* RFC 9113 §8.1. Only now: a reset that was queued earlier would overtake the reply. */
     if (is_last && session->role->is_server && !stream->has_all_input)
         http2_stream_reset(stream, NGHTTP2_NO_ERROR);

@@ -56,6 +56,8 @@ struct http2_role {
     void (*on_approach)(struct http2_stream *stream);
     /* A DATA frame ended the input. */
     void (*on_input_end)(struct http2_stream *stream);
+    /* For a client only. */
+    void (*on_head_sent)(struct http2_stream *stream);
     /* That many bytes of `output` went to the socket. */
     void (*on_sent)(struct http2_stream *stream, size_t length);
     /* `stream` has just been detached; or is NULL, if it was so already. */

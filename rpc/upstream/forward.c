@@ -15,11 +15,11 @@ enum {
 };
 
 struct forward {
+    struct caller caller; /* First, for call_prefetch_caller. */
     struct call call;
     struct target target;
     const struct request *request;
 
-    struct caller caller;
     struct call *attempt; /* NULL while it waits for an endpoint. */
     struct watch watch;
     size_t spent;
