@@ -14,7 +14,7 @@ import grpc
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("FANGATE_BUILD", ROOT / "build")) / "fangate"
 IS_SANITIZED = bool(re.search(rb"__[at]san_init", BINARY.read_bytes()))
-PATIENCE = 30  # seconds; only a failing test waits this long
+PATIENCE = 90 if IS_SANITIZED else 30  # seconds; only a failing test waits this long
 
 
 def eventually(condition, patience=PATIENCE):
