@@ -125,13 +125,15 @@ static struct call *open_json(struct typed_context *context, struct caller *call
     const struct destination *destination = context->destination;
     if (!context->method)
         return typed_refuse(context, caller);
-    struct transcoder_settings settings = {.method = context->method,
-                                           .message_size = message_size(destination),
-                                           .has_many_replies =
-                                               destination_fans_out(destination) &&
-                                               destination->route->merge.kind == MERGE_STREAM,
-                                           .open = open_transcoded,
-                                           .argument = context};
+    struct transcoder_settings settings = {
+        .method = context->method,
+        .schema = context->schema,
+        .offload = engine_offload(destination->router->plan->engine),
+        .message_size = message_size(destination),
+        .has_many_replies =
+            destination_fans_out(destination) && destination->route->merge.kind == MERGE_STREAM,
+        .open = open_transcoded,
+        .argument = context};
     return transcoder_new(&settings, destination->router->loop, context->request, caller);
 }
 

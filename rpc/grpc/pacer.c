@@ -3,6 +3,8 @@
 #include "rpc/base/memory.h"
 #include "rpc/grpc/message.h"
 
+#include <stdlib.h>
+
 enum { PIECE_SIZE = 1024 }; /* At most 1 MiB once inflated. */
 
 struct pacer {
@@ -10,9 +12,11 @@ struct pacer {
     struct caller caller;
     struct call *inner;   /* NULL once it has completed. */
     struct status ending; /* Valid from then on. */
-    bool is_compressed;
+    char *endpoint;       /* A copy of the ending's, if that has had to wait. */
+    bool is_compressed, is_paused;
     struct buffer held;
-    size_t uncredited;
+    size_t uncredited; /* Of a compressed stream. */
+    size_t refused;    /* Of the latest piece. */
     struct task resume;
 };
 
@@ -24,17 +28,38 @@ static struct pacer *pacer_of_caller(struct caller *caller) {
     return CONTAINER_OF(caller, struct pacer, caller);
 }
 
+/* Returns how much of it the caller took. */
+static size_t offer(struct pacer *self, struct slice piece) {
+    self->refused = 0;
+    self->uncredited = self->is_compressed ? piece.length : 0;
+    call_deliver_data(&self->call, piece);
+    self->uncredited -= self->is_compressed ? self->refused : 0;
+    return piece.length - self->refused;
+}
+
+static bool may_pass_on(const struct pacer *self) {
+    return !self->is_paused && !self->uncredited && !call_has_ended(&self->call);
+}
+
 static void pass_on(struct task *task) {
     struct pacer *self = CONTAINER_OF(task, struct pacer, resume);
-    while (self->held.length && !self->uncredited && !call_has_ended(&self->call)) {
+    while (self->held.length && may_pass_on(self)) {
         struct slice rest = buffer_next(&self->held, (struct slice){0});
-        struct slice piece = slice_take(&rest, PIECE_SIZE);
-        self->uncredited = piece.length;
-        call_deliver_data(&self->call, piece);
-        buffer_drop(&self->held, piece.length);
+        buffer_drop(&self->held,
+                    offer(self, self->is_compressed ? slice_take(&rest, PIECE_SIZE) : rest));
     }
-    if (!self->inner && !self->held.length)
+    if (!self->inner && !self->held.length && !self->is_paused)
         call_end(&self->call, status_take(&self->ending));
+}
+
+void pacer_pause(struct call *call, size_t refused) {
+    pacer_of(call)->is_paused = true;
+    pacer_of(call)->refused = refused;
+}
+
+void pacer_resume(struct call *call) {
+    pacer_of(call)->is_paused = false;
+    loop_defer(call->loop, &pacer_of(call)->resume);
 }
 
 static void on_head(struct caller *caller, const struct headers *head) {
@@ -45,9 +70,9 @@ static void on_head(struct caller *caller, const struct headers *head) {
 
 static void on_data(struct caller *caller, struct slice data) {
     struct pacer *self = pacer_of_caller(caller);
-    if (!self->is_compressed)
-        call_deliver_data(&self->call, data);
-    else if (buffer_add(&self->held, data))
+    if (!self->is_compressed && !self->held.length && may_pass_on(self))
+        slice_take(&data, offer(self, data));
+    if (buffer_add(&self->held, data))
         pass_on(&self->resume);
     else
         call_fail_to_hold(&self->call);
@@ -62,6 +87,8 @@ static void on_done(struct caller *caller, struct status *status) {
     self->inner = NULL;
     self->ending = status_take(status);
     pass_on(&self->resume);
+    if (!call_has_ended(&self->call) && self->ending.endpoint)
+        self->ending.endpoint = self->endpoint = strdup(self->ending.endpoint);
 }
 
 static void pacer_start(struct call *call) {
@@ -91,6 +118,14 @@ static void pacer_credit(struct call *call, size_t length) {
 
 static void pacer_stop(struct call *call) {
     call_cancel_inner(call, pacer_of(call)->inner);
+    if (!call->status.endpoint)
+        call->status.endpoint = pacer_of(call)->ending.endpoint;
+}
+
+static void dispose(struct task *task) {
+    struct pacer *self = CONTAINER_OF(task, struct pacer, resume);
+    free(self->endpoint);
+    memory_free(self);
 }
 
 static void pacer_free(struct call *call) {
@@ -98,7 +133,11 @@ static void pacer_free(struct call *call) {
     task_cancel(&self->resume);
     buffer_clear(&self->held);
     status_fini(&self->ending);
-    memory_free(self);
+    self->resume.run = dispose;
+    if (self->endpoint) /* A status may borrow it until the end of the turn. */
+        loop_defer_flush(call->loop, &self->resume);
+    else
+        dispose(&self->resume);
 }
 
 struct call *pacer_new(struct loop *loop, struct caller *caller,

@@ -1,6 +1,6 @@
-/* Stands in front of a call whose compressed stream is to be inflated. A window of such bytes can
- * grow a thousandfold, so it passes them on a little at a time, each piece only once the last has
- * been credited, and holds the ending back behind them. Other replies go straight through. */
+/* Stands in front of a call, and holds its reply back, with the ending behind it, for as long as
+ * its caller has paused it. It also meters out a compressed stream: a window of such bytes can grow
+ * a thousandfold, so each small piece is passed on only once the last has been credited. */
 #pragma once
 
 #include "rpc/call.h"
@@ -8,3 +8,7 @@
 /* `open` makes the inner call, at once. NULL when memory runs out. */
 struct call *pacer_new(struct loop *loop, struct caller *caller,
                        struct call *(*open)(void *argument, struct caller *caller), void *argument);
+
+/* From on_data. That many bytes at the end of the data were not taken, and will come again. */
+void pacer_pause(struct call *call, size_t refused);
+void pacer_resume(struct call *call);

@@ -3,9 +3,9 @@
 #include "rpc/base/memory.h"
 #include "rpc/grpc/pacer.h"
 #include "rpc/grpc/stream.h"
+#include "rpc/json/converter.h"
 #include "rpc/json/error.h"
 #include "rpc/json/headers.h"
-#include "rpc/json/reply.h"
 #include "rpc/protobuf/json_splitter.h"
 
 /* The two forms of a message differ in size, so credit cannot be passed along byte for byte. It is
@@ -20,16 +20,20 @@ struct transcoder {
     size_t message_size;
 
     struct caller caller;
-    struct call *inner; /* Our own failures end it too, so that all are reported one way. */
+    struct call *inner; /* A pacer. Our own failures end it too, so all are reported one way. */
     struct request request;
 
     struct json_splitter splitter;
     struct buffer value; /* The JSON of the request message in progress. */
+    struct converter parser;
+    struct buffer unread; /* What came while the parser was busy. It is not credited yet. */
+    bool has_parsed;
     struct valve upward;
 
     struct grpc_reader reader;
-    struct headers metadata; /* The reply's, until the head has gone. */
-    struct string reply;     /* A sole reply, until the status has come. */
+    struct converter printer; /* While it is busy, `inner` is paused. */
+    struct headers metadata;  /* The reply's, until the head has gone. */
+    struct string reply;      /* A sole reply, until the status has come. */
     bool has_many_replies, has_head;
     struct valve downward;
 };
@@ -58,25 +62,39 @@ static void hold_json(struct transcoder *self, struct slice part) {
         call_fail_to_hold(self->inner);
 }
 
-static void send_value(struct transcoder *self) {
-    struct json_options options = {.max_size = self->message_size, .origin = self->splitter.origin};
-    struct string wire = {0};
-    struct slice json;
-    if (!buffer_flatten(&self->value, &json))
-        call_fail_to_hold(self->inner);
-    if (!call_has_ended(self->inner)) {
-        struct status status =
-            protobuf_from_json(self->method->input, slice_text(json), options, &wire);
-        if (status.code != RPC_OK)
-            call_end(self->inner, status);
-    }
+static void on_request_message(struct converter *parser, struct status *status,
+                               struct string *wire) {
+    struct transcoder *self = CONTAINER_OF(parser, struct transcoder, parser);
+    if (status->code != RPC_OK)
+        call_end(self->inner, status_take(status));
     /* Only now, so that bad JSON takes no slot and reaches no backend. */
     if (!self->method->is_client_streaming)
         call_start(self->inner);
-    self->upward.waiting += GRPC_PREFIX_SIZE + wire.length;
-    grpc_send_message(self->inner, slice_of(string_text(&wire)));
-    string_fini(&wire);
-    buffer_clear(&self->value);
+    self->upward.waiting += GRPC_PREFIX_SIZE + wire->length;
+    grpc_send_message(self->inner, slice_of(string_text(wire)));
+}
+
+static void parse_value(struct transcoder *self) {
+    self->has_parsed = true;
+    if (!call_has_ended(self->inner))
+        converter_take(&self->parser, &self->value, self->splitter.origin);
+}
+
+/* Returns how much it took, which is all of it unless the parser has become busy. */
+static size_t read_request(struct transcoder *self, struct slice data) {
+    struct text rest = slice_text(data), part;
+    while (rest.length && !converter_is_busy(&self->parser) && !call_has_ended(self->inner)) {
+        bool is_complete = json_splitter_next(&self->splitter, &rest, &part);
+        hold_json(self, slice_of(part));
+        if (is_complete)
+            parse_value(self);
+    }
+    return converter_is_busy(&self->parser) ? data.length - rest.length : data.length;
+}
+
+static void credit_request(struct transcoder *self, size_t length) {
+    self->upward.owed += length;
+    call_deliver_credit(&self->call, valve_release(&self->upward));
 }
 
 static void transcoder_start(struct call *call) {
@@ -88,24 +106,38 @@ static void transcoder_send(struct call *call, struct slice data) {
     struct transcoder *self = transcoder_of(call);
     if (!self->method->is_client_streaming) {
         hold_json(self, data);
-    } else {
-        for (struct text rest = slice_text(data), part;
-             rest.length && !call_has_ended(self->inner);) {
-            bool is_complete = json_splitter_next(&self->splitter, &rest, &part);
-            hold_json(self, slice_of(part));
-            if (is_complete)
-                send_value(self);
-        }
+        credit_request(self, data.length);
+        return;
     }
-    self->upward.owed += data.length;
-    call_deliver_credit(call, valve_release(&self->upward));
+    size_t taken = self->unread.length ? 0 : read_request(self, data);
+    slice_take(&data, taken);
+    if (!buffer_add(&self->unread, data))
+        call_fail_to_hold(self->inner);
+    credit_request(self, taken);
 }
 
+/* While the parser is behind, this is left to on_parser_idle. */
 static void transcoder_half_close(struct call *call) {
     struct transcoder *self = transcoder_of(call);
-    if (!self->method->is_client_streaming || self->value.length)
-        send_value(self);
-    call_half_close(self->inner);
+    if (self->unread.length)
+        return;
+    bool lacks_sole_message = !self->method->is_client_streaming && !self->has_parsed;
+    if (lacks_sole_message || self->value.length)
+        parse_value(self);
+    if (!converter_is_busy(&self->parser))
+        call_half_close(self->inner);
+}
+
+static void on_parser_idle(struct converter *parser) {
+    struct transcoder *self = CONTAINER_OF(parser, struct transcoder, parser);
+    size_t length = self->unread.length;
+    while (self->unread.length && !converter_is_busy(parser))
+        buffer_drop(&self->unread,
+                    read_request(self, buffer_next(&self->unread, (struct slice){0})));
+    length -= self->unread.length;
+    if (self->call.state == CALL_HALF_CLOSED)
+        transcoder_half_close(&self->call);
+    credit_request(self, length);
 }
 
 static void on_credit(struct caller *caller, size_t length) {
@@ -141,22 +173,24 @@ static void deliver_reply(struct transcoder *self) {
     string_fini(&self->reply);
 }
 
-static void on_message(struct transcoder *self, struct text wire) {
-    if (self->reply.length) {
-        call_fail(self->inner, RPC_INTERNAL, "%.*s is unary, and sent a second reply",
-                  TEXT_ARGS(self->method->path));
+static void on_reply_message(struct converter *printer, struct status *status,
+                             struct string *json) {
+    struct transcoder *self = CONTAINER_OF(printer, struct transcoder, printer);
+    if (status->code != RPC_OK) {
+        call_end(self->inner, status_take(status));
         return;
     }
-    struct status status = json_from_reply(self->method, wire, self->message_size, &self->reply);
-    if (status.code != RPC_OK) {
-        call_end(self->inner, status);
-        return;
-    }
+    self->reply = *json;
+    *json = (struct string){0};
     string_add(&self->reply, TEXT("\n"));
     if (self->has_many_replies && !self->has_head)
-        deliver_head(self, &status, NULL);
+        deliver_head(self, status, NULL);
     if (self->has_many_replies)
         deliver_reply(self);
+}
+
+static void on_printer_idle(struct converter *printer) {
+    pacer_resume(CONTAINER_OF(printer, struct transcoder, printer)->inner);
 }
 
 static void on_head(struct caller *caller, const struct headers *head) {
@@ -167,11 +201,19 @@ static void on_head(struct caller *caller, const struct headers *head) {
 
 static void on_data(struct caller *caller, struct slice data) {
     struct transcoder *self = transcoder_of_caller(caller);
-    self->downward.owed += data.length;
+    size_t length = data.length;
     for (struct slice message; grpc_next_message(&self->reader, &data, self->inner, &message);) {
-        on_message(self, slice_text(message));
-        buffer_clear(&self->reader.message);
+        if (self->reply.length)
+            call_fail(self->inner, RPC_INTERNAL, "%.*s is unary, and sent a second reply",
+                      TEXT_ARGS(self->method->path));
+        else
+            converter_take(&self->printer, &self->reader.message, (struct json_position){0});
+        if (converter_is_busy(&self->printer)) {
+            pacer_pause(self->inner, data.length);
+            break;
+        }
     }
+    self->downward.owed += length - data.length;
     call_credit(self->inner, valve_release(&self->downward));
 }
 
@@ -184,6 +226,8 @@ static void transcoder_credit(struct call *call, size_t length) {
 static void on_done(struct caller *caller, struct status *status) {
     struct transcoder *self = transcoder_of_caller(caller);
     self->inner = NULL;
+    converter_stop(&self->parser);
+    converter_stop(&self->printer);
     if (call_has_ended(&self->call))
         return;
     if (status->code == RPC_OK && (grpc_reader_is_in_message(&self->reader) ||
@@ -218,6 +262,7 @@ static void transcoder_free(struct call *call) {
     struct transcoder *self = transcoder_of(call);
     request_fini(&self->request);
     buffer_clear(&self->value);
+    buffer_clear(&self->unread);
     grpc_reader_fini(&self->reader);
     headers_fini(&self->metadata);
     string_fini(&self->reply);
@@ -252,15 +297,20 @@ struct call *transcoder_new(const struct transcoder_settings *settings, struct l
                                 .reader.message_size = settings->message_size,
                                 .has_many_replies = settings->has_many_replies ||
                                                     settings->method->is_server_streaming};
+    struct converter_terms terms = {settings->method, settings->schema, settings->message_size,
+                                    false};
+    self->parser = (struct converter){terms,          loop, settings->offload, on_request_message,
+                                      on_parser_idle, NULL};
+    terms.is_for_replies = true;
+    self->printer =
+        (struct converter){terms, loop, settings->offload, on_reply_message, on_printer_idle, NULL};
     call_init(&self->call, &ops, loop, caller);
     struct status status = request_derive(&self->request, request, request->path, NULL);
     struct opening opening = {settings, &self->request};
     if (status.code != RPC_OK)
         call_end(&self->call, status);
-    else if (self->has_many_replies)
-        self->inner = pacer_new(loop, &self->caller, open_inner, &opening);
     else
-        self->inner = open_inner(&opening, &self->caller);
+        self->inner = pacer_new(loop, &self->caller, open_inner, &opening);
     if (!self->inner)
         call_fail_to_hold(&self->call);
     return &self->call;

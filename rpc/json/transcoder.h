@@ -3,10 +3,13 @@
 #pragma once
 
 #include "rpc/frontend.h"
-#include "rpc/protobuf/descriptor.h"
+#include "rpc/loop/offload.h"
+#include "rpc/protobuf/schema.h"
 
 struct transcoder_settings {
     const struct proto_method *method; /* It must outlive the call. */
+    struct schema *schema;             /* What keeps `method` alive. */
+    struct offload *offload;           /* For large messages. */
     size_t message_size;
     bool has_many_replies; /* Even if the method does not: a fan-out's replies are streamed. */
 

@@ -195,7 +195,8 @@ class Caller:
         self.outcomes[kind.__name__, code] += 1
 
     def post_json(self):
-        sent = {"text": self.token().decode()}
+        padding = self.chance.choice([0, 0, 300_000])  # So much is converted on another thread.
+        sent = {"text": self.token().decode() + " " * padding}
         with closing(Http1Client(dial(self.address))) as client:
             body = json.dumps(sent).encode()
             kind = "Content-Type: application/json"

@@ -3,6 +3,7 @@
 import base64
 import http.client
 import json
+import random
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import grpc
@@ -221,6 +222,19 @@ def test_a_stream_of_many_windows_crosses_both_ways(search, protocol):
     lines = [{"text": f"{i:04}" * 250} for i in range(4000)]
     body = "\n".join(map(json.dumps, lines))
     assert post(search(), "/search.Search/Chat", body, protocol).lines == lines
+
+
+@both_protocols
+@pytest.mark.parametrize("compression", [grpc.Compression.NoCompression, grpc.Compression.Gzip])
+def test_large_messages_keep_their_place_in_a_stream(search, protocol, compression):
+    def handler(requests, context):
+        context.set_compression(compression)
+        yield from requests
+
+    lengths = random.Random(1).choices([1, 100, 40_000, 70_000], k=40)
+    lines = [{"text": f"{i:04}" * length} for i, length in enumerate(lengths)]
+    body = "\n".join(map(json.dumps, lines))
+    assert post(search(Chat=handler), "/search.Search/Chat", body, protocol).lines == lines
 
 
 def test_a_web_page_cannot_post(search):

@@ -189,6 +189,7 @@ CALLS = {
     "tls and auth": by_http1(ECHO, REQUEST, "locked", tls=True),
     "tls and http2": by_grpc(ECHO, LARGE, tls=True),
     "json": by_http1(ECHO, REQUEST),
+    "large json": by_http1(CHAT, json.dumps({"text": "x" * 300_000}).encode() * 2 + b"{}"),
     "json by reflection": by_http1(ECHO, REQUEST, "learn"),
     "json stream": by_http1(CHAT, b'{"text": "a"} {"text": "b"}'),
     "json failure": by_http1(INDEX, {}),

@@ -2,6 +2,8 @@
 
 #include "test/support/stepped_loop.h"
 
+#include <stdio.h>
+
 static struct recorder *recorder_of(struct caller *caller) {
     return CONTAINER_OF(caller, struct recorder, caller);
 }
@@ -24,6 +26,8 @@ static void on_done(struct caller *caller, struct status *status) {
     struct recorder *recorder = recorder_of(caller);
     recorder->completions++;
     recorder->completed_at = next_moment();
+    snprintf(recorder->endpoint, sizeof recorder->endpoint, "%s",
+             status->endpoint ? status->endpoint : "");
     status_fini(&recorder->status);
     recorder->status = status_take(status);
 }

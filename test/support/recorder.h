@@ -10,6 +10,7 @@ struct recorder {
     size_t heads, credited, completions;
     struct string data;
     struct status status;
+    char endpoint[32];   /* The status's, which would not last. */
     size_t completed_at; /* From next_moment, or zero. */
 };
 
