@@ -1,9 +1,9 @@
 #include "gateway/gateway.h"
 
-#include "gateway/cpus.h"
 #include "gateway/reload.h"
 #include "rpc/base/budget.h"
 #include "rpc/base/log.h"
+#include "rpc/base/quota.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -155,7 +155,7 @@ static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t work
                                 .access_log = log_writer_new(),
                                 .started_ns = loop_now(loop),
                                 .drain_timeout.on_due = on_drain_timeout};
-    if (!(gateway->engine = engine_new(engine_drivers, cpus_usable())) ||
+    if (!(gateway->engine = engine_new(engine_drivers, quota_cpus())) ||
         !listen_for_signals(gateway))
         return false;
     if (!gateway->reactors || !gateway->access_log)

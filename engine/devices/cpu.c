@@ -2,8 +2,8 @@
 #include "engine/devices/driver.h"
 #include "engine/devices/library.h"
 #include "engine/failure.h"
-#include "rpc/base/file.h"
 #include "rpc/base/log.h"
+#include "rpc/base/quota.h"
 
 #include <cblas.h>
 #include <errno.h>
@@ -37,23 +37,6 @@ struct node {
     } blas;
 };
 
-/* What a container is allowed, as cgroup v2 or v1 shows it from inside. */
-static size_t memory_quota(void) {
-    static const char *const paths[] = {"/sys/fs/cgroup/memory.max",
-                                        "/sys/fs/cgroup/memory/memory.limit_in_bytes"};
-    size_t quota = SIZE_MAX;
-    for (size_t i = 0; i < LENGTH(paths); i++) {
-        struct string contents = {0};
-        int error = file_read(paths[i], 64, &contents);
-        struct text rest = string_text(&contents);
-        uint64_t bytes;
-        if (!error && text_to_number(text_split(&rest, '\n'), SIZE_MAX, &bytes))
-            quota = size_min(quota, bytes);
-        string_fini(&contents);
-    }
-    return quota;
-}
-
 /* `slots` and `memory` are all that the node has, until share_out. */
 static size_t find_nodes(const struct hwloc *hwloc, hwloc_topology_t topology,
                          struct device_facts *found, size_t capacity) {
@@ -82,7 +65,7 @@ static size_t find_nodes(const struct hwloc *hwloc, hwloc_topology_t topology,
 }
 
 static void share_out(size_t cpus, struct device_facts *found, size_t count) {
-    size_t total = 0, quota = memory_quota();
+    size_t total = 0, quota = quota_memory();
     for (size_t i = 0; i < count; i++)
         total += found[i].slots;
     for (size_t i = 0; i < count; i++) {

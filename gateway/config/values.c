@@ -1,7 +1,7 @@
 #include "gateway/config/values.h"
 
 #include "gateway/config/spelling.h"
-#include "gateway/cpus.h"
+#include "rpc/base/quota.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -111,7 +111,7 @@ void parse_count_or_off(struct loader *loader, struct value value, void *out) {
 
 void parse_workers(struct loader *loader, struct value value, void *out) {
     if (strcasecmp(value.text, "auto") == 0)
-        *(size_t *)out = size_min(cpus_usable(), value.option->max);
+        *(size_t *)out = size_min(quota_cpus(), value.option->max);
     else
         read_count(loader, value, ", or auto", out);
 }

@@ -1,4 +1,4 @@
-#include "gateway/cpus.h"
+#include "rpc/base/quota.h"
 
 #include "rpc/base/check.h"
 #include "rpc/base/text.h"
@@ -6,6 +6,9 @@
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
+
+#define MEMBERSHIP "/proc/self/cgroup"
+#define MOUNT "/sys/fs/cgroup"
 
 enum { LINE_SIZE = 64 };
 
@@ -20,7 +23,7 @@ static struct text first_line(const char *folder, const char *name, char storage
     return is_read ? (struct text){storage, strcspn(storage, "\n")} : (struct text){0};
 }
 
-static size_t quota_of(const char *folder) {
+static size_t cpus_of(const char *folder) {
     char first[LINE_SIZE], second[LINE_SIZE];
     struct text period = first_line(folder, "cpu.max", first), quota = text_split(&period, ' ');
     if (!quota.data) { /* cgroup v1 */
@@ -33,32 +36,54 @@ static size_t quota_of(const char *folder) {
     return is_limited ? (quota_us + period_us - 1) / period_us : SIZE_MAX;
 }
 
-size_t cpus_in_quota(const char *membership, const char *mount) {
-    size_t cpus = SIZE_MAX;
+static size_t memory_of(const char *folder) {
+    char storage[LINE_SIZE];
+    struct text limit = first_line(folder, "memory.max", storage);
+    if (!limit.data) /* cgroup v1 */
+        limit = first_line(folder, "memory.limit_in_bytes", storage);
+    uint64_t bytes;
+    return text_to_number(limit, SIZE_MAX, &bytes) ? bytes : SIZE_MAX;
+}
+
+static size_t tightest(const char *membership, const char *mount, struct text controller,
+                       size_t (*quota_of)(const char *folder)) {
+    size_t least = SIZE_MAX;
     char line[PATH_MAX / 2], folder[PATH_MAX];
     FILE *file = fopen(membership, "re");
     while (file && fgets(line, sizeof line, file)) { /* ID:CONTROLLERS:PATH */
         struct text path = {line, strcspn(line, "\n")};
         text_split(&path, ':');
         struct text controllers = text_split(&path, ':');
-        if (controllers.length && !text_has_token(controllers, TEXT("cpu")))
+        if (controllers.length && !text_has_token(controllers, controller))
             continue;
         size_t root_length = strlen(mount) + 1 + controllers.length;
         snprintf(folder, sizeof folder, "%s/%.*s%.*s/", mount, TEXT_ARGS(controllers),
                  TEXT_ARGS(path));
         for (char *end; (end = strrchr(folder, '/')) && (size_t)(end - folder) >= root_length;) {
             *end = '\0';
-            cpus = size_min(cpus, quota_of(folder));
+            least = size_min(least, quota_of(folder));
         }
     }
     if (file)
         fclose(file);
-    return cpus;
+    return least;
 }
 
-size_t cpus_usable(void) {
+size_t quota_cpus_in(const char *membership, const char *mount) {
+    return tightest(membership, mount, TEXT("cpu"), cpus_of);
+}
+
+size_t quota_memory_in(const char *membership, const char *mount) {
+    return tightest(membership, mount, TEXT("memory"), memory_of);
+}
+
+size_t quota_memory(void) {
+    return quota_memory_in(MEMBERSHIP, MOUNT);
+}
+
+size_t quota_cpus(void) {
     cpu_set_t allowed;
     size_t cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (size_t)CPU_COUNT(&allowed)
                                                                       : CPU_SETSIZE;
-    return size_max(1, size_min(cpus, cpus_in_quota("/proc/self/cgroup", "/sys/fs/cgroup")));
+    return size_max(1, size_min(cpus, quota_cpus_in(MEMBERSHIP, MOUNT)));
 }
