@@ -205,9 +205,6 @@ static void reflection_free(struct call *call) {
 }
 
 static void add_part(struct reflection *self, size_t upstream) {
-    for (size_t i = 0; i < self->view.part_count; i++)
-        if (self->parts[i].upstream == upstream)
-            return;
     self->parts[self->view.part_count++] =
         (struct part){.lookup.on_found = on_found, .view = &self->view, .upstream = upstream};
 }
@@ -219,18 +216,25 @@ struct call *reflection_new(struct router *router, struct request *request, stru
     const struct config *config = router->plan->config;
     struct reflection *self =
         calloc(1, sizeof *self + (config->upstreams.count + 1) * sizeof(struct part));
-    if (!self)
+    bool *has_part = calloc(config->upstreams.count + 1, sizeof *has_part);
+    if (!self || !has_part) {
+        free(self);
+        free(has_part);
         return NULL;
+    }
     responder_init(&self->responder, &call_ops, &ops, router->loop, request, LARGEST_REQUEST,
                    caller);
     self->view = (struct view){router, request, self->parts, 0, credentials_of(request)};
     for (size_t i = 0; i < config->routes.count; i++) {
         size_t upstream = config->routes.at[i].upstream;
-        if (upstream != LOCAL_UPSTREAM &&
+        if (upstream != LOCAL_UPSTREAM && !has_part[upstream] &&
             config->upstreams.at[upstream].connections.protocol == PROTOCOL_GRPC &&
-            auth_allows(&config->routes.at[i], &self->view.credentials))
+            auth_allows(&config->routes.at[i], &self->view.credentials)) {
+            has_part[upstream] = true;
             add_part(self, upstream);
+        }
     }
+    free(has_part);
     add_part(self, LOCAL_UPSTREAM);
     return &self->responder.call;
 }
