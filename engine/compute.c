@@ -50,7 +50,7 @@ static void finish(struct job *job, const struct status *status) {
     job_return_slot(job);
     job->work.run = download;
     if (status->code != RPC_OK || job->is_released || device->driver->is_host || job->op->uses_host)
-        job_end(job, failure_copy(status));
+        job_end(job, status_copy(status));
     else if (!pool_submit(device->lane, &job->work))
         job_end(job, failure_of_thread());
 }

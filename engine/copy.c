@@ -153,7 +153,7 @@ static void on_done(struct caller *caller, struct status *status) {
     else if (self->is_fetched)
         loop_defer(self->loop, &self->work);
     else
-        tell(self, blame(self, status->code, failure_copy(status)));
+        tell(self, blame(self, status->code, status_copy(status)));
 }
 
 /* From the owner. */

@@ -83,7 +83,7 @@ static void unlock_or_free(struct device *device) {
     atomic_fetch_sub(&devices_alive, 1);
 }
 
-void device_drop(struct device *device) {
+void device_release(struct device *device) {
     if (!device)
         return;
     pthread_mutex_lock(&device->shared.lock);
@@ -177,7 +177,7 @@ static struct ticket *claim_heir(struct device *device) {
     return heir;
 }
 
-void device_release(struct device *device) {
+void device_return_slot(struct device *device) {
     pthread_mutex_lock(&device->shared.lock);
     CHECK(device->shared.running > 0);
     device->shared.running--;
@@ -223,7 +223,7 @@ static void deliver(struct task *task) {
     if (claimant)
         claimant->on_grant(claimant, device);
     else
-        device_release(device);
+        device_return_slot(device);
 }
 
 struct ticket *ticket_new(struct loop *loop, struct claimant *claimant, size_t places) {

@@ -26,7 +26,7 @@ struct device_load {
 struct device *device_new(const struct device_settings *settings);
 struct device *device_retain(struct device *device);
 /* Lets go of a reference. The device lives on until its slots are all back. Accepts NULL. */
-void device_drop(struct device *device);
+void device_release(struct device *device);
 /* Whether anything but the caller's one reference keeps it alive. */
 bool device_is_in_use(struct device *device);
 /* In the whole process. One whose slot was never given back stays among them. */
@@ -43,7 +43,7 @@ const struct histogram *device_waits(const struct device *device);
 /* Takes a slot if one is free, which it never is while a ticket waits. */
 MUST_USE bool device_try_take(struct device *device);
 /* Gives a slot back. It goes straight to the first ticket, by priority and then arrival. */
-void device_release(struct device *device);
+void device_return_slot(struct device *device);
 
 /* A call of that kind has succeeded, after having its slot for that long. */
 void device_note_success(struct device *device, uint64_t kind, int64_t taken_ns);

@@ -49,7 +49,7 @@ static struct device *device_of(const struct endpoint *endpoint) {
 
 static void release_slot(struct dispatch *self) {
     if (self->device)
-        device_release(self->device);
+        device_return_slot(self->device);
     self->device = NULL;
 }
 
@@ -192,7 +192,7 @@ static void on_grant(struct claimant *claimant, struct device *device) {
         return;
     }
     /* The device's workers went down while the call waited. It keeps its turn elsewhere. */
-    device_release(device);
+    device_return_slot(device);
     stop_waiting(self);
     dispatch_start(&self->call);
 }
@@ -210,7 +210,7 @@ static void on_pinned_news(struct watch *watch, struct endpoint *endpoint) {
     struct dispatch *self = CONTAINER_OF(watch, struct dispatch, watch);
     if (self->choice->standing.is_down)
         call_end(&self->call, endpoint_down_status(self->choice));
-    else if (!endpoint && self->choice->has_left)
+    else if (!endpoint && self->choice->is_removed)
         start_over(self);
 }
 
@@ -218,7 +218,7 @@ static void on_news(struct watch *watch, struct endpoint *endpoint) {
     struct dispatch *self = CONTAINER_OF(watch, struct dispatch, watch);
     if (!endpoint) {
         start_over(self);
-    } else if (endpoint->has_left || !will_do(self, endpoint)) {
+    } else if (endpoint->is_removed || !will_do(self, endpoint)) {
         return;
     } else if (device_of(endpoint)) { /* It serves the calls that queued while it was away. */
         CHECK(join_queue(self, endpoint));

@@ -23,7 +23,7 @@ static void answer(struct executor *self, struct status status) {
     if (status.code != RPC_OK) {
         release(step, &status); /* Now, so that its name carries the failure before the answer. */
         if (self->poison.code == RPC_OK)
-            self->poison = failure_copy(&status);
+            self->poison = status_copy(&status);
     }
     self->on_answer(self, step);
 }
@@ -37,7 +37,7 @@ static void skip(struct task *task) {
     struct executor *self = CONTAINER_OF(task, struct executor, skip);
     if (step_at(self->steps.first)->kind == STEP_CLEAR)
         status_fini(&self->poison);
-    answer(self, failure_copy(&self->poison));
+    answer(self, status_copy(&self->poison));
 }
 
 static void start_first(struct executor *self) {

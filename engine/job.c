@@ -79,7 +79,7 @@ void job_release(struct job *job, const struct status *why) {
         job_drop_output(job);
     } else {
         status_fini(&job->status);
-        job->status = failure_copy(why);
+        job->status = status_copy(why);
         job->call.is_cancelled = true;
         if (job->state == JOB_RUNNING)
             sem_post(&job->call.cancellation);
@@ -323,7 +323,7 @@ struct status job_commit(struct job *job) {
         status = layout_fill(&job->output->layout, job->own.written);
     if (status.code == RPC_OK && !job->is_for_copy)
         status = store_name(job->engine, job->output);
-    job_end(job, failure_copy(&status));
+    job_end(job, status_copy(&status));
     engine_unlock(job->engine, job->loop);
     return status;
 }

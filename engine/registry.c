@@ -15,7 +15,7 @@ static struct entry *entry_of(struct link *link) {
 static void entry_free(struct registry *registry, struct entry *entry) {
     name_table_remove(&registry->by_name, text_of(entry->name));
     link_remove(&entry->link);
-    device_drop(entry->device);
+    device_release(entry->device);
     free(entry);
 }
 
@@ -37,7 +37,7 @@ struct device *registry_device(struct registry *registry, const struct device_se
     }
     entry->name = device_settings(entry->device).name;
     if (!name_table_add(&registry->by_name, text_of(entry->name), entry)) {
-        device_drop(entry->device);
+        device_release(entry->device);
         free(entry);
         return NULL;
     }

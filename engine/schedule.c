@@ -47,7 +47,7 @@ static bool fail(struct job *job, struct status status) {
 
 void job_return_slot(struct job *job) {
     if (job->has_slot)
-        device_release(job->device->slots);
+        device_return_slot(job->device->slots);
     job->has_slot = false;
 }
 
@@ -102,11 +102,11 @@ static bool await_inputs(struct job *job) {
     struct object *pending = NULL;
     for (size_t i = 0; i < job->call.input_count; i++) {
         if (job->inputs[i]->state == OBJECT_FAILED)
-            return fail(job, failure_copy(&job->inputs[i]->failure));
+            return fail(job, status_copy(&job->inputs[i]->failure));
         if (job->inputs[i]->state == OBJECT_PENDING)
             pending = job->inputs[i];
     }
-    return !pending || wait_in(job, &pending->watchers);
+    return !pending || wait_in(job, &pending->waiters);
 }
 
 static bool await_plan(struct job *job) {
@@ -135,9 +135,9 @@ static bool await_discovery(struct job *job) {
     for (size_t i = 0; i < (job->kind == JOB_SURVEY ? rack->kind_count : 1); i++) {
         enum start_state state = rack_discover(&rack->kinds[i]);
         if (state == START_UNDER_WAY)
-            return wait_in(job, &rack->watchers);
+            return wait_in(job, &rack->waiters);
         if (state == START_FAILED && i == 0)
-            return fail(job, failure_copy(&rack->kinds[i].failure));
+            return fail(job, status_copy(&rack->kinds[i].failure));
     }
     return true;
 }
@@ -156,7 +156,7 @@ static bool await_place(struct job *job) {
     if (status.code != RPC_OK)
         return fail(job, status);
     if (!device)
-        return wait_in(job, &job->engine->rack.watchers);
+        return wait_in(job, &job->engine->rack.waiters);
     size_t running = size_min(device_load(device->slots).running, device->slot_count);
     if (device->waiting + running >= device->slot_count + device->queue_limit)
         return fail(job, status_new(RPC_RESOURCE_EXHAUSTED,
@@ -171,8 +171,8 @@ static bool await_place(struct job *job) {
 static bool await_start(struct job *job) {
     enum start_state state = rack_start(job->device);
     if (state == START_FAILED)
-        return fail(job, failure_copy(&job->device->failure));
-    return state == START_DONE || wait_in(job, &job->engine->rack.watchers);
+        return fail(job, status_copy(&job->device->failure));
+    return state == START_DONE || wait_in(job, &job->engine->rack.waiters);
 }
 
 static void on_grant(struct claimant *claimant, struct device *slots) {
@@ -251,11 +251,11 @@ static bool await_loads(struct job *job) {
         if (replica->state == REPLICA_EMPTY && (replica == home || home->state == REPLICA_READY))
             replica_load(replica);
         if (replica->state == REPLICA_BROKEN)
-            return fail(job, failure_copy(&replica->failure));
+            return fail(job, status_copy(&replica->failure));
         if (replica->state != REPLICA_READY && !loading)
             loading = replica->object;
     }
-    return !loading || wait_in(job, &loading->watchers);
+    return !loading || wait_in(job, &loading->waiters);
 }
 
 /* Dispatch. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 static void worker_free(struct backend *backend) {
-    device_drop(worker_device(backend));
+    device_release(worker_device(backend));
     free(CONTAINER_OF(backend, struct worker, backend));
 }
 

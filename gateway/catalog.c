@@ -65,7 +65,7 @@ static void copy_result(struct entry *entry, struct lookup *lookup) {
     const struct status *failure = &entry->shared.failure;
     lookup->schema = schema_retain(entry->shared.schema);
     if (!lookup->schema && failure->code != RPC_OK)
-        lookup->failure = failure_copy(failure);
+        lookup->failure = status_copy(failure);
     else if (!lookup->schema)
         lookup->failure = status_new(RPC_UNAVAILABLE, "upstream %s has not answered reflection",
                                      entry->cluster->name);
@@ -204,7 +204,7 @@ static void report_misfit_merges(const struct entry *entry, const struct schema 
 static struct status explain(const struct entry *entry, const struct status *failure) {
     const char *name = entry->cluster->name;
     if (failure->code == RPC_UNAVAILABLE)
-        return failure_copy(failure);
+        return status_copy(failure);
     if (failure->code == RPC_RESOURCE_EXHAUSTED)
         return status_new(RPC_RESOURCE_EXHAUSTED, "the types of upstream %s are unknown: %s", name,
                           status_message(failure).data);

@@ -64,7 +64,7 @@ static inline struct status status_take(struct status *status) {
 }
 
 /* For a failure that ends several things: the same code and message, with no trailers. */
-static inline struct status failure_copy(const struct status *status) {
+static inline struct status status_copy(const struct status *status) {
     return status->message ? status_new(status->code, "%s", status->message)
                            : (struct status){.code = status->code};
 }

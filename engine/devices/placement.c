@@ -61,7 +61,7 @@ struct status rack_place(struct engine *engine, const struct wish *wish,
     struct kind *kind = wish->name.length ? kind_named(rack, wish->name) : NULL;
     *out = NULL;
     if (kind && rack_discover(kind) != START_DONE)
-        return failure_copy(&kind->failure);
+        return status_copy(&kind->failure);
     struct rating best = {0};
     for (size_t i = 0; i < rack->device_count; i++) {
         if (!is_eligible(rack->devices[i], wish))

@@ -86,7 +86,7 @@ static void start_device(struct task *task) {
     else
         device->failure = status_new(RPC_FAILED_PRECONDITION, "%s cannot start: %s", device->name,
                                      status_message(&status).data);
-    engine_wake(engine, &engine->rack.watchers);
+    engine_wake(engine, &engine->rack.waiters);
     engine_unlock(engine, NULL);
     status_fini(&status);
 }
@@ -100,7 +100,7 @@ enum start_state rack_start(struct local_device *device) {
 static void local_device_free(struct local_device *device) {
     pool_free(device->workers);
     pool_free(device->lane);
-    device_drop(device->slots);
+    device_release(device->slots);
     device->driver->close(device->facts.context);
     status_fini(&device->failure);
     free(device);
@@ -153,7 +153,7 @@ static void discover(struct task *task) {
     }
     kind->state = made ? START_DONE : START_FAILED;
     kind->failure = status;
-    engine_wake(engine, &rack->watchers);
+    engine_wake(engine, &rack->waiters);
     engine_unlock(engine, NULL);
 }
 

@@ -51,7 +51,7 @@ struct rack {
     size_t device_count;
     struct device_tuning *tunings;
     size_t tuning_count;
-    struct list watchers; /* Jobs that wait for a discovery or a start. */
+    struct list waiters; /* Jobs that wait for a discovery or a start. */
 };
 
 void rack_init(struct engine *engine, const struct driver *const *drivers, size_t cpus);
@@ -60,7 +60,7 @@ void rack_fini(struct engine *engine);
 
 MUST_USE bool rack_tune(struct engine *engine, const struct device_tuning *tunings, size_t count);
 
-/* These begin the work if it has not begun, and wake the watchers when it ends. */
+/* These begin the work if it has not begun, and wake the waiters when it ends. */
 enum start_state rack_discover(struct kind *kind);
 enum start_state rack_start(struct local_device *device);
 

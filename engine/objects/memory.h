@@ -64,7 +64,7 @@ void replica_review(struct replica *replica);
 void replicas_drop(struct engine *engine, struct object *object);
 
 /* Starts to fill an empty, pinned replica on its device's lane: a home from its file, and any other
- * from its home, which must be ready. The end wakes the object's watchers. */
+ * from its home, which must be ready. The end wakes the object's waiters. */
 void replica_load(struct replica *replica);
 
 /* The replicas that a job needs. Zero the count to begin. */

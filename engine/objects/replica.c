@@ -173,7 +173,7 @@ static void end_load(struct replica *replica, struct status status) {
     struct object *object = replica->object;
     replica->state = status.code == RPC_OK ? REPLICA_READY : REPLICA_BROKEN;
     replica->failure = status;
-    engine_wake(engine, &object->watchers);
+    engine_wake(engine, &object->waiters);
     if (replica != object->home)
         replica_unpin(engine, object->home);
     replica_unpin(engine, replica);

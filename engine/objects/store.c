@@ -48,10 +48,10 @@ void object_release(struct engine *engine, struct object *object) {
 void object_settle(struct engine *engine, struct object *object, const struct status *status) {
     CHECK(object->state == OBJECT_PENDING);
     object->state = status->code == RPC_OK ? OBJECT_READY : OBJECT_FAILED;
-    object->failure = failure_copy(status);
+    object->failure = status_copy(status);
     if (status->code != RPC_OK)
         object->layout = (struct layout){0};
-    engine_wake(engine, &object->watchers);
+    engine_wake(engine, &object->waiters);
 }
 
 void object_report(const struct object *object, struct object_report *out) {
@@ -59,7 +59,7 @@ void object_report(const struct object *object, struct object_report *out) {
                                   .first_id = object->first_id,
                                   .pins = object->pins,
                                   .is_pending = object->state == OBJECT_PENDING,
-                                  .status = failure_copy(&object->failure)};
+                                  .status = status_copy(&object->failure)};
     memcpy(out->name, object->name, strlen(object->name));
     LIST_EACH (link, &object->replicas) {
         const struct replica *replica = CONTAINER_OF(link, struct replica, link);

@@ -29,7 +29,7 @@ struct object {
     struct list replicas;
     struct replica *home; /* The one in host memory that others are made from, or NULL. */
     size_t pins;          /* By jobs, as an input. */
-    struct list watchers; /* Jobs that wait for its state or a replica's to change. */
+    struct list waiters;  /* Jobs that wait for its state or a replica's to change. */
 };
 
 struct store {

@@ -141,7 +141,7 @@ static bool fill(struct listing *listing, const struct vacancy *vacancy,
     out->backend = predecessor && still_fits(predecessor->backend, listing, vacancy, device)
                        ? backend_retain(predecessor->backend)
                        : hire(listing, vacancy, predecessor, device);
-    device_drop(device);
+    device_release(device);
     if (out->backend && vacancy_is_missing(vacancy))
         backend_set_verdict(out->backend, VERDICT_UNFIT, vacancy->absence);
     return out->backend != NULL;

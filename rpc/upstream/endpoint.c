@@ -69,8 +69,7 @@ static void on_connect_failure(struct endpoint *endpoint, const char *cause,
     endpoint->backoff_ns = backoff_ns < longest_ns ? backoff_ns : longest_ns;
     /* The clock's low digits are jitter enough to keep gateways from retrying in step. */
     int64_t jitter_ns = loop_now(endpoint->loop) % 1009 * endpoint->backoff_ns / 4 / 1009;
-    timer_start(&endpoint->retry, endpoint->loop,
-                loop_after(endpoint->loop, endpoint->backoff_ns - jitter_ns));
+    timer_start_in(&endpoint->retry, endpoint->loop, endpoint->backoff_ns - jitter_ns);
     if (endpoint->connecting || has_usable_connection(endpoint) ||
         (endpoint->busy.first && !has_stopped_listening))
         return;
@@ -150,8 +149,8 @@ static void await_name(struct endpoint *endpoint, const char *failure) {
     bool is_first_wait = !endpoint->is_resolving;
     endpoint->is_resolving = true;
     if (!failure && is_first_wait) {
-        timer_start(&endpoint->retry, endpoint->loop,
-                    loop_after(endpoint->loop, endpoint->backend->settings.connect_timeout_ns));
+        timer_start_in(&endpoint->retry, endpoint->loop,
+                       endpoint->backend->settings.connect_timeout_ns);
         return;
     }
     snprintf(cause, sizeof cause, "its name does not resolve (%s)",
@@ -187,8 +186,8 @@ static void connect_to(struct endpoint *endpoint, size_t address_index, size_t a
                                       .addresses_left = size_min(addresses_left, answer.count) - 1};
     list_append(&endpoint->connections, &connection->link);
     endpoint->connecting++;
-    timer_start(&connection->timeout, endpoint->loop,
-                loop_after(endpoint->loop, endpoint->backend->settings.connect_timeout_ns));
+    timer_start_in(&connection->timeout, endpoint->loop,
+                   endpoint->backend->settings.connect_timeout_ns);
     struct dial dial = {.address = address,
                         .tls = backend->settings.tls,
                         .server_name = backend->settings.server_name};

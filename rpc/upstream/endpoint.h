@@ -27,7 +27,7 @@ struct endpoint {
     struct backend *backend;
     size_t index; /* In its upstream's lineup, unless it has left that. */
     size_t call_count;
-    bool has_left;
+    bool is_removed;
     struct standing standing;
 
     /* The rest is private. */

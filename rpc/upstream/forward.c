@@ -97,7 +97,7 @@ static void make_attempt(struct forward *self) {
         return;
     }
     if (!endpoint || endpoint->standing.is_down) {
-        if (!target->wait_for_ready || (endpoint && endpoint->has_left))
+        if (!target->wait_for_ready || (endpoint && endpoint->is_removed))
             fail_unreachable(self);
         else if (!self->watch.link.list)
             list_append(&target->upstream->watches, &self->watch.link);

@@ -27,7 +27,7 @@ static void reassess(struct endpoint *endpoint) {
 static void eject(struct endpoint *endpoint, const struct ejection_settings *settings) {
     struct standing *standing = &endpoint->standing;
     int64_t time_ns = settings->time_ns << size_min(standing->ejections++, MOST_DOUBLINGS);
-    timer_start(&standing->ejection, endpoint->loop, loop_after(endpoint->loop, time_ns));
+    timer_start_in(&standing->ejection, endpoint->loop, time_ns);
     if (backend_note_ejected(endpoint->backend, true))
         log_line("%s is ejected for %gs: it failed %zu calls in a row", endpoint->backend->label,
                  (double)time_ns / SECOND, standing->failures);
@@ -55,7 +55,7 @@ void standing_note_answer(struct endpoint *endpoint, bool is_fault) {
         standing->failures = standing->ejections = 0;
         return;
     }
-    if (!endpoint->upstream || endpoint->has_left || endpoint->is_closed)
+    if (!endpoint->upstream || endpoint->is_removed || endpoint->is_closed)
         return;
     const struct roster *roster = endpoint->upstream->lineup->roster;
     const struct ejection_settings *settings = &roster->balance.ejection;

@@ -72,9 +72,9 @@ static void replace_lineup(struct upstream *upstream, struct lineup *next) {
     CHECK(!next || next->count);
     struct lineup *previous = upstream->lineup;
     for (size_t i = 0; previous && i < previous->count; i++)
-        lineup_at(previous, i)->has_left = true;
+        lineup_at(previous, i)->is_removed = true;
     for (size_t i = 0; next && i < next->count; i++) {
-        lineup_at(next, i)->has_left = false;
+        lineup_at(next, i)->is_removed = false;
         lineup_at(next, i)->index = i;
     }
     upstream->lineup = next;

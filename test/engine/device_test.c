@@ -55,7 +55,7 @@ struct releaser {
 static void *run_releaser(void *argument) {
     struct releaser *releaser = argument;
     if (latch_wait(&releaser->may_release))
-        device_release(releaser->device);
+        device_return_slot(releaser->device);
     return NULL;
 }
 
@@ -87,7 +87,7 @@ static void l13_ticket_withdrawn_before_the_release_gets_no_slot(void **state) {
     assert_load(device, 0, 0);
     loop_turn(*state, false);
     assert_int_equal(waiter.grants, 0);
-    device_drop(device);
+    device_release(device);
 }
 
 static void l13_grant_in_the_mail_to_a_withdrawn_ticket_is_given_back(void **state) {
@@ -100,7 +100,7 @@ static void l13_grant_in_the_mail_to_a_withdrawn_ticket_is_given_back(void **sta
     loop_turn(*state, false);
     assert_int_equal(waiter.grants, 0);
     assert_load(device, 0, 0);
-    device_drop(device);
+    device_release(device);
 }
 
 static void l13_orphaned_grant_passes_to_the_next_waiter(void **state) {
@@ -116,9 +116,9 @@ static void l13_orphaned_grant_passes_to_the_next_waiter(void **state) {
     assert_int_equal(gone.grants + next.grants, 0);
     loop_turn(other_loop, false);
     assert_int_equal(next.grants, 1);
-    device_release(device);
+    device_return_slot(device);
     assert_load(device, 0, 0);
-    device_drop(device);
+    device_release(device);
     loop_free(other_loop);
 }
 
@@ -134,12 +134,12 @@ static void l13_two_devices_that_free_for_one_ticket_grant_one_slot(void **state
     assert_int_equal(both.grants, 1);
     assert_ptr_equal(both.device, a);
     assert_ptr_equal(behind.device, b);
-    device_release(a);
-    device_release(b);
+    device_return_slot(a);
+    device_return_slot(b);
     assert_load(a, 0, 0);
     assert_load(b, 0, 0);
-    device_drop(a);
-    device_drop(b);
+    device_release(a);
+    device_release(b);
 }
 
 static void l13_slot_found_on_joining_is_given_back_by_a_withdrawn_ticket(void **state) {
@@ -155,8 +155,8 @@ static void l13_slot_found_on_joining_is_given_back_by_a_withdrawn_ticket(void *
     loop_turn(*state, false);
     assert_int_equal(waiter.grants, 0);
     assert_load(a, 0, 0);
-    device_drop(a);
-    device_drop(b);
+    device_release(a);
+    device_release(b);
 }
 
 /* The orders above, left unsynchronised so that ThreadSanitizer can judge them. */
@@ -179,7 +179,7 @@ static void l13_withdrawal_that_races_two_releases_leaves_every_slot_free(void *
         assert_int_equal(waiter.grants, 0);
         for (size_t i = 0; i < LENGTH(releasers); i++) {
             assert_load(devices[i], 0, 0);
-            device_drop(devices[i]);
+            device_release(devices[i]);
         }
     }
 }
@@ -189,15 +189,15 @@ static void granted_ticket_leaves_its_other_queues(void **state) {
     struct waiter waiter;
     waiter_queue(&waiter, *state, a);
     assert_true(ticket_join(waiter.ticket, 1, b, false));
-    device_release(b);
+    device_return_slot(b);
     assert_int_equal(waiter.grants, 0);
     loop_turn(*state, false);
     assert_ptr_equal(waiter.device, b);
     assert_load(a, 1, 0);
+    device_return_slot(a);
+    device_return_slot(b);
     device_release(a);
     device_release(b);
-    device_drop(a);
-    device_drop(b);
 }
 
 static void slots_go_by_priority_then_arrival_then_order_of_joining(void **state) {
@@ -215,14 +215,14 @@ static void slots_go_by_priority_then_arrival_then_order_of_joining(void **state
         assert_true(ticket_join(waiters[i].ticket, 0, device, false));
     }
     for (size_t i = 0; i < LENGTH(order); i++) {
-        device_release(device);
+        device_return_slot(device);
         assert_false(device_try_take(device));
         loop_turn(*state, false);
         assert_int_equal(waiters[order[i]].grants, 1);
         assert_load(device, 1, LENGTH(order) - 1 - i);
     }
+    device_return_slot(device);
     device_release(device);
-    device_drop(device);
 }
 
 static void new_slots_go_to_the_queue_and_surplus_ones_lapse(void **state) {
@@ -236,18 +236,18 @@ static void new_slots_go_to_the_queue_and_surplus_ones_lapse(void **state) {
     assert_int_equal(device_load(device).queued, 1);
 
     device_configure(device, &(struct device_settings){.slots = 1});
-    device_release(device);
+    device_return_slot(device);
     assert_int_equal(device_load(device).running, 1);
     assert_int_equal(device_load(device).queued, 1);
-    device_release(device);
+    device_return_slot(device);
     loop_turn(*state, false);
     assert_int_equal(device_load(device).queued, 0);
     assert_string_equal(device_settings(device).name, "gpu");
 
     size_t count = device_count();
-    device_drop(device);
-    assert_int_equal(device_count(), count);
     device_release(device);
+    assert_int_equal(device_count(), count);
+    device_return_slot(device);
     assert_int_equal(device_count(), count - 1);
 }
 
@@ -265,8 +265,8 @@ static void full_queue_refuses_all_but_those_admitted_before(void **state) {
     ticket_withdraw(late.ticket);
     waiter_queue(&queued, *state, device);
     ticket_withdraw(queued.ticket);
+    device_return_slot(device);
     device_release(device);
-    device_drop(device);
 }
 
 /* The storm: reactors whose clients take, queue for, abandon and release slots at random. */
@@ -322,7 +322,7 @@ static void client_leave(struct client *client) {
     if (!client->device)
         return;
     atomic_fetch_sub_explicit(users_of(client), 1, memory_order_relaxed);
-    device_release(client->device);
+    device_return_slot(client->device);
     client->device = NULL;
 }
 
@@ -392,7 +392,7 @@ static void l13_storm_never_exceeds_the_slots_and_leaves_them_all_free(void **st
     assert_true(grants > 0 && withdrawals > 0);
     for (size_t i = 0; i < DEVICES; i++) {
         assert_load(storm.devices[i], 0, 0);
-        device_drop(storm.devices[i]);
+        device_release(storm.devices[i]);
     }
     latch_fini(&storm.may_start);
 }

@@ -71,15 +71,15 @@ static struct fixture *fixture_new(enum on_cancel on_cancel, size_t queue_limit)
 /* Gives back the slots that the test still holds, and asserts that nothing else holds any. */
 static void fixture_finish(struct fixture *f, bool holds_first, bool holds_second) {
     if (holds_first)
-        device_release(f->devices[0]);
+        device_return_slot(f->devices[0]);
     if (holds_second)
-        device_release(f->devices[1]);
+        device_return_slot(f->devices[1]);
     for (size_t i = 0; i < ENDPOINTS; i++) {
         assert_int_equal(device_load(f->devices[i]).running, 0);
         assert_int_equal(device_load(f->devices[i]).queued, 0);
         assert_null(f->workers[i].call);
         assert_int_equal(f->endpoints[i].references, 0);
-        device_drop(f->devices[i]);
+        device_release(f->devices[i]);
     }
     roster_release(f->upstream.lineup->roster);
     free(f->upstream.lineup);
@@ -128,7 +128,7 @@ static void l13_dispatch_cancelled_in_the_queue_leaves_it_at_once(void **state) 
 static void l13_dispatch_cancelled_with_its_grant_in_the_mail_gives_it_back(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_HOLD, 8);
     struct call *call = dispatch(f, false);
-    device_release(f->devices[0]);
+    device_return_slot(f->devices[0]);
     call_cancel(call);
     expect_without_a_worker(f, RPC_CANCELLED);
     fixture_finish(f, false, true);
@@ -137,7 +137,7 @@ static void l13_dispatch_cancelled_with_its_grant_in_the_mail_gives_it_back(void
 static void l13_dispatch_expired_with_its_grant_in_the_mail_gives_it_back(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
     call_set_deadline(dispatch(f, false), f->request.deadline_ns);
-    device_release(f->devices[0]);
+    device_return_slot(f->devices[0]);
     loop_advance(f->loop, SECOND);
     expect_without_a_worker(f, RPC_DEADLINE_EXCEEDED);
     assert_text_contains(status_message(&f->recorder.status), "a slot for upstream embed");
@@ -147,7 +147,7 @@ static void l13_dispatch_expired_with_its_grant_in_the_mail_gives_it_back(void *
 static void l13_grant_that_beats_an_overdue_timer_is_given_back(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_HOLD, 8);
     dispatch(f, false);
-    device_release(f->devices[0]);
+    device_return_slot(f->devices[0]);
     loop_advance(f->loop, SECOND);
     expect_without_a_worker(f, RPC_DEADLINE_EXCEEDED);
     fixture_finish(f, false, true);
@@ -156,7 +156,7 @@ static void l13_grant_that_beats_an_overdue_timer_is_given_back(void **state) {
 static void l13_grant_for_workers_that_went_down_is_given_back(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
     dispatch(f, true);
-    device_release(f->devices[0]);
+    device_return_slot(f->devices[0]);
     f->endpoints[0].standing.is_down = true;
     expect_without_a_worker(f, RPC_UNAVAILABLE);
     assert_int_equal(f->recorder.status.replay, REPLAY_UNSENT);
@@ -165,7 +165,7 @@ static void l13_grant_for_workers_that_went_down_is_given_back(void **state) {
 
 static void l13_dispatch_cancelled_while_running_frees_its_slot(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
-    device_release(f->devices[0]);
+    device_return_slot(f->devices[0]);
     call_cancel(dispatch(f, false));
     expect(f, RPC_CANCELLED);
     assert_int_equal(f->workers[0].code, RPC_CANCELLED);
@@ -175,7 +175,7 @@ static void l13_dispatch_cancelled_while_running_frees_its_slot(void **state) {
 static void l13_held_slot_is_freed_by_the_answer_or_the_hold_limit(void **state) {
     for (int answers = 0; answers < 2; answers++) {
         struct fixture *f = fixture_new(ON_CANCEL_HOLD, 8);
-        device_release(f->devices[0]);
+        device_return_slot(f->devices[0]);
         struct call *call = dispatch(f, false);
         assert_int_equal(f->forwarded_deadline_ns, NEVER);
         call_deliver_credit(f->workers[0].call, MESSAGE.length);
@@ -197,7 +197,7 @@ static void l13_held_slot_is_freed_by_the_answer_or_the_hold_limit(void **state)
 
 static void worker_with_half_a_message_is_not_held(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_HOLD, 8);
-    device_release(f->devices[0]);
+    device_return_slot(f->devices[0]);
     struct call *call = dispatch(f, false);
     call_deliver_credit(f->workers[0].call, MESSAGE.length - 1);
     call_cancel(call);
@@ -208,7 +208,7 @@ static void worker_with_half_a_message_is_not_held(void **state) {
 static void queued_call_is_bound_to_the_endpoint_that_frees_first(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
     dispatch(f, false);
-    device_release(f->devices[1]);
+    device_return_slot(f->devices[1]);
     loop_turn(f->loop, false);
     assert_int_equal(f->workers[1].sent, MESSAGE.length);
     assert_int_equal(f->workers[1].half_closes, 1);
@@ -219,7 +219,7 @@ static void queued_call_is_bound_to_the_endpoint_that_frees_first(void **state) 
 }
 
 static void on_grant_to_another(struct claimant *claimant, struct device *device) {
-    device_release(device);
+    device_return_slot(device);
 }
 
 static void call_that_cannot_be_in_time_gives_its_turn_to_one_that_waits(void **state) {
@@ -243,7 +243,7 @@ static void call_that_cannot_be_in_time_gives_its_turn_to_one_that_waits(void **
         struct claimant another = {PRIORITY_LOW, .on_grant = on_grant_to_another};
         if (cases[i].is_followed)
             assert_true(ticket_join(ticket_new(f->loop, &another, 1), 0, f->devices[0], false));
-        device_release(f->devices[0]);
+        device_return_slot(f->devices[0]);
         loop_turn(f->loop, false);
         assert_int_equal(f->workers[0].call != NULL, cases[i].runs);
         if (cases[i].runs)

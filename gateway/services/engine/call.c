@@ -130,7 +130,7 @@ static void stop(struct call *call) {
     if (call->status.code == RPC_OK)
         self->ending.code = RPC_CANCELLED;
     else if (call->status.message)
-        self->ending = failure_copy(&call->status);
+        self->ending = status_copy(&call->status);
     else
         self->ending = status_new(call->status.code, "the call that was to make it was cancelled");
     if (self->ops->stop)

@@ -60,7 +60,7 @@ struct status gather_json_send(struct gather_json *self, const struct typed_cont
     if (!shared)
         return status_cannot_hold();
     if (shared->status.code != RPC_OK)
-        return failure_copy(&shared->status);
+        return status_copy(&shared->status);
     grpc_send_message(context->call, slice_of(string_text(&shared->wire)));
     return (struct status){0};
 }

@@ -234,5 +234,5 @@ struct status proto_pool_link(struct proto_pool *pool) {
     pool->is_linked = !pool->failure.code && visit_all(pool, resolve_names) &&
                       visit_all(pool, attach_extension) && visit_all(pool, index_message) &&
                       visit_all(pool, pool_mark_well_known);
-    return failure_copy(&pool->failure);
+    return status_copy(&pool->failure);
 }

@@ -380,7 +380,7 @@ struct status proto_pool_add_file(struct proto_pool *pool, struct text serialize
     struct record file;
     if (!pool->failure.code && read_record(&parser, serialized, &file))
         parse_file(&parser, TEXT(""), &file);
-    return failure_copy(&pool->failure);
+    return status_copy(&pool->failure);
 }
 
 struct status proto_pool_add_set(struct proto_pool *pool, struct text serialized) {
@@ -389,5 +389,5 @@ struct status proto_pool_add_set(struct proto_pool *pool, struct text serialized
     struct record set;
     if (!pool->failure.code && read_record(&parser, serialized, &set))
         parse_each(&parser, TEXT(""), &set, SET_FILE, parse_file);
-    return failure_copy(&pool->failure);
+    return status_copy(&pool->failure);
 }
