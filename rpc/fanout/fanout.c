@@ -17,6 +17,7 @@ struct fanout {
     struct target target;
     struct lineup *lineup;
     struct request request; /* What the members are lent. */
+    int64_t deadline_ns;    /* Of the whole call. The members' may be sooner. */
     struct sole_message body;
     struct buffer framed;       /* The message with its prefix, while the members are being fed. */
     struct coverage coverage[]; /* One for each member. */
@@ -80,7 +81,12 @@ static void on_member_result(struct member *member) {
 
 static bool is_ready(struct container *container) {
     struct fanout *self = fanout_of(container);
-    return merge_is_ready(&self->merge, self->offload, self->schema);
+    if (merge_is_ready(&self->merge, self->offload, self->schema))
+        return true;
+    /* Unless the policy has already weighed that deadline, and made do. */
+    if (self->deadline_ns > loop_now(container->call.loop))
+        call_set_deadline(&container->call, self->deadline_ns);
+    return false;
 }
 
 static void on_verdict(struct container *container, struct status *status) {
@@ -150,7 +156,8 @@ static void fanout_credit(struct call *call, size_t length) {
 }
 
 static void fanout_describe(struct call *call, struct string *out) {
-    string_add(out, TEXT("the end of the request"));
+    string_add(out, fanout_of_call(call)->container.members ? TEXT("the merge")
+                                                            : TEXT("the end of the request"));
 }
 
 static void fanout_free(struct call *call) {
@@ -209,6 +216,7 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
     headers_remove(&request->headers, TEXT("content-length"));
     self->target = *target;
     self->lineup = lineup_retain(target->upstream->lineup);
+    self->deadline_ns = request->deadline_ns;
     self->request = *request;
     self->request.deadline_ns = container_members_deadline(settings->rules.policy, request);
     self->body.reader.message_size = settings->message_size;

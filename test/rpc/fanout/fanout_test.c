@@ -1,0 +1,68 @@
+/* A fan-out whose merge is away on another thread. The test is that thread. */
+#include "rpc/fanout/fanout.h"
+#include "rpc/grpc/stream.h"
+#include "test/support/fake_call.h"
+#include "test/support/recorder.h"
+#include "test/support/stepped_loop.h"
+#include "test/support/unit.h"
+
+#include <stdlib.h>
+
+static struct fake shard;
+static struct task *away;
+
+/* So that the linker leaves the real one out. */
+struct call *forward_new(const struct target *target, const struct request *request,
+                         struct caller *caller) {
+    return fake_open(&shard, target->upstream->loop, caller);
+}
+
+static bool shelve(struct offload *offload, struct task *task) {
+    away = task;
+    return true;
+}
+
+static void the_deadline_holds_while_the_merge_waits(void **state) {
+    static struct proto_field field = {.number = 2};
+    static const struct proto_message type = {.fields = &field, .field_count = 1};
+    static const char letters[OFFLOAD_FROM];
+    struct loop *loop = *state;
+    struct backend backend = {0};
+    struct endpoint endpoint = {.backend = &backend};
+    struct upstream upstream = {
+        .loop = loop, .lineup = calloc(1, sizeof(struct lineup) + sizeof(struct lineup_entry))};
+    CHECK(upstream.lineup);
+    upstream.lineup->references = upstream.lineup->count = 1;
+    upstream.lineup->entries[0].endpoint = &endpoint;
+    struct request request = {.deadline_ns = loop_after(loop, SECOND)};
+    struct fanout_settings settings = {.merge = MERGE_CONCAT,
+                                       .fields = &(struct merge_plan){.type = &type},
+                                       .message_size = 1 << 20,
+                                       .offload = &(struct offload){shelve}};
+    struct recorder client;
+    recorder_init(&client);
+    struct call *call =
+        fanout_new(&settings, &(struct target){.upstream = &upstream}, &request, &client.caller);
+    call_start(call);
+    grpc_send_message(call, (struct slice){0});
+    call_half_close(call);
+    grpc_deliver_prefix(shard.call, sizeof letters);
+    call_deliver_data(shard.call, slice_of((struct text){letters, sizeof letters}));
+    fake_succeed(&shard);
+    loop_turn(loop, false);
+    assert_non_null(away);
+
+    loop_advance(loop, SECOND);
+    loop_turn(loop, false);
+    assert_completed(&client, RPC_DEADLINE_EXCEEDED);
+    assert_text(status_message(&client.status), "the deadline passed while waiting for the merge");
+    away->run(away);
+    loop_turn(loop, false);
+    recorder_fini(&client);
+    free(upstream.lineup);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {loop_test(the_deadline_holds_while_the_merge_waits)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
