@@ -86,8 +86,7 @@ static void *resize(void *memory, size_t size, const char *file, int line) {
 }
 
 void tls_reserve_install(void) {
-    if (!CRYPTO_set_mem_functions(allocate, resize, release))
-        abort(); /* Not a CHECK, which is in a layer above. */
+    CRYPTO_set_mem_functions(allocate, resize, release);
 }
 
 size_t tls_reserve_draws(void) {

@@ -8,7 +8,7 @@
 /* Its pages cost nothing until they are used. A handshake needs under 256 KiB. */
 enum { TLS_RESERVE_SIZE = 8 << 20 };
 
-/* Call it once, before anything has used OpenSSL. */
+/* It has no effect once anything, such as a preloaded library, has used OpenSSL. */
 void tls_reserve_install(void);
 
 /* How many blocks this thread has ever drawn. */
