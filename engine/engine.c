@@ -3,13 +3,9 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-enum { MOST_URGENT_WORKERS = 2 };
+enum { MOST_URGENT_WORKERS = 2, MOST_JSON_WORKERS = 8 };
 
 const struct driver *const engine_drivers[] = {&cpu_driver, &opencl_driver, NULL};
-
-static bool submit_urgent(struct offload *offload, struct task *task) {
-    return pool_submit(CONTAINER_OF(offload, struct engine, offload)->urgent, task);
-}
 
 struct engine *engine_new(const struct driver *const *drivers, size_t cpus) {
     /* A slot is one thread. OpenBLAS reads this as it loads, and would start its own. */
@@ -18,13 +14,14 @@ struct engine *engine_new(const struct driver *const *drivers, size_t cpus) {
     if (!engine)
         return NULL;
     pthread_mutex_init(&engine->lock, NULL);
-    engine->offload.submit = submit_urgent;
     engine->urgent = pool_new(&(struct pool_settings){
         .name = "urgent", .least_workers = size_min(cpus, MOST_URGENT_WORKERS)});
+    engine->conversions = pool_new(&(struct pool_settings){
+        .name = "json", .least_workers = size_min(cpus, MOST_JSON_WORKERS)});
     engine->housekeeping =
         pool_new(&(struct pool_settings){.name = "housekeeping", .least_workers = 1});
     rack_init(engine, drivers, cpus);
-    if (engine->urgent && engine->housekeeping &&
+    if (engine->urgent && engine->conversions && engine->housekeeping &&
         getentropy(&engine->identity, sizeof engine->identity) == 0)
         return engine;
     engine_free(engine);
@@ -32,9 +29,10 @@ struct engine *engine_new(const struct driver *const *drivers, size_t cpus) {
 }
 
 void engine_stop(struct engine *engine) {
-    if (!engine || !engine->urgent || !engine->housekeeping)
+    if (!engine || !engine->urgent || !engine->conversions || !engine->housekeeping)
         return;
     pool_stop(engine->urgent);
+    pool_stop(engine->conversions);
     pool_stop(engine->housekeeping); /* Before the devices, which it adds to. */
     rack_stop(engine);
 }
@@ -46,6 +44,7 @@ void engine_free(struct engine *engine) {
     store_fini(engine);
     rack_fini(engine);
     pool_free(engine->housekeeping);
+    pool_free(engine->conversions);
     pool_free(engine->urgent);
     pthread_mutex_destroy(&engine->lock);
     free(engine);
@@ -69,7 +68,11 @@ bool engine_configure(struct engine *engine, const struct engine_settings *setti
 }
 
 struct offload *engine_offload(struct engine *engine) {
-    return &engine->offload;
+    return pool_offload(engine->urgent);
+}
+
+struct offload *engine_conversions(struct engine *engine) {
+    return pool_offload(engine->conversions);
 }
 
 uint64_t engine_identity(const struct engine *engine) {

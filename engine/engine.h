@@ -51,6 +51,8 @@ MUST_USE bool engine_configure(struct engine *engine, const struct engine_settin
 
 /* The priority pool, which no op ever occupies. */
 struct offload *engine_offload(struct engine *engine);
+/* A pool for converting JSON, which can take seconds and so stays out of the other. */
+struct offload *engine_conversions(struct engine *engine);
 
 /* What it points to lives as long as the engine. */
 struct device_report {

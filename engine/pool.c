@@ -10,6 +10,7 @@
 
 struct pool {
     struct pool_settings settings;
+    struct offload offload;
     struct {
         pthread_mutex_t lock;
         pthread_cond_t has_work, has_signalled;
@@ -21,11 +22,20 @@ struct pool {
     } shared; /* Any thread, holding `lock`. */
 };
 
+static bool submit_offloaded(struct offload *offload, struct task *task) {
+    return pool_submit(CONTAINER_OF(offload, struct pool, offload), task);
+}
+
+struct offload *pool_offload(struct pool *pool) {
+    return &pool->offload;
+}
+
 struct pool *pool_new(const struct pool_settings *settings) {
     struct pool *pool = calloc(1, sizeof *pool);
     if (!pool)
         return NULL;
     pool->settings = *settings;
+    pool->offload.submit = submit_offloaded;
     pthread_mutex_init(&pool->shared.lock, NULL);
     pthread_cond_init(&pool->shared.has_work, NULL);
     pthread_cond_init(&pool->shared.has_signalled, NULL);

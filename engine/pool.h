@@ -3,7 +3,7 @@
  * the queue. */
 #pragma once
 
-#include "rpc/loop/loop.h"
+#include "rpc/loop/offload.h"
 #include "rpc/status.h"
 
 enum { POOL_MOST_WORKERS = 256 };
@@ -30,6 +30,8 @@ MUST_USE struct status pool_await(struct pool *pool);
 
 /* Borrows `task` until it runs. False if the pool is stopping, or cannot have a thread. */
 MUST_USE bool pool_submit(struct pool *pool, struct task *task);
+/* The same, for the layers below. */
+struct offload *pool_offload(struct pool *pool);
 
 /* Blocks until every task has run and every worker is joined (rule L10). One caller at a time. */
 void pool_stop(struct pool *pool);

@@ -17,8 +17,7 @@
 struct engine {
     /* Set once. */
     uint64_t identity;
-    struct offload offload;
-    struct pool *urgent;       /* Behind `offload`. */
+    struct pool *urgent, *conversions;
     struct pool *housekeeping; /* Finds devices, and frees large inline tensors. */
 
     /* The rest is shared: any thread, holding `lock`. */

@@ -130,11 +130,12 @@ static void transcoder_half_close(struct call *call) {
 
 static void on_parser_idle(struct converter *parser) {
     struct transcoder *self = CONTAINER_OF(parser, struct transcoder, parser);
-    size_t length = self->unread.length;
-    while (self->unread.length && !converter_is_busy(parser))
-        buffer_drop(&self->unread,
-                    read_request(self, buffer_next(&self->unread, (struct slice){0})));
-    length -= self->unread.length;
+    size_t length = 0;
+    while (self->unread.length && !converter_is_busy(parser)) {
+        size_t taken = read_request(self, buffer_next(&self->unread, (struct slice){0}));
+        buffer_drop(&self->unread, taken);
+        length += taken;
+    }
     if (self->call.state == CALL_HALF_CLOSED)
         transcoder_half_close(&self->call);
     credit_request(self, length);
@@ -190,7 +191,9 @@ static void on_reply_message(struct converter *printer, struct status *status,
 }
 
 static void on_printer_idle(struct converter *printer) {
-    pacer_resume(CONTAINER_OF(printer, struct transcoder, printer)->inner);
+    struct transcoder *self = CONTAINER_OF(printer, struct transcoder, printer);
+    call_set_deadline(self->inner, NEVER);
+    pacer_resume(self->inner);
 }
 
 static void on_head(struct caller *caller, const struct headers *head) {
@@ -210,6 +213,8 @@ static void on_data(struct caller *caller, struct slice data) {
             converter_take(&self->printer, &self->reader.message, (struct json_position){0});
         if (converter_is_busy(&self->printer)) {
             pacer_pause(self->inner, data.length);
+            /* The call behind the pacer may end meanwhile, and its timer with it. */
+            call_set_deadline(self->inner, self->request.deadline_ns);
             break;
         }
     }
@@ -226,6 +231,13 @@ static void transcoder_credit(struct call *call, size_t length) {
 static void on_done(struct caller *caller, struct status *status) {
     struct transcoder *self = transcoder_of_caller(caller);
     self->inner = NULL;
+    if (status->code == RPC_DEADLINE_EXCEEDED &&
+        (converter_is_busy(&self->parser) || converter_is_busy(&self->printer))) {
+        const char *endpoint = status->endpoint;
+        status_fini(status);
+        *status = status_new(RPC_DEADLINE_EXCEEDED, "the deadline passed while converting JSON");
+        status->endpoint = endpoint;
+    }
     converter_stop(&self->parser);
     converter_stop(&self->printer);
     if (call_has_ended(&self->call))

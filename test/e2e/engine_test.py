@@ -112,7 +112,7 @@ def test_nothing_is_loaded_or_started_before_it_is_used(engine):
         return [name for name in ["hwloc", "openblas", "OpenCL", "clblast"] if name in maps]
 
     names = {(task / "comm").read_text().strip() for task in (process / "task").iterdir()}
-    assert not names & {"urgent", "housekeeping", "lane", "compute"} and loaded() == []
+    assert not names & {"urgent", "json", "housekeeping", "lane", "compute"} and loaded() == []
     client.call("Engine/Run", ADD)
     assert loaded() == ["hwloc", "openblas"]
     assert [name for name, device in client.devices().items() if device.started] == ["cpu:0"]

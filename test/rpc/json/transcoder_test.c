@@ -43,6 +43,7 @@ static void start(void **state, const char *path) {
     struct headers head = {0};
     headers_add(&head, TEXT(":method"), TEXT("POST"));
     headers_add(&head, TEXT(":path"), text_of(path));
+    headers_add(&head, TEXT("grpc-timeout"), TEXT("1S"));
     assert_ok(request_init(&rig.request, head, rig.loop, false));
     recorder_init(&rig.client);
     struct transcoder_settings settings = {.method = proto_pool_method(fixture.pool, text_of(path)),
@@ -185,6 +186,17 @@ static void a_fault_behind_a_large_reply_outranks_the_success_behind_it(void **s
     }
 }
 
+static void the_deadline_holds_after_the_backend_has_finished(void **state) {
+    ask_for_replies(state, "/shop.Catalog/Find");
+    reply("L");
+    fake_succeed(&rig.backend);
+    loop_turn(rig.loop, false);
+    loop_advance(rig.loop, SECOND);
+    loop_turn(rig.loop, false);
+    assert_text(status_message(&rig.client.status), "the deadline passed while converting JSON");
+    finish(RPC_DEADLINE_EXCEEDED);
+}
+
 /* Before its completion has run, or after. */
 static void a_call_may_end_while_either_message_is_away(void **state) {
     size_t used = budget_used();
@@ -216,6 +228,7 @@ int main(void) {
         loop_test(later_replies_wait_uncredited_behind_a_large_one),
         loop_test(the_ending_waits_and_outlasts_its_endpoint),
         loop_test(a_fault_behind_a_large_reply_outranks_the_success_behind_it),
+        loop_test(the_deadline_holds_after_the_backend_has_finished),
         loop_test(a_call_may_end_while_either_message_is_away),
     };
     return cmocka_run_group_tests(tests, fixture_set_up, fixture_tear_down);
