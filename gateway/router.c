@@ -4,6 +4,7 @@
 #include "gateway/auth.h"
 #include "gateway/services/local.h"
 #include "gateway/typed_call.h"
+#include "rpc/grpc/metadata.h"
 #include "rpc/json/headers.h"
 #include "rpc/json/transcoder.h"
 #include "rpc/reflection/protocol.h"
@@ -103,6 +104,11 @@ struct call *destination_open(const struct destination *destination, struct requ
     destination_limit_time(destination, request);
     if ((is_local || fans_out) && !request->is_grpc)
         return refuse_content(destination, request, caller);
+    struct status fault = destination_speaks_grpc(destination)
+                              ? grpc_check_metadata(&request->headers)
+                              : (struct status){0};
+    if (fault.code != RPC_OK)
+        return call_new_ended(destination->router->loop, caller, fault);
     if (is_local)
         return local_call_new(destination, request, caller);
     if (fans_out && is_too_wide(destination))
@@ -128,7 +134,7 @@ static struct call *open_json(struct typed_context *context, struct caller *call
     struct transcoder_settings settings = {
         .method = context->method,
         .schema = context->schema,
-        .offload = engine_offload(destination->router->plan->engine),
+        .offload = engine_conversions(destination->router->plan->engine),
         .message_size = message_size(destination),
         .has_many_replies =
             destination_fans_out(destination) && destination->route->merge.kind == MERGE_STREAM,

@@ -24,6 +24,10 @@ bool grpc_is_plain_head(const struct headers *head);
 /* Whether trailers say OK and nothing else. */
 bool grpc_is_plain_success(const struct headers *trailers);
 
+/* Refuses a -bin field that is not strict base64, with or without padding. gRPC's C core would
+ * close the whole connection for one, and lose other callers' calls. */
+MUST_USE struct status grpc_check_metadata(const struct headers *request);
+
 /* Adds grpc-status and grpc-message. */
 void grpc_add_status(struct headers *trailers, const struct status *status);
 

@@ -134,6 +134,7 @@ def test_good_and_bad_methods_targets_and_requests_alternate(farm):
         (dict(method=ECHO, json=dict(string_value="x")), 3, "expected an object"),
         (dict(method=ECHO, timeout=dict(seconds=-1)), 3, "negative"),
         (dict(method=ECHO, metadata={"x": "a\nb"}), 3, "printable"),
+        (dict(method=ECHO, metadata={"x-bin": "two words"}), 3, "base64"),
         *((dict(method=ECHO, metadata={key: "1"}), 3, key) for key in reserved),
     ]
     calls = [call for pair in zip(echoes(len(bad)), (call for call, *_ in bad)) for call in pair]

@@ -5,6 +5,8 @@ import http.client
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
+from pathlib import Path
 
 import grpc
 import pytest
@@ -12,6 +14,7 @@ from google.protobuf import any_pb2
 
 from gateway import PATIENCE
 from grpc_backend import Latched, dead_address
+from http2_peer import Client, dial, message
 from typed_backend import BUILTIN, SEARCH, fails, hits, post
 
 Hit, Request = SEARCH["search.Hit"], SEARCH["search.Request"]
@@ -50,7 +53,11 @@ def test_an_empty_body_or_one_saved_on_windows_is_the_empty_message(search, body
 
 def test_a_message_of_many_frames_crosses_both_ways(search):
     text = "0123456789" * 300_000
-    assert post(search(), "/search.Search/Echo", {"text": text}).json == {"text": text}
+    gateway = search()
+    assert post(gateway, "/search.Search/Echo", {"text": text}).json == {"text": text}
+    tasks = Path(f"/proc/{gateway.process.pid}/task")
+    threads = {name.read_text() for name in tasks.glob("*/comm")}
+    assert "json\n" in threads and "urgent\n" not in threads  # Where merges would wait behind it.
 
 
 @pytest.mark.parametrize(
@@ -235,6 +242,22 @@ def test_large_messages_keep_their_place_in_a_stream(search, protocol, compressi
     lines = [{"text": f"{i:04}" * length} for i, length in enumerate(lengths)]
     body = "\n".join(map(json.dumps, lines))
     assert post(search(Chat=handler), "/search.Search/Chat", body, protocol).lines == lines
+
+
+def test_a_binary_header_that_is_not_base64_costs_only_its_own_call(search):
+    gateway = search()
+    with closing(Client(dial(gateway.address))) as client:
+        bystander = client.open("/search.Search/Chat")
+        bystander.data(message(b""))
+        bystander.await_body(5)
+        for value in ["", "YQ", "YQ==", "YWI", "YWI=", "+/+/"]:
+            assert client.call("/search.Search/Echo", ("x-bin", value)).status()[0] == 0
+        for value in ["Y", "YR", "YWJ", "Y=Q", "YQ,YQ", "a-b_", "two words"]:
+            code, cause = client.call("/search.Search/Echo", ("x-bin", value)).status()
+            assert code == 3 and '"x-bin"' in cause and "base64" in cause
+            assert post(gateway, "/search.Search/Echo", {}, "-H", f"x-bin: {value}").status == 400
+        bystander.data(end=True)
+        assert bystander.status()[0] == 0
 
 
 def test_a_web_page_cannot_post(search):
