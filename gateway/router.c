@@ -4,7 +4,6 @@
 #include "gateway/auth.h"
 #include "gateway/services/local.h"
 #include "gateway/typed_call.h"
-#include "rpc/grpc/metadata.h"
 #include "rpc/json/headers.h"
 #include "rpc/json/transcoder.h"
 #include "rpc/reflection/protocol.h"
@@ -105,7 +104,8 @@ struct call *destination_open(const struct destination *destination, struct requ
     if ((is_local || fans_out) && !request->is_grpc)
         return refuse_content(destination, request, caller);
     struct status fault = destination_speaks_grpc(destination)
-                              ? grpc_check_metadata(&request->headers)
+                              ? request_tidy_binary_headers(
+                                    request, destination->router->plan->config->limits.header_size)
                               : (struct status){0};
     if (fault.code != RPC_OK)
         return call_new_ended(destination->router->loop, caller, fault);

@@ -195,6 +195,52 @@ bool request_set_header(struct request *request, struct text name, struct text v
     return !request->headers.is_broken;
 }
 
+static struct status add_binary_values(struct headers *out, struct header field,
+                                       size_t header_size) {
+    for (struct text rest = field.value; rest.data;) {
+        struct text value = text_trim(text_split(&rest, ','));
+        if (!grpc_is_binary_value(value))
+            return status_invalid("the header", field.name, "ends in -bin, and is not base64");
+        if (headers_size(out) > header_size)
+            return status_new(RPC_RESOURCE_EXHAUSTED,
+                              "the -bin headers' values exceed %zu bytes (limits.header_size)",
+                              header_size);
+        headers_add(out, field.name, value);
+    }
+    return (struct status){0};
+}
+
+static struct status split_binary_headers(struct request *request, size_t header_size) {
+    struct headers split = {0};
+    struct status status = {0};
+    for (size_t i = 0; i < request->headers.count && status.code == RPC_OK; i++) {
+        struct header field = request->headers.fields[i];
+        if (grpc_is_binary_name(field.name))
+            status = add_binary_values(&split, field, header_size);
+        else
+            headers_add(&split, field.name, field.value);
+    }
+    if (status.code == RPC_OK && (split.is_broken || !budget_take(split.capacity)))
+        status = status_cannot_hold();
+    if (status.code == RPC_OK) {
+        request_fini(request);
+        request->charge = split.capacity;
+        request->headers = headers_take(&split);
+        request_index(request);
+    }
+    headers_fini(&split);
+    return status;
+}
+
+struct status request_tidy_binary_headers(struct request *request, size_t header_size) {
+    for (size_t i = 0; i < request->headers.count; i++) {
+        const struct header *field = &request->headers.fields[i];
+        if (grpc_is_binary_name(field->name) && !grpc_is_binary_value(field->value))
+            return split_binary_headers(request, header_size);
+    }
+    return (struct status){0};
+}
+
 void request_limit_time(struct request *request, int64_t timeout_ns) {
     if (timeout_ns < request->deadline_ns - request->arrival_ns)
         request->deadline_ns = request->arrival_ns + timeout_ns;

@@ -61,5 +61,10 @@ static inline struct text request_quoted_path(const struct request *request) {
 /* Replaces a field, before the request has been lent. False when memory runs out. */
 MUST_USE bool request_set_header(struct request *request, struct text name, struct text value);
 
+/* Before a request is lent to a gRPC server. The C core closes its whole connection for a -bin
+ * field that is not one value in base64. So a list becomes a field for each value, within
+ * `header_size`, and anything else is refused. */
+MUST_USE struct status request_tidy_binary_headers(struct request *request, size_t header_size);
+
 /* Brings the deadline forward to `timeout_ns` after the arrival, if that is sooner. */
 void request_limit_time(struct request *request, int64_t timeout_ns);

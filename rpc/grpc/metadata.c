@@ -61,7 +61,7 @@ bool grpc_is_plain_success(const struct headers *trailers) {
            text_equals(trailers->fields[0].name, TEXT("grpc-status"));
 }
 
-static bool is_strict_base64(struct text text) {
+bool grpc_is_binary_value(struct text text) {
     static const char digits[64] =
         "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     static const unsigned spare_bits[] = {[2] = 0xf, [3] = 0x3}; /* Of the last digit. */
@@ -72,19 +72,6 @@ static bool is_strict_base64(struct text text) {
         digit = memchr(digits, text.data[i], sizeof digits);
     return digit && text.length % 4 != 1 &&
            !((size_t)(digit - digits) & spare_bits[text.length % 4]);
-}
-
-struct status grpc_check_metadata(const struct headers *request) {
-    static const struct text suffix = TEXT_INIT("-bin");
-    for (size_t i = 0; i < request->count; i++) {
-        struct text name = request->fields[i].name;
-        if (name.length >= suffix.length &&
-            text_equals(text_after(name, name.length - suffix.length), suffix) &&
-            !is_strict_base64(request->fields[i].value))
-            return status_invalid("the header", name,
-                                  "ends in -bin, so it must hold one value in base64");
-    }
-    return (struct status){0};
 }
 
 /* Encodes as many whole characters as fit. */

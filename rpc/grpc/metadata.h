@@ -24,9 +24,14 @@ bool grpc_is_plain_head(const struct headers *head);
 /* Whether trailers say OK and nothing else. */
 bool grpc_is_plain_success(const struct headers *trailers);
 
-/* Refuses a -bin field that is not strict base64, with or without padding. gRPC's C core would
- * close the whole connection for one, and lose other callers' calls. */
-MUST_USE struct status grpc_check_metadata(const struct headers *request);
+static inline bool grpc_is_binary_name(struct text name) {
+    struct text suffix = TEXT("-bin");
+    return name.length >= suffix.length &&
+           text_equals(text_after(name, name.length - suffix.length), suffix);
+}
+
+/* Whether it is one value in strict base64, with or without padding. */
+bool grpc_is_binary_value(struct text text);
 
 /* Adds grpc-status and grpc-message. */
 void grpc_add_status(struct headers *trailers, const struct status *status);

@@ -250,14 +250,24 @@ def test_a_binary_header_that_is_not_base64_costs_only_its_own_call(search):
         bystander = client.open("/search.Search/Chat")
         bystander.data(message(b""))
         bystander.await_body(5)
-        for value in ["", "YQ", "YQ==", "YWI", "YWI=", "+/+/"]:
+        for value in ["", "YQ", "YQ==", "YWI", "YWI=", "+/+/", "YQ==, YWI,"]:
             assert client.call("/search.Search/Echo", ("x-bin", value)).status()[0] == 0
-        for value in ["Y", "YR", "YWJ", "Y=Q", "YQ,YQ", "a-b_", "two words"]:
+        for value in ["Y", "YR", "YWJ", "Y=Q", "YQ,Y", "a-b_", "two words"]:
             code, cause = client.call("/search.Search/Echo", ("x-bin", value)).status()
             assert code == 3 and '"x-bin"' in cause and "base64" in cause
             assert post(gateway, "/search.Search/Echo", {}, "-H", f"x-bin: {value}").status == 400
+        assert client.call("/search.Search/Echo", ("x-bin", "," * 9000)).status()[0] == 8
         bystander.data(end=True)
         assert bystander.status()[0] == 0
+
+
+def test_a_list_of_binary_values_arrives_as_those_values(search):
+    def handler(requests, context):
+        values = [value for name, value in context.invocation_metadata() if name == "x-bin"]
+        yield Request(text=b"|".join(values).decode()).SerializeToString()
+
+    reply = post(search(Echo=handler), "/search.Search/Echo", {}, "-H", "x-bin: YQ==, YmM")
+    assert reply.json == {"text": "a|bc"}
 
 
 def test_a_web_page_cannot_post(search):

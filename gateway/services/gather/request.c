@@ -61,6 +61,8 @@ static struct status derive_request(struct reading *reading, const struct gather
     struct status status = request_derive(out, &reading->parent, path, &fields->metadata);
     if (status.code == RPC_OK && headers_size(&out->headers) > reading->header_size)
         return frontend_head_too_large(reading->header_size);
+    if (status.code == RPC_OK) /* Now, while no call of a broadcast borrows its text. */
+        status = request_tidy_binary_headers(out, reading->header_size);
     if ((fields->seconds || fields->nanos) && fields->seconds < INT32_MAX)
         request_limit_time(out, fields->seconds * SECOND + fields->nanos);
     return status;
