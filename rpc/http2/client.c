@@ -1,5 +1,6 @@
 #include "rpc/http2/client.h"
 
+#include "rpc/base/log.h"
 #include "rpc/grpc/metadata.h"
 #include "rpc/http2/stream.h"
 
@@ -165,6 +166,8 @@ static void on_stream_close(struct http2_session *session, struct http2_stream *
 static const char *cause_of_closing(const struct http2_client *client) {
     if (client->has_ignored_ping)
         return "it did not answer a ping in time (keepalive.timeout)";
+    if (client->session.fault == NGHTTP2_INTERNAL_ERROR) /* Its HPACK table could not grow. */
+        return errno_text(ENOMEM);
     if (client->session.fault)
         return client->base.is_ready ? "it broke the HTTP/2 protocol" : "it does not speak HTTP/2";
     const char *failure = socket_failure(&client->base.socket);

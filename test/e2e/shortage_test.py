@@ -13,7 +13,7 @@ import re
 import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
@@ -21,7 +21,7 @@ import numpy
 import pytest
 
 from gateway import Gateway, completed, eventually
-from http2_peer import grpc_request, message
+from http2_peer import Client, dial, grpc_request, message
 from shortage import FOR_EVER, ShortGateway, ask_http1, ask_http2
 from typed_backend import SEARCH, Question, TypedBackend, fails, hits
 
@@ -276,6 +276,26 @@ def test_a_header_that_is_lost_is_neither_overlooked_nor_blamed_on_a_peer(gatewa
         with gateway.shortage(first=number, last=number):
             reply = call(gateway)
         assert_truthful(reply, good, number)
+
+
+def test_a_bystander_is_not_told_that_its_backend_broke_the_protocol(world, cleanup, tmp_path):
+    """A new header has to enter the HPACK table of the connection that the two calls share."""
+    prepare(tmp_path)
+    one_reactor = world.configuration().replace("workers: 2", "workers: 1")
+    gateway = ShortGateway(tmp_path, one_reactor, listeners=2)
+    cleanup.callback(gateway.stop)
+    causes = set()
+    for number in range(1, 70):
+        eventually(lambda: CALLS["json by reflection"](gateway).code == 0)
+        with closing(Client(dial(gateway.address))) as client:
+            bystander = client.open(CHAT, ("x-way", "learn"))
+            bystander.data(SMALL)
+            bystander.await_body(len(SMALL))
+            with gateway.shortage(first=number, last=number):
+                by_grpc(ECHO, SMALL, "learn", ("x-new", str(number)))(gateway)
+            bystander.data(end=True)
+            causes.add(bystander.status()[1].rpartition("was lost: ")[2])
+    assert causes == {"", "Cannot allocate memory"}
 
 
 def test_a_shortage_in_the_first_handshakes_leaves_the_certificates_valid(gateway):
