@@ -38,6 +38,7 @@ class ShortGateway(Gateway):
             executable=BINARY.parent / "test/shortage/fangate_in_shortage",
             env={**os.environ, "FANGATE_SHORTAGE": file.name, "OCL_ICD_VENDORS": f"{folder}/none"},
         )
+        self.reload()  # It listens before every reactor has its routes, and reloads only after.
 
     @contextmanager
     def shortage(self, first, last=FOR_EVER, one_in=1, seed=0):
