@@ -186,8 +186,9 @@ bool tls_session_is_http2(const struct tls_session *session) {
 }
 
 static const char *join(struct tls_session *session, const char *opening, const char *rest) {
-    if (!session->failure && asprintf(&session->failure, "%s%s", opening, rest) < 0)
-        session->failure = NULL;
+    size_t size = strlen(opening) + strlen(rest) + 1;
+    if (!session->failure && (session->failure = malloc(size)))
+        snprintf(session->failure, size, "%s%s", opening, rest);
     return session->failure;
 }
 

@@ -298,6 +298,21 @@ def test_a_bystander_is_not_told_that_its_backend_broke_the_protocol(world, clea
     assert causes == {"", "Cannot allocate memory"}
 
 
+def test_a_message_of_100_bytes_is_whole_or_absent(gateway):
+    """That is the size of the first buffer of glibc's asprintf."""
+    call = by_grpc("/" + "x" * 60 + "/..", SMALL)
+    whole = call(gateway).head["grpc-message"]
+    padding = "x" * (60 + 100 - len(whole))
+    call = by_grpc(f"/{padding}/..", SMALL)
+    whole = call(gateway).head["grpc-message"]
+    assert len(whole) == 100
+    for number in range(1, 80):
+        with gateway.shortage(first=number, last=number):
+            reply = call(gateway)
+        if reply and reply.code == 3:
+            assert reply.head.get("grpc-message", whole) == whole
+
+
 def test_a_shortage_in_the_first_handshakes_leaves_the_certificates_valid(gateway):
     call = CALLS["tls and auth"]
     assert CALLS["health"](gateway).code == 0
