@@ -5,14 +5,18 @@ import json
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import grpc
 import numpy
 import pytest
 from numpy.testing import assert_array_equal
 
-from engine_support import ROUTES, best, delay, hits_of, random, refusal, request, tensor
+from engine_support import (
+    ROUTES, best, delay, hits_of, random, refusal, request, serialized, tensor
+)
 from gateway import BINARY, PATIENCE, eventually
+from http2_peer import Client, dial, message
 from proxy_support import run
 
 KIB = 1024
@@ -179,10 +183,15 @@ def test_large_calls_may_be_cut_off_at_any_point_and_so_may_the_gateway(engine):
 
     with ThreadPoolExecutor(12) as pool:
         codes = set(pool.map(work, range(300)))
-        assert codes <= {"OK", "DEADLINE_EXCEEDED", "NOT_FOUND", "CANCELLED", "RESOURCE_EXHAUSTED"}
-        eventually(is_at_rest)
-        client.occupy("m")
-        next(pool.map(work, range(300, 340)))
+    assert codes <= {"OK", "DEADLINE_EXCEEDED", "NOT_FOUND", "CANCELLED", "RESOURCE_EXHAUSTED"}
+    eventually(is_at_rest)
+    client.occupy("m")
+    # Not with grpcio, where a call that races its server's exit can outlast its deadline for good.
+    with closing(Client(dial(client.address))) as last:
+        for name, kind, fields in calls * 2:
+            asked = fields[:2] if kind.startswith("stream") else [fields]
+            body = b"".join(message(serialized(name, each)) for each in asked)
+            last.open(f"/fangate.v1.{name}").data(body, end=True)
         client.gateway.process.terminate()
         client.gateway.await_log("draining")
         client.gateway.process.terminate()  # The fixture requires a clean exit.

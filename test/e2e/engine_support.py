@@ -34,6 +34,16 @@ def message(name):
     return _factory.GetPrototype(_pool.FindMessageTypeByName(f"fangate.v1.{name}"))
 
 
+def method_named(name):
+    service, method = name.split("/")
+    return _pool.FindServiceByName(f"fangate.v1.{service}").methods_by_name[method]
+
+
+def serialized(name, fields):
+    """A request of that method."""
+    return message(method_named(name).input_type.name)(**fields).SerializeToString()
+
+
 def tensor(value):
     if isinstance(value, bytes):
         return {"data": value}
@@ -89,12 +99,10 @@ class Engine:
 
     def method(self, name, kind="unary_unary"):
         """Takes its requests as dictionaries."""
-        service, method = name.split("/")
-        found = _pool.FindServiceByName(f"fangate.v1.{service}").methods_by_name[method]
         return getattr(self.channel, kind)(
             f"/fangate.v1.{name}",
-            lambda fields: message(found.input_type.name)(**fields).SerializeToString(),
-            message(found.output_type.name).FromString,
+            lambda fields: serialized(name, fields),
+            message(method_named(name).output_type.name).FromString,
         )
 
     def call(self, name, fields=None, timeout=COMPILING):
