@@ -347,6 +347,7 @@ static struct call *dispatch_new(const struct gate *gate, const struct attempt *
         .claimant = {gate->rank, attempt->request->arrival_ns, on_grant},
         .watch = {.rank = gate->rank, .on_news = attempt->is_pinned ? on_pinned_news : on_news},
         .caller.ops = &caller_ops,
+        .held.account = attempt->request->account,
         .delivery.is_grpc = attempt->request->is_grpc};
     call_init(&self->call, &ops, attempt->upstream->loop, attempt->caller);
     return &self->call;

@@ -13,7 +13,7 @@ static void job_free(struct job *job) {
     headers_fini(&job->call.attributes);
     status_fini(&job->status);
     free(job);
-    budget_give(sizeof *job);
+    budget_give(NULL, sizeof *job);
 }
 
 /* Once it has stopped waiting. */
@@ -53,7 +53,8 @@ static void on_patience_spent(struct timer *timer) {
 
 struct job *job_new(struct engine *engine, struct loop *loop, enum job_kind kind) {
     struct job *job = malloc(sizeof *job);
-    if (!job || !budget_take(sizeof *job)) { /* A step of a few bytes makes a job of thousands. */
+    if (!job ||
+        !budget_take(NULL, sizeof *job)) { /* A step of a few bytes makes a job of thousands. */
         free(job);
         return NULL;
     }

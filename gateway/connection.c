@@ -8,6 +8,8 @@
 enum {
     TLS_HANDSHAKE_RECORD = 0x16,
     DRAINING_SILENCE_MS = 500,
+    AGE_JITTER_PERCENT = 10, /* Clients that came together must not all reconnect together. */
+    IDLE_RECHECK_S = 60,     /* While there is no idle timeout: a reload may bring one. */
 };
 
 static struct connection *connection_of(struct socket *socket) {
@@ -31,6 +33,21 @@ static bool has_foreign_first_line(struct slice data) {
     return rest.data && line.length > 1 && !memchr(line.data, '/', line.length);
 }
 
+/* Calls do not touch the timer. It fires at the earliest time that the timeout could have passed.
+ */
+static void check_idleness(struct timer *timer) {
+    struct connection *connection = CONTAINER_OF(timer, struct connection, silence);
+    const struct client_usage *usage = &connection->frontend->usage;
+    struct loop *loop = connection->socket.loop;
+    int64_t timeout_ns = connection->service->idle_timeout_ns;
+    if (!timeout_ns || usage->calls.first)
+        timer_start_in(timer, loop, timeout_ns ? timeout_ns : IDLE_RECHECK_S * SECOND);
+    else if (usage->idle_since_ns + timeout_ns > loop_recent(loop))
+        timer_start(timer, loop, usage->idle_since_ns + timeout_ns);
+    else
+        connection_drain(connection);
+}
+
 /* Takes the bytes only if they do not tell yet. */
 static void choose_protocol(struct connection *connection, struct slice *input) {
     struct slice data = *input;
@@ -52,7 +69,8 @@ static void choose_protocol(struct connection *connection, struct slice *input) 
         return;
     }
     connection->frontend = frontend;
-    timer_stop(&connection->silence);
+    connection->silence.on_due = check_idleness;
+    check_idleness(&connection->silence);
     while (seen.length)
         frontend->ops->receive(frontend, &seen);
     frontend->ops->receive(frontend, input); /* Before a drain, which would take it for idle. */
@@ -79,6 +97,7 @@ static void on_flush(struct socket *socket) {
 static void on_socket_close(struct socket *socket) {
     struct connection *connection = connection_of(socket);
     timer_stop(&connection->silence);
+    timer_stop(&connection->old_age);
     if (connection->frontend)
         connection->frontend->ops->free(connection->frontend);
     tls_context_release(connection->tls);
@@ -89,6 +108,16 @@ static void on_silence(struct timer *timer) {
     socket_close(&CONTAINER_OF(timer, struct connection, silence)->socket, ETIMEDOUT);
 }
 
+static void on_old_age(struct timer *timer) {
+    connection_drain(CONTAINER_OF(timer, struct connection, old_age));
+}
+
+static int64_t with_jitter(int64_t age_ns, struct loop *loop) {
+    enum { STEPS = 1009 }; /* The clock's low digits are random enough. */
+    int64_t jitter_ns = age_ns / 100 * AGE_JITTER_PERCENT;
+    return age_ns - jitter_ns + loop_now(loop) % STEPS * (2 * jitter_ns / STEPS);
+}
+
 void connection_init(struct connection *connection, struct loop *loop, int fd,
                      struct tls_context *tls, struct service *service,
                      void (*on_close)(struct connection *connection)) {
@@ -97,14 +126,19 @@ void connection_init(struct connection *connection, struct loop *loop, int fd,
                                       .service = service,
                                       .tls = tls_context_retain(tls),
                                       .silence.on_due = on_silence,
+                                      .old_age.on_due = on_old_age,
                                       .tls_reminder = *service};
     connection->tls_reminder.open = remind_of_tls;
     socket_init(&connection->socket, &ops, loop, fd);
     timer_start_in(&connection->silence, loop, service->handshake_timeout_ns);
+    if (service->connection_age_ns)
+        timer_start_in(&connection->old_age, loop, with_jitter(service->connection_age_ns, loop));
 }
 
 void connection_drain(struct connection *connection) {
     struct loop *loop = connection->socket.loop;
+    if (connection->is_draining)
+        return;
     connection->is_draining = true;
     if (connection->frontend)
         connection->frontend->ops->drain(connection->frontend);

@@ -15,7 +15,8 @@ struct connection {
     struct tls_context *tls;
     struct frontend *frontend; /* NULL until the protocol is known. */
     size_t preface_length;     /* How much of HTTP/2's preface has come so far. */
-    struct timer silence;
+    struct timer silence;      /* The handshake timeout, and from then on the idle timeout. */
+    struct timer old_age;
     struct service tls_reminder;
     bool is_draining;
 };
@@ -26,5 +27,5 @@ void connection_init(struct connection *connection, struct loop *loop, int fd,
                      struct tls_context *tls, struct service *service,
                      void (*on_close)(struct connection *connection));
 
-/* Finishes the calls in flight, then closes. */
+/* Finishes the calls in flight, then closes. Only the first request to do so has any effect. */
 void connection_drain(struct connection *connection);

@@ -39,6 +39,8 @@ bool desk_switch(struct desk *desk, struct plan *plan) {
     desk->service.streams = (uint32_t)plan->config->limits.streams;
     desk->service.handshake_timeout_ns = plan->config->limits.handshake_timeout_ns;
     desk->service.header_timeout_ns = plan->config->limits.header_timeout_ns;
+    desk->service.idle_timeout_ns = plan->config->limits.idle_timeout_ns;
+    desk->service.connection_age_ns = plan->config->limits.connection_age_ns;
     fleet_refresh(&desk->fleet);
     return true;
 }

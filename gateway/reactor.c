@@ -41,7 +41,6 @@ struct client {
     int fd;
     struct door *door;
     struct tls_context *tls; /* A reference, until it has arrived. */
-    bool is_draining;
 };
 
 static void report_if_drained(struct reactor *reactor) {
@@ -77,10 +76,8 @@ static void on_news(struct task *task) {
 static void drain_clients(struct reactor *reactor) {
     LIST_EACH (link, &reactor->own.clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
-        if (client->is_draining || !(reactor->own.is_draining || client->door->is_closed))
-            continue;
-        client->is_draining = true;
-        connection_drain(&client->connection);
+        if (reactor->own.is_draining || client->door->is_closed)
+            connection_drain(&client->connection);
     }
 }
 

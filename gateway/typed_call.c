@@ -151,6 +151,7 @@ struct call *typed_call_new(const struct destination *destination, struct reques
                                 .argument = argument,
                                 .lookup.on_found = on_found,
                                 .retry.on_due = on_retry,
+                                .held.account = request->account,
                                 .caller.ops = &caller_ops};
     call_init(&self->call, &ops, destination->router->loop, caller);
     destination_limit_time(destination, request);

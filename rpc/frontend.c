@@ -4,12 +4,31 @@
 #include "rpc/json/error.h"
 #include "rpc/json/headers.h"
 
-void frontend_open(struct service *service, const struct origin *origin, struct caller *caller,
-                   struct request *request, struct headers head, bool is_bodyless,
-                   struct status refusal, struct call **call) {
+bool frontend_init(struct frontend *frontend, const struct frontend_ops *ops, struct socket *socket,
+                   struct service *service) {
+    *frontend = (struct frontend){.ops = ops, .service = service};
+    origin_init(&frontend->origin, socket);
+    bool has_account = client_usage_init(&frontend->usage, socket->loop);
+    socket_set_account(socket, frontend->usage.account);
+    return has_account;
+}
+
+void frontend_fini(struct frontend *frontend) {
+    socket_set_account(frontend->origin.socket, NULL);
+    client_usage_fini(&frontend->usage);
+}
+
+void exchange_open(struct exchange *exchange, struct frontend *frontend, struct headers head,
+                   bool is_bodyless, struct status refusal,
+                   void (*evict)(struct call_usage *usage, struct status status)) {
+    const struct origin *origin = &frontend->origin;
+    struct service *service = frontend->service;
+    struct request *request = &exchange->request;
     struct loop *loop = origin->socket->loop;
+    bool has_room = usage_init(&exchange->usage, &frontend->usage, evict);
     origin_stamp(origin, &head);
-    struct status fault = request_init(request, head, loop, is_bodyless);
+    struct status fault = request_init(request, head, loop, is_bodyless, &exchange->usage);
+    usage_note_request_head(&exchange->usage, request);
     request->origin = origin;
     if (fault.code == RPC_OK)
         fault = origin_check_host(origin, request->host);
@@ -17,19 +36,55 @@ void frontend_open(struct service *service, const struct origin *origin, struct 
     if (refusal.code == RPC_OK)
         refusal = status_take(&fault);
     status_fini(&fault);
-    if (request->headers.is_broken) { /* What seems wrong with it may be only what was lost. */
+    /* What seems wrong with broken headers may be only what was lost. */
+    if (request->headers.is_broken || !has_room) {
         status_fini(&refusal);
         refusal = status_cannot_hold();
     }
-    *call = refusal.code == RPC_OK ? service->open(service, request, caller)
-                                   : call_new_ended(loop, caller, refusal);
-    if (*call)
-        call_start(*call);
+    if (!request->charge) /* A refused request is held too, until its client has been told. */
+        usage_add_overhead(&exchange->usage, request->headers.capacity);
+    exchange->call = refusal.code == RPC_OK ? service->open(service, request, &exchange->caller)
+                                            : call_new_ended(loop, &exchange->caller, refusal);
+    if (exchange->call)
+        call_start(exchange->call);
     else
-        frontend_close(request, &(struct status){.code = RPC_RESOURCE_EXHAUSTED});
+        exchange_close(exchange, &(struct status){.code = RPC_RESOURCE_EXHAUSTED});
 }
 
-void frontend_close(const struct request *request, const struct status *status) {
+bool exchange_send(struct exchange *exchange, struct slice data) {
+    if (!exchange->call || call_has_ended(exchange->call))
+        return false;
+    usage_note_request_data(&exchange->usage, data);
+    exchange->request.notes->request_bytes += data.length;
+    call_send(exchange->call, data);
+    return true;
+}
+
+void exchange_half_close(struct exchange *exchange) {
+    usage_note_request_end(&exchange->usage);
+    if (exchange->call)
+        call_half_close(exchange->call);
+}
+
+void exchange_note_head(struct exchange *exchange, const struct headers *head) {
+    notes_see_head(exchange->request.notes, head);
+    usage_note_reply_head(&exchange->usage);
+}
+
+void exchange_note_data(struct exchange *exchange, size_t length) {
+    exchange->request.notes->reply_bytes += length;
+    usage_note_reply_data(&exchange->usage, length);
+}
+
+void exchange_fini(struct exchange *exchange) {
+    request_fini(&exchange->request);
+    exchange->request = (struct request){0};
+    usage_fini(&exchange->usage);
+}
+
+void exchange_close(struct exchange *exchange, const struct status *status) {
+    const struct request *request = &exchange->request;
+    exchange->call = NULL;
     struct notes *notes = request->notes;
     if (!notes->http_status && status->is_relayed)
         notes_see_head(notes, &status->trailers);

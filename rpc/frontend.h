@@ -4,6 +4,7 @@
 
 #include "rpc/call.h"
 #include "rpc/origin.h"
+#include "rpc/usage.h"
 
 /* Turns requests into calls. */
 struct service {
@@ -14,12 +15,16 @@ struct service {
     size_t header_size;      /* The largest head, counted as headers_size does. */
     uint32_t streams;        /* The most concurrent calls on one HTTP/2 connection. */
     int64_t handshake_timeout_ns, header_timeout_ns;
+    int64_t idle_timeout_ns, connection_age_ns; /* Zero for none. */
 };
 
 /* A protocol on one client's socket. It ends the connection through the socket, whose owner then
  * calls `free`. */
 struct frontend {
     const struct frontend_ops *ops;
+    struct service *service;
+    struct origin origin;
+    struct client_usage usage;
 };
 
 struct frontend_ops {
@@ -29,19 +34,44 @@ struct frontend_ops {
     void (*produce)(struct frontend *frontend);
     /* Finishes the calls in flight, accepts no more, and closes. */
     void (*drain)(struct frontend *frontend);
+    /* Optional. Adds the protocol's last words to the output, just before the socket is closed. */
+    void (*abandon)(struct frontend *frontend);
     /* Cancels whatever is still in flight. */
     void (*free)(struct frontend *frontend);
 };
 
+/* False when memory runs out. It must be finished in either case. */
+MUST_USE bool frontend_init(struct frontend *frontend, const struct frontend_ops *ops,
+                            struct socket *socket, struct service *service);
+void frontend_fini(struct frontend *frontend);
+
+/* One request and its reply, whatever the protocol. Zero it, then set `caller`. */
+struct exchange {
+    struct caller caller;
+    struct call *call; /* NULL once it is done, or if memory ran out. */
+    struct request request;
+    struct call_usage usage;
+};
+
 /* Opens and starts the call for a head, or, with a failure in `refusal`, one that reports it. Takes
- * `head` and `refusal`, and initialises `request`. `*call` is set before the call starts, and is
- * NULL if memory ran out. */
-void frontend_open(struct service *service, const struct origin *origin, struct caller *caller,
-                   struct request *request, struct headers head, bool is_bodyless,
-                   struct status refusal, struct call **call);
+ * `head` and `refusal`. `evict` is as for usage_init. */
+void exchange_open(struct exchange *exchange, struct frontend *frontend, struct headers head,
+                   bool is_bodyless, struct status refusal,
+                   void (*evict)(struct call_usage *usage, struct status status));
+
+/* Passes on a piece of the request's body. False, with nothing done, if the call has ended. */
+bool exchange_send(struct exchange *exchange, struct slice data);
+void exchange_half_close(struct exchange *exchange);
+
+/* From the call's on_head and on_data. */
+void exchange_note_head(struct exchange *exchange, const struct headers *head);
+void exchange_note_data(struct exchange *exchange, size_t length);
 
 /* From the call's on_done, before anything is taken from `status`. */
-void frontend_close(const struct request *request, const struct status *status);
+void exchange_close(struct exchange *exchange, const struct status *status);
+
+/* Once the call is done and the reply has gone. Accepts a zeroed one, and leaves it as new. */
+void exchange_fini(struct exchange *exchange);
 
 struct status frontend_head_too_large(size_t header_size);
 

@@ -1,7 +1,7 @@
 #include "rpc/request.h"
 
-#include "rpc/base/budget.h"
 #include "rpc/grpc/metadata.h"
+#include "rpc/usage.h"
 
 enum { MAX_HOPS = 8 };
 
@@ -99,17 +99,19 @@ static void add_header(struct request *request, struct text name, struct text va
 }
 
 static struct status charge(struct request *request) {
-    if (request->headers.is_broken || !budget_take(request->headers.capacity))
+    if (request->headers.is_broken || !budget_take(request->account, request->headers.capacity))
         return status_cannot_hold();
     request->charge = request->headers.capacity;
     return (struct status){0};
 }
 
 struct status request_init(struct request *request, struct headers head, struct loop *loop,
-                           bool is_bodyless) {
+                           bool is_bodyless, struct call_usage *usage) {
     *request = (struct request){.headers = head,
                                 .arrival_ns = loop_now(loop),
                                 .deadline_ns = NEVER,
+                                .account = usage ? usage->account : NULL,
+                                .usage = usage,
                                 .is_bodyless = is_bodyless,
                                 .notes = &request->own_notes};
     struct directives directives = request_index(request);
@@ -164,6 +166,8 @@ struct status request_derive(struct request *request, const struct request *pare
                              struct text path, const struct headers *extra) {
     *request = (struct request){.arrival_ns = parent->arrival_ns,
                                 .deadline_ns = parent->deadline_ns,
+                                .account = parent->account,
+                                .usage = parent->usage,
                                 .origin = parent->origin,
                                 .notes = parent->notes,
                                 .consumed_token = parent->consumed_token,
@@ -185,7 +189,7 @@ struct status request_derive(struct request *request, const struct request *pare
 }
 
 void request_fini(struct request *request) {
-    budget_give(request->charge);
+    budget_give(request->account, request->charge);
     headers_fini(&request->headers);
 }
 
@@ -220,7 +224,8 @@ static struct status split_binary_headers(struct request *request, size_t header
         else
             headers_add(&split, field.name, field.value);
     }
-    if (status.code == RPC_OK && (split.is_broken || !budget_take(split.capacity)))
+    if (status.code == RPC_OK &&
+        (split.is_broken || !budget_take(request->account, split.capacity)))
         status = status_cannot_hold();
     if (status.code == RPC_OK) {
         request_fini(request);

@@ -16,6 +16,7 @@ struct witness {
 };
 
 struct origin;
+struct call_usage;
 
 /* Stands for a bearer token: see gateway/tokens.h. */
 struct token_digest {
@@ -29,7 +30,11 @@ struct request {
     struct text path; /* Without its query. */
     int64_t arrival_ns;
     int64_t deadline_ns; /* Or NEVER. */
-    size_t charge;       /* Taken from the budget. */
+    /* Who pays for all that is held for it, and how its client is doing. Both are NULL for a
+     * request of the gateway's own, and last as long as the request. */
+    struct budget_account *account;
+    struct call_usage *usage;
+    size_t charge; /* Taken from the budget, for its headers. */
     /* NULL for a request of the gateway's own. Usable only until the client's call has ended. */
     const struct origin *origin;
     struct token_digest consumed_token; /* Which is no longer among the headers. */
@@ -44,7 +49,7 @@ struct request {
 /* Takes a head in HTTP/2's form. A failure is the status to refuse the request with; the request
  * is then still fit to choose the form of that refusal, and must still be finished. */
 MUST_USE struct status request_init(struct request *request, struct headers head, struct loop *loop,
-                                    bool is_bodyless);
+                                    bool is_bodyless, struct call_usage *usage);
 
 /* A gRPC request to `path`, made on behalf of `parent`: with its metadata, then `extra` unless that
  * is NULL, and its deadline and credentials. A failure is as for request_init. */

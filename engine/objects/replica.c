@@ -60,7 +60,7 @@ static void drop(struct engine *engine, struct replica *replica) {
     if (device)
         device->memory.used -= replica->size;
     else
-        budget_give(replica->size);
+        budget_give(NULL, replica->size);
     engine->has_freed_memory |= device != NULL;
     bool is_quick = (!device || device->driver->is_host) && replica->size <= LARGEST_FREED_AT_ONCE;
     replica->task.run = dispose;
@@ -103,7 +103,7 @@ void memory_set_limit(struct local_device *device, size_t limit) {
 struct replica *replica_new(struct object *object, struct local_device *device) {
     size_t size = object->layout.size;
     struct replica *replica = malloc(sizeof *replica);
-    if (!replica || (!device && !budget_take(size))) {
+    if (!replica || (!device && !budget_take(NULL, size))) {
         free(replica);
         return NULL;
     }

@@ -206,6 +206,7 @@ struct limits_config {
     struct config_item item;
     size_t header_size, message_size, fanout_calls, buffered_bytes, connections, streams;
     int64_t handshake_timeout_ns, header_timeout_ns;
+    int64_t idle_timeout_ns, connection_age_ns; /* Zero if they are off. */
 };
 
 struct config {

@@ -1,12 +1,22 @@
 #include "rpc/base/budget.h"
 
+#include "rpc/base/memory.h"
+
 #include <stdatomic.h>
 #include <stdint.h>
+
+/* Evictions free this share of the limit beyond what is owed, so that they come in batches. */
+enum { ROOM_AFTER_EVICTION = 32 };
 
 static const size_t batch = 64 << 10;
 static atomic_size_t limit = SIZE_MAX, drawn;
 static _Thread_local size_t spare; /* Drawn by this thread and not in use. */
 static _Thread_local bool is_exempt;
+
+static struct {
+    void (*notify)(void *argument);
+    void *argument;
+} shortage;
 
 static size_t peek(atomic_size_t *counter) {
     return atomic_load_explicit(counter, memory_order_relaxed);
@@ -16,13 +26,40 @@ void budget_set_limit(size_t bytes) {
     atomic_store(&limit, bytes);
 }
 
+void budget_on_shortage(void (*on_shortage)(void *argument), void *argument) {
+    shortage.notify = on_shortage;
+    shortage.argument = argument;
+}
+
 void budget_exempt_thread(void) {
     is_exempt = true;
 }
 
-static bool draw(size_t bytes) {
-    if (atomic_fetch_add_explicit(&drawn, bytes, memory_order_relaxed) + bytes > peek(&limit) &&
-        !is_exempt) {
+/* Accounts. */
+
+struct budget_account *budget_account_open(struct budget_account *client) {
+    struct budget_account *account = memory_allocate(sizeof *account);
+    if (account)
+        *account = (struct budget_account){.client = client};
+    return account;
+}
+
+static void free_if_settled(struct budget_account *account) {
+    if (account->is_closed && account->held == 0)
+        memory_free(account);
+}
+
+void budget_account_close(struct budget_account *account) {
+    if (!account)
+        return;
+    account->is_closed = true;
+    free_if_settled(account);
+}
+
+/* Taking and giving. */
+
+static bool draw(size_t bytes, size_t ceiling) {
+    if (atomic_fetch_add_explicit(&drawn, bytes, memory_order_relaxed) + bytes > ceiling) {
         atomic_fetch_sub_explicit(&drawn, bytes, memory_order_relaxed);
         return false;
     }
@@ -30,14 +67,54 @@ static bool draw(size_t bytes) {
     return true;
 }
 
-bool budget_take(size_t bytes) {
-    if (bytes > spare && !draw(bytes - spare + batch) && !draw(bytes - spare))
+/* No one call may hold more than the limit. A client may hold twice what is left of the margin,
+ * which always leaves room for a client that holds less (a dynamic threshold, as in a switch). */
+static bool may_overdraw(const struct budget_account *account, size_t bytes, size_t ceiling) {
+    size_t left = ceiling - size_min(ceiling, peek(&drawn));
+    size_t held = account ? account->held : 0;
+    size_t client_held = account && account->client ? account->client->held : held;
+    return held + bytes <= peek(&limit) && client_held <= 2 * left;
+}
+
+OUT_OF_LINE static bool refill(const struct budget_account *account, size_t bytes,
+                               bool may_refuse) {
+    size_t needed = bytes - spare, ceiling = 2 * peek(&limit);
+    if (draw(needed + batch, peek(&limit)) || draw(needed, peek(&limit)))
+        return true;
+    bool is_drawn =
+        is_exempt || !may_refuse
+            ? draw(needed, SIZE_MAX)
+            : shortage.notify && may_overdraw(account, bytes, ceiling) && draw(needed, ceiling);
+    if (shortage.notify)
+        shortage.notify(shortage.argument);
+    return is_drawn;
+}
+
+static bool take(struct budget_account *account, size_t bytes, bool may_refuse) {
+    if (bytes > spare && !refill(account, bytes, may_refuse))
         return false;
     spare -= bytes;
+    for (; account; account = account->client)
+        account->held += bytes;
     return true;
 }
 
-void budget_give(size_t bytes) {
+bool budget_take(struct budget_account *account, size_t bytes) {
+    return take(account, bytes, true);
+}
+
+void budget_charge(struct budget_account *account, size_t bytes) {
+    take(account, bytes, false);
+}
+
+void budget_give(struct budget_account *account, size_t bytes) {
+    if (bytes == 0) /* The account may be gone. */
+        return;
+    for (struct budget_account *client; account; account = client) {
+        client = account->client;
+        account->held -= bytes;
+        free_if_settled(account);
+    }
     spare += bytes;
     if (spare > 2 * batch) {
         atomic_fetch_sub_explicit(&drawn, spare - batch, memory_order_relaxed);
@@ -48,6 +125,11 @@ void budget_give(size_t bytes) {
 void budget_trim(void) {
     atomic_fetch_sub_explicit(&drawn, spare, memory_order_relaxed);
     spare = 0;
+}
+
+size_t budget_excess(void) {
+    size_t used = budget_used(), most = peek(&limit);
+    return used > most ? used - most + most / ROOM_AFTER_EVICTION : 0;
 }
 
 bool budget_is_tight(void) {

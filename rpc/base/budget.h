@@ -1,4 +1,9 @@
-/* The process-wide count of bytes held for calls, and its limit (`limits.buffered_bytes`).
+/* The process-wide count of bytes held for calls, its limit (`limits.buffered_bytes`), and the
+ * accounts that say whose bytes they are.
+ *
+ * When the limit is reached, the bytes that are needed next are usually not the ones to refuse. So
+ * the count may exceed the limit for as long as it takes to evict the right calls, and never by
+ * more than the limit again. The less a client holds, the further into that margin it may go.
  *
  * Any thread may call these. Each draws on the shared count in batches, so the call path seldom
  * touches it; a thread can be ahead of its real use by 128 KiB at most. */
@@ -11,16 +16,42 @@
 /* The message for a call that failed to hold its bytes. */
 #define BUDGET_SPENT "the gateway cannot hold more data (limits.buffered_bytes)"
 
+/* The bytes of one call, or of one client and all its calls. Only the thread that opened an account
+ * may use it. Wherever an account is taken, NULL stands for the gateway itself. */
+struct budget_account {
+    size_t held;
+
+    /* The rest is private. */
+    struct budget_account *client; /* For a call's account: its client's. */
+    bool is_closed;
+};
+
+/* For a call of `client`; or, with NULL, for a client. NULL when memory runs out. */
+struct budget_account *budget_account_open(struct budget_account *client);
+/* Nothing more may be taken. The account is freed once it has given everything back, so a call
+ * keeps its client's account alive only by holding bytes. Accepts NULL. */
+void budget_account_close(struct budget_account *account);
+
+/* False, with nothing taken, if there is no room for this account. */
+MUST_USE bool budget_take(struct budget_account *account, size_t bytes);
+/* For bytes that are bounded by other means, and cannot be refused. */
+void budget_charge(struct budget_account *account, size_t bytes);
+void budget_give(struct budget_account *account, size_t bytes);
+
 /* There is no limit until this is called. */
 void budget_set_limit(size_t bytes);
+
+/* `on_shortage` is called, from any thread and from inside budget_take, whenever bytes are taken
+ * beyond the limit. It must arrange for budget_excess to be freed. Without one, the limit is never
+ * exceeded. Set it while no other thread uses the budget. */
+void budget_on_shortage(void (*on_shortage)(void *argument), void *argument);
+
+/* How much to free: zero within the limit, and otherwise enough to leave a little room. */
+size_t budget_excess(void);
 
 /* From now on the calling thread's bytes are counted, but never refused. It must bound them itself.
  */
 void budget_exempt_thread(void);
-
-/* False, with nothing taken, if that would exceed the limit. */
-MUST_USE bool budget_take(size_t bytes);
-void budget_give(size_t bytes);
 
 /* Gives back what this thread has drawn and is not using. Call it before the thread ends. */
 void budget_trim(void);

@@ -1,16 +1,18 @@
 #include "rpc/base/buffer.h"
 
-#include "rpc/base/budget.h"
 #include "rpc/base/memory.h"
+
+#include <stdlib.h>
 
 enum {
     SHARE_FROM = 1024,         /* Below this, a copy costs less than a view and an iovec. */
     SMALLEST_CHUNK = 96,       /* Room for a typical small message and its prefix. */
     SMALLEST_FOR_SOCKET = 960, /* Within malloc's per-thread cache. */
     LARGEST_GROWTH = 32 << 10,
+    ADOPT_FROM = 16 << 10,
 };
 
-/* A chunk either owns `storage` or is a view, which keeps another chunk alive. It is a member of
+/* A chunk either owns its bytes or is a view, which keeps another chunk alive. It is a member of
  * one buffer at most, and lives on after leaving it for as long as views refer to it. */
 struct chunk {
     struct chunk *next;
@@ -18,32 +20,54 @@ struct chunk {
     const uint8_t *data; /* The bytes that its buffer still holds. */
     size_t length;
     size_t room;   /* Unused storage after `data`. */
-    size_t charge; /* Taken from the budget. */
-    size_t references;
+    size_t charge; /* Taken from the budget, for `account`. */
+    struct budget_account *account;
+    uint32_t references;
+    bool is_adopted; /* `storage` holds only a pointer to its bytes, which came from malloc. */
     uint8_t storage[];
 };
 
-static struct chunk *chunk_allocate(size_t capacity, size_t charge) {
-    if (charge && !budget_take(charge))
+static bool pay(const struct buffer *buffer, size_t charge) {
+    if (!buffer->is_unbudgeted)
+        return budget_take(buffer->account, charge);
+    budget_charge(buffer->account, charge);
+    return true;
+}
+
+/* `size` is how many bytes it keeps alive that nobody has paid for. */
+static struct chunk *chunk_allocate(const struct buffer *payer, size_t capacity, size_t size) {
+    size_t charge = payer->is_unbudgeted && !payer->account ? 0 : sizeof(struct chunk) + size;
+    if (charge && !pay(payer, charge))
         return NULL;
     struct chunk *chunk = memory_allocate(sizeof *chunk + capacity);
     if (!chunk) {
-        budget_give(charge);
+        budget_give(payer->account, charge);
         return NULL;
     }
-    *chunk =
-        (struct chunk){.data = chunk->storage, .room = capacity, .charge = charge, .references = 1};
+    *chunk = (struct chunk){.data = chunk->storage,
+                            .room = capacity,
+                            .charge = charge,
+                            .account = payer->account,
+                            .references = 1};
     return chunk;
 }
 
 struct chunk *chunk_new(size_t capacity) {
-    return chunk_allocate(capacity, 0);
+    return chunk_allocate(&(struct buffer){.is_unbudgeted = true}, capacity, 0);
+}
+
+static void free_adopted(struct chunk *chunk) {
+    char *bytes;
+    memcpy(&bytes, chunk->storage, sizeof bytes);
+    free(bytes);
 }
 
 void chunk_release(struct chunk *chunk) {
     while (chunk && --chunk->references == 0) {
         struct chunk *viewed = chunk->viewed;
-        budget_give(chunk->charge);
+        budget_give(chunk->account, chunk->charge);
+        if (chunk->is_adopted)
+            free_adopted(chunk);
         memory_free(chunk);
         chunk = viewed;
     }
@@ -71,8 +95,7 @@ static void buffer_link(struct buffer *buffer, struct chunk *first, struct chunk
 
 static bool buffer_share(struct buffer *buffer, struct slice slice) {
     /* Bytes are charged once, by the first budgeted buffer to hold them. */
-    size_t charge = sizeof(struct chunk) + (slice.chunk->charge ? 0 : slice.length);
-    struct chunk *view = chunk_allocate(0, buffer->is_unbudgeted ? 0 : charge);
+    struct chunk *view = chunk_allocate(buffer, 0, slice.chunk->charge ? 0 : slice.length);
     if (!view)
         return false;
     view->viewed = slice.chunk;
@@ -83,6 +106,13 @@ static bool buffer_share(struct buffer *buffer, struct slice slice) {
     return true;
 }
 
+static void chunk_append(struct chunk *chunk, struct slice slice) {
+    memcpy(chunk->storage + (chunk->data - chunk->storage) + chunk->length, slice.data,
+           slice.length);
+    chunk->length += slice.length;
+    chunk->room -= slice.length;
+}
+
 static bool buffer_copy(struct buffer *buffer, struct slice slice) {
     struct chunk *last = buffer->last;
     if (!last || last->room < slice.length) {
@@ -90,25 +120,85 @@ static bool buffer_copy(struct buffer *buffer, struct slice slice) {
         size_t growth = last && !last->viewed ? size_min(2 * last->length, LARGEST_GROWTH) : 0;
         size_t smallest = buffer->is_unbudgeted ? SMALLEST_FOR_SOCKET : SMALLEST_CHUNK;
         size_t capacity = size_max(slice.length, size_max(growth, smallest));
-        last = chunk_allocate(capacity, buffer->is_unbudgeted ? 0 : sizeof *last + capacity);
+        last = chunk_allocate(buffer, capacity, capacity);
         if (!last)
             return false;
         buffer_link(buffer, last, last);
     }
-    memcpy(last->storage + (last->data - last->storage) + last->length, slice.data, slice.length);
-    last->length += slice.length;
-    last->room -= slice.length;
+    chunk_append(last, slice);
+    return true;
+}
+
+static bool buffer_join(struct buffer *buffer) {
+    size_t length = buffer->length;
+    struct chunk *whole = chunk_allocate(buffer, length, length);
+    if (!whole)
+        return false;
+    whole->length = buffer_peek(buffer, whole->storage, length);
+    whole->room = 0;
+    buffer_clear(buffer);
+    buffer_link(buffer, whole, whole);
+    buffer->length = length;
+    return true;
+}
+
+/* The kernel moves a large block without copying it, and the room that is not yet written takes no
+ * memory. So only the bytes themselves are paid for. */
+static bool buffer_extend(struct buffer *buffer, struct slice slice) {
+    struct chunk *chunk = buffer->first;
+    bool may_move = chunk == buffer->last && chunk->data == chunk->storage &&
+                    !chunk_is_shared(chunk) && chunk->account == buffer->account;
+    if (!may_move && !buffer_join(buffer))
+        return false;
+    chunk = buffer->first;
+    size_t length = chunk->length + slice.length;
+    if (chunk->room < slice.length) {
+        size_t capacity = length + length / 4;
+        if (!(chunk = memory_resize(chunk, sizeof *chunk + capacity)))
+            return false;
+        chunk->data = chunk->storage;
+        chunk->room = capacity - chunk->length;
+        buffer->first = buffer->last = chunk;
+    }
+    size_t charge = size_max(sizeof *chunk + length, chunk->charge);
+    if (!pay(buffer, charge - chunk->charge))
+        return false;
+    chunk->charge = charge;
+    chunk_append(chunk, slice);
     return true;
 }
 
 bool buffer_add(struct buffer *buffer, struct slice slice) {
     if (slice.length == 0)
         return true;
-    bool is_worth_sharing = slice.chunk && slice.length >= SHARE_FROM;
-    if (!(is_worth_sharing ? buffer_share(buffer, slice) : buffer_copy(buffer, slice)))
+    bool is_added = buffer->is_contiguous && buffer->first      ? buffer_extend(buffer, slice)
+                    : slice.chunk && slice.length >= SHARE_FROM ? buffer_share(buffer, slice)
+                                                                : buffer_copy(buffer, slice);
+    buffer->length += is_added ? slice.length : 0;
+    return is_added;
+}
+
+static bool buffer_adopt(struct buffer *buffer, struct string *string) {
+    struct chunk *chunk = chunk_allocate(buffer, sizeof string->data, string->length);
+    if (!chunk)
         return false;
-    buffer->length += slice.length;
+    memcpy(chunk->storage, &string->data, sizeof string->data);
+    chunk->is_adopted = true;
+    chunk->data = (const uint8_t *)string->data;
+    chunk->length = string->length;
+    chunk->room = 0;
+    buffer_link(buffer, chunk, chunk);
+    buffer->length += string->length;
+    string->data = NULL;
     return true;
+}
+
+bool buffer_add_string(struct buffer *buffer, struct string *string) {
+    bool is_added = !string->is_broken && (string->length >= ADOPT_FROM
+                                               ? buffer_adopt(buffer, string)
+                                               : buffer_add(buffer, slice_of(string_text(string))));
+    string_fini(string);
+    return is_added;
 }
 
 bool buffer_hold(struct buffer *buffer, struct slice *slice) {
@@ -137,22 +227,13 @@ void buffer_splice(struct buffer *buffer, struct buffer *from) {
         return;
     buffer_link(buffer, from->first, from->last);
     buffer->length += from->length;
-    *from = (struct buffer){.is_unbudgeted = from->is_unbudgeted};
+    from->first = from->last = NULL;
+    from->length = 0;
 }
 
 bool buffer_flatten(struct buffer *buffer, struct slice *out) {
-    if (buffer->first != buffer->last) {
-        size_t length = buffer->length;
-        struct chunk *whole =
-            chunk_allocate(length, buffer->is_unbudgeted ? 0 : sizeof *whole + length);
-        if (!whole)
-            return false;
-        whole->length = buffer_peek(buffer, whole->storage, length);
-        whole->room = 0;
-        buffer_clear(buffer);
-        buffer_link(buffer, whole, whole);
-        buffer->length = length;
-    }
+    if (buffer->first != buffer->last && !buffer_join(buffer))
+        return false;
     *out = buffer_next(buffer, (struct slice){0});
     return true;
 }

@@ -2,8 +2,8 @@
  * endpoints, without being copied. Buffers, and the chunks they share, belong to one thread. */
 #pragma once
 
-#include "rpc/base/check.h"
-#include "rpc/base/text.h"
+#include "rpc/base/budget.h"
+#include "rpc/base/string.h"
 
 #include <sys/uio.h>
 
@@ -21,9 +21,14 @@ struct slice {
 struct buffer {
     struct chunk *first, *last;
     size_t length;
+    /* Who pays for what is added: see request.account. It must be open whenever bytes are added. */
+    struct budget_account *account;
     /* Set on a socket's own queues. They are bounded by other means, and must not fail because
-     * some call has spent the budget. */
+     * some call has spent the budget. They are counted only if they have an account. */
     bool is_unbudgeted;
+    /* buffer_add keeps the contents in one piece, by copying bytes as they come. So a large message
+     * is never copied all at once. */
+    bool is_contiguous;
 };
 
 static inline struct slice slice_of(struct text text) {
@@ -56,6 +61,9 @@ void buffer_clear(struct buffer *buffer);
 /* Shares a large slice and copies a small one. Every function that adds to a buffer returns false
  * when memory or the budget runs out. */
 MUST_USE bool buffer_add(struct buffer *buffer, struct slice slice);
+
+/* Moves a string's bytes, with no copy if they are many. It leaves the string empty in any case. */
+MUST_USE bool buffer_add_string(struct buffer *buffer, struct string *string);
 
 /* As buffer_add, and points `slice` at the held bytes, which others can then share. */
 MUST_USE bool buffer_hold(struct buffer *buffer, struct slice *slice);

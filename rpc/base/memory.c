@@ -69,6 +69,14 @@ void memory_free(void *memory) {
 }
 
 void *memory_resize(void *memory, size_t size) {
+    size_t class = (size + STEP - 1) / STEP;
+    if (memory && class >= CLASSES && size <= SIZE_MAX / 2) {
+        struct block *block = CONTAINER_OF(memory, struct block, memory);
+        if (!(block = realloc(block, sizeof *block + class * STEP)))
+            return NULL;
+        block->size = class * STEP;
+        return block->memory;
+    }
     void *resized = memory_allocate(size);
     if (resized && memory) {
         memcpy(resized, memory, size_min(size, CONTAINER_OF(memory, struct block, memory)->size));

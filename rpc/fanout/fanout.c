@@ -50,7 +50,8 @@ static struct call *open_forward(void *argument, struct caller *caller) {
 
 static struct call *open_member(struct member *member) {
     if (fanout_of(member->container)->merge.kind == MERGE_STREAM)
-        return pacer_new(member->container->call.loop, &member->caller, open_forward, member);
+        return pacer_new(member->container->call.loop, &fanout_of(member->container)->request,
+                         &member->caller, open_forward, member);
     return open_forward(member, &member->caller);
 }
 
@@ -202,8 +203,8 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
     struct call *call = &self->container.call;
     container_init(&self->container, &call_ops, &ops, settings->rules, target->upstream->loop,
                    caller);
-    if (!merge_init(&self->merge, &self->container, settings->merge, count,
-                    settings->message_size) ||
+    if (!merge_init(&self->merge, &self->container, settings->merge, count, settings->message_size,
+                    request->account) ||
         !restrict_encodings(request))
         call_fail_to_hold(call);
     if (settings->fields) {
@@ -221,6 +222,9 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
     self->request.deadline_ns = container_members_deadline(settings->rules.policy, request);
     self->body.reader.message_size = settings->message_size;
     self->body.reader.encoding = GRPC_ENCODING_OPAQUE;
+    /* In one piece, since each piece costs every member as much again. */
+    self->body.reader.message = (struct buffer){.account = request->account, .is_contiguous = true};
+    self->framed.account = request->account;
     call_set_deadline(call, request->deadline_ns);
     return call;
 }

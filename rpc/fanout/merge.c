@@ -12,15 +12,20 @@ struct reply {
     struct link link; /* In `indebted`. */
 };
 
+/* What a member takes besides its buffers: its state here and in the container, and its stream. */
+enum { MEMBER_OVERHEAD = 1536 };
+
 bool merge_init(struct merge *merge, struct container *container, enum merge_kind kind,
-                size_t member_count, size_t message_size) {
-    *merge = (struct merge){.container = container,
-                            .kind = kind,
-                            .message_size = message_size,
-                            .replies = memory_allocate(member_count * sizeof(struct reply))};
-    for (; merge->replies && merge->reply_count < member_count; merge->reply_count++)
-        merge->replies[merge->reply_count] = (struct reply){.reader.message_size = message_size};
-    return merge->replies != NULL;
+                size_t member_count, size_t message_size, struct budget_account *account) {
+    *merge = (struct merge){
+        .container = container, .kind = kind, .message_size = message_size, .account = account};
+    merge->replies = memory_allocate(member_count * sizeof(struct reply));
+    if (!merge->replies || !budget_take(account, member_count * MEMBER_OVERHEAD))
+        return false;
+    for (; merge->reply_count < member_count; merge->reply_count++)
+        merge->replies[merge->reply_count] =
+            (struct reply){.reader = {.message_size = message_size, .message.account = account}};
+    return true;
 }
 
 static void reply_clear(struct reply *reply) {
@@ -31,6 +36,7 @@ static void reply_clear(struct reply *reply) {
 void merge_fini(struct merge *merge) {
     for (size_t i = 0; i < merge->reply_count; i++)
         reply_clear(&merge->replies[i]);
+    budget_give(merge->account, merge->reply_count * MEMBER_OVERHEAD);
     memory_free(merge->replies);
     side_merge_release(merge->side);
 }

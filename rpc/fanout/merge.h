@@ -13,6 +13,7 @@ struct merge {
     enum merge_kind kind;
     const struct merge_plan *fields; /* The owner may set this, for MERGE_CONCAT. */
     size_t message_size;
+    struct budget_account *account;
     struct reply *replies; /* One for each member. */
     size_t reply_count;
     struct side_merge *side; /* Once large replies have been sent off. */
@@ -23,8 +24,9 @@ struct merge {
     struct list indebted; /* The replies whose credit is withheld meanwhile. */
 };
 
+/* It charges `account` for the members' calls too. False when memory or the budget runs out. */
 MUST_USE bool merge_init(struct merge *merge, struct container *container, enum merge_kind kind,
-                         size_t member_count, size_t message_size);
+                         size_t member_count, size_t message_size, struct budget_account *account);
 void merge_fini(struct merge *merge);
 
 /* `label` opens the message if the member's reply turns out to be faulty. */

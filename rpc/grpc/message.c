@@ -11,6 +11,7 @@ enum { INFLATER_SIZE = 40 << 10, GZIP_OR_ZLIB_WINDOW = 32 + MAX_WBITS };
 
 struct inflater {
     z_stream stream;
+    struct budget_account *account;
     bool is_whole; /* The input so far ends where a compressed stream does. */
 };
 
@@ -36,14 +37,16 @@ uint32_t grpc_prefix_length(const uint8_t prefix[GRPC_PREFIX_SIZE]) {
     return ntohl(big_endian);
 }
 
-static struct inflater *inflater_new(void) {
-    if (!budget_take(INFLATER_SIZE))
+static struct inflater *inflater_new(struct budget_account *account) {
+    if (!budget_take(account, INFLATER_SIZE))
         return NULL;
     struct inflater *inflater = calloc(1, sizeof *inflater);
-    if (inflater && inflateInit2(&inflater->stream, GZIP_OR_ZLIB_WINDOW) == Z_OK)
+    if (inflater && inflateInit2(&inflater->stream, GZIP_OR_ZLIB_WINDOW) == Z_OK) {
+        inflater->account = account;
         return inflater;
+    }
     free(inflater);
-    budget_give(INFLATER_SIZE);
+    budget_give(account, INFLATER_SIZE);
     return NULL;
 }
 
@@ -51,8 +54,8 @@ static void inflater_free(struct inflater *inflater) {
     if (!inflater)
         return;
     inflateEnd(&inflater->stream);
+    budget_give(inflater->account, INFLATER_SIZE);
     free(inflater);
-    budget_give(INFLATER_SIZE);
 }
 
 static bool fail(struct status *failure, struct status status) {
@@ -107,7 +110,7 @@ static bool begin_message(struct grpc_reader *reader, struct status *failure) {
     if (reader->encoding != GRPC_ENCODING_ZLIB)
         return fail(failure, status_new(RPC_INTERNAL, "a message is compressed, and grpc-encoding "
                                                       "is neither gzip nor deflate"));
-    reader->inflater = inflater_new();
+    reader->inflater = inflater_new(reader->message.account);
     return reader->inflater || fail(failure, status_cannot_hold());
 }
 

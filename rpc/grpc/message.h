@@ -1,10 +1,8 @@
 /* gRPC's length-prefixed messages, for the places that need whole ones. Proxying does not. */
 #pragma once
 
-#include "rpc/base/buffer.h"
+#include "rpc/grpc/framing.h"
 #include "rpc/status.h"
-
-enum { GRPC_PREFIX_SIZE = 5 };
 
 /* What a reader can inflate, as a value for grpc-accept-encoding. */
 #define GRPC_READABLE_ENCODINGS "identity,deflate,gzip"
@@ -19,7 +17,8 @@ enum grpc_encoding {
 /* From a head's grpc-encoding. */
 enum grpc_encoding grpc_encoding_of(const struct headers *head);
 
-/* Assembles messages from a stream of bytes. Zero it, then set the first two fields. */
+/* Assembles messages from a stream of bytes. Zero it, then set the first two fields, and the
+ * account and layout of `message`. */
 struct grpc_reader {
     size_t message_size; /* The most that one message may have, before and after inflation. */
     enum grpc_encoding encoding;

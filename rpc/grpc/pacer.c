@@ -140,7 +140,7 @@ static void pacer_free(struct call *call) {
         dispose(&self->resume);
 }
 
-struct call *pacer_new(struct loop *loop, struct caller *caller,
+struct call *pacer_new(struct loop *loop, const struct request *request, struct caller *caller,
                        struct call *(*open)(void *argument, struct caller *caller),
                        void *argument) {
     static const struct call_ops ops = {.start = pacer_start,
@@ -153,7 +153,8 @@ struct call *pacer_new(struct loop *loop, struct caller *caller,
     struct pacer *self = memory_allocate(sizeof *self);
     if (!self)
         return NULL;
-    *self = (struct pacer){.caller.ops = &caller_ops, .resume.run = pass_on};
+    *self = (struct pacer){
+        .caller.ops = &caller_ops, .held.account = request->account, .resume.run = pass_on};
     call_init(&self->call, &ops, loop, caller);
     self->inner = open(argument, &self->caller);
     if (!self->inner)

@@ -4,9 +4,10 @@
 #pragma once
 
 #include "rpc/call.h"
+#include "rpc/request.h"
 
 /* `open` makes the inner call, at once. NULL when memory runs out. */
-struct call *pacer_new(struct loop *loop, struct caller *caller,
+struct call *pacer_new(struct loop *loop, const struct request *request, struct caller *caller,
                        struct call *(*open)(void *argument, struct caller *caller), void *argument);
 
 /* From on_data. That many bytes at the end of the data were not taken, and will come again. */

@@ -61,7 +61,10 @@ void responder_init(struct responder *self, const struct call_ops *call_ops,
                     const struct request *request, size_t message_size, struct caller *caller) {
     *self = (struct responder){
         .ops = ops,
-        .reader = {.message_size = message_size, .encoding = grpc_encoding_of(&request->headers)},
+        .reader = {.message_size = message_size,
+                   .encoding = grpc_encoding_of(&request->headers),
+                   .message = {.account = request->account, .is_contiguous = true}},
+        .input.account = request->account,
         .work.run = work};
     call_init(&self->call, call_ops, loop, caller);
     call_set_deadline(&self->call, request->deadline_ns);

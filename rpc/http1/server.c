@@ -14,20 +14,15 @@ enum { REQUEST_WINDOW = 512 << 10 };
 struct server {
     struct frontend frontend;
     struct socket *socket; /* NULL once that has closed. */
-    struct service *service;
     struct http1_request_parser parser;
     struct buffer backlog; /* Pipelined requests, which wait for the reply before theirs. */
     struct task advance;
-    struct origin origin;
     struct timer slow_head; /* Runs while a request's head is unfinished. */
     bool is_closing;        /* No request is read after this one. */
 
     /* The exchange in progress. */
     bool is_busy;
-    struct caller caller;
-    struct call *call; /* NULL once it is done. */
-    struct request request;
-    size_t request_uncredited;
+    struct exchange exchange;
     struct http1_reply_terms terms;
     enum http1_framing framing;
     bool has_head;
@@ -36,7 +31,8 @@ struct server {
 };
 
 static void pace_reading(struct server *server) {
-    size_t held = server->backlog.length + (server->call ? server->request_uncredited : 0);
+    size_t held =
+        server->backlog.length + (server->exchange.call ? server->exchange.usage.uncredited : 0);
     if (server->socket->state == SOCKET_OPEN)
         socket_set_reading(server->socket, held < REQUEST_WINDOW);
 }
@@ -45,6 +41,7 @@ static void pace_reading(struct server *server) {
 
 /* Framing and errors must get through even when the budget is spent. */
 static void send_text(struct server *server, struct text text) {
+    usage_note_reply_data(&server->exchange.usage, text.length);
     server->reply.is_unbudgeted = true;
     if (!buffer_add(&server->reply, slice_of(text)))
         socket_close(server->socket, ENOMEM);
@@ -73,17 +70,18 @@ static void send_head(struct server *server, const struct headers *head, bool is
 }
 
 static void on_reply_head(struct caller *caller, const struct headers *head) {
-    struct server *server = CONTAINER_OF(caller, struct server, caller);
-    notes_see_head(server->request.notes, head);
+    struct server *server = CONTAINER_OF(caller, struct server, exchange.caller);
+    exchange_note_head(&server->exchange, head);
     send_head(server, head, false);
 }
 
 static void on_reply_data(struct caller *caller, struct slice data) {
-    struct server *server = CONTAINER_OF(caller, struct server, caller);
+    struct server *server = CONTAINER_OF(caller, struct server, exchange.caller);
     bool is_chunked = server->framing == HTTP1_CHUNKED;
-    struct buffer held = {0}; /* First, so that a failure cannot leave half a chunk. */
+    /* First, so that a failure cannot leave half a chunk. */
+    struct buffer held = {.account = server->reply.account};
     if (server->framing != HTTP1_NO_BODY && !buffer_add(&held, data)) {
-        call_fail_to_hold(server->call);
+        call_fail_to_hold(server->exchange.call);
         return;
     }
     char size[24];
@@ -92,18 +90,18 @@ static void on_reply_data(struct caller *caller, struct slice data) {
     buffer_splice(&server->reply, &held);
     send_text(server, is_chunked ? TEXT("\r\n") : TEXT(""));
     server->reply_uncredited += data.length;
-    server->request.notes->reply_bytes += data.length;
+    exchange_note_data(&server->exchange, data.length);
 }
 
 static void on_request_credit(struct caller *caller, size_t length) {
-    struct server *server = CONTAINER_OF(caller, struct server, caller);
-    server->request_uncredited -= length;
+    struct server *server = CONTAINER_OF(caller, struct server, exchange.caller);
+    usage_note_request_credit(&server->exchange.usage, length);
     pace_reading(server);
 }
 
 static void send_ending(struct server *server, struct status *status) {
     bool is_cut_short = status->code != RPC_OK && !status->is_relayed;
-    struct ending ending = ending_new(&server->request, status, server->has_head);
+    struct ending ending = ending_new(&server->exchange.request, status, server->has_head);
     bool is_broken_off =
         ending.is_abort || (is_cut_short && server->has_head && server->framing != HTTP1_CHUNKED);
     if (is_broken_off && server->has_head && server->framing == HTTP1_UNTIL_CLOSE) {
@@ -122,14 +120,13 @@ static void send_ending(struct server *server, struct status *status) {
 }
 
 static void server_destroy(struct server *server) {
-    request_fini(&server->request);
+    exchange_fini(&server->exchange);
     free(server);
 }
 
 static void on_reply_done(struct caller *caller, struct status *status) {
-    struct server *server = CONTAINER_OF(caller, struct server, caller);
-    server->call = NULL;
-    frontend_close(&server->request, status);
+    struct server *server = CONTAINER_OF(caller, struct server, exchange.caller);
+    exchange_close(&server->exchange, status);
     if (!server->socket) {
         server_destroy(server);
         return;
@@ -137,6 +134,16 @@ static void on_reply_done(struct caller *caller, struct status *status) {
     send_ending(server, status);
     socket_wake(server->socket);
     pace_reading(server); /* Whatever is left of the request is read and dropped. */
+}
+
+static void evict(struct call_usage *usage, struct status status) {
+    struct server *server = CONTAINER_OF(usage, struct server, exchange.usage);
+    server->is_closing = true;
+    if (server->socket && (server->reply.length || !server->exchange.call))
+        socket_close(server->socket, ECONNABORTED);
+    if (server->exchange.call)
+        call_end(server->exchange.call, status_take(&status));
+    status_fini(&status);
 }
 
 /* From the client to the call. */
@@ -155,41 +162,36 @@ static void on_request_head(struct http1_request_parser *parser, struct http1_he
     timer_stop(&server->slow_head);
     server->is_busy = true;
     server->is_closing |= !head.is_keep_alive || head.refusal.code != RPC_OK;
-    frontend_open(server->service, &server->origin, &server->caller, &server->request, head.fields,
-                  head.is_bodyless, head.refusal, &server->call);
-    server->terms =
-        (struct http1_reply_terms){.is_to_head = text_equals(server->request.method, TEXT("HEAD")),
-                                   .is_http10 = head.is_http10};
-    if (!server->call)
+    exchange_open(&server->exchange, &server->frontend, head.fields, head.is_bodyless, head.refusal,
+                  evict);
+    server->reply.account = server->exchange.usage.account;
+    server->terms = (struct http1_reply_terms){
+        .is_to_head = text_equals(server->exchange.request.method, TEXT("HEAD")),
+        .is_http10 = head.is_http10};
+    if (!server->exchange.call)
         socket_close(server->socket, ENOMEM);
-    else if (call_has_ended(server->call) && may_await_continue(&server->request))
+    else if (call_has_ended(server->exchange.call) && may_await_continue(&server->exchange.request))
         server->is_closing = true; /* The client may or may not go on to send the body. */
-    else if (server->request.expects_continue && !head.is_http10)
+    else if (server->exchange.request.expects_continue && !head.is_http10)
         send_text(server, TEXT("HTTP/1.1 100 Continue\r\n\r\n"));
 }
 
 static void on_request_body(struct http1_request_parser *parser, struct slice data) {
-    struct server *server = server_of_parser(parser);
-    server->request_uncredited += data.length;
-    if (!server->call)
-        return;
-    server->request.notes->request_bytes += data.length;
-    call_send(server->call, data);
+    exchange_send(&server_of_parser(parser)->exchange, data);
 }
 
 static void on_request_end(struct http1_request_parser *parser) {
     struct server *server = server_of_parser(parser);
-    if (server->call)
-        call_half_close(server->call);
-    else
+    exchange_half_close(&server->exchange);
+    if (!server->exchange.call)
         socket_wake(server->socket);
 }
 
 static void on_bad_body(struct http1_request_parser *parser, struct status fault) {
     struct server *server = server_of_parser(parser);
     server->is_closing = true;
-    if (server->call)
-        call_end(server->call, status_take(&fault));
+    if (server->exchange.call)
+        call_end(server->exchange.call, status_take(&fault));
     status_fini(&fault);
     socket_wake(server->socket);
 }
@@ -212,7 +214,7 @@ static void on_slow_head(struct timer *timer) {
 static void time_head(struct server *server) {
     struct loop *loop = server->socket->loop;
     if (!timer_is_running(&server->slow_head))
-        timer_start_in(&server->slow_head, loop, server->service->header_timeout_ns);
+        timer_start_in(&server->slow_head, loop, server->frontend.service->header_timeout_ns);
 }
 
 /* Returns how many bytes it took. */
@@ -226,10 +228,10 @@ static size_t parse(struct server *server, struct slice data) {
 /* Moves on to the next request, once this exchange is over. */
 static void advance(struct task *task) {
     struct server *server = CONTAINER_OF(task, struct server, advance);
-    request_fini(&server->request);
-    server->request = (struct request){0};
+    exchange_fini(&server->exchange);
+    server->reply.account = NULL;
     server->is_busy = server->has_head = false;
-    server->request_uncredited = server->reply_uncredited = 0;
+    server->reply_uncredited = 0;
     if (server->is_closing)
         socket_finish_patiently(server->socket);
     while (server->backlog.length && may_parse(server) && server->socket->state == SOCKET_OPEN) {
@@ -260,13 +262,16 @@ static void server_produce(struct frontend *frontend) {
     if (!buffer_add_from(&socket->output, &server->reply, length))
         socket_close(socket, ENOMEM);
     buffer_drop(&server->reply, length);
+    /* A body that the reply may not have is dropped, and so is not left unread either. */
+    usage_note_reply_sent(&server->exchange.usage,
+                          server->reply.length ? length : server->exchange.usage.unread);
 
-    if (server->call) {
+    if (server->exchange.call) {
         /* Framing is counted as if it were payload, which errs towards crediting late. */
         size_t credit =
             server->reply_uncredited - size_min(server->reply_uncredited, server->reply.length);
         server->reply_uncredited -= credit;
-        call_credit(server->call, credit);
+        call_credit(server->exchange.call, credit);
     } else if (server->is_busy && server->reply.length == 0 &&
                (server->is_closing || server->parser.state == HTTP1_BETWEEN_REQUESTS)) {
         loop_defer(socket->loop, &server->advance);
@@ -289,14 +294,15 @@ static void server_free(struct frontend *frontend) {
     http1_request_parser_fini(&server->parser);
     buffer_clear(&server->backlog);
     buffer_clear(&server->reply);
-    if (server->call)
-        call_cancel(server->call);
+    frontend_fini(frontend);
+    if (server->exchange.call)
+        call_cancel(server->exchange.call);
     else
         server_destroy(server);
 }
 
 struct frontend *http1_server_new(struct socket *socket, struct service *service) {
-    static const struct frontend_ops ops = {server_receive, server_produce, server_drain,
+    static const struct frontend_ops ops = {server_receive, server_produce, server_drain, NULL,
                                             server_free};
     static const struct caller_ops caller_ops = {on_reply_head, on_reply_data, on_request_credit,
                                                  on_reply_done};
@@ -305,15 +311,17 @@ struct frontend *http1_server_new(struct socket *socket, struct service *service
     struct server *server = malloc(sizeof *server);
     if (!server)
         return NULL;
-    *server = (struct server){.frontend.ops = &ops,
-                              .socket = socket,
-                              .service = service,
+    *server = (struct server){.socket = socket,
                               .advance.run = advance,
                               .slow_head.on_due = on_slow_head,
-                              .caller.ops = &caller_ops};
+                              .exchange.caller.ops = &caller_ops};
     http1_request_parser_init(&server->parser, &parser_ops, service->header_size,
                               socket->tls != NULL);
-    origin_init(&server->origin, socket);
+    if (!frontend_init(&server->frontend, &ops, socket, service)) {
+        server_free(&server->frontend);
+        return NULL;
+    }
+    server->backlog.account = server->frontend.usage.account;
     time_head(server); /* Even if what has come is only empty lines. */
     return &server->frontend;
 }

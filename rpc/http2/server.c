@@ -19,34 +19,33 @@ enum {
 struct server {
     struct frontend frontend;
     struct http2_session session;
-    struct service *service;
     int32_t last_id_before_read;
     int64_t resets_paid_ns; /* When the instant resets so far will have been earned. */
     struct timer drain_grace;
-    struct origin origin;
     struct timer slow_block; /* Runs while the preface or a header block is unfinished. */
     int32_t slow_block_id;
     bool has_preface;
 };
 
-/* One request and its reply. It lives until its stream is detached and its call is done. */
-struct exchange {
+/* An exchange on a stream. It lives until its stream is detached and its call is done. */
+struct server_stream {
     struct http2_stream stream;
-    struct caller caller;
-    struct call *call;
-    struct request request;
-    size_t request_uncredited; /* Sent to the call, and not yet moved on. */
+    struct exchange exchange;
 };
 
 static struct exchange *exchange_of(struct http2_stream *stream) {
-    return CONTAINER_OF(stream, struct exchange, stream);
+    return &CONTAINER_OF(stream, struct server_stream, stream)->exchange;
 }
 
-static void exchange_free_if_over(struct exchange *exchange) {
-    if (exchange->call || exchange->stream.session)
+static struct http2_stream *stream_of(struct caller *caller) {
+    return &CONTAINER_OF(caller, struct server_stream, exchange.caller)->stream;
+}
+
+static void free_if_over(struct http2_stream *stream) {
+    if (exchange_of(stream)->call || stream->session)
         return;
-    request_fini(&exchange->request);
-    memory_free(exchange);
+    exchange_fini(exchange_of(stream));
+    memory_free(CONTAINER_OF(stream, struct server_stream, stream));
 }
 
 /* From the call to the client. A stream that has gone has cancelled its call, so only on_done can
@@ -55,41 +54,47 @@ static void exchange_free_if_over(struct exchange *exchange) {
 static void send_head(struct http2_stream *stream, const struct headers *head, bool is_last) {
     stream->state = is_last ? HTTP2_OUTPUT_ENDED : HTTP2_OUTPUT_IDLE;
     bool is_lasting = head == &grpc_plain_head; /* Then nghttp2 need not copy it. */
+    if (!is_lasting)
+        usage_add_overhead(&exchange_of(stream)->usage, headers_footprint(head));
     http2_session_submit_block(stream->session, stream->id, head, NULL, is_last,
                                is_lasting ? stream : NULL);
 }
 
 static void on_reply_head(struct caller *caller, const struct headers *head) {
-    struct exchange *exchange = CONTAINER_OF(caller, struct exchange, caller);
-    http2_session_warm(exchange->stream.session);
-    notes_see_head(exchange->request.notes, head);
-    send_head(&exchange->stream, head, false);
+    struct http2_stream *stream = stream_of(caller);
+    http2_session_warm(stream->session);
+    exchange_note_head(exchange_of(stream), head);
+    send_head(stream, head, false);
 }
 
 static void on_reply_data(struct caller *caller, struct slice data) {
-    struct exchange *exchange = CONTAINER_OF(caller, struct exchange, caller);
-    exchange->request.notes->reply_bytes += data.length;
-    if (http2_stream_write(&exchange->stream, data))
+    struct http2_stream *stream = stream_of(caller);
+    struct exchange *exchange = exchange_of(stream);
+    exchange_note_data(exchange, data.length);
+    if (http2_stream_write(stream, data))
         return;
-    buffer_clear(&exchange->stream.output);
+    buffer_clear(&stream->output);
+    exchange->usage.unread = 0;
     call_fail_to_hold(exchange->call);
 }
 
 static void on_request_credit(struct caller *caller, size_t length) {
-    struct exchange *exchange = CONTAINER_OF(caller, struct exchange, caller);
-    exchange->request_uncredited -= length;
-    http2_stream_credit(&exchange->stream, length);
+    struct http2_stream *stream = stream_of(caller);
+    usage_note_request_credit(&exchange_of(stream)->usage, length);
+    http2_stream_credit(stream, length);
 }
 
-static void send_ending(struct exchange *exchange, struct status *status) {
-    struct http2_stream *stream = &exchange->stream;
+static void send_ending(struct http2_stream *stream, struct status *status) {
+    struct exchange *exchange = exchange_of(stream);
     bool has_head = stream->state != HTTP2_OUTPUT_HEAD;
     struct ending ending = ending_new(&exchange->request, status, has_head);
+    usage_note_reply_data(&exchange->usage, ending.body.length);
     /* An error must get through even when the budget is what caused it. */
     stream->output.is_unbudgeted = true;
     if (ending.is_abort || !http2_stream_write(stream, slice_of(string_text(&ending.body)))) {
         http2_stream_reset(stream, NGHTTP2_INTERNAL_ERROR);
     } else if (has_head) {
+        usage_add_overhead(&exchange->usage, ending.block.capacity);
         http2_stream_end(stream, headers_take(&ending.block));
     } else {
         send_head(stream, &ending.block, ending.body.length == 0);
@@ -99,14 +104,27 @@ static void send_ending(struct exchange *exchange, struct status *status) {
 }
 
 static void on_reply_done(struct caller *caller, struct status *status) {
-    struct exchange *exchange = CONTAINER_OF(caller, struct exchange, caller);
-    exchange->call = NULL;
-    frontend_close(&exchange->request, status);
-    if (exchange->request_uncredited) /* They will never move on: see on_request_data. */
-        on_request_credit(caller, exchange->request_uncredited);
-    if (exchange->stream.session)
-        send_ending(exchange, status);
-    exchange_free_if_over(exchange);
+    struct http2_stream *stream = stream_of(caller);
+    struct exchange *exchange = exchange_of(stream);
+    exchange_close(exchange, status);
+    if (exchange->usage.uncredited) /* They will never move on: see on_request_data. */
+        on_request_credit(caller, exchange->usage.uncredited);
+    if (stream->session && stream->state != HTTP2_OUTPUT_ENDED)
+        send_ending(stream, status);
+    free_if_over(stream);
+}
+
+/* A status cannot follow a reply that has lost bytes. gRPC reads this reset as the same code. */
+static void evict(struct call_usage *usage, struct status status) {
+    struct http2_stream *stream =
+        &CONTAINER_OF(usage, struct server_stream, exchange.usage)->stream;
+    if (exchange_of(stream)->call)
+        call_end(exchange_of(stream)->call, status_take(&status));
+    status_fini(&status);
+    if (!stream->session || !stream->output.length)
+        return;
+    http2_stream_reset(stream, NGHTTP2_ENHANCE_YOUR_CALM);
+    buffer_clear(&stream->output);
 }
 
 /* From the client to the call. */
@@ -117,67 +135,63 @@ static void send_continue(struct http2_stream *stream) {
                                NULL);
 }
 
-static struct exchange *exchange_open(struct server *server, struct http2_block *block) {
+static struct http2_stream *open_stream(struct server *server, struct http2_block *block) {
     static const struct caller_ops ops = {on_reply_head, on_reply_data, on_request_credit,
                                           on_reply_done};
     struct http2_session *session = &server->session;
-    struct exchange *exchange = memory_allocate(sizeof *exchange);
-    if (!exchange) {
+    struct server_stream *self = memory_allocate(sizeof *self);
+    if (!self) {
         http2_session_submitted(session,
                                 nghttp2_submit_rst_stream(session->nghttp2, 0, block->stream_id,
                                                           NGHTTP2_REFUSED_STREAM));
         return NULL;
     }
-    *exchange = (struct exchange){
-        .stream = {.has_all_input = block->is_last, .input = block->message}, .caller.ops = &ops};
-    http2_stream_attach(&exchange->stream, session, block->stream_id);
-    nghttp2_session_set_stream_user_data(session->nghttp2, block->stream_id, &exchange->stream);
-    frontend_open(server->service, &server->origin, &exchange->caller, &exchange->request,
-                  headers_take(&block->fields), block->is_last,
+    struct http2_stream *stream = &self->stream;
+    struct exchange *exchange = &self->exchange;
+    *stream = (struct http2_stream){.has_all_input = block->is_last, .input = block->message};
+    exchange->caller.ops = &ops;
+    http2_stream_attach(stream, session, block->stream_id);
+    nghttp2_session_set_stream_user_data(session->nghttp2, block->stream_id, stream);
+    exchange_open(exchange, &server->frontend, headers_take(&block->fields), block->is_last,
                   block->is_too_large ? frontend_head_too_large(session->header_size)
                                       : (struct status){0},
-                  &exchange->call);
+                  evict);
+    stream->output.account = exchange->usage.account;
     if (!exchange->call)
-        http2_stream_reset(&exchange->stream, NGHTTP2_REFUSED_STREAM);
+        http2_stream_reset(stream, NGHTTP2_REFUSED_STREAM);
     else if (exchange->request.expects_continue && !call_has_ended(exchange->call))
-        send_continue(&exchange->stream);
-    return exchange;
+        send_continue(stream);
+    return stream;
 }
 
 static void on_request_end(struct http2_stream *stream) {
-    if (exchange_of(stream)->call)
-        call_half_close(exchange_of(stream)->call);
+    exchange_half_close(exchange_of(stream));
 }
 
 /* A second block is the request's trailers. gRPC has none, and they are not passed on. */
 static void on_request_block(struct http2_session *session, struct http2_stream *stream,
                              struct http2_block *block) {
-    struct exchange *exchange =
-        stream ? exchange_of(stream)
-               : exchange_open(CONTAINER_OF(session, struct server, session), block);
-    if (exchange && block->is_last)
-        on_request_end(&exchange->stream);
+    if (!stream)
+        stream = open_stream(CONTAINER_OF(session, struct server, session), block);
+    if (stream && block->is_last)
+        on_request_end(stream);
 }
 
 static void on_request_data(struct http2_stream *stream, struct slice data) {
-    struct call *call = exchange_of(stream)->call;
-    if (call && !call_has_ended(call)) {
-        exchange_of(stream)->request_uncredited += data.length;
-        exchange_of(stream)->request.notes->request_bytes += data.length;
-        call_send(call, data);
-    } else { /* A client may not read the reply until it has finished sending. */
+    /* A client may not read the reply until it has finished sending. */
+    if (!exchange_send(exchange_of(stream), data))
         http2_stream_credit(stream, data.length);
-    }
 }
 
 static void on_reply_sent(struct http2_stream *stream, size_t length) {
+    usage_note_reply_sent(&exchange_of(stream)->usage, length);
     if (exchange_of(stream)->call)
         call_credit(exchange_of(stream)->call, length);
 }
 
 static void on_stream_lost(struct http2_session *session, struct http2_stream *stream) {
     call_cancel(exchange_of(stream)->call);
-    exchange_free_if_over(exchange_of(stream));
+    free_if_over(stream);
 }
 
 static void on_stream_close(struct http2_session *session, struct http2_stream *stream,
@@ -235,7 +249,7 @@ static void time_block(struct server *server) {
     } else if (!timer_is_running(&server->slow_block) ||
                server->slow_block_id != session->scanner.stream_id) {
         server->slow_block_id = session->scanner.stream_id;
-        timer_start_in(&server->slow_block, loop, server->service->header_timeout_ns);
+        timer_start_in(&server->slow_block, loop, server->frontend.service->header_timeout_ns);
     }
 }
 
@@ -268,17 +282,25 @@ static void server_drain(struct frontend *frontend) {
     timer_start_in(&server->drain_grace, loop, DRAIN_GRACE_MS * MILLISECOND);
 }
 
+/* The GOAWAY names the last stream, so a client may safely send a later request again. */
+static void server_abandon(struct frontend *frontend) {
+    struct http2_session *session = &server_of(frontend)->session;
+    http2_session_abandon(session,
+                          session->streams.first ? NGHTTP2_ENHANCE_YOUR_CALM : NGHTTP2_NO_ERROR);
+}
+
 static void server_free(struct frontend *frontend) {
     struct server *server = server_of(frontend);
     timer_stop(&server->drain_grace);
     timer_stop(&server->slow_block);
     http2_session_fini(&server->session);
+    frontend_fini(frontend);
     free(server);
 }
 
 struct frontend *http2_server_new(struct socket *socket, struct service *service) {
     static const struct frontend_ops ops = {server_receive, server_produce, server_drain,
-                                            server_free};
+                                            server_abandon, server_free};
     static const struct http2_role role = {.on_block = on_request_block,
                                            .on_data = on_request_data,
                                            .on_input_end = on_request_end,
@@ -291,12 +313,10 @@ struct frontend *http2_server_new(struct socket *socket, struct service *service
     struct server *server = malloc(sizeof *server);
     if (!server)
         return NULL;
-    *server = (struct server){.frontend.ops = &ops,
-                              .service = service,
-                              .drain_grace.on_due = send_last_goaway,
-                              .slow_block.on_due = on_slow_block};
-    origin_init(&server->origin, socket);
-    if (http2_session_init(&server->session, &role, socket, service->header_size, service->streams))
+    *server =
+        (struct server){.drain_grace.on_due = send_last_goaway, .slow_block.on_due = on_slow_block};
+    if (frontend_init(&server->frontend, &ops, socket, service) &&
+        http2_session_init(&server->session, &role, socket, service->header_size, service->streams))
         return &server->frontend;
     server_free(&server->frontend);
     return NULL;

@@ -303,12 +303,15 @@ struct call *transcoder_new(const struct transcoder_settings *settings, struct l
     struct transcoder *self = memory_allocate(sizeof *self);
     if (!self)
         return NULL;
-    *self = (struct transcoder){.method = settings->method,
-                                .message_size = settings->message_size,
-                                .caller.ops = &caller_ops,
-                                .reader.message_size = settings->message_size,
-                                .has_many_replies = settings->has_many_replies ||
-                                                    settings->method->is_server_streaming};
+    *self = (struct transcoder){
+        .method = settings->method,
+        .message_size = settings->message_size,
+        .caller.ops = &caller_ops,
+        .value = {.account = request->account, .is_contiguous = true},
+        .unread.account = request->account,
+        .reader.message_size = settings->message_size,
+        .reader.message = {.account = request->account, .is_contiguous = true},
+        .has_many_replies = settings->has_many_replies || settings->method->is_server_streaming};
     struct converter_terms terms = {settings->method, settings->schema, settings->message_size,
                                     false};
     self->parser = (struct converter){terms,          loop, settings->offload, on_request_message,
@@ -322,7 +325,7 @@ struct call *transcoder_new(const struct transcoder_settings *settings, struct l
     if (status.code != RPC_OK)
         call_end(&self->call, status);
     else
-        self->inner = pacer_new(loop, &self->caller, open_inner, &opening);
+        self->inner = pacer_new(loop, request, &self->caller, open_inner, &opening);
     if (!self->inner)
         call_fail_to_hold(&self->call);
     return &self->call;

@@ -16,6 +16,7 @@ enum {
     /* Free blocks beyond this are kept only for a while, which is as long as a burst needs them. */
     KEPT_AT_REST = 8 << 20,
     TRIM_DELAY_S = 5,
+    STEPS_MS = 1,
 };
 
 /* A descriptor that is read as a counter, and its event. */
@@ -26,7 +27,8 @@ struct bell {
 
 struct loop {
     struct event_base *base;
-    struct list tasks, outputs, flushes;
+    struct list tasks, outputs, flushes, steps;
+    int64_t recent_ns; /* Zero until it is first asked for in a turn. */
 
     /* libevent's precise timers cost a system call every turn; this costs one only when the
      * earliest timer moves closer. */
@@ -98,7 +100,7 @@ static void set_alarm(struct loop *loop) {
 }
 
 static bool has_work(const struct loop *loop) {
-    return loop->tasks.first || loop->outputs.first || loop->flushes.first;
+    return loop->tasks.first || loop->outputs.first || loop->flushes.first || loop->steps.first;
 }
 
 static void trim(struct timer *timer) {
@@ -158,15 +160,36 @@ void loop_settle(struct loop *loop) {
     }
 }
 
+/* Steps get as long as the rest of the turn took, so that a busy loop does not starve them. */
+static void run_steps(struct loop *loop) {
+    int64_t began_ns = clock_now(), allowed_ns = STEPS_MS * MILLISECOND;
+    if (loop->recent_ns && loop_now(loop) - loop->recent_ns > allowed_ns)
+        allowed_ns = loop_now(loop) - loop->recent_ns;
+    while (run_first(&loop->steps)) {
+        loop_settle(loop);
+        if (clock_now() - began_ns >= allowed_ns)
+            return;
+    }
+}
+
+static void run_flushes(struct loop *loop) {
+    do
+        loop_settle(loop);
+    while (run_first(&loop->flushes));
+}
+
 void loop_turn(struct loop *loop, bool may_wait) {
     if (memory_kept() > KEPT_AT_REST && !timer_is_running(&loop->trimming))
         timer_start_in(&loop->trimming, loop, TRIM_DELAY_S * SECOND);
     set_alarm(loop);
     may_wait = may_wait && !has_work(loop);
+    loop->recent_ns = 0;
     CHECK(event_base_loop(loop->base, EVLOOP_ONCE | (may_wait ? 0 : EVLOOP_NONBLOCK)) == 0);
-    do
-        loop_settle(loop);
-    while (run_first(&loop->flushes));
+    run_flushes(loop);
+    if (loop->steps.first) {
+        run_steps(loop);
+        run_flushes(loop);
+    }
 }
 
 void loop_defer(struct loop *loop, struct task *task) {
@@ -182,6 +205,11 @@ void loop_defer_output(struct loop *loop, struct task *task) {
 void loop_defer_flush(struct loop *loop, struct task *task) {
     if (!task->link.list)
         list_append(&loop->flushes, &task->link);
+}
+
+void loop_defer_step(struct loop *loop, struct task *task) {
+    if (!task->link.list)
+        list_append(&loop->steps, &task->link);
 }
 
 void loop_post(struct loop *loop, struct task *task) {
@@ -203,13 +231,19 @@ int64_t loop_now(const struct loop *loop) {
     return loop->stopped_clock_ns ? loop->stopped_clock_ns : clock_now();
 }
 
+int64_t loop_recent(struct loop *loop) {
+    if (!loop->recent_ns)
+        loop->recent_ns = loop_now(loop);
+    return loop->recent_ns;
+}
+
 int64_t loop_after(const struct loop *loop, int64_t delay_ns) {
     int64_t due_ns;
     return __builtin_add_overflow(loop_now(loop), delay_ns, &due_ns) ? NEVER : due_ns;
 }
 
 void loop_advance(struct loop *loop, int64_t delay_ns) {
-    loop->stopped_clock_ns = loop_after(loop, delay_ns);
+    loop->recent_ns = loop->stopped_clock_ns = loop_after(loop, delay_ns);
     fire_timers(loop);
 }
 

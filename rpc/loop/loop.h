@@ -42,6 +42,12 @@ void loop_defer_output(struct loop *loop, struct task *task);
 /* The same, but last of all, at the end of the turn. */
 void loop_defer_flush(struct loop *loop, struct task *task);
 
+/* For work whose size a peer chooses. `task` does a step of it, of LOOP_STEP_SIZE bytes or about as
+ * long, and queues itself again. Such tasks take turns, and share a bounded part of each turn, so
+ * no amount of them keeps other calls waiting. */
+void loop_defer_step(struct loop *loop, struct task *task);
+enum { LOOP_STEP_SIZE = 64 << 10 };
+
 /* Runs the deferred tasks and output now, while what they touch is still in the CPU's cache. Only
  * from an event's own callback, when no call or session is in mid-operation. */
 void loop_settle(struct loop *loop);
@@ -58,6 +64,8 @@ void loop_post(struct loop *loop, struct task *task);
 int64_t clock_now(void);
 
 int64_t loop_now(const struct loop *loop);
+/* A time in this turn, for those who need it often and only roughly. */
+int64_t loop_recent(struct loop *loop);
 /* `delay_ns` from now, or NEVER if the clock cannot count that far. */
 int64_t loop_after(const struct loop *loop, int64_t delay_ns);
 

@@ -82,6 +82,7 @@ static bool transmit(struct socket *socket) {
         if (sent >= 0) {
             buffer_drop(wire, (size_t)sent);
             socket->transmitted += (size_t)sent;
+            socket->transmitted_ns = loop_recent(socket->loop);
             if (wire->length && message.msg_iovlen < LENGTH(vector))
                 return false;
         } else if (errno == EAGAIN || errno == EINTR) {
@@ -292,6 +293,12 @@ void socket_finish(struct socket *socket) {
         return;
     start_timer(socket, &socket->linger.timer, LINGER_TICK_MS);
     socket_finish_patiently(socket);
+}
+
+void socket_abandon(struct socket *socket) {
+    if (socket->state != SOCKET_CLOSED)
+        transmit(socket);
+    socket_close(socket, ECONNABORTED);
 }
 
 static void on_closure(struct task *task) {

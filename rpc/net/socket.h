@@ -45,7 +45,8 @@ struct socket {
     /* After socket_connect: the peer ended its output in good order, which with TLS takes a
      * close_notify. So what was read is all that it sent. */
     bool has_all_input;
-    size_t transmitted; /* Bytes given to the kernel so far. */
+    size_t transmitted;     /* Bytes given to the kernel so far. */
+    int64_t transmitted_ns; /* When the kernel last took any. */
 
     /* The rest is private. */
     const struct socket_ops *ops;
@@ -80,6 +81,11 @@ struct address socket_peer(const struct socket *socket);
 
 /* From on_read: treats `hello`, and all that follows in either direction, as TLS. */
 void socket_accept_tls(struct socket *socket, struct tls_context *context, struct slice hello);
+
+/* Has `account`, which may be NULL, pay for the output from now on. */
+static inline void socket_set_account(struct socket *socket, struct budget_account *account) {
+    socket->output.account = socket->records.account = account;
+}
 
 static inline void socket_wake(struct socket *socket) {
     if (socket->state != SOCKET_CLOSED)
@@ -118,6 +124,9 @@ void socket_finish(struct socket *socket);
 /* socket_finish gives up on a peer that has stopped reading. This waits for as long as any of the
  * output is still ours to lose. */
 void socket_finish_patiently(struct socket *socket);
+
+/* Sends what the kernel will take at once, and closes. */
+void socket_abandon(struct socket *socket);
 
 /* Closes now, and drops the output. */
 void socket_close(struct socket *socket, int error);

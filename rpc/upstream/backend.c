@@ -114,5 +114,5 @@ struct status backend_request_init(struct request *request, const struct backend
         headers_add(&head, TEXT("te"), TEXT("trailers"));
     }
     headers_add(&head, TEXT("user-agent"), TEXT("fangate/" FANGATE_VERSION));
-    return request_init(request, head, loop, !is_grpc);
+    return request_init(request, head, loop, !is_grpc, NULL);
 }

@@ -373,6 +373,8 @@ struct call *endpoint_call_new(struct endpoint *endpoint, const struct request *
     self->base.peer = endpoint->backend->label;
     self->base.enforces_grpc = protocol != PROTOCOL_HTTP2;
     self->endpoint = endpoint;
+    (protocol == PROTOCOL_HTTP1 ? &self->http1.output : &self->http2.stream.output)->account =
+        request->account;
     call_init(&self->base.call, protocol == PROTOCOL_HTTP1 ? &http1_ops : &http2_ops,
               endpoint->loop, caller);
     endpoint->call_count++;

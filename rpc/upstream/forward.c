@@ -236,6 +236,7 @@ struct call *forward_new(const struct target *target, const struct request *requ
         return NULL;
     *self = (struct forward){.target = *target,
                              .request = request,
+                             .replay.bytes.account = request->account,
                              .caller.ops = &caller_ops,
                              .watch.rank = target->gate ? target->gate->rank : 0,
                              .watch.on_news = on_news};

@@ -261,7 +261,10 @@ struct call *hedge_new(struct series *series, const struct request *request,
     struct hedge *self = memory_allocate(sizeof *self);
     if (!self)
         return NULL;
-    *self = (struct hedge){.series = series, .request = request, .delay.on_due = on_delay_over};
+    *self = (struct hedge){.series = series,
+                           .request = request,
+                           .replay.bytes.account = request->account,
+                           .delay.on_due = on_delay_over};
     container_init(&self->container, &call_ops, &ops,
                    (struct container_rules){.policy = POLICY_FIRST}, series->target.upstream->loop,
                    caller);

@@ -37,7 +37,7 @@ const struct request *series_next_request(struct series *series, struct request 
     headers_add_all(&copy->headers, &series->request->headers);
     headers_remove(&copy->headers, name);
     headers_add_number(&copy->headers, name, earlier);
-    if (copy->headers.is_broken || !budget_take(copy->headers.capacity))
+    if (copy->headers.is_broken || !budget_take(copy->account, copy->headers.capacity))
         return NULL;
     copy->charge = copy->headers.capacity;
     return copy;

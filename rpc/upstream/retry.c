@@ -180,6 +180,7 @@ struct call *retry_new(const struct target *target, const struct request *reques
         return NULL;
     *self =
         (struct retry){.series = {.policy = target->policy, .target = *target, .request = request},
+                       .replay.bytes.account = request->account,
                        .caller.ops = &caller_ops,
                        .backoff.on_due = on_backoff_over};
     self->series.target.trail = &self->series.trail;

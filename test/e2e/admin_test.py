@@ -85,9 +85,10 @@ def test_probes_are_answered_while_the_budget_is_spent(rig):
     gateway = rig.proxy(server, extra=ADMIN + "limits: {buffered_bytes: 4MiB}")
     admin, client = Admin(gateway), rig.client(gateway)
     for size in [30000, 1000]:  # Calls hold their heads.
-        for _ in range(200):
-            call = client.open("/t.T/Call", ("x-padding", "x" * size))
-        assert call.status()[0] == 8
+        for _ in range(400):
+            client.open("/t.T/Call", ("x-padding", "x" * size))
+    client.sync()
+    assert {call.status()[0] for call in client.streams.values() if call.blocks} == {8}
     assert admin.get("/").status == 200
     assert admin.metrics()["buffered_bytes"] > 3 << 20
 

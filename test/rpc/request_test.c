@@ -10,7 +10,7 @@ static struct status open_request(struct request *request, struct loop *loop, co
         struct text value = text_split(&rest, ' '), name = text_split(&value, '=');
         headers_add(&head, name, value);
     }
-    return request_init(request, head, loop, false);
+    return request_init(request, head, loop, false, NULL);
 }
 
 static void assert_outcome(struct loop *loop, const char *fields, enum rpc_code code,

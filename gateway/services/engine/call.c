@@ -11,7 +11,7 @@ static struct engine_call *engine_call_of(struct responder *responder) {
 
 static void drop_message(struct engine_call *self) {
     if (self->joined)
-        budget_give(self->pieces.length);
+        budget_give(NULL, self->pieces.length);
     free(self->joined);
     self->joined = NULL;
     buffer_clear(&self->pieces);
@@ -75,8 +75,8 @@ static bool find_room_to_join(struct engine_call *self) {
         self->message = slice_text(whole);
         return is_joined;
     }
-    if (budget_take(length) && !(self->joined = malloc(length)))
-        budget_give(length);
+    if (budget_take(NULL, length) && !(self->joined = malloc(length)))
+        budget_give(NULL, length);
     self->message = (struct text){self->joined, length};
     return self->joined != NULL;
 }

@@ -276,7 +276,7 @@ static void write_list(struct engine_call *call) {
         status_fini(&objects[i].status);
     }
     free(objects);
-    if (budget_take(reply->length)) {
+    if (budget_take(NULL, reply->length)) {
         list_call_of(call)->charge = reply->length;
     } else {
         string_fini(reply);
@@ -300,7 +300,7 @@ static void on_list_sent(struct engine_call *call) {
 
 static void list_call_fini(struct engine_call *call) {
     string_fini(&list_call_of(call)->reply);
-    budget_give(list_call_of(call)->charge);
+    budget_give(NULL, list_call_of(call)->charge);
 }
 
 struct call *list_objects_new(const struct destination *destination, struct request *request,

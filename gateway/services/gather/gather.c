@@ -177,7 +177,7 @@ static void on_member_result(struct member *member) {
 }
 
 static void deliver_response(struct gather *self, struct status *status) {
-    struct buffer response = {0};
+    struct buffer response = {.account = self->request->account};
     struct string framing = {0};
     for (size_t i = 0; i < self->errand_count; i++) {
         gather_add_entry(&framing, self->errands[i].result.length);
@@ -223,14 +223,17 @@ static bool list_errands(struct gather *self) {
     for (struct gather_call *call = self->asked.calls; self->errand_count < count; call++) {
         for (size_t i = 0; i < gather_call_result_count(call); i++) {
             struct errand *errand = &self->errands[self->errand_count++];
-            *errand = (struct errand){.call = call, .destination = call->destination};
+            *errand = (struct errand){.call = call,
+                                      .destination = call->destination,
+                                      .result.account = self->request->account};
             if (call->is_broadcast && call->lineup)
                 errand->destination.target.endpoint = lineup_at(call->lineup, i);
             else if (call->is_broadcast && i < device_count)
                 errand->destination.device = text_of(devices[i].name);
         }
     }
-    return merge_init(&self->merge, &self->container, MERGE_CONCAT, count, self->message_size);
+    return merge_init(&self->merge, &self->container, MERGE_CONCAT, count, self->message_size,
+                      self->request->account);
 }
 
 static void on_surveyed(struct job_owner *surveyor, struct status *status) {
@@ -336,13 +339,15 @@ static struct call *open_gather(struct router *router, const struct request *req
     struct gather *self = malloc(sizeof *self);
     if (!self)
         return NULL;
-    *self = (struct gather){.router = router,
-                            .request = request,
-                            .is_stream = is_stream,
-                            .message_size = message_size,
-                            .launch.run = launch,
-                            .body.reader = {.message_size = message_size,
-                                            .encoding = grpc_encoding_of(&request->headers)}};
+    *self = (struct gather){
+        .router = router,
+        .request = request,
+        .is_stream = is_stream,
+        .message_size = message_size,
+        .launch.run = launch,
+        .body.reader = {.message_size = message_size,
+                        .encoding = grpc_encoding_of(&request->headers),
+                        .message = {.account = request->account, .is_contiguous = true}}};
     container_init(&self->container, &call_ops, &ops, (struct container_rules){0}, router->loop,
                    caller);
     call_set_deadline(&self->container.call, request->deadline_ns);

@@ -44,7 +44,7 @@ static void start(void **state, const char *path) {
     headers_add(&head, TEXT(":method"), TEXT("POST"));
     headers_add(&head, TEXT(":path"), text_of(path));
     headers_add(&head, TEXT("grpc-timeout"), TEXT("1S"));
-    assert_ok(request_init(&rig.request, head, rig.loop, false));
+    assert_ok(request_init(&rig.request, head, rig.loop, false, NULL));
     recorder_init(&rig.client);
     struct transcoder_settings settings = {.method = proto_pool_method(fixture.pool, text_of(path)),
                                            .offload = &rig.offload,

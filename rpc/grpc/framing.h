@@ -1,0 +1,38 @@
+/* Follows the boundaries of gRPC messages in a stream of bytes, without holding any of them. */
+#pragma once
+
+#include "rpc/base/buffer.h"
+
+enum { GRPC_PREFIX_SIZE = 5 };
+
+/* A zeroed one is between messages. */
+struct grpc_framing {
+    uint32_t remaining;    /* Of the message's payload, once its prefix is whole. */
+    uint8_t prefix_length; /* How much of the prefix has come. */
+};
+
+static inline bool grpc_framing_is_in_message(const struct grpc_framing *framing) {
+    return framing->prefix_length > 0;
+}
+
+/* Takes bytes from `input`, up to the end of one message, and returns whether that end came. */
+static inline bool grpc_framing_next(struct grpc_framing *framing, struct slice *input) {
+    for (; framing->prefix_length < GRPC_PREFIX_SIZE; framing->prefix_length++) {
+        if (input->length == 0)
+            return false;
+        /* The first byte, a flag, is shifted out by the four bytes of the length. */
+        framing->remaining = framing->remaining << 8 | *slice_take(input, 1).data;
+    }
+    framing->remaining -= (uint32_t)slice_take(input, framing->remaining).length;
+    if (framing->remaining == 0)
+        framing->prefix_length = 0;
+    return framing->remaining == 0;
+}
+
+/* Takes all of `input`, and returns whether any message ended in it. */
+static inline bool grpc_framing_scan(struct grpc_framing *framing, struct slice input) {
+    bool has_ended = false;
+    while (input.length)
+        has_ended |= grpc_framing_next(framing, &input);
+    return has_ended;
+}
