@@ -21,10 +21,10 @@ else()
   target_compile_definitions(llhttp PUBLIC LLHTTP_STRICT_MODE=1)
 endif()
 
-# Distributions backport these two setters, so nghttp2's version says nothing about them.
+# Distributions backport these setters, so nghttp2's version says nothing about them.
 include(CheckSymbolExists)
 set(CMAKE_REQUIRED_LIBRARIES PkgConfig::rpc_libraries)
-foreach(setter stream_reset_rate_limit max_continuations)
+foreach(setter stream_reset_rate_limit glitch_rate_limit max_continuations)
   string(TOUPPER HAVE_NGHTTP2_${setter} flag)
   check_symbol_exists(nghttp2_option_set_${setter} nghttp2/nghttp2.h ${flag})
   if(${flag})

@@ -316,6 +316,11 @@ static void set_options(nghttp2_option *options, size_t header_size) {
     /* It cannot tell mass cancellation from a flood. rpc/http2/server.c can. */
     nghttp2_option_set_stream_reset_rate_limit(options, INT64_MAX, 0);
 #endif
+#ifdef HAVE_NGHTTP2_GLITCH_RATE_LIMIT
+    /* The glitch limit counts frames that were on their way when a stream was reset, so mass
+     * cancellation would end the connection. rpc/http2/intake.c limits a client's idle frames. */
+    nghttp2_option_set_glitch_rate_limit(options, INT64_MAX, 0);
+#endif
 #ifdef HAVE_NGHTTP2_MAX_CONTINUATIONS
     nghttp2_option_set_max_continuations(options, CONTINUATIONS);
 #endif
