@@ -61,7 +61,6 @@ struct proto_field {
     const struct proto_file *file;
     struct text name, json_name; /* An extension's are both "[full.name]". */
     struct text json_key;        /* The JSON name, quoted, and a colon. */
-    struct text default_text;    /* A proto2 default, as the descriptor spells it; or absent. */
 
     struct text type_name; /* Private to the pool. */
     uint32_t oneof;        /* Private to the pool: the oneof's index plus one, or zero. */

@@ -13,11 +13,19 @@ struct json_position {
     size_t line, column;
 };
 
+/* Embedded by a caller that must be able to interrupt a conversion, or to stop it. */
+struct json_progress {
+    /* Called after every hundred values or so, on the converting thread. False makes the conversion
+     * fail as CANCELLED. */
+    bool (*may_continue)(struct json_progress *progress);
+};
+
 struct json_options {
     /* The most bytes that the call may append. Zero means protobuf's own limit, 2 GiB. */
     size_t max_size;
     /* Where the type of an Any is sought. NULL means the pool of the message's own type. */
     const struct proto_pool *any_types;
+    struct json_progress *progress; /* Or NULL. */
 
     /* The rest apply to protobuf_from_json alone. */
 

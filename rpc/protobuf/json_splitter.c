@@ -2,7 +2,7 @@
 
 #include "rpc/protobuf/json/lexer.h"
 
-enum step { STEP_SKIP, STEP_KEEP, STEP_END_AFTER, STEP_END_BEFORE };
+enum step { STEP_SKIP, STEP_KEEP, STEP_END_AFTER, STEP_END_BEFORE, STEP_BROKEN_BOM };
 
 static enum step end_value(struct json_splitter *splitter, enum step step) {
     splitter->state = SPLITTER_BETWEEN_VALUES;
@@ -29,8 +29,23 @@ static enum step step_between_values(struct json_splitter *splitter, char c) {
         return STEP_SKIP;
     splitter->origin =
         (struct json_position){splitter->lines_passed + 1, splitter->columns_passed + 1};
+    if (c == UTF8_BOM[0]) {
+        splitter->state = SPLITTER_IN_BOM;
+        splitter->bom_length = 1;
+        return STEP_SKIP;
+    }
     splitter->state = is_opening(c) ? SPLITTER_IN_BRACKETS : SPLITTER_IN_WORD;
     return is_opening(c) ? step_in_brackets(splitter, c) : STEP_KEEP;
+}
+
+/* Each file that was joined into the stream may have brought a byte order mark. */
+static enum step step_in_bom(struct json_splitter *splitter, char c) {
+    if (c != UTF8_BOM[splitter->bom_length])
+        return end_value(splitter, STEP_BROKEN_BOM);
+    if (++splitter->bom_length < sizeof UTF8_BOM - 1)
+        return STEP_SKIP;
+    splitter->columns_passed--;
+    return end_value(splitter, STEP_SKIP);
 }
 
 static enum step step_in_string(struct json_splitter *splitter, char c) {
@@ -47,10 +62,13 @@ static enum step step_in_string(struct json_splitter *splitter, char c) {
 static enum step step(struct json_splitter *splitter, char c) {
     switch (splitter->state) {
     case SPLITTER_IN_BOM:
+        return step_in_bom(splitter, c);
     case SPLITTER_BETWEEN_VALUES:
         return step_between_values(splitter, c);
     case SPLITTER_IN_WORD:
-        return json_is_space(c) || is_opening(c) ? end_value(splitter, STEP_END_BEFORE) : STEP_KEEP;
+        return json_is_space(c) || is_opening(c) || c == UTF8_BOM[0]
+                   ? end_value(splitter, STEP_END_BEFORE)
+                   : STEP_KEEP;
     case SPLITTER_IN_BRACKETS:
         return step_in_brackets(splitter, c);
     case SPLITTER_IN_STRING:
@@ -62,30 +80,14 @@ static enum step step(struct json_splitter *splitter, char c) {
     return STEP_KEEP;
 }
 
-/* Drops a byte order mark. True if one began and broke off, which makes it a malformed value. */
-static bool skip_bom(struct json_splitter *splitter, struct text *piece) {
-    while (splitter->state == SPLITTER_IN_BOM && piece->length) {
-        if (piece->data[0] != UTF8_BOM[splitter->bom_length]) {
-            splitter->state = SPLITTER_BETWEEN_VALUES;
-            return splitter->bom_length > 0;
-        }
-        *piece = text_after(*piece, 1);
-        if (++splitter->bom_length == sizeof UTF8_BOM - 1)
-            splitter->state = SPLITTER_BETWEEN_VALUES;
-    }
-    return false;
-}
-
 bool json_splitter_next(struct json_splitter *splitter, struct text *piece, struct text *part) {
-    if (skip_bom(splitter, piece)) {
-        *part = (struct text){UTF8_BOM, splitter->bom_length};
-        return true;
-    }
     *part = (struct text){piece->data, 0};
     while (piece->length) {
         char c = piece->data[0];
         enum step next = step(splitter, c);
-        if (next == STEP_END_BEFORE)
+        if (next == STEP_BROKEN_BOM)
+            *part = (struct text){UTF8_BOM, splitter->bom_length};
+        if (next == STEP_END_BEFORE || next == STEP_BROKEN_BOM)
             return true;
         *piece = text_after(*piece, 1);
         splitter->lines_passed += c == '\n';

@@ -17,8 +17,8 @@
 #include "rpc/protobuf/json.h"
 
 enum json_splitter_state {
-    SPLITTER_IN_BOM,
     SPLITTER_BETWEEN_VALUES,
+    SPLITTER_IN_BOM,
     SPLITTER_IN_WORD, /* A top-level number or literal, which only the next byte can end. */
     SPLITTER_IN_BRACKETS,
     SPLITTER_IN_STRING,
@@ -33,6 +33,7 @@ struct json_splitter {
 };
 
 /* Consumes `piece` up to the end of a value, and returns true; or all of it, and returns false.
- * `part` becomes the bytes that belong to the value, without the white space before it. */
+ * `part` becomes the bytes that belong to the value, without the white space and byte order marks
+ * before it. */
 MUST_USE bool json_splitter_next(struct json_splitter *splitter, struct text *piece,
                                  struct text *part);

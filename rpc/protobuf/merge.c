@@ -7,8 +7,11 @@
 
 __extension__ typedef __int128 int128;
 
+/* Of NaN, and of a field that has presence and is not set. */
+#define LAST_RANK ((int128)UINT64_MAX + 1)
+
 struct entry {
-    uint64_t rank; /* The lowest is the best. */
+    int128 rank; /* The lowest is the best. */
     size_t arrival;
     struct text bytes; /* With its tag. */
 };
@@ -31,7 +34,7 @@ struct merger {
     struct scratch entries;
     size_t arrivals;
     bool has_cutoff;
-    uint64_t cutoff; /* No later entry of this rank or worse can be among the best. */
+    int128 cutoff; /* No later entry of this rank or worse can be among the best. */
     struct total totals[MERGE_MAX_SUMS];
 };
 
@@ -52,13 +55,16 @@ static void observe(struct reading *reading, const struct proto_field *wanted,
 }
 
 /* Maps every numeric type onto unsigned integers that are in the plan's order. */
-static uint64_t rank_of(const struct merge_plan *plan, uint64_t value) {
+static int128 rank_of(const struct merge_plan *plan, struct reading by) {
+    if (!by.is_set && plan->by->has_presence)
+        return LAST_RANK;
+    uint64_t value = by.value;
     const uint64_t sign = UINT64_C(1) << 63;
     enum proto_type type = plan->by->type;
     if (scalar_traits[type].kind == SCALAR_REAL) {
         double real = scalar_to_real(type, value);
         if (isnan(real))
-            return UINT64_MAX;
+            return LAST_RANK;
         uint64_t magnitude = scalar_from_real(PROTO_DOUBLE, fabs(real));
         value = real < 0 ? sign - magnitude : sign + magnitude;
     } else if (scalar_traits[type].kind == SCALAR_SIGNED) {
@@ -67,7 +73,7 @@ static uint64_t rank_of(const struct merge_plan *plan, uint64_t value) {
     return plan->is_ascending ? value : ~value;
 }
 
-static int compare_entries(const void *left, const void *right) {
+static int compare_entries(const void *left, const void *right, void *unused) {
     const struct entry *a = left, *b = right;
     if (a->rank != b->rank)
         return a->rank < b->rank ? -1 : 1;
@@ -76,7 +82,7 @@ static int compare_entries(const void *left, const void *right) {
 
 static void keep_best(struct merger *merger) {
     size_t top_k = merger->plan->top_k;
-    scratch_sort(&merger->entries, 0, compare_entries);
+    scratch_sort(&merger->entries, 0, compare_entries, NULL);
     if (merger->entries.count <= top_k)
         return;
     merger->entries.count = top_k;
@@ -91,7 +97,7 @@ static const char *add_entry(struct merger *merger, struct text contents, struct
     struct reading by = {0};
     for (struct wire_field occurrence; wire_next(&reader, &occurrence);)
         observe(&by, plan->by, field_of(plan->field->message, &occurrence), &occurrence);
-    uint64_t rank = rank_of(plan, by.is_set ? by.value : plan->by_default);
+    int128 rank = rank_of(plan, by);
     if (reader.error || (merger->has_cutoff && rank >= merger->cutoff))
         return reader.error;
     struct entry *entry = scratch_push(&merger->entries, 1);

@@ -21,7 +21,6 @@ struct merge_plan {
     const struct proto_message *type;
     size_t top_k;
     const struct proto_field *field, *by;
-    uint64_t by_default;
     bool is_ascending;
     const struct proto_field *sums[MERGE_MAX_SUMS];
     size_t sum_count;
@@ -33,7 +32,8 @@ MUST_USE struct status merge_plan_init(struct merge_plan *plan, const struct pro
 
 /* Appends one message: the replies joined, with only the best `top_k` entries of `field`, best
  * first, and with the totals of the sums. `replies` are in endpoint order, which breaks ties. NaN
- * ranks last in either order. It takes O(n log k) time for n entries, and O(k) memory.
+ * ranks last in either order, as does a field that has presence and is not set. It takes O(n log k)
+ * time for n entries, and O(k) memory.
  *
  * A total that its field cannot hold is OUT_OF_RANGE, a malformed reply INTERNAL, and a lack of
  * memory RESOURCE_EXHAUSTED. A failure leaves the string's contents as they were. */

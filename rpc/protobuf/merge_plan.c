@@ -1,8 +1,5 @@
 #include "rpc/protobuf/merge.h"
-#include "rpc/protobuf/number.h"
 #include "rpc/protobuf/scalar.h"
-
-#include <math.h>
 
 enum { MAX_CANDIDATES = 20 };
 
@@ -56,26 +53,6 @@ static const struct proto_field *resolve(const char *key, const struct proto_mes
     return NULL;
 }
 
-/* Zero, unless a proto2 file declares otherwise. */
-static uint64_t default_value(const struct proto_field *field) {
-    struct text text = field->default_text;
-    struct decimal number;
-    bool is_decimal = text.length && decimal_read(text, &number) == text.length;
-    if (scalar_traits[field->type].kind == SCALAR_REAL) {
-        double real = is_decimal ? decimal_to_real(&number, field->type == PROTO_FLOAT)
-                      : text_equals(text, TEXT("inf"))  ? INFINITY
-                      : text_equals(text, TEXT("-inf")) ? -INFINITY
-                      : text_equals(text, TEXT("nan"))  ? NAN
-                                                        : 0;
-        return scalar_from_real(field->type, real);
-    }
-    uint64_t magnitude, value;
-    if (is_decimal && decimal_is_whole(&number) && decimal_to_magnitude(&number, &magnitude) &&
-        scalar_from_integer(field->type, number.is_negative, magnitude, &value))
-        return value;
-    return 0;
-}
-
 struct status merge_plan_init(struct merge_plan *plan, const struct proto_message *type,
                               const struct merge_rule *rule) {
     struct status status = {0};
@@ -88,7 +65,6 @@ struct status merge_plan_init(struct merge_plan *plan, const struct proto_messag
         plan->by = resolve("by", plan->field->message, rule->by, &NUMBER, &status);
         if (!plan->by)
             return status;
-        plan->by_default = default_value(plan->by);
     }
     if (rule->sum_count > MERGE_MAX_SUMS)
         return status_new(RPC_INVALID_ARGUMENT, "sum: at most %d fields", MERGE_MAX_SUMS);

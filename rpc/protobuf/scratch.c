@@ -26,10 +26,11 @@ bool scratch_grow(struct scratch *scratch, size_t count) {
 }
 
 void scratch_sort(struct scratch *scratch, size_t first,
-                  int (*compare)(const void *, const void *)) {
+                  int (*compare)(const void *, const void *, void *argument), void *argument) {
     for (size_t i = first + 1; i < scratch->count; i++) {
-        if (compare(scratch_at(scratch, i - 1), scratch_at(scratch, i)) > 0) {
-            qsort(scratch_at(scratch, first), scratch->count - first, scratch->item_size, compare);
+        if (compare(scratch_at(scratch, i - 1), scratch_at(scratch, i), argument) > 0) {
+            qsort_r(scratch_at(scratch, first), scratch->count - first, scratch->item_size, compare,
+                    argument);
             return;
         }
     }

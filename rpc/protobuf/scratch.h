@@ -40,4 +40,4 @@ static inline void *scratch_push(struct scratch *scratch, size_t count) {
 
 /* Sorts the items from `first` on. Those that are in order already cost one pass. */
 void scratch_sort(struct scratch *scratch, size_t first,
-                  int (*compare)(const void *, const void *));
+                  int (*compare)(const void *, const void *, void *argument), void *argument);

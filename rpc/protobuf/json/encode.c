@@ -18,7 +18,7 @@ static bool check_output(struct encoder *encoder) {
         fault_set_no_memory(&encoder->fault);
     else if (size > encoder->options.max_size)
         fault_set_too_large(&encoder->fault, encoder->options.max_size);
-    return encoder->fault.status.code == RPC_OK;
+    return encoder->fault.status.code == RPC_OK && fault_check_progress(&encoder->fault);
 }
 
 static bool descend(struct encoder *encoder) {
@@ -294,6 +294,8 @@ static bool encode_message(struct encoder *encoder, const struct proto_message *
 
 static bool encode_document(struct encoder *encoder, const struct proto_message *type) {
     struct lexer *lexer = &encoder->lexer;
+    if (!lexer_check_encoding(lexer))
+        return false;
     lexer_peek(lexer);
     if (lexer->at < lexer->end && !encode_message(encoder, type))
         return false;
@@ -309,6 +311,8 @@ static bool encode_document(struct encoder *encoder, const struct proto_message 
 static struct status take_failure(struct encoder *encoder, const char *json) {
     size_t line = size_max(encoder->options.origin.line, 1);
     size_t column = size_max(encoder->options.origin.column, 1);
+    if (encoder->fault.status.code == RPC_CANCELLED)
+        return fault_take(&encoder->fault, "");
     for (const char *at = json; at < encoder->lexer.token; at++) {
         line += *at == '\n';
         column = *at == '\n' ? 1 : column + json_is_column(*at);
@@ -322,7 +326,7 @@ static struct status take_failure(struct encoder *encoder, const char *json) {
 struct status protobuf_from_json(const struct proto_message *type, struct text json,
                                  struct json_options options, struct string *wire) {
     const char *start = json.data ? json.data : "", *end = start + json.length;
-    if (text_starts_with(json, TEXT(UTF8_BOM)))
+    while (text_starts_with((struct text){start, (size_t)(end - start)}, TEXT(UTF8_BOM)))
         start += sizeof UTF8_BOM - 1;
 
     struct encoder encoder; /* Set field by field, to spare zeroing its scratch space. */
@@ -334,7 +338,7 @@ struct status protobuf_from_json(const struct proto_message *type, struct text j
     prefixes_init(&encoder.prefixes, wire);
     type_finder_init(&encoder.type_finder, start);
     scratch_init(&encoder.seen, 1);
-    fault_init(&encoder.fault);
+    fault_init(&encoder.fault, options.progress);
 
     struct status status = {0};
     if (!encode_document(&encoder, type)) {

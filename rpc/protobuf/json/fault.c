@@ -24,6 +24,11 @@ void fault_set_too_deep(struct fault *fault) {
     fault_set(fault, "messages are nested more than %d deep", WIRE_MAX_DEPTH);
 }
 
+void fault_set_cancelled(struct fault *fault) {
+    fault_set(fault, "the conversion was stopped");
+    fault->status.code = RPC_CANCELLED;
+}
+
 static char *path_start(struct fault *fault) {
     return fault->path + sizeof fault->path - fault->path_length;
 }

@@ -42,6 +42,8 @@ static const char *describe_next(struct lexer *lexer) {
             return words[i];
     if (lexer->at == lexer->end)
         return "the end of the input";
+    if (text_starts_with(rest(lexer), TEXT(UTF8_BOM)))
+        return "a byte order mark";
     if (c == '-' || (c >= '0' && c <= '9'))
         return "a number";
     return c == '{' ? "an object" : c == '[' ? "an array" : c == '"' ? "a string" : NULL;
@@ -55,6 +57,21 @@ void lexer_set_unexpected(struct lexer *lexer, const char *what) {
         fault_set(lexer->fault, "expected %s, got '%c'", what, *lexer->at);
     else
         fault_set(lexer->fault, "expected %s, got the byte 0x%02x", what, (uint8_t)*lexer->at);
+}
+
+bool lexer_check_encoding(struct lexer *lexer) {
+    struct text start = {lexer->at, size_min(rest(lexer).length, 4)};
+    size_t zeros = 0;
+    for (size_t i = 0; i < start.length; i++)
+        zeros += start.data[i] == '\0';
+    bool has_bom =
+        text_starts_with(start, TEXT("\xff\xfe")) || text_starts_with(start, TEXT("\xfe\xff"));
+    /* JSON begins with an ASCII character, and the wider encodings pad that with zeros. */
+    if (!has_bom && (zeros == 4 || !memchr(start.data, '\0', size_min(start.length, 2))))
+        return true;
+    return fail_here(lexer, memmem(start.data, start.length, "\0\0", 2)
+                                ? "the JSON is in UTF-32; save it as UTF-8"
+                                : "the JSON is in UTF-16; save it as UTF-8");
 }
 
 /* The UTF-16 unit of the \uXXXX at `offset`, or -1. */
@@ -119,6 +136,8 @@ static bool read_run(struct lexer *lexer, struct text *run) {
             return fail_here(lexer, length ? "a string has a control character that is not escaped"
                                            : "a string is not valid UTF-8");
         lexer->at += length;
+        if (!fault_check_progress(lexer->fault))
+            return false;
     }
     run->length = (size_t)(lexer->at - run->data);
     return true;
@@ -131,7 +150,8 @@ bool lexer_string(struct lexer *lexer, const char *what, struct text *value) {
         lexer->unescaped.length = 0;
         output_text(&lexer->unescaped, *value);
         while (*lexer->at == '\\') {
-            if (!read_escape(lexer) || !read_run(lexer, value))
+            if (!read_escape(lexer) || !read_run(lexer, value) ||
+                !fault_check_progress(lexer->fault))
                 return false;
             output_text(&lexer->unescaped, *value);
         }

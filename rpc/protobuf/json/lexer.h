@@ -66,6 +66,9 @@ MUST_USE static inline bool lexer_expect(struct lexer *lexer, char punctuation, 
     return lexer_take(lexer, punctuation) || lexer_fail_expecting(lexer, what);
 }
 
+/* At the start of the text: refuses UTF-16 and UTF-32 by name. */
+MUST_USE bool lexer_check_encoding(struct lexer *lexer);
+
 /* `value` is UTF-8, and is valid until the next string is read. */
 MUST_USE bool lexer_string(struct lexer *lexer, const char *what, struct text *value);
 MUST_USE bool lexer_number(struct lexer *lexer, const char *what, struct decimal *value);

@@ -21,7 +21,7 @@ static bool index_piece(struct printer *printer, const struct proto_message *typ
     *message = runs_begin(&printer->runs);
     if (!runs_add(&printer->runs, message, type, piece, &printer->fault))
         return false;
-    runs_sort(&printer->runs, *message);
+    runs_sort(&printer->runs, *message, &printer->fault);
     return true;
 }
 
@@ -61,7 +61,7 @@ static bool print_singular(struct printer *printer, const struct proto_field *fi
     for (struct occurrences all = {.span = span}; runs_next_occurrence(runs, &all, &occurrence);)
         if (!runs_add(runs, &message, field->message, occurrence.bytes, &printer->fault))
             return false;
-    runs_sort(runs, message);
+    runs_sort(runs, message, &printer->fault);
     return print_message(printer, field->message, message);
 }
 
@@ -113,8 +113,9 @@ static int compare_keys(const struct entry *a, const struct entry *b) {
     return order ? order : (a->key > b->key) - (a->key < b->key);
 }
 
-static int compare_entries(const void *left, const void *right) {
+static int compare_entries(const void *left, const void *right, void *fault) {
     const struct entry *a = left, *b = right;
+    fault_count_progress(fault); /* A sort cannot be stopped, but it can be interrupted. */
     int order = compare_keys(a, b);
     return order ? order : (a->start > b->start) - (a->start < b->start);
 }
@@ -139,7 +140,7 @@ static bool push_entry(struct printer *printer, enum proto_type key_type, struct
     };
     if (reader.error)
         fault_set(&printer->fault, "not a valid map entry: %s", reader.error);
-    return !reader.error;
+    return !reader.error && fault_check_progress(&printer->fault);
 }
 
 static bool print_entry(struct printer *printer, const struct proto_message *type,
@@ -173,7 +174,7 @@ static bool print_map(struct printer *printer, const struct proto_field *field, 
     for (struct wire_field occurrence; runs_next_occurrence(&printer->runs, &all, &occurrence);)
         if (!push_entry(printer, field->message->fields[0].type, occurrence.bytes))
             return false;
-    scratch_sort(&printer->entries, first, compare_entries);
+    scratch_sort(&printer->entries, first, compare_entries, &printer->fault);
     output_byte(printer->out, '{');
     for (size_t i = first, end = printer->entries.count; i < end; i++) {
         const struct entry *entry = scratch_at(&printer->entries, i);
@@ -342,7 +343,7 @@ struct status protobuf_to_json(const struct proto_message *type, struct text wir
     printer.runs.wire = wire.data;
     scratch_init(&printer.runs.stack, sizeof(struct run));
     scratch_init(&printer.entries, sizeof(struct entry));
-    fault_init(&printer.fault);
+    fault_init(&printer.fault, options.progress);
 
     struct status status = {0};
     if (!print_piece(&printer, type, wire)) {

@@ -21,7 +21,7 @@ MUST_USE static inline bool printer_has_room(struct printer *printer, size_t len
         fault_set_no_memory(&printer->fault);
     else if (printer->out->length - printer->start + length > printer->options.max_size)
         fault_set_too_large(&printer->fault, printer->options.max_size);
-    return printer->fault.status.code == RPC_OK;
+    return printer->fault.status.code == RPC_OK && fault_check_progress(&printer->fault);
 }
 
 /* One occurrence of a field that is not a message. */

@@ -15,6 +15,8 @@ bool runs_add(struct runs *runs, struct span *message, const struct proto_messag
     struct wire_field occurrence;
     for (const char *start = piece.data; wire_next(&reader, &occurrence);
          start = reader.rest.data) {
+        if (!fault_check_progress(fault))
+            return false;
         const struct proto_field *field = proto_field_by_number(type, occurrence.number);
         if (!field || !accepts(field, occurrence.type)) {
             run = NULL;
@@ -36,15 +38,16 @@ bool runs_add(struct runs *runs, struct span *message, const struct proto_messag
     return !reader.error;
 }
 
-static int compare_runs(const void *left, const void *right) {
+static int compare_runs(const void *left, const void *right, void *fault) {
     const struct run *a = left, *b = right;
+    fault_count_progress(fault); /* A sort cannot be stopped, but it can be interrupted. */
     if (a->field->slot != b->field->slot)
         return a->field->slot < b->field->slot ? -1 : 1;
     return (a->start > b->start) - (a->start < b->start);
 }
 
-void runs_sort(struct runs *runs, struct span message) {
-    scratch_sort(&runs->stack, message.first, compare_runs);
+void runs_sort(struct runs *runs, struct span message, struct fault *fault) {
+    scratch_sort(&runs->stack, message.first, compare_runs, fault);
 }
 
 struct span runs_find(const struct runs *runs, struct span message, uint32_t number) {

@@ -41,7 +41,7 @@ MUST_USE bool runs_add(struct runs *runs, struct span *message, const struct pro
                        struct text piece, struct fault *fault);
 
 /* Groups the topmost message's runs by field, once all its pieces are in. */
-void runs_sort(struct runs *runs, struct span message);
+void runs_sort(struct runs *runs, struct span message, struct fault *fault);
 
 /* Takes the next field off a sorted message; NULL after the last. Of a oneof it gives the member
  * that was set last, and only the occurrences since another member was set. */

@@ -71,6 +71,8 @@ static bool search_value(struct type_finder *finder, struct lexer *lexer, unsign
         fault_set_too_deep(lexer->fault);
         return false;
     }
+    if (!fault_check_progress(lexer->fault))
+        return false;
     if (lexer_take(lexer, '{'))
         return search_object(finder, lexer, depth + 1);
     if (lexer_take(lexer, '['))

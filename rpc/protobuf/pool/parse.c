@@ -8,7 +8,7 @@
 enum { NAME = 1, SET_FILE = 1, LAST_NUMBER_OF_INTEREST = FILE_SYNTAX };
 enum { MESSAGE_FIELD = 2, MESSAGE_MESSAGE, MESSAGE_ENUM, MESSAGE_EXTENSION = 6, MESSAGE_OPTIONS };
 enum { MESSAGE_ONEOF = 8, OPTION_MAP_ENTRY = 7 };
-enum { FIELD_EXTENDEE = 2, FIELD_NUMBER, FIELD_LABEL, FIELD_TYPE, FIELD_TYPE_NAME, FIELD_DEFAULT };
+enum { FIELD_EXTENDEE = 2, FIELD_NUMBER, FIELD_LABEL, FIELD_TYPE, FIELD_TYPE_NAME };
 enum { FIELD_OPTIONS = 8, FIELD_ONEOF, FIELD_JSON_NAME, OPTION_PACKED = 2, LABEL_REPEATED = 3 };
 enum { ENUM_VALUE = 2, VALUE_NUMBER = 2, SERVICE_METHOD = 2 };
 enum { METHOD_INPUT = 2, METHOD_OUTPUT, METHOD_CLIENT_STREAMING = 5, METHOD_SERVER_STREAMING };
@@ -199,7 +199,6 @@ static bool parse_field(struct parser *parser, struct text scope, const struct r
         .has_presence = !is_repeated && (is_in_oneof || !is_proto3),
         .file = parser->file,
         .name = name,
-        .default_text = record->at[FIELD_DEFAULT].text,
         .type_name = type_name,
         .oneof = is_in_oneof ? (uint32_t)oneof + 1 : 0,
     };

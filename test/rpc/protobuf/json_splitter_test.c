@@ -44,10 +44,13 @@ static void scalars_are_values_too(void **state) {
     assert_splits("\"\xc3\xa9\" 12\nnull{}3", "1:1<\"\xc3\xa9\">1:5<12>2:1<null>2:5<{}>3");
 }
 
-static void a_leading_byte_order_mark_is_dropped(void **state) {
+static void byte_order_marks_between_values_are_dropped(void **state) {
     assert_splits("\xef\xbb\xbf{}", "1:1<{}>");
     assert_splits("\xef\xbb\xbf \n", "");
-    assert_splits("\xef\xbb{}", "0:0<\xef\xbb>1:1<{}>");
+    assert_splits("\xef\xbb{}", "1:1<\xef\xbb>1:2<{}>");
+    assert_splits(UTF8_BOM "{}\n" UTF8_BOM UTF8_BOM "{}" UTF8_BOM "1" UTF8_BOM "2 " UTF8_BOM,
+                  "1:1<{}>2:1<{}>2:3<1>2:4<2>");
+    assert_splits("[\"" UTF8_BOM "\"]", "1:1<[\"" UTF8_BOM "\"]>");
 }
 
 static void malformed_text_comes_out_as_a_value(void **state) {
@@ -61,7 +64,7 @@ int main(void) {
         cmocka_unit_test(values_may_share_a_line_or_span_several),
         cmocka_unit_test(brackets_and_escaped_quotes_in_strings_do_not_count),
         cmocka_unit_test(scalars_are_values_too),
-        cmocka_unit_test(a_leading_byte_order_mark_is_dropped),
+        cmocka_unit_test(byte_order_marks_between_values_are_dropped),
         cmocka_unit_test(malformed_text_comes_out_as_a_value),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -69,11 +69,18 @@ static void integers_rank_exactly(void **state) {
                   "{'items':[{'serial':'18446744073709551615'}]}");
 }
 
-static void an_absent_key_ranks_as_its_declared_default(void **state) {
+static void an_unset_key_is_last_in_either_order(void **state) {
+    const char *const *replies = REPLIES("{'items':[{'name':'a'},{'price':2},{'isFree':true}]}",
+                                         "{'items':[{'price':-1},{'price':0}]}");
+    assert_merges(top(4, "price", true), replies,
+                  "{'items':[{'price':-1},{'price':0},{'price':2},{'name':'a'}]}");
+    assert_merges(top(4, "price", false), replies,
+                  "{'items':[{'price':2},{'price':0},{'price':-1},{'name':'a'}]}");
+
     struct merge_rule rule = {.top_k = 3, .field = TEXT("row"), .by = TEXT("weight")};
     assert_ok(merge("legacy.Record", rule, REPLIES("{'row':[{},{'weight':-6},{'weight':-4}]}")));
     assert_prints("legacy.Record", string_text(&fixture.wire),
-                  "{'row':[{'weight':-4},{},{'weight':-6}]}");
+                  "{'row':[{'weight':-4},{'weight':-6},{}]}");
 }
 
 static void ranking_equals_a_stable_sort(void **state) {
@@ -170,7 +177,7 @@ int main(void) {
         cmocka_unit_test(the_best_entries_are_kept_and_the_rest_is_concatenated),
         cmocka_unit_test(nan_is_last_in_either_order_and_zeros_tie),
         cmocka_unit_test(integers_rank_exactly),
-        cmocka_unit_test(an_absent_key_ranks_as_its_declared_default),
+        cmocka_unit_test(an_unset_key_is_last_in_either_order),
         cmocka_unit_test(ranking_equals_a_stable_sort),
         cmocka_unit_test(only_a_total_that_does_not_fit_is_an_overflow),
         cmocka_unit_test(each_reply_is_read_as_a_parser_would),
