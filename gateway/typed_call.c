@@ -22,6 +22,9 @@ struct typed_call {
 
     struct caller caller;
     struct call *inner;
+    bool is_replaying; /* `held` is being sent to `inner`, so later bytes must queue behind it. */
+    struct budget_account *account;
+    size_t charge;
 };
 
 static struct typed_call *typed_of(struct call *call) {
@@ -30,6 +33,21 @@ static struct typed_call *typed_of(struct call *call) {
 
 static struct call *outer_of(struct caller *caller) {
     return &CONTAINER_OF(caller, struct typed_call, caller)->call;
+}
+
+/* The inner call may credit at once, and our caller may then send more, or half-close. */
+static void start_inner(struct typed_call *self) {
+    self->is_replaying = true;
+    call_start(self->inner);
+    while (self->held.length) {
+        struct buffer sent = {0};
+        buffer_splice(&sent, &self->held);
+        call_send_buffer(self->inner, &sent);
+        buffer_clear(&sent);
+    }
+    self->is_replaying = false;
+    if (self->call.state == CALL_HALF_CLOSED)
+        call_half_close(self->inner);
 }
 
 static void on_found(struct lookup *lookup) {
@@ -58,12 +76,10 @@ static void on_found(struct lookup *lookup) {
     struct call *inner = self->open(&context, &self->caller);
     status_fini(&context.failure);
     self->inner = inner;
-    if (!inner) {
+    if (inner)
+        start_inner(self);
+    else
         call_fail_to_hold(call);
-        return;
-    }
-    call_start_inner(call, inner, &self->held);
-    buffer_clear(&self->held);
 }
 
 static void look_up(struct typed_call *self) {
@@ -104,14 +120,14 @@ static void typed_start(struct call *call) {
 
 static void typed_send(struct call *call, struct slice data) {
     struct typed_call *self = typed_of(call);
-    if (self->inner)
+    if (self->inner && !self->is_replaying)
         call_send(self->inner, data);
     else if (!buffer_add(&self->held, data))
         call_fail_to_hold(call);
 }
 
 static void typed_half_close(struct call *call) {
-    if (typed_of(call)->inner)
+    if (typed_of(call)->inner && !typed_of(call)->is_replaying)
         call_half_close(typed_of(call)->inner);
 }
 
@@ -134,6 +150,7 @@ static void typed_free(struct call *call) {
     struct typed_call *self = typed_of(call);
     lookup_fini(&self->lookup);
     buffer_clear(&self->held);
+    budget_give(self->account, self->charge);
     memory_free(self);
 }
 
@@ -152,10 +169,15 @@ struct call *typed_call_new(const struct destination *destination, struct reques
                                 .lookup.on_found = on_found,
                                 .retry.on_due = on_retry,
                                 .held.account = request->account,
-                                .caller.ops = &caller_ops};
+                                .caller.ops = &caller_ops,
+                                .account = request->account};
     call_init(&self->call, &ops, destination->router->loop, caller);
     destination_limit_time(destination, request);
     call_set_deadline(&self->call, request->deadline_ns);
+    if (budget_take(self->account, sizeof *self))
+        self->charge = sizeof *self;
+    else
+        call_fail_to_hold(&self->call);
     return &self->call;
 }
 

@@ -1,93 +1,176 @@
 #include "rpc/json/converter.h"
 
-#include "rpc/json/reply.h"
+#include "rpc/base/memory.h"
+#include "rpc/json/conversion_queue.h"
+#include "rpc/usage.h"
 
-#include <stdlib.h>
+enum {
+    AT_ONCE_SIZE = 1024,
+    MESSAGE_OVERHEAD = 16, /* So that empty messages add up too. */
+    /* Time per byte varies a hundredfold with the contents, so a step is limited by the clock. */
+    LONGEST_STEP_NS = 500000,
+};
 
-/* It owns all that it reads, so it may outlive its converter. */
+/* On the pool it owns all that it reads, so it may outlive its converter. */
 struct conversion {
     struct converter *_Atomic converter; /* NULL once given up. Only its loop follows this. */
     struct loop *loop;
-    struct task task;
-    struct converter_terms terms;
-    struct json_position origin;
+    struct task task; /* A step, or its way back from the pool. */
+    struct conversion_job job;
+    struct schema *schema; /* A reference, while it is on the pool. */
+    bool is_on_pool;
+    struct json_progress progress;
+    int64_t step_end_ns;
+
+    convert_fn *convert;
+    const struct proto_method *method;
+    struct json_options options;
     struct buffer message; /* Holds `input`. */
     struct slice input;
     struct status status;
     struct string output;
 };
 
-static void convert(struct conversion *self) {
-    const struct converter_terms *terms = &self->terms;
-    struct json_options options = {.max_size = terms->message_size, .origin = self->origin};
-    struct text input = slice_text(self->input);
-    self->status = terms->is_for_replies
-                       ? json_from_reply(terms->method, input, terms->message_size, &self->output)
-                       : protobuf_from_json(terms->method->input, input, options, &self->output);
-}
-
-static void conclude(struct conversion *self, struct converter *converter) {
+static void conversion_free(struct conversion *self) {
     buffer_clear(&self->message);
-    if (converter)
-        converter->on_result(converter, &self->status, &self->output);
     status_fini(&self->status);
     string_fini(&self->output);
+    schema_release(self->schema);
+    memory_free(self);
 }
 
-static void on_return(struct task *task) {
-    struct conversion *self = CONTAINER_OF(task, struct conversion, task);
+/* `may_continue` may be NULL. */
+static void convert(struct conversion *self, bool (*may_continue)(struct json_progress *)) {
+    self->progress.may_continue = may_continue;
+    self->options.progress = may_continue ? &self->progress : NULL;
+    status_fini(&self->status);
+    self->status =
+        self->convert(self->method, slice_text(self->input), self->options, &self->output);
+}
+
+static void report(struct conversion *self) {
     struct converter *converter = self->converter;
-    conclude(self, converter);
-    schema_release(self->terms.schema);
-    free(self);
-    if (!converter)
-        return;
-    converter->away = NULL;
+    struct buffer output = {.account = converter->request->account};
+    buffer_clear(&self->message);
+    if (self->status.code == RPC_OK && !buffer_add_string(&output, &self->output))
+        self->status = status_cannot_hold();
+    converter->on_result(converter, &self->status, &output);
+    buffer_clear(&output);
+    converter->current = NULL;
+    conversion_free(self);
+}
+
+static void report_later(struct conversion *self) {
+    struct converter *converter = self->converter;
+    report(self);
+    converter->converted_at_once = 0;
     converter->on_idle(converter);
 }
 
-static void convert_away(struct task *task) {
+/* On the pool. */
+
+static void on_return(struct task *task) {
     struct conversion *self = CONTAINER_OF(task, struct conversion, task);
+    self->is_on_pool = false;
     if (self->converter)
-        convert(self);
-    task->run = on_return;
-    loop_post(self->loop, task);
+        report_later(self);
+    else
+        conversion_free(self);
 }
 
-static bool send_away(struct converter *converter, const struct conversion *conversion) {
-    struct conversion *away = malloc(sizeof *away);
-    if (!away)
-        return false;
-    *away = *conversion;
-    if (!converter->offload->submit(converter->offload, &away->task)) {
-        free(away);
-        return false;
+static bool is_still_wanted(struct json_progress *progress) {
+    struct conversion *self = CONTAINER_OF(progress, struct conversion, progress);
+    conversion_queue_yield(&self->job);
+    return self->converter != NULL;
+}
+
+static void convert_on_pool(struct conversion_job *job) {
+    struct conversion *self = CONTAINER_OF(job, struct conversion, job);
+    convert(self, is_still_wanted);
+    loop_post(self->loop, &self->task);
+}
+
+/* Returns whether the result is ready, which it is only if the pool has no thread. */
+static bool submit(struct conversion *self) {
+    const struct converter *converter = self->converter;
+    const struct call_usage *usage = converter->request->usage;
+    size_t client_bytes =
+        usage && usage->client && usage->client->account ? usage->client->account->held : 0;
+    self->schema = schema_retain(converter->schema);
+    self->task.run = on_return;
+    self->job.run = convert_on_pool;
+    self->is_on_pool =
+        conversion_queue_submit(&self->job, converter->offload, self->input.length, client_bytes);
+    if (!self->is_on_pool)
+        convert(self, NULL);
+    return !self->is_on_pool;
+}
+
+/* On the loop. */
+
+static bool has_time_left(struct json_progress *progress) {
+    const struct conversion *self = CONTAINER_OF(progress, struct conversion, progress);
+    return loop_now(self->loop) < self->step_end_ns;
+}
+
+static void convert_in_step(struct task *task) {
+    struct conversion *self = CONTAINER_OF(task, struct conversion, task);
+    self->step_end_ns = loop_after(self->loop, LONGEST_STEP_NS);
+    convert(self, has_time_left);
+    if (self->status.code != RPC_CANCELLED || submit(self))
+        report_later(self);
+}
+
+/* Returns whether the result is ready. */
+static bool start(struct conversion *self) {
+    struct converter *converter = self->converter;
+    converter->converted_at_once += MESSAGE_OVERHEAD + self->input.length;
+    if (converter->converted_at_once <= AT_ONCE_SIZE) {
+        convert(self, NULL);
+        return true;
     }
-    schema_retain(converter->terms.schema);
-    converter->away = away;
-    return true;
+    if (self->input.length >= CONVERTER_POOL_FROM)
+        return submit(self);
+    self->task.run = convert_in_step;
+    loop_defer_step(self->loop, &self->task);
+    return false;
 }
 
 void converter_take(struct converter *converter, struct buffer *message,
                     struct json_position origin) {
-    CHECK(!converter->away);
-    struct conversion conversion = {.converter = converter,
-                                    .loop = converter->loop,
-                                    .task.run = convert_away,
-                                    .terms = converter->terms,
-                                    .origin = origin};
-    buffer_splice(&conversion.message, message);
-    if (!buffer_flatten(&conversion.message, &conversion.input))
-        conversion.status = status_cannot_hold();
-    else if (conversion.input.length >= OFFLOAD_FROM && send_away(converter, &conversion))
+    CHECK(!converter->current);
+    struct slice input;
+    struct conversion *self =
+        buffer_flatten(message, &input) ? memory_allocate(sizeof *self) : NULL;
+    if (!self) {
+        struct status failure = status_cannot_hold();
+        buffer_clear(message);
+        converter->on_result(converter, &failure, &(struct buffer){0});
+        status_fini(&failure);
         return;
+    }
+    *self = (struct conversion){.converter = converter,
+                                .loop = converter->loop,
+                                .convert = converter->convert,
+                                .method = converter->method,
+                                .options = {.max_size = converter->message_size, .origin = origin},
+                                .input = input};
+    buffer_splice(&self->message, message);
+    if (start(self))
+        report(self);
     else
-        convert(&conversion);
-    conclude(&conversion, converter);
+        converter->current = self;
 }
 
 void converter_stop(struct converter *converter) {
-    if (converter->away)
-        converter->away->converter = NULL;
-    converter->away = NULL;
+    struct conversion *self = converter->current;
+    converter->current = NULL;
+    if (!self)
+        return;
+    if (self->is_on_pool && !conversion_queue_withdraw(&self->job)) {
+        self->converter = NULL;
+        return;
+    }
+    task_cancel(&self->task);
+    conversion_free(self);
 }

@@ -1,38 +1,46 @@
-/* Converts one direction's messages, one at a time: a small one at once, and a large one on another
- * thread, so that it holds up no other call. A transcoder embeds two. */
+/* Converts messages one at a time, and holds up no other call. A few bytes are converted at once,
+ * more in a step of the loop, and a message that is large or slow on the conversion pool. A
+ * converter belongs to one loop. */
 #pragma once
 
-#include "rpc/base/buffer.h"
 #include "rpc/loop/offload.h"
 #include "rpc/protobuf/json.h"
 #include "rpc/protobuf/schema.h"
+#include "rpc/request.h"
 
-struct converter_terms {
-    const struct proto_method *method;
-    struct schema *schema; /* What keeps `method` alive. */
-    size_t message_size;
-    bool is_for_replies; /* To JSON. Requests go from it. */
-};
+/* A message of this size goes straight to the pool. */
+enum { CONVERTER_POOL_FROM = 32 << 10 };
 
+/* Appends the other form of `input`. Any thread may run it. */
+typedef struct status convert_fn(const struct proto_method *method, struct text input,
+                                 struct json_options options, struct string *output);
+
+/* Its owner embeds it, sets the public fields, and zeroes the rest. */
 struct converter {
-    struct converter_terms terms;
+    convert_fn *convert;
+    const struct proto_method *method;
+    struct schema *schema;         /* Borrowed. It keeps `method` alive. */
+    const struct request *request; /* Borrowed. Its client pays for what is held. */
+    size_t message_size;
     struct loop *loop;
     struct offload *offload;
     /* May take both. It comes from inside converter_take, unless the converter is then busy. */
-    void (*on_result)(struct converter *converter, struct status *status, struct string *output);
-    /* From the task queue, after on_result, when it is no longer busy. */
+    void (*on_result)(struct converter *converter, struct status *status, struct buffer *output);
+    /* From the loop, after on_result, when it is no longer busy. */
     void (*on_idle)(struct converter *converter);
 
-    struct conversion *away; /* Private. */
+    /* The rest is private. */
+    struct conversion *current;
+    size_t converted_at_once; /* Bytes, since it was last busy. */
 };
 
 static inline bool converter_is_busy(const struct converter *converter) {
-    return converter->away != NULL;
+    return converter->current != NULL;
 }
 
 /* Empties `message`. `origin` is where JSON began in its stream. Not while it is busy. */
 void converter_take(struct converter *converter, struct buffer *message,
                     struct json_position origin);
 
-/* Gives up the message that is away, if any. Nothing more is reported. */
+/* Gives up the message in progress, if any. Nothing more is reported. Not from on_result. */
 void converter_stop(struct converter *converter);

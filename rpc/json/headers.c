@@ -31,6 +31,11 @@ struct status json_check_call(const struct request *request) {
         return status_new(RPC_PERMISSION_DENIED,
                           "a JSON call with an Origin header is refused, so that a web page cannot "
                           "make one");
+    struct text query = headers_find(&request->headers, TEXT(":path"));
+    text_split(&query, '?');
+    if (query.length)
+        return status_invalid("the query", query,
+                              "would be ignored: a JSON call takes its fields in the body");
     struct text coding = headers_find(&request->headers, TEXT("content-encoding"));
     if (!coding.data || text_equals_ignoring_case(coding, TEXT("identity")))
         return (struct status){0};

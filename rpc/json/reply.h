@@ -3,11 +3,11 @@
 #include "rpc/protobuf/json.h"
 
 /* Appends a method's reply as JSON. One that cannot be read is the backend's fault: INTERNAL. */
-MUST_USE static inline struct status json_from_reply(const struct proto_method *method,
-                                                     struct text wire, size_t max_size,
-                                                     struct string *out) {
-    struct status status =
-        protobuf_to_json(method->output, wire, (struct json_options){.max_size = max_size}, out);
+MUST_USE static inline struct status json_from_reply_with(const struct proto_method *method,
+                                                          struct text wire,
+                                                          struct json_options options,
+                                                          struct string *out) {
+    struct status status = protobuf_to_json(method->output, wire, options, out);
     if (status.code == RPC_OK)
         return status;
     struct status blamed =
@@ -16,4 +16,10 @@ MUST_USE static inline struct status json_from_reply(const struct proto_method *
                    status_message(&status).data);
     status_fini(&status);
     return blamed;
+}
+
+MUST_USE static inline struct status json_from_reply(const struct proto_method *method,
+                                                     struct text wire, size_t max_size,
+                                                     struct string *out) {
+    return json_from_reply_with(method, wire, (struct json_options){.max_size = max_size}, out);
 }

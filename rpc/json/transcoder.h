@@ -1,5 +1,6 @@
 /* A JSON call over HTTP, made of a gRPC call. A stream is one JSON value a line in each direction.
- * A reply's head waits for its first message, so that an early failure has its true HTTP status. */
+ * A stream's head waits a second for its first message, so that an early failure has its true HTTP
+ * status. */
 #pragma once
 
 #include "rpc/frontend.h"

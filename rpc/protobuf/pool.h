@@ -37,7 +37,8 @@ const struct proto_method *proto_pool_method(const struct proto_pool *pool, stru
 const struct proto_service *proto_pool_service(const struct proto_pool *pool, struct text name);
 const struct proto_message *proto_pool_message(const struct proto_pool *pool, struct text name);
 
-/* By a URL such as "type.googleapis.com/package.Message", here or in the fallback. */
+/* By a URL such as "type.googleapis.com/package.Message", here or in the fallback. Accepts a NULL
+ * pool. */
 const struct proto_message *proto_pool_any_type(const struct proto_pool *pool, struct text url);
 
 /* In the order in which they were added. */

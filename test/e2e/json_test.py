@@ -2,8 +2,10 @@
 
 import base64
 import http.client
+import itertools
 import json
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
 from pathlib import Path
@@ -37,6 +39,10 @@ def search(serve, typed):
     return start
 
 
+def thread_names(gateway):
+    return {name.read_text() for name in Path(f"/proc/{gateway.process.pid}/task").glob("*/comm")}
+
+
 @both_protocols
 def test_a_bare_curl_makes_a_unary_call(search, protocol):
     sent = {"text": "né", "user_id": 2**63 - 1, "page": {"size": 3}}
@@ -55,8 +61,7 @@ def test_a_message_of_many_frames_crosses_both_ways(search):
     text = "0123456789" * 300_000
     gateway = search()
     assert post(gateway, "/search.Search/Echo", {"text": text}).json == {"text": text}
-    tasks = Path(f"/proc/{gateway.process.pid}/task")
-    threads = {name.read_text() for name in tasks.glob("*/comm")}
+    threads = thread_names(gateway)
     assert "json\n" in threads and "urgent\n" not in threads  # Where merges would wait behind it.
 
 
@@ -219,6 +224,63 @@ def test_a_client_stream_is_read_from_json_lines(search, protocol, body):
     assert response.json == {"hits": [{"id": "a"}, {"id": "b"}]}
 
 
+def test_files_joined_by_cat_may_each_have_a_byte_order_mark(search):
+    body = '\ufeff{"id":"a"}\n\ufeff\ufeff{"id":"b"}\ufeff{"id":"c"}\n\ufeff'
+    response = post(search(Index=index), "/search.Search/Index", body)
+    assert response.json == {"hits": [{"id": "a"}, {"id": "b"}, {"id": "c"}]}
+
+
+def test_utf_16_and_utf_32_are_refused_by_name(search):
+    gateway = search(Index=index)
+    for method, bits, order, start in itertools.product(
+        ["Echo", "Index"], [16, 32], ["le", "be"], ["", "\ufeff", "\n"]
+    ):
+        body = f"{start}{{}}\n".encode(f"utf-{bits}-{order}")
+        response = post(gateway, f"/search.Search/{method}", body)
+        assert response.status == 400 and f"is in UTF-{bits}" in response.json["message"]
+
+
+def test_a_query_is_refused_rather_than_ignored(search):
+    gateway = search()
+    response = post(gateway, "/search.Search/Echo?text=a")
+    assert response.status == 400 and '"text=a"' in response.json["message"]
+    assert gateway.server.calls == []
+
+
+@pytest.mark.parametrize(
+    "trailers, delay",
+    [([], "1"), ([("retry-after", "7")], "7"), ([("grpc-retry-pushback-ms", "2500")], "3")],
+)
+def test_a_429_has_one_retry_after(search, trailers, delay):
+    handler = fails(grpc.StatusCode.RESOURCE_EXHAUSTED, "busy", trailers)
+    response = post(search(Query=handler), "/search.Search/Query")
+    assert (response.status, response.header("retry-after")) == (429, [delay])
+
+
+def test_a_small_reply_that_is_slow_to_convert_leaves_the_reactor(search):
+    reply = SEARCH["search.Reply"](hits=[dict(score=i * 1.1e-35) for i in range(1, 4000)])
+    assert reply.ByteSize() < 32 << 10
+    gateway = search(Query=lambda *_: iter([reply.SerializeToString()]))
+    assert len(post(gateway, "/search.Search/Query").json["hits"]) == 3999
+    assert "json\n" in thread_names(gateway)
+
+
+def test_a_quiet_stream_sends_its_head_and_then_its_lines(search):
+    released = threading.Event()
+
+    def follow(requests, context):
+        context.send_initial_metadata([("x-shard", "7")])
+        released.wait(PATIENCE)
+        yield Hit(id="a").SerializeToString()
+
+    connection = http.client.HTTPConnection(search(Follow=follow).address, timeout=PATIENCE / 2)
+    connection.request("POST", "/search.Search/Follow", "{}")
+    with closing(connection), connection.getresponse() as response:
+        assert (response.status, response.getheader("x-shard")) == (200, "7")
+        released.set()
+        assert response.read() == b'{"id":"a"}\n'
+
+
 def test_a_bad_line_fails_a_client_stream_and_is_named(search):
     response = post(search(Index=index), "/search.Search/Index", '{}\n{}\n{"idd":1}\n{}')
     assert response.status == 400 and "line 3" in response.json["message"]
@@ -307,7 +369,7 @@ def test_json_calls_wait_for_a_device_slot(search):
         running = worker.next()
         rest = [pool.submit(post, gateway, "/search.Search/Echo", {"text": "2"}) for _ in range(2)]
         refused = next(as_completed(rest, PATIENCE))
-        assert refused.result().status == 429
+        assert refused.result().status == 429 and refused.result().header("retry-after")
         running.reply()
         worker.next().reply()
         assert first.result().json == {"text": "1"}

@@ -17,6 +17,9 @@ struct reflection {
     struct responder responder;
     struct view view;
     size_t awaited;
+    struct task resume;
+    struct budget_account *account;
+    size_t charge;
     /* The part that last answered. Files that it imports must come from there too, since another
      * upstream may have another version of them. */
     const struct part *latest;
@@ -170,6 +173,13 @@ static void on_message(struct responder *responder, struct text request) {
     else
         add_error(RPC_INVALID_ARGUMENT, "the request asks nothing", &response);
     responder_reply(responder, &response);
+    /* One read can hold thousands of questions, so each is answered in a step of its own. */
+    responder_set_paused(responder, true);
+    loop_defer_step(responder->call.loop, &reflection_of(&responder->call)->resume);
+}
+
+static void resume(struct task *task) {
+    responder_set_paused(&CONTAINER_OF(task, struct reflection, resume)->responder, false);
 }
 
 static void on_end(struct responder *responder) {
@@ -200,7 +210,9 @@ static void reflection_free(struct call *call) {
     struct reflection *self = reflection_of(call);
     for (size_t i = 0; i < self->view.part_count; i++)
         lookup_fini(&self->parts[i].lookup);
+    task_cancel(&self->resume);
     responder_fini(&self->responder);
+    budget_give(self->account, self->charge);
     free(self);
 }
 
@@ -214,8 +226,8 @@ struct call *reflection_new(struct router *router, struct request *request, stru
                                              .stop = reflection_stop, .free = reflection_free};
     static const struct responder_ops ops = {.on_message = on_message, .on_end = on_end};
     const struct config *config = router->plan->config;
-    struct reflection *self =
-        calloc(1, sizeof *self + (config->upstreams.count + 1) * sizeof(struct part));
+    size_t size = sizeof(struct reflection) + (config->upstreams.count + 1) * sizeof(struct part);
+    struct reflection *self = calloc(1, size);
     bool *has_part = calloc(config->upstreams.count + 1, sizeof *has_part);
     if (!self || !has_part) {
         free(self);
@@ -236,5 +248,11 @@ struct call *reflection_new(struct router *router, struct request *request, stru
     }
     free(has_part);
     add_part(self, LOCAL_UPSTREAM);
+    self->resume.run = resume;
+    self->account = request->account;
+    if (budget_take(self->account, size))
+        self->charge = size;
+    else
+        call_fail_to_hold(&self->responder.call);
     return &self->responder.call;
 }

@@ -1,4 +1,4 @@
-/* Large messages, which are converted on another thread. The test is that thread. */
+/* Where and when messages are converted. The test is the conversion pool's thread too. */
 #include "rpc/base/budget.h"
 #include "rpc/grpc/stream.h"
 #include "rpc/json/transcoder.h"
@@ -32,6 +32,13 @@ static void convert(void) {
     rig.away = NULL;
     task->run(task);
     loop_turn(rig.loop, false);
+}
+
+static void turn_until_received(size_t length) {
+    for (size_t turns = 0; rig.client.data.length < length; turns++) {
+        assert_in_range(turns, 0, 100000);
+        loop_turn(rig.loop, false);
+    }
 }
 
 static struct call *open_backend(void *unused, struct request *request, struct caller *caller) {
@@ -153,6 +160,7 @@ static void later_replies_wait_uncredited_behind_a_large_one(void **state) {
     assert_received("{\"shard\":\"*\"}\n{\"shard\":\"x\"}\n");
     convert();
     call_credit(rig.call, rig.client.data.length);
+    loop_turn(rig.loop, false);
     assert_received("{\"shard\":\"*\"}\n{\"shard\":\"x\"}\n{\"shard\":\"*\"}\n{\"shard\":\"x\"}\n");
     assert_int_equal(rig.backend.credited, length);
     fake_succeed(&rig.backend);
@@ -220,6 +228,87 @@ static void a_call_may_end_while_either_message_is_away(void **state) {
     }
 }
 
+static void many_small_messages_are_converted_in_steps(void **state) {
+    enum { COUNT = 5000 };
+    start(state, "/shop.Catalog/Load");
+    for (size_t i = 0; i < COUNT; i++)
+        call_send(rig.call, slice_of(TEXT("{}")));
+    call_half_close(rig.call);
+    assert_in_range(rig.backend.sent / GRPC_PREFIX_SIZE, 1, 100);
+    for (size_t turns = 0; turns < COUNT && !rig.backend.half_closes; turns++)
+        loop_turn(rig.loop, false);
+    assert_int_equal(rig.backend.sent / GRPC_PREFIX_SIZE, COUNT);
+    call_cancel(rig.call);
+    finish(RPC_CANCELLED);
+
+    static const uint8_t empty_messages[COUNT * GRPC_PREFIX_SIZE];
+    ask_for_replies(state, "/shop.Catalog/Watch");
+    call_deliver_data(rig.backend.call,
+                      (struct slice){empty_messages, sizeof empty_messages, NULL});
+    assert_in_range(rig.client.data.length / strlen("{}\n"), 1, 100);
+    fake_succeed(&rig.backend);
+    turn_until_received(COUNT * strlen("{}\n"));
+    finish(RPC_OK);
+}
+
+static void replies_are_not_converted_while_a_window_is_unread(void **state) {
+    ask_for_replies(state, "/shop.Catalog/Watch");
+    reply("LLL");
+    convert();
+    convert();
+    assert_null(rig.away);
+    call_credit(rig.call, rig.client.data.length);
+    loop_turn(rig.loop, false);
+    convert();
+    assert_received("{\"shard\":\"*\"}\n{\"shard\":\"*\"}\n{\"shard\":\"*\"}\n");
+    call_cancel(rig.call);
+    finish(RPC_CANCELLED);
+}
+
+static void a_held_reply_is_charged_until_it_is_delivered(void **state) {
+    size_t used = budget_used();
+    ask_for_replies(state, "/shop.Catalog/Find");
+    reply("L");
+    convert();
+    assert_true(budget_used() > used + OFFLOAD_FROM);
+    fake_succeed(&rig.backend);
+    finish(RPC_OK);
+    assert_int_equal(budget_used(), used);
+}
+
+static void a_quiet_stream_sends_its_head_after_a_second(void **state) {
+    ask_for_replies(state, "/shop.Catalog/Watch");
+    loop_advance(rig.loop, SECOND - 1);
+    assert_int_equal(rig.client.heads, 0);
+    loop_advance(rig.loop, 1);
+    assert_int_equal(rig.client.heads, 1);
+    fake_fail(&rig.backend, RPC_ABORTED, "late");
+    loop_turn(rig.loop, false);
+    assert_int_equal(rig.client.heads, 1);
+    assert_received("{\"error\":{\"code\":10,\"message\":\"late\"}}\n");
+    finish(RPC_ABORTED);
+}
+
+static void use_call_in_on_data(struct caller *caller, struct slice data) {
+    string_add(&rig.client.data, slice_text(data));
+    call_credit(rig.call, data.length);
+    call_send(rig.call, slice_of(TEXT("{}")));
+    call_half_close(rig.call);
+}
+
+static void a_caller_may_use_the_call_inside_its_last_on_data(void **state) {
+    start(state, "/shop.Catalog/Load");
+    struct caller_ops ops = *rig.client.caller.ops;
+    ops.on_data = use_call_in_on_data;
+    rig.client.caller.ops = &ops;
+    grpc_deliver_head(rig.backend.call);
+    reply("s");
+    fake_succeed(&rig.backend);
+    loop_turn(rig.loop, false);
+    assert_received("{\"shard\":\"x\"}\n");
+    finish(RPC_OK);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         loop_test(a_sole_request_starts_its_call_once_converted),
@@ -230,6 +319,11 @@ int main(void) {
         loop_test(a_fault_behind_a_large_reply_outranks_the_success_behind_it),
         loop_test(the_deadline_holds_after_the_backend_has_finished),
         loop_test(a_call_may_end_while_either_message_is_away),
+        loop_test(many_small_messages_are_converted_in_steps),
+        loop_test(replies_are_not_converted_while_a_window_is_unread),
+        loop_test(a_held_reply_is_charged_until_it_is_delivered),
+        loop_test(a_quiet_stream_sends_its_head_after_a_second),
+        loop_test(a_caller_may_use_the_call_inside_its_last_on_data),
     };
     return cmocka_run_group_tests(tests, fixture_set_up, fixture_tear_down);
 }
