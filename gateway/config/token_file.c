@@ -3,9 +3,13 @@
 #include "rpc/base/file.h"
 #include "rpc/base/log.h"
 
+#include <ctype.h>
 #include <errno.h>
 
-enum { LARGEST_FILE = 16 << 20 };
+enum {
+    LARGEST_FILE = 16 << 20,
+    SHORTEST_RANDOM_WORD = 16, /* A run of letters this long may be base32 or base64. */
+};
 
 /* What is left without a comment and spaces. Files that were joined have a mark on any line. */
 static struct text token_on(struct text line) {
@@ -15,6 +19,76 @@ static struct text token_on(struct text line) {
         if (line.data[i] == '#' && (i == 0 || line.data[i - 1] == ' ' || line.data[i - 1] == '\t'))
             line.length = i;
     return text_trim(line);
+}
+
+static bool starts_with_one_of(struct text text, const char *characters) {
+    return strchr(characters, text.data[0]) != NULL;
+}
+
+static bool has(struct text text, const char *part) {
+    return memmem(text.data, text.length, part, strlen(part)) != NULL;
+}
+
+static bool has_class(struct text text, int (*is_member)(int c)) {
+    for (size_t i = 0; i < text.length; i++)
+        if (is_member((unsigned char)text.data[i]))
+            return true;
+    return false;
+}
+
+/* As a variable's name or a word is written, and as random text almost never is. */
+static bool is_name(struct text text) {
+    return text_is_made_of(text, "_-.") && has_class(text, isupper) != has_class(text, islower) &&
+           (has(text, "_") || !has_class(text, isdigit));
+}
+
+/* An equals sign is padding only after what could be base64, at the end of the token or of one of a
+ * JWT's parts. */
+static bool is_assignment(struct text token) {
+    struct text rest = token, key = text_split(&rest, '=');
+    if (!rest.data || rest.length) {
+        while (rest.length && rest.data[0] == '=')
+            rest = text_after(rest, 1);
+        return rest.length && rest.data[0] != '.';
+    }
+    bool is_short_word =
+        key.length < SHORTEST_RANDOM_WORD && text_is_made_of(key, "") && !has_class(key, isdigit);
+    return key.length > 1 && (is_short_word ? is_name(key) || token.length % 4
+                                            : is_name(key) && !text_is_made_of(key, ""));
+}
+
+static bool is_placeholder(struct text token) {
+    struct text inner = text_after(token, 1);
+    bool is_enclosed = inner.length && inner.data[inner.length - 1] == token.data[0];
+    inner.length -= is_enclosed;
+    if (starts_with_one_of(token, "$%@"))
+        return text_is_made_of(inner, "_");
+    if (starts_with_one_of(token, "_-")) /* As in __TOKEN__. */
+        return is_enclosed && inner.length > 1 && inner.data[0] == token.data[0] &&
+               inner.data[inner.length - 1] == token.data[0];
+    return false;
+}
+
+/* Anyone could guess a line of YAML, JSON, INI or a shell, or what a failed script prints. */
+static const char *find_why_it_is_no_token(struct text token) {
+    static const char words[] = "null,nil,none,undefined,nan,true,false,yes,no,on,off,n/a,eof,todo,"
+                                "tbd,changeme,bearer,token,tokens";
+    struct text after_sign = token;
+    while (after_sign.length && starts_with_one_of(after_sign, "&*!/"))
+        after_sign = text_after(after_sign, 1);
+    bool is_directive = after_sign.length < token.length && is_name(after_sign) &&
+                        (token.data[0] != '/' || token.length > after_sign.length + 1);
+    if (has(token, "${") || has(token, "$(") || has(token, "{{") || is_placeholder(token))
+        return "is a variable or a placeholder, and none is expanded here; write the token itself";
+    if (is_assignment(token))
+        return "has the form NAME=VALUE; write the token alone, with its name after a #";
+    if (!has_class(token, isalnum) || starts_with_one_of(token, "[{<(`") ||
+        token.data[token.length - 1] == ':' || is_directive)
+        return "is a heading or markup, not a token; remove it, or put # before it";
+    if (text_has_token(text_of(words), token))
+        return "is a word that anyone could guess, such as a failed script prints; write a token, "
+               "or remove the line";
+    return NULL;
 }
 
 static const char *find_fault(struct text token) {
@@ -29,7 +103,7 @@ static const char *find_fault(struct text token) {
             return "has a character that is not printable ASCII, such as a curly quote or a "
                    "no-break space; type it afresh";
     }
-    return NULL;
+    return token.length ? find_why_it_is_no_token(token) : NULL;
 }
 
 static struct token_set read_tokens(struct loader *loader, struct text content, const char *path,
