@@ -3,6 +3,7 @@
 #include "gateway/admin/resources.h"
 #include "gateway/connection.h"
 #include "gateway/gateway.h"
+#include "rpc/authority.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -21,6 +22,39 @@ static struct visitor *visitor_of(struct link *link) {
     return CONTAINER_OF(link, struct visitor, link);
 }
 
+static bool is_loopback(const struct address *address) {
+    char text[ADDRESS_TEXT_SIZE];
+    struct authority authority;
+    return (address->any.sa_family == AF_INET || address->any.sa_family == AF_INET6) &&
+           !authority_parse(text_of(address_format(address, text)), &authority) &&
+           authority_is_loopback(&authority);
+}
+
+/* For an admin address that is a name, the socket tells what the name stands for. */
+static bool is_on_loopback(const struct location *location, int fd) {
+    struct address local = {.length = sizeof local.local};
+    if (!location->host.data)
+        return is_loopback(&location->address);
+    return getsockname(fd, &local.any, &local.length) < 0 || is_loopback(&local);
+}
+
+/* A web page can reach loopback by having its own name resolve to it (DNS rebinding). Its requests
+ * still carry that name. */
+static struct status check_host(const struct visitor *visitor, struct text host) {
+    const struct config_address *address = &visitor->admin->gateway->plan->config->admin.address;
+    struct authority asked, own;
+    if (!is_on_loopback(&address->location, visitor->connection.socket.fd))
+        return (struct status){0};
+    if (!authority_parse(host, &asked) &&
+        (authority_is_loopback(&asked) ||
+         (!authority_parse(text_of(address->text), &own) && authority_has_same_host(&asked, &own))))
+        return (struct status){0};
+    return status_new(RPC_PERMISSION_DENIED,
+                      "the admin address is on loopback, so the Host must be localhost or a "
+                      "loopback address, not \"%.*s\"",
+                      TEXT_ARGS(text_clip(host, 200)));
+}
+
 static struct call *open_call(struct service *service, struct request *request,
                               struct caller *caller) {
     struct visitor *visitor = CONTAINER_OF(service, struct visitor, service);
@@ -28,6 +62,9 @@ static struct call *open_call(struct service *service, struct request *request,
         link_remove(&visitor->link);
         list_append(&visitor->admin->visitors, &visitor->link);
     }
+    struct status refusal = check_host(visitor, request->host);
+    if (refusal.code != RPC_OK)
+        return call_new_ended(visitor->admin->gateway->loop, caller, refusal);
     return resource_call_new(visitor->admin->gateway, request, caller);
 }
 

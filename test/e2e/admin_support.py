@@ -37,11 +37,13 @@ def parse_metrics(text):
 class Admin:
     """The `count`th admin address that the gateway has logged."""
 
+    authority = "localhost"
+
     def __init__(self, gateway, count=1):
         self.address = gateway.await_log(r"admin on (\S+)", count)[count - 1]
 
     def get(self, path):
-        with closing(Http1Client(dial(self.address))) as client:
+        with closing(Http1Client(dial(self.address), self.authority)) as client:
             return client.request(f"GET {path}").reply()
 
     def status(self):

@@ -48,9 +48,27 @@ def test_each_resource_answers_get_and_head_and_nothing_else(rig):
     missing = client.request("GET /nothing").reply()
     assert missing.status == 404 and b"/metrics" in missing.body
     assert curl("--http2-prior-knowledge", f"http://{admin.address}/healthz") == b"ok\n"
-    head = rig.client(admin).request(http_request("HEAD", "/"), end=True).await_end()
+    request = http_request("HEAD", "/", authority=admin.address)
+    head = rig.client(admin).request(request, end=True).await_end()
     assert (head.await_head()[":status"], head.body) == ("200", b"")
     assert admin.family("calls_total") == {}
+
+
+def test_on_loopback_it_answers_only_a_loopback_host(rig, tmp_path):
+    def statuses(address, hosts):
+        admin = Admin(rig.proxy(rig.server(), extra=f"admin: '{address}'"))
+        client, found = rig.http1(admin), []
+        for client.host in hosts:
+            found.append(client.request("GET /status").reply().status)
+        request = http_request("GET", "/status", authority=hosts[-1])
+        assert rig.client(admin).request(request, True).await_head()[":status"] == str(found[-1])
+        return found
+
+    own = ["localhost", "LocalHost.:9", "a.localhost", "127.0.0.1:9", "127.8.0.1", "[0::1]:9"]
+    foreign = ["localhost.evil.test", "127.0.0.1.evil.test", "xlocalhost", "10.0.0.1", "evil.test"]
+    for address in "127.0.0.1:0", "localhost:0":
+        assert statuses(address, own + foreign) == [200] * len(own) + [403] * len(foreign)
+    assert statuses(f"unix:{tmp_path}/admin", foreign) == [200] * len(foreign)
 
 
 def test_it_stays_up_during_a_drain_and_is_not_ready(rig):

@@ -12,8 +12,8 @@ class Reply:
 
 
 class Http1Client:
-    def __init__(self, connection):
-        self.connection = connection
+    def __init__(self, connection, host="test"):
+        self.connection, self.host = connection, host
         self._source = connection.makefile("rb")
 
     def send(self, wire):
@@ -23,7 +23,7 @@ class Http1Client:
     def request(self, line, *fields, body=b""):
         """Adds the version, a Host, and the length of a body if there is one."""
         length = [f"Content-Length: {len(body)}"] if body else []
-        head = "\r\n".join([f"{line} HTTP/1.1", "Host: test", *fields, *length, "", ""])
+        head = "\r\n".join([f"{line} HTTP/1.1", f"Host: {self.host}", *fields, *length, "", ""])
         return self.send(head.encode() + body)
 
     def _line(self):

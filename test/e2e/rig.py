@@ -26,7 +26,7 @@ class Rig:
         return self._keep(Client(self.socket(gateway), **options))
 
     def http1(self, gateway):
-        return self._keep(Http1Client(self.socket(gateway)))
+        return self._keep(Http1Client(self.socket(gateway), getattr(gateway, "authority", "test")))
 
     def proxy(self, *endpoints, upstream="", route="", extra="", listeners=1):
         """A gateway that sends everything to the upstream `main`. The options are YAML."""

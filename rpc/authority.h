@@ -1,0 +1,33 @@
+/* The host and port that a request or a route names (RFC 3986 §3.2), in a form in which all
+ * spellings of one host are equal. Any thread may use these functions. */
+#pragma once
+
+#include "rpc/base/text.h"
+
+#include <netinet/in.h>
+
+enum { AUTHORITY_NO_PORT = -1, HTTP_PORT = 80, HTTPS_PORT = 443 };
+
+struct authority {
+    struct text name;        /* Borrowed, without a final dot. Absent for an IP address. */
+    struct in6_addr address; /* An IPv4 address is in its mapped form. */
+    int port;                /* Or AUTHORITY_NO_PORT. */
+};
+
+/* Returns NULL, or what is wrong and how to mend it. It refuses every spelling that servers read in
+ * different ways, such as one with userinfo, an escape or an octal number. */
+const char *authority_parse(struct text text, struct authority *out);
+
+/* Ignores the ports. */
+bool authority_has_same_host(const struct authority *one, const struct authority *other);
+
+/* Whether two texts name one host and port. A missing port is the default of `scheme`. */
+bool authority_texts_agree(struct text one, struct text other, struct text scheme);
+
+int authority_default_port(struct text scheme);
+
+/* The name, or the address with no brackets, written to `storage`. */
+struct text authority_host(const struct authority *authority, char storage[INET6_ADDRSTRLEN]);
+
+/* Whether the host is a loopback address, or a name that is reserved for one (RFC 6761 §6.3). */
+bool authority_is_loopback(const struct authority *authority);
