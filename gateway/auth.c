@@ -28,18 +28,15 @@ struct credentials credentials_of(const struct request *request) {
     return credentials;
 }
 
+static bool holds_token_of(const struct header *field, const void *tokens) {
+    struct text token =
+        text_equals(field->name, AUTHORIZATION) ? bearer_token_in(field->value) : (struct text){0};
+    struct token_digest digest;
+    return token.length && (!token_digest_of(token, &digest) || token_set_has(tokens, &digest));
+}
+
 void auth_withhold(struct request *request, const struct token_set *tokens) {
-    struct headers *head = &request->headers;
-    size_t kept = 0;
-    for (size_t i = 0; i < head->count; i++) {
-        struct header field = head->fields[i];
-        struct text token = text_equals(field.name, AUTHORIZATION) ? bearer_token_in(field.value)
-                                                                   : (struct text){0};
-        struct token_digest digest;
-        if (!token.length || (token_digest_of(token, &digest) && !token_set_has(tokens, &digest)))
-            head->fields[kept++] = field;
-    }
-    head->count = kept;
+    headers_remove_if(&request->headers, holds_token_of, tokens);
 }
 
 /* Judging. */
@@ -95,61 +92,11 @@ static struct status refuse(const struct request *request, enum judgement judgem
     return status;
 }
 
-/* Paths in disguise. Routes match a path as it is spelt, but a backend may take /%61dmin/,
- * //admin/ or /admin;x/ for /admin/, which an open route must not let it do. */
-
-static bool may_be_disguised(struct text path) {
-    for (size_t i = 1; i < path.length; i++)
-        if (path.data[i] == '%' || path.data[i] == ';' ||
-            (path.data[i] == '/' && path.data[i - 1] == '/'))
-            return true;
-    return false;
-}
-
-static void add_decoded(struct string *out, struct text text) {
-    while (text.length) {
-        char c = text_take_unescaped(&text);
-        if (c) /* The route table takes no NUL. */
-            string_add(out, (struct text){&c, 1});
-    }
-}
-
-static void add_plain_path(struct string *out, struct text path) {
-    while (path.data) {
-        struct text segment = text_split(&path, '/');
-        segment = text_split(&segment, ';');
-        if (segment.length || !path.data)
-            string_add(out, TEXT("/"));
-        add_decoded(out, segment);
-    }
-}
-
-static struct status check_spelling(const struct route_table *table,
-                                    const struct route_config *route,
-                                    const struct request *request) {
-    struct string plain = {0};
-    add_plain_path(&plain, request->path);
-    struct request respelt = *request;
-    respelt.path = string_text(&plain);
-    const struct route_config *meant = route_table_find(table, &respelt);
-    struct status status = {0};
-    if (plain.is_broken)
-        status = status_cannot_hold();
-    else if (meant && meant != route && meant->auth.item.line)
-        status = status_new(RPC_INVALID_ARGUMENT,
-                            "the path %.*s may be read as another, which needs authentication; "
-                            "write it without escapes, parameters or doubled slashes",
-                            TEXT_ARGS(request_quoted_path(request)));
-    string_fini(&plain);
-    return status;
-}
-
 struct status auth_admit(const struct route_table *table, const struct route_config *route,
                          struct request *request) {
     if (!table->has_auth || !route)
         return (struct status){0};
-    struct status status = may_be_disguised(request->path) ? check_spelling(table, route, request)
-                                                           : (struct status){0};
+    struct status status = route_table_check_ambiguity(table, route, request);
     if (status.code != RPC_OK || !route->auth.item.line)
         return status;
     struct credentials credentials = credentials_of(request);

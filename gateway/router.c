@@ -2,6 +2,7 @@
 
 #include "engine/dispatch.h"
 #include "gateway/auth.h"
+#include "gateway/grpc_checks.h"
 #include "gateway/services/local.h"
 #include "gateway/typed_call.h"
 #include "rpc/json/headers.h"
@@ -37,8 +38,10 @@ bool router_find(struct router *router, const struct request *request, struct de
 }
 
 struct status router_no_route(const struct request *request) {
-    return status_new(RPC_UNIMPLEMENTED, "no route matches %.*s",
-                      TEXT_ARGS(request_quoted_path(request)));
+    struct status status = status_new(RPC_UNIMPLEMENTED, "no route matches %.*s",
+                                      TEXT_ARGS(request_quoted_path(request)));
+    status.http_status = 404;
+    return status;
 }
 
 /* Building calls. */
@@ -72,15 +75,6 @@ static struct call *open_field_merge(struct typed_context *context, struct calle
     return call_new_ended(destination->router->loop, caller, refusal);
 }
 
-static struct call *refuse_content(const struct destination *destination,
-                                   const struct request *request, struct caller *caller) {
-    struct status refusal = status_new(
-        RPC_INVALID_ARGUMENT, "%.*s takes gRPC, or a POST of JSON to /package.Service/Method",
-        TEXT_ARGS(request_quoted_path(request)));
-    refusal.http_status = text_equals(request->method, TEXT("POST")) ? 415 : 400;
-    return call_new_ended(destination->router->loop, caller, refusal);
-}
-
 /* The file is checked for this, but DNS is not. */
 static bool is_too_wide(const struct destination *destination) {
     return destination->target.upstream->lineup->count >
@@ -101,8 +95,6 @@ struct call *destination_open(const struct destination *destination, struct requ
     bool is_local = destination->upstream == LOCAL_UPSTREAM;
     bool fans_out = destination_fans_out(destination);
     destination_limit_time(destination, request);
-    if ((is_local || fans_out) && !request->is_grpc)
-        return refuse_content(destination, request, caller);
     struct status fault = destination_speaks_grpc(destination)
                               ? request_tidy_binary_headers(
                                     request, destination->router->plan->config->limits.header_size)
@@ -155,9 +147,12 @@ struct call *router_open(struct router *router, struct request *request, struct 
     if (!is_routed)
         return call_new_ended(router->loop, caller, router_no_route(request));
     struct status refusal = auth_admit(&router->plan->routes, destination.route, request);
+    bool speaks_grpc = destination_speaks_grpc(&destination);
+    if (refusal.code == RPC_OK && speaks_grpc)
+        refusal = grpc_check_request(request);
     if (refusal.code != RPC_OK)
         return call_new_ended(router->loop, caller, refusal);
-    if (!json_is_call(request) || !destination_speaks_grpc(&destination))
+    if (request->is_grpc || !speaks_grpc)
         return destination_open(&destination, request, caller);
     refusal = json_check_call(request);
     return refusal.code == RPC_OK ? typed_call_new(&destination, request, open_json, NULL, caller)

@@ -68,6 +68,6 @@ static inline bool destination_fans_out(const struct destination *destination) {
 }
 
 /* The call, not yet started, as service.open returns it. It enforces the request's deadline, which
- * it first brings within the route's timeout. */
+ * it first brings within the route's timeout. If the destination speaks gRPC, so must `request`. */
 struct call *destination_open(const struct destination *destination, struct request *request,
                               struct caller *caller);

@@ -2,6 +2,8 @@
 
 #include "rpc/base/memory.h"
 
+#include <ctype.h>
+
 /* Enough for a typical reply's head, and for a typical request's after one growth. */
 enum { FIRST_CAPACITY = 240, GROWTH = 4 };
 
@@ -80,13 +82,20 @@ void headers_add_all(struct headers *headers, const struct headers *from) {
     headers->is_broken |= from->is_broken;
 }
 
+static bool has_name(const struct header *field, const void *name) {
+    return text_equals(field->name, *(const struct text *)name);
+}
+
 void headers_remove(struct headers *headers, struct text name) {
-    size_t kept = 0;
-    for (size_t i = 0; i < headers->count; i++) {
-        if (text_equals(headers->fields[i].name, name))
-            headers->removed_size += (uint32_t)(name.length + headers->fields[i].value.length);
-        else
-            headers->fields[kept++] = headers->fields[i];
-    }
-    headers->count = kept;
+    headers_remove_if(headers, has_name, &name);
+}
+
+bool header_name_is_spelling_of(struct text name, struct text other) {
+    if (name.length != other.length)
+        return false;
+    for (size_t i = 0; i < name.length; i++)
+        if (name.data[i] != other.data[i] &&
+            !(ispunct((unsigned char)name.data[i]) && ispunct((unsigned char)other.data[i])))
+            return false;
+    return true;
 }

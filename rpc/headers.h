@@ -44,7 +44,23 @@ void headers_add(struct headers *headers, struct text name, struct text value);
 void headers_add_number(struct headers *headers, struct text name, uint64_t value);
 void headers_add_all(struct headers *headers, const struct headers *from);
 
-/* Removes every field of that name. Text that was taken from the block stays valid. */
+/* Removes every field that `is_unwanted`. Text that was taken from the block stays valid. */
+static inline void headers_remove_if(struct headers *headers,
+                                     bool (*is_unwanted)(const struct header *field,
+                                                         const void *argument),
+                                     const void *argument) {
+    size_t kept = 0;
+    for (size_t i = 0; i < headers->count; i++) {
+        struct header *field = &headers->fields[i];
+        if (is_unwanted(field, argument))
+            headers->removed_size += (uint32_t)(field->name.length + field->value.length);
+        else
+            headers->fields[kept++] = *field;
+    }
+    headers->count = kept;
+}
+
+/* The same, for every field of that name. */
 void headers_remove(struct headers *headers, struct text name);
 
 /* The first value of that name, or absent text. */
@@ -80,3 +96,7 @@ static inline size_t headers_size(const struct headers *headers) {
 static inline bool header_is_pseudo(const struct header *header) {
     return text_starts_with(header->name, TEXT(":"));
 }
+
+/* Whether two names differ at most in their punctuation. CGI and WSGI servers read an underscore as
+ * a dash, and PHP reads a dot as one too. */
+bool header_name_is_spelling_of(struct text name, struct text other);

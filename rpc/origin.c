@@ -1,5 +1,8 @@
 #include "rpc/origin.h"
 
+#include "rpc/authority.h"
+#include "rpc/proxy_headers.h"
+
 #include <arpa/inet.h>
 
 #define FORWARDED_FOR "x-forwarded-for"
@@ -23,35 +26,21 @@ void origin_init(struct origin *origin, struct socket *socket) {
     origin->address_length = (uint8_t)strlen(origin->address);
 }
 
-/* CGI and WSGI servers read an underscore as a dash. */
-static bool is_spelling_of(struct text name, struct text proper) {
-    if (name.length != proper.length)
-        return false;
-    for (size_t i = 0; i < name.length; i++)
-        if ((name.data[i] == '_' ? '-' : name.data[i]) != proper.data[i])
-            return false;
-    return true;
-}
-
-bool origin_owns_field(struct text name) {
-    return is_spelling_of(name, TEXT(FORWARDED_FOR)) ||
-           is_spelling_of(name, TEXT(FORWARDED_PROTO)) || text_equals(name, TEXT("forwarded"));
-}
-
 void origin_stamp(const struct origin *origin, struct headers *head) {
-    size_t kept = 0;
-    for (size_t i = 0; i < head->count; i++)
-        if (!origin_owns_field(head->fields[i].name))
-            head->fields[kept++] = head->fields[i];
-    head->count = kept;
+    proxy_headers_remove(head);
     headers_add(head, TEXT(FORWARDED_FOR), (struct text){origin->address, origin->address_length});
     headers_add(head, TEXT(FORWARDED_PROTO), origin->socket->tls ? TEXT("https") : TEXT("http"));
 }
 
 struct status origin_check_host(const struct origin *origin, struct text host) {
-    if (!origin->socket->tls || !host.length)
+    if (!origin->socket->tls || !tls_session_has_mixed_trust(origin->socket->tls))
         return (struct status){0};
-    struct text name = text_split(&host, ':');
+    struct authority authority;
+    const char *fault = authority_parse(host, &authority);
+    if (fault)
+        return request_refuse_host(host, fault);
+    char storage[INET6_ADDRSTRLEN];
+    struct text name = authority_host(&authority, storage);
     if (tls_session_may_ask_for(origin->socket->tls, name.data, name.length))
         return (struct status){0};
     name = text_clip(name, 200);

@@ -13,10 +13,8 @@ struct origin {
 
 void origin_init(struct origin *origin, struct socket *socket);
 
-/* Whether a field of that name says who the client is, and so is the gateway's alone to set. */
-bool origin_owns_field(struct text name);
-
-/* Drops any such fields from a client's head, and adds x-forwarded-for and x-forwarded-proto. */
+/* Drops a client's own proxy headers from its head, and adds x-forwarded-for and
+ * x-forwarded-proto. */
 void origin_stamp(const struct origin *origin, struct headers *head);
 
 /* Refuses a request for a TLS site whose check of the client this connection has not passed. */

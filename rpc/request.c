@@ -1,13 +1,15 @@
 #include "rpc/request.h"
 
+#include "rpc/authority.h"
 #include "rpc/grpc/metadata.h"
+#include "rpc/path.h"
 #include "rpc/usage.h"
 
 enum { MAX_HOPS = 8 };
 
 /* The fields that the gateway acts on and does not pass on as they are. */
 struct directives {
-    struct text timeout, hops, expect;
+    struct text timeout, hops, expect, host;
 };
 
 static struct directives request_index(struct request *request) {
@@ -20,9 +22,10 @@ static struct directives request_index(struct request *request) {
             request->method = value;
         else if (text_equals(name, TEXT(":path")))
             request->path = text_split(&value, '?');
-        else if (text_equals(name, TEXT(":authority")) ||
-                 (!request->host.data && text_equals(name, TEXT("host"))))
+        else if (text_equals(name, TEXT(":authority")))
             request->host = value;
+        else if (text_equals(name, TEXT("host")))
+            directives.host = value;
         else if (text_equals(name, TEXT("content-type")))
             request->is_grpc = grpc_is_content_type(value);
         else if (text_equals(name, TEXT("grpc-timeout")))
@@ -31,40 +34,12 @@ static struct directives request_index(struct request *request) {
             directives.hops = value;
         else if (text_equals(name, TEXT("expect")))
             directives.expect = value;
+        else if (text_equals(name, TEXT("origin")))
+            request->is_from_browser = true;
     }
+    if (!request->host.data)
+        request->host = directives.host;
     return directives;
-}
-
-static bool is_dot_segment(struct text segment) {
-    size_t dots = 0;
-    segment = text_split(&segment, ';'); /* Some servers drop parameters, then resolve dots. */
-    for (size_t i = 0; i < segment.length; dots++) {
-        struct text escape = {segment.data + i, size_min(3, segment.length - i)};
-        if (segment.data[i] != '.' && !text_equals_ignoring_case(escape, TEXT("%2e")))
-            return false;
-        i += segment.data[i] == '.' ? 1 : escape.length;
-    }
-    return dots == 1 || dots == 2;
-}
-
-static bool has_disguised_slash(struct text path) {
-    if (memchr(path.data, '\\', path.length))
-        return true;
-    for (text_split(&path, '%'); path.data; text_split(&path, '%')) {
-        struct text digits = {path.data, size_min(2, path.length)};
-        if (text_equals_ignoring_case(digits, TEXT("2f")) ||
-            text_equals_ignoring_case(digits, TEXT("5c")))
-            return true;
-    }
-    return false;
-}
-
-/* A backend might read such a path as another one, which a different route should have had. */
-static bool is_ambiguous(struct text path) {
-    for (struct text rest = path; rest.data;)
-        if (is_dot_segment(text_split(&rest, '/')))
-            return true;
-    return has_disguised_slash(path);
 }
 
 /* As nearly every path is, which spares it a closer look. */
@@ -79,15 +54,45 @@ static bool is_plain(struct text path) {
     return !has_special;
 }
 
-static struct status check_path(const struct request *request) {
+/* A backend might read a path that is refused here as one outside its route. */
+OUT_OF_LINE static struct status check_unusual_path(struct request *request) {
+    struct text path = request->path;
+    if (memchr(path.data, '#', path.length))
+        return status_invalid("the path", path, "has a fragment; write # as %23");
+    if (memchr(path.data, '\\', path.length))
+        return status_invalid("the path", path, "has a backslash; write it as %5C");
+    request->has_encoded_slash = path_has_encoded_slash(path);
+    struct normal_path normal;
+    struct status status = {0};
+    if (!normal_path_init(&normal, path, PATH_DECODE_FIRST))
+        status = status_cannot_hold();
+    else if (path_has_dot_segment(normal.text))
+        status = status_invalid("the path", path, "has a dot segment, as written or once decoded");
+    normal_path_fini(&normal);
+    return status;
+}
+
+static struct status check_path(struct request *request) {
     if (!request->path.data)
         return status_new(RPC_UNIMPLEMENTED, "the gateway does not tunnel CONNECT requests");
-    if (is_plain(request->path))
+    return is_plain(request->path) ? (struct status){0} : check_unusual_path(request);
+}
+
+struct status request_refuse_host(struct text host, const char *fault) {
+    return status_new(RPC_INVALID_ARGUMENT, "the host cannot be \"%.*s\"; %s",
+                      TEXT_ARGS(text_clip(host, 200)), fault);
+}
+
+/* The gateway routes by :authority, and a backend may go by the Host field (RFC 9113 §8.3.1). */
+static struct status check_host(struct request *request, struct text host_field) {
+    struct text host = request->host;
+    if (host.length && memchr(host.data, '@', host.length))
+        return status_new(RPC_INVALID_ARGUMENT, "the host has a user name; leave that out");
+    if (!host_field.data || text_equals(host_field, host))
         return (struct status){0};
-    if (is_ambiguous(request->path))
-        return status_invalid("the path", request->path, "has a dot segment or an encoded slash");
-    if (memchr(request->path.data, '#', request->path.length)) /* It could hide "/.." from us. */
-        return status_invalid("the path", request->path, "has a fragment; write # as %23");
+    if (!authority_texts_agree(host, host_field, headers_find(&request->headers, TEXT(":scheme"))))
+        return status_invalid("the Host header", host_field, "differs from :authority");
+    headers_remove(&request->headers, TEXT("host"));
     return (struct status){0};
 }
 
@@ -116,6 +121,8 @@ struct status request_init(struct request *request, struct headers head, struct 
                                 .notes = &request->own_notes};
     struct directives directives = request_index(request);
     struct status status = check_path(request);
+    if (status.code == RPC_OK)
+        status = check_host(request, directives.host);
     if (status.code != RPC_OK)
         return status;
 

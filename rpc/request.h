@@ -40,7 +40,9 @@ struct request {
     struct token_digest consumed_token; /* Which is no longer among the headers. */
     bool has_consumed_token;
     bool is_grpc;
-    bool is_bodyless; /* The head was the whole request. The call is still half-closed. */
+    bool is_from_browser;   /* It has an Origin header. */
+    bool has_encoded_slash; /* In its path. */
+    bool is_bodyless;       /* The head was the whole request. The call is still half-closed. */
     bool expects_continue;
     struct notes *notes; /* Those of the request that request_init made. */
     struct notes own_notes;
@@ -62,6 +64,9 @@ void request_fini(struct request *request);
 static inline struct text request_quoted_path(const struct request *request) {
     return text_clip(request->path, 200);
 }
+
+/* The status for a host that authority_parse has refused with `fault`. */
+struct status request_refuse_host(struct text host, const char *fault);
 
 /* Replaces a field, before the request has been lent. False when memory runs out. */
 MUST_USE bool request_set_header(struct request *request, struct text name, struct text value);

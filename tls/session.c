@@ -235,9 +235,11 @@ const struct tls_names *tls_session_client_names(struct tls_session *session) {
     return session->client_names.at ? &session->client_names : NULL;
 }
 
+bool tls_session_has_mixed_trust(const struct tls_session *session) {
+    return session->context->has_mixed_trust;
+}
+
 bool tls_session_may_ask_for(const struct tls_session *session, const char *host, size_t length) {
-    if (!session->context->has_mixed_trust)
-        return true;
     const struct tls_site *wanted = tls_context_find_site(session->context, host, length);
     if (!wanted || SSL_CTX_get_verify_mode(wanted->openssl) == SSL_VERIFY_NONE)
         return true;

@@ -50,6 +50,9 @@ const char *tls_session_failure(struct tls_session *session, bool has_peer_left)
  * Valid as long as the session. */
 const struct tls_names *tls_session_client_names(struct tls_session *session);
 
+/* For a server: whether its sites differ in the clients that they let in. */
+bool tls_session_has_mixed_trust(const struct tls_session *session);
+
 /* For a server: false if `host` belongs to a site that demands a client certificate, and this
  * session began at a site that trusts other CAs or none. */
 bool tls_session_may_ask_for(const struct tls_session *session, const char *host, size_t length);

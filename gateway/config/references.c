@@ -2,6 +2,7 @@
 
 #include "gateway/config/descriptors.h"
 #include "gateway/config/repeats.h"
+#include "gateway/config/route_checks.h"
 #include "gateway/config/spelling.h"
 
 static const char *name_at(const void *items, size_t size, size_t index) {
@@ -47,25 +48,11 @@ static void link_upstream(struct loader *loader, struct upstream_config *upstrea
     }
 }
 
-/* Only a name in a service's style: a gRPC upstream may also serve a path such as /index.html. */
-static void warn_of_bare_service(struct loader *loader, const struct route_config *route) {
-    if (!route->match || !*route->match || strchr(route->match + 1, '/'))
-        return;
-    const char *dot = strrchr(route->match, '.');
-    char initial = (dot ? dot : route->match)[1];
-    if (initial >= 'A' && initial <= 'Z')
-        loader_warn(loader, config_line(&route->item, &route->match),
-                    "match \"%s\" is exact, so no gRPC call has it; for the whole service, write "
-                    "\"%s/\"",
-                    route->match, route->match);
-}
-
 static void link_route(struct loader *loader, struct route_config *route) {
     const struct config *config = loader->config;
     if (strcmp(route->upstream_name, "local") == 0) {
         route->upstream = LOCAL_UPSTREAM;
         link_repeats(loader, route, NULL);
-        warn_of_bare_service(loader, route);
         if (route->fanout.item.line)
             loader_error(loader, route->fanout.item.line,
                          "\"local\" has no endpoints to fan out to; remove fanout");
@@ -77,8 +64,6 @@ static void link_route(struct loader *loader, struct route_config *route) {
         return;
     const struct upstream_config *upstream = &config->upstreams.at[route->upstream];
     link_repeats(loader, route, upstream);
-    if (upstream->connections.protocol == PROTOCOL_GRPC)
-        warn_of_bare_service(loader, route);
     if (!route->fanout.item.line)
         return;
     size_t count = 0; /* With `discover`, there may be more. */
@@ -141,4 +126,6 @@ void check_references(struct loader *loader) {
             link_route(loader, &config->routes.at[i]);
     if (config->engine.peers_name)
         link_peers(loader, &config->engine);
+    if (!loader->error_count)
+        check_routes_can_match(loader);
 }

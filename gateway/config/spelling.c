@@ -3,20 +3,19 @@
 #include <ctype.h>
 #include <stdio.h>
 
-enum { LONGEST_WORD = 63 };
+enum { LONGEST_WORD = 127 };
 
-/* Levenshtein's distance, ignoring letter case. */
-static size_t distance(const char *a, const char *b) {
-    size_t row[LONGEST_WORD + 1], length = strlen(b);
-    if (length > LONGEST_WORD || strlen(a) > LONGEST_WORD)
+size_t spelling_distance(struct text a, struct text b) {
+    size_t row[LONGEST_WORD + 1], length = b.length;
+    if (length > LONGEST_WORD || a.length > LONGEST_WORD)
         return SIZE_MAX;
     for (size_t j = 0; j <= length; j++)
         row[j] = j;
-    for (; *a; a++) {
+    for (size_t i = 0; i < a.length; i++) {
         size_t diagonal = row[0]++;
         for (size_t j = 1; j <= length; j++) {
-            size_t replaced =
-                diagonal + (tolower((unsigned char)*a) != tolower((unsigned char)b[j - 1]));
+            size_t replaced = diagonal + (tolower((unsigned char)a.data[i]) !=
+                                          tolower((unsigned char)b.data[j - 1]));
             diagonal = row[j];
             row[j] = size_min(replaced, size_min(row[j], row[j - 1]) + 1);
         }
@@ -25,7 +24,7 @@ static size_t distance(const char *a, const char *b) {
 }
 
 void spelling_offer(struct spelling *spelling, const char *choice) {
-    size_t edits = distance(spelling->word, choice);
+    size_t edits = spelling_distance(text_of(spelling->word), text_of(choice));
     if (edits <= (strlen(choice) + 2) / 3 && (!spelling->nearest || edits < spelling->distance)) {
         spelling->nearest = choice;
         spelling->distance = edits;

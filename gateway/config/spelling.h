@@ -3,6 +3,9 @@
 
 #include "rpc/base/string.h"
 
+/* Levenshtein's distance, ignoring letter case. SIZE_MAX if either text is very long. */
+size_t spelling_distance(struct text a, struct text b);
+
 /* Set `word`, and leave the rest zero. */
 struct spelling {
     const char *word;

@@ -1,6 +1,8 @@
 """Who may call a route, what becomes of their token, and what backends are told of them."""
 
+import base64
 import json
+import random
 import subprocess
 import threading
 from types import SimpleNamespace
@@ -255,6 +257,20 @@ def test_a_token_file_may_be_saved_any_way(rig, tmp_path):
     assert accepted == ["a", "c", "d#e", "f=", "g"]
 
 
+def test_tokens_of_every_usual_form_are_let_in(rig, tmp_path):
+    chance = random.Random(1)
+    tokens = """s3cret secret test-token abc123 sk_live_4eC39Hq 123456:ABC-def p@ss!w0rd 7|Xy9z
+        $2b$10$N9qo8u 1b4e28ba-2fa1-11d2-883f-0016d3cca427 eyJhbGciOiJub25lIn0.e30.c2ln
+        eyJhbGciOiJub25lIn0=.e30=.c2ln czNjcmV0MQ== dG9rZW4= c2VjcmV0ISE= 0""".split()
+    for encode in base64.b64encode, base64.urlsafe_b64encode, base64.b32encode, base64.b16encode:
+        for size in [16, 24, 29, 32] * 1000:
+            tokens.append(encode(chance.randbytes(size)).decode())
+    (tmp_path / "red").write_text("\n".join(tokens))
+    client = rig.client(rig.proxy(rig.server(named("")), route=RED))
+    for token in tokens[:17] + tokens[::1001]:
+        assert client.call("/t.T/M", bearer(token)).status() == (0, ""), token
+
+
 def check(tmp_path, listener="", upstream="", route=""):
     """What --check says of a configuration that must be wrong."""
     (tmp_path / "check.conf").write_text(
@@ -283,6 +299,19 @@ def test_a_doubtful_token_file_gets_a_message_that_quotes_none_of_it(tmp_path):
         assert "check.conf:3: " in said and expected in said and "s3cret" not in said
 
 
+def test_a_line_that_anyone_could_guess_is_no_token(tmp_path):
+    for expected, lines in {
+        "heading or markup": "billing: --- - ... === | [tokens] [] { <token> (null) *all //billing",
+        "variable": "${UNSET} ${A:-} pre${A} $UNSET $(pwgen) %TOKEN% {{token}} @TOKEN@ __TOKEN__",
+        "NAME=VALUE": "KEY=value a==b =x TOKEN= API_KEY= billing= apiKey= BILLING_API_TOKEN_2=",
+        "anyone could guess": "null NULL None undefined true token Bearer EOF",
+    }.items():
+        for line in lines.split():
+            (tmp_path / "red").write_text(f"s3cret\n  {line} # why\n")
+            said = check(tmp_path, route=RED)
+            assert 'line 2 of bearer_tokens_file "red"' in said and expected in said, line
+
+
 def test_no_slip_in_the_file_leaves_a_door_open(tmp_path, ca):
     own = ca.loopback()
     for place, text, expected in [
@@ -308,7 +337,14 @@ def test_a_reload_rereads_tokens_for_open_connections(guarded, tmp_path):
     assert guarded.client.call("/red/M", bearer("new")).status() == (0, "")
 
 
-FORGED = ["x-forwarded-for", "x-forwarded-proto", "forwarded", "x_forwarded_for"]
+FORGED = """
+    x-forwarded-for x-forwarded-proto forwarded x_forwarded_for x.forwarded.for x-forwarded
+    x-forwarded-client-cert x_forwarded_client_cert x-forwarded-host x-forwarded-user x-real-ip
+    x_real_ip true-client-ip x-client-ip cf-connecting-ip x-envoy-external-address
+    x-envoy-internal ssl-client-cert ssl_client_s_dn x-ssl-client-verify client-cert
+    client-cert-chain x-client-cert remote-user remote_user x-remote-user x-remote-extra-scopes
+    x-auth-request-email x-original-url x-original-forwarded-for x-goog-authenticated-user-email
+    x-amzn-mtls-clientcert x-ms-client-principal-name l5d-client-id""".split()
 
 
 def origin_of(stream):
@@ -328,6 +364,14 @@ def test_a_client_cannot_forge_where_it_came_from(rig, https, ca, tmp_path):
         [("x-forwarded-for", address), ("x-forwarded-proto", scheme)]
         for address, scheme in [("127.0.0.1", "http"), ("unix:", "http"), ("127.0.0.1", "https")]
     ]
+
+
+def test_headers_that_only_resemble_a_proxys_pass(rig):
+    client, server = rig.pair()
+    names = """x-user x-client-id x-client-version x-request-id x-forwardedness x-hostname scheme
+        consumer-id remote-username-hint x-envoyage x- x x-goog-iap-jwt-assertion""".split()
+    client.call("/t.T/M", *[(name, "own") for name in names])
+    assert [name for name, value in server.next().await_end().blocks[0] if value == "own"] == names
 
 
 @pytest.mark.parametrize("host, address", [("::1", "::1"), ("::ffff:127.0.0.1", "127.0.0.1")])

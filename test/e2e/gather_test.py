@@ -157,7 +157,7 @@ def test_gather_is_unreachable_unless_routed(serve, typed):
     gateway = serve(f"""
         upstreams: {{search: {{endpoints: [{typed(SEARCH).address}]}}}}
         routes: [{{match: /search., upstream: search}}]""")
-    assert post(gateway, "/fangate.v1.Fanout/Gather").status == 501
+    assert post(gateway, "/fangate.v1.Fanout/Gather").status == 404
 
 
 def test_metadata_is_the_callers_then_the_defaults_then_the_calls(farm):

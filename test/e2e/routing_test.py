@@ -74,7 +74,7 @@ def test_length_comes_before_conditions_and_conditions_before_order(routed):
     assert route_of("/a.Long/M", gold, eu, authority="a.test") == "longer"
 
 
-def test_dot_segments_and_disguised_slashes_are_refused(rig):
+def test_a_grpc_upstream_gets_no_dot_segment_or_disguised_slash(rig):
     client, server = rig.pair()
     for path in "/a/../b /a/./b /a/.. /a/%2e%2E/b /a/.%2e?q /a/..;x/b /a%2Fb /a%5cb /a\\b".split():
         assert client.call(path).status()[0] == INVALID_ARGUMENT, path

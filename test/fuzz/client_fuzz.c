@@ -28,7 +28,7 @@ static const char configuration[] =
     "     merge: {top_k: 2, field: items, by: score, sum: total}}\n"
     "  - {match: /shop., upstream: shop, retry: 2, hedge: 50ms, timeout: 5s}\n"
     "  - {match: /slots/, upstream: slots, timeout: 5s}\n"
-    "  - {match: /locked/, upstream: shop, auth: {bearer_tokens_file: tokens}, timeout: 5s}\n"
+    "  - {match: /locked/, upstream: slots, auth: {bearer_tokens_file: tokens}, timeout: 5s}\n"
     "  - {match: /web/, upstream: web, timeout: 5s}\n"
     "  - {match: /, host: stage, upstream: local, timeout: 5s}\n";
 

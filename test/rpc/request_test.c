@@ -29,7 +29,7 @@ static void head_is_indexed_and_its_directives_are_consumed(void **state) {
     struct request request;
     struct status status =
         open_request(&request, *state,
-                     ":method=POST :path=/a.B/C?x :authority=api host=other "
+                     ":method=POST :path=/a.B/C?x :authority=api host=API.:80 "
                      "content-type=application/grpc grpc-timeout=2S fangate-hops=7 "
                      "expect=100-Continue");
     assert_int_equal(status.code, RPC_OK);
@@ -60,14 +60,16 @@ static void time_limit_only_ever_shortens_the_deadline(void **state) {
 }
 
 static void paths_that_a_backend_might_read_as_others_are_refused(void **state) {
-    static const char *const bad[] = {":path=/a/../b", ":path=/a/.",    ":path=/%2e%2E/",
-                                      ":path=/.%2e",   ":path=/..;x/b", ":path=/a%2Fb",
-                                      ":path=/a%%5c",  ":path=/a\\b",   ":path=/..?q"};
-    static const char *const good[] = {":path=/",          ":path=*",    ":path=/...",
-                                       ":path=/.a/b.",     ":path=/a%2", ":path=/a%",
-                                       ":path=/a?b/../%2f"};
+    static const char *const bad[] = {":path=/a/../b",     ":path=/a/.",         ":path=/%2e%2E/",
+                                      ":path=/.%2e",       ":path=/..;x/b",      ":path=/a%2F..",
+                                      ":path=/a%%5c..%5c", ":path=/%252e%252e/", ":path=/.%00./a",
+                                      ":path=/..%3Bx/b",   ":path=/%%32%65",     ":path=/..?q"};
+    static const char *const good[] = {":path=/",      ":path=*",          ":path=/...",
+                                       ":path=/.a/b.", ":path=/a%2",       ":path=/a%",
+                                       ":path=/a%2Fb", ":path=/a?b/../%2f"};
     for (size_t i = 0; i < LENGTH(bad); i++)
-        assert_outcome(*state, bad[i], RPC_INVALID_ARGUMENT, "dot segment or an encoded slash");
+        assert_outcome(*state, bad[i], RPC_INVALID_ARGUMENT, "has a dot segment");
+    assert_outcome(*state, ":path=/a\\b", RPC_INVALID_ARGUMENT, "has a backslash");
     for (size_t i = 0; i < LENGTH(good); i++)
         assert_outcome(*state, good[i], RPC_OK, "");
 }

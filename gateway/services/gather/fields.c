@@ -1,9 +1,9 @@
 #include "gateway/services/gather/fields.h"
 
 #include "rpc/frontend.h"
-#include "rpc/origin.h"
 #include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/wire.h"
+#include "rpc/proxy_headers.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -22,7 +22,7 @@ static bool is_printable(struct text text) {
 
 static bool is_reserved(struct text key) {
     return text_starts_with(key, TEXT("grpc-")) || text_starts_with(key, TEXT("fangate-")) ||
-           origin_owns_field(key) ||
+           proxy_headers_include(key) ||
            text_has_token(
                TEXT("connection,keep-alive,proxy-connection,te,transfer-encoding,upgrade,"
                     "http2-settings,host,expect,content-type,content-length,"

@@ -1,0 +1,176 @@
+#include "gateway/config/route_checks.h"
+
+#include "gateway/config/route_match.h"
+#include "rpc/authority.h"
+#include "rpc/http1/fields.h"
+#include "rpc/proxy_headers.h"
+
+#include <arpa/inet.h>
+
+static bool is_guarded(const struct route_config *route) {
+    return route->auth.item.line != 0;
+}
+
+/* Headers. Each function returns NULL, or what is wrong and how to mend it. */
+
+static bool is_one_of(struct text word, const char *words) {
+    for (struct text rest = text_of(words); rest.data;)
+        if (text_equals(text_split(&rest, ' '), word))
+            return true;
+    return false;
+}
+
+/* In the form that x-forwarded-for gives it. */
+static bool is_client_address(const char *value) {
+    struct in6_addr address;
+    char canonical[INET6_ADDRSTRLEN];
+    if (inet_pton(AF_INET6, value, &address) == 1)
+        return !IN6_IS_ADDR_V4MAPPED(&address) &&
+               strcmp(inet_ntop(AF_INET6, &address, canonical, sizeof canonical), value) == 0;
+    return inet_pton(AF_INET, value, &address) == 1 || strcmp(value, "unix:") == 0;
+}
+
+static const char *find_why_no_request_has(const struct header_config *header) {
+    struct text name = text_of(header->item.name), value = text_of(header->value);
+    if (is_one_of(name, ":scheme x-forwarded-proto"))
+        return is_one_of(value, "http https") ? NULL : "write http or https";
+    if (is_one_of(name, "x-forwarded-for"))
+        return is_client_address(header->value)
+                   ? NULL
+                   : "it holds the one address that connected; write that, such as 10.0.0.7";
+    if (is_one_of(name, "fangate-hops"))
+        return is_one_of(value, "1 2 3 4 5 6 7 8") ? NULL : "write a number from 1 to 8";
+    if (is_one_of(name, "te"))
+        return is_one_of(value, "trailers") ? NULL : "its only value is \"trailers\"";
+    if (is_one_of(name, ":method"))
+        return header->value[strspn(header->value, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-_")]
+                   ? "write one method in capitals, such as POST"
+                   : NULL;
+    if (is_one_of(name, "host"))
+        return "give the route a `host` instead";
+    if (name.data[0] == ':' && !is_one_of(name, ":authority :path"))
+        return "a request has no such pseudo-header; remove the colon";
+    if (proxy_headers_include(name) || http1_is_hop_by_hop(name, (struct text){0}) ||
+        is_one_of(name, "grpc-timeout expect"))
+        return "the gateway removes that header before it chooses a route; use another";
+    if (text_trim(value).length != value.length ||
+        !http1_is_legal_field(&(struct header){TEXT("name"), value}))
+        return "remove the spaces around its value, and any control character";
+    return NULL;
+}
+
+static const char *find_why_it_guards_too_little(const struct header_config *header) {
+    struct text name = text_of(header->item.name);
+    if (is_one_of(name, ":authority"))
+        return "a host has many spellings; give the route a `host` instead";
+    if (is_one_of(name, ":path"))
+        return "a path has many spellings; use `match` instead";
+    bool may_have_star =
+        text_starts_with(name, TEXT("accept")) || text_starts_with(name, TEXT("if-"));
+    if (!*header->value || (strchr(header->value, '*') && !may_have_star))
+        return "a value is compared whole, with no wildcards; write a route for each value";
+    return NULL;
+}
+
+static const struct header_config *find_header(const struct route_config *route, const char *name) {
+    for (size_t i = 0; i < route->headers.count; i++)
+        if (strcmp(route->headers.at[i].item.name, name) == 0)
+            return &route->headers.at[i];
+    return NULL;
+}
+
+static void check_headers(struct loader *loader, const struct route_config *route) {
+    for (size_t i = 0; i < route->headers.count; i++) {
+        const struct header_config *header = &route->headers.at[i];
+        const char *fault = find_why_no_request_has(header);
+        if (!fault && is_guarded(route))
+            fault = find_header(route, header->item.name) != header
+                        ? "the route names that header twice; write a route for each value"
+                        : find_why_it_guards_too_little(header);
+        if (fault)
+            (is_guarded(route) ? loader_error : loader_warn)(
+                loader, header->item.line, "the header \"%.80s\" cannot match as written: %s",
+                header->item.name, fault);
+    }
+}
+
+/* Precedence. */
+
+static size_t count_conditions(const struct route_config *route) {
+    return route->headers.count + (route->host != NULL);
+}
+
+/* Whether every request for the host `narrow` is one for `wide`. Either may be NULL, for any. */
+static bool host_includes(const struct authority *wide, const struct authority *narrow) {
+    return !wide || (narrow && authority_has_same_host(wide, narrow) &&
+                     (wide->port == AUTHORITY_NO_PORT || wide->port == narrow->port));
+}
+
+/* What an earlier route with the same match and as many conditions does to a later one. */
+enum overlap { OVERLAP_NONE, OVERLAP_BY_ADDING_HEADERS, OVERLAP_WHOLE };
+
+static enum overlap compare_headers(const struct route_config *earlier,
+                                    const struct route_config *later) {
+    enum overlap overlap = OVERLAP_WHOLE;
+    for (size_t i = 0; i < earlier->headers.count; i++) {
+        const struct header_config *own = &earlier->headers.at[i];
+        const struct header_config *other = find_header(later, own->item.name);
+        if (!other)
+            overlap = OVERLAP_BY_ADDING_HEADERS;
+        else if (strcmp(own->value, other->value) != 0)
+            return OVERLAP_NONE;
+    }
+    return overlap;
+}
+
+static void check_precedence(struct loader *loader, size_t index,
+                             const struct authority *const *hosts) {
+    const struct route_config *routes = loader->config->routes.at, *route = &routes[index];
+    for (size_t i = 0; i < index; i++) {
+        if (count_conditions(&routes[i]) != count_conditions(route) ||
+            !host_includes(hosts[i], hosts[index]) || strcmp(routes[i].match, route->match) != 0)
+            continue;
+        enum overlap overlap = compare_headers(&routes[i], route);
+        if (overlap == OVERLAP_WHOLE)
+            loader_error(loader, route->item.line,
+                         "this route's auth is never checked, because the route on line %u takes "
+                         "all its calls; remove one of them",
+                         routes[i].item.line);
+        else if (overlap == OVERLAP_BY_ADDING_HEADERS && !is_guarded(&routes[i]))
+            loader_error(loader, route->item.line,
+                         "a caller can avoid this route's auth by adding the headers of the open "
+                         "route on line %u; put this route before that one",
+                         routes[i].item.line);
+        else
+            continue;
+        return;
+    }
+}
+
+/* NULL if the route has no host. One that is not valid equals no valid one. */
+static const struct authority *read_host(struct loader *loader, const struct route_config *route) {
+    if (!route->host)
+        return NULL;
+    struct authority *host = loader_allocate(loader, 1, sizeof *host);
+    const char *fault = authority_parse(text_of(route->host), host);
+    if (fault) {
+        *host = (struct authority){.name = text_of(route->host)};
+        (is_guarded(route) ? loader_error
+                           : loader_warn)(loader, config_line(&route->item, &route->host),
+                                          "host \"%.120s\" cannot match; %s", route->host, fault);
+    }
+    return host;
+}
+
+void check_routes_can_match(struct loader *loader) {
+    const struct config *config = loader->config;
+    const struct authority **hosts = loader_allocate(loader, config->routes.count, sizeof(void *));
+    for (size_t i = 0; i < config->routes.count && loader->error_count <= MOST_ERRORS; i++) {
+        const struct route_config *route = &config->routes.at[i];
+        check_route_match(loader, route);
+        check_headers(loader, route);
+        hosts[i] = read_host(loader, route);
+        if (is_guarded(route))
+            check_precedence(loader, i, hosts);
+    }
+}
