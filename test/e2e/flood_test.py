@@ -39,7 +39,7 @@ def crowd(rig):
     gateway = rig.serve(f"""
         upstreams:
           main: {{endpoints: [{server.address}]}}
-          sink: {{endpoints: [{sink.address}], connect_timeout: 600s}}
+          sink: {{endpoints: [{sink.address}], protocol: http2, connect_timeout: 600s}}
         routes: [{{match: /t.T/, upstream: main}}, {{match: /, upstream: sink}}]""")
     bystander = rig.client(gateway)
     call, served = bystander.call(), server.next()
