@@ -1,9 +1,17 @@
+#include "engine/failure.h"
 #include "engine/state.h"
 
 #include <stdlib.h>
 #include <sys/random.h>
 
-enum { MOST_URGENT_WORKERS = 2, MOST_JSON_WORKERS = 8 };
+enum { MOST_URGENT_WORKERS = 2, MOST_JSON_WORKERS = 8, REPORTS_PER_LOCK = 64 };
+
+struct engine_update {
+    struct engine *engine;
+    struct device_tuning *tunings;
+    size_t tuning_count;
+    struct file_set *files;
+};
 
 const struct driver *const engine_drivers[] = {&cpu_driver, &opencl_driver, NULL};
 
@@ -41,6 +49,7 @@ void engine_free(struct engine *engine) {
     if (!engine)
         return;
     engine_stop(engine);
+    file_set_free(engine, engine->files);
     store_fini(engine);
     rack_fini(engine);
     pool_free(engine->housekeeping);
@@ -59,12 +68,52 @@ bool engine_is_device_name(struct text name) {
     return false;
 }
 
-bool engine_configure(struct engine *engine, const struct engine_settings *settings) {
+struct status engine_prepare(struct engine *engine, const struct engine_settings *settings,
+                             struct engine_update **out) {
+    struct engine_update *update = malloc(sizeof *update);
+    if (!update)
+        return failure_of_memory(sizeof *update);
+    *update =
+        (struct engine_update){engine, tunings_copy(settings->tunings, settings->tuning_count),
+                               .tuning_count = settings->tuning_count};
+    struct status status = update->tunings ? file_set_new(engine, settings->files,
+                                                          settings->file_count, &update->files)
+                                           : failure_of_memory(sizeof *update->tunings);
+    if (status.code == RPC_OK)
+        *out = update;
+    else
+        engine_discard(update);
+    return status;
+}
+
+void engine_commit(struct engine_update *update) {
+    struct engine *engine = update->engine;
     engine_lock(engine);
-    bool is_tuned = rack_tune(engine, settings->tunings, settings->tuning_count);
-    bool has_files = store_set_files(engine, settings->files, settings->file_count);
+    struct file_set *old = engine->files;
+    rack_tune(engine, update->tunings, update->tuning_count);
+    file_set_apply(engine, update->files, old);
+    engine->files = update->files;
     engine_unlock(engine, NULL);
-    return is_tuned && has_files;
+    file_set_free(engine, old);
+    free(update);
+}
+
+void engine_discard(struct engine_update *update) {
+    if (!update)
+        return;
+    file_set_free(update->engine, update->files);
+    free(update->tunings);
+    free(update);
+}
+
+bool engine_configure(struct engine *engine, const struct engine_settings *settings) {
+    struct engine_update *update = NULL;
+    struct status status = engine_prepare(engine, settings, &update);
+    status_fini(&status);
+    if (!update)
+        return false;
+    engine_commit(update);
+    return true;
 }
 
 struct offload *engine_offload(struct engine *engine) {
@@ -100,24 +149,57 @@ size_t engine_list_devices(struct engine *engine, struct device_report out[ENGIN
     return count;
 }
 
-struct object_report *engine_list_objects(struct engine *engine, size_t *count) {
+size_t engine_count_objects(struct engine *engine) {
     engine_lock(engine);
-    *count = engine->store.count;
-    struct object_report *reports = calloc(*count + 1, sizeof *reports);
-    if (reports)
-        store_report(engine, reports);
+    size_t count = engine->store.names.length;
     engine_unlock(engine, NULL);
+    return count;
+}
+
+static int compare_reports(const void *left, const void *right) {
+    return strcmp(((const struct object_report *)left)->name,
+                  ((const struct object_report *)right)->name);
+}
+
+/* A name that was deleted and added again during the listing has been reported twice. */
+static size_t sort_reports(struct object_report *reports, size_t count) {
+    qsort(reports, count, sizeof *reports, compare_reports);
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (kept && compare_reports(&reports[kept - 1], &reports[i]) == 0)
+            status_fini(&reports[i].status);
+        else
+            reports[kept++] = reports[i];
+    }
+    return kept;
+}
+
+/* Reactors take the lock too, so it is held for a few names at a time. New names go to the end of
+ * the store's list, so the first `capacity` include all that last for the whole listing. */
+struct object_report *engine_list_objects(struct engine *engine, size_t *count) {
+    size_t capacity = engine_count_objects(engine), filled = 0;
+    struct object_report *reports = calloc(capacity + 1, sizeof *reports);
+    struct name *cursor = NULL;
+    if (!reports)
+        return NULL;
+    do {
+        size_t room = size_min(REPORTS_PER_LOCK, capacity - filled);
+        memset(reports + filled, 0xff, room * sizeof *reports); /* Page faults need no lock. */
+        engine_lock(engine);
+        filled += store_report(engine, &cursor, reports + filled, room);
+        if (filled == capacity) {
+            name_release(engine, cursor);
+            cursor = NULL;
+        }
+        engine_unlock(engine, NULL);
+    } while (cursor);
+    *count = sort_reports(reports, filled);
     return reports;
 }
 
 struct status engine_delete(struct engine *engine, struct text name, struct object_report *out) {
-    struct object *object;
     engine_lock(engine);
-    struct status status = store_find(engine, name, &object);
-    if (status.code == RPC_OK) {
-        object_report(object, out);
-        store_unname(engine, object);
-    }
+    struct status status = store_delete(engine, name, out);
     engine_unlock(engine, NULL);
     return status;
 }

@@ -45,8 +45,19 @@ struct engine_settings {
     size_t file_count;
 };
 
-/* Copies the settings. Jobs carry on, and an unchanged file stays loaded. Whatever failed to start
- * will be tried again. False if memory or descriptors ran out, leaving some of them unapplied. */
+/* New settings, ready to be put in force. One thread at a time may configure the engine. */
+struct engine_update;
+
+/* Copies the settings, and does all that can fail. Nothing changes yet. */
+MUST_USE struct status engine_prepare(struct engine *engine, const struct engine_settings *settings,
+                                      struct engine_update **out);
+/* Applies and frees the update. Jobs carry on, and a name whose file entry is unchanged keeps its
+ * value. Whatever failed to start will be tried again. */
+void engine_commit(struct engine_update *update);
+/* Frees an update that is not wanted. Accepts NULL. */
+void engine_discard(struct engine_update *update);
+
+/* Prepares and commits. False, with nothing changed, if memory or descriptors ran out. */
 MUST_USE bool engine_configure(struct engine *engine, const struct engine_settings *settings);
 
 /* The priority pool, which no op ever occupies. */
@@ -77,7 +88,10 @@ struct object_report {
     struct status status;
 };
 
-/* In order of name. The caller frees the array. NULL when memory runs out. */
+size_t engine_count_objects(struct engine *engine);
+
+/* In order of name. A name that is added or deleted meanwhile may be missing. The caller frees the
+ * array. NULL when memory runs out. */
 struct object_report *engine_list_objects(struct engine *engine, size_t *count);
 
 /* Takes the name away. Jobs that were submitted keep the object. */

@@ -82,10 +82,12 @@ void job_release(struct job *job, const struct status *why) {
         status_fini(&job->status);
         job->status = status_copy(why);
         job->call.is_cancelled = true;
-        if (job->state == JOB_RUNNING)
+        if (job->state == JOB_RUNNING) {
+            store_withdraw(job->engine, job->output); /* Later work must not wait for it. */
             sem_post(&job->call.cancellation);
-        else
+        } else {
             job_end(job, (struct status){0});
+        }
     }
     note_wait(job);
     engine_unlock(job->engine, job->loop);
@@ -227,6 +229,8 @@ static void name_output(struct job *job) {
     if (job->is_for_copy)
         note_copy(job);
     job_refuse(job, store_name(job->engine, job->output));
+    if (job->kind == JOB_OP)
+        job->output->first_id = store_first_id(job->output);
 }
 
 static void submit(struct job *job) {

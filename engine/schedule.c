@@ -117,6 +117,9 @@ static bool await_plan(struct job *job) {
     for (size_t i = 0; i < call->input_count; i++) {
         struct object *input = job->inputs[i];
         call->inputs[i] = (struct operand){&input->layout, input->first_id, .memo = &input->memo};
+        /* This input may have been pending when the output took its name's `first_id`. */
+        if (!input->is_inline && strcmp(input->name, job->output->name) == 0)
+            job->output->first_id = input->first_id;
     }
     struct layout *output = call->output.layout = &job->output->layout;
     struct status status = op_plan(job->op, call);

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "engine/devices/rack.h"
+#include "engine/objects/files.h"
 #include "engine/objects/store.h"
 
 #include <pthread.h>
@@ -24,6 +25,7 @@ struct engine {
     pthread_mutex_t lock;
     struct rack rack;
     struct store store;
+    struct file_set *files;              /* Those in force, or NULL. */
     int64_t arrivals;                    /* Orders jobs in the devices' queues. */
     struct list copies;                  /* Of the jobs that write them, from submission to end. */
     struct list woken;                   /* Of jobs. */

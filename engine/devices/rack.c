@@ -27,26 +27,27 @@ static void tune(struct local_device *device) {
     memory_set_limit(device, tuning.memory ? tuning.memory : device->facts.memory);
 }
 
-bool rack_tune(struct engine *engine, const struct device_tuning *tunings, size_t count) {
-    struct rack *rack = &engine->rack;
+struct device_tuning *tunings_copy(const struct device_tuning *tunings, size_t count) {
     struct device_tuning *copies = calloc(count + 1, sizeof *copies + DEVICE_NAME_SIZE);
-    if (!copies)
-        return false;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; copies && i < count; i++) {
         char *name = (char *)(copies + count) + i * DEVICE_NAME_SIZE;
         snprintf(name, DEVICE_NAME_SIZE, "%s", tunings[i].name);
         copies[i] = tunings[i];
         copies[i].name = name;
     }
+    return copies;
+}
+
+void rack_tune(struct engine *engine, struct device_tuning *tunings, size_t count) {
+    struct rack *rack = &engine->rack;
     free(rack->tunings);
-    rack->tunings = copies;
+    rack->tunings = tunings;
     rack->tuning_count = count;
     for (size_t i = 0; i < rack->kind_count; i++)
         if (rack->kinds[i].state == START_FAILED)
             rack->kinds[i].state = START_NOT_YET;
     for (size_t i = 0; i < rack->device_count; i++)
         tune(rack->devices[i]);
-    return true;
 }
 
 /* Starting. */

@@ -58,7 +58,10 @@ void rack_init(struct engine *engine, const struct driver *const *drivers, size_
 void rack_stop(struct engine *engine);
 void rack_fini(struct engine *engine);
 
-MUST_USE bool rack_tune(struct engine *engine, const struct device_tuning *tunings, size_t count);
+/* One allocation, with their names. It needs no lock. NULL when memory runs out. */
+struct device_tuning *tunings_copy(const struct device_tuning *tunings, size_t count);
+/* Takes a copy. */
+void rack_tune(struct engine *engine, struct device_tuning *tunings, size_t count);
 
 /* These begin the work if it has not begun, and wake the waiters when it ends. */
 enum start_state rack_discover(struct kind *kind);

@@ -93,8 +93,8 @@ static bool is_unchanged(const struct stat *a, const struct stat *b) {
            a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
 }
 
-bool npy_is_same(const struct npy *a, const struct npy *b) {
-    return is_unchanged(&a->identity, &b->identity);
+bool npy_is_same(const struct npy *file, const struct stat *identity) {
+    return is_unchanged(&file->identity, identity);
 }
 
 /* Values. */

@@ -30,8 +30,8 @@ struct npy *npy_duplicate(const struct npy *file);
 /* Accepts NULL. */
 void npy_close(struct npy *file);
 
-/* Whether they are one file, unchanged between the two openings. */
-bool npy_is_same(const struct npy *a, const struct npy *b);
+/* Whether it is the file that had that identity, and has not changed since. */
+bool npy_is_same(const struct npy *file, const struct stat *identity);
 
 /* Fills `format.layout.size` bytes. FAILED_PRECONDITION if the file has changed. */
 MUST_USE struct status npy_read(const struct npy *file, float *out);

@@ -29,7 +29,7 @@ void replica_review(struct replica *replica) {
     memory->kept -= replica->is_kept ? replica->size : 0;
     memory->idle -= replica->idle_link.list ? replica->size : 0;
     link_remove(&replica->idle_link);
-    replica->is_kept = is_ready && must_stay && object->is_named;
+    replica->is_kept = is_ready && must_stay && object_is_named(object);
     if (is_ready && !must_stay && !replica->pins)
         list_append(&memory->evictable, &replica->idle_link);
     memory->kept += replica->is_kept ? replica->size : 0;

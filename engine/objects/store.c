@@ -45,15 +45,6 @@ void object_release(struct engine *engine, struct object *object) {
     free(object);
 }
 
-void object_settle(struct engine *engine, struct object *object, const struct status *status) {
-    CHECK(object->state == OBJECT_PENDING);
-    object->state = status->code == RPC_OK ? OBJECT_READY : OBJECT_FAILED;
-    object->failure = status_copy(status);
-    if (status->code != RPC_OK)
-        object->layout = (struct layout){0};
-    engine_wake(engine, &object->waiters);
-}
-
 void object_report(const struct object *object, struct object_report *out) {
     *out = (struct object_report){.layout = object->layout,
                                   .first_id = object->first_id,
@@ -74,114 +65,182 @@ static int compare_names(const void *left, const void *right) {
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-static struct object *look_up(struct engine *engine, const char *name) {
-    struct object **node = tfind(&name, &engine->store.tree, compare_names);
+static struct name *look_up(struct engine *engine, const char *text) {
+    struct name **node = tfind(&text, &engine->store.tree, compare_names);
     return node ? *node : NULL;
 }
 
-struct status store_find(struct engine *engine, struct text name, struct object **out) {
-    struct status status = object_check_name(name);
-    if (status.code != RPC_OK)
-        return status;
-    char key[OBJECT_NAME_SIZE];
-    *(char *)mempcpy(key, name.data, name.length) = '\0';
-    *out = look_up(engine, key);
-    return *out ? status : status_new(RPC_NOT_FOUND, "there is no object \"%s\"", key);
+static struct object *version_at(struct link *link) {
+    return link ? CONTAINER_OF(link, struct object, version_link) : NULL;
 }
 
-static void forget(struct engine *engine, struct object *object) {
-    object->is_named = false;
-    replica_review(object->home);
-    object_release(engine, object);
+static struct name *name_of(const struct object *object) {
+    return CONTAINER_OF(object->version_link.list, struct name, versions);
 }
 
-struct status store_name(struct engine *engine, struct object *object) {
+struct object *name_value(const struct name *name) {
+    struct object *oldest = version_at(name->versions.first);
+    return oldest && oldest->state == OBJECT_READY ? oldest : NULL;
+}
+
+/* An error is kept only as long as there is room for it among the names. */
+static struct status add_name(struct engine *engine, const char *text, struct name **out) {
     struct store *store = &engine->store;
-    if (store->count >= ENGINE_MOST_OBJECTS && !look_up(engine, object->name))
+    while (store->names.length >= ENGINE_MOST_OBJECTS && store->failed.first) {
+        const struct name *oldest = CONTAINER_OF(store->failed.first, struct name, failed_link);
+        store_unname(engine, version_at(oldest->versions.first));
+    }
+    if (store->names.length >= ENGINE_MOST_OBJECTS)
         return status_new(RPC_RESOURCE_EXHAUSTED, "there are %zu objects already; delete some",
-                          store->count);
-    struct object **node = tsearch(object, &store->tree, compare_names);
-    if (!node)
-        return failure_of_memory(sizeof *object);
-    struct object *old = *node;
-    *node = object_retain(object);
-    object->is_named = true;
-    if (old == object)
-        store->count++;
-    else
-        forget(engine, old);
+                          store->names.length);
+    size_t size = strlen(text) + 1;
+    struct name *name = malloc(sizeof *name + size);
+    if (name)
+        *name = (struct name){.text = memcpy(name + 1, text, size)};
+    if (!name || !tsearch(name, &store->tree, compare_names)) {
+        free(name);
+        return failure_of_memory(sizeof *name + size);
+    }
+    list_append(&store->names, &name->link);
+    *out = name;
     return (struct status){0};
 }
 
-void store_unname(struct engine *engine, struct object *object) {
-    if (!object->is_named)
+struct status name_hold(struct engine *engine, const char *text, struct name **out) {
+    struct status status = {0};
+    if (!(*out = look_up(engine, text)))
+        status = add_name(engine, text, out);
+    if (*out)
+        (*out)->holds++;
+    return status;
+}
+
+void name_release(struct engine *engine, struct name *name) {
+    if (!name || --name->holds || name->versions.first)
         return;
-    tdelete(object, &engine->store.tree, compare_names);
-    engine->store.count--;
-    forget(engine, object);
+    tdelete(name, &engine->store.tree, compare_names);
+    link_remove(&name->link);
+    free(name);
 }
 
-static void report_next(const void *node, VISIT visit, void *next) {
-    if (visit == postorder || visit == leaf)
-        object_report(*(struct object *const *)node, (*(struct object_report **)next)++);
+/* Versions. */
+
+void store_unname(struct engine *engine, struct object *object) {
+    if (!object_is_named(object))
+        return;
+    struct name *name = name_of(object);
+    name->holds++;
+    link_remove(&name->failed_link);
+    link_remove(&object->version_link);
+    replica_review(object->home);
+    object_release(engine, object);
+    name_release(engine, name);
 }
 
-void store_report(struct engine *engine, struct object_report *out) {
-    twalk_r(engine->store.tree, report_next, &out);
+void store_withdraw(struct engine *engine, struct object *object) {
+    if (object_is_named(object) && name_of(object)->versions.length > 1)
+        store_unname(engine, object);
+}
+
+static void add_version(struct engine *engine, struct name *name, struct object *object,
+                        bool is_newest) {
+    struct object *failure = name->failed_link.list ? version_at(name->versions.first) : NULL;
+    list_insert_after(&name->versions, is_newest ? name->versions.last : NULL,
+                      &object_retain(object)->version_link);
+    if (failure)
+        store_unname(engine, failure);
+}
+
+static void unname_older(struct engine *engine, const struct object *object) {
+    while (object->version_link.previous)
+        store_unname(engine, version_at(object->version_link.previous));
+}
+
+void name_assign(struct engine *engine, struct name *name, struct object *object) {
+    add_version(engine, name, object, true);
+    unname_older(engine, object);
+}
+
+void name_restore(struct engine *engine, struct name *name, struct object *object) {
+    add_version(engine, name, object, false);
+}
+
+struct status store_name(struct engine *engine, struct object *object) {
+    struct name *name;
+    struct status status = name_hold(engine, object->name, &name);
+    if (name)
+        add_version(engine, name, object, true);
+    name_release(engine, name);
+    return status;
+}
+
+void object_settle(struct engine *engine, struct object *object, const struct status *status) {
+    CHECK(object->state == OBJECT_PENDING);
+    object->state = status->code == RPC_OK ? OBJECT_READY : OBJECT_FAILED;
+    object->failure = status_copy(status);
+    engine_wake(engine, &object->waiters);
+    if (status->code == RPC_OK) {
+        unname_older(engine, object);
+        return;
+    }
+    object->layout = (struct layout){0};
+    object->first_id = 0;
+    store_withdraw(engine, object);
+    if (object_is_named(object))
+        list_append(&engine->store.failed, &name_of(object)->failed_link);
+}
+
+int64_t store_first_id(const struct object *object) {
+    const struct object *value = object_is_named(object) ? name_value(name_of(object)) : NULL;
+    return value ? value->first_id : 0;
+}
+
+/* Looking up. */
+
+struct status store_find(struct engine *engine, struct text text, struct object **out) {
+    struct status status = object_check_name(text);
+    if (status.code != RPC_OK)
+        return status;
+    char key[OBJECT_NAME_SIZE];
+    *(char *)mempcpy(key, text.data, text.length) = '\0';
+    const struct name *name = look_up(engine, key);
+    *out = name ? version_at(name->versions.last) : NULL;
+    return *out ? status : status_new(RPC_NOT_FOUND, "there is no object \"%s\"", key);
+}
+
+/* A name that is being replaced shows the value that it still has. */
+static void report_name(const struct name *name, struct object_report *out) {
+    const struct object *newest = version_at(name->versions.last);
+    object_report(name_value(name) ? name_value(name) : newest, out);
+    out->is_pending = newest->state == OBJECT_PENDING;
+}
+
+struct status store_delete(struct engine *engine, struct text text, struct object_report *out) {
+    struct object *newest = NULL;
+    struct status status = store_find(engine, text, &newest);
+    if (newest) {
+        report_name(name_of(newest), out);
+        unname_older(engine, newest);
+        store_unname(engine, newest);
+    }
+    return status;
+}
+
+size_t store_report(struct engine *engine, struct name **cursor, struct object_report *out,
+                    size_t capacity) {
+    struct link *link = *cursor ? &(*cursor)->link : engine->store.names.first;
+    size_t count = 0;
+    for (; link && count < capacity; link = link->next)
+        if (CONTAINER_OF(link, struct name, link)->versions.first)
+            report_name(CONTAINER_OF(link, struct name, link), &out[count++]);
+    name_release(engine, *cursor);
+    *cursor = link ? CONTAINER_OF(link, struct name, link) : NULL;
+    if (*cursor)
+        (*cursor)->holds++;
+    return count;
 }
 
 void store_fini(struct engine *engine) {
-    while (engine->store.tree)
-        store_unname(engine, *(struct object **)engine->store.tree);
-}
-
-/* Files. */
-
-static bool set_file(struct engine *engine, const struct object_file *file) {
-    const struct object *old = look_up(engine, file->name);
-    if (old && old->file && npy_is_same(old->file, file->file) && old->first_id == file->first_id)
-        return true;
-    struct object *object = object_new(text_of(file->name));
-    if (!object)
-        return false;
-    object->state = OBJECT_READY;
-    object->layout = file->file->format.layout;
-    object->first_id = file->first_id;
-    object->file = npy_duplicate(file->file);
-    struct status status = object->file ? store_name(engine, object) : failure_of_memory(0);
-    bool is_set = status.code == RPC_OK;
-    status_fini(&status);
-    object_release(engine, object);
-    return is_set;
-}
-
-struct census {
-    struct object **objects;
-    size_t count;
-};
-
-static void note_if_from_file(const void *node, VISIT visit, void *argument) {
-    struct census *census = argument;
-    struct object *object = *(struct object *const *)node;
-    if ((visit == postorder || visit == leaf) && object->file)
-        census->objects[census->count++] = object;
-}
-
-bool store_set_files(struct engine *engine, const struct object_file *files, size_t count) {
-    struct census old = {.objects = calloc(engine->store.count + 1, sizeof(void *))};
-    if (!old.objects)
-        return false;
-    twalk_r(engine->store.tree, note_if_from_file, &old);
-    for (size_t i = 0; i < old.count; i++) {
-        bool is_listed = false;
-        for (size_t j = 0; j < count && !is_listed; j++)
-            is_listed = strcmp(files[j].name, old.objects[i]->name) == 0;
-        if (!is_listed)
-            store_unname(engine, old.objects[i]);
-    }
-    free(old.objects);
-    bool is_set = true;
-    for (size_t i = 0; i < count; i++)
-        is_set &= set_file(engine, &files[i]);
-    return is_set;
+    for (struct link *link; (link = engine->store.names.first);)
+        store_unname(engine, version_at(CONTAINER_OF(link, struct name, link)->versions.first));
 }

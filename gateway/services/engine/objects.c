@@ -264,7 +264,7 @@ static struct list_call *list_call_of(struct engine_call *call) {
 
 static void write_list(struct engine_call *call) {
     struct string *reply = &list_call_of(call)->reply;
-    size_t count;
+    size_t count = 0;
     struct object_report *objects = engine_list_objects(call->engine, &count);
     struct device_report devices[ENGINE_MOST_DEVICES];
     engine_list_devices(call->engine, devices);

@@ -66,8 +66,8 @@ static void read_item(struct engine_call *call) {
     steps_of(call)->method->read(call, item);
 }
 
-/* A lone Copy from a source that is not allowed leaves the name alone. In a stream the name must
- * carry the failure, since later steps have been sent in the belief that it is replaced. */
+/* A lone Copy from a source that is not allowed leaves the name alone. In a stream it fails as a
+ * version of the name, since later steps have been sent in the belief that it is replaced. */
 static void make_copy(struct steps *self, struct item *item) {
     struct engine_call *call = &self->call;
     struct source *source = NULL;
