@@ -39,6 +39,25 @@ static size_t stored_size(const struct npy_format *format) {
     return format->layout.size / sizeof(float) * format->item_size;
 }
 
+static struct status check_size(const struct npy *file) {
+    size_t size = file->format.offset + stored_size(&file->format);
+    size_t file_size = (size_t)file->identity.st_size;
+    if (file_size == size)
+        return (struct status){0};
+    if (file_size < size)
+        return status_new(RPC_INVALID_ARGUMENT,
+                          "it is truncated: its shape takes %zu bytes, and it has %zu", size,
+                          file_size);
+    char next[sizeof NPY_MAGIC] = "";
+    if (read_at(file->fd, next, sizeof next - 1, size) > 0 && strcmp(next, NPY_MAGIC) == 0)
+        return status_new(RPC_INVALID_ARGUMENT,
+                          "it holds more than one array, as from several calls of numpy.save; join "
+                          "them with numpy.concatenate, or save each to its own file");
+    return status_new(RPC_INVALID_ARGUMENT,
+                      "it has data after its array: its shape takes %zu bytes, and it has %zu",
+                      size, file_size);
+}
+
 static struct status read_header(struct npy *file, char *block) {
     if (file->fd < 0 || fstat(file->fd, &file->identity) < 0)
         return status_new(RPC_INVALID_ARGUMENT, "%s", errno_text(errno));
@@ -48,12 +67,7 @@ static struct status read_header(struct npy *file, char *block) {
     if (length < 0)
         return status_new(RPC_INVALID_ARGUMENT, "%s", errno_text(errno));
     struct status status = npy_parse((struct text){block, (size_t)length}, &file->format);
-    size_t size = file->format.offset + stored_size(&file->format);
-    if (status.code == RPC_OK && (size_t)file->identity.st_size < size)
-        return status_new(RPC_INVALID_ARGUMENT,
-                          "it is truncated: its shape takes %zu bytes, and it has %zu", size,
-                          (size_t)file->identity.st_size);
-    return status;
+    return status.code == RPC_OK ? check_size(file) : status;
 }
 
 struct status npy_open(const char *path, struct npy **out) {

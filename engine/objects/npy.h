@@ -7,6 +7,8 @@
 
 #include <sys/stat.h>
 
+#define NPY_MAGIC "\x93NUMPY"
+
 struct npy_format {
     struct layout layout; /* As FLOAT32. */
     size_t offset;        /* Of the values. */
@@ -24,6 +26,7 @@ struct npy {
 /* Reads the header from the first bytes of a file. A failure's message names the cause. */
 MUST_USE struct status npy_parse(struct text start, struct npy_format *out);
 
+/* Refuses a file that is not exactly one array. */
 MUST_USE struct status npy_open(const char *path, struct npy **out);
 /* NULL when memory or descriptors run out. */
 struct npy *npy_duplicate(const struct npy *file);

@@ -4,8 +4,6 @@
 
 #include <ctype.h>
 
-#define MAGIC "\x93NUMPY"
-
 enum { VERSION_AT = 6, LENGTH_AT = 8 };
 enum key { KEY_DESCR = 1, KEY_ORDER = 2, KEY_SHAPE = 4, ALL_KEYS = 7 };
 
@@ -118,7 +116,8 @@ static struct status read_dictionary(struct text rest, struct npy_format *out) {
         if (status.code != RPC_OK)
             return status;
     }
-    return seen == ALL_KEYS ? (struct status){0} : malformed();
+    skip_space(&rest);
+    return seen == ALL_KEYS && rest.length == 0 ? (struct status){0} : malformed();
 }
 
 struct status npy_parse(struct text start, struct npy_format *out) {
@@ -127,7 +126,7 @@ struct status npy_parse(struct text start, struct npy_format *out) {
         return bad("it is empty");
     if (text_starts_with(start, TEXT("PK")))
         return bad("it is a zip archive, such as .npz; save one array with numpy.save");
-    if (!text_starts_with(start, TEXT(MAGIC)))
+    if (!text_starts_with(start, TEXT(NPY_MAGIC)))
         return bad("it is not a .npy file, as numpy.save writes");
     const uint8_t *bytes = (const uint8_t *)start.data;
     if (start.length < LENGTH_AT + 4)

@@ -35,7 +35,9 @@ void fuzz_one(struct text input) {
     if (!fuzz_succeeded(npy_parse(input, &format), RPC_INVALID_ARGUMENT))
         return;
     CHECK(format.offset <= input.length);
-    bool is_whole = count_values(&format) <= (input.length - format.offset) / format.item_size;
+    size_t rest = input.length - format.offset;
+    bool is_whole =
+        count_values(&format) == rest / format.item_size && rest % format.item_size == 0;
     offline_set_file("shard.npy", input);
     struct npy *file = NULL;
     CHECK(fuzz_succeeded(npy_open("shard.npy", &file), RPC_INVALID_ARGUMENT) == is_whole);
