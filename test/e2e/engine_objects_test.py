@@ -234,6 +234,10 @@ def test_check_names_what_is_wrong_with_a_file(tmp_path):
         (lambda: numpy.save(path, numpy.zeros([1] * 9)), "over 8 dimensions"),
         (savez, "zip archive"),
         (lambda: path.write_bytes(good[:-1]), "truncated: its shape takes 192 bytes, and it"),
+        (lambda: path.write_bytes(good * 2), "more than one array, as from several calls"),
+        (lambda: path.write_bytes(good + good[-16:]), "data after its array: its shape takes 192"),
+        (lambda: path.write_bytes(good + b"\n"), "data after its array"),
+        (lambda: path.write_bytes(good.replace(b"}  ", b"} {")), "not a dictionary of"),
         (lambda: path.write_bytes(good[:40]), "header of 118 bytes is truncated"),
         (lambda: path.write_bytes(good.replace(b"\1\0", b"\4\0", 1)), "version 4.0"),
         (lambda: path.write_bytes(good.replace(b"(4, 4)", b"(4,-4)")), "not a tuple of lengths"),
@@ -338,6 +342,14 @@ def test_a_search_breaks_ties_by_id_and_puts_nan_last(engine):
     assert "FLOAT32 [6, 2] and FLOAT32 [3]" in refusal(client.search, "m", [1, 1, 1], 1)[1]
 
 
+def test_a_hit_has_its_id_and_score_in_json_even_if_they_are_zero(engine):
+    client = engine()
+    client.put("m", [[0], [-1]])
+    url = f"http://{client.address}/fangate.v1.Engine/Search"
+    reply = run("curl", "-s", "--noproxy", "*", "-d", '{"object":"m","query":[1],"k":2}', url)
+    assert json.loads(reply)["hits"] == [{"id": "0", "score": 0}, {"id": "1", "score": -1}]
+
+
 def test_batched_searches_are_exact_even_among_near_ties(engine):
     client = engine(budget("64MiB", slots=1))
     rows = random(1, 67) + random(9001, 67, seed=1) * 1e-6
@@ -375,7 +387,7 @@ routes:
         url = f"http://{front.address}/fangate.v1.Engine/Search"
         head, reply = run("curl", "-si", "--noproxy", "*", "-d", body, url).split(b"\r\n\r\n")
         hits = json.loads(reply)["hits"]
-        return head, [(int(h.get("id", 0)), float(numpy.float32(h["score"]))) for h in hits]
+        return head, [(int(h["id"]), float(numpy.float32(h["score"]))) for h in hits]
 
     head, hits = ask()
     assert b"fangate-succeeded: 3/3" in head and hits == best(whole, query, k)
