@@ -153,7 +153,7 @@ static bool await_place(struct job *job) {
         job->device->waiting--;
     job->device = NULL;
     struct wish wish = {text_of(job->wish), job->op->uses_host && !job->op->device_inputs,
-                        job->inputs, job->call.input_count};
+                        job->inputs, job->call.input_count, job->output->layout.size};
     struct local_device *device;
     struct status status = rack_place(job->engine, &wish, &device);
     if (status.code != RPC_OK)

@@ -7,9 +7,10 @@
 /* What discovery learns about a device. */
 struct device_facts {
     char description[160];
-    size_t slots, memory; /* Its natural defaults. */
-    bool is_emulated;     /* An accelerator that is really the CPU. */
-    void *context;        /* The first argument of the driver's functions. Freed by `close`. */
+    size_t slots, memory;  /* Its natural defaults. */
+    size_t largest_buffer; /* In bytes; or zero, if only its memory limits that. */
+    bool is_emulated;      /* An accelerator that is really the CPU. */
+    void *context;         /* The first argument of the driver's functions. Freed by `close`. */
 };
 
 /* A row-major matrix of floats, `offset` floats into one of the device's buffers. */

@@ -4,6 +4,7 @@
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <clblast_c.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -21,6 +22,9 @@
 
 enum { MOST_PLATFORMS = 16, MOST_OF_A_PLATFORM = 32, GROUP_SIZE = 64 };
 
+/* CLBlast pads each dimension of its scratch copies to a multiple of at most this. */
+enum { PADDING = 128 };
+
 struct opencl {
     OPENCL(LIBRARY_POINTER)
 };
@@ -31,6 +35,7 @@ struct accelerator {
         CLBLAST(LIBRARY_POINTER)
     } blast;
     cl_device_id id;
+    size_t largest_buffer;
     cl_context context;
     cl_command_queue compute, transfer; /* Two, so that copies overlap with kernels. */
     cl_program program;
@@ -54,16 +59,21 @@ static struct status outcome(const char *doing, int error) {
 static bool describe(const struct opencl *cl, cl_device_id id, struct device_facts *facts) {
     char name[1024] = "";
     cl_device_type type = 0;
-    cl_ulong memory = 0;
+    cl_ulong memory = 0, largest_buffer = 0;
     cl->clGetDeviceInfo(id, CL_DEVICE_NAME, sizeof name - 1, name, NULL);
     cl->clGetDeviceInfo(id, CL_DEVICE_TYPE, sizeof type, &type, NULL);
     cl->clGetDeviceInfo(id, CL_DEVICE_GLOBAL_MEM_SIZE, sizeof memory, &memory, NULL);
+    cl->clGetDeviceInfo(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof largest_buffer, &largest_buffer,
+                        NULL);
+    /* CLBlast's kernels index a buffer's floats with an int. */
+    largest_buffer = size_min(largest_buffer ? largest_buffer : SIZE_MAX, INT_MAX * sizeof(float));
     struct accelerator *self = malloc(sizeof *self);
     if (!self)
         return false;
-    *self = (struct accelerator){.cl = *cl, .id = id};
+    *self = (struct accelerator){.cl = *cl, .id = id, .largest_buffer = largest_buffer};
     *facts = (struct device_facts){.slots = 1,
                                    .memory = memory / 2,
+                                   .largest_buffer = largest_buffer,
                                    .is_emulated = type & CL_DEVICE_TYPE_CPU,
                                    .context = self};
     snprintf(facts->description, sizeof facts->description, "%.*s",
@@ -104,7 +114,8 @@ static void let_go(struct accelerator *self) {
         self->cl.clReleaseCommandQueue(self->compute);
     if (self->context)
         self->cl.clReleaseContext(self->context);
-    *self = (struct accelerator){.cl = self->cl, .id = self->id};
+    *self = (struct accelerator){
+        .cl = self->cl, .id = self->id, .largest_buffer = self->largest_buffer};
 }
 
 static struct status opencl_start(void *context) {
@@ -136,6 +147,8 @@ static void opencl_close(void *context) {
 
 static void *opencl_allocate(void *context, size_t size) {
     const struct accelerator *self = context;
+    if (size > self->largest_buffer)
+        return NULL;
     return self->cl.clCreateBuffer(self->context, CL_MEM_READ_WRITE, size_max(size, 1), NULL, NULL);
 }
 
@@ -165,25 +178,56 @@ static struct status finish(const struct accelerator *self, const char *doing, i
 }
 
 /* CLBlast 1.5 fills a global table on its first call, with no lock, so that one goes alone. */
-static int enqueue_product(const struct accelerator *self, const struct product *product) {
+static int enqueue_part(const struct accelerator *self, const struct product *whole,
+                        const struct product *part, bool adds) {
     static pthread_mutex_t first_call = PTHREAD_MUTEX_INITIALIZER;
     static atomic_bool has_succeeded;
     bool is_early = !has_succeeded;
     if (is_early)
         pthread_mutex_lock(&first_call);
-    size_t m = product->m, n = product->n, k = product->k;
-    struct matrix a = product->a, b = product->b, c = product->c;
+    struct matrix a = part->a, b = part->b, c = part->c;
     cl_command_queue queue = self->compute;
-    int error = self->blast.CLBlastSgemm(
-        CLBlastLayoutRowMajor, CLBlastTransposeNo,
-        product->is_b_transposed ? CLBlastTransposeYes : CLBlastTransposeNo, m, n, k, 1, a.buffer,
-        a.offset, k, b.buffer, b.offset, product->is_b_transposed ? k : n, 0, c.buffer, c.offset, n,
-        &queue, NULL);
+    int error =
+        self->blast.CLBlastSgemm(CLBlastLayoutRowMajor, CLBlastTransposeNo,
+                                 whole->is_b_transposed ? CLBlastTransposeYes : CLBlastTransposeNo,
+                                 part->m, part->n, part->k, 1, a.buffer, a.offset, whole->k,
+                                 b.buffer, b.offset, whole->is_b_transposed ? whole->k : whole->n,
+                                 adds, c.buffer, c.offset, whole->n, &queue, NULL);
     if (is_early) {
         has_succeeded = has_succeeded || !error;
         pthread_mutex_unlock(&first_call);
     }
     return error;
+}
+
+/* CLBlast may copy all three matrices, padded, into one scratch buffer. A product for which that
+ * buffer would be too large is halved along its longest dimension, at most 93 levels deep. */
+static int enqueue_product(const struct accelerator *self, const struct product *whole,
+                           struct product part, bool adds) {
+    size_t m = part.m + PADDING, n = part.n + PADDING, k = part.k + PADDING;
+    size_t longest = size_max(part.k, size_max(part.m, part.n)), half = longest / 2;
+    if (m * k + n * k + m * n <= self->largest_buffer / sizeof(float) || longest <= PADDING)
+        return enqueue_part(self, whole, &part, adds);
+    struct product rest = part;
+    if (longest == part.m) {
+        part.m = half;
+        rest.m -= half;
+        rest.a.offset += half * whole->k;
+        rest.c.offset += half * whole->n;
+    } else if (longest == part.n) {
+        part.n = half;
+        rest.n -= half;
+        rest.b.offset += whole->is_b_transposed ? half * whole->k : half;
+        rest.c.offset += half;
+    } else {
+        part.k = half;
+        rest.k -= half;
+        rest.a.offset += half;
+        rest.b.offset += whole->is_b_transposed ? half : half * whole->n;
+    }
+    bool is_same_output = rest.c.offset == part.c.offset;
+    int error = enqueue_product(self, whole, part, adds);
+    return error ? error : enqueue_product(self, whole, rest, adds || is_same_output);
 }
 
 static struct status opencl_multiply(void *context, const struct product *product) {
@@ -192,7 +236,8 @@ static struct status opencl_multiply(void *context, const struct product *produc
     int error = self->cl.clEnqueueFillBuffer(self->compute, product->c.buffer, &zero, sizeof zero,
                                              product->c.offset * sizeof zero,
                                              product->m * product->n * sizeof zero, 0, NULL, NULL);
-    return finish(self, "a matrix product", error ? error : enqueue_product(self, product));
+    return finish(self, "a matrix product",
+                  error ? error : enqueue_product(self, product, *product, false));
 }
 
 static struct status opencl_add(void *context, void *a, void *b, void *sum, size_t count) {

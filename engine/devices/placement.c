@@ -18,11 +18,13 @@ static bool is_eligible(const struct local_device *device, const struct wish *wi
 
 static struct rating rating_of(const struct local_device *device, const struct wish *wish) {
     size_t jobs = device->waiting + device_load(device->slots).running;
-    struct rating rating = {.is_able = device->state != START_FAILED,
+    struct rating rating = {.is_able = device->state != START_FAILED &&
+                                       local_device_can_allocate(device, wish->output_size),
                             .load = (double)jobs / (double)device->slot_count};
     for (size_t i = 0; i < wish->input_count; i++) {
         const struct object *input = wish->inputs[i];
-        rating.is_able &= input->layout.size <= device->memory.limit;
+        rating.is_able &= input->layout.size <= device->memory.limit &&
+                          local_device_can_allocate(device, input->layout.size);
         if (replica_find(input, device))
             rating.resident_bytes += input->layout.size;
     }

@@ -72,7 +72,12 @@ struct wish {
     bool wants_host;  /* An accelerator would be no use, unless it is named. */
     struct object *const *inputs;
     size_t input_count;
+    size_t output_size;
 };
+
+static inline bool local_device_can_allocate(const struct local_device *device, size_t size) {
+    return !device->facts.largest_buffer || size <= device->facts.largest_buffer;
+}
 
 /* Chooses a device, once the host's are found. A success with none means: watch, and ask again. */
 MUST_USE struct status rack_place(struct engine *engine, const struct wish *wish,

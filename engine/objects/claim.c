@@ -7,6 +7,7 @@ struct demand {
     size_t rescued;  /* There, but idle: it is no room for the rest. */
     size_t unpinned; /* Of inputs, and not pinned by another job already. */
     size_t unkept;
+    size_t largest; /* Of its replicas. */
 };
 
 void claim_add(struct claim *claim, struct need need) {
@@ -31,6 +32,7 @@ static struct demand demand_on(const struct claim *claim, const struct local_dev
         demand.rescued += replica && replica->idle_link.list ? size : 0;
         demand.unpinned += need->is_output || (replica && replica->pins) ? 0 : size;
         demand.unkept += replica && replica->is_kept ? 0 : size;
+        demand.largest = size_max(demand.largest, size);
     }
     return demand;
 }
@@ -40,6 +42,12 @@ static struct status weigh(const struct claim *claim, const struct local_device 
                            bool *may_go) {
     const struct memory *memory = &device->memory;
     struct demand demand = demand_on(claim, device);
+    if (!local_device_can_allocate(device, demand.largest))
+        return status_new(
+            RPC_RESOURCE_EXHAUSTED,
+            "a tensor on %s has at most %zu bytes, and this one has %zu; split it, or "
+            "use a CPU device",
+            device->name, device->facts.largest_buffer, demand.largest);
     size_t immovable = memory->used - memory->idle + demand.rescued;
     bool has_room = demand.absent == 0 || immovable + demand.absent <= memory->limit;
     bool may_get_room =

@@ -54,6 +54,20 @@ def test_results_agree_with_numpy_on_every_device(engine):
     assert client.run("add", "a", "a", device="opencl").device == "opencl:0"
 
 
+def test_an_opencl_device_refuses_a_tensor_and_splits_a_product_beyond_one_buffer(engine, tmp_path):
+    """With 1 GiB, PoCL's largest buffer is 256 MiB. The file is sparse, and is never read."""
+    numpy.lib.format.open_memmap(tmp_path / "big.npy", "w+", "f4", (300 << 10, 256))
+    client = engine("engine: {objects: {big: big.npy}}", POCL_MEMORY_LIMIT="1")
+    code, details = refusal(client.search, "big", [0] * 256, 1, device="opencl:0")
+    assert code == "RESOURCE_EXHAUSTED" and "at most 268435456 bytes" in details
+    long, short = (random(600_000, 2) * 2).round(), random(2, 2, seed=1).round()
+    for a, b in (long, short), (short, long.T), (long.T, long.clip(-1, 1)):
+        output = client.run("matmul", a, b, device="opencl:0", raw_output=True).output
+        assert_array_equal(array_of(output), a @ b)
+    client.put("rows", long)
+    assert client.search("rows", [1, 3], 50, device="opencl:0") == best(long, numpy.r_[1, 3], 50)
+
+
 def test_values_come_and_go_as_floats_or_data_and_large_ones_too(engine):
     client = engine()
     output = client.run("add", {"floats": [1, 2]}, {"floats": [3, 4], "shape": [2]}).output
