@@ -1,5 +1,6 @@
-/* Tracks how much of a request a worker has been given. `on_cancel: hold` needs to know: a worker
- * with half a message is not working but waiting, and would never answer. */
+/* Tracks how much of a request has come, and how much a worker has been given. A call is ready for
+ * a slot once its first message has come. A worker with half a message is not working but waiting,
+ * and would never answer, which `on_cancel: hold` needs to know. */
 #pragma once
 
 #include "rpc/grpc/message.h"
@@ -20,10 +21,13 @@ static inline void delivery_note(struct delivery *delivery, struct slice data) {
     delivery->sent += data.length;
 }
 
+/* Whether the first `length` bytes of the request include a gRPC message. */
+static inline bool delivery_covers_message(const struct delivery *delivery, size_t length) {
+    return delivery->is_grpc &&
+           length >= (size_t)GRPC_PREFIX_SIZE + grpc_prefix_length(delivery->prefix);
+}
+
 static inline bool delivery_may_have_started_work(const struct delivery *delivery) {
-    bool has_message =
-        delivery->is_grpc &&
-        delivery->delivered >= (size_t)GRPC_PREFIX_SIZE + grpc_prefix_length(delivery->prefix);
-    return has_message || delivery->is_acknowledged ||
+    return delivery_covers_message(delivery, delivery->delivered) || delivery->is_acknowledged ||
            (delivery->is_whole && delivery->delivered == delivery->sent);
 }

@@ -12,31 +12,51 @@ struct device {
         struct device_settings settings;
         size_t references, running;
         struct timings timings;
-        struct list queues[PRIORITY_COUNT]; /* Of struct place, by arrival. */
-    } shared;                               /* Any thread, holding `lock`. */
-    struct histogram waits;                 /* Written holding `lock`. */
+        struct queue queue;      /* Of places. */
+        struct list provisional; /* Of the places of provisional tickets. */
+        struct shares offers[OFFER_KIND_COUNT];
+        size_t picked_offers; /* Whose holders have yet to answer. */
+    } shared;                 /* Any thread, holding `lock`. */
+    struct histogram waits;   /* Written holding `lock`. */
     char name[];
 };
 
 struct place {
     struct ticket *ticket;
-    struct device *device; /* NULL while the place is not in use. */
-    struct link link;      /* Under the device's lock. */
+    struct device *device;    /* NULL while the place is not in use. */
+    struct queue_entry entry; /* Under the device's lock. */
 };
 
 /* Other threads reach a ticket only through a queue, under that device's lock, unless they have
  * won `is_claimed`. So it can be freed once it has left every queue, and any grant has arrived. */
 struct ticket {
     struct loop *loop;
-    enum priority priority;
-    int64_t arrival_ns, issued_ns;
-    atomic_bool is_claimed; /* Won once: by a device, to grant it, or by its owner, to withdraw. */
-    struct device *granted; /* Written by the winning device, before it posts `delivery`. */
+    struct claimant terms; /* A copy, for other threads. */
+    int64_t issued_ns;
+    atomic_size_t queue_count; /* How many of its places have not been displaced. */
+    atomic_bool is_claimed; /* Won once: by a device, to answer it, or by its owner, to withdraw. */
+    /* The winning device writes these, before it posts `delivery`. */
+    struct device *winner;
+    bool is_displaced;
     struct task delivery;
 
     struct claimant *claimant; /* Its own loop only. NULL once withdrawn. */
     size_t place_count;
     struct place places[];
+};
+
+/* It has a reference to its device, and is freed once it is withdrawn and its notice has arrived.
+ */
+struct offer {
+    struct device *device;
+    struct loop *loop;
+    uintptr_t client;
+    enum offer_kind kind;
+    struct holder *holder; /* Its own loop only. NULL once withdrawn. */
+    /* These are under the device's lock. */
+    struct share share;
+    bool is_picked;
+    struct task notice;
 };
 
 static atomic_size_t devices_alive;
@@ -46,10 +66,11 @@ size_t device_count(void) {
 }
 
 static size_t count_queued(const struct device *device) {
-    size_t count = 0;
-    for (int priority = 0; priority < PRIORITY_COUNT; priority++)
-        count += device->shared.queues[priority].length;
-    return count;
+    return queue_length(&device->shared.queue);
+}
+
+static struct place *place_at(struct link *link) {
+    return CONTAINER_OF(link, struct place, entry.link);
 }
 
 struct device *device_new(const struct device_settings *settings) {
@@ -77,7 +98,7 @@ static void unlock_or_free(struct device *device) {
     pthread_mutex_unlock(&device->shared.lock);
     if (!is_over)
         return;
-    CHECK(count_queued(device) == 0);
+    CHECK(count_queued(device) == 0 && !device->shared.provisional.first);
     pthread_mutex_destroy(&device->shared.lock);
     free(device);
     atomic_fetch_sub(&devices_alive, 1);
@@ -136,36 +157,70 @@ void device_note_success(struct device *device, uint64_t kind, int64_t taken_ns)
     pthread_mutex_unlock(&device->shared.lock);
 }
 
-bool device_is_hopeless(struct device *device, uint64_t kind, int64_t remaining_ns) {
+void device_note_miss(struct device *device, uint64_t kind, int64_t taken_ns, int64_t now_ns) {
     pthread_mutex_lock(&device->shared.lock);
-    bool is_hopeless =
-        count_queued(device) && remaining_ns < timings_quickest_ns(&device->shared.timings, kind);
+    timings_note_miss(&device->shared.timings, kind, taken_ns, now_ns);
     pthread_mutex_unlock(&device->shared.lock);
-    return is_hopeless;
 }
+
+/* The newest calls are the likeliest to have time. */
+static bool has_waiter_with_time(const struct device *device, int64_t now_ns) {
+    for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
+        struct link *newest = device->shared.queue.levels[priority].last;
+        const struct claimant *terms = newest ? &place_at(newest)->ticket->terms : NULL;
+        if (terms && terms->deadline_ns - now_ns >=
+                         timings_quickest_ns(&device->shared.timings, terms->kind))
+            return true;
+    }
+    return false;
+}
+
+bool device_shed(struct device *device, const struct claimant *claimant, int64_t now_ns) {
+    pthread_mutex_lock(&device->shared.lock);
+    bool sheds = has_waiter_with_time(device, now_ns) &&
+                 timings_shed(&device->shared.timings, claimant->kind,
+                              claimant->deadline_ns - now_ns, now_ns);
+    pthread_mutex_unlock(&device->shared.lock);
+    return sheds;
+}
+
+/* Granting. */
 
 static bool claim(struct ticket *ticket) {
     return !atomic_exchange(&ticket->is_claimed, true);
 }
 
-static void grant(struct ticket *ticket, struct device *device) {
-    ticket->granted = device;
+static void answer(struct ticket *ticket, struct device *device) {
+    ticket->winner = device;
     if (ticket->loop)
         loop_post(ticket->loop, &ticket->delivery);
     else
         ticket->delivery.run(&ticket->delivery);
 }
 
-/* Drops the tickets on the way that another device, or their owner, has claimed. */
-static struct ticket *claim_first(struct device *device) {
+/* The first ticket in the queue, or NULL. Drops the tickets on the way that another device, or
+ * their owner, has claimed. */
+static struct place *first_waiter(struct device *device) {
     for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
-        for (struct link *link; (link = list_shift(&device->shared.queues[priority]));) {
-            struct ticket *ticket = CONTAINER_OF(link, struct place, link)->ticket;
-            if (claim(ticket))
-                return ticket;
+        LIST_EACH (link, &device->shared.queue.levels[priority]) {
+            if (!atomic_load(&place_at(link)->ticket->is_claimed))
+                return place_at(link);
+            queue_remove(&place_at(link)->entry);
         }
     }
     return NULL;
+}
+
+static struct ticket *claim_first(struct device *device) {
+    for (;;) {
+        struct place *place = first_waiter(device);
+        if (!place && !device->shared.provisional.first)
+            return NULL;
+        place = place ? place : place_at(device->shared.provisional.first);
+        queue_remove(&place->entry);
+        if (claim(place->ticket))
+            return place->ticket;
+    }
 }
 
 /* If a slot is free and a ticket waits, takes the one for the other. */
@@ -187,7 +242,7 @@ void device_return_slot(struct device *device) {
         return;
     }
     pthread_mutex_unlock(&device->shared.lock);
-    grant(heir, device);
+    answer(heir, device);
 }
 
 void device_configure(struct device *device, const struct device_settings *settings) {
@@ -199,8 +254,92 @@ void device_configure(struct device *device, const struct device_settings *setti
         list_append(&heirs, &heir->delivery.link);
     pthread_mutex_unlock(&device->shared.lock);
     for (struct link *link; (link = list_shift(&heirs));)
-        grant(CONTAINER_OF(link, struct ticket, delivery.link), device);
+        answer(CONTAINER_OF(link, struct ticket, delivery.link), device);
 }
+
+/* Offers. */
+
+static size_t count_offers(const struct device *device) {
+    return device->shared.offers[OFFER_HARMLESS].count +
+           device->shared.offers[OFFER_STALLED].count + device->shared.picked_offers;
+}
+
+/* Picks one offer for each ticket in the queue. */
+static void pick_offers(struct device *device) {
+    for (int kind = 0; kind < OFFER_KIND_COUNT; kind++) {
+        for (struct share *share; (share = shares_largest(&device->shared.offers[kind])) &&
+                                  first_waiter(device) &&
+                                  device->shared.picked_offers < count_queued(device);) {
+            struct offer *offer = CONTAINER_OF(share, struct offer, share);
+            share_remove(share);
+            offer->is_picked = true;
+            device->shared.picked_offers++;
+            loop_post(offer->loop, &offer->notice);
+        }
+    }
+}
+
+static void list_offer(struct offer *offer) {
+    shares_add(&offer->device->shared.offers[offer->kind], &offer->share, offer->client, 1);
+}
+
+static void on_notice(struct task *task) {
+    struct offer *offer = CONTAINER_OF(task, struct offer, notice);
+    struct device *device = offer->device;
+    pthread_mutex_lock(&device->shared.lock);
+    if (offer->holder && !first_waiter(device)) { /* The ticket has been served or withdrawn. */
+        offer->is_picked = false;
+        device->shared.picked_offers--;
+        list_offer(offer);
+        pthread_mutex_unlock(&device->shared.lock);
+        return;
+    }
+    pthread_mutex_unlock(&device->shared.lock);
+    if (offer->holder)
+        offer->holder->on_preempt(offer->holder);
+    pthread_mutex_lock(&device->shared.lock);
+    device->shared.picked_offers--;
+    pick_offers(device);
+    device->shared.references--;
+    unlock_or_free(device);
+    free(offer);
+}
+
+struct offer *offer_new(struct device *device, struct loop *loop, struct holder *holder,
+                        uintptr_t client, enum offer_kind kind) {
+    struct offer *offer = malloc(sizeof *offer);
+    if (!offer)
+        return NULL;
+    *offer = (struct offer){device, loop, client, kind, holder, .notice.run = on_notice};
+    pthread_mutex_lock(&device->shared.lock);
+    device->shared.references++;
+    list_offer(offer);
+    pick_offers(device);
+    pthread_mutex_unlock(&device->shared.lock);
+    return offer;
+}
+
+void offer_withdraw(struct offer *offer) {
+    if (!offer)
+        return;
+    struct device *device = offer->device;
+    offer->holder = NULL;
+    pthread_mutex_lock(&device->shared.lock);
+    bool is_in_the_mail = offer->is_picked;
+    share_remove(&offer->share);
+    device->shared.references -= !is_in_the_mail;
+    unlock_or_free(device);
+    if (!is_in_the_mail)
+        free(offer);
+}
+
+void device_demote(struct device *device, uintptr_t client) {
+    pthread_mutex_lock(&device->shared.lock);
+    queue_move_to_back(&device->shared.queue, client);
+    pthread_mutex_unlock(&device->shared.lock);
+}
+
+/* Tickets. */
 
 static void leave_queues(struct ticket *ticket) {
     for (size_t i = 0; i < ticket->place_count; i++) {
@@ -208,7 +347,7 @@ static void leave_queues(struct ticket *ticket) {
         if (!place->device)
             continue;
         pthread_mutex_lock(&place->device->shared.lock);
-        link_remove(&place->link);
+        queue_remove(&place->entry);
         pthread_mutex_unlock(&place->device->shared.lock);
         place->device = NULL;
     }
@@ -217,12 +356,13 @@ static void leave_queues(struct ticket *ticket) {
 static void deliver(struct task *task) {
     struct ticket *ticket = CONTAINER_OF(task, struct ticket, delivery);
     struct claimant *claimant = ticket->claimant;
-    struct device *device = ticket->granted;
+    struct device *device = ticket->winner;
+    bool is_displaced = ticket->is_displaced;
     leave_queues(ticket);
     free(ticket);
     if (claimant)
-        claimant->on_grant(claimant, device);
-    else
+        (is_displaced ? claimant->on_displaced : claimant->on_grant)(claimant, device);
+    else if (!is_displaced)
         device_return_slot(device);
 }
 
@@ -231,8 +371,7 @@ struct ticket *ticket_new(struct loop *loop, struct claimant *claimant, size_t p
     if (!ticket)
         return NULL;
     ticket->loop = loop;
-    ticket->priority = claimant->priority;
-    ticket->arrival_ns = claimant->arrival_ns;
+    ticket->terms = *claimant;
     ticket->issued_ns = clock_now();
     ticket->delivery.run = deliver;
     ticket->claimant = claimant;
@@ -240,41 +379,67 @@ struct ticket *ticket_new(struct loop *loop, struct claimant *claimant, size_t p
     return ticket;
 }
 
-static int64_t arrival_of(struct link *link) {
-    return CONTAINER_OF(link, struct place, link)->ticket->arrival_ns;
+static bool has_newer_provisional(const struct device *device, int64_t arrival_ns) {
+    struct link *first = device->shared.provisional.first;
+    return first && place_at(first)->ticket->terms.arrival_ns > arrival_ns;
 }
 
-/* A new call belongs at the back, and one that queues again usually at the very front. */
-static void enqueue(struct list *queue, struct place *place) {
-    int64_t arrival_ns = place->ticket->arrival_ns;
-    bool is_oldest = queue->first && arrival_ns < arrival_of(queue->first);
-    struct link *previous = is_oldest ? NULL : queue->last;
-    while (previous && arrival_of(previous) > arrival_ns)
-        previous = previous->previous;
-    list_insert_after(queue, previous, &place->link);
+bool device_has_newer_provisional(struct device *device, int64_t arrival_ns) {
+    pthread_mutex_lock(&device->shared.lock);
+    bool has_newer = has_newer_provisional(device, arrival_ns);
+    pthread_mutex_unlock(&device->shared.lock);
+    return has_newer;
+}
+
+/* A ticket that loses a place keeps its others, and fails with the last. `*displaced` is then set,
+ * for the caller to answer. Each offer will free a slot, so it counts as room. */
+static bool make_room(struct device *device, const struct claimant *terms,
+                      struct ticket **displaced) {
+    if (count_queued(device) < device->shared.settings.queue_limit + count_offers(device))
+        return true;
+    struct queue_entry *victim =
+        queue_victim(&device->shared.queue, terms->priority, terms->client);
+    if (!victim)
+        return false;
+    struct ticket *ticket = place_at(&victim->link)->ticket;
+    queue_remove(victim);
+    if (atomic_fetch_sub(&ticket->queue_count, 1) == 1 && claim(ticket)) {
+        ticket->is_displaced = true;
+        *displaced = ticket;
+    }
+    return true;
 }
 
 bool ticket_join(struct ticket *ticket, size_t place_index, struct device *device,
                  bool was_admitted) {
     CHECK(place_index < ticket->place_count);
     struct place *place = &ticket->places[place_index];
-    if (place->device)
+    const struct claimant *terms = &ticket->terms;
+    if (place->device || atomic_load(&ticket->is_claimed))
         return true;
-    bool is_granted = false, has_room = true;
+    struct ticket *answered = NULL;
+    bool has_room = true;
     pthread_mutex_lock(&device->shared.lock);
     if (device->shared.running < device->shared.settings.slots) {
-        is_granted = claim(ticket);
-        if (is_granted)
+        answered = claim(ticket) ? ticket : NULL;
+        if (answered)
             take_slot(device, ticket);
-    } else if (was_admitted || count_queued(device) < device->shared.settings.queue_limit) {
+    } else if (terms->is_provisional) {
         *place = (struct place){.ticket = ticket, .device = device};
-        enqueue(&device->shared.queues[ticket->priority], place);
-    } else {
-        has_room = false;
+        struct list *list = &device->shared.provisional;
+        list_insert_after(list,
+                          has_newer_provisional(device, terms->arrival_ns) ? list->last : NULL,
+                          &place->entry.link);
+    } else if ((has_room = was_admitted || make_room(device, terms, &answered))) {
+        *place = (struct place){.ticket = ticket, .device = device};
+        atomic_fetch_add(&ticket->queue_count, 1);
+        queue_add(&device->shared.queue, &place->entry, terms->priority, terms->client,
+                  terms->arrival_ns);
+        pick_offers(device);
     }
     pthread_mutex_unlock(&device->shared.lock);
-    if (is_granted)
-        grant(ticket, device);
+    if (answered)
+        answer(answered, device);
     return has_room;
 }
 

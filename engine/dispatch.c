@@ -1,36 +1,55 @@
 #include "engine/dispatch.h"
 
 #include "engine/delivery.h"
+#include "engine/slot_wait.h"
+#include "rpc/usage.h"
 
 #include <stdlib.h>
 
-_Static_assert((int)PRIORITY_COUNT == (int)WATCH_RANKS, "a priority is a rank among watches");
+enum {
+    /* A call counts as ready after this much, which a forward can still replay. */
+    LARGEST_AWAITED = (4 << 20) + GRPC_PREFIX_SIZE,
+    /* Less than any sender's window, so a request that is smaller needs no early credit. */
+    CREDIT_FROM = 128 << 10,
+    /* How long a gRPC call may send nothing before it starts provisionally. It doubles with each
+     * preemption. An HTTP call cannot start again, so it waits longer. */
+    FIRST_SILENCE_MS = 50,
+    LONGEST_SILENCE_MS = 1600,
+    HTTP_SILENCE_MS = 1500,
+    /* How long a client has to answer a server that spoke first, if another call wants the slot. */
+    ANSWER_GRACE_MS = 250,
+    /* How long both ends may be silent while a newer call waits to start provisionally. */
+    PROVISIONAL_TURN_MS = 1000,
+};
 
 struct dispatch {
     struct call call;
-    struct upstream *upstream;
-    struct endpoint *choice; /* The balancer's. A reference. */
-    bool is_pinned, was_admitted;
-    bool is_last_resort; /* A shunned endpoint will do. */
-    struct trail *trail; /* Or NULL. Borrowed only until it runs. */
     struct request request;
-    uint64_t kind; /* A hash of its path. */
+    struct slot_wait wait;
+    struct timer timer; /* For the client's silence, or to look for a stall. */
+    int64_t silence_ns;
 
-    /* While it waits. */
-    struct claimant claimant;
-    struct ticket *ticket;
-    int64_t queued_since_ns;
-    struct watch watch;
+    /* The request. */
+    struct delivery delivery;
+    bool is_ready;   /* Its first message has come. Until then, any slot of its is provisional. */
+    bool is_flowing; /* `work` has been sent all that has come, and so cannot be started again. */
     struct buffer held;
+    size_t credited;
+    struct task crediting;
 
     /* While it runs. */
     struct device *device; /* Whose slot it has, if any. */
-    int64_t started_ns;
+    struct holder holder;
+    struct offer *offer;
+    int64_t started_ns;    /* Until it is ready, this moves on with each piece of the reply. */
     int64_t hold_limit_ns; /* Zero unless the slot is held beyond a cancel. */
     struct caller caller;
     struct call *work;
     const char *endpoint_name; /* It lasts as long as `work`. */
-    struct delivery delivery;
+    bool is_preempted;         /* `work` was cancelled, and another will follow. */
+    bool has_head;             /* The caller has had one, maybe from an earlier `work`. */
+    uint64_t head_hash;
+    int64_t spoke_ns; /* When the reply's data began, or zero. */
     size_t reply_uncredited;
     bool is_completed; /* A held slot keeps the dispatch alive after that. */
 };
@@ -43,195 +62,200 @@ static struct dispatch *dispatch_of_caller(struct caller *caller) {
     return CONTAINER_OF(caller, struct dispatch, caller);
 }
 
-static struct device *device_of(const struct endpoint *endpoint) {
-    return worker_device(endpoint->backend);
+/* Giving way. */
+
+static void withdraw_offer(struct dispatch *self) {
+    offer_withdraw(self->offer);
+    self->offer = NULL;
 }
 
 static void release_slot(struct dispatch *self) {
+    withdraw_offer(self);
+    timer_stop(&self->timer);
     if (self->device)
         device_return_slot(self->device);
     self->device = NULL;
 }
 
-/* Waiting. */
-
-static size_t count_candidates(const struct dispatch *self) {
-    return self->is_pinned ? 1 : self->upstream->lineup->count;
+/* The time from which the call would give its slot to another, unless its client catches up. */
+static int64_t stall_time(const struct dispatch *self) {
+    if (self->is_ready)
+        return self->request.usage ? usage_stall_time(self->request.usage) : NEVER;
+    return self->spoke_ns ? self->spoke_ns + ANSWER_GRACE_MS * MILLISECOND : 0;
 }
 
-static bool will_do(const struct dispatch *self, const struct endpoint *endpoint) {
-    return endpoint_will_do(endpoint, self->is_last_resort) &&
-           (endpoint == self->choice || !trail_has(self->trail, endpoint));
+static void evict(struct dispatch *self) {
+    struct call_usage *usage = self->request.usage;
+    const char *name = device_settings(self->device).name;
+    device_demote(self->device, self->wait.claimant.client);
+    if (!self->delivery.is_whole && !self->reply_uncredited)
+        self->hold_limit_ns = 0; /* The worker waits for the request, and would never answer. */
+    if (!self->is_ready) {
+        call_fail(&self->call, RPC_RESOURCE_EXHAUSTED,
+                  "the gateway ran short of slots on %s, and this client had not sent its request",
+                  name);
+        return;
+    }
+    struct string resource = {0};
+    string_printf(&resource, "slots on %s", name);
+    usage_evict(usage, resource.is_broken ? "slots" : resource.data);
+    string_fini(&resource);
 }
 
-/* In order of preference: the balancer's choice, then the others in turn. NULL if it will not do.
- */
-static struct endpoint *candidate(const struct dispatch *self, size_t rank) {
-    CHECK(self->choice);
-    const struct lineup *lineup = self->upstream->lineup;
-    struct endpoint *endpoint =
-        rank ? lineup_at(lineup, (self->choice->index + rank) % lineup->count) : self->choice;
-    return will_do(self, endpoint) ? endpoint : NULL;
+static void on_preempt(struct holder *holder) {
+    struct dispatch *self = CONTAINER_OF(holder, struct dispatch, holder);
+    self->offer = NULL;
+    if (stall_time(self) > loop_recent(self->call.loop))
+        return;
+    if (self->is_flowing && !call_has_ended(self->work)) {
+        evict(self);
+    } else {
+        self->is_preempted = !call_has_ended(self->work);
+        call_cancel(self->work);
+    }
+    if (call_has_ended(self->work))
+        release_slot(self); /* Now, or the device would pick another holder for the same call. */
 }
 
-static void forget_ticket(struct dispatch *self) {
-    if (self->ticket)
-        notes_add_wait(self->request.notes, self->queued_since_ns, loop_now(self->call.loop));
-    self->ticket = NULL;
+static void check_for_stall(struct dispatch *self) {
+    struct loop *loop = self->call.loop;
+    int64_t now_ns = loop_recent(loop), stall_ns = stall_time(self);
+    int64_t next_ns = now_ns + USAGE_CHECK_MS * MILLISECOND;
+    if (!self->is_ready && now_ns - self->started_ns >= PROVISIONAL_TURN_MS * MILLISECOND &&
+        device_has_newer_provisional(self->device, self->request.arrival_ns)) {
+        withdraw_offer(self);
+        on_preempt(&self->holder);
+        return;
+    }
+    if (stall_ns > now_ns)
+        withdraw_offer(self);
+    else if (!self->offer)
+        self->offer = offer_new(self->device, loop, &self->holder, self->wait.claimant.client,
+                                self->is_flowing ? OFFER_STALLED : OFFER_HARMLESS);
+    timer_start(&self->timer, loop, stall_ns > now_ns && stall_ns < next_ns ? stall_ns : next_ns);
 }
 
-static void stop_waiting(struct dispatch *self) {
-    ticket_withdraw(self->ticket);
-    forget_ticket(self);
-    link_remove(&self->watch.link);
+/* Starting. */
+
+static void let_flow(struct dispatch *self) {
+    if (self->is_flowing)
+        return;
+    self->is_flowing = true;
+    withdraw_offer(self);
+    call_send_buffer(self->work, &self->held);
+    buffer_clear(&self->held);
+    if (self->call.state == CALL_HALF_CLOSED)
+        call_half_close(self->work);
 }
 
-static void run(struct dispatch *self, struct endpoint *endpoint, struct device *device) {
-    stop_waiting(self);
+static void run(struct slot_wait *wait, struct endpoint *endpoint, struct device *device) {
+    struct dispatch *self = CONTAINER_OF(wait, struct dispatch, wait);
+    timer_stop(&self->timer);
     self->device = device;
+    self->is_ready |= !device;
     self->started_ns = loop_now(self->call.loop);
-    int64_t remaining_ns = self->request.deadline_ns - self->started_ns;
-    if (remaining_ns <= 0) {
+    if (wait->claimant.deadline_ns <= self->started_ns) {
         call_expire(&self->call); /* Its timer has yet to fire. */
         return;
     }
-    if (device && device_is_hopeless(device, self->kind, remaining_ns)) {
+    if (device && device_shed(device, &wait->claimant, self->started_ns)) {
         call_fail(&self->call, RPC_DEADLINE_EXCEEDED,
                   "upstream %s: the wait for device %s left too little time for the call",
-                  self->upstream->cluster->name, device_settings(device).name);
+                  wait->upstream->cluster->name, device_settings(device).name);
         return;
     }
     struct device_settings settings =
         device ? device_settings(device) : (struct device_settings){0};
-    if (settings.on_cancel == ON_CANCEL_HOLD) {
-        self->hold_limit_ns = settings.hold_limit_ns;
-        self->request.deadline_ns = NEVER;
-    }
-    trail_note(self->trail, endpoint);
+    bool holds = settings.on_cancel == ON_CANCEL_HOLD;
+    self->hold_limit_ns = holds ? settings.hold_limit_ns : 0;
+    self->request.deadline_ns = holds ? NEVER : wait->claimant.deadline_ns;
+    trail_note(wait->trail, endpoint);
     self->endpoint_name = endpoint->backend->name;
     self->work = endpoint_call_new(endpoint, &self->request, &self->caller);
     if (!self->work) {
         call_fail_to_hold(&self->call);
         return;
     }
-    call_start_inner(&self->call, self->work, &self->held);
-    buffer_clear(&self->held);
+    call_start(self->work);
+    if (self->is_ready || !self->delivery.is_grpc)
+        let_flow(self);
+    if (device && !call_has_ended(&self->call))
+        check_for_stall(self);
 }
 
-static bool join_queue(struct dispatch *self, const struct endpoint *endpoint) {
-    size_t place =
-        self->is_pinned ? 0 : self->upstream->lineup->roster->seats[endpoint->index].place;
-    return ticket_join(self->ticket, place, device_of(endpoint), self->was_admitted);
-}
-
-static void wait_for_slot(struct dispatch *self) {
-    self->ticket = ticket_new(self->call.loop, &self->claimant, count_candidates(self));
-    if (!self->ticket) {
-        call_fail_to_hold(&self->call);
-        return;
-    }
-    self->queued_since_ns = loop_now(self->call.loop);
-    struct device *full = NULL;
-    bool is_queued = false;
-    for (size_t rank = 0; rank < count_candidates(self); rank++) {
-        const struct endpoint *endpoint = candidate(self, rank);
-        if (!endpoint)
-            continue;
-        if (join_queue(self, endpoint))
-            is_queued = true;
-        else
-            full = device_of(endpoint);
-    }
-    if (is_queued) {
-        self->was_admitted = true;
-        list_append(&self->upstream->watches, &self->watch.link);
-    } else if (full) {
-        struct device_settings settings = device_settings(full);
-        call_fail(&self->call, RPC_RESOURCE_EXHAUSTED,
-                  "upstream %s: the queue of device %s is full (queue_limit: %zu)",
-                  self->upstream->cluster->name, settings.name, settings.queue_limit);
-    } else {
-        call_end(&self->call, endpoint_down_status(self->choice));
-    }
-}
-
-static void dispatch_start(struct call *call) {
+/* A client that sends nothing may be waiting for the server to speak first. One that has begun a
+ * message, or has given its body's length, is not. */
+static void await_request(struct call *call) {
     struct dispatch *self = dispatch_of(call);
-    for (size_t rank = 0; rank < count_candidates(self); rank++) {
-        struct endpoint *endpoint = candidate(self, rank);
-        if (endpoint && (!device_of(endpoint) || device_try_take(device_of(endpoint)))) {
-            run(self, endpoint, device_of(endpoint));
-            return;
-        }
-    }
-    wait_for_slot(self);
+    bool may_be_listening =
+        self->delivery.is_grpc ? self->delivery.sent == 0
+                               : !headers_find(&self->request.headers, TEXT("content-length")).data;
+    timer_start(&self->timer, call->loop,
+                may_be_listening ? loop_recent(call->loop) + self->silence_ns : NEVER);
+    slot_wait_watch(&self->wait);
 }
 
-/* Workers may share a device, and the balancer's choice dates from before the wait. */
-static struct endpoint *pick_on_device(const struct dispatch *self, const struct device *device) {
-    struct endpoint *best = NULL;
-    for (size_t rank = 0; rank < count_candidates(self); rank++) {
-        struct endpoint *endpoint = candidate(self, rank);
-        if (!endpoint || device_of(endpoint) != device)
-            continue;
-        if (!best || endpoint->call_count < best->call_count)
-            best = endpoint;
-        if (best->call_count == 0 ||
-            self->upstream->lineup->roster->balance.kind == BALANCE_ROUND_ROBIN)
-            break;
-    }
-    return best;
+static void on_timer(struct timer *timer) {
+    struct dispatch *self = CONTAINER_OF(timer, struct dispatch, timer);
+    if (self->device)
+        check_for_stall(self);
+    else
+        slot_wait_start(&self->wait, true);
 }
 
-static void on_grant(struct claimant *claimant, struct device *device) {
-    struct dispatch *self = CONTAINER_OF(claimant, struct dispatch, claimant);
-    struct endpoint *endpoint = pick_on_device(self, device);
-    forget_ticket(self);
-    if (endpoint) {
-        run(self, endpoint, device);
+static void start_again(struct dispatch *self) {
+    self->is_preempted = self->delivery.is_acknowledged = false;
+    if (self->silence_ns < LONGEST_SILENCE_MS * MILLISECOND)
+        self->silence_ns *= 2;
+    await_request(&self->call);
+    if (self->is_ready && !call_has_ended(&self->call)) {
+        timer_stop(&self->timer);
+        slot_wait_start(&self->wait, false);
+    }
+}
+
+static void become_ready(struct dispatch *self) {
+    if (self->is_ready)
         return;
-    }
-    /* The device's workers went down while the call waited. It keeps its turn elsewhere. */
-    device_return_slot(device);
-    stop_waiting(self);
-    dispatch_start(&self->call);
-}
-
-/* Whoever made this call makes another, which keeps its turn. */
-static void start_over(struct dispatch *self) {
-    struct status status = status_new(RPC_UNAVAILABLE, "the endpoints of upstream %s changed",
-                                      self->upstream->cluster->name);
-    status.replay = REPLAY_UNSENT;
-    call_end(&self->call, status);
-}
-
-/* A frozen worker frees no slot, so a call that waits for it alone must not wait to find out. */
-static void on_pinned_news(struct watch *watch, struct endpoint *endpoint) {
-    struct dispatch *self = CONTAINER_OF(watch, struct dispatch, watch);
-    if (self->choice->standing.is_down)
-        call_end(&self->call, endpoint_down_status(self->choice));
-    else if (!endpoint && self->choice->is_removed)
-        start_over(self);
-}
-
-static void on_news(struct watch *watch, struct endpoint *endpoint) {
-    struct dispatch *self = CONTAINER_OF(watch, struct dispatch, watch);
-    if (!endpoint) {
-        start_over(self);
-    } else if (endpoint->is_removed || !will_do(self, endpoint)) {
-        return;
-    } else if (device_of(endpoint)) { /* It serves the calls that queued while it was away. */
-        CHECK(join_queue(self, endpoint));
-    } else {
-        run(self, endpoint, NULL);
+    self->is_ready = true;
+    if (!self->work) {
+        timer_stop(&self->timer);
+        slot_wait_start(&self->wait, false);
+    } else if (!self->is_preempted) {
+        self->started_ns = loop_now(self->call.loop);
+        withdraw_offer(self);
+        let_flow(self);
     }
 }
 
 /* From the worker to our caller. */
 
+/* Leaves out the date, which differs between two heads that mean the same. */
+static uint64_t hash_head(const struct headers *head) {
+    uint64_t hash = 0;
+    for (const struct header *field = head->fields; field < head->fields + head->count; field++)
+        if (!text_equals(field->name, TEXT("date")))
+            hash = (hash * 31 + text_hash(field->name)) * 31 + text_hash(field->value);
+    return hash;
+}
+
 static void on_head(struct caller *caller, const struct headers *head) {
     struct dispatch *self = dispatch_of_caller(caller);
     self->delivery.is_acknowledged = true;
+    if (self->has_head) {
+        if (hash_head(head) != self->head_hash)
+            call_fail(&self->call, RPC_UNAVAILABLE,
+                      "the call gave up its slot before its first message, and the worker's "
+                      "metadata then changed");
+        return;
+    }
+    self->has_head = true;
+    if (!self->is_flowing)
+        self->head_hash = hash_head(head);
+    else if (!self->delivery.is_grpc && self->delivery.sent)
+        become_ready(self);
+    else if (!self->is_ready)
+        self->spoke_ns = self->started_ns = loop_recent(self->call.loop);
     call_deliver_head(&self->call, head);
 }
 
@@ -241,44 +265,88 @@ static void on_data(struct caller *caller, struct slice data) {
         call_credit(self->work, data.length); /* Nobody is listening; let the worker finish. */
         return;
     }
+    if (!self->is_ready)
+        self->started_ns = loop_recent(self->call.loop);
+    if (!self->is_flowing) {
+        self->spoke_ns = self->started_ns;
+        let_flow(self);
+    }
     self->reply_uncredited += data.length;
     call_deliver_data(&self->call, data);
+}
+
+static void credit_up_to(struct dispatch *self, size_t total) {
+    size_t length = total - size_min(total, self->credited);
+    self->credited += length;
+    call_deliver_credit(&self->call, length);
 }
 
 static void on_credit(struct caller *caller, size_t length) {
     struct dispatch *self = dispatch_of_caller(caller);
     self->delivery.delivered += length;
-    call_deliver_credit(&self->call, length);
+    credit_up_to(self, self->delivery.delivered);
 }
 
 static void on_done(struct caller *caller, struct status *status) {
     struct dispatch *self = dispatch_of_caller(caller);
     self->work = NULL;
     if (self->device && status->code == RPC_OK)
-        device_note_success(self->device, self->kind, loop_now(self->call.loop) - self->started_ns);
-    release_slot(self);
-    if (self->is_completed)
-        free(self);
-    else
+        device_note_success(self->device, self->wait.claimant.kind,
+                            loop_now(self->call.loop) - self->started_ns);
+    if (call_has_ended(&self->call)) {
+        release_slot(self);
+        if (self->is_completed)
+            free(self);
+    } else if (self->is_preempted) {
+        start_again(self);
+    } else {
+        if (self->has_head && !self->delivery.is_acknowledged && status->is_relayed)
+            status_adopt(status); /* It is a whole head, and the caller has had one. */
         call_end(&self->call, status_take(status));
+    }
 }
 
 /* From our caller to the worker. */
 
+/* A first message may be larger than the sender's window. If the gateway will not hold more of it,
+ * the wait is no longer the client's doing. */
+static void credit_early(struct task *task) {
+    struct dispatch *self = CONTAINER_OF(task, struct dispatch, crediting);
+    if (self->is_ready || self->is_flowing)
+        return;
+    if (self->delivery.sent > LARGEST_AWAITED || budget_is_tight())
+        become_ready(self);
+    else
+        credit_up_to(self, self->delivery.sent);
+}
+
 static void dispatch_send(struct call *call, struct slice data) {
     struct dispatch *self = dispatch_of(call);
-    delivery_note(&self->delivery, data);
-    if (self->work)
+    struct delivery *delivery = &self->delivery;
+    delivery_note(delivery, data);
+    if (self->is_flowing)
         call_send(self->work, data);
     else if (!buffer_add(&self->held, data))
         call_fail_to_hold(call);
+    if (self->is_ready || call_has_ended(call))
+        return;
+    if (delivery_covers_message(delivery, delivery->sent) ||
+        (!delivery->is_grpc && (self->has_head || delivery->sent > LARGEST_AWAITED))) {
+        become_ready(self);
+        return;
+    }
+    if (delivery->sent - self->credited >= CREDIT_FROM)
+        loop_defer(call->loop, &self->crediting);
+    if (!self->work)
+        await_request(call);
 }
 
 static void dispatch_half_close(struct call *call) {
     struct dispatch *self = dispatch_of(call);
     self->delivery.is_whole = true;
-    if (self->work)
+    if (self->is_flowing)
         call_half_close(self->work);
+    become_ready(self);
 }
 
 static void dispatch_credit(struct call *call, size_t length) {
@@ -289,22 +357,39 @@ static void dispatch_credit(struct call *call, size_t length) {
 
 static void dispatch_describe(struct call *call, struct string *out) {
     struct dispatch *self = dispatch_of(call);
-    if (self->work)
+    struct device *device = self->device ? self->device : slot_wait_device(&self->wait);
+    if (!self->is_ready)
+        string_add(out, TEXT("the request"));
+    else if (self->work)
         call_describe(self->work, out);
     else
-        string_printf(out, "a slot for upstream %s (device %s)", self->upstream->cluster->name,
-                      device_settings(self->device ? self->device : device_of(self->choice)).name);
+        string_printf(out, "a slot for upstream %s (device %s)", self->wait.upstream->cluster->name,
+                      device_settings(device).name);
+}
+
+/* A client's own deadline passes a little before ours, and comes as a cancel. */
+static void note_if_late(const struct dispatch *self) {
+    const struct claimant *claimant = &self->wait.claimant;
+    if (!self->device || !self->is_ready || !self->is_flowing || self->call.status.code == RPC_OK)
+        return;
+    int64_t now_ns = loop_now(self->call.loop), taken_ns = now_ns - self->started_ns;
+    if (claimant->deadline_ns - now_ns <= taken_ns)
+        device_note_miss(self->device, claimant->kind, taken_ns, now_ns);
 }
 
 static void dispatch_stop(struct call *call) {
     struct dispatch *self = dispatch_of(call);
-    stop_waiting(self);
+    slot_wait_stop(&self->wait);
+    task_cancel(&self->crediting);
+    timer_stop(&self->timer);
+    withdraw_offer(self);
+    note_if_late(self);
     if (!self->work) {
         release_slot(self);
         return;
     }
     call->status.endpoint = self->endpoint_name;
-    if (self->hold_limit_ns && endpoint_call_has_left(self->work) &&
+    if (self->hold_limit_ns && self->is_ready && endpoint_call_has_left(self->work) &&
         delivery_may_have_started_work(&self->delivery)) {
         /* The one inner call that outlives its maker. It borrows nothing, now that it has left. */
         call_credit(self->work, self->reply_uncredited);
@@ -317,14 +402,14 @@ static void dispatch_stop(struct call *call) {
 static void dispatch_free(struct call *call) {
     struct dispatch *self = dispatch_of(call);
     buffer_clear(&self->held);
-    endpoint_release(self->choice);
+    slot_wait_fini(&self->wait);
     self->is_completed = true;
     if (!self->work)
         free(self);
 }
 
 static struct call *dispatch_new(const struct gate *gate, const struct attempt *attempt) {
-    static const struct call_ops ops = {.start = dispatch_start,
+    static const struct call_ops ops = {.start = await_request,
                                         .send = dispatch_send,
                                         .half_close = dispatch_half_close,
                                         .credit = dispatch_credit,
@@ -332,24 +417,21 @@ static struct call *dispatch_new(const struct gate *gate, const struct attempt *
                                         .stop = dispatch_stop,
                                         .free = dispatch_free};
     static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
+    const struct request *request = attempt->request;
     struct dispatch *self = malloc(sizeof *self);
     if (!self)
         return NULL;
     *self = (struct dispatch){
-        .upstream = attempt->upstream,
-        .choice = endpoint_retain(attempt->endpoint),
-        .is_last_resort = attempt->is_pinned || attempt->endpoint->standing.is_shunned,
-        .is_pinned = attempt->is_pinned,
-        .was_admitted = attempt->is_repeat,
-        .trail = attempt->trail,
-        .request = *attempt->request,
-        .kind = text_hash(attempt->request->path),
-        .claimant = {gate->rank, attempt->request->arrival_ns, on_grant},
-        .watch = {.rank = gate->rank, .on_news = attempt->is_pinned ? on_pinned_news : on_news},
-        .caller.ops = &caller_ops,
-        .held.account = attempt->request->account,
-        .delivery.is_grpc = attempt->request->is_grpc};
+        .request = *request,
+        .timer.on_due = on_timer,
+        .silence_ns = (request->is_grpc ? FIRST_SILENCE_MS : HTTP_SILENCE_MS) * MILLISECOND,
+        .delivery.is_grpc = request->is_grpc,
+        .held.account = request->account,
+        .crediting.run = credit_early,
+        .holder.on_preempt = on_preempt,
+        .caller.ops = &caller_ops};
     call_init(&self->call, &ops, attempt->upstream->loop, attempt->caller);
+    slot_wait_init(&self->wait, &self->call, gate, attempt, run);
     return &self->call;
 }
 
@@ -358,18 +440,4 @@ const struct gate *slot_gate(enum priority priority) {
                                                       {dispatch_new, PRIORITY_NORMAL},
                                                       {dispatch_new, PRIORITY_LOW}};
     return &gates[priority];
-}
-
-bool roster_index_devices(struct roster *roster) {
-    struct name_table firsts = {0};
-    bool is_sound = true;
-    for (size_t i = 0; i < roster->count && is_sound; i++) {
-        struct seat *seat = &roster->seats[i];
-        struct worker *worker = CONTAINER_OF(seat->backend, struct worker, backend);
-        const struct seat *first = name_table_find(&firsts, NAME_OF_POINTER(worker->device));
-        seat->place = first ? first->place : i;
-        is_sound = first || name_table_add(&firsts, NAME_OF_POINTER(worker->device), seat);
-    }
-    name_table_fini(&firsts);
-    return is_sound;
 }

@@ -1,37 +1,32 @@
-/* How quickly a device has lately done each kind of call. A zeroed one knows nothing. */
+/* How quickly a device has lately done each kind of call, and which calls ran out of time there. A
+ * zeroed one knows nothing. Its owner provides any lock. */
 #pragma once
 
-#include "rpc/base/check.h"
+#include "rpc/loop/loop.h"
 
-#include <stdint.h>
-
-enum { TIMED_KINDS = 8, TIMED_RUN = 16 };
+enum { TIMED_KINDS = 8 };
 
 struct timings {
     struct timing {
         uint64_t kind;
         int64_t quickest_ns, former_quickest_ns; /* In this run of successes, and the last. */
         size_t successes;
+
+        /* Recent calls that ran out of time sooner than the quickest success. */
+        size_t misses;
+        int64_t longest_miss_ns, misses_expire_ns;
+        size_t sheds_left; /* Until another call is tried. */
     } records[TIMED_KINDS];
 };
 
-static inline void timings_note_success(struct timings *timings, uint64_t kind, int64_t taken_ns) {
-    struct timing *record = &timings->records[kind % TIMED_KINDS];
-    if (record->kind != kind)
-        *record = (struct timing){.kind = kind};
-    if (record->successes == 0 || taken_ns < record->quickest_ns)
-        record->quickest_ns = taken_ns;
-    if (++record->successes == TIMED_RUN) {
-        record->former_quickest_ns = record->quickest_ns;
-        record->successes = 0;
-    }
-}
+void timings_note_success(struct timings *timings, uint64_t kind, int64_t taken_ns);
+/* A call ran for that long, and then its deadline passed. */
+void timings_note_miss(struct timings *timings, uint64_t kind, int64_t taken_ns, int64_t now_ns);
 
-/* The quickest of the last one to two runs; or zero, until there has been one. */
-static inline int64_t timings_quickest_ns(const struct timings *timings, uint64_t kind) {
-    const struct timing *record = &timings->records[kind % TIMED_KINDS];
-    if (record->kind != kind)
-        return 0;
-    return record->quickest_ns < record->former_quickest_ns ? record->quickest_ns
-                                                            : record->former_quickest_ns;
-}
+/* The quickest of the last 16 to 32 successes; or zero, until there have been 16. */
+int64_t timings_quickest_ns(const struct timings *timings, uint64_t kind);
+
+/* Whether to drop a call with that much time left, and counts it if so. Slow successes alone prove
+ * nothing about the next call: calls with as much time must also keep running out of it. */
+MUST_USE bool timings_shed(struct timings *timings, uint64_t kind, int64_t remaining_ns,
+                           int64_t now_ns);

@@ -107,15 +107,62 @@ def test_a_request_larger_than_a_window_waits_in_the_queue_intact(on_device, wor
 
 
 @pytest.mark.parametrize("limit", [0, 2])
-def test_a_full_queue_refuses_calls_of_any_priority(on_device, worker, limit):
+def test_a_full_queue_refuses_a_call(on_device, worker, limit):
     client = Client(on_device(worker, device=f"queue_limit: {limit}"))
     calls = [client.start(b"x") for _ in range(1 + limit)]
-    assert outcome(client.start(method=HIGH)) == (
+    assert outcome(client.start()) == (
         Code.RESOURCE_EXHAUSTED,
         f"upstream pool: the queue of device gpu0 is full (queue_limit: {limit})",
     )
     answer(worker, len(calls))
     assert [call.result() for call in calls] == [b"x"] * len(calls)
+
+
+@pytest.mark.parametrize("endpoints", [1, 2])
+def test_a_call_displaces_the_newest_of_the_lowest_priority(on_their_own, cleanup, endpoints):
+    latched = Latched()
+    workers = [Worker(cleanup, latched) for _ in range(endpoints)]
+    client = Client(on_their_own(*workers, upstream="slots: 1, queue_limit: 3"))
+    running = [client.start() and latched.next() for _ in workers]
+    old, new = client.start(b"old", LOW), client.start(b"new", LOW)
+    client.start(b"normal")
+    client.start(b"high", HIGH)
+    assert new.code() == Code.RESOURCE_EXHAUSTED and "gave way" in new.details() and not old.done()
+    running[0].reply()
+    assert answer(latched, 3) == [b"high", b"normal", b"old"]
+
+
+def test_a_client_that_fills_the_queue_gives_way_to_one_with_fewer_places(on_device, worker):
+    gateway = on_device(worker, device="queue_limit: 4", reactors=2)
+    greedy, modest = Client(gateway), Client(gateway)
+    first = [greedy.start(bytes([serial])) for serial in range(5)]
+    modest.start(b"a"), modest.start(b"b")
+    for call in modest.start(), greedy.start(), *first[3:]:
+        assert call.code() == Code.RESOURCE_EXHAUSTED
+    assert answer(worker, 5) == [b"\0", b"\1", b"\2", b"a", b"b"]
+
+
+def test_quick_calls_are_not_shed_because_earlier_ones_were_slow(on_device, backend):
+    """The calls have less time left than any success took, and the last has more."""
+    together, entered, may_go = threading.Barrier(16), threading.Semaphore(0), threading.Event()
+
+    def handler(requests, context):
+        request = next(requests)
+        if request == b"slow":
+            together.wait(PATIENCE)
+            threading.Event().wait(3)
+        elif request == b"first":
+            entered.release()
+            may_go.wait(PATIENCE)
+            context.abort(Code.ABORTED, "")
+        yield request
+
+    client = Client(on_device(backend(handler), device="slots: 16"))
+    assert [call.result() for call in [client.start(b"slow") for _ in range(16)]] == [b"slow"] * 16
+    assert all(client.start(b"first") and entered.acquire(timeout=PATIENCE) for _ in range(16))
+    calls = [client.start(b"quick", timeout=2.9) for _ in range(12)] + [client.start(b"quick")]
+    may_go.set()
+    assert [call.result() for call in calls] == [b"quick"] * 13
 
 
 @pytest.mark.parametrize("on_cancel", ["release", "hold"])
@@ -276,7 +323,7 @@ def test_upstreams_share_a_device(serve, cleanup):
           - {{match: /rank., upstream: rank, priority: high}}"""))
     for name, method in (b"a", "/embed.E/E"), (b"b", "/embed.E/E"), (b"c", "/rank.R/R"):
         client.start(name, method)
-    assert client.start(b"d", "/rank.R/R").code() == Code.RESOURCE_EXHAUSTED
+    assert client.start(b"d", "/embed.E/E").code() == Code.RESOURCE_EXHAUSTED
     assert answer(latched, 3) == [b"a", b"c", b"b"]
     assert (embed.paths, rank.paths) == (["/embed.E/E"] * 2, ["/rank.R/R"])
 
@@ -286,7 +333,7 @@ def test_reactors_share_a_device_and_its_order(on_device, worker):
     clients = [Client(gateway) for _ in range(3)]
     for serial, method in enumerate([METHOD, METHOD, LOW, METHOD, HIGH, METHOD]):
         clients[serial % 3].start(bytes([serial]), method)
-    assert [client.start().code() for client in clients] == [Code.RESOURCE_EXHAUSTED] * 3
+    assert [client.start(method=LOW).code() for client in clients] == [Code.RESOURCE_EXHAUSTED] * 3
     assert list(b"".join(answer(worker, 6))) == [0, 4, 1, 3, 5, 2]
 
 

@@ -23,8 +23,14 @@ struct waiter {
     struct claimant claimant;
     struct ticket *ticket;
     struct device *device;
-    size_t grants;
+    size_t grants, displacements;
 };
+
+static void on_displaced(struct claimant *claimant, struct device *device) {
+    struct waiter *waiter = CONTAINER_OF(claimant, struct waiter, claimant);
+    waiter->ticket = NULL;
+    waiter->displacements++;
+}
 
 static void on_grant(struct claimant *claimant, struct device *device) {
     struct waiter *waiter = CONTAINER_OF(claimant, struct waiter, claimant);
@@ -35,7 +41,8 @@ static void on_grant(struct claimant *claimant, struct device *device) {
 
 static void waiter_init(struct waiter *waiter, struct loop *loop, enum priority priority,
                         int64_t arrival_ns) {
-    *waiter = (struct waiter){.claimant = {priority, arrival_ns, on_grant}};
+    *waiter =
+        (struct waiter){.claimant = {priority, arrival_ns, on_grant, .on_displaced = on_displaced}};
     waiter->ticket = ticket_new(loop, &waiter->claimant, 2);
     assert_non_null(waiter->ticket);
 }
@@ -256,7 +263,7 @@ static void full_queue_refuses_all_but_those_admitted_before(void **state) {
     struct waiter queued, late;
     waiter_queue(&queued, *state, device);
     assert_true(ticket_join(queued.ticket, 0, device, false));
-    waiter_init(&late, *state, PRIORITY_HIGH, 0);
+    waiter_init(&late, *state, PRIORITY_NORMAL, 0);
     assert_false(ticket_join(late.ticket, 0, device, false));
     assert_load(device, 1, 1);
     assert_true(ticket_join(late.ticket, 0, device, true));
@@ -269,7 +276,108 @@ static void full_queue_refuses_all_but_those_admitted_before(void **state) {
     device_release(device);
 }
 
-/* The storm: reactors whose clients take, queue for, abandon and release slots at random. */
+static void ticket_is_displaced_only_when_it_has_lost_every_place(void **state) {
+    struct device *a = busy_device_new(1), *b = busy_device_new(1);
+    struct waiter low, high;
+    waiter_queue(&low, *state, a);
+    assert_true(ticket_join(low.ticket, 1, b, false));
+    waiter_init(&high, *state, PRIORITY_HIGH, 0);
+    for (size_t i = 0; i < 2; i++) {
+        assert_true(ticket_join(high.ticket, i, i ? b : a, false));
+        loop_turn(*state, false);
+        assert_int_equal(low.displacements, i);
+    }
+    ticket_withdraw(high.ticket);
+    device_return_slot(a);
+    device_return_slot(b);
+    device_release(a);
+    device_release(b);
+}
+
+static void l13_ticket_withdrawn_as_it_is_displaced_gives_no_slot_back(void **state) {
+    struct device *device = busy_device_new(1);
+    struct waiter low, high;
+    waiter_queue(&low, *state, device);
+    waiter_init(&high, *state, PRIORITY_HIGH, 0);
+    assert_true(ticket_join(high.ticket, 0, device, false));
+    ticket_withdraw(low.ticket);
+    loop_turn(*state, false);
+    assert_int_equal(low.displacements + high.grants, 0);
+    assert_load(device, 1, 1);
+    ticket_withdraw(high.ticket);
+    device_return_slot(device);
+    device_release(device);
+}
+
+struct offerer {
+    struct holder holder;
+    struct device *device;
+    struct offer *offer;
+};
+
+static void on_preempt(struct holder *holder) {
+    struct offerer *offerer = CONTAINER_OF(holder, struct offerer, holder);
+    offerer->offer = NULL;
+    device_return_slot(offerer->device);
+}
+
+static void offers_go_harmless_first_and_then_by_client_one_for_each_ticket(void **state) {
+    static const struct {
+        uintptr_t client;
+        enum offer_kind kind;
+    } offers[] = {{1, OFFER_STALLED},
+                  {2, OFFER_STALLED},
+                  {2, OFFER_STALLED},
+                  {3, OFFER_STALLED},
+                  {4, OFFER_HARMLESS}};
+    struct device *device = device_new(&(struct device_settings){"gpu", .slots = LENGTH(offers)});
+    struct loop *other_loop = stepped_loop_new();
+    struct offerer offerers[LENGTH(offers)];
+    for (size_t i = 0; i < LENGTH(offers); i++) {
+        assert_true(device_try_take(device));
+        offerers[i] = (struct offerer){{on_preempt}, .device = device};
+        offerers[i].offer =
+            offer_new(device, other_loop, &offerers[i].holder, offers[i].client, offers[i].kind);
+    }
+    struct waiter waiters[2];
+    for (size_t round = 0; round < LENGTH(waiters); round++) {
+        waiter_queue(&waiters[round], *state, device); /* Though its queue_limit is zero. */
+        loop_turn(other_loop, false);
+        loop_turn(*state, false);
+        assert_int_equal(waiters[round].grants, 1);
+        for (size_t i = 0; i < LENGTH(offers); i++)
+            assert_int_equal(!offerers[i].offer, i == 4 || (round && i == 2));
+    }
+    for (size_t i = 0; i < LENGTH(offers); i++) {
+        offer_withdraw(offerers[i].offer);
+        device_return_slot(device);
+    }
+    device_release(device);
+    loop_free(other_loop);
+}
+
+static void l13_offer_that_is_picked_in_vain_keeps_its_slot_or_outlives_its_device(void **state) {
+    size_t count = device_count();
+    struct device *device = busy_device_new(8);
+    struct offerer offerer = {{on_preempt}, .device = device};
+    offerer.offer = offer_new(device, *state, &offerer.holder, 1, OFFER_STALLED);
+    struct waiter waiter;
+    waiter_queue(&waiter, *state, device);
+    ticket_withdraw(waiter.ticket);
+    loop_turn(*state, false);
+    assert_non_null(offerer.offer);
+
+    waiter_queue(&waiter, *state, device);
+    ticket_withdraw(waiter.ticket);
+    offer_withdraw(offerer.offer);
+    device_return_slot(device);
+    device_release(device);
+    assert_int_equal(device_count(), count + 1);
+    loop_turn(*state, false);
+    assert_int_equal(device_count(), count);
+}
+
+/* The storm: reactors whose clients take, queue for, abandon, offer and release slots at random. */
 
 enum { REACTORS = 4, CLIENTS = 6, DEVICES = 3, STEPS = 10000 };
 
@@ -282,8 +390,10 @@ struct storm {
 
 struct client {
     struct claimant claimant;
+    struct holder holder;
     struct reactor *reactor;
     struct ticket *ticket;
+    struct offer *offer;
     struct device *device;
 };
 
@@ -306,6 +416,11 @@ static void client_occupy(struct client *client, struct device *device) {
     if (atomic_fetch_add_explicit(users_of(client), 1, memory_order_relaxed) >=
         device_settings(device).slots)
         client->reactor->storm->excesses++;
+    struct reactor *reactor = client->reactor;
+    size_t kind = unit_random(&reactor->random, (size_t)2 * OFFER_KIND_COUNT);
+    if (kind < OFFER_KIND_COUNT)
+        client->offer = offer_new(device, reactor->loop, &client->holder, (uintptr_t)reactor,
+                                  (enum offer_kind)kind);
 }
 
 static void on_client_grant(struct claimant *claimant, struct device *device) {
@@ -319,11 +434,23 @@ static void client_leave(struct client *client) {
     client->reactor->withdrawals += client->ticket != NULL;
     ticket_withdraw(client->ticket);
     client->ticket = NULL;
+    offer_withdraw(client->offer);
+    client->offer = NULL;
     if (!client->device)
         return;
     atomic_fetch_sub_explicit(users_of(client), 1, memory_order_relaxed);
     device_return_slot(client->device);
     client->device = NULL;
+}
+
+static void on_client_displaced(struct claimant *claimant, struct device *device) {
+    CONTAINER_OF(claimant, struct client, claimant)->ticket = NULL;
+}
+
+static void on_client_preempt(struct holder *holder) {
+    struct client *client = CONTAINER_OF(holder, struct client, holder);
+    client->offer = NULL;
+    client_leave(client);
 }
 
 static void client_arrive(struct client *client, int64_t now_ns) {
@@ -336,7 +463,10 @@ static void client_arrive(struct client *client, int64_t now_ns) {
     }
     size_t places = 1 + unit_random(&reactor->random, DEVICES), joined = 0;
     enum priority priority = (enum priority)unit_random(&reactor->random, PRIORITY_COUNT);
-    client->claimant = (struct claimant){priority, now_ns, on_client_grant};
+    client->claimant = (struct claimant){
+        priority,           now_ns,
+        on_client_grant,    on_client_displaced,
+        (uintptr_t)reactor, .is_provisional = unit_random(&reactor->random, 8) == 0};
     client->ticket = ticket_new(reactor->loop, &client->claimant, places);
     CHECK(client->ticket);
     for (size_t i = 0; i < places; i++)
@@ -374,7 +504,8 @@ static void l13_storm_never_exceeds_the_slots_and_leaves_them_all_free(void **st
         struct reactor *reactor = &reactors[i];
         *reactor = (struct reactor){.storm = &storm, .loop = stepped_loop_new(), .random = i};
         for (size_t j = 0; j < CLIENTS; j++)
-            reactor->clients[j].reactor = reactor;
+            reactor->clients[j] =
+                (struct client){.holder = {on_client_preempt}, .reactor = reactor};
         assert_int_equal(pthread_create(&reactor->thread, NULL, run_reactor, reactor), 0);
     }
     latch_open(&storm.may_start);
@@ -409,6 +540,10 @@ int main(void) {
         loop_test(slots_go_by_priority_then_arrival_then_order_of_joining),
         loop_test(new_slots_go_to_the_queue_and_surplus_ones_lapse),
         loop_test(full_queue_refuses_all_but_those_admitted_before),
+        loop_test(ticket_is_displaced_only_when_it_has_lost_every_place),
+        loop_test(l13_ticket_withdrawn_as_it_is_displaced_gives_no_slot_back),
+        loop_test(offers_go_harmless_first_and_then_by_client_one_for_each_ticket),
+        loop_test(l13_offer_that_is_picked_in_vain_keeps_its_slot_or_outlives_its_device),
         cmocka_unit_test(l13_storm_never_exceeds_the_slots_and_leaves_them_all_free),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

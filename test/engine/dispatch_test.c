@@ -2,6 +2,7 @@
  * defines them itself, so that the linker leaves the real ones out and each worker is a fake call.
  */
 #include "engine/dispatch.h"
+#include "engine/timings.h"
 #include "test/support/fake_call.h"
 #include "test/support/recorder.h"
 #include "test/support/stepped_loop.h"
@@ -90,8 +91,8 @@ static void fixture_finish(struct fixture *f, bool holds_first, bool holds_secon
     free(f);
 }
 
-/* Starts a whole request, for which the balancer chose the first endpoint. */
-static struct call *dispatch(struct fixture *f, bool is_pinned) {
+/* Starts a call, for which the balancer chose the first endpoint. */
+static struct call *open_call(struct fixture *f, bool is_pinned) {
     struct attempt attempt = {.upstream = &f->upstream,
                               .endpoint = &f->endpoints[0],
                               .is_pinned = is_pinned,
@@ -100,6 +101,12 @@ static struct call *dispatch(struct fixture *f, bool is_pinned) {
     struct call *call = slot_gate(PRIORITY_NORMAL)->open(slot_gate(PRIORITY_NORMAL), &attempt);
     CHECK(call);
     call_start(call);
+    return call;
+}
+
+/* The same, with its whole request. */
+static struct call *dispatch(struct fixture *f, bool is_pinned) {
+    struct call *call = open_call(f, is_pinned);
     call_send(call, slice_of(MESSAGE));
     call_half_close(call);
     return call;
@@ -222,27 +229,30 @@ static void on_grant_to_another(struct claimant *claimant, struct device *device
     device_return_slot(device);
 }
 
-static void call_that_cannot_be_in_time_gives_its_turn_to_one_that_waits(void **state) {
+static void call_that_cannot_be_in_time_gives_its_turn_to_one_that_can(void **state) {
     static const struct {
-        size_t successes;
-        int64_t taken_ns;
+        size_t successes, misses;
+        int64_t missed_ns, others_time_ns;
         const char *path;
-        bool is_followed, runs;
-    } cases[] = {{16, SECOND + 1, "/slow", true, false},
-                 {16, SECOND, "/slow", true, true},
-                 {15, SECOND + 1, "/slow", true, true},
-                 {16, SECOND + 1, "/other", true, true},
-                 {16, SECOND + 1, "/slow", false, true}};
+        bool runs;
+    } cases[] = {{16, 4, SECOND, 2 * SECOND, "/slow", false},
+                 {15, 4, SECOND, 2 * SECOND, "/slow", true},
+                 {16, 3, SECOND, 2 * SECOND, "/slow", true},
+                 {16, 4, SECOND - 1, 2 * SECOND, "/slow", true},
+                 {16, 4, SECOND, 2 * SECOND - 1, "/slow", true},
+                 {16, 4, SECOND, 2 * SECOND, "/other", true}};
     for (size_t i = 0; i < LENGTH(cases); i++) {
         struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
+        uint64_t kind = text_hash(TEXT("/slow"));
         for (size_t j = 0; j < cases[i].successes; j++)
-            device_note_success(f->devices[0], text_hash(TEXT("/slow")),
-                                j == 3 ? cases[i].taken_ns : 9 * SECOND);
+            device_note_success(f->devices[0], kind, j == 3 ? 2 * SECOND : 9 * SECOND);
+        for (size_t j = 0; j < cases[i].misses; j++)
+            device_note_miss(f->devices[0], kind, cases[i].missed_ns, loop_now(f->loop));
         f->request.path = text_of(cases[i].path);
         dispatch(f, true);
-        struct claimant another = {PRIORITY_LOW, .on_grant = on_grant_to_another};
-        if (cases[i].is_followed)
-            assert_true(ticket_join(ticket_new(f->loop, &another, 1), 0, f->devices[0], false));
+        struct claimant another = {PRIORITY_LOW, .on_grant = on_grant_to_another, .kind = kind,
+                                   .deadline_ns = loop_after(f->loop, cases[i].others_time_ns)};
+        assert_true(ticket_join(ticket_new(f->loop, &another, 1), 0, f->devices[0], false));
         device_return_slot(f->devices[0]);
         loop_turn(f->loop, false);
         assert_int_equal(f->workers[0].call != NULL, cases[i].runs);
@@ -252,6 +262,66 @@ static void call_that_cannot_be_in_time_gives_its_turn_to_one_that_waits(void **
         loop_turn(f->loop, false);
         fixture_finish(f, false, true);
     }
+}
+
+static void shedding_stops_to_try_a_call_and_after_a_quick_success(void **state) {
+    struct timings timings = {0};
+    for (size_t i = 0; i < 16; i++)
+        timings_note_success(&timings, 1, SECOND);
+    for (size_t i = 0; i < 4; i++)
+        timings_note_miss(&timings, 1, SECOND / 2, 0);
+    assert_false(timings_shed(&timings, 1, SECOND / 2, 4 * SECOND));
+    for (size_t i = 0; i < 9; i++)
+        assert_int_equal(timings_shed(&timings, 1, SECOND / 2, 0), i < 8);
+    timings_note_miss(&timings, 1, SECOND / 2, 0);
+    assert_true(timings_shed(&timings, 1, SECOND / 2, 0));
+    timings_note_success(&timings, 1, SECOND / 50);
+    assert_false(timings_shed(&timings, 1, SECOND / 2, 0));
+}
+
+/* Returns a call that has sent nothing, and has started provisionally on the first device. */
+static struct call *start_provisionally(struct fixture *f) {
+    device_return_slot(f->devices[0]);
+    struct call *call = open_call(f, true);
+    assert_int_equal(device_load(f->devices[0]).running, 0);
+    loop_advance(f->loop, 50 * MILLISECOND);
+    assert_non_null(f->workers[0].call);
+    return call;
+}
+
+static void preempt(struct fixture *f) {
+    static struct claimant another = {PRIORITY_LOW, .on_grant = on_grant_to_another};
+    assert_true(ticket_join(ticket_new(f->loop, &another, 1), 0, f->devices[0], false));
+}
+
+static void l13_call_that_is_preempted_as_its_message_comes_sends_it_once(void **state) {
+    for (int turns = 0; turns < 2; turns++) {
+        struct fixture *f = fixture_new(ON_CANCEL_HOLD, 0);
+        struct call *call = start_provisionally(f);
+        call_send(call, slice_of(text_clip(MESSAGE, 3)));
+        assert_int_equal(f->workers[0].sent, 0);
+        preempt(f);
+        for (int i = 0; i < 2 * turns; i++)
+            loop_turn(f->loop, false);
+        assert_int_equal(f->workers[0].call == NULL, turns);
+        call_send(call, slice_of(text_after(MESSAGE, 3)));
+        loop_turn(f->loop, false);
+        assert_int_equal(f->workers[0].sent, MESSAGE.length);
+        fake_succeed(&f->workers[0]);
+        expect(f, RPC_OK);
+        loop_turn(f->loop, false);
+        fixture_finish(f, false, true);
+    }
+}
+
+static void l13_call_cancelled_as_it_is_preempted_frees_its_slot_once(void **state) {
+    struct fixture *f = fixture_new(ON_CANCEL_HOLD, 8);
+    struct call *call = start_provisionally(f);
+    preempt(f);
+    call_cancel(call);
+    expect(f, RPC_CANCELLED);
+    loop_turn(f->loop, false);
+    fixture_finish(f, false, true);
 }
 
 static void full_queue_is_named_in_the_refusal(void **state) {
@@ -274,7 +344,10 @@ int main(void) {
         cmocka_unit_test(l13_held_slot_is_freed_by_the_answer_or_the_hold_limit),
         cmocka_unit_test(worker_with_half_a_message_is_not_held),
         cmocka_unit_test(queued_call_is_bound_to_the_endpoint_that_frees_first),
-        cmocka_unit_test(call_that_cannot_be_in_time_gives_its_turn_to_one_that_waits),
+        cmocka_unit_test(call_that_cannot_be_in_time_gives_its_turn_to_one_that_can),
+        cmocka_unit_test(shedding_stops_to_try_a_call_and_after_a_quick_success),
+        cmocka_unit_test(l13_call_that_is_preempted_as_its_message_comes_sends_it_once),
+        cmocka_unit_test(l13_call_cancelled_as_it_is_preempted_frees_its_slot_once),
         cmocka_unit_test(full_queue_is_named_in_the_refusal),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
