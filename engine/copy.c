@@ -1,12 +1,21 @@
 #include "engine/copy.h"
 
 #include "engine/messages.h"
+#include "engine/progress.h"
 #include "rpc/grpc/stream.h"
+#include "rpc/usage.h"
 
 #include <stdlib.h>
 
-/* What a gateway's Get sends fits in this, whatever our own limits.message_size. */
-enum { SMALLEST_MESSAGE_LIMIT = 1 << 20, LONGEST_CAUSE = 1024 };
+enum {
+    /* What a gateway's Get sends fits in this, whatever our own limits.message_size. */
+    SMALLEST_MESSAGE_LIMIT = 1 << 20,
+    LONGEST_CAUSE = 1024,
+    /* Compressed input can grow a thousandfold, so it is read this much at a time. */
+    COMPRESSED_PIECE = LOOP_STEP_SIZE >> 10,
+    /* What any one piece of work counts for, towards a step. */
+    LEAST_COST = 64,
+};
 
 struct copy {
     struct loop *loop;
@@ -21,9 +30,20 @@ struct copy {
     bool is_fetched;
     struct buffer input; /* Uncredited, so that the sender waits while we wait for room. */
     struct grpc_reader reader;
-    bool has_message; /* In the reader, and not yet written. */
     struct task work;
+    size_t work_done; /* In this step. */
     struct string request;
+
+    /* The message in the reader, until it has been written. */
+    bool has_message;
+    struct wire_reader fields; /* Those that have not been read. */
+    struct text info, data;
+
+    /* While it has its room. */
+    size_t size, fetched;
+    struct progress progress;
+    struct timer check;
+    struct holder holder;
 };
 
 static void free_if_finished(struct copy *self) {
@@ -42,6 +62,7 @@ static void free_if_finished(struct copy *self) {
 static void tell(struct copy *self, struct status status) {
     struct job_owner *owner = self->owner;
     self->owner = NULL;
+    timer_stop(&self->check);
     if (owner)
         owner->on_done(owner, &status);
     status_fini(&status);
@@ -56,41 +77,70 @@ static struct status blame(const struct copy *self, enum rpc_code code, struct s
     return status;
 }
 
-static struct status ask_for_room(struct copy *self, struct text message) {
+static struct status ask_for_room(struct copy *self) {
     struct write_terms terms = {0};
-    struct status status =
-        object_info_read(wire_find_bytes(message, GOT_INFO), &terms.layout, &terms.first_id);
+    struct status status = self->info.length > LOOP_STEP_SIZE
+                               ? status_new(RPC_INTERNAL, "the object's description is too long")
+                               : object_info_read(self->info, &terms.layout, &terms.first_id);
     if (status.code != RPC_OK)
         return blame(self, RPC_INTERNAL, status);
     self->state = COPY_NEEDS_ROOM;
+    self->size = terms.layout.size;
     job_set_terms(self->job, &terms);
     job_start(self->job, &self->writer);
     return status;
 }
 
-static struct status take_message(struct copy *self) {
-    struct slice message;
-    if (!buffer_flatten(&self->reader.message, &message))
-        return status_cannot_hold();
-    if (self->state == COPY_NEEDS_INFO)
-        return ask_for_room(self, slice_text(message));
-    struct text data = wire_find_bytes(slice_text(message), GOT_DATA);
+static struct status read_field(struct copy *self) {
+    /* Skipping a group takes as long as the group is, and no GetResponse has one. */
+    struct wire_field field;
+    if ((*self->fields.rest.data & 7) == WIRE_GROUP || !wire_next(&self->fields, &field))
+        return blame(self, RPC_INTERNAL, status_new(RPC_INTERNAL, "its reply is malformed"));
+    if (field.type == WIRE_BYTES && field.number == GOT_INFO)
+        self->info = field.bytes;
+    else if (field.type == WIRE_BYTES && field.number == GOT_DATA)
+        self->data = field.bytes;
+    return (struct status){0};
+}
+
+static struct status write_data(struct copy *self) {
+    size_t length = size_min(self->data.length, LOOP_STEP_SIZE);
     void *to;
-    struct status status = job_write(self->job, data.length, &to);
-    if (status.code == RPC_OK && data.length)
-        memcpy(to, data.data, data.length);
-    buffer_clear(&self->reader.message);
-    self->has_message = false;
+    struct status status = job_write(self->job, length, &to);
+    if (status.code == RPC_OK)
+        memcpy(to, self->data.data, length);
+    self->data = text_after(self->data, length);
+    self->work_done += length;
     return status.code == RPC_INVALID_ARGUMENT ? blame(self, RPC_DATA_LOSS, status) : status;
 }
 
+static struct status take_message(struct copy *self) {
+    if (self->fields.rest.length)
+        return read_field(self);
+    if (self->state == COPY_NEEDS_INFO)
+        return ask_for_room(self);
+    if (self->data.length)
+        return write_data(self);
+    buffer_clear(&self->reader.message);
+    self->has_message = false;
+    return (struct status){0};
+}
+
 static struct status take_input(struct copy *self) {
-    struct slice data = buffer_next(&self->input, (struct slice){0}), rest = data;
+    struct slice all = buffer_next(&self->input, (struct slice){0});
+    bool may_inflate = self->reader.encoding == GRPC_ENCODING_ZLIB;
+    struct slice data = slice_take(&all, may_inflate ? COMPRESSED_PIECE : LOOP_STEP_SIZE);
+    struct slice rest = data, message = {0};
     struct status status = {0};
+    size_t held = self->reader.message.length;
     self->has_message = grpc_reader_read(&self->reader, &rest, &status) == GRPC_READ_MESSAGE;
+    self->work_done += self->reader.message.length - held;
     buffer_drop(&self->input, data.length - rest.length);
     if (self->fetch)
         call_credit(self->fetch, data.length - rest.length);
+    if (self->has_message && !buffer_flatten(&self->reader.message, &message))
+        return status_cannot_hold();
+    self->fields = (struct wire_reader){.rest = slice_text(message)};
     return status.code == RPC_OK ? status : blame(self, status.code, status);
 }
 
@@ -101,18 +151,51 @@ static struct status commit(struct copy *self) {
     return blame(self, RPC_DATA_LOSS, status_new(RPC_DATA_LOSS, "the object was cut short"));
 }
 
+static bool has_work(const struct copy *self) {
+    return self->state != COPY_NEEDS_ROOM && (self->has_message || self->input.length);
+}
+
 static void work(struct task *task) {
     struct copy *self = CONTAINER_OF(task, struct copy, work);
     struct status status = {0};
     if (!self->owner)
         return;
-    while (status.code == RPC_OK && self->state != COPY_NEEDS_ROOM &&
-           (self->has_message || self->input.length))
+    for (self->work_done = 0;
+         status.code == RPC_OK && has_work(self) && self->work_done < LOOP_STEP_SIZE;
+         self->work_done += LEAST_COST)
         status = self->has_message ? take_message(self) : take_input(self);
     if (status.code != RPC_OK)
         tell(self, status);
+    else if (has_work(self))
+        loop_defer_step(self->loop, task);
     else if (self->is_fetched && self->state != COPY_NEEDS_ROOM)
         tell(self, commit(self));
+}
+
+/* Its room. */
+
+static bool check_for_stall(struct copy *self) {
+    int64_t now_ns = loop_now(self->loop);
+    if (has_work(self))
+        progress_reset(&self->progress, self->fetched, now_ns);
+    bool is_stalled =
+        progress_update(&self->progress, self->fetched, self->size, now_ns) >= DOWNLOAD_GRACE_MS;
+    job_set_stalled(self->job, is_stalled ? &self->holder : NULL);
+    timer_start_in(&self->check, self->loop, USAGE_CHECK_MS * MILLISECOND);
+    return is_stalled;
+}
+
+static void on_check(struct timer *timer) {
+    check_for_stall(CONTAINER_OF(timer, struct copy, check));
+}
+
+static void on_preempt(struct holder *holder) {
+    struct copy *self = CONTAINER_OF(holder, struct copy, holder);
+    if (check_for_stall(self))
+        tell(self, blame(self, RPC_RESOURCE_EXHAUSTED,
+                         status_new(RPC_RESOURCE_EXHAUSTED,
+                                    "the gateway ran short of device memory, and the object was "
+                                    "coming too slowly")));
 }
 
 static void on_room(struct job_owner *writer, struct status *status) {
@@ -122,7 +205,8 @@ static void on_room(struct job_owner *writer, struct status *status) {
         return;
     }
     self->state = COPY_WRITING;
-    loop_defer(self->loop, &self->work);
+    check_for_stall(self);
+    loop_defer_step(self->loop, &self->work);
 }
 
 /* From the sender. */
@@ -139,7 +223,8 @@ static void on_data(struct caller *caller, struct slice data) {
     struct copy *self = copy_of(caller);
     if (!buffer_add(&self->input, data))
         call_fail_to_hold(self->fetch);
-    loop_defer(self->loop, &self->work);
+    self->fetched += data.length;
+    loop_defer_step(self->loop, &self->work);
 }
 
 static void on_credit(struct caller *caller, size_t length) {}
@@ -151,7 +236,7 @@ static void on_done(struct caller *caller, struct status *status) {
     if (!self->job)
         free_if_finished(self);
     else if (self->is_fetched)
-        loop_defer(self->loop, &self->work);
+        loop_defer_step(self->loop, &self->work);
     else
         tell(self, blame(self, status->code, status_copy(status)));
 }
@@ -173,11 +258,18 @@ struct copy *copy_new(struct engine *engine, struct loop *loop, struct text name
                           .source = source,
                           .caller.ops = &ops,
                           .reader.message_size = size_max(message_size, SMALLEST_MESSAGE_LIMIT),
-                          .work.run = work};
+                          .reader.message.is_contiguous = true,
+                          .work.run = work,
+                          .check.on_due = on_check,
+                          .holder.on_preempt = on_preempt};
     job_set_for_copy(job, source ? source->number : 0);
     job_store_as(job, name);
     wire_add_bytes(&self->request, GET_NAME, text_clip(name, OBJECT_NAME_SIZE));
     return self;
+}
+
+void copy_set_account(struct copy *self, struct budget_account *account) {
+    self->input.account = self->reader.message.account = account;
 }
 
 struct job *copy_job(struct copy *self) {
@@ -204,6 +296,7 @@ void copy_release(struct copy *self, const struct status *why) {
     job_release(self->job, why);
     self->job = NULL;
     self->owner = NULL;
+    timer_stop(&self->check);
     call_cancel(self->fetch);
     free_if_finished(self);
 }

@@ -21,7 +21,11 @@ struct source {
 struct copy *copy_new(struct engine *engine, struct loop *loop, struct text name,
                       struct source *source, size_t message_size);
 
-/* The write, which is for job_refuse, job_submit and job_report. */
+/* Before it starts. The account pays for its buffers, and must be open until on_done or a release.
+ */
+void copy_set_account(struct copy *copy, struct budget_account *account);
+
+/* The write, to describe, submit and report on. */
 struct job *copy_job(struct copy *copy);
 
 void copy_start(struct copy *copy, struct job_owner *owner);

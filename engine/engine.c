@@ -124,6 +124,19 @@ struct offload *engine_conversions(struct engine *engine) {
     return pool_offload(engine->conversions);
 }
 
+static void free_task(struct task *task) {
+    free(task);
+}
+
+void engine_free_block(struct engine *engine, void *block, size_t size) {
+    if (size > LARGEST_FREED_AT_ONCE) {
+        *(struct task *)block = (struct task){.run = free_task};
+        if (pool_submit(engine->housekeeping, block))
+            return;
+    }
+    free(block);
+}
+
 uint64_t engine_identity(const struct engine *engine) {
     return engine->identity;
 }
@@ -138,11 +151,11 @@ size_t engine_list_devices(struct engine *engine, struct device_report out[ENGIN
                                         .is_started = device->state == START_DONE,
                                         .slots = device->slot_count,
                                         .running = device_load(device->slots).running,
-                                        .queued = device->waiting,
+                                        .queued = queue_length(&device->waiting),
                                         .queue_limit = device->queue_limit,
                                         .waits = &device->waits,
                                         .memory_bytes = device->memory.limit,
-                                        .used_bytes = device->memory.used,
+                                        .used_bytes = memory_reported_use(&device->memory),
                                         .pinned_bytes = device->memory.pinned};
     }
     engine_unlock(engine, NULL);

@@ -65,6 +65,9 @@ struct offload *engine_offload(struct engine *engine);
 /* A pool for converting JSON, which can take seconds and so stays out of the other. */
 struct offload *engine_conversions(struct engine *engine);
 
+/* Frees a block from malloc, on another thread if it is large. */
+void engine_free_block(struct engine *engine, void *block, size_t size);
+
 /* What it points to lives as long as the engine. */
 struct device_report {
     const char *name, *description;

@@ -1,19 +1,36 @@
 /* A job as its owner sees it. */
 #include "engine/failure.h"
 #include "engine/schedule.h"
-#include "rpc/base/budget.h"
+#include "rpc/usage.h"
 
 #include <stdlib.h>
 
 /* Those whom a write waits for may be waiting for it, on another gateway. */
 enum { WRITE_PATIENCE_S = 10, LARGEST_ATTRIBUTES = 16 << 10 };
 
-static void job_free(struct job *job) {
+static void free_if_finished(struct job *job) {
+    if (!job->is_released || !job->own.has_reported || job->has_notice)
+        return;
     sem_destroy(&job->call.cancellation);
     headers_fini(&job->call.attributes);
     status_fini(&job->status);
+    budget_give(NULL, job->unattributed);
+    budget_give(job->own.account, job->own.charge);
     free(job);
-    budget_give(NULL, sizeof *job);
+}
+
+/* An op's inputs have gone by its report, and its inline output is what it holds from then on. */
+static void charge_for_output(struct job *job) {
+    bool has_output = job->status.code == RPC_OK && job->output->is_inline;
+    size_t charge =
+        sizeof *job + job->attributes_size + (has_output ? job->output->layout.size : 0);
+    budget_give(NULL, job->unattributed);
+    job->unattributed = 0;
+    if (charge > job->own.charge)
+        budget_charge(job->own.account, charge - job->own.charge);
+    else
+        budget_give(job->own.account, job->own.charge - charge);
+    job->own.charge = charge;
 }
 
 /* Once it has stopped waiting. */
@@ -23,29 +40,44 @@ static void note_wait(struct job *job) {
     job->own.notes = NULL;
 }
 
-/* Every job has exactly one report, and is freed by the later of that and its release. */
+/* A job is freed by the last of its report, its release and any notice. */
 static void on_report(struct task *task) {
     struct job *job = CONTAINER_OF(task, struct job, report);
     job->own.has_reported = true;
     timer_stop(&job->own.patience);
     if (job->is_released) {
-        job_free(job);
+        free_if_finished(job);
         return;
     }
+    if (job->kind == JOB_OP)
+        charge_for_output(job);
     note_wait(job);
     struct status status = status_take(&job->status);
     job->own.owner->on_done(job->own.owner, &status);
     status_fini(&status);
 }
 
+static void on_notice(struct task *task) {
+    struct job *job = CONTAINER_OF(task, struct job, notice);
+    engine_lock(job->engine);
+    job->has_notice = false;
+    bool must_give_way = job_confirm_victim(job);
+    engine_unlock(job->engine, job->loop);
+    if (must_give_way)
+        job->own.holder->on_preempt(job->own.holder);
+    else
+        free_if_finished(job);
+}
+
 static void on_patience_spent(struct timer *timer) {
     struct job *job = CONTAINER_OF(timer, struct job, own.patience);
     engine_lock(job->engine);
     if (job->link.list == &job->engine->starved[job->claimant.priority])
-        job_end(job, status_new(RPC_RESOURCE_EXHAUSTED,
-                                "other work has left no room for %zu bytes for %d s "
-                                "(devices.cpu:N.memory)",
-                                job->output->layout.size, WRITE_PATIENCE_S));
+        job_end(job,
+                status_new(RPC_RESOURCE_EXHAUSTED,
+                           "other work has left no room for %zu bytes for %d s "
+                           "(devices.cpu:N.memory)",
+                           size_max(job->output->layout.size, job->wanted_size), WRITE_PATIENCE_S));
     else
         timer_start_in(timer, job->loop, WRITE_PATIENCE_S * SECOND);
     engine_unlock(job->engine, job->loop);
@@ -65,6 +97,8 @@ struct job *job_new(struct engine *engine, struct loop *loop, enum job_kind kind
     job->claimant.priority = PRIORITY_NORMAL;
     job->own.patience.on_due = on_patience_spent;
     job->report.run = on_report;
+    job->notice.run = on_notice;
+    job->unattributed = sizeof *job;
     sem_init(&job->call.cancellation, false, 0);
     return job;
 }
@@ -76,6 +110,7 @@ void job_release(struct job *job, const struct status *why) {
     timer_stop(&job->own.patience);
     engine_lock(job->engine);
     job->is_released = true;
+    job_clear_stall(job);
     if (job->state == JOB_ENDED) {
         job_drop_output(job);
     } else {
@@ -91,8 +126,7 @@ void job_release(struct job *job, const struct status *why) {
     }
     note_wait(job);
     engine_unlock(job->engine, job->loop);
-    if (job->own.has_reported)
-        job_free(job);
+    free_if_finished(job);
 }
 
 /* Describing. */
@@ -122,7 +156,7 @@ void job_add_attribute(struct job *job, struct text name, struct text value) {
                                    LARGEST_ATTRIBUTES));
     else
         headers_add(attributes, name, value);
-    job->attributes_size += HEADER_OVERHEAD;
+    job->attributes_size = size_min(job->attributes_size, LARGEST_ATTRIBUTES) + HEADER_OVERHEAD;
     if (attributes->is_broken)
         job_refuse(job, status_cannot_hold());
 }
@@ -140,6 +174,18 @@ void job_set_priority(struct job *job, enum priority priority) {
     job->claimant.priority = priority;
 }
 
+bool job_set_client(struct job *job, const struct request *request) {
+    size_t charge = job->unattributed + job->attributes_size;
+    job->claimant.client = usage_client_id(request->usage);
+    budget_give(NULL, job->unattributed);
+    job->unattributed = 0;
+    if (!budget_take(request->account, charge))
+        return false;
+    job->own.account = request->account;
+    job->own.charge = charge;
+    return true;
+}
+
 static bool may_add_input(struct job *job) {
     if (job->call.input_count == OP_MOST_INPUTS)
         job_refuse(
@@ -155,12 +201,14 @@ void job_add_object(struct job *job, struct text name) {
 void *job_add_tensor(struct job *job, const struct layout *layout) {
     if (!may_add_input(job))
         return NULL;
-    struct object *input = object_new(TEXT(""));
+    bool has_room = budget_take(NULL, layout->size);
+    job->unattributed += has_room ? layout->size : 0;
+    struct object *input = has_room ? object_new(TEXT("")) : NULL;
     if (input) {
         job->inputs[job->call.input_count++] = input;
         input->state = OBJECT_READY;
         input->layout = *layout;
-        input->home = replica_new(input, NULL);
+        input->home = replica_new(input, NULL, false);
     }
     if (!input || !input->home) {
         job_refuse(job, status_cannot_hold());
@@ -263,6 +311,22 @@ void job_start(struct job *job, struct job_owner *owner) {
         job_compute(job, job->loop);
 }
 
+void job_set_stalled(struct job *job, struct holder *holder) {
+    if (!holder && !job->own.holder)
+        return;
+    job->own.holder = holder;
+    engine_lock(job->engine);
+    (holder ? job_note_stall : job_clear_stall)(job);
+    engine_unlock(job->engine, job->loop);
+}
+
+bool job_is_awaited(struct job *job) {
+    engine_lock(job->engine);
+    bool is_awaited = job->state == JOB_UNSTARTED && job->output && job->output->waiters.first;
+    engine_unlock(job->engine, NULL);
+    return is_awaited;
+}
+
 /* Results. */
 
 const char *job_device(struct job *job) {
@@ -291,23 +355,50 @@ void job_report(struct job *job, struct object_report *out) {
     engine_unlock(job->engine, NULL);
 }
 
-struct status job_write(struct job *job, size_t length, void **to_fill) {
-    struct object *object = job->output;
-    struct replica *home = object->home;
+/* Writing. */
+
+bool job_grow(struct job *job, size_t length) {
+    struct replica *home = job->output->home;
     size_t size = job->own.written + length;
-    if (size > home->size && object->layout.rank)
+    if (job->output->layout.rank || size <= home->size)
+        return true;
+    engine_lock(job->engine);
+    bool has_room = replica_grow(home, size);
+    if (!has_room) {
+        job->own.has_reported = false;
+        timer_start_in(&job->own.patience, job->loop, WRITE_PATIENCE_S * SECOND);
+        job->wanted_size = size;
+        job_begin_growth(job);
+    }
+    engine_unlock(job->engine, job->loop);
+    return has_room;
+}
+
+static bool must_move(const struct job *job, size_t length) {
+    return job->output->home->buffer && !job->output->layout.rank &&
+           job->own.written + length > job->own.capacity;
+}
+
+size_t job_write_cost(const struct job *job, size_t length) {
+    return length + (must_move(job, length) ? job->own.written : 0);
+}
+
+struct status job_write(struct job *job, size_t length, void **to_fill) {
+    struct replica *home = job->output->home;
+    size_t size = job->own.written + length;
+    if (size > home->size)
         return status_new(RPC_INVALID_ARGUMENT, "%s takes %zu bytes of values, and has more",
-                          layout_name(&object->layout).text, home->size);
-    if (size > home->size) {
-        engine_lock(job->engine);
-        struct status status = replica_grow(home, size);
-        engine_unlock(job->engine, NULL);
-        if (status.code != RPC_OK)
-            return status;
-        void *grown = realloc(home->buffer, size);
+                          layout_name(&job->output->layout).text, home->size);
+    engine_lock(job->engine);
+    replica_note_written(home, length);
+    engine_unlock(job->engine, NULL);
+    if (must_move(job, length)) { /* Pages that are never written take no memory. */
+        size_t capacity = size + size / 8;
+        void *grown = realloc(home->buffer, capacity);
         if (!grown)
-            return failure_of_memory(size);
+            return failure_of_memory(capacity);
         home->buffer = grown;
+        job->own.capacity = capacity;
     }
     struct status status = replica_allocate(home);
     if (status.code == RPC_OK) {

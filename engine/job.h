@@ -10,7 +10,7 @@
 #include "engine/device.h"
 #include "engine/engine.h"
 #include "engine/ops/op.h"
-#include "rpc/notes.h"
+#include "rpc/request.h"
 
 struct job;
 
@@ -23,7 +23,8 @@ enum job_kind {
 
 /* Embedded by whoever waits for a job, or for a copy. */
 struct job_owner {
-    /* At most once, from the task queue. The owner may keep the status, with status_take. */
+    /* At most once for job_start, and once for each job_grow that waits. From the task queue. The
+     * owner may keep the status, with status_take. */
     void (*on_done)(struct job_owner *owner, struct status *status);
 };
 
@@ -45,6 +46,10 @@ void job_add_attribute(struct job *job, struct text name, struct text value);
 /* A device, a kind of device, or empty for any. */
 void job_set_device(struct job *job, struct text name);
 void job_set_priority(struct job *job, enum priority priority);
+/* On its loop, once it has been described. The job and its inline tensors are charged to the
+ * request's account, which must stay open until an op's on_done, or its release. False if the
+ * budget has no room. */
+MUST_USE bool job_set_client(struct job *job, const struct request *request);
 /* Where to add its wait at a device. Borrowed until on_done, or a release that comes first. */
 void job_set_notes(struct job *job, struct notes *notes);
 void job_add_object(struct job *job, struct text name);
@@ -73,6 +78,13 @@ void job_submit(struct job *job);
 /* Submits it first if need be. */
 void job_start(struct job *job, struct job_owner *owner);
 
+/* Says that the job's client is stalled; or, with NULL, that it is not. Repeat it while that lasts.
+ * If another job lacks the memory that this one holds, on_preempt may fire, and must then see to it
+ * that the job is released or is no longer stalled. */
+void job_set_stalled(struct job *job, struct holder *holder);
+/* Whether other jobs are waiting for its output. */
+bool job_is_awaited(struct job *job);
+
 /* Results, which last until it is released. */
 
 /* Of an op, once it has been placed; otherwise NULL. */
@@ -88,7 +100,12 @@ struct job_value job_value(const struct job *job);
 /* The object that it reads or stores. */
 void job_report(struct job *job, struct object_report *out);
 
-/* Appends to a write that has been given its room. */
+/* On its loop, for a write that has been given its room: asks for room to append `length` bytes.
+ * False if it has to wait, and on_done then fires again. */
+MUST_USE bool job_grow(struct job *job, size_t length);
+/* How many bytes job_write and its caller may copy, in all, to append that many. */
+size_t job_write_cost(const struct job *job, size_t length);
+/* Appends to a write. One with no shape needs job_grow first. */
 MUST_USE struct status job_write(struct job *job, size_t length, void **to_fill);
 /* Whether it has been given all that there is room for. */
 bool job_is_filled(const struct job *job);

@@ -33,6 +33,15 @@ bool message_next(struct wire_reader *reader, struct wire_field *field, unsigned
 
 /* Reading. */
 
+struct status message_find_bytes(struct text message, uint32_t number, struct text *out) {
+    *out = (struct text){0};
+    struct wire_reader reader = {.rest = message};
+    for (struct wire_field field; wire_next(&reader, &field);)
+        if (field.number == number && field.type == WIRE_BYTES)
+            *out = field.bytes;
+    return message_outcome(&reader);
+}
+
 static struct status add_dimension(struct layout *layout, uint64_t length) {
     if (length > INT64_MAX)
         return status_new(RPC_INVALID_ARGUMENT, "a dimension cannot be %" PRId64, (int64_t)length);
@@ -169,4 +178,19 @@ void object_info_add(struct string *out, const struct object_report *object,
     wire_add_varint(out, INFO_PENDING, object->is_pending);
     wire_add_varint(out, INFO_CODE, object->status.code);
     wire_add_bytes(out, INFO_MESSAGE, status_message(&object->status));
+}
+
+/* Devices are only ever added, so these are all that the report can name. */
+void object_info_add_taking(struct string *out, struct engine *engine,
+                            struct object_report *object) {
+    struct device_report devices[ENGINE_MOST_DEVICES];
+    engine_list_devices(engine, devices);
+    object_info_add(out, object, devices);
+    status_fini(&object->status);
+}
+
+void object_info_add_of_job(struct string *out, struct engine *engine, struct job *job) {
+    struct object_report object;
+    job_report(job, &object);
+    object_info_add_taking(out, engine, &object);
 }

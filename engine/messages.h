@@ -1,7 +1,7 @@
 /* The wire forms of engine.proto's Tensor and ObjectInfo. Any thread may call these. */
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/job.h"
 #include "rpc/protobuf/wire.h"
 
 enum { GET_NAME = 1 };
@@ -13,6 +13,9 @@ struct status message_outcome(const struct wire_reader *reader);
 /* As wire_next, but it fails the reader if a field whose number has its bit in `strings` is not
  * UTF-8: such text is quoted in messages that other callers may be shown. */
 MUST_USE bool message_next(struct wire_reader *reader, struct wire_field *field, unsigned strings);
+
+/* Finds the last string or bytes field with that number, in a message that must be sound. */
+MUST_USE struct status message_find_bytes(struct text message, uint32_t number, struct text *out);
 
 /* Copies the floats of a repeated field, packed or not, unless `to` is NULL. Returns their size. */
 size_t floats_copy(struct text message, uint32_t number, void *to);
@@ -34,6 +37,11 @@ void tensor_add_head(struct string *out, uint32_t number, const struct layout *l
 /* Adds the fields of an ObjectInfo. */
 void object_info_add(struct string *out, const struct object_report *object,
                      const struct device_report *devices);
+/* The same, with the engine's devices. It frees the report's status. */
+void object_info_add_taking(struct string *out, struct engine *engine,
+                            struct object_report *object);
+/* The same, for the object that a job reads or stores. */
+void object_info_add_of_job(struct string *out, struct engine *engine, struct job *job);
 /* Reads the type, shape and first_id of an ObjectInfo. */
 MUST_USE struct status object_info_read(struct text message, struct layout *layout,
                                         int64_t *first_id);

@@ -7,7 +7,7 @@
 enum { LARGEST_COST_HERE = 8 << 10 };
 
 static void leave_device_queue(struct job *job, bool is_to_run) {
-    job->device->waiting--;
+    queue_remove(&job->entry);
     job->waited_until_ns = clock_now();
     if (is_to_run)
         histogram_note(&job->device->waits, job->waited_until_ns - job->placed_ns);
@@ -18,10 +18,15 @@ static void set_state(struct job *job, enum job_state next) {
         [JOB_UNSTARTED] = {[JOB_WAITING] = true, [JOB_ENDED] = true},
         [JOB_WAITING] = {[JOB_RUNNING] = true, [JOB_LENDING] = true, [JOB_ENDED] = true},
         [JOB_RUNNING] = {[JOB_ENDED] = true},
-        [JOB_LENDING] = {[JOB_ENDED] = true},
+        [JOB_LENDING] = {[JOB_WAITING] = true, [JOB_ENDED] = true},
     };
     CHECK(is_legal[job->state][next]);
+    job_clear_stall(job);
     if (job->state == JOB_WAITING) {
+        /* Others may have been letting it go first. */
+        job->engine->has_freed_memory |=
+            job->link.list == &job->engine->starved[job->claimant.priority];
+        job_stop_growing(job);
         ticket_withdraw(job->ticket);
         job->ticket = NULL;
         link_remove(&job->link);
@@ -145,12 +150,27 @@ static bool await_discovery(struct job *job) {
     return true;
 }
 
+static struct status queue_is_full(const struct local_device *device, const char *outcome) {
+    return status_new(RPC_RESOURCE_EXHAUSTED, "the queue of device %s is full (queue_limit: %zu)%s",
+                      device->name, device->queue_limit, outcome);
+}
+
+static bool make_room_in_queue(struct local_device *device, const struct claimant *claimant) {
+    size_t running = size_min(device_load(device->slots).running, device->slot_count);
+    if (queue_length(&device->waiting) + running < device->slot_count + device->queue_limit)
+        return true;
+    struct queue_entry *victim =
+        queue_victim(&device->waiting, claimant->priority, claimant->client);
+    if (victim)
+        job_end(CONTAINER_OF(victim, struct job, entry), queue_is_full(device, DEVICE_DISPLACED));
+    return victim != NULL;
+}
+
 /* queue_limit covers every wait at the device: for its start, a slot, memory and loads. */
 static bool await_place(struct job *job) {
     if (job->device && job->device->state != START_FAILED)
         return true;
-    if (job->device)
-        job->device->waiting--;
+    queue_remove(&job->entry);
     job->device = NULL;
     struct wish wish = {text_of(job->wish), job->op->uses_host && !job->op->device_inputs,
                         job->inputs, job->call.input_count, job->output->layout.size};
@@ -160,14 +180,12 @@ static bool await_place(struct job *job) {
         return fail(job, status);
     if (!device)
         return wait_in(job, &job->engine->rack.waiters);
-    size_t running = size_min(device_load(device->slots).running, device->slot_count);
-    if (device->waiting + running >= device->slot_count + device->queue_limit)
-        return fail(job, status_new(RPC_RESOURCE_EXHAUSTED,
-                                    "the queue of device %s is full (queue_limit: %zu)",
-                                    device->name, device->queue_limit));
+    if (!make_room_in_queue(device, &job->claimant))
+        return fail(job, queue_is_full(device, ""));
     job->device = device;
     job->placed_ns = clock_now();
-    device->waiting++;
+    queue_add(&device->waiting, &job->entry, job->claimant.priority, job->claimant.client,
+              job->claimant.arrival_ns);
     return true;
 }
 
@@ -200,48 +218,21 @@ static bool await_slot(struct job *job) {
 
 /* Memory. */
 
-static struct local_device *home_for(const struct job *job, const struct object *object) {
-    if (object->home || object->is_inline)
-        return object->home ? object->home->device : NULL;
-    return job->device && job->device->driver->is_host ? job->device
-                                                       : rack_roomiest_host(job->engine);
-}
-
-static void add_input_needs(struct job *job, size_t index) {
-    struct object *input = job->inputs[index];
-    struct local_device *device = job->device;
-    bool is_accelerator = device && !device->driver->is_host;
-    bool is_on_device = is_accelerator ? !job->op->uses_host || index < job->op->device_inputs
-                                       : device && !input->is_inline;
-    const struct replica *there = is_on_device ? replica_find(input, device) : NULL;
-    if (!there || there->state != REPLICA_READY || input->is_evictable ||
-        (is_accelerator && job->op->uses_host))
-        claim_add(&job->claim, (struct need){input, home_for(job, input), .is_home = true});
-    if (is_on_device)
-        claim_add(&job->claim, (struct need){.object = input, .device = device});
-}
-
 static struct status admit(struct job *job) {
-    struct claim *claim = &job->claim;
-    claim->count = 0;
-    for (size_t i = 0; i < job->call.input_count; i++)
-        add_input_needs(job, i);
-    if (job->output)
-        claim_add(claim, (struct need){job->output, home_for(job, job->output), .is_home = true,
-                                       .is_output = true});
-    if (job->device && !job->device->driver->is_host && !job->op->uses_host)
-        claim_add(claim, (struct need){job->output, job->device, .is_output = true});
-    struct status status = claim_admit(job->engine, claim, &job->is_admitted);
+    if (job->is_admitted)
+        return job->wanted_size ? job_admit_growth(job) : (struct status){0};
+    struct status status = job_admit(job);
     if (job->is_admitted)
         count_pins(job, 1);
     return status;
 }
 
 static bool await_pins(struct job *job) {
-    struct status status = job->is_admitted ? (struct status){0} : admit(job);
+    struct status status = admit(job);
     if (status.code != RPC_OK)
         return fail(job, status);
-    return job->is_admitted || wait_in(job, &job->engine->starved[job->claimant.priority]);
+    return (job->is_admitted && !job->is_waiting_to_grow) ||
+           wait_in(job, &job->engine->starved[job->claimant.priority]);
 }
 
 static bool await_loads(struct job *job) {
@@ -263,9 +254,8 @@ static bool await_loads(struct job *job) {
 
 /* Dispatch. */
 
-/* The batch has pinned the same object, so only an allocation can fail. */
 bool job_ride_along(struct job *job) {
-    struct status status = job->is_admitted ? (struct status){0} : admit(job);
+    struct status status = admit(job);
     status_fini(&status);
     if (job->is_admitted)
         set_state(job, JOB_RUNNING);
@@ -324,6 +314,11 @@ bool job_begin(struct job *job) {
     else
         job_end(job, (struct status){0});
     return job->may_run_here &= job->state == JOB_RUNNING;
+}
+
+void job_begin_growth(struct job *job) {
+    set_state(job, JOB_WAITING);
+    advance(job);
 }
 
 /* The starved go first, or the jobs behind them would take what has just been freed. */

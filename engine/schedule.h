@@ -31,8 +31,11 @@ struct job {
         struct notes *notes;
         bool is_submitted, has_reported;
         struct timer patience;
-        size_t written;
-    } own; /* Its loop only. */
+        size_t written, capacity; /* Of a write's buffer. */
+        struct budget_account *account;
+        size_t charge;         /* Taken from the budget, for `account`. */
+        struct holder *holder; /* While its client is stalled. */
+    } own;                     /* Its loop only. */
 
     /* The rest is shared, under the lock. The thread that runs it may use `call` and the claim's
      * replicas without. */
@@ -43,13 +46,28 @@ struct job {
     struct object *inputs[OP_MOST_INPUTS], *output;
     struct object *replaced; /* By a copy, until it ends; or NULL. */
     struct link copy_link;   /* In the engine's `copies`. */
+    size_t unattributed;     /* Taken from the budget for no account, away from its loop. */
     struct local_device *device;
-    int64_t placed_ns;       /* Zero until it is placed. */
-    int64_t waited_until_ns; /* Zero until it then stops waiting. */
+    struct queue_entry entry; /* In that device's `waiting`. */
+    int64_t placed_ns;        /* Zero until it is placed. */
+    int64_t waited_until_ns;  /* Zero until it then stops waiting. */
     struct link link;
     struct claimant claimant;
     struct ticket *ticket;
     struct task work, report;
+
+    /* While it waits for memory. */
+    struct shortage shortage; /* None, if it only lets another go first. */
+    bool has_lacked_memory, is_delayed_by_newer, is_waiting_to_grow;
+    uint64_t first_newer_claim;
+    size_t wanted_size; /* Of a write that grows. */
+
+    /* While it holds memory for a stalled client. */
+    struct local_device *stalled_on;
+    struct share stall; /* In that device's `stalled`. */
+    struct task notice; /* Tells its loop that it is the device's victim. */
+    bool has_notice;    /* In the mail, which keeps the job alive. */
+
     struct op_call call;
     struct claim claim; /* Last, so that it need not be zeroed. */
 };
@@ -61,6 +79,9 @@ static inline struct job *job_at(struct link *link) {
 /* Takes the job as far as it can go. True if it is so small that the caller is to unlock and then
  * run it, with job_compute. */
 MUST_USE bool job_begin(struct job *job);
+
+/* Makes a write that has its room wait for `wanted_size`. */
+void job_begin_growth(struct job *job);
 
 /* Ends it with `status`, which it takes, unless it has failed already. */
 void job_end(struct job *job, struct status status);
@@ -75,3 +96,18 @@ void job_return_slot(struct job *job);
 
 /* Runs a dispatched job and its batch. Without the lock. `here` is as for engine_unlock. */
 void job_compute(struct job *job, struct loop *here);
+
+/* Memory, in admission.c. */
+
+/* A success that does not set `is_admitted` means: try again when memory has been freed. */
+MUST_USE struct status job_admit(struct job *job);
+/* The same, for a write's `wanted_size`. It must wait if `is_waiting_to_grow` is set. */
+MUST_USE struct status job_admit_growth(struct job *job);
+void job_stop_growing(struct job *job);
+
+/* Lists the job among its device's stalled ones, if it holds memory that others could use. */
+void job_note_stall(struct job *job);
+void job_clear_stall(struct job *job);
+/* When its notice arrives: whether it must still give way. Its client's waiting jobs go behind the
+ * others. */
+MUST_USE bool job_confirm_victim(struct job *job);

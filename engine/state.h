@@ -15,19 +15,24 @@
 
 #include <pthread.h>
 
+/* Unmapping more than this takes too long to do under the lock, or on a reactor. */
+enum { LARGEST_FREED_AT_ONCE = 1 << 20 };
+
 struct engine {
     /* Set once. */
     uint64_t identity;
     struct pool *urgent, *conversions;
-    struct pool *housekeeping; /* Finds devices, and frees large inline tensors. */
+    struct pool *housekeeping; /* Finds devices, and frees large blocks. */
 
     /* The rest is shared: any thread, holding `lock`. */
     pthread_mutex_t lock;
     struct rack rack;
     struct store store;
-    struct file_set *files;              /* Those in force, or NULL. */
-    int64_t arrivals;                    /* Orders jobs in the devices' queues. */
-    struct list copies;                  /* Of the jobs that write them, from submission to end. */
+    struct file_set *files; /* Those in force, or NULL. */
+    int64_t arrivals;       /* Orders jobs in the devices' queues. */
+    struct list copies;     /* Of the jobs that write them, from submission to end. */
+    struct list claims;     /* Those that are held, oldest first. */
+    uint64_t claims_taken, claim_passes;
     struct list woken;                   /* Of jobs. */
     struct list starved[PRIORITY_COUNT]; /* Of jobs that wait for room, or for the pins' cap. */
     bool has_freed_memory;               /* Which wakes those. */

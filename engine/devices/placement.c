@@ -17,7 +17,7 @@ static bool is_eligible(const struct local_device *device, const struct wish *wi
 }
 
 static struct rating rating_of(const struct local_device *device, const struct wish *wish) {
-    size_t jobs = device->waiting + device_load(device->slots).running;
+    size_t jobs = queue_length(&device->waiting) + device_load(device->slots).running;
     struct rating rating = {.is_able = device->state != START_FAILED &&
                                        local_device_can_allocate(device, wish->output_size),
                             .load = (double)jobs / (double)device->slot_count};

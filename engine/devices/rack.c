@@ -184,7 +184,7 @@ void rack_fini(struct engine *engine) {
     struct rack *rack = &engine->rack;
     for (size_t i = 0; i < rack->device_count; i++) {
         const struct local_device *device = rack->devices[i];
-        CHECK(device->waiting == 0 && device_load(device->slots).running == 0);
+        CHECK(queue_length(&device->waiting) == 0 && device_load(device->slots).running == 0);
         CHECK(device->memory.used == 0 && device->memory.pinned == 0); /* Rule L13. */
         local_device_free(rack->devices[i]);
     }

@@ -27,12 +27,18 @@ struct local_device {
     struct status failure;
     struct task start;
     size_t slot_count, queue_limit;
-    size_t waiting;     /* Jobs that are placed here and are not yet running. */
-    struct list queued; /* Those of them that have a ticket. */
+    struct queue waiting; /* Jobs that are placed here and are not yet running. */
+    struct list queued;   /* Those of them that have a ticket. */
     struct batching batching;
     struct histogram waits; /* From a job's placing until it runs. */
     struct memory memory;
+    struct shares stalled; /* Of jobs that hold memory here for a stalled client, by its size. */
+    struct job *victim;    /* The one of them that has been told to give way, or NULL. */
 };
+
+static inline uint64_t local_device_bit(const struct local_device *device) {
+    return UINT64_C(1) << device->index;
+}
 
 /* A driver, and the search for its devices. */
 struct kind {

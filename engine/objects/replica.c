@@ -1,11 +1,7 @@
 #include "engine/failure.h"
 #include "engine/state.h"
-#include "rpc/base/budget.h"
 
 #include <stdlib.h>
-
-/* Unmapping more than this takes too long to do under the lock. */
-enum { LARGEST_FREED_AT_ONCE = 1 << 20 };
 
 static bool is_only_copy(const struct replica *replica) {
     return replica == replica->object->home && !replica->object->file;
@@ -57,10 +53,10 @@ static void drop(struct engine *engine, struct replica *replica) {
     link_remove(&replica->link);
     if (replica->object->home == replica)
         replica->object->home = NULL;
-    if (device)
+    if (device) {
         device->memory.used -= replica->size;
-    else
-        budget_give(NULL, replica->size);
+        device->memory.unwritten -= replica->unwritten;
+    }
     engine->has_freed_memory |= device != NULL;
     bool is_quick = (!device || device->driver->is_host) && replica->size <= LARGEST_FREED_AT_ONCE;
     replica->task.run = dispose;
@@ -88,8 +84,13 @@ static void evict(struct engine *engine, struct replica *replica) {
 
 static void make_room(struct local_device *device, size_t size) {
     struct memory *memory = &device->memory;
-    while (memory->used + size > memory->limit && memory->evictable.first)
+    while (memory->used - memory->unwritten + size > memory->limit && memory->evictable.first)
         evict(device->engine, CONTAINER_OF(memory->evictable.first, struct replica, idle_link));
+}
+
+size_t memory_reported_use(const struct memory *memory) {
+    size_t excess = memory->used - size_min(memory->used, memory->limit);
+    return memory->used - size_min(excess, memory->unwritten);
 }
 
 void memory_set_limit(struct local_device *device, size_t limit) {
@@ -100,18 +101,18 @@ void memory_set_limit(struct local_device *device, size_t limit) {
 
 /* Making. */
 
-struct replica *replica_new(struct object *object, struct local_device *device) {
-    size_t size = object->layout.size;
+struct replica *replica_new(struct object *object, struct local_device *device, bool is_for_write) {
+    size_t size = object->layout.size, unwritten = is_for_write ? size : 0;
     struct replica *replica = malloc(sizeof *replica);
-    if (!replica || (!device && !budget_take(NULL, size))) {
-        free(replica);
+    if (!replica)
         return NULL;
-    }
     if (device) {
-        make_room(device, size);
+        make_room(device, size - unwritten);
         device->memory.used += size;
+        device->memory.unwritten += unwritten;
     }
-    *replica = (struct replica){.object = object, .device = device, .size = size};
+    *replica =
+        (struct replica){.object = object, .device = device, .size = size, .unwritten = unwritten};
     list_append(&object->replicas, &replica->link);
     return replica;
 }
@@ -124,18 +125,23 @@ struct status replica_allocate(struct replica *replica) {
     return replica->buffer ? (struct status){0} : failure_of_memory(replica->size);
 }
 
-struct status replica_grow(struct replica *replica, size_t size) {
+bool replica_grow(struct replica *replica, size_t size) {
     struct memory *memory = &replica->device->memory;
     size_t growth = size - replica->size;
     if (memory->used - memory->idle + growth > memory->limit)
-        return status_new(RPC_RESOURCE_EXHAUSTED,
-                          "%s has no room for %zu bytes in its memory of %zu (devices.%s.memory)",
-                          replica->device->name, size, memory->limit, replica->device->name);
-    make_room(replica->device, growth);
+        return false;
     memory->used += growth;
     memory->reserved += growth;
+    memory->unwritten += growth;
+    replica->unwritten += growth;
     replica->size = size;
-    return (struct status){0};
+    return true;
+}
+
+void replica_note_written(struct replica *replica, size_t length) {
+    make_room(replica->device, length);
+    replica->device->memory.unwritten -= length;
+    replica->unwritten -= length;
 }
 
 /* Pins. */

@@ -55,7 +55,7 @@ void object_report(const struct object *object, struct object_report *out) {
     LIST_EACH (link, &object->replicas) {
         const struct replica *replica = CONTAINER_OF(link, struct replica, link);
         if (replica->device && replica->state == REPLICA_READY)
-            out->devices |= UINT64_C(1) << replica->device->index;
+            out->devices |= local_device_bit(replica->device);
     }
 }
 

@@ -2,6 +2,7 @@
  */
 #include "gateway/services/local.h"
 
+#include "engine/messages.h"
 #include "rpc/grpc/responder.h"
 
 #include <stdlib.h>
@@ -11,7 +12,8 @@ enum { LARGEST_REQUEST = 4096 };
 struct health {
     struct responder responder;
     struct router *router;
-    bool is_watch;
+    bool is_watch, has_message;
+    struct string service;
     struct link link; /* In the desk's watches, once it has been answered. */
 };
 
@@ -41,12 +43,33 @@ static void end_watch(struct health *self) {
     call_fail(&self->responder.call, RPC_UNAVAILABLE, "the gateway is stopping");
 }
 
+static void refuse_count(struct responder *responder) {
+    call_fail(&responder->call, RPC_UNIMPLEMENTED, "a health check takes one request message");
+}
+
 static void on_message(struct responder *responder, struct text request) {
     struct health *self = health_of(responder);
+    struct text service;
+    struct status status = message_find_bytes(request, HEALTH_REQUEST_SERVICE, &service);
+    if (service.length)
+        string_add(&self->service, service);
+    if (status.code != RPC_OK)
+        call_end(&responder->call, status);
+    else if (self->has_message)
+        refuse_count(responder);
+    else if (self->service.is_broken)
+        call_fail_to_hold(&responder->call);
+    self->has_message = true;
+}
+
+static void on_end(struct responder *responder) {
+    struct health *self = health_of(responder);
     struct router *router = self->router;
-    struct text service = wire_find_bytes(request, HEALTH_REQUEST_SERVICE);
+    struct text service = string_text(&self->service);
     bool is_known = is_routed(router->plan->config, service);
-    if (!self->is_watch && !is_known) {
+    if (!self->has_message) {
+        refuse_count(responder);
+    } else if (!self->is_watch && !is_known) {
         call_fail(&responder->call, RPC_NOT_FOUND, "no route leads to the service \"%.*s\"",
                   TEXT_ARGS(service));
     } else if (!self->is_watch) {
@@ -54,21 +77,17 @@ static void on_message(struct responder *responder, struct text request) {
         call_end(&responder->call, (struct status){0});
     } else if (router->desk->is_draining) {
         end_watch(self);
-    } else if (!self->link.list) {
+    } else {
         list_append(&router->desk->health_watches, &self->link);
         reply(self, is_known ? HEALTH_SERVING : HEALTH_SERVICE_UNKNOWN);
     }
-}
-
-static void on_end(struct responder *responder) {
-    if (!health_of(responder)->link.list)
-        call_fail(&responder->call, RPC_UNIMPLEMENTED, "a health check takes one request message");
 }
 
 static void health_free(struct call *call) {
     struct health *self = CONTAINER_OF(call, struct health, responder.call);
     link_remove(&self->link);
     responder_fini(&self->responder);
+    string_fini(&self->service);
     free(self);
 }
 

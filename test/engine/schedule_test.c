@@ -203,6 +203,42 @@ static void L12_a_job_that_alone_exceeds_the_cap_runs_alone(void **state) {
     assert_int_equal(probe_finish(after), RPC_OK);
 }
 
+static void L12_a_stream_of_small_jobs_cannot_starve_a_large_one(void **state) {
+    struct engine_rig *rig = *state;
+    rig_set_slots(rig, 4);
+    rig_put(rig, "a", 100, 1);
+    rig_put(rig, "b", 650, 1);
+    struct probe *older = rig_occupy(rig, "host", "a"), *large = start(rig, "host", "b");
+    struct probe *passer = rig_occupy(rig, "host", "a");
+    assert_int_equal(probe_finish(older), RPC_OK);
+    struct probe *held = start(rig, "host", "a");
+    assert_int_equal(probe_finish(start(rig, "host", "")), RPC_OK);
+    assert_int_equal(rig_device(rig, "host:0").queued, 2);
+    assert_int_equal(probe_finish(passer), RPC_OK);
+    assert_int_equal(probe_finish(large), RPC_OK);
+    assert_int_equal(probe_finish(held), RPC_OK);
+    assert_int_equal(held->ran_as, large->ran_as + 1);
+}
+
+static struct probe *start_at(struct engine_rig *rig, enum priority priority, const char *inputs) {
+    struct probe *probe = probe_of_op(rig, "host", inputs);
+    job_set_priority(probe->job, priority);
+    return probe_start(probe);
+}
+
+static void L12_a_job_over_the_cap_holds_back_lower_priorities_until_it_goes(void **state) {
+    struct engine_rig *rig = *state;
+    rig_set_slots(rig, 4);
+    rig_put(rig, "a", 100, 1);
+    rig_put(rig, "b", 650, 1);
+    rig_occupy(rig, "host", "a");
+    struct probe *large = start(rig, "host", "b"), *low = start_at(rig, PRIORITY_LOW, "a");
+    assert_int_equal(probe_finish(start_at(rig, PRIORITY_HIGH, "a")), RPC_OK);
+    assert_int_equal(rig_device(rig, "host:0").queued, 2);
+    probe_release(large);
+    assert_int_equal(probe_finish(low), RPC_OK);
+}
+
 static struct probe *start_batched(struct engine_rig *rig, const char *input) {
     struct probe *probe = probe_of_op(rig, "host", input);
     job_set_op(probe->job, &batched_probe_op, (uint64_t)(probe - rig->probes), 1);
@@ -296,6 +332,8 @@ int main(void) {
         engine_test(L11_a_job_whose_input_was_evicted_keeps_the_head_while_it_reloads),
         engine_test(L12_a_job_over_the_cap_waits_without_blocking_others),
         engine_test(L12_a_job_that_alone_exceeds_the_cap_runs_alone),
+        engine_test(L12_a_stream_of_small_jobs_cannot_starve_a_large_one),
+        engine_test(L12_a_job_over_the_cap_holds_back_lower_priorities_until_it_goes),
         engine_test(queued_jobs_of_one_object_run_as_a_batch_that_outlives_its_first),
         engine_test(a_real_accelerator_takes_work_when_the_host_is_busy),
         engine_test(a_device_that_fails_its_self_test_is_not_used_until_a_reload),

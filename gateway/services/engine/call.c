@@ -1,20 +1,24 @@
 #include "gateway/services/engine/call.h"
 
-#include "rpc/base/budget.h"
 #include "rpc/base/memory.h"
+#include "rpc/usage.h"
 
-#include <stdlib.h>
+/* What a message counts for, towards a step of the loop, besides its bytes. */
+enum { MESSAGE_COST = 512 };
 
 static struct engine_call *engine_call_of(struct responder *responder) {
     return CONTAINER_OF(responder, struct engine_call, responder);
 }
 
-static void drop_message(struct engine_call *self) {
-    if (self->joined)
-        budget_give(NULL, self->pieces.length);
-    free(self->joined);
-    self->joined = NULL;
-    buffer_clear(&self->pieces);
+void engine_call_drop_message(struct engine_call *self) {
+    self->message = (struct text){0};
+    buffer_clear(&self->held);
+}
+
+static void drop_reply(struct engine_call *self) {
+    budget_give(self->account, self->reply.length);
+    engine_free_block(self->engine, self->reply.data, self->reply.length);
+    self->reply = (struct string){0};
 }
 
 static void free_if_finished(struct engine_call *self) {
@@ -22,7 +26,8 @@ static void free_if_finished(struct engine_call *self) {
         return;
     if (self->ops->fini)
         self->ops->fini(self);
-    drop_message(self);
+    engine_call_drop_message(self);
+    drop_reply(self);
     status_fini(&self->ending);
     memory_free(self);
 }
@@ -41,7 +46,8 @@ static void on_chore_done(struct task *task) {
 
 static void do_chore(struct task *task) {
     struct chore *chore = CONTAINER_OF(task, struct chore, task);
-    chore->work(chore->call);
+    if (!chore->call->has_ended)
+        chore->work(chore->call);
     task->run = on_chore_done;
     loop_post(chore->call->loop, task);
 }
@@ -60,25 +66,28 @@ void engine_call_do(struct engine_call *self, struct chore *chore, size_t size,
 
 /* Messages. */
 
-static void read_message(struct engine_call *self) {
-    if (self->joined)
-        buffer_peek(&self->pieces, self->joined, self->pieces.length);
-    if (self->ops->read)
-        self->ops->read(self);
+/* A window holds a hundred thousand small messages, so a call that has many waits for steps. */
+static void run_or_defer(struct engine_call *self, struct task *task) {
+    if (self->work_done < LOOP_STEP_SIZE) {
+        task->run(task);
+    } else if (!self->has_ended) {
+        self->work_done = 0;
+        loop_defer_step(self->loop, task);
+    }
 }
 
-static bool find_room_to_join(struct engine_call *self) {
-    size_t length = self->pieces.length;
-    if (length < OFFLOAD_FROM) {
-        struct slice whole = {0};
-        bool is_joined = buffer_flatten(&self->pieces, &whole);
-        self->message = slice_text(whole);
-        return is_joined;
+static void read_message(struct engine_call *self) {
+    struct slice whole = {0};
+    if (!buffer_flatten(&self->held, &whole)) {
+        call_fail_to_hold(&self->responder.call);
+        return;
     }
-    if (budget_take(NULL, length) && !(self->joined = malloc(length)))
-        budget_give(NULL, length);
-    self->message = (struct text){self->joined, length};
-    return self->joined != NULL;
+    self->message = slice_text(whole);
+    self->work_done += MESSAGE_COST + whole.length;
+    if (self->ops->read)
+        engine_call_do(self, &self->reading, whole.length, self->ops->read, self->ops->on_message);
+    else
+        self->ops->on_message(self);
 }
 
 static void on_pieces(struct responder *responder, struct buffer *message) {
@@ -90,31 +99,92 @@ static void on_pieces(struct responder *responder, struct buffer *message) {
         return;
     }
     self->has_had_message = true;
-    responder_set_paused(responder, true);
-    buffer_splice(&self->pieces, message);
-    if (find_room_to_join(self))
-        engine_call_do(self, &self->reading, self->pieces.length, read_message,
-                       self->ops->on_message);
-    else
-        call_fail_to_hold(&responder->call);
+    buffer_splice(&self->held, message);
+    if (self->ops->is_stream) {
+        responder_set_paused(responder, true);
+        read_message(self);
+    }
+}
+
+static void resume(struct task *task) {
+    responder_set_paused(&CONTAINER_OF(task, struct engine_call, resuming)->responder, false);
 }
 
 void engine_call_next(struct engine_call *self) {
-    drop_message(self);
-    responder_set_paused(&self->responder, false);
+    engine_call_drop_message(self);
+    run_or_defer(self, &self->resuming);
 }
 
 static void on_end(struct responder *responder) {
     struct engine_call *self = engine_call_of(responder);
     if (self->ops->is_stream)
         self->ops->on_end(self);
-    else if (!self->has_had_message)
+    else if (self->has_had_message)
+        read_message(self);
+    else
         call_fail(&responder->call, RPC_UNIMPLEMENTED,
                   "%.*s takes one request message, and got none", TEXT_ARGS(self->request->path));
 }
 
+/* Replies. */
+
+void engine_call_send(struct engine_call *self, struct string *start, struct text rest) {
+    self->work_done += MESSAGE_COST + start->length + rest.length;
+    if (start->length >= LOOP_STEP_SIZE && !start->is_broken && !rest.length) {
+        if (!budget_take(self->account, start->length)) {
+            call_fail_to_hold(&self->responder.call);
+            return;
+        }
+        self->reply = *start;
+        *start = (struct string){0};
+        rest = string_text(&self->reply);
+    }
+    responder_stream(&self->responder, start, rest);
+}
+
+static void report_sent(struct task *task) {
+    struct engine_call *self = CONTAINER_OF(task, struct engine_call, sent);
+    self->ops->on_sent(self);
+}
+
 static void on_sent(struct responder *responder) {
-    engine_call_of(responder)->ops->on_sent(engine_call_of(responder));
+    struct engine_call *self = engine_call_of(responder);
+    drop_reply(self);
+    run_or_defer(self, &self->sent);
+}
+
+/* Stalled clients. */
+
+void engine_call_evict(struct engine_call *self, const char *resource) {
+    struct call_usage *usage = self->request->usage;
+    if (usage->unread)
+        usage_evict(usage, resource);
+    else
+        call_fail(&self->responder.call, RPC_RESOURCE_EXHAUSTED,
+                  "the gateway ran short of %s, and this client was sending too slowly", resource);
+}
+
+static void on_preempt(struct holder *holder) {
+    struct engine_call *self = CONTAINER_OF(holder, struct engine_call, holder);
+    if (!self->has_ended && self->ops->check_for_stall(self, holder) && !self->has_ended)
+        engine_call_evict(self, "device memory");
+}
+
+void engine_call_watch(struct engine_call *self) {
+    if (self->request->usage && !self->has_ended && !timer_is_running(&self->check))
+        timer_start(&self->check, self->loop,
+                    loop_recent(self->loop) + USAGE_CHECK_MS * MILLISECOND);
+}
+
+void engine_call_check(struct engine_call *self) {
+    if (self->request->usage)
+        self->ops->check_for_stall(self, &self->holder);
+}
+
+static void on_check(struct timer *timer) {
+    struct engine_call *self = CONTAINER_OF(timer, struct engine_call, check);
+    engine_call_watch(self);
+    engine_call_check(self);
 }
 
 /* The call. */
@@ -127,6 +197,10 @@ static void describe(struct call *call, struct string *out) {
 
 static void stop(struct call *call) {
     struct engine_call *self = CONTAINER_OF(call, struct engine_call, responder.call);
+    self->has_ended = true;
+    task_cancel(&self->resuming);
+    task_cancel(&self->sent);
+    timer_stop(&self->check);
     if (call->status.code == RPC_OK)
         self->ending.code = RPC_CANCELLED;
     else if (call->status.message)
@@ -163,6 +237,11 @@ struct engine_call *engine_call_new(const struct engine_call_ops *ops,
     self->message_size = router->plan->config->limits.message_size;
     self->router = router;
     self->request = request;
+    self->account = request->account;
+    self->resuming.run = resume;
+    self->sent.run = report_sent;
+    self->check.on_due = on_check;
+    self->holder.on_preempt = on_preempt;
     struct text device = text_clip(destination->device, sizeof self->device_storage);
     if (device.length)
         self->device =

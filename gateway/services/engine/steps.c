@@ -3,6 +3,7 @@
 #include "engine/messages.h"
 #include "gateway/services/engine/peers.h"
 #include "rpc/base/memory.h"
+#include "rpc/usage.h"
 
 enum { COPY_NAME = 1, COPY_SOURCE };
 
@@ -78,7 +79,7 @@ static void make_copy(struct steps *self, struct item *item) {
     }
     item->step.copy = copy_new(call->engine, call->loop, item->name, source, call->message_size);
     if (item->step.copy) {
-        job_set_priority(copy_job(item->step.copy), call->priority);
+        copy_set_account(item->step.copy, call->request->account);
         job_refuse(copy_job(item->step.copy), status_take(&status));
     } else if (source) {
         source->free(source);
@@ -90,27 +91,32 @@ static bool has_no_room(const struct steps *self) {
     return self->executor.steps.length >= MOST_STEPS || self->held_bytes >= MOST_BYTES;
 }
 
+static struct job *job_of(const struct step *step) {
+    return step->copy ? copy_job(step->copy) : step->job;
+}
+
 static void on_message(struct engine_call *call) {
     struct steps *self = steps_of(call);
     struct item *item = self->incoming;
     if (item && item->step.kind == STEP_COPY)
         make_copy(self, item);
-    if (!item || (item->step.kind == STEP_JOB && !item->step.job) ||
-        (item->step.kind == STEP_COPY && !item->step.copy)) {
+    struct job *job = item ? job_of(&item->step) : NULL;
+    if (!item || (!job && (item->step.kind == STEP_JOB || item->step.kind == STEP_COPY)) ||
+        (job && !job_set_client(job, call->request))) {
         call_fail_to_hold(engine_call_base(call));
         return;
     }
     self->incoming = NULL;
     self->held_bytes += item->size;
-    if (item->step.job) {
-        job_set_priority(item->step.job, call->priority);
-        job_set_notes(item->step.job, call->request->notes);
+    if (job) {
+        job_set_priority(job, call->priority);
+        job_set_notes(job, call->request->notes);
     }
     executor_add(&self->executor, &item->step);
-    engine_call_next(call);
+    engine_call_drop_message(call);
     self->is_full = self->method->is_stream && has_no_room(self);
-    if (self->is_full)
-        responder_set_paused(&call->responder, true);
+    if (self->method->is_stream && !self->is_full)
+        engine_call_next(call);
 }
 
 static void on_end(struct engine_call *call) {
@@ -127,7 +133,41 @@ static void write_answer(struct engine_call *call) {
 }
 
 static void send_answer(struct engine_call *call) {
-    responder_stream(&call->responder, &steps_of(call)->answer.start, steps_of(call)->answer.rest);
+    engine_call_send(call, &steps_of(call)->answer.start, steps_of(call)->answer.rest);
+}
+
+static uint64_t count_read_bytes(const struct engine_call *call) {
+    const struct request *request = call->request;
+    uint64_t sent = request->notes->reply_bytes;
+    return sent - size_min(sent, request->usage ? request->usage->unread : 0);
+}
+
+/* No step runs while an answer is unread, so all of them are stalled with it. */
+static bool check_for_stall(struct engine_call *call, struct holder *holder) {
+    struct steps *self = steps_of(call);
+    int64_t now_ns = loop_now(call->loop);
+    bool is_blocked = self->is_answering && call->request->usage->unread;
+    if (!is_blocked)
+        progress_reset(&call->progress, count_read_bytes(call), now_ns);
+    size_t held = is_blocked && self->method->lends_object
+                      ? job_value(first_item(self)->step.job).bytes.length
+                      : 0;
+    bool is_stalled =
+        progress_update(&call->progress, count_read_bytes(call), held, now_ns) >= DOWNLOAD_GRACE_MS;
+    bool is_awaited = false;
+    LIST_EACH (link, &self->executor.steps) {
+        const struct step *step = CONTAINER_OF(link, struct step, link);
+        /* A copy that has begun watches its own sender. */
+        if (!job_of(step) || (step->copy && !link->previous && !self->is_answering))
+            continue;
+        job_set_stalled(job_of(step), is_stalled ? holder : NULL);
+        is_awaited |= is_stalled && job_is_awaited(job_of(step));
+    }
+    if (!self->is_answering)
+        engine_call_stop_watching(call);
+    if (is_awaited)
+        engine_call_evict(call, "an object that a later step was to make");
+    return is_stalled;
 }
 
 static void on_answer(struct executor *executor, struct step *step) {
@@ -138,6 +178,9 @@ static void on_answer(struct executor *executor, struct step *step) {
         call_end(engine_call_base(&self->call), status_take(&step->status));
         return;
     }
+    progress_reset(&self->call.progress, count_read_bytes(&self->call),
+                   loop_recent(self->call.loop));
+    engine_call_watch(&self->call);
     size_t size = self->method->encodes_output ? job_value(step->job).bytes.length : 0;
     engine_call_do(&self->call, &self->answering, size, write_answer, send_answer);
 }
@@ -159,7 +202,7 @@ static void on_sent(struct engine_call *call) {
         call_end(engine_call_base(call), success);
     } else if (self->is_full && !has_no_room(self)) {
         self->is_full = false;
-        responder_set_paused(&call->responder, false);
+        engine_call_next(call);
     }
 }
 
@@ -192,14 +235,15 @@ static void fini(struct engine_call *call) {
     if (self->incoming)
         step_fini(&self->incoming->step, &call->ending);
     memory_free(self->incoming);
-    string_fini(&self->answer.start);
+    engine_free_block(call->engine, self->answer.start.data, self->answer.start.length);
 }
 
 struct call *steps_new(const struct method *method, const struct destination *destination,
                        const struct request *request, struct caller *caller) {
 #define STEPS_OPS                                                                                \
     .size = sizeof(struct steps), .read = read_item, .on_message = on_message, .on_end = on_end, \
-    .on_sent = on_sent, .describe = describe, .stop = stop, .fini = fini
+    .on_sent = on_sent, .check_for_stall = check_for_stall, .describe = describe, .stop = stop,  \
+    .fini = fini
     static const struct engine_call_ops one = {STEPS_OPS}, many = {STEPS_OPS, .is_stream = true};
     struct engine_call *call =
         engine_call_new(method->is_stream ? &many : &one, destination, request, caller);

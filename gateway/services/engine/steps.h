@@ -28,6 +28,7 @@ struct method {
     void (*read)(struct engine_call *call, struct item *item);
     /* On any thread. */
     void (*answer)(struct engine_call *call, const struct item *item, struct answer *out);
+    bool lends_object;   /* Its answer pins an object until it has been read. */
     bool encodes_output; /* `answer` goes over the output, where others only lend it. */
 };
 

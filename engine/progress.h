@@ -1,0 +1,29 @@
+/* Whether a transfer that holds device memory keeps up a minimum rate. Unlike the rate in
+ * rpc/usage.h, this one grows with what is held, and counts the time between messages. */
+#pragma once
+
+#include "rpc/loop/loop.h"
+
+/* How far a transfer may fall behind. The kernel takes a reply in bursts, so that gets longer. */
+enum { UPLOAD_GRACE_MS = 1000, DOWNLOAD_GRACE_MS = 2000 };
+
+struct progress {
+    uint64_t bytes;
+    int64_t time_ns; /* When those bytes were due at the minimum rate; never in the future. */
+};
+
+/* For the start, and for any time when it is the gateway that holds the transfer back. */
+static inline void progress_reset(struct progress *progress, uint64_t bytes, int64_t now_ns) {
+    *progress = (struct progress){bytes, now_ns};
+}
+
+/* `bytes` have moved in all. Returns how far the transfer is behind, in milliseconds. */
+static inline int64_t progress_update(struct progress *progress, uint64_t bytes, size_t held,
+                                      int64_t now_ns) {
+    enum { LEAST_RATE = 4 << 10, MOST_RATE = 1 << 20, SECONDS_FOR_ALL = 60 };
+    size_t rate = size_min(size_max(held / SECONDS_FOR_ALL, LEAST_RATE), MOST_RATE);
+    size_t moved = size_min(bytes - size_min(bytes, progress->bytes), UINT32_MAX);
+    int64_t time_ns = progress->time_ns + (int64_t)(moved * SECOND / rate);
+    progress_reset(progress, bytes, time_ns < now_ns ? time_ns : now_ns);
+    return (now_ns - progress->time_ns) / MILLISECOND;
+}

@@ -1,0 +1,186 @@
+/* fangate.v1.Objects/Put. */
+#include "engine/messages.h"
+#include "gateway/services/engine/call.h"
+#include "gateway/services/local.h"
+#include "rpc/usage.h"
+
+/* Field numbers from engine.proto. */
+enum { PUT_NAME = 1, PUT_TENSOR, PUT_EVICTABLE, PUT_FIRST_ID };
+
+/* With this much of the request unread, it is the gateway that holds the client back. */
+enum { BACKPRESSURE_SIZE = CALL_WINDOW / 2 };
+
+struct put {
+    struct engine_call call;
+    struct job *job;
+    struct job_owner owner;
+    struct write_terms terms;
+    bool has_client, has_room, is_request_over;
+
+    /* The latest message, as it was read. */
+    struct status status;
+    struct tensor tensor;
+    struct chore writing;
+};
+
+static struct put *put_of(struct engine_call *call) {
+    return CONTAINER_OF(call, struct put, call);
+}
+
+static void read_put(struct engine_call *call) {
+    struct put *self = put_of(call);
+    struct text name = {0}, tensor = {0};
+    struct write_terms terms = {0};
+    struct wire_reader reader = {.rest = call->message};
+    for (struct wire_field field; wire_next(&reader, &field);) {
+        if (field.number == PUT_NAME)
+            name = field.bytes;
+        else if (field.number == PUT_TENSOR)
+            tensor = field.bytes;
+        else if (field.number == PUT_EVICTABLE)
+            terms.is_evictable = field.value;
+        else if (field.number == PUT_FIRST_ID)
+            terms.first_id = (int64_t)field.value;
+    }
+    self->status = reader.error ? message_outcome(&reader) : tensor_read(tensor, &self->tensor);
+    if (self->job || !(self->job = job_new(call->engine, call->loop, JOB_WRITE)))
+        return;
+    job_store_as(self->job, name);
+    job_set_priority(self->job, call->priority);
+    self->terms = terms;
+    self->terms.layout = self->tensor.layout;
+}
+
+static void write_values(struct engine_call *call) {
+    struct put *self = put_of(call);
+    void *to;
+    self->status = job_write(self->job, self->tensor.size, &to);
+    if (self->status.code == RPC_OK)
+        tensor_copy_values(&self->tensor, to);
+}
+
+static void on_written(struct engine_call *call) {
+    if (put_of(call)->status.code == RPC_OK)
+        engine_call_next(call);
+    else
+        call_end(engine_call_base(call), status_take(&put_of(call)->status));
+}
+
+static void write_message(struct put *self) {
+    engine_call_do(&self->call, &self->writing, job_write_cost(self->job, self->tensor.size),
+                   write_values, on_written);
+}
+
+/* A client that does not use its window while it waits for room is behind when it gets it. */
+static bool check_put_for_stall(struct engine_call *call, struct holder *holder) {
+    struct put *self = put_of(call);
+    const struct call_usage *usage = call->request->usage;
+    uint64_t sent = call->request->notes->request_bytes;
+    int64_t now_ns = loop_now(call->loop);
+    if (usage->has_whole_request || usage->uncredited >= BACKPRESSURE_SIZE)
+        progress_reset(&call->progress, sent, now_ns);
+    size_t held = self->terms.layout.rank ? self->terms.layout.size : sent;
+    bool is_stalled = progress_update(&call->progress, sent, held, now_ns) >= UPLOAD_GRACE_MS;
+    job_set_stalled(self->job, is_stalled ? holder : NULL);
+    return is_stalled;
+}
+
+static void commit(struct put *self) {
+    struct string reply = {0};
+    struct status status = job_commit(self->job);
+    if (status.code == RPC_OK) {
+        object_info_add_of_job(&reply, self->call.engine, self->job);
+        responder_reply(&self->call.responder, &reply);
+    }
+    call_end(engine_call_base(&self->call), status);
+}
+
+static void on_room(struct job_owner *owner, struct status *status) {
+    struct put *self = CONTAINER_OF(owner, struct put, owner);
+    self->has_room = status->code == RPC_OK;
+    if (!self->has_room)
+        call_end(engine_call_base(&self->call), status_take(status));
+    if (call_has_ended(engine_call_base(&self->call)))
+        return;
+    engine_call_check(&self->call);
+    if (self->is_request_over)
+        commit(self);
+    else
+        write_message(self);
+}
+
+static void ask_for_room(struct put *self, enum tensor_type implied_type) {
+    struct layout *layout = &self->terms.layout;
+    if (layout->type == TENSOR_UNSPECIFIED)
+        layout->type = implied_type;
+    layout->size = self->tensor.size;
+    if (layout->rank)
+        job_refuse(self->job, layout_measure(layout));
+    job_set_terms(self->job, &self->terms);
+    self->owner.on_done = on_room;
+    job_start(self->job, &self->owner);
+    progress_reset(&self->call.progress, self->call.request->notes->request_bytes,
+                   loop_now(self->call.loop));
+    engine_call_watch(&self->call);
+}
+
+static void grow_and_write(struct put *self) {
+    self->has_room = job_grow(self->job, self->tensor.size);
+    if (self->has_room)
+        write_message(self);
+}
+
+static void on_put_message(struct engine_call *call) {
+    struct put *self = put_of(call);
+    bool has_floats = self->tensor.size > self->tensor.data.length;
+    self->has_client = self->has_client || (self->job && job_set_client(self->job, call->request));
+    if (!self->has_client)
+        call_fail_to_hold(engine_call_base(call));
+    else if (self->status.code != RPC_OK)
+        call_end(engine_call_base(call), status_take(&self->status));
+    else if (has_floats && self->terms.layout.type == TENSOR_BYTES)
+        call_fail(engine_call_base(call), RPC_INVALID_ARGUMENT,
+                  "a tensor of BYTES has data, not floats");
+    else if (self->has_room)
+        grow_and_write(self);
+    else if (self->terms.layout.type || self->tensor.size)
+        ask_for_room(self, self->tensor.layout.type);
+    else /* The size waits on the type, and that on the first values. */
+        engine_call_next(call);
+}
+
+static void on_put_end(struct engine_call *call) {
+    struct put *self = put_of(call);
+    self->is_request_over = true;
+    if (!self->job)
+        call_fail(engine_call_base(call), RPC_INVALID_ARGUMENT,
+                  "a Put takes at least one message, with the object's name");
+    else if (self->has_room)
+        commit(self);
+    else
+        ask_for_room(self, self->terms.layout.rank ? TENSOR_FLOAT32 : TENSOR_BYTES);
+}
+
+static void describe_put(struct engine_call *call, struct string *out) {
+    const struct put *self = put_of(call);
+    string_add(out, self->owner.on_done && !self->has_room ? TEXT("room in memory")
+                                                           : TEXT("the end of the request"));
+}
+
+static void put_fini(struct engine_call *call) {
+    job_release(put_of(call)->job, &call->ending);
+    status_fini(&put_of(call)->status);
+}
+
+struct call *put_new(const struct destination *destination, struct request *request,
+                     struct caller *caller) {
+    static const struct engine_call_ops ops = {.size = sizeof(struct put),
+                                               .is_stream = true,
+                                               .read = read_put,
+                                               .on_message = on_put_message,
+                                               .on_end = on_put_end,
+                                               .check_for_stall = check_put_for_stall,
+                                               .describe = describe_put,
+                                               .fini = put_fini};
+    return engine_call_base(engine_call_new(&ops, destination, request, caller));
+}
