@@ -1,5 +1,6 @@
 /* Each upstream's schema. The control thread learns one by reflection when a reactor first needs
- * it, and again once it may be out of date; reactors take references to the latest. */
+ * it, and again once it may be out of date; reactors take references to the latest. A learned
+ * schema has a source, for rpc/reflection/refresh.h. */
 #pragma once
 
 #include "gateway/config/config.h"

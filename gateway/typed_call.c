@@ -4,10 +4,10 @@
 
 enum { RETRY_MS = 100 };
 
+#define GIVE_DESCRIPTORS \
+    "give the upstream `descriptors: FILE`, made with `protoc --include_imports -o FILE *.proto`"
 /* A server may well serve a method that its reflection cannot describe. */
-#define HOW_TO_DESCRIBE                                                                      \
-    " in its descriptors. If it does serve it, give the upstream `descriptors: FILE`, made " \
-    "with `protoc --include_imports -o FILE *.proto`"
+#define HOW_TO_DESCRIBE " in its descriptors. If it does serve it, " GIVE_DESCRIPTORS
 
 struct typed_call {
     struct call call;
@@ -33,6 +33,20 @@ static struct typed_call *typed_of(struct call *call) {
 
 static struct call *outer_of(struct caller *caller) {
     return &CONTAINER_OF(caller, struct typed_call, caller)->call;
+}
+
+static struct status explain_missing_method(const struct typed_call *self,
+                                            const struct schema *schema) {
+    const char *name = destination_name(&self->destination);
+    const char *problem = proto_pool_method_problem(schema->pool, self->request->path);
+    struct text path = request_quoted_path(self->request);
+    if (problem)
+        return status_new(RPC_FAILED_PRECONDITION,
+                          "upstream %s does not fully describe %.*s (%s). Fix its reflection, "
+                          "or " GIVE_DESCRIPTORS,
+                          name, TEXT_ARGS(path), problem);
+    return status_new(RPC_UNIMPLEMENTED, "upstream %s has no method %.*s%s", name, TEXT_ARGS(path),
+                      self->destination.upstream == LOCAL_UPSTREAM ? "" : HOW_TO_DESCRIBE);
 }
 
 /* The inner call may credit at once, and our caller may then send more, or half-close. */
@@ -68,10 +82,7 @@ static void on_found(struct lookup *lookup) {
         .method = lookup->schema ? proto_pool_method(lookup->schema->pool, path) : NULL,
         .failure = status_take(&lookup->failure)};
     if (lookup->schema && !context.method)
-        context.failure = status_new(
-            RPC_UNIMPLEMENTED, "upstream %s has no method %.*s%s",
-            destination_name(&self->destination), TEXT_ARGS(request_quoted_path(self->request)),
-            self->destination.upstream == LOCAL_UPSTREAM ? "" : HOW_TO_DESCRIBE);
+        context.failure = explain_missing_method(self, lookup->schema);
     call_set_deadline(call, NEVER);
     struct call *inner = self->open(&context, &self->caller);
     status_fini(&context.failure);

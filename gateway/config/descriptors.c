@@ -30,6 +30,8 @@ void read_descriptors(struct loader *loader, struct upstream_config *upstream) {
     if (!error)
         status =
             schema_from_set(string_text(&file), loader->config->builtin->pool, &upstream->schema);
+    if (upstream->schema && !upstream->schema->fallback)
+        upstream->schema->fallback = schema_retain(loader->config->builtin);
     if (error)
         loader_error(loader, line, "descriptors \"%s\" cannot be read: %s", upstream->descriptors,
                      error == EFBIG ? "it is over 64 MiB" : errno_text(error));
@@ -49,7 +51,7 @@ struct status route_check_fields(const struct route_config *route, const struct 
     for (size_t i = 0; i < schema->service_count && route->merge.has_fields; i++) {
         for (size_t j = 0; j < schema->services[i]->method_count; j++) {
             const struct proto_method *method = &schema->services[i]->methods[j];
-            if (!route_covers(route, method->path))
+            if (method->problem || !route_covers(route, method->path))
                 continue;
             struct merge_plan plan;
             struct status status = merge_plan_init(&plan, method->output, rule);

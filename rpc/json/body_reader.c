@@ -120,7 +120,7 @@ void body_reader_on_credit(struct body_reader *self, size_t length) {
 
 void body_reader_on_done(struct body_reader *self) {
     self->inner = NULL;
-    converter_stop(&self->parser);
+    converter_fini(&self->parser);
     buffer_clear(&self->unread);
     buffer_clear(&self->value);
 }

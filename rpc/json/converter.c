@@ -2,6 +2,7 @@
 
 #include "rpc/base/memory.h"
 #include "rpc/json/conversion_queue.h"
+#include "rpc/reflection/refresh.h"
 #include "rpc/usage.h"
 
 enum {
@@ -9,6 +10,7 @@ enum {
     MESSAGE_OVERHEAD = 16, /* So that empty messages add up too. */
     /* Time per byte varies a hundredfold with the contents, so a step is limited by the clock. */
     LONGEST_STEP_NS = 500000,
+    MOST_REFRESHES = 8, /* For one message. An Any that they explain may hold another. */
 };
 
 /* On the pool it owns all that it reads, so it may outlive its converter. */
@@ -17,7 +19,7 @@ struct conversion {
     struct loop *loop;
     struct task task; /* A step, or its way back from the pool. */
     struct conversion_job job;
-    struct schema *schema; /* A reference, while it is on the pool. */
+    struct schema *schema; /* A reference, for its time on the pool. */
     bool is_on_pool;
     struct json_progress progress;
     int64_t step_end_ns;
@@ -29,6 +31,11 @@ struct conversion {
     struct slice input;
     struct status status;
     struct string output;
+
+    struct unknowns unknowns;
+    struct schema_refresh refresh;
+    size_t refreshes_left;
+    bool is_output_dropped;
 };
 
 static void conversion_free(struct conversion *self) {
@@ -36,6 +43,8 @@ static void conversion_free(struct conversion *self) {
     status_fini(&self->status);
     string_fini(&self->output);
     schema_release(self->schema);
+    schema_refresh_cancel(&self->refresh);
+    unknowns_fini(&self->unknowns);
     memory_free(self);
 }
 
@@ -43,6 +52,10 @@ static void conversion_free(struct conversion *self) {
 static void convert(struct conversion *self, bool (*may_continue)(struct json_progress *)) {
     self->progress.may_continue = may_continue;
     self->options.progress = may_continue ? &self->progress : NULL;
+    self->options.unknowns = self->refreshes_left ? &self->unknowns : NULL;
+    self->is_output_dropped = false;
+    unknowns_fini(&self->unknowns);
+    output_rewind(&self->output, 0);
     status_fini(&self->status);
     self->status =
         self->convert(self->method, slice_text(self->input), self->options, &self->output);
@@ -67,15 +80,52 @@ static void report_later(struct conversion *self) {
     converter->on_idle(converter);
 }
 
+/* Newer schemas. Each of these returns whether the result is ready. */
+
+static bool start(struct conversion *self);
+
+static bool apply_refresh(struct conversion *self) {
+    struct converter *converter = self->converter;
+    struct schema *newer = self->refresh.newer;
+    const struct proto_method *method =
+        newer ? proto_pool_method(newer->pool, self->method->path) : NULL;
+    self->refresh.newer = NULL;
+    schema_release(method ? converter->newer : newer);
+    if (method) {
+        converter->schema = converter->newer = newer;
+        converter->method = self->method = method;
+    }
+    self->refreshes_left = method ? self->refreshes_left - 1 : 0;
+    return method || self->unknowns.has_skipped || self->is_output_dropped ? start(self) : true;
+}
+
+static void on_refreshed(struct schema_refresh *refresh) {
+    struct conversion *self = CONTAINER_OF(refresh, struct conversion, refresh);
+    if (apply_refresh(self))
+        report_later(self);
+}
+
+static bool resolve_unknowns(struct conversion *self) {
+    const struct converter *converter = self->converter;
+    if (unknowns_are_empty(&self->unknowns) && !self->unknowns.has_skipped)
+        return true;
+    if (schema_refresh_start(&self->refresh, converter->schema, &self->unknowns, self->loop,
+                             converter->request))
+        return apply_refresh(self);
+    self->is_output_dropped = self->output.length > 0; /* The budget does not count it. */
+    string_fini(&self->output);
+    return false;
+}
+
 /* On the pool. */
 
 static void on_return(struct task *task) {
     struct conversion *self = CONTAINER_OF(task, struct conversion, task);
     self->is_on_pool = false;
-    if (self->converter)
-        report_later(self);
-    else
+    if (!self->converter)
         conversion_free(self);
+    else if (resolve_unknowns(self))
+        report_later(self);
 }
 
 static bool is_still_wanted(struct json_progress *progress) {
@@ -96,14 +146,16 @@ static bool submit(struct conversion *self) {
     const struct call_usage *usage = converter->request->usage;
     size_t client_bytes =
         usage && usage->client && usage->client->account ? usage->client->account->held : 0;
+    schema_release(self->schema);
     self->schema = schema_retain(converter->schema);
     self->task.run = on_return;
     self->job.run = convert_on_pool;
     self->is_on_pool =
         conversion_queue_submit(&self->job, converter->offload, self->input.length, client_bytes);
-    if (!self->is_on_pool)
-        convert(self, NULL);
-    return !self->is_on_pool;
+    if (self->is_on_pool)
+        return false;
+    convert(self, NULL);
+    return resolve_unknowns(self);
 }
 
 /* On the loop. */
@@ -117,7 +169,7 @@ static void convert_in_step(struct task *task) {
     struct conversion *self = CONTAINER_OF(task, struct conversion, task);
     self->step_end_ns = loop_after(self->loop, LONGEST_STEP_NS);
     convert(self, has_time_left);
-    if (self->status.code != RPC_CANCELLED || submit(self))
+    if (self->status.code == RPC_CANCELLED ? submit(self) : resolve_unknowns(self))
         report_later(self);
 }
 
@@ -127,7 +179,7 @@ static bool start(struct conversion *self) {
     converter->converted_at_once += MESSAGE_OVERHEAD + self->input.length;
     if (converter->converted_at_once <= AT_ONCE_SIZE) {
         convert(self, NULL);
-        return true;
+        return resolve_unknowns(self);
     }
     if (self->input.length >= CONVERTER_POOL_FROM)
         return submit(self);
@@ -149,12 +201,15 @@ void converter_take(struct converter *converter, struct buffer *message,
         status_fini(&failure);
         return;
     }
-    *self = (struct conversion){.converter = converter,
-                                .loop = converter->loop,
-                                .convert = converter->convert,
-                                .method = converter->method,
-                                .options = {.max_size = converter->message_size, .origin = origin},
-                                .input = input};
+    *self = (struct conversion){
+        .converter = converter,
+        .loop = converter->loop,
+        .convert = converter->convert,
+        .method = converter->method,
+        .options = {.max_size = converter->message_size, .origin = origin},
+        .input = input,
+        .refresh.on_done = on_refreshed,
+        .refreshes_left = converter->schema && converter->schema->source ? MOST_REFRESHES : 0};
     buffer_splice(&self->message, message);
     if (start(self))
         report(self);
@@ -173,4 +228,9 @@ void converter_stop(struct converter *converter) {
     }
     task_cancel(&self->task);
     conversion_free(self);
+}
+
+void converter_fini(struct converter *converter) {
+    converter_stop(converter);
+    schema_release(converter->newer);
 }

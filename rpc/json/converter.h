@@ -1,6 +1,7 @@
 /* Converts messages one at a time, and holds up no other call. A few bytes are converted at once,
- * more in a step of the loop, and a message that is large or slow on the conversion pool. A
- * converter belongs to one loop. */
+ * more in a step of the loop, and a message that is large or slow on the conversion pool. If the
+ * message has something that its schema lacks, it first asks for a newer schema. A converter
+ * belongs to one loop. */
 #pragma once
 
 #include "rpc/loop/offload.h"
@@ -31,6 +32,7 @@ struct converter {
 
     /* The rest is private. */
     struct conversion *current;
+    struct schema *newer;     /* A reference, once `schema` has been replaced. */
     size_t converted_at_once; /* Bytes, since it was last busy. */
 };
 
@@ -42,5 +44,9 @@ static inline bool converter_is_busy(const struct converter *converter) {
 void converter_take(struct converter *converter, struct buffer *message,
                     struct json_position origin);
 
-/* Gives up the message in progress, if any. Nothing more is reported. Not from on_result. */
+/* Gives up the message in progress, if any. Nothing more is reported about it. Not from on_result.
+ */
 void converter_stop(struct converter *converter);
+
+/* Stops it first. Accepts a zeroed one. */
+void converter_fini(struct converter *converter);

@@ -286,7 +286,7 @@ static void dispose(struct task *task) {
 
 static void transcoder_free(struct call *call) {
     struct transcoder *self = transcoder_of(call);
-    converter_stop(&self->printer);
+    converter_fini(&self->printer);
     request_fini(&self->request);
     grpc_reader_fini(&self->reader);
     headers_fini(&self->metadata);

@@ -45,25 +45,32 @@ struct proto_file {
     const struct text *imports;
     size_t import_count;
     size_t index; /* Below proto_pool_file_count. */
-    bool is_proto3;
+
+    size_t version;                  /* Private to the pool. */
+    struct proto_file *next_version; /* Private to the pool. */
 };
 
 struct proto_field {
     uint32_t number;
-    enum proto_type type;
+    enum proto_type type; /* A message that editions call DELIMITED is a PROTO_GROUP. */
     /* The members of a oneof share a slot, and any other field has its own. It is the index in
      * `fields` of the first that uses it. */
     uint32_t slot;
     bool is_repeated, is_packed, is_map, is_extension;
-    bool has_presence;                   /* Whether zero differs from absent. */
+    bool has_presence; /* Whether zero differs from absent. */
+    bool verifies_utf8;
+    bool is_in_message_set;
     const struct proto_message *message; /* Of a message or a group, or a map's entry. */
     const struct proto_enum *enumeration;
     const struct proto_file *file;
     struct text name, json_name; /* An extension's are both "[full.name]". */
     struct text json_key;        /* The JSON name, quoted, and a colon. */
 
-    struct text type_name; /* Private to the pool. */
-    uint32_t oneof;        /* Private to the pool: the oneof's index plus one, or zero. */
+    /* The rest is private to the pool. */
+    struct text type_name, oneof_name;
+    uint32_t oneof; /* The oneof's index plus one, or zero. */
+    bool is_delimited;
+    bool is_alias; /* Another version's name for the field of this number. */
 };
 
 struct proto_field_name {
@@ -78,6 +85,7 @@ struct proto_message {
     size_t field_count;
     enum proto_well_known well_known;
     bool is_map_entry; /* Then fields[0] is the key and fields[1] the value. */
+    bool is_extendable, is_message_set;
 
     struct proto_field_name *names; /* Private: both names of each field, sorted. */
     size_t name_count;
@@ -94,6 +102,7 @@ struct proto_enum {
     const struct proto_file *file;
     const struct proto_enum_value *by_number, *by_name;
     size_t value_count;
+    bool is_closed;     /* A number that it does not list is not a value of it. */
     bool is_null_value; /* google.protobuf.NullValue. */
 };
 
@@ -103,6 +112,8 @@ struct proto_method {
     const struct proto_service *service;
     const struct proto_message *input, *output;
     bool is_client_streaming, is_server_streaming;
+
+    const char *problem; /* Why its types cannot be used; or NULL. */
 
     struct text input_name, output_name; /* Private to the pool. */
 };

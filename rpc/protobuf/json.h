@@ -7,6 +7,7 @@
 #pragma once
 
 #include "rpc/protobuf/pool.h"
+#include "rpc/protobuf/unknowns.h"
 
 /* Both count from 1, and a column counts characters. */
 struct json_position {
@@ -26,6 +27,9 @@ struct json_options {
     /* Where the type of an Any is sought. NULL means the pool of the message's own type. */
     const struct proto_pool *any_types;
     struct json_progress *progress; /* Or NULL. */
+    /* Or NULL. Collects what the descriptors lack. If it then `has_skipped`, the failure does not
+     * say where: convert again without it for that. */
+    struct unknowns *unknowns;
 
     /* The rest apply to protobuf_from_json alone. */
 

@@ -6,18 +6,23 @@
 
 #include <stdatomic.h>
 
+struct schema_source;
+
 struct schema {
     struct proto_pool *pool;
     atomic_size_t references;
+    /* Its maker may set these two before sharing it. */
+    struct schema *fallback;      /* A reference that keeps the pool's fallback alive; or NULL. */
+    struct schema_source *source; /* Or NULL. See rpc/reflection/refresh.h. */
     size_t service_count;
     const struct proto_service *services[];
 };
 
-/* Takes an unlinked pool. `served` names its services, with a newline after each; absent text means
- * all of them. On success the caller has the only reference. */
-MUST_USE struct status schema_new(struct proto_pool *pool, struct text served, struct schema **out);
+/* Takes a linked pool. `served` names its services, with a newline after each; absent text means
+ * all of them. The caller has the only reference. NULL when memory runs out. */
+struct schema *schema_new(struct proto_pool *pool, struct text served);
 
-/* From a FileDescriptorSet. `fallback` is as for proto_pool_new. */
+/* From a FileDescriptorSet, which must have no fault. `fallback` is as for proto_pool_new. */
 MUST_USE struct status schema_from_set(struct text serialized, const struct proto_pool *fallback,
                                        struct schema **out);
 

@@ -1,18 +1,26 @@
-/* Learns an upstream's schema through its reflection service: v1, or failing that v1alpha. */
+/* Fetches one endpoint's descriptors through its reflection service: v1, or failing that v1alpha.
+ * It belongs to the endpoint's loop. */
 #pragma once
 
-#include "rpc/protobuf/schema.h"
-#include "rpc/upstream/upstream.h"
+#include "rpc/upstream/endpoint.h"
 
 struct learner;
 
-/* Once, from the task queue; the learner is then gone. Takes `schema`, or if that is NULL, the
- * `failure`. */
-typedef void learner_done_fn(void *argument, struct schema *schema, struct status failure);
+struct learned {
+    struct string files;    /* A FileDescriptorSet. It may lack imports, and have bad files. */
+    struct string services; /* Their names, each followed by a newline. */
+    struct string answered; /* Those of the extra questions that brought a file. */
+};
 
-/* `fallback` is as for proto_pool_new. NULL when memory runs out, and then nothing fires. */
-struct learner *learner_start(struct upstream *upstream, const struct proto_pool *fallback,
+/* Once, from the task queue; the learner is then gone. It may take from both arguments. `learned`
+ * counts only if `status` is a success. */
+typedef void learner_done_fn(void *argument, struct learned *learned, struct status *status);
+
+/* Asks for the services' files and their imports, and then the extra `questions`, which are
+ * ServerReflectionRequests of one field each, end to end. Copies those, and retains `endpoint`.
+ * NULL when memory runs out, and then nothing fires. */
+struct learner *learner_start(struct loop *loop, struct endpoint *endpoint, struct text questions,
                               learner_done_fn *on_done, void *argument);
 
-/* on_done still fires. */
+/* on_done does not fire, and the learner frees itself later in this turn. Accepts NULL. */
 void learner_cancel(struct learner *learner);

@@ -42,6 +42,11 @@ class Types:
             for file in self.files.values()
             for service in file.service
         }
+        self.symbols = {
+            f"{file.package}.{definition.name}": file
+            for file in self.files.values()
+            for definition in [*file.message_type, *file.extension]
+        }
 
     def __getitem__(self, name):
         return self._factory.GetPrototype(self.pool.FindMessageTypeByName(name))
@@ -64,8 +69,11 @@ class TypedBackend(Backend):
     Its reflection sends one file at a time, so the imports have to be asked for.
     """
 
-    def __init__(self, types, methods=None, reflection="v1", **options):
+    def __init__(self, types, methods=None, reflection="v1", aborts_if_unknown=False, **options):
         self.types, self.methods, self.reflection = types, methods or {}, reflection
+        self.aborts_if_unknown = aborts_if_unknown
+        self.before_reflecting = lambda: None
+        self.questions = []
         super().__init__(**options)
 
     def service(self, details):
@@ -78,12 +86,21 @@ class TypedBackend(Backend):
             return grpc.stream_stream_rpc_method_handler(self.methods.get(method, echo))
         return None
 
+    def _find_file(self, question):
+        extension, symbol = question.file_containing_extension, question.file_containing_symbol
+        wanted = (f".{extension.containing_type}", extension.extension_number)
+        for file in self.types.files.values():
+            if wanted in [(field.extendee, field.number) for field in file.extension]:
+                return file
+        by_symbol = self.types.services.get(symbol) or self.types.symbols.get(symbol)
+        return self.types.files.get(question.file_by_filename) or by_symbol
+
     def _reflect(self, requests, context):
+        self.before_reflecting()
         for question in map(Question.FromString, requests):
             answer = Answer()
-            file = self.types.files.get(question.file_by_filename) or self.types.services.get(
-                question.file_containing_symbol
-            )
+            self.questions.append(question)
+            file = self._find_file(question)
             if question.HasField("list_services"):
                 for name in self.types.services:
                     answer.list_services_response.service.add(name=name)
@@ -91,6 +108,8 @@ class TypedBackend(Backend):
                 answer.file_descriptor_response.file_descriptor_proto.append(
                     file.SerializeToString()
                 )
+            elif self.aborts_if_unknown:
+                context.abort(grpc.StatusCode.NOT_FOUND, "no such name")
             else:
                 answer.error_response.error_code = 5
             yield answer.SerializeToString()

@@ -1,18 +1,19 @@
 /* Descriptors, and the use of whatever types they turn out to describe. The input is a
- * FileDescriptorSet, with two more fields: a message and a JSON text, to try as each method's. */
+ * FileDescriptorSet, with three more fields: a message and a JSON text, to try as each method's,
+ * and another set, as a later version. */
 #include "rpc/protobuf/json.h"
 #include "rpc/protobuf/merge.h"
 #include "rpc/protobuf/schema.h"
 #include "test/fuzz/support/fuzz.h"
 
-enum { SAMPLE_WIRE = 2, SAMPLE_JSON = 3, MOST_METHODS = 4 };
+enum { SAMPLE_WIRE = 2, SAMPLE_JSON = 3, LATER_VERSION = 4, MOST_METHODS = 4 };
 
 void fuzz_set_up(void) {}
 
 static void check_type(const struct proto_pool *pool, const struct proto_message *type) {
     CHECK(proto_pool_message(pool, type->full_name) == type);
     CHECK(proto_pool_file_of_symbol(pool, type->full_name) == type->file);
-    CHECK(proto_pool_file(pool, type->file->name) == type->file);
+    CHECK(proto_pool_file(pool, type->file->name));
     for (const struct proto_field *field = type->fields; field < type->fields + type->field_count;
          field++) {
         CHECK(proto_field_by_number(type, field->number) == field);
@@ -28,18 +29,20 @@ static void check_type(const struct proto_pool *pool, const struct proto_message
 
 static void try_samples(const struct proto_message *type, struct text wire, struct text json) {
     struct string printed = {0}, read = {0};
-    struct json_options options = {0};
+    struct unknowns unknowns = {0};
+    struct json_options options = {.unknowns = &unknowns};
     if (fuzz_succeeded(protobuf_to_json(type, wire, options, &printed), RPC_INVALID_ARGUMENT))
         json = json.length ? json : string_text(&printed);
     CHECK(fuzz_is_utf8(string_text(&printed)));
     if (fuzz_succeeded(protobuf_from_json(type, json, options, &read), RPC_INVALID_ARGUMENT)) {
         struct wire_reader reader = {.rest = string_text(&read)};
         for (struct wire_field field; wire_next(&reader, &field);)
-            CHECK(proto_field_by_number(type, field.number));
+            CHECK(type->is_message_set || proto_field_by_number(type, field.number));
         CHECK(!reader.error);
     }
     string_fini(&printed);
     string_fini(&read);
+    unknowns_fini(&unknowns);
 }
 
 static void try_merge(const struct proto_message *type, struct text wire) {
@@ -53,17 +56,31 @@ static void try_merge(const struct proto_message *type, struct text wire) {
     string_fini(&merged);
 }
 
+/* As with reflection, whatever is sound in a faulty set is used. */
+static struct schema *load(struct text input) {
+    struct proto_pool *pool = proto_pool_new(fuzz_pool());
+    CHECK(pool);
+    fuzz_succeeded(proto_pool_add_set(pool, input), RPC_INVALID_ARGUMENT);
+    proto_pool_next_version(pool);
+    fuzz_succeeded(proto_pool_add_set(pool, wire_find_bytes(input, LATER_VERSION)),
+                   RPC_INVALID_ARGUMENT);
+    fuzz_succeeded(proto_pool_link(pool), RPC_INVALID_ARGUMENT);
+    return schema_new(pool, (struct text){0});
+}
+
 void fuzz_one(struct text input) {
-    struct schema *schema;
-    if (!fuzz_succeeded(schema_from_set(input, fuzz_pool(), &schema), RPC_INVALID_ARGUMENT))
-        return;
+    struct schema *schema = load(input);
+    CHECK(schema);
     struct text wire = fuzz_isolate(wire_find_bytes(input, SAMPLE_WIRE));
     struct text json = fuzz_isolate(wire_find_bytes(input, SAMPLE_JSON));
     size_t tried = 0;
     for (size_t i = 0; i < schema->service_count; i++) {
         for (size_t j = 0; j < schema->services[i]->method_count && tried++ < MOST_METHODS; j++) {
             const struct proto_method *method = &schema->services[i]->methods[j];
-            CHECK(proto_pool_method(schema->pool, method->path) == method);
+            CHECK(proto_pool_method(schema->pool, method->path) ==
+                  (method->problem ? NULL : method));
+            if (method->problem)
+                continue;
             check_type(schema->pool, method->input);
             check_type(schema->pool, method->output);
             try_samples(method->input, wire, json);

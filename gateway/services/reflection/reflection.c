@@ -11,6 +11,7 @@
 enum {
     PATIENCE_MS = 2000, /* An upstream that takes longer is left out. */
     LARGEST_REQUEST = 64 << 10,
+    MOST_FRUITLESS_WAITS = 8, /* After these, a call gets only what is known already. */
 };
 
 struct reflection {
@@ -18,6 +19,8 @@ struct reflection {
     struct view view;
     size_t awaited;
     struct task resume;
+    struct buffer unanswered; /* A request about which the upstreams are being asked. */
+    size_t fruitless_waits;
     struct budget_account *account;
     size_t charge;
     /* The part that last answered. Files that it imports must come from there too, since another
@@ -34,10 +37,16 @@ static struct reflection *owner_of(const struct part *part) {
     return CONTAINER_OF(part->view, struct reflection, view);
 }
 
+static void update_visibility(struct part *part) {
+    const struct schema *schema = part->lookup.schema;
+    part->is_visible = false;
+    for (size_t i = 0; schema && !part->is_visible && i < schema->service_count; i++)
+        part->is_visible = part_serves(part, schema->services[i]);
+}
+
 static void on_found(struct lookup *lookup) {
     struct part *part = CONTAINER_OF(lookup, struct part, lookup);
-    for (size_t i = 0; lookup->schema && i < lookup->schema->service_count; i++)
-        part->is_visible = part->is_visible || part_serves(part, lookup->schema->services[i]);
+    update_visibility(part);
     if (--owner_of(part)->awaited == 0)
         responder_set_paused(&owner_of(part)->responder, false);
 }
@@ -87,14 +96,19 @@ static void add_error(enum rpc_code code, const char *message, struct string *ou
     wire_end(out, mark);
 }
 
-static const struct proto_file *find_extension(const struct proto_pool *pool,
-                                               struct text question) {
+static uint32_t extension_number(struct text question) {
     uint32_t number = 0;
     struct wire_reader reader = {.rest = question};
     for (struct wire_field field; wire_next(&reader, &field);)
         if (field.number == EXTENSION_NUMBER)
             number = (uint32_t)field.value;
-    return proto_pool_file_of_extension(pool, wire_find_bytes(question, EXTENSION_TYPE), number);
+    return number;
+}
+
+static const struct proto_file *find_extension(const struct proto_pool *pool,
+                                               struct text question) {
+    return proto_pool_file_of_extension(pool, wire_find_bytes(question, EXTENSION_TYPE),
+                                        extension_number(question));
 }
 
 static bool answer_from(const struct part *part, struct wire_field question, struct string *out) {
@@ -139,43 +153,129 @@ static const struct part *find_server(const struct reflection *self, struct text
     return NULL;
 }
 
-static void add_answer(struct reflection *self, struct wire_field question, struct string *out) {
+/* False if no part knows the answer. */
+static bool add_answer(struct reflection *self, struct wire_field question, struct string *out) {
     if (question.number == ASK_SERVICES) {
         add_services(self, out);
-        return;
+        return true;
     }
     bool is_answered = (question.number == ASK_FILE_OF_SYMBOL &&
                         answer_from(find_server(self, question.bytes), question, out)) ||
                        answer_from(self->latest, question, out);
     for (size_t i = 0; i < self->view.part_count && !is_answered; i++)
         is_answered = answer_from(&self->parts[i], question, out);
-    if (!is_answered)
-        add_error(RPC_NOT_FOUND, "no upstream that this caller can reach describes it", out);
+    return is_answered;
 }
 
-static void on_message(struct responder *responder, struct text request) {
-    struct wire_field question = {0};
+/* Returns what is wrong with the request, or NULL. */
+static const char *read_question(struct text request, struct wire_field *question) {
+    *question = (struct wire_field){0};
     struct wire_reader reader = {.rest = request};
     for (struct wire_field field; wire_next(&reader, &field);)
         if (field.type == WIRE_BYTES && field.number >= ASK_FILE_BY_NAME &&
             field.number <= ASK_SERVICES)
-            question = field;
-    if (reader.error) {
-        call_fail(&responder->call, RPC_INVALID_ARGUMENT, "the request is malformed: %s",
-                  reader.error);
-        return;
-    }
+            *question = field;
+    return reader.error;
+}
+
+/* Returns whether it replied. It always does if `is_final`, if only that the answer is unknown. */
+static bool reply(struct reflection *self, struct text request, bool is_final) {
+    struct wire_field question;
+    read_question(request, &question);
     struct string response = {0};
     wire_add_bytes(&response, ANSWER_HOST, wire_find_bytes(request, ASK_HOST));
     wire_add_bytes(&response, ANSWER_QUESTION, request);
-    if (question.number)
-        add_answer(reflection_of(&responder->call), question, &response);
-    else
+    if (!question.number) {
         add_error(RPC_INVALID_ARGUMENT, "the request asks nothing", &response);
-    responder_reply(responder, &response);
+    } else if (!add_answer(self, question, &response)) {
+        if (!is_final) {
+            string_fini(&response);
+            return false;
+        }
+        add_error(RPC_NOT_FOUND, "no upstream that this caller can reach describes it", &response);
+    }
+    responder_reply(&self->responder, &response);
     /* One read can hold thousands of questions, so each is answered in a step of its own. */
+    loop_defer_step(self->responder.call.loop, &self->resume);
+    return true;
+}
+
+/* Asking the upstreams. */
+
+static void cancel_refreshes(struct reflection *self) {
+    for (size_t i = 0; i < self->view.part_count; i++)
+        schema_refresh_cancel(&self->parts[i].refresh);
+    self->awaited = 0;
+}
+
+static void apply_refresh(struct part *part) {
+    if (!part->refresh.newer)
+        return;
+    schema_release(part->lookup.schema);
+    part->lookup.schema = part->refresh.newer;
+    part->refresh.newer = NULL;
+    update_visibility(part);
+}
+
+static void on_refreshed(struct schema_refresh *refresh) {
+    struct part *part = CONTAINER_OF(refresh, struct part, refresh);
+    struct reflection *self = owner_of(part);
+    struct text request = slice_text(buffer_next(&self->unanswered, (struct slice){0}));
+    bool has_news = refresh->newer != NULL;
+    apply_refresh(part);
+    self->awaited--;
+    if (!has_news || !reply(self, request, false)) {
+        if (self->awaited)
+            return;
+        self->fruitless_waits++;
+        reply(self, request, true);
+    }
+    cancel_refreshes(self);
+    buffer_clear(&self->unanswered);
+}
+
+static void add_unknown(struct unknowns *unknowns, struct wire_field question) {
+    if (question.number == ASK_FILE_OF_EXTENSION)
+        unknowns_add_number(unknowns, UNKNOWN_EXTENSION,
+                            wire_find_bytes(question.bytes, EXTENSION_TYPE),
+                            extension_number(question.bytes));
+    else
+        unknowns_add(unknowns, question.number == ASK_FILE_BY_NAME ? UNKNOWN_FILE : UNKNOWN_SYMBOL,
+                     question.bytes);
+}
+
+static void start_refreshes(struct reflection *self, struct wire_field question) {
+    struct unknowns unknowns = {0};
+    add_unknown(&unknowns, question);
+    for (struct part *part = self->parts; part < self->parts + self->view.part_count; part++) {
+        /* Each schema that has replaced the part's own may lack it too. */
+        bool is_settled = !part->is_visible;
+        while (!is_settled && schema_refresh_start(&part->refresh, part->lookup.schema, &unknowns,
+                                                   self->responder.call.loop, self->view.request)) {
+            is_settled = !part->refresh.newer;
+            apply_refresh(part);
+        }
+        self->awaited += !is_settled;
+    }
+    unknowns_fini(&unknowns);
+}
+
+static void on_message(struct responder *responder, struct text request) {
+    struct reflection *self = reflection_of(&responder->call);
+    struct wire_field question;
+    const char *error = read_question(request, &question);
+    if (error) {
+        call_fail(&responder->call, RPC_INVALID_ARGUMENT, "the request is malformed: %s", error);
+        return;
+    }
     responder_set_paused(responder, true);
-    loop_defer_step(responder->call.loop, &reflection_of(&responder->call)->resume);
+    if (reply(self, request, self->fruitless_waits == MOST_FRUITLESS_WAITS))
+        return;
+    start_refreshes(self, question);
+    if (reply(self, request, !self->awaited))
+        cancel_refreshes(self);
+    else if (!buffer_add(&self->unanswered, slice_of(request)))
+        call_fail_to_hold(&responder->call);
 }
 
 static void resume(struct task *task) {
@@ -204,6 +304,7 @@ static void reflection_stop(struct call *call) {
     struct reflection *self = reflection_of(call);
     for (size_t i = 0; i < self->view.part_count; i++)
         lookup_cancel(&self->parts[i].lookup);
+    cancel_refreshes(self);
 }
 
 static void reflection_free(struct call *call) {
@@ -211,14 +312,17 @@ static void reflection_free(struct call *call) {
     for (size_t i = 0; i < self->view.part_count; i++)
         lookup_fini(&self->parts[i].lookup);
     task_cancel(&self->resume);
+    buffer_clear(&self->unanswered);
     responder_fini(&self->responder);
     budget_give(self->account, self->charge);
     free(self);
 }
 
 static void add_part(struct reflection *self, size_t upstream) {
-    self->parts[self->view.part_count++] =
-        (struct part){.lookup.on_found = on_found, .view = &self->view, .upstream = upstream};
+    self->parts[self->view.part_count++] = (struct part){.lookup.on_found = on_found,
+                                                         .refresh.on_done = on_refreshed,
+                                                         .view = &self->view,
+                                                         .upstream = upstream};
 }
 
 struct call *reflection_new(struct router *router, struct request *request, struct caller *caller) {
@@ -249,7 +353,7 @@ struct call *reflection_new(struct router *router, struct request *request, stru
     free(has_part);
     add_part(self, LOCAL_UPSTREAM);
     self->resume.run = resume;
-    self->account = request->account;
+    self->account = self->unanswered.account = request->account;
     if (budget_take(self->account, size))
         self->charge = size;
     else

@@ -3,12 +3,14 @@
 
 #include "gateway/auth.h"
 #include "gateway/router.h"
+#include "rpc/reflection/refresh.h"
 
 /* One upstream's share of a view. */
 struct part {
     struct view *view;
     size_t upstream;
     struct lookup lookup;
+    struct schema_refresh refresh;
     bool is_visible; /* The caller can reach one of its methods. The rest needs that. */
 };
 

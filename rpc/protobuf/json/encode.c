@@ -39,10 +39,17 @@ static bool encode_single(struct encoder *encoder, const struct proto_field *fie
         wire_write_tag(encoder->out, field->number, WIRE_GROUP_END);
         return true;
     }
-    size_t prefix = prefixes_open(&encoder->prefixes, field->number);
+    if (field->is_in_message_set) {
+        wire_write_tag(encoder->out, MESSAGE_SET_ITEM, WIRE_GROUP);
+        wire_add_varint(encoder->out, MESSAGE_SET_NUMBER, field->number);
+    }
+    size_t prefix = prefixes_open(&encoder->prefixes,
+                                  field->is_in_message_set ? MESSAGE_SET_MESSAGE : field->number);
     if (!encode_message(encoder, field->message))
         return false;
     prefixes_close(&encoder->prefixes, prefix);
+    if (field->is_in_message_set)
+        wire_write_tag(encoder->out, MESSAGE_SET_ITEM, WIRE_GROUP_END);
     return true;
 }
 
@@ -161,6 +168,7 @@ static bool encode_object(struct encoder *encoder, const struct proto_message *t
         struct text quoted = lexer_token(lexer);
         const struct proto_field *field = proto_field_by_name(type, name);
         if (!field) {
+            unknowns_add_json_name(encoder->options.unknowns, name);
             fault_set(&encoder->fault, "%.*s has no field %.*s%s", TEXT_ARGS(type->full_name),
                       FAULT_QUOTE(quoted));
             return false;
@@ -202,23 +210,25 @@ static bool encode_boxed(struct encoder *encoder, const struct proto_message *ty
     return lexer_expect(lexer, '}', "',' or '}'");
 }
 
-/* Reads ahead at `type_url`, writes the URL, and returns its type. */
-static const struct proto_message *encode_type_url(struct encoder *encoder, const char *type_url) {
+/* Reads ahead at `type_url`, and writes the URL. `type` becomes NULL if the Any is to be skipped.
+ */
+static bool encode_type_url(struct encoder *encoder, const char *type_url,
+                            const struct proto_message **type) {
     struct lexer *lexer = &encoder->lexer;
     const char *object = lexer->at;
     struct text url;
     lexer->at = type_url;
     if (!lexer_string(lexer, "a type URL", &url))
-        return NULL;
-    const struct proto_message *type = proto_pool_any_type(encoder->options.any_types, url);
-    if (!type) {
+        return false;
+    *type = proto_pool_any_type(encoder->options.any_types, url);
+    if (!*type && !unknowns_add_type_url(encoder->options.unknowns, url)) {
         fault_set(&encoder->fault, "\"@type\" is %.*s%s, which is not the URL of a known type",
                   FAULT_QUOTE(lexer_token(lexer)));
-        return NULL;
+        return false;
     }
     wire_add_bytes(encoder->out, ANY_TYPE_URL, url);
     lexer->at = object;
-    return type;
+    return true;
 }
 
 static bool encode_any(struct encoder *encoder) {
@@ -234,9 +244,12 @@ static bool encode_any(struct encoder *encoder) {
         fault_set(&encoder->fault, "an Any needs a \"@type\"");
         return false;
     }
-    const struct proto_message *type = encode_type_url(encoder, type_url);
-    if (!type)
+    const struct proto_message *type;
+    if (!encode_type_url(encoder, type_url, &type))
         return false;
+    encoder->has_skipped |= !type;
+    if (!type)
+        return type_finder_skip(lexer);
     size_t before = encoder->out->length, prefix = prefixes_open(&encoder->prefixes, ANY_VALUE);
     if (type->well_known) {
         if (!encode_boxed(encoder, type, type_url))
@@ -302,6 +315,10 @@ static bool encode_document(struct encoder *encoder, const struct proto_message 
     lexer_peek(lexer);
     if (lexer->at < lexer->end)
         return lexer_fail_expecting(lexer, "the end of the input");
+    if (encoder->has_skipped) {
+        fault_set_unknown_any(&encoder->fault);
+        return false;
+    }
     if (encoder->prefixes.growth)
         prefixes_widen(&encoder->prefixes);
     encoder->prefixes.growth = 0;
@@ -335,6 +352,7 @@ struct status protobuf_from_json(const struct proto_message *type, struct text j
     encoder.out = wire;
     encoder.start = wire->length;
     encoder.depth = 0;
+    encoder.has_skipped = false;
     prefixes_init(&encoder.prefixes, wire);
     type_finder_init(&encoder.type_finder, start);
     scratch_init(&encoder.seen, 1);

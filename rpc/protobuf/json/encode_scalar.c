@@ -17,6 +17,11 @@ static bool reject_range(struct encoder *encoder, enum proto_type type) {
     return reject(encoder, "is out of range for ", text_of(scalar_traits[type].name));
 }
 
+static bool reject_enum_value(struct encoder *encoder, const struct proto_enum *type) {
+    unknowns_add_json_name(encoder->options.unknowns, TEXT(""));
+    return reject(encoder, "is not a value of ", type->full_name);
+}
+
 static bool is_number(struct text text, struct decimal *number) {
     return text.length && decimal_read(text, number) == text.length;
 }
@@ -51,7 +56,7 @@ static bool convert_string(struct encoder *encoder, const struct proto_field *fi
     if (field->type == PROTO_ENUM) {
         const struct proto_enum_value *named = proto_enum_by_name(field->enumeration, string);
         if (!named)
-            return reject(encoder, "is not a value of ", field->enumeration->full_name);
+            return reject_enum_value(encoder, field->enumeration);
         *value = (uint64_t)(int64_t)named->number;
         return true;
     }
@@ -65,8 +70,8 @@ static bool convert_string(struct encoder *encoder, const struct proto_field *fi
     return true;
 }
 
-/* Reads a number, a bool or an enum. */
-static bool read_scalar(struct encoder *encoder, const struct proto_field *field, uint64_t *value) {
+static bool read_unchecked(struct encoder *encoder, const struct proto_field *field,
+                           uint64_t *value) {
     struct lexer *lexer = &encoder->lexer;
     bool is_enum = field->type == PROTO_ENUM;
     const char *what = is_enum ? "an enum's name or number" : "a number";
@@ -85,6 +90,14 @@ static bool read_scalar(struct encoder *encoder, const struct proto_field *field
     struct decimal number;
     return lexer_number(lexer, what, &number) &&
            convert_number(encoder, field->type, &number, false, value);
+}
+
+/* Reads a number, a bool or an enum. A backend would ignore a number that a closed enum lacks. */
+static bool read_scalar(struct encoder *encoder, const struct proto_field *field, uint64_t *value) {
+    const struct proto_enum *type = field->enumeration;
+    return read_unchecked(encoder, field, value) &&
+           (!type || !type->is_closed || proto_enum_by_number(type, (int32_t)*value) ||
+            reject_enum_value(encoder, type));
 }
 
 static void write_scalar(struct string *out, const struct proto_field *field, uint64_t value) {

@@ -12,6 +12,7 @@ struct encoder {
     struct string *out;
     size_t start; /* The length of `out` before the call. */
     unsigned depth;
+    bool has_skipped; /* An Any of an unknown type. */
     struct prefixes prefixes;
     struct type_finder type_finder;
     struct scratch seen; /* For each open object, a byte of flags for each field. */

@@ -24,6 +24,10 @@ void fault_set_too_deep(struct fault *fault) {
     fault_set(fault, "messages are nested more than %d deep", WIRE_MAX_DEPTH);
 }
 
+void fault_set_unknown_any(struct fault *fault) {
+    fault_set(fault, "an Any holds a type that is not known");
+}
+
 void fault_set_cancelled(struct fault *fault) {
     fault_set(fault, "the conversion was stopped");
     fault->status.code = RPC_CANCELLED;

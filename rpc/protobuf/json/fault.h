@@ -28,6 +28,7 @@ PRINTF_LIKE(2) void fault_set(struct fault *fault, const char *format, ...);
 void fault_set_no_memory(struct fault *fault);
 void fault_set_too_large(struct fault *fault, size_t max_size);
 void fault_set_too_deep(struct fault *fault);
+void fault_set_unknown_any(struct fault *fault);
 void fault_set_cancelled(struct fault *fault);
 
 /* Counts one value, or about as much work. False if the conversion is to stop. */

@@ -86,7 +86,8 @@ static bool print_packed(struct printer *printer, const struct proto_field *fiel
             fault_set(&printer->fault, "not a valid packed field: %s", reader.error);
             return false;
         }
-        if (!print_element(printer, field, &element, index))
+        if (!runs_is_outside_enum(&printer->runs, field, &element) &&
+            !print_element(printer, field, &element, index))
             return false;
     }
     return true;
@@ -120,17 +121,24 @@ static int compare_entries(const void *left, const void *right, void *fault) {
     return order ? order : (a->start > b->start) - (a->start < b->start);
 }
 
-static bool push_entry(struct printer *printer, enum proto_type key_type, struct text bytes) {
+static bool push_entry(struct printer *printer, const struct proto_message *type,
+                       struct text bytes) {
+    enum proto_type key_type = type->fields[0].type;
+    struct wire_reader reader = {.rest = bytes};
+    struct wire_field key = {0}, value = {.type = WIRE_BYTES};
+    for (struct wire_field field; wire_next(&reader, &field);) {
+        if (field.number == ENTRY_KEY && field.type == scalar_traits[key_type].wire_type)
+            key = field;
+        else if (field.number == ENTRY_VALUE)
+            value = field;
+    }
+    if (!reader.error && runs_is_outside_enum(&printer->runs, &type->fields[1], &value))
+        return true;
     struct entry *entry = scratch_push(&printer->entries, 1);
     if (!entry) {
         fault_set_no_memory(&printer->fault);
         return false;
     }
-    struct wire_reader reader = {.rest = bytes};
-    struct wire_field key = {0};
-    for (struct wire_field field; wire_next(&reader, &field);)
-        if (field.number == ENTRY_KEY && field.type == scalar_traits[key_type].wire_type)
-            key = field;
     uint64_t bias = (uint64_t)(scalar_traits[key_type].kind == SCALAR_SIGNED) << 63;
     *entry = (struct entry){
         .key_text = key.bytes.data,
@@ -172,7 +180,7 @@ static bool print_map(struct printer *printer, const struct proto_field *field, 
     struct occurrences all = {.span = span};
     size_t first = printer->entries.count;
     for (struct wire_field occurrence; runs_next_occurrence(&printer->runs, &all, &occurrence);)
-        if (!push_entry(printer, field->message->fields[0].type, occurrence.bytes))
+        if (!push_entry(printer, field->message, occurrence.bytes))
             return false;
     scratch_sort(&printer->entries, first, compare_entries, &printer->fault);
     output_byte(printer->out, '{');
@@ -195,15 +203,6 @@ static bool print_field(struct printer *printer, const struct proto_field *field
     return field->is_map ? print_map(printer, field, span) : print_array(printer, field, span);
 }
 
-static bool has_elements(const struct runs *runs, const struct proto_field *field,
-                         struct span span) {
-    struct wire_field occurrence;
-    for (struct occurrences all = {.span = span}; runs_next_occurrence(runs, &all, &occurrence);)
-        if (occurrence.bytes.length || occurrence.type == scalar_traits[field->type].wire_type)
-            return true;
-    return false;
-}
-
 static void print_key(struct string *out, const struct proto_field *field) {
     separate(out);
     output_text(out, field->json_key);
@@ -212,11 +211,15 @@ static void print_key(struct string *out, const struct proto_field *field) {
 /* Prints nothing for a field that is on the wire and yet reads as unset. */
 static bool print_member(struct printer *printer, const struct proto_field *field,
                          struct span span) {
-    if (field->is_repeated && !has_elements(&printer->runs, field, span))
-        return true;
     if (field->is_repeated || field->has_presence) {
+        size_t start = printer->out->length;
         print_key(printer->out, field);
-        return print_field(printer, field, span);
+        size_t value_start = printer->out->length;
+        if (!print_field(printer, field, span))
+            return false;
+        if (field->is_repeated && printer->out->length - value_start == strlen("[]"))
+            output_rewind(printer->out, start);
+        return true;
     }
     struct wire_field last = runs_last(&printer->runs, span);
     if (!last.bytes.length && !scalar_from_wire(field->type, last.value))
@@ -269,6 +272,11 @@ static bool print_any(struct printer *printer, const struct proto_message *any,
     if (!print_scalar(printer, &any->fields[0], &url))
         return false;
     const struct proto_message *type = proto_pool_any_type(printer->options.any_types, url.bytes);
+    if (!type && unknowns_add_type_url(printer->options.unknowns, url.bytes)) {
+        printer->has_skipped = true;
+        output_byte(out, '}');
+        return true;
+    }
     if (!type) {
         struct text quoted = {string_text(out).data + url_start, out->length - url_start};
         fault_set(&printer->fault, "an Any holds %.*s%s, which is not the URL of a known type",
@@ -340,13 +348,17 @@ struct status protobuf_to_json(const struct proto_message *type, struct text wir
     printer.out = json;
     printer.start = json->length;
     printer.depth = 0;
+    printer.has_skipped = false;
     printer.runs.wire = wire.data;
+    printer.runs.unknowns = options.unknowns;
     scratch_init(&printer.runs.stack, sizeof(struct run));
     scratch_init(&printer.entries, sizeof(struct entry));
     fault_init(&printer.fault, options.progress);
 
     struct status status = {0};
-    if (!print_piece(&printer, type, wire)) {
+    if (print_piece(&printer, type, wire) && printer.has_skipped)
+        fault_set_unknown_any(&printer.fault);
+    if (printer.fault.status.code != RPC_OK) {
         status = fault_take(&printer.fault, "");
         output_rewind(json, printer.start);
     }

@@ -24,7 +24,7 @@ static void print_escape(struct string *out, char c) {
         output_text(out, (struct text){(char[]){'\\', 'u', '0', '0', hex[c >> 4], hex[c & 15]}, 6});
 }
 
-/* Only proto3 promises UTF-8. Elsewhere, each byte that is not becomes U+FFFD. */
+/* Where UTF-8 is not promised, each byte that is not becomes U+FFFD. */
 static bool print_string(struct printer *printer, struct text text, bool must_be_utf8) {
     struct string *out = printer->out;
     output_byte(out, '"');
@@ -87,8 +87,9 @@ static void print_real(struct string *out, enum proto_type type, uint64_t value)
         output_commit(out, number_put_real(at, real, type == PROTO_FLOAT));
 }
 
-static void print_enum(struct string *out, const struct proto_enum *type, uint64_t value) {
-    const struct proto_enum_value *named = proto_enum_by_number(type, (int32_t)value);
+static void print_enum(struct printer *printer, const struct proto_enum *type, uint64_t value) {
+    struct string *out = printer->out;
+    const struct proto_enum_value *named = runs_find_enum_value(&printer->runs, type, value);
     if (type->is_null_value)
         output_text(out, TEXT("null"));
     else if (named)
@@ -101,14 +102,14 @@ bool print_scalar(struct printer *printer, const struct proto_field *field,
                   const struct wire_field *occurrence) {
     enum proto_type type = field->type;
     if (type == PROTO_STRING)
-        return print_string(printer, occurrence->bytes, field->file->is_proto3);
+        return print_string(printer, occurrence->bytes, field->verifies_utf8);
     if (type == PROTO_BYTES)
         return print_bytes(printer, occurrence->bytes);
     uint64_t value = scalar_from_wire(type, occurrence->value);
     if (type == PROTO_BOOL)
         output_text(printer->out, value ? TEXT("true") : TEXT("false"));
     else if (type == PROTO_ENUM)
-        print_enum(printer->out, field->enumeration, value);
+        print_enum(printer, field->enumeration, value);
     else if (scalar_traits[type].kind == SCALAR_REAL)
         print_real(printer->out, type, value);
     else

@@ -10,6 +10,7 @@ struct printer {
     struct string *out;
     size_t start; /* The length of `out` before the call. */
     unsigned depth;
+    bool has_skipped; /* An Any of an unknown type. */
     struct runs runs;
     struct scratch entries; /* Of each map that is being printed. */
     struct fault fault;

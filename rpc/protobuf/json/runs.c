@@ -1,11 +1,38 @@
 #include "rpc/protobuf/json/runs.h"
 
+#include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/scalar.h"
 
 /* A field in the wrong wire type is an unknown one. Either packing is right for any field. */
 static bool accepts(const struct proto_field *field, enum wire_type type) {
     return type == scalar_traits[field->type].wire_type ||
            (type == WIRE_BYTES && field->is_repeated && scalar_is_packable(field->type));
+}
+
+const struct proto_enum_value *runs_find_enum_value(const struct runs *runs,
+                                                    const struct proto_enum *type, uint64_t value) {
+    const struct proto_enum_value *named = proto_enum_by_number(type, (int32_t)value);
+    /* An open enum may hold any number, such as a set of flags, so all of them count as one. */
+    if (!named)
+        unknowns_add_number(runs->unknowns, UNKNOWN_NUMBER, type->full_name,
+                            type->is_closed ? (uint32_t)value : 0);
+    return named;
+}
+
+/* Turns a MessageSet's item into the occurrence of an extension, and `bytes` into its message, with
+ * the tag of that. */
+static void unwrap_item(struct wire_field *occurrence, struct text *bytes) {
+    struct wire_reader reader = {.rest = occurrence->bytes};
+    struct wire_field part;
+    for (const char *start = reader.rest.data; wire_next(&reader, &part);
+         start = reader.rest.data) {
+        if (part.number == MESSAGE_SET_NUMBER && part.type == WIRE_VARINT)
+            occurrence->number = (uint32_t)part.value;
+        if (part.number == MESSAGE_SET_MESSAGE && part.type == WIRE_BYTES) {
+            occurrence->type = WIRE_BYTES;
+            *bytes = (struct text){start, (size_t)(reader.rest.data - start)};
+        }
+    }
 }
 
 bool runs_add(struct runs *runs, struct span *message, const struct proto_message *type,
@@ -17,8 +44,19 @@ bool runs_add(struct runs *runs, struct span *message, const struct proto_messag
          start = reader.rest.data) {
         if (!fault_check_progress(fault))
             return false;
+        struct text bytes = {start, (size_t)(reader.rest.data - start)};
+        if (type->is_message_set) {
+            run = NULL;
+            if (occurrence.number == MESSAGE_SET_ITEM && occurrence.type == WIRE_GROUP)
+                unwrap_item(&occurrence, &bytes);
+        }
         const struct proto_field *field = proto_field_by_number(type, occurrence.number);
-        if (!field || !accepts(field, occurrence.type)) {
+        if (!field)
+            unknowns_add_number(runs->unknowns,
+                                type->is_extendable ? UNKNOWN_EXTENSION : UNKNOWN_NUMBER,
+                                type->full_name, occurrence.number);
+        if (!field || !accepts(field, occurrence.type) ||
+            runs_is_outside_enum(runs, field, &occurrence)) {
             run = NULL;
             continue;
         }
@@ -28,9 +66,9 @@ bool runs_add(struct runs *runs, struct span *message, const struct proto_messag
                 fault_set_no_memory(fault);
                 return false;
             }
-            *run = (struct run){.field = field, .start = (uint32_t)(start - runs->wire)};
+            *run = (struct run){.field = field, .start = (uint32_t)(bytes.data - runs->wire)};
         }
-        run->length += (uint32_t)(reader.rest.data - start);
+        run->length += (uint32_t)bytes.length;
     }
     message->end = runs->stack.count;
     if (reader.error)

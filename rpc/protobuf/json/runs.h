@@ -16,7 +16,8 @@ struct run {
 };
 
 struct runs {
-    const char *wire; /* Borrowed: the whole message, of at most WIRE_MAX_SIZE bytes. */
+    const char *wire;          /* Borrowed: the whole message, of at most WIRE_MAX_SIZE bytes. */
+    struct unknowns *unknowns; /* Or NULL. */
     struct scratch stack;
 };
 
@@ -30,6 +31,17 @@ struct occurrences {
     struct span span;
     struct wire_reader reader;
 };
+
+/* NULL, and noted as unknown, if the enum has no value of that number. */
+const struct proto_enum_value *runs_find_enum_value(const struct runs *runs,
+                                                    const struct proto_enum *type, uint64_t value);
+
+/* A closed enum's field does not hold a number that the enum lacks: that is an unknown field. */
+static inline bool runs_is_outside_enum(const struct runs *runs, const struct proto_field *field,
+                                        const struct wire_field *occurrence) {
+    return field->enumeration && field->enumeration->is_closed && occurrence->type == WIRE_VARINT &&
+           !runs_find_enum_value(runs, field->enumeration, occurrence->value);
+}
 
 /* An empty span for a new message. To discard the message, lower the stack's count to `first`. */
 static inline struct span runs_begin(const struct runs *runs) {

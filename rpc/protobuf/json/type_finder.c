@@ -83,6 +83,14 @@ static bool search_value(struct type_finder *finder, struct lexer *lexer, unsign
            lexer_take_word(lexer, TEXT("null")) || lexer_number(lexer, "a value", &number);
 }
 
+bool type_finder_skip(struct lexer *lexer) {
+    struct type_finder unused;
+    type_finder_init(&unused, lexer->at);
+    bool is_sound = search_value(&unused, lexer, 0);
+    type_finder_fini(&unused);
+    return is_sound;
+}
+
 static const char *recall(struct type_finder *finder, const char *object) {
     const struct note *notes = finder->notes.items;
     for (; finder->next_note < finder->notes.count; finder->next_note++) {

@@ -16,6 +16,9 @@ struct type_finder {
 void type_finder_init(struct type_finder *finder, const char *json);
 void type_finder_fini(struct type_finder *finder);
 
+/* Moves the lexer past a value, which it checks. */
+MUST_USE bool type_finder_skip(struct lexer *lexer);
+
 /* The lexer is at an object, and stays there. `value` becomes the start of the value of its first
  * "@type", or NULL. False, with the lexer's fault set, if the search met malformed JSON. */
 MUST_USE bool type_finder_find(struct type_finder *finder, struct lexer *lexer, const char **value);

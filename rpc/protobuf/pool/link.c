@@ -4,6 +4,37 @@
 
 #include <stdlib.h>
 
+struct use {
+    struct use *next;
+    struct symbol *user;
+};
+
+/* Gives a symbol a problem, and with it every message that needs the symbol, directly or not. */
+static void spoil(struct symbol *symbol, const char *problem) {
+    if (symbol->problem)
+        return;
+    symbol->problem = problem;
+    for (struct symbol *last = symbol; symbol; symbol = symbol->next_spoiled) {
+        for (const struct use *use = symbol->uses; use; use = use->next) {
+            if (use->user->problem)
+                continue;
+            use->user->problem = problem;
+            last = last->next_spoiled = use->user;
+        }
+    }
+}
+
+static bool add_use(struct proto_pool *pool, struct symbol *user, struct symbol *used) {
+    struct use *use = pool_allocate(pool, 1, sizeof *use);
+    if (!use)
+        return false;
+    *use = (struct use){used->uses, user};
+    used->uses = use;
+    if (used->problem)
+        spoil(user, used->problem);
+    return true;
+}
+
 /* A name with no leading dot is sought from the innermost scope outwards. */
 static struct symbol *find_type(const struct proto_pool *pool, struct text scope,
                                 struct text name) {
@@ -42,63 +73,44 @@ static struct symbol *resolve(struct proto_pool *pool, const struct symbol *user
     return NULL;
 }
 
-static bool link_field(struct proto_pool *pool, const struct symbol *owner,
-                       struct proto_field *field) {
+static bool link_field(struct proto_pool *pool, struct symbol *owner, struct proto_field *field) {
     if (!field->type) { /* A descriptor may leave it to the type's name. */
         const struct symbol *type = find_type(pool, owner->full_name, field->type_name);
         field->type = type && type->kind == SYMBOL_ENUM ? PROTO_ENUM : PROTO_MESSAGE;
     }
     field->is_packed &= field->is_repeated && scalar_is_packable(field->type);
-    if (field->type == PROTO_ENUM) {
-        const struct symbol *type = resolve(pool, owner, field->type_name, SYMBOL_ENUM);
-        if (!type)
-            return false;
-        field->enumeration = &type->enumeration;
-    } else if (field->type == PROTO_MESSAGE || field->type == PROTO_GROUP) {
-        const struct symbol *type = resolve(pool, owner, field->type_name, SYMBOL_MESSAGE);
-        if (!type)
-            return false;
-        field->message = &type->message;
-        field->has_presence = !field->is_repeated;
-        field->is_map =
-            field->is_repeated && field->type == PROTO_MESSAGE && type->message.is_map_entry;
-    }
-    return true;
-}
-
-static bool link_method(struct proto_pool *pool, const struct symbol *service,
-                        struct proto_method *method) {
-    const struct symbol *input = resolve(pool, service, method->input_name, SYMBOL_MESSAGE);
-    const struct symbol *output = resolve(pool, service, method->output_name, SYMBOL_MESSAGE);
-    if (!input || !output)
+    bool is_enum = field->type == PROTO_ENUM;
+    if (!is_enum && field->type != PROTO_MESSAGE && field->type != PROTO_GROUP)
+        return true;
+    struct symbol *type =
+        resolve(pool, owner, field->type_name, is_enum ? SYMBOL_ENUM : SYMBOL_MESSAGE);
+    if (!type)
         return false;
-    method->input = &input->message;
-    method->output = &output->message;
-    return true;
+    if (is_enum) {
+        field->enumeration = &type->enumeration;
+        return add_use(pool, owner, type);
+    }
+    field->message = &type->message;
+    field->has_presence = !field->is_repeated;
+    field->is_map =
+        field->is_repeated && field->type == PROTO_MESSAGE && type->message.is_map_entry;
+    bool is_map_value = owner->kind == SYMBOL_MESSAGE && owner->message.is_map_entry;
+    if (field->is_delimited && !field->is_map && !is_map_value)
+        field->type = PROTO_GROUP;
+    return add_use(pool, owner, type);
 }
 
 static bool resolve_names(struct proto_pool *pool, struct symbol *symbol) {
     struct extension *extension = &symbol->extension;
-    switch (symbol->kind) {
-    case SYMBOL_MESSAGE:
-        for (size_t i = 0; i < symbol->message.field_count; i++)
-            if (!link_field(pool, symbol, &symbol->message.fields[i]))
-                return false;
-        break;
-    case SYMBOL_SERVICE:
-        for (size_t i = 0; i < symbol->service.method_count; i++)
-            if (!link_method(pool, symbol, &symbol->service.methods[i]))
-                return false;
-        break;
-    case SYMBOL_EXTENSION:
-        extension->extendee = resolve(pool, symbol, extension->extendee_name, SYMBOL_MESSAGE);
-        if (!extension->extendee || !link_field(pool, symbol, &extension->field))
+    for (size_t i = 0; symbol->kind == SYMBOL_MESSAGE && i < symbol->message.field_count; i++)
+        if (!link_field(pool, symbol, &symbol->message.fields[i]))
             return false;
-        extension->extendee->extension_count++;
-        break;
-    case SYMBOL_ENUM:
-        break;
-    }
+    if (symbol->kind != SYMBOL_EXTENSION)
+        return true;
+    extension->extendee = resolve(pool, symbol, extension->extendee_name, SYMBOL_MESSAGE);
+    if (!extension->extendee || !link_field(pool, symbol, &extension->field))
+        return false;
+    extension->extendee->extension_count++;
     return true;
 }
 
@@ -116,12 +128,18 @@ static bool attach_extension(struct proto_pool *pool, struct symbol *symbol) {
         message->fields = memcpy(fields, message->fields, message->field_count * sizeof *fields);
         extendee->extension_count = 0;
     }
-    message->fields[message->field_count++] = symbol->extension.field;
-    return true;
+    struct proto_field *field = &message->fields[message->field_count++];
+    *field = symbol->extension.field;
+    field->is_in_message_set = message->is_message_set && field->message && !field->is_repeated;
+    if (field->is_in_message_set)
+        field->type = PROTO_MESSAGE;
+    return add_use(pool, extendee, symbol);
 }
 
 static int compare_fields(const void *left, const void *right) {
     const struct proto_field *a = left, *b = right;
+    if (a->is_alias != b->is_alias)
+        return a->is_alias - b->is_alias;
     if (a->number != b->number)
         return a->number < b->number ? -1 : 1;
     if (a->is_extension != b->is_extension)
@@ -129,11 +147,13 @@ static int compare_fields(const void *left, const void *right) {
     return proto_name_compare(a->name, b->name);
 }
 
-static bool index_numbers(struct proto_pool *pool, struct proto_message *message) {
+/* Also moves the aliases to just after the fields, and counts them. */
+static bool index_numbers(struct proto_pool *pool, struct proto_message *message,
+                          size_t *alias_count) {
     struct proto_field *fields = message->fields;
-    size_t kept = 0;
+    size_t kept = 0, i = 0;
     qsort(fields, message->field_count, sizeof *fields, compare_fields);
-    for (size_t i = 0; i < message->field_count; i++) {
+    for (; i < message->field_count && !fields[i].is_alias; i++) {
         /* Unrelated libraries do claim the same option number, so one extension gives way. */
         if (!kept || fields[kept - 1].number != fields[i].number)
             fields[kept++] = fields[i];
@@ -141,6 +161,8 @@ static bool index_numbers(struct proto_pool *pool, struct proto_message *message
             return pool_fail(pool, message->file, "%.*s has two fields numbered %u",
                              TEXT_ARGS(message->full_name), fields[i].number);
     }
+    *alias_count = message->field_count - i;
+    memmove(&fields[kept], &fields[i], *alias_count * sizeof *fields);
     message->field_count = kept;
     return true;
 }
@@ -161,38 +183,56 @@ static bool assign_slots(struct proto_pool *pool, struct proto_message *message)
     return true;
 }
 
-/* Of the fields that answer to one name, the first that has it as its JSON name comes first. */
+/* How strong a field's claim to one of its names is. */
+static int claim_to(const struct proto_field_name *entry) {
+    return 2 * text_equals(entry->name, entry->field->json_name) +
+           text_equals(entry->name, entry->field->name);
+}
+
 static int compare_field_names(const void *left, const void *right) {
     const struct proto_field_name *a = left, *b = right;
     int order = proto_name_compare(a->name, b->name);
     if (!order)
-        order =
-            text_equals(b->name, b->field->json_name) - text_equals(a->name, a->field->json_name);
+        order = claim_to(b) - claim_to(a);
     return order ? order : compare_fields(a->field, b->field);
 }
 
-static bool index_names(struct proto_pool *pool, struct proto_message *message) {
-    size_t count = message->field_count;
+/* JSON names may clash, since proto2 and LEGACY_BEST_EFFORT allow both foo_bar and fooBar. A field
+ * that has lost its JSON name is written by its name in the .proto file. */
+static bool settle_json_names(struct proto_pool *pool, struct proto_message *message) {
+    for (size_t i = 0; i < message->field_count; i++) {
+        struct proto_field *field = &message->fields[i];
+        if (proto_field_by_name(message, field->json_name) != field &&
+            proto_field_by_name(message, field->name) == field &&
+            !pool_set_json_name(pool, field, field->name))
+            return false;
+    }
+    return true;
+}
+
+static bool index_names(struct proto_pool *pool, struct proto_message *message,
+                        size_t alias_count) {
+    size_t count = message->field_count + alias_count;
     struct proto_field_name *names = pool_allocate(pool, 2 * count, sizeof *names);
     if (!names)
         return false;
     for (size_t i = 0; i < count; i++) {
         const struct proto_field *field = &message->fields[i];
-        names[i] = (struct proto_field_name){field->name, field};
-        names[count + i] = (struct proto_field_name){field->json_name, field};
+        const struct proto_field *meant = proto_field_by_number(message, field->number);
+        names[i] = (struct proto_field_name){field->name, meant};
+        names[count + i] = (struct proto_field_name){field->json_name, meant};
     }
     qsort(names, count, sizeof *names, proto_named_compare);
     for (size_t i = 1; i < count; i++)
         if (text_equals(names[i - 1].name, names[i].name))
             return pool_fail(pool, message->file, "%.*s has two fields named %.*s",
                              TEXT_ARGS(message->full_name), TEXT_ARGS(names[i].name));
-    /* JSON names may clash, since proto2 allows both foo_bar and fooBar. */
     qsort(names, 2 * count, sizeof *names, compare_field_names);
     message->names = names;
     for (size_t i = 0; i < 2 * count; i++)
         if (i == 0 || !text_equals(names[message->name_count - 1].name, names[i].name))
             names[message->name_count++] = names[i];
-    return true;
+    return settle_json_names(pool, message);
 }
 
 static bool is_valid_map_entry(const struct proto_message *entry) {
@@ -213,26 +253,61 @@ static bool index_message(struct proto_pool *pool, struct symbol *symbol) {
     if (message->field_count > POOL_MAX_FIELDS)
         return pool_fail(pool, message->file, "%.*s has over %d fields",
                          TEXT_ARGS(message->full_name), POOL_MAX_FIELDS);
-    if (!index_numbers(pool, message) || !assign_slots(pool, message) ||
-        !index_names(pool, message))
+    size_t alias_count = 0;
+    if (!index_numbers(pool, message, &alias_count) || !assign_slots(pool, message) ||
+        !index_names(pool, message, alias_count))
         return false;
     return !message->is_map_entry || is_valid_map_entry(message) ||
            pool_fail(pool, message->file, "%.*s is not a valid map entry",
                      TEXT_ARGS(message->full_name));
 }
 
-static bool visit_all(struct proto_pool *pool,
+/* NULL, with the method's problem set, if the type cannot be used. */
+static const struct proto_message *resolve_for_method(struct proto_pool *pool,
+                                                      const struct symbol *service,
+                                                      struct proto_method *method,
+                                                      struct text name) {
+    const struct symbol *type = resolve(pool, service, name, SYMBOL_MESSAGE);
+    if (type && !type->problem)
+        return &type->message;
+    if (!method->problem)
+        method->problem = type ? type->problem : pool->problem;
+    return NULL;
+}
+
+/* It comes last, when it is known which types can be used. */
+static void link_methods(struct proto_pool *pool, const struct symbol *service) {
+    for (size_t i = 0; i < service->service.method_count; i++) {
+        struct proto_method *method = &service->service.methods[i];
+        method->problem = service->problem;
+        method->input = resolve_for_method(pool, service, method, method->input_name);
+        method->output = resolve_for_method(pool, service, method, method->output_name);
+    }
+}
+
+/* Visits each symbol that can still be used, and spoils those for which `visit` fails. */
+static void visit_all(struct proto_pool *pool,
                       bool (*visit)(struct proto_pool *, struct symbol *)) {
-    for (struct symbol *symbol = pool->first_symbol; symbol; symbol = symbol->next)
-        if (!visit(pool, symbol))
-            return false;
-    return true;
+    for (struct symbol *symbol = pool->first_symbol; symbol && pool_has_memory(pool);
+         symbol = symbol->next)
+        if (!symbol->first && !symbol->problem && !visit(pool, symbol))
+            spoil(symbol, pool->problem);
 }
 
 struct status proto_pool_link(struct proto_pool *pool) {
     CHECK(!pool->is_linked);
-    pool->is_linked = !pool->failure.code && visit_all(pool, resolve_names) &&
-                      visit_all(pool, attach_extension) && visit_all(pool, index_message) &&
-                      visit_all(pool, pool_mark_well_known);
+    for (struct symbol *symbol = pool->first_symbol; symbol && pool_has_memory(pool);
+         symbol = symbol->next)
+        if (symbol->first && !symbol->first->problem)
+            pool_join_versions(pool, symbol->first, symbol);
+    visit_all(pool, resolve_names);
+    visit_all(pool, attach_extension);
+    visit_all(pool, index_message);
+    visit_all(pool, pool_mark_well_known);
+    for (struct symbol *symbol = pool->first_symbol; symbol && pool_has_memory(pool);
+         symbol = symbol->next)
+        if (symbol->kind == SYMBOL_SERVICE && !symbol->first)
+            link_methods(pool, symbol);
+    pool->is_linked = pool_has_memory(pool);
     return status_copy(&pool->failure);
 }

@@ -11,6 +11,7 @@ struct proto_pool *proto_pool_new(const struct proto_pool *fallback) {
     pool->symbols_end = &pool->first_symbol;
     scratch_init(&pool->services, sizeof(struct symbol *));
     scratch_init(&pool->imports, sizeof(struct text));
+    scratch_init(&pool->type_names, sizeof(struct text));
     return pool;
 }
 
@@ -22,6 +23,7 @@ void proto_pool_free(struct proto_pool *pool) {
     name_table_fini(&pool->imported);
     scratch_fini(&pool->services);
     scratch_fini(&pool->imports);
+    scratch_fini(&pool->type_names);
     status_fini(&pool->failure);
     arena_fini(&pool->arena);
     free(pool);
@@ -33,16 +35,20 @@ bool pool_fail(struct proto_pool *pool, const struct proto_file *file, const cha
     struct status cause = status_from_arguments(RPC_INVALID_ARGUMENT, format, arguments);
     va_end(arguments);
     struct text place = file ? file->name : TEXT("descriptors");
+    struct text parts[] = {place, TEXT(": "), status_message(&cause)};
+    const char *problem = pool_concatenate(pool, parts, LENGTH(parts)).data;
+    if (pool_has_memory(pool))
+        pool->problem = problem;
     if (!pool->failure.code)
-        pool->failure =
-            status_new(cause.code, "%.*s: %s", TEXT_ARGS(place), status_message(&cause).data);
+        pool->failure = status_new(RPC_INVALID_ARGUMENT, "%s", pool->problem);
     status_fini(&cause);
     return false;
 }
 
 bool pool_fail_memory(struct proto_pool *pool) {
-    if (!pool->failure.code)
-        pool->failure = status_new(RPC_RESOURCE_EXHAUSTED, "out of memory for descriptors");
+    pool->problem = "out of memory for descriptors";
+    status_fini(&pool->failure);
+    pool->failure = status_new(RPC_RESOURCE_EXHAUSTED, "%s", pool->problem);
     return false;
 }
 
@@ -64,6 +70,18 @@ struct text pool_concatenate(struct proto_pool *pool, const struct text *parts, 
         if (parts[i].length)
             end = mempcpy(end, parts[i].data, parts[i].length);
     return (struct text){joined, length};
+}
+
+bool pool_set_json_name(struct proto_pool *pool, struct proto_field *field, struct text name) {
+    struct string key = {0};
+    field->json_name = name;
+    string_add_json(&key, name);
+    string_add(&key, TEXT(":"));
+    struct text text = string_text(&key);
+    bool is_whole = name.data && !key.is_broken;
+    field->json_key = is_whole ? pool_concatenate(pool, &text, 1) : (struct text){0};
+    string_fini(&key);
+    return field->json_key.data || pool_fail_memory(pool);
 }
 
 /* Where the text after the last `separator` begins; zero if there is none. */
@@ -91,11 +109,25 @@ struct text proto_pool_next_missing(struct proto_pool *pool) {
     return (struct text){0};
 }
 
+struct text proto_pool_next_missing_type(struct proto_pool *pool) {
+    CHECK(!pool->is_linked);
+    while (pool->type_names_reported < pool->type_names.count) {
+        const struct text *name = scratch_at(&pool->type_names, pool->type_names_reported++);
+        if (!name_table_find(&pool->symbols, *name))
+            return *name;
+    }
+    return (struct text){0};
+}
+
+void proto_pool_next_version(struct proto_pool *pool) {
+    pool->version++;
+}
+
 static const struct symbol *find(const struct proto_pool *pool, struct text name,
                                  enum symbol_kind kind) {
     CHECK(pool->is_linked);
     const struct symbol *symbol = name_table_find(&pool->symbols, name);
-    return symbol && symbol->kind == kind ? symbol : NULL;
+    return symbol && symbol->kind == kind && !symbol->problem ? symbol : NULL;
 }
 
 const struct proto_service *proto_pool_service(const struct proto_pool *pool, struct text name) {
@@ -108,12 +140,33 @@ const struct proto_message *proto_pool_message(const struct proto_pool *pool, st
     return symbol ? &symbol->message : NULL;
 }
 
-const struct proto_method *proto_pool_method(const struct proto_pool *pool, struct text path) {
+/* Sets `*problem` to why the method cannot be used, or to NULL. */
+static const struct proto_method *find_method(const struct proto_pool *pool, struct text path,
+                                              const char **problem) {
+    CHECK(pool->is_linked);
+    *problem = NULL;
     if (!text_starts_with(path, TEXT("/")))
         return NULL;
     struct text rest = text_after(path, 1);
-    const struct proto_service *service = proto_pool_service(pool, text_split(&rest, '/'));
-    return service ? proto_method_by_name(service, rest) : NULL;
+    const struct symbol *symbol = name_table_find(&pool->symbols, text_split(&rest, '/'));
+    const struct proto_method *method = symbol && symbol->kind == SYMBOL_SERVICE
+                                            ? proto_method_by_name(&symbol->service, rest)
+                                            : NULL;
+    if (method)
+        *problem = method->problem;
+    return method;
+}
+
+const struct proto_method *proto_pool_method(const struct proto_pool *pool, struct text path) {
+    const char *problem;
+    const struct proto_method *method = find_method(pool, path, &problem);
+    return problem ? NULL : method;
+}
+
+const char *proto_pool_method_problem(const struct proto_pool *pool, struct text path) {
+    const char *problem;
+    find_method(pool, path, &problem);
+    return problem;
 }
 
 const struct proto_message *proto_pool_any_type(const struct proto_pool *pool, struct text url) {
@@ -135,7 +188,7 @@ const struct proto_service *proto_pool_service_at(const struct proto_pool *pool,
 }
 
 size_t proto_pool_file_count(const struct proto_pool *pool) {
-    return pool->files.count;
+    return pool->file_count;
 }
 
 const struct proto_file *proto_pool_file(const struct proto_pool *pool, struct text name) {

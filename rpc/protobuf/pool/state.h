@@ -1,4 +1,4 @@
-/* The pool from inside. parse.c adds to it, link.c links it, and pool.c looks things up. */
+/* The pool from inside. files.c adds to it, link.c links it, and pool.c looks things up. */
 #pragma once
 
 #include "rpc/base/arena.h"
@@ -22,8 +22,13 @@ struct symbol {
     enum symbol_kind kind;
     struct text full_name;
     const struct proto_file *file;
-    struct symbol *next;    /* In the order in which they were added. */
-    size_t extension_count; /* Of a message, while linking: those still to join its fields. */
+    struct text serialized;
+    struct symbol *next;         /* In the order in which they were added. */
+    struct symbol *first;        /* If it is a later version: the one that its name leads to. */
+    const char *problem;         /* Why it cannot be used; or NULL. */
+    struct use *uses;            /* While linking: the messages that need it. */
+    struct symbol *next_spoiled; /* While its problem is passed on to those. */
+    size_t extension_count;      /* Of a message, while linking: those still to join its fields. */
     union {
         struct proto_message message;
         struct proto_enum enumeration;
@@ -43,21 +48,38 @@ struct proto_pool {
     struct scratch imports; /* Of struct text: each name in `imported`. */
     size_t imports_reported;
 
-    struct status failure;
+    struct scratch type_names; /* Of struct text: each absolute name that is used. */
+    size_t type_names_reported;
+
+    size_t version, file_count;
+    const char *problem;   /* What pool_fail last said. */
+    struct status failure; /* The first, unless memory has run out since. */
     bool is_linked;
 };
 
-/* These two spoil the pool and return false. `file` may be NULL. */
+static inline bool pool_has_memory(const struct proto_pool *pool) {
+    return pool->failure.code != RPC_RESOURCE_EXHAUSTED;
+}
+
+/* These two set the pool's `problem`, and return false. `file` may be NULL. */
 PRINTF_LIKE(3)
 bool pool_fail(struct proto_pool *pool, const struct proto_file *file, const char *format, ...);
 bool pool_fail_memory(struct proto_pool *pool);
 
-/* These two spoil the pool when memory runs out, and return NULL or absent text. */
+/* When memory runs out these two call pool_fail_memory, and return NULL or absent text. */
 void *pool_allocate(struct proto_pool *pool, size_t count, size_t size);
 struct text pool_concatenate(struct proto_pool *pool, const struct text *parts, size_t count);
+
+/* False when memory runs out, or has run out for `name`. */
+bool pool_set_json_name(struct proto_pool *pool, struct proto_field *field, struct text name);
 
 /* Removes the last part of a dotted name, and returns it. */
 struct text pool_pop_name(struct text *name);
 
-/* The last step of linking. It spoils the pool if a well-known name has the wrong fields. */
+int pool_compare_enum_numbers(const void *left, const void *right);
+
+/* The first step of linking. False when memory runs out. */
+bool pool_join_versions(struct proto_pool *pool, struct symbol *first, const struct symbol *later);
+
+/* The last step of linking. It fails if a well-known name has the wrong fields. */
 bool pool_mark_well_known(struct proto_pool *pool, struct symbol *symbol);

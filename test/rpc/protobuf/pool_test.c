@@ -119,7 +119,7 @@ static void a_bad_descriptor_is_refused_with_its_cause(void **state) {
          "a: x uses '', which is not defined"},
         {FIELDS("{'name':'f','type':5}"), "a: M.f: its number is out of range"},
         {FIELDS("{'name':'f','number':-1,'type':5}"), "a: M.f: its number is out of range"},
-        {FIELDS("{'name':'f','number':1,'type':19}"), "a: M.f: it has no valid type"},
+        {FIELDS("{'name':'f','number':1}"), "a: M.f: it has no valid type"},
         {FIELDS("{'name':'f','number':1,'type':5,'oneofIndex':0}"),
          "a: M.f: it is repeated in a oneof, or its oneof does not exist"},
         {FIELDS("{'name':'f','number':1,'type':5,'jsonName':'\\n'}"),
@@ -138,12 +138,99 @@ static void a_bad_descriptor_is_refused_with_its_cause(void **state) {
         assert_invalid(load(file_from(cases[i][0])), quoted(cases[i][1]));
 }
 
-static void a_failure_spoils_the_pool(void **state) {
-    const char *cause = "descriptors: not a valid descriptor: the message is cut short";
+static void add(struct proto_pool *pool, const char *json) {
+    assert_ok(proto_pool_add_file(pool, file_from(json)));
+}
+
+static void a_bad_file_costs_only_itself(void **state) {
+    const char *cause = "b: \"\" is not a valid name";
     struct proto_pool *pool = proto_pool_new(NULL);
-    assert_invalid(proto_pool_add_set(pool, TEXT("\x0a\x05")), cause);
-    assert_invalid(proto_pool_add_file(pool, file_from("{'name':'a'}")), cause);
+    assert_invalid(proto_pool_add_file(pool, file_from("{'name':'b','messageType':[{'name':'B'}],"
+                                                       "'service':[{'name':'S'},{}]}")),
+                   cause);
+    add(pool, "{'name':'a','messageType':[{'name':'A'}]}");
     assert_invalid(proto_pool_link(pool), cause);
+    assert_non_null(proto_pool_message(pool, TEXT("A")));
+    assert_null(proto_pool_message(pool, TEXT("B")));
+    assert_null(proto_pool_file(pool, TEXT("b")));
+    assert_int_equal(proto_pool_service_count(pool), 0);
+    proto_pool_free(pool);
+}
+
+#define USES(name, type) \
+    "{'name':'" name "','field':[{'name':'f','number':1,'typeName':'" type "'}]}"
+#define METHOD(type) "{'name':'" type "','inputType':'.Sound','outputType':'." type "'}"
+
+static void a_bad_type_costs_only_the_methods_that_need_it(void **state) {
+    const char *cause = "a: Twice is already defined in b";
+    struct proto_pool *pool = proto_pool_new(NULL);
+    add(pool, "{'name':'b','messageType':[{'name':'Twice'},{'name':'Sound'}]}");
+    add(pool,
+        "{'name':'a','messageType':[" USES("Before", ".Near") "," USES("Near", ".Gone") "," USES(
+            "After", ".Before") "," USES("Twice", ".Sound") ",{'name':'Sound'}]}");
+    add(pool, "{'name':'s','service':[{'name':'S','method':[" METHOD("Sound") "," METHOD(
+                  "Before") "," METHOD("After") "," METHOD("Twice") "]}]}");
+    assert_text(proto_pool_next_missing_type(pool), "Gone");
+    assert_text(proto_pool_next_missing_type(pool), "(absent)");
+    assert_invalid(proto_pool_link(pool), cause);
+    assert_non_null(proto_pool_method(pool, TEXT("/S/Sound")));
+    assert_string_equal(proto_pool_method_problem(pool, TEXT("/S/Twice")), cause);
+    for (const char *const *path = (const char *[]){"/S/Before", "/S/After", NULL}; *path; path++) {
+        assert_null(proto_pool_method(pool, text_of(*path)));
+        assert_string_equal(proto_pool_method_problem(pool, text_of(*path)),
+                            "a: Near uses \".Gone\", which is not defined");
+    }
+    proto_pool_free(pool);
+}
+
+static void assert_round_trip(const struct proto_pool *pool, const char *json, const char *result) {
+    const struct proto_message *type = proto_pool_message(pool, TEXT("M"));
+    struct string wire = {0}, printed = {0};
+    assert_ok(protobuf_from_json(type, text_of(quoted(json)), (struct json_options){0}, &wire));
+    assert_ok(protobuf_to_json(type, string_text(&wire), (struct json_options){0}, &printed));
+    assert_text(string_text(&printed), quoted(result));
+    string_fini(&wire);
+    string_fini(&printed);
+}
+
+static void a_symbol_has_the_members_of_all_its_versions(void **state) {
+    struct proto_pool *pool = proto_pool_new(NULL);
+    add(pool,
+        "{'name':'a','enumType':[{'name':'E','value':[{'name':'X'}]}],'service':[{'name':'S'}],"
+        "'messageType':[{'name':'M','oneofDecl':[{'name':'o'}],'field':["
+        "{'name':'kept','number':1,'type':5,'oneofIndex':0},"
+        "{'name':'e','number':2,'typeName':'.E'}]}]}");
+    proto_pool_next_version(pool);
+    add(pool,
+        "{'name':'a','messageType':[{'name':'M','oneofDecl':[{'name':'p'},{'name':'o'}],"
+        "'field':[{'name':'renamed','number':1,'type':5},{'name':'e','number':9,'type':5},"
+        "{'name':'rival','number':3,'type':5,'oneofIndex':1},"
+        "{'name':'free','number':4,'type':5,'oneofIndex':0}]}],"
+        "'service':[{'name':'S','method':[{'name':'Do','inputType':'.M','outputType':'.M'}]}]}");
+    add(pool, "{'name':'moved','enumType':[{'name':'E','value':[{'name':'Z'},"
+              "{'name':'Y','number':1}]}]}");
+    assert_ok(proto_pool_link(pool));
+    assert_round_trip(pool, "{'renamed':1,'e':1,'free':2}", "{'kept':1,'e':'Y','free':2}");
+    assert_round_trip(pool, "{'rival':1,'e':'Z'}", "{'rival':1,'e':'X'}");
+    const struct proto_message *type = proto_pool_method(pool, TEXT("/S/Do"))->input;
+    assert_int_equal(proto_field_by_number(type, 3)->slot, proto_field_by_number(type, 1)->slot);
+    assert_null(proto_field_by_number(type, 9));
+    proto_pool_free(pool);
+}
+
+static void a_message_set_holds_its_extensions_in_items(void **state) {
+    struct proto_pool *pool = proto_pool_new(NULL);
+    add(pool, "{'name':'a','messageType':[{'name':'M','options':{'messageSetWireFormat':true}},"
+              "{'name':'N','field':[{'name':'n','number':1,'type':5}]}],"
+              "'extension':[{'name':'x','number':7,'typeName':'.N','extendee':'.M'}]}");
+    assert_ok(proto_pool_link(pool));
+    struct string wire = {0};
+    assert_ok(protobuf_from_json(proto_pool_message(pool, TEXT("M")),
+                                 text_of(quoted("{'[x]':{'n':5}}")), (struct json_options){0},
+                                 &wire));
+    assert_text(string_text(&wire), "\x0b\x10\x07\x1a\x02\x08\x05\x0c");
+    assert_round_trip(pool, "{'[x]':{'n':5}}", "{'[x]':{'n':5}}");
+    string_fini(&wire);
     proto_pool_free(pool);
 }
 
@@ -188,7 +275,10 @@ int main(void) {
         cmocka_unit_test(relative_names_resolve_and_json_names_are_derived),
         cmocka_unit_test(the_fallback_serves_only_any),
         cmocka_unit_test(a_bad_descriptor_is_refused_with_its_cause),
-        cmocka_unit_test(a_failure_spoils_the_pool),
+        cmocka_unit_test(a_bad_file_costs_only_itself),
+        cmocka_unit_test(a_bad_type_costs_only_the_methods_that_need_it),
+        cmocka_unit_test(a_symbol_has_the_members_of_all_its_versions),
+        cmocka_unit_test(a_message_set_holds_its_extensions_in_items),
         cmocka_unit_test(endless_nesting_is_refused),
         cmocka_unit_test(a_damaged_file_links_or_says_why_not),
     };

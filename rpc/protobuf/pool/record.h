@@ -1,0 +1,38 @@
+/* Reads the messages of descriptor.proto, and checks the names in them. A function that returns
+ * false has called pool_fail. */
+#pragma once
+
+#include "rpc/protobuf/field_numbers.h"
+#include "rpc/protobuf/pool/state.h"
+
+enum { LAST_NUMBER_OF_INTEREST = FILE_SYNTAX };
+
+struct parser {
+    struct proto_pool *pool;
+    struct proto_file *file; /* NULL until its name is known. */
+};
+
+/* One descriptor message, with the last value of each field, and how often each appeared. */
+struct record {
+    struct text serialized;
+    struct {
+        struct text text;
+        uint64_t number;
+        size_t text_count;
+        bool has_number;
+    } at[LAST_NUMBER_OF_INTEREST + 1];
+};
+
+MUST_USE bool record_read(struct parser *parser, struct text serialized, struct record *record);
+
+/* Steps through a repeated field of a message that record_read has accepted. False at the end. */
+MUST_USE bool record_next_text(struct wire_reader *reader, uint32_t number, struct text *text);
+
+/* Whether it is UTF-8 without control characters, and short enough for a name. */
+bool record_is_printable(struct text text);
+
+/* Names reach error messages and JSON unescaped, so nothing odd may be in one. */
+MUST_USE bool record_check_name(struct parser *parser, struct text name, bool may_have_dots);
+
+/* parse.c: adds all that the parser's file defines. */
+MUST_USE bool parse_symbols(struct parser *parser, const struct record *file);

@@ -1,0 +1,36 @@
+/* Learns an upstream's schema from all of its endpoints, in rounds. An endpoint that is slow to
+ * answer holds up a round only briefly, and its answer is used when it comes. It belongs to the
+ * upstream's loop. */
+#pragma once
+
+#include "rpc/protobuf/schema.h"
+#include "rpc/upstream/upstream.h"
+
+/* Once any endpoint has answered, a round lasts no longer than this. */
+enum { FETCHER_ROUND_MS = 1000 };
+
+struct fetcher;
+
+/* Embedded by the fetcher's owner. Each comes from the loop, and must not free the fetcher. */
+struct fetcher_owner {
+    /* The descriptors have changed. Takes `schema`. `problem` says why some of it cannot be used,
+     * or is a success. */
+    void (*on_schema)(struct fetcher_owner *owner, struct schema *schema,
+                      const struct status *problem);
+    /* The round goes on, but the latest schema has what the prompt endpoints said. */
+    void (*on_first_answers)(struct fetcher_owner *owner);
+    /* Once for each round. `status` is a failure if no endpoint has answered. */
+    void (*on_round_done)(struct fetcher_owner *owner, const struct status *status);
+};
+
+/* Borrows `upstream` and `builtin`, whose types the schemas fall back on. NULL when memory runs
+ * out.
+ */
+struct fetcher *fetcher_new(struct upstream *upstream, struct schema *builtin,
+                            struct fetcher_owner *owner);
+/* Nothing more fires. Accepts NULL. */
+void fetcher_free(struct fetcher *fetcher);
+
+/* Not during a round. `questions` are as for learner_start. Those that bring a file are asked in
+ * later rounds too. */
+void fetcher_start_round(struct fetcher *fetcher, struct text questions);
