@@ -122,7 +122,8 @@ void connection_init(struct connection *connection, struct loop *loop, int fd,
                      struct tls_context *tls, struct service *service,
                      void (*on_close)(struct connection *connection)) {
     static const struct socket_ops ops = {on_read, on_flush, on_socket_close, NULL};
-    *connection = (struct connection){.on_close = on_close,
+    *connection = (struct connection){.opened_ns = loop_recent(loop),
+                                      .on_close = on_close,
                                       .service = service,
                                       .tls = tls_context_retain(tls),
                                       .silence.on_due = on_silence,
@@ -144,4 +145,10 @@ void connection_drain(struct connection *connection) {
         connection->frontend->ops->drain(connection->frontend);
     else /* Its first request may be on the way. */
         timer_start_in(&connection->silence, loop, DRAINING_SILENCE_MS * MILLISECOND);
+}
+
+void connection_abandon(struct connection *connection) {
+    if (connection->frontend && connection->frontend->ops->abandon)
+        connection->frontend->ops->abandon(connection->frontend);
+    socket_abandon(&connection->socket);
 }

@@ -7,15 +7,17 @@
 
 /* Embedded by its owner. */
 struct connection {
-    struct socket socket; /* Closing it is how to end the connection at once. */
+    struct socket socket;      /* Closing it is how to end the connection at once. */
+    struct link link;          /* For its owner. */
+    struct frontend *frontend; /* NULL until the protocol is known. */
+    int64_t opened_ns;
 
     /* The rest is private. */
     void (*on_close)(struct connection *connection);
     struct service *service;
     struct tls_context *tls;
-    struct frontend *frontend; /* NULL until the protocol is known. */
-    size_t preface_length;     /* How much of HTTP/2's preface has come so far. */
-    struct timer silence;      /* The handshake timeout, and from then on the idle timeout. */
+    size_t preface_length; /* How much of HTTP/2's preface has come so far. */
+    struct timer silence;  /* The handshake timeout, and from then on the idle timeout. */
     struct timer old_age;
     struct service tls_reminder;
     bool is_draining;
@@ -29,3 +31,6 @@ void connection_init(struct connection *connection, struct loop *loop, int fd,
 
 /* Finishes the calls in flight, then closes. Only the first request to do so has any effect. */
 void connection_drain(struct connection *connection);
+
+/* Closes now, and cancels its calls. The client is told so if its protocol has a way. */
+void connection_abandon(struct connection *connection);

@@ -16,36 +16,13 @@ static struct gateway *gateway_of(struct overseer *overseer) {
     return CONTAINER_OF(overseer, struct gateway, overseer);
 }
 
-static void deal_to_reactor(struct gateway *gateway, int fd, struct door *door,
-                            struct tls_context *tls) {
-    size_t total = 0, fewest = SIZE_MAX, chosen = 0;
-    for (size_t i = 0; i < gateway->reactor_count; i++) {
-        size_t index = (gateway->next_reactor + i) % gateway->reactor_count;
-        size_t count = reactor_connection_count(gateway->reactors[index]);
-        total += count;
-        if (count < fewest) {
-            fewest = count;
-            chosen = index;
-        }
-    }
-    bool is_full = total >= gateway->plan->config->limits.connections;
-    if (is_full && !gateway->is_turning_away)
-        log_line("closing new connections while %zu are open (limits.connections)", total);
-    gateway->is_turning_away = is_full;
-    if (is_full) {
-        evutil_closesocket(fd);
-        return;
-    }
-    gateway->next_reactor = chosen + 1;
-    reactor_adopt(gateway->reactors[chosen], fd, door, tls);
-}
-
-static void on_accept(void *argument, int fd, struct door *door, struct tls_context *tls) {
+static bool on_accept(void *argument, int fd, struct door *door, struct tls_context *tls) {
     struct gateway *gateway = argument;
-    if (door->is_admin)
-        admin_adopt(&gateway->admin, fd, door);
-    else
-        deal_to_reactor(gateway, fd, door, tls);
+    if (!door->is_admin)
+        return admission_add(&gateway->admission, gateway->plan->config->limits.connections, fd,
+                             door, tls);
+    admin_adopt(&gateway->admin, fd, door);
+    return true;
 }
 
 static void on_news(void *argument) {
@@ -80,6 +57,7 @@ static void on_drain_timeout(struct timer *timer) {
 static void drain(struct gateway *gateway) {
     gateway->state = GATEWAY_DRAINING;
     listeners_drain(&gateway->listeners);
+    admission_refuse_waiting(&gateway->admission);
     log_line("draining: finishing the calls in flight");
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_drain(gateway->reactors[i]);
@@ -102,6 +80,9 @@ static void on_signal(evutil_socket_t fd, short what, void *argument) {
 static void gateway_fini(struct gateway *gateway) {
     gateway->state = GATEWAY_STOPPING;
     listeners_close(&gateway->listeners);
+    admission_refuse_waiting(&gateway->admission);
+    shortage_close(gateway->admission.shortage);
+    shortage_close(gateway->memory_limit.shortage);
     admin_close(&gateway->admin);
     timer_stop(&gateway->drain_timeout);
     for (size_t i = 0; i < gateway->reactor_count; i++)
@@ -116,6 +97,8 @@ static void gateway_fini(struct gateway *gateway) {
     free(gateway->reactors);
     engine_free(gateway->engine);
     log_writer_free(gateway->access_log);
+    admission_fini(&gateway->admission);
+    memory_limit_fini(&gateway->memory_limit);
     if (gateway->signals) {
         int fd = event_get_fd(gateway->signals);
         event_free(gateway->signals);
@@ -158,11 +141,18 @@ static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t work
     if (!(gateway->engine = engine_new(engine_drivers, quota_cpus())) ||
         !listen_for_signals(gateway))
         return false;
-    if (!gateway->reactors || !gateway->access_log)
+    if (!gateway->reactors || !gateway->access_log ||
+        !admission_init(&gateway->admission, loop, &gateway->listeners, workers) ||
+        !memory_limit_init(&gateway->memory_limit, workers))
         return false;
-    for (size_t i = 0; i < workers; gateway->reactor_count = ++i)
+    for (size_t i = 0; i < workers; gateway->reactor_count = ++i) {
         if (!(gateway->reactors[i] = reactor_new(&gateway->overseer, i, gateway->access_log)))
             return false;
+        reactor_join_shortage(gateway->reactors[i], gateway->admission.shortage);
+        reactor_join_shortage(gateway->reactors[i], gateway->memory_limit.shortage);
+    }
+    gateway->admission.reactors = gateway->reactors;
+    gateway->admission.reactor_count = workers;
     return true;
 }
 
@@ -170,6 +160,7 @@ static void serve(struct gateway *gateway) {
     while (gateway->state != GATEWAY_STOPPING) {
         bool wants_reload = gateway->wants_reload;
         gateway->wants_reload = false;
+        listeners_reserve_descriptors(&gateway->listeners);
         if (!wants_reload)
             loop_turn(gateway->loop, true);
         else if (gateway->state == GATEWAY_SERVING)

@@ -4,7 +4,8 @@
 
 #include "gateway/admin/admin.h"
 #include "gateway/admin/overview.h"
-#include "gateway/reactor.h"
+#include "gateway/admission.h"
+#include "gateway/memory_limit.h"
 #include "rpc/upstream/upstream.h"
 
 /* The control thread's own. */
@@ -21,8 +22,8 @@ struct gateway {
     struct overseer overseer;
     struct reactor **reactors;
     size_t reactor_count, switching_count, drained_count;
-    size_t next_reactor;
-    bool is_turning_away;
+    struct admission admission;
+    struct memory_limit memory_limit;
 
     struct admin admin;
     struct log_writer *access_log;

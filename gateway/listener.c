@@ -1,15 +1,17 @@
 #include "gateway/listener.h"
 
 #include "rpc/base/log.h"
+#include "rpc/net/descriptors.h"
 
 #include <errno.h>
 #include <event2/event.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { BACKLOG = 4096, ACCEPTS_PER_TURN = 64, PAUSE_MS = 100 };
+enum { BACKLOG = 4096, ACCEPTS_PER_TURN = 64, PAUSE_MS = 100, ADMIN_DESCRIPTORS = 8 };
 
 struct listener {
     struct link link;
@@ -19,6 +21,8 @@ struct listener {
     bool is_bound, is_starved;
     struct event *readable;
     struct timer pause;
+    int reserved[ADMIN_DESCRIPTORS]; /* Copies of `fd`, which are closed to make room. */
+    size_t reserved_count;
     struct door *door;
     struct tls_context *tls;
     const struct listener_config *next; /* During an update: what it is to be, if it is to stay. */
@@ -47,33 +51,56 @@ static struct listener *listener_of(struct link *link) {
 
 /* Accepting. */
 
-static void accept_some(struct listener *listener, int most) {
+/* False if it is time for a pause. */
+static bool accept_some(struct listener *listener, int most, bool may_pause) {
     struct listeners *owner = listener->owner;
     while (most--) {
         int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        bool is_scarce = descriptors_note_new(fd) && !listener->door->is_admin;
         if (fd >= 0) {
             listener->is_starved = false;
-            owner->on_accept(owner->argument, fd, listener->door, listener->tls);
+            bool wants_more = owner->on_accept(owner->argument, fd, listener->door, listener->tls);
+            if (may_pause && (is_scarce || !wants_more))
+                return false;
         } else if (errno == EAGAIN) {
-            return;
+            return true;
+        } else if (errno == EMFILE && listener->reserved_count) {
+            close(listener->reserved[--listener->reserved_count]);
         } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
-            /* The socket stays readable, so without a pause the loop would spin. */
             if (!listener->is_starved)
                 log_line("cannot accept a connection: %s", errno_text(errno));
             listener->is_starved = true;
-            event_del(listener->readable);
-            timer_start_in(&listener->pause, owner->loop, PAUSE_MS * MILLISECOND);
-            return;
+            return false; /* The socket stays readable, so the loop would spin. */
         }
     }
+    return true;
 }
 
-static void on_readable(evutil_socket_t fd, short what, void *listener) {
-    accept_some(listener, ACCEPTS_PER_TURN);
+static void on_readable(evutil_socket_t fd, short what, void *argument) {
+    struct listener *listener = argument;
+    if (accept_some(listener, ACCEPTS_PER_TURN, true))
+        return;
+    event_del(listener->readable);
+    timer_start_in(&listener->pause, listener->owner->loop, PAUSE_MS * MILLISECOND);
 }
 
 static void on_pause_over(struct timer *timer) {
     event_add(CONTAINER_OF(timer, struct listener, pause)->readable, NULL);
+}
+
+void listeners_resume(struct listeners *listeners) {
+    LIST_EACH (link, &listeners->all)
+        if (timer_is_running(&listener_of(link)->pause))
+            timer_start_in(&listener_of(link)->pause, listeners->loop, 0);
+}
+
+void listeners_reserve_descriptors(struct listeners *listeners) {
+    LIST_EACH (link, &listeners->all) {
+        struct listener *listener = listener_of(link);
+        for (int fd; listener->door->is_admin && listener->reserved_count < ADMIN_DESCRIPTORS &&
+                     (fd = fcntl(listener->fd, F_DUPFD_CLOEXEC, 0)) >= 0;)
+            listener->reserved[listener->reserved_count++] = fd;
+    }
 }
 
 /* Opening and closing. */
@@ -87,6 +114,8 @@ static void listener_free(struct listener *listener) {
         unlink(listener->address.local.sun_path);
     if (listener->fd >= 0)
         close(listener->fd);
+    while (listener->reserved_count)
+        close(listener->reserved[--listener->reserved_count]);
     door_release(listener->door);
     tls_context_release(listener->tls);
     free(listener);
@@ -96,7 +125,7 @@ void listeners_drain(struct listeners *listeners) {
     LIST_EACH (link, &listeners->all) {
         if (listener_of(link)->door->is_admin)
             continue;
-        accept_some(listener_of(link), BACKLOG);
+        accept_some(listener_of(link), BACKLOG, false);
         listener_free(listener_of(link));
     }
 }
@@ -240,7 +269,7 @@ static void announce(const struct listener *listener, const char *what) {
 }
 
 static void retire(struct listener *listener) {
-    accept_some(listener, BACKLOG);
+    accept_some(listener, BACKLOG, false);
     listener->door->is_closed = true;
     announce(listener,
              listener->door->is_admin ? "closed the admin address" : "closed the listener at");

@@ -16,8 +16,8 @@ struct door {
 struct door *door_retain(struct door *door);
 void door_release(struct door *door);
 
-/* Takes `fd`, which is non-blocking, and borrows the rest. */
-typedef void listener_accept_fn(void *argument, int fd, struct door *door, struct tls_context *tls);
+/* Takes `fd`, which is non-blocking, and borrows the rest. False asks for a pause in accepting. */
+typedef bool listener_accept_fn(void *argument, int fd, struct door *door, struct tls_context *tls);
 
 /* Zero it, then set the first three fields. */
 struct listeners {
@@ -30,6 +30,13 @@ struct listeners {
 /* Listens where `config` says and nowhere else, and logs what changes. A socket whose address stays
  * is kept. False after logging a failure, and then nothing has changed. */
 MUST_USE bool listeners_update(struct listeners *listeners, const struct config *config);
+
+/* Ends any pause in accepting. */
+void listeners_resume(struct listeners *listeners);
+
+/* The admin address keeps a few descriptors for itself, so that probes are answered when clients
+ * have taken all the others. This takes back those that it has used. Call it after every turn. */
+void listeners_reserve_descriptors(struct listeners *listeners);
 
 /* Closes all but the admin address. It first accepts the clients that the kernel has let in
  * already, so that none of them is reset. */

@@ -36,7 +36,6 @@ struct reactor {
 struct client {
     struct connection connection;
     struct reactor *reactor;
-    struct link link;
     struct task arrival;
     int fd;
     struct door *door;
@@ -51,7 +50,7 @@ static void report_if_drained(struct reactor *reactor) {
 static void on_client_close(struct connection *connection) {
     struct client *client = CONTAINER_OF(connection, struct client, connection);
     struct reactor *reactor = client->reactor;
-    link_remove(&client->link);
+    link_remove(&client->connection.link);
     door_release(client->door);
     free(client);
     atomic_fetch_sub(&reactor->shared.connection_count, 1);
@@ -61,9 +60,9 @@ static void on_client_close(struct connection *connection) {
 static void on_arrival(struct task *task) {
     struct client *client = CONTAINER_OF(task, struct client, arrival);
     struct reactor *reactor = client->reactor;
-    list_append(&reactor->own.clients, &client->link);
     connection_init(&client->connection, reactor->loop, client->fd, client->tls,
                     &reactor->own.desk.service, on_client_close);
+    list_append(&reactor->own.clients, &client->connection.link);
     tls_context_release(client->tls);
 }
 
@@ -75,7 +74,7 @@ static void on_news(struct task *task) {
 
 static void drain_clients(struct reactor *reactor) {
     LIST_EACH (link, &reactor->own.clients) {
-        struct client *client = CONTAINER_OF(link, struct client, link);
+        struct client *client = CONTAINER_OF(link, struct client, connection.link);
         if (reactor->own.is_draining || client->door->is_closed)
             connection_drain(&client->connection);
     }
@@ -116,7 +115,7 @@ static void on_stop(struct task *task) {
     struct reactor *reactor = CONTAINER_OF(task, struct reactor, stop);
     reactor->own.is_stopping = true;
     LIST_EACH (link, &reactor->own.clients)
-        socket_close(&CONTAINER_OF(link, struct client, link)->connection.socket, 0);
+        socket_close(&CONTAINER_OF(link, struct client, connection.link)->connection.socket, 0);
     desk_close(&reactor->own.desk);
 }
 
@@ -149,6 +148,10 @@ struct reactor *reactor_new(struct overseer *overseer, size_t index,
     reactor_free(reactor);
     errno = error;
     return NULL;
+}
+
+void reactor_join_shortage(struct reactor *reactor, struct shortage *shortage) {
+    shortage_add_reactor(shortage, reactor->loop, &reactor->own.clients);
 }
 
 void reactor_switch(struct reactor *reactor, struct plan *plan) {

@@ -5,6 +5,7 @@
 #include "gateway/admin/log_writer.h"
 #include "gateway/listener.h"
 #include "gateway/plan.h"
+#include "gateway/shortage.h"
 
 struct reactor;
 
@@ -19,6 +20,9 @@ struct overseer {
 /* Starts the thread. It needs a plan before any client. NULL on failure, with the cause in errno.
  */
 struct reactor *reactor_new(struct overseer *overseer, size_t index, struct log_writer *access_log);
+
+/* Has its clients give way in that shortage. Before it has a plan. */
+void reactor_join_shortage(struct reactor *reactor, struct shortage *shortage);
 
 /* Has it route new calls by `plan`, and drain the clients of doors that have closed. The plan is
  * borrowed until on_switched, and there may be no other switch before that. */

@@ -2,6 +2,7 @@
 
 #include "rpc/base/check.h"
 
+#include <malloc.h>
 #include <stdalign.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -34,6 +35,28 @@ static _Thread_local struct {
     size_t size;
 } kept;
 
+/* What this thread has from malloc. A block that another thread frees is counted there. */
+static _Thread_local struct {
+    ptrdiff_t size;
+    ptrdiff_t peak, recent_peak; /* Since pages were last returned; since the last trim. */
+} taken;
+
+/* Smaller falls in use are not worth the page faults of the next rise. */
+static const ptrdiff_t surplus_size = 4 << 20;
+
+static void note_taken(ptrdiff_t change) {
+    taken.size += change;
+    if (taken.size > taken.recent_peak)
+        taken.recent_peak = taken.size;
+    if (taken.size > taken.peak)
+        taken.peak = taken.size;
+}
+
+static void free_block(struct block *block) {
+    note_taken(-(ptrdiff_t)block->size);
+    free(block);
+}
+
 void *memory_allocate(size_t size) {
     if (size > SIZE_MAX / 2)
         return NULL;
@@ -51,6 +74,7 @@ void *memory_allocate(size_t size) {
     if (!block)
         return NULL;
     block->size = class * STEP;
+    note_taken((ptrdiff_t)block->size);
     return block->memory;
 }
 
@@ -60,7 +84,7 @@ void memory_free(void *memory) {
     struct block *block = CONTAINER_OF(memory, struct block, memory);
     size_t class = block->size / STEP;
     if (class >= CLASSES || kept.size + block->size > KEPT_SIZE) {
-        free(block);
+        free_block(block);
         return;
     }
     block->next = kept.blocks[class];
@@ -74,6 +98,7 @@ void *memory_resize(void *memory, size_t size) {
         struct block *block = CONTAINER_OF(memory, struct block, memory);
         if (!(block = realloc(block, sizeof *block + class * STEP)))
             return NULL;
+        note_taken((ptrdiff_t)(class * STEP) - (ptrdiff_t)block->size);
         block->size = class * STEP;
         return block->memory;
     }
@@ -85,16 +110,22 @@ void *memory_resize(void *memory, size_t size) {
     return resized;
 }
 
-size_t memory_kept(void) {
-    return kept.size;
+bool memory_has_surplus(void) {
+    return taken.peak - (taken.size - (ptrdiff_t)kept.size) > surplus_size;
 }
 
 void memory_trim(void) {
     for (size_t class = 0; class < CLASSES; class ++) {
         for (struct block *block; (block = kept.blocks[class]);) {
             kept.blocks[class] = block->next;
-            free(block);
+            free_block(block);
         }
     }
     kept.size = 0;
+    /* free() gives the kernel only the top of the heap, which one live block pins. */
+    if (taken.peak - taken.recent_peak > surplus_size) {
+        malloc_trim(0);
+        taken.peak = taken.recent_peak;
+    }
+    taken.recent_peak = taken.size;
 }

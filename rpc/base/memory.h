@@ -4,6 +4,7 @@
  * Under AddressSanitizer it keeps nothing, so that a use after free is still caught. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* Uninitialised. NULL when memory runs out. */
@@ -13,7 +14,8 @@ void memory_free(void *memory);
 /* As realloc. */
 void *memory_resize(void *memory, size_t size);
 
-/* How many bytes of free blocks this thread has. */
-size_t memory_kept(void);
-/* Gives back what this thread has kept. Call it before the thread ends. */
+/* Whether this thread uses much less than it has lately. */
+bool memory_has_surplus(void);
+/* Frees the blocks that this thread has kept. If its use has stayed well below its peak since the
+ * last trim, free pages go back to the kernel too. Call it before the thread ends. */
 void memory_trim(void);

@@ -13,9 +13,7 @@
 
 enum {
     READ_POOL_SIZE = 32,
-    /* Free blocks beyond this are kept only for a while, which is as long as a burst needs them. */
-    KEPT_AT_REST = 8 << 20,
-    TRIM_DELAY_S = 5,
+    TRIM_DELAY_S = 4, /* Surplus memory is kept for as long as a burst is likely to need it. */
     STEPS_MS = 1,
 };
 
@@ -104,6 +102,13 @@ static bool has_work(const struct loop *loop) {
 }
 
 static void trim(struct timer *timer) {
+    struct loop *loop = CONTAINER_OF(timer, struct loop, trimming);
+    for (size_t i = 0; i < READ_POOL_SIZE; i++) {
+        if (loop->read_pool[i] && !chunk_is_shared(loop->read_pool[i])) {
+            chunk_release(loop->read_pool[i]);
+            loop->read_pool[i] = NULL;
+        }
+    }
     memory_trim();
 }
 
@@ -179,7 +184,7 @@ static void run_flushes(struct loop *loop) {
 }
 
 void loop_turn(struct loop *loop, bool may_wait) {
-    if (memory_kept() > KEPT_AT_REST && !timer_is_running(&loop->trimming))
+    if (memory_has_surplus() && !timer_is_running(&loop->trimming))
         timer_start_in(&loop->trimming, loop, TRIM_DELAY_S * SECOND);
     set_alarm(loop);
     may_wait = may_wait && !has_work(loop);

@@ -1,6 +1,7 @@
 #include "rpc/net/socket.h"
 
 #include "rpc/base/log.h"
+#include "rpc/net/descriptors.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -365,6 +366,7 @@ void socket_connect(struct socket *out, const struct socket_ops *ops, struct loo
                     const struct dial *dial) {
     const struct address *address = &dial->address;
     int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    descriptors_note_new(fd);
     if (fd >= 0 && connect(fd, &address->any, address->length) < 0 && errno != EINPROGRESS) {
         int error = errno;
         close(fd);

@@ -140,8 +140,8 @@ def test_an_upload_over_buffered_bytes_fails_and_frees_what_it_held(rig):
     client = rig.client(rig.proxy(server, extra="limits: {buffered_bytes: 1MiB}"))
     held, held_served = client.open().data(bytes(600_000)), server.next()
     over, over_served = client.open(), server.next()
-    why = "the gateway cannot hold more data (limits.buffered_bytes)"
-    assert over.data(bytes(600_000)).status() == (RESOURCE_EXHAUSTED, why)
+    code, why = over.data(bytes(600_000)).status()
+    assert code == RESOURCE_EXHAUSTED and "(limits.buffered_bytes)" in why
     assert over_served.await_reset() == ErrorCodes.CANCEL
     held.data(bytes(200_000), end=True)
     assert held_served.resume().await_end().body == bytes(800_000)
@@ -161,6 +161,8 @@ def test_connections_over_the_limit_are_closed_until_one_leaves(rig):
     server = rig.server()
     gateway = rig.proxy(server, extra="limits: {connections: 2}\nworkers: 2")
     first, second = rig.client(gateway), rig.client(gateway)
+    for client in first, second:
+        client.call(), server.next()
     assert rig.socket(gateway).recv(1) == b""
     gateway.await_log(r"closing new connections while 2 are open \(limits.connections\)")
     assert_serves(second, server)

@@ -233,16 +233,19 @@ def test_buffered_bytes(rig):
     client = rig.client(capped(rig.proxy(server, extra="limits: {buffered_bytes: 8MiB}"), 48 * MIB))
     calls = [client.open().data(bytes(256 * KIB)) for _ in range(256)]
     client.sync()
-    assert "limits.buffered_bytes" in calls[-1].status()[1]
-    assert 28 <= sum(not call.events for call in calls) <= 32
+    eventually(lambda: sum(not call.events for call in calls) <= 32)
+    assert not any(call.events for call in calls[:28])
+    assert all("limits.buffered_bytes" in call.status()[1] for call in calls if call.events)
 
 
 def test_connections(rig):
     server = rig.server()
     gateway = capped(rig.proxy(server, extra="limits: {connections: 20}"))
     clients = [rig.client(gateway) for _ in range(20)]
-    assert {rig.socket(gateway).recv(1) for _ in range(400)} == {b""}
+    running = [client.call() and server.next() for client in clients]
+    assert {late.recv(1) for late in [rig.socket(gateway) for _ in range(400)]} == {b""}
     assert_serves(clients[-1], server)
+    assert not any(stream.error for stream in running)
 
 
 def test_connections_to_the_admin_port(rig):

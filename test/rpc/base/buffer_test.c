@@ -98,13 +98,14 @@ static void assert_matches_model(const struct modelled *m) {
 }
 
 static void random_operations_match_flat_arrays_and_return_the_budget(void **state) {
-    static struct modelled all[BUFFERS] = {{.buffer.is_unbudgeted = true}};
+    static struct modelled all[BUFFERS] = {{.buffer.is_unbudgeted = true},
+                                           {.buffer.is_contiguous = true}};
     uint64_t random = 1;
     for (size_t step = 0; step < 5000; step++) {
         size_t index = unit_random(&random, BUFFERS);
         struct modelled *to = &all[index];
         struct modelled *from = &all[(index + 1 + unit_random(&random, BUFFERS - 1)) % BUFFERS];
-        uint32_t action = unit_random(&random, 7);
+        uint32_t action = unit_random(&random, 8);
         if (action < 2 || to->length + from->length + LONGEST_ADD > MODEL_SIZE) {
             size_t length = unit_random(&random, (uint32_t)to->length + 1);
             buffer_drop(&to->buffer, length);
@@ -118,6 +119,11 @@ static void random_operations_match_flat_arrays_and_return_the_budget(void **sta
             buffer_splice(&to->buffer, &from->buffer);
             model_add(to, from->bytes, from->length);
             from->length = 0;
+        } else if (action == 4) {
+            struct string string = {0};
+            string_add(&string, (struct text){(const char *)from->bytes, from->length});
+            assert_true(buffer_add_string(&to->buffer, &string));
+            model_add(to, from->bytes, from->length);
         } else {
             add_random_bytes(to, &random);
         }

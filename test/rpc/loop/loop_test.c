@@ -143,11 +143,38 @@ static void read_space_is_never_reused_while_shared_and_its_pool_is_bounded(void
     assert_non_null(chunk);
 }
 
+struct endless {
+    struct task task;
+    struct loop *loop;
+    size_t steps;
+};
+
+static void take_step(struct task *task) {
+    struct endless *self = CONTAINER_OF(task, struct endless, task);
+    self->steps++;
+    loop_defer_step(self->loop, task);
+}
+
+static void endless_steps_take_turns_and_let_the_turn_end(void **state) {
+    struct endless work[2];
+    for (size_t i = 0; i < LENGTH(work); i++) {
+        work[i] = (struct endless){.task.run = take_step, .loop = *state};
+        loop_defer_step(*state, &work[i].task);
+    }
+    for (int turn = 0; turn < 2; turn++)
+        loop_turn(*state, true);
+    assert_true(work[1].steps > 0);
+    assert_in_range(work[0].steps, work[1].steps, work[1].steps + 1);
+    for (size_t i = 0; i < LENGTH(work); i++)
+        task_cancel(&work[i].task);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         loop_test(tasks_run_in_order_then_mail_then_flushes),
         cmocka_unit_test(mail_from_other_threads_wakes_the_loop_and_keeps_its_order),
         cmocka_unit_test(overdue_timer_wakes_a_loop_on_the_real_clock),
+        loop_test(endless_steps_take_turns_and_let_the_turn_end),
         loop_test(timers_fire_when_due_and_earliest_first),
         loop_test(read_space_is_never_reused_while_shared_and_its_pool_is_bounded),
     };

@@ -1,0 +1,65 @@
+#include "rpc/base/budget.h"
+
+#include "test/support/unit.h"
+
+enum { LIMIT = 16 << 20, STEP = 256 << 10 };
+
+static size_t shortages;
+
+static void count_shortage(void *unused) {
+    shortages++;
+}
+
+static int set_up(void **state) {
+    shortages = 0;
+    budget_set_limit(LIMIT);
+    budget_on_shortage(count_shortage, NULL);
+    return 0;
+}
+
+static void fill(struct budget_account *call) {
+    while (budget_take(call, STEP)) {
+    }
+}
+
+static void empty_and_close(struct budget_account *call) {
+    size_t held = call->held;
+    budget_account_close(call);
+    budget_give(call, held);
+}
+
+static void one_call_may_hold_the_limit_and_no_more(void **state) {
+    struct budget_account *client = budget_account_open(NULL), *call = budget_account_open(client);
+    fill(call);
+    assert_int_equal(call->held, LIMIT);
+    assert_int_equal(client->held, LIMIT);
+    assert_int_equal(budget_excess(), 0);
+    budget_account_close(client);
+    empty_and_close(call);
+    assert_int_equal(budget_used(), 0);
+}
+
+static void greedy_clients_leave_room_for_a_small_one_until_they_are_evicted(void **state) {
+    struct budget_account *clients[4], *calls[4];
+    for (size_t i = 0; i < LENGTH(calls); i++)
+        calls[i] = budget_account_open(clients[i] = budget_account_open(NULL));
+    for (size_t i = 1; i < LENGTH(calls); i++)
+        fill(calls[i]);
+    assert_true(budget_take(calls[0], STEP));
+    assert_in_range(budget_used(), LIMIT + 1, 2 * LIMIT);
+    assert_true(shortages > 0 && budget_excess() > budget_used() - LIMIT);
+    for (size_t i = 0; i < LENGTH(calls); i++) {
+        empty_and_close(calls[i]);
+        budget_account_close(clients[i]);
+    }
+    assert_int_equal(budget_used(), 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup(one_call_may_hold_the_limit_and_no_more, set_up),
+        cmocka_unit_test_setup(greedy_clients_leave_room_for_a_small_one_until_they_are_evicted,
+                               set_up),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
