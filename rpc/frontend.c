@@ -4,6 +4,9 @@
 #include "rpc/json/error.h"
 #include "rpc/json/headers.h"
 
+/* Well within every window, so holding this much uncredited cannot stall a stream. */
+enum { SMALL_MESSAGE_SIZE = (64 << 10) + GRPC_PREFIX_SIZE };
+
 bool frontend_init(struct frontend *frontend, const struct frontend_ops *ops, struct socket *socket,
                    struct service *service) {
     *frontend = (struct frontend){.ops = ops, .service = service};
@@ -26,6 +29,9 @@ void exchange_open(struct exchange *exchange, struct frontend *frontend, struct 
     struct request *request = &exchange->request;
     struct loop *loop = origin->socket->loop;
     bool has_room = usage_init(&exchange->usage, &frontend->usage, evict);
+    exchange->is_grpc_reply = false;
+    exchange->reply_framing = (struct grpc_framing){0};
+    exchange->unfinished = (struct buffer){.account = exchange->usage.account};
     origin_stamp(origin, &head);
     struct status fault = request_init(request, head, loop, is_bodyless, &exchange->usage);
     usage_note_request_head(&exchange->usage, request);
@@ -69,11 +75,36 @@ void exchange_half_close(struct exchange *exchange) {
 void exchange_note_head(struct exchange *exchange, const struct headers *head) {
     notes_see_head(exchange->request.notes, head);
     usage_note_reply_head(&exchange->usage);
+    exchange->is_grpc_reply = exchange->request.is_grpc &&
+                              (head == &grpc_plain_head ||
+                               grpc_is_content_type(headers_find(head, TEXT("content-type"))));
 }
 
-void exchange_note_data(struct exchange *exchange, size_t length) {
-    exchange->request.notes->reply_bytes += length;
-    usage_note_reply_data(&exchange->usage, length);
+/* How many bytes at the end of `data` belong to a small message that it leaves unfinished. */
+static size_t measure_unfinished(struct exchange *exchange, struct slice data) {
+    struct grpc_framing *framing = &exchange->reply_framing;
+    size_t earlier = exchange->unfinished.length, length = data.length;
+    bool is_large = grpc_framing_is_in_message(framing) && !earlier;
+    while (data.length && grpc_framing_next(framing, &data)) {
+        is_large = false;
+        earlier = 0;
+        length = data.length;
+    }
+    is_large |= framing->prefix_length == GRPC_PREFIX_SIZE &&
+                earlier + length + framing->remaining > SMALL_MESSAGE_SIZE;
+    return is_large ? 0 : length;
+}
+
+bool exchange_relay(struct exchange *exchange, struct slice data, struct buffer *out) {
+    size_t unfinished = exchange->is_grpc_reply ? measure_unfinished(exchange, data) : 0;
+    struct slice ready = slice_take(&data, data.length - unfinished);
+    if (ready.length) {
+        size_t length = exchange->unfinished.length + ready.length;
+        exchange->request.notes->reply_bytes += length;
+        usage_note_reply_data(&exchange->usage, length);
+        buffer_splice(out, &exchange->unfinished);
+    }
+    return buffer_add(out, ready) && buffer_add(&exchange->unfinished, data);
 }
 
 void exchange_fini(struct exchange *exchange) {
@@ -82,9 +113,16 @@ void exchange_fini(struct exchange *exchange) {
     usage_fini(&exchange->usage);
 }
 
-void exchange_close(struct exchange *exchange, const struct status *status) {
+void exchange_close(struct exchange *exchange, struct status *status) {
     const struct request *request = &exchange->request;
     exchange->call = NULL;
+    if (exchange->unfinished.length && status->code == RPC_OK) {
+        const char *endpoint = status->endpoint;
+        status_fini(status);
+        *status = status_new(RPC_INTERNAL, "the backend ended its reply in mid-message");
+        status->endpoint = endpoint;
+    }
+    buffer_clear(&exchange->unfinished);
     struct notes *notes = request->notes;
     if (!notes->http_status && status->is_relayed)
         notes_see_head(notes, &status->trailers);

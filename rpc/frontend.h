@@ -45,12 +45,17 @@ MUST_USE bool frontend_init(struct frontend *frontend, const struct frontend_ops
                             struct socket *socket, struct service *service);
 void frontend_fini(struct frontend *frontend);
 
-/* One request and its reply, whatever the protocol. Zero it, then set `caller`. */
+/* One request and its reply, whatever the protocol. Its embedder sets `caller`. */
 struct exchange {
     struct caller caller;
     struct call *call; /* NULL once it is done, or if memory ran out. */
     struct request request;
     struct call_usage usage;
+
+    /* The rest is private. */
+    bool is_grpc_reply;
+    struct grpc_framing reply_framing;
+    struct buffer unfinished; /* The start of a small reply message. */
 };
 
 /* Opens and starts the call for a head, or, with a failure in `refusal`, one that reports it. Takes
@@ -63,12 +68,16 @@ void exchange_open(struct exchange *exchange, struct frontend *frontend, struct 
 bool exchange_send(struct exchange *exchange, struct slice data);
 void exchange_half_close(struct exchange *exchange);
 
-/* From the call's on_head and on_data. */
+/* From the call's on_head. */
 void exchange_note_head(struct exchange *exchange, const struct headers *head);
-void exchange_note_data(struct exchange *exchange, size_t length);
 
-/* From the call's on_done, before anything is taken from `status`. */
-void exchange_close(struct exchange *exchange, const struct status *status);
+/* From the call's on_data: adds to `out` what may go to the client now. A small gRPC message is
+ * held back until it is whole, since clients report a failure in mid-message as INTERNAL, whatever
+ * the status. False when memory or the budget runs out. */
+MUST_USE bool exchange_relay(struct exchange *exchange, struct slice data, struct buffer *out);
+
+/* From the call's on_done, before anything is taken from `status`. It may amend that. */
+void exchange_close(struct exchange *exchange, struct status *status);
 
 /* Once the call is done and the reply has gone. Accepts a zeroed one, and leaves it as new. */
 void exchange_fini(struct exchange *exchange);

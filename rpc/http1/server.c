@@ -80,17 +80,20 @@ static void on_reply_data(struct caller *caller, struct slice data) {
     bool is_chunked = server->framing == HTTP1_CHUNKED;
     /* First, so that a failure cannot leave half a chunk. */
     struct buffer held = {.account = server->reply.account};
-    if (server->framing != HTTP1_NO_BODY && !buffer_add(&held, data)) {
+    if (!exchange_relay(&server->exchange, data, &held)) {
+        buffer_clear(&held);
         call_fail_to_hold(server->exchange.call);
-        return;
     }
+    if (held.length == 0)
+        return;
+    server->reply_uncredited += held.length;
     char size[24];
     if (is_chunked)
-        send_text(server, (struct text){size, (size_t)sprintf(size, "%zx\r\n", data.length)});
+        send_text(server, (struct text){size, (size_t)sprintf(size, "%zx\r\n", held.length)});
+    if (server->framing == HTTP1_NO_BODY)
+        buffer_clear(&held);
     buffer_splice(&server->reply, &held);
     send_text(server, is_chunked ? TEXT("\r\n") : TEXT(""));
-    server->reply_uncredited += data.length;
-    exchange_note_data(&server->exchange, data.length);
 }
 
 static void on_request_credit(struct caller *caller, size_t length) {

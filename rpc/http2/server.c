@@ -14,6 +14,8 @@ enum {
     INSTANT_RESETS_PER_SECOND = 1000,
     /* How long a drain waits for the PING that shows that no more requests are on their way. */
     DRAIN_GRACE_MS = 500,
+    /* How long a stream gets to end by itself, after an early reply or an eviction. */
+    RESET_GRACE_MS = 1000,
 };
 
 struct server {
@@ -31,6 +33,7 @@ struct server {
 struct server_stream {
     struct http2_stream stream;
     struct exchange exchange;
+    struct timer reset;
 };
 
 static struct exchange *exchange_of(struct http2_stream *stream) {
@@ -44,8 +47,10 @@ static struct http2_stream *stream_of(struct caller *caller) {
 static void free_if_over(struct http2_stream *stream) {
     if (exchange_of(stream)->call || stream->session)
         return;
-    exchange_fini(exchange_of(stream));
-    memory_free(CONTAINER_OF(stream, struct server_stream, stream));
+    struct server_stream *self = CONTAINER_OF(stream, struct server_stream, stream);
+    timer_stop(&self->reset);
+    exchange_fini(&self->exchange);
+    memory_free(self);
 }
 
 /* From the call to the client. A stream that has gone has cancelled its call, so only on_done can
@@ -53,6 +58,7 @@ static void free_if_over(struct http2_stream *stream) {
 
 static void send_head(struct http2_stream *stream, const struct headers *head, bool is_last) {
     stream->state = is_last ? HTTP2_OUTPUT_ENDED : HTTP2_OUTPUT_IDLE;
+    stream->may_end_short = exchange_of(stream)->request.notes->http_status >= 300;
     bool is_lasting = head == &grpc_plain_head; /* Then nghttp2 need not copy it. */
     if (!is_lasting)
         usage_add_overhead(&exchange_of(stream)->usage, headers_footprint(head));
@@ -70,9 +76,10 @@ static void on_reply_head(struct caller *caller, const struct headers *head) {
 static void on_reply_data(struct caller *caller, struct slice data) {
     struct http2_stream *stream = stream_of(caller);
     struct exchange *exchange = exchange_of(stream);
-    exchange_note_data(exchange, data.length);
-    if (http2_stream_write(stream, data))
+    if (exchange_relay(exchange, data, &stream->output)) {
+        http2_stream_pump(stream);
         return;
+    }
     buffer_clear(&stream->output);
     exchange->usage.unread = 0;
     call_fail_to_hold(exchange->call);
@@ -114,17 +121,48 @@ static void on_reply_done(struct caller *caller, struct status *status) {
     free_if_over(stream);
 }
 
-/* A status cannot follow a reply that has lost bytes. gRPC reads this reset as the same code. */
+static void reset_now(struct timer *timer) {
+    struct server_stream *self = CONTAINER_OF(timer, struct server_stream, reset);
+    if (self->stream.session)
+        http2_stream_reset(&self->stream, self->stream.state == HTTP2_OUTPUT_ENDED
+                                              ? NGHTTP2_NO_ERROR
+                                              : NGHTTP2_ENHANCE_YOUR_CALM);
+}
+
+static void reset_soon(struct server_stream *self) {
+    if (self->stream.session && !timer_is_running(&self->reset))
+        timer_start_in(&self->reset, self->stream.session->socket->loop,
+                       RESET_GRACE_MS * MILLISECOND);
+}
+
+/* RFC 9113 §8.1 has the client stop sending by a reset. curl drops the reply if the reset comes
+ * with it, so an HTTP client first gets time to stop by itself. */
+static void on_early_reply(struct http2_stream *stream) {
+    struct server_stream *self = CONTAINER_OF(stream, struct server_stream, stream);
+    if (self->exchange.request.is_grpc)
+        reset_now(&self->reset);
+    else
+        reset_soon(self);
+}
+
+/* The status takes the place of the unread reply. A closed window can hold it up, and then the
+ * stream is reset with the error that gRPC reads as the same code. */
 static void evict(struct call_usage *usage, struct status status) {
-    struct http2_stream *stream =
-        &CONTAINER_OF(usage, struct server_stream, exchange.usage)->stream;
-    if (exchange_of(stream)->call)
-        call_end(exchange_of(stream)->call, status_take(&status));
+    struct server_stream *self = CONTAINER_OF(usage, struct server_stream, exchange.usage);
+    struct http2_stream *stream = &self->stream;
+    struct call *call = self->exchange.call;
+    if (stream->output.length) {
+        buffer_clear(&stream->output);
+        headers_fini(&stream->trailers);
+        if (!call)
+            send_ending(stream, &status);
+        else if (call_has_ended(call)) /* Its own status must not follow a reply that lost bytes. */
+            http2_stream_reset(stream, NGHTTP2_ENHANCE_YOUR_CALM);
+    }
+    if (call)
+        call_end(call, status_take(&status));
     status_fini(&status);
-    if (!stream->session || !stream->output.length)
-        return;
-    http2_stream_reset(stream, NGHTTP2_ENHANCE_YOUR_CALM);
-    buffer_clear(&stream->output);
+    reset_soon(self);
 }
 
 /* From the client to the call. */
@@ -150,6 +188,7 @@ static struct http2_stream *open_stream(struct server *server, struct http2_bloc
     struct exchange *exchange = &self->exchange;
     *stream = (struct http2_stream){.has_all_input = block->is_last, .input = block->message};
     exchange->caller.ops = &ops;
+    self->reset = (struct timer){.on_due = reset_now};
     http2_stream_attach(stream, session, block->stream_id);
     nghttp2_session_set_stream_user_data(session->nghttp2, block->stream_id, stream);
     exchange_open(exchange, &server->frontend, headers_take(&block->fields), block->is_last,
@@ -196,8 +235,14 @@ static void on_stream_lost(struct http2_session *session, struct http2_stream *s
 
 static void on_stream_close(struct http2_session *session, struct http2_stream *stream,
                             uint32_t error) {
-    if (stream)
-        on_stream_lost(session, stream);
+    static const uint8_t wake_up[8] = {1};
+    if (!stream)
+        return;
+    /* curl 7.88 notices that its own frame has closed the stream only when it next reads. */
+    if (stream->may_end_short && stream->has_all_input &&
+        timer_is_running(&CONTAINER_OF(stream, struct server_stream, stream)->reset))
+        http2_session_submitted(session, nghttp2_submit_ping(session->nghttp2, 0, wake_up));
+    on_stream_lost(session, stream);
 }
 
 /* The connection. */
@@ -231,7 +276,7 @@ static void on_control(struct http2_session *session, const nghttp2_frame *frame
     if (frame->hd.type == NGHTTP2_RST_STREAM && frame->hd.stream_id > server->last_id_before_read)
         count_instant_reset(server);
     if (frame->hd.type == NGHTTP2_PING && (frame->hd.flags & NGHTTP2_FLAG_ACK) &&
-        timer_is_running(&server->drain_grace))
+        frame->ping.opaque_data[0] == 0 && timer_is_running(&server->drain_grace))
         send_last_goaway(&server->drain_grace);
 }
 
@@ -305,6 +350,7 @@ struct frontend *http2_server_new(struct socket *socket, struct service *service
                                            .on_data = on_request_data,
                                            .on_input_end = on_request_end,
                                            .on_sent = on_reply_sent,
+                                           .on_early_reply = on_early_reply,
                                            .on_close = on_stream_close,
                                            .on_lost = on_stream_lost,
                                            .on_control = on_control,

@@ -105,11 +105,14 @@ static int on_data(nghttp2_session *nghttp2, uint8_t flags, int32_t id, const ui
 
 static void end_data(struct http2_session *session, int32_t id) {
     struct http2_stream *stream = http2_session_find(session, id);
-    if (!stream || stream->is_malformed ||
-        !admit(session, id, stream, http2_message_end(&stream->input)))
+    if (!stream || stream->is_malformed)
+        return;
+    const char *fault = http2_message_end(&stream->input);
+    if (!stream->may_end_short && !admit(session, id, stream, fault))
         return;
     stream->has_all_input = true;
-    session->role->on_input_end(stream);
+    if (!fault)
+        session->role->on_input_end(stream);
 }
 
 /* A block that has lost fields is refused for that, whatever they were. */
@@ -205,9 +208,8 @@ static int on_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, v
         stream->state = HTTP2_OUTPUT_IDLE; /* A request's stream exists only from now on. */
         session->role->on_head_sent(stream);
     }
-    /* RFC 9113 §8.1. Only now: a reset that was queued earlier would overtake the reply. */
     if (is_last && session->role->is_server && !stream->has_all_input)
-        http2_stream_reset(stream, NGHTTP2_NO_ERROR);
+        session->role->on_early_reply(stream);
     http2_stream_pump(stream);
     if (frame->hd.type == NGHTTP2_DATA)
         session->role->on_sent(stream, frame->hd.length);
@@ -262,10 +264,14 @@ static nghttp2_nv to_nv(const struct header *field, uint8_t flags) {
 }
 
 /* A server may refuse a request whose scheme belies its connection. */
-static void claim_https(nghttp2_nv *fields, size_t count) {
-    for (nghttp2_nv *field = fields; field < fields + count && field->name[0] == ':'; field++)
-        if (text_equals((struct text){(const char *)field->name, field->namelen}, TEXT(":scheme")))
-            *field = to_nv(&(struct header){TEXT(":scheme"), TEXT("https")}, field->flags);
+static void set_scheme(nghttp2_nv *fields, size_t count, bool has_tls) {
+    struct header scheme = {TEXT(":scheme"), has_tls ? TEXT("https") : TEXT("http")};
+    for (nghttp2_nv *field = fields; field < fields + count && field->name[0] == ':'; field++) {
+        if (text_equals((struct text){(const char *)field->name, field->namelen}, scheme.name)) {
+            *field = to_nv(&scheme, field->flags);
+            return;
+        }
+    }
 }
 
 int32_t http2_session_submit_block(struct http2_session *session, int32_t stream_id,
@@ -279,8 +285,8 @@ int32_t http2_session_submit_block(struct http2_session *session, int32_t stream
         size_t count = 0;
         for (; count < block->count; count++)
             fields[count] = to_nv(&block->fields[count], flags);
-        if (stream_id < 0 && session->socket->tls)
-            claim_https(fields, count);
+        if (stream_id < 0)
+            set_scheme(fields, count, session->socket->tls != NULL);
         if (extra)
             fields[count++] = to_nv(extra, NGHTTP2_NV_FLAG_NONE);
         result = nghttp2_submit_headers(session->nghttp2, is_last ? NGHTTP2_FLAG_END_STREAM : 0,

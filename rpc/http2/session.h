@@ -33,6 +33,9 @@ struct http2_stream {
     } state;
     bool has_all_output, has_all_input;
     bool is_malformed; /* Its input is, and is dropped from then on. */
+    /* Its reply is an HTTP error, at which curl ends a request short of its content-length. The
+     * reply goes on, and the role is not told of such an end. */
+    bool may_end_short;
     struct http2_message input;
 };
 
@@ -58,6 +61,9 @@ struct http2_role {
     void (*on_input_end)(struct http2_stream *stream);
     /* For a client only. */
     void (*on_head_sent)(struct http2_stream *stream);
+    /* For a server only: the whole reply has gone, and the request has not ended. Only now can the
+     * stream be reset: a reset that was queued earlier would overtake the reply. */
+    void (*on_early_reply)(struct http2_stream *stream);
     /* That many bytes of `output` went to the socket. */
     void (*on_sent)(struct http2_stream *stream, size_t length);
     /* `stream` has just been detached; or is NULL, if it was so already. */

@@ -169,7 +169,8 @@ def test_alpn_prefers_http2_and_may_be_left_out(rig, secure, handshake, version)
         assert [connection.selected_alpn_protocol()] == (offer or [None])
         client = Http1Client(connection).request("POST /", "Connection: close", body=b"secret")
         assert (client.reply().body, client.read()) == (b"secret", b"")  # With close_notify.
-        assert server.streams[-1].await_head()[":scheme"] == "https"
+        head = server.streams[-1].await_head()  # On a connection in clear text.
+        assert (head[":scheme"], head["x-forwarded-proto"]) == ("http", "https")
 
 
 def test_a_client_that_offers_no_protocol_of_ours_is_told_so(rig, secure, handshake):
