@@ -17,11 +17,32 @@ struct tally {
     size_t others[RPC_CODE_COUNT];
 };
 
-static const struct status *find_root(const struct list *failures) {
-    LIST_EACH (link, failures)
+static bool is_an_answer(const struct status *status) {
+    return status->code != RPC_CANCELLED && status->code != RPC_UNAVAILABLE &&
+           status->code != RPC_DEADLINE_EXCEEDED;
+}
+
+/* The first failure of those that answered, if all who answered gave that code; or NULL. */
+static const struct status *find_agreement(const struct container *container) {
+    const struct status *agreed = NULL;
+    LIST_EACH (link, &container->failures) {
+        const struct status *status = &member_of(link)->status;
+        if (is_an_answer(status) && agreed && status->code != agreed->code)
+            return NULL;
+        if (is_an_answer(status) && !agreed)
+            agreed = status;
+    }
+    return container->successes.first ? NULL : agreed;
+}
+
+static const struct status *find_root(const struct container *container) {
+    const struct status *agreed = find_agreement(container);
+    if (agreed)
+        return agreed;
+    LIST_EACH (link, &container->failures)
         if (member_of(link)->status.code != RPC_CANCELLED)
             return &member_of(link)->status;
-    return &member_of(failures->first)->status;
+    return &member_of(container->failures.first)->status;
 }
 
 static void tally_add(struct tally *tally, const struct status *status) {
@@ -73,7 +94,7 @@ struct status causes_summarise(const struct container *container) {
     if (!failures->first)
         return status_new(RPC_FAILED_PRECONDITION, "a quorum of %zu is out of reach of %zu calls",
                           container->rules.quorum, container->member_count);
-    const struct status *root = find_root(failures);
+    const struct status *root = find_root(container);
     struct tally tally = {0};
     tally_add(&tally, root);
     LIST_EACH (link, failures)

@@ -3,7 +3,7 @@
 #include "rpc/base/memory.h"
 #include "rpc/fanout/causes.h"
 
-enum { MARGIN_PERCENT = 10, LONGEST_MARGIN_MS = 50 };
+enum { MARGIN_PERCENT = 10, LONGEST_MARGIN_MS = 50, STARTS_IN_A_STEP = 64 };
 
 static bool makes_do(enum policy policy) {
     return policy == POLICY_PARTIAL || policy == POLICY_TRY;
@@ -47,6 +47,12 @@ static void dismiss_members(struct container *container) {
     }
 }
 
+static void expire_members(struct container *container) {
+    for (size_t i = 0; i < container->member_count; i++)
+        if (container->members[i].call)
+            call_expire(container->members[i].call);
+}
+
 static void review(struct container *container) {
     if (container->outstanding == 0) {
         if (container->ops->is_ready && is_met(container) && !container->ops->is_ready(container))
@@ -54,10 +60,33 @@ static void review(struct container *container) {
         struct status status = is_met(container) ? (struct status){0} : causes_summarise(container);
         container->ops->on_verdict(container, &status);
         call_end(&container->call, status);
-    } else if (!container->is_decided && !container->rules.wait_for_all && is_settled(container)) {
+    } else if (!container->is_decided && (!container->rules.wait_for_all || container->is_late) &&
+               is_settled(container)) {
         container->is_decided = true;
-        dismiss_members(container);
+        (container->is_late ? expire_members : dismiss_members)(container);
     }
+}
+
+static void on_late(struct timer *timer) {
+    struct container *container = CONTAINER_OF(timer, struct container, late);
+    container->is_late = true;
+    if (container->outstanding)
+        review(container);
+}
+
+/* No call completes within a step, so none is freed under this loop. */
+static void start_members(struct task *task) {
+    struct container *container = CONTAINER_OF(task, struct container, starting);
+    size_t end = size_min(container->started_count + STARTS_IN_A_STEP, container->member_count);
+    while (container->started_count < end && !call_has_ended(&container->call)) {
+        struct member *member = &container->members[container->started_count++];
+        if (member->call) {
+            call_start(member->call);
+            container->ops->feed(member);
+        }
+    }
+    if (end < container->member_count && !call_has_ended(&container->call))
+        loop_defer_step(container->call.loop, task);
 }
 
 static struct member *member_of_caller(struct caller *caller) {
@@ -97,7 +126,8 @@ static void on_done(struct caller *caller, struct status *status) {
 void container_init(struct container *container, const struct call_ops *call_ops,
                     const struct container_ops *ops, struct container_rules rules,
                     struct loop *loop, struct caller *caller) {
-    *container = (struct container){.ops = ops, .rules = rules};
+    *container = (struct container){
+        .ops = ops, .rules = rules, .starting.run = start_members, .late.on_due = on_late};
     call_init(&container->call, call_ops, loop, caller);
 }
 
@@ -122,11 +152,7 @@ void container_launch(struct container *container, size_t member_count) {
         return;
     }
     open_members(container, member_count);
-    /* No call completes before this returns, so none is freed under the loop. */
-    for (size_t i = 0; i < member_count && !call_has_ended(&container->call); i++) {
-        call_start(container->members[i].call);
-        container->ops->feed(&container->members[i]);
-    }
+    start_members(&container->starting);
     if (member_count == 0 && !call_has_ended(&container->call))
         review(container);
 }
@@ -136,16 +162,29 @@ void container_resume(struct container *container) {
         review(container);
 }
 
-int64_t container_members_deadline(enum policy policy, const struct request *request) {
-    if (!makes_do(policy) || request->deadline_ns == NEVER)
-        return request->deadline_ns;
+static int64_t shortly_before_deadline(const struct request *request) {
+    if (request->deadline_ns == NEVER)
+        return NEVER;
     int64_t margin_ns = (request->deadline_ns - request->arrival_ns) / 100 * MARGIN_PERCENT;
     int64_t longest_ns = LONGEST_MARGIN_MS * MILLISECOND;
     return request->deadline_ns - (margin_ns < longest_ns ? margin_ns : longest_ns);
 }
 
+int64_t container_members_deadline(enum policy policy, const struct request *request) {
+    return makes_do(policy) ? shortly_before_deadline(request) : request->deadline_ns;
+}
+
+void container_answer_in_time(struct container *container, const struct request *request) {
+    if (container->rules.wait_for_all && !makes_do(container->rules.policy) &&
+        !call_has_ended(&container->call))
+        timer_start(&container->late, container->call.loop, shortly_before_deadline(request));
+}
+
 void container_stop(struct call *call) {
-    dismiss_members(CONTAINER_OF(call, struct container, call));
+    struct container *container = CONTAINER_OF(call, struct container, call);
+    task_cancel(&container->starting);
+    timer_stop(&container->late);
+    dismiss_members(container);
 }
 
 void container_fini(struct container *container) {

@@ -58,14 +58,21 @@ struct container {
     size_t member_count;
     struct list successes, failures; /* Of members, in the order in which they completed. */
     size_t outstanding;
+    size_t started_count;
     bool is_decided;
+
+    /* The rest is private. */
+    struct task starting;
+    struct timer late; /* Runs until it is too late to wait for all. */
+    bool is_late;
 };
 
 void container_init(struct container *container, const struct call_ops *call_ops,
                     const struct container_ops *ops, struct container_rules rules,
                     struct loop *loop, struct caller *caller);
 
-/* Creates all the calls, then starts them (rule L1). Once, after the container has started. */
+/* Creates all the calls, then starts them (rule L1). Once, after the container has started. A
+ * great many are started over several turns, in the order of their indexes. */
 void container_launch(struct container *container, size_t member_count);
 
 /* From the task queue, after is_ready has said no. It asks again. */
@@ -74,6 +81,10 @@ void container_resume(struct container *container);
 /* The deadline for the members of a request's container. Under a policy that makes do with what it
  * has, that is a little early, so that the answer is in time. */
 int64_t container_members_deadline(enum policy policy, const struct request *request);
+
+/* With `wait_for_all`, stops waiting for calls that cannot change the outcome a little before the
+ * request's deadline, so that the answer is in time. They fail as DEADLINE_EXCEEDED. */
+void container_answer_in_time(struct container *container, const struct request *request);
 
 void container_stop(struct call *call);
 void container_fini(struct container *container);

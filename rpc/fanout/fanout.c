@@ -2,7 +2,6 @@
 
 #include "rpc/base/memory.h"
 #include "rpc/fanout/coverage.h"
-#include "rpc/grpc/pacer.h"
 #include "rpc/grpc/stream.h"
 #include "rpc/upstream/retry.h"
 
@@ -37,22 +36,14 @@ static struct endpoint *endpoint_of(const struct member *member) {
 
 /* The members. */
 
-static struct call *open_forward(void *argument, struct caller *caller) {
-    const struct member *member = argument;
+static struct call *open_member(struct member *member) {
     struct fanout *self = fanout_of(member->container);
     struct target target = self->target;
     target.endpoint = endpoint_of(member);
-    struct call *call = target_call_new(&target, &self->request, caller);
+    struct call *call = target_call_new(&target, &self->request, &member->caller);
     if (call)
         call_set_deadline(call, self->request.deadline_ns);
     return call;
-}
-
-static struct call *open_member(struct member *member) {
-    if (fanout_of(member->container)->merge.kind == MERGE_STREAM)
-        return pacer_new(member->container->call.loop, &fanout_of(member->container)->request,
-                         &member->caller, open_forward, member);
-    return open_forward(member, &member->caller);
 }
 
 static void feed_member(struct member *member) {
@@ -60,10 +51,13 @@ static void feed_member(struct member *member) {
     call_send_buffer(member->call, &self->framed);
     if (self->container.call.state == CALL_HALF_CLOSED)
         call_half_close(member->call);
+    if (member->index + 1 == self->container.member_count)
+        buffer_clear(&self->framed);
 }
 
 static void on_member_head(struct member *member, const struct headers *head) {
-    merge_on_head(&fanout_of(member->container)->merge, member, head);
+    struct fanout *self = fanout_of(member->container);
+    merge_on_head(&self->merge, member, head, &self->request);
 }
 
 static void on_member_data(struct member *member, struct slice data) {
@@ -127,7 +121,7 @@ static void launch(struct fanout *self) {
         container_launch(&self->container, self->lineup->count);
     else
         call_fail_to_hold(&self->container.call);
-    buffer_clear(&self->framed);
+    container_answer_in_time(&self->container, &self->request);
 }
 
 static void fanout_send(struct call *call, struct slice data) {
@@ -147,7 +141,7 @@ static void fanout_half_close(struct call *call) {
         launch(self);
         return;
     }
-    for (size_t i = 0; i < container->member_count; i++)
+    for (size_t i = 0; i < container->started_count; i++)
         if (container->members[i].call)
             call_half_close(container->members[i].call);
 }
@@ -164,19 +158,26 @@ static void fanout_describe(struct call *call, struct string *out) {
 static void fanout_free(struct call *call) {
     struct fanout *self = fanout_of_call(call);
     grpc_reader_fini(&self->body.reader);
+    buffer_clear(&self->framed);
     merge_fini(&self->merge);
     container_fini(&self->container);
     lineup_release(self->lineup);
     memory_free(self);
 }
 
-/* Replies end here, so the endpoints must not be offered an encoding that we cannot inflate. */
-static bool restrict_encodings(struct request *request) {
+/* Replies end here, so the endpoints must not be offered an encoding that we cannot inflate. A
+ * server also takes the request's own encoding as an offer. */
+static struct status restrict_encodings(struct request *request) {
     struct text name = TEXT("grpc-accept-encoding"), readable = TEXT(GRPC_READABLE_ENCODINGS);
-    for (struct text rest = headers_find(&request->headers, name); rest.data;)
-        if (!text_has_token(readable, text_trim(text_split(&rest, ','))))
-            return request_set_header(request, name, readable);
-    return true;
+    bool offers_others = false;
+    for (size_t i = 0; i < request->headers.count; i++) {
+        struct header field = request->headers.fields[i];
+        while (text_equals(field.name, name) && field.value.data)
+            offers_others |= !text_has_token(readable, text_trim(text_split(&field.value, ',')));
+    }
+    if (offers_others && !request_set_header(request, name, readable))
+        return status_cannot_hold();
+    return grpc_check_encoding(&request->headers);
 }
 
 struct call *fanout_new(const struct fanout_settings *settings, const struct target *target,
@@ -203,10 +204,14 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
     struct call *call = &self->container.call;
     container_init(&self->container, &call_ops, &ops, settings->rules, target->upstream->loop,
                    caller);
-    if (!merge_init(&self->merge, &self->container, settings->merge, count, settings->message_size,
-                    request->account) ||
-        !restrict_encodings(request))
-        call_fail_to_hold(call);
+    struct status refusal = merge_init(&self->merge, &self->container, settings->merge, count,
+                                       settings->message_size, request->account)
+                                ? restrict_encodings(request)
+                                : status_cannot_hold();
+    if (refusal.code != RPC_OK)
+        call_end(call, refusal);
+    if (settings->merge == MERGE_CONCAT && !settings->fields)
+        self->merge.refuse_total = merge_too_large;
     if (settings->fields) {
         self->fields = *settings->fields;
         self->merge.fields = &self->fields;

@@ -2,6 +2,7 @@
 
 #include "rpc/base/memory.h"
 #include "rpc/grpc/metadata.h"
+#include "rpc/grpc/pacer.h"
 #include "rpc/grpc/stream.h"
 
 struct reply {
@@ -9,6 +10,7 @@ struct reply {
     struct headers head; /* Empty if it said no more than every gRPC reply does. */
     bool has_message;
     size_t owed;
+    size_t counted;   /* In the merge's `total`. */
     struct link link; /* In `indebted`. */
 };
 
@@ -45,6 +47,7 @@ static void deliver_head(struct merge *merge, struct reply *reply) {
     struct call *call = &merge->container->call;
     merge->has_head = true;
     headers_remove(&reply->head, TEXT("grpc-encoding"));
+    headers_remove(&reply->head, TEXT("grpc-accept-encoding")); /* Ours are fewer. */
     headers_remove(&reply->head, TEXT("content-length"));
     if (reply->head.is_broken)
         call_fail_to_hold(call);
@@ -56,12 +59,15 @@ static void deliver_prefix(struct merge *merge, size_t length) {
     grpc_deliver_prefix(&merge->container->call, length);
 }
 
-void merge_on_head(struct merge *merge, struct member *member, const struct headers *head) {
+void merge_on_head(struct merge *merge, struct member *member, const struct headers *head,
+                   const struct request *request) {
     struct reply *reply = &merge->replies[member->index];
     if (head != &grpc_plain_head) {
         reply->reader.encoding = grpc_encoding_of(head);
         headers_add_all(&reply->head, head);
     }
+    if (reply->reader.encoding == GRPC_ENCODING_ZLIB)
+        member->call = pacer_insert(member->call, request);
     if (merge->kind == MERGE_STREAM && !merge->has_head)
         deliver_head(merge, reply);
 }
@@ -71,6 +77,25 @@ static void pay(struct merge *merge, struct reply *reply) {
     if (call)
         call_credit(call, reply->owed);
     reply->owed = 0;
+}
+
+struct status merge_too_large(size_t message_size) {
+    return status_new(RPC_RESOURCE_EXHAUSTED,
+                      "the merged reply exceeds %zu bytes (limits.message_size)", message_size);
+}
+
+static void count_towards_total(struct merge *merge, struct reply *reply) {
+    if (!merge->refuse_total)
+        return;
+    merge->total += reply->reader.message.length - reply->counted;
+    reply->counted = reply->reader.message.length;
+    if (merge->total > merge->message_size)
+        call_end(&merge->container->call, merge->refuse_total(merge->message_size));
+}
+
+/* Otherwise a reply that is on its way may well be cancelled, and so counts only once it is in. */
+static bool wants_every_reply(struct container_rules rules) {
+    return rules.wait_for_all || (rules.policy != POLICY_FIRST && rules.policy != POLICY_QUORUM);
 }
 
 void merge_on_data(struct merge *merge, struct member *member, struct slice data,
@@ -95,6 +120,8 @@ void merge_on_data(struct merge *merge, struct member *member, struct slice data
             reply->has_message = result == GRPC_READ_MESSAGE;
         }
     }
+    if (wants_every_reply(merge->container->rules) && !call_has_ended(member->call))
+        count_towards_total(merge, reply);
     if (merge->uncredited < CALL_WINDOW)
         pay(merge, reply);
     else if (!reply->link.list)
@@ -119,6 +146,7 @@ void merge_on_result(struct merge *merge, struct member *member, const char *lab
     bool is_runner_up = merge->kind == MERGE_ONE && merge->container->successes.first;
     if (member->status.code != RPC_OK || is_runner_up)
         reply_clear(reply);
+    count_towards_total(merge, reply);
 }
 
 static bool is_included(const struct merge *merge, const struct member *member) {
@@ -191,23 +219,25 @@ void merge_finish(struct merge *merge, struct status *status) {
         }
     }
     CHECK(first);
-    struct string merged = {0};
+    struct buffer merged = {.account = merge->account};
     if (merge->fields) {
-        *status = merge_fields(merge, &merged);
+        struct string result = {0};
+        *status = merge_fields(merge, &result);
+        if (status->code == RPC_OK && !buffer_add_string(&merged, &result))
+            *status = status_cannot_hold();
+        string_fini(&result);
         length = merged.length;
     }
     if (status->code == RPC_OK && length > merge->message_size)
-        *status = status_new(RPC_RESOURCE_EXHAUSTED,
-                             "the merged reply exceeds %zu bytes (limits.message_size)",
-                             merge->message_size);
+        *status = merge_too_large(merge->message_size);
     if (status->code == RPC_OK)
         headers_add_all(&status->trailers, &first->status.trailers);
     if (status->code == RPC_OK && merge->kind != MERGE_STREAM) {
         deliver_head(merge, &merge->replies[first->index]);
         deliver_prefix(merge, length);
-        call_deliver_data(&container->call, slice_of(string_text(&merged)));
+        call_deliver_buffer(&container->call, &merged);
         if (!merge->fields)
             deliver_replies(merge);
     }
-    string_fini(&merged);
+    buffer_clear(&merged);
 }

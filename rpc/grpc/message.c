@@ -23,6 +23,17 @@ enum grpc_encoding grpc_encoding_of(const struct headers *head) {
     return is_zlib ? GRPC_ENCODING_ZLIB : GRPC_ENCODING_FOREIGN;
 }
 
+struct status grpc_check_encoding(const struct headers *head) {
+    if (grpc_encoding_of(head) != GRPC_ENCODING_FOREIGN)
+        return (struct status){0};
+    struct text name = text_clip(headers_find(head, TEXT("grpc-encoding")), 100);
+    struct status status = status_new(
+        RPC_UNIMPLEMENTED, "the gateway cannot read grpc-encoding \"%.*s\"; use gzip or deflate",
+        TEXT_ARGS(name));
+    headers_add(&status.trailers, TEXT("grpc-accept-encoding"), TEXT(GRPC_READABLE_ENCODINGS));
+    return status;
+}
+
 struct slice grpc_prefix(size_t length, bool is_compressed, uint8_t storage[GRPC_PREFIX_SIZE]) {
     CHECK(length <= UINT32_MAX);
     uint32_t big_endian = htonl((uint32_t)length);

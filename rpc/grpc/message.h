@@ -14,8 +14,14 @@ enum grpc_encoding {
     GRPC_ENCODING_OPAQUE,  /* Whatever it is, leave it compressed. */
 };
 
+/* How many compressed bytes to read in one step of a loop. They can grow a thousandfold. */
+enum { GRPC_COMPRESSED_STEP_SIZE = 512 };
+
 /* From a head's grpc-encoding. */
 enum grpc_encoding grpc_encoding_of(const struct headers *head);
+
+/* Refuses a request in an encoding that a reader cannot inflate, and lists those that it can. */
+MUST_USE struct status grpc_check_encoding(const struct headers *head);
 
 /* Assembles messages from a stream of bytes. Zero it, then set the first two fields, and the
  * account and layout of `message`. */

@@ -5,8 +5,6 @@
 
 #include <stdlib.h>
 
-enum { PIECE_SIZE = 1024 }; /* At most 1 MiB once inflated. */
-
 struct pacer {
     struct call call;
     struct caller caller;
@@ -15,8 +13,9 @@ struct pacer {
     char *endpoint;       /* A copy of the ending's, if that has had to wait. */
     bool is_compressed, is_paused;
     struct buffer held;
-    size_t uncredited; /* Of a compressed stream. */
-    size_t refused;    /* Of the latest piece. */
+    size_t uncredited;   /* Of a compressed stream. */
+    size_t refused;      /* Of the latest piece. */
+    int64_t deadline_ns; /* To keep once `inner` no longer does; or zero. */
     struct task resume;
 };
 
@@ -41,15 +40,25 @@ static bool may_pass_on(const struct pacer *self) {
     return !self->is_paused && !self->uncredited && !call_has_ended(&self->call);
 }
 
-static void pass_on(struct task *task) {
-    struct pacer *self = CONTAINER_OF(task, struct pacer, resume);
-    while (self->held.length && may_pass_on(self)) {
-        struct slice rest = buffer_next(&self->held, (struct slice){0});
-        buffer_drop(&self->held,
-                    offer(self, self->is_compressed ? slice_take(&rest, PIECE_SIZE) : rest));
-    }
+static void end_if_drained(struct pacer *self) {
     if (!self->inner && !self->held.length && !self->is_paused)
         call_end(&self->call, status_take(&self->ending));
+}
+
+static void pass_on(struct task *task) {
+    struct pacer *self = CONTAINER_OF(task, struct pacer, resume);
+    for (bool may_go_on = true; may_go_on && self->held.length && may_pass_on(self);) {
+        struct slice rest = buffer_next(&self->held, (struct slice){0});
+        buffer_drop(
+            &self->held,
+            offer(self, self->is_compressed ? slice_take(&rest, GRPC_COMPRESSED_STEP_SIZE) : rest));
+        may_go_on = !self->is_compressed;
+    }
+    end_if_drained(self);
+}
+
+static void schedule(struct pacer *self) {
+    (self->is_compressed ? loop_defer_step : loop_defer)(self->call.loop, &self->resume);
 }
 
 void pacer_pause(struct call *call, size_t refused) {
@@ -59,7 +68,7 @@ void pacer_pause(struct call *call, size_t refused) {
 
 void pacer_resume(struct call *call) {
     pacer_of(call)->is_paused = false;
-    loop_defer(call->loop, &pacer_of(call)->resume);
+    schedule(pacer_of(call));
 }
 
 static void on_head(struct caller *caller, const struct headers *head) {
@@ -72,10 +81,10 @@ static void on_data(struct caller *caller, struct slice data) {
     struct pacer *self = pacer_of_caller(caller);
     if (!self->is_compressed && !self->held.length && may_pass_on(self))
         slice_take(&data, offer(self, data));
-    if (buffer_add(&self->held, data))
-        pass_on(&self->resume);
-    else
+    if (!buffer_add(&self->held, data))
         call_fail_to_hold(&self->call);
+    else if (self->held.length)
+        schedule(self);
 }
 
 static void on_credit(struct caller *caller, size_t length) {
@@ -86,7 +95,9 @@ static void on_done(struct caller *caller, struct status *status) {
     struct pacer *self = pacer_of_caller(caller);
     self->inner = NULL;
     self->ending = status_take(status);
-    pass_on(&self->resume);
+    end_if_drained(self);
+    if (self->deadline_ns)
+        call_set_deadline(&self->call, self->deadline_ns);
     if (!call_has_ended(&self->call) && self->ending.endpoint)
         self->ending.endpoint = self->endpoint = strdup(self->ending.endpoint);
 }
@@ -112,7 +123,7 @@ static void pacer_credit(struct call *call, size_t length) {
         call_credit(self->inner, length);
     if (self->is_compressed) {
         self->uncredited -= length;
-        loop_defer(call->loop, &self->resume);
+        schedule(self);
     }
 }
 
@@ -140,9 +151,8 @@ static void pacer_free(struct call *call) {
         dispose(&self->resume);
 }
 
-struct call *pacer_new(struct loop *loop, const struct request *request, struct caller *caller,
-                       struct call *(*open)(void *argument, struct caller *caller),
-                       void *argument) {
+static struct pacer *allocate(struct loop *loop, const struct request *request,
+                              struct caller *caller) {
     static const struct call_ops ops = {.start = pacer_start,
                                         .send = pacer_send,
                                         .half_close = pacer_half_close,
@@ -156,8 +166,33 @@ struct call *pacer_new(struct loop *loop, const struct request *request, struct 
     *self = (struct pacer){
         .caller.ops = &caller_ops, .held.account = request->account, .resume.run = pass_on};
     call_init(&self->call, &ops, loop, caller);
+    return self;
+}
+
+struct call *pacer_new(struct loop *loop, const struct request *request, struct caller *caller,
+                       struct call *(*open)(void *argument, struct caller *caller),
+                       void *argument) {
+    struct pacer *self = allocate(loop, request, caller);
+    if (!self)
+        return NULL;
     self->inner = open(argument, &self->caller);
     if (!self->inner)
         call_fail_to_hold(&self->call);
+    return &self->call;
+}
+
+struct call *pacer_insert(struct call *inner, const struct request *request) {
+    struct pacer *self = allocate(inner->loop, request, inner->caller);
+    if (!self) {
+        call_fail_to_hold(inner);
+        return inner;
+    }
+    call_start(&self->call);
+    if (inner->state == CALL_HALF_CLOSED)
+        call_half_close(&self->call);
+    self->is_compressed = true;
+    self->deadline_ns = request->deadline_ns;
+    self->inner = inner;
+    inner->caller = &self->caller;
     return &self->call;
 }

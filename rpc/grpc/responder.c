@@ -33,11 +33,23 @@ static void hand_over(struct responder *self) {
     buffer_clear(&self->reader.message);
 }
 
+/* Inflating is the one thing here that costs more than reading the bytes did. */
+static bool works_in_steps(const struct responder *self) {
+    return self->reader.encoding == GRPC_ENCODING_ZLIB;
+}
+
+static void schedule(struct responder *self) {
+    (works_in_steps(self) ? loop_defer_step : loop_defer)(self->call.loop, &self->work);
+}
+
 static void work(struct task *task) {
     struct responder *self = CONTAINER_OF(task, struct responder, work);
     send_unsent(self);
     while (may_work(self) && self->input.length) {
-        struct slice data = buffer_next(&self->input, (struct slice){0}), rest = data;
+        struct slice data = buffer_next(&self->input, (struct slice){0});
+        if (works_in_steps(self))
+            data.length = size_min(data.length, GRPC_COMPRESSED_STEP_SIZE);
+        struct slice rest = data;
         struct status failure;
         enum grpc_read result = grpc_reader_read(&self->reader, &rest, &failure);
         if (result == GRPC_READ_FAILED)
@@ -46,6 +58,10 @@ static void work(struct task *task) {
             hand_over(self);
         buffer_drop(&self->input, data.length - rest.length);
         call_deliver_credit(&self->call, data.length - rest.length);
+        if (works_in_steps(self) && self->input.length) {
+            schedule(self);
+            return;
+        }
     }
     if (!may_work(self) || self->call.state != CALL_HALF_CLOSED || self->has_reported_end)
         return;
@@ -68,6 +84,9 @@ void responder_init(struct responder *self, const struct call_ops *call_ops,
         .work.run = work};
     call_init(&self->call, call_ops, loop, caller);
     call_set_deadline(&self->call, request->deadline_ns);
+    struct status refusal = grpc_check_encoding(&request->headers);
+    if (refusal.code != RPC_OK)
+        call_end(&self->call, refusal);
 }
 
 void responder_fini(struct responder *self) {
@@ -97,25 +116,25 @@ void responder_stream(struct responder *self, struct string *start, struct text 
     self->is_streaming = true;
     self->unsent = rest.length ? rest : TEXT("");
     deliver(self, start, rest.length);
-    loop_defer(self->call.loop, &self->work);
+    schedule(self);
 }
 
 void responder_set_paused(struct responder *self, bool is_paused) {
     self->is_paused = is_paused;
-    loop_defer(self->call.loop, &self->work);
+    schedule(self);
 }
 
 void responder_send(struct call *call, struct slice data) {
     if (!buffer_add(&responder_of(call)->input, data))
         call_fail_to_hold(call);
-    loop_defer(call->loop, &responder_of(call)->work);
+    schedule(responder_of(call));
 }
 
 void responder_half_close(struct call *call) {
-    loop_defer(call->loop, &responder_of(call)->work);
+    schedule(responder_of(call));
 }
 
 void responder_credit(struct call *call, size_t length) {
     responder_of(call)->uncredited -= length;
-    loop_defer(call->loop, &responder_of(call)->work);
+    schedule(responder_of(call));
 }

@@ -26,8 +26,9 @@ struct gather {
     bool is_stream, has_head;
     size_t message_size;
 
+    struct buffer input; /* Not yet read into `body`. */
     struct sole_message body;
-    struct task launch;
+    struct task reading;
     struct slice message; /* The body in one piece, whose payloads the calls share. */
     struct gather_request asked;
     struct job *survey; /* Finds the devices, if a call is to all of them. */
@@ -156,7 +157,8 @@ static const char *label_of(const struct member *member) {
 }
 
 static void on_member_head(struct member *member, const struct headers *head) {
-    merge_on_head(&gather_of(member->container)->merge, member, head);
+    merge_on_head(&gather_of(member->container)->merge, member, head,
+                  &errand_of(member)->call->request);
 }
 
 static void on_member_data(struct member *member, struct slice data) {
@@ -176,6 +178,13 @@ static void on_member_result(struct member *member) {
     record_result(member);
 }
 
+static struct status results_too_large(size_t message_size) {
+    return status_new(RPC_RESOURCE_EXHAUSTED,
+                      "the results exceed %zu bytes (limits.message_size); GatherStream sends them "
+                      "one at a time",
+                      message_size);
+}
+
 static void deliver_response(struct gather *self, struct status *status) {
     struct buffer response = {.account = self->request->account};
     struct string framing = {0};
@@ -187,10 +196,7 @@ static void deliver_response(struct gather *self, struct status *status) {
     gather_add_counts(&framing, &self->container);
     hold(self, &response, &framing);
     if (response.length > self->message_size)
-        *status = status_new(RPC_RESOURCE_EXHAUSTED,
-                             "the results exceed %zu bytes (limits.message_size); GatherStream "
-                             "sends them one at a time",
-                             self->message_size);
+        *status = results_too_large(self->message_size);
     else
         deliver(self, &response);
     buffer_clear(&response);
@@ -236,10 +242,12 @@ static bool list_errands(struct gather *self) {
                       self->request->account);
 }
 
+static void launch(struct gather *self);
+
 static void on_surveyed(struct job_owner *surveyor, struct status *status) {
     struct gather *self = CONTAINER_OF(surveyor, struct gather, surveyor);
     if (status->code == RPC_OK)
-        self->launch.run(&self->launch);
+        launch(self);
     else
         call_end(&self->container.call, status_take(status));
 }
@@ -256,9 +264,7 @@ static void find_devices(struct gather *self) {
         call_fail_to_hold(&self->container.call);
 }
 
-/* A task, because with no calls the reply is delivered at once. */
-static void launch(struct task *task) {
-    struct gather *self = CONTAINER_OF(task, struct gather, launch);
+static void launch(struct gather *self) {
     struct call *call = &self->container.call;
     if (call_has_ended(call))
         return;
@@ -282,17 +288,44 @@ static void launch(struct task *task) {
         self->container.rules = self->asked.rules;
         self->launched_ns = loop_now(call->loop);
         call_set_deadline(call, NEVER); /* The members' deadlines take over. */
+        self->merge.refuse_total = self->is_stream ? NULL : results_too_large;
         container_launch(&self->container, self->errand_count);
+        container_answer_in_time(&self->container, self->request);
     }
 }
 
+static bool is_compressed(const struct gather *self) {
+    return self->body.reader.encoding == GRPC_ENCODING_ZLIB;
+}
+
+static void schedule_reading(struct gather *self) {
+    (is_compressed(self) ? loop_defer_step : loop_defer)(self->router->loop, &self->reading);
+}
+
+/* A task, because with no calls the reply is delivered at once. */
+static void read_input(struct task *task) {
+    struct gather *self = CONTAINER_OF(task, struct gather, reading);
+    struct call *call = &self->container.call;
+    struct slice piece = buffer_next(&self->input, (struct slice){0});
+    if (is_compressed(self))
+        piece.length = size_min(piece.length, GRPC_COMPRESSED_STEP_SIZE);
+    sole_message_add(&self->body, call, piece);
+    buffer_drop(&self->input, piece.length);
+    if (self->input.length && !call_has_ended(call))
+        schedule_reading(self);
+    else if (call->state == CALL_HALF_CLOSED && sole_message_end(&self->body, call))
+        launch(self);
+}
+
 static void gather_send(struct call *call, struct slice data) {
-    sole_message_add(&gather_of_call(call)->body, call, data);
+    if (buffer_add(&gather_of_call(call)->input, data))
+        schedule_reading(gather_of_call(call));
+    else
+        call_fail_to_hold(call);
 }
 
 static void gather_half_close(struct call *call) {
-    if (sole_message_end(&gather_of_call(call)->body, call))
-        loop_defer(call->loop, &gather_of_call(call)->launch);
+    schedule_reading(gather_of_call(call));
 }
 
 /* Its own counts replace those of any fan-out among its calls. */
@@ -319,6 +352,8 @@ static void gather_free(struct call *call) {
     merge_fini(&self->merge);
     container_fini(&self->container);
     gather_request_fini(&self->asked);
+    task_cancel(&self->reading);
+    buffer_clear(&self->input);
     grpc_reader_fini(&self->body.reader);
     free(self);
 }
@@ -344,13 +379,17 @@ static struct call *open_gather(struct router *router, const struct request *req
         .request = request,
         .is_stream = is_stream,
         .message_size = message_size,
-        .launch.run = launch,
+        .input.account = request->account,
+        .reading.run = read_input,
         .body.reader = {.message_size = message_size,
                         .encoding = grpc_encoding_of(&request->headers),
                         .message = {.account = request->account, .is_contiguous = true}}};
     container_init(&self->container, &call_ops, &ops, (struct container_rules){0}, router->loop,
                    caller);
     call_set_deadline(&self->container.call, request->deadline_ns);
+    struct status refusal = grpc_check_encoding(&request->headers);
+    if (refusal.code != RPC_OK)
+        call_end(&self->container.call, refusal);
     return &self->container.call;
 }
 

@@ -238,6 +238,45 @@ static void quorum_larger_than_the_container_fails(void **state) {
     fake_fanout_free(f);
 }
 
+static void l1_a_wide_container_starts_every_call_once_over_several_steps(void **state) {
+    enum { WIDE = 1000 };
+    for (int cancels = 0; cancels < 2; cancels++) {
+        struct fake_fanout *f = fake_fanout_launched((struct container_rules){0}, WIDE);
+        assert_in_range(f->container->started_count, 1, WIDE / 10);
+        if (cancels)
+            cancel(f);
+        while (!cancels && f->container->started_count < WIDE)
+            loop_turn(f->loop, false);
+        for (size_t i = 0; !cancels && i < WIDE; i++) {
+            assert_int_not_equal(f->fakes[i].call->state, CALL_NEW);
+            call_end(f->fakes[i].call, (struct status){0});
+        }
+        fake_fanout_expect(f, cancels ? RPC_CANCELLED : RPC_OK);
+        fake_fanout_free(f);
+    }
+}
+
+/* When the others have decided the outcome before the last moments, and when they do so in them. */
+static void waiting_for_all_ends_before_the_deadline_once_the_outcome_is_known(void **state) {
+    for (int is_late = 0; is_late < 2; is_late++) {
+        struct container_rules rules = {.policy = POLICY_QUORUM, .wait_for_all = true};
+        struct fake_fanout *f = fake_fanout_launched(rules, 3);
+        struct request request = {.arrival_ns = loop_now(f->loop),
+                                  .deadline_ns = loop_after(f->loop, SECOND)};
+        container_answer_in_time(f->container, &request);
+        call_end(f->fakes[0].call, (struct status){0});
+        loop_advance(f->loop, is_late ? 990 * MILLISECOND : 0);
+        loop_turn(f->loop, false);
+        call_end(f->fakes[1].call, (struct status){0});
+        loop_turn(f->loop, false);
+        assert_int_equal(f->fakes[2].stops, is_late);
+        loop_advance(f->loop, is_late ? 0 : 950 * MILLISECOND);
+        fake_fanout_expect(f, RPC_OK);
+        assert_int_equal(f->fakes[2].code, RPC_DEADLINE_EXCEEDED);
+        fake_fanout_free(f);
+    }
+}
+
 /* The model. It is written from the table of policies, and counts failures where the container
  * counts what is outstanding. */
 
@@ -252,6 +291,7 @@ struct model {
     size_t ending_count, heard;
     size_t successes, failures;
     enum rpc_code root;
+    bool has_internal; /* The only failure here that is an answer from an endpoint. */
     bool has_ended, has_verdict, has_completed;
     enum rpc_code code;
 };
@@ -315,6 +355,7 @@ static void model_turn(struct model *model) {
         enum rpc_code code = model->codes[model->endings[model->heard++]];
         model->successes += code == RPC_OK;
         model->failures += code != RPC_OK;
+        model->has_internal |= code == RPC_INTERNAL;
         if (code != RPC_OK && (model->root == RPC_OK || model->root == RPC_CANCELLED))
             model->root = code;
     }
@@ -322,6 +363,8 @@ static void model_turn(struct model *model) {
         model->heard == model->count || (!model->rules.wait_for_all && model_is_decided(model));
     if (is_over && !model->has_ended) {
         model->has_verdict = true;
+        if (model->has_internal && !model->successes)
+            model->root = RPC_INTERNAL;
         model_end(model, model_is_ok(model) ? RPC_OK : model->root);
     }
     model->has_completed = model->has_ended;
@@ -404,6 +447,8 @@ static void random_orders_match_the_model_under_every_policy(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(l1_all_calls_are_created_before_any_starts),
+        cmocka_unit_test(l1_a_wide_container_starts_every_call_once_over_several_steps),
+        cmocka_unit_test(waiting_for_all_ends_before_the_deadline_once_the_outcome_is_known),
         cmocka_unit_test(l1_failure_to_create_a_call_starts_none),
         cmocka_unit_test(l1_cancel_before_the_launch_creates_no_call),
         cmocka_unit_test(l1_cancel_with_no_launch_completes),
