@@ -9,7 +9,7 @@ enum {
     /* With this much of a request not moving on, it is the gateway that holds the client back. */
     BACKPRESSURE_SIZE = 256 << 10,
     /* What a proxied call takes besides its headers and buffers: its streams and its state. */
-    CALL_OVERHEAD = 1536,
+    CALL_OVERHEAD = 2560,
     /* For memory, bytes count once more for each step of time without progress. */
     WEIGHT_STEP_MS = 16,
     HEAVIEST_WEIGHT = 64,

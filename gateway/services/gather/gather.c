@@ -12,7 +12,7 @@
 struct errand {
     struct gather_call *call;
     struct destination destination;
-    const struct proto_method *method; /* Set if the result is to be JSON. */
+    bool is_json; /* Its reply is a Value. */
     char *called; /* The name of the endpoint that the balancer chose, once it is known. */
     int64_t elapsed_ns;
     struct buffer result; /* A Result, once there is one. */
@@ -53,20 +53,24 @@ static struct errand *errand_of(const struct member *member) {
 
 /* Requests. */
 
+/* It shares the request's bytes. */
+static struct slice body_of(const struct member *member) {
+    struct slice body = slice_of(errand_of(member)->call->body);
+    body.chunk = gather_of(member->container)->message.chunk;
+    return body;
+}
+
 static struct call *open_typed(struct typed_context *context, struct caller *caller) {
     struct member *member = context->argument;
     struct errand *errand = errand_of(member);
-    errand->method = context->method;
-    if (errand->call->form == BODY_JSON && !context->method)
+    bool has_json = errand->call->form == BODY_JSON;
+    errand->is_json = context->method != NULL;
+    if (errand->is_json)
+        return gather_json_call_new(&gather_of(member->container)->json, context,
+                                    has_json ? body_of(member) : (struct slice){0}, caller);
+    if (has_json)
         return typed_refuse(context, caller);
-    if (errand->call->form == BODY_JSON) {
-        struct status status =
-            gather_json_send(&gather_of(member->container)->json, context, errand->call->body);
-        if (status.code != RPC_OK)
-            return call_new_ended(context->call->loop, caller, status);
-    } else {
-        grpc_send_message(context->call, (struct slice){0});
-    }
+    grpc_send_message(context->call, (struct slice){0});
     call_half_close(context->call);
     return call_has_ended(context->call)
                ? NULL
@@ -86,12 +90,9 @@ static struct call *open_member(struct member *member) {
 }
 
 static void feed_member(struct member *member) {
-    const struct gather_call *call = errand_of(member)->call;
-    if (call->form != BODY_PAYLOAD)
+    if (errand_of(member)->call->form != BODY_PAYLOAD)
         return;
-    struct slice payload = slice_of(call->body);
-    payload.chunk = gather_of(member->container)->message.chunk;
-    grpc_send_message(member->call, payload);
+    grpc_send_message(member->call, body_of(member));
     call_half_close(member->call);
 }
 
@@ -125,11 +126,9 @@ static void deliver(struct gather *self, struct buffer *message) {
     call_deliver_buffer(call, message);
 }
 
-/* Moves a string, and frees it. */
 static void hold(struct gather *self, struct buffer *into, struct string *string) {
-    if (string->is_broken || !buffer_add(into, slice_of(string_text(string))))
+    if (!buffer_add_string(into, string))
         call_fail_to_hold(&self->container.call);
-    string_fini(string);
 }
 
 static void record_result(struct member *member) {
@@ -137,7 +136,7 @@ static void record_result(struct member *member) {
     struct errand *errand = errand_of(member);
     struct buffer *reply = merge_message(&self->merge, member);
     enum body_form form = member->status.code != RPC_OK ? BODY_NONE
-                          : errand->method              ? BODY_JSON
+                          : errand->is_json             ? BODY_JSON
                                                         : BODY_PAYLOAD;
     if (form == BODY_NONE)
         buffer_clear(reply);
@@ -167,14 +166,8 @@ static void on_member_data(struct member *member, struct slice data) {
 
 static void on_member_result(struct member *member) {
     struct gather *self = gather_of(member->container);
-    const struct proto_method *method = errand_of(member)->method;
     note_endpoint(member);
     merge_on_result(&self->merge, member, label_of(member));
-    if (member->status.code == RPC_OK && method) {
-        status_fini(&member->status);
-        member->status =
-            gather_json_from_reply(&self->json, method, merge_message(&self->merge, member));
-    }
     record_result(member);
 }
 
@@ -280,11 +273,7 @@ static void launch(struct gather *self) {
     } else if (!list_errands(self)) {
         call_fail_to_hold(call);
     } else {
-        const struct proto_pool *builtin = self->router->plan->config->builtin->pool;
-        self->json = (struct gather_json){
-            .value_type = proto_pool_message(builtin, TEXT("google.protobuf.Value")),
-            .message_size = self->message_size,
-            .default_body = self->asked.default_body};
+        self->json.message_size = self->message_size;
         self->container.rules = self->asked.rules;
         self->launched_ns = loop_now(call->loop);
         call_set_deadline(call, NEVER); /* The members' deadlines take over. */

@@ -1,94 +1,277 @@
 #include "gateway/services/gather/json.h"
 
+#include "rpc/grpc/pacer.h"
 #include "rpc/grpc/stream.h"
+#include "rpc/json/converter.h"
 #include "rpc/json/reply.h"
 
 #include <stdlib.h>
 
-/* The defaults' JSON as one type. It is converted once, however many calls use it. */
-struct conversion {
-    struct conversion *next;
-    struct schema *schema; /* Keeps `type` alive. */
+/* How many of the latest conversions are searched for one to share. */
+enum { RECENT_CONVERSIONS = 16 };
+
+/* One Value as one type of request. */
+struct request_conversion {
+    struct link link; /* In `conversions`. */
+    const uint8_t *value;
     const struct proto_message *type;
+    struct schema *schema; /* A reference, which keeps `type` alive. */
+    struct converter converter;
+    struct list waiting; /* Of json_call, while the converter is busy. */
     struct status status;
-    struct string wire;
+    struct buffer wire;
 };
 
-static struct status request_from_value(struct gather_json *self, const struct proto_message *type,
-                                        struct text value, struct string *wire) {
-    struct json_options options = {.max_size = self->message_size, .numbers_were_doubles = true};
+struct json_call {
+    struct call call;
+    struct destination destination;
+    struct request *request;
+    struct request_conversion *conversion; /* NULL for the empty message. */
+    struct link link;                      /* In the conversion's `waiting`. */
+
+    struct caller caller;
+    struct call *inner; /* A pacer, from when the request is ready until it is done. */
+    struct grpc_reader reader;
+    struct converter printer; /* While it is busy, `inner` is paused. */
+};
+
+/* Converting, on any thread. */
+
+/* Every pool has it, if only through the built-in one. */
+static const struct proto_message *value_type(const struct proto_method *method) {
+    return proto_pool_any_type(method->service->file->pool, TEXT("/google.protobuf.Value"));
+}
+
+static struct status lacks_value_type(void) {
+    return status_new(RPC_INTERNAL, "the upstream's descriptors redefine google.protobuf.Value");
+}
+
+/* For the half of a conversion that is between a Value and its JSON. */
+static struct json_options for_value(struct json_options options) {
+    return (struct json_options){.max_size = options.max_size, .progress = options.progress};
+}
+
+static struct status request_from_value(const struct proto_method *method, struct text value,
+                                        struct json_options options, struct string *wire) {
+    const struct proto_message *type = value_type(method);
     struct string json = {0};
-    struct status status = protobuf_to_json(self->value_type, value, options, &json);
+    struct status status =
+        type ? protobuf_to_json(type, value, for_value(options), &json) : lacks_value_type();
+    options.numbers_were_doubles = true;
     if (status.code == RPC_OK)
-        status = protobuf_from_json(type, string_text(&json), options, wire);
+        status = protobuf_from_json(method->input, string_text(&json), options, wire);
     string_fini(&json);
     return status;
 }
 
-/* NULL when memory runs out. */
-static struct conversion *convert_default(struct gather_json *self,
-                                          const struct typed_context *context) {
-    const struct proto_message *type = context->method->input;
-    for (struct conversion *known = self->conversions; known; known = known->next)
-        if (known->type == type)
-            return known;
-    struct conversion *conversion = malloc(sizeof *conversion);
-    if (!conversion)
-        return NULL;
-    *conversion = (struct conversion){
-        .next = self->conversions, .schema = schema_retain(context->schema), .type = type};
-    conversion->status = request_from_value(self, type, self->default_body, &conversion->wire);
-    return self->conversions = conversion;
+static struct status value_from_reply(const struct proto_method *method, struct text wire,
+                                      struct json_options options, struct string *value) {
+    const struct proto_message *type = value_type(method);
+    struct string json = {0};
+    struct status status =
+        type ? json_from_reply_with(method, wire, options, &json) : lacks_value_type();
+    if (status.code == RPC_OK)
+        status = protobuf_from_json(type, string_text(&json), for_value(options), value);
+    string_fini(&json);
+    return status;
 }
 
-struct status gather_json_send(struct gather_json *self, const struct typed_context *context,
-                               struct text value) {
-    self->converted += value.length;
-    if (self->converted > self->message_size)
-        return status_new(RPC_RESOURCE_EXHAUSTED,
-                          "the calls' JSON adds up to over %zu bytes (limits.message_size)",
-                          self->message_size);
-    if (value.data != self->default_body.data) {
-        struct string wire = {0};
-        struct status status = request_from_value(self, context->method->input, value, &wire);
-        if (status.code == RPC_OK)
-            grpc_send_message(context->call, slice_of(string_text(&wire)));
-        string_fini(&wire);
-        return status;
+/* The reply. */
+
+static struct json_call *json_call_of(struct call *call) {
+    return CONTAINER_OF(call, struct json_call, call);
+}
+
+static struct json_call *json_call_of_caller(struct caller *caller) {
+    return CONTAINER_OF(caller, struct json_call, caller);
+}
+
+static void on_head(struct caller *caller, const struct headers *head) {
+    struct json_call *self = json_call_of_caller(caller);
+    self->reader.encoding = grpc_encoding_of(head);
+    grpc_deliver_head(&self->call);
+}
+
+static void on_value(struct converter *printer, struct status *status, struct buffer *value) {
+    struct json_call *self = CONTAINER_OF(printer, struct json_call, printer);
+    if (status->code != RPC_OK) {
+        call_end(&self->call, status_take(status));
+        return;
     }
-    const struct conversion *shared = convert_default(self, context);
-    if (!shared)
-        return status_cannot_hold();
-    if (shared->status.code != RPC_OK)
-        return status_copy(&shared->status);
-    grpc_send_message(context->call, slice_of(string_text(&shared->wire)));
-    return (struct status){0};
+    grpc_deliver_prefix(&self->call, value->length);
+    call_deliver_buffer(&self->call, value);
 }
 
-struct status gather_json_from_reply(const struct gather_json *self,
-                                     const struct proto_method *method, struct buffer *reply) {
-    struct string json = {0}, value = {0};
-    struct slice wire;
-    struct status status = buffer_flatten(reply, &wire) ? json_from_reply(method, slice_text(wire),
-                                                                          self->message_size, &json)
-                                                        : status_cannot_hold();
-    if (status.code == RPC_OK)
-        status = protobuf_from_json(self->value_type, string_text(&json),
-                                    (struct json_options){.max_size = self->message_size}, &value);
-    buffer_clear(reply);
-    if (status.code == RPC_OK && !buffer_add(reply, slice_of(string_text(&value))))
-        status = status_cannot_hold();
-    string_fini(&json);
-    string_fini(&value);
-    return status;
+static void on_printer_idle(struct converter *printer) {
+    struct json_call *self = CONTAINER_OF(printer, struct json_call, printer);
+    call_set_deadline(&self->call, NEVER);
+    if (!call_has_ended(&self->call))
+        pacer_resume(self->inner);
+}
+
+/* A Gather holds each reply whole and refuses a second, so bytes are credited as they are read. */
+static void on_data(struct caller *caller, struct slice data) {
+    struct json_call *self = json_call_of_caller(caller);
+    size_t length = data.length;
+    for (struct slice message; !converter_is_busy(&self->printer) &&
+                               grpc_next_message(&self->reader, &data, &self->call, &message);)
+        converter_take(&self->printer, &self->reader.message, (struct json_position){0});
+    if (converter_is_busy(&self->printer)) {
+        pacer_pause(self->inner, data.length);
+        /* The call behind the pacer may end meanwhile, and its timer with it. */
+        call_set_deadline(&self->call, self->request->deadline_ns);
+    }
+    call_credit(self->inner, length - data.length);
+}
+
+static void on_credit(struct caller *caller, size_t length) {}
+
+static void on_done(struct caller *caller, struct status *status) {
+    struct json_call *self = json_call_of_caller(caller);
+    self->inner = NULL;
+    if (status->code == RPC_OK && grpc_reader_is_in_message(&self->reader))
+        call_fail(&self->call, RPC_INTERNAL, "the backend ended its reply in mid-message");
+    call_end(&self->call, status_take(status));
+}
+
+/* The request. */
+
+static struct call *open_destination(void *argument, struct caller *caller) {
+    struct json_call *self = argument;
+    return destination_open(&self->destination, self->request, caller);
+}
+
+static void send_request(struct json_call *self) {
+    static const struct request_conversion empty;
+    const struct request_conversion *conversion = self->conversion ? self->conversion : &empty;
+    if (conversion->status.code != RPC_OK) {
+        call_end(&self->call, status_copy(&conversion->status));
+        return;
+    }
+    call_set_deadline(&self->call, NEVER); /* The real call's takes over. */
+    self->inner = pacer_new(self->call.loop, self->request, &self->caller, open_destination, self);
+    if (!self->inner) {
+        call_fail_to_hold(&self->call);
+        return;
+    }
+    uint8_t prefix[GRPC_PREFIX_SIZE];
+    call_start(self->inner);
+    call_send(self->inner, grpc_prefix(conversion->wire.length, false, prefix));
+    call_send_buffer(self->inner, &conversion->wire);
+    call_half_close(self->inner);
+}
+
+static void on_wire(struct converter *converter, struct status *status, struct buffer *wire) {
+    struct request_conversion *self = CONTAINER_OF(converter, struct request_conversion, converter);
+    self->status = status_take(status);
+    buffer_splice(&self->wire, wire);
+}
+
+static void on_parser_idle(struct converter *converter) {
+    struct request_conversion *self = CONTAINER_OF(converter, struct request_conversion, converter);
+    for (struct link *link; (link = list_shift(&self->waiting));)
+        send_request(CONTAINER_OF(link, struct json_call, link));
+}
+
+/* With `like` for all but its function and callbacks. NULL when memory runs out. */
+static struct request_conversion *convert_request(struct gather_json *json, struct slice value,
+                                                  const struct converter *like) {
+    size_t searched = 0;
+    for (struct link *link = json->conversions.last; link && searched++ < RECENT_CONVERSIONS;
+         link = link->previous) {
+        struct request_conversion *known = CONTAINER_OF(link, struct request_conversion, link);
+        if (known->value == value.data && known->type == like->method->input)
+            return known;
+    }
+    struct buffer message = {.account = like->request->account};
+    struct request_conversion *self = malloc(sizeof *self);
+    if (!self || !buffer_add(&message, value)) {
+        free(self);
+        return NULL;
+    }
+    *self = (struct request_conversion){.value = value.data,
+                                        .type = like->method->input,
+                                        .schema = schema_retain(like->schema),
+                                        .converter = *like};
+    self->converter.convert = request_from_value;
+    self->converter.on_result = on_wire;
+    self->converter.on_idle = on_parser_idle;
+    list_append(&json->conversions, &self->link);
+    converter_take(&self->converter, &message, (struct json_position){0});
+    return self;
+}
+
+/* The call. */
+
+static void json_call_start(struct call *call) {
+    struct json_call *self = json_call_of(call);
+    if (self->conversion && converter_is_busy(&self->conversion->converter))
+        list_append(&self->conversion->waiting, &self->link);
+    else
+        send_request(self);
+}
+
+static void json_call_describe(struct call *call, struct string *out) {
+    string_add(out, TEXT("the conversion of JSON"));
+}
+
+static void json_call_stop(struct call *call) {
+    link_remove(&json_call_of(call)->link);
+    call_cancel_inner(call, json_call_of(call)->inner);
+}
+
+static void json_call_free(struct call *call) {
+    struct json_call *self = json_call_of(call);
+    converter_fini(&self->printer);
+    grpc_reader_fini(&self->reader);
+    free(self);
+}
+
+struct call *gather_json_call_new(struct gather_json *json, const struct typed_context *context,
+                                  struct slice value, struct caller *caller) {
+    static const struct call_ops ops = {.start = json_call_start,
+                                        .describe = json_call_describe,
+                                        .stop = json_call_stop,
+                                        .free = json_call_free};
+    static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
+    struct router *router = context->destination->router;
+    struct json_call *self = malloc(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (struct json_call){
+        .destination = *context->destination,
+        .request = context->request,
+        .caller.ops = &caller_ops,
+        .reader = {.message_size = json->message_size,
+                   .message = {.account = context->request->account, .is_contiguous = true}},
+        .printer = {.convert = value_from_reply,
+                    .method = context->method,
+                    .schema = context->schema,
+                    .request = context->request,
+                    .message_size = json->message_size,
+                    .loop = router->loop,
+                    .offload = engine_conversions(router->plan->engine),
+                    .on_result = on_value,
+                    .on_idle = on_printer_idle}};
+    call_init(&self->call, &ops, router->loop, caller);
+    call_set_deadline(&self->call, context->request->deadline_ns);
+    json->converted += value.length;
+    if (value.data && json->converted > json->message_size)
+        call_fail(&self->call, RPC_RESOURCE_EXHAUSTED,
+                  "the calls' JSON adds up to over %zu bytes (limits.message_size)",
+                  json->message_size);
+    else if (value.data && !(self->conversion = convert_request(json, value, &self->printer)))
+        call_fail_to_hold(&self->call);
+    return &self->call;
 }
 
 void gather_json_fini(struct gather_json *self) {
-    for (struct conversion *conversion; (conversion = self->conversions);) {
-        self->conversions = conversion->next;
+    for (struct link *link; (link = list_shift(&self->conversions));) {
+        struct request_conversion *conversion = CONTAINER_OF(link, struct request_conversion, link);
+        converter_fini(&conversion->converter);
         schema_release(conversion->schema);
         status_fini(&conversion->status);
-        string_fini(&conversion->wire);
+        buffer_clear(&conversion->wire);
         free(conversion);
     }
 }

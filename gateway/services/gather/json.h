@@ -1,25 +1,23 @@
-/* Gather's calls and results as JSON, which travels in google.protobuf.Value. */
+/* Gather's calls and results as JSON, which travels in google.protobuf.Value. Both are converted by
+ * rpc/json/converter.h, so a large one holds up no other call. */
 #pragma once
 
 #include "gateway/typed_call.h"
 
-/* Set the first three fields, and zero the rest. */
+/* One Gather's conversions of requests. Calls that have the same Value and type share one. Set the
+ * first field, and zero the rest. */
 struct gather_json {
-    const struct proto_message *value_type;
     size_t message_size;
-    struct text default_body;
 
     size_t converted; /* Bytes so far, since the defaults can multiply a small request. */
-    struct conversion *conversions;
+    struct list conversions;
 };
 
+/* Once its calls have completed, and before their requests are finished. */
 void gather_json_fini(struct gather_json *self);
 
-/* Sends a Value to `context->call`, as its method's request. */
-MUST_USE struct status gather_json_send(struct gather_json *self,
-                                        const struct typed_context *context, struct text value);
-
-/* Replaces a method's reply with the Value of its JSON. */
-MUST_USE struct status gather_json_from_reply(const struct gather_json *self,
-                                              const struct proto_method *method,
-                                              struct buffer *reply);
+/* For a typed_open_fn whose method is known: a call of that method, whose reply message is a Value.
+ * It needs nothing sent to it. Its request is the Value in `value`, which must outlive `self`; or
+ * the empty message, if `value` has no data. */
+struct call *gather_json_call_new(struct gather_json *self, const struct typed_context *context,
+                                  struct slice value, struct caller *caller);
