@@ -2,6 +2,9 @@
 restarted, and the configuration reloads. Each call must end once, with a status that is true, and
 with no reply but its own. Afterwards everything must be at rest.
 
+Then the same calls, with healthy backends and little of every resource, beside clients that take
+what they can and stall. No honest call may fail.
+
 CHAOS_SECONDS and CHAOS_SEED make it longer, or different.
 """
 
@@ -11,16 +14,17 @@ import os
 import random
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy
 
 import engine_support as engine
+import misbehaving
 from admin_support import ADMIN, Admin
 from fanout_support import listed
-from gateway import eventually
+from gateway import PATIENCE, eventually
 from http1_client import Http1Client
 from http2_peer import Client, dial, message
 from process_backend import ProcessBackend
@@ -274,3 +278,119 @@ def test_every_call_ends_truthfully_and_everything_comes_to_rest(serve, cleanup,
         gateway.reload(AT_REST)
     eventually(lambda: gateway.descriptors() == descriptors)
     assert admin.metrics()["buffered_bytes"] <= 1 << 20  # What threads draw ahead.
+
+
+# Misbehaving clients beside honest ones.
+
+MIB = 1 << 20
+CONNECTIONS = 24
+SCARCE = f"""
+    {ADMIN}    workers: 2
+    limits: {{buffered_bytes: 32MiB, connections: {CONNECTIONS}, handshake_timeout: 1h}}
+    devices:
+      gpu0: {{slots: 2, queue_limit: 256}}
+      "cpu:0": {{slots: 2, memory: 8MiB}}
+    upstreams:
+      plain: {{endpoints: %(plain)s}}
+      shared: {{endpoints: %(shared)s}}
+      own: {{endpoints: %(plain)s, slots: 1, queue_limit: 256}}
+    routes:
+      - {{match: /plain/, upstream: plain}}
+      - {{match: /patient/, upstream: plain, wait_for_ready: true}}
+      - {{match: /retried/, upstream: own, retry: 3, hedge: 5ms}}
+      - {{match: /shared/, upstream: shared}}
+      - {{match: /own/, upstream: own}}
+      - {{match: /first/, upstream: own, fanout: first}}
+      - {{match: /all/, upstream: plain, fanout: all, merge: concat}}
+      - {{match: /partial/, upstream: shared, fanout: partial, merge: concat}}
+      - {{match: /stream/, upstream: plain, fanout: all, merge: stream}}
+      - {{match: /fangate.v1., upstream: local}}"""
+PUT = "/fangate.v1.Objects/Put"
+ZEROS = misbehaving.compressed(bytes(6 * MIB))
+SHAPE_ALONE = engine.serialized(
+    "Objects/Put", {"name": "x", "tensor": {"type": "FLOAT32", "shape": [7 * MIB // 4]}}
+)
+
+MISBEHAVIOURS = [
+    lambda client: None,
+    lambda client: misbehaving.never_reads(client, "/all/Echo", bytes(MIB // 2), 8),
+    lambda client: misbehaving.never_reads(client, "/shared/Echo", bytes(2 * MIB), 1),
+    lambda client: misbehaving.never_half_closes(client, "/all/Echo", bytes(MIB), 12),
+    lambda client: misbehaving.never_half_closes(client, PUT, SHAPE_ALONE, 2),
+    lambda client: misbehaving.sends_only_headers(client, "/own/Echo", 300),
+    lambda client: misbehaving.sends_only_headers(client, "/all/Echo", 1500),
+    lambda client: misbehaving.withholds_the_last_byte(client, "/shared/Echo", message(b"ask"), 20),
+    lambda client: misbehaving.withholds_the_last_byte(
+        client, PUT, ZEROS, 6, ("grpc-encoding", "gzip")
+    ),
+    lambda client: [client.call("/shared/Echo") for _ in range(400)],
+    lambda client: [client.call("/plain/Fail") for _ in range(30)],
+    lambda client: client.call("/plain/Echo", ("x-large", "x" * 9000)),
+]
+
+
+def misbehave(address, chance, enough, done):
+    """Goes through every misbehaviour, each on a connection that it then leaves open."""
+    clients = deque()
+    try:
+        while not enough.is_set():
+            for index in chance.sample(range(len(MISBEHAVIOURS)), len(MISBEHAVIOURS)):
+                with suppress(AssertionError, OSError):  # It may be made to give way at any point.
+                    clients.append(Client(dial(address), credits=False, INITIAL_WINDOW_SIZE=0))
+                    MISBEHAVIOURS[index](clients[-1])
+                done[index] += 1
+                if len(clients) > CONNECTIONS:
+                    clients.popleft().close()
+    finally:
+        for client in clients:
+            client.close()
+
+
+def call_honestly(client, chance, enough, done):
+    kinds = [proxied, fanned_out, gathered, computed, stored, searched]
+    while not enough.is_set():
+        calls = []
+        for kind in chance.choices(kinds, k=4):
+            errand = kind(chance, chance.randbytes(12).hex().encode())
+            calls.append((kind, errand, client.open(errand.path).data(errand.body, end=True)))
+        for kind, errand, call in calls:
+            assert call.status() == (0, "") and errand.judge(call), errand.path
+            done[kind.__name__] += 1
+
+
+def test_no_honest_call_fails_beside_misbehaving_clients(serve, cleanup):
+    chance, backends = random.Random(SEED), [ProcessBackend(cleanup) for _ in range(3)]
+    shared = listed(*(f"{{address: {each.address}, device: gpu0}}" for each in backends))
+    gateway = serve(SCARCE % {"plain": listed(*backends), "shared": shared}, env=engine.ENVIRONMENT)
+    engine.Engine(gateway).put("rows", ROWS)
+    clients = [cleanup.enter_context(closing(Client(dial(gateway.address)))) for _ in range(2)]
+    watches = [one.open("/plain/Echo").data(message(b"quiet")) for one in clients]
+    for watch in watches:
+        watch.await_body(1)
+
+    enough, end = threading.Event(), time.monotonic() + SECONDS
+    honest, misdeeds = Counter(), Counter()
+    with ThreadPoolExecutor() as pool:
+        runs = [
+            pool.submit(call_honestly, one, random.Random(chance.random()), enough, honest)
+            for one in clients
+        ]
+        runs.append(pool.submit(misbehave, gateway.address, chance, enough, misdeeds))
+        try:
+            eventually(
+                lambda: any(run.done() for run in runs)
+                or (time.monotonic() > end and misdeeds.total() >= 3 * len(MISBEHAVIOURS)),
+                SECONDS + 4 * PATIENCE,
+            )
+        finally:
+            enough.set()
+        for run in runs:
+            run.result()
+    print(honest, misdeeds)
+    assert honest
+    for watch in watches:
+        assert watch.data(end=True).status() == (0, "")
+    admin = Admin(gateway)
+    for gauge in "calls_in_flight", "device_running", "device_queued", "device_pinned_bytes":
+        eventually(lambda: not admin.family(gauge))
+    assert admin.metrics()["buffered_bytes"] <= MIB
