@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")"
 
 readonly BUILD_PACKAGES=(gcc make cmake pkg-config libc6-dev libevent-dev libnghttp2-dev libssl-dev
-    libyaml-dev libc-ares-dev zlib1g-dev protobuf-compiler libprotobuf-dev grpc-proto
+    libyaml-dev libc-ares-dev zlib1g-dev protobuf-compiler libprotobuf-dev
     libhwloc-dev libopenblas-dev libclblast-dev opencl-c-headers)
 readonly TEST_PACKAGES=(libcmocka-dev python3-pytest python3-pytest-xdist python3-grpcio python3-h2
     python3-protobuf python3-hypothesis python3-numpy nghttp2-client nghttp2-server curl openssl

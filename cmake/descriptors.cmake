@@ -1,19 +1,26 @@
 # Embeds the descriptors of the gateway's own services, and of the types that an Any often holds.
 find_program(PROTOC protoc REQUIRED)
-find_path(GRPC_PROTOS grpc/reflection/v1/reflection.proto
-          PATHS /usr/share/grpc-proto /usr/local/share/grpc-proto REQUIRED)
+
+# Reflection's v1alpha is v1 in another package.
+set(generated_protos ${PROJECT_BINARY_DIR}/proto)
+set(reflection_v1 ${PROJECT_SOURCE_DIR}/proto/grpc/reflection/v1/reflection.proto)
+set(reflection_v1alpha grpc/reflection/v1alpha/reflection.proto)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${reflection_v1})
+file(READ ${reflection_v1} reflection)
+string(REPLACE "package grpc.reflection.v1" "package grpc.reflection.v1alpha"
+               reflection "${reflection}")
+file(CONFIGURE OUTPUT ${generated_protos}/${reflection_v1alpha} CONTENT "${reflection}" @ONLY)
 
 # protoset(OUTPUT IMPORT_FOLDER FILE...)
 function(protoset output folder)
   file(GLOB_RECURSE own_files CONFIGURE_DEPENDS ${folder}/*.proto)
   add_custom_command(OUTPUT ${output} DEPENDS ${own_files}
-                     COMMAND ${PROTOC} -I${folder} -I${GRPC_PROTOS} --include_imports
+                     COMMAND ${PROTOC} -I${folder} -I${generated_protos} --include_imports
                              -o${output} ${own_files} ${ARGN})
 endfunction()
 
 set(builtin ${PROJECT_BINARY_DIR}/builtin)
 list(APPEND well_known any duration empty field_mask struct timestamp wrappers)
 list(TRANSFORM well_known REPLACE ".+" "google/protobuf/\\0.proto")
-protoset(${builtin}.protoset ${PROJECT_SOURCE_DIR}/proto ${well_known} grpc/health/v1/health.proto
-         grpc/reflection/v1/reflection.proto grpc/reflection/v1alpha/reflection.proto)
+protoset(${builtin}.protoset ${PROJECT_SOURCE_DIR}/proto ${well_known} ${reflection_v1alpha})
 embed(builtin_protoset ${builtin}.protoset)
