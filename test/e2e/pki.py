@@ -50,6 +50,7 @@ class Authority:
         (folder / "signing").write_text(SIGNING)
         (folder / "index").touch()
         self._openssl("req", "-x509", *NEW_KEY, "-subj", f"/CN={folder.name}",
+                      "-addext", "keyUsage=critical,keyCertSign,cRLSign",
                       "-keyout", "ca.key", "-out", self.cert)
 
     def _openssl(self, *arguments):
