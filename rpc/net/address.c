@@ -2,8 +2,7 @@
 
 #include <arpa/inet.h>
 #include <stdio.h>
-
-enum { LONGEST_NAME = 253 };
+#include <stdlib.h>
 
 static const char *parse_path(const char *path, struct address *out) {
     if (strncmp(path, "///", 3) == 0) /* gRPC also writes unix:///path. */
@@ -20,10 +19,10 @@ static const char *parse_path(const char *path, struct address *out) {
 }
 
 static const char *parse_host(struct text host, struct location *out) {
-    char name[LONGEST_NAME + 1];
+    char name[LONGEST_DNS_NAME + 1];
     if (host.length == 0)
         return "it has no host; write 127.0.0.1:PORT, or 0.0.0.0:PORT to listen on every interface";
-    if (host.length > LONGEST_NAME)
+    if (host.length > LONGEST_DNS_NAME)
         return "a host name has at most 253 characters";
     bool is_bracketed = host.data[0] == '[' && host.data[host.length - 1] == ']';
     snprintf(name, sizeof name, "%.*s", (int)host.length - 2 * is_bracketed,
@@ -96,4 +95,22 @@ const char *address_format(const struct address *address, char out[ADDRESS_TEXT_
                  inet_ntop(AF_INET, &address->ipv4.sin_addr, host, sizeof host),
                  ntohs(address->ipv4.sin_port));
     return out;
+}
+
+bool address_list_add(struct address_list *list, struct address address) {
+    if (list->count == HOST_ADDRESSES)
+        return true;
+    bool is_full = (list->count & (list->count - 1)) == 0; /* The capacity is a power of two. */
+    struct address *at =
+        is_full ? realloc(list->at, size_max(2 * list->count, 1) * sizeof *at) : list->at;
+    if (!at)
+        return false;
+    list->at = at;
+    list->at[list->count++] = address;
+    return true;
+}
+
+void address_list_fini(struct address_list *list) {
+    free(list->at);
+    *list = (struct address_list){0};
 }

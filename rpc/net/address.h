@@ -1,6 +1,7 @@
 /* Where to listen or connect: "127.0.0.1:80", "[::1]:80", "unix:/run/x.sock" or "name:80". */
 #pragma once
 
+#include "rpc/base/check.h"
 #include "rpc/base/text.h"
 
 #include <netinet/in.h>
@@ -26,6 +27,15 @@ struct location {
 
 enum { ADDRESS_TEXT_SIZE = sizeof(struct sockaddr_un) + 8 };
 
+enum { LONGEST_DNS_NAME = 253 };
+enum { HOST_ADDRESSES = 4096 }; /* Of each family. A little more than a DNS message holds. */
+
+/* A name's addresses of one family. A zeroed one is empty. */
+struct address_list {
+    struct address *at;
+    size_t count;
+};
+
 /* Returns NULL, or what is wrong and how to mend it. */
 const char *location_parse(const char *text, struct location *out);
 
@@ -42,3 +52,9 @@ struct address address_with_port(const struct sockaddr *address, uint16_t port);
 
 /* Writes the form that location_parse reads, and returns `out`. */
 const char *address_format(const struct address *address, char out[ADDRESS_TEXT_SIZE]);
+
+/* Only for a list that this function has filled. Addresses after the first HOST_ADDRESSES are
+ * ignored. False when memory runs out. */
+MUST_USE bool address_list_add(struct address_list *list, struct address address);
+/* Leaves the list empty. */
+void address_list_fini(struct address_list *list);

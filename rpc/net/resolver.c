@@ -1,171 +1,281 @@
 #include "rpc/net/resolver.h"
 
+#include "rpc/base/file.h"
 #include "rpc/base/log.h"
 #include "rpc/base/name_table.h"
+#include "rpc/net/dns.h"
+#include "rpc/net/name_files.h"
 
-#include <ares.h>
-#include <event2/event.h>
+#include <errno.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
-    QUERY_TIMEOUT_MS = 1000,
-    QUERY_TRIES = 2,
-    /* The hosts file gives a TTL of zero. The floor is also the wait after a failure. */
+    /* The floor is also the TTL of the hosts file's addresses, and the wait after a failure. */
     SHORTEST_TTL_S = 2,
     LONGEST_TTL_S = 300,
+    /* How long a name's first IPv4 addresses wait for the IPv6 query, which some networks drop. */
+    IPV6_WAIT_MS = 500,
+    LARGEST_FILE = 64 << 20,
 };
+
+enum { IPV4, IPV6, FAMILIES };
+static const int socket_families[FAMILIES] = {AF_INET, AF_INET6};
+
+/* The places that a name is looked for in are numbered in order: the hosts file, and then each name
+ * that the search list makes of it. */
+enum { NOWHERE, HOSTS_FILE, FIRST_DNS_NAME };
 
 struct resolver {
     struct loop *loop;
-    ares_channel channel;
-    struct timer timeout;
-    struct list hosts, sockets;
+    struct dns_client *dns;
+    struct search_list search_list;
+    struct list hosts;
     struct name_table hosts_by_name[FAMILY_IPV6 + 1];
     void (*on_change)(void *);
     void *argument;
 };
 
+struct host_query {
+    struct dns_query dns;
+    struct host *host;
+};
+
 struct host {
     struct link link;
     struct resolver *resolver;
-    struct timer renewal;
+    struct timer renewal; /* Runs between searches. */
     enum family family;
+    size_t source;            /* The place that the addresses came from. */
     atomic_size_t references; /* The resolver has one. */
     struct {
+        size_t place, queries_in_flight;
+        struct host_query queries[FAMILIES]; /* What that place says. */
+        struct task step;                    /* Runs once it has said all. */
+        struct timer ipv6_wait;
+        const char *cause; /* Why the places so far gave no address. */
+        bool has_failed;   /* One of them gave no answer. */
+    } search;
+    struct {
         pthread_mutex_t lock;
-        struct address *addresses;
-        size_t count;
+        struct address_list addresses[FAMILIES];
         const char *failure;
-    } shared; /* Any thread, holding `lock`. */
+    } shared; /* Any thread, holding `lock`. The resolver's alone writes, so it reads with none. */
     char name[];
 };
 
-/* c-ares opens and closes these. */
-struct dns_socket {
-    struct link link;
-    struct event *event;
-};
-
-static void schedule_timeout(struct resolver *resolver) {
-    struct timeval wait;
-    int64_t due_ns = ares_timeout(resolver->channel, NULL, &wait)
-                         ? loop_after(resolver->loop, wait.tv_sec * SECOND + wait.tv_usec * 1000)
-                         : NEVER;
-    timer_start(&resolver->timeout, resolver->loop, due_ns);
+static bool wants(const struct host *host, size_t family) {
+    return host->family != (family == IPV4 ? FAMILY_IPV6 : FAMILY_IPV4);
 }
 
-static void on_socket_ready(evutil_socket_t fd, short what, void *argument) {
-    struct resolver *resolver = argument;
-    ares_process_fd(resolver->channel, what & EV_READ ? fd : ARES_SOCKET_BAD,
-                    what & EV_WRITE ? fd : ARES_SOCKET_BAD);
-    schedule_timeout(resolver);
+static struct dns_query *query_of(struct host *host, size_t family) {
+    return &host->search.queries[family].dns;
 }
 
-static void on_timeout(struct timer *timer) {
-    on_socket_ready(ARES_SOCKET_BAD, 0, CONTAINER_OF(timer, struct resolver, timeout));
-}
-
-/* If memory runs out here, the query times out and is asked again. */
-static void on_socket_state(void *argument, ares_socket_t fd, int wants_read, int wants_write) {
-    struct resolver *resolver = argument;
-    LIST_EACH (link, &resolver->sockets) {
-        struct dns_socket *dns = CONTAINER_OF(link, struct dns_socket, link);
-        if (event_get_fd(dns->event) == fd) {
-            link_remove(link);
-            event_free(dns->event);
-            free(dns);
-        }
+static void clear_queries(struct host *host) {
+    for (size_t i = 0; i < FAMILIES; i++) {
+        struct dns_query *query = query_of(host, i);
+        address_list_fini(&query->addresses);
+        *query = (struct dns_query){.on_done = query->on_done};
     }
-    short what = (short)((wants_read ? EV_READ : 0) | (wants_write ? EV_WRITE : 0));
-    struct dns_socket *dns = what ? calloc(1, sizeof *dns) : NULL;
-    if (dns)
-        dns->event = event_new(loop_base(resolver->loop), fd, (short)(what | EV_PERSIST),
-                               on_socket_ready, resolver);
-    if (!dns || !dns->event) {
-        free(dns);
-        return;
-    }
-    event_add(dns->event, NULL);
-    list_append(&resolver->sockets, &dns->link);
 }
 
-/* Returns how many, and lowers `*ttl_s` to the shortest of theirs. */
-static size_t copy_addresses(const struct ares_addrinfo *result, struct address **out, int *ttl_s) {
-    size_t room = 0, count = 0, of_family[2] = {0};
-    const struct ares_addrinfo_node *node;
-    for (node = result->nodes; node && room < LENGTH(of_family) * HOST_ADDRESSES;
-         node = node->ai_next)
-        room++;
-    *out = room ? calloc(room, sizeof **out) : NULL;
-    if (!*out)
-        return 0;
-    for (node = result->nodes; node; node = node->ai_next) {
-        if (++of_family[node->ai_family == AF_INET6] > HOST_ADDRESSES)
-            continue;
-        (*out)[count++] = address_with_port(node->ai_addr, 0);
-        *ttl_s = node->ai_ttl < *ttl_s ? node->ai_ttl : *ttl_s;
-    }
-    for (const struct ares_addrinfo_cname *alias = result->cnames; alias; alias = alias->next)
-        *ttl_s = alias->ttl < *ttl_s ? alias->ttl : *ttl_s;
-    return count;
+/* A file that is missing or forbidden counts as empty. Returns zero or an errno value. */
+static int read_system_file(const char *path, struct string *out) {
+    int error = file_read(path, LARGEST_FILE, out);
+    return error == ENOENT || error == EACCES ? 0 : error;
 }
 
-static void on_answer(void *argument, int status, int timeouts, struct ares_addrinfo *result) {
-    struct host *host = argument;
+/* Ending a search. */
+
+static void end_search(struct host *host, const char *failure, int ttl_s, bool is_news) {
     struct resolver *resolver = host->resolver;
-    struct address *addresses = NULL;
-    int ttl_s = LONGEST_TTL_S;
-    if (status == ARES_EDESTRUCTION)
-        return;
-    size_t count = result ? copy_addresses(result, &addresses, &ttl_s) : 0;
-    if (result)
-        ares_freeaddrinfo(result);
-    if (count == 0 || ttl_s < SHORTEST_TTL_S)
-        ttl_s = SHORTEST_TTL_S;
-    timer_start_in(&host->renewal, resolver->loop, ttl_s * SECOND);
-
-    /* Only this thread writes these fields, so it reads them with no lock. */
-    const char *failure =
-        count ? NULL : ares_strerror(status == ARES_SUCCESS ? ARES_ENODATA : status);
-    if (failure && !host->shared.failure && host->shared.count)
+    clear_queries(host);
+    if (failure && !host->shared.failure && host->source != NOWHERE)
         log_line("%s no longer resolves (%s): keeping its last addresses", host->name, failure);
-    bool is_news = count ? count != host->shared.count || memcmp(addresses, host->shared.addresses,
-                                                                 count * sizeof *addresses) != 0
-                         : host->shared.count == 0;
-    struct address *stale = count ? host->shared.addresses : NULL;
     pthread_mutex_lock(&host->shared.lock);
     host->shared.failure = failure;
-    if (count) {
-        host->shared.addresses = addresses;
-        host->shared.count = count;
-    }
     pthread_mutex_unlock(&host->shared.lock);
-    free(stale);
+    if (failure || ttl_s < SHORTEST_TTL_S)
+        ttl_s = SHORTEST_TTL_S;
+    timer_start_in(&host->renewal, resolver->loop, ttl_s * SECOND);
     if (is_news)
         resolver->on_change(resolver->argument);
+}
+
+static void fail_search(struct host *host, const char *cause) {
+    end_search(host, cause, 0, host->source == NOWHERE);
+}
+
+static bool lists_equal(const struct address_list *a, const struct address_list *b) {
+    for (size_t i = 0; i < a->count && i < b->count; i++)
+        if (!address_equals(&a->at[i], &b->at[i]))
+            return false;
+    return a->count == b->count;
+}
+
+/* A family whose query failed keeps the addresses that this place gave it before. */
+static void publish(struct host *host) {
+    const char *failure = NULL;
+    int ttl_s = LONGEST_TTL_S;
+    bool is_news = false;
+    pthread_mutex_lock(&host->shared.lock);
+    for (size_t i = 0; i < FAMILIES; i++) {
+        struct dns_query *query = query_of(host, i);
+        struct address_list former = host->shared.addresses[i];
+        if (query->has_failed && host->source == host->search.place) {
+            failure = former.count ? query->cause : failure;
+            continue;
+        }
+        if (query->addresses.count && query->ttl_s < ttl_s)
+            ttl_s = query->ttl_s;
+        is_news |= !lists_equal(&former, &query->addresses);
+        host->shared.addresses[i] = query->addresses;
+        query->addresses = former;
+    }
+    pthread_mutex_unlock(&host->shared.lock);
+    host->source = host->search.place;
+    end_search(host, failure, ttl_s, is_news);
+}
+
+/* Searching. */
+
+static size_t count_found(struct host *host) {
+    return query_of(host, IPV4)->addresses.count + query_of(host, IPV6)->addresses.count;
+}
+
+static void find_in(struct host *host, struct text hosts, struct text name, bool is_whole) {
+    for (size_t i = 0; i < FAMILIES; i++) {
+        struct dns_query *query = query_of(host, i);
+        if (!wants(host, i))
+            continue;
+        query->has_failed =
+            !is_whole || !hosts_file_find(hosts, name, socket_families[i], &query->addresses);
+        query->cause = query->has_failed ? "/etc/hosts cannot be read" : NULL;
+        if (query->has_failed)
+            address_list_fini(&query->addresses);
+    }
+}
+
+static void ask_hosts_file(struct host *host) {
+    struct string file = {0};
+    bool is_whole = read_system_file("/etc/hosts", &file) == 0;
+    find_in(host, string_text(&file), text_of(host->name), is_whole);
+    string_fini(&file);
+    if (!count_found(host) && name_is_localhost(text_of(host->name)))
+        find_in(host, TEXT("127.0.0.1 localhost\n::1 localhost"), TEXT("localhost"), true);
+    loop_defer(host->resolver->loop, &host->search.step);
+}
+
+/* The search goes on, and publishes all that it finds when it ends. */
+static void on_ipv6_wait_over(struct timer *timer) {
+    struct host *host = CONTAINER_OF(timer, struct host, search.ipv6_wait);
+    struct address_list copy = query_of(host, IPV4)->addresses;
+    if (!(copy.at = malloc(copy.count * sizeof *copy.at)))
+        return;
+    memcpy(copy.at, query_of(host, IPV4)->addresses.at, copy.count * sizeof *copy.at);
+    pthread_mutex_lock(&host->shared.lock);
+    host->shared.addresses[IPV4] = copy;
+    pthread_mutex_unlock(&host->shared.lock);
+    host->source = host->search.place;
+    host->resolver->on_change(host->resolver->argument);
+}
+
+static void on_query_done(struct dns_query *query) {
+    struct host *host = CONTAINER_OF(query, struct host_query, dns)->host;
+    struct loop *loop = host->resolver->loop;
+    timer_stop(&host->search.ipv6_wait);
+    if (--host->search.queries_in_flight == 0)
+        loop_defer(loop, &host->search.step);
+    else if (host->source == NOWHERE && query_of(host, IPV4)->addresses.count)
+        timer_start_in(&host->search.ipv6_wait, loop, IPV6_WAIT_MS * MILLISECOND);
+}
+
+/* Each family has a query of its own, because c-ares hides a failure of one of a pair. */
+static void ask_next_name(struct host *host) {
+    struct resolver *resolver = host->resolver;
+    char name[ABSOLUTE_NAME_SIZE];
+    size_t index = ++host->search.place - FIRST_DNS_NAME;
+    if (!search_list_name(&resolver->search_list, text_of(host->name), index, name)) {
+        fail_search(host, host->search.cause);
+        return;
+    }
+    clear_queries(host);
+    host->search.queries_in_flight = host->family == FAMILY_ANY ? FAMILIES : 1;
+    for (size_t i = 0; i < FAMILIES; i++)
+        if (wants(host, i))
+            dns_ask(resolver->dns, query_of(host, i), name, socket_families[i]);
+}
+
+/* The first failure explains more than the places that merely lack the name. */
+static void note_cause(struct host *host, const struct dns_query *query) {
+    if (!query->cause || host->search.has_failed)
+        return;
+    host->search.cause = query->cause;
+    host->search.has_failed = query->has_failed;
+}
+
+static void on_step(struct task *task) {
+    struct host *host = CONTAINER_OF(task, struct host, search.step);
+    const struct dns_query *ipv4 = query_of(host, IPV4), *ipv6 = query_of(host, IPV6);
+    const struct dns_query *failed = ipv4->has_failed ? ipv4 : ipv6->has_failed ? ipv6 : NULL;
+    bool is_source = host->search.place == host->source;
+    note_cause(host, ipv4);
+    note_cause(host, ipv6);
+    /* Discovery uses IPv6 addresses only if there is no IPv4 one, so that must be known first. */
+    if (count_found(host) && (is_source || !ipv4->has_failed))
+        publish(host);
+    else if (failed && (is_source || count_found(host)))
+        fail_search(host, failed->cause);
+    else
+        ask_next_name(host);
 }
 
 static void forget(struct host *host) {
     link_remove(&host->link);
     name_table_remove(&host->resolver->hosts_by_name[host->family], text_of(host->name));
     timer_stop(&host->renewal);
+    timer_stop(&host->search.ipv6_wait);
+    task_cancel(&host->search.step);
+    clear_queries(host);
     host_release(host);
 }
 
 static void on_renewal(struct timer *timer) {
-    static const int families[] = {
-        [FAMILY_ANY] = AF_UNSPEC, [FAMILY_IPV4] = AF_INET, [FAMILY_IPV6] = AF_INET6};
     struct host *host = CONTAINER_OF(timer, struct host, renewal);
     if (atomic_load(&host->references) == 1) {
         forget(host);
         return;
     }
-    struct ares_addrinfo_hints hints = {.ai_family = families[host->family],
-                                        .ai_socktype = SOCK_STREAM};
-    ares_getaddrinfo(host->resolver->channel, host->name, NULL, &hints, on_answer, host);
-    schedule_timeout(host->resolver);
+    host->search.place = HOSTS_FILE;
+    host->search.cause = "it is too long";
+    host->search.has_failed = false;
+    ask_hosts_file(host);
+}
+
+/* Starting and ending. */
+
+static struct text variable(const char *name) {
+    const char *value = secure_getenv(name);
+    return value ? text_of(value) : (struct text){0};
+}
+
+static bool load_search_list(struct search_list *list) {
+    char hostname[HOST_NAME_MAX + 1] = "";
+    struct string file = {0};
+    bool is_loaded = read_system_file("/etc/resolv.conf", &file) == 0 &&
+                     gethostname(hostname, sizeof hostname) == 0 &&
+                     search_list_init(list, &(struct search_settings){
+                                                .resolv_conf = string_text(&file),
+                                                .localdomain = variable("LOCALDOMAIN"),
+                                                .res_options = variable("RES_OPTIONS"),
+                                                .hostname = text_of(hostname),
+                                            });
+    string_fini(&file);
+    return is_loaded;
 }
 
 struct resolver *resolver_new(struct loop *loop, const char *servers, void (*on_change)(void *),
@@ -173,31 +283,23 @@ struct resolver *resolver_new(struct loop *loop, const char *servers, void (*on_
     struct resolver *resolver = malloc(sizeof *resolver);
     if (!resolver)
         return NULL;
-    *resolver = (struct resolver){
-        .loop = loop, .timeout.on_due = on_timeout, .on_change = on_change, .argument = argument};
-    struct ares_options options = {.timeout = QUERY_TIMEOUT_MS,
-                                   .tries = QUERY_TRIES,
-                                   .sock_state_cb = on_socket_state,
-                                   .sock_state_cb_data = resolver};
-    int mask = ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB;
-    if (ares_init_options(&resolver->channel, &options, mask) != ARES_SUCCESS) {
-        free(resolver);
-        return NULL;
-    }
-    if (servers && ares_set_servers_ports_csv(resolver->channel, servers) != ARES_SUCCESS) {
-        resolver_free(resolver);
-        return NULL;
-    }
-    return resolver;
+    *resolver = (struct resolver){.loop = loop,
+                                  .dns = dns_client_new(loop, servers),
+                                  .on_change = on_change,
+                                  .argument = argument};
+    if (resolver->dns && load_search_list(&resolver->search_list))
+        return resolver;
+    resolver_free(resolver);
+    return NULL;
 }
 
 void resolver_free(struct resolver *resolver) {
     if (!resolver)
         return;
-    ares_destroy(resolver->channel); /* Closes its sockets, which frees their events. */
-    timer_stop(&resolver->timeout);
+    dns_client_free(resolver->dns); /* First, because it borrows the hosts' queries. */
     LIST_EACH (link, &resolver->hosts)
         forget(CONTAINER_OF(link, struct host, link));
+    search_list_fini(&resolver->search_list);
     free(resolver);
 }
 
@@ -217,6 +319,10 @@ struct host *resolver_host(struct resolver *resolver, struct text name, enum fam
     host->family = family;
     host->references = 2;
     host->renewal.on_due = on_renewal;
+    host->search.ipv6_wait.on_due = on_ipv6_wait_over;
+    host->search.step.run = on_step;
+    for (size_t i = 0; i < FAMILIES; i++)
+        host->search.queries[i] = (struct host_query){.dns.on_done = on_query_done, .host = host};
     pthread_mutex_init(&host->shared.lock, NULL);
     list_append(&resolver->hosts, &host->link);
     timer_start(&host->renewal, resolver->loop, loop_now(resolver->loop));
@@ -232,15 +338,25 @@ void host_release(struct host *host) {
     if (!host || atomic_fetch_sub(&host->references, 1) > 1)
         return;
     pthread_mutex_destroy(&host->shared.lock);
-    free(host->shared.addresses);
+    for (size_t i = 0; i < FAMILIES; i++)
+        address_list_fini(&host->shared.addresses[i]);
     free(host);
+}
+
+/* With the families in turn (RFC 8305 §4), one that cannot be reached does not hide the other. */
+static struct address interleaved(const struct address_list lists[FAMILIES], size_t index) {
+    size_t pairs = size_min(lists[IPV4].count, lists[IPV6].count);
+    if (index < pairs * FAMILIES)
+        return lists[index % FAMILIES].at[index / FAMILIES];
+    return lists[lists[IPV4].count > pairs ? IPV4 : IPV6].at[index - pairs];
 }
 
 struct host_answer host_read(struct host *host, size_t index) {
     pthread_mutex_lock(&host->shared.lock);
-    struct host_answer answer = {.count = host->shared.count};
+    const struct address_list *lists = host->shared.addresses;
+    struct host_answer answer = {.count = lists[IPV4].count + lists[IPV6].count};
     if (answer.count)
-        answer.address = host->shared.addresses[index % answer.count];
+        answer.address = interleaved(lists, index % answer.count);
     else
         answer.failure = host->shared.failure;
     pthread_mutex_unlock(&host->shared.lock);

@@ -1,12 +1,12 @@
 /* Keeps host names resolved. The resolver lives on one loop, which is not a reactor's, and reactors
  * read its latest answers. An answer is renewed as its TTL ends, and outlives a failure to renew.
- */
+ *
+ * A query that fails says nothing about the name, so it never changes which servers the name stands
+ * for: they are replaced neither by the other family's addresses nor by another search domain's. */
 #pragma once
 
 #include "rpc/loop/loop.h"
 #include "rpc/net/address.h"
-
-enum { HOST_ADDRESSES = 4096 }; /* Of each family. A little more than a DNS message holds. */
 
 enum family { FAMILY_ANY, FAMILY_IPV4, FAMILY_IPV6 };
 
@@ -32,5 +32,5 @@ struct host *resolver_host(struct resolver *resolver, struct text name, enum fam
 struct host *host_retain(struct host *host);
 /* Accepts NULL. */
 void host_release(struct host *host);
-/* The best address comes first, and `index` wraps around. */
+/* IPv4 and IPv6 addresses alternate, starting with IPv4, and `index` wraps around. */
 struct host_answer host_read(struct host *host, size_t index);

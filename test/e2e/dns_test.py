@@ -1,5 +1,6 @@
 """Endpoints with host names. Every gateway here asks only a scripted server on loopback."""
 
+import os
 import socket
 import struct
 import threading
@@ -7,12 +8,18 @@ from contextlib import suppress
 
 import pytest
 
+from admin_support import ADMIN, Admin
 from gateway import eventually
 from proxy_support import UNAVAILABLE, answer, named
 
 pytest_plugins = ["rig"]
 
-TYPE_A, TYPE_AAAA, NO_SUCH_NAME, TRUNCATED = 1, 28, 3, 0x200
+TYPE_A, TYPE_SOA, TYPE_AAAA, TRUNCATED = 1, 6, 28, 0x200
+SERVFAIL, NO_SUCH_NAME, REFUSED, SILENCE = 2, 3, 5, None
+FAULTS = {"servfail": SERVFAIL, "refused": REFUSED, "silence": SILENCE}
+# It lets a cache keep an answer with no address for an hour.
+SOA = struct.pack(">BHHIH2x5I", 0, TYPE_SOA, 1, 3600, 22, 1, *[3600] * 4)
+SEARCH = {**os.environ, "LOCALDOMAIN": "one.test two.test", "RES_OPTIONS": "ndots:1"}
 
 
 def bind_both():
@@ -29,10 +36,15 @@ def bind_both():
 
 
 class NameServer:
-    """Answers from `names`, which maps a name to its addresses, unless `is_mute`."""
+    """Answers from `names`, which maps a name to its addresses, unless `is_mute`.
+
+    `faults` maps a name and a query type to the error code that it gets instead, or to SILENCE.
+    Each answer over UDP is `delay` seconds late.
+    """
 
     def __init__(self):
         self.names, self.asked, self.is_mute = {}, [], False
+        self.faults, self.delay = {}, 0
         self._socket, self._listener = bind_both()
         self.setting = "resolvers: [%s:%d]" % self._socket.getsockname()
         self._threads = [
@@ -46,9 +58,16 @@ class NameServer:
             if not query:
                 return
             name, reply = self._answer(query, 512)
-            if not self.is_mute:
-                self._socket.sendto(reply, sender)
+            if self.delay:
+                threading.Timer(self.delay, self._send, [reply, sender]).start()
+            else:
+                self._send(reply, sender)
             self.asked.append(name)
+
+    def _send(self, reply, receiver):
+        if reply and not self.is_mute:
+            with suppress(OSError):
+                self._socket.sendto(reply, receiver)
 
     def _accept(self):
         with suppress(OSError):
@@ -69,15 +88,21 @@ class NameServer:
             at += 1 + length
         name, question, kind = ".".join(labels).lower(), query[12 : at + 5], query[at + 2]
         known = self.names.get(name, [])
+        code = self.faults.get((name, kind), 0 if known else NO_SUCH_NAME)
+        if code is SILENCE:
+            return name, b""
         family, size = (socket.AF_INET6, 16) if kind == TYPE_AAAA else (socket.AF_INET, 4)
         start = struct.pack(">HHHIH", 0xC00C, kind, 1, 0, size)
         fitting = [one for one in known if kind == (TYPE_AAAA if ":" in one else TYPE_A)]
-        records = [start + socket.inet_pton(family, address) for address in fitting]
-        flags = 0x8180 | (0 if known else NO_SUCH_NAME)
+        records = [start + socket.inet_pton(family, address) for address in fitting if not code]
+        flags, authority = 0x8180 | code, [SOA] * (not records and code in (0, NO_SUCH_NAME))
         if 12 + len(question) + sum(map(len, records)) > room:
             flags, records = flags | TRUNCATED, []
-        head = query[:2] + struct.pack(">5H", flags, 1, len(records), 0, 0)
-        return name, head + question + b"".join(records)
+        head = query[:2] + struct.pack(">5H", flags, 1, len(records), len(authority), 0)
+        return name, head + question + b"".join(records + authority)
+
+    def fail(self, name, fault, kinds=(TYPE_A, TYPE_AAAA)):
+        self.faults.update({(name, kind): fault for kind in kinds})
 
     def close(self):
         self._socket.sendto(b"", self._socket.getsockname())
@@ -156,3 +181,100 @@ def test_a_name_server_that_never_answers_holds_up_no_other_route(rig, dns):
     code, why = lost.status()
     assert code == UNAVAILABLE
     assert why.startswith("upstream lost: lost.test:1 is down: its name does not resolve")
+
+
+class Discovery:
+    """A gateway that discovers each name as an upstream of its own, and never calls one."""
+
+    def __init__(self, rig, dns, names):
+        self.names = list(names)
+        upstreams = "".join(
+            f"\n  u{i}: {{endpoints: {{discover: {name}:9}}}}" for i, name in enumerate(names)
+        )
+        routes = "".join(f"\n  - {{match: /{i}/, upstream: u{i}}}" for i in range(len(self.names)))
+        text = f"{ADMIN}{dns.setting}\nupstreams:{upstreams}\nroutes:{routes}"
+        self.gateway = rig.serve(text, env=SEARCH)
+        self._admin = Admin(self.gateway)
+
+    def found(self):
+        """Each name's addresses."""
+        found = {}
+        for upstream in self._admin.status()["upstreams"]:
+            name = self.names[int(upstream["name"][1:])]
+            hosts = [one["name"].removesuffix(":9").strip("[]") for one in upstream["endpoints"]]
+            found[name] = [host for host in hosts if host != name]
+        return found
+
+    def await_kept(self, names):
+        for name in names:
+            self.gateway.await_log(f"{name} no longer resolves .*: keeping its last addresses")
+
+
+def test_a_failed_ipv4_query_never_puts_ipv6_addresses_in_use(rig, dns):
+    ipv4, ipv6 = ["127.0.0.2", "127.0.0.3"], ["::1"]
+    first, later = ({f"{when}-{n}.test.": f for n, f in FAULTS.items()} for when in ["1st", "2nd"])
+    dns.names = {name[:-1]: ipv4 + ipv6 for name in first | later}
+    for name, fault in first.items():
+        dns.fail(name[:-1], fault, [TYPE_A])
+    discovery = Discovery(rig, dns, first | later)
+    expected = dict.fromkeys(first, []) | dict.fromkeys(later, ipv4)
+    eventually(lambda: discovery.found() == expected)
+    for name, fault in later.items():
+        dns.fail(name[:-1], fault, [TYPE_A])
+    discovery.await_kept(later)
+    assert discovery.found() == expected
+
+    dns.names["2nd-servfail.test"] = ipv6  # An answer that there is none does count.
+    del dns.faults["1st-servfail.test", TYPE_A], dns.faults["2nd-servfail.test", TYPE_A]
+    expected |= {"1st-servfail.test.": ipv4, "2nd-servfail.test.": ipv6}
+    eventually(lambda: discovery.found() == expected)
+
+
+def test_a_name_keeps_its_servers_through_a_failed_query(rig, dns):
+    """Each name has other servers in the next search domain."""
+    cases = {  # The name's addresses, and the queries that fail.
+        "both": (["127.0.0.2"], [TYPE_A, TYPE_AAAA]),
+        "four": (["127.0.0.2"], [TYPE_A]),
+        "six": (["::1"], [TYPE_AAAA]),
+    }
+    names = {f"{c}-{n}": (*cases[c], fault) for c in cases for n, fault in FAULTS.items()}
+    for name, (addresses, _, _) in names.items():
+        dns.names |= {f"{name}.one.test": addresses, f"{name}.two.test": ["127.0.0.9"]}
+    discovery = Discovery(rig, dns, names)
+    expected = {name: addresses for name, (addresses, _, _) in names.items()}
+    eventually(lambda: discovery.found() == expected)
+    for name, (_, kinds, fault) in names.items():
+        dns.fail(f"{name}.one.test", fault, kinds)
+    discovery.await_kept(names)
+    assert discovery.found() == expected
+    assert not [name for name in dns.asked if name.endswith("two.test")]
+
+
+def test_a_search_goes_on_past_a_failure_and_returns_when_that_is_over(rig, dns):
+    for name, fault in FAULTS.items():
+        dns.names |= {f"{name}.one.test": ["127.0.0.2"], f"{name}.two.test": ["127.0.0.3"]}
+        dns.fail(f"{name}.one.test", fault)
+    # This one is known to be in the first domain, so the second's is another's name.
+    dns.names |= {"half.one.test": ["127.0.0.2", "::1"], "half.two.test": ["127.0.0.3"]}
+    dns.fail("half.one.test", SERVFAIL, [TYPE_A])
+    discovery = Discovery(rig, dns, [*FAULTS, "half"])
+    eventually(lambda: discovery.found() == dict.fromkeys(FAULTS, ["127.0.0.3"]) | {"half": []})
+    assert "half.two.test" not in dns.asked
+    dns.faults.clear()
+    eventually(lambda: discovery.found() == dict.fromkeys(discovery.names, ["127.0.0.2"]))
+
+
+def test_a_failed_ipv6_query_does_not_hold_back_ipv4_addresses(rig, dns):
+    for name, fault in FAULTS.items():
+        dns.names[f"{name}.one.test"] = ["127.0.0.2", "::1"]
+        dns.fail(f"{name}.one.test", fault, [TYPE_AAAA])
+    discovery = Discovery(rig, dns, FAULTS)
+    eventually(lambda: discovery.found() == dict.fromkeys(FAULTS, ["127.0.0.2"]))
+
+
+def test_a_server_that_is_usually_quick_may_be_slow(rig, dns):
+    names = [f"name{number}.test." for number in range(4)]
+    dns.names = {name[:-1]: ["127.0.0.2"] for name in names}
+    discovery = Discovery(rig, dns, names)
+    dns.delay, dns.names = 1, {name[:-1]: ["127.0.0.3"] for name in names}
+    eventually(lambda: discovery.found() == dict.fromkeys(names, ["127.0.0.3"]))
