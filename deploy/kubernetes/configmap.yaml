@@ -15,8 +15,9 @@ data:
       shards:
         endpoints:
           # One endpoint for each ready pod of the headless Service. `expect` makes a shard that is
-          # missing count as a failed call, so that a reply says 2/3 and not 2/2.
-          - discover: shards.${POD_NAMESPACE}.svc.cluster.local:9001
+          # missing count as a failed call, so that a reply says 2/3 and not 2/2. The final dot keeps
+          # the name from being tried in each of the pod's search domains first.
+          - discover: shards.${POD_NAMESPACE}.svc.cluster.local.:9001
             expect: 3
         health_check: {interval: 2s}
 

@@ -2,7 +2,9 @@
 
 import os
 import re
+import shlex
 import subprocess
+from pathlib import Path
 
 import yaml
 
@@ -33,13 +35,35 @@ def test_the_unit_is_valid_and_hardened(tmp_path):
     run("systemd-analyze", "security", "--offline=true", "--threshold=20", unit)
 
 
+def unit_commands(key):
+    lines = re.findall(rf"^{key}=(.*)", (DEPLOY / "fangate.service").read_text(), re.M)
+    return [shlex.split(line.replace("$$", "$")) for line in lines]
+
+
+def test_the_unit_and_the_pod_run_only_what_every_debian_has():
+    commands = [*unit_commands(r"Exec\w+"), CONTAINER["lifecycle"]["preStop"]["exec"]["command"]]
+    programs = {Path(command[0]).name for command in commands} - {"fangate"}
+    assert programs
+    for name in programs:
+        owner = run("dpkg-query", "-S", f"*/bin/{name}", text=True).splitlines()[-1].split(":")[0]
+        assert run("dpkg-query", "-W", "-f", "${Essential}", owner) == b"yes", name
+
+
+def test_the_units_reload_needs_no_other_program(serve):
+    gateway = serve("routes: [{match: /, upstream: local}]")
+    run(*unit_commands("ExecReload")[-1], env={"PATH": "/none", "MAINPID": str(gateway.process.pid)})
+    gateway.await_log("reloaded ")
+
+
 def test_the_image_has_the_libraries_that_the_binary_links():
     recipe = (DEPLOY / "Dockerfile").read_text()
     linked = re.findall(r"NEEDED +(\S+)", run("objdump", "-p", BINARY, text=True))
-    wanted = [f"*/{one}" for one in linked if not re.match(r"lib(c|m|\w+san)\.|ld-", one)]
+    # The image is Debian 12, where llhttp is compiled in and some packages have older names.
+    wanted = [f"*/{one}" for one in linked if not re.match(r"lib(c|m|llhttp|\w+san)\.|ld-", one)]
     assert len(wanted) > 5
     for line in run("dpkg-query", "-S", *wanted, text=True).splitlines():
-        assert f" {line.partition(':')[0].removesuffix('t64')} " in recipe
+        package = line.partition(":")[0].removesuffix("t64").replace("libcares", "libc-ares")
+        assert f" {package} " in recipe
 
 
 def test_the_manifests_agree_with_the_configuration():
@@ -54,7 +78,8 @@ def test_the_manifests_agree_with_the_configuration():
 
 
 def test_the_config_map_finds_shards_and_answers_the_probes(rig, cleanup, tmp_path):
-    environment = {**os.environ, "POD_NAMESPACE": "prod"}
+    search = {"LOCALDOMAIN": "prod.svc.cluster.local cluster.local", "RES_OPTIONS": "ndots:5"}
+    environment = {**os.environ, **search, "POD_NAMESPACE": "prod"}
     (tmp_path / "as-shipped.conf").write_text(CONFIGURATION)
     run(BINARY, "--check", "-c", tmp_path / "as-shipped.conf", env=environment)
 
@@ -72,4 +97,5 @@ def test_the_config_map_finds_shards_and_answers_the_probes(rig, cleanup, tmp_pa
     eventually(lambda: admin.family("endpoint_up") == {("shards", shard.address): 1})
     states = [one["state"] for one in admin.status()["upstreams"][0]["endpoints"]]
     assert states == ["up", "down", "down"]
+    assert set(dns.asked) == set(dns.names)
     assert answer(rig.client(gateway).call("/example.Search/Describe")) == SERVING

@@ -72,6 +72,7 @@ def test_the_debian_package_is_whole_and_serves(tmp_path, cleanup):
     unit = root / "usr/lib/systemd/system/fangate.service"
     assert unit.read_text() == (ROOT / "deploy/fangate.service").read_text()
     protos = [f"fangate/v1/{name}.proto" for name in ["engine", "fanout"]]
+    protos += [f"grpc/{name}/v1/{name}.proto" for name in ["health", "reflection"]]
     run("protoc", "-I", root / "usr/share/fangate/proto", "-o", tmp_path / "set", *protos, cwd=root)
     sections = run("readelf", "--sections", "--wide", root / "usr/bin/fangate", text=True)
     assert ".text" in sections and not re.search(r"\.symtab|\.debug_", sections)
