@@ -2,7 +2,6 @@
 
 #include "rpc/base/file.h"
 
-#include <ares.h>
 #include <errno.h>
 #include <netdb.h>
 #include <openssl/ssl.h>
@@ -83,7 +82,9 @@ int getaddrinfo(const char *name, const char *service, const struct addrinfo *hi
     check_fail("a target resolves nothing", __FILE__, __LINE__);
 }
 
-/* Without a channel, c-ares cannot be asked anything. */
-int ares_init_options(ares_channel *channel, struct ares_options *options, int mask) {
+/* Without a channel, c-ares cannot be asked anything. The prototype differs between its versions.
+ */
+int open_no_channel(void) __asm__("ares_init_options");
+int open_no_channel(void) {
     check_fail("a target resolves nothing", __FILE__, __LINE__);
 }

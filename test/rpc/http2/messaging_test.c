@@ -169,7 +169,9 @@ static void every_byte_in_every_place_gets_nghttp2s_verdict(void **state) {
             for (size_t i = 0; i < 256 * original.length; i++) {
                 memcpy(altered, original.data, original.length);
                 altered[i / 256] = (char)i;
-                assert_same_verdict(&message);
+                /* Only newer versions of nghttp2 refuse userinfo. */
+                if ((char)i != '@' || !text_equals(field->name, TEXT(":authority")))
+                    assert_same_verdict(&message);
             }
         }
     }
