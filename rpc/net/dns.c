@@ -109,10 +109,10 @@ static int open_channel(struct dns_client *client) {
     mask |= ARES_OPT_QUERY_CACHE;
 #endif
 #ifdef ARES_OPT_MAXTIMEOUTMS
-    /* Newer versions shorten the first try to 250 ms for a server that is usually quick. Four tries
-     * then wait about as long in all as two do in older versions. */
+    /* Newer versions wait only 250 ms for a server that is usually quick, double that at each try,
+     * and drop an answer to an earlier try. The fourth waits as long as older versions' second. */
     options.tries = 4;
-    options.maxtimeout = QUERY_TIMEOUT_MS;
+    options.maxtimeout = 2 * QUERY_TIMEOUT_MS;
     mask |= ARES_OPT_MAXTIMEOUTMS;
 #endif
     return ares_init_options(&client->channel, &options, mask);

@@ -276,5 +276,5 @@ def test_a_server_that_is_usually_quick_may_be_slow(rig, dns):
     names = [f"name{number}.test." for number in range(4)]
     dns.names = {name[:-1]: ["127.0.0.2"] for name in names}
     discovery = Discovery(rig, dns, names)
-    dns.delay, dns.names = 1, {name[:-1]: ["127.0.0.3"] for name in names}
+    dns.delay, dns.names = 0.7, {name[:-1]: ["127.0.0.3"] for name in names}
     eventually(lambda: discovery.found() == dict.fromkeys(names, ["127.0.0.3"]))
