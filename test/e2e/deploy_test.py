@@ -51,7 +51,8 @@ def test_the_unit_and_the_pod_run_only_what_every_debian_has():
 
 def test_the_units_reload_needs_no_other_program(serve):
     gateway = serve("routes: [{match: /, upstream: local}]")
-    run(*unit_commands("ExecReload")[-1], env={"PATH": "/none", "MAINPID": str(gateway.process.pid)})
+    environment = {"PATH": "/none", "MAINPID": str(gateway.process.pid)}
+    run(*unit_commands("ExecReload")[-1], env=environment)
     gateway.await_log("reloaded ")
 
 
