@@ -30,7 +30,7 @@ void read_descriptors(struct loader *loader, struct upstream_config *upstream) {
     if (!error)
         status =
             schema_from_set(string_text(&file), loader->config->builtin->pool, &upstream->schema);
-    if (upstream->schema && !upstream->schema->fallback)
+    if (!error && status.code == RPC_OK && !upstream->schema->fallback)
         upstream->schema->fallback = schema_retain(loader->config->builtin);
     if (error)
         loader_error(loader, line, "descriptors \"%s\" cannot be read: %s", upstream->descriptors,

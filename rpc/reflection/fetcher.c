@@ -204,20 +204,17 @@ static struct server *find_server(struct fetcher *self, struct endpoint *endpoin
     return server;
 }
 
-static void follow_lineup(struct fetcher *self) {
+/* Marks the servers that the upstream has now. Returns whether any of them has no learner. */
+static bool mark_listed(struct fetcher *self) {
     const struct lineup *lineup = self->upstream->lineup;
+    bool has_idle = false;
     for (size_t i = 0; i < lineup->count; i++) {
         struct server *server = find_server(self, lineup_at(lineup, i));
         if (server)
             server->is_listed = true;
+        has_idle |= server && !server->learner;
     }
-    LIST_EACH (link, &self->servers) {
-        struct server *server = CONTAINER_OF(link, struct server, link);
-        if (server->is_listed)
-            server->is_listed = false;
-        else
-            server_free(server);
-    }
+    return has_idle;
 }
 
 void fetcher_start_round(struct fetcher *self, struct text questions) {
@@ -227,12 +224,16 @@ void fetcher_start_round(struct fetcher *self, struct text questions) {
     string_fini(&self->questions);
     string_add(&self->questions, string_text(&self->kept_questions));
     string_add(&self->questions, questions);
-    follow_lineup(self);
-    /* An endpoint that has yet to answer an earlier round is awaited only if there is no other. */
-    bool are_all_busy = self->learner_count == self->servers.length;
+    bool has_idle = mark_listed(self);
     LIST_EACH (link, &self->servers) {
         struct server *server = CONTAINER_OF(link, struct server, link);
-        server->is_awaited = !server->learner || are_all_busy;
+        if (!server->is_listed) {
+            server_free(server);
+            continue;
+        }
+        server->is_listed = false;
+        /* One that has yet to answer an earlier round is awaited only if there is no other. */
+        server->is_awaited = !server->learner || !has_idle;
         self->awaited += server->is_awaited;
         if (!server->learner && !server->queue_link.list)
             list_append(&self->queue, &server->queue_link);

@@ -25,7 +25,7 @@ struct learner {
     struct call *call;
     struct request request;
     struct grpc_reader reader;
-    size_t call_count, received;
+    size_t call_count;
     bool uses_alpha, has_services, is_complete;
 
     /* The questions, which are answered in order. Those before each offset have got that far. */
@@ -147,8 +147,8 @@ static void on_data(struct caller *caller, struct slice data) {
     call_credit(learner->call, data.length);
     struct slice message;
     while (grpc_next_message(&learner->reader, &data, learner->call, &message)) {
-        learner->received += GRPC_PREFIX_SIZE + message.length;
-        if (learner->received > MOST_BYTES)
+        /* Some servers repeat every import in each answer, so only what is kept counts. */
+        if (learner->learned.files.length + learner->questions.length + message.length > MOST_BYTES)
             call_fail(learner->call, RPC_RESOURCE_EXHAUSTED, "its descriptors exceed 64 MiB");
         else
             on_answer(learner, slice_text(message));
