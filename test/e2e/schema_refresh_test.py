@@ -77,6 +77,17 @@ def test_a_type_in_error_details_is_fetched(serve, typed):
     assert (response.status, response.json["details"]) == (409, [BOX])
 
 
+def test_a_gather_fetches_the_types_of_its_json(serve, typed):
+    server = typed(GOODS, {"Fail": replies(wire(GOODS, "parcels.Parcel", {"[goods.weight]": 4}))})
+    for method, sent, expected in ("Echo", NESTED, NESTED), ("Fail", {}, {"[goods.weight]": 4}):
+        gateway = serve(f"""
+            upstreams: {{one: {{endpoints: [{server.address}]}}}}
+            routes: [{{match: /, upstream: one}}, {{match: /fangate.v1., upstream: local}}]""")
+        calls = [{"method": f"/parcels.Parcels/{method}", "json": sent}] * 2
+        results = post(gateway, "/fangate.v1.Fanout/Gather", {"calls": calls}).json["results"]
+        assert [result["json"] for result in results] == [expected] * 2
+
+
 def test_a_large_message_may_need_many_types(serve, typed):
     types = Types("parcels.proto")
     for i in range(100):
