@@ -2,7 +2,6 @@
 
 #include "rpc/frontend.h"
 #include "rpc/protobuf/field_numbers.h"
-#include "rpc/protobuf/wire.h"
 #include "rpc/proxy_headers.h"
 
 #include <ctype.h>
@@ -13,65 +12,110 @@ enum { CALL_METHOD = 1, CALL_TARGET, CALL_PAYLOAD, CALL_JSON, CALL_METADATA, CAL
 
 enum { LONGEST_KEY = 256 };
 
+bool gather_parser_next(struct gather_parser *parser, struct wire_reader *reader,
+                        struct wire_field *field) {
+    enum { WIRE_TYPE_MASK = 7 };
+    if (!reader->rest.length || parser->malformation)
+        return false;
+    if (!parser->fields_left) {
+        parser->has_too_many_fields = true;
+        return false;
+    }
+    parser->fields_left--;
+    /* To skip a group is to read all the fields in it. */
+    if ((reader->rest.data[0] & WIRE_TYPE_MASK) == WIRE_GROUP) {
+        parser->malformation = "it has a group, which proto3 does not allow";
+        return false;
+    }
+    bool has_field = wire_next(reader, field);
+    parser->malformation = reader->error;
+    return has_field;
+}
+
 static bool is_printable(struct text text) {
+    bool is_printable = true; /* Without an early exit, the loop needs no branch for each byte. */
     for (size_t i = 0; i < text.length; i++)
-        if (text.data[i] < ' ' || text.data[i] > '~')
-            return false;
-    return true;
+        is_printable &= (unsigned char)(text.data[i] - ' ') <= '~' - ' ';
+    return is_printable;
 }
 
 static bool is_reserved(struct text key) {
+    static const struct text names[] = {TEXT_INIT("connection"),
+                                        TEXT_INIT("keep-alive"),
+                                        TEXT_INIT("proxy-connection"),
+                                        TEXT_INIT("te"),
+                                        TEXT_INIT("transfer-encoding"),
+                                        TEXT_INIT("upgrade"),
+                                        TEXT_INIT("http2-settings"),
+                                        TEXT_INIT("host"),
+                                        TEXT_INIT("expect"),
+                                        TEXT_INIT("content-type"),
+                                        TEXT_INIT("content-length"),
+                                        TEXT_INIT("content-encoding"),
+                                        TEXT_INIT("trailer"),
+                                        TEXT_INIT("proxy-authorization"),
+                                        TEXT_INIT("proxy-authenticate")};
+    for (size_t i = 0; i < LENGTH(names); i++)
+        if (text_equals(key, names[i]))
+            return true;
     return text_starts_with(key, TEXT("grpc-")) || text_starts_with(key, TEXT("fangate-")) ||
-           proxy_headers_include(key) ||
-           text_has_token(
-               TEXT("connection,keep-alive,proxy-connection,te,transfer-encoding,upgrade,"
-                    "http2-settings,host,expect,content-type,content-length,"
-                    "content-encoding,trailer,proxy-authorization,proxy-authenticate"),
-               key);
+           proxy_headers_include(key);
 }
 
-static void read_metadata(struct gather_fields *fields, struct text entry, size_t header_size) {
-    struct text key = wire_find_bytes(entry, ENTRY_KEY);
-    struct text value = text_trim(wire_find_bytes(entry, ENTRY_VALUE));
-    char lower[LONGEST_KEY];
-    for (size_t i = 0; i < key.length && i < LONGEST_KEY; i++)
-        lower[i] = (char)tolower((unsigned char)key.data[i]);
-    if (fields->fault.code != RPC_OK)
-        return;
+/* Lengths are checked before any text is examined. */
+static struct status add_metadata(struct gather_fields *fields, struct text key, struct text value,
+                                  size_t header_size) {
     if (key.length > LONGEST_KEY)
-        fields->fault = status_invalid("the metadata key", key, "is over 256 bytes");
-    else if (!key.length || !text_is_made_of(key, "-_."))
-        fields->fault = status_invalid("the metadata key", key, "is not letters, digits and - _ .");
-    else if (is_reserved((struct text){lower, key.length}))
-        fields->fault = status_invalid("the metadata key", key, "is reserved");
-    else if (!is_printable(value))
-        fields->fault = status_invalid("the metadata of", key, "is not printable ASCII");
-    else if (headers_size(&fields->metadata) + value.length > header_size)
-        fields->fault = frontend_head_too_large(header_size);
-    else
-        headers_add(&fields->metadata, (struct text){lower, key.length}, value);
+        return status_invalid("the metadata key", key, "is over 256 bytes");
+    if (headers_size(&fields->metadata) + fields->discarded_size + value.length > header_size)
+        return frontend_head_too_large(header_size);
+    char lower[LONGEST_KEY];
+    for (size_t i = 0; i < key.length; i++)
+        lower[i] = (char)tolower((unsigned char)key.data[i]);
+    if (!key.length || !text_is_made_of(key, "-_."))
+        return status_invalid("the metadata key", key, "is not letters, digits and - _ .");
+    if (is_reserved((struct text){lower, key.length}))
+        return status_invalid("the metadata key", key, "is reserved");
+    struct text trimmed = text_trim(value);
+    if (!is_printable(trimmed)) {
+        fields->discarded_size += value.length;
+        return status_invalid("the metadata of", key, "is not printable ASCII");
+    }
+    fields->discarded_size += value.length - trimmed.length;
+    headers_add(&fields->metadata, (struct text){lower, key.length}, trimmed);
+    return (struct status){0};
 }
 
-static void note_malformation(struct gather_fields *fields, const struct wire_reader *reader) {
-    if (reader->error)
-        fields->malformation = reader->error;
+static void read_metadata(struct gather_fields *fields, struct text entry,
+                          struct gather_parser *parser) {
+    struct text key = {0}, value = {0};
+    struct wire_reader reader = {.rest = entry};
+    for (struct wire_field field; gather_parser_next(parser, &reader, &field);) {
+        if (field.number == ENTRY_KEY && field.type == WIRE_BYTES)
+            key = field.bytes;
+        else if (field.number == ENTRY_VALUE && field.type == WIRE_BYTES)
+            value = field.bytes;
+    }
+    if (fields->fault.code == RPC_OK)
+        fields->fault = add_metadata(fields, key, value, parser->header_size);
 }
 
-static void read_timeout(struct gather_fields *fields, struct text duration) {
+static void read_timeout(struct gather_fields *fields, struct text duration,
+                         struct gather_parser *parser) {
     struct wire_reader reader = {.rest = duration};
     fields->has_timeout = true;
-    for (struct wire_field field; wire_next(&reader, &field);) {
+    for (struct wire_field field; gather_parser_next(parser, &reader, &field);) {
         if (field.number == TIME_SECONDS)
             fields->seconds = (int64_t)field.value;
         else if (field.number == TIME_NANOS)
             fields->nanos = (int32_t)field.value;
     }
-    note_malformation(fields, &reader);
 }
 
-void gather_fields_read(struct gather_fields *fields, struct text message, size_t header_size) {
+void gather_fields_read(struct gather_fields *fields, struct text message,
+                        struct gather_parser *parser) {
     struct wire_reader reader = {.rest = message};
-    for (struct wire_field field; wire_next(&reader, &field);) {
+    for (struct wire_field field; gather_parser_next(parser, &reader, &field);) {
         if (field.type != WIRE_BYTES)
             continue;
         if (field.number == CALL_METHOD) {
@@ -82,12 +126,11 @@ void gather_fields_read(struct gather_fields *fields, struct text message, size_
             fields->form = field.number == CALL_JSON ? BODY_JSON : BODY_PAYLOAD;
             fields->body = field.bytes;
         } else if (field.number == CALL_METADATA) {
-            read_metadata(fields, field.bytes, header_size);
+            read_metadata(fields, field.bytes, parser);
         } else if (field.number == CALL_TIMEOUT) {
-            read_timeout(fields, field.bytes);
+            read_timeout(fields, field.bytes, parser);
         }
     }
-    note_malformation(fields, &reader);
 }
 
 static int compare_names(const void *left, const void *right) {

@@ -22,20 +22,18 @@ enum { LONGEST_METHOD = 1024, QUOTED_SIZE = 100 };
  * gRPC's customary limit for one call, times the most calls that a Gather may make. */
 enum { METADATA_PER_CALL = 8 << 10 };
 
+/* The request's fields are bounded in the same way. A call has up to seven, and three more for each
+ * entry of its metadata. One call may still fill limits.header_size with the smallest entries. */
+enum { FIELDS_PER_CALL = 64, HEADER_BYTES_PER_FIELD = 8 };
+
 struct reading {
     struct router *router;
     struct request parent; /* With the deadline that the calls get. */
-    size_t header_size;
+    struct gather_parser parser;
     size_t metadata_size; /* Of all the calls so far. */
     struct gather_fields defaults;
     bool wait_for_ready;
-    const char *malformation;
 };
-
-static void note_malformation(struct reading *reading, const char *malformation) {
-    if (malformation)
-        reading->malformation = malformation;
-}
 
 /* Routing. */
 
@@ -59,10 +57,15 @@ static struct status derive_request(struct reading *reading, const struct gather
         return status_new(RPC_INVALID_ARGUMENT, "the call's timeout is negative");
 
     struct status status = request_derive(out, &reading->parent, path, &fields->metadata);
-    if (status.code == RPC_OK && headers_size(&out->headers) > reading->header_size)
-        return frontend_head_too_large(reading->header_size);
-    if (status.code == RPC_OK) /* Now, while no call of a broadcast borrows its text. */
-        status = request_tidy_binary_headers(out, reading->header_size);
+    size_t header_size = reading->parser.header_size, size = headers_size(&out->headers);
+    if (status.code != RPC_OK)
+        return status;
+    if (size > header_size)
+        return frontend_head_too_large(header_size);
+    /* Now, while no call of a broadcast borrows its text. Splitting a list adds to the metadata. */
+    status = request_tidy_binary_headers(out, header_size);
+    size_t split_size = status.code == RPC_OK ? headers_size(&out->headers) : header_size;
+    reading->metadata_size += size_max(split_size, size) - size;
     if ((fields->seconds || fields->nanos) && fields->seconds < INT32_MAX)
         request_limit_time(out, fields->seconds * SECOND + fields->nanos);
     return status;
@@ -120,13 +123,12 @@ static struct status route_call(struct reading *reading, struct gather_fields *f
 /* Returns how many backend calls it stands for. */
 static size_t read_call(struct reading *reading, struct text message, struct gather_call *call) {
     struct gather_fields fields = {0};
-    gather_fields_read(&fields, message, reading->header_size);
-    note_malformation(reading, fields.malformation);
+    gather_fields_read(&fields, message, &reading->parser);
     gather_fields_fill_in(&fields, &reading->defaults);
     *call = (struct gather_call){.target = fields.target, .form = fields.form, .body = fields.body};
     call->refusal = route_call(reading, &fields, call);
-    reading->metadata_size +=
-        headers_size(&reading->parent.headers) + headers_size(&fields.metadata);
+    reading->metadata_size += headers_size(&reading->parent.headers) +
+                              headers_size(&fields.metadata) + fields.discarded_size;
     gather_fields_fini(&fields);
     if (call->refusal.code != RPC_OK) { /* The budget may not have been charged for it. */
         request_fini(&call->request);
@@ -145,17 +147,32 @@ static struct status too_many(size_t limit) {
                       "a Gather makes at most %zu calls (limits.fanout_calls)", limit);
 }
 
+static size_t most_fields(const struct limits_config *limits) {
+    return limits->fanout_calls * FIELDS_PER_CALL + limits->header_size / HEADER_BYTES_PER_FIELD;
+}
+
+static struct status check_parser(const struct reading *reading) {
+    if (reading->parser.malformation)
+        return status_new(RPC_INVALID_ARGUMENT, "the request is malformed: %s",
+                          reading->parser.malformation);
+    if (reading->parser.has_too_many_fields)
+        return status_new(RPC_RESOURCE_EXHAUSTED,
+                          "the request has over %zu fields (%d for each of limits.fanout_calls)",
+                          most_fields(&reading->router->plan->config->limits), FIELDS_PER_CALL);
+    return (struct status){0};
+}
+
 static struct status read_terms(struct reading *reading, struct text message,
                                 struct gather_request *out, size_t *call_count) {
     static const enum policy policies[] = {POLICY_ALL,     POLICY_ALL,   POLICY_TRY,
                                            POLICY_PARTIAL, POLICY_FIRST, POLICY_QUORUM};
     uint64_t policy = 0;
     struct wire_reader reader = {.rest = message};
-    for (struct wire_field field; wire_next(&reader, &field);) {
+    for (struct wire_field field; gather_parser_next(&reading->parser, &reader, &field);) {
         if (field.number == REQUEST_CALLS && field.type == WIRE_BYTES)
             ++*call_count;
         else if (field.number == REQUEST_DEFAULTS && field.type == WIRE_BYTES)
-            gather_fields_read(&reading->defaults, field.bytes, reading->header_size);
+            gather_fields_read(&reading->defaults, field.bytes, &reading->parser);
         else if (field.number == REQUEST_POLICY)
             policy = field.value;
         else if (field.number == REQUEST_QUORUM)
@@ -165,30 +182,30 @@ static struct status read_terms(struct reading *reading, struct text message,
         else if (field.number == REQUEST_WAIT_FOR_READY)
             reading->wait_for_ready = field.value;
     }
-    note_malformation(reading, reading->defaults.malformation);
-    note_malformation(reading, reader.error);
     if (policy >= LENGTH(policies))
         return status_new(RPC_INVALID_ARGUMENT, "there is no policy %" PRId64, (int64_t)policy);
     out->rules.policy = policies[policy];
-    return (struct status){0};
+    return check_parser(reading);
 }
 
 static struct status read_request(struct reading *reading, struct text message,
                                   struct gather_request *out) {
     size_t limit = reading->router->plan->config->limits.fanout_calls, count = 0, width = 0;
     struct status status = read_terms(reading, message, out, &count);
+    if (count > limit) {
+        status_fini(&status);
+        return too_many(limit);
+    }
     if (status.code != RPC_OK)
         return status;
-    if (count > limit)
-        return too_many(limit);
     out->calls = calloc(count + 1, sizeof *out->calls);
     if (!out->calls)
         return status_cannot_hold();
     out->default_body = reading->defaults.body;
     reading->parent.deadline_ns = container_members_deadline(out->rules.policy, &reading->parent);
 
-    size_t most_metadata = limit * METADATA_PER_CALL + reading->header_size;
-    struct wire_reader reader = {.rest = message};
+    size_t most_metadata = limit * METADATA_PER_CALL + reading->parser.header_size;
+    struct wire_reader reader = {.rest = message}; /* read_terms has counted these fields. */
     for (struct wire_field field; wire_next(&reader, &field) && width <= limit;) {
         if (field.number != REQUEST_CALLS || field.type != WIRE_BYTES)
             continue;
@@ -201,10 +218,9 @@ static struct status read_request(struct reading *reading, struct text message,
                               "the calls' metadata adds up to over %zu bytes (8 KiB for each of "
                               "limits.fanout_calls)",
                               most_metadata);
+        if ((status = check_parser(reading)).code != RPC_OK)
+            return status;
     }
-    if (reading->malformation)
-        return status_new(RPC_INVALID_ARGUMENT, "the request is malformed: %s",
-                          reading->malformation);
     if (width > limit)
         return too_many(limit);
     if (out->rules.policy == POLICY_QUORUM && count && out->rules.quorum > out->result_count)
@@ -232,9 +248,11 @@ static struct status withhold_tokens(struct gather_request *request, const struc
 
 struct status gather_request_read(struct gather_request *out, struct text message,
                                   struct router *router, const struct request *parent) {
-    struct reading reading = {.router = router,
-                              .parent = *parent,
-                              .header_size = router->plan->config->limits.header_size};
+    const struct limits_config *limits = &router->plan->config->limits;
+    struct reading reading = {
+        .router = router,
+        .parent = *parent,
+        .parser = {.header_size = limits->header_size, .fields_left = most_fields(limits)}};
     *out = (struct gather_request){0};
     struct status status = read_request(&reading, message, out);
     gather_fields_fini(&reading.defaults);
