@@ -1,8 +1,11 @@
 #include "gateway/reload.h"
 
+#include "gateway/config/certificates.h"
 #include "rpc/base/budget.h"
 #include "rpc/base/log.h"
+#include "tls/tickets.h"
 
+#include <event2/event.h>
 #include <sys/stat.h>
 
 /* Beyond this, endpoints that DNS has yet to list count as missing until it does. */
@@ -34,7 +37,17 @@ static struct plan *prepare(struct gateway *gateway, struct config *config) {
     return plan;
 }
 
+/* Runs once a minute, until the control loop is freed. */
+static void erase_old_ticket_keys(evutil_socket_t fd, short what, void *loop) {
+    tls_tickets_erase_old_keys();
+    if (event_base_once(loop_base(loop), -1, EV_TIMEOUT, erase_old_ticket_keys, loop,
+                        &(struct timeval){.tv_sec = 60}) < 0)
+        log_line("out of memory: old TLS ticket keys will be erased only during handshakes");
+}
+
 static void commit(struct gateway *gateway, struct plan *plan) {
+    if (!gateway->plan)
+        erase_old_ticket_keys(-1, 0, gateway->loop);
     budget_set_limit(plan->config->limits.buffered_bytes);
     plan->engine = gateway->engine;
     if (!engine_configure(plan->engine, &plan->config->engine.settings))
@@ -66,7 +79,8 @@ bool gateway_apply(struct gateway *gateway, struct config *config) {
 }
 
 /* NULL after logging its mistakes. */
-static struct config *read_again(const char *path) {
+static struct config *read_again(const struct config *current) {
+    const char *path = current->path;
     struct stat file;
     if (stat(path, &file) == 0 && !S_ISREG(file.st_mode)) { /* A pipe would block this thread. */
         log_line("%s: is not a regular file, so it cannot be read again", path);
@@ -74,6 +88,10 @@ static struct config *read_again(const char *path) {
     }
     struct string errors = {0};
     struct config *config = config_from_file(path, &errors);
+    if (config && !config_keeps_valid_certificates(config, current, &errors)) {
+        config_free(config);
+        config = NULL;
+    }
     for (struct text rest = string_text(&errors); rest.length;) {
         struct text line = text_split(&rest, '\n');
         log_line("%.*s", TEXT_ARGS(line));
@@ -91,12 +109,11 @@ static void name_what_needs_a_restart(const struct gateway *gateway) {
 }
 
 void gateway_reload(struct gateway *gateway) {
-    const char *path = gateway->plan->config->path;
-    if (!path) {
+    if (!gateway->plan->config->path) {
         log_line("there is no file to reload: the configuration came from flags");
         return;
     }
-    struct config *config = read_again(path);
+    struct config *config = read_again(gateway->plan->config);
     bool has_failed = !config || !gateway_apply(gateway, config);
     ++*(has_failed ? &gateway->reloads.failed : &gateway->reloads.succeeded);
     gateway->reloads.has_last_failed = has_failed;

@@ -1,12 +1,13 @@
 #include "tls/site.h"
 
-#include <openssl/rand.h>
-#include <pthread.h>
+#include "tls/tickets.h"
+
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    TICKET_KEYS_SIZE = 80,
     /* RFC 6066 §3: the list's length, then the first name's type and length. */
     SERVER_NAME_OFFSET = 5,
 };
@@ -25,24 +26,58 @@ const struct tls_site *tls_context_find_site(const struct tls_context *context, 
     return found;
 }
 
+static bool has_same_trust(const struct tls_site *one, const struct tls_site *other) {
+    return memcmp(one->trust, other->trust, sizeof one->trust) == 0;
+}
+
+/* OpenSSL holds a certificate for each type of key, and picks one that the client supports. It
+ * refuses a second of one type, so the earliest stays. */
+static void offer_too(SSL *ssl, const struct tls_site *site) {
+    STACK_OF(X509) *chain = NULL;
+    SSL_CTX_get0_chain_certs(site->openssl, &chain);
+    ERR_set_mark();
+    SSL_use_cert_and_key(ssl, SSL_CTX_get0_certificate(site->openssl),
+                         SSL_CTX_get0_privatekey(site->openssl), chain, false);
+    ERR_pop_to_mark();
+}
+
+/* `host` is NULL if `site` was chosen for being the first. */
+static void offer_other_key_types(SSL *ssl, const struct tls_context *context,
+                                  const struct tls_site *site, const char *host, size_t length) {
+    enum tls_match match = host ? tls_names_match_host(&site->names, host, length) : TLS_MATCH_NONE;
+    for (const struct tls_site *other = site + 1; other < context->sites + context->count; other++)
+        if (other->key_type != site->key_type && has_same_trust(site, other) &&
+            (host ? tls_names_match_host(&other->names, host, length) == match
+                  : other->covers_first_site))
+            offer_too(ssl, other);
+}
+
 /* On the ClientHello, because the server-name callback comes after a session has been resumed. */
 static int choose_site(SSL *ssl, int *alert, void *argument) {
     const struct tls_context *context = argument;
     const struct tls_site *site = NULL;
     const unsigned char *extension;
-    size_t length;
+    const char *host = NULL;
+    size_t length = 0;
     if (SSL_client_hello_get0_ext(ssl, TLSEXT_TYPE_server_name, &extension, &length) &&
-        length > SERVER_NAME_OFFSET)
-        site = tls_context_find_site(context, (const char *)extension + SERVER_NAME_OFFSET,
-                                     length - SERVER_NAME_OFFSET);
-    if (!site)
+        length > SERVER_NAME_OFFSET) {
+        host = (const char *)extension + SERVER_NAME_OFFSET;
+        length -= SERVER_NAME_OFFSET;
+        site = tls_context_find_site(context, host, length);
+    }
+    if (!site) {
         site = &context->sites[0];
+        host = NULL;
+    }
     /* Switching contexts does not carry the verify mode. */
     SSL_set_verify(ssl, SSL_CTX_get_verify_mode(site->openssl), NULL);
     /* A session resumes only under the id that it was made with, so only where its client's
      * certificate would have been accepted. */
-    return SSL_set_SSL_CTX(ssl, site->openssl) &&
-           SSL_set_session_id_context(ssl, site->trust, sizeof site->trust);
+    if (!SSL_set_SSL_CTX(ssl, site->openssl) ||
+        !SSL_set_session_id_context(ssl, site->trust, sizeof site->trust))
+        return SSL_CLIENT_HELLO_ERROR;
+    offer_other_key_types(ssl, context, site, host, length);
+    return SSL_CLIENT_HELLO_SUCCESS;
 }
 
 static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_length,
@@ -65,21 +100,67 @@ static SSL_TICKET_RETURN judge_ticket(SSL *ssl, SSL_SESSION *session, const unsi
     return SSL_version(ssl) == TLS1_3_VERSION ? SSL_TICKET_RETURN_USE_RENEW : SSL_TICKET_RETURN_USE;
 }
 
-static unsigned char ticket_keys[TICKET_KEYS_SIZE];
-static bool has_ticket_keys;
-
-static void make_ticket_keys(void) {
-    has_ticket_keys = RAND_priv_bytes(ticket_keys, sizeof ticket_keys) == 1;
-}
-
 /* Every site needs the callbacks, because OpenSSL asks whichever context is current. */
 static bool prepare_to_serve(struct tls_context *context, SSL_CTX *openssl) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, make_ticket_keys);
     SSL_CTX_set_client_hello_cb(openssl, choose_site, context);
     SSL_CTX_set_alpn_select_cb(openssl, choose_protocol, NULL);
-    return has_ticket_keys && SSL_CTX_set_session_ticket_cb(openssl, NULL, judge_ticket, NULL) &&
-           SSL_CTX_set_tlsext_ticket_keys(openssl, ticket_keys, sizeof ticket_keys);
+    return SSL_CTX_set_session_ticket_cb(openssl, NULL, judge_ticket, NULL) &&
+           tls_tickets_attach(openssl);
+}
+
+static bool has_alternative_name(const GENERAL_NAMES *names, GENERAL_NAME *wanted) {
+    for (int i = 0; i < sk_GENERAL_NAME_num(names); i++)
+        if (GENERAL_NAME_cmp(sk_GENERAL_NAME_value(names, i), wanted) == 0)
+            return true;
+    return false;
+}
+
+/* Addresses count too, since a client that sends no name verifies one of them. */
+static bool has_all_names_of(const struct tls_site *site, const struct tls_site *other) {
+    const X509 *own = sk_X509_value(site->certificates, 0);
+    const X509 *others = sk_X509_value(other->certificates, 0);
+    GENERAL_NAMES *names = X509_get_ext_d2i(own, NID_subject_alt_name, NULL, NULL);
+    GENERAL_NAMES *wanted = X509_get_ext_d2i(others, NID_subject_alt_name, NULL, NULL);
+    bool has_all =
+        wanted || X509_NAME_cmp(X509_get_subject_name(own), X509_get_subject_name(others)) == 0;
+    for (int i = 0; i < sk_GENERAL_NAME_num(wanted) && has_all; i++)
+        has_all = has_alternative_name(names, sk_GENERAL_NAME_value(wanted, i));
+    GENERAL_NAMES_free(names);
+    GENERAL_NAMES_free(wanted);
+    return has_all;
+}
+
+/* Whether earlier sites with other CAs take every name of this one, so that its own check of
+ * clients would never apply. */
+static bool is_hidden_by_other_trust(const struct tls_context *context,
+                                     const struct tls_site *site) {
+    bool has_host = false;
+    for (size_t i = 0; i < site->names.count; i++) {
+        const struct tls_name *name = &site->names.at[i];
+        const struct tls_site *owner =
+            name->is_host ? tls_context_find_site(context, name->text, strlen(name->text)) : NULL;
+        if (owner && has_same_trust(owner, site))
+            return false;
+        has_host |= owner != NULL;
+    }
+    return has_host;
+}
+
+/* Once every site has been loaded. */
+static bool relate_sites(struct tls_context *context, struct tls_failure *failure) {
+    for (size_t i = 1; i < context->count; i++) {
+        struct tls_site *site = &context->sites[i];
+        site->covers_first_site = has_all_names_of(site, context->sites);
+        context->has_mixed_trust |= !has_same_trust(site, context->sites);
+        if (is_hidden_by_other_trust(context, site)) {
+            *failure = (struct tls_failure){
+                i, TLS_FILE_CERTIFICATE,
+                "an earlier entry has its names and lets in other clients; give both the same "
+                "client_ca, or remove one"};
+            return false;
+        }
+    }
+    return true;
 }
 
 static struct tls_context *context_new(const struct tls_files *sites, size_t count, bool is_server,
@@ -98,10 +179,11 @@ static struct tls_context *context_new(const struct tls_files *sites, size_t cou
             tls_context_release(context);
             return NULL;
         }
-        context->has_mixed_trust |=
-            memcmp(site->trust, context->sites[0].trust, sizeof site->trust) != 0;
     }
-    return context;
+    if (relate_sites(context, failure))
+        return context;
+    tls_context_release(context);
+    return NULL;
 }
 
 struct tls_context *tls_context_new_server(const struct tls_files *sites, size_t count,

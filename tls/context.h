@@ -13,17 +13,21 @@ struct tls_files {
     const char *ca; /* Who must have signed the peer's certificate. */
 };
 
+enum tls_file { TLS_FILE_CERTIFICATE, TLS_FILE_KEY, TLS_FILE_CA };
+enum { TLS_CAUSE_SIZE = 256 };
+
 /* Which file a failure concerns, and what is wrong with it. */
 struct tls_failure {
     size_t site;
-    enum { TLS_FILE_CERTIFICATE, TLS_FILE_KEY, TLS_FILE_CA } file;
-    char cause[160];
+    enum tls_file file;
+    char cause[TLS_CAUSE_SIZE];
 };
 
 /* Both kinds speak TLS 1.2 and 1.3. They return the first reference, or NULL on failure. */
 
 /* A server with one or more sites. A client gets the site whose certificate best fits the name that
- * it asks for, or else the first, and needs a certificate if that site has a `ca`. It can resume
+ * it asks for, or else the first, and needs a certificate if that site has a `ca`. Of sites that
+ * fit equally well and trust the same CAs, it gets one whose type of key it supports. It can resume
  * its session with any context of this process, at a site that trusts the same CAs. */
 struct tls_context *tls_context_new_server(const struct tls_files *sites, size_t count,
                                            struct tls_failure *failure);

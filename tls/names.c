@@ -46,7 +46,9 @@ void tls_names_fini(struct tls_names *names) {
 }
 
 static bool is_same_host(const char *name, const char *host, size_t length) {
-    return strlen(name) == length && strncasecmp(name, host, length) == 0;
+    size_t own_length = strlen(name);
+    own_length -= own_length && name[own_length - 1] == '.';
+    return own_length == length && strncasecmp(name, host, length) == 0;
 }
 
 enum tls_match tls_names_match_host(const struct tls_names *names, const char *host,

@@ -16,8 +16,9 @@ struct tls_session {
     void *argument;
     const uint8_t *input; /* On loan during tls_session_decrypt. */
     size_t input_length;
-    bool is_silent; /* Broken or closed: OpenSSL must not be asked to write. */
-    bool is_short;  /* It drew on the reserve. */
+    bool is_silent;     /* Broken or closed: OpenSSL must not be asked to write. */
+    bool is_short;      /* It drew on the reserve. */
+    bool is_unreported; /* It is a server's, and the observer has yet to hear of it. */
     bool is_established, has_plain_input, was_asked_for_certificate;
     unsigned long error; /* OpenSSL's, that broke the session. */
     char *failure;
@@ -25,6 +26,7 @@ struct tls_session {
 };
 
 static BIO_METHOD *filter_method;
+static tls_handshake_fn *handshake_observer;
 
 static int filter_read(BIO *bio, char *out, size_t capacity, size_t *length) {
     struct tls_session *session = BIO_get_data(bio);
@@ -87,9 +89,45 @@ static struct tls_session *session_new(struct tls_context *context, tls_emit_fn 
 struct tls_session *tls_session_accept(struct tls_context *context, tls_emit_fn *emit,
                                        void *argument) {
     struct tls_session *session = session_new(context, emit, argument);
-    if (session)
-        SSL_set_accept_state(session->ssl);
+    if (!session)
+        return NULL;
+    SSL_set_accept_state(session->ssl);
+    session->is_unreported = handshake_observer != NULL;
     return session;
+}
+
+void tls_session_observe_handshakes(tls_handshake_fn *observer) {
+    handshake_observer = observer;
+}
+
+static struct tls_handshake explain_handshake_failure(const struct tls_session *session) {
+    long result = SSL_get_verify_result(session->ssl);
+    int reason = ERR_GET_REASON(session->error);
+    const char *text = ERR_reason_error_string(session->error), *prefix = "";
+    if (session->is_short) {
+        text = "the gateway is out of memory";
+    } else if (result != X509_V_OK) {
+        prefix = "its certificate is not trusted: ";
+        text = X509_verify_cert_error_string(result);
+    } else if (!session->error) {
+        text = "the connection was closed or timed out first";
+    } else if (reason == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE) {
+        text = "it sent no client certificate";
+    } else if (reason == SSL_R_UNSUPPORTED_PROTOCOL || reason == SSL_R_VERSION_TOO_LOW) {
+        text = "it speaks neither TLS 1.2 nor TLS 1.3 (unsupported protocol version)";
+    } else if (reason > SSL_AD_REASON_OFFSET && ERR_GET_LIB(session->error) == ERR_LIB_SSL) {
+        prefix = "it sent the alert: ";
+        text = SSL_alert_desc_string_long(reason - SSL_AD_REASON_OFFSET);
+    }
+    return (struct tls_handshake){text ? text : "unknown cause", prefix, NULL};
+}
+
+static void report_handshake(struct tls_session *session, void *argument) {
+    struct tls_handshake handshake =
+        session->is_established ? (struct tls_handshake){0} : explain_handshake_failure(session);
+    handshake.argument = argument;
+    session->is_unreported = false;
+    handshake_observer(&handshake);
 }
 
 static int on_certificate_request(SSL *ssl, void *session) {
@@ -134,6 +172,8 @@ struct tls_session *tls_session_connect(struct tls_context *context, const char 
 void tls_session_free(struct tls_session *session) {
     if (!session)
         return;
+    if (session->is_unreported)
+        report_handshake(session, NULL);
     SSL_free(session->ssl);
     tls_context_release(session->context);
     tls_names_fini(&session->client_names);
@@ -159,6 +199,8 @@ size_t tls_session_decrypt(struct tls_session *session, const uint8_t *bytes, si
     session->is_established =
         session->is_established || total > 0 || SSL_is_init_finished(session->ssl);
     session->input_length = 0;
+    if (session->is_unreported && (session->is_established || *is_over))
+        report_handshake(session, session->argument);
     return total;
 }
 

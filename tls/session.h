@@ -14,6 +14,19 @@ enum { TLS_RECORD_SIZE = 16 << 10 }; /* The most plain text in one record. */
 /* Must take all the bytes; false fails the session. Called from any function below. */
 typedef bool tls_emit_fn(void *argument, const uint8_t *bytes, size_t length);
 
+/* How a server's handshake ended. The texts last as long as the process. */
+struct tls_handshake {
+    const char *failure;        /* NULL if it succeeded. */
+    const char *failure_prefix; /* What to print before `failure`. */
+    void *argument; /* The one given to tls_session_accept; NULL if the session is being freed. */
+};
+
+typedef void tls_handshake_fn(const struct tls_handshake *handshake);
+
+/* Has `observer` called once for each session that is accepted, on that session's thread. Call it
+ * before there is a second thread. */
+void tls_session_observe_handshakes(tls_handshake_fn *observer);
+
 /* A session retains its context. These return NULL if memory ran out. */
 struct tls_session *tls_session_accept(struct tls_context *context, tls_emit_fn *emit,
                                        void *argument);

@@ -1,67 +1,109 @@
 #include "tls/site.h"
 
+#include "tls/pem.h"
+
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
-#include <string.h>
+#include <stdlib.h>
 
 /* For TLS 1.2, only what RFC 9113 §9.2.2 allows: ephemeral keys and AEAD. */
 #define TLS12_CIPHERS "ECDHE+AESGCM:ECDHE+CHACHA20"
 
 #define NO_CERTIFICATE "it holds no PEM certificate (-----BEGIN CERTIFICATE-----)"
 #define WRONG_KEY "it is not the key of this certificate"
+#define OUT_OF_MEMORY "out of memory"
 
-/* Without this, OpenSSL would prompt on the terminal. */
-static int refuse_passphrase(char *out, int size, int is_writing, void *was_asked) {
-    *(bool *)was_asked = true;
-    return -1;
-}
-
-static bool explain(struct tls_failure *failure, const char *otherwise) {
-    char storage[96];
-    unsigned long error = ERR_peek_error();
-    int reason = ERR_GET_REASON(error);
-    const char *cause = otherwise;
-    if (ERR_SYSTEM_ERROR(error))
-        cause = strerror_r(reason, storage, sizeof storage);
-    else if (ERR_GET_LIB(error) == ERR_LIB_SSL && reason != SSL_R_NO_CERTIFICATE_ASSIGNED)
-        cause = ERR_reason_error_string(error); /* Such as a key that is too short. */
-    else if (ERR_GET_LIB(error) == ERR_LIB_X509 && failure->file == TLS_FILE_KEY)
-        cause = WRONG_KEY;
-    snprintf(failure->cause, sizeof failure->cause, "%s", cause ? cause : otherwise);
-    ERR_clear_error();
+static bool fail(struct tls_failure *failure, const char *cause) {
+    snprintf(failure->cause, sizeof failure->cause, "%s", cause);
     return false;
 }
 
-static bool load_identity(SSL_CTX *openssl, const struct tls_files *files,
-                          struct tls_failure *failure) {
-    if (SSL_CTX_use_certificate_chain_file(openssl, files->cert) != 1)
-        return explain(failure, NO_CERTIFICATE);
-    failure->file = TLS_FILE_KEY;
-    bool is_encrypted = false;
-    SSL_CTX_set_default_passwd_cb(openssl, refuse_passphrase);
-    SSL_CTX_set_default_passwd_cb_userdata(openssl, &is_encrypted);
-    int loaded = SSL_CTX_use_PrivateKey_file(openssl, files->key, SSL_FILETYPE_PEM);
-    SSL_CTX_set_default_passwd_cb_userdata(openssl, NULL);
-    if (loaded != 1)
-        return explain(failure, is_encrypted
-                                    ? "it has a passphrase; remove that with `openssl pkey`"
-                                    : "it holds no PEM key (-----BEGIN PRIVATE KEY-----)");
-    return SSL_CTX_check_private_key(openssl) == 1 || explain(failure, WRONG_KEY);
+/* For what OpenSSL refuses, such as a key that is too short. */
+static bool explain(struct tls_failure *failure) {
+    const char *cause = ERR_reason_error_string(ERR_peek_error());
+    ERR_clear_error();
+    return fail(failure, cause ? cause : OUT_OF_MEMORY);
 }
 
-static bool load_trust(SSL_CTX *openssl, const char *ca, bool is_server,
+static bool read_certificates(const char *path, STACK_OF(X509) * *out,
+                              struct tls_failure *failure) {
+    struct tls_pem pem = {0};
+    bool is_sound = (tls_pem_read(&pem, path, NULL) || fail(failure, pem.cause)) &&
+                    (sk_X509_num(pem.certificates) > 0 || fail(failure, NO_CERTIFICATE));
+    *out = pem.certificates;
+    pem.certificates = NULL;
+    tls_pem_fini(&pem);
+    return is_sound;
+}
+
+static bool load_chain(struct tls_site *site, const char *path, struct tls_failure *failure) {
+    if (!read_certificates(path, &site->certificates, failure))
+        return false;
+    if (SSL_CTX_use_certificate(site->openssl, sk_X509_value(site->certificates, 0)) != 1)
+        return explain(failure);
+    for (int i = 1; i < sk_X509_num(site->certificates); i++) {
+        X509 *issuer = sk_X509_value(site->certificates, i);
+        if (!X509_check_ca(issuer))
+            return fail(failure, "a certificate after the first is not a CA's, so it would never "
+                                 "be used; write one certificate, then its issuers");
+        if (!SSL_CTX_add1_chain_cert(site->openssl, issuer))
+            return explain(failure);
+    }
+    return true;
+}
+
+static bool load_key(SSL_CTX *openssl, const char *path, struct tls_failure *failure) {
+    struct tls_pem pem = {0};
+    failure->file = TLS_FILE_KEY;
+    bool is_sound = false;
+    if (!tls_pem_read(&pem, path, SSL_CTX_get0_certificate(openssl)))
+        fail(failure, pem.cause);
+    else if (pem.key)
+        is_sound = SSL_CTX_use_PrivateKey(openssl, pem.key) == 1 || explain(failure);
+    else if (pem.has_encrypted_key)
+        fail(failure, "it has a passphrase; remove that with `openssl pkey`");
+    else
+        fail(failure,
+             pem.has_keys ? WRONG_KEY : "it holds no PEM key (-----BEGIN PRIVATE KEY-----)");
+    tls_pem_fini(&pem);
+    return is_sound;
+}
+
+static bool trust(SSL_CTX *openssl, STACK_OF(X509) * authorities, bool is_server) {
+    for (int i = 0; i < sk_X509_num(authorities); i++) {
+        X509 *authority = sk_X509_value(authorities, i);
+        /* A server names its CAs, so that a client with several certificates can choose. */
+        if (!X509_STORE_add_cert(SSL_CTX_get_cert_store(openssl), authority) ||
+            (is_server && !SSL_CTX_add_client_CA(openssl, authority)))
+            return false;
+    }
+    return true;
+}
+
+/* OpenSSL reads SSL_CERT_FILE too, but drops what it cannot read. It ignores a missing file. */
+static bool load_system_trust(SSL_CTX *openssl, struct tls_failure *failure) {
+    const char *path = secure_getenv(X509_get_default_cert_file_env());
+    struct tls_pem pem = {0};
+    bool is_sound = !path || tls_pem_read(&pem, path, NULL) || pem.error;
+    if (!is_sound)
+        snprintf(failure->cause, sizeof failure->cause, "in SSL_CERT_FILE, %.200s", pem.cause);
+    is_sound = is_sound && SSL_CTX_set_default_verify_paths(openssl) &&
+               trust(openssl, pem.certificates, false);
+    tls_pem_fini(&pem);
+    return is_sound;
+}
+
+static bool load_trust(struct tls_site *site, const char *ca, bool is_server,
                        struct tls_failure *failure) {
+    SSL_CTX *openssl = site->openssl;
     failure->file = TLS_FILE_CA;
     SSL_CTX_set_verify(openssl, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
     if (!ca)
-        return SSL_CTX_set_default_verify_paths(openssl);
+        return load_system_trust(openssl, failure);
     /* Whatever the file holds is trusted, be it a root, an intermediate or the peer itself. */
     X509_STORE_set_flags(SSL_CTX_get_cert_store(openssl), X509_V_FLAG_PARTIAL_CHAIN);
-    if (!SSL_CTX_load_verify_file(openssl, ca))
-        return explain(failure, NO_CERTIFICATE);
-    if (is_server) /* So that a client with several certificates can choose. */
-        SSL_CTX_set_client_CA_list(openssl, SSL_load_client_CA_file(ca));
-    return true;
+    return read_certificates(ca, &site->authorities, failure) &&
+           trust(openssl, site->authorities, is_server);
 }
 
 /* By XOR, so that the order of a bundle does not matter. A store holds no certificate twice. */
@@ -74,11 +116,9 @@ static bool mix_in(unsigned char digest[SHA256_DIGEST_LENGTH], X509 *certificate
 }
 
 static bool take_digests(struct tls_site *site) {
-    STACK_OF(X509) *chain = NULL;
-    SSL_CTX_get0_chain_certs(site->openssl, &chain);
-    bool is_known = mix_in(site->chain, SSL_CTX_get0_certificate(site->openssl));
-    for (int i = 0; i < sk_X509_num(chain); i++)
-        is_known &= mix_in(site->chain, sk_X509_value(chain, i));
+    bool is_known = true;
+    for (int i = 0; i < sk_X509_num(site->certificates); i++)
+        is_known &= mix_in(site->chain, sk_X509_value(site->certificates, i));
     STACK_OF(X509_OBJECT) *trusted = X509_STORE_get0_objects(SSL_CTX_get_cert_store(site->openssl));
     for (int i = 0; i < sk_X509_OBJECT_num(trusted); i++)
         is_known &= mix_in(site->trust, X509_OBJECT_get0_X509(sk_X509_OBJECT_value(trusted, i)));
@@ -99,15 +139,20 @@ bool tls_site_init(struct tls_site *site, const struct tls_files *files, bool is
     SSL_CTX_set_mode(openssl, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
     /* Tickets resume sessions without a cache that every reactor would lock. */
     SSL_CTX_set_session_cache_mode(openssl, SSL_SESS_CACHE_OFF);
-    if (files->cert && !(load_identity(openssl, files, failure) &&
-                         tls_names_init(&site->names, SSL_CTX_get0_certificate(openssl))))
+    if (files->cert &&
+        !(load_chain(site, files->cert, failure) && load_key(openssl, files->key, failure) &&
+          tls_names_init(&site->names, SSL_CTX_get0_certificate(openssl))))
         return false;
-    if ((files->ca || !is_server) && !load_trust(openssl, files->ca, is_server, failure))
+    if (files->cert)
+        site->key_type = EVP_PKEY_get_base_id(SSL_CTX_get0_privatekey(openssl));
+    if ((files->ca || !is_server) && !load_trust(site, files->ca, is_server, failure))
         return false;
     return take_digests(site);
 }
 
 void tls_site_fini(struct tls_site *site) {
     SSL_CTX_free(site->openssl);
+    sk_X509_pop_free(site->certificates, X509_free);
+    sk_X509_pop_free(site->authorities, X509_free);
     tls_names_fini(&site->names);
 }

@@ -9,7 +9,10 @@
 
 struct tls_site {
     SSL_CTX *openssl;
-    struct tls_names names; /* Of its own certificate. */
+    struct tls_names names;                      /* Of its own certificate. */
+    STACK_OF(X509) * certificates, *authorities; /* Of `cert` and `ca`; or NULL. */
+    int key_type;
+    bool covers_first_site; /* Its certificate has every name of the first site's. */
     /* Digests of what was loaded. */
     unsigned char chain[SHA256_DIGEST_LENGTH], trust[SHA256_DIGEST_LENGTH];
 };

@@ -79,6 +79,16 @@ static void expose_devices(struct exposition *page, const struct overview *overv
         expose_histogram(page, LABELS({"device", one->name}), &one->waits);
 }
 
+static void expose_tls(struct exposition *page, const struct overview *overview) {
+    expose_family(page, "fangate_tls_handshakes_total", "counter", "TLS handshakes with clients.");
+    expose_value(page, LABELS({"result", "succeeded"}), overview->handshakes.succeeded);
+    expose_value(page, LABELS({"result", "failed"}), overview->handshakes.failed);
+    expose_family(page, "fangate_certificate_expiry_timestamp_seconds", "gauge",
+                  "When a certificate that the gateway presents, or one in its chain, expires.");
+    for (const struct certificate_overview *one = overview->certificates; one; one = one->next)
+        expose_value(page, LABELS({"file", one->path}), one->expiry_s);
+}
+
 static void expose_one(struct exposition *page, const char *name, const char *type,
                        const char *help, uint64_t value) {
     expose_family(page, name, type, help);
@@ -109,5 +119,6 @@ void overview_write_metrics(const struct overview *overview, struct string *out)
     expose_inner_calls(&page, overview);
     expose_endpoints(&page, overview);
     expose_devices(&page, overview);
+    expose_tls(&page, overview);
     expose_process(&page, overview);
 }

@@ -2,6 +2,7 @@
 
 #include "engine/engine.h"
 #include "engine/worker.h"
+#include "gateway/config/certificates.h"
 #include "gateway/gateway.h"
 #include "rpc/base/budget.h"
 #include "rpc/base/name_table.h"
@@ -147,16 +148,48 @@ static bool add_routes(struct overview *overview, const struct ledger *ledger) {
     return overview->routes != NULL;
 }
 
+struct certificate_list {
+    struct arena *arena;
+    struct certificate_overview **next;
+    struct name_table paths;
+    bool is_broken;
+};
+
+static void add_certificate(const struct certificate_file *file, void *argument) {
+    struct certificate_list *list = argument;
+    if (file->certificates.file == TLS_FILE_CA ||
+        name_table_find(&list->paths, text_of(file->path)))
+        return;
+    struct certificate_overview *added = arena_allocate(list->arena, 1, sizeof *added);
+    if (!added || !name_table_add(&list->paths, text_of(file->path), added)) {
+        list->is_broken = true;
+        return;
+    }
+    *added =
+        (struct certificate_overview){NULL, file->path, tls_earliest_expiry(file->certificates)};
+    *list->next = added;
+    list->next = &added->next;
+}
+
+static bool add_certificates(struct overview *overview, const struct config *config) {
+    struct certificate_list list = {.arena = &overview->arena, .next = &overview->certificates};
+    config_each_certificate_file(config, add_certificate, &list);
+    name_table_fini(&list.paths);
+    return !list.is_broken;
+}
+
 bool overview_init(struct overview *overview, struct gateway *gateway) {
     *overview = (struct overview){.is_draining = gateway->state != GATEWAY_SERVING,
                                   .uptime_ns = loop_now(gateway->loop) - gateway->started_ns,
                                   .workers = gateway->reactor_count,
                                   .buffered_bytes = budget_used(),
                                   .dropped_log_lines = log_writer_dropped(gateway->access_log),
-                                  .reloads = gateway->reloads};
+                                  .reloads = gateway->reloads,
+                                  .handshakes = handshakes_read()};
     for (size_t i = 0; i < gateway->reactor_count; i++)
         overview->connections += reactor_connection_count(gateway->reactors[i]);
     return add_routes(overview, gateway->plan->ledger) &&
+           add_certificates(overview, gateway->plan->config) &&
            add_upstreams_and_devices(overview, gateway);
 }
 

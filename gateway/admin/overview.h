@@ -2,6 +2,7 @@
  * names, so it lasts no longer than one callback on the control thread. */
 #pragma once
 
+#include "gateway/admin/handshakes.h"
 #include "gateway/admin/ledger.h"
 #include "rpc/upstream/backend.h"
 
@@ -31,6 +32,12 @@ struct device_overview {
     size_t memory_bytes, used_bytes, pinned_bytes;
 };
 
+struct certificate_overview {
+    struct certificate_overview *next;
+    const char *path;
+    uint64_t expiry_s; /* Of the first in its chain to expire, since 1970. */
+};
+
 struct reload_counts {
     uint64_t succeeded, failed;
     bool has_last_failed;
@@ -42,6 +49,8 @@ struct overview {
     size_t workers, connections, buffered_bytes;
     uint64_t dropped_log_lines;
     struct reload_counts reloads;
+    struct handshake_counts handshakes;
+    struct certificate_overview *certificates; /* Each `cert` file, once. */
     struct account_totals *routes;
     size_t route_count;
     struct upstream_overview *upstreams;

@@ -12,7 +12,7 @@ static unsigned line_of(const struct route_config *route) {
 }
 
 static bool ends_with(struct text text, char last) {
-    return text.length && text.data[text.length - 1] == last;
+    return text.data && text.length && text.data[text.length - 1] == last;
 }
 
 /* Any protocol. */
@@ -88,7 +88,8 @@ static void advise_on_grpc_form(struct text match, struct string *advice) {
                       "a final dot ends a package; for the whole service, write \"/%.*s/\" (if it "
                       "is a package, give the upstream its descriptors)",
                       TEXT_ARGS(package));
-    else if (!method.data && !is_package && is_type_name(last) && is_type_name(last_name(outer)))
+    else if (!method.length && !is_package && is_type_name(last) &&
+             (method.data ? is_full_service_name(outer) : is_type_name(last_name(outer))))
         string_printf(advice, "for one method, write \"/%.*s/%.*s\"", TEXT_ARGS(outer),
                       TEXT_ARGS(last));
     else if (!method.data && !is_package && isupper((unsigned char)last.data[0]))
@@ -99,9 +100,6 @@ static void advise_on_grpc_form(struct text match, struct string *advice) {
                       "it is exact; write \"/%.*s.\" for a package or \"/%.*s/\" for a service, or "
                       "give the upstream an HTTP protocol",
                       TEXT_ARGS(service), TEXT_ARGS(service));
-    else if (method.data && !method.length && is_type_name(last) && is_full_service_name(outer))
-        string_printf(advice, "for one method, write \"/%.*s/%.*s\"", TEXT_ARGS(outer),
-                      TEXT_ARGS(last));
     else if (rest.data && !rest.length && is_type_name(last) && !ends_with(method, '.'))
         string_printf(advice, "nothing follows a method's name; write \"/%.*s/%.*s\"",
                       TEXT_ARGS(service), TEXT_ARGS(method));

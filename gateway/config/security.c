@@ -1,5 +1,6 @@
 #include "gateway/config/security.h"
 
+#include "gateway/config/certificates.h"
 #include "gateway/config/token_file.h"
 #include "gateway/config/values.h"
 
@@ -176,6 +177,8 @@ void read_secrets(struct loader *loader) {
         read_upstream_tls(loader, &config->upstreams.at[i]);
     for (size_t i = 0; i < config->routes.count; i++)
         read_route_auth(loader, &config->routes.at[i]);
+    if (!loader->error_count)
+        warn_of_certificate_dates(loader);
 }
 
 void release_secrets(struct config *config) {

@@ -46,7 +46,9 @@ static bool is_name(struct text text) {
  * JWT's parts. */
 static bool is_assignment(struct text token) {
     struct text rest = token, key = text_split(&rest, '=');
-    if (!rest.data || rest.length) {
+    if (!rest.data)
+        return false;
+    if (rest.length) {
         while (rest.length && rest.data[0] == '=')
             rest = text_after(rest, 1);
         return rest.length && rest.data[0] != '.';

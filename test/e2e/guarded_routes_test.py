@@ -157,7 +157,8 @@ def test_sound_guarded_routes_load(check):
     ]
     exceptions = ["host: b.test", "headers: {x-tier: tin}", "host: a.test, headers: {x: y}"]
     routes = [guarded(f"match: /, {one}") for one in conditions]
-    assert check(*routes, *[f"{{match: /, {one}, upstream: main}}" for one in exceptions]) == (0, "")
+    routes += [f"{{match: /, {one}, upstream: main}}" for one in exceptions]
+    assert check(*routes) == (0, "")
 
 
 def test_a_reload_refuses_such_a_mistake(rig):

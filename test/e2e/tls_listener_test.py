@@ -100,6 +100,9 @@ def test_a_host_header_cannot_lead_past_another_sites_client_ca(listen, https, c
     stranger = https(gateway, ca.context(), "open.test")
     hosts = ["a.test", "A.test.:443", "b.test", "open.test", "unknown.test"]
     assert [get(stranger, host) for host in hosts] == [421, 421, 421, 200, 200]
+    hosts = ["a.test:", "a.test:0443", "a.test..", "%61.test", "a.test:x", "u@a.test"]
+    statuses = [get(https(gateway, ca.context(), "open.test"), host) for host in hosts]
+    assert statuses == [421, 421, 400, 400, 400, 400]
     alice = https(gateway, ca.context(ca.issue("alice")), "a.test")
     assert [get(alice, host) for host in ["twin.test", "open.test", "b.test"]] == [200, 200, 421]
     port = gateway.address.rpartition(":")[2]

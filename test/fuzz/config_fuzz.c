@@ -55,7 +55,10 @@ void fuzz_one(struct text input) {
     struct string errors = {0};
     struct config *config = config_from_file(PATH, &errors);
     if (config) {
-        CHECK(errors.length == 0);
+        for (struct text rest = string_text(&errors); rest.length;) {
+            struct text line = text_split(&rest, '\n');
+            CHECK(memmem(line.data, line.length, ": warning: ", strlen(": warning: ")));
+        }
         check_config(config);
     } else {
         check_errors(string_text(&errors));
