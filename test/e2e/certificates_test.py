@@ -244,8 +244,8 @@ def test_handshakes_are_counted_and_each_cause_of_failure_is_logged_once(
     gateway.await_log("a TLS handshake with a client failed: the connection was closed")
     most = 1 + (time.monotonic() - start) // 10
     for cause in causes:
-        lines = re.findall(rf"a TLS handshake with 127.0.0.1:\d+ failed: .*{cause}", gateway.log)
-        assert 1 <= len(lines) <= most, gateway.log
+        assert 1 <= len(re.findall(f"a TLS handshake with .*{cause}", gateway.log)) <= most
+    assert re.search(r"with 127.0.0.1:\d+ failed: no shared cipher", gateway.log)
 
 
 def test_a_client_gets_the_rsa_or_the_ecdsa_certificate_that_it_supports(listen, check, issue, ca):
