@@ -53,8 +53,9 @@ static bool starts_as(struct text name, struct text prefix) {
 /* `name` is not empty. */
 static bool is_listed(struct text name, const struct text *table, size_t count) {
     for (const struct text *entry = table; entry < table + count; entry++)
-        if (entry->data[0] == name.data[0] && starts_as(name, *entry) &&
-            (name.length == entry->length || entry->data[entry->length - 1] == '-'))
+        if (entry->data[0] == name.data[0] &&
+            (name.length == entry->length || entry->data[entry->length - 1] == '-') &&
+            starts_as(name, *entry))
             return true;
     return false;
 }
@@ -62,7 +63,7 @@ static bool is_listed(struct text name, const struct text *table, size_t count) 
 bool proxy_headers_include(struct text name) {
     if (name.length <= TEXT("x-").length)
         return false;
-    if (!starts_as(name, TEXT("x-")))
+    if (name.data[0] != 'x' || !starts_as(name, TEXT("x-")))
         return is_listed(name, names, LENGTH(names));
     name = text_after(name, TEXT("x-").length);
     return is_listed(name, names, LENGTH(names)) ||
@@ -73,7 +74,7 @@ bool proxy_headers_include(struct text name) {
 static inline bool is_proxy_header(const struct header *field, const void *unused) {
     struct text name = field->name;
     return !header_is_pseudo(field) && !text_starts_with(name, TEXT("grpc-")) &&
-           !text_equals(name, TEXT("te")) && !text_equals(name, TEXT("content-type")) &&
+           !text_equals(name, TEXT("te")) && !text_starts_with(name, TEXT("content-")) &&
            !text_equals(name, TEXT("user-agent")) && proxy_headers_include(name);
 }
 
