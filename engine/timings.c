@@ -5,7 +5,7 @@ enum {
     MISSES_TO_SHED = 4,
     SHEDS_PER_MISS = 8,
     /* Misses are forgotten after this long without one, plus twice the quickest success. */
-    MISS_MEMORY_MS = 1000,
+    MISS_MEMORY_S = 30,
 };
 
 void timings_note_success(struct timings *timings, uint64_t kind, int64_t taken_ns) {
@@ -37,7 +37,7 @@ void timings_note_miss(struct timings *timings, uint64_t kind, int64_t taken_ns,
         record->misses = 0;
     if (record->misses++ == 0 || taken_ns > record->longest_miss_ns)
         record->longest_miss_ns = taken_ns;
-    record->misses_expire_ns = now_ns + MISS_MEMORY_MS * MILLISECOND + 2 * quickest_ns;
+    record->misses_expire_ns = now_ns + MISS_MEMORY_S * SECOND + 2 * quickest_ns;
     record->sheds_left = SHEDS_PER_MISS;
 }
 

@@ -270,7 +270,7 @@ static void shedding_stops_to_try_a_call_and_after_a_quick_success(void **state)
         timings_note_success(&timings, 1, SECOND);
     for (size_t i = 0; i < 4; i++)
         timings_note_miss(&timings, 1, SECOND / 2, 0);
-    assert_false(timings_shed(&timings, 1, SECOND / 2, 4 * SECOND));
+    assert_false(timings_shed(&timings, 1, SECOND / 2, 33 * SECOND));
     for (size_t i = 0; i < 9; i++)
         assert_int_equal(timings_shed(&timings, 1, SECOND / 2, 0), i < 8);
     timings_note_miss(&timings, 1, SECOND / 2, 0);
