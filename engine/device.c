@@ -15,9 +15,10 @@ struct device {
         struct queue queue;      /* Of places. */
         struct list provisional; /* Of the places of provisional tickets. */
         struct shares offers[OFFER_KIND_COUNT];
-        size_t picked_offers; /* Whose holders have yet to answer. */
-    } shared;                 /* Any thread, holding `lock`. */
-    struct histogram waits;   /* Written holding `lock`. */
+        size_t picked_offers;      /* Whose holders have yet to answer. */
+        size_t provisional_grants; /* In the mail. Each has a reference, and will be offered. */
+    } shared;                      /* Any thread, holding `lock`. */
+    struct histogram waits;        /* Written holding `lock`. */
     char name[];
 };
 
@@ -139,6 +140,10 @@ const struct histogram *device_waits(const struct device *device) {
 
 static void take_slot(struct device *device, const struct ticket *ticket) {
     device->shared.running++;
+    if (ticket && ticket->terms.is_provisional) {
+        device->shared.provisional_grants++;
+        device->shared.references++;
+    }
     histogram_note(&device->waits, ticket ? clock_now() - ticket->issued_ns : 0);
 }
 
@@ -261,7 +266,8 @@ void device_configure(struct device *device, const struct device_settings *setti
 
 static size_t count_offers(const struct device *device) {
     return device->shared.offers[OFFER_HARMLESS].count +
-           device->shared.offers[OFFER_STALLED].count + device->shared.picked_offers;
+           device->shared.offers[OFFER_STALLED].count + device->shared.picked_offers +
+           device->shared.provisional_grants;
 }
 
 /* Picks one offer for each ticket in the queue. */
@@ -357,13 +363,22 @@ static void deliver(struct task *task) {
     struct ticket *ticket = CONTAINER_OF(task, struct ticket, delivery);
     struct claimant *claimant = ticket->claimant;
     struct device *device = ticket->winner;
-    bool is_displaced = ticket->is_displaced;
+    bool is_displaced = ticket->is_displaced, is_provisional = ticket->terms.is_provisional;
     leave_queues(ticket);
     free(ticket);
     if (claimant)
         (is_displaced ? claimant->on_displaced : claimant->on_grant)(claimant, device);
-    else if (!is_displaced)
+    bool is_orphaned = !claimant && !is_displaced;
+    if (is_provisional) {
+        pthread_mutex_lock(&device->shared.lock);
+        device->shared.provisional_grants--;
+        device->shared.references -= is_orphaned; /* Its slot still keeps the device alive. */
+        pthread_mutex_unlock(&device->shared.lock);
+    }
+    if (is_orphaned)
         device_return_slot(device);
+    else if (is_provisional)
+        device_release(device);
 }
 
 struct ticket *ticket_new(struct loop *loop, struct claimant *claimant, size_t places) {

@@ -324,6 +324,20 @@ static void l13_call_cancelled_as_it_is_preempted_frees_its_slot_once(void **sta
     fixture_finish(f, false, true);
 }
 
+static void call_that_becomes_ready_with_its_provisional_grant_in_the_mail_runs(void **state) {
+    struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 0);
+    struct call *call = open_call(f, true);
+    loop_advance(f->loop, 50 * MILLISECOND);
+    device_return_slot(f->devices[0]);
+    call_send(call, slice_of(MESSAGE));
+    loop_turn(f->loop, false);
+    loop_turn(f->loop, false);
+    assert_int_equal(f->workers[0].sent, MESSAGE.length);
+    fake_succeed(&f->workers[0]);
+    expect(f, RPC_OK);
+    fixture_finish(f, false, true);
+}
+
 static void full_queue_is_named_in_the_refusal(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 0);
     dispatch(f, false);
@@ -348,6 +362,7 @@ int main(void) {
         cmocka_unit_test(shedding_stops_to_try_a_call_and_after_a_quick_success),
         cmocka_unit_test(l13_call_that_is_preempted_as_its_message_comes_sends_it_once),
         cmocka_unit_test(l13_call_cancelled_as_it_is_preempted_frees_its_slot_once),
+        cmocka_unit_test(call_that_becomes_ready_with_its_provisional_grant_in_the_mail_runs),
         cmocka_unit_test(full_queue_is_named_in_the_refusal),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
