@@ -115,31 +115,41 @@ struct status name_hold(struct engine *engine, const char *text, struct name **o
     return status;
 }
 
-void name_release(struct engine *engine, struct name *name) {
-    if (!name || --name->holds || name->versions.first)
+static void free_if_unused(struct engine *engine, struct name *name) {
+    if (name->holds || name->versions.first)
         return;
     tdelete(name, &engine->store.tree, compare_names);
     link_remove(&name->link);
     free(name);
 }
 
+void name_release(struct engine *engine, struct name *name) {
+    if (!name)
+        return;
+    name->holds--;
+    free_if_unused(engine, name);
+}
+
 /* Versions. */
+
+static void remove_version(struct engine *engine, struct object *object) {
+    link_remove(&name_of(object)->failed_link);
+    link_remove(&object->version_link);
+    replica_review(object->home);
+    object_release(engine, object);
+}
 
 void store_unname(struct engine *engine, struct object *object) {
     if (!object_is_named(object))
         return;
     struct name *name = name_of(object);
-    name->holds++;
-    link_remove(&name->failed_link);
-    link_remove(&object->version_link);
-    replica_review(object->home);
-    object_release(engine, object);
-    name_release(engine, name);
+    remove_version(engine, object);
+    free_if_unused(engine, name);
 }
 
 void store_withdraw(struct engine *engine, struct object *object) {
     if (object_is_named(object) && name_of(object)->versions.length > 1)
-        store_unname(engine, object);
+        remove_version(engine, object);
 }
 
 static void add_version(struct engine *engine, struct name *name, struct object *object,
@@ -148,12 +158,17 @@ static void add_version(struct engine *engine, struct name *name, struct object 
     list_insert_after(&name->versions, is_newest ? name->versions.last : NULL,
                       &object_retain(object)->version_link);
     if (failure)
-        store_unname(engine, failure);
+        remove_version(engine, failure);
 }
 
 static void unname_older(struct engine *engine, const struct object *object) {
-    while (object->version_link.previous)
-        store_unname(engine, version_at(object->version_link.previous));
+    if (!object_is_named(object))
+        return;
+    LIST_EACH (link, object->version_link.list) {
+        if (link == &object->version_link)
+            break;
+        remove_version(engine, version_at(link));
+    }
 }
 
 void name_assign(struct engine *engine, struct name *name, struct object *object) {
@@ -185,9 +200,10 @@ void object_settle(struct engine *engine, struct object *object, const struct st
     }
     object->layout = (struct layout){0};
     object->first_id = 0;
-    store_withdraw(engine, object);
-    if (object_is_named(object))
+    if (object_is_named(object) && name_of(object)->versions.length == 1)
         list_append(&engine->store.failed, &name_of(object)->failed_link);
+    else
+        store_withdraw(engine, object);
 }
 
 int64_t store_first_id(const struct object *object) {
@@ -241,6 +257,9 @@ size_t store_report(struct engine *engine, struct name **cursor, struct object_r
 }
 
 void store_fini(struct engine *engine) {
-    for (struct link *link; (link = engine->store.names.first);)
-        store_unname(engine, version_at(CONTAINER_OF(link, struct name, link)->versions.first));
+    LIST_EACH (link, &engine->store.names) {
+        struct object *newest = version_at(CONTAINER_OF(link, struct name, link)->versions.last);
+        unname_older(engine, newest);
+        store_unname(engine, newest);
+    }
 }

@@ -61,7 +61,7 @@ static void a_victim_is_spared_if_it_resumes_or_the_shortage_ends_and_may_go_fir
 static void of_two_growing_writes_that_would_wait_for_each_other_one_fails(void **state) {
     struct engine_rig *rig = *state;
     struct probe *writes[] = {start_write(rig, 0, 500), start_write(rig, 0, 500)};
-    for (size_t i = 0; i < LENGTH(writes); i++) {
+    for (size_t i = 0; i < 2; i++) {
         void *to;
         assert_int_equal(probe_finish(writes[i]), RPC_OK);
         assert_int_equal(job_write(writes[i]->job, 500, &to).code, RPC_OK);
