@@ -11,8 +11,6 @@ enum {
     /* What a gateway's Get sends fits in this, whatever our own limits.message_size. */
     SMALLEST_MESSAGE_LIMIT = 1 << 20,
     LONGEST_CAUSE = 1024,
-    /* Compressed input can grow a thousandfold, so it is read this much at a time. */
-    COMPRESSED_PIECE = LOOP_STEP_SIZE >> 10,
     /* What any one piece of work counts for, towards a step. */
     LEAST_COST = 64,
 };
@@ -129,7 +127,7 @@ static struct status take_message(struct copy *self) {
 static struct status take_input(struct copy *self) {
     struct slice all = buffer_next(&self->input, (struct slice){0});
     bool may_inflate = self->reader.encoding == GRPC_ENCODING_ZLIB;
-    struct slice data = slice_take(&all, may_inflate ? COMPRESSED_PIECE : LOOP_STEP_SIZE);
+    struct slice data = slice_take(&all, may_inflate ? GRPC_COMPRESSED_STEP_SIZE : LOOP_STEP_SIZE);
     struct slice rest = data, message = {0};
     struct status status = {0};
     size_t held = self->reader.message.length;

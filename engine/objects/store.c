@@ -249,10 +249,11 @@ size_t store_report(struct engine *engine, struct name **cursor, struct object_r
     for (; link && count < capacity; link = link->next)
         if (CONTAINER_OF(link, struct name, link)->versions.first)
             report_name(CONTAINER_OF(link, struct name, link), &out[count++]);
-    name_release(engine, *cursor);
+    struct name *previous = *cursor;
     *cursor = link ? CONTAINER_OF(link, struct name, link) : NULL;
     if (*cursor)
         (*cursor)->holds++;
+    name_release(engine, previous);
     return count;
 }
 
