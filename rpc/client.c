@@ -2,10 +2,18 @@
 
 #include "rpc/grpc/metadata.h"
 
+#include <errno.h>
+
+bool client_error_is_local(int error) {
+    return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS;
+}
+
 const struct request *client_call_begin(struct client_call *call, struct text *timeout,
                                         char *storage) {
     const struct request *request = call->request;
     call->request = NULL;
+    if (call->has_slot)
+        call->usage = NULL;
     call->deadline_ns = request->deadline_ns;
     call->is_grpc_request = request->is_grpc;
     if (call->deadline_ns == NEVER)

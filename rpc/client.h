@@ -20,10 +20,18 @@ struct client_settings {
 };
 
 struct client_ops {
-    /* It became ready, gained room, or was retired. Do not free it here. */
+    /* It became ready, gained room, was retired, or changed `is_silent`. Do not free it here. */
     void (*on_change)(struct client_connection *client);
     /* Once, from the task queue, after all its calls have ended. The owner may free it. */
     void (*on_close)(struct client_connection *client, const char *cause);
+    /* Whether the backend has answered a new connection since that time. If not, one is opened. */
+    bool (*probe)(struct client_connection *client, int64_t since_ns);
+};
+
+/* What one loop knows of a backend's HTTP/2 limits. Its connections read and update it. */
+struct client_limits {
+    uint32_t header_size; /* The most that it is known to take. */
+    uint32_t resets;      /* How many to send on one connection, in quick succession. */
 };
 
 /* The start of a protocol's connection, which its owner embeds. */
@@ -31,6 +39,8 @@ struct client_connection {
     /* The backend can be sent calls. None is opened sooner, so one that waits for this can safely
      * go elsewhere. */
     bool is_ready;
+    bool is_silent;  /* The answer to a ping is overdue. */
+    bool is_retired; /* By our own choice, it takes no more calls and closes after its last. */
 
     /* For the protocol. */
     const struct client_ops *ops;
@@ -42,9 +52,13 @@ struct client_connection {
 struct client_call {
     struct call call;
     const struct request *request; /* Borrowed only until the call has left, or ended. */
+    struct call_usage *usage;      /* The request's. NULL once a call with a slot has left. */
     const char *peer;              /* Opens its error messages. */
     bool enforces_grpc;            /* A gRPC request must get a gRPC reply. */
+    bool has_slot;                 /* It may outlive its request, and its cancel must not wait. */
 
+    bool is_blameless;    /* If it is reset or lost, that says nothing of the backend's health. */
+    bool was_rejected;    /* The backend reset its stream. */
     uint16_t http_status; /* Of the reply. Zero until its head has come. */
 
     /* For the protocol. */
@@ -52,19 +66,30 @@ struct client_call {
     int64_t deadline_ns;
 };
 
+/* Whether a connection can take another call. */
+enum room {
+    ROOM_NONE,
+    ROOM_POOR, /* Only if no other connection can be had: its calls may cost each other. */
+    ROOM_GOOD,
+};
+
 /* A protocol. Each function takes only that protocol's connections and calls. */
 struct transport {
     /* From one loop to one backend. A protocol with one call to a connection bounds the idle ones
      * too; one that multiplexes leaves that zero. */
     size_t most_connections, most_idle;
-    /* Copies `settings`. A failure is reported through on_close. */
+    /* Copies `settings`, and borrows `limits`. A failure is reported through on_close. */
     void (*dial)(struct client_connection *client, const struct client_ops *ops, struct loop *loop,
-                 const struct dial *dial, const struct client_settings *settings);
+                 const struct dial *dial, const struct client_settings *settings,
+                 struct client_limits *limits);
     /* Whether it is ready and will go on taking calls, when it has room. */
     bool (*is_usable)(struct client_connection *client);
-    bool (*has_room)(struct client_connection *client);
-    /* The most calls that it carries at once. */
+    enum room (*room)(struct client_connection *client);
+    /* How many calls a new connection like it has good room for. */
     uint32_t (*capacity)(struct client_connection *client);
+    /* Its calls, one at a time: the first if `previous` is NULL, and NULL after the last. */
+    struct client_call *(*next_call)(struct client_connection *client,
+                                     struct client_call *previous);
     /* Needs room. A call that fails without having started says so in its status's `replay`. */
     void (*open)(struct client_connection *client, struct client_call *call);
     /* From the call's `stop`. */
@@ -76,6 +101,9 @@ struct transport {
 static inline void client_close(struct client_connection *client, int error) {
     socket_close(&client->socket, error);
 }
+
+/* Whether a socket's error is the gateway's own lack of descriptors or memory. */
+bool client_error_is_local(int error);
 
 /* For the protocols. */
 

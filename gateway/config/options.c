@@ -96,10 +96,11 @@ static const struct option keepalive_options[] = {
     {"interval", offsetof(struct keepalive_config, settings.interval_ns), parse_duration_or_off,
      "10s", .min = MILLISECOND, .max = WEEK,
      .help = "The silence, with calls outstanding, after which to ping; or off."},
-    {"timeout", offsetof(struct keepalive_config, settings.timeout_ns), parse_duration, "20s",
-     .min = MILLISECOND, .max = WEEK, .help = "For the answer. Then the connection is closed."},
+    {"timeout", offsetof(struct keepalive_config, settings.timeout_ns), parse_duration, "5m",
+     .min = MILLISECOND, .max = WEEK,
+     .help = "For the answer. Then its running calls are cut off."},
 };
-static const struct section keepalive = {"keepalive", "keepalive: {interval: 10s, timeout: 20s}",
+static const struct section keepalive = {"keepalive", "keepalive: {interval: 10s, timeout: 5m}",
                                          OPTIONS(struct keepalive_config, keepalive_options),
                                          .has_shorthand = true};
 

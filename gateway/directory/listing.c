@@ -155,8 +155,8 @@ static void start_checking(struct listing *listing, struct listed *entry) {
     if (entry->probe || is_missing(entry->backend))
         return;
     if (check->is_on)
-        entry->probe = probe_start(directory->loop, entry->backend, &check->settings,
-                                   directory->on_news, directory->argument);
+        entry->probe = probe_start(directory->loop, listing->cluster, entry->backend,
+                                   &check->settings, directory->on_news, directory->argument);
     if (!entry->probe)
         backend_set_verdict(entry->backend, VERDICT_FIT, NULL);
 }

@@ -237,6 +237,7 @@ static void end_with_connection(struct http1_client *client, const char *cause) 
     }
     struct status status = status_new(RPC_UNAVAILABLE, "%s was lost: %s", call->peer, cause);
     status.replay = replay;
+    call->is_blameless = client_error_is_local(client->base.socket.error);
     call_end(&call->call, status);
 }
 
@@ -266,7 +267,7 @@ static void on_idle_too_long(struct timer *timer) {
 
 static void dial_backend(struct client_connection *base, const struct client_ops *ops,
                          struct loop *loop, const struct dial *dial,
-                         const struct client_settings *settings) {
+                         const struct client_settings *settings, struct client_limits *limits) {
     static const struct socket_ops socket_ops = {on_read, on_flush, on_close, on_connect};
     *client_of(base) = (struct http1_client){
         .base.ops = ops, .settings = *settings, .idleness.on_due = on_idle_too_long};
@@ -279,8 +280,14 @@ static bool is_usable(struct client_connection *client) {
     return client_is_open(client);
 }
 
-static bool has_room(struct client_connection *client) {
-    return is_usable(client) && !client_of(client)->call;
+static enum room room(struct client_connection *client) {
+    return is_usable(client) && !client_of(client)->call ? ROOM_GOOD : ROOM_NONE;
+}
+
+static struct client_call *next_call(struct client_connection *client,
+                                     struct client_call *previous) {
+    struct http1_call *call = client_of(client)->call;
+    return call && !previous ? &call->base : NULL;
 }
 
 static uint32_t capacity(struct client_connection *client) {
@@ -291,8 +298,9 @@ const struct transport http1_transport = {.most_connections = 1024,
                                           .most_idle = 128,
                                           .dial = dial_backend,
                                           .is_usable = is_usable,
-                                          .has_room = has_room,
+                                          .room = room,
                                           .capacity = capacity,
+                                          .next_call = next_call,
                                           .open = open_call,
                                           .stop = stop_call,
                                           .has_left = has_left};

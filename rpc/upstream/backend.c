@@ -88,6 +88,8 @@ struct backend_health backend_health(struct backend *backend) {
         copy_cause(health.cause, backend->shared.unfitness);
     else if (backend->shared.ejected_count)
         health = (struct backend_health){BACKEND_EJECTED, "it failed too many calls in a row"};
+    else if (backend->silent_loops)
+        health = (struct backend_health){BACKEND_EJECTED, "it does not answer a ping"};
     else
         health.state = BACKEND_UP;
     pthread_mutex_unlock(&backend->shared.lock);

@@ -30,6 +30,9 @@ struct backend {
     char *name;  /* As it was written, or the address that was discovered. */
     char *label; /* As in "upstream search: 10.0.0.1:9001". */
 
+    /* How many loops have calls on it, and how many wait for the answer to a ping. */
+    atomic_int busy_loops, silent_loops;
+
     /* The rest is private. */
     atomic_size_t references;
     _Atomic enum verdict verdict;

@@ -18,5 +18,11 @@ struct endpoint *balancer_pick(struct upstream *upstream, const struct request *
 struct endpoint *balancer_pick_other(struct upstream *upstream, const struct request *request,
                                      const struct trail *trail);
 
+/* Makes the next endpoint in turn miss that turn. */
+void balancer_skip_turn(struct upstream *upstream);
+
+/* What ties the request to an endpoint, or absent text. */
+struct text balancer_hash_key(const struct upstream *upstream, const struct request *request);
+
 /* Whether the request is tied to that choice, so that no other endpoint will do. */
 bool balancer_is_sticky(const struct upstream *upstream, const struct request *request);

@@ -26,6 +26,7 @@ struct cluster {
     enum protocol protocol;
     /* When any thread last lost a connection to it, or its roster changed. */
     _Atomic int64_t disturbed_ns;
+    atomic_size_t next_start; /* The seat at which the next loop's balancer begins. */
     struct {
         pthread_mutex_t lock;
         struct roster *roster;

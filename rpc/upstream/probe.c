@@ -18,12 +18,14 @@ enum {
 
 struct probe {
     struct endpoint *endpoint;
+    struct cluster *cluster;               /* A reference. */
     const struct probe_settings *settings; /* NULL once it has been stopped. */
     void (*on_verdict)(void *argument);
     void *argument;
     struct timer next;
     int64_t recheck_ns;
     unsigned repeats;
+    bool was_late; /* The latest check, while the backend had no work to excuse that. */
 
     /* The check in progress. */
     struct caller caller;
@@ -43,6 +45,7 @@ static bool is_grpc(const struct probe *probe) {
 
 static void probe_free(struct probe *probe) {
     endpoint_release(probe->endpoint);
+    cluster_release(probe->cluster);
     free(probe);
 }
 
@@ -102,12 +105,39 @@ static void pronounce(struct probe *probe, const char *fault) {
         log_line("%s passes its health check", backend->label);
 }
 
+static bool has_fit_peer(const struct probe *probe) {
+    struct roster *roster = cluster_roster(probe->cluster);
+    char unused[CAUSE_SIZE];
+    bool is_so = false;
+    for (size_t i = 0; i < roster->count && !is_so; i++) {
+        struct backend *peer = roster->seats[i].backend;
+        is_so = peer != probe->endpoint->backend && backend_verdict(peer, unused) == VERDICT_FIT;
+    }
+    roster_release(roster);
+    return is_so;
+}
+
+/* A worker may be unable to answer while it computes. If its calls have nowhere else to go, taking
+ * it out would only fail them. */
+static bool excuses_lateness(struct probe *probe, const struct status *status) {
+    const struct backend *backend = probe->endpoint->backend;
+    bool is_late =
+        status->code == RPC_DEADLINE_EXCEEDED || probe->endpoint->standing.reach == REACH_TIMED_OUT;
+    bool is_working = backend->needs_slot && backend->busy_loops;
+    bool is_first = !probe->was_late;
+    probe->was_late = is_late && !is_working;
+    return is_late && (is_first || is_working) && !has_fit_peer(probe);
+}
+
 /* How long after the start of the last check the next one is due. */
 static int64_t judge(struct probe *probe, const struct status *status) {
     if (status->replay != REPLAY_UNSAFE && !probe->endpoint->standing.is_down &&
         probe->repeats++ < MOST_REPEATS)
         return 0;
     probe->repeats = 0;
+    bool is_our_failure = status->code != RPC_OK && probe->endpoint->pool.local_failure_ns;
+    if (is_our_failure || excuses_lateness(probe, status))
+        return probe->settings->interval_ns;
     struct string fault = {0};
     find_fault(probe, status, &fault);
     pronounce(probe, fault.data);
@@ -171,7 +201,7 @@ static void check(struct timer *timer) {
     call_half_close(probe->call);
 }
 
-struct probe *probe_start(struct loop *loop, struct backend *backend,
+struct probe *probe_start(struct loop *loop, struct cluster *cluster, struct backend *backend,
                           const struct probe_settings *settings, void (*on_verdict)(void *argument),
                           void *argument) {
     static const struct caller_ops ops = {on_head, on_data, on_credit, on_done};
@@ -188,6 +218,7 @@ struct probe *probe_start(struct loop *loop, struct backend *backend,
         free(probe);
         return NULL;
     }
+    probe->cluster = cluster_retain(cluster);
     timer_start(&probe->next, loop, loop_now(loop));
     return probe;
 }

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "rpc/upstream/backend.h"
+#include "rpc/upstream/cluster.h"
 
 struct probe_settings {
     int64_t interval_ns, timeout_ns;
@@ -13,7 +13,7 @@ struct probe_settings {
 struct probe;
 
 /* `on_verdict` runs on `loop` when the verdict changes. NULL when memory runs out. */
-struct probe *probe_start(struct loop *loop, struct backend *backend,
+struct probe *probe_start(struct loop *loop, struct cluster *cluster, struct backend *backend,
                           const struct probe_settings *settings, void (*on_verdict)(void *argument),
                           void *argument);
 

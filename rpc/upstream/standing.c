@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-enum { MOST_DOUBLINGS = 3 };
+enum { MOST_DOUBLINGS = 3, ERROR_WEIGHT = 2, HIGHEST_ERROR_SCORE = 4 };
 
 static bool is_ejected(const struct endpoint *endpoint) {
     return timer_is_running(&endpoint->standing.ejection);
@@ -15,8 +15,9 @@ static void reassess(struct endpoint *endpoint) {
     struct standing *standing = &endpoint->standing;
     bool was_down = standing->is_down, was_shunned = standing->is_shunned;
     standing->is_down =
-        endpoint->is_closed || standing->is_unreachable || standing->verdict == VERDICT_UNFIT;
-    standing->is_shunned = is_ejected(endpoint) || standing->verdict == VERDICT_UNTRIED;
+        endpoint->is_closed || standing->reach != REACH_FINE || standing->verdict == VERDICT_UNFIT;
+    standing->is_shunned =
+        is_ejected(endpoint) || standing->is_silent || standing->verdict == VERDICT_UNTRIED;
     bool has_improved = !standing->is_down && (was_down || (was_shunned && !standing->is_shunned));
     if (has_improved && endpoint->upstream)
         upstream_tell_watches(endpoint->upstream, endpoint);
@@ -30,11 +31,12 @@ static void eject(struct endpoint *endpoint, const struct ejection_settings *set
     timer_start_in(&standing->ejection, endpoint->loop, time_ns);
     if (backend_note_ejected(endpoint->backend, true))
         log_line("%s is ejected for %gs: it failed %zu calls in a row", endpoint->backend->label,
-                 (double)time_ns / SECOND, standing->failures);
+                 (double)time_ns / SECOND, standing->outlier.failures);
+    standing->outlier.witness = NULL;
     reassess(endpoint);
 }
 
-/* Its count of failures stands, so one more ejects it again. */
+/* Its count of failures stands, so one more ejects it again, if its peers still do better. */
 static void on_ejection_over(struct timer *timer) {
     struct endpoint *endpoint = CONTAINER_OF(timer, struct endpoint, standing.ejection);
     if (backend_note_ejected(endpoint->backend, false))
@@ -46,49 +48,82 @@ static void pardon(struct endpoint *endpoint) {
     if (is_ejected(endpoint))
         backend_note_ejected(endpoint->backend, false);
     timer_stop(&endpoint->standing.ejection);
-    endpoint->standing.failures = endpoint->standing.ejections = 0;
+    outlier_clear(&endpoint->standing.outlier);
+    endpoint->standing.ejections = endpoint->standing.error_score = 0;
 }
 
-void standing_note_answer(struct endpoint *endpoint, bool is_fault) {
+void standing_note_outcome(struct endpoint *endpoint, enum outcome outcome,
+                           const struct call_identity *identity) {
     struct standing *standing = &endpoint->standing;
-    if (!is_fault) {
-        standing->failures = standing->ejections = 0;
-        return;
+    if (outcome == OUTCOME_SUCCESS)
+        standing->error_score -= standing->error_score > 0;
+    else
+        standing->error_score =
+            (unsigned)size_min(standing->error_score + ERROR_WEIGHT, HIGHEST_ERROR_SCORE);
+    if (outcome != OUTCOME_FAULT) {
+        standing->ejections = 0;
+        outlier_note_success(endpoint, identity);
+    } else if (outlier_note_failure(endpoint, *identity) && !is_ejected(endpoint)) {
+        eject(endpoint, &endpoint->upstream->lineup->roster->balance.ejection);
     }
-    if (!endpoint->upstream || endpoint->is_removed || endpoint->is_closed)
-        return;
-    const struct roster *roster = endpoint->upstream->lineup->roster;
-    const struct ejection_settings *settings = &roster->balance.ejection;
-    if (++standing->failures >= settings->failures && settings->failures && roster->count > 1 &&
-        !is_ejected(endpoint))
-        eject(endpoint, settings);
 }
 
 /* Reachability and fitness. */
 
-void standing_note_unreachable(struct endpoint *endpoint, const char *cause) {
+static bool is_backend_unreachable(const struct standing *standing) {
+    return standing->reach != REACH_FINE && standing->reach != REACH_LOCAL_FAILURE;
+}
+
+void standing_note_unreachable(struct endpoint *endpoint, enum reach reach, const char *cause) {
     struct standing *standing = &endpoint->standing;
-    snprintf(standing->failure, sizeof standing->failure, "%s", cause);
-    if (!standing->is_unreachable && backend_note_unreachable(endpoint->backend, true, cause))
-        log_line("%s is down: %s", endpoint->backend->label, cause);
-    standing->is_unreachable = true;
-    pardon(endpoint); /* What comes back is a new process. */
+    bool is_known = is_backend_unreachable(standing);
+    if (reach == REACH_LOCAL_FAILURE && is_known)
+        return;
+    standing->reach = reach;
+    if (reach == REACH_LOCAL_FAILURE) {
+        snprintf(standing->failure, sizeof standing->failure,
+                 "the gateway cannot open a connection (%s)", cause);
+    } else {
+        snprintf(standing->failure, sizeof standing->failure, "%s", cause);
+        if (!is_known && backend_note_unreachable(endpoint->backend, true, cause))
+            log_line("%s is down: %s", endpoint->backend->label, cause);
+        pardon(endpoint); /* What comes back is a new process. */
+    }
+    reassess(endpoint);
+}
+
+/* Whether this loop is the first to say so, or the last to take it back. */
+static bool set_silent(struct endpoint *endpoint, bool is_silent) {
+    if (endpoint->standing.is_silent == is_silent)
+        return false;
+    endpoint->standing.is_silent = is_silent;
+    atomic_int *count = &endpoint->backend->silent_loops;
+    return endpoint->upstream && (is_silent ? ++*count == 1 : --*count == 0);
+}
+
+void standing_note_silent(struct endpoint *endpoint) {
+    if (set_silent(endpoint, true))
+        log_line("%s is avoided: it does not answer a ping", endpoint->backend->label);
     reassess(endpoint);
 }
 
 void standing_note_connected(struct endpoint *endpoint) {
-    if (!endpoint->standing.is_unreachable)
+    struct standing *standing = &endpoint->standing;
+    if (standing->reach == REACH_FINE && !standing->is_silent)
         return;
-    endpoint->standing.is_unreachable = false;
-    if (backend_note_unreachable(endpoint->backend, false, NULL))
+    bool is_news = set_silent(endpoint, false);
+    if (is_backend_unreachable(standing))
+        is_news = backend_note_unreachable(endpoint->backend, false, NULL);
+    if (is_news)
         log_line("%s is up", endpoint->backend->label);
+    standing->reach = REACH_FINE;
     standing_read_verdict(endpoint);
 }
 
 void standing_read_verdict(struct endpoint *endpoint) {
     struct standing *standing = &endpoint->standing;
     char unused[CAUSE_SIZE];
-    bool has_own_cause = standing->is_unreachable || endpoint->is_closed;
+    bool has_own_cause = standing->reach != REACH_FINE || endpoint->is_closed;
     if (endpoint->upstream)
         standing->verdict =
             backend_verdict(endpoint->backend, has_own_cause ? unused : standing->failure);
@@ -102,9 +137,10 @@ void standing_init(struct endpoint *endpoint) {
 
 void standing_close(struct endpoint *endpoint) {
     struct standing *standing = &endpoint->standing;
-    if (standing->is_unreachable)
+    if (is_backend_unreachable(standing))
         backend_note_unreachable(endpoint->backend, false, NULL);
-    standing->is_unreachable = false;
+    standing->reach = REACH_FINE;
+    set_silent(endpoint, false);
     pardon(endpoint);
     snprintf(standing->failure, sizeof standing->failure, "the gateway is stopping");
     reassess(endpoint);

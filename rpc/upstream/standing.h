@@ -9,8 +9,20 @@ void standing_init(struct endpoint *endpoint);
 void standing_close(struct endpoint *endpoint);
 
 void standing_read_verdict(struct endpoint *endpoint);
-void standing_note_unreachable(struct endpoint *endpoint, const char *cause);
+void standing_note_unreachable(struct endpoint *endpoint, enum reach reach, const char *cause);
+void standing_note_silent(struct endpoint *endpoint);
+/* The backend has answered a new connection, or a silent one. */
 void standing_note_connected(struct endpoint *endpoint);
 
-/* The backend has ended a call, with a status that does or does not point to a fault of its own. */
-void standing_note_answer(struct endpoint *endpoint, bool is_fault);
+/* What the end of a call says of its backend. */
+enum outcome {
+    OUTCOME_NONE,
+    OUTCOME_SUCCESS,
+    OUTCOME_ERROR, /* It turned the call down, as a sound backend may. */
+    OUTCOME_FAULT,
+};
+
+/* The endpoint must be in its upstream's lineup. `identity` is needed for a fault, and while the
+ * upstream has suspects. */
+void standing_note_outcome(struct endpoint *endpoint, enum outcome outcome,
+                           const struct call_identity *identity);

@@ -78,6 +78,7 @@ static void replace_lineup(struct upstream *upstream, struct lineup *next) {
         lineup_at(next, i)->index = i;
     }
     upstream->lineup = next;
+    outlier_forget_witnesses(upstream);
     upstream->cursor = next ? upstream->cursor % next->count : 0;
     upstream_tell_watches(upstream, NULL);
     lineup_release(previous);

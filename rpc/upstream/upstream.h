@@ -60,7 +60,11 @@ struct upstream {
     struct link link;
     struct list endpoints; /* With those that have left the lineup, and still have calls. */
     size_t references;
+    struct list suspects; /* Of struct outlier: the endpoints whose latest calls failed. */
+    int busy_endpoints;   /* Those that have calls. */
     size_t cursor;
+    uint64_t picks;
+    bool has_started; /* Its cursor has been set apart from other loops'. */
 };
 
 /* All the upstreams of one loop. Zero it, then set the loop. */

@@ -190,6 +190,44 @@ def test_an_http_upstream_is_asked_for_a_path(rig, path, fails_with):
     gateway.await_log(f"is down: its health check answered HTTP {fails_with}")
 
 
+class Computing(Patient):
+    """It answers no health check while it has a call, which the test finishes."""
+
+    def __init__(self):
+        super().__init__("computing")
+        self.calls, self.ignored = [], []
+
+    def __call__(self, stream):
+        if stream.await_head()[":path"] != CHECK:
+            self.calls.append(stream)
+        elif self.calls:
+            self.ignored.append(stream)
+        else:
+            super().__call__(stream)
+
+
+@pytest.mark.parametrize("balance", ["least_request", "{hash: user}"])
+def test_late_checks_do_not_fail_the_calls_queued_for_the_only_worker(rig, balance):
+    worker = Computing()
+    upstream = f"health_check: {{interval: 20ms, timeout: 300ms}}, slots: 1, balance: {balance}"
+    gateway = rig.proxy(rig.server(worker), upstream=upstream)
+    client = rig.client(gateway)
+    eventually(lambda: len(worker.questions) > 2)
+    calls = [client.call("/t.T/Call", ("user", "ada")) for _ in range(3)]
+    eventually(lambda: worker.calls)
+    eventually(lambda: len(worker.ignored) > 2)
+    for index, call in enumerate(calls):
+        eventually(lambda: worker.calls[index:])[0].reply(b"done")
+        assert answer(call) == "done"
+
+
+def test_the_only_endpoint_is_down_after_two_late_checks_if_it_has_no_work(rig):
+    server = rig.server()
+    gateway = rig.proxy(server, upstream="health_check: {interval: 20ms, timeout: 300ms}")
+    gateway.await_log("is down: it did not answer a health check")
+    assert rig.client(gateway).call().status()[0] == UNAVAILABLE
+
+
 def test_a_frozen_backend_is_taken_out_and_comes_back(rig, cleanup):
     frozen = ProcessBackend(cleanup)  # It echoes "ask".
     gateway = rig.proxy(
@@ -251,8 +289,8 @@ def test_a_success_starts_the_count_again(rig):
 @pytest.mark.parametrize("slots", ["", "slots: 1"])
 def test_ejection_never_empties_an_upstream(rig, slots):
     servers = [rig.server(Patient(name, code=UNAVAILABLE)) for name in "ab"]
-    gateway = rig.proxy(*servers, upstream=f"eject: {{failures: 2, time: 1h}}, {slots}")
-    assert who_answers(rig.client(gateway), 20) == {"a": 10, "b": 10}
+    gateway = rig.proxy(*servers, upstream=f"eject: {{failures: 1, time: 1h}}, {slots}")
+    assert who_answers(rig.client(gateway), 20).keys() == {"a", "b"}
     gateway.await_log("is ejected", 2)
 
 

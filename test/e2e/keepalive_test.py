@@ -7,7 +7,7 @@ import grpc
 from gateway import PATIENCE, eventually
 from grpc_backend import Latched, failure
 from process_backend import ProcessBackend
-from proxy_support import UNAVAILABLE
+from proxy_support import UNAVAILABLE, answer, named
 
 pytest_plugins = ["rig"]
 EAGER = f"keepalive: {{interval: 10ms, timeout: {PATIENCE}s}}"
@@ -55,3 +55,46 @@ def test_a_stopped_process_cannot_hold_a_call(rig, cleanup):
     process.freeze()
     error = failure(call, b"frozen", timeout=PATIENCE)
     assert error.code() == grpc.StatusCode.UNAVAILABLE and "keepalive" in error.details()
+
+
+def test_a_worker_that_stops_after_a_quiet_spell_gets_no_new_calls_and_keeps_its_own(rig, cleanup):
+    process = ProcessBackend(cleanup)
+    upstream = "keepalive: 50ms, balance: round_robin"
+    gateway = rig.proxy(process, rig.server(named("other")), upstream=upstream, extra="workers: 2")
+    clients = [rig.client(gateway) for _ in range(2)]
+    parked = clients[0].call("/t.T/Park")
+    process.await_line("parked")
+    time.sleep(0.3)  # By then the one ping that the server allows has been answered.
+    process.freeze()
+    gateway.await_log(f"{process.address} is avoided: it does not answer a ping")
+    for client in clients:
+        assert [answer(client.call()) for _ in range(4)] == ["other"] * 4
+    process.thaw()
+    process.unpark()
+    assert answer(parked) == "ask"
+    eventually(lambda: answer(clients[0].call()) == "ask")
+
+
+def test_a_silent_worker_fails_new_calls_unless_they_queue_for_its_slots(rig, cleanup):
+    process = ProcessBackend(cleanup)
+    upstream = f"endpoints: [{process.address}], keepalive: 50ms, connect_timeout: 1s"
+    gateway = rig.serve(f"""
+        upstreams: {{plain: {{{upstream}}}, worker: {{{upstream}, slots: 1}}}}
+        routes:
+          - {{match: /plain/, upstream: plain, wait_for_ready: true}}
+          - {{match: /plain/Hasty, upstream: plain}}
+          - {{match: /worker/, upstream: worker, wait_for_ready: true}}
+          - {{match: /worker/Hasty, upstream: worker}}""")
+    client = rig.client(gateway)
+    running = [client.call(f"/{name}/Park") for name in ("plain", "worker")]
+    for _ in running:
+        process.await_line("parked")
+    process.freeze()
+    gateway.await_log("is avoided", 2)
+    assert client.call("/plain/Hasty").status()[0] == UNAVAILABLE
+    queued = client.call("/worker/Hasty")
+    client.sync()
+    process.thaw()
+    process.unpark()
+    assert [answer(call) for call in (*running, queued)] == ["ask"] * 3
+    assert answer(client.call("/plain/Echo")) == "ask"

@@ -44,7 +44,7 @@ static void hang_up(struct task *task) {
 }
 
 static int set_up(void **state) {
-    static const struct client_ops ops = {on_change, on_close};
+    static const struct client_ops ops = {on_change, on_close, NULL};
     struct fixture *f = *state = calloc(1, sizeof *f);
     struct sockaddr_in any_port = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     struct dial dial = {.address.length = sizeof any_port};
@@ -56,7 +56,7 @@ static int set_up(void **state) {
     f->hang_up.run = hang_up;
     http1_transport.dial(
         &f->client.base, &ops, f->loop, &dial,
-        &(struct client_settings){.header_size = 1024, .keepalive.interval_ns = SECOND});
+        &(struct client_settings){.header_size = 1024, .keepalive.interval_ns = SECOND}, NULL);
     f->server = accept(listener, NULL, NULL);
     setsockopt(f->server, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     close(listener);
@@ -103,7 +103,7 @@ static void ask(struct fixture *f, const char *method, const char *path, const c
     struct call *call = &f->call.base.call;
     call_init(call, &ops, f->loop, &f->recorder.caller);
     call_start(call);
-    assert_true(http1_transport.has_room(&f->client.base));
+    assert_int_equal(http1_transport.room(&f->client.base), ROOM_GOOD);
     http1_transport.open(&f->client.base, &f->call.base);
     call_send(call, slice_of(text_of(body)));
     call_half_close(call);
@@ -229,7 +229,7 @@ static void an_idle_connection_is_closed_after_a_minute(void **state) {
     struct fixture *f = *state;
     serve_one(f);
     loop_advance(f->loop, 59 * SECOND);
-    assert_true(http1_transport.has_room(&f->client.base));
+    assert_int_equal(http1_transport.room(&f->client.base), ROOM_GOOD);
     loop_advance(f->loop, SECOND);
     loop_turn(f->loop, false);
     assert_true(f->is_closed);

@@ -1,0 +1,61 @@
+#include "rpc/http2/request_limits.h"
+
+#include "rpc/grpc/metadata.h"
+
+/* The default of Kestrel and of Tomcat. */
+enum { USUAL_FIELD_COUNT = 100 };
+
+/* Kestrel closes the connection for a value that it cannot decode. */
+static bool is_ascii(struct text text) {
+    uint64_t bits = 0, word;
+    size_t i = 0;
+    for (; i + sizeof word <= text.length; i += sizeof word) {
+        memcpy(&word, text.data + i, sizeof word);
+        bits |= word;
+    }
+    for (; i < text.length; i++)
+        bits |= (uint8_t)text.data[i];
+    return !(bits & UINT64_MAX / 255 * 0x80);
+}
+
+/* Python's h2 objects to white space around a value, Kestrel to "te: Trailers", and the gRPC C core
+ * to a binary value that is not base64. */
+static bool is_risky_field(const struct header *field) {
+    struct text value = field->value;
+    if (value.length && (value.data[0] <= ' ' || value.data[value.length - 1] <= ' '))
+        return true;
+    if (text_equals(field->name, TEXT("te")))
+        return !text_equals(value, TEXT("trailers"));
+    return grpc_is_binary_name(field->name) && !grpc_is_binary_value(value);
+}
+
+bool http2_head_is_risky(const struct headers *head, size_t header_size) {
+    if (head->count >= USUAL_FIELD_COUNT || headers_size(head) + HTTP2_HEAD_GROWTH > header_size ||
+        !is_ascii(headers_text(head)))
+        return true;
+    for (size_t i = 0; i < head->count; i++)
+        if (head->fields[i].name.data[0] != ':' && is_risky_field(&head->fields[i]))
+            return true;
+    return false;
+}
+
+static size_t decoded_length(struct text base64) {
+    while (base64.length && base64.data[base64.length - 1] == '=')
+        base64.length--;
+    return base64.length * 3 / 4;
+}
+
+size_t http2_head_least_size(const struct headers *head, struct text timeout, bool is_tls) {
+    size_t size = timeout.data ? TEXT("grpc-timeout").length + timeout.length + HEADER_OVERHEAD : 0;
+    for (size_t i = 0; i < head->count; i++) {
+        const struct header *field = &head->fields[i];
+        size += field->name.length + HEADER_OVERHEAD;
+        if (is_tls && text_equals(field->name, TEXT(":scheme")))
+            size += TEXT("https").length;
+        else if (grpc_is_binary_name(field->name))
+            size += decoded_length(field->value);
+        else
+            size += field->value.length;
+    }
+    return size;
+}

@@ -1,0 +1,44 @@
+/* One connection of a pool, from the attempt to open it until it closes. It frees itself. Private
+ * to rpc/upstream/. */
+#pragma once
+
+#include "rpc/http1/client.h"
+#include "rpc/http2/client.h"
+#include "rpc/upstream/endpoint.h"
+
+struct connection {
+    struct link link;
+    struct endpoint *endpoint;
+    struct connection_group *group; /* NULL for a probe, which carries no calls. */
+    bool is_connecting, was_silent;
+    bool was_used; /* Since the latest sweep. */
+    struct timer timeout;
+    size_t address_index, addresses_left;
+    union {
+        struct client_connection client;
+        struct http2_client http2;
+        struct http1_client http1;
+    };
+};
+
+/* Tries up to `addresses_left` of a name's addresses in turn, from that index. */
+void connection_open(struct endpoint *endpoint, struct connection_group *group,
+                     size_t address_index, size_t addresses_left);
+
+/* For HTTP/2: it takes no more calls, and closes after its last. */
+void connection_retire(struct connection *connection);
+
+static inline struct connection *connection_of(struct link *link) {
+    return CONTAINER_OF(link, struct connection, link);
+}
+
+static inline struct client_connection *client_at(struct link *link) {
+    return &connection_of(link)->client;
+}
+
+static inline void connection_move_to_front(struct connection *connection, struct list *list) {
+    if (list->first == &connection->link)
+        return;
+    link_remove(&connection->link);
+    list_insert_after(list, NULL, &connection->link);
+}

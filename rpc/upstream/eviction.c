@@ -1,0 +1,143 @@
+#include "rpc/upstream/eviction.h"
+
+#include "rpc/upstream/connection.h"
+#include "rpc/usage.h"
+
+#include <stdio.h>
+
+enum {
+    /* Reviews are this far apart at least, and further for each call that they must look at. */
+    SHORTEST_GAP_MS = 10,
+    GAP_PER_CALL_NS = 2000,
+    MOST_VISITS = 1 << 16, /* To holders, in one review, unless a single search takes more. */
+    SHORTAGE_MS = 2 * USAGE_CHECK_MS,
+};
+
+/* Any thread. A lost update only moves an eviction to the next review. */
+static struct {
+    _Atomic int64_t since_ns, until_ns;
+    atomic_size_t wanted;
+    atomic_size_t most_spare; /* The most idle and stalled connections that any endpoint has. */
+} shortage;
+
+/* Holders. */
+
+struct holders {
+    struct victim_search search;
+    size_t stalled;
+};
+
+static void add_holders(struct holders *out, const struct pool *pool, const struct list *list) {
+    LIST_EACH (link, list) {
+        struct client_connection *client = client_at(link);
+        for (struct client_call *call = NULL; (call = pool->transport->next_call(client, call));) {
+            victim_search_add(&out->search, call->usage, 1);
+            out->stalled += usage_is_stalled(call->usage);
+        }
+    }
+}
+
+static struct holders find_holders(const struct pool *pool, const struct connection_group *group) {
+    struct holders holders = {0};
+    add_holders(&holders, pool, &group->connections);
+    add_holders(&holders, pool, &pool->busy);
+    return holders;
+}
+
+/* Returns how many it evicted. */
+static size_t evict(struct endpoint *endpoint, const struct connection_group *group,
+                    size_t wanted) {
+    char resource[CAUSE_SIZE];
+    snprintf(resource, sizeof resource, "connections to %s", endpoint->backend->label);
+    size_t count = 0;
+    for (size_t visits = 0; count < wanted && visits < MOST_VISITS; count++) {
+        struct call_usage *victim = find_holders(&endpoint->pool, group).search.victim;
+        if (!victim)
+            break;
+        visits += endpoint->call_count;
+        usage_evict(victim, resource);
+    }
+    return count;
+}
+
+/* Descriptors. */
+
+bool eviction_lacks_descriptors(struct loop *loop) {
+    return loop_recent(loop) < shortage.until_ns;
+}
+
+static void ask_for_descriptors(struct loop *loop, size_t wanted) {
+    if (!eviction_lacks_descriptors(loop)) {
+        shortage.most_spare = 0;
+        shortage.since_ns = loop_recent(loop);
+    }
+    shortage.until_ns = loop_recent(loop) + SHORTAGE_MS * MILLISECOND;
+    shortage.wanted = wanted;
+}
+
+static void give_up_descriptors(struct endpoint *endpoint) {
+    struct connection_group *group = &endpoint->pool.groups[POOL_SHARED];
+    size_t idle = group->connections.length - group->connecting;
+    size_t spare = idle + find_holders(&endpoint->pool, group).stalled;
+    if (spare > shortage.most_spare)
+        shortage.most_spare = spare;
+    /* By then every endpoint has said what it has. */
+    bool is_settled =
+        loop_recent(endpoint->loop) - shortage.since_ns >= USAGE_CHECK_MS * MILLISECOND;
+    if (!idle && (!spare || !is_settled || spare < shortage.most_spare / 2))
+        return;
+    size_t wanted = atomic_exchange(&shortage.wanted, 0);
+    LIST_EACH (link, &group->connections)
+        if (wanted && client_at(link)->is_ready) {
+            client_close(client_at(link), 0);
+            wanted--;
+        }
+    if (!idle)
+        evict(endpoint, group, wanted);
+}
+
+/* Reviews. */
+
+static void schedule(struct endpoint *endpoint, int64_t gap_ns) {
+    struct pool *pool = &endpoint->pool;
+    int64_t due_ns = pool->reviewed_ns + gap_ns;
+    if (endpoint->is_closed || (timer_is_running(&pool->review) && pool->review_due_ns <= due_ns))
+        return;
+    pool->review_due_ns = due_ns;
+    timer_start(&pool->review, endpoint->loop, due_ns);
+}
+
+void eviction_note_wait(struct endpoint *endpoint) {
+    schedule(endpoint,
+             SHORTEST_GAP_MS * MILLISECOND + (int64_t)endpoint->call_count * GAP_PER_CALL_NS);
+}
+
+void eviction_watch(struct endpoint *endpoint) {
+    schedule(endpoint, USAGE_CHECK_MS * MILLISECOND);
+}
+
+void eviction_review(struct timer *timer) {
+    struct endpoint *endpoint = CONTAINER_OF(timer, struct endpoint, pool.review);
+    struct pool *pool = &endpoint->pool;
+    pool->reviewed_ns = loop_now(endpoint->loop);
+    size_t unmet = 0;
+    bool has_waiters = false, is_in_need = false;
+    for (size_t kind = 0; kind < POOL_KINDS; kind++) {
+        struct connection_group *group = &pool->groups[kind];
+        size_t ready = wait_queue_review(&group->waiting, pool->reviewed_ns);
+        has_waiters |= group->waiting.length > 0;
+        if (ready && pool_is_exhausted(pool, group)) {
+            is_in_need = true;
+            unmet += ready - evict(endpoint, group, ready);
+        }
+    }
+    /* Its calls fail at once, so none waits to ask for the descriptor that would end that. */
+    bool is_cut_off = endpoint->standing.reach == REACH_LOCAL_FAILURE;
+    bool has_own_descriptors = pool->transport->most_idle && !pool_is_empty(pool);
+    if (is_cut_off || (is_in_need && pool->local_failure_ns))
+        ask_for_descriptors(endpoint->loop, is_cut_off ? 1 : unmet);
+    else if (has_own_descriptors && eviction_lacks_descriptors(endpoint->loop))
+        give_up_descriptors(endpoint);
+    if (has_waiters || is_cut_off || has_own_descriptors)
+        eviction_watch(endpoint);
+}
