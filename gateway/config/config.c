@@ -3,6 +3,7 @@
 #include "gateway/config/engine.h"
 #include "gateway/config/references.h"
 #include "gateway/config/security.h"
+#include "gateway/config/upstream_headers.h"
 
 #include <stdlib.h>
 
@@ -14,6 +15,8 @@ static struct config *load(struct loader *loader) {
     read_secrets(loader);
     check_references(loader);
     link_engine(loader);
+    for (size_t i = 0; i < loader->config->upstreams.count && !loader->error_count; i++)
+        link_upstream_headers(loader, &loader->config->upstreams.at[i]);
     yaml_document_delete(loader->document);
     name_table_fini(&loader->entries);
     if (loader->error_count == 0)
@@ -64,6 +67,7 @@ void config_free(struct config *config) {
     for (size_t i = 0; i < config->upstreams.count; i++) {
         const struct upstream_config *upstream = &config->upstreams.at[i];
         schema_release(upstream->schema);
+        request_edits_release(upstream->connections.edits);
         for (size_t j = 0; j < upstream->endpoints.count; j++)
             host_release(upstream->endpoints.at[j].host);
     }

@@ -104,11 +104,18 @@ struct upstream_tls_config {
     const char *server_name;
 };
 
+struct header_config {
+    struct config_item item;
+    const char *value;
+};
+
 struct upstream_config {
     struct config_item item;
     CONFIG_LIST(struct endpoint_config) endpoints;
     struct balance_config balance;
     struct upstream_tls_config tls;
+    const char *authority;
+    CONFIG_LIST(struct header_config) headers;
     const char *descriptors;
     struct schema *schema;              /* Read from `descriptors`; or NULL. */
     struct device_settings own_devices; /* The `slots` shorthand; no slots without it. */
@@ -119,11 +126,6 @@ struct upstream_config {
     struct connection_settings connections;
     struct balance_settings balancing; /* From `balance` and `eject`. */
     bool discovers;                    /* Some endpoint does. */
-};
-
-struct header_config {
-    struct config_item item;
-    const char *value;
 };
 
 struct fanout_config {

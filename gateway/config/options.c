@@ -3,6 +3,7 @@
 #include "gateway/config/engine.h"
 #include "gateway/config/repeats.h"
 #include "gateway/config/security.h"
+#include "gateway/config/upstream_headers.h"
 #include "gateway/config/values.h"
 
 #define KEYWORDS(...) .keywords = ((const char *const[]){__VA_ARGS__, NULL})
@@ -124,6 +125,15 @@ static const struct section balance = {"balance", "balance: round_robin",
                                        OPTIONS(struct balance_config, balance_options),
                                        .has_shorthand = true, .check = check_balance};
 
+static const struct option upstream_header_options[] = {
+    {"value", offsetof(struct header_config, value), parse_text, .is_required = true,
+     .help = "It is never logged or shown."},
+};
+static const struct section upstream_header = {
+    "an upstream's header", "x-api-key: \"${KEY}\"",
+    OPTIONS(struct header_config, upstream_header_options), .has_shorthand = true,
+    .check = check_upstream_header};
+
 static const struct option upstream_options[] = {
     {"endpoints", offsetof(struct upstream_config, endpoints), .is_required = true,
      .section = &endpoint, .shape = SHAPE_LIST, .help = "The backends."},
@@ -137,6 +147,11 @@ static const struct option upstream_options[] = {
      .help = "Avoid an endpoint that keeps failing calls."},
     {"tls", offsetof(struct upstream_config, tls), .section = &upstream_tls_section,
      .help = "Speak TLS to the endpoints, and verify their names."},
+    {"authority", offsetof(struct upstream_config, authority), parse_text,
+     .help = "The host that requests to it name, in place of the caller's."},
+    {"headers", offsetof(struct upstream_config, headers), .section = &upstream_header,
+     .shape = SHAPE_MAP,
+     .help = "Set on every request to it, in place of the caller's of those names."},
     {"keepalive", offsetof(struct upstream_config, keepalive), .section = &keepalive,
      .help = "Ping an HTTP/2 endpoint that has calls and has gone silent."},
     {"retry_budget", offsetof(struct upstream_config, retry_budget), .section = &retry_budget,

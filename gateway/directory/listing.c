@@ -124,6 +124,7 @@ static struct backend *hire(const struct listing *listing, const struct vacancy 
     backend->port = vacancy->config->address.location.port;
     backend->settings = settings_for(listing, vacancy);
     tls_context_retain(backend->settings.tls);
+    request_edits_retain(backend->settings.edits);
     if (listing->config->health_check.is_on && !has_passed_its_check(predecessor))
         backend_set_verdict(backend, VERDICT_UNTRIED, NULL);
     return backend;

@@ -28,6 +28,7 @@ void backend_release(struct backend *backend) {
         return;
     host_release(backend->host);
     tls_context_release(backend->settings.tls);
+    request_edits_release(backend->settings.edits);
     pthread_mutex_destroy(&backend->shared.lock);
     free(backend->label);
     backend->free(backend);

@@ -17,6 +17,7 @@ struct endpoint_call {
     struct endpoint *endpoint;
     const struct request *request; /* NULL if the call may outlive it. */
     struct call_identity identity; /* In that case. */
+    struct request *edited;        /* What is sent in its place, or NULL. */
     struct waiter waiter;
 };
 
@@ -155,6 +156,7 @@ static void endpoint_call_stop(struct call *call) {
 }
 
 static void endpoint_call_free(struct call *call) {
+    edited_request_free(endpoint_call_of(call)->edited);
     memory_free(endpoint_call_of(call));
 }
 
@@ -174,7 +176,12 @@ struct call *endpoint_call_new(struct endpoint *endpoint, const struct request *
     if (!self)
         return NULL;
     memset(self, 0, sizeof *self); /* An initialiser would zero only the union's first member. */
-    self->base.request = request;
+    const struct request_edits *edits = endpoint->backend->settings.edits;
+    if (edits && !(self->edited = edited_request_new(request, edits))) {
+        memory_free(self);
+        return NULL;
+    }
+    self->base.request = edits ? self->edited : request;
     self->base.peer = endpoint->backend->label;
     self->base.enforces_grpc = protocol != PROTOCOL_HTTP2;
     self->base.usage = request->usage;

@@ -72,11 +72,19 @@ static void on_data(struct caller *caller, struct slice data) {
 
 static void on_credit(struct caller *caller, size_t length) {}
 
+/* It has no health service, or will not tell a stranger. */
+static bool is_sign_of_life(const struct probe *probe, const struct status *status) {
+    if (!is_grpc(probe))
+        return probe->http_status == 401 || probe->http_status == 403;
+    return status->code == RPC_UNIMPLEMENTED || status->code == RPC_UNAUTHENTICATED ||
+           status->code == RPC_PERMISSION_DENIED;
+}
+
 /* Adds nothing if the backend passed. */
 static void find_fault(const struct probe *probe, const struct status *status, struct string *out) {
     const struct standing *standing = &probe->endpoint->standing;
-    if (is_grpc(probe) && status->code == RPC_UNIMPLEMENTED)
-        return; /* It is alive, and has no health service. */
+    if (is_sign_of_life(probe, status))
+        return;
     if (status->code != RPC_OK && standing->is_down)
         string_add(out, text_of(standing->failure));
     else if (status->code == RPC_DEADLINE_EXCEEDED)

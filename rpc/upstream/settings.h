@@ -1,7 +1,8 @@
-/* What the configuration says about an upstream. Plain values. */
+/* What the configuration says about an upstream. */
 #pragma once
 
 #include "rpc/client.h"
+#include "rpc/upstream/request_edits.h"
 #include "tls/context.h"
 
 enum protocol { PROTOCOL_GRPC, PROTOCOL_HTTP2, PROTOCOL_HTTP1 };
@@ -12,8 +13,9 @@ struct connection_settings {
     enum protocol protocol;
     int64_t connect_timeout_ns;
     struct client_settings client;
-    struct tls_context *tls; /* Or NULL. A configuration and a backend each hold a reference. */
-    char server_name[256];   /* With `tls`. It is set for each backend. */
+    struct tls_context *tls;     /* Or NULL. A configuration and a backend each hold a reference. */
+    struct request_edits *edits; /* Likewise. */
+    char server_name[256];       /* With `tls`. It is set for each backend. */
 };
 
 static inline bool connection_settings_equal(const struct connection_settings *a,
@@ -22,7 +24,8 @@ static inline bool connection_settings_equal(const struct connection_settings *a
            a->client.header_size == b->client.header_size &&
            a->client.keepalive.interval_ns == b->client.keepalive.interval_ns &&
            a->client.keepalive.timeout_ns == b->client.keepalive.timeout_ns &&
-           tls_context_equals(a->tls, b->tls) && strcmp(a->server_name, b->server_name) == 0;
+           request_edits_equal(a->edits, b->edits) && tls_context_equals(a->tls, b->tls) &&
+           strcmp(a->server_name, b->server_name) == 0;
 }
 
 struct ejection_settings {

@@ -8,7 +8,8 @@ from h2.errors import ErrorCodes
 from gateway import eventually
 from http2_peer import GRPC_HEAD, message
 from process_backend import ProcessBackend
-from proxy_support import INVALID_ARGUMENT, UNAVAILABLE, UNIMPLEMENTED, answer, named
+from proxy_support import INVALID_ARGUMENT, PERMISSION_DENIED, UNAUTHENTICATED, UNAVAILABLE
+from proxy_support import UNIMPLEMENTED, answer, named
 
 pytest_plugins = ["rig"]
 
@@ -61,8 +62,9 @@ def test_an_endpoint_is_skipped_for_as_long_as_it_is_not_serving(rig):
         assert who_answers(client) == {"well": 3, "ailing": 3}
 
 
-def test_a_server_with_no_health_service_is_alive(rig):
-    plain = Patient("plain", health=UNIMPLEMENTED)
+@pytest.mark.parametrize("code", [UNIMPLEMENTED, UNAUTHENTICATED, PERMISSION_DENIED])
+def test_a_server_that_has_no_health_service_or_wants_a_key_is_alive(rig, code):
+    plain = Patient("plain", health=code)
     gateway = rig.proxy(rig.server(plain), upstream=PATIENT)
     eventually(lambda: len(plain.questions) > 2)
     assert answer(rig.client(gateway).call()) == "plain"
@@ -185,6 +187,9 @@ def test_an_http_upstream_is_asked_for_a_path(rig, path, fails_with):
     )
     eventually(lambda: len(paths) > 2)
     assert set(paths) == {("GET", "/healthz" if path else "/")}
+    for status[0] in 401, 403:
+        count = len(paths)
+        eventually(lambda: len(paths) > count + 2)
     assert "is down" not in gateway.log
     status[0] = fails_with
     gateway.await_log(f"is down: its health check answered HTTP {fails_with}")

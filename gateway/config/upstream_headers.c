@@ -1,0 +1,92 @@
+#include "gateway/config/upstream_headers.h"
+
+#include "gateway/config/values.h"
+#include "rpc/grpc/metadata.h"
+
+#define LOWER_CASE_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
+
+/* These say how a request is framed or encoded, or are the gateway's to work out for each call. */
+static const char reserved_names[] =
+    "connection,keep-alive,proxy-connection,transfer-encoding,upgrade,te,trailer,expect,"
+    "content-length,content-type,content-encoding,grpc-encoding,grpc-accept-encoding,grpc-timeout,"
+    "fangate-hops";
+
+static const char *find_fault_in_value(const char *name, struct text value) {
+    for (size_t i = 0; i < value.length; i++) {
+        uint8_t byte = (uint8_t)value.data[i];
+        if (byte == '\n' || byte == '\r')
+            return "has a line break in it; remove that";
+        if (byte < ' ' || byte > '~')
+            return "has a character that is not printable ASCII; remove or encode it";
+    }
+    if (text_trim(value).length != value.length)
+        return "starts or ends with a space; remove that";
+    if (grpc_is_binary_name(text_of(name)) && !grpc_is_binary_value(value))
+        return "must be base64, since its name ends in -bin";
+    return NULL;
+}
+
+void check_upstream_header(struct loader *loader, void *item) {
+    struct header_config *header = item;
+    unsigned line = header->item.line;
+    struct value given = {.key = "a header's name", .text = header->item.name, .line = line};
+    parse_header_name(loader, given, &header->item.name);
+    const char *name = header->item.name;
+    const char *fault = find_fault_in_value(name, text_of(header->value));
+    if (text_has_token(TEXT("host,:authority"), text_of(name)))
+        loader_error(loader, line, "headers cannot set \"%s\"; write `authority: HOST` beside it",
+                     name);
+    else if (*name == ':' || text_has_token(text_of(reserved_names), text_of(name)))
+        loader_error(loader, line,
+                     "headers cannot set \"%s\", which each call needs for itself; remove it",
+                     name);
+    else if (fault)
+        loader_error(loader, line, "the value of header \"%s\" %s", name, fault);
+}
+
+static void check_authority(struct loader *loader, const struct upstream_config *upstream) {
+    const char *authority = upstream->authority;
+    char with_port[300];
+    struct location location;
+    snprintf(with_port, sizeof with_port, "%s:1", authority);
+    if (strncmp(authority, "unix:", 5) == 0 ||
+        (location_parse(authority, &location) && location_parse(with_port, &location)))
+        loader_error(
+            loader, config_line(&upstream->item, &upstream->authority),
+            "authority cannot be \"%.*s\"; write a host and perhaps a port, as in search.internal",
+            TEXT_ARGS(text_clip(text_of(authority), 120)));
+}
+
+static void add_header(struct loader *loader, const struct upstream_config *upstream,
+                       const struct header_config *header, struct headers *out) {
+    const char *name = header->item.name;
+    if (upstream->connections.protocol == PROTOCOL_GRPC &&
+        name[strspn(name, LOWER_CASE_AND_DIGITS "-_.")])
+        loader_error(loader, header->item.line,
+                     "\"%s\" is no name for gRPC metadata; use only letters, digits, - _ and .",
+                     name);
+    else if (headers_find(out, text_of(name)).data)
+        loader_error(loader, header->item.line,
+                     "\"%s\" is already in headers, whose names ignore case; remove one of them",
+                     name);
+    headers_add(out, text_of(name), text_of(header->value));
+}
+
+void link_upstream_headers(struct loader *loader, struct upstream_config *upstream) {
+    if (!upstream->authority && !upstream->headers.count)
+        return;
+    struct request_edits *edits = upstream->connections.edits = request_edits_new();
+    size_t limit = loader->config->limits.header_size;
+    if (edits && upstream->authority) {
+        check_authority(loader, upstream);
+        headers_add(&edits->fields, TEXT(":authority"), text_of(upstream->authority));
+    }
+    for (size_t i = 0;
+         edits && i < upstream->headers.count && headers_size(&edits->fields) <= limit; i++)
+        add_header(loader, upstream, &upstream->headers.at[i], &edits->fields);
+    if (!edits || edits->fields.is_broken)
+        loader_error(loader, upstream->item.line, "its headers cannot be held: out of memory");
+    else if (headers_size(&edits->fields) > limit)
+        loader_error(loader, config_line(&upstream->item, &upstream->headers),
+                     "headers has over %zu bytes; shorten it, or raise limits.header_size", limit);
+}
