@@ -25,10 +25,10 @@ void check_endpoint(struct loader *loader, void *item) {
         loader_error(loader, config_line(item, discover),
                      "discover cannot be \"%s\"; write a DNS name and a port, or use \"address\"",
                      discover->text);
-    else if (!discover->text && endpoint->expect)
+    else if (!discover->text && config_line(item, &endpoint->expect))
         loader_error(loader, config_line(item, &endpoint->expect),
                      "expect has no effect without discover; write `{discover: %s, expect: %zu}`",
-                     endpoint->address.text, endpoint->expect);
+                     endpoint->address.text, size_max(endpoint->expect, 1));
     if (discover->text)
         endpoint->address = *discover;
 }

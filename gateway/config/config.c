@@ -1,6 +1,7 @@
 #include "gateway/config/descriptors.h"
 #include "gateway/config/document.h"
 #include "gateway/config/engine.h"
+#include "gateway/config/fanouts.h"
 #include "gateway/config/references.h"
 #include "gateway/config/security.h"
 #include "gateway/config/upstream_headers.h"
@@ -15,6 +16,8 @@ static struct config *load(struct loader *loader) {
     read_secrets(loader);
     check_references(loader);
     link_engine(loader);
+    if (!loader->error_count)
+        link_fanouts(loader);
     for (size_t i = 0; i < loader->config->upstreams.count && !loader->error_count; i++)
         link_upstream_headers(loader, &loader->config->upstreams.at[i]);
     yaml_document_delete(loader->document);

@@ -64,7 +64,7 @@ struct endpoint_config {
     struct config_address address; /* With `discover`, a copy of that. */
     struct config_address discover;
     enum family family;
-    size_t expect;
+    size_t expect; /* Zero for any. */
     const char *device_name;
     const struct device_config *device;
     struct host *host; /* A reference, which the directory sets if the address has a name. */
@@ -126,6 +126,7 @@ struct upstream_config {
     struct connection_settings connections;
     struct balance_settings balancing; /* From `balance` and `eject`. */
     bool discovers;                    /* Some endpoint does. */
+    bool is_broadcast_to; /* By a fan-out or a Gather, so each server must count once. */
 };
 
 struct fanout_config {

@@ -109,6 +109,13 @@ void parse_count_or_off(struct loader *loader, struct value value, void *out) {
         read_count(loader, value, ", or off", out);
 }
 
+void parse_count_or_any(struct loader *loader, struct value value, void *out) {
+    if (is_one_of(value, "any"))
+        *(size_t *)out = 0;
+    else
+        read_count(loader, value, ", or any", out);
+}
+
 void parse_workers(struct loader *loader, struct value value, void *out) {
     if (strcasecmp(value.text, "auto") == 0)
         *(size_t *)out = size_min(quota_cpus(), value.option->max);

@@ -18,6 +18,9 @@ void parse_address(struct loader *loader, struct value value, void *out);     /*
 void parse_count_or_off(struct loader *loader, struct value value, void *out);
 void parse_duration_or_off(struct loader *loader, struct value value, void *out);
 
+/* As parse_count, with zero for `any`. */
+void parse_count_or_any(struct loader *loader, struct value value, void *out);
+
 /* These leave `out` zeroed for "off". A log's target is "stdout" or a path. */
 void parse_address_or_off(struct loader *loader, struct value value, void *out);
 void parse_log_target(struct loader *loader, struct value value, void *out);

@@ -58,7 +58,7 @@ bool directory_has_discovered(const struct config *config) {
     for (size_t i = 0; i < config->upstreams.count; i++) {
         for (size_t j = 0; j < config->upstreams.at[i].endpoints.count; j++) {
             const struct endpoint_config *endpoint = &config->upstreams.at[i].endpoints.at[j];
-            if (!endpoint->discover.text)
+            if (!listing_depends_on(&config->upstreams.at[i], endpoint))
                 continue;
             struct host_answer answer = host_read(endpoint->host, 0);
             if (!answer.count && !answer.failure)

@@ -27,7 +27,8 @@ struct directory {
 
 /* Starts to resolve its names, and sets each endpoint's `host`. False on failure. */
 MUST_USE bool directory_resolve(struct directory *directory, struct config *config);
-/* Whether DNS has had its say, good or bad, on every `discover`. */
+/* Whether DNS has had its say, good or bad, on every name that decides how many endpoints an
+ * upstream has. */
 bool directory_has_discovered(const struct config *config);
 
 /* A reference to the cluster for an upstream. NULL when memory runs out. */

@@ -6,6 +6,8 @@
 
 #include <stdlib.h>
 
+enum { MOST_DUPLICATES_LOGGED = 8 };
+
 /* One backend of the latest roster. */
 struct listed {
     struct backend *backend; /* A reference. */
@@ -162,13 +164,14 @@ static void start_checking(struct listing *listing, struct listed *entry) {
         backend_set_verdict(entry->backend, VERDICT_FIT, NULL);
 }
 
-static void publish(struct listing *listing, struct roster *roster) {
+/* Whether the roster was news. */
+static bool publish(struct listing *listing, struct roster *roster) {
     struct roster *previous = listing->count ? cluster_roster(listing->cluster) : NULL;
     bool is_news = !previous || !roster_equals(previous, roster);
     roster_release(previous);
     if (!is_news) {
         roster_release(roster);
-        return;
+        return false;
     }
     size_t found = 0;
     for (size_t i = 0; i < roster->count; i++)
@@ -178,6 +181,23 @@ static void publish(struct listing *listing, struct roster *roster) {
                  found == 1 ? "" : "s", found < roster->count ? ", which is too few" : "");
     listing->cluster->disturbed_ns = loop_now(listing->directory->loop);
     cluster_publish(listing->cluster, roster);
+    return true;
+}
+
+/* A fan-out that is in flight may be waiting for a name that has turned out to repeat a server. */
+static void drop_duplicates(const struct listing *listing, const struct vacancy *vacancies,
+                            size_t count, struct predecessors *predecessors) {
+    for (size_t i = 0, logged = 0; i < count; i++) {
+        if (!vacancies[i].original)
+            continue;
+        struct listed *predecessor = take_predecessor(predecessors, &vacancies[i]);
+        if (logged++ < MOST_DUPLICATES_LOGGED)
+            log_line("upstream %s: %s is the same server as %s, and counts once",
+                     listing->cluster->name, vacancy_name(&vacancies[i]),
+                     vacancy_name(vacancies[i].original));
+        if (predecessor)
+            backend_set_verdict(predecessor->backend, VERDICT_UNFIT, "it repeats another endpoint");
+    }
 }
 
 static void succeed(struct listing *listing, struct listed *entries, size_t count) {
@@ -208,26 +228,40 @@ static bool listing_update(struct listing *listing) {
     struct predecessors predecessors;
     bool is_ready = predecessors_init(&predecessors, listing) && roster;
     size_t filled = 0;
-    for (; is_ready && filled < count; filled++) {
-        if (!fill(listing, &vacancies[filled], &predecessors, &entries[filled]))
-            break;
-        roster->seats[roster->count++].backend = backend_retain(entries[filled].backend);
+    for (size_t i = 0; is_ready && i < count; i++) {
+        if (vacancies[i].original)
+            continue;
+        is_ready = fill(listing, &vacancies[i], &predecessors, &entries[filled]);
+        if (is_ready)
+            roster->seats[roster->count++].backend = backend_retain(entries[filled++].backend);
     }
-    predecessors_fini(&predecessors);
-    free(vacancies);
-    if (!is_ready || filled < count || !roster_index_devices(roster)) {
+    is_ready = is_ready && roster_index_devices(roster);
+    if (is_ready) {
+        if (publish(listing, roster))
+            drop_duplicates(listing, vacancies, count, &predecessors);
+        succeed(listing, entries, filled);
+    } else {
         log_line("upstream %s keeps its endpoints: out of memory", listing->cluster->name);
         entries_free(entries, filled);
         roster_release(roster);
-        return false;
     }
-    publish(listing, roster);
-    succeed(listing, entries, count);
-    return true;
+    predecessors_fini(&predecessors);
+    free(vacancies);
+    return is_ready;
+}
+
+bool listing_depends_on(const struct upstream_config *upstream,
+                        const struct endpoint_config *endpoint) {
+    return endpoint->discover.text ||
+           (endpoint->host && upstream->is_broadcast_to && upstream->endpoints.count > 1);
 }
 
 void listing_refresh(struct listing *listing) {
-    if (listing->config->discovers)
+    const struct upstream_config *config = listing->config;
+    bool may_have_changed = false;
+    for (size_t i = 0; i < config->endpoints.count && !may_have_changed; i++)
+        may_have_changed = listing_depends_on(config, &config->endpoints.at[i]);
+    if (may_have_changed)
         listing_update(listing);
     for (size_t i = 0; i < listing->count; i++)
         probe_refresh(listing->entries[i].probe);

@@ -21,5 +21,9 @@ void listing_free(struct listing *listing);
 
 void listing_configure(struct listing *listing, const struct upstream_config *config);
 
+/* Whether the endpoint's DNS answers can change the upstream's roster. */
+bool listing_depends_on(const struct upstream_config *upstream,
+                        const struct endpoint_config *endpoint);
+
 /* Catches up with the resolver: publishes a new roster, if one is called for. */
 void listing_refresh(struct listing *listing);

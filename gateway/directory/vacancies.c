@@ -1,5 +1,7 @@
 #include "gateway/directory/vacancies.h"
 
+#include "gateway/directory/duplicates.h"
+
 #include <stdlib.h>
 
 /* IPv4 first, then by number, so that the order does not depend on the DNS server's. */
@@ -62,5 +64,9 @@ struct vacancy *vacancies_list(const struct upstream_config *upstream, size_t *c
     *count = 0;
     for (size_t i = 0; vacancies && i < upstream->endpoints.count; i++)
         *count += add_vacancies(&upstream->endpoints.at[i], vacancies + *count);
+    if (vacancies && upstream->is_broadcast_to && !duplicates_mark(upstream, vacancies, *count)) {
+        free(vacancies);
+        return NULL;
+    }
     return vacancies;
 }

@@ -10,6 +10,7 @@ struct vacancy {
     struct host *host;
     char discovered[ADDRESS_TEXT_SIZE]; /* The address as text, if DNS gave it. */
     char absence[CAUSE_SIZE];           /* Why DNS did not, for one that is expected. */
+    const struct vacancy *original;     /* Another that is the same server, and stands for it. */
 };
 
 /* At least one. The caller frees them. NULL when memory runs out. */

@@ -3,7 +3,7 @@
 #include "rpc/upstream/connection.h"
 #include "rpc/upstream/eviction.h"
 
-enum { MOST_ADDRESSES_TRIED = 16, SWEEP_MS = 5000 };
+enum { SWEEP_MS = 5000 };
 
 /* Placing calls. */
 

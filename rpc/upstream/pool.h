@@ -8,6 +8,7 @@
 
 struct endpoint;
 
+enum { MOST_ADDRESSES_TRIED = 16 }; /* Of a name. */
 enum { POOL_SHARED, POOL_ISOLATED, POOL_KINDS };
 
 /* The connections that take one kind of call. */

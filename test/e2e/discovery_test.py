@@ -68,7 +68,7 @@ def shards(rig, *numbers):
     return servers
 
 
-def discovering(dns, port, endpoint="", upstream="", route="", extra=""):
+def discovering(dns, port, endpoint="expect: any", upstream="", route="", extra=""):
     return (
         f"upstreams: {{main: {{endpoints: [{{discover: shards.test:{port}, {endpoint}}}], "
         f"{upstream}}}}}\nroutes: [{{match: /, upstream: main, {route}}}]\n{dns.setting}\n{extra}"
@@ -156,7 +156,7 @@ def test_a_server_with_two_families_is_one_endpoint(rig, dns, backend, family, e
     port = int(six.address.rpartition(":")[2])
     rig.server(named("1;"), ("127.0.1.1", port))
     dns.publish("::1", "127.0.1.1")
-    gateway = rig.serve(discovering(dns, port, f"family: {family}", route=FANOUT))
+    gateway = rig.serve(discovering(dns, port, f"family: {family}, expect: 1", route=FANOUT))
     assert ask(rig.client(gateway)) == [expected, "1/1"]
 
 

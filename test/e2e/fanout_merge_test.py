@@ -11,12 +11,14 @@ from grpc import StatusCode as Code
 from fanout_support import METHOD, Fanout, Worker, answering, coverage, outcome
 from gateway import PATIENCE
 from grpc_backend import failure
+from many_ports import ManyPorts
 
 MIB = 1 << 20
 
 
 def test_concat_of_empty_messages_is_one_empty_message(serve, backend):
-    assert list(Fanout(serve, [backend()] * 3, "fanout: all, merge: concat").stream()) == [b""]
+    shards = [backend() for _ in range(3)]
+    assert list(Fanout(serve, shards, "fanout: all, merge: concat").stream()) == [b""]
 
 
 def test_one_is_the_earliest_success_with_its_own_metadata(serve, cleanup):
@@ -80,7 +82,8 @@ def test_stream_passes_on_every_message_as_it_arrives(serve, cleanup):
 
 
 def test_a_stream_may_have_no_messages(serve, backend):
-    replies = Fanout(serve, [backend(answering())] * 2, "fanout: all, merge: stream").stream()
+    shards = [backend(answering()) for _ in range(2)]
+    replies = Fanout(serve, shards, "fanout: all, merge: stream").stream()
     assert (list(replies), coverage(replies)) == ([], ["2/2"])
 
 
@@ -197,9 +200,9 @@ def test_a_gzip_bomb_is_stopped_at_message_size_and_not_inflated(serve, backend)
     )
 
 
-def test_message_size_bounds_the_request_and_the_merged_reply(serve, backend):
-    shard = backend()
-    client = Fanout(serve, [shard] * 2, "fanout: all, merge: concat", "{message_size: 100}")
+def test_message_size_bounds_the_request_and_the_merged_reply(serve, cleanup):
+    shard = ManyPorts(cleanup, 2)
+    client = Fanout(serve, shard.addresses, "fanout: all, merge: concat", "{message_size: 100}")
     assert outcome(client.start(bytes(101))) == (
         Code.RESOURCE_EXHAUSTED,
         "a message exceeds 100 bytes (limits.message_size)",
@@ -212,16 +215,18 @@ def test_message_size_bounds_the_request_and_the_merged_reply(serve, backend):
     assert client.start(bytes(50)).result() == bytes(100)
 
 
-def test_a_large_request_is_held_once_for_all_its_endpoints(serve, backend):
-    shard = backend(lambda requests, _: iter([hashlib.sha256(next(requests)).digest()]))
-    client = Fanout(serve, [shard] * 16, "fanout: all, merge: concat", "{buffered_bytes: 5MiB}")
+def test_a_large_request_is_held_once_for_all_its_endpoints(serve, cleanup):
+    shard = ManyPorts(
+        cleanup, 16, lambda requests, _: iter([hashlib.sha256(next(requests)).digest()])
+    )
+    client = Fanout(serve, shard.addresses, "fanout: all, merge: concat", "{buffered_bytes: 5MiB}")
     request = random.Random(0).randbytes(3 * MIB)
     assert client.start(request).result() == hashlib.sha256(request).digest() * 16
 
 
-def test_replies_over_buffered_bytes_fail_the_call_and_are_given_back(serve, backend):
-    shard = backend(lambda requests, _: iter([bytes(int(next(requests)))]))
-    client = Fanout(serve, [shard] * 4, "fanout: all, merge: concat", "{buffered_bytes: 2MiB}")
+def test_replies_over_buffered_bytes_fail_the_call_and_are_given_back(serve, cleanup):
+    shard = ManyPorts(cleanup, 4, lambda requests, _: iter([bytes(int(next(requests)))]))
+    client = Fanout(serve, shard.addresses, "fanout: all, merge: concat", "{buffered_bytes: 2MiB}")
     call = client.start(b"900000")
     assert call.code() == Code.RESOURCE_EXHAUSTED
     assert "buffered_bytes" in call.details()

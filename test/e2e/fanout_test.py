@@ -6,6 +6,7 @@ from grpc import StatusCode as Code
 from fanout_support import Fanout, Worker, answering, coverage, failing, outcome
 from gateway import PATIENCE
 from grpc_backend import dead_address
+from many_ports import ManyPorts
 
 
 @pytest.fixture
@@ -209,9 +210,11 @@ def test_the_root_cause_is_the_first_failure_that_is_not_a_cancellation(fan_out)
     )
 
 
-def test_details_that_every_failure_shares_pass_with_their_message(serve, backend):
-    shard = backend(failing(Code.INVALID_ARGUMENT, "bad", [("grpc-status-details-bin", b"\1\2")]))
-    call = Fanout(serve, [shard] * 3, "fanout: first").start()
+def test_details_that_every_failure_shares_pass_with_their_message(serve, cleanup):
+    shard = ManyPorts(
+        cleanup, 3, failing(Code.INVALID_ARGUMENT, "bad", [("grpc-status-details-bin", b"\1\2")])
+    )
+    call = Fanout(serve, shard.addresses, "fanout: first").start()
     assert outcome(call) == (Code.INVALID_ARGUMENT, "bad")
     assert dict(call.trailing_metadata())["grpc-status-details-bin"] == b"\1\2"
 
@@ -224,34 +227,37 @@ def test_details_are_dropped_from_a_summary_that_they_would_contradict(serve, ba
     assert "grpc-status-details-bin" not in dict(call.trailing_metadata())
 
 
-def test_a_default_client_gets_the_status_of_hundreds_of_long_failures(serve, backend):
+def test_a_default_client_gets_the_status_of_hundreds_of_long_failures(serve, cleanup):
     serials = iter(range(300))
-    shard = backend(lambda _, context: context.abort(Code.ABORTED, f"{next(serials)}{'é' * 600}"))
-    call = Fanout(serve, [shard] * 300, "fanout: partial, merge: concat").start()
+    shard = ManyPorts(
+        cleanup, 300, lambda _, context: context.abort(Code.ABORTED, f"{next(serials)}{'é' * 600}")
+    )
+    call = Fanout(serve, shard.addresses, "fanout: partial, merge: concat").start()
     assert call.code() == Code.ABORTED
     assert call.details().startswith("300 of 300 calls failed: 1 x ABORTED (")
     assert call.details().endswith("é...); 294 more x ABORTED")
     succeeded, *failed = coverage(call)
-    assert (succeeded, set(failed)) == ("0/300", {f"{shard.address} ABORTED"})
+    assert succeeded == "0/300" and failed
+    assert set(failed) <= {f"{address} ABORTED" for address in shard.addresses}
 
 
-def test_the_list_of_failures_leaves_room_for_large_details(serve, backend):
+def test_the_list_of_failures_leaves_room_for_large_details(serve, cleanup):
     details = [("grpc-status-details-bin", bytes(range(250)) * 12)]
-    shard = backend(failing(Code.ABORTED, "m" * 3000, details))
-    call = Fanout(serve, [shard] * 100, "fanout: first").start()
+    shard = ManyPorts(cleanup, 100, failing(Code.ABORTED, "m" * 3000, details))
+    call = Fanout(serve, shard.addresses, "fanout: first").start()
     assert outcome(call) == (Code.ABORTED, "m" * 3000)
-    assert coverage(call)[:2] == ["0/100", f"{shard.address} ABORTED"]
+    assert coverage(call)[:2] == ["0/100", f"{shard.addresses[0]} ABORTED"]
 
 
-def test_the_list_of_failures_leaves_room_for_the_trailers_of_a_success(serve, backend, cleanup):
+def test_the_list_of_failures_leaves_room_for_the_trailers_of_a_success(serve, backend):
     def traced(requests, context):
         context.set_trailing_metadata([("x-trace", "t" * 7000)])
         yield from requests
 
-    dead = dead_address(cleanup)
-    client = Fanout(serve, [backend(traced)] + [dead] * 200, "fanout: partial, merge: concat")
+    dead = [f"unix:/nonexistent/{index}" for index in range(200)]
+    client = Fanout(serve, [backend(traced), *dead], "fanout: partial, merge: concat")
     call = client.start(b"x")
-    assert (call.result(), coverage(call)[:2]) == (b"x", ["1/201", f"{dead} UNAVAILABLE"])
+    assert (call.result(), coverage(call)[:2]) == (b"x", ["1/201", f"{dead[0]} UNAVAILABLE"])
 
 
 # Trees of gateways.

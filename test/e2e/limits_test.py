@@ -186,13 +186,13 @@ def test_the_failures_that_a_fan_out_lists(rig):
 
 
 def test_what_a_fan_outs_summary_quotes(rig):
-    server = rig.server()
+    servers = rig.server(), rig.server()
     route = "fanout: partial, merge: concat"
-    client = rig.client(capped(rig.proxy(server, server, route=route)))
+    client = rig.client(capped(rig.proxy(*servers, route=route)))
 
     def summary(size):
         call, ending = client.call(), [("grpc-status", "10"), ("grpc-message", "m" * size)]
-        for _ in range(2):
+        for server in servers:
             server.next().headers(GRPC_HEAD + ending, end=True)
         return call.status()[1]
 

@@ -1,0 +1,84 @@
+#include "gateway/config/fanouts.h"
+
+#include "rpc/net/server_key.h"
+
+#include <ctype.h>
+
+/* Returns the earlier endpoint that has the key, or NULL. Finishes `key`. */
+static const struct endpoint_config *claim(struct loader *loader, struct name_table *seen,
+                                           struct string *key, struct endpoint_config *endpoint) {
+    struct text copy = text_of(loader_copy(loader, string_text(key)));
+    const struct endpoint_config *earlier = key->is_broken ? NULL : name_table_find(seen, copy);
+    if (key->is_broken || (!earlier && !name_table_add(seen, copy, endpoint)))
+        loader_error(loader, endpoint->item.line, "this endpoint cannot be checked: out of memory");
+    string_fini(key);
+    return earlier;
+}
+
+/* Only DNS can tell about other names, and the directory asks it. */
+static const struct endpoint_config *find_earlier(struct loader *loader, struct name_table *seen,
+                                                  struct endpoint_config *endpoint) {
+    const struct location *location = &endpoint->address.location;
+    struct text host = location->host;
+    struct string key = {0};
+    if (!host.data) {
+        server_key_add(&key, &location->address);
+        return claim(loader, seen, &key, endpoint);
+    }
+    host.length -= host.data[host.length - 1] == '.';
+    if (!text_equals_ignoring_case(host, TEXT("localhost"))) {
+        for (size_t i = 0; i < host.length; i++)
+            string_printf(&key, "%c", tolower((unsigned char)host.data[i]));
+        string_printf(&key, ":%u", location->port);
+        return claim(loader, seen, &key, endpoint);
+    }
+    string_printf(&key, "127.0.0.1:%u", location->port);
+    const struct endpoint_config *earlier = claim(loader, seen, &key, endpoint);
+    string_printf(&key, "[::1]:%u", location->port);
+    const struct endpoint_config *earlier_ipv6 = claim(loader, seen, &key, endpoint);
+    return earlier ? earlier : earlier_ipv6;
+}
+
+static void check_endpoints(struct loader *loader, struct upstream_config *upstream,
+                            unsigned fanout_line) {
+    struct name_table seen = {0};
+    for (size_t i = 0; i < upstream->endpoints.count && loader->error_count < MOST_ERRORS; i++) {
+        struct endpoint_config *endpoint = &upstream->endpoints.at[i];
+        const struct endpoint_config *earlier = find_earlier(loader, &seen, endpoint);
+        if (earlier)
+            loader_error(loader, endpoint->item.line,
+                         "\"%s\" is the same server as \"%s\" on line %u, and the fanout on line "
+                         "%u would count it twice; remove one of them",
+                         endpoint->address.text, earlier->address.text, earlier->item.line,
+                         fanout_line);
+        if (endpoint->discover.text && !config_line(&endpoint->item, &endpoint->expect))
+            loader_error(
+                loader, endpoint->item.line,
+                "discover lacks \"expect\", so the fanout on line %u would not notice a shard that "
+                "left DNS; add `expect: N`, or `expect: any` if the set is meant to change",
+                fanout_line);
+    }
+    name_table_fini(&seen);
+}
+
+static bool serves_gather(const struct route_config *route) {
+    return route->upstream == LOCAL_UPSTREAM &&
+           (route_covers(route, TEXT("/fangate.v1.Fanout/Gather")) ||
+            route_covers(route, TEXT("/fangate.v1.Fanout/GatherStream")));
+}
+
+void link_fanouts(struct loader *loader) {
+    struct config *config = loader->config;
+    bool has_gather = false;
+    for (size_t i = 0; i < config->routes.count; i++) {
+        const struct route_config *route = &config->routes.at[i];
+        has_gather |= serves_gather(route);
+        if (!route->fanout.item.line || config->upstreams.at[route->upstream].is_broadcast_to)
+            continue;
+        config->upstreams.at[route->upstream].is_broadcast_to = true;
+        check_endpoints(loader, &config->upstreams.at[route->upstream], route->fanout.item.line);
+    }
+    for (size_t i = 0; i < config->upstreams.count && has_gather; i++)
+        config->upstreams.at[i].is_broadcast_to |=
+            config->upstreams.at[i].connections.protocol == PROTOCOL_GRPC;
+}
