@@ -55,6 +55,14 @@ static bool is_beyond_chance(size_t failures, const struct outlier *peer) {
     return chance <= LEAST_CHANCE;
 }
 
+static bool has_peer_that_is_up(const struct endpoint *endpoint) {
+    const struct lineup *lineup = endpoint->upstream->lineup;
+    for (size_t i = 0; i < lineup->count; i++)
+        if (i != endpoint->index && !lineup_at(lineup, i)->standing.is_down)
+            return true;
+    return false;
+}
+
 bool outlier_note_failure(struct endpoint *endpoint, struct call_identity identity) {
     struct outlier *outlier = &endpoint->standing.outlier;
     struct upstream *upstream = endpoint->upstream;
@@ -73,10 +81,13 @@ bool outlier_note_failure(struct endpoint *endpoint, struct call_identity identi
         return false;
     if (outlier->witness)
         return is_beyond_chance(outlier->failures, outlier->witness);
+    /* No peer can have answered since a first failure, or while all are down. */
+    if (threshold == 1 || (outlier->failures == threshold && !has_peer_that_is_up(endpoint)))
+        return true;
     /* Callers that take turns can each keep to one endpoint, and so never be compared. */
     if (outlier->failures == threshold)
         balancer_skip_turn(upstream);
-    return threshold == 1; /* No peer can have answered since a first failure. */
+    return false;
 }
 
 void outlier_clear(struct outlier *outlier) {

@@ -120,11 +120,21 @@ def test_a_call_does_not_wait_behind_another_clients_backlog(rig):
 @pytest.mark.parametrize("path", ["/same", "/other"])
 def test_out_of_descriptors_a_stalled_call_on_any_reactor_gives_way(rig, posts, path):
     upstream = f"{{endpoints: [{posts.address}], protocol: http1, connect_timeout: 60s}}"
+    holder = rig.server()
     gateway = rig.serve(f"""
         workers: {1 if path == "/same" else 2}
-        upstreams: {{same: {upstream}, other: {upstream}}}
-        routes: [{{match: /, upstream: same}}, {{match: /other, upstream: other}}]""")
+        upstreams:
+          same: {upstream}
+          other: {upstream}
+          held: {{endpoints: [{holder.address}]}}
+        routes:
+          - {{match: /, upstream: same}}
+          - {{match: /other, upstream: other}}
+          - {{match: /t.T/, upstream: held}}""")
     careless, honest = rig.client(gateway), rig.client(gateway)
+    for client in careless, honest:  # Neither is then idle or wholly stalled, and so closed.
+        client.call()
+        holder.next()
     unfinished = [begin_post(careless) for _ in range(20)]
     eventually(lambda: posts.heads == 20)
     with starved(gateway):
