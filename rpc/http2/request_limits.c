@@ -50,8 +50,8 @@ size_t http2_head_least_size(const struct headers *head, struct text timeout, bo
     for (size_t i = 0; i < head->count; i++) {
         const struct header *field = &head->fields[i];
         size += field->name.length + HEADER_OVERHEAD;
-        if (is_tls && text_equals(field->name, TEXT(":scheme")))
-            size += TEXT("https").length;
+        if (text_equals(field->name, TEXT(":scheme")))
+            size += is_tls ? TEXT("https").length : TEXT("http").length;
         else if (grpc_is_binary_name(field->name))
             size += decoded_length(field->value);
         else
