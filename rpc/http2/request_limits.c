@@ -5,17 +5,24 @@
 /* The default of Kestrel and of Tomcat. */
 enum { USUAL_FIELD_COUNT = 100 };
 
-/* Kestrel closes the connection for a value that it cannot decode. */
+typedef uint64_t block __attribute__((vector_size(16)));
+
+static block block_at(const char *bytes) {
+    block loaded;
+    memcpy(&loaded, bytes, sizeof loaded);
+    return loaded;
+}
+
+/* Kestrel closes the connection for a value that it cannot decode. A head's pseudo-headers alone
+ * are longer than one block. */
 static bool is_ascii(struct text text) {
-    uint64_t bits = 0, word;
-    size_t i = 0;
-    for (; i + sizeof word <= text.length; i += sizeof word) {
-        memcpy(&word, text.data + i, sizeof word);
-        bits |= word;
-    }
-    for (; i < text.length; i++)
-        bits |= (uint8_t)text.data[i];
-    return !(bits & UINT64_MAX / 255 * 0x80);
+    if (text.length < sizeof(block))
+        return true;
+    const char *last = text.data + text.length - sizeof(block);
+    block bits = block_at(last);
+    for (const char *next = text.data; next < last; next += sizeof(block))
+        bits |= block_at(next);
+    return !((bits[0] | bits[1]) & UINT64_MAX / 255 * 0x80);
 }
 
 /* Python's h2 objects to white space around a value, Kestrel to "te: Trailers", and the gRPC C core
@@ -33,8 +40,8 @@ bool http2_head_is_risky(const struct headers *head, size_t header_size) {
     if (head->count >= USUAL_FIELD_COUNT || headers_size(head) + HTTP2_HEAD_GROWTH > header_size ||
         !is_ascii(headers_text(head)))
         return true;
-    for (size_t i = 0; i < head->count; i++)
-        if (head->fields[i].name.data[0] != ':' && is_risky_field(&head->fields[i]))
+    for (size_t i = head->count; i-- && head->fields[i].name.data[0] != ':';)
+        if (is_risky_field(&head->fields[i]))
             return true;
     return false;
 }
