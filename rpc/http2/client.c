@@ -287,7 +287,7 @@ static void on_ping_timeout(struct keepalive *keepalive) {
 
 /* The connection. */
 
-static void take_settings(struct http2_client *client) {
+static void take_settings(struct http2_client *client, const nghttp2_settings *settings) {
     nghttp2_session *nghttp2 = client->session.nghttp2;
     uint32_t streams =
         nghttp2_session_get_remote_settings(nghttp2, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
@@ -296,6 +296,7 @@ static void take_settings(struct http2_client *client) {
     client->most_streams = streams < MOST_STREAMS ? streams : MOST_STREAMS;
     client->most_header_size = size;
     client->limits->header_size = size == UINT32_MAX ? HTTP2_USUAL_HEADER_SIZE : size;
+    client->may_be_node = settings->niv == 0 && (client->may_be_node || !client->base.is_ready);
     client->base.is_ready = true;
 }
 
@@ -319,7 +320,7 @@ static void on_control(struct http2_session *session, const nghttp2_frame *frame
     else if (frame->hd.flags & NGHTTP2_FLAG_ACK)
         reset_limiter_note_settings_ack(&client->resets);
     else
-        take_settings(client);
+        take_settings(client, &frame->settings);
     client->base.ops->on_change(&client->base);
 }
 

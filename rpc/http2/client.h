@@ -33,6 +33,7 @@ struct http2_client {
     struct keepalive keepalive;
     struct client_limits *limits;
     bool has_ignored_ping;
+    bool may_be_node;      /* It sent an empty SETTINGS, as Node does and no gRPC server. */
     bool is_out_of_memory; /* The backend is, for this connection. */
     bool is_loss_excused; /* The backend is not to blame for the calls that it loses from now on. */
 };

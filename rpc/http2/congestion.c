@@ -43,9 +43,13 @@ bool congestion_is_present(struct http2_client *client) {
 
 /* Node counts the replies that it has yet to send against a connection's memory. Once that is
  * spent, it resets each new stream with ENHANCE_YOUR_CALM, before any handler sees it. Other
- * servers may send that code later, so it is taken as a refusal only beside a reply that is large,
- * or that has just begun and may be. */
+ * servers send that code to calls that have run, as the gRPC C core does when it is short of
+ * memory. So it is a refusal only from Node, and beside a reply that is large, or has just begun
+ * and may be.
+ */
 bool congestion_explains_reset(struct http2_client *client, const struct http2_call *refused) {
+    if (!client->may_be_node)
+        return false;
     for (struct link *link = client->session.streams.first; link && !client->is_out_of_memory;
          link = link->next) {
         const struct http2_call *other = CONTAINER_OF(link, struct http2_call, stream.link);

@@ -141,6 +141,16 @@ def test_unread_downloads_from_node_cost_no_other_call(rig, node):
     assert len(downloads[-1].resume().await_end().body) == DOWNLOAD
 
 
+def test_enhance_your_calm_from_another_server_than_node_is_never_a_refusal(rig):
+    server = rig.server(MAX_HEADER_LIST_SIZE=8192)
+    client = rig.client(rig.proxy(server))
+    download, call = client.call(), client.call()
+    server.next().headers(GRPC_HEAD).data(message(bytes(200_000)))
+    download.await_body(200_000)
+    server.next().reset(ErrorCodes.ENHANCE_YOUR_CALM)
+    assert call.status()[0] == RESOURCE_EXHAUSTED and len(server.streams) == 2
+
+
 def test_enhance_your_calm_is_no_refusal_beside_quiet_streams(rig):
     client, server = rig.pair()
     watch = client.call()
