@@ -13,8 +13,10 @@ static size_t count_candidates(const struct slot_wait *self) {
     return self->is_pinned ? 1 : self->upstream->lineup->count;
 }
 
+/* A worker that fails its calls at once always has a free slot, so it gets only its own turns. */
 static bool will_do(const struct slot_wait *self, const struct endpoint *endpoint) {
-    return endpoint_will_do(endpoint, self->is_last_resort) &&
+    bool is_worse = endpoint_is_failing(endpoint) && !endpoint_is_failing(self->choice);
+    return endpoint_will_do(endpoint, self->is_last_resort) && !is_worse &&
            (endpoint == self->choice || !trail_has(self->trail, endpoint));
 }
 

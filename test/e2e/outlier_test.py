@@ -115,6 +115,20 @@ def test_an_endpoint_that_fails_fast_attracts_no_calls_and_recovers(rig, code):
     assert len(quick.streams) - failed > 18
 
 
+def test_a_worker_that_fails_fast_does_not_empty_the_queue(rig):
+    quick, busy = rig.server(failing(8)), rig.server()
+    client = rig.client(rig.proxy(quick, busy, upstream="slots: 1"))
+    while len(quick.streams) < 3:
+        call = client.call()
+        eventually(lambda: "END" in call.events or busy.streams and busy.streams.pop().reply())
+    before = len(quick.streams)
+    for _ in range(20):
+        client.call()
+        for peer in [client, *quick.peers] * 3:
+            peer.sync()
+    assert len(quick.streams) - before <= 11
+
+
 def test_long_calls_on_different_reactors_spread(rig):
     servers = [rig.server() for _ in range(16)]
     gateway = rig.proxy(*servers, extra="workers: 8")
