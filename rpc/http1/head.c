@@ -1,6 +1,5 @@
 #include "rpc/http1/head.h"
 
-#include "rpc/authority.h"
 #include "rpc/grpc/metadata.h"
 #include "rpc/http1/fields.h"
 
@@ -58,11 +57,10 @@ static struct status translate(const struct http1_request *request, struct heade
         else if (text_equals(name, TEXT("transfer-encoding")))
             has_foreign_coding |= is_foreign_coding(value, &codings);
     }
-    struct text host_field = host, scheme = request->is_tls ? TEXT("https") : TEXT("http");
     split_absolute_target(&target, &host, path);
 
     headers_add(head, TEXT(":method"), request->method);
-    headers_add(head, TEXT(":scheme"), scheme);
+    headers_add(head, TEXT(":scheme"), request->is_tls ? TEXT("https") : TEXT("http"));
     headers_add(head, TEXT(":authority"), host.length ? host : TEXT("localhost"));
     if (!text_equals(request->method, TEXT("CONNECT")))
         headers_add(head, TEXT(":path"), target);
@@ -82,9 +80,6 @@ static struct status translate(const struct http1_request *request, struct heade
         return status_new(RPC_INVALID_ARGUMENT, "a request needs exactly one Host header");
     if (!text_is_made_of(host, "-._~:[]%"))
         return status_new(RPC_INVALID_ARGUMENT, "the Host header is not a host and port");
-    if (host_field.length && !authority_texts_agree(host, host_field, scheme))
-        return status_invalid("the Host header", host_field,
-                              "differs from the request line's host");
     if (has_foreign_coding || (codings && request->is_http10))
         return status_new(RPC_INVALID_ARGUMENT,
                           "Transfer-Encoding can only be chunked, and needs HTTP/1.1");

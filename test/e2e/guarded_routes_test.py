@@ -210,14 +210,13 @@ def test_a_request_with_two_hosts_is_refused(rig):
         assert call.status() == (
             INVALID_ARGUMENT, f'the Host header "{host}" differs from :authority'
         )
-        wire = f"GET http://open.test/ HTTP/1.1\r\nHost: {host}\r\n\r\n"
-        assert rig.http1(gateway).send(wire.encode()).reply().status == 400
     assert server.streams == []
     request = http_request("GET", "/", ("host", "Open.test.:80"), authority="open.test")
     assert client.request(request, True).await_head()[":status"] == "200"
     assert "host" not in server.streams[0].await_head()
-    wire = b"GET http://open.test:80/ HTTP/1.1\r\nHost: OPEN.test\r\n\r\n"
+    wire = b"GET http://open.test/ HTTP/1.1\r\nHost: staff.test\r\n\r\n"  # RFC 9112 §3.2.2
     assert rig.http1(gateway).send(wire).reply().status == 200
+    assert "staff.test" not in server.streams[1].await_head().values()
 
 
 def test_no_repeat_or_list_slips_a_header_past_a_guarded_route(statuses):

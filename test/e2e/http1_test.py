@@ -43,7 +43,6 @@ def test_a_head_is_translated_without_what_concerns_only_this_connection(pair):
 @pytest.mark.parametrize("rest, path", [("/a?b", "/a?b"), ("", "/"), ("?b", "/?b")])
 def test_an_absolute_target_gives_the_host_and_the_path(pair, rest, path):
     client, server = pair(mirror)
-    client.host = "other.test:81"
     assert client.request(f"GET http://other.test:81{rest}").reply().status == 200
     head = server.streams[0].await_head()
     assert (head[":authority"], head[":path"]) == ("other.test:81", path)
