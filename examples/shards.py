@@ -21,7 +21,7 @@ WORDS = ["fan gate queue slot", "gateway merge shard stream", "date deadline quo
 
 
 def compile_protos() -> Any:
-    folders = [f"-I{Path(__file__).parent}", "-I/usr/share/grpc-proto"]
+    folders = [f"-I{Path(__file__).parent}", f"-I{Path(__file__).parent.parent}/proto"]
     sources = ["search.proto", "grpc/reflection/v1/reflection.proto"]
     protoset = subprocess.check_output(["protoc", *folders, "-o/dev/stdout", *sources])
     return descriptor_pb2.FileDescriptorSet.FromString(protoset).file

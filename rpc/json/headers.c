@@ -27,10 +27,6 @@ bool json_is_call(const struct request *request) {
 }
 
 struct status json_check_call(const struct request *request) {
-    if (headers_find(&request->headers, TEXT("origin")).data)
-        return status_new(RPC_PERMISSION_DENIED,
-                          "a JSON call with an Origin header is refused, so that a web page cannot "
-                          "make one");
     struct text query = headers_find(&request->headers, TEXT(":path"));
     text_split(&query, '?');
     if (query.length)

@@ -48,15 +48,6 @@ int open_offline(const char *path, int flags, ...) {
     return fd;
 }
 
-/* No certificate loads, so OpenSSL is never asked for a key either. */
-int SSL_CTX_use_certificate_chain_file(SSL_CTX *context, const char *path) {
-    return 0;
-}
-
-int SSL_CTX_load_verify_file(SSL_CTX *context, const char *path) {
-    return 0;
-}
-
 int SSL_CTX_set_default_verify_paths(SSL_CTX *context) {
     return 1;
 }
