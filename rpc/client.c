@@ -14,6 +14,7 @@ const struct request *client_call_begin(struct client_call *call, struct text *t
     call->request = NULL;
     if (call->has_slot)
         call->usage = NULL;
+    call->trailers = request->trailers;
     call->deadline_ns = request->deadline_ns;
     call->is_grpc_request = request->is_grpc;
     if (call->deadline_ns == NEVER)

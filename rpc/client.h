@@ -63,6 +63,7 @@ struct client_call {
 
     /* For the protocol. */
     bool is_grpc_request;
+    const struct headers *trailers; /* The request's, once it has left. */
     int64_t deadline_ns;
 };
 

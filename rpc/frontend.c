@@ -3,6 +3,7 @@
 #include "rpc/grpc/metadata.h"
 #include "rpc/json/error.h"
 #include "rpc/json/headers.h"
+#include "rpc/proxy_headers.h"
 
 /* Well within every window, so holding this much uncredited cannot stall a stream. */
 enum { SMALL_MESSAGE_SIZE = (64 << 10) + GRPC_PREFIX_SIZE };
@@ -29,6 +30,7 @@ void exchange_open(struct exchange *exchange, struct frontend *frontend, struct 
     struct request *request = &exchange->request;
     struct loop *loop = origin->socket->loop;
     bool has_room = usage_init(&exchange->usage, &frontend->usage, evict);
+    exchange->trailers = (struct headers){0};
     exchange->is_grpc_reply = false;
     exchange->reply_framing = (struct grpc_framing){0};
     exchange->unfinished = (struct buffer){.account = exchange->usage.account};
@@ -36,6 +38,7 @@ void exchange_open(struct exchange *exchange, struct frontend *frontend, struct 
     struct status fault = request_init(request, head, loop, is_bodyless, &exchange->usage);
     usage_note_request_head(&exchange->usage, request);
     request->origin = origin;
+    request->trailers = &exchange->trailers;
     if (fault.code == RPC_OK)
         fault = origin_check_host(origin, request->host);
     request->witness = service->witness;
@@ -64,6 +67,19 @@ bool exchange_send(struct exchange *exchange, struct slice data) {
     exchange->request.notes->request_bytes += data.length;
     call_send(exchange->call, data);
     return true;
+}
+
+/* RFC 9110 §6.5.1: routing, framing and credentials were judged by the head alone. */
+void exchange_set_trailers(struct exchange *exchange, struct headers trailers) {
+    static const char *const head_only[] = {"authorization", "content-length", "fangate-hops",
+                                            "host", "te"};
+    for (size_t i = 0; i < LENGTH(head_only); i++)
+        headers_remove(&trailers, text_of(head_only[i]));
+    proxy_headers_remove(&trailers);
+    usage_add_overhead(&exchange->usage, trailers.capacity);
+    exchange->trailers = trailers;
+    if (trailers.is_broken && exchange->call)
+        call_fail_to_hold(exchange->call);
 }
 
 void exchange_half_close(struct exchange *exchange) {
@@ -110,6 +126,7 @@ bool exchange_relay(struct exchange *exchange, struct slice data, struct buffer 
 void exchange_fini(struct exchange *exchange) {
     request_fini(&exchange->request);
     exchange->request = (struct request){0};
+    headers_fini(&exchange->trailers);
     usage_fini(&exchange->usage);
 }
 

@@ -53,6 +53,7 @@ struct exchange {
     struct call_usage usage;
 
     /* The rest is private. */
+    struct headers trailers; /* The request's. */
     bool is_grpc_reply;
     struct grpc_framing reply_framing;
     struct buffer unfinished; /* The start of a small reply message. */
@@ -66,6 +67,8 @@ void exchange_open(struct exchange *exchange, struct frontend *frontend, struct 
 
 /* Passes on a piece of the request's body. False, with nothing done, if the call has ended. */
 bool exchange_send(struct exchange *exchange, struct slice data);
+/* Before the half-close. Takes `trailers`, and drops the fields that only a head may have. */
+void exchange_set_trailers(struct exchange *exchange, struct headers trailers);
 void exchange_half_close(struct exchange *exchange);
 
 /* From the call's on_head. */

@@ -26,6 +26,8 @@ struct token_digest {
 struct request {
     struct witness *witness; /* A service may set it, when it opens the call. */
     struct headers headers;  /* To forward. grpc-timeout is not among them: see `deadline_ns`. */
+    /* The body's, which are set before the half-close. NULL for a derived request or our own. */
+    const struct headers *trailers;
     struct text method, host;
     struct text path; /* Without its query. */
     int64_t arrival_ns;

@@ -8,8 +8,6 @@ static size_t head_size(const struct http1_request_parser *parser) {
 
 static int collect(struct http1_request_parser *parser, struct string *into, const char *at,
                    size_t length) {
-    if (parser->state != HTTP1_IN_HEAD) /* A request's trailers are not passed on. */
-        return HPE_OK;
     string_add(into, (struct text){at, length});
     return head_size(parser) > parser->header_size ? HPE_USER : HPE_OK;
 }
@@ -37,8 +35,6 @@ static int on_value(llhttp_t *llhttp, const char *at, size_t length) {
 
 static int on_field(llhttp_t *llhttp) {
     struct http1_request_parser *parser = llhttp->data;
-    if (parser->state != HTTP1_IN_HEAD)
-        return HPE_OK;
     http1_fields_end_field(&parser->fields);
     return head_size(parser) > parser->header_size ? -1 : HPE_OK;
 }
@@ -87,7 +83,14 @@ static int on_end(llhttp_t *llhttp) {
     struct http1_request_parser *parser = llhttp->data;
     parser->state = HTTP1_BETWEEN_REQUESTS;
     llhttp->method = HTTP_GET; /* Or garbage after a HEAD would be refused without a body. */
-    parser->ops->on_end(parser);
+    struct headers trailers = {.is_broken = parser->fields.block.is_broken};
+    for (size_t i = 0; i < parser->fields.block.count; i++) {
+        const struct header *field = &parser->fields.block.fields[i];
+        if (http1_is_legal_field(field) && !http1_is_hop_by_hop(field->name, TEXT("")))
+            headers_add(&trailers, field->name, field->value);
+    }
+    http1_fields_fini(&parser->fields);
+    parser->ops->on_end(parser, trailers);
     return HPE_PAUSED;
 }
 

@@ -19,7 +19,8 @@ struct http1_request_parser_ops {
     /* Takes `fields` and `refusal`. */
     void (*on_head)(struct http1_request_parser *parser, struct http1_head head);
     void (*on_body)(struct http1_request_parser *parser, struct slice data);
-    void (*on_end)(struct http1_request_parser *parser);
+    /* Takes `trailers`, which are usually empty. */
+    void (*on_end)(struct http1_request_parser *parser, struct headers trailers);
     /* Takes `fault`. The body broke off, and nothing more can be read. */
     void (*on_bad_body)(struct http1_request_parser *parser, struct status fault);
 };

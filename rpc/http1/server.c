@@ -183,8 +183,10 @@ static void on_request_body(struct http1_request_parser *parser, struct slice da
     exchange_send(&server_of_parser(parser)->exchange, data);
 }
 
-static void on_request_end(struct http1_request_parser *parser) {
+static void on_request_end(struct http1_request_parser *parser, struct headers trailers) {
     struct server *server = server_of_parser(parser);
+    if (trailers.count || trailers.is_broken)
+        exchange_set_trailers(&server->exchange, trailers);
     exchange_half_close(&server->exchange);
     if (!server->exchange.call)
         socket_wake(server->socket);

@@ -85,8 +85,21 @@ void http2_call_send(struct call *call, struct slice data) {
         call_fail_to_hold(call);
 }
 
+/* gRPC has no request trailers, and some of its servers take them for a fault. */
 void http2_call_half_close(struct call *call) {
-    http2_stream_end(stream_of(call), (struct headers){0});
+    const struct client_call *base = call_of(stream_of(call));
+    const struct headers *given = base->request ? base->request->trailers : base->trailers;
+    struct headers trailers = {0};
+    if (!base->enforces_grpc && given)
+        headers_add_all(&trailers, given);
+    if (trailers.is_broken)
+        call_fail_to_hold(call);
+    else if (trailers.count && http2_head_is_risky(&trailers, HTTP2_USUAL_HEADER_SIZE))
+        call_fail(call, RPC_INVALID_ARGUMENT,
+                  "the request's trailers must be plain ASCII, and under 8 KiB and 100 fields");
+    else
+        http2_stream_end(stream_of(call), headers_take(&trailers));
+    headers_fini(&trailers);
 }
 
 void http2_call_credit(struct call *call, size_t length) {

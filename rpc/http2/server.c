@@ -207,11 +207,15 @@ static void on_request_end(struct http2_stream *stream) {
     exchange_half_close(exchange_of(stream));
 }
 
-/* A second block is the request's trailers. gRPC has none, and they are not passed on. */
+/* A second block is the request's trailers. */
 static void on_request_block(struct http2_session *session, struct http2_stream *stream,
                              struct http2_block *block) {
     if (!stream)
         stream = open_stream(CONTAINER_OF(session, struct server, session), block);
+    else if (!block->is_too_large)
+        exchange_set_trailers(exchange_of(stream), headers_take(&block->fields));
+    else if (exchange_of(stream)->call)
+        call_end(exchange_of(stream)->call, frontend_head_too_large(session->header_size));
     if (stream && block->is_last)
         on_request_end(stream);
 }
