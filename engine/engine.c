@@ -106,16 +106,6 @@ void engine_discard(struct engine_update *update) {
     free(update);
 }
 
-bool engine_configure(struct engine *engine, const struct engine_settings *settings) {
-    struct engine_update *update = NULL;
-    struct status status = engine_prepare(engine, settings, &update);
-    status_fini(&status);
-    if (!update)
-        return false;
-    engine_commit(update);
-    return true;
-}
-
 struct offload *engine_offload(struct engine *engine) {
     return pool_offload(engine->urgent);
 }

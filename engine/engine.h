@@ -57,9 +57,6 @@ void engine_commit(struct engine_update *update);
 /* Frees an update that is not wanted. Accepts NULL. */
 void engine_discard(struct engine_update *update);
 
-/* Prepares and commits. False, with nothing changed, if memory or descriptors ran out. */
-MUST_USE bool engine_configure(struct engine *engine, const struct engine_settings *settings);
-
 /* The priority pool, which no op ever occupies. */
 struct offload *engine_offload(struct engine *engine);
 /* A pool for converting JSON, which can take seconds and so stays out of the other. */

@@ -27,12 +27,21 @@ void desk_fini(struct desk *desk) {
     access_log_fini(&desk->access_log);
 }
 
-bool desk_switch(struct desk *desk, struct plan *plan) {
-    struct router *router = router_new(desk, plan);
-    if (!router)
-        return false;
+bool desk_prepare(struct desk *desk, struct plan *plan) {
+    desk->next_router = router_new(desk, plan);
+    return desk->next_router != NULL;
+}
+
+void desk_discard(struct desk *desk) {
+    router_release(desk->next_router);
+    desk->next_router = NULL;
+}
+
+bool desk_switch(struct desk *desk) {
+    struct plan *plan = desk->next_router->plan;
     router_release(desk->router);
-    desk->router = router;
+    desk->router = desk->next_router;
+    desk->next_router = NULL;
     desk->unrouted = meter_of(plan->ledger, NULL, desk->index, &desk->access_log);
     desk->service.witness = &desk->witness;
     desk->service.header_size = plan->config->limits.header_size;
@@ -41,8 +50,7 @@ bool desk_switch(struct desk *desk, struct plan *plan) {
     desk->service.header_timeout_ns = plan->config->limits.header_timeout_ns;
     desk->service.idle_timeout_ns = plan->config->limits.idle_timeout_ns;
     desk->service.connection_age_ns = plan->config->limits.connection_age_ns;
-    fleet_refresh(&desk->fleet);
-    return true;
+    return fleet_refresh(&desk->fleet);
 }
 
 void desk_drain(struct desk *desk) {

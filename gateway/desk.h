@@ -10,7 +10,8 @@
 struct desk {
     struct service service;
     struct fleet fleet;
-    struct router *router; /* A reference. NULL until there is a plan. */
+    struct router *router;      /* A reference. NULL until there is a plan. */
+    struct router *next_router; /* Likewise, between desk_prepare and its sequel. */
     struct list health_watches;
     bool is_draining;
 
@@ -24,8 +25,13 @@ void desk_init(struct desk *desk, struct loop *loop, size_t index, struct log_wr
 /* Once its last call is done. */
 void desk_fini(struct desk *desk);
 
-/* Routes new calls by `plan`. False, with nothing changed, when memory runs out. */
-MUST_USE bool desk_switch(struct desk *desk, struct plan *plan);
+/* Makes a router for `plan`, and changes nothing yet. False when memory runs out. */
+MUST_USE bool desk_prepare(struct desk *desk, struct plan *plan);
+/* Routes new calls by the prepared plan. False if memory ran out, and so some upstream keeps its
+ * old endpoints. */
+MUST_USE bool desk_switch(struct desk *desk);
+/* Drops the prepared plan, if any. */
+void desk_discard(struct desk *desk);
 
 /* Tells those who watch the gateway's health that it is stopping. */
 void desk_drain(struct desk *desk);

@@ -4,6 +4,7 @@
 #include "rpc/base/budget.h"
 #include "rpc/base/log.h"
 #include "rpc/base/quota.h"
+#include "tls/tickets.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -36,8 +37,14 @@ static void refresh(struct task *task) {
     fleet_refresh(&CONTAINER_OF(task, struct gateway, refresh)->fleet);
 }
 
-static void on_reactor_switched(struct overseer *overseer) {
-    gateway_of(overseer)->switching_count--;
+static void on_reactor_reloaded(struct overseer *overseer, bool has_succeeded) {
+    gateway_of(overseer)->reloading_count--;
+    gateway_of(overseer)->has_reactor_failed |= !has_succeeded;
+}
+
+static void sweep_ticket_keys(struct timer *timer) {
+    tls_tickets_erase_old_keys();
+    timer_start_in(timer, CONTAINER_OF(timer, struct gateway, ticket_sweep)->loop, 60 * SECOND);
 }
 
 /* Stopping. */
@@ -85,6 +92,7 @@ static void gateway_fini(struct gateway *gateway) {
     shortage_close(gateway->memory_limit.shortage);
     admin_close(&gateway->admin);
     timer_stop(&gateway->drain_timeout);
+    timer_stop(&gateway->ticket_sweep);
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_stop(gateway->reactors[i]);
     engine_stop(gateway->engine); /* Its last mail is for the reactors' loops. */
@@ -132,12 +140,14 @@ static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t work
                                 .fleet.loop = loop,
                                 .refresh.run = refresh,
                                 .listeners = {loop, on_accept, .argument = gateway},
-                                .overseer = {loop, on_reactor_switched, on_reactor_drained},
+                                .overseer = {loop, on_reactor_reloaded, on_reactor_drained},
                                 .reactors = calloc(workers, sizeof(void *)),
                                 .admin.gateway = gateway,
                                 .access_log = log_writer_new(),
                                 .started_ns = loop_now(loop),
-                                .drain_timeout.on_due = on_drain_timeout};
+                                .drain_timeout.on_due = on_drain_timeout,
+                                .ticket_sweep.on_due = sweep_ticket_keys};
+    sweep_ticket_keys(&gateway->ticket_sweep);
     if (!(gateway->engine = engine_new(engine_drivers, quota_cpus())) ||
         !listen_for_signals(gateway))
         return false;
@@ -176,7 +186,8 @@ bool gateway_run(struct config *config) {
     struct loop *loop = loop_new();
     bool is_sound = loop && gateway_init(&gateway, loop, config->workers);
     if (is_sound) {
-        is_sound = gateway_apply(&gateway, config) || gateway.state == GATEWAY_STOPPING;
+        is_sound =
+            gateway_apply(&gateway, config) == APPLIED_ALL || gateway.state == GATEWAY_STOPPING;
     } else {
         log_line("cannot start: %s", errno_text(errno));
         config_free(config);

@@ -21,7 +21,8 @@ struct gateway {
 
     struct overseer overseer;
     struct reactor **reactors;
-    size_t reactor_count, switching_count, drained_count;
+    size_t reactor_count, reloading_count, drained_count;
+    bool has_reactor_failed; /* In the current step of a reload. */
     struct admission admission;
     struct memory_limit memory_limit;
 
@@ -32,7 +33,7 @@ struct gateway {
 
     struct event *signals;
     bool wants_reload;
-    struct timer drain_timeout;
+    struct timer drain_timeout, ticket_sweep;
 };
 
 /* Takes `config`, and serves until told to stop. False if it could not start, which it has logged.

@@ -180,6 +180,7 @@ static bool open_socket(struct listener *listener, bool is_ipv6_only) {
 struct update {
     struct listeners *listeners;
     const struct config *config;
+    const struct listener_names *names;
     struct list opened;
 };
 
@@ -218,13 +219,10 @@ static bool listen_on(struct update *update, const struct listener_config *confi
 /* Listens on each address of a name. Returns NULL, or the cause of a failure. */
 static const char *listen_on_name(struct update *update, const struct listener_config *config) {
     const struct location *location = &config->address.location;
-    char name[NI_MAXHOST];
-    snprintf(name, sizeof name, "%.*s", TEXT_ARGS(location->host));
-    struct addrinfo *found, hints = {.ai_socktype = SOCK_STREAM};
-    int result = getaddrinfo(name, NULL, &hints, &found);
-    if (result != 0)
-        return gai_strerror(result);
-    const char *failure = NULL;
+    const struct addrinfo *found;
+    const char *failure = listener_names_find(update->names, location->host, &found);
+    if (failure)
+        return failure;
     bool is_listening = false, is_blocked = false;
     for (const struct addrinfo *one = found; one && !is_blocked; one = one->ai_next) {
         if (listen_on(update, config, address_with_port(one->ai_addr, location->port))) {
@@ -235,7 +233,6 @@ static const char *listen_on_name(struct update *update, const struct listener_c
         is_blocked = errno != EADDRNOTAVAIL && errno != EAFNOSUPPORT;
         failure = errno_text(errno);
     }
-    freeaddrinfo(found);
     return is_listening && !is_blocked ? NULL : failure;
 }
 
@@ -288,8 +285,9 @@ static void renew(struct listener *listener) {
     listener->tls = tls_context_retain(tls);
 }
 
-bool listeners_update(struct listeners *listeners, const struct config *config) {
-    struct update update = {.listeners = listeners, .config = config};
+bool listeners_update(struct listeners *listeners, const struct config *config,
+                      const struct listener_names *names) {
+    struct update update = {.listeners = listeners, .config = config, .names = names};
     LIST_EACH (link, &listeners->all)
         listener_of(link)->next = NULL;
     if (!find_sockets(&update)) {
@@ -305,5 +303,6 @@ bool listeners_update(struct listeners *listeners, const struct config *config) 
         announce(listener_of(link),
                  listener_of(link)->door->is_admin ? "admin on" : "listening on");
     }
+    listeners_reserve_descriptors(listeners);
     return true;
 }

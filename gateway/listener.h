@@ -1,7 +1,7 @@
 /* The listening sockets, on the control thread's loop. */
 #pragma once
 
-#include "gateway/config/config.h"
+#include "gateway/listener_names.h"
 
 #include <stdatomic.h>
 
@@ -29,7 +29,8 @@ struct listeners {
 
 /* Listens where `config` says and nowhere else, and logs what changes. A socket whose address stays
  * is kept. False after logging a failure, and then nothing has changed. */
-MUST_USE bool listeners_update(struct listeners *listeners, const struct config *config);
+MUST_USE bool listeners_update(struct listeners *listeners, const struct config *config,
+                               const struct listener_names *names);
 
 /* Ends any pause in accepting. */
 void listeners_resume(struct listeners *listeners);

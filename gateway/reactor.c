@@ -2,7 +2,6 @@
 
 #include "gateway/connection.h"
 #include "gateway/desk.h"
-#include "rpc/base/log.h"
 #include "rpc/base/memory.h"
 
 #include <errno.h>
@@ -18,8 +17,12 @@ struct reactor {
     struct overseer *overseer;
 
     /* Mail, each with one sender. */
-    struct task news, switching, switched, drain, drained, stop;
-    struct plan *next_plan; /* Goes with `switching`. */
+    struct task news, reloading, reloaded, drain, drained, stop;
+    struct {
+        enum reload_step step;
+        struct plan *plan;
+        bool has_succeeded;
+    } reload; /* Goes with `reloading`, and comes back with `reloaded`. */
 
     struct {
         struct desk desk;
@@ -80,22 +83,27 @@ static void drain_clients(struct reactor *reactor) {
     }
 }
 
-static void on_switching(struct task *task) {
-    struct reactor *reactor = CONTAINER_OF(task, struct reactor, switching);
-    if (!desk_switch(&reactor->own.desk, reactor->next_plan)) {
-        if (!reactor->own.desk.router) { /* It would turn away every client that it was dealt. */
-            log_line("cannot start: out of memory");
-            _exit(EXIT_FAILURE);
-        }
-        log_line("a reactor keeps its old routes: out of memory");
+static void on_reloading(struct task *task) {
+    struct reactor *reactor = CONTAINER_OF(task, struct reactor, reloading);
+    struct desk *desk = &reactor->own.desk;
+    switch (reactor->reload.step) {
+    case RELOAD_PREPARE:
+        reactor->reload.has_succeeded = desk_prepare(desk, reactor->reload.plan);
+        break;
+    case RELOAD_SWITCH:
+        reactor->reload.has_succeeded = desk_switch(desk);
+        drain_clients(reactor);
+        break;
+    case RELOAD_DISCARD:
+        desk_discard(desk);
+        break;
     }
-    drain_clients(reactor);
-    loop_post(reactor->overseer->loop, &reactor->switched);
+    loop_post(reactor->overseer->loop, &reactor->reloaded);
 }
 
-static void on_switched(struct task *task) {
-    struct overseer *overseer = CONTAINER_OF(task, struct reactor, switched)->overseer;
-    overseer->on_switched(overseer);
+static void on_reloaded(struct task *task) {
+    struct reactor *reactor = CONTAINER_OF(task, struct reactor, reloaded);
+    reactor->overseer->on_reloaded(reactor->overseer, reactor->reload.has_succeeded);
 }
 
 static void on_drain(struct task *task) {
@@ -136,8 +144,8 @@ struct reactor *reactor_new(struct overseer *overseer, size_t index,
     *reactor = (struct reactor){.loop = loop_new(),
                                 .overseer = overseer,
                                 .news.run = on_news,
-                                .switching.run = on_switching,
-                                .switched.run = on_switched,
+                                .reloading.run = on_reloading,
+                                .reloaded.run = on_reloaded,
                                 .drain.run = on_drain,
                                 .drained.run = on_drained,
                                 .stop.run = on_stop};
@@ -154,9 +162,10 @@ void reactor_join_shortage(struct reactor *reactor, struct shortage *shortage) {
     shortage_add_reactor(shortage, reactor->loop, &reactor->own.clients);
 }
 
-void reactor_switch(struct reactor *reactor, struct plan *plan) {
-    reactor->next_plan = plan;
-    loop_post(reactor->loop, &reactor->switching);
+void reactor_reload(struct reactor *reactor, enum reload_step step, struct plan *plan) {
+    reactor->reload.step = step;
+    reactor->reload.plan = plan;
+    loop_post(reactor->loop, &reactor->reloading);
 }
 
 void reactor_adopt(struct reactor *reactor, int fd, struct door *door, struct tls_context *tls) {

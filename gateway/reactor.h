@@ -12,7 +12,8 @@ struct reactor;
 /* Embedded by whoever starts reactors. Both run on the control thread. */
 struct overseer {
     struct loop *loop;
-    void (*on_switched)(struct overseer *overseer);
+    /* A step of a reload is over. */
+    void (*on_reloaded)(struct overseer *overseer, bool has_succeeded);
     /* A drain has left the reactor no client. */
     void (*on_drained)(struct overseer *overseer);
 };
@@ -24,9 +25,14 @@ struct reactor *reactor_new(struct overseer *overseer, size_t index, struct log_
 /* Has its clients give way in that shortage. Before it has a plan. */
 void reactor_join_shortage(struct reactor *reactor, struct shortage *shortage);
 
-/* Has it route new calls by `plan`, and drain the clients of doors that have closed. The plan is
- * borrowed until on_switched, and there may be no other switch before that. */
-void reactor_switch(struct reactor *reactor, struct plan *plan);
+enum reload_step {
+    RELOAD_PREPARE, /* Make a router for the plan. One of the others must follow. */
+    RELOAD_SWITCH,  /* Route new calls by it, and drain the clients of doors that have closed. */
+    RELOAD_DISCARD,
+};
+
+/* The plan is borrowed until on_reloaded, and there may be no other step before that. */
+void reactor_reload(struct reactor *reactor, enum reload_step step, struct plan *plan);
 
 /* Takes `fd`, a new client. */
 void reactor_adopt(struct reactor *reactor, int fd, struct door *door, struct tls_context *tls);

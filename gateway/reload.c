@@ -3,79 +3,106 @@
 #include "gateway/config/certificates.h"
 #include "rpc/base/budget.h"
 #include "rpc/base/log.h"
-#include "tls/tickets.h"
 
-#include <event2/event.h>
 #include <sys/stat.h>
 
-/* Beyond this, endpoints that DNS has yet to list count as missing until it does. */
-enum { DISCOVERY_MS = 2500 };
+enum {
+    /* Beyond this, endpoints that DNS has yet to list count as missing until it does. */
+    DISCOVERY_MS = 2500,
+    /* Beyond this, a listener's name has failed to resolve. */
+    LISTENER_NAMES_MS = 30000,
+    POLL_MS = 5,
+};
 
-static void on_impatience(struct timer *timer) {}
+/* What a configuration needs before it can come into force. */
+struct preparation {
+    struct plan *plan;
+    struct listener_names *names;
+    struct engine_update *engine;
+};
 
-/* Or the first calls would fail for want of an answer that is a millisecond away. */
-static void await_discovery(struct gateway *gateway, const struct config *config) {
-    struct timer patience = {.on_due = on_impatience};
-    timer_start_in(&patience, gateway->loop, DISCOVERY_MS * MILLISECOND);
-    while (gateway->state == GATEWAY_SERVING && timer_is_running(&patience) &&
-           !directory_has_discovered(config))
+static void wake_up(struct timer *timer) {}
+
+/* Without discovery, the first calls would fail for want of an answer that is a millisecond away.
+ */
+static void await_names(struct gateway *gateway, const struct config *config,
+                        const struct listener_names *names) {
+    struct timer poll = {.on_due = wake_up};
+    for (int64_t start_ns = loop_now(gateway->loop); gateway->state == GATEWAY_SERVING;) {
+        int64_t waited_ms = (loop_now(gateway->loop) - start_ns) / MILLISECOND;
+        if ((waited_ms >= DISCOVERY_MS || directory_has_discovered(config)) &&
+            (waited_ms >= LISTENER_NAMES_MS || listener_names_are_resolved(names)))
+            break;
+        timer_start_in(&poll, gateway->loop, POLL_MS * MILLISECOND);
         loop_turn(gateway->loop, true);
-    timer_stop(&patience);
+    }
+    timer_stop(&poll);
 }
 
-/* All that can fail, short of the listeners. Takes `config`. */
-static struct plan *prepare(struct gateway *gateway, struct config *config) {
-    if (!directory_resolve(&gateway->directory, config)) {
+/* Returns once every reactor has taken the step, and whether they all succeeded. */
+static bool run_on_reactors(struct gateway *gateway, enum reload_step step, struct plan *plan) {
+    gateway->reloading_count = gateway->reactor_count;
+    gateway->has_reactor_failed = false;
+    for (size_t i = 0; i < gateway->reactor_count; i++)
+        reactor_reload(gateway->reactors[i], step, plan);
+    while (gateway->reloading_count)
+        loop_turn(gateway->loop, true);
+    return !gateway->has_reactor_failed;
+}
+
+/* All that can fail, short of the listeners. Takes `config`. False after logging a failure. */
+static bool prepare(struct gateway *gateway, struct config *config, struct preparation *out) {
+    out->names = listener_names_new(config);
+    if (!out->names || !directory_resolve(&gateway->directory, config)) {
         log_line("cannot start resolving names");
         config_free(config);
-        return NULL;
+        return false;
     }
-    await_discovery(gateway, config);
-    struct plan *plan = plan_new(config, &gateway->directory, &gateway->fleet, gateway->plan);
-    if (!plan)
+    await_names(gateway, config, out->names);
+    out->plan = plan_new(config, &gateway->directory, &gateway->fleet, gateway->plan);
+    if (out->plan)
+        out->plan->engine = gateway->engine;
+    if (!out->plan || !run_on_reactors(gateway, RELOAD_PREPARE, out->plan)) {
         log_line("out of memory");
-    return plan;
+        return false;
+    }
+    struct status status = engine_prepare(gateway->engine, &config->engine.settings, &out->engine);
+    bool is_prepared = status.code == RPC_OK;
+    if (!is_prepared)
+        log_line("cannot configure the engine: %s", status_message(&status).data);
+    status_fini(&status);
+    return is_prepared;
 }
 
-/* Runs once a minute, until the control loop is freed. */
-static void erase_old_ticket_keys(evutil_socket_t fd, short what, void *loop) {
-    tls_tickets_erase_old_keys();
-    if (event_base_once(loop_base(loop), -1, EV_TIMEOUT, erase_old_ticket_keys, loop,
-                        &(struct timeval){.tv_sec = 60}) < 0)
-        log_line("out of memory: old TLS ticket keys will be erased only during handshakes");
-}
-
-static void commit(struct gateway *gateway, struct plan *plan) {
-    if (!gateway->plan)
-        erase_old_ticket_keys(-1, 0, gateway->loop);
+/* False if some upstream or device could not be brought into line. */
+static bool commit(struct gateway *gateway, const struct preparation *prepared) {
+    struct plan *plan = prepared->plan;
     budget_set_limit(plan->config->limits.buffered_bytes);
-    plan->engine = gateway->engine;
-    if (!engine_configure(plan->engine, &plan->config->engine.settings))
-        log_line("out of memory or descriptors: some of the engine's settings are as they were");
-    directory_settle(&gateway->directory, plan->config);
-    fleet_refresh(&gateway->fleet);
+    engine_commit(prepared->engine);
+    bool is_whole = directory_settle(&gateway->directory, plan->config);
+    is_whole &= fleet_refresh(&gateway->fleet);
     admin_sweep(&gateway->admin);
     catalog_take_over(plan->catalog);
     plan_release(gateway->plan);
     gateway->plan = plan;
-    gateway->switching_count = gateway->reactor_count;
-    for (size_t i = 0; i < gateway->reactor_count; i++)
-        reactor_switch(gateway->reactors[i], plan);
-    while (gateway->switching_count)
-        loop_turn(gateway->loop, true);
+    return run_on_reactors(gateway, RELOAD_SWITCH, plan) && is_whole;
 }
 
-bool gateway_apply(struct gateway *gateway, struct config *config) {
-    struct plan *plan = prepare(gateway, config);
-    if (plan && gateway->state == GATEWAY_SERVING &&
-        (gateway->plan || log_writer_open(gateway->access_log, plan->config->access_log)) &&
-        listeners_update(&gateway->listeners, plan->config)) {
-        commit(gateway, plan);
-        return true;
+enum applied gateway_apply(struct gateway *gateway, struct config *config) {
+    struct preparation prepared = {0};
+    enum applied applied = APPLIED_NOTHING;
+    if (prepare(gateway, config, &prepared) && gateway->state == GATEWAY_SERVING &&
+        (gateway->plan || log_writer_open(gateway->access_log, config->access_log)) &&
+        listeners_update(&gateway->listeners, config, prepared.names)) {
+        applied = commit(gateway, &prepared) ? APPLIED_ALL : APPLIED_IN_PART;
+    } else {
+        engine_discard(prepared.engine);
+        run_on_reactors(gateway, RELOAD_DISCARD, NULL);
+        directory_settle(&gateway->directory, gateway->plan ? gateway->plan->config : NULL);
+        plan_release(prepared.plan);
     }
-    directory_settle(&gateway->directory, gateway->plan ? gateway->plan->config : NULL);
-    plan_release(plan);
-    return false;
+    listener_names_release(prepared.names);
+    return applied;
 }
 
 /* NULL after logging its mistakes. */
@@ -114,13 +141,17 @@ void gateway_reload(struct gateway *gateway) {
         return;
     }
     struct config *config = read_again(gateway->plan->config);
-    bool has_failed = !config || !gateway_apply(gateway, config);
+    enum applied applied = config ? gateway_apply(gateway, config) : APPLIED_NOTHING;
+    bool has_failed = applied != APPLIED_ALL;
     ++*(has_failed ? &gateway->reloads.failed : &gateway->reloads.succeeded);
     gateway->reloads.has_last_failed = has_failed;
     log_writer_open(gateway->access_log, gateway->plan->config->access_log);
     if (!has_failed) {
         name_what_needs_a_restart(gateway);
         log_line("reloaded %s", gateway->plan->config->path);
+    } else if (applied == APPLIED_IN_PART) {
+        log_line("the reload failed: memory ran out, and some upstreams keep their old endpoints "
+                 "until the next reload");
     } else {
         log_line("the reload failed: keeping the configuration in force");
     }

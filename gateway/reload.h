@@ -4,8 +4,14 @@
 
 #include "gateway/gateway.h"
 
-/* Takes `config`. False after logging a failure, and then nothing has changed. */
-MUST_USE bool gateway_apply(struct gateway *gateway, struct config *config);
+enum applied {
+    APPLIED_NOTHING, /* The cause has been logged. */
+    APPLIED_IN_PART, /* Memory ran out, and some upstream or device is as it was. */
+    APPLIED_ALL,
+};
+
+/* Takes `config`. */
+MUST_USE enum applied gateway_apply(struct gateway *gateway, struct config *config);
 
 /* Reads the file again, reopens the access log whatever that says, and logs what came of that. */
 void gateway_reload(struct gateway *gateway);

@@ -105,7 +105,8 @@ struct cluster *directory_cluster(struct directory *directory,
     return listing ? cluster_retain(listing->cluster) : NULL;
 }
 
-void directory_settle(struct directory *directory, const struct config *config) {
+bool directory_settle(struct directory *directory, const struct config *config) {
+    bool is_whole = true;
     struct list former = {0};
     for (struct link *link; (link = list_shift(&directory->listings));)
         list_append(&former, link);
@@ -114,7 +115,7 @@ void directory_settle(struct directory *directory, const struct config *config) 
         CHECK(listing);
         link_remove(&listing->link);
         list_append(&directory->listings, &listing->link);
-        listing_configure(listing, &config->upstreams.at[i]);
+        is_whole &= listing_configure(listing, &config->upstreams.at[i]);
     }
     for (struct link *link; (link = list_shift(&former));)
         drop_listing(directory, listing_of(link));
@@ -127,7 +128,9 @@ void directory_settle(struct directory *directory, const struct config *config) 
         struct device *device = registry_device(&directory->devices, settings);
         if (device)
             device_configure(device, settings);
+        is_whole &= device != NULL;
     }
+    return is_whole;
 }
 
 void directory_fini(struct directory *directory) {

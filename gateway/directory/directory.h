@@ -36,8 +36,9 @@ struct cluster *directory_cluster(struct directory *directory,
                                   const struct upstream_config *upstream);
 
 /* Brings clusters and devices into line, and stops looking after those that `config` lacks. It is
- * borrowed until the next settling. It is NULL to stop looking after all. */
-void directory_settle(struct directory *directory, const struct config *config);
+ * borrowed until the next settling. It is NULL to stop looking after all. False if memory ran
+ * out, and some are as they were. */
+bool directory_settle(struct directory *directory, const struct config *config);
 
 /* Whether the DNS servers in use are the ones that `config` names. */
 bool directory_uses_resolvers_of(const struct directory *directory, const struct config *config);

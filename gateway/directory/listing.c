@@ -267,9 +267,9 @@ void listing_refresh(struct listing *listing) {
         probe_refresh(listing->entries[i].probe);
 }
 
-void listing_configure(struct listing *listing, const struct upstream_config *config) {
+bool listing_configure(struct listing *listing, const struct upstream_config *config) {
     if (listing->config == config)
-        return;
+        return true;
     listing->config = config;
     for (size_t i = 0; i < listing->count; i++) {
         struct listed *entry = &listing->entries[i];
@@ -280,7 +280,7 @@ void listing_configure(struct listing *listing, const struct upstream_config *co
             entry->probe = NULL;
         }
     }
-    listing_update(listing);
+    return listing_update(listing);
 }
 
 struct listing *listing_new(struct directory *directory, const struct upstream_config *config) {

@@ -19,7 +19,8 @@ struct listing {
 struct listing *listing_new(struct directory *directory, const struct upstream_config *config);
 void listing_free(struct listing *listing);
 
-void listing_configure(struct listing *listing, const struct upstream_config *config);
+/* False if memory ran out, and it keeps its endpoints. */
+bool listing_configure(struct listing *listing, const struct upstream_config *config);
 
 /* Whether the endpoint's DNS answers can change the upstream's roster. */
 bool listing_depends_on(const struct upstream_config *upstream,

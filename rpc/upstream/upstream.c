@@ -84,16 +84,17 @@ static void replace_lineup(struct upstream *upstream, struct lineup *next) {
     lineup_release(previous);
 }
 
-/* If memory runs out, the lineup stays as it is until the next refresh. */
-static void follow_roster(struct upstream *upstream) {
+/* False if memory runs out. The lineup then stays as it is until the next refresh. */
+static bool follow_roster(struct upstream *upstream) {
     struct roster *roster = cluster_roster(upstream->cluster);
     if (upstream->lineup && upstream->lineup->roster == roster) {
         roster_release(roster);
-        return;
+        return true;
     }
     struct lineup *lineup = lineup_new(upstream, roster);
     if (lineup)
         replace_lineup(upstream, lineup);
+    return lineup != NULL;
 }
 
 /* Upstreams. */
@@ -168,12 +169,14 @@ static void visit_endpoints(struct upstream *upstream, void (*visit)(struct endp
         visit(CONTAINER_OF(link, struct endpoint, link));
 }
 
-void fleet_refresh(struct fleet *fleet) {
+bool fleet_refresh(struct fleet *fleet) {
+    bool is_whole = true;
     LIST_EACH (link, &fleet->upstreams) {
         if (upstream_of(link)->references)
-            follow_roster(upstream_of(link));
+            is_whole &= follow_roster(upstream_of(link));
         visit_endpoints(upstream_of(link), endpoint_refresh);
     }
+    return is_whole;
 }
 
 void fleet_close(struct fleet *fleet) {

@@ -76,8 +76,9 @@ struct fleet {
 
 /* A reference to this loop's upstream for the cluster. NULL when memory runs out. */
 struct upstream *fleet_upstream(struct fleet *fleet, struct cluster *cluster);
-/* Catches up with rosters, verdicts and the resolver. */
-void fleet_refresh(struct fleet *fleet);
+/* Catches up with rosters, verdicts and the resolver. False if memory ran out, and some lineup is
+ * as it was. */
+bool fleet_refresh(struct fleet *fleet);
 /* Closes every connection and fails their calls. */
 void fleet_close(struct fleet *fleet);
 

@@ -12,6 +12,7 @@ import random
 import re
 import struct
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -22,10 +23,11 @@ import pytest
 
 from gateway import Gateway, completed, eventually
 from http2_peer import Client, dial, grpc_request, message
+from proxy_support import answer, named
 from shortage import FOR_EVER, ShortGateway, ask_http1, ask_http2
 from typed_backend import SEARCH, Question, TypedBackend, fails, hits
 
-pytest_plugins = ["pki"]
+pytest_plugins = ["pki", "rig"]
 
 IS_THOROUGH = "FANGATE_THOROUGH" in os.environ
 # RESOURCE_EXHAUSTED; or UNAVAILABLE, when a connection to a backend was lost.
@@ -347,3 +349,32 @@ def test_calls_of_all_kinds_at_once(gateway, seed):
     assert gateway.controls.failures
     for name, call in CALLS.items():
         eventually(lambda: is_good(call(gateway), good[name]))
+
+
+def test_a_reload_that_runs_out_of_memory_is_never_called_a_success(rig, cleanup, tmp_path):
+    servers = {name: rig.server(named(name)) for name in ("old", "new")}
+
+    def configuration(name):
+        return f"""
+            workers: 2
+            upstreams: {{main: {{endpoints: [{servers[name].address}]}}}}
+            routes: [{{match: /{name}/, upstream: main}}]"""
+
+    gateway = ShortGateway(tmp_path, configuration("old"), listeners=1)
+    cleanup.callback(gateway.stop)
+    clients = [rig.client(gateway) for _ in range(2)]  # One for each reactor.
+
+    def reload_with(**shortage):
+        assert "reloaded" in gateway.reload(configuration("old"))
+        with gateway.shortage(**shortage):
+            return gateway.reload(configuration("new"))
+
+    reload_with(first=FOR_EVER)
+    total, outcomes = gateway.controls.allocations, Counter()
+    for number in range(total - 24, total + 1):  # Those after the file has been read.
+        log = reload_with(first=number, last=number)
+        outcome = re.search("reloaded|keeping the configuration|keep their old endpoints", log)[0]
+        outcomes[outcome] += 1
+        name = {"reloaded": "new", "keeping the configuration": "old"}.get(outcome)
+        assert not name or {answer(client.call(f"/{name}/")) for client in clients} == {name}, log
+    assert outcomes["keeping the configuration"] and outcomes["keep their old endpoints"]

@@ -74,9 +74,11 @@ static void settings_that_cannot_all_be_applied_change_nothing(void **state) {
     closed->fd = -1;
     struct object_file files[] = {{"v", sound, 0}, {"w", sound, 0}, {"x", closed, 0}};
     struct device_tuning tuning = {"host:0", .slots = 7};
-    assert_false(
-        engine_configure(rig->engine, &(struct engine_settings){&tuning, 1, files, LENGTH(files)}));
     struct engine_update *update = NULL;
+    struct status status = engine_prepare(
+        rig->engine, &(struct engine_settings){&tuning, 1, files, LENGTH(files)}, &update);
+    assert_int_not_equal(status.code, RPC_OK);
+    status_fini(&status);
     assert_int_equal(
         engine_prepare(rig->engine, &(struct engine_settings){&tuning, 1, files, 2}, &update).code,
         RPC_OK);

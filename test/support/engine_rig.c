@@ -124,11 +124,16 @@ int engine_rig_tear_down(void **state) {
     return 0;
 }
 
+void rig_configure(struct engine_rig *rig, const struct engine_settings *settings) {
+    struct engine_update *update;
+    assert_int_equal(engine_prepare(rig->engine, settings, &update).code, RPC_OK);
+    engine_commit(update);
+}
+
 void rig_set_slots(struct engine_rig *rig, size_t slots) {
     struct device_tuning tunings[] = {{"host:0", slots, .queue_limit = RIG_MOST_PROBES},
                                       {"card:0", slots, .queue_limit = RIG_MOST_PROBES}};
-    assert_true(engine_configure(
-        rig->engine, &(struct engine_settings){tunings, .tuning_count = LENGTH(tunings)}));
+    rig_configure(rig, &(struct engine_settings){tunings, .tuning_count = LENGTH(tunings)});
 }
 
 void rig_put(struct engine_rig *rig, const char *name, size_t size, char value) {

@@ -51,6 +51,8 @@ struct device_report rig_device(struct engine_rig *rig, const char *name);
 /* Valid until the next call. */
 const struct object_report *rig_object(struct engine_rig *rig, const char *name);
 
+void rig_configure(struct engine_rig *rig, const struct engine_settings *settings);
+
 /* A probe with no job. */
 struct probe *probe_new(struct engine_rig *rig);
 /* With a job that is not yet submitted. Each letter of `inputs` is an object's name. */

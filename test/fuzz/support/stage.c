@@ -90,13 +90,16 @@ void stage_open(const char *configuration) {
     budget_set_limit(config->limits.buffered_bytes);
     stage.plan = plan_new(config, &stage.directory, &stage.fleet, NULL);
     stage.engine = engine_new(plain_drivers(), 1);
-    CHECK(stage.plan && stage.engine && engine_configure(stage.engine, &config->engine.settings));
+    struct engine_update *update;
+    CHECK(stage.plan && stage.engine &&
+          engine_prepare(stage.engine, &config->engine.settings, &update).code == RPC_OK);
+    engine_commit(update);
     stage.plan->engine = stage.engine;
     directory_settle(&stage.directory, config);
     fleet_refresh(&stage.fleet);
     stage.log_writer = log_writer_new(); /* It is never opened. */
     desk_init(&stage.desk, loop, 0, stage.log_writer);
-    CHECK(desk_switch(&stage.desk, stage.plan));
+    CHECK(desk_prepare(&stage.desk, stage.plan) && desk_switch(&stage.desk));
 
     int ends[2];
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
