@@ -120,6 +120,13 @@ void balancer_skip_turn(struct upstream *upstream) {
     upstream->cursor = (upstream->cursor + 1) % upstream->lineup->count;
 }
 
+void balancer_repeat_turn(struct endpoint *endpoint) {
+    if (endpoint->is_removed)
+        return;
+    endpoint->upstream->cursor = endpoint->index;
+    endpoint->last_pick = 0;
+}
+
 bool balancer_is_sticky(const struct upstream *upstream, const struct request *request) {
     return balancer_hash_key(upstream, request).data != NULL;
 }

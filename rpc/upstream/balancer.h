@@ -21,6 +21,9 @@ struct endpoint *balancer_pick_other(struct upstream *upstream, const struct req
 /* Makes the next endpoint in turn miss that turn. */
 void balancer_skip_turn(struct upstream *upstream);
 
+/* Makes it that endpoint's turn again. */
+void balancer_repeat_turn(struct endpoint *endpoint);
+
 /* What ties the request to an endpoint, or absent text. */
 struct text balancer_hash_key(const struct upstream *upstream, const struct request *request);
 

@@ -6,6 +6,7 @@
 enum {
     HISTORY_SIZE = 32,
     SUSPECTS_PER_SUCCESS = 4,
+    SUSPICIOUS_RUN = 3,
     LONGEST_RUN = 1000, /* A longer one is no likelier to be by chance. */
 };
 
@@ -77,6 +78,11 @@ bool outlier_note_failure(struct endpoint *endpoint, struct call_identity identi
         list_append(&upstream->suspects, &outlier->link);
     }
     outlier->latest = identity;
+    /* A caller whose bad calls recur in step with the rotation sends them all to one endpoint. So
+     * that endpoint gets the next calls too, which would have gone to its peers. */
+    if (outlier->witness && !outlier->has_many_sources && outlier->failures >= SUSPICIOUS_RUN &&
+        outlier->failures < threshold)
+        balancer_repeat_turn(endpoint);
     if (outlier->failures < threshold)
         return false;
     if (outlier->witness)

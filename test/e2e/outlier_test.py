@@ -115,6 +115,18 @@ def test_an_endpoint_that_fails_fast_attracts_no_calls_and_recovers(rig, code):
     assert len(quick.streams) - failed > 18
 
 
+@pytest.mark.parametrize("endpoints", [2, 3])
+def test_bad_calls_that_recur_in_step_with_the_rotation_eject_nobody(rig, endpoints):
+    servers = [rig.server(choking) for _ in range(endpoints)]
+    for bad_calls in range(1, endpoints):
+        gateway = rig.proxy(*servers)
+        client = rig.client(gateway)
+        for number in range(30 * endpoints):
+            request = b"poison" if number % endpoints < bad_calls else b"sound"
+            client.open().data(message(request), end=True).status()
+        assert "reloaded" in gateway.reload() and "is ejected" not in gateway.log
+
+
 def test_a_worker_that_fails_fast_does_not_empty_the_queue(rig):
     quick, busy = rig.server(failing(8)), rig.server()
     client = rig.client(rig.proxy(quick, busy, upstream="slots: 1"))
