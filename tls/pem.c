@@ -188,7 +188,10 @@ static const char *add_block(struct scanner *scanner, const char *label, const B
         return "is a revocation list, which would not be checked; remove it";
     if (strcmp(label, "PKCS7") == 0)
         return "is PKCS #7; convert it with `openssl pkcs7 -print_certs`";
-    return ends_with(label, " PARAMETERS") ? NULL : "is not a certificate or a private key";
+    /* Tools leave these beside a key or a certificate, and they grant nothing. */
+    bool is_harmless = ends_with(label, " PARAMETERS") || ends_with(label, "CERTIFICATE REQUEST") ||
+                       ends_with(label, "PUBLIC KEY");
+    return is_harmless ? NULL : "is not a certificate or a private key";
 }
 
 /* Starts after BEGIN. */

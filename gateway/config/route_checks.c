@@ -67,7 +67,7 @@ static const char *find_why_it_guards_too_little(const struct header_config *hea
         return "a path has many spellings; use `match` instead";
     bool may_have_star =
         text_starts_with(name, TEXT("accept")) || text_starts_with(name, TEXT("if-"));
-    if (!*header->value || (strchr(header->value, '*') && !may_have_star))
+    if (!*header->value || *header->value == '^' || (strchr(header->value, '*') && !may_have_star))
         return "a value is compared whole, with no wildcards; write a route for each value";
     return NULL;
 }

@@ -67,7 +67,13 @@ static bool is_type_name(struct text name) {
 
 /* As in shop.Billing. */
 static bool is_full_service_name(struct text name) {
-    return name.length && islower((unsigned char)name.data[0]) && is_type_name(last_name(name));
+    return last_name(name).length < name.length && isalpha((unsigned char)name.data[0]) &&
+           is_type_name(last_name(name));
+}
+
+/* As v1 and v2beta1, which end the names of packages. */
+static bool is_version(struct text name) {
+    return name.length > 1 && name.data[0] == 'v' && isdigit((unsigned char)name.data[1]);
 }
 
 /* Adds to `advice` unless a call's path can be the match, or start with it. */
@@ -83,7 +89,10 @@ static void advise_on_grpc_form(struct text match, struct string *advice) {
     if (!text_is_made_of(service, "._-") || !text_is_made_of(method, "._-") || !last.length ||
         service.data[0] == '.' || memmem(service.data, service.length, "..", 2))
         string_add(advice, TEXT("write /package., /package.Service/ or /package.Service/Method"));
-    else if (is_package && is_full_service_name(package))
+    else if (method.data && !method.length && is_version(last))
+        string_printf(advice, "for a whole package, write \"/%.*s.\"", TEXT_ARGS(service));
+    else if (is_package && outer.length && islower((unsigned char)outer.data[0]) &&
+             isupper((unsigned char)last.data[0]))
         string_printf(advice,
                       "a final dot ends a package; for the whole service, write \"/%.*s/\" (if it "
                       "is a package, give the upstream its descriptors)",

@@ -8,6 +8,7 @@
 
 enum {
     LARGEST_FILE = 16 << 20,
+    SHORTEST_KEY = 3,          /* Of NAME=VALUE, where the value is random. */
     SHORTEST_RANDOM_WORD = 16, /* A run of letters this long may be base32 or base64. */
 };
 
@@ -71,21 +72,47 @@ static bool is_placeholder(struct text token) {
     return false;
 }
 
+static int class_of(char c) {
+    return islower((unsigned char)c)   ? 0
+           : isupper((unsigned char)c) ? 1
+           : isdigit((unsigned char)c) ? 2
+                                       : 3;
+}
+
+/* Random text changes between cases, digits and signs at most of its characters, and words do not.
+ */
+static bool looks_random(struct text token) {
+    size_t changes = 0;
+    for (size_t i = 1; i < token.length; i++)
+        changes += class_of(token.data[i]) != class_of(token.data[i - 1]);
+    return token.length >= SHORTEST_RANDOM_WORD && changes >= token.length / 2;
+}
+
+static bool starts_with_a_key(struct text token) {
+    struct text key = text_split(&token, '=');
+    return token.data && key.length >= SHORTEST_KEY && is_name(key);
+}
+
 /* Anyone could guess a line of YAML, JSON, INI or a shell, or what a failed script prints. */
 static const char *find_why_it_is_no_token(struct text token) {
-    static const char words[] = "null,nil,none,undefined,nan,true,false,yes,no,on,off,n/a,eof,todo,"
-                                "tbd,changeme,bearer,token,tokens";
+    static const char words[] =
+        "null,nil,none,undefined,nan,true,false,yes,no,on,off,n/a,eof,todo,"
+        "tbd,changeme,change-me,change_me,replace-me,replace_me,-n,bearer,token,tokens";
+    if (looks_random(token) && !starts_with_a_key(token))
+        return NULL;
     struct text after_sign = token;
     while (after_sign.length && starts_with_one_of(after_sign, "&*!/"))
         after_sign = text_after(after_sign, 1);
     bool is_directive = after_sign.length < token.length && is_name(after_sign) &&
                         (token.data[0] != '/' || token.length > after_sign.length + 1);
-    if (has(token, "${") || has(token, "$(") || has(token, "{{") || is_placeholder(token))
+    if (has(token, "${") || has(token, "$(") || has(token, "{{") || has(token, "$env:") ||
+        is_placeholder(token))
         return "is a variable or a placeholder, and none is expanded here; write the token itself";
     if (is_assignment(token))
         return "has the form NAME=VALUE; write the token alone, with its name after a #";
     if (!has_class(token, isalnum) || starts_with_one_of(token, "[{<(`") ||
-        token.data[token.length - 1] == ':' || is_directive)
+        token.data[token.length - 1] == ':' || has(token, ":[") || has(token, ":{") ||
+        has(token, ":#") || is_directive)
         return "is a heading or markup, not a token; remove it, or put # before it";
     if (text_has_token(text_of(words), token))
         return "is a word that anyone could guess, such as a failed script prints; write a token, "

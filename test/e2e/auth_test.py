@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import string
 import subprocess
 import threading
 from types import SimpleNamespace
@@ -301,15 +302,22 @@ def test_a_doubtful_token_file_gets_a_message_that_quotes_none_of_it(tmp_path):
 
 def test_a_line_that_anyone_could_guess_is_no_token(tmp_path):
     for expected, lines in {
-        "heading or markup": "billing: --- - ... === | [tokens] [] { <token> (null) *all //billing",
+        "heading or markup": "billing: --- - ... === | [tokens] [] { <token> (null) *all //a a:[]",
         "variable": "${UNSET} ${A:-} pre${A} $UNSET $(pwgen) %TOKEN% {{token}} @TOKEN@ __TOKEN__",
         "NAME=VALUE": "KEY=value a==b =x TOKEN= API_KEY= billing= apiKey= BILLING_API_TOKEN_2=",
-        "anyone could guess": "null NULL None undefined true token Bearer EOF",
+        "anyone could guess": "null NULL None undefined true token Bearer EOF REPLACE_ME -n",
     }.items():
         for line in lines.split():
             (tmp_path / "red").write_text(f"s3cret\n  {line} # why\n")
             said = check(tmp_path, route=RED)
             assert 'line 2 of bearer_tokens_file "red"' in said and expected in said, line
+
+
+def test_a_random_token_may_have_any_signs(tmp_path):
+    chance, signs = random.Random(1), sorted(set(string.printable[:94]) - set("\"',;#"))
+    tokens = ["".join(chance.choices(signs, k=32)) for _ in range(100)]
+    (tmp_path / "red").write_text("\n".join([*tokens, "---"]))
+    assert "line 101 of" in check(tmp_path, route=RED)
 
 
 def test_no_slip_in_the_file_leaves_a_door_open(tmp_path, ca):

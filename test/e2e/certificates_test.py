@@ -109,7 +109,7 @@ def damaged_forms(block):
         "".join(lines[:2] + [lines[2][1:]] + lines[3:]): "has lost some characters",
         block.replace("\n", "\\n"): "not base64",
         f"{BEGIN}\n{END}\n": "is empty",
-        block.replace("CERTIFICATE", "CERTIFICATE REQUEST"): "is not a certificate",
+        block.replace("CERTIFICATE", "CERTIFICATE PAIR"): "is not a certificate",
         block.replace("CERTIFICATE", "X509 CRL"): "would not be checked",
         block.encode("utf-16-le").decode(): "UTF-16",
     }

@@ -65,6 +65,8 @@ def test_a_guarded_match_that_no_grpc_call_has_is_a_mistake(check):
         "/shop.Billing/Charge/": 'write "/shop.Billing/Charge"',
         "/shop.Billing.Charge": 'write "/shop.Billing/Charge"',
         "/shop.Billing.Charge/": 'write "/shop.Billing/Charge"',
+        "/shop.API.": 'write "/shop.API/"',
+        "/shop.v1/": 'write "/shop.v1."',
         "/shop.v1": 'write "/shop.v1." for a package',
         "/admin": "give the upstream an HTTP protocol",
         "/shop/Billing/Charge": "write /package.Service/ or",
