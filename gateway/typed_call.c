@@ -147,7 +147,11 @@ static void typed_credit(struct call *call, size_t length) {
 }
 
 static void typed_describe(struct call *call, struct string *out) {
-    string_printf(out, "the types of upstream %s", destination_name(&typed_of(call)->destination));
+    struct typed_call *self = typed_of(call);
+    if (self->inner)
+        call_describe(self->inner, out);
+    else
+        string_printf(out, "the types of upstream %s", destination_name(&self->destination));
 }
 
 static void typed_stop(struct call *call) {

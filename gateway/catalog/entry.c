@@ -260,6 +260,12 @@ static struct status explain(const struct entry *entry, const struct status *fai
     if (failure->code == RPC_RESOURCE_EXHAUSTED)
         return status_new(RPC_RESOURCE_EXHAUSTED, "the types of upstream %s are unknown: %s", name,
                           status_message(failure).data);
+    if (failure->code == RPC_UNAUTHENTICATED || failure->code == RPC_PERMISSION_DENIED)
+        return status_new(
+            RPC_FAILED_PRECONDITION,
+            "the types of upstream %s are unknown, because its reflection was refused "
+            "(%s: %s). Give the upstream its key in `headers`, or `descriptors: FILE`",
+            name, rpc_code_name(failure->code), status_message(failure).data);
     return status_new(
         failure->code == RPC_DEADLINE_EXCEEDED ? RPC_UNAVAILABLE : RPC_FAILED_PRECONDITION,
         "the types of upstream %s are unknown, because its reflection failed (%s: %s). Turn on "
