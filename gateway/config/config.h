@@ -126,7 +126,9 @@ struct upstream_config {
     struct connection_settings connections;
     struct balance_settings balancing; /* From `balance` and `eject`. */
     bool discovers;                    /* Some endpoint does. */
-    bool is_broadcast_to; /* By a fan-out or a Gather, so each server must count once. */
+    bool has_fanout;      /* A route fans out to it, so it must list each server once. */
+    bool is_broadcast_to; /* By such a route or by a Gather, so its repeats must be known. */
+    bool lacks_expect;    /* Some `discover` does. */
 };
 
 struct fanout_config {

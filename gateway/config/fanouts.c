@@ -39,6 +39,10 @@ static const struct endpoint_config *find_earlier(struct loader *loader, struct 
     return earlier ? earlier : earlier_ipv6;
 }
 
+static bool lacks_expect(const struct endpoint_config *endpoint) {
+    return endpoint->discover.text && !config_line(&endpoint->item, &endpoint->expect);
+}
+
 static void check_endpoints(struct loader *loader, struct upstream_config *upstream,
                             unsigned fanout_line) {
     struct name_table seen = {0};
@@ -51,7 +55,7 @@ static void check_endpoints(struct loader *loader, struct upstream_config *upstr
                          "%u would count it twice; remove one of them",
                          endpoint->address.text, earlier->address.text, earlier->item.line,
                          fanout_line);
-        if (endpoint->discover.text && !config_line(&endpoint->item, &endpoint->expect))
+        if (lacks_expect(endpoint))
             loader_error(
                 loader, endpoint->item.line,
                 "discover lacks \"expect\", so the fanout on line %u would not notice a shard that "
@@ -73,12 +77,16 @@ void link_fanouts(struct loader *loader) {
     for (size_t i = 0; i < config->routes.count; i++) {
         const struct route_config *route = &config->routes.at[i];
         has_gather |= serves_gather(route);
-        if (!route->fanout.item.line || config->upstreams.at[route->upstream].is_broadcast_to)
+        if (!route->fanout.item.line || config->upstreams.at[route->upstream].has_fanout)
             continue;
-        config->upstreams.at[route->upstream].is_broadcast_to = true;
+        config->upstreams.at[route->upstream].has_fanout = true;
         check_endpoints(loader, &config->upstreams.at[route->upstream], route->fanout.item.line);
     }
-    for (size_t i = 0; i < config->upstreams.count && has_gather; i++)
-        config->upstreams.at[i].is_broadcast_to |=
-            config->upstreams.at[i].connections.protocol == PROTOCOL_GRPC;
+    for (size_t i = 0; i < config->upstreams.count; i++) {
+        struct upstream_config *upstream = &config->upstreams.at[i];
+        upstream->is_broadcast_to =
+            upstream->has_fanout || (has_gather && upstream->connections.protocol == PROTOCOL_GRPC);
+        for (size_t j = 0; j < upstream->endpoints.count; j++)
+            upstream->lacks_expect |= lacks_expect(&upstream->endpoints.at[j]);
+    }
 }

@@ -3,6 +3,6 @@
 
 #include "gateway/config/loader.h"
 
-/* Sets each upstream's `is_broadcast_to`, and checks those that a route fans out to. The routes
+/* Notes which upstreams are broadcast to, and checks those that a route fans out to. The routes
  * must have been linked to their upstreams. */
 void link_fanouts(struct loader *loader);

@@ -64,13 +64,10 @@ static void mark_name(struct owners *owners, struct vacancy *vacancy) {
             struct address address = alternative(vacancy, i);
             claim(owners, vacancy, &address);
         }
-    } else if ((shared[0] && shared[0] == total[0]) || (shared[1] && shared[1] == total[1])) {
-        vacancy->original = other;
-    } else {
-        vacancy->host = NULL;
-        snprintf(vacancy->absence, sizeof vacancy->absence,
-                 "it shares an address with %.60s, so they may be one server", vacancy_name(other));
     }
+    vacancy->original = other;
+    vacancy->may_differ =
+        other && !(shared[0] && shared[0] == total[0]) && !(shared[1] && shared[1] == total[1]);
 }
 
 static void mark_address(struct owners *owners, struct vacancy *vacancy) {

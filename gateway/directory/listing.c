@@ -13,6 +13,7 @@ struct listed {
     struct backend *backend; /* A reference. */
     struct probe *probe;     /* Or NULL. */
     bool owns_device;        /* From the `slots` shorthand. */
+    bool was_distinct;       /* At some time, its name has stood for a server of its own. */
 
     /* During an update. */
     struct listed *heir;     /* Who takes its place. */
@@ -150,6 +151,39 @@ static bool fill(struct listing *listing, const struct vacancy *vacancy,
     return out->backend != NULL;
 }
 
+/* Repeated servers. */
+
+static bool was_distinct(const struct predecessors *predecessors, const struct vacancy *vacancy) {
+    for (size_t i = 0; i < LENGTH(predecessors->by_is_missing); i++) {
+        const struct listed *last =
+            name_table_find(&predecessors->by_is_missing[i], text_of(vacancy_name(vacancy)));
+        if (last && last->was_distinct)
+            return true;
+    }
+    return false;
+}
+
+static bool are_all_resolved(const struct vacancy *vacancies, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (vacancies[i].host && !host_read(vacancies[i].host, 0).count)
+            return false;
+    return true;
+}
+
+/* A name that has been a server of its own and now has another's address is a shard that is out of
+ * reach, as when an address is reused. A fan-out must count it as failed, and not forget it. */
+static void judge_repeat(const struct listing *listing, struct vacancy *vacancy, bool was_own) {
+    vacancy->may_differ |= vacancy->original && was_own;
+    if (!vacancy->may_differ || !listing->config->has_fanout)
+        return;
+    vacancy->host = NULL;
+    snprintf(vacancy->absence, sizeof vacancy->absence,
+             "it shares an address with %.60s, so they may be one server",
+             vacancy_name(vacancy->original));
+    vacancy->original = NULL;
+    vacancy->may_differ = false;
+}
+
 /* Putting the new list in force. */
 
 static void start_checking(struct listing *listing, struct listed *entry) {
@@ -228,16 +262,25 @@ static bool listing_update(struct listing *listing) {
     struct predecessors predecessors;
     bool is_ready = predecessors_init(&predecessors, listing) && roster;
     size_t filled = 0;
-    for (size_t i = 0; is_ready && i < count; i++) {
-        if (vacancies[i].original)
+    bool is_resolved = is_ready && are_all_resolved(vacancies, count);
+    for (struct vacancy *vacancy = vacancies; is_ready && vacancy < vacancies + count; vacancy++) {
+        bool was_own = vacancy->host && was_distinct(&predecessors, vacancy);
+        bool is_own =
+            vacancy->host && is_resolved && !vacancy->original && listing->config->is_broadcast_to;
+        judge_repeat(listing, vacancy, was_own);
+        if (vacancy->original && listing->config->has_fanout)
             continue;
-        is_ready = fill(listing, &vacancies[i], &predecessors, &entries[filled]);
-        if (is_ready)
-            roster->seats[roster->count++].backend = backend_retain(entries[filled++].backend);
+        if (!(is_ready = fill(listing, vacancy, &predecessors, &entries[filled])))
+            break;
+        struct seat *seat = &roster->seats[roster->count++];
+        entries[filled].was_distinct = was_own || is_own;
+        seat->backend = backend_retain(entries[filled++].backend);
+        seat->is_repeat = vacancy->original && !vacancy->may_differ;
+        seat->may_be_repeat = vacancy->may_differ;
     }
     is_ready = is_ready && roster_index_devices(roster);
     if (is_ready) {
-        if (publish(listing, roster))
+        if (publish(listing, roster) && listing->config->has_fanout)
             drop_duplicates(listing, vacancies, count, &predecessors);
         succeed(listing, entries, filled);
     } else {

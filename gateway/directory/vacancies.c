@@ -11,9 +11,11 @@ static int compare_addresses(const void *left, const void *right) {
     return a->length != b->length ? (a->length < b->length ? -1 : 1) : memcmp(a, b, a->length);
 }
 
-/* Keeps one family only: a server with an address of each would otherwise be two shards. */
+/* Keeps one family only: a server with an address of each would otherwise be two shards. So
+ * IPv6 addresses wait until the name is known to have no IPv4 one. */
 static size_t add_discovered(const struct endpoint_config *config, struct vacancy *out) {
-    size_t count = host_read(config->host, 0).count, kept = 0;
+    struct host_answer answer = host_read(config->host, 0);
+    size_t count = answer.ipv4_failure ? 0 : answer.count, kept = 0;
     for (size_t i = 0; i < count; i++) {
         struct address found = host_read(config->host, i).address;
         out[i] = (struct vacancy){.config = config,
@@ -30,7 +32,8 @@ static size_t add_discovered(const struct endpoint_config *config, struct vacanc
 
 static struct vacancy missing(const struct endpoint_config *config, size_t found) {
     struct vacancy vacancy = {.config = config};
-    const char *failure = host_read(config->host, 0).failure;
+    struct host_answer answer = host_read(config->host, 0);
+    const char *failure = answer.ipv4_failure ? answer.ipv4_failure : answer.failure;
     if (found)
         snprintf(vacancy.absence, sizeof vacancy.absence,
                  "DNS lists only %zu of the %zu addresses expected", found, config->expect);

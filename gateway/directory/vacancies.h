@@ -10,7 +10,8 @@ struct vacancy {
     struct host *host;
     char discovered[ADDRESS_TEXT_SIZE]; /* The address as text, if DNS gave it. */
     char absence[CAUSE_SIZE];           /* Why DNS did not, for one that is expected. */
-    const struct vacancy *original;     /* Another that is the same server, and stands for it. */
+    const struct vacancy *original;     /* Another that has its address. */
+    bool may_differ;                    /* From `original`, as a server. */
 };
 
 /* At least one. The caller frees them. NULL when memory runs out. */

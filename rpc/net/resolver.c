@@ -62,7 +62,7 @@ struct host {
     struct {
         pthread_mutex_t lock;
         struct address_list addresses[FAMILIES];
-        const char *failure;
+        const char *failure, *ipv4_failure;
     } shared; /* Any thread, holding `lock`. The resolver's alone writes, so it reads with none. */
     char name[];
 };
@@ -120,9 +120,13 @@ static bool lists_equal(const struct address_list *a, const struct address_list 
 /* A family whose query failed keeps the addresses that this place gave it before. */
 static void publish(struct host *host) {
     const char *failure = NULL;
-    int ttl_s = LONGEST_TTL_S;
-    bool is_news = false;
+    const struct dns_query *ipv4 = query_of(host, IPV4);
+    bool is_ipv4_unknown =
+        ipv4->has_failed && (host->source == NOWHERE || host->shared.ipv4_failure);
+    int ttl_s = is_ipv4_unknown ? SHORTEST_TTL_S : LONGEST_TTL_S;
+    bool is_news = is_ipv4_unknown != (host->shared.ipv4_failure != NULL);
     pthread_mutex_lock(&host->shared.lock);
+    host->shared.ipv4_failure = is_ipv4_unknown ? ipv4->cause : NULL;
     for (size_t i = 0; i < FAMILIES; i++) {
         struct dns_query *query = query_of(host, i);
         struct address_list former = host->shared.addresses[i];
@@ -225,8 +229,7 @@ static void on_step(struct task *task) {
     bool is_source = host->search.place == host->source;
     note_cause(host, ipv4);
     note_cause(host, ipv6);
-    /* Discovery uses IPv6 addresses only if there is no IPv4 one, so that must be known first. */
-    if (count_found(host) && (is_source || !ipv4->has_failed))
+    if (count_found(host) && (is_source || host->source == NOWHERE || !ipv4->has_failed))
         publish(host);
     else if (failed && (is_source || count_found(host)))
         fail_search(host, failed->cause);
@@ -354,7 +357,8 @@ static struct address interleaved(const struct address_list lists[FAMILIES], siz
 struct host_answer host_read(struct host *host, size_t index) {
     pthread_mutex_lock(&host->shared.lock);
     const struct address_list *lists = host->shared.addresses;
-    struct host_answer answer = {.count = lists[IPV4].count + lists[IPV6].count};
+    struct host_answer answer = {.count = lists[IPV4].count + lists[IPV6].count,
+                                 .ipv4_failure = host->shared.ipv4_failure};
     if (answer.count)
         answer.address = interleaved(lists, index % answer.count);
     else

@@ -14,8 +14,9 @@ struct host;
 
 struct host_answer {
     size_t count;
-    struct address address; /* The one that was asked for. Its port is zero. */
-    const char *failure;    /* When there are none: why, or NULL if it is too early to say. */
+    struct address address;   /* The one that was asked for. Its port is zero. */
+    const char *failure;      /* When there are none: why, or NULL if it is too early to say. */
+    const char *ipv4_failure; /* Why it is not known whether there are IPv4 ones too; or NULL. */
 };
 
 /* `servers` is a comma-separated list of IP:PORT, or NULL for those of resolv.conf. `on_change`

@@ -12,6 +12,8 @@ struct roster {
     struct seat {
         struct backend *backend; /* A reference. */
         size_t place;            /* The first seat whose calls queue at the same device. */
+        bool is_repeat;          /* It is the same server as another seat. */
+        bool may_be_repeat;      /* It shares an address with another, and may be another server. */
     } seats[];
 };
 

@@ -10,7 +10,7 @@ import pytest
 
 from admin_support import ADMIN, Admin
 from gateway import eventually
-from proxy_support import UNAVAILABLE, answer, named
+from proxy_support import UNAVAILABLE, answer, named, need_ipv6
 
 pytest_plugins = ["rig"]
 
@@ -228,6 +228,14 @@ def test_a_failed_ipv4_query_never_puts_ipv6_addresses_in_use(rig, dns):
     del dns.faults["1st-servfail.test", TYPE_A], dns.faults["2nd-servfail.test", TYPE_A]
     expected |= {"1st-servfail.test.": ipv4, "2nd-servfail.test.": ipv6}
     eventually(lambda: discovery.found() == expected)
+
+
+def test_an_address_is_reached_by_ipv6_while_its_ipv4_query_fails(rig, dns, backend):
+    need_ipv6()
+    port = backend(address="[::1]:0").address.rpartition(":")[2]
+    dns.names["x.test"] = ["::1"]
+    dns.fail("x.test", SERVFAIL, [TYPE_A])
+    assert rig.client(rig.proxy(f"x.test.:{port}", extra=dns.setting)).call().status() == (0, "")
 
 
 def test_a_name_keeps_its_servers_through_a_failed_query(rig, dns):

@@ -116,11 +116,65 @@ def test_names_that_share_only_some_addresses_are_not_guessed_at(rig, dns):
 def test_a_gathers_star_calls_a_repeated_server_once(rig, backend):
     server = backend()
     mapped = server.address.replace("127.0.0.1", "[::ffff:127.0.0.1]")
-    local = ", {match: /fangate.v1., upstream: local}"
-    gateway = rig.serve(file_with(f'{server.address}, "{mapped}", {server.address}', "", local))
+    gateway = rig.serve(file_with(f'{server.address}, "{mapped}", {server.address}', "", GATHER))
+    results = broadcast(gateway).result().results
+    assert [result.code for result in results] == [grpc.StatusCode.OK.value[0]]
+
+
+GATHER = ", {match: /fangate.v1., upstream: local}"
+
+
+def broadcast(gateway, **fields):
+    """The results of a Gather to every endpoint."""
     request, response = (BUILTIN[f"fangate.v1.Gather{kind}"] for kind in ("Request", "Response"))
     gather = gateway.channel().unary_unary(
         "/fangate.v1.Fanout/Gather", request.SerializeToString, response.FromString
     )
-    results = gather(request(calls=[dict(method="/t.T/Echo", target="*")]), PATIENCE).results
-    assert [result.code for result in results] == [grpc.StatusCode.OK.value[0]]
+    calls = [dict(method="/t.T/Echo", target="*", payload=b"")]
+    return gather.future(request(calls=calls, **fields), PATIENCE)
+
+
+def test_a_shard_whose_address_passes_to_another_counts_as_failed(rig, dns):
+    first = rig.server(named("1;"), ("127.0.1.1", 0))
+    second = rig.server(named("2;"), ("127.0.1.2", first.port))
+    dns.names.update({"a.test": [first.host], "b.test": [second.host]})
+    gateway = rig.serve(file_with(f"a.test:{first.port}, b.test:{first.port}") + dns.setting)
+    client = rig.client(gateway)
+    assert answer(client.call()) == "1;2;"
+    dns.names["a.test"] = [second.host]
+    eventually(lambda: "shares an address" in client.call().status()[1])
+    gateway.reload()
+    assert client.call().status()[0] == UNAVAILABLE
+    dns.names["a.test"] = [first.host]
+    eventually(lambda: client.call().status()[0] == 0)
+
+
+def test_routing_gather_takes_no_endpoint_from_plain_calls(rig, dns):
+    server = rig.server(named("served"), ("127.0.1.1", 0))
+    dns.names.update({"dead.test": ["127.0.1.9"], "pool.test": [server.host, "127.0.1.9"]})
+    endpoints = f"dead.test:{server.port}, pool.test:{server.port}"
+    gateway = rig.serve(file_with(endpoints, "", GATHER) + dns.setting)
+    assert answer(rig.client(gateway).call()) == "served"
+    assert "could call one server twice" in broadcast(gateway).details()
+
+
+def test_a_server_that_is_listed_for_each_of_its_devices_keeps_them_all(rig):
+    server = rig.server()
+    endpoints = ", ".join(f"{{address: {server.address}, device: gpu{i}}}" for i in range(2))
+    gateway = rig.serve(file_with(endpoints, "", GATHER) + "devices: {gpu0: {}, gpu1: {}}")
+    client = rig.client(gateway)
+    calls = [client.call() for _ in range(2)]
+    for served in [server.next() for _ in calls]:
+        served.reply(b"side by side")
+    assert {answer(call) for call in calls} == {"side by side"}
+
+
+def test_a_star_under_all_needs_expect(rig, dns):
+    server = rig.server(named("served"))
+    dns.names["s.test"] = [server.host]
+    text = file_with(f"{{discover: 's.test:{server.port}'}}", "", GATHER) + dns.setting
+    gateway = rig.serve(text)
+    assert "expect: any" in broadcast(gateway).details()
+    assert broadcast(gateway, policy="TRY").result().succeeded == 1
+    gateway.reload(text.replace("{discover", "{expect: any, discover"))
+    assert broadcast(gateway).result().succeeded == 1

@@ -211,6 +211,12 @@ static void on_verdict(struct container *container, struct status *status) {
 
 /* The call. */
 
+static struct endpoint *next_server(const struct lineup *lineup, size_t *seat) {
+    while (lineup->roster->seats[*seat].is_repeat)
+        ++*seat;
+    return lineup_at(lineup, (*seat)++);
+}
+
 static bool list_errands(struct gather *self) {
     size_t count = self->asked.result_count;
     self->errands = calloc(count + 1, sizeof *self->errands);
@@ -220,13 +226,13 @@ static bool list_errands(struct gather *self) {
     size_t device_count =
         self->survey ? engine_list_devices(self->router->plan->engine, devices) : 0;
     for (struct gather_call *call = self->asked.calls; self->errand_count < count; call++) {
-        for (size_t i = 0; i < gather_call_result_count(call); i++) {
+        for (size_t i = 0, seat = 0; i < gather_call_result_count(call); i++) {
             struct errand *errand = &self->errands[self->errand_count++];
             *errand = (struct errand){.call = call,
                                       .destination = call->destination,
                                       .result.account = self->request->account};
             if (call->is_broadcast && call->lineup)
-                errand->destination.target.endpoint = lineup_at(call->lineup, i);
+                errand->destination.target.endpoint = next_server(call->lineup, &seat);
             else if (call->is_broadcast && i < device_count)
                 errand->destination.device = text_of(devices[i].name);
         }

@@ -32,6 +32,7 @@ struct reading {
     struct gather_parser parser;
     size_t metadata_size; /* Of all the calls so far. */
     struct gather_fields defaults;
+    enum policy policy;
     bool wait_for_ready;
 };
 
@@ -82,16 +83,38 @@ static struct status aim_at_devices(struct gather_call *call) {
     return (struct status){0};
 }
 
+/* Counts each server once, and refuses a set of servers that could give a false total. */
+static struct status measure_broadcast(struct gather_call *call, enum policy policy) {
+    const struct destination *destination = &call->destination;
+    const struct roster *roster = call->lineup->roster;
+    if (destination->router->plan->config->upstreams.at[destination->upstream].lacks_expect &&
+        (policy == POLICY_ALL || policy == POLICY_QUORUM))
+        return status_new(RPC_FAILED_PRECONDITION,
+                          "upstream %s would not notice a server that left DNS; give its discover "
+                          "`expect: N`, or `expect: any` if the set is meant to change",
+                          destination_name(destination));
+    for (const struct seat *seat = roster->seats; seat < roster->seats + roster->count; seat++) {
+        if (seat->may_be_repeat)
+            return status_new(RPC_FAILED_PRECONDITION,
+                              "%s shares an address with another endpoint, so \"*\" could call one "
+                              "server twice",
+                              seat->backend->label);
+        call->width += !seat->is_repeat;
+    }
+    call->is_broadcast = true;
+    return (struct status){0};
+}
+
 /* A target only ever chooses among the route's own endpoints: it is never dialled. */
-static struct status aim(struct gather_call *call) {
+static struct status aim(struct gather_call *call, enum policy policy) {
     struct target *target = &call->destination.target;
     if (!target->upstream && text_starts_with(call->request.path, TEXT(ENGINE_PREFIX)))
         return aim_at_devices(call);
     bool is_everyone = text_equals(call->target, TEXT("*"));
-    call->is_broadcast = is_everyone && target->upstream;
     if (call->target.length && target->upstream)
         call->lineup = lineup_retain(target->upstream->lineup);
-    call->width = call->is_broadcast ? call->lineup->count : 0;
+    if (is_everyone && target->upstream)
+        return measure_broadcast(call, policy);
     if (!call->target.length || is_everyone)
         return (struct status){0};
     if (call->lineup && (target->endpoint = lineup_find(call->lineup, call->target)))
@@ -117,7 +140,7 @@ static struct status route_call(struct reading *reading, struct gather_fields *f
         return status_new(RPC_UNIMPLEMENTED, "upstream %s does not speak gRPC",
                           destination_name(&call->destination));
     call->destination.target.wait_for_ready |= reading->wait_for_ready;
-    return aim(call);
+    return aim(call, reading->policy);
 }
 
 /* Returns how many backend calls it stands for. */
@@ -184,7 +207,7 @@ static struct status read_terms(struct reading *reading, struct text message,
     }
     if (policy >= LENGTH(policies))
         return status_new(RPC_INVALID_ARGUMENT, "there is no policy %" PRId64, (int64_t)policy);
-    out->rules.policy = policies[policy];
+    out->rules.policy = reading->policy = policies[policy];
     return check_parser(reading);
 }
 
