@@ -22,10 +22,13 @@ enum { STEP = 32, CLASSES = 65, KEPT_SIZE = 64 << 20 };
 
 /* A block of these sizes is a call or a stream, which has been free for long enough to have left
  * the cache, and is about to be filled. Smaller ones are mostly reused at once. */
-enum { SMALLEST_COLD = 224, LARGEST_COLD = 448 };
+enum { SMALLEST_COLD = 224, LARGEST_COLD = 704 };
 
 struct block {
-    size_t size;
+    union {
+        size_t size;              /* While it is in use. */
+        struct block *after_next; /* While it is kept: the block to prefetch when it is reused. */
+    };
     struct block *next;
     alignas(max_align_t) char memory[];
 };
@@ -52,29 +55,36 @@ static void note_taken(ptrdiff_t change) {
         taken.peak = taken.size;
 }
 
-static void free_block(struct block *block) {
-    note_taken(-(ptrdiff_t)block->size);
+OUT_OF_LINE static void free_block(struct block *block, size_t size) {
+    note_taken(-(ptrdiff_t)size);
     free(block);
 }
 
-void *memory_allocate(size_t size) {
+OUT_OF_LINE static void *allocate_new(size_t size) {
     if (size > SIZE_MAX / 2)
         return NULL;
-    size_t class = (size + STEP - 1) / STEP;
-    struct block *block = class < CLASSES ? kept.blocks[class] : NULL;
-    if (block) {
-        kept.blocks[class] = block->next;
-        kept.size -= class * STEP;
-        __builtin_prefetch(block->next, 1);
-        if (size >= SMALLEST_COLD && block->next)
-            prefetch(block->next->memory, size_min(size, LARGEST_COLD));
-        return block->memory;
-    }
-    block = malloc(sizeof *block + class * STEP);
+    size = (size + STEP - 1) / STEP * STEP;
+    struct block *block = malloc(sizeof *block + size);
     if (!block)
         return NULL;
-    block->size = class * STEP;
-    note_taken((ptrdiff_t)block->size);
+    block->size = size;
+    note_taken((ptrdiff_t)size);
+    return block->memory;
+}
+
+void *memory_allocate(size_t size) {
+    size_t class = (size + STEP - 1) / STEP;
+    struct block *block = size <= (size_t)(CLASSES - 1) * STEP ? kept.blocks[class] : NULL;
+    if (!block)
+        return allocate_new(size);
+    struct block *later = block->after_next;
+    kept.blocks[class] = block->next;
+    kept.size -= block->size = class * STEP;
+    if (!later) /* To prefetch a null pointer costs a walk of the page tables. */
+        return block->memory;
+    __builtin_prefetch(later, 1);
+    if (size >= SMALLEST_COLD)
+        prefetch(later->memory, size_min(size, LARGEST_COLD));
     return block->memory;
 }
 
@@ -84,12 +94,13 @@ void memory_free(void *memory) {
     struct block *block = CONTAINER_OF(memory, struct block, memory);
     size_t class = block->size / STEP;
     if (class >= CLASSES || kept.size + block->size > KEPT_SIZE) {
-        free_block(block);
+        free_block(block, block->size);
         return;
     }
-    block->next = kept.blocks[class];
-    kept.blocks[class] = block;
     kept.size += block->size;
+    block->next = kept.blocks[class];
+    block->after_next = block->next ? block->next->next : NULL;
+    kept.blocks[class] = block;
 }
 
 void *memory_resize(void *memory, size_t size) {
@@ -118,7 +129,7 @@ void memory_trim(void) {
     for (size_t class = 0; class < CLASSES; class ++) {
         for (struct block *block; (block = kept.blocks[class]);) {
             kept.blocks[class] = block->next;
-            free_block(block);
+            free_block(block, class * STEP);
         }
     }
     kept.size = 0;
