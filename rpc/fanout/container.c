@@ -4,6 +4,8 @@
 #include "rpc/fanout/causes.h"
 
 enum { MARGIN_PERCENT = 10, LONGEST_MARGIN_MS = 50, STARTS_IN_A_STEP = 64 };
+/* The calls of a wide container leave the cache between their creation and their start. */
+enum { STARTS_AHEAD = 2 };
 
 static bool makes_do(enum policy policy) {
     return policy == POLICY_PARTIAL || policy == POLICY_TRY;
@@ -80,6 +82,9 @@ static void start_members(struct task *task) {
     size_t end = size_min(container->started_count + STARTS_IN_A_STEP, container->member_count);
     while (container->started_count < end && !call_has_ended(&container->call)) {
         struct member *member = &container->members[container->started_count++];
+        if (container->started_count + STARTS_AHEAD < container->member_count &&
+            member[STARTS_AHEAD].call)
+            prefetch(member[STARTS_AHEAD].call, 2 * sizeof(struct call));
         if (member->call) {
             call_start(member->call);
             container->ops->feed(member);

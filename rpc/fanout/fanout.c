@@ -69,7 +69,8 @@ static void on_member_result(struct member *member) {
     struct fanout *self = fanout_of(member->container);
     const char *label = endpoint_of(member)->backend->label;
     merge_on_result(&self->merge, member, label);
-    struct coverage coverage = self->coverage[member->index] = coverage_read(&member->status);
+    struct coverage coverage = coverage_read(&member->status);
+    self->coverage[member->index] = coverage;
     if (coverage.is_degraded && self->container.rules.policy == POLICY_ALL)
         coverage_reject(&member->status, coverage, label);
 }

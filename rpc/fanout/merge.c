@@ -16,6 +16,8 @@ struct reply {
 
 /* What a member takes besides its buffers: its state here and in the container, and its stream. */
 enum { MEMBER_OVERHEAD = 1536 };
+/* Replies have left the cache by the time that they are delivered, and are prefetched. */
+enum { REPLIES_AHEAD = 6 };
 
 bool merge_init(struct merge *merge, struct container *container, enum merge_kind kind,
                 size_t member_count, size_t message_size, struct budget_account *account) {
@@ -62,12 +64,14 @@ static void deliver_prefix(struct merge *merge, size_t length) {
 void merge_on_head(struct merge *merge, struct member *member, const struct headers *head,
                    const struct request *request) {
     struct reply *reply = &merge->replies[member->index];
+    prefetch(reply, sizeof *reply); /* For the data and the status that follow. */
+    prefetch(member, sizeof *member);
     if (head != &grpc_plain_head) {
         reply->reader.encoding = grpc_encoding_of(head);
         headers_add_all(&reply->head, head);
+        if (reply->reader.encoding == GRPC_ENCODING_ZLIB)
+            member->call = pacer_insert(member->call, request);
     }
-    if (reply->reader.encoding == GRPC_ENCODING_ZLIB)
-        member->call = pacer_insert(member->call, request);
     if (merge->kind == MERGE_STREAM && !merge->has_head)
         deliver_head(merge, reply);
 }
@@ -198,11 +202,10 @@ static struct status merge_fields(struct merge *merge, struct string *out) {
 }
 
 static void deliver_replies(struct merge *merge) {
-    enum { AHEAD = 6 }; /* Many replies have left the cache by now. */
     struct container *container = merge->container;
     for (size_t i = 0; i < container->member_count; i++) {
-        if (i + AHEAD < container->member_count)
-            buffer_prefetch(&merge->replies[i + AHEAD].reader.message);
+        if (i + REPLIES_AHEAD < container->member_count)
+            buffer_prefetch(&merge->replies[i + REPLIES_AHEAD].reader.message);
         if (is_included(merge, &container->members[i]))
             call_deliver_buffer(&container->call, &merge->replies[i].reader.message);
     }
@@ -213,6 +216,8 @@ void merge_finish(struct merge *merge, struct status *status) {
     struct member *first = NULL;
     size_t length = 0;
     for (size_t i = container->member_count; i-- > 0;) {
+        if (i < REPLIES_AHEAD)
+            buffer_prefetch(&merge->replies[i].reader.message);
         if (is_included(merge, &container->members[i])) {
             first = &container->members[i];
             length += merge->replies[i].reader.message.length;
