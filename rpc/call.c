@@ -25,11 +25,14 @@ static void on_deadline(struct timer *timer) {
 
 void call_init(struct call *call, const struct call_ops *ops, struct loop *loop,
                struct caller *caller) {
-    *call = (struct call){.ops = ops,
-                          .caller = caller,
-                          .loop = loop,
-                          .deadline.on_due = on_deadline,
-                          .completion.run = complete};
+    /* Field by field, since the compiler would first clear all of it. */
+    call->ops = ops;
+    call->caller = caller;
+    call->loop = loop;
+    call->state = CALL_NEW;
+    call->status = (struct status){0};
+    call->deadline = (struct timer){.on_due = on_deadline};
+    call->completion = (struct task){.run = complete};
 }
 
 void call_start(struct call *call) {
@@ -66,18 +69,23 @@ void call_half_close(struct call *call) {
         call->ops->half_close(call);
 }
 
-void call_end(struct call *call, struct status status) {
+void call_end_taking(struct call *call, struct status *status) {
     if (call_has_ended(call)) {
-        status_fini(&status);
+        status_fini(status);
         return;
     }
     call_set_state(call, CALL_ENDED);
-    call->status = status;
+    call->status = *status;
+    *status = (struct status){0};
     timer_stop(&call->deadline);
     if (call->ops->stop)
         call->ops->stop(call);
     /* After `stop`: tasks run in order, which is what makes inner calls complete first. */
     loop_defer(call->loop, &call->completion);
+}
+
+void call_end(struct call *call, struct status status) {
+    call_end_taking(call, &status);
 }
 
 void call_fail(struct call *call, enum rpc_code code, const char *format, ...) {

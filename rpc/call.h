@@ -109,9 +109,11 @@ struct call *call_new_ended(struct loop *loop, struct caller *caller, struct sta
 
 /* Ends the call with `status`, which it takes in any case. */
 void call_end(struct call *call, struct status status);
-PRINTF_LIKE(3) void call_fail(struct call *call, enum rpc_code code, const char *format, ...);
+/* The same as call_end with status_take, and two copies fewer. */
+void call_end_taking(struct call *call, struct status *status);
+COLD PRINTF_LIKE(3) void call_fail(struct call *call, enum rpc_code code, const char *format, ...);
 /* RESOURCE_EXHAUSTED, for a failed allocation or a spent budget. */
-void call_fail_to_hold(struct call *call);
+COLD void call_fail_to_hold(struct call *call);
 /* DEADLINE_EXCEEDED, for whoever notices before the timer does. */
 void call_expire(struct call *call);
 

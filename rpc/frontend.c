@@ -89,11 +89,15 @@ void exchange_half_close(struct exchange *exchange) {
 }
 
 void exchange_note_head(struct exchange *exchange, const struct headers *head) {
-    notes_see_head(exchange->request.notes, head);
+    bool is_plain = head == &grpc_plain_head;
+    if (is_plain)
+        exchange->request.notes->http_status = 200;
+    else
+        notes_see_head(exchange->request.notes, head);
     usage_note_reply_head(&exchange->usage);
-    exchange->is_grpc_reply = exchange->request.is_grpc &&
-                              (head == &grpc_plain_head ||
-                               grpc_is_content_type(headers_find(head, TEXT("content-type"))));
+    exchange->is_grpc_reply =
+        exchange->request.is_grpc &&
+        (is_plain || grpc_is_content_type(headers_find(head, TEXT("content-type"))));
 }
 
 /* How many bytes at the end of `data` belong to a small message that it leaves unfinished. */
@@ -159,6 +163,11 @@ struct status frontend_head_too_large(size_t header_size) {
 }
 
 static void end_grpc(struct ending *ending, const struct status *status, bool has_head) {
+    bool has_metadata = status->message || status->trailers.count || status->trailers.is_broken;
+    if (has_head && status->code == RPC_OK && !has_metadata) {
+        ending->block = grpc_plain_success;
+        return;
+    }
     if (!has_head)
         headers_add_all(&ending->block, &grpc_plain_head);
     grpc_add_status(&ending->block, status);

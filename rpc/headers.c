@@ -8,7 +8,8 @@
 enum { FIRST_CAPACITY = 240, GROWTH = 4 };
 
 void headers_fini(struct headers *headers) {
-    memory_free(headers->fields);
+    if (headers->capacity)
+        memory_free(headers->fields);
     *headers = (struct headers){0};
 }
 
@@ -38,18 +39,21 @@ static inline void append(struct headers *headers, struct text name, struct text
 
 /* `extra`, which may be NULL, is added before the old memory is freed, since it may point there. */
 static void grow(struct headers *headers, size_t capacity, const struct header *extra) {
-    struct headers grown = {
-        .fields = memory_allocate(capacity), .capacity = capacity, .is_broken = headers->is_broken};
-    if (!grown.fields) {
+    struct header *old = headers->fields, *fields = memory_allocate(capacity);
+    size_t count = headers->count;
+    bool owns_old = headers->capacity != 0;
+    if (!fields) {
         headers->is_broken |= extra != NULL;
         return;
     }
-    for (size_t i = 0; i < headers->count; i++)
-        append(&grown, headers->fields[i].name, headers->fields[i].value);
+    *headers =
+        (struct headers){.fields = fields, .capacity = capacity, .is_broken = headers->is_broken};
+    for (size_t i = 0; i < count; i++)
+        append(headers, old[i].name, old[i].value);
     if (extra)
-        append(&grown, extra->name, extra->value);
-    memory_free(headers->fields);
-    *headers = grown;
+        append(headers, extra->name, extra->value);
+    if (owns_old)
+        memory_free(old);
 }
 
 void headers_reserve(struct headers *headers, size_t capacity) {

@@ -18,7 +18,7 @@ struct header {
 struct headers {
     struct header *fields; /* At the front of the allocation; their text is at the back. */
     size_t count;
-    size_t text_size, capacity; /* In bytes. */
+    size_t text_size, capacity; /* In bytes. A constant block has no capacity. */
     uint32_t removed_size;      /* Of `text_size`, what removed fields have left behind. */
     bool is_broken;
 };
@@ -54,8 +54,8 @@ static inline void headers_remove_if(struct headers *headers,
         struct header *field = &headers->fields[i];
         if (is_unwanted(field, argument))
             headers->removed_size += (uint32_t)(field->name.length + field->value.length);
-        else
-            headers->fields[kept++] = *field;
+        else if (kept++ != i)
+            headers->fields[kept - 1] = *field;
     }
     headers->count = kept;
 }

@@ -5,7 +5,10 @@
 #include "rpc/path.h"
 #include "rpc/usage.h"
 
-enum { MAX_HOPS = 8 };
+enum {
+    MAX_HOPS = 8,
+    GRPC_FIELDS_SIZE = 128, /* Room for a derived request's content-type and te. */
+};
 
 /* The fields that the gateway acts on and does not pass on as they are. */
 struct directives {
@@ -44,14 +47,16 @@ static struct directives request_index(struct request *request) {
 
 /* As nearly every path is, which spares it a closer look. */
 static bool is_plain(struct text path) {
-    static const bool is_special[256] = {['%'] = true, ['\\'] = true, ['#'] = true};
-    bool has_special = false;
+    enum { SPECIAL = 1, DOT = 2, SLASH = 4 };
+    static const uint8_t kinds[256] = {
+        ['%'] = SPECIAL, ['\\'] = SPECIAL, ['#'] = SPECIAL, ['.'] = DOT, ['/'] = SLASH};
+    unsigned found = 0, previous = SLASH;
     for (size_t i = 0; i < path.length; i++) {
-        has_special |= is_special[(unsigned char)path.data[i]];
-        if (path.data[i] == '.' && (i == 0 || path.data[i - 1] == '/'))
-            return false;
+        unsigned kind = kinds[(unsigned char)path.data[i]];
+        found |= kind & (previous == SLASH ? SPECIAL | DOT : SPECIAL);
+        previous = kind;
     }
-    return !has_special;
+    return !found;
 }
 
 /* A backend might read a path that is refused here as one outside its route. */
@@ -180,6 +185,7 @@ struct status request_derive(struct request *request, const struct request *pare
                                 .consumed_token = parent->consumed_token,
                                 .has_consumed_token = parent->has_consumed_token};
     struct headers *head = &request->headers;
+    headers_reserve(head, headers_footprint(&parent->headers) + path.length + GRPC_FIELDS_SIZE);
     for (size_t i = 0; i < parent->headers.count; i++) {
         const struct header *field = &parent->headers.fields[i];
         if (!is_about_the_body(field->name))

@@ -59,7 +59,8 @@ struct status status_invalid(const char *what, struct text value, const char *wh
 }
 
 void status_fini(struct status *status) {
-    free(status->message);
+    if (status->message)
+        free(status->message);
     headers_fini(&status->trailers);
     *status = (struct status){0};
 }

@@ -48,12 +48,12 @@ struct status {
     uint16_t http_status; /* For an HTTP caller, when one says more than the code does; or zero. */
 };
 
-PRINTF_LIKE(2) struct status status_new(enum rpc_code code, const char *format, ...);
+COLD PRINTF_LIKE(2) struct status status_new(enum rpc_code code, const char *format, ...);
 struct status status_from_arguments(enum rpc_code code, const char *format, va_list arguments);
 /* RESOURCE_EXHAUSTED, for a failed allocation or a spent budget. */
-struct status status_cannot_hold(void);
+COLD struct status status_cannot_hold(void);
 /* INVALID_ARGUMENT, as: WHAT "VALUE" WHY. A long value is cut short. */
-struct status status_invalid(const char *what, struct text value, const char *why);
+COLD struct status status_invalid(const char *what, struct text value, const char *why);
 void status_fini(struct status *status);
 
 /* Returns the status, and leaves a success in its place. */

@@ -93,39 +93,46 @@ static void buffer_link(struct buffer *buffer, struct chunk *first, struct chunk
     buffer->last = last;
 }
 
-static bool buffer_share(struct buffer *buffer, struct slice slice) {
+OUT_OF_LINE static bool buffer_share(struct buffer *buffer, struct chunk *chunk,
+                                     const uint8_t *data, size_t length) {
     /* Bytes are charged once, by the first budgeted buffer to hold them. */
-    struct chunk *view = chunk_allocate(buffer, 0, slice.chunk->charge ? 0 : slice.length);
+    struct chunk *view = chunk_allocate(buffer, 0, chunk->charge ? 0 : length);
     if (!view)
         return false;
-    view->viewed = slice.chunk;
+    view->viewed = chunk;
     view->viewed->references++;
-    view->data = slice.data;
-    view->length = slice.length;
+    view->data = data;
+    view->length = length;
     buffer_link(buffer, view, view);
+    buffer->length += length;
     return true;
 }
 
-static void chunk_append(struct chunk *chunk, struct slice slice) {
-    memcpy(chunk->storage + (chunk->data - chunk->storage) + chunk->length, slice.data,
-           slice.length);
-    chunk->length += slice.length;
-    chunk->room -= slice.length;
+static void chunk_append(struct chunk *chunk, const uint8_t *data, size_t length) {
+    uint8_t *end = (uint8_t *)chunk->data + chunk->length;
+    chunk->length += length;
+    chunk->room -= length;
+    memcpy(end, data, length);
 }
 
-static bool buffer_copy(struct buffer *buffer, struct slice slice) {
+/* Adds an empty chunk with room for `length` bytes at least. */
+OUT_OF_LINE static bool buffer_grow(struct buffer *buffer, size_t length) {
     struct chunk *last = buffer->last;
-    if (!last || last->room < slice.length) {
-        /* Capacity doubles along a run of copies, and starts again after a view. */
-        size_t growth = last && !last->viewed ? size_min(2 * last->length, LARGEST_GROWTH) : 0;
-        size_t smallest = buffer->is_unbudgeted ? SMALLEST_FOR_SOCKET : SMALLEST_CHUNK;
-        size_t capacity = size_max(slice.length, size_max(growth, smallest));
-        last = chunk_allocate(buffer, capacity, capacity);
-        if (!last)
-            return false;
-        buffer_link(buffer, last, last);
-    }
-    chunk_append(last, slice);
+    /* Capacity doubles along a run of copies, and starts again after a view. */
+    size_t growth = last && !last->viewed ? size_min(2 * last->length, LARGEST_GROWTH) : 0;
+    size_t smallest = buffer->is_unbudgeted ? SMALLEST_FOR_SOCKET : SMALLEST_CHUNK;
+    size_t capacity = size_max(length, size_max(growth, smallest));
+    struct chunk *chunk = chunk_allocate(buffer, capacity, capacity);
+    if (chunk)
+        buffer_link(buffer, chunk, chunk);
+    return chunk != NULL;
+}
+
+static inline bool buffer_copy(struct buffer *buffer, const uint8_t *data, size_t length) {
+    if ((!buffer->last || buffer->last->room < length) && !buffer_grow(buffer, length))
+        return false;
+    buffer->length += length;
+    chunk_append(buffer->last, data, length);
     return true;
 }
 
@@ -144,15 +151,15 @@ static bool buffer_join(struct buffer *buffer) {
 
 /* The kernel moves a large block without copying it, and the room that is not yet written takes no
  * memory. So only the bytes themselves are paid for. */
-static bool buffer_extend(struct buffer *buffer, struct slice slice) {
+OUT_OF_LINE static bool buffer_extend(struct buffer *buffer, const uint8_t *data, size_t extra) {
     struct chunk *chunk = buffer->first;
     bool may_move = chunk == buffer->last && chunk->data == chunk->storage &&
                     !chunk_is_shared(chunk) && chunk->account == buffer->account;
     if (!may_move && !buffer_join(buffer))
         return false;
     chunk = buffer->first;
-    size_t length = chunk->length + slice.length;
-    if (chunk->room < slice.length) {
+    size_t length = chunk->length + extra;
+    if (chunk->room < extra) {
         size_t capacity = length + length / 4;
         if (!(chunk = memory_resize(chunk, sizeof *chunk + capacity)))
             return false;
@@ -164,18 +171,20 @@ static bool buffer_extend(struct buffer *buffer, struct slice slice) {
     if (!pay(buffer, charge - chunk->charge))
         return false;
     chunk->charge = charge;
-    chunk_append(chunk, slice);
+    buffer->length += extra;
+    chunk_append(chunk, data, extra);
     return true;
 }
 
-bool buffer_add(struct buffer *buffer, struct slice slice) {
+/* Inline, because passing a slice on copies it through the stack. */
+inline bool buffer_add(struct buffer *buffer, struct slice slice) {
     if (slice.length == 0)
         return true;
-    bool is_added = buffer->is_contiguous && buffer->first      ? buffer_extend(buffer, slice)
-                    : slice.chunk && slice.length >= SHARE_FROM ? buffer_share(buffer, slice)
-                                                                : buffer_copy(buffer, slice);
-    buffer->length += is_added ? slice.length : 0;
-    return is_added;
+    if (buffer->is_contiguous && buffer->first)
+        return buffer_extend(buffer, slice.data, slice.length);
+    if (slice.chunk && slice.length >= SHARE_FROM)
+        return buffer_share(buffer, slice.chunk, slice.data, slice.length);
+    return buffer_copy(buffer, slice.data, slice.length);
 }
 
 static bool buffer_adopt(struct buffer *buffer, struct string *string) {

@@ -6,6 +6,8 @@
 #define MUST_USE __attribute__((warn_unused_result))
 /* For the rare half of a hot function, so that the common half needs no stack frame. */
 #define OUT_OF_LINE __attribute__((noinline))
+/* For a function that only failures call. The code around its calls is moved off the hot path. */
+#define COLD __attribute__((cold))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 #define LENGTH(array) (sizeof(array) / sizeof *(array))

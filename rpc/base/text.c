@@ -2,11 +2,6 @@
 
 #include <ctype.h>
 #include <stdlib.h>
-#include <strings.h>
-
-bool text_equals_ignoring_case(struct text a, struct text b) {
-    return a.length == b.length && (a.length == 0 || strncasecmp(a.data, b.data, a.length) == 0);
-}
 
 static bool is_blank(char c) {
     return c == ' ' || c == '\t';

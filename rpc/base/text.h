@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+#include <strings.h>
 
 struct text {
     const char *data; /* NULL means absent, which differs from empty. */
@@ -37,7 +38,10 @@ static inline bool text_equals(struct text a, struct text b) {
     return a.length == b.length && text_starts_with(a, b);
 }
 
-bool text_equals_ignoring_case(struct text a, struct text b);
+static inline bool text_equals_ignoring_case(struct text a, struct text b) {
+    return a.length == b.length &&
+           (text_equals(a, b) || strncasecmp(a.data, b.data, a.length) == 0);
+}
 
 /* FNV-1a. It has no seed, so every gateway gets the same value, and a peer can choose collisions.
  */

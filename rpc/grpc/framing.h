@@ -5,6 +5,12 @@
 
 enum { GRPC_PREFIX_SIZE = 5 };
 
+/* The length that a prefix announces. */
+static inline uint32_t grpc_prefix_length(const uint8_t prefix[GRPC_PREFIX_SIZE]) {
+    return (uint32_t)prefix[1] << 24 | (uint32_t)prefix[2] << 16 | (uint32_t)prefix[3] << 8 |
+           prefix[4];
+}
+
 /* A zeroed one is between messages. */
 struct grpc_framing {
     uint32_t remaining;    /* Of the message's payload, once its prefix is whole. */
@@ -17,6 +23,10 @@ static inline bool grpc_framing_is_in_message(const struct grpc_framing *framing
 
 /* Takes bytes from `input`, up to the end of one message, and returns whether that end came. */
 static inline bool grpc_framing_next(struct grpc_framing *framing, struct slice *input) {
+    if (framing->prefix_length == 0 && input->length >= GRPC_PREFIX_SIZE) {
+        framing->remaining = grpc_prefix_length(slice_take(input, GRPC_PREFIX_SIZE).data);
+        framing->prefix_length = GRPC_PREFIX_SIZE;
+    }
     for (; framing->prefix_length < GRPC_PREFIX_SIZE; framing->prefix_length++) {
         if (input->length == 0)
             return false;

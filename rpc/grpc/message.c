@@ -42,12 +42,6 @@ struct slice grpc_prefix(size_t length, bool is_compressed, uint8_t storage[GRPC
     return (struct slice){.data = storage, .length = GRPC_PREFIX_SIZE};
 }
 
-uint32_t grpc_prefix_length(const uint8_t prefix[GRPC_PREFIX_SIZE]) {
-    uint32_t big_endian;
-    memcpy(&big_endian, prefix + 1, sizeof big_endian);
-    return ntohl(big_endian);
-}
-
 static struct inflater *inflater_new(struct budget_account *account) {
     if (!budget_take(account, INFLATER_SIZE))
         return NULL;

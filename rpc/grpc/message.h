@@ -52,6 +52,3 @@ void grpc_reader_fini(struct grpc_reader *reader);
 
 /* The prefix for a message, which lives in `storage`. */
 struct slice grpc_prefix(size_t length, bool is_compressed, uint8_t storage[GRPC_PREFIX_SIZE]);
-
-/* The length that a prefix announces. */
-uint32_t grpc_prefix_length(const uint8_t prefix[GRPC_PREFIX_SIZE]);

@@ -49,6 +49,9 @@ static struct header plain_fields[] = {{TEXT_INIT(":status"), TEXT_INIT("200")},
                                        {TEXT_INIT("content-type"), TEXT_INIT("application/grpc")}};
 const struct headers grpc_plain_head = {.fields = plain_fields, .count = LENGTH(plain_fields)};
 
+static struct header success_field = {TEXT_INIT("grpc-status"), TEXT_INIT("0")};
+const struct headers grpc_plain_success = {.fields = &success_field, .count = 1};
+
 bool grpc_is_plain_head(const struct headers *head) {
     return head->count == 2 && text_equals(head->fields[0].value, TEXT("200")) &&
            text_equals(head->fields[0].name, TEXT(":status")) &&

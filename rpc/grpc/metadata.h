@@ -21,7 +21,8 @@ struct text grpc_timeout_format(int64_t timeout_ns, char storage[GRPC_TIMEOUT_SI
  * and need not read or copy it. */
 extern const struct headers grpc_plain_head;
 bool grpc_is_plain_head(const struct headers *head);
-/* Whether trailers say OK and nothing else. */
+/* Trailers that say OK and nothing else. They own nothing, so a copy may be moved and finished. */
+extern const struct headers grpc_plain_success;
 bool grpc_is_plain_success(const struct headers *trailers);
 
 static inline bool grpc_is_binary_name(struct text name) {

@@ -42,7 +42,7 @@ static bool may_pass_on(const struct pacer *self) {
 
 static void end_if_drained(struct pacer *self) {
     if (!self->inner && !self->held.length && !self->is_paused)
-        call_end(&self->call, status_take(&self->ending));
+        call_end_taking(&self->call, &self->ending);
 }
 
 static void pass_on(struct task *task) {

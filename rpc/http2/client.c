@@ -141,6 +141,8 @@ static bool has_left(const struct client_call *call) {
 static void on_reply_approach(struct http2_stream *stream) {
     prefetch(call_of(stream), sizeof(struct http2_call));
     call_prefetch_caller(&call_of(stream)->call);
+    if (stream->output.account)
+        prefetch(stream->output.account, sizeof *stream->output.account);
 }
 
 static void on_reply_block(struct http2_session *session, struct http2_stream *stream,

@@ -31,21 +31,50 @@ static enum field identify(struct text name) {
 #define NAMED(literal, field)             \
     if (text_equals(name, TEXT(literal))) \
     return field
-    NAMED(":method", FIELD_METHOD);
-    NAMED(":scheme", FIELD_SCHEME);
-    NAMED(":status", FIELD_STATUS);
-    NAMED(":path", FIELD_PATH);
-    NAMED(":authority", FIELD_AUTHORITY);
-    NAMED("content-type", FIELD_ORDINARY);
-    NAMED("grpc-status", FIELD_ORDINARY);
-    NAMED("te", FIELD_TE);
-    NAMED("host", FIELD_HOST);
-    NAMED("content-length", FIELD_LENGTH);
-    NAMED("connection", FIELD_FORBIDDEN);
-    NAMED("keep-alive", FIELD_FORBIDDEN);
-    NAMED("proxy-connection", FIELD_FORBIDDEN);
-    NAMED("transfer-encoding", FIELD_FORBIDDEN);
-    NAMED("upgrade", FIELD_FORBIDDEN);
+    switch (name.length) {
+    case 2:
+        NAMED("te", FIELD_TE);
+        break;
+    case 4:
+        NAMED("host", FIELD_HOST);
+        break;
+    case 5:
+        NAMED(":path", FIELD_PATH);
+        break;
+    case 7:
+        NAMED(":method", FIELD_METHOD);
+        NAMED(":scheme", FIELD_SCHEME);
+        NAMED(":status", FIELD_STATUS);
+        NAMED("upgrade", FIELD_FORBIDDEN);
+        break;
+    case 10:
+        NAMED(":authority", FIELD_AUTHORITY);
+        NAMED("user-agent", FIELD_ORDINARY);
+        NAMED("connection", FIELD_FORBIDDEN);
+        NAMED("keep-alive", FIELD_FORBIDDEN);
+        break;
+    case 11:
+        NAMED("grpc-status", FIELD_ORDINARY);
+        break;
+    case 12:
+        NAMED("content-type", FIELD_ORDINARY);
+        NAMED("grpc-timeout", FIELD_ORDINARY);
+        break;
+    case 14:
+        NAMED("content-length", FIELD_LENGTH);
+        break;
+    case 16:
+        NAMED("proxy-connection", FIELD_FORBIDDEN);
+        break;
+    case 17:
+        NAMED("transfer-encoding", FIELD_FORBIDDEN);
+        break;
+    case 20:
+        NAMED("grpc-accept-encoding", FIELD_ORDINARY);
+        break;
+    default:
+        break;
+    }
 #undef NAMED
     return nghttp2_check_header_name(BYTES(name)) && name.data[0] != ':' ? FIELD_ORDINARY
                                                                          : FIELD_FORBIDDEN;
@@ -55,19 +84,28 @@ static bool is_control(uint8_t byte) {
     return (byte < ' ' && byte != '\t') || byte == 0x7f;
 }
 
-/* Whether any of eight bytes is below a space, or is DEL. */
-static bool may_have_control(const char *bytes) {
-    static const uint64_t each = UINT64_MAX / 255;
-    uint64_t word;
-    memcpy(&word, bytes, sizeof word);
-    return ((word - each * ' ') | ((word ^ each * 0x7f) - each)) & ~word & each * 0x80;
+typedef uint8_t bytes16 __attribute__((vector_size(16)));
+
+/* Nonzero for each byte that is below a space, or is DEL. */
+static bytes16 mark_suspects(const char *text) {
+    bytes16 bytes;
+    memcpy(&bytes, text, sizeof bytes);
+    return (bytes16)((bytes < ' ') | (bytes == 0x7f));
+}
+
+/* The text has 16 bytes at least. */
+static bool may_have_control(struct text text) {
+    const char *last = text.data + text.length - sizeof(bytes16);
+    bytes16 marks = mark_suspects(last);
+    for (const char *next = text.data; next < last; next += sizeof marks)
+        marks |= mark_suspects(next);
+    uint64_t halves[2];
+    memcpy(halves, &marks, sizeof halves);
+    return halves[0] | halves[1];
 }
 
 static bool has_control(struct text text) {
-    bool is_suspect = text.length < sizeof(uint64_t) ||
-                      may_have_control(text.data + text.length - sizeof(uint64_t));
-    for (size_t i = 0; !is_suspect && i + sizeof(uint64_t) < text.length; i += sizeof(uint64_t))
-        is_suspect = may_have_control(text.data + i);
+    bool is_suspect = text.length < sizeof(bytes16) || may_have_control(text);
     for (size_t i = 0; is_suspect && i < text.length; i++)
         if (is_control((uint8_t)text.data[i]))
             return true;

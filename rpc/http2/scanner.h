@@ -19,7 +19,10 @@ struct http2_scanner {
 static inline bool http2_scanner_next(struct http2_scanner *scanner, struct slice *input) {
     scanner->skip -= slice_take(input, scanner->skip).length;
     struct slice part = slice_take(input, HTTP2_FRAME_HEAD_SIZE - (size_t)scanner->head_length);
-    memcpy(scanner->head + scanner->head_length, part.data, part.length);
+    if (part.length == HTTP2_FRAME_HEAD_SIZE) /* A copy of a constant size needs no call. */
+        memcpy(scanner->head, part.data, HTTP2_FRAME_HEAD_SIZE);
+    else
+        memcpy(scanner->head + scanner->head_length, part.data, part.length);
     scanner->head_length += (uint8_t)part.length;
     if (scanner->head_length < HTTP2_FRAME_HEAD_SIZE)
         return false;

@@ -49,11 +49,14 @@ static int on_invalid_frame(nghttp2_session *nghttp2, const nghttp2_frame *frame
 
 static int on_begin_block(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *argument) {
     struct http2_session *session = argument;
-    headers_clear(&session->block.fields);
-    headers_reserve(&session->block.fields, session->expected_footprint);
-    session->block = (struct http2_block){.stream_id = frame->hd.stream_id,
-                                          .fields = session->block.fields,
-                                          .is_last = frame->hd.flags & NGHTTP2_FLAG_END_STREAM};
+    struct http2_block *block = &session->block;
+    block->stream_id = frame->hd.stream_id;
+    block->size = 0;
+    block->is_too_large = false;
+    block->is_last = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+    block->message = (struct http2_message){0};
+    headers_clear(&block->fields);
+    headers_reserve(&block->fields, session->expected_footprint);
     if (session->role->is_server && frame->hd.stream_id > session->last_stream_id)
         session->last_stream_id = frame->hd.stream_id;
     return 0;

@@ -52,23 +52,27 @@ int http2_stream_send_frame(nghttp2_session *nghttp2, nghttp2_frame *frame,
     return socket_is_full(socket) ? NGHTTP2_ERR_PAUSE : 0;
 }
 
+OUT_OF_LINE static void submit_data(struct http2_stream *stream) {
+    nghttp2_data_provider source = {.source.ptr = stream, .read_callback = plan_frame};
+    stream->state = HTTP2_OUTPUT_SENDING;
+    http2_session_submitted(stream->session,
+                            nghttp2_submit_data(stream->session->nghttp2, NGHTTP2_FLAG_END_STREAM,
+                                                stream->id, &source));
+}
+
 void http2_stream_pump(struct http2_stream *stream) {
     struct http2_session *session = stream->session;
     if (!session || stream->state != HTTP2_OUTPUT_IDLE)
         return;
     if (stream->output.length || (stream->has_all_output && stream->trailers.count == 0)) {
-        nghttp2_data_provider source = {.source.ptr = stream, .read_callback = plan_frame};
-        stream->state = HTTP2_OUTPUT_SENDING;
-        http2_session_submitted(
-            session,
-            nghttp2_submit_data(session->nghttp2, NGHTTP2_FLAG_END_STREAM, stream->id, &source));
+        submit_data(stream);
     } else if (stream->has_all_output) {
         stream->state = HTTP2_OUTPUT_ENDED;
         http2_session_submit_block(session, stream->id, &stream->trailers, NULL, true, stream);
     }
 }
 
-bool http2_stream_write(struct http2_stream *stream, struct slice data) {
+inline bool http2_stream_write(struct http2_stream *stream, struct slice data) {
     if (!buffer_add(&stream->output, data))
         return false;
     http2_stream_pump(stream);

@@ -79,7 +79,10 @@ static bool transmit(struct socket *socket) {
         struct iovec vector[VECTOR_SIZE];
         struct msghdr message = {.msg_iov = vector,
                                  .msg_iovlen = buffer_gather(wire, vector, LENGTH(vector))};
-        ssize_t sent = sendmsg(socket->fd, &message, MSG_NOSIGNAL);
+        /* The kernel reads send's arguments more quickly. */
+        ssize_t sent = message.msg_iovlen == 1
+                           ? send(socket->fd, vector->iov_base, vector->iov_len, MSG_NOSIGNAL)
+                           : sendmsg(socket->fd, &message, MSG_NOSIGNAL);
         if (sent >= 0) {
             buffer_drop(wire, (size_t)sent);
             socket->transmitted += (size_t)sent;

@@ -170,7 +170,7 @@ static void on_done(struct caller *caller, struct status *status) {
         self->spent < ALLOWANCE + self->target.upstream->lineup->count)
         make_attempt(self);
     else
-        call_end(&self->call, status_take(status));
+        call_end_taking(&self->call, status);
 }
 
 /* From our caller to the attempt. */
