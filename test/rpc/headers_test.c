@@ -1,3 +1,4 @@
+#include "rpc/grpc/metadata.h"
 #include "rpc/headers.h"
 #include "test/support/unit.h"
 
@@ -34,10 +35,21 @@ static void growth_keeps_the_order_even_when_adding_the_blocks_own_text(void **s
     headers_fini(&copy);
 }
 
+static void a_copy_of_a_constant_block_can_be_added_to_and_finished(void **state) {
+    struct headers untouched = grpc_plain_success, extended = grpc_plain_success;
+    headers_add(&extended, TEXT("x-name"), TEXT("1"));
+    assert_text(headers_find(&extended, TEXT("grpc-status")), "0");
+    assert_text(headers_find(&extended, TEXT("x-name")), "1");
+    headers_fini(&extended);
+    headers_fini(&untouched);
+    assert_true(grpc_is_plain_success(&grpc_plain_success));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(find_gives_the_first_value_and_remove_takes_them_all),
         cmocka_unit_test(growth_keeps_the_order_even_when_adding_the_blocks_own_text),
+        cmocka_unit_test(a_copy_of_a_constant_block_can_be_added_to_and_finished),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
