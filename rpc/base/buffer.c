@@ -93,6 +93,7 @@ static void buffer_link(struct buffer *buffer, struct chunk *first, struct chunk
     buffer->last = last;
 }
 
+/* This and the functions below take the parts of a slice, which are passed in registers. */
 OUT_OF_LINE static bool buffer_share(struct buffer *buffer, struct chunk *chunk,
                                      const uint8_t *data, size_t length) {
     /* Bytes are charged once, by the first budgeted buffer to hold them. */
@@ -176,8 +177,7 @@ OUT_OF_LINE static bool buffer_extend(struct buffer *buffer, const uint8_t *data
     return true;
 }
 
-/* Inline, because passing a slice on copies it through the stack. */
-inline bool buffer_add(struct buffer *buffer, struct slice slice) {
+bool buffer_add(struct buffer *buffer, struct slice slice) {
     if (slice.length == 0)
         return true;
     if (buffer->is_contiguous && buffer->first)

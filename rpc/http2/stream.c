@@ -72,7 +72,7 @@ void http2_stream_pump(struct http2_stream *stream) {
     }
 }
 
-inline bool http2_stream_write(struct http2_stream *stream, struct slice data) {
+bool http2_stream_write(struct http2_stream *stream, struct slice data) {
     if (!buffer_add(&stream->output, data))
         return false;
     http2_stream_pump(stream);
