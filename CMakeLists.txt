@@ -24,6 +24,7 @@ if(FANGATE_SANITIZE)
   add_link_options(-fsanitize=${FANGATE_SANITIZE})
 else()
   include(cmake/hardening.cmake)
+  include(cmake/tuning.cmake)
 endif()
 
 include(cmake/dependencies.cmake)

@@ -5,5 +5,3 @@ add_link_options(-pie -Wl,-z,relro,-z,now,-z,noexecstack)
 
 # FORTIFY needs the optimiser. Some compilers define it themselves, at a lower level.
 string(APPEND CMAKE_C_FLAGS_RELEASE " -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3")
-
-include(cmake/tuning.cmake)

@@ -2,6 +2,7 @@
 
 #include "rpc/base/log.h"
 #include "rpc/net/descriptors.h"
+#include "rpc/net/socket.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -162,6 +163,7 @@ static bool open_socket(struct listener *listener, bool is_ipv6_only) {
     if (listener->fd < 0)
         return false;
     setsockopt(listener->fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    socket_set_options(listener->fd);
     if (address->any.sa_family == AF_INET6)
         setsockopt(listener->fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){is_ipv6_only}, sizeof(int));
     if (address->any.sa_family == AF_UNIX)

@@ -337,6 +337,12 @@ void socket_close(struct socket *socket, int error) {
     loop_defer_flush(socket->loop, &socket->closure); /* So that settling never frees a socket. */
 }
 
+/* On a Unix socket these fail or do nothing, which is as good. */
+void socket_set_options(int fd) {
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+}
+
 /* A negative `fd` is a failure, with its cause in errno. */
 void socket_init(struct socket *socket, const struct socket_ops *ops, struct loop *loop, int fd) {
     *socket = (struct socket){.ops = ops,
@@ -353,9 +359,6 @@ void socket_init(struct socket *socket, const struct socket_ops *ops, struct loo
         socket_close(socket, errno);
         return;
     }
-    /* On a Unix socket these fail or do nothing, which is as good. */
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
     socket->readable = event_new(loop_base(loop), fd, EV_READ | EV_PERSIST, on_readable, socket);
     socket->writable = event_new(loop_base(loop), fd, EV_WRITE, on_writable, socket);
     if (socket->readable && socket->writable)
@@ -379,6 +382,7 @@ void socket_connect(struct socket *out, const struct socket_ops *ops, struct loo
     socket_init(out, ops, loop, fd);
     if (out->state != SOCKET_OPEN)
         return;
+    socket_set_options(fd);
     out->is_outgoing = out->is_connecting = out->is_blocked = true;
     if (dial->tls)
         out->tls =

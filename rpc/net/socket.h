@@ -66,6 +66,9 @@ struct socket {
     } linger;
 };
 
+/* For a listening socket, from which the clients that it accepts inherit them. */
+void socket_set_options(int fd);
+
 /* Takes `fd`. These two report a failure through on_close. */
 void socket_init(struct socket *socket, const struct socket_ops *ops, struct loop *loop, int fd);
 /* Borrows nothing of `dial`. Output may be added at once, and waits for the handshake. */
