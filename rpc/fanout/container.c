@@ -3,7 +3,7 @@
 #include "rpc/base/memory.h"
 #include "rpc/fanout/causes.h"
 
-enum { MARGIN_PERCENT = 10, LONGEST_MARGIN_MS = 50, STARTS_IN_A_STEP = 64 };
+enum { MARGIN_PERCENT = 10, LONGEST_MARGIN_MS = 50, STARTS_IN_A_STEP = 64, HEARING_MS = 250 };
 /* The calls of a wide container leave the cache between their creation and their start. */
 enum { STARTS_AHEAD = 2 };
 
@@ -55,6 +55,18 @@ static void expire_members(struct container *container) {
             call_expire(container->members[i].call);
 }
 
+/* After any success, the endpoints that answered no longer agree on a failure. */
+static bool is_hearing_answers(const struct container *container) {
+    return timer_is_running(&container->hearing) && !container->successes.first;
+}
+
+static void start_hearing(struct container *container) {
+    int64_t end_ns = loop_after(container->call.loop, HEARING_MS * MILLISECOND);
+    if (container->late_ns && !container->rules.wait_for_all)
+        timer_start(&container->hearing, container->call.loop,
+                    end_ns < container->late_ns ? end_ns : container->late_ns);
+}
+
 static void review(struct container *container) {
     if (container->outstanding == 0) {
         if (container->ops->is_ready && is_met(container) && !container->ops->is_ready(container))
@@ -63,7 +75,7 @@ static void review(struct container *container) {
         container->ops->on_verdict(container, &status);
         call_end(&container->call, status);
     } else if (!container->is_decided && (!container->rules.wait_for_all || container->is_late) &&
-               is_settled(container)) {
+               is_settled(container) && !is_hearing_answers(container)) {
         container->is_decided = true;
         (container->is_late ? expire_members : dismiss_members)(container);
     }
@@ -72,6 +84,12 @@ static void review(struct container *container) {
 static void on_late(struct timer *timer) {
     struct container *container = CONTAINER_OF(timer, struct container, late);
     container->is_late = true;
+    if (container->outstanding)
+        review(container);
+}
+
+static void on_hearing_over(struct timer *timer) {
+    struct container *container = CONTAINER_OF(timer, struct container, hearing);
     if (container->outstanding)
         review(container);
 }
@@ -116,6 +134,9 @@ static void on_done(struct caller *caller, struct status *status) {
     struct container *container = member->container;
     member->call = NULL;
     container->outstanding--;
+    if (status->code == RPC_UNAVAILABLE && !status->is_relayed && !container->failures.first &&
+        !call_has_ended(&container->call))
+        start_hearing(container);
     member->status = status_take(status);
     status_adopt(&member->status);
     if (member->state == MEMBER_RUNNING && !call_has_ended(&container->call)) {
@@ -131,8 +152,11 @@ static void on_done(struct caller *caller, struct status *status) {
 void container_init(struct container *container, const struct call_ops *call_ops,
                     const struct container_ops *ops, struct container_rules rules,
                     struct loop *loop, struct caller *caller) {
-    *container = (struct container){
-        .ops = ops, .rules = rules, .starting.run = start_members, .late.on_due = on_late};
+    *container = (struct container){.ops = ops,
+                                    .rules = rules,
+                                    .starting.run = start_members,
+                                    .late.on_due = on_late,
+                                    .hearing.on_due = on_hearing_over};
     call_init(&container->call, call_ops, loop, caller);
 }
 
@@ -180,15 +204,17 @@ int64_t container_members_deadline(enum policy policy, const struct request *req
 }
 
 void container_answer_in_time(struct container *container, const struct request *request) {
+    container->late_ns = shortly_before_deadline(request);
     if (container->rules.wait_for_all && !makes_do(container->rules.policy) &&
         !call_has_ended(&container->call))
-        timer_start(&container->late, container->call.loop, shortly_before_deadline(request));
+        timer_start(&container->late, container->call.loop, container->late_ns);
 }
 
 void container_stop(struct call *call) {
     struct container *container = CONTAINER_OF(call, struct container, call);
     task_cancel(&container->starting);
     timer_stop(&container->late);
+    timer_stop(&container->hearing);
     dismiss_members(container);
 }
 

@@ -63,7 +63,9 @@ struct container {
 
     /* The rest is private. */
     struct task starting;
-    struct timer late; /* Runs until it is too late to wait for all. */
+    struct timer late;    /* Runs until it is too late to wait for all. */
+    struct timer hearing; /* Runs while live endpoints may yet outrank one that is dead. */
+    int64_t late_ns;      /* Zero until container_answer_in_time. */
     bool is_late;
 };
 
@@ -83,7 +85,8 @@ void container_resume(struct container *container);
 int64_t container_members_deadline(enum policy policy, const struct request *request);
 
 /* With `wait_for_all`, stops waiting for calls that cannot change the outcome a little before the
- * request's deadline, so that the answer is in time. They fail as DEADLINE_EXCEEDED. */
+ * request's deadline, so that the answer is in time. They fail as DEADLINE_EXCEEDED. Without it, a
+ * failure that a dead endpoint has decided waits a moment for the answers of the live ones. */
 void container_answer_in_time(struct container *container, const struct request *request);
 
 void container_stop(struct call *call);

@@ -19,12 +19,17 @@ GATHER = "/fangate.v1.Fanout/Gather"
 
 
 @pytest.mark.parametrize(
-    "policy", ["quorum", "first", "partial", "{policy: all, wait_for_all: true}"]
+    "policy", ["all", "quorum", "first", "partial", "{policy: all, wait_for_all: true}"]
 )
 def test_what_the_live_endpoints_agree_on_outranks_a_dead_one(serve, backend, cleanup, policy):
     live = [backend(failing(Code.ALREADY_EXISTS, "taken")) for _ in range(2)]
     call = Fanout(serve, [dead_address(cleanup), *live], f"fanout: {policy}, merge: one").start()
     assert call.code() == Code.ALREADY_EXISTS and "UNAVAILABLE" in call.details()
+
+
+def test_a_dead_endpoint_fails_all_without_waiting_for_a_hung_one(serve, cleanup):
+    call = Fanout(serve, [dead_address(cleanup), Worker(cleanup)], "fanout: all, merge: one").start()
+    assert call.code() == Code.UNAVAILABLE and coverage(call)[0] == "0/2"
 
 
 @pytest.mark.parametrize("policy", ["quorum", "first"])
