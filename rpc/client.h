@@ -54,8 +54,10 @@ struct client_call {
     const struct request *request; /* Borrowed only until the call has left, or ended. */
     struct call_usage *usage;      /* The request's. NULL once a call with a slot has left. */
     const char *peer;              /* Opens its error messages. */
-    bool enforces_grpc;            /* A gRPC request must get a gRPC reply. */
-    bool has_slot;                 /* It may outlive its request, and its cancel must not wait. */
+    const struct headers
+        *fixed_fields;  /* The upstream's own, which no trailer may repeat; or NULL. */
+    bool enforces_grpc; /* A gRPC request must get a gRPC reply. */
+    bool has_slot;      /* It may outlive its request, and its cancel must not wait. */
 
     bool is_blameless;    /* If it is reset or lost, that says nothing of the backend's health. */
     bool was_rejected;    /* The backend reset its stream. */

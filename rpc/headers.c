@@ -103,3 +103,10 @@ bool header_name_is_spelling_of(struct text name, struct text other) {
             return false;
     return true;
 }
+
+bool headers_have_spelling_of(const struct headers *headers, struct text name) {
+    for (size_t i = 0; i < headers->count; i++)
+        if (header_name_is_spelling_of(headers->fields[i].name, name))
+            return true;
+    return false;
+}

@@ -100,3 +100,4 @@ static inline bool header_is_pseudo(const struct header *header) {
 /* Whether two names differ at most in their punctuation. CGI and WSGI servers read an underscore as
  * a dash, and PHP reads a dot as one too. */
 bool header_name_is_spelling_of(struct text name, struct text other);
+bool headers_have_spelling_of(const struct headers *headers, struct text name);

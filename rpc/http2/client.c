@@ -76,6 +76,7 @@ static void open_call(struct client_connection *base, struct client_call *call) 
         .is_reply = true, .is_to_head = text_equals(request->method, TEXT("HEAD"))};
     http2_stream_attach(stream, &client->session, id);
     http2_call_of(stream)->heads = client->heads;
+    http2_call_of(stream)->opened_ns = loop_recent(call->call.loop);
     client->open_streams++;
     keepalive_note_call(&client->keepalive);
 }
@@ -85,6 +86,10 @@ void http2_call_send(struct call *call, struct slice data) {
         call_fail_to_hold(call);
 }
 
+static bool is_among(const struct header *field, const void *block) {
+    return headers_have_spelling_of(block, field->name);
+}
+
 /* gRPC has no request trailers, and some of its servers take them for a fault. */
 void http2_call_half_close(struct call *call) {
     const struct client_call *base = call_of(stream_of(call));
@@ -92,6 +97,8 @@ void http2_call_half_close(struct call *call) {
     struct headers trailers = {0};
     if (!base->enforces_grpc && given)
         headers_add_all(&trailers, given);
+    if (base->fixed_fields)
+        headers_remove_if(&trailers, is_among, base->fixed_fields);
     if (trailers.is_broken)
         call_fail_to_hold(call);
     else if (trailers.count && http2_head_is_risky(&trailers, HTTP2_USUAL_HEADER_SIZE))

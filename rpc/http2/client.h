@@ -46,7 +46,7 @@ struct http2_call {
     size_t received, credited; /* Of the reply. */
     uint32_t heads;            /* Its connection's count when it was opened, or got its own. */
     struct link held_back;
-    int64_t held_back_ns;
+    int64_t opened_ns, held_back_ns;
 };
 
 /* For the embedder's call_ops. */

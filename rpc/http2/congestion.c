@@ -5,6 +5,7 @@ enum {
     /* With less of the connection's window than this, the backend is not reading some upload. */
     SCANT_WINDOW = 16 << 10,
     THROUGHPUT_PERIOD_MS = 50,
+    PROMPT_REFUSAL_MS = 250,
 };
 
 static uint32_t estimate_throughput(struct http2_client *client) {
@@ -44,18 +45,19 @@ bool congestion_is_present(struct http2_client *client) {
 /* Node counts the replies that it has yet to send against a connection's memory. Once that is
  * spent, it resets each new stream with ENHANCE_YOUR_CALM, before any handler sees it. Other
  * servers send that code to calls that have run, as the gRPC C core does when it is short of
- * memory. So it is a refusal only from Node, and beside a reply that is large, or has just begun
- * and may be.
- */
+ * memory. So it is a refusal only from Node, at once, and beside a reply that is held back, or that
+ * has just begun and may be large. */
 bool congestion_explains_reset(struct http2_client *client, const struct http2_call *refused) {
-    if (!client->may_be_node)
+    int64_t age_ns = loop_recent(refused->base.call.loop) - refused->opened_ns;
+    if (!client->may_be_node || age_ns > PROMPT_REFUSAL_MS * MILLISECOND)
         return false;
     for (struct link *link = client->session.streams.first; link && !client->is_out_of_memory;
          link = link->next) {
         const struct http2_call *other = CONTAINER_OF(link, struct http2_call, stream.link);
         bool has_just_begun = (int32_t)(other->heads - refused->heads) > 0;
         client->is_out_of_memory =
-            other->base.http_status && (has_just_begun || other->received >= LARGE_REPLY_SIZE);
+            other->base.http_status &&
+            (has_just_begun || other->received - other->credited >= LARGE_REPLY_SIZE);
     }
     return client->is_out_of_memory;
 }

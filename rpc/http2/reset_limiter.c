@@ -8,6 +8,7 @@ enum {
     PROMPT_RESETS = 16,
     DELAY_MS = 20,
     LONGEST_ACK_MS = 1000,
+    OVER_LIMIT_DELAY_MS = 1000,
     LAPSE_MS = 31000,
 };
 
@@ -31,20 +32,20 @@ static bool is_open(const struct reset_limiter *limiter, int32_t id) {
 }
 
 static void schedule(struct reset_limiter *limiter) {
-    int64_t delay_ms = reset_limiter_headroom(limiter) ? DELAY_MS : LAPSE_MS;
+    int64_t delay_ms = reset_limiter_headroom(limiter) ? DELAY_MS : OVER_LIMIT_DELAY_MS;
     if (limiter->count && !timer_is_running(&limiter->timer))
         timer_start_in(&limiter->timer, loop_of(limiter), delay_ms * MILLISECOND);
 }
 
 /* Resets the announced streams as far as the limit allows, and forgets those that have ended. */
-static void drain(struct reset_limiter *limiter) {
+static void drain(struct reset_limiter *limiter, bool is_overdue) {
     struct http2_session *session = limiter->session;
     size_t kept = 0;
     for (size_t i = 0; i < limiter->count; i++) {
         int32_t id = limiter->ids[i];
         if (!is_open(limiter, id))
             continue;
-        if (i >= limiter->announced || !reset_limiter_headroom(limiter)) {
+        if (!is_overdue && (i >= limiter->announced || !reset_limiter_headroom(limiter))) {
             limiter->ids[kept++] = id;
             continue;
         }
@@ -60,14 +61,14 @@ static void drain(struct reset_limiter *limiter) {
 void reset_limiter_note_settings_ack(struct reset_limiter *limiter) {
     if (!limiter->announced)
         return;
-    drain(limiter);
+    drain(limiter, false);
     schedule(limiter);
 }
 
 static void on_due(struct timer *timer) {
     struct reset_limiter *limiter = CONTAINER_OF(timer, struct reset_limiter, timer);
     struct http2_session *session = limiter->session;
-    drain(limiter);
+    drain(limiter, !reset_limiter_headroom(limiter));
     if (!limiter->count || !reset_limiter_headroom(limiter)) {
         schedule(limiter);
         return;

@@ -9,7 +9,9 @@
  *
  * The first few resets go at once. Later ones wait a moment, in which many streams end by
  * themselves, and then for the backend to acknowledge an empty SETTINGS, which shows that it has
- * read their heads. Those beyond the limit wait for the count to lapse. Private to rpc/http2/. */
+ * read their heads. Calls are placed so that few are beyond the limit. Those wait a second longer
+ * and then go too, since a backend must not work on for a caller that has left. Private to
+ * rpc/http2/. */
 #pragma once
 
 #include "rpc/http2/session.h"

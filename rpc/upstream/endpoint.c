@@ -182,6 +182,7 @@ struct call *endpoint_call_new(struct endpoint *endpoint, const struct request *
         return NULL;
     }
     self->base.request = edits ? self->edited : request;
+    self->base.fixed_fields = edits ? &edits->fields : NULL;
     self->base.peer = endpoint->backend->label;
     self->base.enforces_grpc = protocol != PROTOCOL_HTTP2;
     self->base.usage = request->usage;

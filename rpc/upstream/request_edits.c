@@ -34,21 +34,9 @@ bool request_edits_equal(const struct request_edits *a, const struct request_edi
     return true;
 }
 
-/* CGI-style servers read an underscore in a name as a dash. */
-static bool is_same_name(struct text a, struct text b) {
-    for (size_t i = 0; a.length == b.length && i < a.length; i++)
-        if ((a.data[i] == '_' ? '-' : a.data[i]) != (b.data[i] == '_' ? '-' : b.data[i]))
-            return false;
-    return a.length == b.length;
-}
-
 static bool is_replaced(const struct headers *set, struct text name) {
-    if (text_equals(name, TEXT("host")))
-        name = TEXT(":authority");
-    for (size_t i = 0; i < set->count; i++)
-        if (is_same_name(set->fields[i].name, name))
-            return true;
-    return false;
+    return headers_have_spelling_of(set,
+                                    text_equals(name, TEXT("host")) ? TEXT(":authority") : name);
 }
 
 /* Adds the fields that are pseudo-headers, or those that are not. */

@@ -97,3 +97,10 @@ def test_a_grpc_server_gets_no_request_trailers(rig):
     client, server = rig.pair()
     client.open().data(message(b"ask")).headers(TRAILERS, end=True)
     assert len(server.next().await_end().blocks) == 1
+
+
+def test_a_trailer_cannot_repeat_a_header_that_the_upstream_sets(rig):
+    client, server = rig.pair(upstream=f"{PLAIN}, headers: {{x-tenant: ours}}")
+    trailers = [("x-tenant", "theirs"), ("x_tenant", "theirs"), ("x-checksum", "abc")]
+    client.request(http_request("POST", "/upload")).headers(trailers, end=True)
+    assert server.next().await_end().blocks[1] == [("x-checksum", "abc")]

@@ -151,11 +151,12 @@ def test_enhance_your_calm_from_another_server_than_node_is_never_a_refusal(rig)
     assert call.status()[0] == RESOURCE_EXHAUSTED and len(server.streams) == 2
 
 
-def test_enhance_your_calm_is_no_refusal_beside_quiet_streams(rig):
+@pytest.mark.parametrize("size", [0, 200_000])
+def test_enhance_your_calm_is_no_refusal_beside_streams_that_have_been_read(rig, size):
     client, server = rig.pair()
     watch = client.call()
-    server.next().headers(GRPC_HEAD)
-    watch.await_head()
+    server.next().headers(GRPC_HEAD).data(message(bytes(size)))
+    watch.await_body(len(message(bytes(size))))
     call = client.call()
     server.next().reset(ErrorCodes.ENHANCE_YOUR_CALM)
     assert call.status()[0] == RESOURCE_EXHAUSTED
