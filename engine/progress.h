@@ -6,10 +6,12 @@
 
 /* How far a transfer may fall behind. The kernel takes a reply in bursts, so that gets longer. */
 enum { UPLOAD_GRACE_MS = 1000, DOWNLOAD_GRACE_MS = 2000 };
+/* How far it may get ahead, since steady clients move bytes in bursts. */
+enum { MOST_ADVANCE_MS = 3000 };
 
 struct progress {
     uint64_t bytes;
-    int64_t time_ns; /* When those bytes were due at the minimum rate; never in the future. */
+    int64_t time_ns; /* When those bytes were due at the minimum rate. */
 };
 
 /* For the start, and for any time when it is the gateway that holds the transfer back. */
@@ -24,6 +26,7 @@ static inline int64_t progress_update(struct progress *progress, uint64_t bytes,
     size_t rate = size_min(size_max(held / SECONDS_FOR_ALL, LEAST_RATE), MOST_RATE);
     size_t moved = size_min(bytes - size_min(bytes, progress->bytes), UINT32_MAX);
     int64_t time_ns = progress->time_ns + (int64_t)(moved * SECOND / rate);
-    progress_reset(progress, bytes, time_ns < now_ns ? time_ns : now_ns);
+    int64_t latest_ns = now_ns + MOST_ADVANCE_MS * MILLISECOND;
+    progress_reset(progress, bytes, time_ns < latest_ns ? time_ns : latest_ns);
     return (now_ns - progress->time_ns) / MILLISECOND;
 }

@@ -9,11 +9,11 @@
 enum {
     MOST_WAITING = 64, /* Others wait in the kernel's queue. */
     /* Long enough for a connection that was new at the start to count as idle or stalled. */
-    LONGEST_WAIT_MS = 2500,
+    LONGEST_WAIT_MS = 5000,
     RETRY_MS = 50,
     /* A client that is busy, or is shaking hands, has gaps shorter than this. */
     IDLE_AFTER_MS = 250,
-    UNREAD_AFTER_MS = 2000,
+    UNREAD_AFTER_MS = 8000, /* As for the first burst of a reply. */
     DESCRIPTORS_AT_A_TIME = 8,
 };
 
@@ -36,9 +36,9 @@ static int64_t stall_time(const struct connection *connection) {
     if (!connection->frontend)
         return later(connection->opened_ns, socket->transmitted_ns) + IDLE_AFTER_MS * MILLISECOND;
     const struct client_usage *client = &connection->frontend->usage;
-    if (socket_has_output(socket))
-        return socket->transmitted_ns + UNREAD_AFTER_MS * MILLISECOND;
     int64_t stall_ns = client->idle_since_ns + IDLE_AFTER_MS * MILLISECOND;
+    if (socket_has_output(socket))
+        stall_ns = socket->transmitted_ns + UNREAD_AFTER_MS * MILLISECOND;
     for (struct link *link = client->calls.first; link && stall_ns != NEVER; link = link->next)
         stall_ns = later(stall_ns, usage_stall_time(CONTAINER_OF(link, struct call_usage, link)));
     return stall_ns;

@@ -4,7 +4,7 @@
 
 enum {
     /* A client that has read nothing for this long will not read a reset either. */
-    UNREAD_SOCKET_MS = 500,
+    UNREAD_SOCKET_MS = 2000,
     /* The pause after a round that could only wait for earlier evictions to take effect. */
     PAUSE_MS = 10,
 };
@@ -32,9 +32,17 @@ static uint64_t weigh_client(struct connection *connection) {
                                 socket_has_output(socket) ? socket->transmitted_ns : NEVER);
 }
 
-static bool is_unread(const struct socket *socket) {
-    return socket_has_output(socket) &&
-           loop_recent(socket->loop) - socket->transmitted_ns > UNREAD_SOCKET_MS * MILLISECOND;
+/* An evicted call is held until its client has been told, which takes a socket that is being read.
+ */
+static bool is_unread(const struct connection *connection) {
+    const struct socket *socket = &connection->socket;
+    const struct client_usage *client = &connection->frontend->usage;
+    size_t untold = 0;
+    LIST_EACH (link, &client->calls)
+        untold += call_of(link)->is_evicted ? held_by(call_of(link)) : 0;
+    return (socket_is_full(socket) && untold > SOCKET_OUTPUT_SIZE) ||
+           (socket_has_output(socket) &&
+            loop_recent(socket->loop) - socket->transmitted_ns > UNREAD_SOCKET_MS * MILLISECOND);
 }
 
 /* The heaviest calls go first, and of calls within a factor of two, the newest. What calls that
@@ -43,7 +51,7 @@ static bool is_unread(const struct socket *socket) {
 static size_t evict_calls(struct connection *connection, size_t amount) {
     struct client_usage *client = &connection->frontend->usage;
     size_t returning = client->account->held;
-    if (is_unread(&connection->socket)) {
+    if (is_unread(connection)) {
         connection_abandon(connection);
         return returning;
     }

@@ -29,7 +29,7 @@ void exchange_open(struct exchange *exchange, struct frontend *frontend, struct 
     struct service *service = frontend->service;
     struct request *request = &exchange->request;
     struct loop *loop = origin->socket->loop;
-    bool has_room = usage_init(&exchange->usage, &frontend->usage, evict);
+    exchange->is_over_budget = !usage_init(&exchange->usage, &frontend->usage, evict);
     exchange->trailers = (struct headers){0};
     exchange->is_grpc_reply = false;
     exchange->reply_framing = (struct grpc_framing){0};
@@ -46,7 +46,7 @@ void exchange_open(struct exchange *exchange, struct frontend *frontend, struct 
         refusal = status_take(&fault);
     status_fini(&fault);
     /* What seems wrong with broken headers may be only what was lost. */
-    if (request->headers.is_broken || !has_room) {
+    if (request->headers.is_broken || exchange->is_over_budget) {
         status_fini(&refusal);
         refusal = status_cannot_hold();
     }
@@ -94,7 +94,7 @@ void exchange_note_head(struct exchange *exchange, const struct headers *head) {
         exchange->request.notes->http_status = 200;
     else
         notes_see_head(exchange->request.notes, head);
-    usage_note_reply_head(&exchange->usage);
+    usage_note_reply_start(&exchange->usage, false);
     exchange->is_grpc_reply =
         exchange->request.is_grpc &&
         (is_plain || grpc_is_content_type(headers_find(head, TEXT("content-type"))));
@@ -121,6 +121,7 @@ bool exchange_relay(struct exchange *exchange, struct slice data, struct buffer 
     if (ready.length) {
         size_t length = exchange->unfinished.length + ready.length;
         exchange->request.notes->reply_bytes += length;
+        usage_note_reply_start(&exchange->usage, true);
         usage_note_reply_data(&exchange->usage, length);
         buffer_splice(out, &exchange->unfinished);
     }

@@ -28,7 +28,7 @@ struct frontend {
 };
 
 struct frontend_ops {
-    /* Takes at least one byte from `data`. */
+    /* Takes at least one byte from `data`, unless it ends the connection. */
     void (*receive)(struct frontend *frontend, struct slice *data);
     /* Adds to the socket's output until there is no more, or the socket is full. */
     void (*produce)(struct frontend *frontend);
@@ -51,6 +51,7 @@ struct exchange {
     struct call *call; /* NULL once it is done, or if memory ran out. */
     struct request request;
     struct call_usage usage;
+    bool is_over_budget; /* It was refused for that, and so is held beyond the limit. */
 
     /* The rest is private. */
     struct headers trailers; /* The request's. */

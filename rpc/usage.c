@@ -3,9 +3,19 @@
 enum {
     /* A client that is slower than this falls behind. */
     MINIMUM_BYTES_PER_SECOND = 4 << 10,
+    /* A large first message must also come fast enough for the rest of it to take no longer. */
+    FIRST_MESSAGE_SECONDS = 60,
     /* How far behind it may fall. The kernel takes a reply in bursts, so a reader gets longer. */
     REQUEST_GRACE_MS = 1000,
     REPLY_GRACE_MS = 2000,
+    /* Steady clients move bytes in bursts, as large as their buffers. So bytes also earn time in
+     * advance, at this rate. A client that never reads fills its buffers once, and so the first
+     * burst of a reply earns less than later ones. */
+    BURST_BYTES_PER_SECOND = 32 << 10,
+    REQUEST_ADVANCE_MS = 3000,
+    FIRST_REPLY_ADVANCE_MS = 6000,
+    REPLY_ADVANCE_MS = 30000,
+    PAUSE_MS = 500,
     /* With this much of a request not moving on, it is the gateway that holds the client back. */
     BACKPRESSURE_SIZE = 256 << 10,
     /* What a proxied call takes besides its headers and buffers: its streams and its state. */
@@ -13,12 +23,17 @@ enum {
     /* For memory, bytes count once more for each step of time without progress. */
     WEIGHT_STEP_MS = 16,
     HEAVIEST_WEIGHT = 64,
+    STALLED_WEIGHT = 4096,
     /* A quiet stream that holds more than this is not merely waiting for its next message. */
     QUIET_STREAM_SIZE = 64 << 10,
 };
 
 static int64_t earlier(int64_t a_ns, int64_t b_ns) {
     return a_ns < b_ns ? a_ns : b_ns;
+}
+
+static int64_t later(int64_t a_ns, int64_t b_ns) {
+    return a_ns > b_ns ? a_ns : b_ns;
 }
 
 static int64_t now(const struct call_usage *usage) {
@@ -28,9 +43,16 @@ static int64_t now(const struct call_usage *usage) {
 /* Progress. */
 
 /* Each byte makes up for the time that it would have taken at the minimum rate. */
-static void advance(const struct call_usage *usage, int64_t *progress_ns, size_t length) {
-    *progress_ns =
-        earlier(*progress_ns + (int64_t)length * (SECOND / MINIMUM_BYTES_PER_SECOND), now(usage));
+static inline void advance(struct pace *pace, size_t length, int64_t byte_ns, int64_t now_ns,
+                           int64_t most_advance_ms) {
+    int64_t earned_ns = (int64_t)length * earlier(byte_ns, SECOND / BURST_BYTES_PER_SECOND);
+    pace->earned_ns = earlier(later(pace->earned_ns, pace->progress_ns) + earned_ns,
+                              now_ns + most_advance_ms * MILLISECOND);
+    pace->progress_ns = earlier(pace->progress_ns + (int64_t)length * byte_ns, now_ns);
+}
+
+static int64_t stall_time(const struct pace *pace, int64_t grace_ms) {
+    return later(pace->progress_ns, pace->earned_ns) + grace_ms * MILLISECOND;
 }
 
 static bool may_send(const struct call_usage *usage) {
@@ -40,44 +62,57 @@ static bool may_send(const struct call_usage *usage) {
 /* Only gRPC shows where messages end. Any other body is one message, unless it has no length and
  * the reply has begun, as in a stream that goes both ways. */
 static bool is_between_messages(const struct call_usage *usage) {
-    return usage->has_begun && !usage->has_length && !grpc_framing_is_in_message(&usage->framing);
+    return usage->has_begun && !usage->must_end && !grpc_framing_is_in_message(&usage->framing);
+}
+
+static int64_t request_byte_ns(const struct call_usage *usage) {
+    size_t rate = usage->has_begun || usage->framing.prefix_length < GRPC_PREFIX_SIZE
+                      ? 0
+                      : usage->framing.remaining / FIRST_MESSAGE_SECONDS;
+    return rate > MINIMUM_BYTES_PER_SECOND ? SECOND / (int64_t)rate
+                                           : SECOND / MINIMUM_BYTES_PER_SECOND;
 }
 
 void usage_note_request_data(struct call_usage *usage, struct slice data) {
     usage->uncredited += data.length;
     if (is_between_messages(usage))
-        usage->request_progress_ns = now(usage);
-    else
-        advance(usage, &usage->request_progress_ns, data.length);
+        usage->request.progress_ns = now(usage);
     if (usage->is_grpc && grpc_framing_scan(&usage->framing, data)) {
         usage->has_begun = true;
-        usage->request_progress_ns = now(usage);
+        usage->request = (struct pace){.progress_ns = now(usage)};
+    } else {
+        advance(&usage->request, data.length, request_byte_ns(usage), now(usage),
+                REQUEST_ADVANCE_MS);
     }
 }
 
 void usage_note_request_credit(struct call_usage *usage, size_t length) {
     if (usage->uncredited >= BACKPRESSURE_SIZE)
-        usage->request_progress_ns = now(usage);
+        usage->request.progress_ns = now(usage);
     usage->uncredited -= length;
 }
 
 void usage_note_reply_data(struct call_usage *usage, size_t length) {
     if (usage->unread == 0)
-        usage->reply_progress_ns = now(usage);
+        usage->reply.progress_ns = now(usage);
     usage->unread += length;
 }
 
 void usage_note_reply_sent(struct call_usage *usage, size_t length) {
+    int64_t now_ns = now(usage);
     usage->unread -= size_min(length, usage->unread);
-    advance(usage, &usage->reply_progress_ns, length);
+    usage->has_resumed_reading |=
+        length && now_ns - usage->reply.progress_ns >= PAUSE_MS * MILLISECOND;
+    advance(&usage->reply, length, SECOND / MINIMUM_BYTES_PER_SECOND, now_ns,
+            usage->has_resumed_reading ? REPLY_ADVANCE_MS : FIRST_REPLY_ADVANCE_MS);
 }
 
 int64_t usage_stall_time(const struct call_usage *usage) {
     int64_t stall_ns = NEVER;
     if (may_send(usage) && !is_between_messages(usage))
-        stall_ns = usage->request_progress_ns + REQUEST_GRACE_MS * MILLISECOND;
+        stall_ns = stall_time(&usage->request, REQUEST_GRACE_MS);
     if (usage->unread)
-        stall_ns = earlier(stall_ns, usage->reply_progress_ns + REPLY_GRACE_MS * MILLISECOND);
+        stall_ns = earlier(stall_ns, stall_time(&usage->reply, REPLY_GRACE_MS));
     return stall_ns;
 }
 
@@ -95,11 +130,13 @@ uint64_t usage_weigh(const struct client_usage *client, size_t bytes, int64_t pr
 
 uint64_t usage_memory_weight(const struct call_usage *usage) {
     size_t held = usage->account ? usage->account->held : 0;
-    int64_t progress_ns = usage->unread ? usage->reply_progress_ns : NEVER;
+    if (usage_is_stalled(usage))
+        return (uint64_t)held * STALLED_WEIGHT;
+    int64_t progress_ns = usage->unread ? usage->reply.progress_ns : NEVER;
     bool is_quiet = !usage->unread && held > QUIET_STREAM_SIZE &&
-                    usage->reply_progress_ns < usage->request_progress_ns;
+                    usage->reply.progress_ns < usage->request.progress_ns;
     if (may_send(usage) && (!is_between_messages(usage) || is_quiet))
-        progress_ns = earlier(progress_ns, usage->request_progress_ns);
+        progress_ns = earlier(progress_ns, usage->request.progress_ns);
     return usage_weigh(usage->client, held, progress_ns);
 }
 
@@ -150,7 +187,7 @@ bool usage_init(struct call_usage *usage, struct client_usage *client,
     *usage = (struct call_usage){.account = budget_account_open(client->account),
                                  .client = client,
                                  .evict = evict,
-                                 .request_progress_ns = loop_recent(client->loop)};
+                                 .request.progress_ns = loop_recent(client->loop)};
     list_append(&client->calls, &usage->link);
     if (!usage->account)
         return false;

@@ -29,6 +29,13 @@ struct client_usage {
     size_t stalled;  /* What that search has counted for it. */
 };
 
+/* How one direction of a call is keeping up. Private. */
+struct pace {
+    int64_t
+        progress_ns; /* When the bytes so far were due at the minimum rate; never later than now. */
+    int64_t earned_ns; /* Until when a burst excuses the client. It may be later than now. */
+};
+
 /* Embedded by a front end, for each request. It lasts until the whole reply has been sent. */
 struct call_usage {
     struct budget_account *account;
@@ -41,9 +48,11 @@ struct call_usage {
     /* The rest is private. */
     void (*evict)(struct call_usage *usage, struct status status);
     size_t overhead;
-    int64_t request_progress_ns, reply_progress_ns;
+    struct pace request, reply;
     struct grpc_framing framing;
-    bool is_grpc, has_length, has_whole_request;
+    bool is_grpc, has_whole_request;
+    bool must_end; /* The request is one message, or has a length, so a pause in it is a stall. */
+    bool has_resumed_reading;
     bool has_begun; /* A message has come, or the reply has begun. */
 };
 
@@ -54,6 +63,12 @@ bool usage_is_stalled(const struct call_usage *usage);
 
 /* The time from which the call counts as stalled, unless its client catches up; or NEVER. */
 int64_t usage_stall_time(const struct call_usage *usage);
+
+/* For a call that does nothing until its request has ended. Accepts NULL. */
+static inline void usage_expect_end(struct call_usage *usage) {
+    if (usage)
+        usage->must_end = true;
+}
 
 /* Tells clients apart, also on other threads. It is only for comparing. Accepts NULL. */
 static inline uintptr_t usage_client_id(const struct call_usage *usage) {
@@ -105,7 +120,7 @@ void usage_add_overhead(struct call_usage *usage, size_t bytes);
 static inline void usage_note_request_head(struct call_usage *usage,
                                            const struct request *request) {
     usage->is_grpc = request->is_grpc;
-    usage->has_length =
+    usage->must_end =
         !request->is_grpc && headers_find(&request->headers, TEXT("content-length")).data;
 }
 
@@ -116,8 +131,9 @@ static inline void usage_note_request_end(struct call_usage *usage) {
     usage->has_whole_request = true;
 }
 
-static inline void usage_note_reply_head(struct call_usage *usage) {
-    usage->has_begun = true;
+/* Some HTTP servers send a head before they read the body, so for them it takes data too. */
+static inline void usage_note_reply_start(struct call_usage *usage, bool has_data) {
+    usage->has_begun |= usage->is_grpc || has_data;
 }
 
 void usage_note_reply_data(struct call_usage *usage, size_t length);

@@ -7,10 +7,14 @@
 
 /* Evictions free this share of the limit beyond what is owed, so that they come in batches. */
 enum { ROOM_AFTER_EVICTION = 32 };
+/* A client is small while it holds no more than this share of the limit. */
+enum { SMALL_CLIENT_SHARE = 16 };
 
 static const size_t batch = 64 << 10;
 static atomic_size_t limit = SIZE_MAX, drawn;
 static _Thread_local size_t spare; /* Drawn by this thread and not in use. */
+/* Zero during a shortage, or what was charged by force would be free for the next call to take. */
+static _Thread_local size_t most_spare;
 static _Thread_local bool is_exempt;
 
 static struct {
@@ -67,24 +71,27 @@ static bool draw(size_t bytes, size_t ceiling) {
     return true;
 }
 
-/* No one call may hold more than the limit. A client may hold twice what is left of the margin,
- * which always leaves room for a client that holds less (a dynamic threshold, as in a switch). */
-static bool may_overdraw(const struct budget_account *account, size_t bytes, size_t ceiling) {
+/* No one call may hold more than the limit. A client may hold four times what is left of the
+ * margin, which leaves room for a client that holds less (a dynamic threshold, as in a switch).
+ * Charges that cannot be refused may fill that room, so a small client has as much again. */
+static bool overdraw(const struct budget_account *account, size_t bytes, size_t needed) {
+    size_t most = peek(&limit), ceiling = most + most / 2;
     size_t left = ceiling - size_min(ceiling, peek(&drawn));
     size_t held = account ? account->held : 0;
     size_t client_held = account && account->client ? account->client->held : held;
-    return held + bytes <= peek(&limit) && client_held <= 2 * left;
+    if (client_held + bytes <= most / SMALL_CLIENT_SHARE)
+        return draw(needed, 2 * most);
+    return held + bytes <= most && client_held / 4 <= left && draw(needed, ceiling);
 }
 
 OUT_OF_LINE static bool refill(const struct budget_account *account, size_t bytes,
                                bool may_refuse) {
-    size_t needed = bytes - spare, ceiling = 2 * peek(&limit);
-    if (draw(needed + batch, peek(&limit)) || draw(needed, peek(&limit)))
+    size_t needed = bytes - spare;
+    most_spare = draw(needed + batch, peek(&limit)) ? 2 * batch : 0;
+    if (most_spare || draw(needed, peek(&limit)))
         return true;
-    bool is_drawn =
-        is_exempt || !may_refuse
-            ? draw(needed, SIZE_MAX)
-            : shortage.notify && may_overdraw(account, bytes, ceiling) && draw(needed, ceiling);
+    bool is_drawn = is_exempt || !may_refuse ? draw(needed, SIZE_MAX)
+                                             : shortage.notify && overdraw(account, bytes, needed);
     if (shortage.notify)
         shortage.notify(shortage.argument);
     return is_drawn;
@@ -116,9 +123,9 @@ void budget_give(struct budget_account *account, size_t bytes) {
         free_if_settled(account);
     }
     spare += bytes;
-    if (spare > 2 * batch) {
-        atomic_fetch_sub_explicit(&drawn, spare - batch, memory_order_relaxed);
-        spare = batch;
+    if (spare > most_spare) {
+        atomic_fetch_sub_explicit(&drawn, spare - most_spare / 2, memory_order_relaxed);
+        spare = most_spare / 2;
     }
 }
 

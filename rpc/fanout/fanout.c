@@ -4,6 +4,7 @@
 #include "rpc/fanout/coverage.h"
 #include "rpc/grpc/stream.h"
 #include "rpc/upstream/retry.h"
+#include "rpc/usage.h"
 
 enum { SMALL_MESSAGE = 4096 };
 
@@ -211,6 +212,8 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
                                 : status_cannot_hold();
     if (refusal.code != RPC_OK)
         call_end(call, refusal);
+    if (settings->merge != MERGE_STREAM)
+        usage_expect_end(request->usage);
     if (settings->merge == MERGE_CONCAT && !settings->fields)
         self->merge.refuse_total = merge_too_large;
     if (settings->fields) {

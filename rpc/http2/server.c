@@ -16,6 +16,8 @@ enum {
     DRAIN_GRACE_MS = 500,
     /* How long a stream gets to end by itself, after an early reply or an eviction. */
     RESET_GRACE_MS = 1000,
+    /* A stream that the budget has no room for is held until its refusal has left. */
+    MOST_UNSENT_REFUSALS = 32,
 };
 
 struct server {
@@ -26,6 +28,7 @@ struct server {
     struct timer drain_grace;
     struct timer slow_block; /* Runs while the preface or a header block is unfinished. */
     int32_t slow_block_id;
+    size_t unsent_refusals; /* For lack of memory, since the socket last had room. */
     bool has_preface;
 };
 
@@ -196,6 +199,7 @@ static struct http2_stream *open_stream(struct server *server, struct http2_bloc
                                       : (struct status){0},
                   evict);
     stream->output.account = exchange->usage.account;
+    server->unsent_refusals += exchange->is_over_budget;
     if (!exchange->call)
         http2_stream_reset(stream, NGHTTP2_REFUSED_STREAM);
     else if (exchange->request.expects_continue && !call_has_ended(exchange->call))
@@ -309,6 +313,12 @@ static struct server *server_of(struct frontend *frontend) {
 static void server_receive(struct frontend *frontend, struct slice *data) {
     struct server *server = server_of(frontend);
     http2_session_warm(&server->session);
+    if (server->unsent_refusals && !socket_is_full(server->session.socket))
+        server->unsent_refusals = 0;
+    if (server->unsent_refusals > MOST_UNSENT_REFUSALS) {
+        http2_session_abandon(&server->session, NGHTTP2_ENHANCE_YOUR_CALM);
+        return;
+    }
     http2_session_receive(&server->session, data);
     if (data->length)
         return;

@@ -4,6 +4,7 @@ import re
 import socket
 from pathlib import Path
 
+import hpack
 import pytest
 from h2.errors import ErrorCodes
 from h2.settings import SettingCodes
@@ -169,6 +170,23 @@ def test_streams_that_sent_only_headers_are_counted(rig, shared):
         client.sync()
     eventually(lambda: sum("END" not in call.events for call in calls) < 4 * MIB // 2000)
     assert_honest_calls_succeed(gateway, 32 * KIB)
+
+
+def test_streams_that_all_come_at_once_stay_near_the_limit(rig, shared):
+    gateway = shared()
+    before, encoder = resident_bytes(gateway), hpack.Encoder()
+    blocks = [encoder.encode(grpc_request("/all/")) for _ in range(2)]
+    heads = [
+        frames.HeadersFrame(i, data=blocks[i > 1], flags=["END_HEADERS"]) for i in range(1, 20000, 2)
+    ]
+    wire = PREFACE + b"".join(one.serialize() for one in [frames.SettingsFrame(0), *heads])
+    connections = [rig.socket(gateway) for _ in range(12)]
+    for connection in connections:
+        connection.sendall(wire)
+    for connection in connections:
+        connection.recv(1)
+    assert_honest_calls_succeed(gateway, 32 * KIB)
+    assert IS_SANITIZED or resident_bytes(gateway) < before + 3 * LIMIT
 
 
 def test_memory_goes_back_to_the_system_after_a_burst(rig, shared):

@@ -93,6 +93,70 @@ static void only_an_unread_reply_stalls_a_whole_request(void **state) {
     finish(&client);
 }
 
+static void bursts_earn_time_and_a_reader_that_has_resumed_earns_more(void **state) {
+    struct client_usage client;
+    struct call_usage upload, download;
+    assert_true(client_usage_init(&client, *state));
+    open_call(&upload, &client, false);
+    for (int i = 0; i < 5; i++) { /* As curl --limit-rate 32k sends. */
+        send_zeros(&upload, 64 << 10);
+        usage_note_request_credit(&upload, 64 << 10);
+        assert_false(is_stalled_after(&upload, 2000));
+    }
+    assert_true(is_stalled_after(&upload, 2000));
+
+    open_call(&download, &client, false);
+    usage_note_request_end(&download);
+    usage_note_reply_data(&download, 64 << 20);
+    usage_note_reply_sent(&download, 4 << 20);
+    assert_false(is_stalled_after(&download, 7999));
+    assert_true(is_stalled_after(&download, 1));
+    usage_note_reply_sent(&download, 4 << 20);
+    assert_false(is_stalled_after(&download, 31999));
+    assert_true(is_stalled_after(&download, 1));
+    finish(&client);
+}
+
+static void a_large_first_message_must_come_faster_than_the_minimum_rate(void **state) {
+    struct client_usage client;
+    struct call_usage call;
+    assert_true(client_usage_init(&client, *state));
+    open_call(&call, &client, true);
+    send_text(&call, TEXT("\0\4\0\0\0")); /* 64 MiB. */
+    for (int i = 0; i < 4; i++) {
+        send_zeros(&call, 5000);
+        loop_advance(*state, 500 * MILLISECOND);
+    }
+    assert_true(usage_is_stalled(&call));
+    finish(&client);
+}
+
+static void an_http_body_is_owed_until_the_reply_has_data(void **state) {
+    struct client_usage client;
+    struct call_usage call;
+    assert_true(client_usage_init(&client, *state));
+    open_call(&call, &client, false);
+    usage_note_reply_start(&call, false);
+    assert_true(is_stalled_after(&call, 1000));
+    usage_note_reply_start(&call, true);
+    assert_false(usage_is_stalled(&call));
+    finish(&client);
+}
+
+static void a_small_stalled_call_outweighs_a_large_one_that_is_moving(void **state) {
+    struct client_usage client;
+    struct call_usage small, large;
+    assert_true(client_usage_init(&client, *state));
+    open_call(&small, &client, true);
+    usage_expect_end(&small);
+    send_text(&small, TEXT(MESSAGE));
+    assert_true(is_stalled_after(&small, 1000));
+    open_call(&large, &client, true);
+    usage_add_overhead(&large, 8 << 20);
+    assert_true(usage_memory_weight(&small) > usage_memory_weight(&large));
+    finish(&client);
+}
+
 static void the_victim_belongs_to_the_client_whose_stalled_calls_hold_the_most(void **state) {
     struct client_usage clients[3];
     struct call_usage calls[4];
@@ -120,6 +184,10 @@ int main(void) {
         loop_test(a_trickle_is_no_progress_and_a_slow_link_is),
         loop_test(a_client_that_the_gateway_holds_back_is_not_stalled),
         loop_test(only_an_unread_reply_stalls_a_whole_request),
+        loop_test(bursts_earn_time_and_a_reader_that_has_resumed_earns_more),
+        loop_test(a_large_first_message_must_come_faster_than_the_minimum_rate),
+        loop_test(an_http_body_is_owed_until_the_reply_has_data),
+        loop_test(a_small_stalled_call_outweighs_a_large_one_that_is_moving),
         loop_test(the_victim_belongs_to_the_client_whose_stalled_calls_hold_the_most),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

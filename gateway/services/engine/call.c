@@ -246,6 +246,8 @@ struct engine_call *engine_call_new(const struct engine_call_ops *ops,
     if (device.length)
         self->device =
             (struct text){memcpy(self->device_storage, device.data, device.length), device.length};
+    if (!ops->is_stream)
+        usage_expect_end(request->usage);
     responder_init(&self->responder, &call_ops, &responder_ops, self->loop, request,
                    self->message_size, caller);
     return self;

@@ -382,6 +382,7 @@ static struct call *open_gather(struct router *router, const struct request *req
     container_init(&self->container, &call_ops, &ops, (struct container_rules){0}, router->loop,
                    caller);
     call_set_deadline(&self->container.call, request->deadline_ns);
+    usage_expect_end(request->usage);
     struct status refusal = grpc_check_encoding(&request->headers);
     if (refusal.code != RPC_OK)
         call_end(&self->container.call, refusal);

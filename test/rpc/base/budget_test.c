@@ -46,7 +46,7 @@ static void greedy_clients_leave_room_for_a_small_one_until_they_are_evicted(voi
     for (size_t i = 1; i < LENGTH(calls); i++)
         fill(calls[i]);
     assert_true(budget_take(calls[0], STEP));
-    assert_in_range(budget_used(), LIMIT + 1, 2 * LIMIT);
+    assert_in_range(budget_used(), LIMIT + 1, LIMIT + LIMIT / 2);
     assert_true(shortages > 0 && budget_excess() > budget_used() - LIMIT);
     for (size_t i = 0; i < LENGTH(calls); i++) {
         empty_and_close(calls[i]);
@@ -55,8 +55,20 @@ static void greedy_clients_leave_room_for_a_small_one_until_they_are_evicted(voi
     assert_int_equal(budget_used(), 0);
 }
 
+static void bytes_that_were_charged_by_force_make_no_room_when_they_are_given_back(void **state) {
+    struct budget_account *client = budget_account_open(NULL), *call = budget_account_open(client);
+    fill(call);
+    budget_charge(call, 1000);
+    budget_give(call, 1000);
+    assert_false(budget_take(call, 1000));
+    budget_account_close(client);
+    empty_and_close(call);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup(
+            bytes_that_were_charged_by_force_make_no_room_when_they_are_given_back, set_up),
         cmocka_unit_test_setup(one_call_may_hold_the_limit_and_no_more, set_up),
         cmocka_unit_test_setup(greedy_clients_leave_room_for_a_small_one_until_they_are_evicted,
                                set_up),
