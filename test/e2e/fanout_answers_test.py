@@ -28,7 +28,8 @@ def test_what_the_live_endpoints_agree_on_outranks_a_dead_one(serve, backend, cl
 
 
 def test_a_dead_endpoint_fails_all_without_waiting_for_a_hung_one(serve, cleanup):
-    call = Fanout(serve, [dead_address(cleanup), Worker(cleanup)], "fanout: all, merge: one").start()
+    endpoints = [dead_address(cleanup), Worker(cleanup)]
+    call = Fanout(serve, endpoints, "fanout: all, merge: one").start()
     assert call.code() == Code.UNAVAILABLE and coverage(call)[0] == "0/2"
 
 

@@ -176,9 +176,8 @@ def test_streams_that_all_come_at_once_stay_near_the_limit(rig, shared):
     gateway = shared()
     before, encoder = resident_bytes(gateway), hpack.Encoder()
     blocks = [encoder.encode(grpc_request("/all/")) for _ in range(2)]
-    heads = [
-        frames.HeadersFrame(i, data=blocks[i > 1], flags=["END_HEADERS"]) for i in range(1, 20000, 2)
-    ]
+    streams = range(1, 20000, 2)
+    heads = [frames.HeadersFrame(i, data=blocks[i > 1], flags=["END_HEADERS"]) for i in streams]
     wire = PREFACE + b"".join(one.serialize() for one in [frames.SettingsFrame(0), *heads])
     connections = [rig.socket(gateway) for _ in range(12)]
     for connection in connections:
