@@ -95,13 +95,15 @@ void listeners_resume(struct listeners *listeners) {
             timer_start_in(&listener_of(link)->pause, listeners->loop, 0);
 }
 
+static void reserve_descriptors(struct listener *listener) {
+    for (int fd; listener->door->is_admin && listener->reserved_count < ADMIN_DESCRIPTORS &&
+                 (fd = fcntl(listener->fd, F_DUPFD_CLOEXEC, 0)) >= 0;)
+        listener->reserved[listener->reserved_count++] = fd;
+}
+
 void listeners_reserve_descriptors(struct listeners *listeners) {
-    LIST_EACH (link, &listeners->all) {
-        struct listener *listener = listener_of(link);
-        for (int fd; listener->door->is_admin && listener->reserved_count < ADMIN_DESCRIPTORS &&
-                     (fd = fcntl(listener->fd, F_DUPFD_CLOEXEC, 0)) >= 0;)
-            listener->reserved[listener->reserved_count++] = fd;
-    }
+    LIST_EACH (link, &listeners->all)
+        reserve_descriptors(listener_of(link));
 }
 
 /* Opening and closing. */
@@ -302,9 +304,9 @@ bool listeners_update(struct listeners *listeners, const struct config *config,
     for (struct link *link; (link = list_shift(&update.opened));) {
         listener_of(link)->tls = tls_context_retain(listener_of(link)->next->tls);
         list_append(&listeners->all, link);
+        reserve_descriptors(listener_of(link));
         announce(listener_of(link),
                  listener_of(link)->door->is_admin ? "admin on" : "listening on");
     }
-    listeners_reserve_descriptors(listeners);
     return true;
 }

@@ -46,14 +46,14 @@ struct call_usage {
     bool is_evicted;
 
     /* The rest is private. */
-    void (*evict)(struct call_usage *usage, struct status status);
-    size_t overhead;
-    struct pace request, reply;
-    struct grpc_framing framing;
     bool is_grpc, has_whole_request;
     bool must_end; /* The request is one message, or has a length, so a pause in it is a stall. */
     bool has_resumed_reading;
     bool has_begun; /* A message has come, or the reply has begun. */
+    struct grpc_framing framing;
+    struct pace request, reply;
+    size_t overhead;
+    void (*evict)(struct call_usage *usage, struct status status);
 };
 
 /* For the owners of shared resources. */

@@ -173,7 +173,9 @@ static bool are_all_resolved(const struct vacancy *vacancies, size_t count) {
 /* A name that has been a server of its own and now has another's address is a shard that is out of
  * reach, as when an address is reused. A fan-out must count it as failed, and not forget it. */
 static void judge_repeat(const struct listing *listing, struct vacancy *vacancy, bool was_own) {
-    vacancy->may_differ |= vacancy->original && was_own;
+    if (!vacancy->original)
+        return;
+    vacancy->may_differ |= was_own;
     if (!vacancy->may_differ || !listing->config->has_fanout)
         return;
     vacancy->host = NULL;

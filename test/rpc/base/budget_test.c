@@ -2,7 +2,7 @@
 
 #include "test/support/unit.h"
 
-enum { LIMIT = 16 << 20, STEP = 256 << 10 };
+enum { LIMIT = 16 << 20, STEP = 256 << 10, CLIENTS = 4 };
 
 static size_t shortages;
 
@@ -40,15 +40,15 @@ static void one_call_may_hold_the_limit_and_no_more(void **state) {
 }
 
 static void greedy_clients_leave_room_for_a_small_one_until_they_are_evicted(void **state) {
-    struct budget_account *clients[4], *calls[4];
-    for (size_t i = 0; i < LENGTH(calls); i++)
+    struct budget_account *clients[CLIENTS], *calls[CLIENTS];
+    for (size_t i = 0; i < CLIENTS; i++)
         calls[i] = budget_account_open(clients[i] = budget_account_open(NULL));
-    for (size_t i = 1; i < LENGTH(calls); i++)
+    for (size_t i = 1; i < CLIENTS; i++)
         fill(calls[i]);
     assert_true(budget_take(calls[0], STEP));
     assert_in_range(budget_used(), LIMIT + 1, LIMIT + LIMIT / 2);
     assert_true(shortages > 0 && budget_excess() > budget_used() - LIMIT);
-    for (size_t i = 0; i < LENGTH(calls); i++) {
+    for (size_t i = 0; i < CLIENTS; i++) {
         empty_and_close(calls[i]);
         budget_account_close(clients[i]);
     }
