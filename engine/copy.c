@@ -2,8 +2,8 @@
 
 #include "engine/messages.h"
 #include "engine/progress.h"
+#include "rpc/call/usage.h"
 #include "rpc/grpc/stream.h"
-#include "rpc/usage.h"
 
 #include <stdlib.h>
 

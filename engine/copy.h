@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/job.h"
-#include "rpc/call.h"
+#include "rpc/call/call.h"
 
 struct copy;
 

@@ -2,7 +2,7 @@
 
 #include "engine/delivery.h"
 #include "engine/slot_wait.h"
-#include "rpc/usage.h"
+#include "rpc/call/usage.h"
 
 #include <stdlib.h>
 

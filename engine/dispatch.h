@@ -3,11 +3,11 @@
  *
  * It queues once it is ready, which is when its first message has come. If its client is silent it
  * may take a free slot provisionally, so that a server can speak first. It gives that slot to any
- * ready call, and so does a call whose client stalls later (rpc/usage.h). */
+ * ready call, and so does a call whose client stalls later (rpc/call/usage.h). */
 #pragma once
 
 #include "engine/worker.h"
-#include "rpc/upstream/forward.h"
+#include "rpc/forward/forward.h"
 
 /* For a target whose backends came from worker_new. */
 const struct gate *slot_gate(enum priority priority);

@@ -1,7 +1,7 @@
 /* The failures that any part of the engine may meet. */
 #pragma once
 
-#include "rpc/status.h"
+#include "rpc/call/status.h"
 
 static inline struct status failure_of_memory(size_t size) {
     return status_new(RPC_RESOURCE_EXHAUSTED, "cannot allocate %zu bytes", size);

@@ -1,7 +1,7 @@
 /* A job as its owner sees it. */
 #include "engine/failure.h"
 #include "engine/schedule.h"
-#include "rpc/usage.h"
+#include "rpc/call/usage.h"
 
 #include <stdlib.h>
 

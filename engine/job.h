@@ -10,7 +10,7 @@
 #include "engine/device.h"
 #include "engine/engine.h"
 #include "engine/ops/op.h"
-#include "rpc/request.h"
+#include "rpc/call/request.h"
 
 struct job;
 

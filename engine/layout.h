@@ -1,7 +1,7 @@
 /* The type and shape of a tensor. A plain value. */
 #pragma once
 
-#include "rpc/status.h"
+#include "rpc/call/status.h"
 
 enum { LAYOUT_MOST_DIMENSIONS = 8 };
 

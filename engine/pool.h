@@ -3,8 +3,8 @@
  * the queue. */
 #pragma once
 
+#include "rpc/call/status.h"
 #include "rpc/loop/offload.h"
-#include "rpc/status.h"
 
 enum { POOL_MOST_WORKERS = 256 };
 

@@ -1,5 +1,5 @@
 /* Whether a transfer that holds device memory keeps up a minimum rate. Unlike the rate in
- * rpc/usage.h, this one grows with what is held, and counts the time between messages. */
+ * rpc/call/usage.h, this one grows with what is held, and counts the time between messages. */
 #pragma once
 
 #include "rpc/loop/loop.h"

@@ -1,7 +1,7 @@
 #include "engine/slot_wait.h"
 
 #include "engine/dispatch.h"
-#include "rpc/usage.h"
+#include "rpc/call/usage.h"
 
 _Static_assert((int)PRIORITY_COUNT == (int)WATCH_RANKS, "a priority is a rank among watches");
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/worker.h"
-#include "rpc/upstream/forward.h"
+#include "rpc/forward/forward.h"
 
 struct slot_wait {
     struct call *call;

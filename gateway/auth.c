@@ -1,6 +1,6 @@
 #include "gateway/auth.h"
 
-#include "rpc/origin.h"
+#include "rpc/transport/origin.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* Each upstream's schema. The control thread learns one by reflection when a reactor first needs
  * it, and again once it may be out of date; reactors take references to the latest. A learned
- * schema has a source, for rpc/reflection/refresh.h. */
+ * schema has a source, for rpc/protobuf/schema_refresh.h. */
 #pragma once
 
 #include "gateway/config/config.h"

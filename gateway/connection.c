@@ -1,7 +1,7 @@
 #include "gateway/connection.h"
 
-#include "rpc/http1/server.h"
-#include "rpc/http2/server.h"
+#include "rpc/transport/http1/server.h"
+#include "rpc/transport/http2/server.h"
 
 #include <errno.h>
 

@@ -2,8 +2,8 @@
  * for that protocol does the rest. */
 #pragma once
 
-#include "rpc/frontend.h"
 #include "rpc/net/socket.h"
+#include "rpc/transport/frontend.h"
 
 /* Embedded by its owner. */
 struct connection {

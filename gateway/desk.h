@@ -4,7 +4,7 @@
 
 #include "gateway/admin/meter.h"
 #include "gateway/plan.h"
-#include "rpc/frontend.h"
+#include "rpc/transport/frontend.h"
 #include "rpc/upstream/upstream.h"
 
 struct desk {

@@ -1,8 +1,8 @@
 #include "gateway/grpc_checks.h"
 
-#include "rpc/grpc/metadata.h"
-#include "rpc/json/headers.h"
-#include "rpc/path.h"
+#include "rpc/call/metadata.h"
+#include "rpc/call/path.h"
+#include "rpc/codecs/json/headers.h"
 
 #include <ctype.h>
 

@@ -1,4 +1,4 @@
-/* Brings the memory budget back within `limits.buffered_bytes`, by the rule in rpc/usage.h. */
+/* Brings the memory budget back within `limits.buffered_bytes`, by the rule in rpc/call/usage.h. */
 #pragma once
 
 #include "gateway/shortage.h"

@@ -5,10 +5,10 @@
 #include "gateway/grpc_checks.h"
 #include "gateway/services/local.h"
 #include "gateway/typed_call.h"
-#include "rpc/json/headers.h"
-#include "rpc/json/transcoder.h"
-#include "rpc/reflection/protocol.h"
-#include "rpc/upstream/retry.h"
+#include "rpc/codecs/json/headers.h"
+#include "rpc/codecs/json/transcoder.h"
+#include "rpc/forward/retry.h"
+#include "rpc/grpc/reflection.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 #include "gateway/routes.h"
 
-#include "rpc/authority.h"
-#include "rpc/path.h"
+#include "rpc/call/authority.h"
+#include "rpc/call/path.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
  * the digest of its guess, so the time that a search takes tells it nothing about any token. */
 #pragma once
 
-#include "rpc/request.h"
+#include "rpc/call/request.h"
 
 /* Sorted. Any thread may search one. */
 struct token_set {

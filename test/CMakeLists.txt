@@ -6,7 +6,7 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support_sources})
 target_link_libraries(test_support PUBLIC gateway PkgConfig::cmocka)
 
-# test/rpc/call_test.c becomes the program and the test rpc_call_test.
+# test/rpc/call/call_test.c becomes the program and the test rpc_call_test.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.c)
 foreach(source ${test_sources})
   string(REGEX REPLACE "\\.c$" "" name ${source})

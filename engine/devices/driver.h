@@ -2,7 +2,7 @@
  * its pools, several threads at once; only the host's tiniest sums run on a reactor. */
 #pragma once
 
-#include "rpc/status.h"
+#include "rpc/call/status.h"
 
 /* What discovery learns about a device. */
 struct device_facts {

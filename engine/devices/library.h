@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "rpc/status.h"
+#include "rpc/call/status.h"
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `function` is being declared.
 #define LIBRARY_POINTER(function) __typeof__(function) *function;

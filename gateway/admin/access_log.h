@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gateway/admin/log_writer.h"
-#include "rpc/request.h"
+#include "rpc/call/request.h"
 
 enum { ACCESS_LOG_DELAY_MS = 50 }; /* The longest that a line waits for others. */
 

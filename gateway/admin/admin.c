@@ -3,7 +3,7 @@
 #include "gateway/admin/resources.h"
 #include "gateway/connection.h"
 #include "gateway/gateway.h"
-#include "rpc/authority.h"
+#include "rpc/call/authority.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 /* What the admin address serves: /, /status, /metrics, /healthz and /readyz. */
 #pragma once
 
-#include "rpc/frontend.h"
+#include "rpc/transport/frontend.h"
 
 struct gateway;
 

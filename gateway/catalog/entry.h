@@ -3,9 +3,9 @@
 #pragma once
 
 #include "gateway/catalog.h"
+#include "gateway/schemas/fetcher.h"
 #include "rpc/base/arena.h"
-#include "rpc/reflection/fetcher.h"
-#include "rpc/reflection/refresh.h"
+#include "rpc/protobuf/schema_refresh.h"
 
 #include <pthread.h>
 

@@ -1,6 +1,6 @@
 /* A reactor's side of the catalog. */
 #include "gateway/catalog/entry.h"
-#include "rpc/usage.h"
+#include "rpc/call/usage.h"
 
 #include <stdlib.h>
 

@@ -6,9 +6,9 @@
 #include "gateway/tokens.h"
 #include "rpc/base/arena.h"
 #include "rpc/fanout/fanout.h"
+#include "rpc/forward/repeat.h"
 #include "rpc/protobuf/schema.h"
 #include "rpc/upstream/probe.h"
-#include "rpc/upstream/repeat.h"
 #include "tls/context.h"
 
 #include <stdio.h>

@@ -1,9 +1,9 @@
 #include "gateway/config/route_checks.h"
 
 #include "gateway/config/route_match.h"
-#include "rpc/authority.h"
-#include "rpc/http1/fields.h"
-#include "rpc/proxy_headers.h"
+#include "rpc/call/authority.h"
+#include "rpc/transport/http1/fields.h"
+#include "rpc/transport/proxy_headers.h"
 
 #include <arpa/inet.h>
 

@@ -1,7 +1,7 @@
 #include "gateway/config/route_match.h"
 
 #include "gateway/config/spelling.h"
-#include "rpc/path.h"
+#include "rpc/call/path.h"
 
 #include <ctype.h>
 

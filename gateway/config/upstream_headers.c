@@ -1,7 +1,7 @@
 #include "gateway/config/upstream_headers.h"
 
 #include "gateway/config/values.h"
-#include "rpc/grpc/metadata.h"
+#include "rpc/call/metadata.h"
 
 #define LOWER_CASE_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
 

@@ -1,6 +1,6 @@
 #include "gateway/services/local.h"
 
-#include "rpc/reflection/protocol.h"
+#include "rpc/grpc/reflection.h"
 
 static const struct {
     struct text path;

@@ -5,8 +5,8 @@
  * the container's call_ops. Their `stop` must call container_stop, and `free` container_fini. */
 #pragma once
 
-#include "rpc/call.h"
-#include "rpc/request.h"
+#include "rpc/call/call.h"
+#include "rpc/call/request.h"
 
 enum policy { POLICY_ALL, POLICY_PARTIAL, POLICY_FIRST, POLICY_QUORUM, POLICY_TRY };
 

@@ -1,6 +1,6 @@
 #include "rpc/fanout/coverage.h"
 
-#include "rpc/grpc/metadata.h"
+#include "rpc/call/metadata.h"
 
 #include <inttypes.h>
 #include <stdio.h>

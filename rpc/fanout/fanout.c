@@ -1,10 +1,10 @@
 #include "rpc/fanout/fanout.h"
 
 #include "rpc/base/memory.h"
+#include "rpc/call/usage.h"
 #include "rpc/fanout/coverage.h"
+#include "rpc/forward/retry.h"
 #include "rpc/grpc/stream.h"
-#include "rpc/upstream/retry.h"
-#include "rpc/usage.h"
 
 enum { SMALL_MESSAGE = 4096 };
 

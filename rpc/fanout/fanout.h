@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rpc/fanout/merge.h"
-#include "rpc/upstream/forward.h"
+#include "rpc/forward/forward.h"
 
 struct fanout_settings {
     struct container_rules rules;

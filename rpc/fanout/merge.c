@@ -1,7 +1,7 @@
 #include "rpc/fanout/merge.h"
 
 #include "rpc/base/memory.h"
-#include "rpc/grpc/metadata.h"
+#include "rpc/call/metadata.h"
 #include "rpc/grpc/pacer.h"
 #include "rpc/grpc/stream.h"
 

@@ -1,8 +1,8 @@
 /* gRPC's length-prefixed messages, for the places that need whole ones. Proxying does not. */
 #pragma once
 
-#include "rpc/grpc/framing.h"
-#include "rpc/status.h"
+#include "rpc/call/framing.h"
+#include "rpc/call/status.h"
 
 /* What a reader can inflate, as a value for grpc-accept-encoding. */
 #define GRPC_READABLE_ENCODINGS "identity,deflate,gzip"

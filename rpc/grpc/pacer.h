@@ -4,8 +4,8 @@
  * been credited. */
 #pragma once
 
-#include "rpc/call.h"
-#include "rpc/request.h"
+#include "rpc/call/call.h"
+#include "rpc/call/request.h"
 
 /* `open` makes the inner call, at once. NULL when memory runs out. */
 struct call *pacer_new(struct loop *loop, const struct request *request, struct caller *caller,

@@ -2,8 +2,8 @@
  * many of its replies are unread. The embedder's call_ops are RESPONDER_OPS and a `free`. */
 #pragma once
 
+#include "rpc/call/request.h"
 #include "rpc/grpc/stream.h"
-#include "rpc/request.h"
 
 struct responder;
 

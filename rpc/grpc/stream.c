@@ -1,6 +1,6 @@
 #include "rpc/grpc/stream.h"
 
-#include "rpc/grpc/metadata.h"
+#include "rpc/call/metadata.h"
 
 void grpc_send_message(struct call *call, struct slice message) {
     uint8_t storage[GRPC_PREFIX_SIZE];

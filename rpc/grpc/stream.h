@@ -1,7 +1,7 @@
 /* Whole messages over the call interface. */
 #pragma once
 
-#include "rpc/call.h"
+#include "rpc/call/call.h"
 #include "rpc/grpc/message.h"
 
 /* Sends an uncompressed message, with its prefix. */

@@ -2,8 +2,8 @@
  * Any thread may call these, and many may share one plan. */
 #pragma once
 
+#include "rpc/call/status.h"
 #include "rpc/protobuf/descriptor.h"
-#include "rpc/status.h"
 
 enum { MERGE_MAX_SUMS = 32 };
 

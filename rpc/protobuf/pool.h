@@ -8,8 +8,8 @@
  * which adding and linking repeat the failure, and the pool can only be freed. */
 #pragma once
 
+#include "rpc/call/status.h"
 #include "rpc/protobuf/descriptor.h"
-#include "rpc/status.h"
 
 struct proto_pool;
 

@@ -13,7 +13,7 @@ struct schema {
     atomic_size_t references;
     /* Its maker may set these two before sharing it. */
     struct schema *fallback;      /* A reference that keeps the pool's fallback alive; or NULL. */
-    struct schema_source *source; /* Or NULL. See rpc/reflection/refresh.h. */
+    struct schema_source *source; /* Or NULL. See rpc/protobuf/schema_refresh.h. */
     size_t service_count;
     const struct proto_service *services[];
 };

@@ -2,8 +2,8 @@
  * health. It outlives any reload that leaves it as it was. Any thread may use it. */
 #pragma once
 
+#include "rpc/call/request.h"
 #include "rpc/net/resolver.h"
-#include "rpc/request.h"
 #include "rpc/upstream/settings.h"
 
 #include <pthread.h>

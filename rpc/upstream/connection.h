@@ -2,8 +2,8 @@
  * to rpc/upstream/. */
 #pragma once
 
-#include "rpc/http1/client.h"
-#include "rpc/http2/client.h"
+#include "rpc/transport/http1/client.h"
+#include "rpc/transport/http2/client.h"
 #include "rpc/upstream/endpoint.h"
 
 struct connection {

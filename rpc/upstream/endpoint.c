@@ -1,8 +1,8 @@
 #include "rpc/upstream/endpoint.h"
 
 #include "rpc/base/memory.h"
-#include "rpc/http1/client.h"
-#include "rpc/http2/client.h"
+#include "rpc/transport/http1/client.h"
+#include "rpc/transport/http2/client.h"
 #include "rpc/upstream/standing.h"
 #include "rpc/upstream/upstream.h"
 

@@ -4,7 +4,7 @@
  * its calls. */
 #pragma once
 
-#include "rpc/call.h"
+#include "rpc/call/call.h"
 #include "rpc/upstream/backend.h"
 #include "rpc/upstream/outlier.h"
 #include "rpc/upstream/pool.h"

@@ -1,7 +1,7 @@
 #include "rpc/upstream/eviction.h"
 
+#include "rpc/call/usage.h"
 #include "rpc/upstream/connection.h"
-#include "rpc/usage.h"
 
 #include <stdio.h>
 

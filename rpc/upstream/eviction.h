@@ -1,5 +1,5 @@
-/* Applies the rule of rpc/usage.h to an endpoint's connections and streams: while a call that is
- * ready waits for one, a stalled call gives way. Private to rpc/upstream/.
+/* Applies the rule of rpc/call/usage.h to an endpoint's connections and streams: while a call that
+ * is ready waits for one, a stalled call gives way. Private to rpc/upstream/.
  *
  * Descriptors belong to the whole process. So an endpoint that lacks them says so to all loops, and
  * the endpoints with the most idle or stalled HTTP/1.1 connections close some. */

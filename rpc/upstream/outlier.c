@@ -1,7 +1,7 @@
 #include "rpc/upstream/outlier.h"
 
+#include "rpc/call/usage.h"
 #include "rpc/upstream/balancer.h"
-#include "rpc/usage.h"
 
 enum {
     HISTORY_SIZE = 32,

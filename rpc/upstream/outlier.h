@@ -6,7 +6,7 @@
 #pragma once
 
 #include "rpc/base/list.h"
-#include "rpc/request.h"
+#include "rpc/call/request.h"
 
 struct endpoint;
 struct upstream;

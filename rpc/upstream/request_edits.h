@@ -2,7 +2,7 @@
  * thread may use it. The values may be secrets. */
 #pragma once
 
-#include "rpc/request.h"
+#include "rpc/call/request.h"
 
 #include <stdatomic.h>
 

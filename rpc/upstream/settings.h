@@ -1,7 +1,7 @@
 /* What the configuration says about an upstream. */
 #pragma once
 
-#include "rpc/client.h"
+#include "rpc/transport/client.h"
 #include "rpc/upstream/request_edits.h"
 #include "tls/context.h"
 

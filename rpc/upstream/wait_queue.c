@@ -1,6 +1,6 @@
 #include "rpc/upstream/wait_queue.h"
 
-#include "rpc/usage.h"
+#include "rpc/call/usage.h"
 
 #include <stdlib.h>
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "rpc/base/name_table.h"
-#include "rpc/client.h"
+#include "rpc/transport/client.h"
 
 /* Embedded beside a call, and zeroed. */
 struct waiter {

@@ -1,8 +1,8 @@
 /* gRPC's framing, timeouts and statuses. The input is a byte that chooses the encoding and the size
  * of the pieces, and then bytes that are tried as each of the three. */
 #include "rpc/base/budget.h"
+#include "rpc/call/metadata.h"
 #include "rpc/grpc/message.h"
-#include "rpc/grpc/metadata.h"
 #include "test/fuzz/support/fuzz.h"
 
 enum { MESSAGE_SIZE = 70000 };

@@ -1,6 +1,6 @@
 /* A request's target: the input is read both as a host and as a path. */
-#include "rpc/authority.h"
-#include "rpc/path.h"
+#include "rpc/call/authority.h"
+#include "rpc/call/path.h"
 #include "test/fuzz/support/fuzz.h"
 
 void fuzz_set_up(void) {}

@@ -1,6 +1,6 @@
 /* A backend's connection. The first byte chooses a client's call, and the rest is what each backend
  * sends, in parts, before it hangs up or falls silent. Whatever that is, the call must end. */
-#include "rpc/reflection/protocol.h"
+#include "rpc/grpc/reflection.h"
 #include "test/fuzz/offline.h"
 #include "test/fuzz/support/speech.h"
 #include "test/fuzz/support/stage.h"

@@ -1,7 +1,7 @@
 /* A connection's limits in time, which only a stopped clock can try exactly. */
 #include "gateway/connection.h"
 
-#include "rpc/http2/server.h"
+#include "rpc/transport/http2/server.h"
 #include "test/support/stepped_loop.h"
 #include "test/support/unit.h"
 

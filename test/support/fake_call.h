@@ -4,7 +4,7 @@
  * AddressSanitizer sees any use after its completion. */
 #pragma once
 
-#include "rpc/call.h"
+#include "rpc/call/call.h"
 
 struct fake {
     void (*on_start)(struct fake *fake); /* Optional. Runs inside call_start. */

@@ -1,7 +1,7 @@
 /* A caller that keeps what it is told. */
 #pragma once
 
-#include "rpc/call.h"
+#include "rpc/call/call.h"
 
 struct recorder {
     struct caller caller;

@@ -1,7 +1,7 @@
 #include "gateway/services/engine/call.h"
 
 #include "rpc/base/memory.h"
-#include "rpc/usage.h"
+#include "rpc/call/usage.h"
 
 /* What a message counts for, towards a step of the loop, besides its bytes. */
 enum { MESSAGE_COST = 512 };

@@ -2,7 +2,7 @@
 #include "engine/messages.h"
 #include "gateway/services/engine/call.h"
 #include "gateway/services/local.h"
-#include "rpc/usage.h"
+#include "rpc/call/usage.h"
 
 /* Field numbers from engine.proto. */
 enum { PUT_NAME = 1, PUT_TENSOR, PUT_EVICTABLE, PUT_FIRST_ID };

@@ -3,7 +3,7 @@
 #include "engine/messages.h"
 #include "gateway/services/engine/peers.h"
 #include "rpc/base/memory.h"
-#include "rpc/usage.h"
+#include "rpc/call/usage.h"
 
 enum { COPY_NAME = 1, COPY_SOURCE };
 

@@ -1,8 +1,8 @@
 #include "gateway/services/gather/fields.h"
 
-#include "rpc/frontend.h"
 #include "rpc/protobuf/field_numbers.h"
-#include "rpc/proxy_headers.h"
+#include "rpc/transport/frontend.h"
+#include "rpc/transport/proxy_headers.h"
 
 #include <ctype.h>
 #include <stdlib.h>

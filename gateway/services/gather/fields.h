@@ -1,8 +1,8 @@
 /* Reads a fangate.v1.Call: an entry of a GatherRequest's `calls`, or its `defaults`. */
 #pragma once
 
+#include "rpc/call/status.h"
 #include "rpc/protobuf/wire.h"
-#include "rpc/status.h"
 
 enum body_form { BODY_NONE, BODY_PAYLOAD, BODY_JSON };
 

@@ -1,9 +1,9 @@
 #include "gateway/services/gather/json.h"
 
+#include "rpc/codecs/json/converter.h"
+#include "rpc/codecs/json/reply.h"
 #include "rpc/grpc/pacer.h"
 #include "rpc/grpc/stream.h"
-#include "rpc/json/converter.h"
-#include "rpc/json/reply.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* Gather's calls and results as JSON, which travels in google.protobuf.Value. Both are converted by
- * rpc/json/converter.h, so a large one holds up no other call. */
+ * rpc/codecs/json/converter.h, so a large one holds up no other call. */
 #pragma once
 
 #include "gateway/typed_call.h"

@@ -3,8 +3,8 @@
 #include "gateway/services/local.h"
 
 #include "gateway/services/reflection/view.h"
+#include "rpc/grpc/reflection.h"
 #include "rpc/grpc/responder.h"
-#include "rpc/reflection/protocol.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 #include "gateway/services/reflection/view.h"
 
+#include "rpc/grpc/reflection.h"
 #include "rpc/protobuf/field_numbers.h"
-#include "rpc/reflection/protocol.h"
 
 #include <stdlib.h>
 

@@ -3,7 +3,7 @@
 
 #include "gateway/auth.h"
 #include "gateway/router.h"
-#include "rpc/reflection/refresh.h"
+#include "rpc/protobuf/schema_refresh.h"
 
 /* One upstream's share of a view. */
 struct part {

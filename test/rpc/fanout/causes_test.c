@@ -1,5 +1,5 @@
 /* Rule L3, through a real container. */
-#include "rpc/grpc/metadata.h"
+#include "rpc/call/metadata.h"
 #include "test/support/fake_fanout.h"
 #include "test/support/unit.h"
 

@@ -1,0 +1,236 @@
+#include "rpc/codecs/json/converter.h"
+
+#include "rpc/base/memory.h"
+#include "rpc/call/usage.h"
+#include "rpc/codecs/json/conversion_queue.h"
+#include "rpc/protobuf/schema_refresh.h"
+
+enum {
+    AT_ONCE_SIZE = 1024,
+    MESSAGE_OVERHEAD = 16, /* So that empty messages add up too. */
+    /* Time per byte varies a hundredfold with the contents, so a step is limited by the clock. */
+    LONGEST_STEP_NS = 500000,
+    MOST_REFRESHES = 8, /* For one message. An Any that they explain may hold another. */
+};
+
+/* On the pool it owns all that it reads, so it may outlive its converter. */
+struct conversion {
+    struct converter *_Atomic converter; /* NULL once given up. Only its loop follows this. */
+    struct loop *loop;
+    struct task task; /* A step, or its way back from the pool. */
+    struct conversion_job job;
+    struct schema *schema; /* A reference, for its time on the pool. */
+    bool is_on_pool;
+    struct json_progress progress;
+    int64_t step_end_ns;
+
+    convert_fn *convert;
+    const struct proto_method *method;
+    struct json_options options;
+    struct buffer message; /* Holds `input`. */
+    struct slice input;
+    struct status status;
+    struct string output;
+
+    struct unknowns unknowns;
+    struct schema_refresh refresh;
+    size_t refreshes_left;
+    bool is_output_dropped;
+};
+
+static void conversion_free(struct conversion *self) {
+    buffer_clear(&self->message);
+    status_fini(&self->status);
+    string_fini(&self->output);
+    schema_release(self->schema);
+    schema_refresh_cancel(&self->refresh);
+    unknowns_fini(&self->unknowns);
+    memory_free(self);
+}
+
+/* `may_continue` may be NULL. */
+static void convert(struct conversion *self, bool (*may_continue)(struct json_progress *)) {
+    self->progress.may_continue = may_continue;
+    self->options.progress = may_continue ? &self->progress : NULL;
+    self->options.unknowns = self->refreshes_left ? &self->unknowns : NULL;
+    self->is_output_dropped = false;
+    unknowns_fini(&self->unknowns);
+    output_rewind(&self->output, 0);
+    status_fini(&self->status);
+    self->status =
+        self->convert(self->method, slice_text(self->input), self->options, &self->output);
+}
+
+static void report(struct conversion *self) {
+    struct converter *converter = self->converter;
+    struct buffer output = {.account = converter->request->account};
+    buffer_clear(&self->message);
+    if (self->status.code == RPC_OK && !buffer_add_string(&output, &self->output))
+        self->status = status_cannot_hold();
+    converter->on_result(converter, &self->status, &output);
+    buffer_clear(&output);
+    converter->current = NULL;
+    conversion_free(self);
+}
+
+static void report_later(struct conversion *self) {
+    struct converter *converter = self->converter;
+    report(self);
+    converter->converted_at_once = 0;
+    converter->on_idle(converter);
+}
+
+/* Newer schemas. Each of these returns whether the result is ready. */
+
+static bool start(struct conversion *self);
+
+static bool apply_refresh(struct conversion *self) {
+    struct converter *converter = self->converter;
+    struct schema *newer = self->refresh.newer;
+    const struct proto_method *method =
+        newer ? proto_pool_method(newer->pool, self->method->path) : NULL;
+    self->refresh.newer = NULL;
+    schema_release(method ? converter->newer : newer);
+    if (method) {
+        converter->schema = converter->newer = newer;
+        converter->method = self->method = method;
+    }
+    self->refreshes_left = method ? self->refreshes_left - 1 : 0;
+    return method || self->unknowns.has_skipped || self->is_output_dropped ? start(self) : true;
+}
+
+static void on_refreshed(struct schema_refresh *refresh) {
+    struct conversion *self = CONTAINER_OF(refresh, struct conversion, refresh);
+    if (apply_refresh(self))
+        report_later(self);
+}
+
+static bool resolve_unknowns(struct conversion *self) {
+    const struct converter *converter = self->converter;
+    if (unknowns_are_empty(&self->unknowns) && !self->unknowns.has_skipped)
+        return true;
+    if (schema_refresh_start(&self->refresh, converter->schema, &self->unknowns, self->loop,
+                             converter->request))
+        return apply_refresh(self);
+    self->is_output_dropped = self->output.length > 0; /* The budget does not count it. */
+    string_fini(&self->output);
+    return false;
+}
+
+/* On the pool. */
+
+static void on_return(struct task *task) {
+    struct conversion *self = CONTAINER_OF(task, struct conversion, task);
+    self->is_on_pool = false;
+    if (!self->converter)
+        conversion_free(self);
+    else if (resolve_unknowns(self))
+        report_later(self);
+}
+
+static bool is_still_wanted(struct json_progress *progress) {
+    struct conversion *self = CONTAINER_OF(progress, struct conversion, progress);
+    conversion_queue_yield(&self->job);
+    return self->converter != NULL;
+}
+
+static void convert_on_pool(struct conversion_job *job) {
+    struct conversion *self = CONTAINER_OF(job, struct conversion, job);
+    convert(self, is_still_wanted);
+    loop_post(self->loop, &self->task);
+}
+
+/* Returns whether the result is ready, which it is only if the pool has no thread. */
+static bool submit(struct conversion *self) {
+    const struct converter *converter = self->converter;
+    const struct call_usage *usage = converter->request->usage;
+    size_t client_bytes =
+        usage && usage->client && usage->client->account ? usage->client->account->held : 0;
+    schema_release(self->schema);
+    self->schema = schema_retain(converter->schema);
+    self->task.run = on_return;
+    self->job.run = convert_on_pool;
+    self->is_on_pool =
+        conversion_queue_submit(&self->job, converter->offload, self->input.length, client_bytes);
+    if (self->is_on_pool)
+        return false;
+    convert(self, NULL);
+    return resolve_unknowns(self);
+}
+
+/* On the loop. */
+
+static bool has_time_left(struct json_progress *progress) {
+    const struct conversion *self = CONTAINER_OF(progress, struct conversion, progress);
+    return loop_now(self->loop) < self->step_end_ns;
+}
+
+static void convert_in_step(struct task *task) {
+    struct conversion *self = CONTAINER_OF(task, struct conversion, task);
+    self->step_end_ns = loop_after(self->loop, LONGEST_STEP_NS);
+    convert(self, has_time_left);
+    if (self->status.code == RPC_CANCELLED ? submit(self) : resolve_unknowns(self))
+        report_later(self);
+}
+
+/* Returns whether the result is ready. */
+static bool start(struct conversion *self) {
+    struct converter *converter = self->converter;
+    converter->converted_at_once += MESSAGE_OVERHEAD + self->input.length;
+    if (converter->converted_at_once <= AT_ONCE_SIZE) {
+        convert(self, NULL);
+        return resolve_unknowns(self);
+    }
+    if (self->input.length >= CONVERTER_POOL_FROM)
+        return submit(self);
+    self->task.run = convert_in_step;
+    loop_defer_step(self->loop, &self->task);
+    return false;
+}
+
+void converter_take(struct converter *converter, struct buffer *message,
+                    struct json_position origin) {
+    CHECK(!converter->current);
+    struct slice input;
+    struct conversion *self =
+        buffer_flatten(message, &input) ? memory_allocate(sizeof *self) : NULL;
+    if (!self) {
+        struct status failure = status_cannot_hold();
+        buffer_clear(message);
+        converter->on_result(converter, &failure, &(struct buffer){0});
+        status_fini(&failure);
+        return;
+    }
+    *self = (struct conversion){
+        .converter = converter,
+        .loop = converter->loop,
+        .convert = converter->convert,
+        .method = converter->method,
+        .options = {.max_size = converter->message_size, .origin = origin},
+        .input = input,
+        .refresh.on_done = on_refreshed,
+        .refreshes_left = converter->schema && converter->schema->source ? MOST_REFRESHES : 0};
+    buffer_splice(&self->message, message);
+    if (start(self))
+        report(self);
+    else
+        converter->current = self;
+}
+
+void converter_stop(struct converter *converter) {
+    struct conversion *self = converter->current;
+    converter->current = NULL;
+    if (!self)
+        return;
+    if (self->is_on_pool && !conversion_queue_withdraw(&self->job)) {
+        self->converter = NULL;
+        return;
+    }
+    task_cancel(&self->task);
+    conversion_free(self);
+}
+
+void converter_fini(struct converter *converter) {
+    converter_stop(converter);
+    schema_release(converter->newer);
+}

@@ -1,0 +1,87 @@
+#include "rpc/codecs/json/error.h"
+
+#include "rpc/grpc/details.h"
+#include "rpc/protobuf/field_numbers.h"
+#include "rpc/protobuf/json/base64.h"
+
+enum { RETRY_AFTER_S = 1, TOO_MANY_REQUESTS = 429 };
+
+/* False if it was cancelled. */
+static bool add_detail(struct string *out, struct text any, struct json_options options) {
+    const struct proto_message *any_type =
+        proto_pool_any_type(options.any_types, TEXT(GRPC_TYPE_URL "google.protobuf.Any"));
+    struct status status = {.code = RPC_NOT_FOUND};
+    if (any_type)
+        status = protobuf_to_json(any_type, any, options, out);
+    if (status.code != RPC_OK) {
+        string_add(out, TEXT("{\"@type\":"));
+        string_add_json(out, wire_find_bytes(any, ANY_TYPE_URL));
+        string_add(out, TEXT(",\"value\":\""));
+        base64_encode(out, wire_find_bytes(any, ANY_VALUE));
+        string_add(out, TEXT("\"}"));
+    }
+    bool is_cancelled = status.code == RPC_CANCELLED;
+    status_fini(&status);
+    return !is_cancelled && (!options.progress || options.progress->may_continue(options.progress));
+}
+
+struct status json_add_details(struct string *out, struct text encoded,
+                               struct json_options options) {
+    struct string decoded = {0};
+    size_t start = out->length, count = 0;
+    bool may_continue = true;
+    if (base64_decode(&decoded, encoded)) {
+        struct wire_reader reader = {.rest = string_text(&decoded)};
+        for (struct wire_field field; may_continue && wire_next(&reader, &field);) {
+            if (field.number != STATUS_DETAILS || field.type != WIRE_BYTES)
+                continue;
+            string_add(out, count++ ? TEXT(",") : TEXT(",\"details\":["));
+            may_continue = add_detail(out, field.bytes, options);
+        }
+    }
+    string_add(out, count ? TEXT("]") : TEXT(""));
+    string_fini(&decoded);
+    if (!may_continue)
+        output_rewind(out, start);
+    return (struct status){.code = may_continue ? RPC_OK : RPC_CANCELLED};
+}
+
+static void add_error(struct string *out, const struct status *status, struct text details,
+                      const struct proto_pool *types) {
+    string_printf(out, "{\"code\":%d,\"message\":", status->code);
+    string_add_json(out, status_message(status));
+    struct text encoded = headers_find(&status->trailers, GRPC_DETAILS_HEADER);
+    if (details.data)
+        string_add(out, details);
+    else if (encoded.data)
+        CHECK(!json_add_details(out, encoded, (struct json_options){.any_types = types}).code);
+    string_add(out, TEXT("}"));
+}
+
+void json_add_error(struct string *out, const struct status *status,
+                    const struct proto_pool *types) {
+    add_error(out, status, (struct text){0}, types);
+}
+
+void json_add_error_with(struct string *out, const struct status *status, struct text details) {
+    add_error(out, status, details, NULL);
+}
+
+/* In seconds. A gRPC server may have asked for a delay of its own. */
+static uint64_t retry_delay(const struct status *status) {
+    uint64_t pushback_ms;
+    bool has_pushback = text_to_number(
+        headers_find(&status->trailers, TEXT("grpc-retry-pushback-ms")), INT32_MAX, &pushback_ms);
+    return has_pushback ? (pushback_ms + 999) / 1000 : RETRY_AFTER_S;
+}
+
+void json_add_head(struct headers *head, const struct status *status, struct text content_type) {
+    unsigned http_status =
+        status->http_status ? status->http_status : rpc_code_to_http(status->code);
+    headers_add_number(head, TEXT(":status"), http_status);
+    headers_add(head, TEXT("content-type"), content_type);
+    headers_add(head, TEXT("x-content-type-options"), TEXT("nosniff"));
+    if (http_status == TOO_MANY_REQUESTS &&
+        !headers_find(&status->trailers, TEXT("retry-after")).data)
+        headers_add_number(head, TEXT("retry-after"), retry_delay(status));
+}

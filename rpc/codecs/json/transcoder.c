@@ -1,0 +1,355 @@
+#include "rpc/codecs/json/transcoder.h"
+
+#include "rpc/base/memory.h"
+#include "rpc/codecs/json/body_reader.h"
+#include "rpc/codecs/json/error.h"
+#include "rpc/codecs/json/headers.h"
+#include "rpc/codecs/json/reply.h"
+#include "rpc/grpc/details.h"
+#include "rpc/grpc/pacer.h"
+#include "rpc/grpc/stream.h"
+
+#include <stdlib.h>
+
+/* How long a stream's head waits for a first message or a failure, once the backend's has come. */
+enum { HEAD_DELAY_MS = 1000 };
+
+struct transcoder {
+    struct call call;
+    const struct proto_method *method;
+    size_t charge; /* Taken from the budget, for this and `metadata`. */
+    struct budget_account *account;
+
+    struct caller caller;
+    /* A pacer, or NULL once it is done. Our own failures end it too, so all are reported one way.
+     */
+    struct call *inner;
+    struct request request;
+    struct body_reader body;
+
+    struct grpc_reader reader;
+    struct converter printer; /* Converts the replies, and then the details of a failure. */
+    struct headers metadata;  /* The reply's, until the head has gone. */
+    struct timer head_delay;
+    struct buffer reply; /* What is not delivered yet, as a sole reply until the status has come. */
+    size_t uncredited;
+    bool has_many_replies, has_head, is_paused;
+
+    struct status ending; /* Of `inner`. */
+    char *endpoint;       /* A copy of the ending's, if that has had to wait. */
+    struct task disposal;
+};
+
+static struct transcoder *transcoder_of(struct call *call) {
+    return CONTAINER_OF(call, struct transcoder, call);
+}
+
+static struct transcoder *transcoder_of_caller(struct caller *caller) {
+    return CONTAINER_OF(caller, struct transcoder, caller);
+}
+
+static struct transcoder *transcoder_of_printer(struct converter *printer) {
+    return CONTAINER_OF(printer, struct transcoder, printer);
+}
+
+static bool charge(struct transcoder *self, size_t bytes) {
+    bool has_room = budget_take(self->account, bytes);
+    self->charge += has_room ? bytes : 0;
+    return has_room;
+}
+
+/* The request. */
+
+static void transcoder_start(struct call *call) {
+    body_reader_start(&transcoder_of(call)->body);
+}
+
+static void transcoder_send(struct call *call, struct slice data) {
+    body_reader_send(&transcoder_of(call)->body, data);
+}
+
+static void transcoder_half_close(struct call *call) {
+    body_reader_half_close(&transcoder_of(call)->body);
+}
+
+static void on_credit(struct caller *caller, size_t length) {
+    body_reader_on_credit(&transcoder_of_caller(caller)->body, length);
+}
+
+/* The reply. */
+
+/* With `is_whole`, `reply` is all of the body. */
+static void deliver_head(struct transcoder *self, bool is_whole) {
+    struct headers head = {0};
+    timer_stop(&self->head_delay);
+    json_add_head(&head, &self->ending,
+                  is_whole ? TEXT("application/json") : TEXT("application/x-ndjson"));
+    if (is_whole)
+        headers_add_number(&head, TEXT("content-length"), self->reply.length);
+    if (headers_find(&self->metadata, TEXT("retry-after")).data)
+        headers_remove(&head, TEXT("retry-after"));
+    json_add_metadata(&head, &self->metadata);
+    json_add_metadata(&head, &self->ending.trailers);
+    if (head.is_broken)
+        call_fail_to_hold(&self->call);
+    call_deliver_head(&self->call, &head);
+    self->has_head = true;
+    headers_fini(&head);
+    headers_fini(&self->metadata);
+    budget_give(self->account, self->charge - sizeof *self);
+    self->charge = sizeof *self;
+}
+
+static void on_head_delay_over(struct timer *timer) {
+    deliver_head(CONTAINER_OF(timer, struct transcoder, head_delay), false);
+}
+
+static void deliver_reply(struct transcoder *self) {
+    self->uncredited += self->reply.length;
+    call_deliver_buffer(&self->call, &self->reply);
+}
+
+static struct status print_reply(const struct proto_method *method, struct text wire,
+                                 struct json_options options, struct string *json) {
+    struct status status = json_from_reply_with(method, wire, options, json);
+    if (status.code == RPC_OK)
+        string_add(json, TEXT("\n"));
+    return status;
+}
+
+static void on_reply_message(struct converter *printer, struct status *status,
+                             struct buffer *json) {
+    struct transcoder *self = transcoder_of_printer(printer);
+    if (status->code != RPC_OK)
+        call_end(self->inner, status_take(status));
+    if (call_has_ended(self->inner))
+        return;
+    buffer_splice(&self->reply, json);
+    if (self->has_many_replies && !self->has_head)
+        deliver_head(self, false);
+    if (self->has_many_replies)
+        deliver_reply(self);
+}
+
+/* JSON can be hundreds of times the size of its message, so credit alone would not bound it. */
+static bool must_pause(const struct transcoder *self) {
+    return converter_is_busy(&self->printer) || self->uncredited >= CALL_WINDOW;
+}
+
+static void resume_replies(struct transcoder *self) {
+    if (!self->inner || !self->is_paused || must_pause(self))
+        return;
+    self->is_paused = false;
+    pacer_resume(self->inner);
+}
+
+static void on_printer_idle(struct converter *printer) {
+    struct transcoder *self = transcoder_of_printer(printer);
+    if (self->inner)
+        call_set_deadline(self->inner, NEVER);
+    resume_replies(self);
+}
+
+static void transcoder_credit(struct call *call, size_t length) {
+    transcoder_of(call)->uncredited -= length;
+    resume_replies(transcoder_of(call));
+}
+
+static void on_head(struct caller *caller, const struct headers *head) {
+    struct transcoder *self = transcoder_of_caller(caller);
+    self->reader.encoding = grpc_encoding_of(head);
+    json_add_metadata(&self->metadata, head);
+    if (!charge(self, self->metadata.capacity))
+        call_fail_to_hold(self->inner);
+    else if (self->has_many_replies)
+        timer_start_in(&self->head_delay, self->call.loop, HEAD_DELAY_MS * MILLISECOND);
+}
+
+static void on_data(struct caller *caller, struct slice data) {
+    struct transcoder *self = transcoder_of_caller(caller);
+    size_t length = data.length;
+    for (struct slice message;
+         !must_pause(self) && grpc_next_message(&self->reader, &data, self->inner, &message);) {
+        if (self->reply.length)
+            call_fail(self->inner, RPC_INTERNAL, "%.*s is unary, and sent a second reply",
+                      TEXT_ARGS(self->method->path));
+        else
+            converter_take(&self->printer, &self->reader.message, (struct json_position){0});
+    }
+    self->is_paused = must_pause(self);
+    if (self->is_paused)
+        pacer_pause(self->inner, data.length);
+    /* The call behind the pacer may end meanwhile, and its timer with it. */
+    if (converter_is_busy(&self->printer))
+        call_set_deadline(self->inner, self->request.deadline_ns);
+    call_credit(self->inner, length - data.length);
+}
+
+/* The ending. */
+
+static void finish(struct transcoder *self) {
+    struct status *status = &self->ending;
+    /* The reply says it all, so the front end is told to add nothing of its own. */
+    struct status ending = {.code = status->code, .endpoint = status->endpoint, .is_relayed = true};
+    if (self->has_head)
+        json_add_metadata(&ending.trailers, &status->trailers);
+    else
+        deliver_head(self, self->reply.length > 0);
+    deliver_reply(self);
+    ending.message = status->message; /* For the witness. */
+    status->message = NULL;
+    call_end(&self->call, ending);
+}
+
+/* `details` is absent, or what json_add_details wrote. */
+static void finish_with_error(struct transcoder *self, struct text details) {
+    struct string line = {0};
+    string_add(&line, self->has_head ? TEXT("{\"error\":") : TEXT(""));
+    json_add_error_with(&line, &self->ending, details);
+    string_add(&line, self->has_head ? TEXT("}\n") : TEXT("\n"));
+    buffer_clear(&self->reply);
+    self->reply.is_unbudgeted = true; /* The failure may be that the budget is spent. */
+    if (buffer_add_string(&self->reply, &line))
+        finish(self);
+    else
+        call_fail_to_hold(&self->call);
+}
+
+static struct status print_details(const struct proto_method *method, struct text encoded,
+                                   struct json_options options, struct string *json) {
+    options.any_types = method->service->file->pool;
+    return json_add_details(json, encoded, options);
+}
+
+static void on_details(struct converter *printer, struct status *status, struct buffer *json) {
+    struct slice details = buffer_next(json, (struct slice){0});
+    finish_with_error(transcoder_of_printer(printer),
+                      details.length ? slice_text(details) : (struct text){0});
+}
+
+static void report_failure(struct transcoder *self) {
+    struct text encoded = headers_find(&self->ending.trailers, GRPC_DETAILS_HEADER);
+    struct buffer details = {.account = self->account};
+    if (!encoded.length || !buffer_add(&details, slice_of(encoded))) {
+        finish_with_error(self, (struct text){0});
+        return;
+    }
+    self->printer.convert = print_details;
+    self->printer.on_result = on_details;
+    converter_take(&self->printer, &details, (struct json_position){0});
+    if (converter_is_busy(&self->printer) && self->ending.endpoint)
+        self->ending.endpoint = self->endpoint = strdup(self->ending.endpoint);
+}
+
+static void replace_ending(struct transcoder *self, struct status status) {
+    status.endpoint = self->ending.endpoint;
+    status_fini(&self->ending);
+    self->ending = status;
+}
+
+static void on_done(struct caller *caller, struct status *status) {
+    struct transcoder *self = transcoder_of_caller(caller);
+    bool was_converting =
+        converter_is_busy(&self->body.parser) || converter_is_busy(&self->printer);
+    self->inner = NULL;
+    self->ending = status_take(status);
+    timer_stop(&self->head_delay);
+    body_reader_on_done(&self->body);
+    converter_stop(&self->printer);
+    if (call_has_ended(&self->call))
+        return;
+    if (self->ending.code == RPC_DEADLINE_EXCEEDED && was_converting)
+        replace_ending(
+            self, status_new(RPC_DEADLINE_EXCEEDED, "the deadline passed while converting JSON"));
+    if (self->ending.code == RPC_OK && (grpc_reader_is_in_message(&self->reader) ||
+                                        (!self->has_many_replies && !self->reply.length)))
+        replace_ending(self, status_new(RPC_INTERNAL, "%.*s ended without a whole reply",
+                                        TEXT_ARGS(self->method->path)));
+    if (self->ending.code == RPC_OK)
+        finish(self);
+    else
+        report_failure(self);
+}
+
+/* The call. */
+
+static void transcoder_stop(struct call *call) {
+    timer_stop(&transcoder_of(call)->head_delay);
+    call_cancel_inner(call, transcoder_of(call)->inner);
+}
+
+static void dispose(struct task *task) {
+    struct transcoder *self = CONTAINER_OF(task, struct transcoder, disposal);
+    free(self->endpoint);
+    memory_free(self);
+}
+
+static void transcoder_free(struct call *call) {
+    struct transcoder *self = transcoder_of(call);
+    converter_fini(&self->printer);
+    request_fini(&self->request);
+    grpc_reader_fini(&self->reader);
+    headers_fini(&self->metadata);
+    buffer_clear(&self->reply);
+    status_fini(&self->ending);
+    budget_give(self->account, self->charge);
+    if (self->endpoint) /* A status may borrow it until the end of the turn. */
+        loop_defer_flush(call->loop, &self->disposal);
+    else
+        dispose(&self->disposal);
+}
+
+struct opening {
+    const struct transcoder_settings *settings;
+    struct request *request;
+};
+
+static struct call *open_inner(void *argument, struct caller *caller) {
+    const struct opening *opening = argument;
+    return opening->settings->open(opening->settings->argument, opening->request, caller);
+}
+
+struct call *transcoder_new(const struct transcoder_settings *settings, struct loop *loop,
+                            const struct request *request, struct caller *caller) {
+    static const struct call_ops ops = {.start = transcoder_start,
+                                        .send = transcoder_send,
+                                        .half_close = transcoder_half_close,
+                                        .credit = transcoder_credit,
+                                        .stop = transcoder_stop,
+                                        .free = transcoder_free};
+    static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
+    struct transcoder *self = memory_allocate(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (struct transcoder){
+        .method = settings->method,
+        .account = request->account,
+        .caller.ops = &caller_ops,
+        .reader.message_size = settings->message_size,
+        .reader.message = {.account = request->account, .is_contiguous = true},
+        .printer = {.convert = print_reply,
+                    .method = settings->method,
+                    .schema = settings->schema,
+                    .request = &self->request,
+                    .message_size = settings->message_size,
+                    .loop = loop,
+                    .offload = settings->offload,
+                    .on_result = on_reply_message,
+                    .on_idle = on_printer_idle},
+        .head_delay.on_due = on_head_delay_over,
+        .reply.account = request->account,
+        .has_many_replies = settings->has_many_replies || settings->method->is_server_streaming,
+        .disposal.run = dispose};
+    call_init(&self->call, &ops, loop, caller);
+    struct status status = request_derive(&self->request, request, request->path, NULL);
+    struct opening opening = {settings, &self->request};
+    if (status.code != RPC_OK)
+        call_end(&self->call, status);
+    else if (charge(self, sizeof *self))
+        self->inner = pacer_new(loop, request, &self->caller, open_inner, &opening);
+    if (self->inner)
+        body_reader_init(&self->body, &self->printer, &self->call, self->inner);
+    else
+        call_fail_to_hold(&self->call);
+    return &self->call;
+}

@@ -1,0 +1,245 @@
+#include "rpc/forward/forward.h"
+
+#include "rpc/base/budget.h"
+#include "rpc/base/memory.h"
+#include "rpc/forward/replay.h"
+#include "rpc/upstream/balancer.h"
+
+enum {
+    /* Covers the largest message that a gRPC server accepts by default. */
+    REPLAY_SIZE = (4 << 20) + 1024,
+    /* Repeats are paid for from an allowance. A refusal is dear, since a backend that refuses
+     * everything must not be hammered; a dead endpoint or a retired connection is cheap. */
+    ALLOWANCE = 128,
+    PRICE_OF_REFUSAL = 16,
+};
+
+struct forward {
+    struct caller caller; /* First, for call_prefetch_caller. */
+    struct call call;
+    struct target target;
+    const struct request *request;
+
+    struct call *attempt; /* NULL while it waits for an endpoint. */
+    struct watch watch;
+    size_t spent;
+    size_t earlier_visits; /* On the target's trail, before the latest attempt. */
+    bool was_refused;      /* The latest attempt. */
+
+    struct replay_buffer replay;
+    /* In place of the replay's bytes, a request of one piece. A fan-out's calls all share theirs,
+     * so keeping it costs each no allocation. */
+    struct slice shared_piece;
+    size_t attempt_credited; /* By this attempt, which may be going over old ground. */
+};
+
+static struct forward *forward_of(struct call *call) {
+    return CONTAINER_OF(call, struct forward, call);
+}
+
+static struct forward *forward_of_caller(struct caller *caller) {
+    return CONTAINER_OF(caller, struct forward, caller);
+}
+
+static void drop_shared_piece(struct forward *self) {
+    chunk_release(self->shared_piece.chunk);
+    self->shared_piece = (struct slice){0};
+}
+
+static void give_up_replay(struct forward *self) {
+    replay_give_up(&self->replay);
+    drop_shared_piece(self);
+}
+
+static bool move_shared_piece_to_replay(struct forward *self) {
+    if (!self->shared_piece.chunk)
+        return true;
+    bool is_held = buffer_add(&self->replay.bytes, self->shared_piece);
+    drop_shared_piece(self);
+    return is_held;
+}
+
+static bool keep_for_replay(struct forward *self, struct slice *data) {
+    if (!self->replay.bytes.length && !self->shared_piece.chunk && slice_retain(*data)) {
+        self->shared_piece = *data;
+        return true;
+    }
+    return move_shared_piece_to_replay(self) && buffer_hold(&self->replay.bytes, data);
+}
+
+static void fail_unreachable(struct forward *self) {
+    const struct lineup *lineup = self->target.upstream->lineup;
+    const struct endpoint *endpoint =
+        self->target.endpoint ? self->target.endpoint : lineup_at(lineup, 0);
+    bool has_others = !self->target.endpoint && lineup->count > 1;
+    call_fail(&self->call, RPC_UNAVAILABLE, "%s is down: %s%s", endpoint->backend->label,
+              endpoint->standing.failure, has_others ? "; its other endpoints are down too" : "");
+}
+
+/* Once every endpoint has been tried, it is the one that was tried longest ago. */
+static struct endpoint *choose_endpoint(struct forward *self) {
+    struct upstream *upstream = self->target.upstream;
+    for (struct trail *trail = self->target.trail; trail && trail->count;
+         trail_forget_oldest(trail)) {
+        struct endpoint *other = balancer_pick_other(upstream, self->request, trail);
+        if (other || trail->is_strict)
+            return other;
+    }
+    return balancer_pick(upstream, self->request, self->was_refused);
+}
+
+static void make_attempt(struct forward *self) {
+    const struct target *target = &self->target;
+    struct endpoint *endpoint = target->endpoint ? target->endpoint : choose_endpoint(self);
+    if (!endpoint && target->trail && target->trail->is_strict) {
+        call_fail(&self->call, RPC_UNAVAILABLE, "upstream %s has no other endpoint that is up",
+                  target->upstream->cluster->name);
+        return;
+    }
+    if (!endpoint || endpoint->standing.is_down) {
+        if (!target->wait_for_ready || (endpoint && endpoint->is_removed))
+            fail_unreachable(self);
+        else if (!self->watch.link.list)
+            list_append(&target->upstream->watches, &self->watch.link);
+        return;
+    }
+    link_remove(&self->watch.link);
+    if (target->trail)
+        self->earlier_visits = target->trail->visits;
+    if (target->gate && endpoint->backend->needs_slot) {
+        struct attempt attempt = {.upstream = target->upstream,
+                                  .endpoint = endpoint,
+                                  .is_pinned = target->endpoint ||
+                                               balancer_is_sticky(target->upstream, self->request),
+                                  .is_repeat = self->spent > 0,
+                                  .trail = target->trail,
+                                  .request = self->request,
+                                  .caller = &self->caller};
+        self->attempt = target->gate->open(target->gate, &attempt);
+    } else {
+        trail_note(target->trail, endpoint);
+        self->attempt = endpoint_call_new(endpoint, self->request, &self->caller);
+    }
+    if (!self->attempt || !move_shared_piece_to_replay(self)) {
+        call_fail_to_hold(&self->call);
+        return;
+    }
+    self->attempt_credited = 0;
+    call_start_inner(&self->call, self->attempt, &self->replay.bytes);
+}
+
+static void on_news(struct watch *watch, struct endpoint *endpoint) {
+    struct forward *self = CONTAINER_OF(watch, struct forward, watch);
+    if (!endpoint || !self->target.endpoint || self->target.endpoint == endpoint)
+        make_attempt(self);
+}
+
+/* From the attempt to our caller. */
+
+static void on_head(struct caller *caller, const struct headers *head) {
+    struct forward *self = forward_of_caller(caller);
+    give_up_replay(self);
+    call_deliver_head(&self->call, head);
+}
+
+static void on_data(struct caller *caller, struct slice data) {
+    call_deliver_data(&forward_of_caller(caller)->call, data);
+}
+
+static void on_credit(struct caller *caller, size_t length) {
+    struct forward *self = forward_of_caller(caller);
+    length = replay_credit(&self->replay, &self->attempt_credited, length);
+    /* Bytes that have not moved on are held anyway, so only credited ones count. */
+    if (length && !self->replay.is_given_up &&
+        (self->replay.credited > REPLAY_SIZE || budget_is_tight()))
+        give_up_replay(self);
+    call_deliver_credit(&self->call, length);
+}
+
+static void on_done(struct caller *caller, struct status *status) {
+    struct forward *self = forward_of_caller(caller);
+    self->attempt = NULL;
+    struct trail *trail = self->target.trail;
+    /* A retired connection must not move a call off the endpoint that its hash ties it to. */
+    if (trail && !trail->is_strict && status->replay == REPLAY_UNSENT)
+        trail_take_back(trail, self->earlier_visits);
+    self->was_refused = status->replay == REPLAY_REFUSED;
+    self->spent += self->was_refused ? PRICE_OF_REFUSAL : 1;
+    if (status->replay != REPLAY_UNSAFE && !self->replay.is_given_up &&
+        !call_has_ended(&self->call) &&
+        self->spent < ALLOWANCE + self->target.upstream->lineup->count)
+        make_attempt(self);
+    else
+        call_end_taking(&self->call, status);
+}
+
+/* From our caller to the attempt. */
+
+static void forward_start(struct call *call) {
+    make_attempt(forward_of(call));
+}
+
+static void forward_send(struct call *call, struct slice data) {
+    struct forward *self = forward_of(call);
+    if (!self->replay.is_given_up && !keep_for_replay(self, &data))
+        give_up_replay(self);
+    if (self->attempt)
+        call_send(self->attempt, data);
+    else if (self->replay.is_given_up)
+        call_fail_to_hold(call);
+}
+
+static void forward_half_close(struct call *call) {
+    if (forward_of(call)->attempt)
+        call_half_close(forward_of(call)->attempt);
+}
+
+static void forward_credit(struct call *call, size_t length) {
+    call_credit(forward_of(call)->attempt, length);
+}
+
+static void forward_describe(struct call *call, struct string *out) {
+    struct forward *self = forward_of(call);
+    if (self->attempt && !call_has_ended(self->attempt))
+        call_describe(self->attempt, out);
+    else if (self->target.endpoint)
+        string_printf(out, "%s", self->target.endpoint->backend->label);
+    else
+        string_printf(out, "upstream %s", self->target.upstream->cluster->name);
+    if (!self->attempt)
+        string_add(out, TEXT(" to come up"));
+}
+
+static void forward_stop(struct call *call) {
+    struct forward *self = forward_of(call);
+    link_remove(&self->watch.link);
+    call_cancel_inner(call, self->attempt);
+}
+
+static void forward_free(struct call *call) {
+    give_up_replay(forward_of(call)); /* Not sooner: it may have been in mid-send. */
+    memory_free(forward_of(call));
+}
+
+struct call *forward_new(const struct target *target, const struct request *request,
+                         struct caller *caller) {
+    static const struct call_ops ops = {.start = forward_start,
+                                        .send = forward_send,
+                                        .half_close = forward_half_close,
+                                        .credit = forward_credit,
+                                        .describe = forward_describe,
+                                        .stop = forward_stop,
+                                        .free = forward_free};
+    static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
+    struct forward *self = memory_allocate(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (struct forward){.target = *target,
+                             .request = request,
+                             .replay.bytes.account = request->account,
+                             .caller.ops = &caller_ops,
+                             .watch.rank = target->gate ? target->gate->rank : 0,
+                             .watch.on_news = on_news};
+    call_init(&self->call, &ops, target->upstream->loop, caller);
+    return &self->call;
+}

@@ -1,0 +1,189 @@
+#include "rpc/forward/retry.h"
+
+#include "rpc/base/memory.h"
+#include "rpc/forward/hedge.h"
+
+enum {
+    MOST_DOUBLINGS = 4,
+    /* A backend that asks for a longer wait is better heard by the caller. */
+    LONGEST_PUSHBACK_MS = 60000,
+};
+
+struct retry {
+    struct call call;
+    struct series series;
+    struct request copy;
+    struct replay_buffer replay;
+    size_t rounds; /* Attempts, not counting hedges. */
+
+    struct caller caller;
+    struct call *attempt; /* NULL while it backs off. */
+    size_t attempt_credited;
+
+    int64_t resume_ns; /* From the decision to retry until the next attempt. Otherwise zero. */
+    unsigned doublings;
+    struct timer backoff;
+};
+
+static struct retry *retry_of(struct call *call) {
+    return CONTAINER_OF(call, struct retry, call);
+}
+
+static struct retry *retry_of_caller(struct caller *caller) {
+    return CONTAINER_OF(caller, struct retry, caller);
+}
+
+static void make_attempt(struct retry *self) {
+    struct series *series = &self->series;
+    const struct request *request = series_next_request(series, &self->copy);
+    if (request && series->policy->hedge_ns && !series->target.endpoint)
+        self->attempt = hedge_new(series, request, &self->caller);
+    else if (request)
+        self->attempt = forward_new(&series->target, request, &self->caller);
+    if (!self->attempt) {
+        call_fail_to_hold(&self->call);
+        return;
+    }
+    self->resume_ns = 0;
+    self->attempt_credited = 0;
+    call_start_inner(&self->call, self->attempt, &self->replay.bytes);
+    if (++self->rounds == series->policy->attempts || self->replay.bytes.length > REPEAT_BODY_SIZE)
+        replay_give_up(&self->replay);
+}
+
+static void on_backoff_over(struct timer *timer) {
+    make_attempt(CONTAINER_OF(timer, struct retry, backoff));
+}
+
+/* Deciding. */
+
+/* NEVER if the backend asks for no retry. */
+static int64_t choose_delay(struct retry *self, const struct headers *metadata) {
+    struct text pushback = headers_find(metadata, TEXT("grpc-retry-pushback-ms"));
+    uint64_t asked_ms;
+    if (pushback.data) {
+        self->doublings = 0;
+        return text_to_number(pushback, LONGEST_PUSHBACK_MS, &asked_ms)
+                   ? (int64_t)asked_ms * MILLISECOND
+                   : NEVER;
+    }
+    int64_t longest_ns = self->series.policy->backoff_ns << self->doublings;
+    self->doublings += self->doublings < MOST_DOUBLINGS;
+    /* The clock's low digits are jitter enough to part calls that failed together. */
+    return longest_ns - loop_now(self->call.loop) % 1009 * (longest_ns / 2 / 1009);
+}
+
+/* For a failure that may be mended. */
+static bool decide_to_retry(struct retry *self, const struct headers *metadata) {
+    if (self->replay.is_given_up || call_has_ended(&self->call))
+        return false;
+    int64_t resume_ns = loop_after(self->call.loop, choose_delay(self, metadata));
+    if (resume_ns >= self->series.request->deadline_ns || !series_pay_for_repeat(&self->series))
+        return false;
+    self->resume_ns = resume_ns;
+    self->series.request->notes->retries++;
+    return true;
+}
+
+/* From the attempt to our caller. */
+
+static void on_head(struct caller *caller, const struct headers *head) {
+    struct retry *self = retry_of_caller(caller);
+    if (repeat_may_mend_head(self->series.policy, head) && decide_to_retry(self, head)) {
+        call_cancel(self->attempt);
+        return;
+    }
+    replay_give_up(&self->replay);
+    call_deliver_head(&self->call, head);
+}
+
+static void on_data(struct caller *caller, struct slice data) {
+    call_deliver_data(&retry_of_caller(caller)->call, data);
+}
+
+static void on_credit(struct caller *caller, size_t length) {
+    struct retry *self = retry_of_caller(caller);
+    call_deliver_credit(&self->call, replay_credit(&self->replay, &self->attempt_credited, length));
+}
+
+static void on_done(struct caller *caller, struct status *status) {
+    struct retry *self = retry_of_caller(caller);
+    self->attempt = NULL;
+    bool goes_on = self->resume_ns || (repeat_may_mend(self->series.policy, status) &&
+                                       decide_to_retry(self, &status->trailers));
+    if (goes_on && !call_has_ended(&self->call))
+        timer_start(&self->backoff, self->call.loop, self->resume_ns);
+    else
+        call_end(&self->call, status_take(status));
+}
+
+/* From our caller to the attempt. */
+
+static void retry_start(struct call *call) {
+    struct retry *self = retry_of(call);
+    retry_budget_note_call(&self->series.target.upstream->retry_budget, loop_now(call->loop));
+    make_attempt(self);
+}
+
+static void retry_send(struct call *call, struct slice data) {
+    struct retry *self = retry_of(call);
+    if (!self->resume_ns) {
+        repeat_keep_body(&self->replay, &data);
+        if (self->attempt)
+            call_send(self->attempt, data);
+    } else if (!buffer_add(&self->replay.bytes, data)) { /* Uncredited, and so bounded. */
+        call_fail_to_hold(call);
+    }
+}
+
+static void retry_half_close(struct call *call) {
+    if (retry_of(call)->attempt)
+        call_half_close(retry_of(call)->attempt);
+}
+
+static void retry_credit(struct call *call, size_t length) {
+    call_credit(retry_of(call)->attempt, length);
+}
+
+static void retry_describe(struct call *call, struct string *out) {
+    struct retry *self = retry_of(call);
+    if (self->attempt && !call_has_ended(self->attempt))
+        call_describe(self->attempt, out);
+    else
+        string_printf(out, "upstream %s", self->series.target.upstream->cluster->name);
+}
+
+static void retry_stop(struct call *call) {
+    timer_stop(&retry_of(call)->backoff);
+    call_cancel_inner(call, retry_of(call)->attempt);
+}
+
+static void retry_free(struct call *call) {
+    struct retry *self = retry_of(call);
+    replay_give_up(&self->replay); /* Not sooner: it may have been in mid-send. */
+    request_fini(&self->copy);
+    memory_free(self);
+}
+
+struct call *retry_new(const struct target *target, const struct request *request,
+                       struct caller *caller) {
+    static const struct call_ops ops = {.start = retry_start,
+                                        .send = retry_send,
+                                        .half_close = retry_half_close,
+                                        .credit = retry_credit,
+                                        .describe = retry_describe,
+                                        .stop = retry_stop,
+                                        .free = retry_free};
+    static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
+    struct retry *self = memory_allocate(sizeof *self);
+    if (!self)
+        return NULL;
+    *self =
+        (struct retry){.series = {.policy = target->policy, .target = *target, .request = request},
+                       .replay.bytes.account = request->account,
+                       .caller.ops = &caller_ops,
+                       .backoff.on_due = on_backoff_over};
+    self->series.target.trail = &self->series.trail;
+    call_init(&self->call, &ops, target->upstream->loop, caller);
+    return &self->call;
+}

@@ -1,8 +1,0 @@
-/* The HTTP/1.1 front end: each request becomes a call, one at a time. */
-#pragma once
-
-#include "rpc/frontend.h"
-#include "rpc/net/socket.h"
-
-/* Borrows both arguments. NULL when memory runs out. */
-struct frontend *http1_server_new(struct socket *socket, struct service *service);

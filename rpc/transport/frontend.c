@@ -1,0 +1,206 @@
+#include "rpc/transport/frontend.h"
+
+#include "rpc/call/metadata.h"
+#include "rpc/codecs/json/error.h"
+#include "rpc/codecs/json/headers.h"
+#include "rpc/transport/proxy_headers.h"
+
+/* Well within every window, so holding this much uncredited cannot stall a stream. */
+enum { SMALL_MESSAGE_SIZE = (64 << 10) + GRPC_PREFIX_SIZE };
+
+bool frontend_init(struct frontend *frontend, const struct frontend_ops *ops, struct socket *socket,
+                   struct service *service) {
+    *frontend = (struct frontend){.ops = ops, .service = service};
+    origin_init(&frontend->origin, socket);
+    bool has_account = client_usage_init(&frontend->usage, socket->loop);
+    socket_set_account(socket, frontend->usage.account);
+    return has_account;
+}
+
+void frontend_fini(struct frontend *frontend) {
+    socket_set_account(frontend->origin.socket, NULL);
+    client_usage_fini(&frontend->usage);
+}
+
+void exchange_open(struct exchange *exchange, struct frontend *frontend, struct headers head,
+                   bool is_bodyless, struct status refusal,
+                   void (*evict)(struct call_usage *usage, struct status status)) {
+    const struct origin *origin = &frontend->origin;
+    struct service *service = frontend->service;
+    struct request *request = &exchange->request;
+    struct loop *loop = origin->socket->loop;
+    exchange->is_over_budget = !usage_init(&exchange->usage, &frontend->usage, evict);
+    exchange->trailers = (struct headers){0};
+    exchange->is_grpc_reply = false;
+    exchange->reply_framing = (struct grpc_framing){0};
+    exchange->unfinished = (struct buffer){.account = exchange->usage.account};
+    origin_stamp(origin, &head);
+    struct status fault = request_init(request, head, loop, is_bodyless, &exchange->usage);
+    usage_note_request_head(&exchange->usage, request);
+    request->origin = origin;
+    request->trailers = &exchange->trailers;
+    if (fault.code == RPC_OK)
+        fault = origin_check_host(origin, request->host);
+    request->witness = service->witness;
+    if (refusal.code == RPC_OK)
+        refusal = status_take(&fault);
+    status_fini(&fault);
+    /* What seems wrong with broken headers may be only what was lost. */
+    if (request->headers.is_broken || exchange->is_over_budget) {
+        status_fini(&refusal);
+        refusal = status_cannot_hold();
+    }
+    if (!request->charge) /* A refused request is held too, until its client has been told. */
+        usage_add_overhead(&exchange->usage, request->headers.capacity);
+    exchange->call = refusal.code == RPC_OK ? service->open(service, request, &exchange->caller)
+                                            : call_new_ended(loop, &exchange->caller, refusal);
+    if (exchange->call)
+        call_start(exchange->call);
+    else
+        exchange_close(exchange, &(struct status){.code = RPC_RESOURCE_EXHAUSTED});
+}
+
+bool exchange_send(struct exchange *exchange, struct slice data) {
+    if (!exchange->call || call_has_ended(exchange->call))
+        return false;
+    usage_note_request_data(&exchange->usage, data);
+    exchange->request.notes->request_bytes += data.length;
+    call_send(exchange->call, data);
+    return true;
+}
+
+/* RFC 9110 §6.5.1: routing, framing and credentials were judged by the head alone. */
+void exchange_set_trailers(struct exchange *exchange, struct headers trailers) {
+    static const char *const head_only[] = {"authorization", "content-length", "fangate-hops",
+                                            "host", "te"};
+    for (size_t i = 0; i < LENGTH(head_only); i++)
+        headers_remove(&trailers, text_of(head_only[i]));
+    proxy_headers_remove(&trailers);
+    usage_add_overhead(&exchange->usage, trailers.capacity);
+    exchange->trailers = trailers;
+    if (trailers.is_broken && exchange->call)
+        call_fail_to_hold(exchange->call);
+}
+
+void exchange_half_close(struct exchange *exchange) {
+    usage_note_request_end(&exchange->usage);
+    if (exchange->call)
+        call_half_close(exchange->call);
+}
+
+void exchange_note_head(struct exchange *exchange, const struct headers *head) {
+    bool is_plain = head == &grpc_plain_head;
+    if (is_plain)
+        exchange->request.notes->http_status = 200;
+    else
+        notes_see_head(exchange->request.notes, head);
+    usage_note_reply_start(&exchange->usage, false);
+    exchange->is_grpc_reply =
+        exchange->request.is_grpc &&
+        (is_plain || grpc_is_content_type(headers_find(head, TEXT("content-type"))));
+}
+
+/* How many bytes at the end of `data` belong to a small message that it leaves unfinished. */
+static size_t measure_unfinished(struct exchange *exchange, struct slice data) {
+    struct grpc_framing *framing = &exchange->reply_framing;
+    size_t earlier = exchange->unfinished.length, length = data.length;
+    bool is_large = grpc_framing_is_in_message(framing) && !earlier;
+    while (data.length && grpc_framing_next(framing, &data)) {
+        is_large = false;
+        earlier = 0;
+        length = data.length;
+    }
+    is_large |= framing->prefix_length == GRPC_PREFIX_SIZE &&
+                earlier + length + framing->remaining > SMALL_MESSAGE_SIZE;
+    return is_large ? 0 : length;
+}
+
+bool exchange_relay(struct exchange *exchange, struct slice data, struct buffer *out) {
+    size_t unfinished = exchange->is_grpc_reply ? measure_unfinished(exchange, data) : 0;
+    struct slice ready = slice_take(&data, data.length - unfinished);
+    if (ready.length) {
+        size_t length = exchange->unfinished.length + ready.length;
+        exchange->request.notes->reply_bytes += length;
+        usage_note_reply_start(&exchange->usage, true);
+        usage_note_reply_data(&exchange->usage, length);
+        buffer_splice(out, &exchange->unfinished);
+    }
+    return buffer_add(out, ready) && buffer_add(&exchange->unfinished, data);
+}
+
+void exchange_fini(struct exchange *exchange) {
+    request_fini(&exchange->request);
+    exchange->request = (struct request){0};
+    headers_fini(&exchange->trailers);
+    usage_fini(&exchange->usage);
+}
+
+void exchange_close(struct exchange *exchange, struct status *status) {
+    const struct request *request = &exchange->request;
+    exchange->call = NULL;
+    if (exchange->unfinished.length && status->code == RPC_OK) {
+        const char *endpoint = status->endpoint;
+        status_fini(status);
+        *status = status_new(RPC_INTERNAL, "the backend ended its reply in mid-message");
+        status->endpoint = endpoint;
+    }
+    buffer_clear(&exchange->unfinished);
+    struct notes *notes = request->notes;
+    if (!notes->http_status && status->is_relayed)
+        notes_see_head(notes, &status->trailers);
+    else if (!notes->http_status && !request->is_grpc)
+        notes->http_status =
+            status->http_status ? status->http_status : (uint16_t)rpc_code_to_http(status->code);
+    if (request->witness)
+        request->witness->on_done(request->witness, request, status);
+}
+
+struct status frontend_head_too_large(size_t header_size) {
+    struct status status =
+        status_new(RPC_RESOURCE_EXHAUSTED,
+                   "the request's headers exceed %zu bytes (limits.header_size)", header_size);
+    status.http_status = 431;
+    return status;
+}
+
+static void end_grpc(struct ending *ending, const struct status *status, bool has_head) {
+    bool has_metadata = status->message || status->trailers.count || status->trailers.is_broken;
+    if (has_head && status->code == RPC_OK && !has_metadata) {
+        ending->block = grpc_plain_success;
+        return;
+    }
+    if (!has_head)
+        headers_add_all(&ending->block, &grpc_plain_head);
+    grpc_add_status(&ending->block, status);
+    headers_add_all(&ending->block, &status->trailers);
+}
+
+static void end_http(struct ending *ending, const struct request *request,
+                     const struct status *status) {
+    json_add_error(&ending->body, status, NULL);
+    string_add(&ending->body, TEXT("\n"));
+    json_add_head(&ending->block, status, TEXT("application/json"));
+    headers_add_number(&ending->block, TEXT("content-length"), ending->body.length);
+    json_add_metadata(&ending->block, &status->trailers);
+    if (text_equals(request->method, TEXT("HEAD")))
+        ending->body.length = 0;
+}
+
+struct ending ending_new(const struct request *request, struct status *status, bool has_head) {
+    struct ending ending = {0};
+    if (status->is_relayed)
+        ending.block = headers_take(&status->trailers);
+    else if (request->is_grpc)
+        end_grpc(&ending, status, has_head);
+    else if (!has_head)
+        end_http(&ending, request, status);
+    else
+        ending.is_abort = status->code != RPC_OK;
+    ending.is_abort |= ending.block.is_broken || ending.body.is_broken;
+    return ending;
+}
+
+void ending_fini(struct ending *ending) {
+    headers_fini(&ending->block);
+    string_fini(&ending->body);
+}

@@ -1,0 +1,117 @@
+#include "rpc/transport/http1/request_head.h"
+
+#include "rpc/transport/http1/fields.h"
+
+static bool is_meant_to_have_body(struct text method) {
+    return text_has_token(TEXT("POST,PUT,PATCH"), method);
+}
+
+/* Servers differ on whether "head" is HEAD, and so on whether its reply has a body. */
+static bool is_plain_method(struct text method) {
+    for (size_t i = 0; i < method.length; i++)
+        if ((method.data[i] < 'A' || method.data[i] > 'Z') && method.data[i] != '-' &&
+            method.data[i] != '_')
+            return false;
+    return method.length && !text_equals(method, TEXT("CONNECT"));
+}
+
+static bool is_one_word(struct text text) {
+    for (size_t i = 0; i < text.length; i++)
+        if ((unsigned char)text.data[i] <= ' ' || text.data[i] == '\x7f')
+            return false;
+    return true;
+}
+
+/* CGI-style servers read an underscore in a name as a dash. */
+static bool is_about_framing(struct text name) {
+    return text_equals(name, TEXT("content-length")) || text_equals(name, TEXT("content_length")) ||
+           text_equals(name, TEXT("transfer_encoding"));
+}
+
+/* These return a fault, or NULL. */
+
+static const char *choose_terms(const struct request *request, struct http1_request_terms *terms) {
+    struct text method = request->method;
+    struct text length = headers_find(&request->headers, TEXT("content-length"));
+    *terms = (struct http1_request_terms){
+        .is_chunked = !length.data && !request->is_bodyless,
+        .is_head = text_equals(method, TEXT("HEAD")),
+        .is_idempotent = text_has_token(TEXT("GET,HEAD,OPTIONS,TRACE,PUT,DELETE"), method)};
+    if (length.data && !text_to_number(length, INT64_MAX, &terms->length))
+        return "its content-length is not a number";
+    /* A server that expects no body may leave it unread, and then take it for the next request. */
+    terms->is_closing = (terms->is_chunked || terms->length) && !is_meant_to_have_body(method);
+    return NULL;
+}
+
+static const char *write_start(struct string *out, const struct request *request) {
+    struct text target = headers_find(&request->headers, TEXT(":path"));
+    if (!is_plain_method(request->method))
+        return "its method is not a word in capitals";
+    if (!text_starts_with(target, TEXT("/")) || !is_one_word(target))
+        return "its path must start with / and have no space or control character";
+    if (!is_one_word(request->host))
+        return "its host has a space or a control character";
+    string_add(out, request->method);
+    string_add(out, TEXT(" "));
+    string_add(out, target);
+    string_add(out, TEXT(" HTTP/1.1\r\n"));
+    http1_write_field(out, TEXT("host"), request->host);
+    return NULL;
+}
+
+/* HTTP/2 may split a cookie into crumbs, and HTTP/1.1 may not (RFC 9113 §8.2.3). */
+static void write_cookie(struct string *out, const struct headers *block) {
+    size_t start = out->length;
+    for (size_t i = 0; i < block->count; i++) {
+        if (!text_equals(block->fields[i].name, TEXT("cookie")))
+            continue;
+        string_add(out, out->length == start ? TEXT("cookie: ") : TEXT("; "));
+        string_add(out, block->fields[i].value);
+    }
+    if (out->length != start)
+        string_add(out, TEXT("\r\n"));
+}
+
+static const char *write_fields(struct string *out, const struct headers *block) {
+    for (size_t i = 0; i < block->count; i++) {
+        const struct header *field = &block->fields[i];
+        if (header_is_pseudo(field))
+            continue;
+        if (!http1_is_legal_field(field))
+            return "a header has a character that is not allowed";
+        if (!http1_is_hop_by_hop(field->name, (struct text){0}) && !is_about_framing(field->name) &&
+            !text_equals(field->name, TEXT("cookie")))
+            http1_write_field(out, field->name, field->value);
+    }
+    write_cookie(out, block);
+    return NULL;
+}
+
+static void write_terms(struct string *out, struct text method,
+                        const struct http1_request_terms *terms) {
+    char digits[NUMBER_TEXT_SIZE];
+    if (terms->is_chunked)
+        http1_write_field(out, TEXT("transfer-encoding"), TEXT("chunked"));
+    else if (terms->length || is_meant_to_have_body(method))
+        http1_write_field(out, TEXT("content-length"), text_from_number(terms->length, digits));
+    if (terms->is_closing)
+        http1_write_field(out, TEXT("connection"), TEXT("close"));
+}
+
+struct status http1_write_request_head(struct string *out, const struct request *request,
+                                       struct text timeout, bool is_last,
+                                       struct http1_request_terms *terms) {
+    const char *fault = choose_terms(request, terms);
+    fault = fault ? fault : write_start(out, request);
+    fault = fault ? fault : write_fields(out, &request->headers);
+    if (fault)
+        return status_new(RPC_INVALID_ARGUMENT, "the request cannot be sent as HTTP/1.1: %s",
+                          fault);
+    if (timeout.data)
+        http1_write_field(out, TEXT("grpc-timeout"), timeout);
+    terms->is_closing |= is_last;
+    write_terms(out, request->method, terms);
+    string_add(out, TEXT("\r\n"));
+    return out->is_broken ? status_cannot_hold() : (struct status){0};
+}

@@ -1,0 +1,53 @@
+/* Reads HTTP/1.1 requests with llhttp, one at a time, as heads in HTTP/2's form and body bytes. */
+#pragma once
+
+#include "rpc/base/buffer.h"
+#include "rpc/transport/http1/fields.h"
+#include "rpc/transport/http1/head.h"
+
+#include <llhttp.h>
+
+struct http1_request_parser;
+
+struct http1_head {
+    struct headers fields;
+    struct status refusal; /* If it failed, nothing more can be read from this connection. */
+    bool is_bodyless, is_http10, is_keep_alive;
+};
+
+struct http1_request_parser_ops {
+    /* Takes `fields` and `refusal`. */
+    void (*on_head)(struct http1_request_parser *parser, struct http1_head head);
+    void (*on_body)(struct http1_request_parser *parser, struct slice data);
+    /* Takes `trailers`, which are usually empty. */
+    void (*on_end)(struct http1_request_parser *parser, struct headers trailers);
+    /* Takes `fault`. The body broke off, and nothing more can be read. */
+    void (*on_bad_body)(struct http1_request_parser *parser, struct status fault);
+};
+
+/* Embedded by its owner. */
+struct http1_request_parser {
+    enum http1_request_parser_state {
+        HTTP1_BETWEEN_REQUESTS,
+        HTTP1_IN_HEAD,
+        HTTP1_IN_BODY,
+        HTTP1_BROKEN,
+    } state;
+
+    /* The rest is private. */
+    const struct http1_request_parser_ops *ops;
+    llhttp_t llhttp;
+    struct chunk *input_chunk;
+    struct string target;
+    struct http1_fields fields;
+    size_t header_size;
+    bool is_tls;
+};
+
+void http1_request_parser_init(struct http1_request_parser *parser,
+                               const struct http1_request_parser_ops *ops, size_t header_size,
+                               bool is_tls);
+void http1_request_parser_fini(struct http1_request_parser *parser);
+
+/* Returns how many bytes it took. It stops after the end of a request. */
+size_t http1_request_parser_read(struct http1_request_parser *parser, struct slice data);

@@ -1,0 +1,39 @@
+#include "rpc/transport/http2/allocator.h"
+
+#include "rpc/base/check.h"
+#include "rpc/base/memory.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { FRAME_BUFFER_SIZE = 16 << 10 };
+
+/* A session's 16 KiB frame buffer holds only heads here, so it seldom needs more than its first
+ * page. Recycled memory would have all of them resident, which is a third of an idle connection. */
+OUT_OF_LINE static void *allocate_large(size_t size) {
+    uint8_t *memory = memory_allocate(size);
+    size_t page = (size_t)getpagesize(), lead = page - (uintptr_t)memory % page;
+    if (memory && size > lead + page)
+        madvise(memory + lead, (size - lead) / page * page, MADV_DONTNEED);
+    return memory;
+}
+
+static void *allocate(size_t size, void *unused) {
+    return size < FRAME_BUFFER_SIZE ? memory_allocate(size) : allocate_large(size);
+}
+
+static void release(void *memory, void *unused) {
+    memory_free(memory);
+}
+
+static void *allocate_zeroed(size_t count, size_t size, void *unused) {
+    void *memory = __builtin_mul_overflow(count, size, &size) ? NULL : memory_allocate(size);
+    return memory ? memset(memory, 0, size) : NULL;
+}
+
+static void *resize(void *memory, size_t size, void *unused) {
+    return !memory ? allocate(size, unused) : memory_resize(memory, size);
+}
+
+const nghttp2_mem http2_allocator = {NULL, allocate, release, allocate_zeroed, resize};

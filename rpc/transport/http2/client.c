@@ -1,0 +1,432 @@
+#include "rpc/transport/http2/client.h"
+
+#include "rpc/base/log.h"
+#include "rpc/call/metadata.h"
+#include "rpc/net/tcp_info.h"
+#include "rpc/transport/http2/congestion.h"
+#include "rpc/transport/http2/stream.h"
+
+#include <errno.h>
+
+enum {
+    MOST_STREAMS = 4096, /* On one connection, whatever the backend allows. */
+    LOWEST_RESET_LIMIT = 8,
+    HOST_GONE_MS = 20000,
+};
+
+static struct http2_call *http2_call_of(struct http2_stream *stream) {
+    return CONTAINER_OF(stream, struct http2_call, stream);
+}
+
+static struct client_call *call_of(struct http2_stream *stream) {
+    return &http2_call_of(stream)->base;
+}
+
+static struct http2_stream *stream_of(struct call *call) {
+    return &CONTAINER_OF(call, struct http2_call, base.call)->stream;
+}
+
+static struct http2_client *client_of(struct http2_session *session) {
+    return CONTAINER_OF(session, struct http2_client, session);
+}
+
+static struct http2_client *client_of_base(struct client_connection *client) {
+    return CONTAINER_OF(client, struct http2_client, base);
+}
+
+static struct http2_client *client_of_socket(struct socket *socket) {
+    return CONTAINER_OF(socket, struct http2_client, base.socket);
+}
+
+/* From the caller to the backend. */
+
+/* Fails the call if not. */
+static bool fits_header_limit(const struct http2_client *client, struct client_call *call,
+                              const struct headers *head, struct text timeout) {
+    if (headers_size(head) + HTTP2_HEAD_GROWTH <= client->most_header_size)
+        return true;
+    size_t size = http2_head_least_size(head, timeout, client->base.socket.tls);
+    if (size <= client->most_header_size)
+        return true;
+    struct status status = status_new(
+        RPC_RESOURCE_EXHAUSTED,
+        "the request's headers are %zu bytes, and %s takes at most %u (MAX_HEADER_LIST_SIZE)", size,
+        call->peer, client->most_header_size);
+    status.http_status = 431;
+    call_end(&call->call, status);
+    return false;
+}
+
+static void open_call(struct client_connection *base, struct client_call *call) {
+    struct http2_client *client = client_of_base(base);
+    struct http2_stream *stream = stream_of(&call->call);
+    char storage[GRPC_TIMEOUT_SIZE];
+    struct header timeout = {.name = TEXT("grpc-timeout")};
+    const struct request *request = client_call_begin(call, &timeout.value, storage);
+    if (!request || !fits_header_limit(client, call, &request->headers, timeout.value))
+        return;
+    int32_t id = http2_session_submit_block(&client->session, -1, &request->headers,
+                                            timeout.value.data ? &timeout : NULL,
+                                            request->is_bodyless, stream);
+    if (id < 0) {
+        call_fail_to_hold(&call->call);
+        return;
+    }
+    stream->input = (struct http2_message){
+        .is_reply = true, .is_to_head = text_equals(request->method, TEXT("HEAD"))};
+    http2_stream_attach(stream, &client->session, id);
+    http2_call_of(stream)->heads = client->heads;
+    http2_call_of(stream)->opened_ns = loop_recent(call->call.loop);
+    client->open_streams++;
+    keepalive_note_call(&client->keepalive);
+}
+
+void http2_call_send(struct call *call, struct slice data) {
+    if (!http2_stream_write(stream_of(call), data))
+        call_fail_to_hold(call);
+}
+
+static bool is_among(const struct header *field, const void *block) {
+    return headers_have_spelling_of(block, field->name);
+}
+
+/* gRPC has no request trailers, and some of its servers take them for a fault. */
+void http2_call_half_close(struct call *call) {
+    const struct client_call *base = call_of(stream_of(call));
+    const struct headers *given = base->request ? base->request->trailers : base->trailers;
+    struct headers trailers = {0};
+    if (!base->enforces_grpc && given)
+        headers_add_all(&trailers, given);
+    if (base->fixed_fields)
+        headers_remove_if(&trailers, is_among, base->fixed_fields);
+    if (trailers.is_broken)
+        call_fail_to_hold(call);
+    else if (trailers.count && http2_head_is_risky(&trailers, HTTP2_USUAL_HEADER_SIZE))
+        call_fail(call, RPC_INVALID_ARGUMENT,
+                  "the request's trailers must be plain ASCII, and under 8 KiB and 100 fields");
+    else
+        http2_stream_end(stream_of(call), headers_take(&trailers));
+    headers_fini(&trailers);
+}
+
+void http2_call_credit(struct call *call, size_t length) {
+    struct http2_call *self = http2_call_of(stream_of(call));
+    congestion_note_credit(self, length);
+    http2_stream_credit(&self->stream, length);
+}
+
+static void stop_call(struct client_call *call) {
+    struct http2_stream *stream = stream_of(&call->call);
+    link_remove(&http2_call_of(stream)->held_back);
+    if (stream->session) {
+        struct http2_client *client = client_of(stream->session);
+        if (stream->has_all_input && stream->state == HTTP2_OUTPUT_ENDED) {
+            client->throughput.finished++;
+        } else {
+            reset_limiter_cancel(&client->resets, stream, call->has_slot);
+            socket_wake(&client->base.socket); /* It may have been the last call. */
+        }
+        nghttp2_session_set_stream_user_data(client->session.nghttp2, stream->id, NULL);
+    }
+    http2_stream_detach(stream);
+}
+
+static struct client_call *next_call(struct client_connection *client,
+                                     struct client_call *previous) {
+    struct link *link = previous ? stream_of(&previous->call)->link.next
+                                 : client_of_base(client)->session.streams.first;
+    return link ? call_of(CONTAINER_OF(link, struct http2_stream, link)) : NULL;
+}
+
+static bool has_left(const struct client_call *call) {
+    return CONTAINER_OF(call, const struct http2_call, base)->stream.state != HTTP2_OUTPUT_HEAD;
+}
+
+/* From the backend to the caller. */
+
+/* By the time its reply comes, a call has usually left the cache. */
+static void on_reply_approach(struct http2_stream *stream) {
+    prefetch(call_of(stream), sizeof(struct http2_call));
+    call_prefetch_caller(&call_of(stream)->call);
+    if (stream->output.account)
+        prefetch(stream->output.account, sizeof *stream->output.account);
+}
+
+static void on_reply_block(struct http2_session *session, struct http2_stream *stream,
+                           struct http2_block *block) {
+    struct http2_client *client = client_of(session);
+    keepalive_note_reply(&client->keepalive);
+    http2_call_of(stream)->heads = ++client->heads;
+    if (block->is_too_large)
+        client_call_fail_too_large(call_of(stream), session->header_size);
+    else if (block->fields.is_broken)
+        call_fail_to_hold(&call_of(stream)->call);
+    else if (stream->input.has_plain_head && !block->is_last)
+        client_call_take_plain_head(call_of(stream));
+    else
+        client_call_take_block(call_of(stream), &block->fields, block->is_last);
+}
+
+static void on_reply_data(struct http2_stream *stream, struct slice data) {
+    struct http2_client *client = client_of(stream->session);
+    keepalive_note_reply(&client->keepalive);
+    congestion_note_data(client, http2_call_of(stream), data.length);
+    call_deliver_data(&call_of(stream)->call, data);
+}
+
+static void on_reply_end(struct http2_stream *stream) {
+    client_call_take_block(call_of(stream), &(struct headers){0}, true);
+}
+
+static void on_malformed_reply(struct http2_stream *stream, const char *fault) {
+    call_fail(&call_of(stream)->call, RPC_INTERNAL, "%s sent a malformed reply: %s",
+              call_of(stream)->peer, fault);
+}
+
+/* nghttp2 sends all the heads that it has, and then their data. After a wide fan-out, all of that
+ * has left the cache. */
+static void on_request_head_sent(struct http2_stream *stream) {
+    call_prefetch_caller(&call_of(stream)->call);
+    buffer_prefetch(&stream->output);
+    if (stream->link.next)
+        prefetch(CONTAINER_OF(stream->link.next, struct http2_call, stream.link),
+                 sizeof(struct http2_call));
+}
+
+static void on_request_sent(struct http2_stream *stream, size_t length) {
+    call_deliver_credit(&call_of(stream)->call, length);
+}
+
+static enum rpc_code code_from_reset(uint32_t error) {
+    switch (error) {
+    case NGHTTP2_REFUSED_STREAM:
+        return RPC_UNAVAILABLE;
+    case NGHTTP2_CANCEL:
+        return RPC_CANCELLED;
+    case NGHTTP2_ENHANCE_YOUR_CALM:
+        return RPC_RESOURCE_EXHAUSTED;
+    case NGHTTP2_INADEQUATE_SECURITY:
+        return RPC_PERMISSION_DENIED;
+    default:
+        return RPC_INTERNAL;
+    }
+}
+
+static void on_reset(struct http2_client *client, struct http2_call *self, uint32_t error) {
+    struct client_call *call = &self->base;
+    struct status status = status_new(code_from_reset(error), "%s: the stream was reset with %s",
+                                      call->peer, nghttp2_http2_strerror(error));
+    if (error == NGHTTP2_REFUSED_STREAM && !call->http_status) {
+        /* Crossing the GOAWAY of a backend that did take other calls is nobody's fault. */
+        status.replay = client->last_accepted_id ? REPLAY_UNSENT : REPLAY_REFUSED;
+    } else if (error == NGHTTP2_ENHANCE_YOUR_CALM && !call->http_status &&
+               congestion_explains_reset(client, self)) {
+        status.replay = REPLAY_UNSENT;
+        client->base.is_retired = true;
+    }
+    call->is_blameless |= client->is_loss_excused;
+    call->was_rejected = true;
+    client_call_end(call, status);
+}
+
+/* A call that ended has detached its stream, so one that is still attached was cut off. */
+static void on_stream_close(struct http2_session *session, struct http2_stream *stream,
+                            uint32_t error) {
+    struct http2_client *client = client_of(session);
+    client->open_streams--;
+    if (stream)
+        on_reset(client, http2_call_of(stream), error);
+    client->base.is_retired |= client->resets.sent > client->resets.limit / 3 * 2;
+    if (client->base.is_retired)
+        socket_wake(&client->base.socket);
+    client->base.ops->on_change(&client->base);
+}
+
+static const char *cause_of_closing(const struct http2_client *client) {
+    if (client->has_ignored_ping)
+        return "it did not answer a ping in time (keepalive.timeout)";
+    if (client->session.fault == NGHTTP2_INTERNAL_ERROR) /* Its HPACK table could not grow. */
+        return errno_text(ENOMEM);
+    if (client->session.fault)
+        return client->base.is_ready ? "it broke the HTTP/2 protocol" : "it does not speak HTTP/2";
+    const char *failure = socket_failure(&client->base.socket);
+    if (failure)
+        return failure;
+    return client->base.is_ready ? "it closed the connection"
+                                 : "it closed the connection without speaking HTTP/2";
+}
+
+/* A lost connection counts against the backend once, and not at all if we may have provoked it. */
+static void on_stream_lost(struct http2_session *session, struct http2_stream *stream) {
+    struct http2_client *client = client_of(session);
+    struct client_call *call = call_of(stream);
+    struct status status =
+        status_new(RPC_UNAVAILABLE, "%s was lost: %s", call->peer, cause_of_closing(client));
+    call->is_blameless |= client->is_loss_excused || client->resets.sent ||
+                          session->fault == NGHTTP2_INTERNAL_ERROR ||
+                          client_error_is_local(client->base.socket.error);
+    client->is_loss_excused |= has_left(call);
+    status.replay = has_left(call) ? REPLAY_UNSAFE : REPLAY_UNSENT;
+    call_end(&call->call, status);
+}
+
+/* Pings. */
+
+static struct http2_client *client_of_keepalive(struct keepalive *keepalive) {
+    return CONTAINER_OF(keepalive, struct http2_client, keepalive);
+}
+
+static bool has_calls(struct keepalive *keepalive) {
+    return client_of_keepalive(keepalive)->session.streams.first;
+}
+
+static void ping(struct keepalive *keepalive) {
+    struct http2_session *session = &client_of_keepalive(keepalive)->session;
+    http2_session_submitted(session, nghttp2_submit_ping(session->nghttp2, 0, NULL));
+}
+
+static bool probe(struct keepalive *keepalive, int64_t since_ns) {
+    struct client_connection *client = &client_of_keepalive(keepalive)->base;
+    return client->ops->probe(client, since_ns);
+}
+
+static bool is_host_gone(struct keepalive *keepalive) {
+    return socket_is_unacknowledged(&client_of_keepalive(keepalive)->base.socket,
+                                    HOST_GONE_MS * MILLISECOND);
+}
+
+static void on_silence(struct keepalive *keepalive, bool is_silent) {
+    struct client_connection *client = &client_of_keepalive(keepalive)->base;
+    client->is_silent = is_silent;
+    client->ops->on_change(client);
+}
+
+static void on_ping_timeout(struct keepalive *keepalive) {
+    struct http2_client *client = client_of_keepalive(keepalive);
+    client->has_ignored_ping = true;
+    client_close(&client->base, ETIMEDOUT);
+}
+
+/* The connection. */
+
+static void take_settings(struct http2_client *client, const nghttp2_settings *settings) {
+    nghttp2_session *nghttp2 = client->session.nghttp2;
+    uint32_t streams =
+        nghttp2_session_get_remote_settings(nghttp2, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
+    uint32_t size =
+        nghttp2_session_get_remote_settings(nghttp2, NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE);
+    client->most_streams = streams < MOST_STREAMS ? streams : MOST_STREAMS;
+    client->most_header_size = size;
+    client->limits->header_size = size == UINT32_MAX ? HTTP2_USUAL_HEADER_SIZE : size;
+    client->may_be_node = settings->niv == 0 && (client->may_be_node || !client->base.is_ready);
+    client->base.is_ready = true;
+}
+
+/* A backend with a lower limit on resets than any that we know gets half as many from then on. */
+static void take_goaway(struct http2_client *client, const nghttp2_goaway *goaway) {
+    client->last_accepted_id = goaway->last_stream_id;
+    if (goaway->error_code != NGHTTP2_ENHANCE_YOUR_CALM || !client->resets.sent)
+        return;
+    client->is_loss_excused = true;
+    uint32_t half = client->resets.sent / 2;
+    if (client->resets.sent >= LOWEST_RESET_LIMIT && half < client->limits->resets)
+        client->limits->resets = half > LOWEST_RESET_LIMIT ? half : LOWEST_RESET_LIMIT;
+}
+
+static void on_control(struct http2_session *session, const nghttp2_frame *frame) {
+    struct http2_client *client = client_of(session);
+    if (frame->hd.type == NGHTTP2_GOAWAY)
+        take_goaway(client, &frame->goaway);
+    else if (frame->hd.type != NGHTTP2_SETTINGS)
+        return;
+    else if (frame->hd.flags & NGHTTP2_FLAG_ACK)
+        reset_limiter_note_settings_ack(&client->resets);
+    else
+        take_settings(client, &frame->settings);
+    client->base.ops->on_change(&client->base);
+}
+
+static void on_read(struct socket *socket, struct slice *data) {
+    struct http2_client *client = client_of_socket(socket);
+    keepalive_note_input(&client->keepalive);
+    http2_session_receive(&client->session, data);
+}
+
+/* Closing also cancels the streams whose resets are beyond the limit. */
+static bool is_spent(struct http2_client *client) {
+    if (client->session.streams.first ||
+        (client->open_streams && reset_limiter_headroom(&client->resets)))
+        return false;
+    return client->base.is_retired ||
+           nghttp2_session_get_next_stream_id(client->session.nghttp2) > INT32_MAX;
+}
+
+static void on_flush(struct socket *socket) {
+    struct http2_client *client = client_of_socket(socket);
+    http2_session_produce(&client->session);
+    if (socket->state != SOCKET_OPEN || !is_spent(client))
+        return;
+    http2_session_fail(&client->session, NGHTTP2_NO_ERROR);
+    http2_session_produce(&client->session);
+}
+
+static void on_close(struct socket *socket) {
+    struct http2_client *client = client_of_socket(socket);
+    keepalive_fini(&client->keepalive);
+    http2_session_fini(&client->session);
+    reset_limiter_fini(&client->resets);
+    client->base.ops->on_close(&client->base, cause_of_closing(client));
+}
+
+static void dial_backend(struct client_connection *base, const struct client_ops *ops,
+                         struct loop *loop, const struct dial *dial,
+                         const struct client_settings *settings, struct client_limits *limits) {
+    static const struct keepalive_ops keepalive_ops = {has_calls,    ping,       probe,
+                                                       is_host_gone, on_silence, on_ping_timeout};
+    static const struct socket_ops socket_ops = {on_read, on_flush, on_close, NULL};
+    static const struct http2_role role = {.on_block = on_reply_block,
+                                           .on_data = on_reply_data,
+                                           .on_approach = on_reply_approach,
+                                           .on_input_end = on_reply_end,
+                                           .on_head_sent = on_request_head_sent,
+                                           .on_sent = on_request_sent,
+                                           .on_close = on_stream_close,
+                                           .on_lost = on_stream_lost,
+                                           .on_malformed = on_malformed_reply,
+                                           .on_control = on_control};
+    struct http2_client *client = client_of_base(base);
+    *client = (struct http2_client){.base.ops = ops, .limits = limits};
+    reset_limiter_init(&client->resets, &client->session, limits->resets);
+    keepalive_init(&client->keepalive, &keepalive_ops, loop, settings->keepalive);
+    socket_connect(&base->socket, &socket_ops, loop, dial);
+    if (!http2_session_init(&client->session, &role, &base->socket, settings->header_size, 0))
+        client_close(base, ENOMEM);
+}
+
+static bool is_usable(struct client_connection *client) {
+    return client_is_open(client) && !client->is_retired &&
+           nghttp2_session_check_request_allowed(client_of_base(client)->session.nghttp2);
+}
+
+static uint32_t capacity(struct client_connection *base) {
+    const struct http2_client *client = client_of_base(base);
+    return client->most_streams < client->resets.limit ? client->most_streams
+                                                       : client->resets.limit;
+}
+
+static enum room room(struct client_connection *base) {
+    struct http2_client *client = client_of_base(base);
+    if (client->open_streams >= client->most_streams || base->is_silent || !is_usable(base))
+        return ROOM_NONE;
+    return congestion_is_present(client) ? ROOM_POOR : ROOM_GOOD;
+}
+
+const struct transport http2_transport = {.most_connections = 256,
+                                          .dial = dial_backend,
+                                          .is_usable = is_usable,
+                                          .room = room,
+                                          .capacity = capacity,
+                                          .next_call = next_call,
+                                          .open = open_call,
+                                          .stop = stop_call,
+                                          .has_left = has_left};

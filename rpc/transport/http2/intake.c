@@ -1,0 +1,135 @@
+/* What stands between a socket and nghttp2. It hands over a few frames at a time, rations a
+ * client's idle frames, and mends two things that nghttp2 does with a client's frames: one too lax,
+ * one too strict. */
+#include "rpc/transport/http2/session.h"
+
+enum {
+    FRAMES_AT_A_TIME = 16,
+    BULK_SIZE = 8 << 10,
+    RESET_SIZE = 4,
+    TYPE_OFFSET = 3,
+    UNASSIGNED_TYPE = 0xff
+};
+
+/* Frames that carry nothing (PING, SETTINGS, PRIORITY, resets, empty and unknown ones) are paid for
+ * by time, and by the frames that do carry something. So a busy client may ping at every round trip
+ * and cancel all its calls at once, and a flood soon runs dry. */
+enum {
+    IDLE_FRAME_BURST = 20000,
+    IDLE_FRAMES_PER_SECOND = 1000,
+    STREAMS_PER_SETTINGS_PRICE = 32, /* A change of window size visits every stream. */
+};
+
+static bool can_afford(struct http2_session *session, const struct http2_scanner *frame) {
+    static const int64_t period_ns = SECOND / IDLE_FRAMES_PER_SECOND;
+    bool carries = frame->type == NGHTTP2_HEADERS || frame->type == NGHTTP2_DATA ||
+                   frame->type == NGHTTP2_CONTINUATION;
+    if (carries && frame->skip)
+        session->allowance += HTTP2_FRAME_EARNINGS;
+    else if (frame->type == NGHTTP2_SETTINGS)
+        session->allowance -= 1 + (int64_t)(session->streams.length / STREAMS_PER_SETTINGS_PRICE);
+    else if (frame->type != NGHTTP2_WINDOW_UPDATE) /* A reader may send any number of these. */
+        session->allowance--;
+    if (session->allowance >= 0)
+        return true;
+    int64_t now_ns = loop_now(session->socket->loop);
+    int64_t earned = (now_ns - session->allowance_renewed_ns) / period_ns;
+    session->allowance += earned < IDLE_FRAME_BURST ? earned : IDLE_FRAME_BURST;
+    session->allowance_renewed_ns = now_ns;
+    return session->allowance >= 0;
+}
+
+/* nghttp2 silently drops these. RFC 9113 §5.1 allows that only after a reset of ours. */
+static bool is_for_closed_stream(struct http2_session *session, const struct http2_scanner *frame) {
+    return (frame->type == NGHTTP2_HEADERS || frame->type == NGHTTP2_DATA) &&
+           frame->stream_id > session->last_ignored_id &&
+           frame->stream_id <= session->last_stream_id &&
+           !http2_session_find(session, frame->stream_id) &&
+           !nghttp2_session_find_stream(session->nghttp2, frame->stream_id);
+}
+
+/* gRPC's C core resets a stream whose head it never sent, when a call is cancelled before its first
+ * write. Ending the connection for that, as RFC 9113 §6.4 asks, would lose every other call on it.
+ * So it is forgiven in a client that has made a request. */
+static bool is_stray_reset(const struct http2_scanner *frame, int32_t newest_id) {
+    return frame->type == NGHTTP2_RST_STREAM && frame->skip == RESET_SIZE && newest_id &&
+           frame->stream_id > newest_id;
+}
+
+/* By the time its reply comes, a stream has usually left the cache. Replies tend to come in the
+ * order of their requests, so a later stream is sent for while this one is looked up. */
+static void anticipate(struct http2_session *session, const struct http2_scanner *frame) {
+    enum { IDS_AHEAD = 8, NGHTTP2_STREAM_SIZE = 256 };
+    const void *later =
+        frame->stream_id < INT32_MAX - IDS_AHEAD
+            ? nghttp2_session_find_stream(session->nghttp2, frame->stream_id + IDS_AHEAD)
+            : NULL;
+    if (later)
+        prefetch(later, NGHTTP2_STREAM_SIZE);
+    struct http2_stream *stream =
+        nghttp2_session_get_stream_user_data(session->nghttp2, frame->stream_id);
+    *http2_session_recent(session, frame->stream_id) = stream;
+    if (stream)
+        session->role->on_approach(stream);
+}
+
+/* Such a frame starts no call, and its bytes are not touched, so it takes no room in the cache. */
+static bool is_bulk(const struct http2_scanner *frame) {
+    return frame->type == NGHTTP2_DATA && frame->skip >= BULK_SIZE;
+}
+
+/* Feeds `data` until only `keep` bytes of it are left. */
+static void feed_all_but(struct http2_session *session, struct slice *data, size_t keep) {
+    http2_session_feed(session, slice_take(data, data->length - keep));
+}
+
+void http2_session_receive(struct http2_session *session, struct slice *data) {
+    struct http2_scanner *frame = &session->scanner;
+    struct slice rest = *data;
+    int32_t newest_id = session->last_stream_id;
+    for (int count = 0; count < FRAMES_AT_A_TIME; count += !is_bulk(frame)) {
+        int32_t previous_id = frame->stream_id;
+        bool follows_reset = frame->type == NGHTTP2_RST_STREAM;
+        size_t withheld =
+            frame->head_length; /* nghttp2 sees no part of a head until it is whole. */
+        if (!http2_scanner_next(frame, &rest)) {
+            feed_all_but(session, data, frame->head_length - withheld);
+            *data = rest;
+            return;
+        }
+        bool is_stray = is_stray_reset(frame, newest_id);
+        if (is_stray)
+            frame->head[TYPE_OFFSET] = UNASSIGNED_TYPE;
+        if (is_stray || withheld) {
+            feed_all_but(session, data, rest.length + HTTP2_FRAME_HEAD_SIZE - withheld);
+            http2_session_feed(session, (struct slice){frame->head, HTTP2_FRAME_HEAD_SIZE, NULL});
+            *data = rest;
+        }
+        if (!session->role->is_server) {
+            if (frame->stream_id != previous_id && !is_bulk(frame))
+                anticipate(session, frame);
+            continue;
+        }
+        if (!can_afford(session, frame)) {
+            http2_session_abandon(session, NGHTTP2_ENHANCE_YOUR_CALM);
+            return;
+        }
+        /* Seldom, a frame can only be judged once those before it have taken effect. */
+        bool is_head = frame->type == NGHTTP2_HEADERS;
+        if (follows_reset || (is_head && frame->stream_id < newest_id))
+            feed_all_but(session, data, rest.length);
+        if (is_head && frame->stream_id > newest_id)
+            newest_id = frame->stream_id;
+        if (is_for_closed_stream(session, frame))
+            http2_session_fail(session, is_head ? NGHTTP2_PROTOCOL_ERROR : NGHTTP2_STREAM_CLOSED);
+    }
+    /* With the last frame's payload, or the next batch would begin with half a request. */
+    frame->skip -= slice_take(&rest, frame->skip).length;
+    feed_all_but(session, data, rest.length);
+}
+
+bool http2_session_is_in_block(const struct http2_session *session) {
+    const struct http2_scanner *frame = &session->scanner;
+    return (frame->type == NGHTTP2_HEADERS || frame->type == NGHTTP2_CONTINUATION) &&
+           (frame->skip || !(frame->flags & NGHTTP2_FLAG_END_HEADERS));
+}

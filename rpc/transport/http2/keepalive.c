@@ -1,0 +1,121 @@
+#include "rpc/transport/http2/keepalive.h"
+
+enum {
+    /* Input is not timed, so a ping is late by up to one tick. */
+    TICKS_PER_INTERVAL = 4,
+    /* Five minutes, and a margin. */
+    POLITE_GAP_SECONDS = 310,
+    TOLERATED_STRIKES = 2,
+    SHORTEST_GRACE_MS = 1000,
+    LONGEST_GRACE_MS = 5000,
+    SHORTEST_PROBE_GAP_MS = 1000,
+};
+
+static int64_t shorter(int64_t a_ns, int64_t b_ns) {
+    return a_ns < b_ns ? a_ns : b_ns;
+}
+
+static int64_t longer(int64_t a_ns, int64_t b_ns) {
+    return a_ns > b_ns ? a_ns : b_ns;
+}
+
+/* How long a backend that is free to answer may take. */
+static int64_t grace(const struct keepalive *keepalive) {
+    int64_t grace_ns = longer(keepalive->settings.interval_ns / 2, SHORTEST_GRACE_MS * MILLISECOND);
+    return shorter(shorter(grace_ns, LONGEST_GRACE_MS * MILLISECOND),
+                   keepalive->settings.timeout_ns);
+}
+
+void keepalive_schedule_tick(struct keepalive *keepalive) {
+    keepalive->state = KEEPALIVE_WATCHING;
+    timer_start_in(&keepalive->timer, keepalive->loop,
+                   keepalive->settings.interval_ns / TICKS_PER_INTERVAL);
+}
+
+/* The gap counts from the answer, since a busy server times a ping when it gets to read it. */
+void keepalive_take_answer(struct keepalive *keepalive) {
+    enum keepalive_state state = keepalive->state;
+    keepalive_schedule_tick(keepalive);
+    if (state != KEEPALIVE_PROBING)
+        keepalive->next_ping_ns = loop_after(keepalive->loop, POLITE_GAP_SECONDS * SECOND);
+    if (state == KEEPALIVE_SILENT)
+        keepalive->ops->on_silence(keepalive, false);
+}
+
+static void await_answer(struct keepalive *keepalive, enum keepalive_state state) {
+    keepalive->state = state;
+    keepalive->asked_ns = loop_now(keepalive->loop);
+    timer_start_in(&keepalive->timer, keepalive->loop, grace(keepalive));
+}
+
+static void send_ping(struct keepalive *keepalive) {
+    await_answer(keepalive, KEEPALIVE_PINGED);
+    keepalive->ops->ping(keepalive);
+}
+
+static void on_tick(struct keepalive *keepalive) {
+    /* The count outlasts the calls, so that a run of short ones finds a frozen backend too. */
+    bool is_overdue = keepalive->silent_ticks == TICKS_PER_INTERVAL;
+    keepalive->silent_ticks += !is_overdue;
+    if (!keepalive->ops->has_calls(keepalive))
+        return;
+    int64_t now_ns = loop_now(keepalive->loop);
+    int64_t gap_ns = longer(keepalive->settings.interval_ns, SHORTEST_PROBE_GAP_MS * MILLISECOND);
+    if (is_overdue && now_ns >= keepalive->next_ping_ns)
+        send_ping(keepalive);
+    else if (is_overdue && !keepalive->ops->probe(keepalive, now_ns - gap_ns))
+        await_answer(keepalive, KEEPALIVE_PROBING);
+    else
+        keepalive_schedule_tick(keepalive);
+}
+
+/* A server may take no more connections and still serve this one, so only a ping can tell. */
+static void on_probe_due(struct keepalive *keepalive) {
+    if (keepalive->strikes < TOLERATED_STRIKES && keepalive->ops->has_calls(keepalive) &&
+        !keepalive->ops->probe(keepalive, keepalive->asked_ns)) {
+        keepalive->strikes++;
+        send_ping(keepalive);
+    } else {
+        keepalive_schedule_tick(keepalive);
+    }
+}
+
+static void on_answer_overdue(struct keepalive *keepalive) {
+    int64_t left_ns =
+        keepalive->asked_ns + keepalive->settings.timeout_ns - loop_now(keepalive->loop);
+    if (left_ns <= 0 || keepalive->ops->is_host_gone(keepalive)) {
+        keepalive->ops->on_timeout(keepalive);
+        return;
+    }
+    timer_start_in(&keepalive->timer, keepalive->loop, shorter(left_ns, grace(keepalive)));
+    if (keepalive->state == KEEPALIVE_SILENT)
+        return;
+    keepalive->state = KEEPALIVE_SILENT;
+    keepalive->ops->on_silence(keepalive, true);
+}
+
+static void on_due(struct timer *timer) {
+    struct keepalive *keepalive = CONTAINER_OF(timer, struct keepalive, timer);
+    switch (keepalive->state) {
+    case KEEPALIVE_WATCHING:
+        on_tick(keepalive);
+        break;
+    case KEEPALIVE_PROBING:
+        on_probe_due(keepalive);
+        break;
+    case KEEPALIVE_PINGED:
+    case KEEPALIVE_SILENT:
+        on_answer_overdue(keepalive);
+        break;
+    }
+}
+
+void keepalive_init(struct keepalive *keepalive, const struct keepalive_ops *ops, struct loop *loop,
+                    struct keepalive_settings settings) {
+    *keepalive =
+        (struct keepalive){.settings = settings, .ops = ops, .loop = loop, .timer.on_due = on_due};
+}
+
+void keepalive_fini(struct keepalive *keepalive) {
+    timer_stop(&keepalive->timer);
+}

@@ -1,0 +1,383 @@
+#include "rpc/transport/http2/server.h"
+
+#include "rpc/base/memory.h"
+#include "rpc/call/metadata.h"
+#include "rpc/transport/http2/stream.h"
+
+#include <stdlib.h>
+
+enum {
+    /* A stream that is reset in the very read that opened it costs us work, achieves nothing and
+     * escapes the stream limit. These are rationed, as are the resets that a client provokes by
+     * breaking the protocol; other cancels are free. */
+    INSTANT_RESET_BURST = 20000,
+    INSTANT_RESETS_PER_SECOND = 1000,
+    /* How long a drain waits for the PING that shows that no more requests are on their way. */
+    DRAIN_GRACE_MS = 500,
+    /* How long a stream gets to end by itself, after an early reply or an eviction. */
+    RESET_GRACE_MS = 1000,
+    /* A stream that the budget has no room for is held until its refusal has left. */
+    MOST_UNSENT_REFUSALS = 32,
+};
+
+struct server {
+    struct frontend frontend;
+    struct http2_session session;
+    int32_t last_id_before_read;
+    int64_t resets_paid_ns; /* When the instant resets so far will have been earned. */
+    struct timer drain_grace;
+    struct timer slow_block; /* Runs while the preface or a header block is unfinished. */
+    int32_t slow_block_id;
+    size_t unsent_refusals; /* For lack of memory, since the socket last had room. */
+    bool has_preface;
+};
+
+/* An exchange on a stream. It lives until its stream is detached and its call is done. */
+struct server_stream {
+    struct http2_stream stream;
+    struct exchange exchange;
+    struct timer reset;
+};
+
+static struct exchange *exchange_of(struct http2_stream *stream) {
+    return &CONTAINER_OF(stream, struct server_stream, stream)->exchange;
+}
+
+static struct http2_stream *stream_of(struct caller *caller) {
+    return &CONTAINER_OF(caller, struct server_stream, exchange.caller)->stream;
+}
+
+static void free_if_over(struct http2_stream *stream) {
+    if (exchange_of(stream)->call || stream->session)
+        return;
+    struct server_stream *self = CONTAINER_OF(stream, struct server_stream, stream);
+    timer_stop(&self->reset);
+    exchange_fini(&self->exchange);
+    memory_free(self);
+}
+
+/* From the call to the client. A stream that has gone has cancelled its call, so only on_done can
+ * find it detached. */
+
+static void send_head(struct http2_stream *stream, const struct headers *head, bool is_last) {
+    stream->state = is_last ? HTTP2_OUTPUT_ENDED : HTTP2_OUTPUT_IDLE;
+    stream->may_end_short = exchange_of(stream)->request.notes->http_status >= 300;
+    bool is_lasting = head == &grpc_plain_head; /* Then nghttp2 need not copy it. */
+    if (!is_lasting)
+        usage_add_overhead(&exchange_of(stream)->usage, headers_footprint(head));
+    http2_session_submit_block(stream->session, stream->id, head, NULL, is_last,
+                               is_lasting ? stream : NULL);
+}
+
+static void on_reply_head(struct caller *caller, const struct headers *head) {
+    struct http2_stream *stream = stream_of(caller);
+    http2_session_warm(stream->session);
+    exchange_note_head(exchange_of(stream), head);
+    send_head(stream, head, false);
+}
+
+static void on_reply_data(struct caller *caller, struct slice data) {
+    struct http2_stream *stream = stream_of(caller);
+    struct exchange *exchange = exchange_of(stream);
+    if (exchange_relay(exchange, data, &stream->output)) {
+        http2_stream_pump(stream);
+        return;
+    }
+    buffer_clear(&stream->output);
+    exchange->usage.unread = 0;
+    call_fail_to_hold(exchange->call);
+}
+
+static void on_request_credit(struct caller *caller, size_t length) {
+    struct http2_stream *stream = stream_of(caller);
+    usage_note_request_credit(&exchange_of(stream)->usage, length);
+    http2_stream_credit(stream, length);
+}
+
+static void send_ending(struct http2_stream *stream, struct status *status) {
+    struct exchange *exchange = exchange_of(stream);
+    bool has_head = stream->state != HTTP2_OUTPUT_HEAD;
+    struct ending ending = ending_new(&exchange->request, status, has_head);
+    usage_note_reply_data(&exchange->usage, ending.body.length);
+    /* An error must get through even when the budget is what caused it. */
+    stream->output.is_unbudgeted = true;
+    if (ending.is_abort || !http2_stream_write(stream, slice_of(string_text(&ending.body)))) {
+        http2_stream_reset(stream, NGHTTP2_INTERNAL_ERROR);
+    } else if (has_head) {
+        usage_add_overhead(&exchange->usage, ending.block.capacity);
+        http2_stream_end(stream, headers_take(&ending.block));
+    } else {
+        send_head(stream, &ending.block, ending.body.length == 0);
+        http2_stream_end(stream, (struct headers){0});
+    }
+    ending_fini(&ending);
+}
+
+static void on_reply_done(struct caller *caller, struct status *status) {
+    struct http2_stream *stream = stream_of(caller);
+    struct exchange *exchange = exchange_of(stream);
+    exchange_close(exchange, status);
+    if (exchange->usage.uncredited) /* They will never move on: see on_request_data. */
+        on_request_credit(caller, exchange->usage.uncredited);
+    if (stream->session && stream->state != HTTP2_OUTPUT_ENDED)
+        send_ending(stream, status);
+    free_if_over(stream);
+}
+
+static void reset_now(struct timer *timer) {
+    struct server_stream *self = CONTAINER_OF(timer, struct server_stream, reset);
+    if (self->stream.session)
+        http2_stream_reset(&self->stream, self->stream.state == HTTP2_OUTPUT_ENDED
+                                              ? NGHTTP2_NO_ERROR
+                                              : NGHTTP2_ENHANCE_YOUR_CALM);
+}
+
+static void reset_soon(struct server_stream *self) {
+    if (self->stream.session && !timer_is_running(&self->reset))
+        timer_start_in(&self->reset, self->stream.session->socket->loop,
+                       RESET_GRACE_MS * MILLISECOND);
+}
+
+/* RFC 9113 §8.1 has the client stop sending by a reset. curl drops the reply if the reset comes
+ * with it, so an HTTP client first gets time to stop by itself. */
+static void on_early_reply(struct http2_stream *stream) {
+    struct server_stream *self = CONTAINER_OF(stream, struct server_stream, stream);
+    if (self->exchange.request.is_grpc)
+        reset_now(&self->reset);
+    else
+        reset_soon(self);
+}
+
+/* The status takes the place of the unread reply. A closed window can hold it up, and then the
+ * stream is reset with the error that gRPC reads as the same code. */
+static void evict(struct call_usage *usage, struct status status) {
+    struct server_stream *self = CONTAINER_OF(usage, struct server_stream, exchange.usage);
+    struct http2_stream *stream = &self->stream;
+    struct call *call = self->exchange.call;
+    if (stream->output.length) {
+        buffer_clear(&stream->output);
+        headers_fini(&stream->trailers);
+        if (!call)
+            send_ending(stream, &status);
+        else if (call_has_ended(call)) /* Its own status must not follow a reply that lost bytes. */
+            http2_stream_reset(stream, NGHTTP2_ENHANCE_YOUR_CALM);
+    }
+    if (call)
+        call_end(call, status_take(&status));
+    status_fini(&status);
+    reset_soon(self);
+}
+
+/* From the client to the call. */
+
+static void send_continue(struct http2_stream *stream) {
+    struct header status = {TEXT(":status"), TEXT("100")};
+    http2_session_submit_block(stream->session, stream->id, &(struct headers){0}, &status, false,
+                               NULL);
+}
+
+static struct http2_stream *open_stream(struct server *server, struct http2_block *block) {
+    static const struct caller_ops ops = {on_reply_head, on_reply_data, on_request_credit,
+                                          on_reply_done};
+    struct http2_session *session = &server->session;
+    struct server_stream *self = memory_allocate(sizeof *self);
+    if (!self) {
+        http2_session_submitted(session,
+                                nghttp2_submit_rst_stream(session->nghttp2, 0, block->stream_id,
+                                                          NGHTTP2_REFUSED_STREAM));
+        return NULL;
+    }
+    struct http2_stream *stream = &self->stream;
+    struct exchange *exchange = &self->exchange;
+    *stream = (struct http2_stream){.has_all_input = block->is_last, .input = block->message};
+    exchange->caller.ops = &ops;
+    self->reset = (struct timer){.on_due = reset_now};
+    http2_stream_attach(stream, session, block->stream_id);
+    nghttp2_session_set_stream_user_data(session->nghttp2, block->stream_id, stream);
+    exchange_open(exchange, &server->frontend, headers_take(&block->fields), block->is_last,
+                  block->is_too_large ? frontend_head_too_large(session->header_size)
+                                      : (struct status){0},
+                  evict);
+    stream->output.account = exchange->usage.account;
+    server->unsent_refusals += exchange->is_over_budget;
+    if (!exchange->call)
+        http2_stream_reset(stream, NGHTTP2_REFUSED_STREAM);
+    else if (exchange->request.expects_continue && !call_has_ended(exchange->call))
+        send_continue(stream);
+    return stream;
+}
+
+static void on_request_end(struct http2_stream *stream) {
+    exchange_half_close(exchange_of(stream));
+}
+
+/* A second block is the request's trailers. */
+static void on_request_block(struct http2_session *session, struct http2_stream *stream,
+                             struct http2_block *block) {
+    if (!stream)
+        stream = open_stream(CONTAINER_OF(session, struct server, session), block);
+    else if (!block->is_too_large)
+        exchange_set_trailers(exchange_of(stream), headers_take(&block->fields));
+    else if (exchange_of(stream)->call)
+        call_end(exchange_of(stream)->call, frontend_head_too_large(session->header_size));
+    if (stream && block->is_last)
+        on_request_end(stream);
+}
+
+static void on_request_data(struct http2_stream *stream, struct slice data) {
+    /* A client may not read the reply until it has finished sending. */
+    if (!exchange_send(exchange_of(stream), data))
+        http2_stream_credit(stream, data.length);
+}
+
+static void on_reply_sent(struct http2_stream *stream, size_t length) {
+    usage_note_reply_sent(&exchange_of(stream)->usage, length);
+    if (exchange_of(stream)->call)
+        call_credit(exchange_of(stream)->call, length);
+}
+
+static void on_stream_lost(struct http2_session *session, struct http2_stream *stream) {
+    call_cancel(exchange_of(stream)->call);
+    free_if_over(stream);
+}
+
+static void on_stream_close(struct http2_session *session, struct http2_stream *stream,
+                            uint32_t error) {
+    static const uint8_t wake_up[8] = {1};
+    if (!stream)
+        return;
+    /* curl 7.88 notices that its own frame has closed the stream only when it next reads. */
+    if (stream->may_end_short && stream->has_all_input &&
+        timer_is_running(&CONTAINER_OF(stream, struct server_stream, stream)->reset))
+        http2_session_submitted(session, nghttp2_submit_ping(session->nghttp2, 0, wake_up));
+    on_stream_lost(session, stream);
+}
+
+/* The connection. */
+
+static void count_instant_reset(struct server *server) {
+    static const int64_t price_ns = SECOND / INSTANT_RESETS_PER_SECOND;
+    int64_t now_ns = loop_now(server->session.socket->loop);
+    if (server->resets_paid_ns < now_ns)
+        server->resets_paid_ns = now_ns;
+    server->resets_paid_ns += price_ns;
+    if (server->resets_paid_ns - now_ns > INSTANT_RESET_BURST * price_ns)
+        http2_session_fail(&server->session, NGHTTP2_ENHANCE_YOUR_CALM);
+}
+
+static void on_stream_error(struct http2_session *session) {
+    count_instant_reset(CONTAINER_OF(session, struct server, session));
+}
+
+static void send_last_goaway(struct timer *timer) {
+    struct http2_session *session = &CONTAINER_OF(timer, struct server, drain_grace)->session;
+    timer_stop(timer);
+    session->last_ignored_id = INT32_MAX; /* Later streams are dropped with no reset. */
+    int32_t last_id = nghttp2_session_get_last_proc_stream_id(session->nghttp2);
+    http2_session_submitted(
+        session, nghttp2_submit_goaway(session->nghttp2, 0, last_id, NGHTTP2_NO_ERROR, NULL, 0));
+}
+
+static void on_control(struct http2_session *session, const nghttp2_frame *frame) {
+    struct server *server = CONTAINER_OF(session, struct server, session);
+    server->has_preface = true; /* nghttp2 lets nothing come before its SETTINGS. */
+    if (frame->hd.type == NGHTTP2_RST_STREAM && frame->hd.stream_id > server->last_id_before_read)
+        count_instant_reset(server);
+    if (frame->hd.type == NGHTTP2_PING && (frame->hd.flags & NGHTTP2_FLAG_ACK) &&
+        frame->ping.opaque_data[0] == 0 && timer_is_running(&server->drain_grace))
+        send_last_goaway(&server->drain_grace);
+}
+
+/* Nothing else can come on the connection until a block ends, so all of it is given up. */
+static void on_slow_block(struct timer *timer) {
+    http2_session_abandon(&CONTAINER_OF(timer, struct server, slow_block)->session,
+                          NGHTTP2_ENHANCE_YOUR_CALM);
+}
+
+static void time_block(struct server *server) {
+    struct http2_session *session = &server->session;
+    struct loop *loop = session->socket->loop;
+    if (server->has_preface && !http2_session_is_in_block(session)) {
+        timer_stop(&server->slow_block);
+    } else if (!timer_is_running(&server->slow_block) ||
+               server->slow_block_id != session->scanner.stream_id) {
+        server->slow_block_id = session->scanner.stream_id;
+        timer_start_in(&server->slow_block, loop, server->frontend.service->header_timeout_ns);
+    }
+}
+
+static struct server *server_of(struct frontend *frontend) {
+    return CONTAINER_OF(frontend, struct server, frontend);
+}
+
+static void server_receive(struct frontend *frontend, struct slice *data) {
+    struct server *server = server_of(frontend);
+    http2_session_warm(&server->session);
+    if (server->unsent_refusals && !socket_is_full(server->session.socket))
+        server->unsent_refusals = 0;
+    if (server->unsent_refusals > MOST_UNSENT_REFUSALS) {
+        http2_session_abandon(&server->session, NGHTTP2_ENHANCE_YOUR_CALM);
+        return;
+    }
+    http2_session_receive(&server->session, data);
+    if (data->length)
+        return;
+    server->last_id_before_read = server->session.last_stream_id;
+    time_block(server);
+}
+
+static void server_produce(struct frontend *frontend) {
+    http2_session_produce(&server_of(frontend)->session);
+}
+
+/* Two GOAWAYs, a round trip apart, so that no request already sent is lost (RFC 9113 §6.8). */
+static void server_drain(struct frontend *frontend) {
+    struct server *server = server_of(frontend);
+    struct http2_session *session = &server->session;
+    struct loop *loop = session->socket->loop;
+    http2_session_submitted(session, nghttp2_submit_shutdown_notice(session->nghttp2));
+    http2_session_produce(session); /* Now, because nghttp2 would put the PING first. */
+    http2_session_submitted(session, nghttp2_submit_ping(session->nghttp2, 0, NULL));
+    timer_start_in(&server->drain_grace, loop, DRAIN_GRACE_MS * MILLISECOND);
+}
+
+/* The GOAWAY names the last stream, so a client may safely send a later request again. */
+static void server_abandon(struct frontend *frontend) {
+    struct http2_session *session = &server_of(frontend)->session;
+    http2_session_abandon(session,
+                          session->streams.first ? NGHTTP2_ENHANCE_YOUR_CALM : NGHTTP2_NO_ERROR);
+}
+
+static void server_free(struct frontend *frontend) {
+    struct server *server = server_of(frontend);
+    timer_stop(&server->drain_grace);
+    timer_stop(&server->slow_block);
+    http2_session_fini(&server->session);
+    frontend_fini(frontend);
+    free(server);
+}
+
+struct frontend *http2_server_new(struct socket *socket, struct service *service) {
+    static const struct frontend_ops ops = {server_receive, server_produce, server_drain,
+                                            server_abandon, server_free};
+    static const struct http2_role role = {.on_block = on_request_block,
+                                           .on_data = on_request_data,
+                                           .on_input_end = on_request_end,
+                                           .on_sent = on_reply_sent,
+                                           .on_early_reply = on_early_reply,
+                                           .on_close = on_stream_close,
+                                           .on_lost = on_stream_lost,
+                                           .on_control = on_control,
+                                           .on_stream_error = on_stream_error,
+                                           .is_server = true};
+    struct server *server = malloc(sizeof *server);
+    if (!server)
+        return NULL;
+    *server =
+        (struct server){.drain_grace.on_due = send_last_goaway, .slow_block.on_due = on_slow_block};
+    if (frontend_init(&server->frontend, &ops, socket, service) &&
+        http2_session_init(&server->session, &role, socket, service->header_size, service->streams))
+        return &server->frontend;
+    server_free(&server->frontend);
+    return NULL;
+}
