@@ -2,7 +2,7 @@
  * life is a job's: submit, start, on_done, release. */
 #pragma once
 
-#include "engine/job.h"
+#include "engine/scheduler/job.h"
 #include "rpc/call/call.h"
 
 struct copy;

@@ -1,5 +1,5 @@
-#include "engine/failure.h"
-#include "engine/state.h"
+#include "engine/devices/failure.h"
+#include "engine/scheduler/state.h"
 
 #include <stdlib.h>
 #include <sys/random.h>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/devices/driver.h"
-#include "engine/objects/npy.h"
+#include "engine/memory/npy.h"
 #include "rpc/base/tally.h"
 #include "rpc/loop/offload.h"
 

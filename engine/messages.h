@@ -1,7 +1,7 @@
 /* The wire forms of engine.proto's Tensor and ObjectInfo. Any thread may call these. */
 #pragma once
 
-#include "engine/job.h"
+#include "engine/scheduler/job.h"
 #include "rpc/protobuf/wire.h"
 
 enum { GET_NAME = 1 };

@@ -1,6 +1,6 @@
 #include "gateway/router.h"
 
-#include "engine/dispatch.h"
+#include "engine/slots/dispatch.h"
 #include "gateway/auth.h"
 #include "gateway/grpc_checks.h"
 #include "gateway/services/local.h"

@@ -1,7 +1,7 @@
 /* cpu:N, one for each NUMA node that has CPUs which this process may use. */
 #include "engine/devices/driver.h"
+#include "engine/devices/failure.h"
 #include "engine/devices/library.h"
-#include "engine/failure.h"
 #include "rpc/base/log.h"
 #include "rpc/base/quota.h"
 

@@ -1,5 +1,5 @@
 #include "engine/devices/driver.h"
-#include "engine/failure.h"
+#include "engine/devices/failure.h"
 
 /* Small whole numbers, so that every order of summing gives the same floats. */
 enum { SIDE = 5, COUNT = SIDE * SIDE };

@@ -1,6 +1,6 @@
 /* The product of two matrices. As in NumPy, a vector is a row on the left and a column on the
  * right, and that dimension is left out of the output. */
-#include "engine/failure.h"
+#include "engine/devices/failure.h"
 #include "engine/ops/op.h"
 
 #include <limits.h>

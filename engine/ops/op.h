@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/devices/driver.h"
-#include "engine/layout.h"
+#include "engine/devices/layout.h"
 
 #include <semaphore.h>
 #include <stdatomic.h>

@@ -5,7 +5,7 @@
  * only sift: a row that is within the rounding error of the best k so far is scored again, in
  * double precision and in a fixed order. The hits are thus the same bits however they were found.
  */
-#include "engine/failure.h"
+#include "engine/devices/failure.h"
 #include "engine/ops/op.h"
 
 #include <float.h>

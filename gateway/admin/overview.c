@@ -1,7 +1,7 @@
 #include "gateway/admin/overview.h"
 
 #include "engine/engine.h"
-#include "engine/worker.h"
+#include "engine/slots/worker.h"
 #include "gateway/config/certificates.h"
 #include "gateway/gateway.h"
 #include "rpc/base/budget.h"

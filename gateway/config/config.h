@@ -1,8 +1,8 @@
 /* The configuration, checked and immutable. options.c has the table that defines its keys. */
 #pragma once
 
-#include "engine/device.h"
 #include "engine/engine.h"
+#include "engine/slots/device.h"
 #include "gateway/tokens.h"
 #include "rpc/base/arena.h"
 #include "rpc/fanout/fanout.h"

@@ -2,7 +2,7 @@
  * each cluster's roster, and has health checked. */
 #pragma once
 
-#include "engine/registry.h"
+#include "engine/slots/registry.h"
 #include "gateway/config/config.h"
 #include "rpc/upstream/cluster.h"
 

@@ -1,6 +1,6 @@
 #include "gateway/directory/listing.h"
 
-#include "engine/dispatch.h"
+#include "engine/slots/dispatch.h"
 #include "gateway/directory/vacancies.h"
 #include "rpc/base/log.h"
 

@@ -1,5 +1,5 @@
 /* A .npy file: its header, and then its values. */
-#include "engine/objects/npy.h"
+#include "engine/memory/npy.h"
 #include "test/fuzz/offline.h"
 #include "test/fuzz/support/fuzz.h"
 

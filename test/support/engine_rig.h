@@ -2,7 +2,7 @@
  * "card:0" an accelerator whose uploads can be held up. Only the test's thread may use these. */
 #pragma once
 
-#include "engine/job.h"
+#include "engine/scheduler/job.h"
 #include "test/support/latch.h"
 
 enum { RIG_MOST_PROBES = 64, RIG_MEMORY = 1000 };

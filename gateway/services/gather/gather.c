@@ -1,5 +1,5 @@
 /* fangate.v1.Fanout: a container whose calls the caller lists. */
-#include "engine/job.h"
+#include "engine/scheduler/job.h"
 #include "gateway/services/gather/json.h"
 #include "gateway/services/gather/request.h"
 #include "gateway/services/gather/response.h"

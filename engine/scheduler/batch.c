@@ -1,0 +1,74 @@
+#include "engine/scheduler/schedule.h"
+
+#include <time.h>
+
+enum {
+    /* Below this, a product spends its time reading the matrix rather than multiplying. */
+    SMALLEST_SHARE = 16,
+    LINGER_DIVISOR = 8,
+    LINGER_STEP_NS = 200 * 1000,
+};
+
+#define LONGEST_LINGER_NS (10 * MILLISECOND)
+
+static bool is_alike(const struct job *a, const struct job *b) {
+    return a->op == b->op && a->inputs[0] == b->inputs[0] &&
+           a->claimant.priority == b->claimant.priority;
+}
+
+static size_t count_alike(const struct job *first) {
+    size_t count = 0;
+    LIST_EACH (link, &first->device->queued)
+        count += is_alike(first, job_at(link));
+    return count;
+}
+
+/* How many should join `first`: a fair share of the crowd, or other slots would get only scraps. */
+static size_t room_beside(const struct job *first, size_t crowd) {
+    const struct local_device *device = first->device;
+    size_t share = (crowd + device->slot_count - 1) / device->slot_count;
+    return size_min(size_min(size_max(share, SMALLEST_SHARE), OP_LARGEST_BATCH) - 1,
+                    crowd - size_min(crowd, device->batching.running));
+}
+
+/* Callers who have just been answered tend to ask again. Setting off without them splits the crowd
+ * in two for good, and each half pays for reading the whole matrix. */
+static bool should_linger(const struct job *first) {
+    const struct batching *batching = &first->device->batching;
+    return batching->subject == first->inputs[0] && clock_now() < batching->linger_until_ns &&
+           count_alike(first) < room_beside(first, batching->crowd);
+}
+
+void batch_fill(struct job *first) {
+    struct local_device *device = first->device;
+    engine_lock(first->engine);
+    device->batching.running++;
+    while (should_linger(first)) {
+        engine_unlock(first->engine, NULL);
+        nanosleep(&(struct timespec){.tv_nsec = LINGER_STEP_NS}, NULL);
+        engine_lock(first->engine);
+    }
+    size_t room = room_beside(first, device->batching.running + count_alike(first));
+    struct op_call **end = &first->call.next;
+    LIST_EACH (link, &device->queued) {
+        struct job *job = job_at(link);
+        if (room && is_alike(first, job) && job_ride_along(job)) {
+            *end = &job->call;
+            end = &job->call.next;
+            device->batching.running++;
+            room--;
+        }
+    }
+    engine_unlock(first->engine, NULL);
+}
+
+void batch_end(const struct job *first, int64_t began_ns) {
+    struct batching *batching = &first->device->batching;
+    int64_t now_ns = clock_now(), linger_ns = (now_ns - began_ns) / LINGER_DIVISOR;
+    batching->subject = first->inputs[0];
+    batching->crowd = batching->running + count_alike(first);
+    batching->linger_until_ns =
+        now_ns + (linger_ns < LONGEST_LINGER_NS ? linger_ns : LONGEST_LINGER_NS);
+    for (const struct op_call *call = &first->call; call; call = call->next)
+        batching->running--;
+}

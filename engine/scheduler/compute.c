@@ -1,0 +1,78 @@
+/* A running job: what a worker does with it, and then an accelerator's lane. */
+#include "engine/devices/failure.h"
+#include "engine/scheduler/schedule.h"
+
+static struct job *next_in_batch(const struct job *job) {
+    return job->call.next ? CONTAINER_OF(job->call.next, struct job, call) : NULL;
+}
+
+/* The claim is the only way to replicas without the lock. */
+static void find_buffers(const struct job *job, const struct object *object, struct operand *out) {
+    for (const struct need *need = job->claim.needs; need < job->claim.needs + job->claim.count;
+         need++) {
+        if (need->object == object && need->is_home)
+            out->host = need->replica->buffer;
+        if (need->object == object && need->device == job->device)
+            out->buffer = need->replica->buffer;
+    }
+    if (job->device->driver->is_host)
+        out->host = out->buffer = out->buffer ? out->buffer : out->host;
+}
+
+static struct status prepare(struct job *job) {
+    struct status status = {0};
+    for (size_t i = 0; i < job->claim.count && status.code == RPC_OK; i++)
+        if (job->claim.needs[i].is_output)
+            status = replica_allocate(job->claim.needs[i].replica);
+    struct op_call *call = &job->call;
+    for (size_t i = 0; i < call->input_count; i++)
+        find_buffers(job, job->inputs[i], &call->inputs[i]);
+    find_buffers(job, job->output, &call->output);
+    call->driver = job->device->driver;
+    call->context = job->device->facts.context;
+    return status;
+}
+
+static void download(struct task *task) {
+    struct job *job = CONTAINER_OF(task, struct job, work);
+    struct engine *engine = job->engine;
+    const struct op_call *call = &job->call;
+    struct status status = call->driver->download(call->context, call->output.buffer,
+                                                  call->output.host, call->output.layout->size);
+    engine_lock(engine);
+    job_end(job, status);
+    engine_unlock(engine, NULL);
+}
+
+/* The slot goes back before the output comes home, so the next job computes meanwhile. */
+static void finish(struct job *job, const struct status *status) {
+    struct local_device *device = job->device;
+    job_return_slot(job);
+    job->work.run = download;
+    if (status->code != RPC_OK || job->is_released || device->driver->is_host || job->op->uses_host)
+        job_end(job, status_copy(status));
+    else if (!pool_submit(device->lane, &job->work))
+        job_end(job, failure_of_thread());
+}
+
+void job_compute(struct job *job, struct loop *here) {
+    struct engine *engine = job->engine;
+    struct status status = {0};
+    bool is_wanted = false;
+    if (job->op->is_batched)
+        batch_fill(job);
+    int64_t began_ns = job->op->is_batched ? clock_now() : 0;
+    for (struct job *each = job; each && status.code == RPC_OK; each = next_in_batch(each)) {
+        status = prepare(each);
+        is_wanted |= !each->call.is_cancelled;
+    }
+    if (status.code == RPC_OK && is_wanted)
+        status = job->op->run(&job->call);
+    engine_lock(engine);
+    if (job->op->is_batched)
+        batch_end(job, began_ns);
+    for (; job; job = next_in_batch(job))
+        finish(job, &status);
+    engine_unlock(engine, here);
+    status_fini(&status);
+}

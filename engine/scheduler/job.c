@@ -1,0 +1,425 @@
+/* A job as its owner sees it. */
+#include "engine/devices/failure.h"
+#include "engine/scheduler/schedule.h"
+#include "rpc/call/usage.h"
+
+#include <stdlib.h>
+
+/* Those whom a write waits for may be waiting for it, on another gateway. */
+enum { WRITE_PATIENCE_S = 10, LARGEST_ATTRIBUTES = 16 << 10 };
+
+static void free_if_finished(struct job *job) {
+    if (!job->is_released || !job->own.has_reported || job->has_notice)
+        return;
+    sem_destroy(&job->call.cancellation);
+    headers_fini(&job->call.attributes);
+    status_fini(&job->status);
+    budget_give(NULL, job->unattributed);
+    budget_give(job->own.account, job->own.charge);
+    free(job);
+}
+
+/* An op's inputs have gone by its report, and its inline output is what it holds from then on. */
+static void charge_for_output(struct job *job) {
+    bool has_output = job->status.code == RPC_OK && job->output->is_inline;
+    size_t charge =
+        sizeof *job + job->attributes_size + (has_output ? job->output->layout.size : 0);
+    budget_give(NULL, job->unattributed);
+    job->unattributed = 0;
+    if (charge > job->own.charge)
+        budget_charge(job->own.account, charge - job->own.charge);
+    else
+        budget_give(job->own.account, job->own.charge - charge);
+    job->own.charge = charge;
+}
+
+/* Once it has stopped waiting. */
+static void note_wait(struct job *job) {
+    if (job->own.notes)
+        notes_add_wait(job->own.notes, job->placed_ns, job->waited_until_ns);
+    job->own.notes = NULL;
+}
+
+/* A job is freed by the last of its report, its release and any notice. */
+static void on_report(struct task *task) {
+    struct job *job = CONTAINER_OF(task, struct job, report);
+    job->own.has_reported = true;
+    timer_stop(&job->own.patience);
+    if (job->is_released) {
+        free_if_finished(job);
+        return;
+    }
+    if (job->kind == JOB_OP)
+        charge_for_output(job);
+    note_wait(job);
+    struct status status = status_take(&job->status);
+    job->own.owner->on_done(job->own.owner, &status);
+    status_fini(&status);
+}
+
+static void on_notice(struct task *task) {
+    struct job *job = CONTAINER_OF(task, struct job, notice);
+    engine_lock(job->engine);
+    job->has_notice = false;
+    bool must_give_way = job_confirm_victim(job);
+    engine_unlock(job->engine, job->loop);
+    if (must_give_way)
+        job->own.holder->on_preempt(job->own.holder);
+    else
+        free_if_finished(job);
+}
+
+static void on_patience_spent(struct timer *timer) {
+    struct job *job = CONTAINER_OF(timer, struct job, own.patience);
+    engine_lock(job->engine);
+    if (job->link.list == &job->engine->starved[job->claimant.priority])
+        job_end(job,
+                status_new(RPC_RESOURCE_EXHAUSTED,
+                           "other work has left no room for %zu bytes for %d s "
+                           "(devices.cpu:N.memory)",
+                           size_max(job->output->layout.size, job->wanted_size), WRITE_PATIENCE_S));
+    else
+        timer_start_in(timer, job->loop, WRITE_PATIENCE_S * SECOND);
+    engine_unlock(job->engine, job->loop);
+}
+
+struct job *job_new(struct engine *engine, struct loop *loop, enum job_kind kind) {
+    struct job *job = malloc(sizeof *job);
+    if (!job ||
+        !budget_take(NULL, sizeof *job)) { /* A step of a few bytes makes a job of thousands. */
+        free(job);
+        return NULL;
+    }
+    memset(job, 0, offsetof(struct job, claim));
+    job->engine = engine;
+    job->loop = loop;
+    job->kind = kind;
+    job->claimant.priority = PRIORITY_NORMAL;
+    job->own.patience.on_due = on_patience_spent;
+    job->report.run = on_report;
+    job->notice.run = on_notice;
+    job->unattributed = sizeof *job;
+    sem_init(&job->call.cancellation, false, 0);
+    return job;
+}
+
+void job_release(struct job *job, const struct status *why) {
+    if (!job)
+        return;
+    CHECK(why->code != RPC_OK);
+    timer_stop(&job->own.patience);
+    engine_lock(job->engine);
+    job->is_released = true;
+    job_clear_stall(job);
+    if (job->state == JOB_ENDED) {
+        job_drop_output(job);
+    } else {
+        status_fini(&job->status);
+        job->status = status_copy(why);
+        job->call.is_cancelled = true;
+        if (job->state == JOB_RUNNING) {
+            store_withdraw(job->engine, job->output); /* Later work must not wait for it. */
+            sem_post(&job->call.cancellation);
+        } else {
+            job_end(job, (struct status){0});
+        }
+    }
+    note_wait(job);
+    engine_unlock(job->engine, job->loop);
+    free_if_finished(job);
+}
+
+/* Describing. */
+
+void job_refuse(struct job *job, struct status status) {
+    if (job->status.code == RPC_OK)
+        job->status = status_take(&status);
+    status_fini(&status);
+}
+
+bool job_is_refused(const struct job *job) {
+    return job->status.code != RPC_OK;
+}
+
+void job_set_op(struct job *job, const struct op *op, uint64_t argument, size_t largest_output) {
+    job->op = op;
+    job->call.argument = argument;
+    job->largest_output = largest_output;
+}
+
+void job_add_attribute(struct job *job, struct text name, struct text value) {
+    struct headers *attributes = &job->call.attributes;
+    headers_remove(attributes, name);
+    job->attributes_size += name.length + value.length;
+    if (job->attributes_size > LARGEST_ATTRIBUTES)
+        job_refuse(job, status_new(RPC_INVALID_ARGUMENT, "the attributes exceed %d bytes",
+                                   LARGEST_ATTRIBUTES));
+    else
+        headers_add(attributes, name, value);
+    job->attributes_size = size_min(job->attributes_size, LARGEST_ATTRIBUTES) + HEADER_OVERHEAD;
+    if (attributes->is_broken)
+        job_refuse(job, status_cannot_hold());
+}
+
+void job_set_device(struct job *job, struct text name) {
+    name = text_clip(text_trim(name), sizeof job->wish - 1);
+    *(char *)mempcpy(job->wish, name.data ? name.data : "", name.length) = '\0';
+}
+
+void job_set_notes(struct job *job, struct notes *notes) {
+    job->own.notes = notes;
+}
+
+void job_set_priority(struct job *job, enum priority priority) {
+    job->claimant.priority = priority;
+}
+
+bool job_set_client(struct job *job, const struct request *request) {
+    size_t charge = job->unattributed + job->attributes_size;
+    job->claimant.client = usage_client_id(request->usage);
+    budget_give(NULL, job->unattributed);
+    job->unattributed = 0;
+    if (!budget_take(request->account, charge))
+        return false;
+    job->own.account = request->account;
+    job->own.charge = charge;
+    return true;
+}
+
+static bool may_add_input(struct job *job) {
+    if (job->call.input_count == OP_MOST_INPUTS)
+        job_refuse(
+            job, status_new(RPC_INVALID_ARGUMENT, "an op takes at most %d inputs", OP_MOST_INPUTS));
+    return job->status.code == RPC_OK;
+}
+
+void job_add_object(struct job *job, struct text name) {
+    if (may_add_input(job))
+        job->names[job->call.input_count++] = name;
+}
+
+void *job_add_tensor(struct job *job, const struct layout *layout) {
+    if (!may_add_input(job))
+        return NULL;
+    bool has_room = budget_take(NULL, layout->size);
+    job->unattributed += has_room ? layout->size : 0;
+    struct object *input = has_room ? object_new(TEXT("")) : NULL;
+    if (input) {
+        job->inputs[job->call.input_count++] = input;
+        input->state = OBJECT_READY;
+        input->layout = *layout;
+        input->home = replica_new(input, NULL, false);
+    }
+    if (!input || !input->home) {
+        job_refuse(job, status_cannot_hold());
+        return NULL;
+    }
+    input->home->state = REPLICA_READY;
+    job_refuse(job, replica_allocate(input->home));
+    return input->home->buffer;
+}
+
+void job_store_as(struct job *job, struct text name) {
+    CHECK(!job->output);
+    struct status status = object_check_name(name);
+    if (status.code == RPC_OK && !(job->output = object_new(name)))
+        status = status_cannot_hold();
+    job_refuse(job, status);
+}
+
+void job_set_for_copy(struct job *job, uint64_t number) {
+    job->is_for_copy = true;
+    job->copy_number = number;
+}
+
+void job_set_terms(struct job *job, const struct write_terms *terms) {
+    if (!job->output)
+        return;
+    engine_lock(job->engine);
+    job->output->layout = terms->layout;
+    job->output->first_id = terms->first_id;
+    job->output->is_evictable = terms->is_evictable;
+    engine_unlock(job->engine, NULL);
+}
+
+/* Running. */
+
+/* That value was submitted before the copy, so waiting for it cannot deadlock. */
+static struct status find_replaced(const struct job *read, struct object **out) {
+    LIST_EACH (link, &read->engine->copies) {
+        const struct job *copy = CONTAINER_OF(link, struct job, copy_link);
+        if (copy->copy_number == read->copy_number && (*out = copy->replaced))
+            return (struct status){0};
+    }
+    return status_new(RPC_NOT_FOUND, "there is no object \"%.*s\"",
+                      TEXT_ARGS(text_clip(read->names[0], OBJECT_NAME_SIZE)));
+}
+
+static void bind_input(struct job *job, size_t index) {
+    struct object *input = NULL;
+    job_refuse(job, job->is_for_copy ? find_replaced(job, &input)
+                                     : store_find(job->engine, job->names[index], &input));
+    if (!input)
+        return;
+    job->inputs[index] = object_retain(input);
+    replica_review(input->home); /* It is about to be used, so it is the last to evict. */
+}
+
+static void note_copy(struct job *job) {
+    struct object *replaced = NULL;
+    struct status status = store_find(job->engine, text_of(job->output->name), &replaced);
+    status_fini(&status);
+    job->replaced = replaced ? object_retain(replaced) : NULL;
+    list_append(&job->engine->copies, &job->copy_link);
+}
+
+static void name_output(struct job *job) {
+    if (job->is_for_copy)
+        note_copy(job);
+    job_refuse(job, store_name(job->engine, job->output));
+    if (job->kind == JOB_OP)
+        job->output->first_id = store_first_id(job->output);
+}
+
+static void submit(struct job *job) {
+    job->own.is_submitted = true;
+    for (size_t i = 0; i < job->call.input_count; i++)
+        if (!job->inputs[i])
+            bind_input(job, i);
+    if (job->output && (job->kind == JOB_OP || job->is_for_copy))
+        name_output(job);
+    else if (job->kind == JOB_OP && !(job->output = object_new(TEXT(""))))
+        job_refuse(job, status_cannot_hold());
+}
+
+void job_submit(struct job *job) {
+    engine_lock(job->engine);
+    submit(job);
+    engine_unlock(job->engine, job->loop);
+}
+
+void job_start(struct job *job, struct job_owner *owner) {
+    job->own.owner = owner;
+    if (job->kind == JOB_WRITE)
+        timer_start_in(&job->own.patience, job->loop, WRITE_PATIENCE_S * SECOND);
+    engine_lock(job->engine);
+    if (!job->own.is_submitted)
+        submit(job);
+    bool runs_here = job_begin(job);
+    engine_unlock(job->engine, job->loop);
+    if (runs_here)
+        job_compute(job, job->loop);
+}
+
+void job_set_stalled(struct job *job, struct holder *holder) {
+    if (!holder && !job->own.holder)
+        return;
+    job->own.holder = holder;
+    engine_lock(job->engine);
+    (holder ? job_note_stall : job_clear_stall)(job);
+    engine_unlock(job->engine, job->loop);
+}
+
+bool job_is_awaited(struct job *job) {
+    engine_lock(job->engine);
+    bool is_awaited = job->state == JOB_UNSTARTED && job->output && job->output->waiters.first;
+    engine_unlock(job->engine, NULL);
+    return is_awaited;
+}
+
+/* Results. */
+
+const char *job_device(struct job *job) {
+    engine_lock(job->engine);
+    const char *name = job->device ? job->device->name : NULL;
+    engine_unlock(job->engine, NULL);
+    return name;
+}
+
+static const struct object *subject_of(const struct job *job) {
+    return job->kind == JOB_READ ? job->inputs[0] : job->output;
+}
+
+/* No lock: a read has pinned this home, and an inline output is the job's alone. */
+struct job_value job_value(const struct job *job) {
+    const struct object *object = subject_of(job);
+    if (job->kind != JOB_READ && !object->is_inline)
+        return (struct job_value){0};
+    return (struct job_value){&object->layout, {object->home->buffer, object->layout.size}};
+}
+
+void job_report(struct job *job, struct object_report *out) {
+    engine_lock(job->engine);
+    object_report(subject_of(job), out);
+    out->pins -= job->kind == JOB_READ;
+    engine_unlock(job->engine, NULL);
+}
+
+/* Writing. */
+
+bool job_grow(struct job *job, size_t length) {
+    struct replica *home = job->output->home;
+    size_t size = job->own.written + length;
+    if (job->output->layout.rank || size <= home->size)
+        return true;
+    engine_lock(job->engine);
+    bool has_room = replica_grow(home, size);
+    if (!has_room) {
+        job->own.has_reported = false;
+        timer_start_in(&job->own.patience, job->loop, WRITE_PATIENCE_S * SECOND);
+        job->wanted_size = size;
+        job_begin_growth(job);
+    }
+    engine_unlock(job->engine, job->loop);
+    return has_room;
+}
+
+static bool must_move(const struct job *job, size_t length) {
+    return job->output->home->buffer && !job->output->layout.rank &&
+           job->own.written + length > job->own.capacity;
+}
+
+size_t job_write_cost(const struct job *job, size_t length) {
+    return length + (must_move(job, length) ? job->own.written : 0);
+}
+
+struct status job_write(struct job *job, size_t length, void **to_fill) {
+    struct replica *home = job->output->home;
+    size_t size = job->own.written + length;
+    if (size > home->size)
+        return status_new(RPC_INVALID_ARGUMENT, "%s takes %zu bytes of values, and has more",
+                          layout_name(&job->output->layout).text, home->size);
+    engine_lock(job->engine);
+    replica_note_written(home, length);
+    engine_unlock(job->engine, NULL);
+    if (must_move(job, length)) { /* Pages that are never written take no memory. */
+        size_t capacity = size + size / 8;
+        void *grown = realloc(home->buffer, capacity);
+        if (!grown)
+            return failure_of_memory(capacity);
+        home->buffer = grown;
+        job->own.capacity = capacity;
+    }
+    struct status status = replica_allocate(home);
+    if (status.code == RPC_OK) {
+        *to_fill = (char *)home->buffer + job->own.written;
+        job->own.written = size;
+    }
+    return status;
+}
+
+bool job_is_filled(const struct job *job) {
+    return job->own.written == job->output->home->size;
+}
+
+struct status job_commit(struct job *job) {
+    struct status status = replica_allocate(job->output->home);
+    engine_lock(job->engine);
+    if (status.code == RPC_OK)
+        status = layout_fill(&job->output->layout, job->own.written);
+    if (status.code == RPC_OK && !job->is_for_copy)
+        status = store_name(job->engine, job->output);
+    job_end(job, status_copy(&status));
+    engine_unlock(job->engine, job->loop);
+    return status;
+}

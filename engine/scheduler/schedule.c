@@ -1,0 +1,348 @@
+/* A job's way to a worker. Each `await` step is true once the job is past it, and otherwise has
+ * either put the job in a list or ended it. A woken job simply takes them all again. */
+#include "engine/scheduler/schedule.h"
+
+#include "engine/devices/failure.h"
+
+enum { LARGEST_COST_HERE = 8 << 10 };
+
+static void leave_device_queue(struct job *job, bool is_to_run) {
+    queue_remove(&job->entry);
+    job->waited_until_ns = clock_now();
+    if (is_to_run)
+        histogram_note(&job->device->waits, job->waited_until_ns - job->placed_ns);
+}
+
+static void set_state(struct job *job, enum job_state next) {
+    static const bool is_legal[JOB_ENDED + 1][JOB_ENDED + 1] = {
+        [JOB_UNSTARTED] = {[JOB_WAITING] = true, [JOB_ENDED] = true},
+        [JOB_WAITING] = {[JOB_RUNNING] = true, [JOB_LENDING] = true, [JOB_ENDED] = true},
+        [JOB_RUNNING] = {[JOB_ENDED] = true},
+        [JOB_LENDING] = {[JOB_WAITING] = true, [JOB_ENDED] = true},
+    };
+    CHECK(is_legal[job->state][next]);
+    job_clear_stall(job);
+    if (job->state == JOB_WAITING) {
+        /* Others may have been letting it go first. */
+        job->engine->has_freed_memory |=
+            job->link.list == &job->engine->starved[job->claimant.priority];
+        job_stop_growing(job);
+        ticket_withdraw(job->ticket);
+        job->ticket = NULL;
+        link_remove(&job->link);
+        if (job->device)
+            leave_device_queue(job, next == JOB_RUNNING);
+    }
+    if (next == JOB_LENDING || (next == JOB_ENDED && job->state != JOB_LENDING))
+        list_append(&job->engine->reports, &job->report.link);
+    job->state = next;
+}
+
+static bool wait_in(struct job *job, struct list *list) {
+    list_append(list, &job->link);
+    return false;
+}
+
+static bool fail(struct job *job, struct status status) {
+    job_end(job, status);
+    return false;
+}
+
+/* Ending. */
+
+void job_return_slot(struct job *job) {
+    if (job->has_slot)
+        device_return_slot(job->device->slots);
+    job->has_slot = false;
+}
+
+static void release_inputs(struct job *job) {
+    for (size_t i = 0; i < job->call.input_count; i++) {
+        object_release(job->engine, job->inputs[i]);
+        job->inputs[i] = NULL;
+    }
+    link_remove(&job->copy_link);
+    object_release(job->engine, job->replaced);
+    job->replaced = NULL;
+}
+
+void job_drop_output(struct job *job) {
+    object_release(job->engine, job->output);
+    job->output = NULL;
+}
+
+static void count_pins(struct job *job, int change) {
+    for (size_t i = 0; i < job->call.input_count; i++) {
+        size_t first = 0;
+        while (job->inputs[first] != job->inputs[i])
+            first++;
+        job->inputs[i]->pins += first == i ? (size_t)change : 0;
+    }
+}
+
+void job_end(struct job *job, struct status status) {
+    struct engine *engine = job->engine;
+    set_state(job, JOB_ENDED);
+    if (job->status.code == RPC_OK)
+        job->status = status_take(&status);
+    status_fini(&status);
+    if (job->is_admitted) {
+        for (size_t i = 0; i < job->claim.count && job->status.code == RPC_OK; i++)
+            if (job->claim.needs[i].is_output)
+                job->claim.needs[i].replica->state = REPLICA_READY;
+        count_pins(job, -1);
+        claim_release(engine, &job->claim);
+    }
+    job_return_slot(job);
+    if (job->output)
+        object_settle(engine, job->output, &job->status);
+    release_inputs(job);
+    if (job->is_released)
+        job_drop_output(job);
+}
+
+/* Inputs. */
+
+static bool await_inputs(struct job *job) {
+    struct object *pending = NULL;
+    for (size_t i = 0; i < job->call.input_count; i++) {
+        if (job->inputs[i]->state == OBJECT_FAILED)
+            return fail(job, status_copy(&job->inputs[i]->failure));
+        if (job->inputs[i]->state == OBJECT_PENDING)
+            pending = job->inputs[i];
+    }
+    return !pending || wait_in(job, &pending->waiters);
+}
+
+static bool await_plan(struct job *job) {
+    if (job->is_planned)
+        return true;
+    job->is_planned = true;
+    struct op_call *call = &job->call;
+    for (size_t i = 0; i < call->input_count; i++) {
+        struct object *input = job->inputs[i];
+        call->inputs[i] = (struct operand){&input->layout, input->first_id, .memo = &input->memo};
+        /* This input may have been pending when the output took its name's `first_id`. */
+        if (!input->is_inline && strcmp(input->name, job->output->name) == 0)
+            job->output->first_id = input->first_id;
+    }
+    struct layout *output = call->output.layout = &job->output->layout;
+    struct status status = op_plan(job->op, call);
+    if (status.code == RPC_OK && job->output->is_inline && output->size > job->largest_output)
+        status = status_new(RPC_RESOURCE_EXHAUSTED,
+                            "the output of %s, %zu bytes, exceeds %zu (limits.message_size)%s",
+                            job->op->name, output->size, job->largest_output,
+                            job->op->is_batched ? "" : "; keep it with store_as");
+    return status.code == RPC_OK || fail(job, status);
+}
+
+/* The device. */
+
+static bool await_discovery(struct job *job) {
+    struct rack *rack = &job->engine->rack;
+    for (size_t i = 0; i < (job->kind == JOB_SURVEY ? rack->kind_count : 1); i++) {
+        enum start_state state = rack_discover(&rack->kinds[i]);
+        if (state == START_UNDER_WAY)
+            return wait_in(job, &rack->waiters);
+        if (state == START_FAILED && i == 0)
+            return fail(job, status_copy(&rack->kinds[i].failure));
+    }
+    return true;
+}
+
+static struct status queue_is_full(const struct local_device *device, const char *outcome) {
+    return status_new(RPC_RESOURCE_EXHAUSTED, "the queue of device %s is full (queue_limit: %zu)%s",
+                      device->name, device->queue_limit, outcome);
+}
+
+static bool make_room_in_queue(struct local_device *device, const struct claimant *claimant) {
+    size_t running = size_min(device_load(device->slots).running, device->slot_count);
+    if (queue_length(&device->waiting) + running < device->slot_count + device->queue_limit)
+        return true;
+    struct queue_entry *victim =
+        queue_victim(&device->waiting, claimant->priority, claimant->client);
+    if (victim)
+        job_end(CONTAINER_OF(victim, struct job, entry), queue_is_full(device, DEVICE_DISPLACED));
+    return victim != NULL;
+}
+
+/* queue_limit covers every wait at the device: for its start, a slot, memory and loads. */
+static bool await_place(struct job *job) {
+    if (job->device && job->device->state != START_FAILED)
+        return true;
+    queue_remove(&job->entry);
+    job->device = NULL;
+    struct wish wish = {text_of(job->wish), job->op->uses_host && !job->op->device_inputs,
+                        job->inputs, job->call.input_count, job->output->layout.size};
+    struct local_device *device;
+    struct status status = rack_place(job->engine, &wish, &device);
+    if (status.code != RPC_OK)
+        return fail(job, status);
+    if (!device)
+        return wait_in(job, &job->engine->rack.waiters);
+    if (!make_room_in_queue(device, &job->claimant))
+        return fail(job, queue_is_full(device, ""));
+    job->device = device;
+    job->placed_ns = clock_now();
+    queue_add(&device->waiting, &job->entry, job->claimant.priority, job->claimant.client,
+              job->claimant.arrival_ns);
+    return true;
+}
+
+static bool await_start(struct job *job) {
+    enum start_state state = rack_start(job->device);
+    if (state == START_FAILED)
+        return fail(job, status_copy(&job->device->failure));
+    return state == START_DONE || wait_in(job, &job->engine->rack.waiters);
+}
+
+static void on_grant(struct claimant *claimant, struct device *slots) {
+    struct job *job = CONTAINER_OF(claimant, struct job, claimant);
+    job->ticket = NULL;
+    job->has_slot = true;
+    link_remove(&job->link);
+    list_append(&job->engine->woken, &job->link);
+}
+
+/* A job that queues again has its first arrival still, so it goes to the head (rule L11). */
+static bool await_slot(struct job *job) {
+    if (job->has_slot || device_try_take(job->device->slots))
+        return job->has_slot = job->has_had_slot = true;
+    job->ticket = ticket_new(NULL, &job->claimant, 1);
+    if (!job->ticket)
+        return fail(job, status_cannot_hold());
+    wait_in(job, &job->device->queued);
+    CHECK(ticket_join(job->ticket, 0, job->device->slots, true));
+    return false;
+}
+
+/* Memory. */
+
+static struct status admit(struct job *job) {
+    if (job->is_admitted)
+        return job->wanted_size ? job_admit_growth(job) : (struct status){0};
+    struct status status = job_admit(job);
+    if (job->is_admitted)
+        count_pins(job, 1);
+    return status;
+}
+
+static bool await_pins(struct job *job) {
+    struct status status = admit(job);
+    if (status.code != RPC_OK)
+        return fail(job, status);
+    return (job->is_admitted && !job->is_waiting_to_grow) ||
+           wait_in(job, &job->engine->starved[job->claimant.priority]);
+}
+
+static bool await_loads(struct job *job) {
+    struct object *loading = NULL;
+    for (size_t i = 0; i < job->claim.count; i++) {
+        struct replica *replica = job->claim.needs[i].replica;
+        const struct replica *home = replica->object->home;
+        if (replica->is_output)
+            continue;
+        if (replica->state == REPLICA_EMPTY && (replica == home || home->state == REPLICA_READY))
+            replica_load(replica);
+        if (replica->state == REPLICA_BROKEN)
+            return fail(job, status_copy(&replica->failure));
+        if (replica->state != REPLICA_READY && !loading)
+            loading = replica->object;
+    }
+    return !loading || wait_in(job, &loading->waiters);
+}
+
+/* Dispatch. */
+
+bool job_ride_along(struct job *job) {
+    struct status status = admit(job);
+    status_fini(&status);
+    if (job->is_admitted)
+        set_state(job, JOB_RUNNING);
+    return job->is_admitted;
+}
+
+static void compute_on_worker(struct task *task) {
+    job_compute(CONTAINER_OF(task, struct job, work), NULL);
+}
+
+static void dispatch(struct job *job) {
+    set_state(job, JOB_RUNNING);
+    job->may_run_here &= job->device->driver->is_host && job->call.cost <= LARGEST_COST_HERE;
+    job->work.run = compute_on_worker;
+    /* A started device has workers, and they stop only once no job is waiting. */
+    CHECK(job->may_run_here || pool_submit(job->device->workers, &job->work));
+}
+
+/* Memory is taken only when the job's turn has come, and no slot is held while waiting for it. */
+static void advance_op(struct job *job) {
+    if (!await_plan(job) || !await_discovery(job) || !await_place(job) || !await_start(job) ||
+        (!job->has_had_slot && !await_slot(job)))
+        return;
+    if (!await_pins(job) || !await_loads(job))
+        job_return_slot(job);
+    else if (await_slot(job))
+        dispatch(job);
+}
+
+static void advance(struct job *job) {
+    if (!await_inputs(job))
+        return;
+    switch (job->kind) {
+    case JOB_OP:
+        advance_op(job);
+        break;
+    case JOB_READ:
+    case JOB_WRITE:
+        if (await_discovery(job) && await_pins(job) && await_loads(job))
+            set_state(job, JOB_LENDING);
+        break;
+    case JOB_SURVEY:
+        if (await_discovery(job))
+            job_end(job, (struct status){0});
+        break;
+    }
+}
+
+bool job_begin(struct job *job) {
+    set_state(job, JOB_WAITING);
+    job->claimant.arrival_ns = job->engine->arrivals++;
+    job->claimant.on_grant = on_grant;
+    job->may_run_here = true;
+    if (job->status.code == RPC_OK)
+        advance(job);
+    else
+        job_end(job, (struct status){0});
+    return job->may_run_here &= job->state == JOB_RUNNING;
+}
+
+void job_begin_growth(struct job *job) {
+    set_state(job, JOB_WAITING);
+    advance(job);
+}
+
+/* The starved go first, or the jobs behind them would take what has just been freed. */
+static struct job *next_woken(struct engine *engine) {
+    for (int priority = PRIORITY_COUNT; engine->has_freed_memory && priority-- > 0;) {
+        for (struct link *link; (link = engine->starved[priority].last);) {
+            link_remove(link);
+            list_insert_after(&engine->woken, NULL, link);
+        }
+    }
+    engine->has_freed_memory = false;
+    struct link *link = list_shift(&engine->woken);
+    return link ? job_at(link) : NULL;
+}
+
+void engine_unlock(struct engine *engine, struct loop *here) {
+    for (struct job *job; (job = next_woken(engine));)
+        advance(job);
+    struct list reports = {0};
+    for (struct link *link; (link = list_shift(&engine->reports));)
+        list_append(&reports, link);
+    pthread_mutex_unlock(&engine->lock);
+    for (struct link *link; (link = list_shift(&reports));) {
+        struct job *job = CONTAINER_OF(link, struct job, report.link);
+        (job->loop == here ? loop_defer : loop_post)(job->loop, &job->report);
+    }
+}

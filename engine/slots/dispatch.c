@@ -1,0 +1,443 @@
+#include "engine/slots/dispatch.h"
+
+#include "engine/slots/delivery.h"
+#include "engine/slots/slot_wait.h"
+#include "rpc/call/usage.h"
+
+#include <stdlib.h>
+
+enum {
+    /* A call counts as ready after this much, which a forward can still replay. */
+    LARGEST_AWAITED = (4 << 20) + GRPC_PREFIX_SIZE,
+    /* Less than any sender's window, so a request that is smaller needs no early credit. */
+    CREDIT_FROM = 128 << 10,
+    /* How long a gRPC call may send nothing before it starts provisionally. It doubles with each
+     * preemption. An HTTP call cannot start again, so it waits longer. */
+    FIRST_SILENCE_MS = 50,
+    LONGEST_SILENCE_MS = 1600,
+    HTTP_SILENCE_MS = 1500,
+    /* How long a client has to answer a server that spoke first, if another call wants the slot. */
+    ANSWER_GRACE_MS = 250,
+    /* How long both ends may be silent while a newer call waits to start provisionally. */
+    PROVISIONAL_TURN_MS = 1000,
+};
+
+struct dispatch {
+    struct call call;
+    struct request request;
+    struct slot_wait wait;
+    struct timer timer; /* For the client's silence, or to look for a stall. */
+    int64_t silence_ns;
+
+    /* The request. */
+    struct delivery delivery;
+    bool is_ready;   /* Its first message has come. Until then, any slot of its is provisional. */
+    bool is_flowing; /* `work` has been sent all that has come, and so cannot be started again. */
+    struct buffer held;
+    size_t credited;
+    struct task crediting;
+
+    /* While it runs. */
+    struct device *device; /* Whose slot it has, if any. */
+    struct holder holder;
+    struct offer *offer;
+    int64_t started_ns;    /* Until it is ready, this moves on with each piece of the reply. */
+    int64_t hold_limit_ns; /* Zero unless the slot is held beyond a cancel. */
+    struct caller caller;
+    struct call *work;
+    const char *endpoint_name; /* It lasts as long as `work`. */
+    bool is_preempted;         /* `work` was cancelled, and another will follow. */
+    bool has_head;             /* The caller has had one, maybe from an earlier `work`. */
+    uint64_t head_hash;
+    int64_t spoke_ns; /* When the reply's data began, or zero. */
+    size_t reply_uncredited;
+    bool is_completed; /* A held slot keeps the dispatch alive after that. */
+};
+
+static struct dispatch *dispatch_of(struct call *call) {
+    return CONTAINER_OF(call, struct dispatch, call);
+}
+
+static struct dispatch *dispatch_of_caller(struct caller *caller) {
+    return CONTAINER_OF(caller, struct dispatch, caller);
+}
+
+/* Giving way. */
+
+static void withdraw_offer(struct dispatch *self) {
+    offer_withdraw(self->offer);
+    self->offer = NULL;
+}
+
+static void release_slot(struct dispatch *self) {
+    withdraw_offer(self);
+    timer_stop(&self->timer);
+    if (self->device)
+        device_return_slot(self->device);
+    self->device = NULL;
+}
+
+/* The time from which the call would give its slot to another, unless its client catches up. */
+static int64_t stall_time(const struct dispatch *self) {
+    if (self->is_ready)
+        return self->request.usage ? usage_stall_time(self->request.usage) : NEVER;
+    return self->spoke_ns ? self->spoke_ns + ANSWER_GRACE_MS * MILLISECOND : 0;
+}
+
+static void evict(struct dispatch *self) {
+    struct call_usage *usage = self->request.usage;
+    const char *name = device_settings(self->device).name;
+    device_demote(self->device, self->wait.claimant.client);
+    if (!self->delivery.is_whole && !self->reply_uncredited)
+        self->hold_limit_ns = 0; /* The worker waits for the request, and would never answer. */
+    if (!self->is_ready) {
+        call_fail(&self->call, RPC_RESOURCE_EXHAUSTED,
+                  "the gateway ran short of slots on %s, and this client had not sent its request",
+                  name);
+        return;
+    }
+    struct string resource = {0};
+    string_printf(&resource, "slots on %s", name);
+    usage_evict(usage, resource.is_broken ? "slots" : resource.data);
+    string_fini(&resource);
+}
+
+static void on_preempt(struct holder *holder) {
+    struct dispatch *self = CONTAINER_OF(holder, struct dispatch, holder);
+    self->offer = NULL;
+    if (stall_time(self) > loop_recent(self->call.loop))
+        return;
+    if (self->is_flowing && !call_has_ended(self->work)) {
+        evict(self);
+    } else {
+        self->is_preempted = !call_has_ended(self->work);
+        call_cancel(self->work);
+    }
+    if (call_has_ended(self->work))
+        release_slot(self); /* Now, or the device would pick another holder for the same call. */
+}
+
+static void check_for_stall(struct dispatch *self) {
+    struct loop *loop = self->call.loop;
+    int64_t now_ns = loop_recent(loop), stall_ns = stall_time(self);
+    int64_t next_ns = now_ns + USAGE_CHECK_MS * MILLISECOND;
+    if (!self->is_ready && now_ns - self->started_ns >= PROVISIONAL_TURN_MS * MILLISECOND &&
+        device_has_newer_provisional(self->device, self->request.arrival_ns)) {
+        withdraw_offer(self);
+        on_preempt(&self->holder);
+        return;
+    }
+    if (stall_ns > now_ns)
+        withdraw_offer(self);
+    else if (!self->offer)
+        self->offer = offer_new(self->device, loop, &self->holder, self->wait.claimant.client,
+                                self->is_flowing ? OFFER_STALLED : OFFER_HARMLESS);
+    timer_start(&self->timer, loop, stall_ns > now_ns && stall_ns < next_ns ? stall_ns : next_ns);
+}
+
+/* Starting. */
+
+static void let_flow(struct dispatch *self) {
+    if (self->is_flowing)
+        return;
+    self->is_flowing = true;
+    withdraw_offer(self);
+    call_send_buffer(self->work, &self->held);
+    buffer_clear(&self->held);
+    if (self->call.state == CALL_HALF_CLOSED)
+        call_half_close(self->work);
+}
+
+static void run(struct slot_wait *wait, struct endpoint *endpoint, struct device *device) {
+    struct dispatch *self = CONTAINER_OF(wait, struct dispatch, wait);
+    timer_stop(&self->timer);
+    self->device = device;
+    self->is_ready |= !device;
+    self->started_ns = loop_now(self->call.loop);
+    if (wait->claimant.deadline_ns <= self->started_ns) {
+        call_expire(&self->call); /* Its timer has yet to fire. */
+        return;
+    }
+    if (device && device_shed(device, &wait->claimant, self->started_ns)) {
+        call_fail(&self->call, RPC_DEADLINE_EXCEEDED,
+                  "upstream %s: the wait for device %s left too little time for the call",
+                  wait->upstream->cluster->name, device_settings(device).name);
+        return;
+    }
+    struct device_settings settings =
+        device ? device_settings(device) : (struct device_settings){0};
+    bool holds = settings.on_cancel == ON_CANCEL_HOLD;
+    self->hold_limit_ns = holds ? settings.hold_limit_ns : 0;
+    self->request.deadline_ns = holds ? NEVER : wait->claimant.deadline_ns;
+    trail_note(wait->trail, endpoint);
+    self->endpoint_name = endpoint->backend->name;
+    self->work = endpoint_call_new(endpoint, &self->request, &self->caller);
+    if (!self->work) {
+        call_fail_to_hold(&self->call);
+        return;
+    }
+    call_start(self->work);
+    if (self->is_ready || !self->delivery.is_grpc)
+        let_flow(self);
+    if (device && !call_has_ended(&self->call))
+        check_for_stall(self);
+}
+
+/* A client that sends nothing may be waiting for the server to speak first. One that has begun a
+ * message, or has given its body's length, is not. */
+static void await_request(struct call *call) {
+    struct dispatch *self = dispatch_of(call);
+    bool may_be_listening =
+        self->delivery.is_grpc ? self->delivery.sent == 0
+                               : !headers_find(&self->request.headers, TEXT("content-length")).data;
+    timer_start(&self->timer, call->loop,
+                may_be_listening ? loop_recent(call->loop) + self->silence_ns : NEVER);
+    slot_wait_watch(&self->wait);
+}
+
+static void on_timer(struct timer *timer) {
+    struct dispatch *self = CONTAINER_OF(timer, struct dispatch, timer);
+    if (self->device)
+        check_for_stall(self);
+    else
+        slot_wait_start(&self->wait, true);
+}
+
+static void start_again(struct dispatch *self) {
+    self->is_preempted = self->delivery.is_acknowledged = false;
+    if (self->silence_ns < LONGEST_SILENCE_MS * MILLISECOND)
+        self->silence_ns *= 2;
+    await_request(&self->call);
+    if (self->is_ready && !call_has_ended(&self->call)) {
+        timer_stop(&self->timer);
+        slot_wait_start(&self->wait, false);
+    }
+}
+
+static void become_ready(struct dispatch *self) {
+    if (self->is_ready)
+        return;
+    self->is_ready = true;
+    if (!self->work) {
+        timer_stop(&self->timer);
+        slot_wait_start(&self->wait, false);
+    } else if (!self->is_preempted) {
+        self->started_ns = loop_now(self->call.loop);
+        withdraw_offer(self);
+        let_flow(self);
+    }
+}
+
+/* From the worker to our caller. */
+
+/* Leaves out the date, which differs between two heads that mean the same. */
+static uint64_t hash_head(const struct headers *head) {
+    uint64_t hash = 0;
+    for (const struct header *field = head->fields; field < head->fields + head->count; field++)
+        if (!text_equals(field->name, TEXT("date")))
+            hash = (hash * 31 + text_hash(field->name)) * 31 + text_hash(field->value);
+    return hash;
+}
+
+static void on_head(struct caller *caller, const struct headers *head) {
+    struct dispatch *self = dispatch_of_caller(caller);
+    self->delivery.is_acknowledged = true;
+    if (self->has_head) {
+        if (hash_head(head) != self->head_hash)
+            call_fail(&self->call, RPC_UNAVAILABLE,
+                      "the call gave up its slot before its first message, and the worker's "
+                      "metadata then changed");
+        return;
+    }
+    self->has_head = true;
+    if (!self->is_flowing)
+        self->head_hash = hash_head(head);
+    else if (!self->delivery.is_grpc && self->delivery.sent)
+        become_ready(self);
+    else if (!self->is_ready)
+        self->spoke_ns = self->started_ns = loop_recent(self->call.loop);
+    call_deliver_head(&self->call, head);
+}
+
+static void on_data(struct caller *caller, struct slice data) {
+    struct dispatch *self = dispatch_of_caller(caller);
+    if (call_has_ended(&self->call)) {
+        call_credit(self->work, data.length); /* Nobody is listening; let the worker finish. */
+        return;
+    }
+    if (!self->is_ready)
+        self->started_ns = loop_recent(self->call.loop);
+    if (!self->is_flowing) {
+        self->spoke_ns = self->started_ns;
+        let_flow(self);
+    }
+    self->reply_uncredited += data.length;
+    call_deliver_data(&self->call, data);
+}
+
+static void credit_up_to(struct dispatch *self, size_t total) {
+    size_t length = total - size_min(total, self->credited);
+    self->credited += length;
+    call_deliver_credit(&self->call, length);
+}
+
+static void on_credit(struct caller *caller, size_t length) {
+    struct dispatch *self = dispatch_of_caller(caller);
+    self->delivery.delivered += length;
+    credit_up_to(self, self->delivery.delivered);
+}
+
+static void on_done(struct caller *caller, struct status *status) {
+    struct dispatch *self = dispatch_of_caller(caller);
+    self->work = NULL;
+    if (self->device && status->code == RPC_OK)
+        device_note_success(self->device, self->wait.claimant.kind,
+                            loop_now(self->call.loop) - self->started_ns);
+    if (call_has_ended(&self->call)) {
+        release_slot(self);
+        if (self->is_completed)
+            free(self);
+    } else if (self->is_preempted) {
+        start_again(self);
+    } else {
+        if (self->has_head && !self->delivery.is_acknowledged && status->is_relayed)
+            status_adopt(status); /* It is a whole head, and the caller has had one. */
+        call_end(&self->call, status_take(status));
+    }
+}
+
+/* From our caller to the worker. */
+
+/* A first message may be larger than the sender's window. If the gateway will not hold more of it,
+ * the wait is no longer the client's doing. */
+static void credit_early(struct task *task) {
+    struct dispatch *self = CONTAINER_OF(task, struct dispatch, crediting);
+    if (self->is_ready || self->is_flowing)
+        return;
+    if (self->delivery.sent > LARGEST_AWAITED || budget_is_tight())
+        become_ready(self);
+    else
+        credit_up_to(self, self->delivery.sent);
+}
+
+static void dispatch_send(struct call *call, struct slice data) {
+    struct dispatch *self = dispatch_of(call);
+    struct delivery *delivery = &self->delivery;
+    delivery_note(delivery, data);
+    if (self->is_flowing)
+        call_send(self->work, data);
+    else if (!buffer_add(&self->held, data))
+        call_fail_to_hold(call);
+    if (self->is_ready || call_has_ended(call))
+        return;
+    if (delivery_covers_message(delivery, delivery->sent) ||
+        (!delivery->is_grpc && (self->has_head || delivery->sent > LARGEST_AWAITED))) {
+        become_ready(self);
+        return;
+    }
+    if (delivery->sent - self->credited >= CREDIT_FROM)
+        loop_defer(call->loop, &self->crediting);
+    if (!self->work)
+        await_request(call);
+}
+
+static void dispatch_half_close(struct call *call) {
+    struct dispatch *self = dispatch_of(call);
+    self->delivery.is_whole = true;
+    if (self->is_flowing)
+        call_half_close(self->work);
+    become_ready(self);
+}
+
+static void dispatch_credit(struct call *call, size_t length) {
+    struct dispatch *self = dispatch_of(call);
+    self->reply_uncredited -= length;
+    call_credit(self->work, length);
+}
+
+static void dispatch_describe(struct call *call, struct string *out) {
+    struct dispatch *self = dispatch_of(call);
+    struct device *device = self->device ? self->device : slot_wait_device(&self->wait);
+    if (!self->is_ready)
+        string_add(out, TEXT("the request"));
+    else if (self->work)
+        call_describe(self->work, out);
+    else
+        string_printf(out, "a slot for upstream %s (device %s)", self->wait.upstream->cluster->name,
+                      device_settings(device).name);
+}
+
+/* A client's own deadline passes a little before ours, and comes as a cancel. */
+static void note_if_late(const struct dispatch *self) {
+    const struct claimant *claimant = &self->wait.claimant;
+    if (!self->device || !self->is_ready || !self->is_flowing || self->call.status.code == RPC_OK)
+        return;
+    int64_t now_ns = loop_now(self->call.loop), taken_ns = now_ns - self->started_ns;
+    if (claimant->deadline_ns - now_ns <= taken_ns)
+        device_note_miss(self->device, claimant->kind, taken_ns, now_ns);
+}
+
+static void dispatch_stop(struct call *call) {
+    struct dispatch *self = dispatch_of(call);
+    slot_wait_stop(&self->wait);
+    task_cancel(&self->crediting);
+    timer_stop(&self->timer);
+    withdraw_offer(self);
+    note_if_late(self);
+    if (!self->work) {
+        release_slot(self);
+        return;
+    }
+    call->status.endpoint = self->endpoint_name;
+    if (self->hold_limit_ns && self->is_ready && endpoint_call_has_left(self->work) &&
+        delivery_may_have_started_work(&self->delivery)) {
+        /* The one inner call that outlives its maker. It borrows nothing, now that it has left. */
+        call_credit(self->work, self->reply_uncredited);
+        call_set_deadline(self->work, loop_after(call->loop, self->hold_limit_ns));
+    } else {
+        call_cancel(self->work);
+    }
+}
+
+static void dispatch_free(struct call *call) {
+    struct dispatch *self = dispatch_of(call);
+    buffer_clear(&self->held);
+    slot_wait_fini(&self->wait);
+    self->is_completed = true;
+    if (!self->work)
+        free(self);
+}
+
+static struct call *dispatch_new(const struct gate *gate, const struct attempt *attempt) {
+    static const struct call_ops ops = {.start = await_request,
+                                        .send = dispatch_send,
+                                        .half_close = dispatch_half_close,
+                                        .credit = dispatch_credit,
+                                        .describe = dispatch_describe,
+                                        .stop = dispatch_stop,
+                                        .free = dispatch_free};
+    static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
+    const struct request *request = attempt->request;
+    struct dispatch *self = malloc(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (struct dispatch){
+        .request = *request,
+        .timer.on_due = on_timer,
+        .silence_ns = (request->is_grpc ? FIRST_SILENCE_MS : HTTP_SILENCE_MS) * MILLISECOND,
+        .delivery.is_grpc = request->is_grpc,
+        .held.account = request->account,
+        .crediting.run = credit_early,
+        .holder.on_preempt = on_preempt,
+        .caller.ops = &caller_ops};
+    call_init(&self->call, &ops, attempt->upstream->loop, attempt->caller);
+    slot_wait_init(&self->wait, &self->call, gate, attempt, run);
+    return &self->call;
+}
+
+const struct gate *slot_gate(enum priority priority) {
+    static const struct gate gates[PRIORITY_COUNT] = {{dispatch_new, PRIORITY_HIGH},
+                                                      {dispatch_new, PRIORITY_NORMAL},
+                                                      {dispatch_new, PRIORITY_LOW}};
+    return &gates[priority];
+}

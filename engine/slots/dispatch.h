@@ -1,0 +1,16 @@
+/* Calls to remote workers that must hold a device slot. Such a call queues at the device of every
+ * endpoint that could serve it, and is bound to an endpoint only when it gets a slot.
+ *
+ * It queues once it is ready, which is when its first message has come. If its client is silent it
+ * may take a free slot provisionally, so that a server can speak first. It gives that slot to any
+ * ready call, and so does a call whose client stalls later (rpc/call/usage.h). */
+#pragma once
+
+#include "engine/slots/worker.h"
+#include "rpc/forward/forward.h"
+
+/* For a target whose backends came from worker_new. */
+const struct gate *slot_gate(enum priority priority);
+
+/* Sets each seat's `place`. False when memory runs out. */
+MUST_USE bool roster_index_devices(struct roster *roster);

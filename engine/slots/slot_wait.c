@@ -1,0 +1,222 @@
+#include "engine/slots/slot_wait.h"
+
+#include "engine/slots/dispatch.h"
+#include "rpc/call/usage.h"
+
+_Static_assert((int)PRIORITY_COUNT == (int)WATCH_RANKS, "a priority is a rank among watches");
+
+static struct device *device_of(const struct endpoint *endpoint) {
+    return worker_device(endpoint->backend);
+}
+
+static size_t count_candidates(const struct slot_wait *self) {
+    return self->is_pinned ? 1 : self->upstream->lineup->count;
+}
+
+/* A worker that fails its calls at once always has a free slot, so it gets only its own turns. */
+static bool will_do(const struct slot_wait *self, const struct endpoint *endpoint) {
+    bool is_worse = endpoint_is_failing(endpoint) && !endpoint_is_failing(self->choice);
+    return endpoint_will_do(endpoint, self->is_last_resort) && !is_worse &&
+           (endpoint == self->choice || !trail_has(self->trail, endpoint));
+}
+
+/* In order of preference: the balancer's choice, then the others in turn. NULL if it will not do.
+ */
+static struct endpoint *candidate(const struct slot_wait *self, size_t rank) {
+    CHECK(self->choice);
+    const struct lineup *lineup = self->upstream->lineup;
+    struct endpoint *endpoint =
+        rank ? lineup_at(lineup, (self->choice->index + rank) % lineup->count) : self->choice;
+    return will_do(self, endpoint) ? endpoint : NULL;
+}
+
+static void forget_ticket(struct slot_wait *self) {
+    if (self->ticket)
+        notes_add_wait(self->notes, self->queued_since_ns, loop_now(self->call->loop));
+    self->ticket = NULL;
+}
+
+void slot_wait_stop(struct slot_wait *self) {
+    ticket_withdraw(self->ticket);
+    forget_ticket(self);
+    link_remove(&self->watch.link);
+}
+
+static void finish(struct slot_wait *self, struct endpoint *endpoint, struct device *device) {
+    slot_wait_stop(self);
+    self->on_slot(self, endpoint, device);
+}
+
+/* Whoever made this call makes another, which keeps its turn. */
+static void start_over(struct slot_wait *self) {
+    struct status status = status_new(RPC_UNAVAILABLE, "the endpoints of upstream %s changed",
+                                      self->upstream->cluster->name);
+    status.replay = REPLAY_UNSENT;
+    call_end(self->call, status);
+}
+
+/* Queueing. */
+
+static void fail_as_full(struct slot_wait *self, struct device *device, const char *outcome) {
+    struct device_settings settings = device_settings(device);
+    call_fail(self->call, RPC_RESOURCE_EXHAUSTED,
+              "upstream %s: the queue of device %s is full (queue_limit: %zu)%s",
+              self->upstream->cluster->name, settings.name, settings.queue_limit, outcome);
+}
+
+static bool join_queue(struct slot_wait *self, const struct endpoint *endpoint) {
+    size_t place =
+        self->is_pinned ? 0 : self->upstream->lineup->roster->seats[endpoint->index].place;
+    return ticket_join(self->ticket, place, device_of(endpoint), self->was_admitted);
+}
+
+static void join_queues(struct slot_wait *self) {
+    self->ticket = ticket_new(self->call->loop, &self->claimant, count_candidates(self));
+    if (!self->ticket) {
+        call_fail_to_hold(self->call);
+        return;
+    }
+    self->queued_since_ns = loop_now(self->call->loop);
+    struct device *full = NULL;
+    bool is_queued = false;
+    for (size_t rank = 0; rank < count_candidates(self); rank++) {
+        const struct endpoint *endpoint = candidate(self, rank);
+        if (!endpoint)
+            continue;
+        if (join_queue(self, endpoint))
+            is_queued = true;
+        else
+            full = device_of(endpoint);
+    }
+    if (is_queued) {
+        self->was_admitted |= !self->claimant.is_provisional;
+        list_append(&self->upstream->watches, &self->watch.link);
+    } else if (full) {
+        fail_as_full(self, full, "");
+    } else {
+        call_end(self->call, endpoint_down_status(self->choice));
+    }
+}
+
+void slot_wait_start(struct slot_wait *self, bool is_provisional) {
+    slot_wait_stop(self);
+    self->claimant.is_provisional = is_provisional;
+    for (size_t rank = 0; rank < count_candidates(self); rank++) {
+        struct endpoint *endpoint = candidate(self, rank);
+        if (endpoint && (!device_of(endpoint) || device_try_take(device_of(endpoint)))) {
+            finish(self, endpoint, device_of(endpoint));
+            return;
+        }
+    }
+    join_queues(self);
+}
+
+/* Workers may share a device, and the balancer's choice dates from before the wait. */
+static struct endpoint *pick_on_device(const struct slot_wait *self, const struct device *device) {
+    struct endpoint *best = NULL;
+    for (size_t rank = 0; rank < count_candidates(self); rank++) {
+        struct endpoint *endpoint = candidate(self, rank);
+        if (!endpoint || device_of(endpoint) != device)
+            continue;
+        if (!best || endpoint->call_count < best->call_count)
+            best = endpoint;
+        if (best->call_count == 0 ||
+            self->upstream->lineup->roster->balance.kind == BALANCE_ROUND_ROBIN)
+            break;
+    }
+    return best;
+}
+
+static void on_grant(struct claimant *claimant, struct device *device) {
+    struct slot_wait *self = CONTAINER_OF(claimant, struct slot_wait, claimant);
+    struct endpoint *endpoint = pick_on_device(self, device);
+    forget_ticket(self);
+    if (endpoint) {
+        finish(self, endpoint, device);
+        return;
+    }
+    /* The device's workers went down while the call waited. It keeps its turn elsewhere. */
+    device_return_slot(device);
+    slot_wait_start(self, claimant->is_provisional);
+}
+
+static void on_displaced(struct claimant *claimant, struct device *device) {
+    struct slot_wait *self = CONTAINER_OF(claimant, struct slot_wait, claimant);
+    forget_ticket(self);
+    fail_as_full(self, device, DEVICE_DISPLACED);
+}
+
+/* Changes to the endpoints. */
+
+/* A frozen worker frees no slot, so a call that waits for it alone must not wait to find out. */
+static void on_pinned_news(struct watch *watch, struct endpoint *endpoint) {
+    struct slot_wait *self = CONTAINER_OF(watch, struct slot_wait, watch);
+    if (self->choice->standing.is_down)
+        call_end(self->call, endpoint_down_status(self->choice));
+    else if (!endpoint && self->choice->is_removed)
+        start_over(self);
+}
+
+static void on_news(struct watch *watch, struct endpoint *endpoint) {
+    struct slot_wait *self = CONTAINER_OF(watch, struct slot_wait, watch);
+    if (!endpoint) {
+        if (self->ticket || self->choice->is_removed)
+            start_over(self);
+    } else if (!self->ticket || endpoint->is_removed || !will_do(self, endpoint)) {
+        return;
+    } else if (device_of(endpoint)) { /* It serves the calls that queued while it was away. */
+        CHECK(join_queue(self, endpoint));
+    } else {
+        finish(self, endpoint, NULL);
+    }
+}
+
+void slot_wait_watch(struct slot_wait *self) {
+    slot_wait_stop(self);
+    if (self->choice->is_removed && !self->is_pinned)
+        start_over(self);
+    else
+        list_append(&self->upstream->watches, &self->watch.link);
+}
+
+void slot_wait_init(struct slot_wait *self, struct call *call, const struct gate *gate,
+                    const struct attempt *attempt,
+                    void (*on_slot)(struct slot_wait *, struct endpoint *, struct device *)) {
+    const struct request *request = attempt->request;
+    *self = (struct slot_wait){
+        .call = call,
+        .upstream = attempt->upstream,
+        .claimant = {.priority = gate->rank,
+                     .arrival_ns = request->arrival_ns,
+                     .on_grant = on_grant,
+                     .on_displaced = on_displaced,
+                     .client = usage_client_id(request->usage),
+                     .kind = text_hash(request->path),
+                     .deadline_ns = request->deadline_ns},
+        .on_slot = on_slot,
+        .choice = endpoint_retain(attempt->endpoint),
+        .is_pinned = attempt->is_pinned,
+        .was_admitted = attempt->is_repeat,
+        .is_last_resort = attempt->is_pinned || attempt->endpoint->standing.is_shunned,
+        .trail = attempt->trail,
+        .notes = request->notes,
+        .watch = {.rank = gate->rank, .on_news = attempt->is_pinned ? on_pinned_news : on_news}};
+}
+
+void slot_wait_fini(struct slot_wait *self) {
+    endpoint_release(self->choice);
+}
+
+bool roster_index_devices(struct roster *roster) {
+    struct name_table firsts = {0};
+    bool is_sound = true;
+    for (size_t i = 0; i < roster->count && is_sound; i++) {
+        struct seat *seat = &roster->seats[i];
+        struct worker *worker = CONTAINER_OF(seat->backend, struct worker, backend);
+        const struct seat *first = name_table_find(&firsts, NAME_OF_POINTER(worker->device));
+        seat->place = first ? first->place : i;
+        is_sound = first || name_table_add(&firsts, NAME_OF_POINTER(worker->device), seat);
+    }
+    name_table_fini(&firsts);
+    return is_sound;
+}

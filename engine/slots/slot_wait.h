@@ -1,0 +1,41 @@
+/* A proxied call's wait for a slot, at the device of any endpoint that could serve it. Private to
+ * engine/. It belongs to the call's loop, and ends the call if there is no slot to wait for. */
+#pragma once
+
+#include "engine/slots/worker.h"
+#include "rpc/forward/forward.h"
+
+struct slot_wait {
+    struct call *call;
+    struct upstream *upstream;
+    struct claimant claimant;
+    /* The wait is over. `device` is NULL if that endpoint needs no slot. It may fire from inside
+     * slot_wait_start. */
+    void (*on_slot)(struct slot_wait *wait, struct endpoint *endpoint, struct device *device);
+
+    /* The rest is private. */
+    struct endpoint *choice; /* The balancer's. A reference. */
+    bool is_pinned, was_admitted;
+    bool is_last_resort; /* A shunned endpoint will do. */
+    struct trail *trail; /* Or NULL. Borrowed until the call ends. */
+    struct notes *notes;
+    struct ticket *ticket;
+    int64_t queued_since_ns;
+    struct watch watch;
+};
+
+void slot_wait_init(struct slot_wait *wait, struct call *call, const struct gate *gate,
+                    const struct attempt *attempt,
+                    void (*on_slot)(struct slot_wait *, struct endpoint *, struct device *));
+void slot_wait_fini(struct slot_wait *wait);
+
+/* For a call that does not want a slot yet: leaves any queue, and only follows its endpoints. */
+void slot_wait_watch(struct slot_wait *wait);
+/* Takes a slot, or queues for one, in place of any earlier wait. See claimant.is_provisional. */
+void slot_wait_start(struct slot_wait *wait, bool is_provisional);
+void slot_wait_stop(struct slot_wait *wait);
+
+/* The device of the balancer's choice. */
+static inline struct device *slot_wait_device(const struct slot_wait *wait) {
+    return worker_device(wait->choice->backend);
+}

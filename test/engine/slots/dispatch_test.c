@@ -1,0 +1,369 @@
+/* A dispatch reaches its workers through three functions of rpc/upstream/endpoint.c. This file
+ * defines them itself, so that the linker leaves the real ones out and each worker is a fake call.
+ */
+#include "engine/slots/dispatch.h"
+#include "engine/slots/timings.h"
+#include "test/support/fake_call.h"
+#include "test/support/recorder.h"
+#include "test/support/stepped_loop.h"
+#include "test/support/unit.h"
+
+#include <stdlib.h>
+
+enum { ENDPOINTS = 2 };
+#define HOLD_LIMIT (60 * SECOND)
+#define MESSAGE TEXT("\0\0\0\0\2hi")
+
+/* Each endpoint has a device of its own, whose one slot starts out taken. */
+struct fixture {
+    struct loop *loop;
+    struct upstream upstream;
+    struct endpoint endpoints[ENDPOINTS];
+    struct device *devices[ENDPOINTS];
+    struct fake workers[ENDPOINTS];
+    int64_t forwarded_deadline_ns;
+    struct request request;
+    struct recorder recorder;
+};
+
+struct call *endpoint_call_new(struct endpoint *endpoint, const struct request *request,
+                               struct caller *caller) {
+    struct fixture *f = CONTAINER_OF(endpoint - endpoint->index, struct fixture, endpoints);
+    f->forwarded_deadline_ns = request->deadline_ns;
+    return fake_open(&f->workers[endpoint->index], f->loop, caller);
+}
+
+bool endpoint_call_has_left(const struct call *call) {
+    return true;
+}
+
+void endpoint_release(struct endpoint *endpoint) {
+    endpoint->references--;
+}
+
+static struct fixture *fixture_new(enum on_cancel on_cancel, size_t queue_limit) {
+    struct fixture *f = calloc(1, sizeof *f);
+    CHECK(f);
+    f->loop = stepped_loop_new();
+    struct roster *roster = roster_new(&(struct balance_settings){0}, ENDPOINTS);
+    struct lineup *lineup = calloc(1, sizeof *lineup + ENDPOINTS * sizeof *lineup->entries);
+    CHECK(roster && lineup);
+    *lineup = (struct lineup){.roster = roster, .count = ENDPOINTS};
+    f->upstream = (struct upstream){
+        .cluster = cluster_new("embed", PROTOCOL_GRPC), .loop = f->loop, .lineup = lineup};
+    for (size_t i = 0; i < ENDPOINTS; i++) {
+        f->devices[i] =
+            device_new(&(struct device_settings){"gpu", 1, queue_limit, on_cancel, HOLD_LIMIT});
+        CHECK(f->devices[i] && device_try_take(f->devices[i]));
+        f->endpoints[i] =
+            (struct endpoint){.backend = worker_new("embed", "worker", f->devices[i]), .index = i};
+        roster->seats[roster->count++].backend = f->endpoints[i].backend;
+        lineup->entries[i].endpoint = &f->endpoints[i];
+    }
+    assert_true(roster_index_devices(roster));
+    f->request = (struct request){.notes = &f->request.own_notes,
+                                  .arrival_ns = loop_now(f->loop),
+                                  .deadline_ns = loop_after(f->loop, SECOND),
+                                  .is_grpc = true};
+    recorder_init(&f->recorder);
+    return f;
+}
+
+/* Gives back the slots that the test still holds, and asserts that nothing else holds any. */
+static void fixture_finish(struct fixture *f, bool holds_first, bool holds_second) {
+    if (holds_first)
+        device_return_slot(f->devices[0]);
+    if (holds_second)
+        device_return_slot(f->devices[1]);
+    for (size_t i = 0; i < ENDPOINTS; i++) {
+        assert_int_equal(device_load(f->devices[i]).running, 0);
+        assert_int_equal(device_load(f->devices[i]).queued, 0);
+        assert_null(f->workers[i].call);
+        assert_int_equal(f->endpoints[i].references, 0);
+        device_release(f->devices[i]);
+    }
+    roster_release(f->upstream.lineup->roster);
+    free(f->upstream.lineup);
+    cluster_release(f->upstream.cluster);
+    assert_int_equal(f->upstream.watches.length, 0);
+    recorder_fini(&f->recorder);
+    loop_free(f->loop);
+    free(f);
+}
+
+/* Starts a call, for which the balancer chose the first endpoint. */
+static struct call *open_call(struct fixture *f, bool is_pinned) {
+    struct attempt attempt = {.upstream = &f->upstream,
+                              .endpoint = &f->endpoints[0],
+                              .is_pinned = is_pinned,
+                              .request = &f->request,
+                              .caller = &f->recorder.caller};
+    struct call *call = slot_gate(PRIORITY_NORMAL)->open(slot_gate(PRIORITY_NORMAL), &attempt);
+    CHECK(call);
+    call_start(call);
+    return call;
+}
+
+/* The same, with its whole request. */
+static struct call *dispatch(struct fixture *f, bool is_pinned) {
+    struct call *call = open_call(f, is_pinned);
+    call_send(call, slice_of(MESSAGE));
+    call_half_close(call);
+    return call;
+}
+
+static void expect(struct fixture *f, enum rpc_code code) {
+    loop_turn(f->loop, false);
+    assert_completed(&f->recorder, code);
+}
+
+static void expect_without_a_worker(struct fixture *f, enum rpc_code code) {
+    expect(f, code);
+    assert_int_equal(f->workers[0].opened_at + f->workers[1].opened_at, 0);
+}
+
+static void l13_dispatch_cancelled_in_the_queue_leaves_it_at_once(void **state) {
+    struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
+    struct call *call = dispatch(f, false);
+    assert_int_equal(device_load(f->devices[0]).queued + device_load(f->devices[1]).queued, 2);
+    call_cancel(call);
+    assert_int_equal(device_load(f->devices[0]).queued + device_load(f->devices[1]).queued, 0);
+    expect_without_a_worker(f, RPC_CANCELLED);
+    fixture_finish(f, true, true);
+}
+
+static void l13_dispatch_cancelled_with_its_grant_in_the_mail_gives_it_back(void **state) {
+    struct fixture *f = fixture_new(ON_CANCEL_HOLD, 8);
+    struct call *call = dispatch(f, false);
+    device_return_slot(f->devices[0]);
+    call_cancel(call);
+    expect_without_a_worker(f, RPC_CANCELLED);
+    fixture_finish(f, false, true);
+}
+
+static void l13_dispatch_expired_with_its_grant_in_the_mail_gives_it_back(void **state) {
+    struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
+    call_set_deadline(dispatch(f, false), f->request.deadline_ns);
+    device_return_slot(f->devices[0]);
+    loop_advance(f->loop, SECOND);
+    expect_without_a_worker(f, RPC_DEADLINE_EXCEEDED);
+    assert_text_contains(status_message(&f->recorder.status), "a slot for upstream embed");
+    fixture_finish(f, false, true);
+}
+
+static void l13_grant_that_beats_an_overdue_timer_is_given_back(void **state) {
+    struct fixture *f = fixture_new(ON_CANCEL_HOLD, 8);
+    dispatch(f, false);
+    device_return_slot(f->devices[0]);
+    loop_advance(f->loop, SECOND);
+    expect_without_a_worker(f, RPC_DEADLINE_EXCEEDED);
+    fixture_finish(f, false, true);
+}
+
+static void l13_grant_for_workers_that_went_down_is_given_back(void **state) {
+    struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
+    dispatch(f, true);
+    device_return_slot(f->devices[0]);
+    f->endpoints[0].standing.is_down = true;
+    expect_without_a_worker(f, RPC_UNAVAILABLE);
+    assert_int_equal(f->recorder.status.replay, REPLAY_UNSENT);
+    fixture_finish(f, false, true);
+}
+
+static void l13_dispatch_cancelled_while_running_frees_its_slot(void **state) {
+    struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
+    device_return_slot(f->devices[0]);
+    call_cancel(dispatch(f, false));
+    expect(f, RPC_CANCELLED);
+    assert_int_equal(f->workers[0].code, RPC_CANCELLED);
+    fixture_finish(f, false, true);
+}
+
+static void l13_held_slot_is_freed_by_the_answer_or_the_hold_limit(void **state) {
+    for (int answers = 0; answers < 2; answers++) {
+        struct fixture *f = fixture_new(ON_CANCEL_HOLD, 8);
+        device_return_slot(f->devices[0]);
+        struct call *call = dispatch(f, false);
+        assert_int_equal(f->forwarded_deadline_ns, NEVER);
+        call_deliver_credit(f->workers[0].call, MESSAGE.length);
+        call_cancel(call);
+        loop_advance(f->loop, HOLD_LIMIT - 1);
+        expect(f, RPC_CANCELLED);
+        assert_int_equal(f->workers[0].stops, 0);
+        assert_int_equal(device_load(f->devices[0]).running, 1);
+        call_deliver_data(f->workers[0].call, slice_of(TEXT("unheard")));
+        assert_int_equal(f->workers[0].credited, strlen("unheard"));
+        if (answers)
+            fake_succeed(&f->workers[0]);
+        else
+            loop_advance(f->loop, 1);
+        expect(f, RPC_CANCELLED);
+        fixture_finish(f, false, true);
+    }
+}
+
+static void worker_with_half_a_message_is_not_held(void **state) {
+    struct fixture *f = fixture_new(ON_CANCEL_HOLD, 8);
+    device_return_slot(f->devices[0]);
+    struct call *call = dispatch(f, false);
+    call_deliver_credit(f->workers[0].call, MESSAGE.length - 1);
+    call_cancel(call);
+    expect(f, RPC_CANCELLED);
+    fixture_finish(f, false, true);
+}
+
+static void queued_call_is_bound_to_the_endpoint_that_frees_first(void **state) {
+    struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
+    dispatch(f, false);
+    device_return_slot(f->devices[1]);
+    loop_turn(f->loop, false);
+    assert_int_equal(f->workers[1].sent, MESSAGE.length);
+    assert_int_equal(f->workers[1].half_closes, 1);
+    assert_int_equal(f->forwarded_deadline_ns, f->request.deadline_ns);
+    fake_succeed(&f->workers[1]);
+    expect(f, RPC_OK);
+    fixture_finish(f, true, false);
+}
+
+static void on_grant_to_another(struct claimant *claimant, struct device *device) {
+    device_return_slot(device);
+}
+
+static void call_that_cannot_be_in_time_gives_its_turn_to_one_that_can(void **state) {
+    static const struct {
+        size_t successes, misses;
+        int64_t missed_ns, others_time_ns;
+        const char *path;
+        bool runs;
+    } cases[] = {{16, 4, SECOND, 2 * SECOND, "/slow", false},
+                 {15, 4, SECOND, 2 * SECOND, "/slow", true},
+                 {16, 3, SECOND, 2 * SECOND, "/slow", true},
+                 {16, 4, SECOND - 1, 2 * SECOND, "/slow", true},
+                 {16, 4, SECOND, 2 * SECOND - 1, "/slow", true},
+                 {16, 4, SECOND, 2 * SECOND, "/other", true}};
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
+        uint64_t kind = text_hash(TEXT("/slow"));
+        for (size_t j = 0; j < cases[i].successes; j++)
+            device_note_success(f->devices[0], kind, j == 3 ? 2 * SECOND : 9 * SECOND);
+        for (size_t j = 0; j < cases[i].misses; j++)
+            device_note_miss(f->devices[0], kind, cases[i].missed_ns, loop_now(f->loop));
+        f->request.path = text_of(cases[i].path);
+        dispatch(f, true);
+        struct claimant another = {PRIORITY_LOW, .on_grant = on_grant_to_another, .kind = kind,
+                                   .deadline_ns = loop_after(f->loop, cases[i].others_time_ns)};
+        assert_true(ticket_join(ticket_new(f->loop, &another, 1), 0, f->devices[0], false));
+        device_return_slot(f->devices[0]);
+        loop_turn(f->loop, false);
+        assert_int_equal(f->workers[0].call != NULL, cases[i].runs);
+        if (cases[i].runs)
+            fake_succeed(&f->workers[0]);
+        expect(f, cases[i].runs ? RPC_OK : RPC_DEADLINE_EXCEEDED);
+        loop_turn(f->loop, false);
+        fixture_finish(f, false, true);
+    }
+}
+
+static void shedding_stops_to_try_a_call_and_after_a_quick_success(void **state) {
+    struct timings timings = {0};
+    for (size_t i = 0; i < 16; i++)
+        timings_note_success(&timings, 1, SECOND);
+    for (size_t i = 0; i < 4; i++)
+        timings_note_miss(&timings, 1, SECOND / 2, 0);
+    assert_false(timings_shed(&timings, 1, SECOND / 2, 33 * SECOND));
+    for (size_t i = 0; i < 9; i++)
+        assert_int_equal(timings_shed(&timings, 1, SECOND / 2, 0), i < 8);
+    timings_note_miss(&timings, 1, SECOND / 2, 0);
+    assert_true(timings_shed(&timings, 1, SECOND / 2, 0));
+    timings_note_success(&timings, 1, SECOND / 50);
+    assert_false(timings_shed(&timings, 1, SECOND / 2, 0));
+}
+
+/* Returns a call that has sent nothing, and has started provisionally on the first device. */
+static struct call *start_provisionally(struct fixture *f) {
+    device_return_slot(f->devices[0]);
+    struct call *call = open_call(f, true);
+    assert_int_equal(device_load(f->devices[0]).running, 0);
+    loop_advance(f->loop, 50 * MILLISECOND);
+    assert_non_null(f->workers[0].call);
+    return call;
+}
+
+static void preempt(struct fixture *f) {
+    static struct claimant another = {PRIORITY_LOW, .on_grant = on_grant_to_another};
+    assert_true(ticket_join(ticket_new(f->loop, &another, 1), 0, f->devices[0], false));
+}
+
+static void l13_call_that_is_preempted_as_its_message_comes_sends_it_once(void **state) {
+    for (int turns = 0; turns < 2; turns++) {
+        struct fixture *f = fixture_new(ON_CANCEL_HOLD, 0);
+        struct call *call = start_provisionally(f);
+        call_send(call, slice_of(text_clip(MESSAGE, 3)));
+        assert_int_equal(f->workers[0].sent, 0);
+        preempt(f);
+        for (int i = 0; i < 2 * turns; i++)
+            loop_turn(f->loop, false);
+        assert_int_equal(f->workers[0].call == NULL, turns);
+        call_send(call, slice_of(text_after(MESSAGE, 3)));
+        loop_turn(f->loop, false);
+        assert_int_equal(f->workers[0].sent, MESSAGE.length);
+        fake_succeed(&f->workers[0]);
+        expect(f, RPC_OK);
+        loop_turn(f->loop, false);
+        fixture_finish(f, false, true);
+    }
+}
+
+static void l13_call_cancelled_as_it_is_preempted_frees_its_slot_once(void **state) {
+    struct fixture *f = fixture_new(ON_CANCEL_HOLD, 8);
+    struct call *call = start_provisionally(f);
+    preempt(f);
+    call_cancel(call);
+    expect(f, RPC_CANCELLED);
+    loop_turn(f->loop, false);
+    fixture_finish(f, false, true);
+}
+
+static void call_that_becomes_ready_with_its_provisional_grant_in_the_mail_runs(void **state) {
+    struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 0);
+    struct call *call = open_call(f, true);
+    loop_advance(f->loop, 50 * MILLISECOND);
+    device_return_slot(f->devices[0]);
+    call_send(call, slice_of(MESSAGE));
+    loop_turn(f->loop, false);
+    loop_turn(f->loop, false);
+    assert_int_equal(f->workers[0].sent, MESSAGE.length);
+    fake_succeed(&f->workers[0]);
+    expect(f, RPC_OK);
+    fixture_finish(f, false, true);
+}
+
+static void full_queue_is_named_in_the_refusal(void **state) {
+    struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 0);
+    dispatch(f, false);
+    expect_without_a_worker(f, RPC_RESOURCE_EXHAUSTED);
+    assert_text(status_message(&f->recorder.status),
+                "upstream embed: the queue of device gpu is full (queue_limit: 0)");
+    fixture_finish(f, true, true);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(l13_dispatch_cancelled_in_the_queue_leaves_it_at_once),
+        cmocka_unit_test(l13_dispatch_cancelled_with_its_grant_in_the_mail_gives_it_back),
+        cmocka_unit_test(l13_dispatch_expired_with_its_grant_in_the_mail_gives_it_back),
+        cmocka_unit_test(l13_grant_that_beats_an_overdue_timer_is_given_back),
+        cmocka_unit_test(l13_grant_for_workers_that_went_down_is_given_back),
+        cmocka_unit_test(l13_dispatch_cancelled_while_running_frees_its_slot),
+        cmocka_unit_test(l13_held_slot_is_freed_by_the_answer_or_the_hold_limit),
+        cmocka_unit_test(worker_with_half_a_message_is_not_held),
+        cmocka_unit_test(queued_call_is_bound_to_the_endpoint_that_frees_first),
+        cmocka_unit_test(call_that_cannot_be_in_time_gives_its_turn_to_one_that_can),
+        cmocka_unit_test(shedding_stops_to_try_a_call_and_after_a_quick_success),
+        cmocka_unit_test(l13_call_that_is_preempted_as_its_message_comes_sends_it_once),
+        cmocka_unit_test(l13_call_cancelled_as_it_is_preempted_frees_its_slot_once),
+        cmocka_unit_test(call_that_becomes_ready_with_its_provisional_grant_in_the_mail_runs),
+        cmocka_unit_test(full_queue_is_named_in_the_refusal),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
