@@ -1,6 +1,6 @@
 /* The command line. */
-#include "gateway/admin/handshakes.h"
-#include "gateway/gateway.h"
+#include "gateway/server/gateway.h"
+#include "gateway/stats/handshakes.h"
 #include "tls/reserve.h"
 
 #include <getopt.h>

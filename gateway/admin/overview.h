@@ -2,8 +2,8 @@
  * names, so it lasts no longer than one callback on the control thread. */
 #pragma once
 
-#include "gateway/admin/handshakes.h"
-#include "gateway/admin/ledger.h"
+#include "gateway/stats/handshakes.h"
+#include "gateway/stats/ledger.h"
 #include "rpc/upstream/backend.h"
 
 struct gateway;

@@ -1,7 +1,7 @@
 #include "gateway/admin/resources.h"
 
 #include "gateway/admin/overview.h"
-#include "gateway/gateway.h"
+#include "gateway/server/gateway.h"
 
 #include <openssl/evp.h>
 #include <openssl/sha.h>

@@ -3,7 +3,7 @@
 
 #include "engine/engine.h"
 #include "engine/slots/device.h"
-#include "gateway/tokens.h"
+#include "gateway/config/tokens.h"
 #include "rpc/base/arena.h"
 #include "rpc/fanout/fanout.h"
 #include "rpc/forward/repeat.h"

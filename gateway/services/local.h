@@ -2,7 +2,7 @@
  * request's deadline. */
 #pragma once
 
-#include "gateway/router.h"
+#include "gateway/routing/router.h"
 #include "rpc/grpc/health.h"
 
 #define FANOUT_PREFIX "/fangate.v1.Fanout/"

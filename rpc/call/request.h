@@ -18,7 +18,7 @@ struct witness {
 struct origin;
 struct call_usage;
 
-/* Stands for a bearer token: see gateway/tokens.h. */
+/* Stands for a bearer token: see gateway/config/tokens.h. */
 struct token_digest {
     uint8_t bytes[16];
 };

@@ -3,7 +3,7 @@
  * The first byte chooses the form. With '0' the rest is what the client sends, in parts. With '1'
  * and '2' it is a path, a newline and a message, which are sent as a sound gRPC or JSON call: so
  * that a mutation reaches the services without having to keep any lengths right. */
-#include "gateway/connection.h"
+#include "gateway/server/connection.h"
 #include "rpc/grpc/responder.h"
 #include "test/fuzz/offline.h"
 #include "test/fuzz/support/speech.h"

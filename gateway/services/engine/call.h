@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/scheduler/job.h"
-#include "gateway/router.h"
+#include "gateway/routing/router.h"
 #include "gateway/services/engine/progress.h"
 #include "rpc/grpc/responder.h"
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/copy.h"
-#include "gateway/router.h"
+#include "gateway/routing/router.h"
 
 /* A source for the endpoint of that name, whose call is made on behalf of `parent`. It borrows
  * `router` and `parent` until that call has completed. */

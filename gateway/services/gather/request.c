@@ -1,6 +1,6 @@
 #include "gateway/services/gather/request.h"
 
-#include "gateway/auth.h"
+#include "gateway/filters/auth.h"
 #include "gateway/services/local.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* Reads a fangate.v1.GatherRequest, and routes each of its calls. */
 #pragma once
 
-#include "gateway/router.h"
+#include "gateway/routing/router.h"
 #include "gateway/services/gather/fields.h"
 
 /* One entry of `calls`, with the defaults filled in. Its texts point into the GatherRequest. */

@@ -1,8 +1,8 @@
 /* What one caller may see of the upstreams' types, and the names by which it sees their files. */
 #pragma once
 
-#include "gateway/auth.h"
-#include "gateway/router.h"
+#include "gateway/filters/auth.h"
+#include "gateway/routing/router.h"
 #include "rpc/protobuf/schema_refresh.h"
 
 /* One upstream's share of a view. */

@@ -1,6 +1,6 @@
 #include "test/fuzz/support/stage.h"
 
-#include "gateway/connection.h"
+#include "gateway/server/connection.h"
 #include "rpc/base/budget.h"
 #include "test/fuzz/offline.h"
 #include "test/fuzz/support/plain_driver.h"

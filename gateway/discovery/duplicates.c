@@ -1,0 +1,97 @@
+#include "gateway/discovery/duplicates.h"
+
+#include "rpc/base/name_table.h"
+#include "rpc/net/server_key.h"
+#include "rpc/upstream/pool.h"
+
+/* Which vacancy each address belongs to. */
+struct owners {
+    struct name_table by_key;
+    struct arena keys;
+    /* One address may serve several names, as different servers, when TLS tells it the name. */
+    bool names_matter;
+    bool is_broken;
+};
+
+static struct text key_of(struct owners *owners, const struct address *address, struct text name) {
+    struct string key = {0};
+    server_key_add(&key, address);
+    if (owners->names_matter && name.data)
+        string_printf(&key, " %.*s", TEXT_ARGS(name));
+    char *copy = key.is_broken ? NULL : arena_allocate(&owners->keys, key.length + 1, 1);
+    struct text kept =
+        copy ? (struct text){memcpy(copy, string_text(&key).data, key.length), key.length}
+             : TEXT("");
+    owners->is_broken |= !copy;
+    string_fini(&key);
+    return kept;
+}
+
+static const struct vacancy *find_owner(struct owners *owners, const struct vacancy *vacancy,
+                                        const struct address *address) {
+    struct text name = vacancy->config->address.location.host;
+    const struct vacancy *owner = name_table_find(&owners->by_key, key_of(owners, address, name));
+    if (!owner && owners->names_matter)
+        owner = name_table_find(&owners->by_key, key_of(owners, address, (struct text){0}));
+    return owner;
+}
+
+static void claim(struct owners *owners, struct vacancy *vacancy, const struct address *address) {
+    struct text key = key_of(owners, address, vacancy->config->address.location.host);
+    if (!name_table_find(&owners->by_key, key) && !name_table_add(&owners->by_key, key, vacancy))
+        owners->is_broken = true;
+}
+
+static struct address alternative(const struct vacancy *vacancy, size_t index) {
+    struct address address = host_read(vacancy->host, index).address;
+    return address_with_port(&address.any, vacancy->config->address.location.port);
+}
+
+/* A name repeats other endpoints if they have all its addresses of one family. */
+static void mark_name(struct owners *owners, struct vacancy *vacancy) {
+    size_t count = size_min(host_read(vacancy->host, 0).count, MOST_ADDRESSES_TRIED);
+    size_t shared[2] = {0}, total[2] = {0};
+    const struct vacancy *other = NULL;
+    for (size_t i = 0; i < count; i++) {
+        struct address address = alternative(vacancy, i);
+        const struct vacancy *owner = find_owner(owners, vacancy, &address);
+        total[address.any.sa_family == AF_INET6]++;
+        shared[address.any.sa_family == AF_INET6] += owner != NULL;
+        other = other ? other : owner;
+    }
+    if (!other) {
+        for (size_t i = 0; i < count; i++) {
+            struct address address = alternative(vacancy, i);
+            claim(owners, vacancy, &address);
+        }
+    }
+    vacancy->original = other;
+    vacancy->may_differ =
+        other && !(shared[0] && shared[0] == total[0]) && !(shared[1] && shared[1] == total[1]);
+}
+
+static void mark_address(struct owners *owners, struct vacancy *vacancy) {
+    vacancy->original = find_owner(owners, vacancy, &vacancy->address);
+    if (!vacancy->original)
+        claim(owners, vacancy, &vacancy->address);
+}
+
+/* The more exactly an endpoint says which server it is, the sooner it claims it. */
+enum rank { RANK_LITERAL, RANK_DISCOVERED, RANK_NAMED, RANK_COUNT };
+
+static enum rank rank_of(const struct vacancy *vacancy) {
+    return vacancy->host ? RANK_NAMED : *vacancy->discovered ? RANK_DISCOVERED : RANK_LITERAL;
+}
+
+bool duplicates_mark(const struct upstream_config *upstream, struct vacancy *vacancies,
+                     size_t count) {
+    struct owners owners = {.names_matter =
+                                upstream->connections.tls && !upstream->tls.server_name};
+    for (enum rank rank = RANK_LITERAL; rank < RANK_COUNT; rank++)
+        for (struct vacancy *vacancy = vacancies; vacancy < vacancies + count; vacancy++)
+            if (!vacancy_is_missing(vacancy) && rank_of(vacancy) == rank)
+                (rank == RANK_NAMED ? mark_name : mark_address)(&owners, vacancy);
+    name_table_fini(&owners.by_key);
+    arena_fini(&owners.keys);
+    return !owners.is_broken;
+}

@@ -1,0 +1,201 @@
+#include "gateway/routing/typed_call.h"
+
+#include "rpc/base/memory.h"
+
+enum { RETRY_MS = 100 };
+
+#define GIVE_DESCRIPTORS \
+    "give the upstream `descriptors: FILE`, made with `protoc --include_imports -o FILE *.proto`"
+/* A server may well serve a method that its reflection cannot describe. */
+#define HOW_TO_DESCRIBE " in its descriptors. If it does serve it, " GIVE_DESCRIPTORS
+
+struct typed_call {
+    struct call call;
+    struct destination destination;
+    struct request *request;
+    typed_open_fn *open;
+    void *argument;
+
+    struct lookup lookup;
+    struct timer retry;
+    struct buffer held;
+
+    struct caller caller;
+    struct call *inner;
+    bool is_replaying; /* `held` is being sent to `inner`, so later bytes must queue behind it. */
+    struct budget_account *account;
+    size_t charge;
+};
+
+static struct typed_call *typed_of(struct call *call) {
+    return CONTAINER_OF(call, struct typed_call, call);
+}
+
+static struct call *outer_of(struct caller *caller) {
+    return &CONTAINER_OF(caller, struct typed_call, caller)->call;
+}
+
+static struct status explain_missing_method(const struct typed_call *self,
+                                            const struct schema *schema) {
+    const char *name = destination_name(&self->destination);
+    const char *problem = proto_pool_method_problem(schema->pool, self->request->path);
+    struct text path = request_quoted_path(self->request);
+    if (problem)
+        return status_new(RPC_FAILED_PRECONDITION,
+                          "upstream %s does not fully describe %.*s (%s). Fix its reflection, "
+                          "or " GIVE_DESCRIPTORS,
+                          name, TEXT_ARGS(path), problem);
+    return status_new(RPC_UNIMPLEMENTED, "upstream %s has no method %.*s%s", name, TEXT_ARGS(path),
+                      self->destination.upstream == LOCAL_UPSTREAM ? "" : HOW_TO_DESCRIBE);
+}
+
+/* The inner call may credit at once, and our caller may then send more, or half-close. */
+static void start_inner(struct typed_call *self) {
+    self->is_replaying = true;
+    call_start(self->inner);
+    while (self->held.length) {
+        struct buffer sent = {0};
+        buffer_splice(&sent, &self->held);
+        call_send_buffer(self->inner, &sent);
+        buffer_clear(&sent);
+    }
+    self->is_replaying = false;
+    if (self->call.state == CALL_HALF_CLOSED)
+        call_half_close(self->inner);
+}
+
+static void on_found(struct lookup *lookup) {
+    struct typed_call *self = CONTAINER_OF(lookup, struct typed_call, lookup);
+    struct call *call = &self->call;
+    if (lookup->failure.code == RPC_UNAVAILABLE && self->destination.target.wait_for_ready) {
+        lookup_fini(lookup);
+        timer_start_in(&self->retry, call->loop, RETRY_MS * MILLISECOND);
+        return;
+    }
+    struct text path = self->request->path;
+    struct typed_context context = {
+        .destination = &self->destination,
+        .request = self->request,
+        .argument = self->argument,
+        .call = call,
+        .schema = lookup->schema,
+        .method = lookup->schema ? proto_pool_method(lookup->schema->pool, path) : NULL,
+        .failure = status_take(&lookup->failure)};
+    if (lookup->schema && !context.method)
+        context.failure = explain_missing_method(self, lookup->schema);
+    call_set_deadline(call, NEVER);
+    struct call *inner = self->open(&context, &self->caller);
+    status_fini(&context.failure);
+    self->inner = inner;
+    if (inner)
+        start_inner(self);
+    else
+        call_fail_to_hold(call);
+}
+
+static void look_up(struct typed_call *self) {
+    if (lookup_start(&self->lookup, self->destination.router->plan->catalog, self->call.loop,
+                     self->destination.upstream, self->request->path, NEVER,
+                     self->request->deadline_ns))
+        on_found(&self->lookup);
+}
+
+static void on_retry(struct timer *timer) {
+    look_up(CONTAINER_OF(timer, struct typed_call, retry));
+}
+
+/* From the real call to our caller. */
+
+static void on_head(struct caller *caller, const struct headers *head) {
+    call_deliver_head(outer_of(caller), head);
+}
+
+static void on_data(struct caller *caller, struct slice data) {
+    call_deliver_data(outer_of(caller), data);
+}
+
+static void on_credit(struct caller *caller, size_t length) {
+    call_deliver_credit(outer_of(caller), length);
+}
+
+static void on_done(struct caller *caller, struct status *status) {
+    typed_of(outer_of(caller))->inner = NULL;
+    call_end(outer_of(caller), status_take(status));
+}
+
+/* From our caller to the real call. */
+
+static void typed_start(struct call *call) {
+    look_up(typed_of(call));
+}
+
+static void typed_send(struct call *call, struct slice data) {
+    struct typed_call *self = typed_of(call);
+    if (self->inner && !self->is_replaying)
+        call_send(self->inner, data);
+    else if (!buffer_add(&self->held, data))
+        call_fail_to_hold(call);
+}
+
+static void typed_half_close(struct call *call) {
+    if (typed_of(call)->inner && !typed_of(call)->is_replaying)
+        call_half_close(typed_of(call)->inner);
+}
+
+static void typed_credit(struct call *call, size_t length) {
+    call_credit(typed_of(call)->inner, length);
+}
+
+static void typed_describe(struct call *call, struct string *out) {
+    struct typed_call *self = typed_of(call);
+    if (self->inner)
+        call_describe(self->inner, out);
+    else
+        string_printf(out, "the types of upstream %s", destination_name(&self->destination));
+}
+
+static void typed_stop(struct call *call) {
+    struct typed_call *self = typed_of(call);
+    lookup_cancel(&self->lookup);
+    timer_stop(&self->retry);
+    call_cancel_inner(call, self->inner);
+}
+
+static void typed_free(struct call *call) {
+    struct typed_call *self = typed_of(call);
+    lookup_fini(&self->lookup);
+    buffer_clear(&self->held);
+    budget_give(self->account, self->charge);
+    memory_free(self);
+}
+
+struct call *typed_call_new(const struct destination *destination, struct request *request,
+                            typed_open_fn *open, void *argument, struct caller *caller) {
+    static const struct call_ops ops = {typed_start,    typed_send, typed_half_close, typed_credit,
+                                        typed_describe, typed_stop, typed_free};
+    static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
+    struct typed_call *self = memory_allocate(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (struct typed_call){.destination = *destination,
+                                .request = request,
+                                .open = open,
+                                .argument = argument,
+                                .lookup.on_found = on_found,
+                                .retry.on_due = on_retry,
+                                .held.account = request->account,
+                                .caller.ops = &caller_ops,
+                                .account = request->account};
+    call_init(&self->call, &ops, destination->router->loop, caller);
+    destination_limit_time(destination, request);
+    call_set_deadline(&self->call, request->deadline_ns);
+    if (budget_take(self->account, sizeof *self))
+        self->charge = sizeof *self;
+    else
+        call_fail_to_hold(&self->call);
+    return &self->call;
+}
+
+struct call *typed_refuse(struct typed_context *context, struct caller *caller) {
+    return call_new_ended(context->call->loop, caller, status_take(&context->failure));
+}

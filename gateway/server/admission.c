@@ -1,0 +1,206 @@
+#include "gateway/server/admission.h"
+
+#include "rpc/base/log.h"
+#include "rpc/net/descriptors.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    MOST_WAITING = 64, /* Others wait in the kernel's queue. */
+    /* Long enough for a connection that was new at the start to count as idle or stalled. */
+    LONGEST_WAIT_MS = 5000,
+    RETRY_MS = 50,
+    /* A client that is busy, or is shaking hands, has gaps shorter than this. */
+    IDLE_AFTER_MS = 250,
+    UNREAD_AFTER_MS = 8000, /* As for the first burst of a reply. */
+    DESCRIPTORS_AT_A_TIME = 8,
+};
+
+struct new_client {
+    struct link link;
+    int fd;
+    struct door *door;       /* A reference. */
+    struct tls_context *tls; /* Likewise, or NULL. */
+};
+
+/* Making room, on the reactors. */
+
+static int64_t later(int64_t a_ns, int64_t b_ns) {
+    return a_ns > b_ns ? a_ns : b_ns;
+}
+
+/* The time from which the connection is idle, or all its calls are stalled. */
+static int64_t stall_time(const struct connection *connection) {
+    const struct socket *socket = &connection->socket;
+    if (!connection->frontend)
+        return later(connection->opened_ns, socket->transmitted_ns) + IDLE_AFTER_MS * MILLISECOND;
+    const struct client_usage *client = &connection->frontend->usage;
+    int64_t stall_ns = client->idle_since_ns + IDLE_AFTER_MS * MILLISECOND;
+    if (socket_has_output(socket))
+        stall_ns = socket->transmitted_ns + UNREAD_AFTER_MS * MILLISECOND;
+    for (struct link *link = client->calls.first; link && stall_ns != NEVER; link = link->next)
+        stall_ns = later(stall_ns, usage_stall_time(CONTAINER_OF(link, struct call_usage, link)));
+    return stall_ns;
+}
+
+/* Closing a connection that has no call loses nothing, so those go first. A weight of one stands
+ * for a connection that is not stalled yet, but will be unless its client acts. */
+static uint64_t weigh_client(struct connection *connection) {
+    enum { NO_CALL_SHIFT = 30 };
+    int64_t now_ns = loop_recent(connection->socket.loop), stall_ns = stall_time(connection);
+    if (stall_ns >= now_ns)
+        return stall_ns != NEVER;
+    bool has_call = connection->frontend && (connection->frontend->usage.calls.first ||
+                                             socket_has_output(&connection->socket));
+    uint64_t stalled_ms = size_min((size_t)((now_ns - stall_ns) / MILLISECOND), UINT32_MAX);
+    return (2 + stalled_ms) << (has_call ? 0 : NO_CALL_SHIFT);
+}
+
+static size_t close_client(struct connection *connection, size_t amount) {
+    if (weigh_client(connection) <= 1)
+        return 0;
+    connection_abandon(connection);
+    return 1;
+}
+
+static struct admission *admission_of(struct shared_resource *resource) {
+    return CONTAINER_OF(resource, struct admission, resource);
+}
+
+static size_t needed(struct shared_resource *resource) {
+    struct admission *self = admission_of(resource);
+    bool wants_descriptors = atomic_exchange(&self->shared.wants_descriptors, false);
+    return size_max(atomic_exchange(&self->shared.waiting_count, 0),
+                    wants_descriptors ? DESCRIPTORS_AT_A_TIME : 0);
+}
+
+static void on_round_over(struct shared_resource *resource, uint64_t heaviest, size_t freed) {
+    struct admission *self = admission_of(resource);
+    atomic_store(&self->shared.are_all_busy, heaviest == 0);
+    if (freed)
+        atomic_store(&self->shared.has_freed, true);
+    if (!atomic_exchange(&self->shared.is_report_posted, true))
+        loop_post(self->loop, &self->report);
+}
+
+static void on_scarce_descriptors(void *argument) {
+    struct admission *self = argument;
+    atomic_store(&self->shared.wants_descriptors, true);
+    shortage_raise(self->shortage);
+}
+
+/* Letting clients in, on the control thread. */
+
+/* The reactor with the fewest clients; or NULL at the limit. */
+static struct reactor *choose_reactor(struct admission *self) {
+    size_t total = 0, fewest = SIZE_MAX, chosen = 0;
+    for (size_t i = 0; i < self->reactor_count; i++) {
+        size_t index = (self->next_reactor + i) % self->reactor_count;
+        size_t count = reactor_connection_count(self->reactors[index]);
+        total += count;
+        if (count < fewest) {
+            fewest = count;
+            chosen = index;
+        }
+    }
+    if (total >= self->limit)
+        return NULL;
+    self->next_reactor = chosen + 1;
+    return self->reactors[chosen];
+}
+
+/* With no reactor, it is closed. */
+static void hand_over_first(struct admission *self, struct reactor *reactor) {
+    struct new_client *client = CONTAINER_OF(list_shift(&self->waiting), struct new_client, link);
+    if (reactor)
+        reactor_adopt(reactor, client->fd, client->door, client->tls);
+    else
+        close(client->fd);
+    door_release(client->door);
+    tls_context_release(client->tls);
+    free(client);
+}
+
+static void admit_waiting(struct admission *self) {
+    for (struct reactor *reactor; self->waiting.first && (reactor = choose_reactor(self));) {
+        hand_over_first(self, reactor);
+        self->waiting_since_ns = 0;
+        self->is_refusing = false;
+    }
+    if (self->waiting.first && !self->waiting_since_ns)
+        self->waiting_since_ns = loop_now(self->loop);
+}
+
+static void ask_for_room(struct timer *timer) {
+    struct admission *self = CONTAINER_OF(timer, struct admission, retry);
+    admit_waiting(self);
+    if (!self->waiting.first)
+        return;
+    atomic_store(&self->shared.waiting_count, self->waiting.length);
+    shortage_raise(self->shortage);
+    timer_start_in(timer, self->loop, RETRY_MS * MILLISECOND);
+}
+
+void admission_refuse_waiting(struct admission *self) {
+    timer_stop(&self->retry);
+    while (self->waiting.first)
+        hand_over_first(self, NULL);
+}
+
+static void on_report(struct task *task) {
+    struct admission *self = CONTAINER_OF(task, struct admission, report);
+    atomic_store(&self->shared.is_report_posted, false);
+    bool has_freed = atomic_exchange(&self->shared.has_freed, false);
+    admit_waiting(self);
+    if (has_freed)
+        listeners_resume(self->listeners);
+    if (!self->waiting.first)
+        return;
+    if (atomic_load(&self->shared.are_all_busy) ||
+        loop_now(self->loop) - self->waiting_since_ns > LONGEST_WAIT_MS * MILLISECOND) {
+        if (!self->is_refusing)
+            log_line("closing new connections while %zu are open (limits.connections)",
+                     self->limit);
+        self->is_refusing = true;
+        admission_refuse_waiting(self);
+    }
+    /* A round visits every client, so a flood of new ones must not keep rounds running. */
+    timer_start_in(&self->retry, self->loop, has_freed ? 0 : RETRY_MS * MILLISECOND);
+}
+
+bool admission_add(struct admission *self, size_t limit, int fd, struct door *door,
+                   struct tls_context *tls) {
+    struct new_client *client = malloc(sizeof *client);
+    if (!client) {
+        close(fd);
+        return true;
+    }
+    *client =
+        (struct new_client){.fd = fd, .door = door_retain(door), .tls = tls_context_retain(tls)};
+    list_append(&self->waiting, &client->link);
+    self->limit = limit;
+    if (timer_is_running(&self->retry))
+        admit_waiting(self);
+    else
+        ask_for_room(&self->retry);
+    return self->waiting.length < MOST_WAITING;
+}
+
+bool admission_init(struct admission *self, struct loop *loop, struct listeners *listeners,
+                    size_t reactor_count) {
+    *self = (struct admission){.loop = loop,
+                               .listeners = listeners,
+                               .resource = {weigh_client, close_client, needed, on_round_over},
+                               .retry.on_due = ask_for_room,
+                               .report.run = on_report};
+    self->shortage = shortage_new(&self->resource, reactor_count);
+    if (self->shortage)
+        descriptors_on_scarcity(on_scarce_descriptors, self);
+    return self->shortage != NULL;
+}
+
+void admission_fini(struct admission *self) {
+    descriptors_on_scarcity(NULL, NULL);
+    shortage_free(self->shortage);
+}

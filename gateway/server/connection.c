@@ -1,0 +1,154 @@
+#include "gateway/server/connection.h"
+
+#include "rpc/transport/http1/server.h"
+#include "rpc/transport/http2/server.h"
+
+#include <errno.h>
+
+enum {
+    TLS_HANDSHAKE_RECORD = 0x16,
+    DRAINING_SILENCE_MS = 500,
+    AGE_JITTER_PERCENT = 10, /* Clients that came together must not all reconnect together. */
+    IDLE_RECHECK_S = 60,     /* While there is no idle timeout: a reload may bring one. */
+};
+
+static struct connection *connection_of(struct socket *socket) {
+    return CONTAINER_OF(socket, struct connection, socket);
+}
+
+static struct call *remind_of_tls(struct service *service, struct request *request,
+                                  struct caller *caller) {
+    struct connection *connection = CONTAINER_OF(service, struct connection, tls_reminder);
+    struct status status =
+        status_new(RPC_UNAVAILABLE, "this port speaks TLS, and the request came in clear text");
+    status.http_status = 400;
+    return call_new_ended(connection->socket.loop, caller, status);
+}
+
+/* Whether these bytes show that they are no HTTP/1 request. Such a client is answered in HTTP/2,
+ * as one that garbled its preface (RFC 9113 §3.4). */
+static bool has_foreign_first_line(struct slice data) {
+    struct text rest = {(const char *)data.data, data.length};
+    struct text line = text_split(&rest, '\n');
+    return rest.data && line.length > 1 && !memchr(line.data, '/', line.length);
+}
+
+/* Calls do not touch the timer. It fires at the earliest time that the timeout could have passed.
+ */
+static void check_idleness(struct timer *timer) {
+    struct connection *connection = CONTAINER_OF(timer, struct connection, silence);
+    const struct client_usage *usage = &connection->frontend->usage;
+    struct loop *loop = connection->socket.loop;
+    int64_t timeout_ns = connection->service->idle_timeout_ns;
+    if (!timeout_ns || usage->calls.first)
+        timer_start_in(timer, loop, timeout_ns ? timeout_ns : IDLE_RECHECK_S * SECOND);
+    else if (usage->idle_since_ns + timeout_ns > loop_recent(loop))
+        timer_start(timer, loop, usage->idle_since_ns + timeout_ns);
+    else
+        connection_drain(connection);
+}
+
+/* Takes the bytes only if they do not tell yet. */
+static void choose_protocol(struct connection *connection, struct slice *input) {
+    struct slice data = *input;
+    struct socket *socket = &connection->socket;
+    struct slice seen = slice_of((struct text){HTTP2_PREFACE, connection->preface_length});
+    size_t missing = sizeof HTTP2_PREFACE - 1 - seen.length;
+    bool is_http2 = memcmp(data.data, seen.data + seen.length, size_min(data.length, missing)) == 0;
+    if (is_http2 && data.length < missing) {
+        connection->preface_length += slice_take(input, data.length).length;
+        return;
+    }
+    is_http2 |= (socket->tls && tls_session_is_http2(socket->tls)) || has_foreign_first_line(data);
+
+    bool lacks_tls = connection->tls && !socket->tls;
+    struct service *service = lacks_tls ? &connection->tls_reminder : connection->service;
+    struct frontend *frontend = (is_http2 ? http2_server_new : http1_server_new)(socket, service);
+    if (!frontend) {
+        socket_close(socket, ENOMEM);
+        return;
+    }
+    connection->frontend = frontend;
+    connection->silence.on_due = check_idleness;
+    check_idleness(&connection->silence);
+    while (seen.length)
+        frontend->ops->receive(frontend, &seen);
+    frontend->ops->receive(frontend, input); /* Before a drain, which would take it for idle. */
+    if (connection->is_draining)
+        frontend->ops->drain(frontend);
+}
+
+static void on_read(struct socket *socket, struct slice *data) {
+    struct connection *connection = connection_of(socket);
+    if (connection->frontend)
+        connection->frontend->ops->receive(connection->frontend, data);
+    else if (connection->tls && !socket->tls && data->data[0] == TLS_HANDSHAKE_RECORD)
+        socket_accept_tls(socket, connection->tls, slice_take(data, data->length));
+    else
+        choose_protocol(connection, data);
+}
+
+static void on_flush(struct socket *socket) {
+    struct frontend *frontend = connection_of(socket)->frontend;
+    if (frontend)
+        frontend->ops->produce(frontend);
+}
+
+static void on_socket_close(struct socket *socket) {
+    struct connection *connection = connection_of(socket);
+    timer_stop(&connection->silence);
+    timer_stop(&connection->old_age);
+    if (connection->frontend)
+        connection->frontend->ops->free(connection->frontend);
+    tls_context_release(connection->tls);
+    connection->on_close(connection);
+}
+
+static void on_silence(struct timer *timer) {
+    socket_close(&CONTAINER_OF(timer, struct connection, silence)->socket, ETIMEDOUT);
+}
+
+static void on_old_age(struct timer *timer) {
+    connection_drain(CONTAINER_OF(timer, struct connection, old_age));
+}
+
+static int64_t with_jitter(int64_t age_ns, struct loop *loop) {
+    enum { STEPS = 1009 }; /* The clock's low digits are random enough. */
+    int64_t jitter_ns = age_ns / 100 * AGE_JITTER_PERCENT;
+    return age_ns - jitter_ns + loop_now(loop) % STEPS * (2 * jitter_ns / STEPS);
+}
+
+void connection_init(struct connection *connection, struct loop *loop, int fd,
+                     struct tls_context *tls, struct service *service,
+                     void (*on_close)(struct connection *connection)) {
+    static const struct socket_ops ops = {on_read, on_flush, on_socket_close, NULL};
+    *connection = (struct connection){.opened_ns = loop_recent(loop),
+                                      .on_close = on_close,
+                                      .service = service,
+                                      .tls = tls_context_retain(tls),
+                                      .silence.on_due = on_silence,
+                                      .old_age.on_due = on_old_age,
+                                      .tls_reminder = *service};
+    connection->tls_reminder.open = remind_of_tls;
+    socket_init(&connection->socket, &ops, loop, fd);
+    timer_start_in(&connection->silence, loop, service->handshake_timeout_ns);
+    if (service->connection_age_ns)
+        timer_start_in(&connection->old_age, loop, with_jitter(service->connection_age_ns, loop));
+}
+
+void connection_drain(struct connection *connection) {
+    struct loop *loop = connection->socket.loop;
+    if (connection->is_draining)
+        return;
+    connection->is_draining = true;
+    if (connection->frontend)
+        connection->frontend->ops->drain(connection->frontend);
+    else /* Its first request may be on the way. */
+        timer_start_in(&connection->silence, loop, DRAINING_SILENCE_MS * MILLISECOND);
+}
+
+void connection_abandon(struct connection *connection) {
+    if (connection->frontend && connection->frontend->ops->abandon)
+        connection->frontend->ops->abandon(connection->frontend);
+    socket_abandon(&connection->socket);
+}

@@ -1,0 +1,200 @@
+#include "gateway/server/gateway.h"
+
+#include "gateway/server/reload.h"
+#include "rpc/base/budget.h"
+#include "rpc/base/log.h"
+#include "rpc/base/quota.h"
+#include "tls/tickets.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+static struct gateway *gateway_of(struct overseer *overseer) {
+    return CONTAINER_OF(overseer, struct gateway, overseer);
+}
+
+static bool on_accept(void *argument, int fd, struct door *door, struct tls_context *tls) {
+    struct gateway *gateway = argument;
+    if (!door->is_admin)
+        return admission_add(&gateway->admission, gateway->plan->config->limits.connections, fd,
+                             door, tls);
+    admin_adopt(&gateway->admin, fd, door);
+    return true;
+}
+
+static void on_news(void *argument) {
+    struct gateway *gateway = argument;
+    for (size_t i = 0; i < gateway->reactor_count; i++)
+        reactor_notify(gateway->reactors[i]);
+    loop_defer(gateway->loop, &gateway->refresh);
+}
+
+static void refresh(struct task *task) {
+    fleet_refresh(&CONTAINER_OF(task, struct gateway, refresh)->fleet);
+}
+
+static void on_reactor_reloaded(struct overseer *overseer, bool has_succeeded) {
+    gateway_of(overseer)->reloading_count--;
+    gateway_of(overseer)->has_reactor_failed |= !has_succeeded;
+}
+
+static void sweep_ticket_keys(struct timer *timer) {
+    tls_tickets_erase_old_keys();
+    timer_start_in(timer, CONTAINER_OF(timer, struct gateway, ticket_sweep)->loop, 60 * SECOND);
+}
+
+/* Stopping. */
+
+/* A drained reactor runs on until all are, since a slot that others wait for may be in its mail. */
+static void on_reactor_drained(struct overseer *overseer) {
+    struct gateway *gateway = gateway_of(overseer);
+    if (++gateway->drained_count == gateway->reactor_count)
+        gateway->state = GATEWAY_STOPPING;
+}
+
+static void on_drain_timeout(struct timer *timer) {
+    log_line("drain_timeout has passed: ending the calls that are left");
+    CONTAINER_OF(timer, struct gateway, drain_timeout)->state = GATEWAY_STOPPING;
+}
+
+static void drain(struct gateway *gateway) {
+    gateway->state = GATEWAY_DRAINING;
+    listeners_drain(&gateway->listeners);
+    admission_refuse_waiting(&gateway->admission);
+    log_line("draining: finishing the calls in flight");
+    for (size_t i = 0; i < gateway->reactor_count; i++)
+        reactor_drain(gateway->reactors[i]);
+    timer_start_in(&gateway->drain_timeout, gateway->loop, gateway->plan->config->drain_timeout_ns);
+}
+
+static void on_signal(evutil_socket_t fd, short what, void *argument) {
+    struct gateway *gateway = argument;
+    struct signalfd_siginfo info;
+    if (read(fd, &info, sizeof info) != sizeof info)
+        return;
+    if (info.ssi_signo == SIGHUP)
+        gateway->wants_reload = true;
+    else if (gateway->state == GATEWAY_SERVING && gateway->plan)
+        drain(gateway);
+    else
+        gateway->state = GATEWAY_STOPPING;
+}
+
+static void gateway_fini(struct gateway *gateway) {
+    gateway->state = GATEWAY_STOPPING;
+    listeners_close(&gateway->listeners);
+    admission_refuse_waiting(&gateway->admission);
+    shortage_close(gateway->admission.shortage);
+    shortage_close(gateway->memory_limit.shortage);
+    admin_close(&gateway->admin);
+    timer_stop(&gateway->drain_timeout);
+    timer_stop(&gateway->ticket_sweep);
+    for (size_t i = 0; i < gateway->reactor_count; i++)
+        reactor_stop(gateway->reactors[i]);
+    engine_stop(gateway->engine); /* Its last mail is for the reactors' loops. */
+    directory_fini(&gateway->directory);
+    fleet_close(&gateway->fleet);
+    plan_release(gateway->plan);
+    loop_turn(gateway->loop, false); /* The reactors' last mail. */
+    for (size_t i = 0; i < gateway->reactor_count; i++)
+        reactor_free(gateway->reactors[i]);
+    free(gateway->reactors);
+    engine_free(gateway->engine);
+    log_writer_free(gateway->access_log);
+    admission_fini(&gateway->admission);
+    memory_limit_fini(&gateway->memory_limit);
+    if (gateway->signals) {
+        int fd = event_get_fd(gateway->signals);
+        event_free(gateway->signals);
+        close(fd);
+    }
+    loop_free(gateway->loop);
+    CHECK(device_count() == 0); /* Rule L13. */
+}
+
+/* Starting. */
+
+/* They stay blocked, in every thread, and are read rather than handled. PoCL's compiler installs
+ * handlers of its own, which delete its files and then briefly restore the default action. */
+static bool listen_for_signals(struct gateway *gateway) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    int fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+    if (fd >= 0)
+        gateway->signals =
+            event_new(loop_base(gateway->loop), fd, EV_READ | EV_PERSIST, on_signal, gateway);
+    return gateway->signals && event_add(gateway->signals, NULL) == 0;
+}
+
+static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t workers) {
+    *gateway = (struct gateway){.loop = loop,
+                                .directory = {loop, on_news, .argument = gateway},
+                                .fleet.loop = loop,
+                                .refresh.run = refresh,
+                                .listeners = {loop, on_accept, .argument = gateway},
+                                .overseer = {loop, on_reactor_reloaded, on_reactor_drained},
+                                .reactors = calloc(workers, sizeof(void *)),
+                                .admin.gateway = gateway,
+                                .access_log = log_writer_new(),
+                                .started_ns = loop_now(loop),
+                                .drain_timeout.on_due = on_drain_timeout,
+                                .ticket_sweep.on_due = sweep_ticket_keys};
+    sweep_ticket_keys(&gateway->ticket_sweep);
+    if (!(gateway->engine = engine_new(engine_drivers, quota_cpus())) ||
+        !listen_for_signals(gateway))
+        return false;
+    if (!gateway->reactors || !gateway->access_log ||
+        !admission_init(&gateway->admission, loop, &gateway->listeners, workers) ||
+        !memory_limit_init(&gateway->memory_limit, workers))
+        return false;
+    for (size_t i = 0; i < workers; gateway->reactor_count = ++i) {
+        if (!(gateway->reactors[i] = reactor_new(&gateway->overseer, i, gateway->access_log)))
+            return false;
+        reactor_join_shortage(gateway->reactors[i], gateway->admission.shortage);
+        reactor_join_shortage(gateway->reactors[i], gateway->memory_limit.shortage);
+    }
+    gateway->admission.reactors = gateway->reactors;
+    gateway->admission.reactor_count = workers;
+    return true;
+}
+
+static void serve(struct gateway *gateway) {
+    while (gateway->state != GATEWAY_STOPPING) {
+        bool wants_reload = gateway->wants_reload;
+        gateway->wants_reload = false;
+        listeners_reserve_descriptors(&gateway->listeners);
+        if (!wants_reload)
+            loop_turn(gateway->loop, true);
+        else if (gateway->state == GATEWAY_SERVING)
+            gateway_reload(gateway);
+        else
+            log_writer_open(gateway->access_log, gateway->plan->config->access_log);
+    }
+}
+
+bool gateway_run(struct config *config) {
+    struct gateway gateway;
+    budget_exempt_thread(); /* Probes, ours and others', must pass however much calls hold. */
+    struct loop *loop = loop_new();
+    bool is_sound = loop && gateway_init(&gateway, loop, config->workers);
+    if (is_sound) {
+        is_sound =
+            gateway_apply(&gateway, config) == APPLIED_ALL || gateway.state == GATEWAY_STOPPING;
+    } else {
+        log_line("cannot start: %s", errno_text(errno));
+        config_free(config);
+    }
+    if (is_sound)
+        serve(&gateway);
+    if (loop)
+        gateway_fini(&gateway);
+    return is_sound;
+}

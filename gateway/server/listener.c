@@ -1,0 +1,312 @@
+#include "gateway/server/listener.h"
+
+#include "rpc/base/log.h"
+#include "rpc/net/descriptors.h"
+#include "rpc/net/socket.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <fcntl.h>
+#include <netdb.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { BACKLOG = 4096, ACCEPTS_PER_TURN = 64, PAUSE_MS = 100, ADMIN_DESCRIPTORS = 8 };
+
+struct listener {
+    struct link link;
+    struct listeners *owner;
+    struct address wanted, address; /* They differ if the kernel chose the port. */
+    int fd;
+    bool is_bound, is_starved;
+    struct event *readable;
+    struct timer pause;
+    int reserved[ADMIN_DESCRIPTORS]; /* Copies of `fd`, which are closed to make room. */
+    size_t reserved_count;
+    struct door *door;
+    struct tls_context *tls;
+    const struct listener_config *next; /* During an update: what it is to be, if it is to stay. */
+};
+
+static struct door *door_new(bool is_admin) {
+    struct door *door = malloc(sizeof *door);
+    if (door)
+        *door = (struct door){.references = 1, .is_admin = is_admin};
+    return door;
+}
+
+struct door *door_retain(struct door *door) {
+    atomic_fetch_add(&door->references, 1);
+    return door;
+}
+
+void door_release(struct door *door) {
+    if (door && atomic_fetch_sub(&door->references, 1) == 1)
+        free(door);
+}
+
+static struct listener *listener_of(struct link *link) {
+    return CONTAINER_OF(link, struct listener, link);
+}
+
+/* Accepting. */
+
+/* False if it is time for a pause. */
+static bool accept_some(struct listener *listener, int most, bool may_pause) {
+    struct listeners *owner = listener->owner;
+    while (most--) {
+        int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        bool is_scarce = descriptors_note_new(fd) && !listener->door->is_admin;
+        if (fd >= 0) {
+            listener->is_starved = false;
+            bool wants_more = owner->on_accept(owner->argument, fd, listener->door, listener->tls);
+            if (may_pause && (is_scarce || !wants_more))
+                return false;
+        } else if (errno == EAGAIN) {
+            return true;
+        } else if (errno == EMFILE && listener->reserved_count) {
+            close(listener->reserved[--listener->reserved_count]);
+        } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
+            if (!listener->is_starved)
+                log_line("cannot accept a connection: %s", errno_text(errno));
+            listener->is_starved = true;
+            return false; /* The socket stays readable, so the loop would spin. */
+        }
+    }
+    return true;
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *argument) {
+    struct listener *listener = argument;
+    if (accept_some(listener, ACCEPTS_PER_TURN, true))
+        return;
+    event_del(listener->readable);
+    timer_start_in(&listener->pause, listener->owner->loop, PAUSE_MS * MILLISECOND);
+}
+
+static void on_pause_over(struct timer *timer) {
+    event_add(CONTAINER_OF(timer, struct listener, pause)->readable, NULL);
+}
+
+void listeners_resume(struct listeners *listeners) {
+    LIST_EACH (link, &listeners->all)
+        if (timer_is_running(&listener_of(link)->pause))
+            timer_start_in(&listener_of(link)->pause, listeners->loop, 0);
+}
+
+static void reserve_descriptors(struct listener *listener) {
+    for (int fd; listener->door->is_admin && listener->reserved_count < ADMIN_DESCRIPTORS &&
+                 (fd = fcntl(listener->fd, F_DUPFD_CLOEXEC, 0)) >= 0;)
+        listener->reserved[listener->reserved_count++] = fd;
+}
+
+void listeners_reserve_descriptors(struct listeners *listeners) {
+    LIST_EACH (link, &listeners->all)
+        reserve_descriptors(listener_of(link));
+}
+
+/* Opening and closing. */
+
+static void listener_free(struct listener *listener) {
+    link_remove(&listener->link);
+    timer_stop(&listener->pause);
+    if (listener->readable)
+        event_free(listener->readable);
+    if (listener->is_bound && listener->address.any.sa_family == AF_UNIX)
+        unlink(listener->address.local.sun_path);
+    if (listener->fd >= 0)
+        close(listener->fd);
+    while (listener->reserved_count)
+        close(listener->reserved[--listener->reserved_count]);
+    door_release(listener->door);
+    tls_context_release(listener->tls);
+    free(listener);
+}
+
+void listeners_drain(struct listeners *listeners) {
+    LIST_EACH (link, &listeners->all) {
+        if (listener_of(link)->door->is_admin)
+            continue;
+        accept_some(listener_of(link), BACKLOG, false);
+        listener_free(listener_of(link));
+    }
+}
+
+void listeners_close(struct listeners *listeners) {
+    LIST_EACH (link, &listeners->all)
+        listener_free(listener_of(link));
+}
+
+/* Removes the socket file of a process that has died; anything else there is left alone. */
+static void remove_stale_socket(const struct address *address) {
+    struct stat file;
+    if (lstat(address->local.sun_path, &file) < 0 || !S_ISSOCK(file.st_mode))
+        return;
+    int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return;
+    if (connect(probe, &address->any, address->length) < 0 && errno == ECONNREFUSED)
+        unlink(address->local.sun_path);
+    close(probe);
+}
+
+/* [::] takes IPv4 clients too, unless another listener has the same port. */
+static bool is_port_shared(const struct config *config, uint16_t port) {
+    size_t users = 0;
+    for (size_t i = 0; i < config->listeners.count; i++)
+        users += config->listeners.at[i].address.location.port == port;
+    return port && users > 1;
+}
+
+static bool open_socket(struct listener *listener, bool is_ipv6_only) {
+    const struct address *address = &listener->wanted;
+    listener->fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (listener->fd < 0)
+        return false;
+    setsockopt(listener->fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    socket_set_options(listener->fd);
+    if (address->any.sa_family == AF_INET6)
+        setsockopt(listener->fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){is_ipv6_only}, sizeof(int));
+    if (address->any.sa_family == AF_UNIX)
+        remove_stale_socket(address);
+    listener->is_bound = bind(listener->fd, &address->any, address->length) == 0;
+    if (!listener->is_bound || listen(listener->fd, BACKLOG) < 0 ||
+        getsockname(listener->fd, &listener->address.any, &listener->address.length) < 0)
+        return false;
+    listener->readable = event_new(loop_base(listener->owner->loop), listener->fd,
+                                   EV_READ | EV_PERSIST, on_readable, listener);
+    return listener->readable && event_add(listener->readable, NULL) == 0;
+}
+
+/* Updating. First every socket is found or opened, and only then does anything change. */
+
+struct update {
+    struct listeners *listeners;
+    const struct config *config;
+    const struct listener_names *names;
+    struct list opened;
+};
+
+/* False with the cause in errno. */
+static bool listen_on(struct update *update, const struct listener_config *config,
+                      struct address address) {
+    bool is_admin = config == &update->config->admin;
+    LIST_EACH (link, &update->listeners->all) {
+        if (!listener_of(link)->next && listener_of(link)->door->is_admin == is_admin &&
+            address_equals(&listener_of(link)->wanted, &address)) {
+            listener_of(link)->next = config;
+            return true;
+        }
+    }
+    struct listener *listener = malloc(sizeof *listener);
+    if (!listener)
+        return false;
+    *listener = (struct listener){.owner = update->listeners,
+                                  .wanted = address,
+                                  .address = address,
+                                  .fd = -1,
+                                  .pause.on_due = on_pause_over,
+                                  .door = door_new(is_admin),
+                                  .next = config};
+    if (listener->door &&
+        open_socket(listener, is_port_shared(update->config, config->address.location.port))) {
+        list_append(&update->opened, &listener->link);
+        return true;
+    }
+    int error = errno;
+    listener_free(listener);
+    errno = error;
+    return false;
+}
+
+/* Listens on each address of a name. Returns NULL, or the cause of a failure. */
+static const char *listen_on_name(struct update *update, const struct listener_config *config) {
+    const struct location *location = &config->address.location;
+    const struct addrinfo *found;
+    const char *failure = listener_names_find(update->names, location->host, &found);
+    if (failure)
+        return failure;
+    bool is_listening = false, is_blocked = false;
+    for (const struct addrinfo *one = found; one && !is_blocked; one = one->ai_next) {
+        if (listen_on(update, config, address_with_port(one->ai_addr, location->port))) {
+            is_listening = true;
+            continue;
+        }
+        /* localhost often lists ::1 on a machine that has no IPv6. */
+        is_blocked = errno != EADDRNOTAVAIL && errno != EAFNOSUPPORT;
+        failure = errno_text(errno);
+    }
+    return is_listening && !is_blocked ? NULL : failure;
+}
+
+/* False after logging a failure. */
+static bool listen_as(struct update *update, const struct listener_config *config) {
+    const char *path = update->config->path;
+    const struct location *location = &config->address.location;
+    const char *failure = location->host.data ? listen_on_name(update, config)
+                          : listen_on(update, config, location->address) ? NULL
+                                                                         : errno_text(errno);
+    if (failure && path)
+        log_line("%s:%u: cannot listen on %s: %s", path, config->item.line, config->address.text,
+                 failure);
+    else if (failure)
+        log_line("cannot listen on %s: %s", config->address.text, failure);
+    return !failure;
+}
+
+static bool find_sockets(struct update *update) {
+    const struct config *config = update->config;
+    bool is_sound = !config->admin.address.text || listen_as(update, &config->admin);
+    for (size_t i = 0; i < config->listeners.count && is_sound; i++)
+        is_sound = listen_as(update, &config->listeners.at[i]);
+    return is_sound;
+}
+
+static void announce(const struct listener *listener, const char *what) {
+    char text[ADDRESS_TEXT_SIZE];
+    log_line("%s %s%s", what, address_format(&listener->address, text),
+             listener->tls ? " with TLS" : "");
+}
+
+static void retire(struct listener *listener) {
+    accept_some(listener, BACKLOG, false);
+    listener->door->is_closed = true;
+    announce(listener,
+             listener->door->is_admin ? "closed the admin address" : "closed the listener at");
+    listener_free(listener);
+}
+
+static void renew(struct listener *listener) {
+    struct tls_context *tls = listener->next->tls;
+    struct door *door = tls_context_admits_alike(listener->tls, tls) ? NULL : door_new(false);
+    if (door) {
+        listener->door->is_closed = true;
+        door_release(listener->door);
+        listener->door = door;
+    }
+    tls_context_release(listener->tls);
+    listener->tls = tls_context_retain(tls);
+}
+
+bool listeners_update(struct listeners *listeners, const struct config *config,
+                      const struct listener_names *names) {
+    struct update update = {.listeners = listeners, .config = config, .names = names};
+    LIST_EACH (link, &listeners->all)
+        listener_of(link)->next = NULL;
+    if (!find_sockets(&update)) {
+        LIST_EACH (link, &update.opened)
+            listener_free(listener_of(link));
+        return false;
+    }
+    LIST_EACH (link, &listeners->all)
+        (listener_of(link)->next ? renew : retire)(listener_of(link));
+    for (struct link *link; (link = list_shift(&update.opened));) {
+        listener_of(link)->tls = tls_context_retain(listener_of(link)->next->tls);
+        list_append(&listeners->all, link);
+        reserve_descriptors(listener_of(link));
+        announce(listener_of(link),
+                 listener_of(link)->door->is_admin ? "admin on" : "listening on");
+    }
+    return true;
+}

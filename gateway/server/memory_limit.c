@@ -1,0 +1,107 @@
+#include "gateway/server/memory_limit.h"
+
+#include <stdatomic.h>
+
+enum {
+    /* A client that has read nothing for this long will not read a reset either. */
+    UNREAD_SOCKET_MS = 2000,
+    /* The pause after a round that could only wait for earlier evictions to take effect. */
+    PAUSE_MS = 10,
+};
+
+static struct call_usage *call_of(struct link *link) {
+    return CONTAINER_OF(link, struct call_usage, link);
+}
+
+static size_t held_by(const struct call_usage *call) {
+    return call->account ? call->account->held : 0;
+}
+
+static uint64_t weigh_client(struct connection *connection) {
+    if (!connection->frontend)
+        return 0;
+    const struct client_usage *client = &connection->frontend->usage;
+    const struct socket *socket = &connection->socket;
+    uint64_t weight = 0;
+    size_t outside_calls = client->account->held;
+    LIST_EACH (link, &client->calls) {
+        weight += usage_memory_weight(call_of(link));
+        outside_calls -= held_by(call_of(link));
+    }
+    return weight + usage_weigh(client, outside_calls,
+                                socket_has_output(socket) ? socket->transmitted_ns : NEVER);
+}
+
+/* An evicted call is held until its client has been told, which takes a socket that is being read.
+ */
+static bool is_unread(const struct connection *connection) {
+    const struct socket *socket = &connection->socket;
+    const struct client_usage *client = &connection->frontend->usage;
+    size_t untold = 0;
+    LIST_EACH (link, &client->calls)
+        untold += call_of(link)->is_evicted ? held_by(call_of(link)) : 0;
+    return (socket_is_full(socket) && untold > SOCKET_OUTPUT_SIZE) ||
+           (socket_has_output(socket) &&
+            loop_recent(socket->loop) - socket->transmitted_ns > UNREAD_SOCKET_MS * MILLISECOND);
+}
+
+/* The heaviest calls go first, and of calls within a factor of two, the newest. What calls that
+ * have ended still hold, as on a worker thread, is on its way back: no other call is evicted for
+ * that much. */
+static size_t evict_calls(struct connection *connection, size_t amount) {
+    struct client_usage *client = &connection->frontend->usage;
+    size_t returning = client->account->held;
+    if (is_unread(connection)) {
+        connection_abandon(connection);
+        return returning;
+    }
+    uint64_t heaviest = 0;
+    LIST_EACH (link, &client->calls) {
+        uint64_t weight = call_of(link)->is_evicted ? 0 : usage_memory_weight(call_of(link));
+        heaviest = weight > heaviest ? weight : heaviest;
+        returning -= call_of(link)->is_evicted ? 0 : held_by(call_of(link));
+    }
+    size_t freed = 0;
+    for (struct link *link = client->calls.last; link && returning + freed < amount;
+         link = link->previous) {
+        struct call_usage *call = call_of(link);
+        if (call->is_evicted || usage_memory_weight(call) < heaviest / 2)
+            continue;
+        freed += held_by(call);
+        usage_evict(call, "memory (limits.buffered_bytes)");
+    }
+    return freed;
+}
+
+static size_t needed(struct shared_resource *resource) {
+    return budget_excess();
+}
+
+static void on_shortage(void *argument) {
+    struct memory_limit *limit = argument;
+    if (clock_now() >= atomic_load(&limit->next_round_ns))
+        shortage_raise(limit->shortage);
+}
+
+static void on_round_over(struct shared_resource *resource, uint64_t heaviest, size_t freed) {
+    struct memory_limit *limit = CONTAINER_OF(resource, struct memory_limit, resource);
+    if (!budget_excess())
+        return;
+    if (freed)
+        shortage_raise(limit->shortage);
+    else
+        atomic_store(&limit->next_round_ns, clock_now() + PAUSE_MS * MILLISECOND);
+}
+
+bool memory_limit_init(struct memory_limit *limit, size_t reactor_count) {
+    *limit = (struct memory_limit){.resource = {weigh_client, evict_calls, needed, on_round_over}};
+    limit->shortage = shortage_new(&limit->resource, reactor_count);
+    if (limit->shortage)
+        budget_on_shortage(on_shortage, limit);
+    return limit->shortage != NULL;
+}
+
+void memory_limit_fini(struct memory_limit *limit) {
+    budget_on_shortage(NULL, NULL);
+    shortage_free(limit->shortage);
+}

@@ -1,0 +1,198 @@
+#include "gateway/admin/overview.h"
+
+#include "engine/engine.h"
+#include "engine/slots/worker.h"
+#include "gateway/config/certificates.h"
+#include "gateway/server/gateway.h"
+#include "rpc/base/budget.h"
+#include "rpc/base/name_table.h"
+
+#include <stdio.h>
+
+/* Each function here returns false, or NULL, when memory runs out. */
+
+struct builder {
+    struct arena *arena;
+    struct device_overview **next_device;
+    struct name_table device_names;
+};
+
+/* Prometheus refuses two series with the same labels. Yet the endpoints that `expect` misses all
+ * have one name, and a file may list an address twice. `taken` counts the uses of each name. */
+static const char *make_unique(struct builder *builder, struct name_table *taken,
+                               const char *prefix, const char *name) {
+    size_t size = strlen(prefix) + strlen(name) + sizeof "/ #" + NUMBER_TEXT_SIZE;
+    char *unique = arena_allocate(builder->arena, size, 1);
+    size_t *own_uses = arena_allocate(builder->arena, 1, sizeof *own_uses);
+    if (!unique || !own_uses)
+        return NULL;
+    char *end = unique + sprintf(unique, "%s%s%s", prefix, *prefix ? "/" : "", name);
+    size_t *uses = name_table_find(taken, text_of(unique));
+    while (uses && name_table_find(taken, text_of(unique)))
+        sprintf(end, " #%zu", ++*uses);
+    *own_uses = 1;
+    return name_table_add(taken, text_of(unique), own_uses) ? unique : NULL;
+}
+
+static struct device_overview *append_device(struct builder *builder, const char *upstream,
+                                             const char *name) {
+    struct device_overview *device = arena_allocate(builder->arena, 1, sizeof *device);
+    if (!device || !(device->name = make_unique(builder, &builder->device_names, upstream, name)))
+        return NULL;
+    *builder->next_device = device;
+    builder->next_device = &device->next;
+    return device;
+}
+
+/* `upstream` is empty for a device that has a name of its own. */
+static struct device_overview *add_device(struct builder *builder, const char *upstream,
+                                          struct device *device) {
+    struct device_settings settings = device_settings(device);
+    struct device_load load = device_load(device);
+    struct device_overview *added = append_device(builder, upstream, settings.name);
+    if (!added)
+        return NULL;
+    added->slots = settings.slots;
+    added->queue_limit = settings.queue_limit;
+    added->running = load.running;
+    added->queued = load.queued;
+    histogram_add(&added->waits, device_waits(device));
+    return added;
+}
+
+static bool add_named_devices(struct builder *builder, struct gateway *gateway) {
+    const struct config *config = gateway->plan->config;
+    for (size_t i = 0; i < config->devices.count; i++) {
+        struct device *device =
+            registry_find(&gateway->directory.devices, config->devices.at[i].item.name);
+        if (device && !add_device(builder, "", device))
+            return false;
+    }
+    return true;
+}
+
+static bool add_local_devices(struct builder *builder, struct engine *engine) {
+    struct device_report reports[ENGINE_MOST_DEVICES];
+    size_t count = engine_list_devices(engine, reports);
+    for (const struct device_report *report = reports; report < reports + count; report++) {
+        struct device_overview *added = append_device(builder, "", report->name);
+        if (!added)
+            return false;
+        *added = (struct device_overview){.name = added->name,
+                                          .slots = report->slots,
+                                          .queue_limit = report->queue_limit,
+                                          .running = report->running,
+                                          .queued = report->queued,
+                                          .has_memory = true,
+                                          .memory_bytes = report->memory_bytes,
+                                          .used_bytes = report->used_bytes,
+                                          .pinned_bytes = report->pinned_bytes};
+        histogram_add(&added->waits, report->waits);
+    }
+    return true;
+}
+
+static bool name_device(struct builder *builder, struct gateway *gateway, const char *upstream,
+                        struct device *device, const char **out) {
+    if (!device)
+        return true;
+    *out = device_settings(device).name;
+    if (registry_find(&gateway->directory.devices, *out) == device)
+        return true;
+    const struct device_overview *own = add_device(builder, upstream, device);
+    *out = own ? own->name : NULL;
+    return own != NULL;
+}
+
+static bool add_upstream(struct builder *builder, struct gateway *gateway, struct cluster *cluster,
+                         struct upstream_overview *out) {
+    struct roster *roster = cluster_roster(cluster);
+    struct name_table names = {0};
+    *out = (struct upstream_overview){
+        cluster->name, arena_allocate(builder->arena, roster->count, sizeof *out->endpoints),
+        roster->count};
+    bool is_sound = out->endpoints != NULL;
+    for (size_t i = 0; i < roster->count && is_sound; i++) {
+        struct backend *backend = roster->seats[i].backend;
+        struct endpoint_overview *endpoint = &out->endpoints[i];
+        endpoint->name = make_unique(builder, &names, "", backend->name);
+        endpoint->health = backend_health(backend);
+        is_sound = endpoint->name && name_device(builder, gateway, cluster->name,
+                                                 worker_device(backend), &endpoint->device);
+    }
+    name_table_fini(&names);
+    roster_release(roster);
+    return is_sound;
+}
+
+static bool add_upstreams_and_devices(struct overview *overview, struct gateway *gateway) {
+    struct builder builder = {.arena = &overview->arena, .next_device = &overview->devices};
+    overview->upstream_count = gateway->plan->config->upstreams.count;
+    overview->upstreams =
+        arena_allocate(builder.arena, overview->upstream_count + 1, sizeof *overview->upstreams);
+    bool is_sound = overview->upstreams && add_named_devices(&builder, gateway) &&
+                    add_local_devices(&builder, gateway->engine);
+    for (size_t i = 0; i < overview->upstream_count && is_sound; i++)
+        is_sound =
+            add_upstream(&builder, gateway, gateway->plan->clusters[i], &overview->upstreams[i]);
+    name_table_fini(&builder.device_names);
+    return is_sound;
+}
+
+static bool add_routes(struct overview *overview, const struct ledger *ledger) {
+    overview->route_count = ledger_account_count(ledger);
+    overview->routes =
+        arena_allocate(&overview->arena, overview->route_count, sizeof *overview->routes);
+    for (size_t i = 0; overview->routes && i < overview->route_count; i++)
+        ledger_read(ledger, i, &overview->routes[i]);
+    return overview->routes != NULL;
+}
+
+struct certificate_list {
+    struct arena *arena;
+    struct certificate_overview **next;
+    struct name_table paths;
+    bool is_broken;
+};
+
+static void add_certificate(const struct certificate_file *file, void *argument) {
+    struct certificate_list *list = argument;
+    if (file->certificates.file == TLS_FILE_CA ||
+        name_table_find(&list->paths, text_of(file->path)))
+        return;
+    struct certificate_overview *added = arena_allocate(list->arena, 1, sizeof *added);
+    if (!added || !name_table_add(&list->paths, text_of(file->path), added)) {
+        list->is_broken = true;
+        return;
+    }
+    *added =
+        (struct certificate_overview){NULL, file->path, tls_earliest_expiry(file->certificates)};
+    *list->next = added;
+    list->next = &added->next;
+}
+
+static bool add_certificates(struct overview *overview, const struct config *config) {
+    struct certificate_list list = {.arena = &overview->arena, .next = &overview->certificates};
+    config_each_certificate_file(config, add_certificate, &list);
+    name_table_fini(&list.paths);
+    return !list.is_broken;
+}
+
+bool overview_init(struct overview *overview, struct gateway *gateway) {
+    *overview = (struct overview){.is_draining = gateway->state != GATEWAY_SERVING,
+                                  .uptime_ns = loop_now(gateway->loop) - gateway->started_ns,
+                                  .workers = gateway->reactor_count,
+                                  .buffered_bytes = budget_used(),
+                                  .dropped_log_lines = log_writer_dropped(gateway->access_log),
+                                  .reloads = gateway->reloads,
+                                  .handshakes = handshakes_read()};
+    for (size_t i = 0; i < gateway->reactor_count; i++)
+        overview->connections += reactor_connection_count(gateway->reactors[i]);
+    return add_routes(overview, gateway->plan->ledger) &&
+           add_certificates(overview, gateway->plan->config) &&
+           add_upstreams_and_devices(overview, gateway);
+}
+
+void overview_fini(struct overview *overview) {
+    arena_fini(&overview->arena);
+}

@@ -1,0 +1,51 @@
+/* One thread with one loop. It owns its client connections, its upstream connections and their
+ * calls. These functions are for the control thread, and work by mail. */
+#pragma once
+
+#include "gateway/routing/plan.h"
+#include "gateway/server/listener.h"
+#include "gateway/server/shortage.h"
+#include "gateway/stats/log_writer.h"
+
+struct reactor;
+
+/* Embedded by whoever starts reactors. Both run on the control thread. */
+struct overseer {
+    struct loop *loop;
+    /* A step of a reload is over. */
+    void (*on_reloaded)(struct overseer *overseer, bool has_succeeded);
+    /* A drain has left the reactor no client. */
+    void (*on_drained)(struct overseer *overseer);
+};
+
+/* Starts the thread. It needs a plan before any client. NULL on failure, with the cause in errno.
+ */
+struct reactor *reactor_new(struct overseer *overseer, size_t index, struct log_writer *access_log);
+
+/* Has its clients give way in that shortage. Before it has a plan. */
+void reactor_join_shortage(struct reactor *reactor, struct shortage *shortage);
+
+enum reload_step {
+    RELOAD_PREPARE, /* Make a router for the plan. One of the others must follow. */
+    RELOAD_SWITCH,  /* Route new calls by it, and drain the clients of doors that have closed. */
+    RELOAD_DISCARD,
+};
+
+/* The plan is borrowed until on_reloaded, and there may be no other step before that. */
+void reactor_reload(struct reactor *reactor, enum reload_step step, struct plan *plan);
+
+/* Takes `fd`, a new client. */
+void reactor_adopt(struct reactor *reactor, int fd, struct door *door, struct tls_context *tls);
+size_t reactor_connection_count(struct reactor *reactor);
+
+/* Has it refresh its fleet. */
+void reactor_notify(struct reactor *reactor);
+
+/* At most once. No client may be adopted afterwards. */
+void reactor_drain(struct reactor *reactor);
+
+/* Closes whatever is left, and joins the thread. */
+void reactor_stop(struct reactor *reactor);
+/* Only once every reactor has stopped and the control loop has turned, since they mail one another.
+ */
+void reactor_free(struct reactor *reactor);

@@ -1,0 +1,158 @@
+#include "gateway/server/reload.h"
+
+#include "gateway/config/certificates.h"
+#include "rpc/base/budget.h"
+#include "rpc/base/log.h"
+
+#include <sys/stat.h>
+
+enum {
+    /* Beyond this, endpoints that DNS has yet to list count as missing until it does. */
+    DISCOVERY_MS = 2500,
+    /* Beyond this, a listener's name has failed to resolve. */
+    LISTENER_NAMES_MS = 30000,
+    POLL_MS = 5,
+};
+
+/* What a configuration needs before it can come into force. */
+struct preparation {
+    struct plan *plan;
+    struct listener_names *names;
+    struct engine_update *engine;
+};
+
+static void wake_up(struct timer *timer) {}
+
+/* Without discovery, the first calls would fail for want of an answer that is a millisecond away.
+ */
+static void await_names(struct gateway *gateway, const struct config *config,
+                        const struct listener_names *names) {
+    struct timer poll = {.on_due = wake_up};
+    for (int64_t start_ns = loop_now(gateway->loop); gateway->state == GATEWAY_SERVING;) {
+        int64_t waited_ms = (loop_now(gateway->loop) - start_ns) / MILLISECOND;
+        if ((waited_ms >= DISCOVERY_MS || directory_has_discovered(config)) &&
+            (waited_ms >= LISTENER_NAMES_MS || listener_names_are_resolved(names)))
+            break;
+        timer_start_in(&poll, gateway->loop, POLL_MS * MILLISECOND);
+        loop_turn(gateway->loop, true);
+    }
+    timer_stop(&poll);
+}
+
+/* Returns once every reactor has taken the step, and whether they all succeeded. */
+static bool run_on_reactors(struct gateway *gateway, enum reload_step step, struct plan *plan) {
+    gateway->reloading_count = gateway->reactor_count;
+    gateway->has_reactor_failed = false;
+    for (size_t i = 0; i < gateway->reactor_count; i++)
+        reactor_reload(gateway->reactors[i], step, plan);
+    while (gateway->reloading_count)
+        loop_turn(gateway->loop, true);
+    return !gateway->has_reactor_failed;
+}
+
+/* All that can fail, short of the listeners. Takes `config`. False after logging a failure. */
+static bool prepare(struct gateway *gateway, struct config *config, struct preparation *out) {
+    out->names = listener_names_new(config);
+    if (!out->names || !directory_resolve(&gateway->directory, config)) {
+        log_line("cannot start resolving names");
+        config_free(config);
+        return false;
+    }
+    await_names(gateway, config, out->names);
+    out->plan = plan_new(config, &gateway->directory, &gateway->fleet, gateway->plan);
+    if (out->plan)
+        out->plan->engine = gateway->engine;
+    if (!out->plan || !run_on_reactors(gateway, RELOAD_PREPARE, out->plan)) {
+        log_line("out of memory");
+        return false;
+    }
+    struct status status = engine_prepare(gateway->engine, &config->engine.settings, &out->engine);
+    bool is_prepared = status.code == RPC_OK;
+    if (!is_prepared)
+        log_line("cannot configure the engine: %s", status_message(&status).data);
+    status_fini(&status);
+    return is_prepared;
+}
+
+/* False if some upstream or device could not be brought into line. */
+static bool commit(struct gateway *gateway, const struct preparation *prepared) {
+    struct plan *plan = prepared->plan;
+    budget_set_limit(plan->config->limits.buffered_bytes);
+    engine_commit(prepared->engine);
+    bool is_whole = directory_settle(&gateway->directory, plan->config);
+    is_whole &= fleet_refresh(&gateway->fleet);
+    admin_sweep(&gateway->admin);
+    catalog_take_over(plan->catalog);
+    plan_release(gateway->plan);
+    gateway->plan = plan;
+    return run_on_reactors(gateway, RELOAD_SWITCH, plan) && is_whole;
+}
+
+enum applied gateway_apply(struct gateway *gateway, struct config *config) {
+    struct preparation prepared = {0};
+    enum applied applied = APPLIED_NOTHING;
+    if (prepare(gateway, config, &prepared) && gateway->state == GATEWAY_SERVING &&
+        (gateway->plan || log_writer_open(gateway->access_log, config->access_log)) &&
+        listeners_update(&gateway->listeners, config, prepared.names)) {
+        applied = commit(gateway, &prepared) ? APPLIED_ALL : APPLIED_IN_PART;
+    } else {
+        engine_discard(prepared.engine);
+        run_on_reactors(gateway, RELOAD_DISCARD, NULL);
+        directory_settle(&gateway->directory, gateway->plan ? gateway->plan->config : NULL);
+        plan_release(prepared.plan);
+    }
+    listener_names_release(prepared.names);
+    return applied;
+}
+
+/* NULL after logging its mistakes. */
+static struct config *read_again(const struct config *current) {
+    const char *path = current->path;
+    struct stat file;
+    if (stat(path, &file) == 0 && !S_ISREG(file.st_mode)) { /* A pipe would block this thread. */
+        log_line("%s: is not a regular file, so it cannot be read again", path);
+        return NULL;
+    }
+    struct string errors = {0};
+    struct config *config = config_from_file(path, &errors);
+    if (config && !config_keeps_valid_certificates(config, current, &errors)) {
+        config_free(config);
+        config = NULL;
+    }
+    for (struct text rest = string_text(&errors); rest.length;) {
+        struct text line = text_split(&rest, '\n');
+        log_line("%.*s", TEXT_ARGS(line));
+    }
+    string_fini(&errors);
+    return config;
+}
+
+static void name_what_needs_a_restart(const struct gateway *gateway) {
+    const struct config *config = gateway->plan->config;
+    if (config->workers != gateway->reactor_count)
+        log_line("workers stays at %zu: a change needs a restart", gateway->reactor_count);
+    if (!directory_uses_resolvers_of(&gateway->directory, config))
+        log_line("resolvers stay as they were: a change needs a restart");
+}
+
+void gateway_reload(struct gateway *gateway) {
+    if (!gateway->plan->config->path) {
+        log_line("there is no file to reload: the configuration came from flags");
+        return;
+    }
+    struct config *config = read_again(gateway->plan->config);
+    enum applied applied = config ? gateway_apply(gateway, config) : APPLIED_NOTHING;
+    bool has_failed = applied != APPLIED_ALL;
+    ++*(has_failed ? &gateway->reloads.failed : &gateway->reloads.succeeded);
+    gateway->reloads.has_last_failed = has_failed;
+    log_writer_open(gateway->access_log, gateway->plan->config->access_log);
+    if (!has_failed) {
+        name_what_needs_a_restart(gateway);
+        log_line("reloaded %s", gateway->plan->config->path);
+    } else if (applied == APPLIED_IN_PART) {
+        log_line("the reload failed: memory ran out, and some upstreams keep their old endpoints "
+                 "until the next reload");
+    } else {
+        log_line("the reload failed: keeping the configuration in force");
+    }
+}

@@ -1,0 +1,128 @@
+#include "gateway/stats/access_log.h"
+
+#include <time.h>
+
+enum {
+    BATCH_SIZE = 60 << 10, /* So that with the line that passes it, a batch fits 64 KiB. */
+    /* A client chooses these texts. Clipped, a line of printable ones fits one write to a pipe. */
+    LONG_TEXT_SIZE = 1024,
+    SHORT_TEXT_SIZE = 256,
+};
+
+#define KEY(name) TEXT(",\"" name "\":")
+
+static void hand_over(struct access_log *log) {
+    timer_stop(&log->delay);
+    log_writer_submit(log->writer, &log->lines, log->line_count);
+    log->line_count = 0;
+}
+
+static void on_delay_over(struct timer *timer) {
+    hand_over(CONTAINER_OF(timer, struct access_log, delay));
+}
+
+void access_log_init(struct access_log *log, struct log_writer *writer, struct loop *loop) {
+    *log = (struct access_log){.writer = writer, .loop = loop, .delay.on_due = on_delay_over};
+}
+
+void access_log_fini(struct access_log *log) {
+    if (log->line_count)
+        hand_over(log);
+}
+
+static void begin_batch(struct access_log *log) {
+    struct timespec wall;
+    clock_gettime(CLOCK_REALTIME, &wall);
+    int64_t now_ns = loop_now(log->loop);
+    log->wall_offset_ns = wall.tv_sec * SECOND + wall.tv_nsec - now_ns;
+    timer_start(&log->delay, log->loop, now_ns + ACCESS_LOG_DELAY_MS * MILLISECOND);
+}
+
+/* Fields. printf would cost more than all the rest of a line. */
+
+static void add_digits(struct string *line, uint64_t value) {
+    char digits[NUMBER_TEXT_SIZE];
+    string_add(line, text_from_number(value, digits));
+}
+
+static void add_thousandths(struct string *line, uint64_t value) {
+    char fraction[] = {'.', (char)('0' + value / 100 % 10), (char)('0' + value / 10 % 10),
+                       (char)('0' + value % 10)};
+    string_add(line, (struct text){fraction, sizeof fraction});
+}
+
+static void add_number(struct string *line, struct text key, uint64_t value) {
+    string_add(line, key);
+    add_digits(line, value);
+}
+
+static void add_milliseconds(struct string *line, struct text key, int64_t duration_ns) {
+    add_number(line, key, (uint64_t)(duration_ns / MILLISECOND));
+    add_thousandths(line, (uint64_t)duration_ns / 1000);
+}
+
+static void add_text(struct string *line, struct text key, struct text text, size_t limit) {
+    if (!text.length)
+        return;
+    string_add(line, key);
+    string_add_json(line, text_clip(text, limit));
+}
+
+static void add_time(struct access_log *log, int64_t now_ns) {
+    int64_t wall_ns = now_ns + log->wall_offset_ns;
+    if (log->second != wall_ns / SECOND) {
+        struct tm parts;
+        log->second = wall_ns / SECOND;
+        strftime(log->second_text, sizeof log->second_text, "%FT%T",
+                 gmtime_r(&(time_t){log->second}, &parts));
+    }
+    string_add(&log->lines, TEXT("{\"time\":\""));
+    string_add(&log->lines, (struct text){log->second_text, sizeof log->second_text - 1});
+    add_thousandths(&log->lines, (uint64_t)(wall_ns / MILLISECOND));
+    string_add(&log->lines, TEXT("Z\""));
+}
+
+static void add_request(struct string *line, const struct request *request) {
+    const struct headers *headers = &request->headers;
+    add_text(line, KEY("client"), headers_find(headers, TEXT("x-forwarded-for")), SHORT_TEXT_SIZE);
+    add_text(line, KEY("method"), request->method, SHORT_TEXT_SIZE);
+    add_text(line, KEY("path"), request->path, LONG_TEXT_SIZE);
+    add_text(line, KEY("request_id"), headers_find(headers, TEXT("x-request-id")), SHORT_TEXT_SIZE);
+    add_text(line, KEY("traceparent"), headers_find(headers, TEXT("traceparent")), SHORT_TEXT_SIZE);
+}
+
+static void add_outcome(struct string *line, const struct access_entry *entry) {
+    const struct notes *notes = entry->request->notes;
+    const char *endpoint = entry->status->endpoint;
+    add_text(line, KEY("route"), entry->route, SHORT_TEXT_SIZE);
+    add_text(line, KEY("upstream"), entry->upstream, SHORT_TEXT_SIZE);
+    add_text(line, KEY("endpoint"), text_of(endpoint ? endpoint : ""), SHORT_TEXT_SIZE);
+    add_text(line, KEY("code"), text_of(rpc_code_name(entry->code)), SHORT_TEXT_SIZE);
+    if (notes->http_status && (!entry->request->is_grpc || notes->http_status != 200))
+        add_number(line, KEY("http_status"), notes->http_status);
+    add_text(line, KEY("message"), status_message(entry->status), LONG_TEXT_SIZE);
+    if (notes->total) {
+        add_number(line, TEXT(",\"coverage\":\""), notes->succeeded);
+        add_number(line, TEXT("/"), notes->total);
+        string_add(line, TEXT("\""));
+    }
+    if (notes->retries)
+        add_number(line, KEY("retries"), notes->retries);
+    if (notes->hedges)
+        add_number(line, KEY("hedges"), notes->hedges);
+    add_milliseconds(line, KEY("duration_ms"), entry->now_ns - entry->request->arrival_ns);
+    add_milliseconds(line, KEY("queue_ms"), notes->queued_ns);
+    add_number(line, KEY("request_bytes"), notes->request_bytes);
+    add_number(line, KEY("reply_bytes"), notes->reply_bytes);
+}
+
+void access_log_add(struct access_log *log, const struct access_entry *entry) {
+    if (log->line_count++ == 0)
+        begin_batch(log);
+    add_time(log, entry->now_ns);
+    add_request(&log->lines, entry->request);
+    add_outcome(&log->lines, entry);
+    string_add(&log->lines, TEXT("}\n"));
+    if (log->lines.length >= BATCH_SIZE)
+        hand_over(log);
+}

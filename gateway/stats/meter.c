@@ -1,0 +1,63 @@
+#include "gateway/stats/meter.h"
+
+struct meter meter_of(const struct ledger *ledger, const struct route_config *route, size_t reactor,
+                      struct access_log *log) {
+    struct meter meter = {.page = ledger_page(ledger, route, reactor), .log = log};
+    if (route) {
+        meter.route = text_of(route->match);
+        meter.upstream = text_of(route->upstream_name);
+    }
+    return meter;
+}
+
+/* What an HTTP server means by a status. grpc_code_from_http differs: it is for a status that came
+ * where gRPC was expected, and so from some proxy on the way. */
+static enum rpc_code code_of_http_reply(unsigned http_status) {
+    if (http_status < 400)
+        return RPC_OK;
+    switch (http_status) {
+    case 401:
+        return RPC_UNAUTHENTICATED;
+    case 403:
+        return RPC_PERMISSION_DENIED;
+    case 404:
+        return RPC_NOT_FOUND;
+    case 408:
+    case 504:
+        return RPC_DEADLINE_EXCEEDED;
+    case 409:
+        return RPC_ABORTED;
+    case 429:
+        return RPC_RESOURCE_EXHAUSTED;
+    case 501:
+        return RPC_UNIMPLEMENTED;
+    case 502:
+    case 503:
+        return RPC_UNAVAILABLE;
+    default:
+        return http_status < 500 ? RPC_INVALID_ARGUMENT : RPC_INTERNAL;
+    }
+}
+
+static enum fanout_outcome outcome_of(const struct notes *notes, enum rpc_code code) {
+    return code != RPC_OK ? FANOUT_FAILED : notes->is_degraded ? FANOUT_DEGRADED : FANOUT_COMPLETE;
+}
+
+void meter_finish(const struct meter *meter, const struct request *request,
+                  const struct status *status) {
+    const struct notes *notes = request->notes;
+    int64_t now_ns = loop_now(meter->log->loop);
+    enum rpc_code code =
+        status->code == RPC_OK ? code_of_http_reply(notes->http_status) : status->code;
+    counter_add(&meter->page->codes[code], 1);
+    histogram_note(&meter->page->duration, now_ns - request->arrival_ns);
+    if (notes->retries || notes->hedges) {
+        counter_add(&meter->page->retries, notes->retries);
+        counter_add(&meter->page->hedges, notes->hedges);
+    }
+    if (notes->total)
+        counter_add(&meter->page->fanouts[outcome_of(notes, code)], 1);
+    if (log_writer_is_on(meter->log->writer))
+        access_log_add(meter->log, &(struct access_entry){request, status, code, meter->route,
+                                                          meter->upstream, now_ns});
+}
