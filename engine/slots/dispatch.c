@@ -45,9 +45,9 @@ struct dispatch {
     int64_t hold_limit_ns; /* Zero unless the slot is held beyond a cancel. */
     struct caller caller;
     struct call *work;
-    const char *endpoint_name; /* It lasts as long as `work`. */
-    bool is_preempted;         /* `work` was cancelled, and another will follow. */
-    bool has_head;             /* The caller has had one, maybe from an earlier `work`. */
+    const char *subchannel_name; /* It lasts as long as `work`. */
+    bool is_preempted;           /* `work` was cancelled, and another will follow. */
+    bool has_head;               /* The caller has had one, maybe from an earlier `work`. */
     uint64_t head_hash;
     int64_t spoke_ns; /* When the reply's data began, or zero. */
     size_t reply_uncredited;
@@ -148,7 +148,7 @@ static void let_flow(struct dispatch *self) {
         call_half_close(self->work);
 }
 
-static void run(struct slot_wait *wait, struct endpoint *endpoint, struct device *device) {
+static void run(struct slot_wait *wait, struct subchannel *subchannel, struct device *device) {
     struct dispatch *self = CONTAINER_OF(wait, struct dispatch, wait);
     timer_stop(&self->timer);
     self->device = device;
@@ -161,7 +161,7 @@ static void run(struct slot_wait *wait, struct endpoint *endpoint, struct device
     if (device && device_shed(device, &wait->claimant, self->started_ns)) {
         call_fail(&self->call, RPC_DEADLINE_EXCEEDED,
                   "upstream %s: the wait for device %s left too little time for the call",
-                  wait->upstream->cluster->name, device_settings(device).name);
+                  wait->channel->cluster->name, device_settings(device).name);
         return;
     }
     struct device_settings settings =
@@ -169,9 +169,9 @@ static void run(struct slot_wait *wait, struct endpoint *endpoint, struct device
     bool holds = settings.on_cancel == ON_CANCEL_HOLD;
     self->hold_limit_ns = holds ? settings.hold_limit_ns : 0;
     self->request.deadline_ns = holds ? NEVER : wait->claimant.deadline_ns;
-    trail_note(wait->trail, endpoint);
-    self->endpoint_name = endpoint->backend->name;
-    self->work = endpoint_call_new(endpoint, &self->request, &self->caller);
+    trail_note(wait->trail, subchannel);
+    self->subchannel_name = subchannel->backend->name;
+    self->work = subchannel_call_new(subchannel, &self->request, &self->caller);
     if (!self->work) {
         call_fail_to_hold(&self->call);
         return;
@@ -363,7 +363,7 @@ static void dispatch_describe(struct call *call, struct string *out) {
     else if (self->work)
         call_describe(self->work, out);
     else
-        string_printf(out, "a slot for upstream %s (device %s)", self->wait.upstream->cluster->name,
+        string_printf(out, "a slot for upstream %s (device %s)", self->wait.channel->cluster->name,
                       device_settings(device).name);
 }
 
@@ -388,8 +388,8 @@ static void dispatch_stop(struct call *call) {
         release_slot(self);
         return;
     }
-    call->status.endpoint = self->endpoint_name;
-    if (self->hold_limit_ns && self->is_ready && endpoint_call_has_left(self->work) &&
+    call->status.endpoint = self->subchannel_name;
+    if (self->hold_limit_ns && self->is_ready && subchannel_call_has_left(self->work) &&
         delivery_may_have_started_work(&self->delivery)) {
         /* The one inner call that outlives its maker. It borrows nothing, now that it has left. */
         call_credit(self->work, self->reply_uncredited);
@@ -430,7 +430,7 @@ static struct call *dispatch_new(const struct gate *gate, const struct attempt *
         .crediting.run = credit_early,
         .holder.on_preempt = on_preempt,
         .caller.ops = &caller_ops};
-    call_init(&self->call, &ops, attempt->upstream->loop, attempt->caller);
+    call_init(&self->call, &ops, attempt->channel->loop, attempt->caller);
     slot_wait_init(&self->wait, &self->call, gate, attempt, run);
     return &self->call;
 }

@@ -3,31 +3,33 @@
 #include "engine/slots/dispatch.h"
 #include "rpc/call/usage.h"
 
-_Static_assert((int)PRIORITY_COUNT == (int)WATCH_RANKS, "a priority is a rank among watches");
+_Static_assert((int)PRIORITY_COUNT == (int)WATCHER_RANKS, "a priority is a rank among watches");
 
-static struct device *device_of(const struct endpoint *endpoint) {
-    return worker_device(endpoint->backend);
+static struct device *device_of(const struct subchannel *subchannel) {
+    return worker_device(subchannel->backend);
 }
 
 static size_t count_candidates(const struct slot_wait *self) {
-    return self->is_pinned ? 1 : self->upstream->lineup->count;
+    return self->is_pinned ? 1 : self->channel->subchannel_list->count;
 }
 
 /* A worker that fails its calls at once always has a free slot, so it gets only its own turns. */
-static bool will_do(const struct slot_wait *self, const struct endpoint *endpoint) {
-    bool is_worse = endpoint_is_failing(endpoint) && !endpoint_is_failing(self->choice);
-    return endpoint_will_do(endpoint, self->is_last_resort) && !is_worse &&
-           (endpoint == self->choice || !trail_has(self->trail, endpoint));
+static bool will_do(const struct slot_wait *self, const struct subchannel *subchannel) {
+    bool is_worse = subchannel_is_failing(subchannel) && !subchannel_is_failing(self->choice);
+    return subchannel_is_usable(subchannel, self->accepts_last_resort) && !is_worse &&
+           (subchannel == self->choice || !trail_has(self->trail, subchannel));
 }
 
 /* In order of preference: the balancer's choice, then the others in turn. NULL if it will not do.
  */
-static struct endpoint *candidate(const struct slot_wait *self, size_t rank) {
+static struct subchannel *candidate(const struct slot_wait *self, size_t rank) {
     CHECK(self->choice);
-    const struct lineup *lineup = self->upstream->lineup;
-    struct endpoint *endpoint =
-        rank ? lineup_at(lineup, (self->choice->index + rank) % lineup->count) : self->choice;
-    return will_do(self, endpoint) ? endpoint : NULL;
+    const struct subchannel_list *subchannel_list = self->channel->subchannel_list;
+    struct subchannel *subchannel =
+        rank ? subchannel_list_at(subchannel_list,
+                                  (self->choice->index + rank) % subchannel_list->count)
+             : self->choice;
+    return will_do(self, subchannel) ? subchannel : NULL;
 }
 
 static void forget_ticket(struct slot_wait *self) {
@@ -39,18 +41,18 @@ static void forget_ticket(struct slot_wait *self) {
 void slot_wait_stop(struct slot_wait *self) {
     ticket_withdraw(self->ticket);
     forget_ticket(self);
-    link_remove(&self->watch.link);
+    link_remove(&self->watcher.link);
 }
 
-static void finish(struct slot_wait *self, struct endpoint *endpoint, struct device *device) {
+static void finish(struct slot_wait *self, struct subchannel *subchannel, struct device *device) {
     slot_wait_stop(self);
-    self->on_slot(self, endpoint, device);
+    self->on_slot(self, subchannel, device);
 }
 
 /* Whoever made this call makes another, which keeps its turn. */
 static void start_over(struct slot_wait *self) {
     struct status status = status_new(RPC_UNAVAILABLE, "the endpoints of upstream %s changed",
-                                      self->upstream->cluster->name);
+                                      self->channel->cluster->name);
     status.replay = REPLAY_UNSENT;
     call_end(self->call, status);
 }
@@ -61,13 +63,14 @@ static void fail_as_full(struct slot_wait *self, struct device *device, const ch
     struct device_settings settings = device_settings(device);
     call_fail(self->call, RPC_RESOURCE_EXHAUSTED,
               "upstream %s: the queue of device %s is full (queue_limit: %zu)%s",
-              self->upstream->cluster->name, settings.name, settings.queue_limit, outcome);
+              self->channel->cluster->name, settings.name, settings.queue_limit, outcome);
 }
 
-static bool join_queue(struct slot_wait *self, const struct endpoint *endpoint) {
-    size_t place =
-        self->is_pinned ? 0 : self->upstream->lineup->roster->seats[endpoint->index].place;
-    return ticket_join(self->ticket, place, device_of(endpoint), self->was_admitted);
+static bool join_queue(struct slot_wait *self, const struct subchannel *subchannel) {
+    size_t place = self->is_pinned
+                       ? 0
+                       : self->channel->subchannel_list->roster->seats[subchannel->index].place;
+    return ticket_join(self->ticket, place, device_of(subchannel), self->was_admitted);
 }
 
 static void join_queues(struct slot_wait *self) {
@@ -80,21 +83,21 @@ static void join_queues(struct slot_wait *self) {
     struct device *full = NULL;
     bool is_queued = false;
     for (size_t rank = 0; rank < count_candidates(self); rank++) {
-        const struct endpoint *endpoint = candidate(self, rank);
-        if (!endpoint)
+        const struct subchannel *subchannel = candidate(self, rank);
+        if (!subchannel)
             continue;
-        if (join_queue(self, endpoint))
+        if (join_queue(self, subchannel))
             is_queued = true;
         else
-            full = device_of(endpoint);
+            full = device_of(subchannel);
     }
     if (is_queued) {
         self->was_admitted |= !self->claimant.is_provisional;
-        list_append(&self->upstream->watches, &self->watch.link);
+        list_append(&self->channel->watchers, &self->watcher.link);
     } else if (full) {
         fail_as_full(self, full, "");
     } else {
-        call_end(self->call, endpoint_down_status(self->choice));
+        call_end(self->call, subchannel_down_status(self->choice));
     }
 }
 
@@ -102,9 +105,9 @@ void slot_wait_start(struct slot_wait *self, bool is_provisional) {
     slot_wait_stop(self);
     self->claimant.is_provisional = is_provisional;
     for (size_t rank = 0; rank < count_candidates(self); rank++) {
-        struct endpoint *endpoint = candidate(self, rank);
-        if (endpoint && (!device_of(endpoint) || device_try_take(device_of(endpoint)))) {
-            finish(self, endpoint, device_of(endpoint));
+        struct subchannel *subchannel = candidate(self, rank);
+        if (subchannel && (!device_of(subchannel) || device_try_take(device_of(subchannel)))) {
+            finish(self, subchannel, device_of(subchannel));
             return;
         }
     }
@@ -112,16 +115,17 @@ void slot_wait_start(struct slot_wait *self, bool is_provisional) {
 }
 
 /* Workers may share a device, and the balancer's choice dates from before the wait. */
-static struct endpoint *pick_on_device(const struct slot_wait *self, const struct device *device) {
-    struct endpoint *best = NULL;
+static struct subchannel *pick_on_device(const struct slot_wait *self,
+                                         const struct device *device) {
+    struct subchannel *best = NULL;
     for (size_t rank = 0; rank < count_candidates(self); rank++) {
-        struct endpoint *endpoint = candidate(self, rank);
-        if (!endpoint || device_of(endpoint) != device)
+        struct subchannel *subchannel = candidate(self, rank);
+        if (!subchannel || device_of(subchannel) != device)
             continue;
-        if (!best || endpoint->call_count < best->call_count)
-            best = endpoint;
+        if (!best || subchannel->call_count < best->call_count)
+            best = subchannel;
         if (best->call_count == 0 ||
-            self->upstream->lineup->roster->balance.kind == BALANCE_ROUND_ROBIN)
+            self->channel->subchannel_list->roster->balance.kind == BALANCE_ROUND_ROBIN)
             break;
     }
     return best;
@@ -129,10 +133,10 @@ static struct endpoint *pick_on_device(const struct slot_wait *self, const struc
 
 static void on_grant(struct claimant *claimant, struct device *device) {
     struct slot_wait *self = CONTAINER_OF(claimant, struct slot_wait, claimant);
-    struct endpoint *endpoint = pick_on_device(self, device);
+    struct subchannel *subchannel = pick_on_device(self, device);
     forget_ticket(self);
-    if (endpoint) {
-        finish(self, endpoint, device);
+    if (subchannel) {
+        finish(self, subchannel, device);
         return;
     }
     /* The device's workers went down while the call waited. It keeps its turn elsewhere. */
@@ -149,25 +153,25 @@ static void on_displaced(struct claimant *claimant, struct device *device) {
 /* Changes to the endpoints. */
 
 /* A frozen worker frees no slot, so a call that waits for it alone must not wait to find out. */
-static void on_pinned_news(struct watch *watch, struct endpoint *endpoint) {
-    struct slot_wait *self = CONTAINER_OF(watch, struct slot_wait, watch);
+static void on_pinned_change(struct connectivity_watcher *watcher, struct subchannel *subchannel) {
+    struct slot_wait *self = CONTAINER_OF(watcher, struct slot_wait, watcher);
     if (self->choice->standing.is_down)
-        call_end(self->call, endpoint_down_status(self->choice));
-    else if (!endpoint && self->choice->is_removed)
+        call_end(self->call, subchannel_down_status(self->choice));
+    else if (!subchannel && self->choice->is_removed)
         start_over(self);
 }
 
-static void on_news(struct watch *watch, struct endpoint *endpoint) {
-    struct slot_wait *self = CONTAINER_OF(watch, struct slot_wait, watch);
-    if (!endpoint) {
+static void on_change(struct connectivity_watcher *watcher, struct subchannel *subchannel) {
+    struct slot_wait *self = CONTAINER_OF(watcher, struct slot_wait, watcher);
+    if (!subchannel) {
         if (self->ticket || self->choice->is_removed)
             start_over(self);
-    } else if (!self->ticket || endpoint->is_removed || !will_do(self, endpoint)) {
+    } else if (!self->ticket || subchannel->is_removed || !will_do(self, subchannel)) {
         return;
-    } else if (device_of(endpoint)) { /* It serves the calls that queued while it was away. */
-        CHECK(join_queue(self, endpoint));
+    } else if (device_of(subchannel)) { /* It serves the calls that queued while it was away. */
+        CHECK(join_queue(self, subchannel));
     } else {
-        finish(self, endpoint, NULL);
+        finish(self, subchannel, NULL);
     }
 }
 
@@ -176,16 +180,16 @@ void slot_wait_watch(struct slot_wait *self) {
     if (self->choice->is_removed && !self->is_pinned)
         start_over(self);
     else
-        list_append(&self->upstream->watches, &self->watch.link);
+        list_append(&self->channel->watchers, &self->watcher.link);
 }
 
 void slot_wait_init(struct slot_wait *self, struct call *call, const struct gate *gate,
                     const struct attempt *attempt,
-                    void (*on_slot)(struct slot_wait *, struct endpoint *, struct device *)) {
+                    void (*on_slot)(struct slot_wait *, struct subchannel *, struct device *)) {
     const struct request *request = attempt->request;
     *self = (struct slot_wait){
         .call = call,
-        .upstream = attempt->upstream,
+        .channel = attempt->channel,
         .claimant = {.priority = gate->rank,
                      .arrival_ns = request->arrival_ns,
                      .on_grant = on_grant,
@@ -194,17 +198,18 @@ void slot_wait_init(struct slot_wait *self, struct call *call, const struct gate
                      .kind = text_hash(request->path),
                      .deadline_ns = request->deadline_ns},
         .on_slot = on_slot,
-        .choice = endpoint_retain(attempt->endpoint),
+        .choice = subchannel_retain(attempt->subchannel),
         .is_pinned = attempt->is_pinned,
         .was_admitted = attempt->is_repeat,
-        .is_last_resort = attempt->is_pinned || attempt->endpoint->standing.is_shunned,
+        .accepts_last_resort = attempt->is_pinned || attempt->subchannel->standing.is_shunned,
         .trail = attempt->trail,
         .notes = request->notes,
-        .watch = {.rank = gate->rank, .on_news = attempt->is_pinned ? on_pinned_news : on_news}};
+        .watcher = {.rank = gate->rank,
+                    .on_change = attempt->is_pinned ? on_pinned_change : on_change}};
 }
 
 void slot_wait_fini(struct slot_wait *self) {
-    endpoint_release(self->choice);
+    subchannel_release(self->choice);
 }
 
 bool roster_index_devices(struct roster *roster) {

@@ -7,26 +7,26 @@
 
 struct slot_wait {
     struct call *call;
-    struct upstream *upstream;
+    struct channel *channel;
     struct claimant claimant;
     /* The wait is over. `device` is NULL if that endpoint needs no slot. It may fire from inside
      * slot_wait_start. */
-    void (*on_slot)(struct slot_wait *wait, struct endpoint *endpoint, struct device *device);
+    void (*on_slot)(struct slot_wait *wait, struct subchannel *subchannel, struct device *device);
 
     /* The rest is private. */
-    struct endpoint *choice; /* The balancer's. A reference. */
+    struct subchannel *choice; /* The balancer's. A reference. */
     bool is_pinned, was_admitted;
-    bool is_last_resort; /* A shunned endpoint will do. */
-    struct trail *trail; /* Or NULL. Borrowed until the call ends. */
+    bool accepts_last_resort; /* A shunned endpoint will do. */
+    struct trail *trail;      /* Or NULL. Borrowed until the call ends. */
     struct notes *notes;
     struct ticket *ticket;
     int64_t queued_since_ns;
-    struct watch watch;
+    struct connectivity_watcher watcher;
 };
 
 void slot_wait_init(struct slot_wait *wait, struct call *call, const struct gate *gate,
                     const struct attempt *attempt,
-                    void (*on_slot)(struct slot_wait *, struct endpoint *, struct device *));
+                    void (*on_slot)(struct slot_wait *, struct subchannel *, struct device *));
 void slot_wait_fini(struct slot_wait *wait);
 
 /* For a call that does not want a slot yet: leaves any queue, and only follows its endpoints. */

@@ -17,7 +17,7 @@ static void on_refusal_done(struct witness *witness, const struct request *reque
 
 void desk_init(struct desk *desk, struct loop *loop, size_t index, struct log_writer *access_log) {
     *desk = (struct desk){.service.open = desk_open,
-                          .fleet.loop = loop,
+                          .channel_pool.loop = loop,
                           .index = index,
                           .witness.on_done = on_refusal_done};
     access_log_init(&desk->access_log, access_log, loop);
@@ -50,7 +50,7 @@ bool desk_switch(struct desk *desk) {
     desk->service.header_timeout_ns = plan->config->limits.header_timeout_ns;
     desk->service.idle_timeout_ns = plan->config->limits.idle_timeout_ns;
     desk->service.connection_age_ns = plan->config->limits.connection_age_ns;
-    return fleet_refresh(&desk->fleet);
+    return channel_pool_refresh(&desk->channel_pool);
 }
 
 void desk_drain(struct desk *desk) {
@@ -59,7 +59,7 @@ void desk_drain(struct desk *desk) {
 }
 
 void desk_close(struct desk *desk) {
-    fleet_close(&desk->fleet);
+    channel_pool_close(&desk->channel_pool);
     router_release(desk->router);
     desk->router = NULL;
 }

@@ -5,11 +5,11 @@
 #include "gateway/routing/plan.h"
 #include "gateway/stats/meter.h"
 #include "rpc/transport/frontend.h"
-#include "rpc/upstream/upstream.h"
+#include "rpc/upstream/channel.h"
 
 struct desk {
     struct service service;
-    struct fleet fleet;
+    struct channel_pool channel_pool;
     struct router *router;      /* A reference. NULL until there is a plan. */
     struct router *next_router; /* Likewise, between desk_prepare and its sequel. */
     struct list health_watches;

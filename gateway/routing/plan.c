@@ -23,20 +23,20 @@ static bool find_clusters(struct plan *plan, struct directory *directory) {
     return plan->clusters != NULL;
 }
 
-struct plan *plan_new(struct config *config, struct directory *directory, struct fleet *fleet,
-                      const struct plan *previous) {
+struct plan *plan_new(struct config *config, struct directory *directory,
+                      struct channel_pool *channel_pool, const struct plan *previous) {
     struct plan *plan = malloc(sizeof *plan);
     if (!plan) {
         config_free(config);
         return NULL;
     }
     *plan = (struct plan){
-        .config = config, .control = fleet->loop, .references = 1, .disposal.run = dispose};
+        .config = config, .control = channel_pool->loop, .references = 1, .disposal.run = dispose};
     plan->ledger = ledger_new(config, previous ? previous->ledger : NULL);
     if (plan->ledger && route_table_init(&plan->routes, config->routes.at, config->routes.count) &&
         find_clusters(plan, directory))
         plan->catalog =
-            catalog_new(fleet, config, plan->clusters, previous ? previous->catalog : NULL);
+            catalog_new(channel_pool, config, plan->clusters, previous ? previous->catalog : NULL);
     if (plan->catalog)
         return plan;
     plan_release(plan);

@@ -23,8 +23,8 @@ struct plan {
 
 /* On the control thread, whose upstreams are in `fleet`. Takes `config` in any case. `previous` may
  * be NULL. The caller has the only reference. NULL when memory runs out. */
-struct plan *plan_new(struct config *config, struct directory *directory, struct fleet *fleet,
-                      const struct plan *previous);
+struct plan *plan_new(struct config *config, struct directory *directory,
+                      struct channel_pool *channel_pool, const struct plan *previous);
 
 /* On any thread. The last release has the control thread free it. That accepts NULL. */
 struct plan *plan_retain(struct plan *plan);

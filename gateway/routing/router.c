@@ -29,7 +29,7 @@ bool router_find(struct router *router, const struct request *request, struct de
     if (out->upstream == LOCAL_UPSTREAM)
         return route || is_reflection || is_health;
 
-    out->target.upstream = router->upstreams[route->upstream];
+    out->target.channel = router->channels[route->upstream];
     out->target.wait_for_ready = route->wait_for_ready;
     out->target.policy = route->has_repeats ? &route->repeats : NULL;
     if (!is_reflection && !is_health)
@@ -77,7 +77,7 @@ static struct call *open_field_merge(struct typed_context *context, struct calle
 
 /* The file is checked for this, but DNS is not. */
 static bool is_too_wide(const struct destination *destination) {
-    return destination->target.upstream->lineup->count >
+    return destination->target.channel->subchannel_list->count >
            destination->router->plan->config->limits.fanout_calls;
 }
 
@@ -87,7 +87,7 @@ static struct call *refuse_width(const struct destination *destination, struct c
                                      "upstream %s has %zu endpoints, too many for a fan-out "
                                      "(limits.fanout_calls)",
                                      destination_name(destination),
-                                     destination->target.upstream->lineup->count));
+                                     destination->target.channel->subchannel_list->count));
 }
 
 struct call *destination_open(const struct destination *destination, struct request *request,
@@ -170,9 +170,9 @@ static void on_call_done(struct witness *witness, const struct request *request,
 
 static void dispose(struct task *task) {
     struct router *router = CONTAINER_OF(task, struct router, disposal);
-    for (size_t i = 0; router->upstreams && i < router->plan->config->upstreams.count; i++)
-        upstream_release(router->upstreams[i]);
-    free(router->upstreams);
+    for (size_t i = 0; router->channels && i < router->plan->config->upstreams.count; i++)
+        channel_release(router->channels[i]);
+    free(router->channels);
     plan_release(router->plan);
     free(router);
 }
@@ -184,12 +184,12 @@ void router_release(struct router *router) {
 
 static bool find_upstreams(struct router *router) {
     size_t count = router->plan->config->upstreams.count;
-    router->upstreams = calloc(count + 1, sizeof(void *));
-    for (size_t i = 0; router->upstreams && i < count; i++)
-        if (!(router->upstreams[i] =
-                  fleet_upstream(&router->desk->fleet, router->plan->clusters[i])))
+    router->channels = calloc(count + 1, sizeof(void *));
+    for (size_t i = 0; router->channels && i < count; i++)
+        if (!(router->channels[i] =
+                  channel_pool_get(&router->desk->channel_pool, router->plan->clusters[i])))
             return false;
-    return router->upstreams != NULL;
+    return router->channels != NULL;
 }
 
 struct router *router_new(struct desk *desk, struct plan *plan) {
@@ -197,7 +197,7 @@ struct router *router_new(struct desk *desk, struct plan *plan) {
     struct router *router = malloc(sizeof *router + (count + 1) * sizeof(struct berth));
     if (!router)
         return NULL;
-    *router = (struct router){.loop = desk->fleet.loop,
+    *router = (struct router){.loop = desk->channel_pool.loop,
                               .desk = desk,
                               .plan = plan_retain(plan),
                               .references = 1,

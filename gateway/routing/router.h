@@ -13,8 +13,8 @@ struct berth {
 struct router {
     struct loop *loop;
     struct desk *desk;
-    struct plan *plan;           /* A reference. */
-    struct upstream **upstreams; /* References, in the configuration's order. */
+    struct plan *plan;         /* A reference. */
+    struct channel **channels; /* References, in the configuration's order. */
 
     /* The rest is private. */
     size_t references;
@@ -47,12 +47,12 @@ MUST_USE bool router_find(struct router *router, const struct request *request,
 struct status router_no_route(const struct request *request);
 
 static inline const char *destination_name(const struct destination *destination) {
-    return destination->target.upstream ? destination->target.upstream->cluster->name : "local";
+    return destination->target.channel ? destination->target.channel->cluster->name : "local";
 }
 
 static inline bool destination_speaks_grpc(const struct destination *destination) {
-    return !destination->target.upstream ||
-           destination->target.upstream->cluster->protocol == PROTOCOL_GRPC;
+    return !destination->target.channel ||
+           destination->target.channel->cluster->protocol == PROTOCOL_GRPC;
 }
 
 /* Brings the request's deadline within the route's timeout. */
@@ -64,7 +64,7 @@ static inline void destination_limit_time(const struct destination *destination,
 
 static inline bool destination_fans_out(const struct destination *destination) {
     return destination->route && destination->route->fanout.item.line &&
-           !destination->target.endpoint;
+           !destination->target.subchannel;
 }
 
 /* The call, not yet started, as service.open returns it. It enforces the request's deadline, which

@@ -6,7 +6,7 @@ static struct entry *find_entry(const struct catalog *catalog, const struct clus
     return catalog ? name_table_find(&catalog->entries_by_cluster, NAME_OF_POINTER(cluster)) : NULL;
 }
 
-struct catalog *catalog_new(struct fleet *fleet, const struct config *config,
+struct catalog *catalog_new(struct channel_pool *channel_pool, const struct config *config,
                             struct cluster *const *clusters, const struct catalog *previous) {
     struct catalog *catalog = calloc(1, sizeof *catalog + config->upstreams.count * sizeof(void *));
     if (!catalog)
@@ -15,7 +15,7 @@ struct catalog *catalog_new(struct fleet *fleet, const struct config *config,
     for (size_t i = 0; i < config->upstreams.count; i++) {
         struct entry *entry = find_entry(previous, clusters[i]);
         if (!entry)
-            entry = entry_new(fleet, clusters[i], config->builtin);
+            entry = entry_new(channel_pool, clusters[i], config->builtin);
         if (entry)
             entry->control.references++;
         catalog->entries[i] = entry;

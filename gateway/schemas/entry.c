@@ -60,7 +60,7 @@ static void note_asked(struct entry *entry, struct text unknown) {
 /* Starting a round. */
 
 static int64_t rest_ns(const struct entry *entry) {
-    size_t count = entry->control.upstream ? entry->control.upstream->lineup->count : 1;
+    size_t count = entry->control.channel ? entry->control.channel->subchannel_list->count : 1;
     return (int64_t)((count + ENDPOINTS_PER_REST - 1) / ENDPOINTS_PER_REST) * REST_MS * MILLISECOND;
 }
 
@@ -99,22 +99,22 @@ static bool select_unknowns(struct entry *entry, struct selection *selection,
 }
 
 /* An endpoint that has come up may be of a new version. */
-static void on_news(struct watch *watch, struct endpoint *endpoint) {
-    struct entry *entry = CONTAINER_OF(watch, struct entry, control.watch);
-    if (endpoint && !endpoint->standing.is_down)
+static void on_change(struct connectivity_watcher *watcher, struct subchannel *subchannel) {
+    struct entry *entry = CONTAINER_OF(watcher, struct entry, control.watcher);
+    if (subchannel && !subchannel->standing.is_down)
         entry->cluster->disturbed_ns = loop_now(entry->loop);
 }
 
 /* False when memory runs out. */
 static bool make_fetcher(struct entry *entry) {
-    if (!entry->control.upstream)
-        entry->control.upstream = fleet_upstream(entry->control.fleet, entry->cluster);
-    if (!entry->control.upstream)
+    if (!entry->control.channel)
+        entry->control.channel = channel_pool_get(entry->control.channel_pool, entry->cluster);
+    if (!entry->control.channel)
         return false;
     entry->control.fetcher =
-        fetcher_new(entry->control.upstream, entry->control.builtin, &entry->control.owner);
+        fetcher_new(entry->control.channel, entry->control.builtin, &entry->control.owner);
     if (entry->control.fetcher)
-        list_append(&entry->control.upstream->watches, &entry->control.watch.link);
+        list_append(&entry->control.channel->watchers, &entry->control.watcher.link);
     return entry->control.fetcher != NULL;
 }
 
@@ -304,17 +304,18 @@ static void on_round_done(struct fetcher_owner *owner, const struct status *stat
 
 /* The entry. */
 
-struct entry *entry_new(struct fleet *fleet, struct cluster *cluster, struct schema *builtin) {
+struct entry *entry_new(struct channel_pool *channel_pool, struct cluster *cluster,
+                        struct schema *builtin) {
     struct entry *entry = malloc(sizeof *entry);
     if (!entry)
         return NULL;
-    *entry = (struct entry){.loop = fleet->loop,
+    *entry = (struct entry){.loop = channel_pool->loop,
                             .cluster = cluster_retain(cluster),
                             .source.refresh = lookup_refresh,
-                            .control = {.fleet = fleet,
+                            .control = {.channel_pool = channel_pool,
                                         .builtin = schema_retain(builtin),
                                         .owner = {on_schema, on_first_answers, on_round_done},
-                                        .watch.on_news = on_news,
+                                        .watcher.on_change = on_change,
                                         .next_round.on_due = start_round}};
     pthread_mutex_init(&entry->shared.lock, NULL);
     return entry;
@@ -333,8 +334,8 @@ void entry_release(struct entry *entry) {
     free_inquiries(&entry->control.inquiries);
     free_inquiries(&entry->control.next_inquiries);
     fetcher_free(entry->control.fetcher);
-    link_remove(&entry->control.watch.link);
-    upstream_release(entry->control.upstream);
+    link_remove(&entry->control.watcher.link);
+    channel_release(entry->control.channel);
     string_fini(&entry->control.unknowns);
     status_fini(&entry->control.problem);
     schema_release(entry->control.builtin);

@@ -24,14 +24,14 @@ struct entry {
 
     struct {
         size_t references; /* Of catalogs. */
-        struct fleet *fleet;
+        struct channel_pool *channel_pool;
         struct schema *builtin;        /* A reference, since what is learned draws on it. */
         const struct catalog *catalog; /* The one in force; or NULL. */
         size_t index;                  /* In that. */
-        struct upstream *upstream;     /* These two are made when first needed. */
+        struct channel *channel;       /* These two are made when first needed. */
         struct fetcher *fetcher;
         struct fetcher_owner owner;
-        struct watch watch;
+        struct connectivity_watcher watcher;
         struct status problem; /* The latest to have been logged. */
 
         bool is_in_round;
@@ -82,7 +82,8 @@ static inline bool schema_would_do(const struct schema *schema, struct text path
 }
 
 /* entry.c. An entry starts with no references. NULL when memory runs out. */
-struct entry *entry_new(struct fleet *fleet, struct cluster *cluster, struct schema *builtin);
+struct entry *entry_new(struct channel_pool *channel_pool, struct cluster *cluster,
+                        struct schema *builtin);
 void entry_release(struct entry *entry);
 /* Logs each route's merge that fits `previous`, which may be NULL, and not `schema`. */
 void entry_report_merges(const struct entry *entry, const struct schema *schema,

@@ -15,8 +15,8 @@ enum {
 struct server {
     struct link link;
     struct fetcher *fetcher;
-    struct endpoint *endpoint; /* A reference. */
-    struct link queue_link;    /* While it waits for a learner. */
+    struct subchannel *subchannel; /* A reference. */
+    struct link queue_link;        /* While it waits for a learner. */
     struct learner *learner;
     struct version *version; /* Its latest answer. NULL once it cannot be reached. */
     bool is_listed, is_awaited;
@@ -25,7 +25,7 @@ struct server {
 enum round_state { ROUND_NONE, ROUND_UNANSWERED, ROUND_FIRST_ANSWERS, ROUND_LATE_ANSWERS };
 
 struct fetcher {
-    struct upstream *upstream;
+    struct channel *channel;
     struct schema *builtin;
     struct fetcher_owner *owner;
 
@@ -62,7 +62,7 @@ static void on_timer(struct timer *timer) {
     publish(self);
     if (self->state == ROUND_FIRST_ANSWERS && self->awaited) {
         self->state = ROUND_LATE_ANSWERS;
-        timer_start(timer, self->upstream->loop, self->started_ns + FETCHER_ROUND_MS * MILLISECOND);
+        timer_start(timer, self->channel->loop, self->started_ns + FETCHER_ROUND_MS * MILLISECOND);
         if (!self->versions.has_changed)
             self->owner->on_first_answers(self->owner);
         return;
@@ -106,7 +106,7 @@ static bool is_silence(const struct status *status) {
 
 static void note_result(struct server *server, struct status *status) {
     struct fetcher *self = server->fetcher;
-    struct loop *loop = self->upstream->loop;
+    struct loop *loop = self->channel->loop;
     bool is_success = status->code == RPC_OK;
     if (status->code == RPC_UNAVAILABLE)
         versions_release(&self->versions, &server->version);
@@ -149,15 +149,16 @@ static void on_learned(void *argument, struct learned *learned, struct status *s
 /* A reactor may have reached an endpoint while this loop still waits to try it again. So one that
  * is down gets a connection of its own. */
 static struct learner *start_learner(struct fetcher *self, struct server *server) {
-    struct loop *loop = self->upstream->loop;
-    struct endpoint *usual = server->endpoint;
-    struct endpoint *endpoint = usual->standing.is_down && !usual->is_closed
-                                    ? endpoint_new(loop, usual->backend, NULL)
-                                    : endpoint_retain(usual);
+    struct loop *loop = self->channel->loop;
+    struct subchannel *usual = server->subchannel;
+    struct subchannel *subchannel = usual->standing.is_down && !usual->is_closed
+                                        ? subchannel_new(loop, usual->backend, NULL)
+                                        : subchannel_retain(usual);
     struct learner *learner =
-        endpoint ? learner_start(loop, endpoint, string_text(&self->questions), on_learned, server)
-                 : NULL;
-    endpoint_release(endpoint);
+        subchannel
+            ? learner_start(loop, subchannel, string_text(&self->questions), on_learned, server)
+            : NULL;
+    subchannel_release(subchannel);
     return learner;
 }
 
@@ -182,34 +183,35 @@ static void server_free(struct server *server) {
     self->learner_count -= server->learner != NULL;
     learner_cancel(server->learner);
     versions_release(&self->versions, &server->version);
-    name_table_remove(&self->servers_by_endpoint, NAME_OF_POINTER(server->endpoint));
+    name_table_remove(&self->servers_by_endpoint, NAME_OF_POINTER(server->subchannel));
     link_remove(&server->link);
     link_remove(&server->queue_link);
-    endpoint_release(server->endpoint);
+    subchannel_release(server->subchannel);
     free(server);
 }
 
 /* NULL when memory runs out. */
-static struct server *find_server(struct fetcher *self, struct endpoint *endpoint) {
-    struct server *server = name_table_find(&self->servers_by_endpoint, NAME_OF_POINTER(endpoint));
+static struct server *find_server(struct fetcher *self, struct subchannel *subchannel) {
+    struct server *server =
+        name_table_find(&self->servers_by_endpoint, NAME_OF_POINTER(subchannel));
     if (server || !(server = malloc(sizeof *server)))
         return server;
-    *server = (struct server){.fetcher = self, .endpoint = endpoint};
-    if (!name_table_add(&self->servers_by_endpoint, NAME_OF_POINTER(server->endpoint), server)) {
+    *server = (struct server){.fetcher = self, .subchannel = subchannel};
+    if (!name_table_add(&self->servers_by_endpoint, NAME_OF_POINTER(server->subchannel), server)) {
         free(server);
         return NULL;
     }
-    endpoint_retain(endpoint);
+    subchannel_retain(subchannel);
     list_append(&self->servers, &server->link);
     return server;
 }
 
 /* Marks the servers that the upstream has now. Returns whether any of them has no learner. */
 static bool mark_listed(struct fetcher *self) {
-    const struct lineup *lineup = self->upstream->lineup;
+    const struct subchannel_list *subchannel_list = self->channel->subchannel_list;
     bool has_idle = false;
-    for (size_t i = 0; i < lineup->count; i++) {
-        struct server *server = find_server(self, lineup_at(lineup, i));
+    for (size_t i = 0; i < subchannel_list->count; i++) {
+        struct server *server = find_server(self, subchannel_list_at(subchannel_list, i));
         if (server)
             server->is_listed = true;
         has_idle |= server && !server->learner;
@@ -220,7 +222,7 @@ static bool mark_listed(struct fetcher *self) {
 void fetcher_start_round(struct fetcher *self, struct text questions) {
     CHECK(self->state == ROUND_NONE);
     self->state = ROUND_UNANSWERED;
-    self->started_ns = loop_now(self->upstream->loop);
+    self->started_ns = loop_now(self->channel->loop);
     string_fini(&self->questions);
     string_add(&self->questions, string_text(&self->kept_questions));
     string_add(&self->questions, questions);
@@ -239,16 +241,16 @@ void fetcher_start_round(struct fetcher *self, struct text questions) {
             list_append(&self->queue, &server->queue_link);
     }
     if (!self->awaited)
-        timer_start_in(&self->timer, self->upstream->loop, 0);
+        timer_start_in(&self->timer, self->channel->loop, 0);
     start_learners(self);
 }
 
-struct fetcher *fetcher_new(struct upstream *upstream, struct schema *builtin,
+struct fetcher *fetcher_new(struct channel *channel, struct schema *builtin,
                             struct fetcher_owner *owner) {
     struct fetcher *self = malloc(sizeof *self);
     if (self)
         *self = (struct fetcher){
-            .upstream = upstream, .builtin = builtin, .owner = owner, .timer.on_due = on_timer};
+            .channel = channel, .builtin = builtin, .owner = owner, .timer.on_due = on_timer};
     return self;
 }
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "rpc/protobuf/schema.h"
-#include "rpc/upstream/upstream.h"
+#include "rpc/upstream/channel.h"
 
 /* Once any endpoint has answered, a round lasts no longer than this. */
 enum { FETCHER_ROUND_MS = 1000 };
@@ -26,7 +26,7 @@ struct fetcher_owner {
 /* Borrows `upstream` and `builtin`, whose types the schemas fall back on. NULL when memory runs
  * out.
  */
-struct fetcher *fetcher_new(struct upstream *upstream, struct schema *builtin,
+struct fetcher *fetcher_new(struct channel *channel, struct schema *builtin,
                             struct fetcher_owner *owner);
 /* Nothing more fires. Accepts NULL. */
 void fetcher_free(struct fetcher *fetcher);

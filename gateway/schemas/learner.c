@@ -16,7 +16,7 @@ _Static_assert((int)UNKNOWN_FILE == ASK_FILE_BY_NAME && (int)UNKNOWN_SYMBOL == A
 
 struct learner {
     struct loop *loop;
-    struct endpoint *endpoint;
+    struct subchannel *subchannel;
     learner_done_fn *on_done; /* NULL once cancelled. */
     void *argument;
     int64_t deadline_ns;
@@ -166,11 +166,11 @@ static bool open_call(struct learner *learner) {
     grpc_reader_fini(&learner->reader);
     learner->reader = (struct grpc_reader){.message_size = MOST_BYTES};
     struct status status =
-        backend_request_init(&learner->request, learner->endpoint->backend, path, learner->loop);
+        backend_request_init(&learner->request, learner->subchannel->backend, path, learner->loop);
     learner->request.deadline_ns = learner->deadline_ns;
-    learner->call = status.code == RPC_OK
-                        ? endpoint_call_new(learner->endpoint, &learner->request, &learner->caller)
-                        : call_new_ended(learner->loop, &learner->caller, status);
+    learner->call = status.code == RPC_OK ? subchannel_call_new(learner->subchannel,
+                                                                &learner->request, &learner->caller)
+                                          : call_new_ended(learner->loop, &learner->caller, status);
     if (!learner->call)
         return false;
     learner->call_count++;
@@ -190,7 +190,7 @@ static void learner_free(struct learner *learner) {
     string_fini(&learner->learned.files);
     string_fini(&learner->learned.services);
     string_fini(&learner->learned.answered);
-    endpoint_release(learner->endpoint);
+    subchannel_release(learner->subchannel);
     free(learner);
 }
 
@@ -215,7 +215,7 @@ static bool prepare_retry(struct learner *learner, const struct status *status) 
         return true;
     }
     /* The connection may have been retired under the first call. */
-    return status->replay != REPLAY_UNSAFE && !learner->endpoint->standing.is_down &&
+    return status->replay != REPLAY_UNSAFE && !learner->subchannel->standing.is_down &&
            learner->call_count == 1;
 }
 
@@ -235,14 +235,14 @@ static void on_call_done(struct caller *caller, struct status *status) {
     learner_free(learner);
 }
 
-struct learner *learner_start(struct loop *loop, struct endpoint *endpoint, struct text questions,
-                              learner_done_fn *on_done, void *argument) {
+struct learner *learner_start(struct loop *loop, struct subchannel *subchannel,
+                              struct text questions, learner_done_fn *on_done, void *argument) {
     static const struct caller_ops ops = {on_head, on_data, on_credit, on_call_done};
     struct learner *learner = malloc(sizeof *learner);
     if (!learner)
         return NULL;
     *learner = (struct learner){.loop = loop,
-                                .endpoint = endpoint_retain(endpoint),
+                                .subchannel = subchannel_retain(subchannel),
                                 .on_done = on_done,
                                 .argument = argument,
                                 .deadline_ns = loop_after(loop, TIMEOUT_S * SECOND),

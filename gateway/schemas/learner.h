@@ -2,7 +2,7 @@
  * It belongs to the endpoint's loop. */
 #pragma once
 
-#include "rpc/upstream/endpoint.h"
+#include "rpc/upstream/subchannel.h"
 
 struct learner;
 
@@ -19,8 +19,8 @@ typedef void learner_done_fn(void *argument, struct learned *learned, struct sta
 /* Asks for the services' files and their imports, and then the extra `questions`, which are
  * ServerReflectionRequests of one field each, end to end. Copies those, and retains `endpoint`.
  * NULL when memory runs out, and then nothing fires. */
-struct learner *learner_start(struct loop *loop, struct endpoint *endpoint, struct text questions,
-                              learner_done_fn *on_done, void *argument);
+struct learner *learner_start(struct loop *loop, struct subchannel *subchannel,
+                              struct text questions, learner_done_fn *on_done, void *argument);
 
 /* on_done does not fire, and the learner frees itself later in this turn. Accepts NULL. */
 void learner_cancel(struct learner *learner);

@@ -34,7 +34,7 @@ static void on_news(void *argument) {
 }
 
 static void refresh(struct task *task) {
-    fleet_refresh(&CONTAINER_OF(task, struct gateway, refresh)->fleet);
+    channel_pool_refresh(&CONTAINER_OF(task, struct gateway, refresh)->channel_pool);
 }
 
 static void on_reactor_reloaded(struct overseer *overseer, bool has_succeeded) {
@@ -97,7 +97,7 @@ static void gateway_fini(struct gateway *gateway) {
         reactor_stop(gateway->reactors[i]);
     engine_stop(gateway->engine); /* Its last mail is for the reactors' loops. */
     directory_fini(&gateway->directory);
-    fleet_close(&gateway->fleet);
+    channel_pool_close(&gateway->channel_pool);
     plan_release(gateway->plan);
     loop_turn(gateway->loop, false); /* The reactors' last mail. */
     for (size_t i = 0; i < gateway->reactor_count; i++)
@@ -137,7 +137,7 @@ static bool listen_for_signals(struct gateway *gateway) {
 static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t workers) {
     *gateway = (struct gateway){.loop = loop,
                                 .directory = {loop, on_news, .argument = gateway},
-                                .fleet.loop = loop,
+                                .channel_pool.loop = loop,
                                 .refresh.run = refresh,
                                 .listeners = {loop, on_accept, .argument = gateway},
                                 .overseer = {loop, on_reactor_reloaded, on_reactor_drained},

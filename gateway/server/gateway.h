@@ -6,7 +6,7 @@
 #include "gateway/server/admin.h"
 #include "gateway/server/admission.h"
 #include "gateway/server/memory_limit.h"
-#include "rpc/upstream/upstream.h"
+#include "rpc/upstream/channel.h"
 
 /* The control thread's own. */
 struct gateway {
@@ -15,7 +15,7 @@ struct gateway {
     struct engine *engine;
     struct plan *plan; /* The one in force; NULL until the first is. */
     struct directory directory;
-    struct fleet fleet; /* For learning schemas. */
+    struct channel_pool channel_pool; /* For learning schemas. */
     struct task refresh;
     struct listeners listeners;
 

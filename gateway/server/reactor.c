@@ -72,7 +72,7 @@ static void on_arrival(struct task *task) {
 static void on_news(struct task *task) {
     struct reactor *reactor = CONTAINER_OF(task, struct reactor, news);
     atomic_store(&reactor->shared.is_news_posted, false);
-    fleet_refresh(&reactor->own.desk.fleet);
+    channel_pool_refresh(&reactor->own.desk.channel_pool);
 }
 
 static void drain_clients(struct reactor *reactor) {
@@ -204,7 +204,7 @@ void reactor_stop(struct reactor *reactor) {
 void reactor_free(struct reactor *reactor) {
     if (reactor->loop)
         loop_turn(reactor->loop, false); /* The last mail: slots to give back, and answers. */
-    CHECK(!reactor->own.desk.fleet.upstreams.first);
+    CHECK(!reactor->own.desk.channel_pool.channels.first);
     desk_fini(&reactor->own.desk);
     loop_free(reactor->loop);
     free(reactor);

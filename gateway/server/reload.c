@@ -59,7 +59,7 @@ static bool prepare(struct gateway *gateway, struct config *config, struct prepa
         return false;
     }
     await_names(gateway, config, out->names);
-    out->plan = plan_new(config, &gateway->directory, &gateway->fleet, gateway->plan);
+    out->plan = plan_new(config, &gateway->directory, &gateway->channel_pool, gateway->plan);
     if (out->plan)
         out->plan->engine = gateway->engine;
     if (!out->plan || !run_on_reactors(gateway, RELOAD_PREPARE, out->plan)) {
@@ -80,7 +80,7 @@ static bool commit(struct gateway *gateway, const struct preparation *prepared) 
     budget_set_limit(plan->config->limits.buffered_bytes);
     engine_commit(prepared->engine);
     bool is_whole = directory_settle(&gateway->directory, plan->config);
-    is_whole &= fleet_refresh(&gateway->fleet);
+    is_whole &= channel_pool_refresh(&gateway->channel_pool);
     admin_sweep(&gateway->admin);
     catalog_take_over(plan->catalog);
     plan_release(gateway->plan);

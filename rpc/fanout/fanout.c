@@ -15,7 +15,7 @@ struct fanout {
     struct offload *offload;
     struct schema *schema;
     struct target target;
-    struct lineup *lineup;
+    struct subchannel_list *subchannel_list;
     struct request request; /* What the members are lent. */
     int64_t deadline_ns;    /* Of the whole call. The members' may be sooner. */
     struct sole_message body;
@@ -31,8 +31,8 @@ static struct fanout *fanout_of_call(struct call *call) {
     return CONTAINER_OF(call, struct fanout, container.call);
 }
 
-static struct endpoint *endpoint_of(const struct member *member) {
-    return lineup_at(fanout_of(member->container)->lineup, member->index);
+static struct subchannel *subchannel_of(const struct member *member) {
+    return subchannel_list_at(fanout_of(member->container)->subchannel_list, member->index);
 }
 
 /* The members. */
@@ -40,7 +40,7 @@ static struct endpoint *endpoint_of(const struct member *member) {
 static struct call *open_member(struct member *member) {
     struct fanout *self = fanout_of(member->container);
     struct target target = self->target;
-    target.endpoint = endpoint_of(member);
+    target.subchannel = subchannel_of(member);
     struct call *call = target_call_new(&target, &self->request, &member->caller);
     if (call)
         call_set_deadline(call, self->request.deadline_ns);
@@ -63,12 +63,12 @@ static void on_member_head(struct member *member, const struct headers *head) {
 
 static void on_member_data(struct member *member, struct slice data) {
     merge_on_data(&fanout_of(member->container)->merge, member, data,
-                  endpoint_of(member)->backend->label);
+                  subchannel_of(member)->backend->label);
 }
 
 static void on_member_result(struct member *member) {
     struct fanout *self = fanout_of(member->container);
-    const char *label = endpoint_of(member)->backend->label;
+    const char *label = subchannel_of(member)->backend->label;
     merge_on_result(&self->merge, member, label);
     struct coverage coverage = coverage_read(&member->status);
     self->coverage[member->index] = coverage;
@@ -91,7 +91,7 @@ static void on_verdict(struct container *container, struct status *status) {
     struct coverage_report report = {0};
     for (size_t i = 0; i < container->member_count; i++) {
         const struct member *member = &container->members[i];
-        coverage_add(&report, member, self->coverage[i], endpoint_of(member)->backend->name);
+        coverage_add(&report, member, self->coverage[i], subchannel_of(member)->backend->name);
     }
     if (status->code == RPC_OK)
         merge_finish(&self->merge, status);
@@ -120,7 +120,7 @@ static void launch(struct fanout *self) {
     /* The members' deadlines take over, so that the policy decides what a late one means. */
     call_set_deadline(&self->container.call, NEVER);
     if (frame_message(self))
-        container_launch(&self->container, self->lineup->count);
+        container_launch(&self->container, self->subchannel_list->count);
     else
         call_fail_to_hold(&self->container.call);
     container_answer_in_time(&self->container, &self->request);
@@ -163,7 +163,7 @@ static void fanout_free(struct call *call) {
     buffer_clear(&self->framed);
     merge_fini(&self->merge);
     container_fini(&self->container);
-    lineup_release(self->lineup);
+    subchannel_list_release(self->subchannel_list);
     memory_free(self);
 }
 
@@ -197,14 +197,14 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
                                              .on_result = on_member_result,
                                              .on_verdict = on_verdict,
                                              .is_ready = is_ready};
-    size_t count = target->upstream->lineup->count;
+    size_t count = target->channel->subchannel_list->count;
     size_t size = sizeof(struct fanout) + count * sizeof(struct coverage);
     struct fanout *self = memory_allocate(size);
     if (!self)
         return NULL;
     memset(self, 0, size);
     struct call *call = &self->container.call;
-    container_init(&self->container, &call_ops, &ops, settings->rules, target->upstream->loop,
+    container_init(&self->container, &call_ops, &ops, settings->rules, target->channel->loop,
                    caller);
     struct status refusal = merge_init(&self->merge, &self->container, settings->merge, count,
                                        settings->message_size, request->account)
@@ -225,7 +225,7 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
     /* It tells a gRPC server nothing, and HPACK would spell it out again for every endpoint. */
     headers_remove(&request->headers, TEXT("content-length"));
     self->target = *target;
-    self->lineup = lineup_retain(target->upstream->lineup);
+    self->subchannel_list = subchannel_list_retain(target->channel->subchannel_list);
     self->deadline_ns = request->deadline_ns;
     self->request = *request;
     self->request.deadline_ns = container_members_deadline(settings->rules.policy, request);

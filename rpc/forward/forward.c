@@ -21,7 +21,7 @@ struct forward {
     const struct request *request;
 
     struct call *attempt; /* NULL while it waits for an endpoint. */
-    struct watch watch;
+    struct connectivity_watcher watcher;
     size_t spent;
     size_t earlier_visits; /* On the target's trail, before the latest attempt. */
     bool was_refused;      /* The latest attempt. */
@@ -68,57 +68,57 @@ static bool keep_for_replay(struct forward *self, struct slice *data) {
 }
 
 static void fail_unreachable(struct forward *self) {
-    const struct lineup *lineup = self->target.upstream->lineup;
-    const struct endpoint *endpoint =
-        self->target.endpoint ? self->target.endpoint : lineup_at(lineup, 0);
-    bool has_others = !self->target.endpoint && lineup->count > 1;
-    call_fail(&self->call, RPC_UNAVAILABLE, "%s is down: %s%s", endpoint->backend->label,
-              endpoint->standing.failure, has_others ? "; its other endpoints are down too" : "");
+    const struct subchannel_list *subchannel_list = self->target.channel->subchannel_list;
+    const struct subchannel *subchannel =
+        self->target.subchannel ? self->target.subchannel : subchannel_list_at(subchannel_list, 0);
+    bool has_others = !self->target.subchannel && subchannel_list->count > 1;
+    call_fail(&self->call, RPC_UNAVAILABLE, "%s is down: %s%s", subchannel->backend->label,
+              subchannel->standing.failure, has_others ? "; its other endpoints are down too" : "");
 }
 
 /* Once every endpoint has been tried, it is the one that was tried longest ago. */
-static struct endpoint *choose_endpoint(struct forward *self) {
-    struct upstream *upstream = self->target.upstream;
+static struct subchannel *choose_endpoint(struct forward *self) {
+    struct channel *channel = self->target.channel;
     for (struct trail *trail = self->target.trail; trail && trail->count;
          trail_forget_oldest(trail)) {
-        struct endpoint *other = balancer_pick_other(upstream, self->request, trail);
+        struct subchannel *other = balancer_pick_other(channel, self->request, trail);
         if (other || trail->is_strict)
             return other;
     }
-    return balancer_pick(upstream, self->request, self->was_refused);
+    return balancer_pick(channel, self->request, self->was_refused);
 }
 
 static void make_attempt(struct forward *self) {
     const struct target *target = &self->target;
-    struct endpoint *endpoint = target->endpoint ? target->endpoint : choose_endpoint(self);
-    if (!endpoint && target->trail && target->trail->is_strict) {
+    struct subchannel *subchannel = target->subchannel ? target->subchannel : choose_endpoint(self);
+    if (!subchannel && target->trail && target->trail->is_strict) {
         call_fail(&self->call, RPC_UNAVAILABLE, "upstream %s has no other endpoint that is up",
-                  target->upstream->cluster->name);
+                  target->channel->cluster->name);
         return;
     }
-    if (!endpoint || endpoint->standing.is_down) {
-        if (!target->wait_for_ready || (endpoint && endpoint->is_removed))
+    if (!subchannel || subchannel->standing.is_down) {
+        if (!target->wait_for_ready || (subchannel && subchannel->is_removed))
             fail_unreachable(self);
-        else if (!self->watch.link.list)
-            list_append(&target->upstream->watches, &self->watch.link);
+        else if (!self->watcher.link.list)
+            list_append(&target->channel->watchers, &self->watcher.link);
         return;
     }
-    link_remove(&self->watch.link);
+    link_remove(&self->watcher.link);
     if (target->trail)
         self->earlier_visits = target->trail->visits;
-    if (target->gate && endpoint->backend->needs_slot) {
-        struct attempt attempt = {.upstream = target->upstream,
-                                  .endpoint = endpoint,
-                                  .is_pinned = target->endpoint ||
-                                               balancer_is_sticky(target->upstream, self->request),
+    if (target->gate && subchannel->backend->needs_slot) {
+        struct attempt attempt = {.channel = target->channel,
+                                  .subchannel = subchannel,
+                                  .is_pinned = target->subchannel ||
+                                               balancer_is_sticky(target->channel, self->request),
                                   .is_repeat = self->spent > 0,
                                   .trail = target->trail,
                                   .request = self->request,
                                   .caller = &self->caller};
         self->attempt = target->gate->open(target->gate, &attempt);
     } else {
-        trail_note(target->trail, endpoint);
-        self->attempt = endpoint_call_new(endpoint, self->request, &self->caller);
+        trail_note(target->trail, subchannel);
+        self->attempt = subchannel_call_new(subchannel, self->request, &self->caller);
     }
     if (!self->attempt || !move_shared_piece_to_replay(self)) {
         call_fail_to_hold(&self->call);
@@ -128,9 +128,9 @@ static void make_attempt(struct forward *self) {
     call_start_inner(&self->call, self->attempt, &self->replay.bytes);
 }
 
-static void on_news(struct watch *watch, struct endpoint *endpoint) {
-    struct forward *self = CONTAINER_OF(watch, struct forward, watch);
-    if (!endpoint || !self->target.endpoint || self->target.endpoint == endpoint)
+static void on_change(struct connectivity_watcher *watcher, struct subchannel *subchannel) {
+    struct forward *self = CONTAINER_OF(watcher, struct forward, watcher);
+    if (!subchannel || !self->target.subchannel || self->target.subchannel == subchannel)
         make_attempt(self);
 }
 
@@ -167,7 +167,7 @@ static void on_done(struct caller *caller, struct status *status) {
     self->spent += self->was_refused ? PRICE_OF_REFUSAL : 1;
     if (status->replay != REPLAY_UNSAFE && !self->replay.is_given_up &&
         !call_has_ended(&self->call) &&
-        self->spent < ALLOWANCE + self->target.upstream->lineup->count)
+        self->spent < ALLOWANCE + self->target.channel->subchannel_list->count)
         make_attempt(self);
     else
         call_end_taking(&self->call, status);
@@ -202,17 +202,17 @@ static void forward_describe(struct call *call, struct string *out) {
     struct forward *self = forward_of(call);
     if (self->attempt && !call_has_ended(self->attempt))
         call_describe(self->attempt, out);
-    else if (self->target.endpoint)
-        string_printf(out, "%s", self->target.endpoint->backend->label);
+    else if (self->target.subchannel)
+        string_printf(out, "%s", self->target.subchannel->backend->label);
     else
-        string_printf(out, "upstream %s", self->target.upstream->cluster->name);
+        string_printf(out, "upstream %s", self->target.channel->cluster->name);
     if (!self->attempt)
         string_add(out, TEXT(" to come up"));
 }
 
 static void forward_stop(struct call *call) {
     struct forward *self = forward_of(call);
-    link_remove(&self->watch.link);
+    link_remove(&self->watcher.link);
     call_cancel_inner(call, self->attempt);
 }
 
@@ -238,8 +238,8 @@ struct call *forward_new(const struct target *target, const struct request *requ
                              .request = request,
                              .replay.bytes.account = request->account,
                              .caller.ops = &caller_ops,
-                             .watch.rank = target->gate ? target->gate->rank : 0,
-                             .watch.on_news = on_news};
-    call_init(&self->call, &ops, target->upstream->loop, caller);
+                             .watcher.rank = target->gate ? target->gate->rank : 0,
+                             .watcher.on_change = on_change};
+    call_init(&self->call, &ops, target->channel->loop, caller);
     return &self->call;
 }

@@ -2,13 +2,13 @@
  * long as the failures are ones that prove the call never started. */
 #pragma once
 
+#include "rpc/upstream/channel.h"
 #include "rpc/upstream/trail.h"
-#include "rpc/upstream/upstream.h"
 
 struct attempt {
-    struct upstream *upstream;
-    struct endpoint *endpoint; /* The balancer's choice. It is not down. */
-    bool is_pinned;            /* No other endpoint will do. */
+    struct channel *channel;
+    struct subchannel *subchannel; /* The balancer's choice. It is not down. */
+    bool is_pinned;                /* No other endpoint will do. */
     bool is_repeat;
     struct trail *trail; /* Or NULL. Of those on it only the choice will do; note the one used. */
     const struct request *request;
@@ -23,8 +23,8 @@ struct gate {
 };
 
 struct target {
-    struct upstream *upstream;
-    struct endpoint *endpoint;          /* Borrowed. NULL leaves the choice to the balancer. */
+    struct channel *channel;
+    struct subchannel *subchannel;      /* Borrowed. NULL leaves the choice to the balancer. */
     const struct gate *gate;            /* For backends that need a slot; or NULL. */
     bool wait_for_ready;                /* Wait for an endpoint that is down, rather than fail. */
     const struct repeat_policy *policy; /* Or NULL. For target_call_new, in retry.h. */

@@ -119,10 +119,9 @@ static void on_delay_over(struct timer *timer) {
         start_delay(self);
         return;
     }
-    bool is_worth_it =
-        !call_has_ended(self->legs[FIRST_LEG].attempt) &&
-        balancer_pick_other(series->target.upstream, self->request, &series->trail) &&
-        series_pay_for_repeat(series);
+    bool is_worth_it = !call_has_ended(self->legs[FIRST_LEG].attempt) &&
+                       balancer_pick_other(series->target.channel, self->request, &series->trail) &&
+                       series_pay_for_repeat(series);
     const struct request *request = is_worth_it ? series_next_request(series, &self->copy) : NULL;
     series->trail.is_strict = true;
     series->request->notes->hedges += request != NULL;
@@ -266,7 +265,7 @@ struct call *hedge_new(struct series *series, const struct request *request,
                            .replay.bytes.account = request->account,
                            .delay.on_due = on_delay_over};
     container_init(&self->container, &call_ops, &ops,
-                   (struct container_rules){.policy = POLICY_FIRST}, series->target.upstream->loop,
+                   (struct container_rules){.policy = POLICY_FIRST}, series->target.channel->loop,
                    caller);
     return &self->container.call;
 }

@@ -20,9 +20,9 @@ bool repeat_may_mend(const struct repeat_policy *policy, const struct status *st
 }
 
 bool series_pay_for_repeat(struct series *series) {
-    struct upstream *upstream = series->target.upstream;
-    return retry_budget_take(&upstream->retry_budget, series->policy->budget,
-                             loop_now(upstream->loop));
+    struct channel *channel = series->target.channel;
+    return retry_budget_take(&channel->retry_budget, series->policy->budget,
+                             loop_now(channel->loop));
 }
 
 const struct request *series_next_request(struct series *series, struct request *copy) {

@@ -36,7 +36,7 @@ static struct retry *retry_of_caller(struct caller *caller) {
 static void make_attempt(struct retry *self) {
     struct series *series = &self->series;
     const struct request *request = series_next_request(series, &self->copy);
-    if (request && series->policy->hedge_ns && !series->target.endpoint)
+    if (request && series->policy->hedge_ns && !series->target.subchannel)
         self->attempt = hedge_new(series, request, &self->caller);
     else if (request)
         self->attempt = forward_new(&series->target, request, &self->caller);
@@ -121,7 +121,7 @@ static void on_done(struct caller *caller, struct status *status) {
 
 static void retry_start(struct call *call) {
     struct retry *self = retry_of(call);
-    retry_budget_note_call(&self->series.target.upstream->retry_budget, loop_now(call->loop));
+    retry_budget_note_call(&self->series.target.channel->retry_budget, loop_now(call->loop));
     make_attempt(self);
 }
 
@@ -150,7 +150,7 @@ static void retry_describe(struct call *call, struct string *out) {
     if (self->attempt && !call_has_ended(self->attempt))
         call_describe(self->attempt, out);
     else
-        string_printf(out, "upstream %s", self->series.target.upstream->cluster->name);
+        string_printf(out, "upstream %s", self->series.target.channel->cluster->name);
 }
 
 static void retry_stop(struct call *call) {
@@ -184,6 +184,6 @@ struct call *retry_new(const struct target *target, const struct request *reques
                        .caller.ops = &caller_ops,
                        .backoff.on_due = on_backoff_over};
     self->series.target.trail = &self->series.trail;
-    call_init(&self->call, &ops, target->upstream->loop, caller);
+    call_init(&self->call, &ops, target->channel->loop, caller);
     return &self->call;
 }

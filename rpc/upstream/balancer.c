@@ -15,30 +15,32 @@ uint64_t balancer_hash_name(const char *name) {
 }
 
 struct filter {
-    bool is_last_resort;
+    bool accepts_last_resort;
     const struct trail *trail; /* Or NULL. */
 };
 
-static bool passes(const struct endpoint *endpoint, struct filter filter) {
-    return endpoint_will_do(endpoint, filter.is_last_resort) && !trail_has(filter.trail, endpoint);
+static bool passes(const struct subchannel *subchannel, struct filter filter) {
+    return subchannel_is_usable(subchannel, filter.accepts_last_resort) &&
+           !trail_has(filter.trail, subchannel);
 }
 
 /* As another loop may have found, before this one has a call stuck there too. */
-static bool is_silent(const struct endpoint *endpoint, struct filter filter) {
-    return !filter.is_last_resort &&
-           atomic_load_explicit(&endpoint->backend->silent_loops, memory_order_relaxed);
+static bool is_silent(const struct subchannel *subchannel, struct filter filter) {
+    return !filter.accepts_last_resort &&
+           atomic_load_explicit(&subchannel->backend->silent_loops, memory_order_relaxed);
 }
 
 /* Rendezvous hashing: when an endpoint goes, only its own keys move. */
-static struct endpoint *pick_by_key(const struct lineup *lineup, struct text key,
-                                    struct filter filter) {
-    struct endpoint *best = NULL;
+static struct subchannel *pick_by_key(const struct subchannel_list *subchannel_list,
+                                      struct text key, struct filter filter) {
+    struct subchannel *best = NULL;
     uint64_t best_weight = 0, key_hash = text_hash(key);
-    for (size_t i = 0; i < lineup->count; i++) {
-        uint64_t weight = scramble(key_hash ^ lineup->entries[i].name_hash);
-        if ((!best || weight > best_weight) && passes(lineup_at(lineup, i), filter) &&
-            !is_silent(lineup_at(lineup, i), filter)) {
-            best = lineup_at(lineup, i);
+    for (size_t i = 0; i < subchannel_list->count; i++) {
+        uint64_t weight = scramble(key_hash ^ subchannel_list->entries[i].name_hash);
+        if ((!best || weight > best_weight) &&
+            passes(subchannel_list_at(subchannel_list, i), filter) &&
+            !is_silent(subchannel_list_at(subchannel_list, i), filter)) {
+            best = subchannel_list_at(subchannel_list, i);
             best_weight = weight;
         }
     }
@@ -46,87 +48,89 @@ static struct endpoint *pick_by_key(const struct lineup *lineup, struct text key
 }
 
 /* This loop's calls, and one for each other loop that has any. */
-static size_t load_of(const struct endpoint *endpoint) {
-    int loops = atomic_load_explicit(&endpoint->backend->busy_loops, memory_order_relaxed);
-    return endpoint->call_count + (size_t)loops - (endpoint->call_count > 0);
+static size_t load_of(const struct subchannel *subchannel) {
+    int loops = atomic_load_explicit(&subchannel->backend->busy_loops, memory_order_relaxed);
+    return subchannel->call_count + (size_t)loops - (subchannel->call_count > 0);
 }
 
 /* An endpoint that is failing gets its turn and no more; under load, every other turn. */
-static bool has_had_its_share(const struct upstream *upstream, const struct endpoint *endpoint) {
-    size_t gap = upstream->lineup->count * (upstream->busy_endpoints ? 2 : 1);
-    return endpoint_is_failing(endpoint) && upstream->picks + 1 - endpoint->last_pick < gap;
+static bool has_had_its_share(const struct channel *channel, const struct subchannel *subchannel) {
+    size_t gap = channel->subchannel_list->count * (channel->busy_subchannels ? 2 : 1);
+    return subchannel_is_failing(subchannel) && channel->picks + 1 - subchannel->last_pick < gap;
 }
 
 /* The least busy of the next few in turn. With one candidate, that is round robin. */
-static struct endpoint *pick_in_turn(struct upstream *upstream, size_t candidates,
-                                     struct filter filter) {
-    const struct lineup *lineup = upstream->lineup;
-    struct endpoint *best = NULL;
-    size_t count = lineup->count, least = SIZE_MAX;
-    for (size_t i = 0, index = upstream->cursor; i < count && candidates && least; i++, index++) {
-        struct endpoint *endpoint = lineup_at(lineup, index < count ? index : index - count);
-        if (!passes(endpoint, filter))
+static struct subchannel *pick_in_turn(struct channel *channel, size_t candidates,
+                                       struct filter filter) {
+    const struct subchannel_list *subchannel_list = channel->subchannel_list;
+    struct subchannel *best = NULL;
+    size_t count = subchannel_list->count, least = SIZE_MAX;
+    for (size_t i = 0, index = channel->cursor; i < count && candidates && least; i++, index++) {
+        struct subchannel *subchannel =
+            subchannel_list_at(subchannel_list, index < count ? index : index - count);
+        if (!passes(subchannel, filter))
             continue;
-        size_t penalty = has_had_its_share(upstream, endpoint) ? SIZE_MAX / 2 : 0;
+        size_t penalty = has_had_its_share(channel, subchannel) ? SIZE_MAX / 2 : 0;
         /* Only one that might win is worth a look at what other loops say of it. */
-        if (penalty + endpoint->call_count < least) {
-            if (is_silent(endpoint, filter))
+        if (penalty + subchannel->call_count < least) {
+            if (is_silent(subchannel, filter))
                 continue;
-            size_t load = penalty + load_of(endpoint);
-            best = load < least ? endpoint : best;
+            size_t load = penalty + load_of(subchannel);
+            best = load < least ? subchannel : best;
             least = size_min(load, least);
         }
         candidates--;
     }
     if (best && !filter.trail) {
-        upstream->cursor = best->index + 1;
-        best->last_pick = ++upstream->picks;
+        channel->cursor = best->index + 1;
+        best->last_pick = ++channel->picks;
     }
     return best;
 }
 
-struct text balancer_hash_key(const struct upstream *upstream, const struct request *request) {
-    const struct balance_settings *balance = &upstream->lineup->roster->balance;
+struct text balancer_hash_key(const struct channel *channel, const struct request *request) {
+    const struct balance_settings *balance = &channel->subchannel_list->roster->balance;
     return balance->kind == BALANCE_HASH ? headers_find(&request->headers, balance->hash_header)
                                          : (struct text){0};
 }
 
-static struct endpoint *pick(struct upstream *upstream, const struct request *request,
-                             bool was_refused, struct filter filter) {
-    struct text key = balancer_hash_key(upstream, request);
+static struct subchannel *pick(struct channel *channel, const struct request *request,
+                               bool was_refused, struct filter filter) {
+    struct text key = balancer_hash_key(channel, request);
     bool ignores_load =
-        was_refused || upstream->lineup->roster->balance.kind == BALANCE_ROUND_ROBIN;
-    return key.data ? pick_by_key(upstream->lineup, key, filter)
-                    : pick_in_turn(upstream, ignores_load ? 1 : CANDIDATES, filter);
+        was_refused || channel->subchannel_list->roster->balance.kind == BALANCE_ROUND_ROBIN;
+    return key.data ? pick_by_key(channel->subchannel_list, key, filter)
+                    : pick_in_turn(channel, ignores_load ? 1 : CANDIDATES, filter);
 }
 
-struct endpoint *balancer_pick(struct upstream *upstream, const struct request *request,
-                               bool was_refused) {
-    if (!upstream->has_started && request->usage) {
-        upstream->has_started = true;
-        upstream->cursor = upstream->cluster->next_start++ % upstream->lineup->count;
+struct subchannel *balancer_pick(struct channel *channel, const struct request *request,
+                                 bool was_refused) {
+    if (!channel->has_started && request->usage) {
+        channel->has_started = true;
+        channel->cursor = channel->cluster->next_start++ % channel->subchannel_list->count;
     }
-    struct endpoint *choice = pick(upstream, request, was_refused, (struct filter){0});
-    return choice ? choice
-                  : pick(upstream, request, was_refused, (struct filter){.is_last_resort = true});
+    struct subchannel *choice = pick(channel, request, was_refused, (struct filter){0});
+    return choice
+               ? choice
+               : pick(channel, request, was_refused, (struct filter){.accepts_last_resort = true});
 }
 
-struct endpoint *balancer_pick_other(struct upstream *upstream, const struct request *request,
-                                     const struct trail *trail) {
-    return pick(upstream, request, false, (struct filter){.trail = trail});
+struct subchannel *balancer_pick_other(struct channel *channel, const struct request *request,
+                                       const struct trail *trail) {
+    return pick(channel, request, false, (struct filter){.trail = trail});
 }
 
-void balancer_skip_turn(struct upstream *upstream) {
-    upstream->cursor = (upstream->cursor + 1) % upstream->lineup->count;
+void balancer_skip_turn(struct channel *channel) {
+    channel->cursor = (channel->cursor + 1) % channel->subchannel_list->count;
 }
 
-void balancer_repeat_turn(struct endpoint *endpoint) {
-    if (endpoint->is_removed)
+void balancer_repeat_turn(struct subchannel *subchannel) {
+    if (subchannel->is_removed)
         return;
-    endpoint->upstream->cursor = endpoint->index;
-    endpoint->last_pick = 0;
+    subchannel->channel->cursor = subchannel->index;
+    subchannel->last_pick = 0;
 }
 
-bool balancer_is_sticky(const struct upstream *upstream, const struct request *request) {
-    return balancer_hash_key(upstream, request).data != NULL;
+bool balancer_is_sticky(const struct channel *channel, const struct request *request) {
+    return balancer_hash_key(channel, request).data != NULL;
 }

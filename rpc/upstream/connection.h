@@ -4,11 +4,11 @@
 
 #include "rpc/transport/http1/client.h"
 #include "rpc/transport/http2/client.h"
-#include "rpc/upstream/endpoint.h"
+#include "rpc/upstream/subchannel.h"
 
 struct connection {
     struct link link;
-    struct endpoint *endpoint;
+    struct subchannel *subchannel;
     struct connection_group *group; /* NULL for a probe, which carries no calls. */
     bool is_connecting, was_silent;
     bool was_used; /* Since the latest sweep. */
@@ -22,7 +22,7 @@ struct connection {
 };
 
 /* Tries up to `addresses_left` of a name's addresses in turn, from that index. */
-void connection_open(struct endpoint *endpoint, struct connection_group *group,
+void connection_open(struct subchannel *subchannel, struct connection_group *group,
                      size_t address_index, size_t addresses_left);
 
 /* For HTTP/2: it takes no more calls, and closes after its last. */

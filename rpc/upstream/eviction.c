@@ -45,16 +45,16 @@ static struct holders find_holders(const struct pool *pool, const struct connect
 }
 
 /* Returns how many it evicted. */
-static size_t evict(struct endpoint *endpoint, const struct connection_group *group,
+static size_t evict(struct subchannel *subchannel, const struct connection_group *group,
                     size_t wanted) {
     char resource[CAUSE_SIZE];
-    snprintf(resource, sizeof resource, "connections to %s", endpoint->backend->label);
+    snprintf(resource, sizeof resource, "connections to %s", subchannel->backend->label);
     size_t count = 0;
     for (size_t visits = 0; count < wanted && visits < MOST_VISITS; count++) {
-        struct call_usage *victim = find_holders(&endpoint->pool, group).search.victim;
+        struct call_usage *victim = find_holders(&subchannel->pool, group).search.victim;
         if (!victim)
             break;
-        visits += endpoint->call_count;
+        visits += subchannel->call_count;
         usage_evict(victim, resource);
     }
     return count;
@@ -75,15 +75,15 @@ static void ask_for_descriptors(struct loop *loop, size_t wanted) {
     shortage.wanted = wanted;
 }
 
-static void give_up_descriptors(struct endpoint *endpoint) {
-    struct connection_group *group = &endpoint->pool.groups[POOL_SHARED];
+static void give_up_descriptors(struct subchannel *subchannel) {
+    struct connection_group *group = &subchannel->pool.groups[POOL_SHARED];
     size_t idle = group->connections.length - group->connecting;
-    size_t spare = idle + find_holders(&endpoint->pool, group).stalled;
+    size_t spare = idle + find_holders(&subchannel->pool, group).stalled;
     if (spare > shortage.most_spare)
         shortage.most_spare = spare;
     /* By then every endpoint has said what it has. */
     bool is_settled =
-        loop_recent(endpoint->loop) - shortage.since_ns >= USAGE_CHECK_MS * MILLISECOND;
+        loop_recent(subchannel->loop) - shortage.since_ns >= USAGE_CHECK_MS * MILLISECOND;
     if (!idle && (!spare || !is_settled || spare < shortage.most_spare / 2))
         return;
     size_t wanted = atomic_exchange(&shortage.wanted, 0);
@@ -93,33 +93,33 @@ static void give_up_descriptors(struct endpoint *endpoint) {
             wanted--;
         }
     if (!idle)
-        evict(endpoint, group, wanted);
+        evict(subchannel, group, wanted);
 }
 
 /* Reviews. */
 
-static void schedule(struct endpoint *endpoint, int64_t gap_ns) {
-    struct pool *pool = &endpoint->pool;
+static void schedule(struct subchannel *subchannel, int64_t gap_ns) {
+    struct pool *pool = &subchannel->pool;
     int64_t due_ns = pool->reviewed_ns + gap_ns;
-    if (endpoint->is_closed || (timer_is_running(&pool->review) && pool->review_due_ns <= due_ns))
+    if (subchannel->is_closed || (timer_is_running(&pool->review) && pool->review_due_ns <= due_ns))
         return;
     pool->review_due_ns = due_ns;
-    timer_start(&pool->review, endpoint->loop, due_ns);
+    timer_start(&pool->review, subchannel->loop, due_ns);
 }
 
-void eviction_note_wait(struct endpoint *endpoint) {
-    schedule(endpoint,
-             SHORTEST_GAP_MS * MILLISECOND + (int64_t)endpoint->call_count * GAP_PER_CALL_NS);
+void eviction_note_wait(struct subchannel *subchannel) {
+    schedule(subchannel,
+             SHORTEST_GAP_MS * MILLISECOND + (int64_t)subchannel->call_count * GAP_PER_CALL_NS);
 }
 
-void eviction_watch(struct endpoint *endpoint) {
-    schedule(endpoint, USAGE_CHECK_MS * MILLISECOND);
+void eviction_watch(struct subchannel *subchannel) {
+    schedule(subchannel, USAGE_CHECK_MS * MILLISECOND);
 }
 
 void eviction_review(struct timer *timer) {
-    struct endpoint *endpoint = CONTAINER_OF(timer, struct endpoint, pool.review);
-    struct pool *pool = &endpoint->pool;
-    pool->reviewed_ns = loop_now(endpoint->loop);
+    struct subchannel *subchannel = CONTAINER_OF(timer, struct subchannel, pool.review);
+    struct pool *pool = &subchannel->pool;
+    pool->reviewed_ns = loop_now(subchannel->loop);
     size_t unmet = 0;
     bool has_waiters = false, is_in_need = false;
     for (size_t kind = 0; kind < POOL_KINDS; kind++) {
@@ -128,16 +128,16 @@ void eviction_review(struct timer *timer) {
         has_waiters |= group->waiting.length > 0;
         if (ready && pool_is_exhausted(pool, group)) {
             is_in_need = true;
-            unmet += ready - evict(endpoint, group, ready);
+            unmet += ready - evict(subchannel, group, ready);
         }
     }
     /* Its calls fail at once, so none waits to ask for the descriptor that would end that. */
-    bool is_cut_off = endpoint->standing.reach == REACH_LOCAL_FAILURE;
+    bool is_cut_off = subchannel->standing.reach == REACH_LOCAL_FAILURE;
     bool has_own_descriptors = pool->transport->most_idle && !pool_is_empty(pool);
     if (is_cut_off || (is_in_need && pool->local_failure_ns))
-        ask_for_descriptors(endpoint->loop, is_cut_off ? 1 : unmet);
-    else if (has_own_descriptors && eviction_lacks_descriptors(endpoint->loop))
-        give_up_descriptors(endpoint);
+        ask_for_descriptors(subchannel->loop, is_cut_off ? 1 : unmet);
+    else if (has_own_descriptors && eviction_lacks_descriptors(subchannel->loop))
+        give_up_descriptors(subchannel);
     if (has_waiters || is_cut_off || has_own_descriptors)
-        eviction_watch(endpoint);
+        eviction_watch(subchannel);
 }

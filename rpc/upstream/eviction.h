@@ -5,12 +5,12 @@
  * the endpoints with the most idle or stalled HTTP/1.1 connections close some. */
 #pragma once
 
-#include "rpc/upstream/endpoint.h"
+#include "rpc/upstream/subchannel.h"
 
 /* Calls are waiting, and cannot count on a new connection. */
-void eviction_note_wait(struct endpoint *endpoint);
+void eviction_note_wait(struct subchannel *subchannel);
 /* It has an HTTP/1.1 connection, whose descriptor another endpoint may come to need. */
-void eviction_watch(struct endpoint *endpoint);
+void eviction_watch(struct subchannel *subchannel);
 
 /* Whether a ready call on any loop has just lacked a descriptor. */
 bool eviction_lacks_descriptors(struct loop *loop);

@@ -13,9 +13,9 @@ enum {
 /* A run that is less likely than this, at the peer's rate of failure, is not by chance. */
 static const double LEAST_CHANCE = 1e-9;
 
-struct call_identity call_identity_of(const struct upstream *upstream,
+struct call_identity call_identity_of(const struct channel *channel,
                                       const struct request *request) {
-    struct text key = balancer_hash_key(upstream, request);
+    struct text key = balancer_hash_key(channel, request);
     return (struct call_identity){key.data ? text_hash(key) : usage_client_id(request->usage),
                                   text_hash(request->path)};
 }
@@ -34,9 +34,9 @@ static bool is_like_failures(const struct outlier *suspect, const struct call_id
            (suspect->has_many_paths || suspect->latest.path == identity->path);
 }
 
-void outlier_note_success(struct endpoint *endpoint, const struct call_identity *identity) {
-    struct outlier *outlier = &endpoint->standing.outlier;
-    struct list *suspects = &endpoint->upstream->suspects;
+void outlier_note_success(struct subchannel *subchannel, const struct call_identity *identity) {
+    struct outlier *outlier = &subchannel->standing.outlier;
+    struct list *suspects = &subchannel->channel->suspects;
     record(outlier, false);
     if (!identity)
         return;
@@ -56,43 +56,43 @@ static bool is_beyond_chance(size_t failures, const struct outlier *peer) {
     return chance <= LEAST_CHANCE;
 }
 
-static bool has_peer_that_is_up(const struct endpoint *endpoint) {
-    const struct lineup *lineup = endpoint->upstream->lineup;
-    for (size_t i = 0; i < lineup->count; i++)
-        if (i != endpoint->index && !lineup_at(lineup, i)->standing.is_down)
+static bool has_peer_that_is_up(const struct subchannel *subchannel) {
+    const struct subchannel_list *subchannel_list = subchannel->channel->subchannel_list;
+    for (size_t i = 0; i < subchannel_list->count; i++)
+        if (i != subchannel->index && !subchannel_list_at(subchannel_list, i)->standing.is_down)
             return true;
     return false;
 }
 
-bool outlier_note_failure(struct endpoint *endpoint, struct call_identity identity) {
-    struct outlier *outlier = &endpoint->standing.outlier;
-    struct upstream *upstream = endpoint->upstream;
-    size_t threshold = upstream->lineup->roster->balance.ejection.failures;
+bool outlier_note_failure(struct subchannel *subchannel, struct call_identity identity) {
+    struct outlier *outlier = &subchannel->standing.outlier;
+    struct channel *channel = subchannel->channel;
+    size_t threshold = channel->subchannel_list->roster->balance.ejection.failures;
     record(outlier, true);
-    if (!threshold || upstream->lineup->count == 1)
+    if (!threshold || channel->subchannel_list->count == 1)
         return false;
     if (outlier->failures++) {
         outlier->has_many_sources |= identity.source != outlier->latest.source;
         outlier->has_many_paths |= identity.path != outlier->latest.path;
     } else {
-        list_append(&upstream->suspects, &outlier->link);
+        list_append(&channel->suspects, &outlier->link);
     }
     outlier->latest = identity;
     /* A caller whose bad calls recur in step with the rotation sends them all to one endpoint. So
      * that endpoint gets the next calls too, which would have gone to its peers. */
     if (outlier->witness && !outlier->has_many_sources && outlier->failures >= SUSPICIOUS_RUN &&
         outlier->failures < threshold)
-        balancer_repeat_turn(endpoint);
+        balancer_repeat_turn(subchannel);
     if (outlier->failures < threshold)
         return false;
     if (outlier->witness)
         return is_beyond_chance(outlier->failures, outlier->witness);
     /* No peer can have answered since a first failure, or while all are down. */
-    if (threshold == 1 || (outlier->failures == threshold && !has_peer_that_is_up(endpoint)))
+    if (threshold == 1 || (outlier->failures == threshold && !has_peer_that_is_up(subchannel)))
         return true;
     /* Callers that take turns can each keep to one endpoint, and so never be compared. */
     if (outlier->failures == threshold)
-        balancer_skip_turn(upstream);
+        balancer_skip_turn(channel);
     return false;
 }
 
@@ -101,7 +101,7 @@ void outlier_clear(struct outlier *outlier) {
     *outlier = (struct outlier){.history = outlier->history, .samples = outlier->samples};
 }
 
-void outlier_forget_witnesses(struct upstream *upstream) {
-    LIST_EACH (link, &upstream->suspects)
+void outlier_forget_witnesses(struct channel *channel) {
+    LIST_EACH (link, &channel->suspects)
         outlier_of(link)->witness = NULL;
 }

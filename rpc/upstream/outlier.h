@@ -8,8 +8,8 @@
 #include "rpc/base/list.h"
 #include "rpc/call/request.h"
 
-struct endpoint;
-struct upstream;
+struct subchannel;
+struct channel;
 
 /* Calls are alike if both of these are the same. */
 struct call_identity {
@@ -17,8 +17,7 @@ struct call_identity {
     uint64_t path;
 };
 
-struct call_identity call_identity_of(const struct upstream *upstream,
-                                      const struct request *request);
+struct call_identity call_identity_of(const struct channel *channel, const struct request *request);
 
 /* Embedded by an endpoint, and zeroed. */
 struct outlier {
@@ -36,11 +35,11 @@ struct outlier {
 /* These need an endpoint that is in its upstream's lineup. */
 
 /* `identity` may be NULL if the upstream has no suspects. */
-void outlier_note_success(struct endpoint *endpoint, const struct call_identity *identity);
+void outlier_note_success(struct subchannel *subchannel, const struct call_identity *identity);
 /* Whether the endpoint should be ejected. */
-bool outlier_note_failure(struct endpoint *endpoint, struct call_identity identity);
+bool outlier_note_failure(struct subchannel *subchannel, struct call_identity identity);
 
 /* Ends the run of failures. */
 void outlier_clear(struct outlier *outlier);
 /* For a new lineup, which may lack some of them. */
-void outlier_forget_witnesses(struct upstream *upstream);
+void outlier_forget_witnesses(struct channel *channel);

@@ -19,25 +19,25 @@ bool pool_is_exhausted(const struct pool *pool, const struct connection_group *g
     return pool->backoff_ns || (is_at_limit(pool, group) && !group->connecting);
 }
 
-static bool needs_connection(struct endpoint *endpoint, const struct connection_group *group) {
-    const struct pool *pool = &endpoint->pool;
-    if (endpoint->is_closed || timer_is_running(&pool->retry) || is_at_limit(pool, group))
+static bool needs_connection(struct subchannel *subchannel, const struct connection_group *group) {
+    const struct pool *pool = &subchannel->pool;
+    if (subchannel->is_closed || timer_is_running(&pool->retry) || is_at_limit(pool, group))
         return false;
-    if (endpoint->standing.reach != REACH_FINE || endpoint->standing.is_silent)
+    if (subchannel->standing.reach != REACH_FINE || subchannel->standing.is_silent)
         return !group->connecting && !is_isolated(pool, group);
     size_t wanted = group->waiting.length;
-    if (wanted && eviction_lacks_descriptors(endpoint->loop))
+    if (wanted && eviction_lacks_descriptors(subchannel->loop))
         wanted -= group->waiting.stalled.length;
     if (pool->local_failure_ns)
         wanted = size_min(wanted, 1);
     return group->connecting * (is_isolated(pool, group) ? 1 : pool->capacity) < wanted;
 }
 
-static struct connection *find_room(struct endpoint *endpoint, struct connection_group *group,
+static struct connection *find_room(struct subchannel *subchannel, struct connection_group *group,
                                     enum room least) {
-    const struct transport *transport = endpoint->pool.transport;
-    bool must_be_idle = least == ROOM_GOOD && is_isolated(&endpoint->pool, group);
-    if (endpoint->standing.is_silent)
+    const struct transport *transport = subchannel->pool.transport;
+    bool must_be_idle = least == ROOM_GOOD && is_isolated(&subchannel->pool, group);
+    if (subchannel->standing.is_silent)
         return NULL;
     /* Poor room is looked for from the back, so that all connections share it. */
     for (struct link *link = least == ROOM_GOOD ? group->connections.first
@@ -52,7 +52,7 @@ static struct connection *find_room(struct endpoint *endpoint, struct connection
 }
 
 static void open_call(struct connection *connection, struct client_call *call) {
-    struct pool *pool = &connection->endpoint->pool;
+    struct pool *pool = &connection->subchannel->pool;
     connection->was_used = true;
     connection_move_to_front(connection, &connection->group->connections);
     pool->transport->open(&connection->client, call);
@@ -61,68 +61,69 @@ static void open_call(struct connection *connection, struct client_call *call) {
 }
 
 /* Puts the waiting calls of `group` on the connections of `host`. */
-static void fill_room(struct endpoint *endpoint, struct connection_group *group,
+static void fill_room(struct subchannel *subchannel, struct connection_group *group,
                       struct connection_group *host, enum room least) {
     for (struct connection *connection;
-         group->waiting.length && (connection = find_room(endpoint, host, least));)
+         group->waiting.length && (connection = find_room(subchannel, host, least));)
         open_call(connection, wait_queue_take(&group->waiting));
 }
 
-static void place_group(struct endpoint *endpoint, struct connection_group *group) {
-    fill_room(endpoint, group, group, ROOM_GOOD);
-    while (needs_connection(endpoint, group))
-        connection_open(endpoint, group, endpoint->pool.address_index, MOST_ADDRESSES_TRIED);
-    if (!group->waiting.length || !pool_is_exhausted(&endpoint->pool, group))
+static void place_group(struct subchannel *subchannel, struct connection_group *group) {
+    fill_room(subchannel, group, group, ROOM_GOOD);
+    while (needs_connection(subchannel, group))
+        connection_open(subchannel, group, subchannel->pool.address_index, MOST_ADDRESSES_TRIED);
+    if (!group->waiting.length || !pool_is_exhausted(&subchannel->pool, group))
         return;
-    fill_room(endpoint, group, group, ROOM_POOR);
+    fill_room(subchannel, group, group, ROOM_POOR);
     /* With no connection of its own to hope for, a call may share one after all. */
     struct connection_group *other =
-        &endpoint->pool.groups[is_isolated(&endpoint->pool, group) ? POOL_SHARED : POOL_ISOLATED];
+        &subchannel->pool
+             .groups[is_isolated(&subchannel->pool, group) ? POOL_SHARED : POOL_ISOLATED];
     if (!group->connections.first)
-        fill_room(endpoint, group, other, ROOM_POOR);
+        fill_room(subchannel, group, other, ROOM_POOR);
     if (group->waiting.length)
-        eviction_note_wait(endpoint);
+        eviction_note_wait(subchannel);
 }
 
-void pool_place_calls(struct endpoint *endpoint) {
-    struct connection_group *groups = endpoint->pool.groups;
-    const struct standing *standing = &endpoint->standing;
+void pool_place_calls(struct subchannel *subchannel) {
+    struct connection_group *groups = subchannel->pool.groups;
+    const struct standing *standing = &subchannel->standing;
     if (groups[POOL_SHARED].waiting.length || standing->reach != REACH_FINE || standing->is_silent)
-        place_group(endpoint, &groups[POOL_SHARED]);
+        place_group(subchannel, &groups[POOL_SHARED]);
     if (groups[POOL_ISOLATED].waiting.length)
-        place_group(endpoint, &groups[POOL_ISOLATED]);
+        place_group(subchannel, &groups[POOL_ISOLATED]);
 }
 
-void pool_start_call(struct endpoint *endpoint, struct waiter *waiter) {
-    struct pool *pool = &endpoint->pool;
+void pool_start_call(struct subchannel *subchannel, struct waiter *waiter) {
+    struct pool *pool = &subchannel->pool;
     struct client_call *call = waiter->call;
     bool is_risky = !pool->transport->most_idle &&
                     http2_head_is_risky(&call->request->headers, pool->limits.header_size);
     struct connection_group *group = &pool->groups[is_risky ? POOL_ISOLATED : POOL_SHARED];
     struct connection *connection =
-        group->waiting.length ? NULL : find_room(endpoint, group, ROOM_GOOD);
+        group->waiting.length ? NULL : find_room(subchannel, group, ROOM_GOOD);
     /* The backend may close the connection for it. */
     call->is_blameless = is_risky;
     if (connection)
         open_call(connection, call);
     else if (wait_queue_add(&group->waiting, waiter))
-        place_group(endpoint, group);
+        place_group(subchannel, group);
     else
         call_fail_to_hold(&call->call);
 }
 
-void pool_fail_waiting_calls(struct endpoint *endpoint) {
+void pool_fail_waiting_calls(struct subchannel *subchannel) {
     for (size_t kind = 0; kind < POOL_KINDS; kind++) {
-        struct wait_queue *waiting = &endpoint->pool.groups[kind].waiting;
+        struct wait_queue *waiting = &subchannel->pool.groups[kind].waiting;
         while (waiting->length)
-            call_end(&wait_queue_take(waiting)->call, endpoint_down_status(endpoint));
+            call_end(&wait_queue_take(waiting)->call, subchannel_down_status(subchannel));
     }
 }
 
 static void on_retry(struct timer *timer) {
-    struct endpoint *endpoint = CONTAINER_OF(timer, struct endpoint, pool.retry);
-    struct pool *pool = &endpoint->pool;
-    pool_place_calls(endpoint);
+    struct subchannel *subchannel = CONTAINER_OF(timer, struct subchannel, pool.retry);
+    struct pool *pool = &subchannel->pool;
+    pool_place_calls(subchannel);
     if (!timer_is_running(timer) && !pool->groups[POOL_SHARED].connecting &&
         !pool->groups[POOL_ISOLATED].connecting)
         pool->local_failure_ns = 0;
@@ -130,15 +131,15 @@ static void on_retry(struct timer *timer) {
 
 /* Spare connections. */
 
-void pool_schedule_sweep(struct endpoint *endpoint) {
-    if (!timer_is_running(&endpoint->pool.sweep))
-        timer_start_in(&endpoint->pool.sweep, endpoint->loop, SWEEP_MS * MILLISECOND);
+void pool_schedule_sweep(struct subchannel *subchannel) {
+    if (!timer_is_running(&subchannel->pool.sweep))
+        timer_start_in(&subchannel->pool.sweep, subchannel->loop, SWEEP_MS * MILLISECOND);
 }
 
 /* Keeps one HTTP/2 connection for shared use, and any other for as long as it gets calls. */
 static void sweep(struct timer *timer) {
-    struct endpoint *endpoint = CONTAINER_OF(timer, struct endpoint, pool.sweep);
-    struct pool *pool = &endpoint->pool;
+    struct subchannel *subchannel = CONTAINER_OF(timer, struct subchannel, pool.sweep);
+    struct pool *pool = &subchannel->pool;
     for (size_t kind = 0; kind < POOL_KINDS; kind++) {
         struct list *connections = &pool->groups[kind].connections;
         LIST_EACH (link, connections) {
@@ -147,7 +148,7 @@ static void sweep(struct timer *timer) {
                 continue;
             if (connection->was_used || connection->is_connecting ||
                 pool->transport->next_call(&connection->client, NULL))
-                pool_schedule_sweep(endpoint);
+                pool_schedule_sweep(subchannel);
             else
                 connection_retire(connection);
             connection->was_used = false;
@@ -157,13 +158,13 @@ static void sweep(struct timer *timer) {
 
 /* Starting and ending. */
 
-void pool_refresh(struct endpoint *endpoint) {
-    if (!endpoint->pool.is_resolving)
+void pool_refresh(struct subchannel *subchannel) {
+    if (!subchannel->pool.is_resolving)
         return;
-    struct host_answer answer = host_read(endpoint->backend->host, 0);
-    if (answer.count || (answer.failure && endpoint->standing.reach == REACH_FINE)) {
-        timer_stop(&endpoint->pool.retry);
-        pool_place_calls(endpoint);
+    struct host_answer answer = host_read(subchannel->backend->host, 0);
+    if (answer.count || (answer.failure && subchannel->standing.reach == REACH_FINE)) {
+        timer_stop(&subchannel->pool.retry);
+        pool_place_calls(subchannel);
     }
 }
 
@@ -172,12 +173,12 @@ static void close_all(struct list *connections) {
         client_close(client_at(link), 0);
 }
 
-void pool_close(struct endpoint *endpoint) {
-    struct pool *pool = &endpoint->pool;
+void pool_close(struct subchannel *subchannel) {
+    struct pool *pool = &subchannel->pool;
     timer_stop(&pool->retry);
     timer_stop(&pool->sweep);
     timer_stop(&pool->review);
-    pool_fail_waiting_calls(endpoint);
+    pool_fail_waiting_calls(subchannel);
     for (size_t kind = 0; kind < POOL_KINDS; kind++)
         close_all(&pool->groups[kind].connections);
     close_all(&pool->busy);
@@ -190,12 +191,12 @@ bool pool_is_empty(const struct pool *pool) {
            !pool->retired.first;
 }
 
-void pool_init(struct endpoint *endpoint) {
-    bool is_http1 = endpoint->backend->settings.protocol == PROTOCOL_HTTP1;
-    endpoint->pool = (struct pool){.transport = is_http1 ? &http1_transport : &http2_transport,
-                                   .limits = HTTP2_USUAL_LIMITS,
-                                   .capacity = UINT32_MAX,
-                                   .retry.on_due = on_retry,
-                                   .sweep.on_due = sweep,
-                                   .review.on_due = eviction_review};
+void pool_init(struct subchannel *subchannel) {
+    bool is_http1 = subchannel->backend->settings.protocol == PROTOCOL_HTTP1;
+    subchannel->pool = (struct pool){.transport = is_http1 ? &http1_transport : &http2_transport,
+                                     .limits = HTTP2_USUAL_LIMITS,
+                                     .capacity = UINT32_MAX,
+                                     .retry.on_due = on_retry,
+                                     .sweep.on_due = sweep,
+                                     .review.on_due = eviction_review};
 }

@@ -6,7 +6,7 @@
 
 #include "rpc/upstream/wait_queue.h"
 
-struct endpoint;
+struct subchannel;
 
 enum { MOST_ADDRESSES_TRIED = 16 }; /* Of a name. */
 enum { POOL_SHARED, POOL_ISOLATED, POOL_KINDS };
@@ -41,21 +41,21 @@ struct pool {
     int64_t review_due_ns, reviewed_ns;
 };
 
-void pool_init(struct endpoint *endpoint);
+void pool_init(struct subchannel *subchannel);
 /* Closes every connection, and fails the waiting calls. */
-void pool_close(struct endpoint *endpoint);
+void pool_close(struct subchannel *subchannel);
 bool pool_is_empty(const struct pool *pool);
 
 /* Opens the call, now or when there is a connection for it. The endpoint must not be down. */
-void pool_start_call(struct endpoint *endpoint, struct waiter *waiter);
-void pool_fail_waiting_calls(struct endpoint *endpoint);
+void pool_start_call(struct subchannel *subchannel, struct waiter *waiter);
+void pool_fail_waiting_calls(struct subchannel *subchannel);
 
 /* For connections, when one has opened, changed or closed. */
-void pool_place_calls(struct endpoint *endpoint);
-void pool_schedule_sweep(struct endpoint *endpoint);
+void pool_place_calls(struct subchannel *subchannel);
+void pool_schedule_sweep(struct subchannel *subchannel);
 
 /* Catches up with the resolver. */
-void pool_refresh(struct endpoint *endpoint);
+void pool_refresh(struct subchannel *subchannel);
 
 /* Whether its waiting calls cannot count on a new connection. */
 bool pool_is_exhausted(const struct pool *pool, const struct connection_group *group);

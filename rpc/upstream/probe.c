@@ -4,7 +4,7 @@
 #include "rpc/grpc/health.h"
 #include "rpc/grpc/stream.h"
 #include "rpc/protobuf/wire.h"
-#include "rpc/upstream/endpoint.h"
+#include "rpc/upstream/subchannel.h"
 
 #include <stdlib.h>
 
@@ -17,7 +17,7 @@ enum {
 };
 
 struct probe {
-    struct endpoint *endpoint;
+    struct subchannel *subchannel;
     struct cluster *cluster;               /* A reference. */
     const struct probe_settings *settings; /* NULL once it has been stopped. */
     void (*on_verdict)(void *argument);
@@ -40,11 +40,11 @@ static struct probe *probe_of(struct caller *caller) {
 }
 
 static bool is_grpc(const struct probe *probe) {
-    return probe->endpoint->backend->settings.protocol == PROTOCOL_GRPC;
+    return probe->subchannel->backend->settings.protocol == PROTOCOL_GRPC;
 }
 
 static void probe_free(struct probe *probe) {
-    endpoint_release(probe->endpoint);
+    subchannel_release(probe->subchannel);
     cluster_release(probe->cluster);
     free(probe);
 }
@@ -82,7 +82,7 @@ static bool is_sign_of_life(const struct probe *probe, const struct status *stat
 
 /* Adds nothing if the backend passed. */
 static void find_fault(const struct probe *probe, const struct status *status, struct string *out) {
-    const struct standing *standing = &probe->endpoint->standing;
+    const struct standing *standing = &probe->subchannel->standing;
     if (is_sign_of_life(probe, status))
         return;
     if (status->code != RPC_OK && standing->is_down)
@@ -101,13 +101,13 @@ static void find_fault(const struct probe *probe, const struct status *status, s
 }
 
 static void pronounce(struct probe *probe, const char *fault) {
-    struct backend *backend = probe->endpoint->backend;
+    struct backend *backend = probe->subchannel->backend;
     char before[CAUSE_SIZE];
     bool was_unfit = backend_verdict(backend, before) == VERDICT_UNFIT;
     if (!backend_set_verdict(backend, fault ? VERDICT_UNFIT : VERDICT_FIT, fault))
         return;
     probe->on_verdict(probe->argument);
-    if (fault && !was_unfit && !probe->endpoint->standing.is_down) /* Which is logged already. */
+    if (fault && !was_unfit && !probe->subchannel->standing.is_down) /* Which is logged already. */
         log_line("%s is down: %s", backend->label, fault);
     else if (!fault && was_unfit)
         log_line("%s passes its health check", backend->label);
@@ -119,7 +119,7 @@ static bool has_fit_peer(const struct probe *probe) {
     bool is_so = false;
     for (size_t i = 0; i < roster->count && !is_so; i++) {
         struct backend *peer = roster->seats[i].backend;
-        is_so = peer != probe->endpoint->backend && backend_verdict(peer, unused) == VERDICT_FIT;
+        is_so = peer != probe->subchannel->backend && backend_verdict(peer, unused) == VERDICT_FIT;
     }
     roster_release(roster);
     return is_so;
@@ -128,9 +128,9 @@ static bool has_fit_peer(const struct probe *probe) {
 /* A worker may be unable to answer while it computes. If its calls have nowhere else to go, taking
  * it out would only fail them. */
 static bool excuses_lateness(struct probe *probe, const struct status *status) {
-    const struct backend *backend = probe->endpoint->backend;
-    bool is_late =
-        status->code == RPC_DEADLINE_EXCEEDED || probe->endpoint->standing.reach == REACH_TIMED_OUT;
+    const struct backend *backend = probe->subchannel->backend;
+    bool is_late = status->code == RPC_DEADLINE_EXCEEDED ||
+                   probe->subchannel->standing.reach == REACH_TIMED_OUT;
     bool is_working = backend->needs_slot && backend->busy_loops;
     bool is_first = !probe->was_late;
     probe->was_late = is_late && !is_working;
@@ -139,11 +139,11 @@ static bool excuses_lateness(struct probe *probe, const struct status *status) {
 
 /* How long after the start of the last check the next one is due. */
 static int64_t judge(struct probe *probe, const struct status *status) {
-    if (status->replay != REPLAY_UNSAFE && !probe->endpoint->standing.is_down &&
+    if (status->replay != REPLAY_UNSAFE && !probe->subchannel->standing.is_down &&
         probe->repeats++ < MOST_REPEATS)
         return 0;
     probe->repeats = 0;
-    bool is_our_failure = status->code != RPC_OK && probe->endpoint->pool.local_failure_ns;
+    bool is_our_failure = status->code != RPC_OK && probe->subchannel->pool.local_failure_ns;
     if (is_our_failure || excuses_lateness(probe, status))
         return probe->settings->interval_ns;
     struct string fault = {0};
@@ -163,7 +163,7 @@ static void on_done(struct caller *caller, struct status *status) {
     if (status->is_relayed && !probe->http_status) /* The head was the whole reply. */
         on_head(caller, &status->trailers);
     if (probe->settings)
-        timer_start(&probe->next, probe->endpoint->loop,
+        timer_start(&probe->next, probe->subchannel->loop,
                     probe->request.arrival_ns + judge(probe, status));
     probe->call = NULL;
     request_fini(&probe->request);
@@ -187,15 +187,15 @@ static void send_question(struct probe *probe) {
 static void check(struct timer *timer) {
     struct probe *probe = CONTAINER_OF(timer, struct probe, next);
     const struct probe_settings *settings = probe->settings;
-    struct loop *loop = probe->endpoint->loop;
+    struct loop *loop = probe->subchannel->loop;
     const char *path = is_grpc(probe) ? HEALTH_PREFIX "Check" : settings->path;
-    struct status status = backend_request_init(&probe->request, probe->endpoint->backend,
+    struct status status = backend_request_init(&probe->request, probe->subchannel->backend,
                                                 text_of(path ? path : "/"), loop);
     request_limit_time(&probe->request, settings->timeout_ns);
     probe->reader = (struct grpc_reader){.message_size = LARGEST_REPLY};
     probe->serving = probe->http_status = 0;
     if (status.code == RPC_OK)
-        probe->call = endpoint_call_new(probe->endpoint, &probe->request, &probe->caller);
+        probe->call = subchannel_call_new(probe->subchannel, &probe->request, &probe->caller);
     status_fini(&status);
     if (!probe->call) { /* Our own lack of memory says nothing about the backend. */
         request_fini(&probe->request);
@@ -216,13 +216,13 @@ struct probe *probe_start(struct loop *loop, struct cluster *cluster, struct bac
     struct probe *probe = malloc(sizeof *probe);
     if (!probe)
         return NULL;
-    *probe = (struct probe){.endpoint = endpoint_new(loop, backend, NULL),
+    *probe = (struct probe){.subchannel = subchannel_new(loop, backend, NULL),
                             .settings = settings,
                             .on_verdict = on_verdict,
                             .argument = argument,
                             .next.on_due = check,
                             .caller.ops = &ops};
-    if (!probe->endpoint) {
+    if (!probe->subchannel) {
         free(probe);
         return NULL;
     }
@@ -232,7 +232,7 @@ struct probe *probe_start(struct loop *loop, struct cluster *cluster, struct bac
 }
 
 void probe_configure(struct probe *probe, const struct probe_settings *settings) {
-    struct loop *loop = probe->endpoint->loop;
+    struct loop *loop = probe->subchannel->loop;
     probe->settings = settings;
     if (!probe->call) /* The interval may have been a long one. */
         timer_start(&probe->next, loop, loop_now(loop));
@@ -240,7 +240,7 @@ void probe_configure(struct probe *probe, const struct probe_settings *settings)
 
 void probe_refresh(struct probe *probe) {
     if (probe)
-        endpoint_refresh(probe->endpoint);
+        subchannel_refresh(probe->subchannel);
 }
 
 void probe_stop(struct probe *probe) {

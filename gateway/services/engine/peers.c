@@ -24,7 +24,7 @@ static struct call *open_get(struct source *source, struct caller *caller) {
 
 static void peer_free(struct source *source) {
     struct peer *self = CONTAINER_OF(source, struct peer, source);
-    endpoint_release(self->target.endpoint);
+    subchannel_release(self->target.subchannel);
     request_fini(&self->request);
     free(self);
 }
@@ -47,17 +47,18 @@ struct status peer_source_new(struct router *router, const struct request *paren
     if (!config->peers_name)
         return status_new(RPC_FAILED_PRECONDITION,
                           "there is nowhere to copy from; name an upstream in engine.peers");
-    struct upstream *upstream = router->upstreams[config->peers];
-    struct endpoint *endpoint = lineup_find(upstream->lineup, name);
-    if (!endpoint)
+    struct channel *channel = router->channels[config->peers];
+    struct subchannel *subchannel = subchannel_list_find(channel->subchannel_list, name);
+    if (!subchannel)
         return status_new(RPC_INVALID_ARGUMENT,
                           "the source \"%.*s\" is not an endpoint of upstream %s (engine.peers)",
                           TEXT_ARGS(text_clip(name, 100)), config->peers_name);
     struct peer *self = malloc(sizeof *self);
     if (!self)
         return status_cannot_hold();
-    *self = (struct peer){.source = {endpoint->backend->name, ++copies_made, open_get, peer_free},
-                          .target = {.upstream = upstream, .endpoint = endpoint_retain(endpoint)}};
+    *self =
+        (struct peer){.source = {subchannel->backend->name, ++copies_made, open_get, peer_free},
+                      .target = {.channel = channel, .subchannel = subchannel_retain(subchannel)}};
     struct status status =
         derive_request(&self->request, parent, router->plan->engine, self->source.number);
     if (status.code == RPC_OK)

@@ -99,13 +99,13 @@ static void feed_member(struct member *member) {
 /* Results. */
 
 static void note_endpoint(struct member *member) {
-    if (member->status.endpoint && !errand_of(member)->destination.target.endpoint)
+    if (member->status.endpoint && !errand_of(member)->destination.target.subchannel)
         errand_of(member)->called = strdup(member->status.endpoint);
 }
 
 static struct gather_result describe(const struct member *member) {
     const struct errand *errand = errand_of(member);
-    const struct endpoint *chosen = errand->destination.target.endpoint;
+    const struct subchannel *chosen = errand->destination.target.subchannel;
     const char *called = chosen ? chosen->backend->name : errand->called;
     return (struct gather_result){
         .index = (size_t)(errand->call - gather_of(member->container)->asked.calls),
@@ -151,8 +151,8 @@ static void record_result(struct member *member) {
 }
 
 static const char *label_of(const struct member *member) {
-    const struct endpoint *endpoint = errand_of(member)->destination.target.endpoint;
-    return endpoint ? endpoint->backend->label : "the backend";
+    const struct subchannel *subchannel = errand_of(member)->destination.target.subchannel;
+    return subchannel ? subchannel->backend->label : "the backend";
 }
 
 static void on_member_head(struct member *member, const struct headers *head) {
@@ -211,10 +211,10 @@ static void on_verdict(struct container *container, struct status *status) {
 
 /* The call. */
 
-static struct endpoint *next_server(const struct lineup *lineup, size_t *seat) {
-    while (lineup->roster->seats[*seat].is_repeat)
+static struct subchannel *next_server(const struct subchannel_list *subchannel_list, size_t *seat) {
+    while (subchannel_list->roster->seats[*seat].is_repeat)
         ++*seat;
-    return lineup_at(lineup, (*seat)++);
+    return subchannel_list_at(subchannel_list, (*seat)++);
 }
 
 static bool list_errands(struct gather *self) {
@@ -231,8 +231,8 @@ static bool list_errands(struct gather *self) {
             *errand = (struct errand){.call = call,
                                       .destination = call->destination,
                                       .result.account = self->request->account};
-            if (call->is_broadcast && call->lineup)
-                errand->destination.target.endpoint = next_server(call->lineup, &seat);
+            if (call->is_broadcast && call->subchannel_list)
+                errand->destination.target.subchannel = next_server(call->subchannel_list, &seat);
             else if (call->is_broadcast && i < device_count)
                 errand->destination.device = text_of(devices[i].name);
         }

@@ -86,7 +86,7 @@ static struct status aim_at_devices(struct gather_call *call) {
 /* Counts each server once, and refuses a set of servers that could give a false total. */
 static struct status measure_broadcast(struct gather_call *call, enum policy policy) {
     const struct destination *destination = &call->destination;
-    const struct roster *roster = call->lineup->roster;
+    const struct roster *roster = call->subchannel_list->roster;
     if (destination->router->plan->config->upstreams.at[destination->upstream].lacks_expect &&
         (policy == POLICY_ALL || policy == POLICY_QUORUM))
         return status_new(RPC_FAILED_PRECONDITION,
@@ -108,16 +108,17 @@ static struct status measure_broadcast(struct gather_call *call, enum policy pol
 /* A target only ever chooses among the route's own endpoints: it is never dialled. */
 static struct status aim(struct gather_call *call, enum policy policy) {
     struct target *target = &call->destination.target;
-    if (!target->upstream && text_starts_with(call->request.path, TEXT(ENGINE_PREFIX)))
+    if (!target->channel && text_starts_with(call->request.path, TEXT(ENGINE_PREFIX)))
         return aim_at_devices(call);
     bool is_everyone = text_equals(call->target, TEXT("*"));
-    if (call->target.length && target->upstream)
-        call->lineup = lineup_retain(target->upstream->lineup);
-    if (is_everyone && target->upstream)
+    if (call->target.length && target->channel)
+        call->subchannel_list = subchannel_list_retain(target->channel->subchannel_list);
+    if (is_everyone && target->channel)
         return measure_broadcast(call, policy);
     if (!call->target.length || is_everyone)
         return (struct status){0};
-    if (call->lineup && (target->endpoint = lineup_find(call->lineup, call->target)))
+    if (call->subchannel_list &&
+        (target->subchannel = subchannel_list_find(call->subchannel_list, call->target)))
         return (struct status){0};
     struct text quoted = text_clip(call->target, QUOTED_SIZE);
     return status_new(RPC_INVALID_ARGUMENT, "the target \"%.*s\" is not an endpoint of upstream %s",
@@ -159,7 +160,7 @@ static size_t read_call(struct reading *reading, struct text message, struct gat
     }
     if (call->refusal.code == RPC_OK && !call->is_broadcast &&
         destination_fans_out(&call->destination))
-        return call->destination.target.upstream->lineup->count;
+        return call->destination.target.channel->subchannel_list->count;
     return gather_call_result_count(call);
 }
 
@@ -235,7 +236,7 @@ static struct status read_request(struct reading *reading, struct text message,
         struct gather_call *call = &out->calls[out->call_count++];
         width += read_call(reading, field.bytes, call);
         out->result_count += gather_call_result_count(call);
-        out->is_to_all_devices |= call->is_broadcast && !call->lineup;
+        out->is_to_all_devices |= call->is_broadcast && !call->subchannel_list;
         if (reading->metadata_size > most_metadata)
             return status_new(RPC_RESOURCE_EXHAUSTED,
                               "the calls' metadata adds up to over %zu bytes (8 KiB for each of "
@@ -287,7 +288,7 @@ void gather_request_fini(struct gather_request *request) {
     for (size_t i = 0; i < request->call_count; i++) {
         request_fini(&request->calls[i].request);
         status_fini(&request->calls[i].refusal);
-        lineup_release(request->calls[i].lineup);
+        subchannel_list_release(request->calls[i].subchannel_list);
     }
     free(request->calls);
 }

@@ -8,7 +8,8 @@
 struct gather_call {
     struct request request;
     struct destination destination;
-    struct lineup *lineup; /* A reference, if it has a target among an upstream's endpoints. */
+    struct subchannel_list
+        *subchannel_list;  /* A reference, if it has a target among an upstream's endpoints. */
     struct status refusal; /* If this is a failure, the call is not to be made. */
     struct text target;
     bool is_broadcast; /* Its target is "*". */

@@ -1,4 +1,4 @@
-/* A dispatch reaches its workers through three functions of rpc/upstream/endpoint.c. This file
+/* A dispatch reaches its workers through three functions of rpc/upstream/subchannel.c. This file
  * defines them itself, so that the linker leaves the real ones out and each worker is a fake call.
  */
 #include "engine/slots/dispatch.h"
@@ -17,8 +17,8 @@ enum { ENDPOINTS = 2 };
 /* Each endpoint has a device of its own, whose one slot starts out taken. */
 struct fixture {
     struct loop *loop;
-    struct upstream upstream;
-    struct endpoint endpoints[ENDPOINTS];
+    struct channel channel;
+    struct subchannel endpoints[ENDPOINTS];
     struct device *devices[ENDPOINTS];
     struct fake workers[ENDPOINTS];
     int64_t forwarded_deadline_ns;
@@ -26,19 +26,19 @@ struct fixture {
     struct recorder recorder;
 };
 
-struct call *endpoint_call_new(struct endpoint *endpoint, const struct request *request,
-                               struct caller *caller) {
-    struct fixture *f = CONTAINER_OF(endpoint - endpoint->index, struct fixture, endpoints);
+struct call *subchannel_call_new(struct subchannel *subchannel, const struct request *request,
+                                 struct caller *caller) {
+    struct fixture *f = CONTAINER_OF(subchannel - subchannel->index, struct fixture, endpoints);
     f->forwarded_deadline_ns = request->deadline_ns;
-    return fake_open(&f->workers[endpoint->index], f->loop, caller);
+    return fake_open(&f->workers[subchannel->index], f->loop, caller);
 }
 
-bool endpoint_call_has_left(const struct call *call) {
+bool subchannel_call_has_left(const struct call *call) {
     return true;
 }
 
-void endpoint_release(struct endpoint *endpoint) {
-    endpoint->references--;
+void subchannel_release(struct subchannel *subchannel) {
+    subchannel->references--;
 }
 
 static struct fixture *fixture_new(enum on_cancel on_cancel, size_t queue_limit) {
@@ -46,19 +46,21 @@ static struct fixture *fixture_new(enum on_cancel on_cancel, size_t queue_limit)
     CHECK(f);
     f->loop = stepped_loop_new();
     struct roster *roster = roster_new(&(struct balance_settings){0}, ENDPOINTS);
-    struct lineup *lineup = calloc(1, sizeof *lineup + ENDPOINTS * sizeof *lineup->entries);
-    CHECK(roster && lineup);
-    *lineup = (struct lineup){.roster = roster, .count = ENDPOINTS};
-    f->upstream = (struct upstream){
-        .cluster = cluster_new("embed", PROTOCOL_GRPC), .loop = f->loop, .lineup = lineup};
+    struct subchannel_list *subchannel_list =
+        calloc(1, sizeof *subchannel_list + ENDPOINTS * sizeof *subchannel_list->entries);
+    CHECK(roster && subchannel_list);
+    *subchannel_list = (struct subchannel_list){.roster = roster, .count = ENDPOINTS};
+    f->channel = (struct channel){.cluster = cluster_new("embed", PROTOCOL_GRPC),
+                                  .loop = f->loop,
+                                  .subchannel_list = subchannel_list};
     for (size_t i = 0; i < ENDPOINTS; i++) {
         f->devices[i] =
             device_new(&(struct device_settings){"gpu", 1, queue_limit, on_cancel, HOLD_LIMIT});
         CHECK(f->devices[i] && device_try_take(f->devices[i]));
-        f->endpoints[i] =
-            (struct endpoint){.backend = worker_new("embed", "worker", f->devices[i]), .index = i};
+        f->endpoints[i] = (struct subchannel){
+            .backend = worker_new("embed", "worker", f->devices[i]), .index = i};
         roster->seats[roster->count++].backend = f->endpoints[i].backend;
-        lineup->entries[i].endpoint = &f->endpoints[i];
+        subchannel_list->entries[i].subchannel = &f->endpoints[i];
     }
     assert_true(roster_index_devices(roster));
     f->request = (struct request){.notes = &f->request.own_notes,
@@ -82,10 +84,10 @@ static void fixture_finish(struct fixture *f, bool holds_first, bool holds_secon
         assert_int_equal(f->endpoints[i].references, 0);
         device_release(f->devices[i]);
     }
-    roster_release(f->upstream.lineup->roster);
-    free(f->upstream.lineup);
-    cluster_release(f->upstream.cluster);
-    assert_int_equal(f->upstream.watches.length, 0);
+    roster_release(f->channel.subchannel_list->roster);
+    free(f->channel.subchannel_list);
+    cluster_release(f->channel.cluster);
+    assert_int_equal(f->channel.watchers.length, 0);
     recorder_fini(&f->recorder);
     loop_free(f->loop);
     free(f);
@@ -93,8 +95,8 @@ static void fixture_finish(struct fixture *f, bool holds_first, bool holds_secon
 
 /* Starts a call, for which the balancer chose the first endpoint. */
 static struct call *open_call(struct fixture *f, bool is_pinned) {
-    struct attempt attempt = {.upstream = &f->upstream,
-                              .endpoint = &f->endpoints[0],
+    struct attempt attempt = {.channel = &f->channel,
+                              .subchannel = &f->endpoints[0],
                               .is_pinned = is_pinned,
                               .request = &f->request,
                               .caller = &f->recorder.caller};

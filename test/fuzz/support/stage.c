@@ -16,7 +16,7 @@ enum { QUIET_TURNS = 6 };
 static struct stage {
     struct loop *loop;
     struct directory directory;
-    struct fleet fleet;
+    struct channel_pool channel_pool;
     struct task refresh;
     struct engine *engine;
     struct plan *plan;
@@ -56,8 +56,8 @@ struct text stage_take_part(struct text *script) {
 }
 
 static void refresh(struct task *task) {
-    fleet_refresh(&stage.fleet);
-    fleet_refresh(&stage.desk.fleet);
+    channel_pool_refresh(&stage.channel_pool);
+    channel_pool_refresh(&stage.desk.channel_pool);
 }
 
 static void on_news(void *argument) {
@@ -84,11 +84,11 @@ void stage_open(const char *configuration) {
     loop_advance(loop, 0);
     stage = (struct stage){.loop = loop,
                            .directory = {.loop = loop, .on_news = on_news},
-                           .fleet.loop = loop,
+                           .channel_pool.loop = loop,
                            .refresh.run = refresh};
     struct config *config = load(configuration);
     budget_set_limit(config->limits.buffered_bytes);
-    stage.plan = plan_new(config, &stage.directory, &stage.fleet, NULL);
+    stage.plan = plan_new(config, &stage.directory, &stage.channel_pool, NULL);
     stage.engine = engine_new(plain_drivers(), 1);
     struct engine_update *update;
     CHECK(stage.plan && stage.engine &&
@@ -96,7 +96,7 @@ void stage_open(const char *configuration) {
     engine_commit(update);
     stage.plan->engine = stage.engine;
     directory_settle(&stage.directory, config);
-    fleet_refresh(&stage.fleet);
+    channel_pool_refresh(&stage.channel_pool);
     stage.log_writer = log_writer_new(); /* It is never opened. */
     desk_init(&stage.desk, loop, 0, stage.log_writer);
     CHECK(desk_prepare(&stage.desk, stage.plan) && desk_switch(&stage.desk));
@@ -142,11 +142,11 @@ void stage_close(struct string *heard) {
     loop_turn(stage.loop, false);
     engine_stop(stage.engine);
     directory_fini(&stage.directory);
-    fleet_close(&stage.fleet);
+    channel_pool_close(&stage.channel_pool);
     plan_release(stage.plan);
     for (int turn = 0; turn < QUIET_TURNS; turn++)
         loop_turn(stage.loop, false);
-    CHECK(!stage.desk.fleet.upstreams.first && !stage.fleet.upstreams.first);
+    CHECK(!stage.desk.channel_pool.channels.first && !stage.channel_pool.channels.first);
     engine_free(stage.engine);
     desk_fini(&stage.desk);
     log_writer_free(stage.log_writer);

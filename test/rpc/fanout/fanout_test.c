@@ -14,7 +14,7 @@ static struct task *away;
 /* So that the linker leaves the real one out. */
 struct call *forward_new(const struct target *target, const struct request *request,
                          struct caller *caller) {
-    return fake_open(&shard, target->upstream->loop, caller);
+    return fake_open(&shard, target->channel->loop, caller);
 }
 
 static bool shelve(struct offload *offload, struct task *task) {
@@ -28,12 +28,13 @@ static void the_deadline_holds_while_the_merge_waits(void **state) {
     static const char letters[OFFLOAD_FROM];
     struct loop *loop = *state;
     struct backend backend = {0};
-    struct endpoint endpoint = {.backend = &backend};
-    struct upstream upstream = {
-        .loop = loop, .lineup = calloc(1, sizeof(struct lineup) + sizeof(struct lineup_entry))};
-    CHECK(upstream.lineup);
-    upstream.lineup->references = upstream.lineup->count = 1;
-    upstream.lineup->entries[0].endpoint = &endpoint;
+    struct subchannel subchannel = {.backend = &backend};
+    struct channel channel = {.loop = loop,
+                              .subchannel_list = calloc(1, sizeof(struct subchannel_list) +
+                                                               sizeof(struct subchannel_entry))};
+    CHECK(channel.subchannel_list);
+    channel.subchannel_list->references = channel.subchannel_list->count = 1;
+    channel.subchannel_list->entries[0].subchannel = &subchannel;
     struct request request = {.deadline_ns = loop_after(loop, SECOND)};
     struct fanout_settings settings = {.merge = MERGE_CONCAT,
                                        .fields = &(struct merge_plan){.type = &type},
@@ -42,7 +43,7 @@ static void the_deadline_holds_while_the_merge_waits(void **state) {
     struct recorder client;
     recorder_init(&client);
     struct call *call =
-        fanout_new(&settings, &(struct target){.upstream = &upstream}, &request, &client.caller);
+        fanout_new(&settings, &(struct target){.channel = &channel}, &request, &client.caller);
     call_start(call);
     grpc_send_message(call, (struct slice){0});
     call_half_close(call);
@@ -59,7 +60,7 @@ static void the_deadline_holds_while_the_merge_waits(void **state) {
     away->run(away);
     loop_turn(loop, false);
     recorder_fini(&client);
-    free(upstream.lineup);
+    free(channel.subchannel_list);
 }
 
 int main(void) {

@@ -15,8 +15,8 @@
 
 struct fixture {
     struct loop *loop;
-    struct upstream upstream;
-    struct endpoint endpoint;
+    struct channel channel;
+    struct subchannel subchannel;
     bool has_no_other_endpoint, has_no_slot;
     struct repeat_policy policy;
     struct request request;
@@ -29,25 +29,25 @@ struct fixture {
 
 struct call *forward_new(const struct target *target, const struct request *request,
                          struct caller *caller) {
-    struct fixture *f = CONTAINER_OF(target->upstream, struct fixture, upstream);
+    struct fixture *f = CONTAINER_OF(target->channel, struct fixture, channel);
     CHECK(f->count < LENGTH(f->attempts));
     if (!f->has_no_slot)
-        trail_note(target->trail, &f->endpoint);
+        trail_note(target->trail, &f->subchannel);
     text_to_number(headers_find(&request->headers, TEXT("grpc-previous-rpc-attempts")), 100,
                    &f->announced[f->count]);
     return fake_open(&f->attempts[f->count++], f->loop, caller);
 }
 
-struct endpoint *balancer_pick_other(struct upstream *upstream, const struct request *request,
-                                     const struct trail *trail) {
-    struct fixture *f = CONTAINER_OF(upstream, struct fixture, upstream);
-    return f->has_no_other_endpoint ? NULL : &f->endpoint;
+struct subchannel *balancer_pick_other(struct channel *channel, const struct request *request,
+                                       const struct trail *trail) {
+    struct fixture *f = CONTAINER_OF(channel, struct fixture, channel);
+    return f->has_no_other_endpoint ? NULL : &f->subchannel;
 }
 
 static inline int set_up(void **state) {
     struct fixture *f = *state = calloc(1, sizeof *f);
     CHECK(f);
-    f->loop = f->upstream.loop = stepped_loop_new();
+    f->loop = f->channel.loop = stepped_loop_new();
     f->policy = (struct repeat_policy){
         .attempts = 3, .codes = 1U << RPC_UNAVAILABLE, .backoff_ns = BACKOFF, .budget.floor = 100};
     f->request.deadline_ns = NEVER;
@@ -75,7 +75,7 @@ static inline void send_bytes(struct fixture *f, size_t length) {
 }
 
 static inline void start(struct fixture *f, size_t length) {
-    struct target target = {.upstream = &f->upstream, .policy = &f->policy};
+    struct target target = {.channel = &f->channel, .policy = &f->policy};
     f->call = target_call_new(&target, &f->request, &f->recorder.caller);
     CHECK(f->call);
     call_start(f->call);

@@ -9,7 +9,7 @@
 #include "rpc/upstream/outlier.h"
 #include "rpc/upstream/pool.h"
 
-struct upstream;
+struct channel;
 
 /* How the latest attempts to connect have gone. */
 enum reach {
@@ -36,10 +36,10 @@ struct standing {
     char failure[CAUSE_SIZE]; /* Why it is down. */
 };
 
-struct endpoint {
+struct subchannel {
     struct backend *backend;
-    struct upstream *upstream; /* NULL for one that stands alone, and heeds no verdict. */
-    size_t index;              /* In its upstream's lineup, unless it has left that. */
+    struct channel *channel; /* NULL for one that stands alone, and heeds no verdict. */
+    size_t index;            /* In its upstream's lineup, unless it has left that. */
     size_t call_count;
     uint64_t last_pick; /* The balancer's count of picks, when it last picked this one. */
     bool is_removed, is_closed;
@@ -54,47 +54,49 @@ struct endpoint {
 };
 
 /* Takes a reference to `backend`. `upstream` may be NULL. NULL when memory runs out. */
-struct endpoint *endpoint_new(struct loop *loop, struct backend *backend,
-                              struct upstream *upstream);
+struct subchannel *subchannel_new(struct loop *loop, struct backend *backend,
+                                  struct channel *channel);
 
-static inline struct endpoint *endpoint_retain(struct endpoint *endpoint) {
-    endpoint->references++;
-    return endpoint;
+static inline struct subchannel *subchannel_retain(struct subchannel *subchannel) {
+    subchannel->references++;
+    return subchannel;
 }
 
 /* It is freed no sooner than the end of the turn. Accepts NULL. */
-void endpoint_release(struct endpoint *endpoint);
+void subchannel_release(struct subchannel *subchannel);
 
 /* For its pool, when a connection has closed. */
-void endpoint_dispose_if_unused(struct endpoint *endpoint);
+void subchannel_dispose_if_unused(struct subchannel *subchannel);
 
 /* Closes every connection, and fails their calls and all later ones. */
-void endpoint_close(struct endpoint *endpoint);
+void subchannel_close(struct subchannel *subchannel);
 
 /* Catches up with the resolver, and with the backend's verdict. */
-void endpoint_refresh(struct endpoint *endpoint);
+void subchannel_refresh(struct subchannel *subchannel);
 
-static inline bool endpoint_will_do(const struct endpoint *endpoint, bool is_last_resort) {
-    return !endpoint->standing.is_down && (is_last_resort || !endpoint->standing.is_shunned);
+static inline bool subchannel_is_usable(const struct subchannel *subchannel,
+                                        bool accepts_last_resort) {
+    return !subchannel->standing.is_down &&
+           (accepts_last_resort || !subchannel->standing.is_shunned);
 }
 
 /* Whether its latest calls have mostly ended in errors. Errors are quick, so it looks idle. */
-static inline bool endpoint_is_failing(const struct endpoint *endpoint) {
-    return endpoint->standing.error_score > 1;
+static inline bool subchannel_is_failing(const struct subchannel *subchannel) {
+    return subchannel->standing.error_score > 1;
 }
 
 /* For a call that was never sent, because the endpoint is down. */
-static inline struct status endpoint_down_status(const struct endpoint *endpoint) {
-    struct status status = status_new(RPC_UNAVAILABLE, "%s is down: %s", endpoint->backend->label,
-                                      endpoint->standing.failure);
+static inline struct status subchannel_down_status(const struct subchannel *subchannel) {
+    struct status status = status_new(RPC_UNAVAILABLE, "%s is down: %s", subchannel->backend->label,
+                                      subchannel->standing.failure);
     status.replay = REPLAY_UNSENT;
     return status;
 }
 
 /* One attempt at a call on this endpoint. If the backend needs a slot, it stops using `request`
  * once it has left. NULL when memory runs out. */
-struct call *endpoint_call_new(struct endpoint *endpoint, const struct request *request,
-                               struct caller *caller);
+struct call *subchannel_call_new(struct subchannel *subchannel, const struct request *request,
+                                 struct caller *caller);
 
-/* Whether a call from endpoint_call_new is running, and its head has gone to the backend. */
-bool endpoint_call_has_left(const struct call *call);
+/* Whether a call from subchannel_call_new is running, and its head has gone to the backend. */
+bool subchannel_call_has_left(const struct call *call);

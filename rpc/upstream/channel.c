@@ -1,0 +1,191 @@
+#include "rpc/upstream/channel.h"
+
+#include "rpc/upstream/balancer.h"
+
+#include <stdlib.h>
+
+/* Lineups. */
+
+void subchannel_list_release(struct subchannel_list *subchannel_list) {
+    if (!subchannel_list || --subchannel_list->references)
+        return;
+    for (size_t i = 0; i < subchannel_list->count; i++)
+        subchannel_release(subchannel_list_at(subchannel_list, i));
+    roster_release(subchannel_list->roster);
+    free(subchannel_list);
+}
+
+struct subchannel *subchannel_list_find(const struct subchannel_list *subchannel_list,
+                                        struct text name) {
+    for (size_t i = 0; i < subchannel_list->count; i++)
+        if (text_equals(name, text_of(subchannel_list_at(subchannel_list, i)->backend->name)))
+            return subchannel_list_at(subchannel_list, i);
+    return NULL;
+}
+
+/* False when memory runs out. */
+static bool index_by_backend(const struct subchannel_list *subchannel_list,
+                             struct name_table *out) {
+    for (size_t i = 0; subchannel_list && i < subchannel_list->count; i++) {
+        struct subchannel *subchannel = subchannel_list_at(subchannel_list, i);
+        if (!name_table_add(out, NAME_OF_POINTER(subchannel->backend), subchannel))
+            return false;
+    }
+    return true;
+}
+
+static struct subchannel *subchannel_for(struct channel *channel, const struct name_table *present,
+                                         struct backend *backend) {
+    struct subchannel *subchannel = name_table_find(present, NAME_OF_POINTER(backend));
+    if (subchannel)
+        return subchannel_retain(subchannel);
+    if ((subchannel = subchannel_new(channel->loop, backend, channel)))
+        list_append(&channel->subchannels, &subchannel->link);
+    return subchannel;
+}
+
+/* Takes `roster`. A backend that is in the present lineup keeps its endpoint. */
+static struct subchannel_list *subchannel_list_new(struct channel *channel, struct roster *roster) {
+    struct subchannel_list *subchannel_list =
+        malloc(sizeof *subchannel_list + roster->count * sizeof *subchannel_list->entries);
+    if (!subchannel_list) {
+        roster_release(roster);
+        return NULL;
+    }
+    *subchannel_list = (struct subchannel_list){.references = 1, .roster = roster};
+    struct name_table present = {0};
+    bool is_indexed = index_by_backend(channel->subchannel_list, &present);
+    while (is_indexed && subchannel_list->count < roster->count) {
+        struct backend *backend = roster->seats[subchannel_list->count].backend;
+        struct subchannel *subchannel = subchannel_for(channel, &present, backend);
+        if (!subchannel)
+            break;
+        subchannel_list->entries[subchannel_list->count++] =
+            (struct subchannel_entry){subchannel, balancer_hash_name(backend->name)};
+    }
+    name_table_fini(&present);
+    if (subchannel_list->count == roster->count)
+        return subchannel_list;
+    subchannel_list_release(subchannel_list);
+    return NULL;
+}
+
+/* `next` may be NULL. */
+static void replace_subchannels(struct channel *channel, struct subchannel_list *next) {
+    CHECK(!next || next->count);
+    struct subchannel_list *previous = channel->subchannel_list;
+    for (size_t i = 0; previous && i < previous->count; i++)
+        subchannel_list_at(previous, i)->is_removed = true;
+    for (size_t i = 0; next && i < next->count; i++) {
+        subchannel_list_at(next, i)->is_removed = false;
+        subchannel_list_at(next, i)->index = i;
+    }
+    channel->subchannel_list = next;
+    outlier_forget_witnesses(channel);
+    channel->cursor = next ? channel->cursor % next->count : 0;
+    channel_notify_watchers(channel, NULL);
+    subchannel_list_release(previous);
+}
+
+/* False if memory runs out. The lineup then stays as it is until the next refresh. */
+static bool follow_roster(struct channel *channel) {
+    struct roster *roster = cluster_roster(channel->cluster);
+    if (channel->subchannel_list && channel->subchannel_list->roster == roster) {
+        roster_release(roster);
+        return true;
+    }
+    struct subchannel_list *subchannel_list = subchannel_list_new(channel, roster);
+    if (subchannel_list)
+        replace_subchannels(channel, subchannel_list);
+    return subchannel_list != NULL;
+}
+
+/* Upstreams. */
+
+void channel_notify_watchers(struct channel *channel, struct subchannel *subchannel) {
+    for (unsigned rank = 0; rank < WATCHER_RANKS; rank++) {
+        LIST_EACH (link, &channel->watchers) {
+            struct connectivity_watcher *watcher =
+                CONTAINER_OF(link, struct connectivity_watcher, link);
+            if (watcher->rank == rank)
+                watcher->on_change(watcher, subchannel);
+        }
+    }
+}
+
+static void free_if_over(struct channel *channel) {
+    if (channel->references || channel->subchannels.first)
+        return;
+    link_remove(&channel->link);
+    name_table_remove(&channel->channel_pool->channels_by_cluster,
+                      NAME_OF_POINTER(channel->cluster));
+    cluster_release(channel->cluster);
+    free(channel);
+}
+
+void channel_forget(struct channel *channel, struct subchannel *subchannel) {
+    link_remove(&subchannel->link);
+    free_if_over(channel);
+}
+
+void channel_release(struct channel *channel) {
+    if (!channel || --channel->references)
+        return;
+    CHECK(!channel->watchers.first);
+    replace_subchannels(channel, NULL);
+    free_if_over(channel);
+}
+
+/* Fleets. */
+
+static struct channel *channel_of(struct link *link) {
+    return CONTAINER_OF(link, struct channel, link);
+}
+
+static struct channel *find_upstream(struct channel_pool *channel_pool, struct cluster *cluster) {
+    struct name_table *table = &channel_pool->channels_by_cluster;
+    struct channel *channel = name_table_find(table, NAME_OF_POINTER(cluster));
+    if (channel || !(channel = malloc(sizeof *channel)))
+        return channel;
+    *channel = (struct channel){
+        .cluster = cluster, .loop = channel_pool->loop, .channel_pool = channel_pool};
+    if (!name_table_add(table, NAME_OF_POINTER(channel->cluster), channel)) {
+        free(channel);
+        return NULL;
+    }
+    cluster_retain(cluster);
+    list_append(&channel_pool->channels, &channel->link);
+    return channel;
+}
+
+struct channel *channel_pool_get(struct channel_pool *channel_pool, struct cluster *cluster) {
+    struct channel *channel = find_upstream(channel_pool, cluster);
+    if (!channel)
+        return NULL;
+    channel->references++;
+    follow_roster(channel);
+    if (channel->subchannel_list)
+        return channel;
+    channel_release(channel);
+    return NULL;
+}
+
+static void visit_endpoints(struct channel *channel, void (*visit)(struct subchannel *subchannel)) {
+    LIST_EACH (link, &channel->subchannels)
+        visit(CONTAINER_OF(link, struct subchannel, link));
+}
+
+bool channel_pool_refresh(struct channel_pool *channel_pool) {
+    bool is_whole = true;
+    LIST_EACH (link, &channel_pool->channels) {
+        if (channel_of(link)->references)
+            is_whole &= follow_roster(channel_of(link));
+        visit_endpoints(channel_of(link), subchannel_refresh);
+    }
+    return is_whole;
+}
+
+void channel_pool_close(struct channel_pool *channel_pool) {
+    LIST_EACH (link, &channel_pool->channels)
+        visit_endpoints(channel_of(link), subchannel_close);
+}

@@ -1,0 +1,209 @@
+#include "rpc/upstream/subchannel.h"
+
+#include "rpc/base/memory.h"
+#include "rpc/transport/http1/client.h"
+#include "rpc/transport/http2/client.h"
+#include "rpc/upstream/channel.h"
+#include "rpc/upstream/standing.h"
+
+#include <stdlib.h>
+
+struct subchannel_call {
+    union {
+        struct client_call base;
+        struct http2_call http2;
+        struct http1_call http1;
+    };
+    struct subchannel *subchannel;
+    const struct request *request; /* NULL if the call may outlive it. */
+    struct call_identity identity; /* In that case. */
+    struct request *edited;        /* What is sent in its place, or NULL. */
+    struct waiter waiter;
+};
+
+/* Starting and ending. */
+
+void subchannel_refresh(struct subchannel *subchannel) {
+    bool was_down = subchannel->standing.is_down;
+    standing_read_verdict(subchannel);
+    if (subchannel->standing.is_down)
+        pool_fail_waiting_calls(subchannel);
+    if (subchannel->standing.is_down && !was_down && subchannel->channel)
+        channel_notify_watchers(subchannel->channel, subchannel);
+    pool_refresh(subchannel);
+}
+
+void subchannel_close(struct subchannel *subchannel) {
+    subchannel->is_closed = true;
+    standing_close(subchannel);
+    pool_close(subchannel);
+}
+
+void subchannel_dispose_if_unused(struct subchannel *subchannel) {
+    if (subchannel->references == 0 && subchannel->call_count == 0)
+        loop_defer_flush(subchannel->loop, &subchannel->disposal);
+}
+
+/* Last in the turn, so that a status may borrow the endpoint's name until then. */
+static void dispose(struct task *task) {
+    struct subchannel *subchannel = CONTAINER_OF(task, struct subchannel, disposal);
+    CHECK(subchannel->references == 0 && subchannel->call_count == 0);
+    subchannel_close(subchannel);
+    if (!pool_is_empty(&subchannel->pool))
+        return; /* The last of them to close brings us back. */
+    if (subchannel->channel)
+        channel_forget(subchannel->channel, subchannel);
+    backend_release(subchannel->backend);
+    free(subchannel);
+}
+
+void subchannel_release(struct subchannel *subchannel) {
+    if (!subchannel)
+        return;
+    subchannel->references--;
+    subchannel_dispose_if_unused(subchannel);
+}
+
+struct subchannel *subchannel_new(struct loop *loop, struct backend *backend,
+                                  struct channel *channel) {
+    struct subchannel *subchannel = malloc(sizeof *subchannel);
+    if (!subchannel)
+        return NULL;
+    *subchannel = (struct subchannel){.backend = backend_retain(backend),
+                                      .channel = channel,
+                                      .loop = loop,
+                                      .references = 1,
+                                      .disposal.run = dispose};
+    pool_init(subchannel);
+    standing_init(subchannel);
+    return subchannel;
+}
+
+/* Calls. */
+
+static struct subchannel_call *subchannel_call_of(struct call *call) {
+    return CONTAINER_OF(call, struct subchannel_call, base.call);
+}
+
+static void subchannel_call_start(struct call *call) {
+    struct subchannel *subchannel = subchannel_call_of(call)->subchannel;
+    if (subchannel->standing.is_down)
+        call_end(call, subchannel_down_status(subchannel));
+    else
+        pool_start_call(subchannel, &subchannel_call_of(call)->waiter);
+}
+
+static void subchannel_call_describe(struct call *call, struct string *out) {
+    struct subchannel_call *self = subchannel_call_of(call);
+    string_printf(out, "%s%s", self->waiter.queue ? "a connection to " : "",
+                  self->subchannel->backend->label);
+}
+
+/* What a backend says of a call when the trouble is its own, and not the caller's. */
+static bool is_fault(const struct status *status) {
+    return status->code == RPC_UNAVAILABLE || status->code == RPC_INTERNAL ||
+           status->code == RPC_UNKNOWN || status->code == RPC_DATA_LOSS;
+}
+
+static enum outcome judge(const struct client_call *call) {
+    const struct status *status = &call->call.status;
+    if (call->http_status >= 500) /* Even if a retry has cancelled it. */
+        return OUTCOME_FAULT;
+    if (call->http_status >= 400 && !is_fault(status))
+        return OUTCOME_ERROR;
+    if (status->code == RPC_OK)
+        return OUTCOME_SUCCESS;
+    if (status->is_relayed)
+        return is_fault(status)                ? OUTCOME_FAULT
+               : status->code == RPC_CANCELLED ? OUTCOME_NONE
+                                               : OUTCOME_ERROR;
+    if (call->is_blameless || status->replay == REPLAY_UNSENT || status->code == RPC_CANCELLED)
+        return OUTCOME_NONE;
+    return is_fault(status) ? OUTCOME_FAULT : call->was_rejected ? OUTCOME_ERROR : OUTCOME_NONE;
+}
+
+static void note_outcome(struct subchannel_call *self) {
+    struct subchannel *subchannel = self->subchannel;
+    enum outcome outcome = judge(&self->base);
+    if (outcome == OUTCOME_NONE || !subchannel->channel || subchannel->is_removed ||
+        subchannel->is_closed)
+        return;
+    bool needs_identity = outcome == OUTCOME_FAULT || subchannel->channel->suspects.first;
+    if (needs_identity && self->request)
+        self->identity = call_identity_of(subchannel->channel, self->request);
+    standing_note_outcome(subchannel, outcome, needs_identity ? &self->identity : NULL);
+}
+
+/* A health check is no load. Other loops hear only of the first call and the last. */
+static void count_call(struct subchannel *subchannel, bool is_starting) {
+    bool is_news = is_starting ? subchannel->call_count++ == 0 : --subchannel->call_count == 0;
+    if (!is_news || !subchannel->channel)
+        return;
+    subchannel->channel->busy_subchannels += is_starting ? 1 : -1;
+    atomic_fetch_add_explicit(&subchannel->backend->busy_loops, is_starting ? 1 : -1,
+                              memory_order_relaxed);
+}
+
+static void subchannel_call_stop(struct call *call) {
+    struct subchannel_call *self = subchannel_call_of(call);
+    struct subchannel *subchannel = self->subchannel;
+    call->status.endpoint = subchannel->backend->name;
+    note_outcome(self);
+    wait_queue_remove(&self->waiter);
+    subchannel->pool.transport->stop(&self->base);
+    count_call(subchannel, false);
+    subchannel_dispose_if_unused(subchannel);
+}
+
+static void subchannel_call_free(struct call *call) {
+    edited_request_free(subchannel_call_of(call)->edited);
+    memory_free(subchannel_call_of(call));
+}
+
+/* Bytes go straight to the protocol, with no second indirect call. */
+#define CALL_OPS(protocol)                                                          \
+    {                                                                               \
+        .start = subchannel_call_start, .send = protocol##_call_send,               \
+        .half_close = protocol##_call_half_close, .credit = protocol##_call_credit, \
+        .describe = subchannel_call_describe, .stop = subchannel_call_stop,         \
+        .free = subchannel_call_free                                                \
+    }
+
+struct call *subchannel_call_new(struct subchannel *subchannel, const struct request *request,
+                                 struct caller *caller) {
+    static const struct call_ops http2_ops = CALL_OPS(http2), http1_ops = CALL_OPS(http1);
+    enum protocol protocol = subchannel->backend->settings.protocol;
+    struct subchannel_call *self = memory_allocate(sizeof *self);
+    if (!self)
+        return NULL;
+    memset(self, 0, sizeof *self); /* An initialiser would zero only the union's first member. */
+    const struct request_edits *edits = subchannel->backend->settings.edits;
+    if (edits && !(self->edited = edited_request_new(request, edits))) {
+        memory_free(self);
+        return NULL;
+    }
+    self->base.request = edits ? self->edited : request;
+    self->base.fixed_fields = edits ? &edits->fields : NULL;
+    self->base.peer = subchannel->backend->label;
+    self->base.enforces_grpc = protocol != PROTOCOL_HTTP2;
+    self->base.usage = request->usage;
+    self->base.has_slot = subchannel->backend->needs_slot;
+    self->subchannel = subchannel;
+    self->waiter.call = &self->base;
+    if (!self->base.has_slot)
+        self->request = request;
+    else if (subchannel->channel && !subchannel->is_removed)
+        self->identity = call_identity_of(subchannel->channel, request);
+    (protocol == PROTOCOL_HTTP1 ? &self->http1.output : &self->http2.stream.output)->account =
+        request->account;
+    call_init(&self->base.call, protocol == PROTOCOL_HTTP1 ? &http1_ops : &http2_ops,
+              subchannel->loop, caller);
+    count_call(subchannel, true);
+    return &self->base.call;
+}
+
+bool subchannel_call_has_left(const struct call *call) {
+    const struct subchannel_call *self =
+        CONTAINER_OF(call, const struct subchannel_call, base.call);
+    return !call_has_ended(call) && self->subchannel->pool.transport->has_left(&self->base);
+}
