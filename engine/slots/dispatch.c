@@ -161,7 +161,7 @@ static void run(struct slot_wait *wait, struct subchannel *subchannel, struct de
     if (device && device_shed(device, &wait->claimant, self->started_ns)) {
         call_fail(&self->call, RPC_DEADLINE_EXCEEDED,
                   "upstream %s: the wait for device %s left too little time for the call",
-                  wait->channel->cluster->name, device_settings(device).name);
+                  wait->channel->upstream->name, device_settings(device).name);
         return;
     }
     struct device_settings settings =
@@ -169,8 +169,8 @@ static void run(struct slot_wait *wait, struct subchannel *subchannel, struct de
     bool holds = settings.on_cancel == ON_CANCEL_HOLD;
     self->hold_limit_ns = holds ? settings.hold_limit_ns : 0;
     self->request.deadline_ns = holds ? NEVER : wait->claimant.deadline_ns;
-    trail_note(wait->trail, subchannel);
-    self->subchannel_name = subchannel->backend->name;
+    tried_endpoints_note(wait->tried, subchannel);
+    self->subchannel_name = subchannel->endpoint->name;
     self->work = subchannel_call_new(subchannel, &self->request, &self->caller);
     if (!self->work) {
         call_fail_to_hold(&self->call);
@@ -363,7 +363,7 @@ static void dispatch_describe(struct call *call, struct string *out) {
     else if (self->work)
         call_describe(self->work, out);
     else
-        string_printf(out, "a slot for upstream %s (device %s)", self->wait.channel->cluster->name,
+        string_printf(out, "a slot for upstream %s (device %s)", self->wait.channel->upstream->name,
                       device_settings(device).name);
 }
 
@@ -408,7 +408,8 @@ static void dispatch_free(struct call *call) {
         free(self);
 }
 
-static struct call *dispatch_new(const struct gate *gate, const struct attempt *attempt) {
+static struct call *dispatch_new(const struct admission_control *admission,
+                                 const struct attempt *attempt) {
     static const struct call_ops ops = {.start = await_request,
                                         .send = dispatch_send,
                                         .half_close = dispatch_half_close,
@@ -431,13 +432,14 @@ static struct call *dispatch_new(const struct gate *gate, const struct attempt *
         .holder.on_preempt = on_preempt,
         .caller.ops = &caller_ops};
     call_init(&self->call, &ops, attempt->channel->loop, attempt->caller);
-    slot_wait_init(&self->wait, &self->call, gate, attempt, run);
+    slot_wait_init(&self->wait, &self->call, admission, attempt, run);
     return &self->call;
 }
 
-const struct gate *slot_gate(enum priority priority) {
-    static const struct gate gates[PRIORITY_COUNT] = {{dispatch_new, PRIORITY_HIGH},
-                                                      {dispatch_new, PRIORITY_NORMAL},
-                                                      {dispatch_new, PRIORITY_LOW}};
-    return &gates[priority];
+const struct admission_control *slot_admission(enum priority priority) {
+    static const struct admission_control admission_controls[PRIORITY_COUNT] = {
+        {dispatch_new, PRIORITY_HIGH},
+        {dispatch_new, PRIORITY_NORMAL},
+        {dispatch_new, PRIORITY_LOW}};
+    return &admission_controls[priority];
 }

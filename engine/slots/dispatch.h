@@ -10,7 +10,7 @@
 #include "rpc/forward/forward.h"
 
 /* For a target whose backends came from worker_new. */
-const struct gate *slot_gate(enum priority priority);
+const struct admission_control *slot_admission(enum priority priority);
 
 /* Sets each seat's `place`. False when memory runs out. */
-MUST_USE bool roster_index_devices(struct roster *roster);
+MUST_USE bool endpoint_set_index_devices(struct endpoint_set *endpoint_set);

@@ -6,7 +6,7 @@
 _Static_assert((int)PRIORITY_COUNT == (int)WATCHER_RANKS, "a priority is a rank among watches");
 
 static struct device *device_of(const struct subchannel *subchannel) {
-    return worker_device(subchannel->backend);
+    return worker_device(subchannel->endpoint);
 }
 
 static size_t count_candidates(const struct slot_wait *self) {
@@ -17,7 +17,7 @@ static size_t count_candidates(const struct slot_wait *self) {
 static bool will_do(const struct slot_wait *self, const struct subchannel *subchannel) {
     bool is_worse = subchannel_is_failing(subchannel) && !subchannel_is_failing(self->choice);
     return subchannel_is_usable(subchannel, self->accepts_last_resort) && !is_worse &&
-           (subchannel == self->choice || !trail_has(self->trail, subchannel));
+           (subchannel == self->choice || !tried_endpoints_has(self->tried, subchannel));
 }
 
 /* In order of preference: the balancer's choice, then the others in turn. NULL if it will not do.
@@ -52,7 +52,7 @@ static void finish(struct slot_wait *self, struct subchannel *subchannel, struct
 /* Whoever made this call makes another, which keeps its turn. */
 static void start_over(struct slot_wait *self) {
     struct status status = status_new(RPC_UNAVAILABLE, "the endpoints of upstream %s changed",
-                                      self->channel->cluster->name);
+                                      self->channel->upstream->name);
     status.replay = REPLAY_UNSENT;
     call_end(self->call, status);
 }
@@ -63,13 +63,14 @@ static void fail_as_full(struct slot_wait *self, struct device *device, const ch
     struct device_settings settings = device_settings(device);
     call_fail(self->call, RPC_RESOURCE_EXHAUSTED,
               "upstream %s: the queue of device %s is full (queue_limit: %zu)%s",
-              self->channel->cluster->name, settings.name, settings.queue_limit, outcome);
+              self->channel->upstream->name, settings.name, settings.queue_limit, outcome);
 }
 
 static bool join_queue(struct slot_wait *self, const struct subchannel *subchannel) {
-    size_t place = self->is_pinned
-                       ? 0
-                       : self->channel->subchannel_list->roster->seats[subchannel->index].place;
+    size_t place =
+        self->is_pinned
+            ? 0
+            : self->channel->subchannel_list->endpoint_set->entries[subchannel->index].place;
     return ticket_join(self->ticket, place, device_of(subchannel), self->was_admitted);
 }
 
@@ -125,7 +126,7 @@ static struct subchannel *pick_on_device(const struct slot_wait *self,
         if (!best || subchannel->call_count < best->call_count)
             best = subchannel;
         if (best->call_count == 0 ||
-            self->channel->subchannel_list->roster->balance.kind == BALANCE_ROUND_ROBIN)
+            self->channel->subchannel_list->endpoint_set->balance.kind == BALANCE_ROUND_ROBIN)
             break;
     }
     return best;
@@ -155,7 +156,7 @@ static void on_displaced(struct claimant *claimant, struct device *device) {
 /* A frozen worker frees no slot, so a call that waits for it alone must not wait to find out. */
 static void on_pinned_change(struct connectivity_watcher *watcher, struct subchannel *subchannel) {
     struct slot_wait *self = CONTAINER_OF(watcher, struct slot_wait, watcher);
-    if (self->choice->standing.is_down)
+    if (self->choice->health.is_down)
         call_end(self->call, subchannel_down_status(self->choice));
     else if (!subchannel && self->choice->is_removed)
         start_over(self);
@@ -183,14 +184,14 @@ void slot_wait_watch(struct slot_wait *self) {
         list_append(&self->channel->watchers, &self->watcher.link);
 }
 
-void slot_wait_init(struct slot_wait *self, struct call *call, const struct gate *gate,
-                    const struct attempt *attempt,
+void slot_wait_init(struct slot_wait *self, struct call *call,
+                    const struct admission_control *admission, const struct attempt *attempt,
                     void (*on_slot)(struct slot_wait *, struct subchannel *, struct device *)) {
     const struct request *request = attempt->request;
     *self = (struct slot_wait){
         .call = call,
         .channel = attempt->channel,
-        .claimant = {.priority = gate->rank,
+        .claimant = {.priority = admission->rank,
                      .arrival_ns = request->arrival_ns,
                      .on_grant = on_grant,
                      .on_displaced = on_displaced,
@@ -201,10 +202,10 @@ void slot_wait_init(struct slot_wait *self, struct call *call, const struct gate
         .choice = subchannel_retain(attempt->subchannel),
         .is_pinned = attempt->is_pinned,
         .was_admitted = attempt->is_repeat,
-        .accepts_last_resort = attempt->is_pinned || attempt->subchannel->standing.is_shunned,
-        .trail = attempt->trail,
+        .accepts_last_resort = attempt->is_pinned || attempt->subchannel->health.is_last_resort,
+        .tried = attempt->tried,
         .notes = request->notes,
-        .watcher = {.rank = gate->rank,
+        .watcher = {.rank = admission->rank,
                     .on_change = attempt->is_pinned ? on_pinned_change : on_change}};
 }
 
@@ -212,15 +213,16 @@ void slot_wait_fini(struct slot_wait *self) {
     subchannel_release(self->choice);
 }
 
-bool roster_index_devices(struct roster *roster) {
+bool endpoint_set_index_devices(struct endpoint_set *endpoint_set) {
     struct name_table firsts = {0};
     bool is_sound = true;
-    for (size_t i = 0; i < roster->count && is_sound; i++) {
-        struct seat *seat = &roster->seats[i];
-        struct worker *worker = CONTAINER_OF(seat->backend, struct worker, backend);
-        const struct seat *first = name_table_find(&firsts, NAME_OF_POINTER(worker->device));
-        seat->place = first ? first->place : i;
-        is_sound = first || name_table_add(&firsts, NAME_OF_POINTER(worker->device), seat);
+    for (size_t i = 0; i < endpoint_set->count && is_sound; i++) {
+        struct endpoint_entry *entry = &endpoint_set->entries[i];
+        struct worker *worker = CONTAINER_OF(entry->endpoint, struct worker, endpoint);
+        const struct endpoint_entry *first =
+            name_table_find(&firsts, NAME_OF_POINTER(worker->device));
+        entry->place = first ? first->place : i;
+        is_sound = first || name_table_add(&firsts, NAME_OF_POINTER(worker->device), entry);
     }
     name_table_fini(&firsts);
     return is_sound;

@@ -16,16 +16,16 @@ struct slot_wait {
     /* The rest is private. */
     struct subchannel *choice; /* The balancer's. A reference. */
     bool is_pinned, was_admitted;
-    bool accepts_last_resort; /* A shunned endpoint will do. */
-    struct trail *trail;      /* Or NULL. Borrowed until the call ends. */
+    bool accepts_last_resort;      /* A shunned endpoint will do. */
+    struct tried_endpoints *tried; /* Or NULL. Borrowed until the call ends. */
     struct notes *notes;
     struct ticket *ticket;
     int64_t queued_since_ns;
     struct connectivity_watcher watcher;
 };
 
-void slot_wait_init(struct slot_wait *wait, struct call *call, const struct gate *gate,
-                    const struct attempt *attempt,
+void slot_wait_init(struct slot_wait *wait, struct call *call,
+                    const struct admission_control *admission, const struct attempt *attempt,
                     void (*on_slot)(struct slot_wait *, struct subchannel *, struct device *));
 void slot_wait_fini(struct slot_wait *wait);
 
@@ -37,5 +37,5 @@ void slot_wait_stop(struct slot_wait *wait);
 
 /* The device of the balancer's choice. */
 static inline struct device *slot_wait_device(const struct slot_wait *wait) {
-    return worker_device(wait->choice->backend);
+    return worker_device(wait->choice->endpoint);
 }

@@ -2,19 +2,19 @@
 
 #include <stdlib.h>
 
-static void worker_free(struct backend *backend) {
-    device_release(worker_device(backend));
-    free(CONTAINER_OF(backend, struct worker, backend));
+static void worker_free(struct endpoint *endpoint) {
+    device_release(worker_device(endpoint));
+    free(CONTAINER_OF(endpoint, struct worker, endpoint));
 }
 
-struct backend *worker_new(const char *upstream, const char *name, struct device *device) {
+struct endpoint *worker_new(const char *upstream_name, const char *name, struct device *device) {
     struct worker *worker = malloc(sizeof *worker);
-    if (!worker || !backend_init(&worker->backend, upstream, name)) {
+    if (!worker || !endpoint_init(&worker->endpoint, upstream_name, name)) {
         free(worker);
         return NULL;
     }
     worker->device = device ? device_retain(device) : NULL;
-    worker->backend.needs_slot = device != NULL;
-    worker->backend.free = worker_free;
-    return &worker->backend;
+    worker->endpoint.needs_slot = device != NULL;
+    worker->endpoint.free = worker_free;
+    return &worker->endpoint;
 }

@@ -2,16 +2,16 @@
 #pragma once
 
 #include "engine/slots/device.h"
-#include "rpc/upstream/backend.h"
+#include "rpc/upstream/endpoint.h"
 
 struct worker {
-    struct backend backend;
+    struct endpoint endpoint;
     struct device *device; /* A reference, or NULL. */
 };
 
-/* As backend_init. Retains `device`, which may be NULL. NULL when memory runs out. */
-struct backend *worker_new(const char *upstream, const char *name, struct device *device);
+/* As endpoint_init. Retains `device`, which may be NULL. NULL when memory runs out. */
+struct endpoint *worker_new(const char *upstream_name, const char *name, struct device *device);
 
-static inline struct device *worker_device(const struct backend *backend) {
-    return CONTAINER_OF(backend, const struct worker, backend)->device;
+static inline struct device *worker_device(const struct endpoint *endpoint) {
+    return CONTAINER_OF(endpoint, const struct worker, endpoint)->device;
 }

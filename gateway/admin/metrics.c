@@ -47,7 +47,7 @@ static void expose_endpoints(struct exposition *page, const struct overview *ove
             expose_value(
                 page,
                 LABELS({"upstream", upstream->name}, {"endpoint", upstream->endpoints[j].name}),
-                upstream->endpoints[j].health.state == BACKEND_UP);
+                upstream->endpoints[j].health.state == ENDPOINT_UP);
     }
 }
 

@@ -4,7 +4,7 @@
 
 #include "gateway/stats/handshakes.h"
 #include "gateway/stats/ledger.h"
-#include "rpc/upstream/backend.h"
+#include "rpc/upstream/endpoint.h"
 
 struct gateway;
 
@@ -14,7 +14,7 @@ struct gateway;
 struct endpoint_overview {
     const char *name;
     const char *device; /* Or NULL. */
-    struct backend_health health;
+    struct endpoint_health health;
 };
 
 struct upstream_overview {

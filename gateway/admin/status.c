@@ -68,11 +68,11 @@ static void put_route(struct string *out, const struct account_totals *route) {
 
 static void put_endpoint(struct string *out, const struct endpoint_overview *endpoint) {
     static const char *const states[] = {
-        [BACKEND_UP] = "up", [BACKEND_EJECTED] = "ejected", [BACKEND_DOWN] = "down"};
+        [ENDPOINT_UP] = "up", [ENDPOINT_EJECTED] = "ejected", [ENDPOINT_DOWN] = "down"};
     put(out, NULL, "{");
     put_text(out, "name", endpoint->name);
     put_text(out, "state", states[endpoint->health.state]);
-    if (endpoint->health.state != BACKEND_UP)
+    if (endpoint->health.state != ENDPOINT_UP)
         put_text(out, "cause", endpoint->health.cause);
     if (endpoint->device)
         put_text(out, "device", endpoint->device);

@@ -35,7 +35,7 @@ void check_endpoint(struct loader *loader, void *item) {
 
 void check_health_check(struct loader *loader, void *item) {
     struct health_check_config *check = item;
-    struct probe_settings *settings = &check->settings;
+    struct health_check_settings *settings = &check->settings;
     check->is_on = settings->interval_ns != 0;
     if (!settings->timeout_ns)
         settings->timeout_ns = settings->interval_ns / 2 * 3;

@@ -6,9 +6,9 @@
 #include "gateway/config/tokens.h"
 #include "rpc/base/arena.h"
 #include "rpc/fanout/fanout.h"
-#include "rpc/forward/repeat.h"
+#include "rpc/forward/retry_policy.h"
 #include "rpc/protobuf/schema.h"
-#include "rpc/upstream/probe.h"
+#include "rpc/upstream/health_checker.h"
 #include "tls/context.h"
 
 #include <stdio.h>
@@ -72,7 +72,7 @@ struct endpoint_config {
 
 struct health_check_config {
     struct config_item item;
-    struct probe_settings settings;
+    struct health_check_settings settings;
     bool is_on;
 };
 
@@ -188,8 +188,8 @@ struct route_config {
     bool wait_for_ready, has_repeats;
     enum priority priority;
     struct retry_config retry;
-    struct repeat_policy repeats; /* From `retry`, `hedge` and the upstream's budget. */
-    size_t upstream;              /* An index into the upstreams, or LOCAL_UPSTREAM. */
+    struct retry_policy repeats; /* From `retry`, `hedge` and the upstream's budget. */
+    size_t upstream;             /* An index into the upstreams, or LOCAL_UPSTREAM. */
 };
 
 struct object_config {

@@ -10,7 +10,7 @@ void check_retry(struct loader *loader, void *item) {
 void link_repeats(struct loader *loader, struct route_config *route,
                   const struct upstream_config *upstream) {
     const struct retry_config *retry = &route->retry;
-    struct repeat_policy *policy = &route->repeats;
+    struct retry_policy *policy = &route->repeats;
     unsigned hedge_line = policy->hedge_ns ? config_line(&route->item, &policy->hedge_ns) : 0;
     route->has_repeats = retry->item.line || hedge_line;
     if (!route->has_repeats)

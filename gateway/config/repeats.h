@@ -1,4 +1,4 @@
-/* The checks of a route's `retry` and `hedge`, which together make its repeat_policy. */
+/* The checks of a route's `retry` and `hedge`, which together make its retry_policy. */
 #pragma once
 
 #include "gateway/config/loader.h"

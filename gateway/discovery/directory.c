@@ -71,18 +71,18 @@ bool directory_has_discovered(const struct config *config) {
 /* Clusters. */
 
 static struct listing *find_listing(const struct directory *directory,
-                                    const struct upstream_config *upstream) {
-    return name_table_find(&directory->listings_by_name[upstream->connections.protocol],
-                           text_of(upstream->item.name));
+                                    const struct upstream_config *config) {
+    return name_table_find(&directory->listings_by_name[config->connections.protocol],
+                           text_of(config->item.name));
 }
 
 static struct listing *add_listing(struct directory *directory,
-                                   const struct upstream_config *upstream) {
-    struct listing *listing = listing_new(directory, upstream);
+                                   const struct upstream_config *config) {
+    struct listing *listing = listing_new(directory, config);
     if (!listing)
         return NULL;
-    const struct cluster *cluster = listing->cluster;
-    if (!name_table_add(&directory->listings_by_name[cluster->protocol], text_of(cluster->name),
+    const struct upstream *upstream = listing->upstream;
+    if (!name_table_add(&directory->listings_by_name[upstream->protocol], text_of(upstream->name),
                         listing)) {
         listing_free(listing);
         return NULL;
@@ -92,17 +92,17 @@ static struct listing *add_listing(struct directory *directory,
 }
 
 static void drop_listing(struct directory *directory, struct listing *listing) {
-    const struct cluster *cluster = listing->cluster;
-    name_table_remove(&directory->listings_by_name[cluster->protocol], text_of(cluster->name));
+    const struct upstream *upstream = listing->upstream;
+    name_table_remove(&directory->listings_by_name[upstream->protocol], text_of(upstream->name));
     listing_free(listing);
 }
 
-struct cluster *directory_cluster(struct directory *directory,
-                                  const struct upstream_config *upstream) {
-    struct listing *listing = find_listing(directory, upstream);
+struct upstream *directory_upstream(struct directory *directory,
+                                    const struct upstream_config *config) {
+    struct listing *listing = find_listing(directory, config);
     if (!listing)
-        listing = add_listing(directory, upstream);
-    return listing ? cluster_retain(listing->cluster) : NULL;
+        listing = add_listing(directory, config);
+    return listing ? upstream_retain(listing->upstream) : NULL;
 }
 
 bool directory_settle(struct directory *directory, const struct config *config) {

@@ -4,7 +4,7 @@
 
 #include "engine/slots/registry.h"
 #include "gateway/config/config.h"
-#include "rpc/upstream/cluster.h"
+#include "rpc/upstream/upstream.h"
 
 /* Zero it, then set the first three fields. */
 struct directory {
@@ -32,8 +32,8 @@ MUST_USE bool directory_resolve(struct directory *directory, struct config *conf
 bool directory_has_discovered(const struct config *config);
 
 /* A reference to the cluster for an upstream. NULL when memory runs out. */
-struct cluster *directory_cluster(struct directory *directory,
-                                  const struct upstream_config *upstream);
+struct upstream *directory_upstream(struct directory *directory,
+                                    const struct upstream_config *config);
 
 /* Brings clusters and devices into line, and stops looking after those that `config` lacks. It is
  * borrowed until the next settling. It is NULL to stop looking after all. False if memory ran

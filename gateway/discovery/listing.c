@@ -10,10 +10,10 @@ enum { MOST_DUPLICATES_LOGGED = 8 };
 
 /* One backend of the latest roster. */
 struct listed {
-    struct backend *backend; /* A reference. */
-    struct probe *probe;     /* Or NULL. */
-    bool owns_device;        /* From the `slots` shorthand. */
-    bool was_distinct;       /* At some time, its name has stood for a server of its own. */
+    struct endpoint *endpoint;      /* A reference. */
+    struct health_checker *checker; /* Or NULL. */
+    bool owns_device;               /* From the `slots` shorthand. */
+    bool was_distinct;              /* At some time, its name has stood for a server of its own. */
 
     /* During an update. */
     struct listed *heir;     /* Who takes its place. */
@@ -28,14 +28,14 @@ struct predecessors {
 
 static void entries_free(struct listed *entries, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        probe_stop(entries[i].probe);
-        backend_release(entries[i].backend);
+        health_checker_stop(entries[i].checker);
+        endpoint_release(entries[i].endpoint);
     }
     free(entries);
 }
 
-static bool is_missing(const struct backend *backend) {
-    return !backend->host && backend->address.length == 0;
+static bool is_missing(const struct endpoint *endpoint) {
+    return !endpoint->host && endpoint->address.length == 0;
 }
 
 /* Filling a vacancy. */
@@ -44,12 +44,12 @@ static bool predecessors_init(struct predecessors *predecessors, struct listing 
     *predecessors = (struct predecessors){0};
     for (size_t i = listing->count; i--;) {
         struct listed *entry = &listing->entries[i];
-        struct name_table *table = &predecessors->by_is_missing[is_missing(entry->backend)];
-        struct listed *last = name_table_find(table, text_of(entry->backend->name));
+        struct name_table *table = &predecessors->by_is_missing[is_missing(entry->endpoint)];
+        struct listed *last = name_table_find(table, text_of(entry->endpoint->name));
         entry->heir = NULL;
         entry->namesake = last ? last->heirless : NULL;
         (last ? last : entry)->heirless = entry;
-        if (!last && !name_table_add(table, text_of(entry->backend->name), entry))
+        if (!last && !name_table_add(table, text_of(entry->endpoint->name), entry))
             return false;
     }
     return true;
@@ -87,7 +87,7 @@ static bool find_device(struct listing *listing, const struct vacancy *vacancy,
     if (!named && !(predecessor && predecessor->owns_device))
         return (*out = device_new(&own)) != NULL;
     struct device *device = named ? registry_device(&listing->directory->devices, &named->settings)
-                                  : worker_device(predecessor->backend);
+                                  : worker_device(predecessor->endpoint);
     return device && (*out = device_retain(device));
 }
 
@@ -103,34 +103,35 @@ static struct connection_settings settings_for(const struct listing *listing,
     return settings;
 }
 
-static bool still_fits(const struct backend *backend, const struct listing *listing,
+static bool still_fits(const struct endpoint *endpoint, const struct listing *listing,
                        const struct vacancy *vacancy, const struct device *device) {
     struct connection_settings settings = settings_for(listing, vacancy);
-    return backend->host == vacancy->host && worker_device(backend) == device &&
-           address_equals(&backend->address, &vacancy->address) &&
-           connection_settings_equal(&backend->settings, &settings);
+    return endpoint->host == vacancy->host && worker_device(endpoint) == device &&
+           address_equals(&endpoint->address, &vacancy->address) &&
+           connection_settings_equal(&endpoint->settings, &settings);
 }
 
 static bool has_passed_its_check(const struct listed *entry) {
     char unused[CAUSE_SIZE];
-    return entry && entry->probe && backend_verdict(entry->backend, unused) == VERDICT_FIT;
+    return entry && entry->checker &&
+           endpoint_health_status(entry->endpoint, unused) == HEALTH_STATUS_HEALTHY;
 }
 
 /* Were all untried after a reload, calls would go to those that are known to be unfit as well. */
-static struct backend *hire(const struct listing *listing, const struct vacancy *vacancy,
-                            const struct listed *predecessor, struct device *device) {
-    struct backend *backend = worker_new(listing->cluster->name, vacancy_name(vacancy), device);
-    if (!backend)
+static struct endpoint *hire(const struct listing *listing, const struct vacancy *vacancy,
+                             const struct listed *predecessor, struct device *device) {
+    struct endpoint *endpoint = worker_new(listing->upstream->name, vacancy_name(vacancy), device);
+    if (!endpoint)
         return NULL;
-    backend->address = vacancy->address;
-    backend->host = vacancy->host ? host_retain(vacancy->host) : NULL;
-    backend->port = vacancy->config->address.location.port;
-    backend->settings = settings_for(listing, vacancy);
-    tls_context_retain(backend->settings.tls);
-    request_edits_retain(backend->settings.edits);
+    endpoint->address = vacancy->address;
+    endpoint->host = vacancy->host ? host_retain(vacancy->host) : NULL;
+    endpoint->port = vacancy->config->address.location.port;
+    endpoint->settings = settings_for(listing, vacancy);
+    tls_context_retain(endpoint->settings.tls);
+    request_edits_retain(endpoint->settings.edits);
     if (listing->config->health_check.is_on && !has_passed_its_check(predecessor))
-        backend_set_verdict(backend, VERDICT_UNTRIED, NULL);
-    return backend;
+        endpoint_set_health_status(endpoint, HEALTH_STATUS_UNKNOWN, NULL);
+    return endpoint;
 }
 
 static bool fill(struct listing *listing, const struct vacancy *vacancy,
@@ -142,13 +143,13 @@ static bool fill(struct listing *listing, const struct vacancy *vacancy,
     if (predecessor)
         predecessor->heir = out;
     out->owns_device = device && !vacancy->config->device;
-    out->backend = predecessor && still_fits(predecessor->backend, listing, vacancy, device)
-                       ? backend_retain(predecessor->backend)
-                       : hire(listing, vacancy, predecessor, device);
+    out->endpoint = predecessor && still_fits(predecessor->endpoint, listing, vacancy, device)
+                        ? endpoint_retain(predecessor->endpoint)
+                        : hire(listing, vacancy, predecessor, device);
     device_release(device);
-    if (out->backend && vacancy_is_missing(vacancy))
-        backend_set_verdict(out->backend, VERDICT_UNFIT, vacancy->absence);
-    return out->backend != NULL;
+    if (out->endpoint && vacancy_is_missing(vacancy))
+        endpoint_set_health_status(out->endpoint, HEALTH_STATUS_UNHEALTHY, vacancy->absence);
+    return out->endpoint != NULL;
 }
 
 /* Repeated servers. */
@@ -191,32 +192,34 @@ static void judge_repeat(const struct listing *listing, struct vacancy *vacancy,
 static void start_checking(struct listing *listing, struct listed *entry) {
     const struct health_check_config *check = &listing->config->health_check;
     struct directory *directory = listing->directory;
-    if (entry->probe || is_missing(entry->backend))
+    if (entry->checker || is_missing(entry->endpoint))
         return;
     if (check->is_on)
-        entry->probe = probe_start(directory->loop, listing->cluster, entry->backend,
-                                   &check->settings, directory->on_news, directory->argument);
-    if (!entry->probe)
-        backend_set_verdict(entry->backend, VERDICT_FIT, NULL);
+        entry->checker =
+            health_checker_start(directory->loop, listing->upstream, entry->endpoint,
+                                 &check->settings, directory->on_news, directory->argument);
+    if (!entry->checker)
+        endpoint_set_health_status(entry->endpoint, HEALTH_STATUS_HEALTHY, NULL);
 }
 
 /* Whether the roster was news. */
-static bool publish(struct listing *listing, struct roster *roster) {
-    struct roster *previous = listing->count ? cluster_roster(listing->cluster) : NULL;
-    bool is_news = !previous || !roster_equals(previous, roster);
-    roster_release(previous);
+static bool publish(struct listing *listing, struct endpoint_set *endpoint_set) {
+    struct endpoint_set *previous =
+        listing->count ? upstream_endpoint_set(listing->upstream) : NULL;
+    bool is_news = !previous || !endpoint_set_equals(previous, endpoint_set);
+    endpoint_set_release(previous);
     if (!is_news) {
-        roster_release(roster);
+        endpoint_set_release(endpoint_set);
         return false;
     }
     size_t found = 0;
-    for (size_t i = 0; i < roster->count; i++)
-        found += !is_missing(roster->seats[i].backend);
+    for (size_t i = 0; i < endpoint_set->count; i++)
+        found += !is_missing(endpoint_set->entries[i].endpoint);
     if (listing->config->discovers)
-        log_line("upstream %s has %zu endpoint%s%s", listing->cluster->name, found,
-                 found == 1 ? "" : "s", found < roster->count ? ", which is too few" : "");
-    listing->cluster->disturbed_ns = loop_now(listing->directory->loop);
-    cluster_publish(listing->cluster, roster);
+        log_line("upstream %s has %zu endpoint%s%s", listing->upstream->name, found,
+                 found == 1 ? "" : "s", found < endpoint_set->count ? ", which is too few" : "");
+    listing->upstream->disturbed_ns = loop_now(listing->directory->loop);
+    upstream_publish(listing->upstream, endpoint_set);
     return true;
 }
 
@@ -229,28 +232,29 @@ static void drop_duplicates(const struct listing *listing, const struct vacancy 
         struct listed *predecessor = take_predecessor(predecessors, &vacancies[i]);
         if (logged++ < MOST_DUPLICATES_LOGGED)
             log_line("upstream %s: %s is the same server as %s, and counts once",
-                     listing->cluster->name, vacancy_name(&vacancies[i]),
+                     listing->upstream->name, vacancy_name(&vacancies[i]),
                      vacancy_name(vacancies[i].original));
         if (predecessor)
-            backend_set_verdict(predecessor->backend, VERDICT_UNFIT, "it repeats another endpoint");
+            endpoint_set_health_status(predecessor->endpoint, HEALTH_STATUS_UNHEALTHY,
+                                       "it repeats another endpoint");
     }
 }
 
 static void succeed(struct listing *listing, struct listed *entries, size_t count) {
     for (size_t i = 0; i < listing->count; i++) {
         struct listed *entry = &listing->entries[i];
-        if (entry->heir && entry->heir->backend == entry->backend) {
-            entry->heir->probe = entry->probe;
-            entry->probe = NULL;
+        if (entry->heir && entry->heir->endpoint == entry->endpoint) {
+            entry->heir->checker = entry->checker;
+            entry->checker = NULL;
         }
     }
     entries_free(listing->entries, listing->count);
     listing->entries = entries;
     listing->count = count;
     for (size_t i = 0; i < count; i++) {
-        struct device_settings own = own_device(listing, entries[i].backend->name);
+        struct device_settings own = own_device(listing, entries[i].endpoint->name);
         if (entries[i].owns_device)
-            device_configure(worker_device(entries[i].backend), &own);
+            device_configure(worker_device(entries[i].endpoint), &own);
         start_checking(listing, &entries[i]);
     }
 }
@@ -260,9 +264,10 @@ static bool listing_update(struct listing *listing) {
     size_t count = 0;
     struct vacancy *vacancies = vacancies_list(listing->config, &count);
     struct listed *entries = vacancies ? calloc(count, sizeof *entries) : NULL;
-    struct roster *roster = entries ? roster_new(&listing->config->balancing, count) : NULL;
+    struct endpoint_set *endpoint_set =
+        entries ? endpoint_set_new(&listing->config->balancing, count) : NULL;
     struct predecessors predecessors;
-    bool is_ready = predecessors_init(&predecessors, listing) && roster;
+    bool is_ready = predecessors_init(&predecessors, listing) && endpoint_set;
     size_t filled = 0;
     bool is_resolved = is_ready && are_all_resolved(vacancies, count);
     for (struct vacancy *vacancy = vacancies; is_ready && vacancy < vacancies + count; vacancy++) {
@@ -274,31 +279,31 @@ static bool listing_update(struct listing *listing) {
             continue;
         if (!(is_ready = fill(listing, vacancy, &predecessors, &entries[filled])))
             break;
-        struct seat *seat = &roster->seats[roster->count++];
+        struct endpoint_entry *entry = &endpoint_set->entries[endpoint_set->count++];
         entries[filled].was_distinct = was_own || is_own;
-        seat->backend = backend_retain(entries[filled++].backend);
-        seat->is_repeat = vacancy->original && !vacancy->may_differ;
-        seat->may_be_repeat = vacancy->may_differ;
+        entry->endpoint = endpoint_retain(entries[filled++].endpoint);
+        entry->is_repeat = vacancy->original && !vacancy->may_differ;
+        entry->may_be_repeat = vacancy->may_differ;
     }
-    is_ready = is_ready && roster_index_devices(roster);
+    is_ready = is_ready && endpoint_set_index_devices(endpoint_set);
     if (is_ready) {
-        if (publish(listing, roster) && listing->config->has_fanout)
+        if (publish(listing, endpoint_set) && listing->config->has_fanout)
             drop_duplicates(listing, vacancies, count, &predecessors);
         succeed(listing, entries, filled);
     } else {
-        log_line("upstream %s keeps its endpoints: out of memory", listing->cluster->name);
+        log_line("upstream %s keeps its endpoints: out of memory", listing->upstream->name);
         entries_free(entries, filled);
-        roster_release(roster);
+        endpoint_set_release(endpoint_set);
     }
     predecessors_fini(&predecessors);
     free(vacancies);
     return is_ready;
 }
 
-bool listing_depends_on(const struct upstream_config *upstream,
+bool listing_depends_on(const struct upstream_config *config,
                         const struct endpoint_config *endpoint) {
     return endpoint->discover.text ||
-           (endpoint->host && upstream->is_broadcast_to && upstream->endpoints.count > 1);
+           (endpoint->host && config->is_broadcast_to && config->endpoints.count > 1);
 }
 
 void listing_refresh(struct listing *listing) {
@@ -309,7 +314,7 @@ void listing_refresh(struct listing *listing) {
     if (may_have_changed)
         listing_update(listing);
     for (size_t i = 0; i < listing->count; i++)
-        probe_refresh(listing->entries[i].probe);
+        health_checker_refresh(listing->entries[i].checker);
 }
 
 bool listing_configure(struct listing *listing, const struct upstream_config *config) {
@@ -318,11 +323,11 @@ bool listing_configure(struct listing *listing, const struct upstream_config *co
     listing->config = config;
     for (size_t i = 0; i < listing->count; i++) {
         struct listed *entry = &listing->entries[i];
-        if (entry->probe && config->health_check.is_on) {
-            probe_configure(entry->probe, &config->health_check.settings);
+        if (entry->checker && config->health_check.is_on) {
+            health_checker_configure(entry->checker, &config->health_check.settings);
         } else {
-            probe_stop(entry->probe);
-            entry->probe = NULL;
+            health_checker_stop(entry->checker);
+            entry->checker = NULL;
         }
     }
     return listing_update(listing);
@@ -335,8 +340,8 @@ struct listing *listing_new(struct directory *directory, const struct upstream_c
     *listing =
         (struct listing){.directory = directory,
                          .config = config,
-                         .cluster = cluster_new(config->item.name, config->connections.protocol)};
-    if (listing->cluster && listing_update(listing))
+                         .upstream = upstream_new(config->item.name, config->connections.protocol)};
+    if (listing->upstream && listing_update(listing))
         return listing;
     listing_free(listing);
     return NULL;
@@ -345,9 +350,9 @@ struct listing *listing_new(struct directory *directory, const struct upstream_c
 void listing_free(struct listing *listing) {
     /* Calls may still wait for these backends, and no check is left to change a verdict. */
     for (size_t i = 0; i < listing->count; i++)
-        if (listing->entries[i].probe)
-            backend_set_verdict(listing->entries[i].backend, VERDICT_FIT, NULL);
+        if (listing->entries[i].checker)
+            endpoint_set_health_status(listing->entries[i].endpoint, HEALTH_STATUS_HEALTHY, NULL);
     entries_free(listing->entries, listing->count);
-    cluster_release(listing->cluster);
+    upstream_release(listing->upstream);
     free(listing);
 }

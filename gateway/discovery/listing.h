@@ -7,7 +7,7 @@
 struct listing {
     struct link link;
     const struct upstream_config *config;
-    struct cluster *cluster;
+    struct upstream *upstream;
 
     /* The rest is private. */
     struct directory *directory;
@@ -23,7 +23,7 @@ void listing_free(struct listing *listing);
 bool listing_configure(struct listing *listing, const struct upstream_config *config);
 
 /* Whether the endpoint's DNS answers can change the upstream's roster. */
-bool listing_depends_on(const struct upstream_config *upstream,
+bool listing_depends_on(const struct upstream_config *config,
                         const struct endpoint_config *endpoint);
 
 /* Catches up with the resolver: publishes a new roster, if one is called for. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gateway/config/config.h"
-#include "rpc/upstream/backend.h"
+#include "rpc/upstream/endpoint.h"
 
 struct vacancy {
     const struct endpoint_config *config;

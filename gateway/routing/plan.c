@@ -5,22 +5,22 @@
 static void dispose(struct task *task) {
     struct plan *plan = CONTAINER_OF(task, struct plan, disposal);
     catalog_free(plan->catalog);
-    for (size_t i = 0; plan->clusters && i < plan->config->upstreams.count; i++)
-        cluster_release(plan->clusters[i]);
-    free(plan->clusters);
+    for (size_t i = 0; plan->upstreams && i < plan->config->upstreams.count; i++)
+        upstream_release(plan->upstreams[i]);
+    free(plan->upstreams);
     ledger_free(plan->ledger);
     route_table_fini(&plan->routes);
     config_free(plan->config);
     free(plan);
 }
 
-static bool find_clusters(struct plan *plan, struct directory *directory) {
+static bool find_upstreams(struct plan *plan, struct directory *directory) {
     const struct config *config = plan->config;
-    plan->clusters = calloc(config->upstreams.count + 1, sizeof(void *));
-    for (size_t i = 0; plan->clusters && i < config->upstreams.count; i++)
-        if (!(plan->clusters[i] = directory_cluster(directory, &config->upstreams.at[i])))
+    plan->upstreams = calloc(config->upstreams.count + 1, sizeof(void *));
+    for (size_t i = 0; plan->upstreams && i < config->upstreams.count; i++)
+        if (!(plan->upstreams[i] = directory_upstream(directory, &config->upstreams.at[i])))
             return false;
-    return plan->clusters != NULL;
+    return plan->upstreams != NULL;
 }
 
 struct plan *plan_new(struct config *config, struct directory *directory,
@@ -34,9 +34,9 @@ struct plan *plan_new(struct config *config, struct directory *directory,
         .config = config, .control = channel_pool->loop, .references = 1, .disposal.run = dispose};
     plan->ledger = ledger_new(config, previous ? previous->ledger : NULL);
     if (plan->ledger && route_table_init(&plan->routes, config->routes.at, config->routes.count) &&
-        find_clusters(plan, directory))
+        find_upstreams(plan, directory))
         plan->catalog =
-            catalog_new(channel_pool, config, plan->clusters, previous ? previous->catalog : NULL);
+            catalog_new(channel_pool, config, plan->upstreams, previous ? previous->catalog : NULL);
     if (plan->catalog)
         return plan;
     plan_release(plan);

@@ -10,7 +10,7 @@
 struct plan {
     struct config *config;
     struct route_table routes;
-    struct cluster **clusters; /* In the configuration's order. */
+    struct upstream **upstreams; /* In the configuration's order. */
     struct catalog *catalog;
     struct engine *engine; /* The process's. Its maker sets this. */
     struct ledger *ledger;

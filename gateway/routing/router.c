@@ -33,7 +33,7 @@ bool router_find(struct router *router, const struct request *request, struct de
     out->target.wait_for_ready = route->wait_for_ready;
     out->target.policy = route->has_repeats ? &route->repeats : NULL;
     if (!is_reflection && !is_health)
-        out->target.gate = slot_gate(route->priority);
+        out->target.admission = slot_admission(route->priority);
     return true;
 }
 
@@ -187,7 +187,7 @@ static bool find_upstreams(struct router *router) {
     router->channels = calloc(count + 1, sizeof(void *));
     for (size_t i = 0; router->channels && i < count; i++)
         if (!(router->channels[i] =
-                  channel_pool_get(&router->desk->channel_pool, router->plan->clusters[i])))
+                  channel_pool_get(&router->desk->channel_pool, router->plan->upstreams[i])))
             return false;
     return router->channels != NULL;
 }

@@ -47,12 +47,12 @@ MUST_USE bool router_find(struct router *router, const struct request *request,
 struct status router_no_route(const struct request *request);
 
 static inline const char *destination_name(const struct destination *destination) {
-    return destination->target.channel ? destination->target.channel->cluster->name : "local";
+    return destination->target.channel ? destination->target.channel->upstream->name : "local";
 }
 
 static inline bool destination_speaks_grpc(const struct destination *destination) {
     return !destination->target.channel ||
-           destination->target.channel->cluster->protocol == PROTOCOL_GRPC;
+           destination->target.channel->upstream->protocol == PROTOCOL_GRPC;
 }
 
 /* Brings the request's deadline within the route's timeout. */

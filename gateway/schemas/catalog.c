@@ -2,25 +2,26 @@
 
 #include <stdlib.h>
 
-static struct entry *find_entry(const struct catalog *catalog, const struct cluster *cluster) {
-    return catalog ? name_table_find(&catalog->entries_by_cluster, NAME_OF_POINTER(cluster)) : NULL;
+static struct entry *find_entry(const struct catalog *catalog, const struct upstream *upstream) {
+    return catalog ? name_table_find(&catalog->entries_by_upstream, NAME_OF_POINTER(upstream))
+                   : NULL;
 }
 
 struct catalog *catalog_new(struct channel_pool *channel_pool, const struct config *config,
-                            struct cluster *const *clusters, const struct catalog *previous) {
+                            struct upstream *const *upstreams, const struct catalog *previous) {
     struct catalog *catalog = calloc(1, sizeof *catalog + config->upstreams.count * sizeof(void *));
     if (!catalog)
         return NULL;
     catalog->config = config;
     for (size_t i = 0; i < config->upstreams.count; i++) {
-        struct entry *entry = find_entry(previous, clusters[i]);
+        struct entry *entry = find_entry(previous, upstreams[i]);
         if (!entry)
-            entry = entry_new(channel_pool, clusters[i], config->builtin);
+            entry = entry_new(channel_pool, upstreams[i], config->builtin);
         if (entry)
             entry->control.references++;
         catalog->entries[i] = entry;
-        if (!entry ||
-            !name_table_add(&catalog->entries_by_cluster, NAME_OF_POINTER(entry->cluster), entry)) {
+        if (!entry || !name_table_add(&catalog->entries_by_upstream,
+                                      NAME_OF_POINTER(entry->upstream), entry)) {
             catalog_free(catalog);
             return NULL;
         }
@@ -47,6 +48,6 @@ void catalog_free(struct catalog *catalog) {
         entry_release(entry);
     }
     if (catalog)
-        name_table_fini(&catalog->entries_by_cluster);
+        name_table_fini(&catalog->entries_by_upstream);
     free(catalog);
 }

@@ -7,13 +7,13 @@
 
 struct catalog;
 struct channel_pool;
-struct cluster;
+struct upstream;
 
 /* On the control thread, whose upstreams are in `fleet`. Borrows `config`, and has one cluster for
  * each of its upstreams. What `previous` has learned of those is kept; it may be NULL. NULL when
  * memory runs out. */
 struct catalog *catalog_new(struct channel_pool *channel_pool, const struct config *config,
-                            struct cluster *const *clusters, const struct catalog *previous);
+                            struct upstream *const *upstreams, const struct catalog *previous);
 /* Its configuration has come into force, so it is the one whose mistakes are logged. */
 void catalog_take_over(struct catalog *catalog);
 /* Only once no lookup is left, and their mail has arrived. Accepts NULL. */

@@ -33,7 +33,7 @@ static void answer(struct inquiry *inquiry) {
 
 int64_t *entry_find_asked(const struct entry *entry, struct text unknown) {
     int64_t *asked_ns = name_table_find(&entry->shared.asked, unknown);
-    return asked_ns && *asked_ns > atomic_load(&entry->cluster->disturbed_ns) ? asked_ns : NULL;
+    return asked_ns && *asked_ns > atomic_load(&entry->upstream->disturbed_ns) ? asked_ns : NULL;
 }
 
 static void forget_asked(struct entry *entry) {
@@ -101,14 +101,14 @@ static bool select_unknowns(struct entry *entry, struct selection *selection,
 /* An endpoint that has come up may be of a new version. */
 static void on_change(struct connectivity_watcher *watcher, struct subchannel *subchannel) {
     struct entry *entry = CONTAINER_OF(watcher, struct entry, control.watcher);
-    if (subchannel && !subchannel->standing.is_down)
-        entry->cluster->disturbed_ns = loop_now(entry->loop);
+    if (subchannel && !subchannel->health.is_down)
+        entry->upstream->disturbed_ns = loop_now(entry->loop);
 }
 
 /* False when memory runs out. */
 static bool make_fetcher(struct entry *entry) {
     if (!entry->control.channel)
-        entry->control.channel = channel_pool_get(entry->control.channel_pool, entry->cluster);
+        entry->control.channel = channel_pool_get(entry->control.channel_pool, entry->upstream);
     if (!entry->control.channel)
         return false;
     entry->control.fetcher =
@@ -210,7 +210,7 @@ void entry_report_merges(const struct entry *entry, const struct schema *schema,
 static void report_problem(struct entry *entry, const struct status *problem) {
     if (problem->code != RPC_OK &&
         !text_equals(status_message(problem), status_message(&entry->control.problem)))
-        log_line("upstream %s describes some types that cannot be used: %s", entry->cluster->name,
+        log_line("upstream %s describes some types that cannot be used: %s", entry->upstream->name,
                  status_message(problem).data);
     status_fini(&entry->control.problem);
     entry->control.problem = status_copy(problem);
@@ -254,7 +254,7 @@ static void on_first_answers(struct fetcher_owner *owner) {
 }
 
 static struct status explain(const struct entry *entry, const struct status *failure) {
-    const char *name = entry->cluster->name;
+    const char *name = entry->upstream->name;
     if (failure->code == RPC_OK || failure->code == RPC_UNAVAILABLE)
         return status_copy(failure);
     if (failure->code == RPC_RESOURCE_EXHAUSTED)
@@ -304,13 +304,13 @@ static void on_round_done(struct fetcher_owner *owner, const struct status *stat
 
 /* The entry. */
 
-struct entry *entry_new(struct channel_pool *channel_pool, struct cluster *cluster,
+struct entry *entry_new(struct channel_pool *channel_pool, struct upstream *upstream,
                         struct schema *builtin) {
     struct entry *entry = malloc(sizeof *entry);
     if (!entry)
         return NULL;
     *entry = (struct entry){.loop = channel_pool->loop,
-                            .cluster = cluster_retain(cluster),
+                            .upstream = upstream_retain(upstream),
                             .source.refresh = lookup_refresh,
                             .control = {.channel_pool = channel_pool,
                                         .builtin = schema_retain(builtin),
@@ -343,6 +343,6 @@ void entry_release(struct entry *entry) {
     status_fini(&entry->shared.failure);
     forget_asked(entry);
     pthread_mutex_destroy(&entry->shared.lock);
-    cluster_release(entry->cluster);
+    upstream_release(entry->upstream);
     free(entry);
 }

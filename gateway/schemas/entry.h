@@ -19,7 +19,7 @@ enum {
 
 struct entry {
     struct loop *loop;
-    struct cluster *cluster; /* A reference. */
+    struct upstream *upstream; /* A reference. */
     struct schema_source source;
 
     struct {
@@ -57,7 +57,7 @@ struct entry {
 };
 
 struct catalog {
-    struct name_table entries_by_cluster;
+    struct name_table entries_by_upstream;
     const struct config *config;
     struct entry *entries[];
 };
@@ -82,7 +82,7 @@ static inline bool schema_would_do(const struct schema *schema, struct text path
 }
 
 /* entry.c. An entry starts with no references. NULL when memory runs out. */
-struct entry *entry_new(struct channel_pool *channel_pool, struct cluster *cluster,
+struct entry *entry_new(struct channel_pool *channel_pool, struct upstream *upstream,
                         struct schema *builtin);
 void entry_release(struct entry *entry);
 /* Logs each route's merge that fits `previous`, which may be NULL, and not `schema`. */

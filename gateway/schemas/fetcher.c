@@ -151,8 +151,8 @@ static void on_learned(void *argument, struct learned *learned, struct status *s
 static struct learner *start_learner(struct fetcher *self, struct server *server) {
     struct loop *loop = self->channel->loop;
     struct subchannel *usual = server->subchannel;
-    struct subchannel *subchannel = usual->standing.is_down && !usual->is_closed
-                                        ? subchannel_new(loop, usual->backend, NULL)
+    struct subchannel *subchannel = usual->health.is_down && !usual->is_closed
+                                        ? subchannel_new(loop, usual->endpoint, NULL)
                                         : subchannel_retain(usual);
     struct learner *learner =
         subchannel

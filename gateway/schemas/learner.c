@@ -165,8 +165,8 @@ static bool open_call(struct learner *learner) {
     request_fini(&learner->request);
     grpc_reader_fini(&learner->reader);
     learner->reader = (struct grpc_reader){.message_size = MOST_BYTES};
-    struct status status =
-        backend_request_init(&learner->request, learner->subchannel->backend, path, learner->loop);
+    struct status status = endpoint_request_init(&learner->request, learner->subchannel->endpoint,
+                                                 path, learner->loop);
     learner->request.deadline_ns = learner->deadline_ns;
     learner->call = status.code == RPC_OK ? subchannel_call_new(learner->subchannel,
                                                                 &learner->request, &learner->caller)
@@ -215,7 +215,7 @@ static bool prepare_retry(struct learner *learner, const struct status *status) 
         return true;
     }
     /* The connection may have been retired under the first call. */
-    return status->replay != REPLAY_UNSAFE && !learner->subchannel->standing.is_down &&
+    return status->replay != REPLAY_UNSAFE && !learner->subchannel->health.is_down &&
            learner->call_count == 1;
 }
 

@@ -18,7 +18,7 @@ static void copy_result(struct entry *entry, struct lookup *lookup) {
         lookup->failure = status_copy(failure);
     else if (!lookup->schema)
         lookup->failure = status_new(RPC_UNAVAILABLE, "upstream %s has not answered reflection",
-                                     entry->cluster->name);
+                                     entry->upstream->name);
 }
 
 static void finish_lookup(struct lookup *lookup, struct entry *entry) {
@@ -69,7 +69,7 @@ static bool is_overdue(const struct entry *entry, int64_t now_ns) {
 /* A redeployed backend breaks its connections, so a schema from before that is in doubt. */
 static bool is_current(struct entry *entry, struct text path, int64_t now_ns) {
     bool is_trusted = entry->shared.failure.code == RPC_OK &&
-                      entry->shared.asked_ns > atomic_load(&entry->cluster->disturbed_ns);
+                      entry->shared.asked_ns > atomic_load(&entry->upstream->disturbed_ns);
     return now_ns < entry->shared.rested_ns || ((is_trusted || is_overdue(entry, now_ns)) &&
                                                 schema_would_do(entry->shared.schema, path));
 }

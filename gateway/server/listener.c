@@ -143,12 +143,12 @@ static void remove_stale_socket(const struct address *address) {
     struct stat file;
     if (lstat(address->local.sun_path, &file) < 0 || !S_ISSOCK(file.st_mode))
         return;
-    int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (probe < 0)
+    int checker = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (checker < 0)
         return;
-    if (connect(probe, &address->any, address->length) < 0 && errno == ECONNREFUSED)
+    if (connect(checker, &address->any, address->length) < 0 && errno == ECONNREFUSED)
         unlink(address->local.sun_path);
-    close(probe);
+    close(checker);
 }
 
 /* [::] takes IPv4 clients too, unless another listener has the same port. */

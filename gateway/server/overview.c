@@ -104,24 +104,24 @@ static bool name_device(struct builder *builder, struct gateway *gateway, const 
     return own != NULL;
 }
 
-static bool add_upstream(struct builder *builder, struct gateway *gateway, struct cluster *cluster,
-                         struct upstream_overview *out) {
-    struct roster *roster = cluster_roster(cluster);
+static bool add_upstream(struct builder *builder, struct gateway *gateway,
+                         struct upstream *upstream, struct upstream_overview *out) {
+    struct endpoint_set *endpoint_set = upstream_endpoint_set(upstream);
     struct name_table names = {0};
     *out = (struct upstream_overview){
-        cluster->name, arena_allocate(builder->arena, roster->count, sizeof *out->endpoints),
-        roster->count};
+        upstream->name, arena_allocate(builder->arena, endpoint_set->count, sizeof *out->endpoints),
+        endpoint_set->count};
     bool is_sound = out->endpoints != NULL;
-    for (size_t i = 0; i < roster->count && is_sound; i++) {
-        struct backend *backend = roster->seats[i].backend;
-        struct endpoint_overview *endpoint = &out->endpoints[i];
-        endpoint->name = make_unique(builder, &names, "", backend->name);
-        endpoint->health = backend_health(backend);
-        is_sound = endpoint->name && name_device(builder, gateway, cluster->name,
-                                                 worker_device(backend), &endpoint->device);
+    for (size_t i = 0; i < endpoint_set->count && is_sound; i++) {
+        struct endpoint *endpoint = endpoint_set->entries[i].endpoint;
+        struct endpoint_overview *status = &out->endpoints[i];
+        status->name = make_unique(builder, &names, "", endpoint->name);
+        status->health = endpoint_health(endpoint);
+        is_sound = status->name && name_device(builder, gateway, upstream->name,
+                                               worker_device(endpoint), &status->device);
     }
     name_table_fini(&names);
-    roster_release(roster);
+    endpoint_set_release(endpoint_set);
     return is_sound;
 }
 
@@ -134,7 +134,7 @@ static bool add_upstreams_and_devices(struct overview *overview, struct gateway 
                     add_local_devices(&builder, gateway->engine);
     for (size_t i = 0; i < overview->upstream_count && is_sound; i++)
         is_sound =
-            add_upstream(&builder, gateway, gateway->plan->clusters[i], &overview->upstreams[i]);
+            add_upstream(&builder, gateway, gateway->plan->upstreams[i], &overview->upstreams[i]);
     name_table_fini(&builder.device_names);
     return is_sound;
 }

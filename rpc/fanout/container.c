@@ -1,7 +1,7 @@
 #include "rpc/fanout/container.h"
 
 #include "rpc/base/memory.h"
-#include "rpc/fanout/causes.h"
+#include "rpc/fanout/error_summary.h"
 
 enum { MARGIN_PERCENT = 10, LONGEST_MARGIN_MS = 50, STARTS_IN_A_STEP = 64, HEARING_MS = 250 };
 /* The calls of a wide container leave the cache between their creation and their start. */
@@ -71,7 +71,7 @@ static void review(struct container *container) {
     if (container->outstanding == 0) {
         if (container->ops->is_ready && is_met(container) && !container->ops->is_ready(container))
             return;
-        struct status status = is_met(container) ? (struct status){0} : causes_summarise(container);
+        struct status status = is_met(container) ? (struct status){0} : error_summary_of(container);
         container->ops->on_verdict(container, &status);
         call_end(&container->call, status);
     } else if (!container->is_decided && (!container->rules.wait_for_all || container->is_late) &&

@@ -63,12 +63,12 @@ static void on_member_head(struct member *member, const struct headers *head) {
 
 static void on_member_data(struct member *member, struct slice data) {
     merge_on_data(&fanout_of(member->container)->merge, member, data,
-                  subchannel_of(member)->backend->label);
+                  subchannel_of(member)->endpoint->label);
 }
 
 static void on_member_result(struct member *member) {
     struct fanout *self = fanout_of(member->container);
-    const char *label = subchannel_of(member)->backend->label;
+    const char *label = subchannel_of(member)->endpoint->label;
     merge_on_result(&self->merge, member, label);
     struct coverage coverage = coverage_read(&member->status);
     self->coverage[member->index] = coverage;
@@ -91,7 +91,7 @@ static void on_verdict(struct container *container, struct status *status) {
     struct coverage_report report = {0};
     for (size_t i = 0; i < container->member_count; i++) {
         const struct member *member = &container->members[i];
-        coverage_add(&report, member, self->coverage[i], subchannel_of(member)->backend->name);
+        coverage_add(&report, member, self->coverage[i], subchannel_of(member)->endpoint->name);
     }
     if (status->code == RPC_OK)
         merge_finish(&self->merge, status);

@@ -42,7 +42,7 @@ void merge_fini(struct merge *merge) {
         reply_clear(&merge->replies[i]);
     budget_give(merge->account, merge->reply_count * MEMBER_OVERHEAD);
     memory_free(merge->replies);
-    side_merge_release(merge->side);
+    async_merge_release(merge->async);
 }
 
 static void deliver_head(struct merge *merge, struct reply *reply) {
@@ -164,25 +164,25 @@ struct buffer *merge_message(struct merge *merge, const struct member *member) {
 
 bool merge_is_ready(struct merge *merge, struct offload *offload, struct schema *schema) {
     struct container *container = merge->container;
-    if (!merge->fields || !offload || merge->side)
+    if (!merge->fields || !offload || merge->async)
         return true;
     size_t length = 0;
     for (size_t i = 0; i < container->member_count; i++)
         length += merge->replies[i].reader.message.length; /* A failure's is empty. */
     if (length >= OFFLOAD_FROM)
-        merge->side = side_merge_new(container, merge->fields, schema);
-    if (!merge->side)
+        merge->async = async_merge_new(container, merge->fields, schema);
+    if (!merge->async)
         return true;
     for (size_t i = 0; i < container->member_count; i++)
         if (is_included(merge, &container->members[i]))
-            side_merge_add(merge->side, &merge->replies[i].reader.message);
-    side_merge_start(merge->side, offload);
+            async_merge_add(merge->async, &merge->replies[i].reader.message);
+    async_merge_start(merge->async, offload);
     return false;
 }
 
 static struct status merge_fields(struct merge *merge, struct string *out) {
-    if (merge->side)
-        return side_merge_take(merge->side, out);
+    if (merge->async)
+        return async_merge_take(merge->async, out);
     struct container *container = merge->container;
     struct text *replies = memory_allocate(container->member_count * sizeof *replies);
     size_t count = 0;

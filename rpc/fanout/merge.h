@@ -1,8 +1,8 @@
 /* Turns the replies of a container's members into the container's own reply. */
 #pragma once
 
+#include "rpc/fanout/async_merge.h"
 #include "rpc/fanout/container.h"
-#include "rpc/fanout/side_merge.h"
 #include "rpc/grpc/message.h"
 
 enum merge_kind { MERGE_ONE, MERGE_CONCAT, MERGE_STREAM };
@@ -20,7 +20,7 @@ struct merge {
     struct budget_account *account;
     struct reply *replies; /* One for each member. */
     size_t reply_count;
-    struct side_merge *side; /* Once large replies have been sent off. */
+    struct async_merge *async; /* Once large replies have been sent off. */
 
     /* For MERGE_STREAM. */
     bool has_head;

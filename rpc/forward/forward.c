@@ -72,17 +72,17 @@ static void fail_unreachable(struct forward *self) {
     const struct subchannel *subchannel =
         self->target.subchannel ? self->target.subchannel : subchannel_list_at(subchannel_list, 0);
     bool has_others = !self->target.subchannel && subchannel_list->count > 1;
-    call_fail(&self->call, RPC_UNAVAILABLE, "%s is down: %s%s", subchannel->backend->label,
-              subchannel->standing.failure, has_others ? "; its other endpoints are down too" : "");
+    call_fail(&self->call, RPC_UNAVAILABLE, "%s is down: %s%s", subchannel->endpoint->label,
+              subchannel->health.failure, has_others ? "; its other endpoints are down too" : "");
 }
 
 /* Once every endpoint has been tried, it is the one that was tried longest ago. */
 static struct subchannel *choose_endpoint(struct forward *self) {
     struct channel *channel = self->target.channel;
-    for (struct trail *trail = self->target.trail; trail && trail->count;
-         trail_forget_oldest(trail)) {
-        struct subchannel *other = balancer_pick_other(channel, self->request, trail);
-        if (other || trail->is_strict)
+    for (struct tried_endpoints *tried = self->target.tried; tried && tried->count;
+         tried_endpoints_forget_oldest(tried)) {
+        struct subchannel *other = balancer_pick_other(channel, self->request, tried);
+        if (other || tried->is_strict)
             return other;
     }
     return balancer_pick(channel, self->request, self->was_refused);
@@ -91,12 +91,12 @@ static struct subchannel *choose_endpoint(struct forward *self) {
 static void make_attempt(struct forward *self) {
     const struct target *target = &self->target;
     struct subchannel *subchannel = target->subchannel ? target->subchannel : choose_endpoint(self);
-    if (!subchannel && target->trail && target->trail->is_strict) {
+    if (!subchannel && target->tried && target->tried->is_strict) {
         call_fail(&self->call, RPC_UNAVAILABLE, "upstream %s has no other endpoint that is up",
-                  target->channel->cluster->name);
+                  target->channel->upstream->name);
         return;
     }
-    if (!subchannel || subchannel->standing.is_down) {
+    if (!subchannel || subchannel->health.is_down) {
         if (!target->wait_for_ready || (subchannel && subchannel->is_removed))
             fail_unreachable(self);
         else if (!self->watcher.link.list)
@@ -104,20 +104,20 @@ static void make_attempt(struct forward *self) {
         return;
     }
     link_remove(&self->watcher.link);
-    if (target->trail)
-        self->earlier_visits = target->trail->visits;
-    if (target->gate && subchannel->backend->needs_slot) {
+    if (target->tried)
+        self->earlier_visits = target->tried->visits;
+    if (target->admission && subchannel->endpoint->needs_slot) {
         struct attempt attempt = {.channel = target->channel,
                                   .subchannel = subchannel,
                                   .is_pinned = target->subchannel ||
                                                balancer_is_sticky(target->channel, self->request),
                                   .is_repeat = self->spent > 0,
-                                  .trail = target->trail,
+                                  .tried = target->tried,
                                   .request = self->request,
                                   .caller = &self->caller};
-        self->attempt = target->gate->open(target->gate, &attempt);
+        self->attempt = target->admission->open(target->admission, &attempt);
     } else {
-        trail_note(target->trail, subchannel);
+        tried_endpoints_note(target->tried, subchannel);
         self->attempt = subchannel_call_new(subchannel, self->request, &self->caller);
     }
     if (!self->attempt || !move_shared_piece_to_replay(self)) {
@@ -159,10 +159,10 @@ static void on_credit(struct caller *caller, size_t length) {
 static void on_done(struct caller *caller, struct status *status) {
     struct forward *self = forward_of_caller(caller);
     self->attempt = NULL;
-    struct trail *trail = self->target.trail;
+    struct tried_endpoints *tried = self->target.tried;
     /* A retired connection must not move a call off the endpoint that its hash ties it to. */
-    if (trail && !trail->is_strict && status->replay == REPLAY_UNSENT)
-        trail_take_back(trail, self->earlier_visits);
+    if (tried && !tried->is_strict && status->replay == REPLAY_UNSENT)
+        tried_endpoints_undo_note(tried, self->earlier_visits);
     self->was_refused = status->replay == REPLAY_REFUSED;
     self->spent += self->was_refused ? PRICE_OF_REFUSAL : 1;
     if (status->replay != REPLAY_UNSAFE && !self->replay.is_given_up &&
@@ -203,9 +203,9 @@ static void forward_describe(struct call *call, struct string *out) {
     if (self->attempt && !call_has_ended(self->attempt))
         call_describe(self->attempt, out);
     else if (self->target.subchannel)
-        string_printf(out, "%s", self->target.subchannel->backend->label);
+        string_printf(out, "%s", self->target.subchannel->endpoint->label);
     else
-        string_printf(out, "upstream %s", self->target.channel->cluster->name);
+        string_printf(out, "upstream %s", self->target.channel->upstream->name);
     if (!self->attempt)
         string_add(out, TEXT(" to come up"));
 }
@@ -238,7 +238,7 @@ struct call *forward_new(const struct target *target, const struct request *requ
                              .request = request,
                              .replay.bytes.account = request->account,
                              .caller.ops = &caller_ops,
-                             .watcher.rank = target->gate ? target->gate->rank : 0,
+                             .watcher.rank = target->admission ? target->admission->rank : 0,
                              .watcher.on_change = on_change};
     call_init(&self->call, &ops, target->channel->loop, caller);
     return &self->call;

@@ -3,32 +3,33 @@
 #pragma once
 
 #include "rpc/upstream/channel.h"
-#include "rpc/upstream/trail.h"
+#include "rpc/upstream/tried_endpoints.h"
 
 struct attempt {
     struct channel *channel;
     struct subchannel *subchannel; /* The balancer's choice. It is not down. */
     bool is_pinned;                /* No other endpoint will do. */
     bool is_repeat;
-    struct trail *trail; /* Or NULL. Of those on it only the choice will do; note the one used. */
+    struct tried_endpoints
+        *tried; /* Or NULL. Of those on it only the choice will do; note the one used. */
     const struct request *request;
     struct caller *caller;
 };
 
 /* Stands between the choice of an endpoint and the call to it. Device slots are one. */
-struct gate {
+struct admission_control {
     /* Returns the attempt's call, not yet started. NULL when memory runs out. */
-    struct call *(*open)(const struct gate *gate, const struct attempt *attempt);
+    struct call *(*open)(const struct admission_control *admission, const struct attempt *attempt);
     unsigned rank; /* Of its calls, while they watch for an endpoint. */
 };
 
 struct target {
     struct channel *channel;
-    struct subchannel *subchannel;      /* Borrowed. NULL leaves the choice to the balancer. */
-    const struct gate *gate;            /* For backends that need a slot; or NULL. */
-    bool wait_for_ready;                /* Wait for an endpoint that is down, rather than fail. */
-    const struct repeat_policy *policy; /* Or NULL. For target_call_new, in retry.h. */
-    struct trail *trail; /* Or NULL. Endpoints to avoid, to which each attempt adds. */
+    struct subchannel *subchannel; /* Borrowed. NULL leaves the choice to the balancer. */
+    const struct admission_control *admission; /* For backends that need a slot; or NULL. */
+    bool wait_for_ready;               /* Wait for an endpoint that is down, rather than fail. */
+    const struct retry_policy *policy; /* Or NULL. For target_call_new, in retry.h. */
+    struct tried_endpoints *tried; /* Or NULL. Endpoints to avoid, to which each attempt adds. */
 };
 
 /* Copies `target`. It passes the request's deadline on, but enforcing it is for whoever made the

@@ -17,7 +17,7 @@ struct leg {
 
 struct hedge {
     struct container container;
-    struct series *series;
+    struct retry_state *retries;
     const struct request *request; /* The first leg's. */
     struct request copy;           /* The second's. */
     struct replay_buffer replay;
@@ -55,7 +55,7 @@ static bool is_running(const struct leg *leg) {
 static void commit(struct leg *winner) {
     struct hedge *self = winner->hedge;
     self->winner = winner;
-    self->series->trail.is_strict = false;
+    self->retries->tried.is_strict = false;
     timer_stop(&self->delay);
     replay_give_up(&self->replay);
     call_cancel(&rival_of(winner)->call);
@@ -66,7 +66,7 @@ static void commit(struct leg *winner) {
 static void on_attempt_head(struct caller *caller, const struct headers *head) {
     struct leg *leg = leg_of_caller(caller);
     bool yields =
-        is_running(rival_of(leg)) && repeat_may_mend_head(leg->hedge->series->policy, head);
+        is_running(rival_of(leg)) && retry_policy_covers_head(leg->hedge->retries->policy, head);
     commit(yields ? rival_of(leg) : leg);
     call_deliver_head(&leg->call, head);
 }
@@ -89,7 +89,7 @@ static void on_attempt_done(struct caller *caller, struct status *status) {
         return;
     bool is_our_failure = status->code != RPC_OK && !status->is_relayed;
     if (is_running(rival_of(leg)) &&
-        (is_our_failure || repeat_may_mend(self->series->policy, status))) {
+        (is_our_failure || retry_policy_covers_status(self->retries->policy, status))) {
         commit(rival_of(leg));
         return;
     }
@@ -101,30 +101,32 @@ static void on_attempt_done(struct caller *caller, struct status *status) {
 /* Legs. */
 
 static void launch(struct leg *leg, const struct request *request) {
-    leg->attempt = forward_new(&leg->hedge->series->target, request, &leg->caller);
+    leg->attempt = forward_new(&leg->hedge->retries->target, request, &leg->caller);
     if (leg->attempt)
         call_start_inner(&leg->call, leg->attempt, &leg->hedge->replay.bytes);
 }
 
 static void start_delay(struct hedge *self) {
     struct loop *loop = self->container.call.loop;
-    timer_start_in(&self->delay, loop, self->series->policy->hedge_ns);
+    timer_start_in(&self->delay, loop, self->retries->policy->hedge_ns);
 }
 
 static void on_delay_over(struct timer *timer) {
     struct hedge *self = CONTAINER_OF(timer, struct hedge, delay);
-    struct series *series = self->series;
+    struct retry_state *retries = self->retries;
     /* The first still waits in the gateway, where a second would only lengthen the queue. */
-    if (series->trail.visits == self->earlier_visits) {
+    if (retries->tried.visits == self->earlier_visits) {
         start_delay(self);
         return;
     }
-    bool is_worth_it = !call_has_ended(self->legs[FIRST_LEG].attempt) &&
-                       balancer_pick_other(series->target.channel, self->request, &series->trail) &&
-                       series_pay_for_repeat(series);
-    const struct request *request = is_worth_it ? series_next_request(series, &self->copy) : NULL;
-    series->trail.is_strict = true;
-    series->request->notes->hedges += request != NULL;
+    bool is_worth_it =
+        !call_has_ended(self->legs[FIRST_LEG].attempt) &&
+        balancer_pick_other(retries->target.channel, self->request, &retries->tried) &&
+        retry_state_take_budget(retries);
+    const struct request *request =
+        is_worth_it ? retry_state_next_request(retries, &self->copy) : NULL;
+    retries->tried.is_strict = true;
+    retries->request->notes->hedges += request != NULL;
     if (request)
         launch(&self->legs[SECOND_LEG], request);
     if (!self->legs[SECOND_LEG].attempt)
@@ -187,7 +189,7 @@ static void on_verdict(struct container *container, struct status *status) {
 
 static void hedge_start(struct call *call) {
     struct hedge *self = hedge_of_call(call);
-    self->earlier_visits = self->series->trail.visits;
+    self->earlier_visits = self->retries->tried.visits;
     container_launch(&self->container, LEG_COUNT);
 }
 
@@ -195,7 +197,7 @@ static void hedge_start(struct call *call) {
 static void hedge_send(struct call *call, struct slice data) {
     struct hedge *self = hedge_of_call(call);
     struct leg *first = &self->legs[FIRST_LEG], *second = &self->legs[SECOND_LEG];
-    repeat_keep_body(&self->replay, &data);
+    retry_keep_body(&self->replay, &data);
     if (self->replay.is_given_up && !self->winner)
         commit(second->credited > first->credited ? second : first);
     for (size_t i = 0; i < LEG_COUNT; i++)
@@ -227,7 +229,7 @@ static void hedge_describe(struct call *call, struct string *out) {
 static void hedge_stop(struct call *call) {
     struct hedge *self = hedge_of_call(call);
     timer_stop(&self->delay);
-    self->series->trail.is_strict = false;
+    self->retries->tried.is_strict = false;
     container_stop(call);
     if (leader(self)->attempt)
         call->status.endpoint = leader(self)->attempt->status.endpoint;
@@ -242,7 +244,7 @@ static void hedge_free(struct call *call) {
     memory_free(self);
 }
 
-struct call *hedge_new(struct series *series, const struct request *request,
+struct call *hedge_new(struct retry_state *retries, const struct request *request,
                        struct caller *caller) {
     static const struct call_ops call_ops = {.start = hedge_start,
                                              .send = hedge_send,
@@ -260,12 +262,12 @@ struct call *hedge_new(struct series *series, const struct request *request,
     struct hedge *self = memory_allocate(sizeof *self);
     if (!self)
         return NULL;
-    *self = (struct hedge){.series = series,
+    *self = (struct hedge){.retries = retries,
                            .request = request,
                            .replay.bytes.account = request->account,
                            .delay.on_due = on_delay_over};
     container_init(&self->container, &call_ops, &ops,
-                   (struct container_rules){.policy = POLICY_FIRST}, series->target.channel->loop,
+                   (struct container_rules){.policy = POLICY_FIRST}, retries->target.channel->loop,
                    caller);
     return &self->container.call;
 }

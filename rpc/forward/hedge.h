@@ -2,7 +2,8 @@
  * answer wins, the other attempt is cancelled, and from then on the winner passes through. */
 #pragma once
 
-#include "rpc/forward/repeat.h"
+#include "rpc/forward/retry_policy.h"
 
 /* As forward_new, with the first attempt's request. Borrows `series`. */
-struct call *hedge_new(struct series *series, const struct request *request, struct caller *caller);
+struct call *hedge_new(struct retry_state *retries, const struct request *request,
+                       struct caller *caller);

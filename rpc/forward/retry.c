@@ -11,7 +11,7 @@ enum {
 
 struct retry {
     struct call call;
-    struct series series;
+    struct retry_state retries;
     struct request copy;
     struct replay_buffer replay;
     size_t rounds; /* Attempts, not counting hedges. */
@@ -34,12 +34,12 @@ static struct retry *retry_of_caller(struct caller *caller) {
 }
 
 static void make_attempt(struct retry *self) {
-    struct series *series = &self->series;
-    const struct request *request = series_next_request(series, &self->copy);
-    if (request && series->policy->hedge_ns && !series->target.subchannel)
-        self->attempt = hedge_new(series, request, &self->caller);
+    struct retry_state *retries = &self->retries;
+    const struct request *request = retry_state_next_request(retries, &self->copy);
+    if (request && retries->policy->hedge_ns && !retries->target.subchannel)
+        self->attempt = hedge_new(retries, request, &self->caller);
     else if (request)
-        self->attempt = forward_new(&series->target, request, &self->caller);
+        self->attempt = forward_new(&retries->target, request, &self->caller);
     if (!self->attempt) {
         call_fail_to_hold(&self->call);
         return;
@@ -47,7 +47,7 @@ static void make_attempt(struct retry *self) {
     self->resume_ns = 0;
     self->attempt_credited = 0;
     call_start_inner(&self->call, self->attempt, &self->replay.bytes);
-    if (++self->rounds == series->policy->attempts || self->replay.bytes.length > REPEAT_BODY_SIZE)
+    if (++self->rounds == retries->policy->attempts || self->replay.bytes.length > RETRY_BODY_SIZE)
         replay_give_up(&self->replay);
 }
 
@@ -67,7 +67,7 @@ static int64_t choose_delay(struct retry *self, const struct headers *metadata) 
                    ? (int64_t)asked_ms * MILLISECOND
                    : NEVER;
     }
-    int64_t longest_ns = self->series.policy->backoff_ns << self->doublings;
+    int64_t longest_ns = self->retries.policy->backoff_ns << self->doublings;
     self->doublings += self->doublings < MOST_DOUBLINGS;
     /* The clock's low digits are jitter enough to part calls that failed together. */
     return longest_ns - loop_now(self->call.loop) % 1009 * (longest_ns / 2 / 1009);
@@ -78,10 +78,10 @@ static bool decide_to_retry(struct retry *self, const struct headers *metadata) 
     if (self->replay.is_given_up || call_has_ended(&self->call))
         return false;
     int64_t resume_ns = loop_after(self->call.loop, choose_delay(self, metadata));
-    if (resume_ns >= self->series.request->deadline_ns || !series_pay_for_repeat(&self->series))
+    if (resume_ns >= self->retries.request->deadline_ns || !retry_state_take_budget(&self->retries))
         return false;
     self->resume_ns = resume_ns;
-    self->series.request->notes->retries++;
+    self->retries.request->notes->retries++;
     return true;
 }
 
@@ -89,7 +89,7 @@ static bool decide_to_retry(struct retry *self, const struct headers *metadata) 
 
 static void on_head(struct caller *caller, const struct headers *head) {
     struct retry *self = retry_of_caller(caller);
-    if (repeat_may_mend_head(self->series.policy, head) && decide_to_retry(self, head)) {
+    if (retry_policy_covers_head(self->retries.policy, head) && decide_to_retry(self, head)) {
         call_cancel(self->attempt);
         return;
     }
@@ -109,7 +109,7 @@ static void on_credit(struct caller *caller, size_t length) {
 static void on_done(struct caller *caller, struct status *status) {
     struct retry *self = retry_of_caller(caller);
     self->attempt = NULL;
-    bool goes_on = self->resume_ns || (repeat_may_mend(self->series.policy, status) &&
+    bool goes_on = self->resume_ns || (retry_policy_covers_status(self->retries.policy, status) &&
                                        decide_to_retry(self, &status->trailers));
     if (goes_on && !call_has_ended(&self->call))
         timer_start(&self->backoff, self->call.loop, self->resume_ns);
@@ -121,14 +121,14 @@ static void on_done(struct caller *caller, struct status *status) {
 
 static void retry_start(struct call *call) {
     struct retry *self = retry_of(call);
-    retry_budget_note_call(&self->series.target.channel->retry_budget, loop_now(call->loop));
+    retry_budget_note_call(&self->retries.target.channel->retry_budget, loop_now(call->loop));
     make_attempt(self);
 }
 
 static void retry_send(struct call *call, struct slice data) {
     struct retry *self = retry_of(call);
     if (!self->resume_ns) {
-        repeat_keep_body(&self->replay, &data);
+        retry_keep_body(&self->replay, &data);
         if (self->attempt)
             call_send(self->attempt, data);
     } else if (!buffer_add(&self->replay.bytes, data)) { /* Uncredited, and so bounded. */
@@ -150,7 +150,7 @@ static void retry_describe(struct call *call, struct string *out) {
     if (self->attempt && !call_has_ended(self->attempt))
         call_describe(self->attempt, out);
     else
-        string_printf(out, "upstream %s", self->series.target.channel->cluster->name);
+        string_printf(out, "upstream %s", self->retries.target.channel->upstream->name);
 }
 
 static void retry_stop(struct call *call) {
@@ -179,11 +179,11 @@ struct call *retry_new(const struct target *target, const struct request *reques
     if (!self)
         return NULL;
     *self =
-        (struct retry){.series = {.policy = target->policy, .target = *target, .request = request},
+        (struct retry){.retries = {.policy = target->policy, .target = *target, .request = request},
                        .replay.bytes.account = request->account,
                        .caller.ops = &caller_ops,
                        .backoff.on_due = on_backoff_over};
-    self->series.target.trail = &self->series.trail;
+    self->retries.target.tried = &self->retries.tried;
     call_init(&self->call, &ops, target->channel->loop, caller);
     return &self->call;
 }

@@ -4,7 +4,7 @@
  * It decides as each attempt fails, so the caller sees the last one's failure just as it came. */
 #pragma once
 
-#include "rpc/forward/repeat.h"
+#include "rpc/forward/retry_policy.h"
 
 /* As forward_new. Borrows the target's policy. */
 struct call *retry_new(const struct target *target, const struct request *request,

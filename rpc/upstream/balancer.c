@@ -16,18 +16,18 @@ uint64_t balancer_hash_name(const char *name) {
 
 struct filter {
     bool accepts_last_resort;
-    const struct trail *trail; /* Or NULL. */
+    const struct tried_endpoints *tried; /* Or NULL. */
 };
 
 static bool passes(const struct subchannel *subchannel, struct filter filter) {
     return subchannel_is_usable(subchannel, filter.accepts_last_resort) &&
-           !trail_has(filter.trail, subchannel);
+           !tried_endpoints_has(filter.tried, subchannel);
 }
 
 /* As another loop may have found, before this one has a call stuck there too. */
 static bool is_silent(const struct subchannel *subchannel, struct filter filter) {
     return !filter.accepts_last_resort &&
-           atomic_load_explicit(&subchannel->backend->silent_loops, memory_order_relaxed);
+           atomic_load_explicit(&subchannel->endpoint->silent_loops, memory_order_relaxed);
 }
 
 /* Rendezvous hashing: when an endpoint goes, only its own keys move. */
@@ -49,7 +49,7 @@ static struct subchannel *pick_by_key(const struct subchannel_list *subchannel_l
 
 /* This loop's calls, and one for each other loop that has any. */
 static size_t load_of(const struct subchannel *subchannel) {
-    int loops = atomic_load_explicit(&subchannel->backend->busy_loops, memory_order_relaxed);
+    int loops = atomic_load_explicit(&subchannel->endpoint->busy_loops, memory_order_relaxed);
     return subchannel->call_count + (size_t)loops - (subchannel->call_count > 0);
 }
 
@@ -81,7 +81,7 @@ static struct subchannel *pick_in_turn(struct channel *channel, size_t candidate
         }
         candidates--;
     }
-    if (best && !filter.trail) {
+    if (best && !filter.tried) {
         channel->cursor = best->index + 1;
         best->last_pick = ++channel->picks;
     }
@@ -89,7 +89,7 @@ static struct subchannel *pick_in_turn(struct channel *channel, size_t candidate
 }
 
 struct text balancer_hash_key(const struct channel *channel, const struct request *request) {
-    const struct balance_settings *balance = &channel->subchannel_list->roster->balance;
+    const struct balance_settings *balance = &channel->subchannel_list->endpoint_set->balance;
     return balance->kind == BALANCE_HASH ? headers_find(&request->headers, balance->hash_header)
                                          : (struct text){0};
 }
@@ -98,7 +98,7 @@ static struct subchannel *pick(struct channel *channel, const struct request *re
                                bool was_refused, struct filter filter) {
     struct text key = balancer_hash_key(channel, request);
     bool ignores_load =
-        was_refused || channel->subchannel_list->roster->balance.kind == BALANCE_ROUND_ROBIN;
+        was_refused || channel->subchannel_list->endpoint_set->balance.kind == BALANCE_ROUND_ROBIN;
     return key.data ? pick_by_key(channel->subchannel_list, key, filter)
                     : pick_in_turn(channel, ignores_load ? 1 : CANDIDATES, filter);
 }
@@ -107,7 +107,7 @@ struct subchannel *balancer_pick(struct channel *channel, const struct request *
                                  bool was_refused) {
     if (!channel->has_started && request->usage) {
         channel->has_started = true;
-        channel->cursor = channel->cluster->next_start++ % channel->subchannel_list->count;
+        channel->cursor = channel->upstream->next_start++ % channel->subchannel_list->count;
     }
     struct subchannel *choice = pick(channel, request, was_refused, (struct filter){0});
     return choice
@@ -116,8 +116,8 @@ struct subchannel *balancer_pick(struct channel *channel, const struct request *
 }
 
 struct subchannel *balancer_pick_other(struct channel *channel, const struct request *request,
-                                       const struct trail *trail) {
-    return pick(channel, request, false, (struct filter){.trail = trail});
+                                       const struct tried_endpoints *tried) {
+    return pick(channel, request, false, (struct filter){.tried = tried});
 }
 
 void balancer_skip_turn(struct channel *channel) {

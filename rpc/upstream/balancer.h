@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rpc/upstream/channel.h"
-#include "rpc/upstream/trail.h"
+#include "rpc/upstream/tried_endpoints.h"
 
 /* For a lineup's entries. */
 uint64_t balancer_hash_name(const char *name);
@@ -16,7 +16,7 @@ struct subchannel *balancer_pick(struct channel *channel, const struct request *
 /* The choice for a retry or a hedge: neither shunned nor on the trail; or NULL. It takes no turn,
  * or an endpoint that fails every call would be next in turn for every call. */
 struct subchannel *balancer_pick_other(struct channel *channel, const struct request *request,
-                                       const struct trail *trail);
+                                       const struct tried_endpoints *tried);
 
 /* Makes the next endpoint in turn miss that turn. */
 void balancer_skip_turn(struct channel *channel);

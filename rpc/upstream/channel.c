@@ -11,60 +11,61 @@ void subchannel_list_release(struct subchannel_list *subchannel_list) {
         return;
     for (size_t i = 0; i < subchannel_list->count; i++)
         subchannel_release(subchannel_list_at(subchannel_list, i));
-    roster_release(subchannel_list->roster);
+    endpoint_set_release(subchannel_list->endpoint_set);
     free(subchannel_list);
 }
 
 struct subchannel *subchannel_list_find(const struct subchannel_list *subchannel_list,
                                         struct text name) {
     for (size_t i = 0; i < subchannel_list->count; i++)
-        if (text_equals(name, text_of(subchannel_list_at(subchannel_list, i)->backend->name)))
+        if (text_equals(name, text_of(subchannel_list_at(subchannel_list, i)->endpoint->name)))
             return subchannel_list_at(subchannel_list, i);
     return NULL;
 }
 
 /* False when memory runs out. */
-static bool index_by_backend(const struct subchannel_list *subchannel_list,
-                             struct name_table *out) {
+static bool index_by_endpoint(const struct subchannel_list *subchannel_list,
+                              struct name_table *out) {
     for (size_t i = 0; subchannel_list && i < subchannel_list->count; i++) {
         struct subchannel *subchannel = subchannel_list_at(subchannel_list, i);
-        if (!name_table_add(out, NAME_OF_POINTER(subchannel->backend), subchannel))
+        if (!name_table_add(out, NAME_OF_POINTER(subchannel->endpoint), subchannel))
             return false;
     }
     return true;
 }
 
 static struct subchannel *subchannel_for(struct channel *channel, const struct name_table *present,
-                                         struct backend *backend) {
-    struct subchannel *subchannel = name_table_find(present, NAME_OF_POINTER(backend));
+                                         struct endpoint *endpoint) {
+    struct subchannel *subchannel = name_table_find(present, NAME_OF_POINTER(endpoint));
     if (subchannel)
         return subchannel_retain(subchannel);
-    if ((subchannel = subchannel_new(channel->loop, backend, channel)))
+    if ((subchannel = subchannel_new(channel->loop, endpoint, channel)))
         list_append(&channel->subchannels, &subchannel->link);
     return subchannel;
 }
 
 /* Takes `roster`. A backend that is in the present lineup keeps its endpoint. */
-static struct subchannel_list *subchannel_list_new(struct channel *channel, struct roster *roster) {
+static struct subchannel_list *subchannel_list_new(struct channel *channel,
+                                                   struct endpoint_set *endpoint_set) {
     struct subchannel_list *subchannel_list =
-        malloc(sizeof *subchannel_list + roster->count * sizeof *subchannel_list->entries);
+        malloc(sizeof *subchannel_list + endpoint_set->count * sizeof *subchannel_list->entries);
     if (!subchannel_list) {
-        roster_release(roster);
+        endpoint_set_release(endpoint_set);
         return NULL;
     }
-    *subchannel_list = (struct subchannel_list){.references = 1, .roster = roster};
+    *subchannel_list = (struct subchannel_list){.references = 1, .endpoint_set = endpoint_set};
     struct name_table present = {0};
-    bool is_indexed = index_by_backend(channel->subchannel_list, &present);
-    while (is_indexed && subchannel_list->count < roster->count) {
-        struct backend *backend = roster->seats[subchannel_list->count].backend;
-        struct subchannel *subchannel = subchannel_for(channel, &present, backend);
+    bool is_indexed = index_by_endpoint(channel->subchannel_list, &present);
+    while (is_indexed && subchannel_list->count < endpoint_set->count) {
+        struct endpoint *endpoint = endpoint_set->entries[subchannel_list->count].endpoint;
+        struct subchannel *subchannel = subchannel_for(channel, &present, endpoint);
         if (!subchannel)
             break;
         subchannel_list->entries[subchannel_list->count++] =
-            (struct subchannel_entry){subchannel, balancer_hash_name(backend->name)};
+            (struct subchannel_entry){subchannel, balancer_hash_name(endpoint->name)};
     }
     name_table_fini(&present);
-    if (subchannel_list->count == roster->count)
+    if (subchannel_list->count == endpoint_set->count)
         return subchannel_list;
     subchannel_list_release(subchannel_list);
     return NULL;
@@ -81,20 +82,20 @@ static void replace_subchannels(struct channel *channel, struct subchannel_list 
         subchannel_list_at(next, i)->index = i;
     }
     channel->subchannel_list = next;
-    outlier_forget_witnesses(channel);
+    outlier_forget_peers(channel);
     channel->cursor = next ? channel->cursor % next->count : 0;
     channel_notify_watchers(channel, NULL);
     subchannel_list_release(previous);
 }
 
 /* False if memory runs out. The lineup then stays as it is until the next refresh. */
-static bool follow_roster(struct channel *channel) {
-    struct roster *roster = cluster_roster(channel->cluster);
-    if (channel->subchannel_list && channel->subchannel_list->roster == roster) {
-        roster_release(roster);
+static bool follow_endpoint_set(struct channel *channel) {
+    struct endpoint_set *endpoint_set = upstream_endpoint_set(channel->upstream);
+    if (channel->subchannel_list && channel->subchannel_list->endpoint_set == endpoint_set) {
+        endpoint_set_release(endpoint_set);
         return true;
     }
-    struct subchannel_list *subchannel_list = subchannel_list_new(channel, roster);
+    struct subchannel_list *subchannel_list = subchannel_list_new(channel, endpoint_set);
     if (subchannel_list)
         replace_subchannels(channel, subchannel_list);
     return subchannel_list != NULL;
@@ -117,9 +118,9 @@ static void free_if_over(struct channel *channel) {
     if (channel->references || channel->subchannels.first)
         return;
     link_remove(&channel->link);
-    name_table_remove(&channel->channel_pool->channels_by_cluster,
-                      NAME_OF_POINTER(channel->cluster));
-    cluster_release(channel->cluster);
+    name_table_remove(&channel->channel_pool->channels_by_upstream,
+                      NAME_OF_POINTER(channel->upstream));
+    upstream_release(channel->upstream);
     free(channel);
 }
 
@@ -142,28 +143,28 @@ static struct channel *channel_of(struct link *link) {
     return CONTAINER_OF(link, struct channel, link);
 }
 
-static struct channel *find_upstream(struct channel_pool *channel_pool, struct cluster *cluster) {
-    struct name_table *table = &channel_pool->channels_by_cluster;
-    struct channel *channel = name_table_find(table, NAME_OF_POINTER(cluster));
+static struct channel *find_upstream(struct channel_pool *channel_pool, struct upstream *upstream) {
+    struct name_table *table = &channel_pool->channels_by_upstream;
+    struct channel *channel = name_table_find(table, NAME_OF_POINTER(upstream));
     if (channel || !(channel = malloc(sizeof *channel)))
         return channel;
     *channel = (struct channel){
-        .cluster = cluster, .loop = channel_pool->loop, .channel_pool = channel_pool};
-    if (!name_table_add(table, NAME_OF_POINTER(channel->cluster), channel)) {
+        .upstream = upstream, .loop = channel_pool->loop, .channel_pool = channel_pool};
+    if (!name_table_add(table, NAME_OF_POINTER(channel->upstream), channel)) {
         free(channel);
         return NULL;
     }
-    cluster_retain(cluster);
+    upstream_retain(upstream);
     list_append(&channel_pool->channels, &channel->link);
     return channel;
 }
 
-struct channel *channel_pool_get(struct channel_pool *channel_pool, struct cluster *cluster) {
-    struct channel *channel = find_upstream(channel_pool, cluster);
+struct channel *channel_pool_get(struct channel_pool *channel_pool, struct upstream *upstream) {
+    struct channel *channel = find_upstream(channel_pool, upstream);
     if (!channel)
         return NULL;
     channel->references++;
-    follow_roster(channel);
+    follow_endpoint_set(channel);
     if (channel->subchannel_list)
         return channel;
     channel_release(channel);
@@ -179,7 +180,7 @@ bool channel_pool_refresh(struct channel_pool *channel_pool) {
     bool is_whole = true;
     LIST_EACH (link, &channel_pool->channels) {
         if (channel_of(link)->references)
-            is_whole &= follow_roster(channel_of(link));
+            is_whole &= follow_endpoint_set(channel_of(link));
         visit_endpoints(channel_of(link), subchannel_refresh);
     }
     return is_whole;

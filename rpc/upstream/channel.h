@@ -8,14 +8,14 @@
 #pragma once
 
 #include "rpc/base/name_table.h"
-#include "rpc/upstream/cluster.h"
 #include "rpc/upstream/retry_budget.h"
 #include "rpc/upstream/subchannel.h"
+#include "rpc/upstream/upstream.h"
 
 /* The endpoints at one time. Whoever goes on using one by its index must retain this. */
 struct subchannel_list {
     size_t references;
-    struct roster *roster;
+    struct endpoint_set *endpoint_set;
     size_t count;
     struct subchannel_entry {
         struct subchannel *subchannel;
@@ -52,7 +52,7 @@ struct connectivity_watcher {
 };
 
 struct channel {
-    struct cluster *cluster;
+    struct upstream *upstream;
     struct loop *loop;
     struct subchannel_list
         *subchannel_list; /* The latest. It changes only in the fleet's functions. */
@@ -64,7 +64,7 @@ struct channel {
     struct link link;
     struct list subchannels; /* With those that have left the lineup, and still have calls. */
     size_t references;
-    struct list suspects; /* Of struct outlier: the endpoints whose latest calls failed. */
+    struct list suspects; /* Of struct outlier_state: the endpoints whose latest calls failed. */
     int busy_subchannels; /* Those that have calls. */
     size_t cursor;
     uint64_t picks;
@@ -75,11 +75,11 @@ struct channel {
 struct channel_pool {
     struct loop *loop;
     struct list channels;
-    struct name_table channels_by_cluster;
+    struct name_table channels_by_upstream;
 };
 
 /* A reference to this loop's upstream for the cluster. NULL when memory runs out. */
-struct channel *channel_pool_get(struct channel_pool *channel_pool, struct cluster *cluster);
+struct channel *channel_pool_get(struct channel_pool *channel_pool, struct upstream *upstream);
 /* Catches up with rosters, verdicts and the resolver. False if memory ran out, and some lineup is
  * as it was. */
 bool channel_pool_refresh(struct channel_pool *channel_pool);

@@ -3,7 +3,7 @@
 #include "rpc/base/log.h"
 #include "rpc/upstream/channel.h"
 #include "rpc/upstream/eviction.h"
-#include "rpc/upstream/standing.h"
+#include "rpc/upstream/subchannel_health.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -29,7 +29,7 @@ static bool has_usable_connection(struct subchannel *subchannel) {
         if (pool->groups[kind].connecting)
             return true;
         LIST_EACH (link, &pool->groups[kind].connections)
-            if (!subchannel->standing.is_silent && !connection_of(link)->was_silent &&
+            if (!subchannel->health.is_silent && !connection_of(link)->was_silent &&
                 pool->transport->is_usable(client_at(link)))
                 return true;
     }
@@ -38,10 +38,10 @@ static bool has_usable_connection(struct subchannel *subchannel) {
 
 /* A worker that answers nothing may be computing. Its slots are what its calls should wait for. */
 static bool may_be_computing(const struct subchannel *subchannel) {
-    const struct backend *backend = subchannel->backend;
+    const struct endpoint *endpoint = subchannel->endpoint;
     int64_t silence_ns = loop_now(subchannel->loop) - subchannel->pool.silent_since_ns;
     return subchannel->pool.silent_count &&
-           (backend->needs_slot || silence_ns < backend->settings.client.keepalive.interval_ns);
+           (endpoint->needs_slot || silence_ns < endpoint->settings.client.keepalive.interval_ns);
 }
 
 /* `error` is an errno value, or zero. */
@@ -60,9 +60,9 @@ static void on_connect_failure(struct subchannel *subchannel, const char *cause,
                             (pool->busy.first && !has_stopped_listening) ||
                             (reach == REACH_TIMED_OUT && may_be_computing(subchannel)) ||
                             (is_local && now_ns - pool->local_failure_ns <
-                                             subchannel->backend->settings.connect_timeout_ns);
+                                             subchannel->endpoint->settings.connect_timeout_ns);
     if (!is_worth_waiting) {
-        standing_note_unreachable(subchannel, reach, cause);
+        subchannel_health_note_unreachable(subchannel, reach, cause);
         pool_fail_waiting_calls(subchannel);
         eviction_watch(subchannel);
     }
@@ -76,7 +76,7 @@ static void note_answer(struct subchannel *subchannel) {
     pool->answered_ns = loop_now(subchannel->loop);
     pool->backoff_ns = pool->local_failure_ns = 0;
     timer_stop(&pool->retry);
-    standing_note_connected(subchannel);
+    subchannel_health_note_connected(subchannel);
 }
 
 static bool stop_connecting(struct connection *connection) {
@@ -131,7 +131,7 @@ static void on_silence_change(struct connection *connection) {
     }
     if (!subchannel->pool.silent_count++)
         subchannel->pool.silent_since_ns = loop_now(subchannel->loop);
-    standing_note_silent(subchannel);
+    subchannel_health_note_silent(subchannel);
 }
 
 static void on_connection_change(struct client_connection *client) {
@@ -165,7 +165,7 @@ static void on_connection_close(struct client_connection *client, const char *ca
     link_remove(&connection->link);
     pool->silent_count -= connection->was_silent;
     if (client->is_ready && !client->is_retired && subchannel->channel && !subchannel->is_closed)
-        subchannel->channel->cluster->disturbed_ns = loop_now(subchannel->loop);
+        subchannel->channel->upstream->disturbed_ns = loop_now(subchannel->loop);
     if (client->is_ready && pool->local_failure_ns)
         timer_stop(&pool->retry); /* Its descriptor is free. */
     if (!stop_connecting(connection) || subchannel->is_closed)
@@ -202,7 +202,7 @@ static void await_name(struct subchannel *subchannel, const char *failure) {
     subchannel->pool.is_resolving = true;
     if (!failure && is_first_wait) {
         timer_start_in(&subchannel->pool.retry, subchannel->loop,
-                       subchannel->backend->settings.connect_timeout_ns);
+                       subchannel->endpoint->settings.connect_timeout_ns);
         return;
     }
     snprintf(cause, sizeof cause, "its name does not resolve (%s)",
@@ -213,11 +213,11 @@ static void await_name(struct subchannel *subchannel, const char *failure) {
 void connection_open(struct subchannel *subchannel, struct connection_group *group,
                      size_t address_index, size_t addresses_left) {
     static const struct client_ops ops = {on_connection_change, on_connection_close, probe};
-    const struct backend *backend = subchannel->backend;
+    const struct endpoint *endpoint = subchannel->endpoint;
     struct pool *pool = &subchannel->pool;
-    struct host_answer answer = backend->host
-                                    ? host_read(backend->host, address_index)
-                                    : (struct host_answer){.count = 1, .address = backend->address};
+    struct host_answer answer =
+        endpoint->host ? host_read(endpoint->host, address_index)
+                       : (struct host_answer){.count = 1, .address = endpoint->address};
     if (answer.count == 0) {
         await_name(subchannel, answer.failure);
         return;
@@ -225,7 +225,7 @@ void connection_open(struct subchannel *subchannel, struct connection_group *gro
     pool->is_resolving = false;
     address_index %= answer.count;
     struct address address =
-        backend->host ? address_with_port(&answer.address.any, backend->port) : answer.address;
+        endpoint->host ? address_with_port(&answer.address.any, endpoint->port) : answer.address;
 
     struct connection *connection = malloc(sizeof *connection);
     if (!connection) {
@@ -243,10 +243,10 @@ void connection_open(struct subchannel *subchannel, struct connection_group *gro
         group->connecting++;
     else
         pool->is_probing = true;
-    timer_start_in(&connection->timeout, subchannel->loop, backend->settings.connect_timeout_ns);
+    timer_start_in(&connection->timeout, subchannel->loop, endpoint->settings.connect_timeout_ns);
     struct dial dial = {.address = address,
-                        .tls = backend->settings.tls,
-                        .server_name = backend->settings.server_name};
+                        .tls = endpoint->settings.tls,
+                        .server_name = endpoint->settings.server_name};
     pool->transport->dial(&connection->client, &ops, subchannel->loop, &dial,
-                          &backend->settings.client, &pool->limits);
+                          &endpoint->settings.client, &pool->limits);
 }

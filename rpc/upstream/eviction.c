@@ -48,7 +48,7 @@ static struct holders find_holders(const struct pool *pool, const struct connect
 static size_t evict(struct subchannel *subchannel, const struct connection_group *group,
                     size_t wanted) {
     char resource[CAUSE_SIZE];
-    snprintf(resource, sizeof resource, "connections to %s", subchannel->backend->label);
+    snprintf(resource, sizeof resource, "connections to %s", subchannel->endpoint->label);
     size_t count = 0;
     for (size_t visits = 0; count < wanted && visits < MOST_VISITS; count++) {
         struct call_usage *victim = find_holders(&subchannel->pool, group).search.victim;
@@ -132,7 +132,7 @@ void eviction_review(struct timer *timer) {
         }
     }
     /* Its calls fail at once, so none waits to ask for the descriptor that would end that. */
-    bool is_cut_off = subchannel->standing.reach == REACH_LOCAL_FAILURE;
+    bool is_cut_off = subchannel->health.reach == REACH_LOCAL_FAILURE;
     bool has_own_descriptors = pool->transport->most_idle && !pool_is_empty(pool);
     if (is_cut_off || (is_in_need && pool->local_failure_ns))
         ask_for_descriptors(subchannel->loop, is_cut_off ? 1 : unmet);

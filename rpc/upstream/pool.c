@@ -23,7 +23,7 @@ static bool needs_connection(struct subchannel *subchannel, const struct connect
     const struct pool *pool = &subchannel->pool;
     if (subchannel->is_closed || timer_is_running(&pool->retry) || is_at_limit(pool, group))
         return false;
-    if (subchannel->standing.reach != REACH_FINE || subchannel->standing.is_silent)
+    if (subchannel->health.reach != REACH_FINE || subchannel->health.is_silent)
         return !group->connecting && !is_isolated(pool, group);
     size_t wanted = group->waiting.length;
     if (wanted && eviction_lacks_descriptors(subchannel->loop))
@@ -37,7 +37,7 @@ static struct connection *find_room(struct subchannel *subchannel, struct connec
                                     enum room least) {
     const struct transport *transport = subchannel->pool.transport;
     bool must_be_idle = least == ROOM_GOOD && is_isolated(&subchannel->pool, group);
-    if (subchannel->standing.is_silent)
+    if (subchannel->health.is_silent)
         return NULL;
     /* Poor room is looked for from the back, so that all connections share it. */
     for (struct link *link = least == ROOM_GOOD ? group->connections.first
@@ -87,8 +87,8 @@ static void place_group(struct subchannel *subchannel, struct connection_group *
 
 void pool_place_calls(struct subchannel *subchannel) {
     struct connection_group *groups = subchannel->pool.groups;
-    const struct standing *standing = &subchannel->standing;
-    if (groups[POOL_SHARED].waiting.length || standing->reach != REACH_FINE || standing->is_silent)
+    const struct subchannel_health *health = &subchannel->health;
+    if (groups[POOL_SHARED].waiting.length || health->reach != REACH_FINE || health->is_silent)
         place_group(subchannel, &groups[POOL_SHARED]);
     if (groups[POOL_ISOLATED].waiting.length)
         place_group(subchannel, &groups[POOL_ISOLATED]);
@@ -161,8 +161,8 @@ static void sweep(struct timer *timer) {
 void pool_refresh(struct subchannel *subchannel) {
     if (!subchannel->pool.is_resolving)
         return;
-    struct host_answer answer = host_read(subchannel->backend->host, 0);
-    if (answer.count || (answer.failure && subchannel->standing.reach == REACH_FINE)) {
+    struct host_answer answer = host_read(subchannel->endpoint->host, 0);
+    if (answer.count || (answer.failure && subchannel->health.reach == REACH_FINE)) {
         timer_stop(&subchannel->pool.retry);
         pool_place_calls(subchannel);
     }
@@ -192,7 +192,7 @@ bool pool_is_empty(const struct pool *pool) {
 }
 
 void pool_init(struct subchannel *subchannel) {
-    bool is_http1 = subchannel->backend->settings.protocol == PROTOCOL_HTTP1;
+    bool is_http1 = subchannel->endpoint->settings.protocol == PROTOCOL_HTTP1;
     subchannel->pool = (struct pool){.transport = is_http1 ? &http1_transport : &http2_transport,
                                      .limits = HTTP2_USUAL_LIMITS,
                                      .capacity = UINT32_MAX,

@@ -4,8 +4,8 @@ static void catch_up(struct retry_budget *budget, int64_t now_ns) {
     int64_t period = now_ns / RETRY_BUDGET_PERIOD;
     if (period == budget->period)
         return;
-    budget->previous = period == budget->period + 1 ? budget->present : (struct retry_tally){0};
-    budget->present = (struct retry_tally){0};
+    budget->previous = period == budget->period + 1 ? budget->present : (struct retry_counts){0};
+    budget->present = (struct retry_counts){0};
     budget->period = period;
 }
 

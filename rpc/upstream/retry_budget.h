@@ -14,7 +14,7 @@ struct retry_budget_settings {
 
 struct retry_budget {
     int64_t period;
-    struct retry_tally {
+    struct retry_counts {
         size_t calls, repeats;
     } present, previous;
 };

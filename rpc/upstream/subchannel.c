@@ -4,7 +4,7 @@
 #include "rpc/transport/http1/client.h"
 #include "rpc/transport/http2/client.h"
 #include "rpc/upstream/channel.h"
-#include "rpc/upstream/standing.h"
+#include "rpc/upstream/subchannel_health.h"
 
 #include <stdlib.h>
 
@@ -24,18 +24,18 @@ struct subchannel_call {
 /* Starting and ending. */
 
 void subchannel_refresh(struct subchannel *subchannel) {
-    bool was_down = subchannel->standing.is_down;
-    standing_read_verdict(subchannel);
-    if (subchannel->standing.is_down)
+    bool was_down = subchannel->health.is_down;
+    subchannel_health_refresh(subchannel);
+    if (subchannel->health.is_down)
         pool_fail_waiting_calls(subchannel);
-    if (subchannel->standing.is_down && !was_down && subchannel->channel)
+    if (subchannel->health.is_down && !was_down && subchannel->channel)
         channel_notify_watchers(subchannel->channel, subchannel);
     pool_refresh(subchannel);
 }
 
 void subchannel_close(struct subchannel *subchannel) {
     subchannel->is_closed = true;
-    standing_close(subchannel);
+    subchannel_health_close(subchannel);
     pool_close(subchannel);
 }
 
@@ -53,7 +53,7 @@ static void dispose(struct task *task) {
         return; /* The last of them to close brings us back. */
     if (subchannel->channel)
         channel_forget(subchannel->channel, subchannel);
-    backend_release(subchannel->backend);
+    endpoint_release(subchannel->endpoint);
     free(subchannel);
 }
 
@@ -64,18 +64,18 @@ void subchannel_release(struct subchannel *subchannel) {
     subchannel_dispose_if_unused(subchannel);
 }
 
-struct subchannel *subchannel_new(struct loop *loop, struct backend *backend,
+struct subchannel *subchannel_new(struct loop *loop, struct endpoint *endpoint,
                                   struct channel *channel) {
     struct subchannel *subchannel = malloc(sizeof *subchannel);
     if (!subchannel)
         return NULL;
-    *subchannel = (struct subchannel){.backend = backend_retain(backend),
+    *subchannel = (struct subchannel){.endpoint = endpoint_retain(endpoint),
                                       .channel = channel,
                                       .loop = loop,
                                       .references = 1,
                                       .disposal.run = dispose};
     pool_init(subchannel);
-    standing_init(subchannel);
+    subchannel_health_init(subchannel);
     return subchannel;
 }
 
@@ -87,7 +87,7 @@ static struct subchannel_call *subchannel_call_of(struct call *call) {
 
 static void subchannel_call_start(struct call *call) {
     struct subchannel *subchannel = subchannel_call_of(call)->subchannel;
-    if (subchannel->standing.is_down)
+    if (subchannel->health.is_down)
         call_end(call, subchannel_down_status(subchannel));
     else
         pool_start_call(subchannel, &subchannel_call_of(call)->waiter);
@@ -96,7 +96,7 @@ static void subchannel_call_start(struct call *call) {
 static void subchannel_call_describe(struct call *call, struct string *out) {
     struct subchannel_call *self = subchannel_call_of(call);
     string_printf(out, "%s%s", self->waiter.queue ? "a connection to " : "",
-                  self->subchannel->backend->label);
+                  self->subchannel->endpoint->label);
 }
 
 /* What a backend says of a call when the trouble is its own, and not the caller's. */
@@ -131,7 +131,7 @@ static void note_outcome(struct subchannel_call *self) {
     bool needs_identity = outcome == OUTCOME_FAULT || subchannel->channel->suspects.first;
     if (needs_identity && self->request)
         self->identity = call_identity_of(subchannel->channel, self->request);
-    standing_note_outcome(subchannel, outcome, needs_identity ? &self->identity : NULL);
+    subchannel_health_note_outcome(subchannel, outcome, needs_identity ? &self->identity : NULL);
 }
 
 /* A health check is no load. Other loops hear only of the first call and the last. */
@@ -140,14 +140,14 @@ static void count_call(struct subchannel *subchannel, bool is_starting) {
     if (!is_news || !subchannel->channel)
         return;
     subchannel->channel->busy_subchannels += is_starting ? 1 : -1;
-    atomic_fetch_add_explicit(&subchannel->backend->busy_loops, is_starting ? 1 : -1,
+    atomic_fetch_add_explicit(&subchannel->endpoint->busy_loops, is_starting ? 1 : -1,
                               memory_order_relaxed);
 }
 
 static void subchannel_call_stop(struct call *call) {
     struct subchannel_call *self = subchannel_call_of(call);
     struct subchannel *subchannel = self->subchannel;
-    call->status.endpoint = subchannel->backend->name;
+    call->status.endpoint = subchannel->endpoint->name;
     note_outcome(self);
     wait_queue_remove(&self->waiter);
     subchannel->pool.transport->stop(&self->base);
@@ -172,22 +172,22 @@ static void subchannel_call_free(struct call *call) {
 struct call *subchannel_call_new(struct subchannel *subchannel, const struct request *request,
                                  struct caller *caller) {
     static const struct call_ops http2_ops = CALL_OPS(http2), http1_ops = CALL_OPS(http1);
-    enum protocol protocol = subchannel->backend->settings.protocol;
+    enum protocol protocol = subchannel->endpoint->settings.protocol;
     struct subchannel_call *self = memory_allocate(sizeof *self);
     if (!self)
         return NULL;
     memset(self, 0, sizeof *self); /* An initialiser would zero only the union's first member. */
-    const struct request_edits *edits = subchannel->backend->settings.edits;
+    const struct request_edits *edits = subchannel->endpoint->settings.edits;
     if (edits && !(self->edited = edited_request_new(request, edits))) {
         memory_free(self);
         return NULL;
     }
     self->base.request = edits ? self->edited : request;
     self->base.fixed_fields = edits ? &edits->fields : NULL;
-    self->base.peer = subchannel->backend->label;
+    self->base.peer = subchannel->endpoint->label;
     self->base.enforces_grpc = protocol != PROTOCOL_HTTP2;
     self->base.usage = request->usage;
-    self->base.has_slot = subchannel->backend->needs_slot;
+    self->base.has_slot = subchannel->endpoint->needs_slot;
     self->subchannel = subchannel;
     self->waiter.call = &self->base;
     if (!self->base.has_slot)

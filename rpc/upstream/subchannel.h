@@ -5,8 +5,8 @@
 #pragma once
 
 #include "rpc/call/call.h"
-#include "rpc/upstream/backend.h"
-#include "rpc/upstream/outlier.h"
+#include "rpc/upstream/endpoint.h"
+#include "rpc/upstream/outlier_detection.h"
 #include "rpc/upstream/pool.h"
 
 struct channel;
@@ -20,30 +20,30 @@ enum reach {
 };
 
 /* What this loop makes of the backend's health. standing.c keeps it. */
-struct standing {
+struct subchannel_health {
     bool is_down; /* It is unreachable or unfit, and calls to it fail at once. */
     /* It is ejected, silent or untried, so the balancer takes it only as a last resort. */
-    bool is_shunned;
+    bool is_last_resort;
     bool is_silent;       /* From an unanswered ping until it answers anything. */
     unsigned error_score; /* Errors of any kind raise it, and successes lower it. */
     enum reach reach;
 
     /* For rpc/upstream/. */
-    struct outlier outlier;
-    enum verdict verdict;
+    struct outlier_state outlier;
+    enum health_status health_status;
     unsigned ejections;
     struct timer ejection;    /* Runs while it is ejected. */
     char failure[CAUSE_SIZE]; /* Why it is down. */
 };
 
 struct subchannel {
-    struct backend *backend;
+    struct endpoint *endpoint;
     struct channel *channel; /* NULL for one that stands alone, and heeds no verdict. */
     size_t index;            /* In its upstream's lineup, unless it has left that. */
     size_t call_count;
     uint64_t last_pick; /* The balancer's count of picks, when it last picked this one. */
     bool is_removed, is_closed;
-    struct standing standing;
+    struct subchannel_health health;
 
     /* The rest is private. */
     struct loop *loop;
@@ -54,7 +54,7 @@ struct subchannel {
 };
 
 /* Takes a reference to `backend`. `upstream` may be NULL. NULL when memory runs out. */
-struct subchannel *subchannel_new(struct loop *loop, struct backend *backend,
+struct subchannel *subchannel_new(struct loop *loop, struct endpoint *endpoint,
                                   struct channel *channel);
 
 static inline struct subchannel *subchannel_retain(struct subchannel *subchannel) {
@@ -76,19 +76,19 @@ void subchannel_refresh(struct subchannel *subchannel);
 
 static inline bool subchannel_is_usable(const struct subchannel *subchannel,
                                         bool accepts_last_resort) {
-    return !subchannel->standing.is_down &&
-           (accepts_last_resort || !subchannel->standing.is_shunned);
+    return !subchannel->health.is_down &&
+           (accepts_last_resort || !subchannel->health.is_last_resort);
 }
 
 /* Whether its latest calls have mostly ended in errors. Errors are quick, so it looks idle. */
 static inline bool subchannel_is_failing(const struct subchannel *subchannel) {
-    return subchannel->standing.error_score > 1;
+    return subchannel->health.error_score > 1;
 }
 
 /* For a call that was never sent, because the endpoint is down. */
 static inline struct status subchannel_down_status(const struct subchannel *subchannel) {
-    struct status status = status_new(RPC_UNAVAILABLE, "%s is down: %s", subchannel->backend->label,
-                                      subchannel->standing.failure);
+    struct status status = status_new(RPC_UNAVAILABLE, "%s is down: %s",
+                                      subchannel->endpoint->label, subchannel->health.failure);
     status.replay = REPLAY_UNSENT;
     return status;
 }

@@ -45,13 +45,13 @@ static struct speaker {
     struct peer peer;
     struct text script; /* What it has yet to send. */
 } backends[MOST_DIALS];
-static size_t backend_count;
+static size_t endpoint_count;
 static struct text script;
 
 static bool on_dial(int fd) {
-    if (backend_count == MOST_DIALS)
+    if (endpoint_count == MOST_DIALS)
         return false;
-    backends[backend_count++] = (struct speaker){.peer.fd = fd, .script = script};
+    backends[endpoint_count++] = (struct speaker){.peer.fd = fd, .script = script};
     return true;
 }
 
@@ -62,14 +62,14 @@ void fuzz_set_up(void) {
 /* Has each backend send its next part. False once none has any. */
 static bool speak(bool hangs_up) {
     bool has_spoken = false;
-    for (struct speaker *backend = backends; backend < backends + backend_count; backend++) {
-        peer_listen(&backend->peer);
-        if (!backend->script.length || backend->peer.has_heard_end)
+    for (struct speaker *endpoint = backends; endpoint < backends + endpoint_count; endpoint++) {
+        peer_listen(&endpoint->peer);
+        if (!endpoint->script.length || endpoint->peer.has_heard_end)
             continue;
         has_spoken = true;
-        peer_say(&backend->peer, stage_take_part(&backend->script));
-        if (!backend->script.length && hangs_up)
-            shutdown(backend->peer.fd, SHUT_WR);
+        peer_say(&endpoint->peer, stage_take_part(&endpoint->script));
+        if (!endpoint->script.length && hangs_up)
+            shutdown(endpoint->peer.fd, SHUT_WR);
     }
     return has_spoken;
 }
@@ -94,8 +94,8 @@ void fuzz_one(struct text input) {
     size_t reply_count =
         speech_check_replies(string_text(&heard), scene->is_grpc && !passes_as_it_is);
     CHECK(reply_count == 1 || (reply_count == 0 && was_cut_off));
-    while (backend_count)
-        peer_fini(&backends[--backend_count].peer);
+    while (endpoint_count)
+        peer_fini(&backends[--endpoint_count].peer);
     string_fini(&request);
     string_fini(&heard);
 }

@@ -57,7 +57,7 @@ struct status peer_source_new(struct router *router, const struct request *paren
     if (!self)
         return status_cannot_hold();
     *self =
-        (struct peer){.source = {subchannel->backend->name, ++copies_made, open_get, peer_free},
+        (struct peer){.source = {subchannel->endpoint->name, ++copies_made, open_get, peer_free},
                       .target = {.channel = channel, .subchannel = subchannel_retain(subchannel)}};
     struct status status =
         derive_request(&self->request, parent, router->plan->engine, self->source.number);

@@ -106,7 +106,7 @@ static void note_endpoint(struct member *member) {
 static struct gather_result describe(const struct member *member) {
     const struct errand *errand = errand_of(member);
     const struct subchannel *chosen = errand->destination.target.subchannel;
-    const char *called = chosen ? chosen->backend->name : errand->called;
+    const char *called = chosen ? chosen->endpoint->name : errand->called;
     return (struct gather_result){
         .index = (size_t)(errand->call - gather_of(member->container)->asked.calls),
         .target = called                              ? text_of(called)
@@ -152,7 +152,7 @@ static void record_result(struct member *member) {
 
 static const char *label_of(const struct member *member) {
     const struct subchannel *subchannel = errand_of(member)->destination.target.subchannel;
-    return subchannel ? subchannel->backend->label : "the backend";
+    return subchannel ? subchannel->endpoint->label : "the backend";
 }
 
 static void on_member_head(struct member *member, const struct headers *head) {
@@ -211,10 +211,11 @@ static void on_verdict(struct container *container, struct status *status) {
 
 /* The call. */
 
-static struct subchannel *next_server(const struct subchannel_list *subchannel_list, size_t *seat) {
-    while (subchannel_list->roster->seats[*seat].is_repeat)
-        ++*seat;
-    return subchannel_list_at(subchannel_list, (*seat)++);
+static struct subchannel *next_server(const struct subchannel_list *subchannel_list,
+                                      size_t *entry) {
+    while (subchannel_list->endpoint_set->entries[*entry].is_repeat)
+        ++*entry;
+    return subchannel_list_at(subchannel_list, (*entry)++);
 }
 
 static bool list_errands(struct gather *self) {
@@ -226,13 +227,13 @@ static bool list_errands(struct gather *self) {
     size_t device_count =
         self->survey ? engine_list_devices(self->router->plan->engine, devices) : 0;
     for (struct gather_call *call = self->asked.calls; self->errand_count < count; call++) {
-        for (size_t i = 0, seat = 0; i < gather_call_result_count(call); i++) {
+        for (size_t i = 0, entry = 0; i < gather_call_result_count(call); i++) {
             struct errand *errand = &self->errands[self->errand_count++];
             *errand = (struct errand){.call = call,
                                       .destination = call->destination,
                                       .result.account = self->request->account};
             if (call->is_broadcast && call->subchannel_list)
-                errand->destination.target.subchannel = next_server(call->subchannel_list, &seat);
+                errand->destination.target.subchannel = next_server(call->subchannel_list, &entry);
             else if (call->is_broadcast && i < device_count)
                 errand->destination.device = text_of(devices[i].name);
         }

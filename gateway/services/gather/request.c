@@ -86,20 +86,21 @@ static struct status aim_at_devices(struct gather_call *call) {
 /* Counts each server once, and refuses a set of servers that could give a false total. */
 static struct status measure_broadcast(struct gather_call *call, enum policy policy) {
     const struct destination *destination = &call->destination;
-    const struct roster *roster = call->subchannel_list->roster;
+    const struct endpoint_set *endpoint_set = call->subchannel_list->endpoint_set;
     if (destination->router->plan->config->upstreams.at[destination->upstream].lacks_expect &&
         (policy == POLICY_ALL || policy == POLICY_QUORUM))
         return status_new(RPC_FAILED_PRECONDITION,
                           "upstream %s would not notice a server that left DNS; give its discover "
                           "`expect: N`, or `expect: any` if the set is meant to change",
                           destination_name(destination));
-    for (const struct seat *seat = roster->seats; seat < roster->seats + roster->count; seat++) {
-        if (seat->may_be_repeat)
+    for (const struct endpoint_entry *entry = endpoint_set->entries;
+         entry < endpoint_set->entries + endpoint_set->count; entry++) {
+        if (entry->may_be_repeat)
             return status_new(RPC_FAILED_PRECONDITION,
                               "%s shares an address with another endpoint, so \"*\" could call one "
                               "server twice",
-                              seat->backend->label);
-        call->width += !seat->is_repeat;
+                              entry->endpoint->label);
+        call->width += !entry->is_repeat;
     }
     call->is_broadcast = true;
     return (struct status){0};

@@ -45,12 +45,12 @@ static struct fixture *fixture_new(enum on_cancel on_cancel, size_t queue_limit)
     struct fixture *f = calloc(1, sizeof *f);
     CHECK(f);
     f->loop = stepped_loop_new();
-    struct roster *roster = roster_new(&(struct balance_settings){0}, ENDPOINTS);
+    struct endpoint_set *endpoint_set = endpoint_set_new(&(struct balance_settings){0}, ENDPOINTS);
     struct subchannel_list *subchannel_list =
         calloc(1, sizeof *subchannel_list + ENDPOINTS * sizeof *subchannel_list->entries);
-    CHECK(roster && subchannel_list);
-    *subchannel_list = (struct subchannel_list){.roster = roster, .count = ENDPOINTS};
-    f->channel = (struct channel){.cluster = cluster_new("embed", PROTOCOL_GRPC),
+    CHECK(endpoint_set && subchannel_list);
+    *subchannel_list = (struct subchannel_list){.endpoint_set = endpoint_set, .count = ENDPOINTS};
+    f->channel = (struct channel){.upstream = upstream_new("embed", PROTOCOL_GRPC),
                                   .loop = f->loop,
                                   .subchannel_list = subchannel_list};
     for (size_t i = 0; i < ENDPOINTS; i++) {
@@ -58,11 +58,11 @@ static struct fixture *fixture_new(enum on_cancel on_cancel, size_t queue_limit)
             device_new(&(struct device_settings){"gpu", 1, queue_limit, on_cancel, HOLD_LIMIT});
         CHECK(f->devices[i] && device_try_take(f->devices[i]));
         f->endpoints[i] = (struct subchannel){
-            .backend = worker_new("embed", "worker", f->devices[i]), .index = i};
-        roster->seats[roster->count++].backend = f->endpoints[i].backend;
+            .endpoint = worker_new("embed", "worker", f->devices[i]), .index = i};
+        endpoint_set->entries[endpoint_set->count++].endpoint = f->endpoints[i].endpoint;
         subchannel_list->entries[i].subchannel = &f->endpoints[i];
     }
-    assert_true(roster_index_devices(roster));
+    assert_true(endpoint_set_index_devices(endpoint_set));
     f->request = (struct request){.notes = &f->request.own_notes,
                                   .arrival_ns = loop_now(f->loop),
                                   .deadline_ns = loop_after(f->loop, SECOND),
@@ -84,9 +84,9 @@ static void fixture_finish(struct fixture *f, bool holds_first, bool holds_secon
         assert_int_equal(f->endpoints[i].references, 0);
         device_release(f->devices[i]);
     }
-    roster_release(f->channel.subchannel_list->roster);
+    endpoint_set_release(f->channel.subchannel_list->endpoint_set);
     free(f->channel.subchannel_list);
-    cluster_release(f->channel.cluster);
+    upstream_release(f->channel.upstream);
     assert_int_equal(f->channel.watchers.length, 0);
     recorder_fini(&f->recorder);
     loop_free(f->loop);
@@ -100,7 +100,8 @@ static struct call *open_call(struct fixture *f, bool is_pinned) {
                               .is_pinned = is_pinned,
                               .request = &f->request,
                               .caller = &f->recorder.caller};
-    struct call *call = slot_gate(PRIORITY_NORMAL)->open(slot_gate(PRIORITY_NORMAL), &attempt);
+    struct call *call =
+        slot_admission(PRIORITY_NORMAL)->open(slot_admission(PRIORITY_NORMAL), &attempt);
     CHECK(call);
     call_start(call);
     return call;
@@ -166,7 +167,7 @@ static void l13_grant_for_workers_that_went_down_is_given_back(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
     dispatch(f, true);
     device_return_slot(f->devices[0]);
-    f->endpoints[0].standing.is_down = true;
+    f->endpoints[0].health.is_down = true;
     expect_without_a_worker(f, RPC_UNAVAILABLE);
     assert_int_equal(f->recorder.status.replay, REPLAY_UNSENT);
     fixture_finish(f, false, true);

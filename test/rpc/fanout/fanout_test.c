@@ -27,8 +27,8 @@ static void the_deadline_holds_while_the_merge_waits(void **state) {
     static const struct proto_message type = {.fields = &field, .field_count = 1};
     static const char letters[OFFLOAD_FROM];
     struct loop *loop = *state;
-    struct backend backend = {0};
-    struct subchannel subchannel = {.backend = &backend};
+    struct endpoint endpoint = {0};
+    struct subchannel subchannel = {.endpoint = &endpoint};
     struct channel channel = {.loop = loop,
                               .subchannel_list = calloc(1, sizeof(struct subchannel_list) +
                                                                sizeof(struct subchannel_entry))};

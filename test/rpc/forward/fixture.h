@@ -18,7 +18,7 @@ struct fixture {
     struct channel channel;
     struct subchannel subchannel;
     bool has_no_other_endpoint, has_no_slot;
-    struct repeat_policy policy;
+    struct retry_policy policy;
     struct request request;
     struct recorder recorder;
     struct call *call;
@@ -32,14 +32,14 @@ struct call *forward_new(const struct target *target, const struct request *requ
     struct fixture *f = CONTAINER_OF(target->channel, struct fixture, channel);
     CHECK(f->count < LENGTH(f->attempts));
     if (!f->has_no_slot)
-        trail_note(target->trail, &f->subchannel);
+        tried_endpoints_note(target->tried, &f->subchannel);
     text_to_number(headers_find(&request->headers, TEXT("grpc-previous-rpc-attempts")), 100,
                    &f->announced[f->count]);
     return fake_open(&f->attempts[f->count++], f->loop, caller);
 }
 
 struct subchannel *balancer_pick_other(struct channel *channel, const struct request *request,
-                                       const struct trail *trail) {
+                                       const struct tried_endpoints *tried) {
     struct fixture *f = CONTAINER_OF(channel, struct fixture, channel);
     return f->has_no_other_endpoint ? NULL : &f->subchannel;
 }
@@ -48,7 +48,7 @@ static inline int set_up(void **state) {
     struct fixture *f = *state = calloc(1, sizeof *f);
     CHECK(f);
     f->loop = f->channel.loop = stepped_loop_new();
-    f->policy = (struct repeat_policy){
+    f->policy = (struct retry_policy){
         .attempts = 3, .codes = 1U << RPC_UNAVAILABLE, .backoff_ns = BACKOFF, .budget.floor = 100};
     f->request.deadline_ns = NEVER;
     f->request.notes = &f->request.own_notes;
@@ -70,7 +70,7 @@ static inline int tear_down(void **state) {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 static inline void send_bytes(struct fixture *f, size_t length) {
-    static const uint8_t zeros[2 * REPEAT_BODY_SIZE];
+    static const uint8_t zeros[2 * RETRY_BODY_SIZE];
     call_send(f->call, (struct slice){.data = zeros, .length = length});
 }
 

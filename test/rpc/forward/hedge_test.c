@@ -26,11 +26,11 @@ static void the_first_head_wins_and_its_stream_passes_through(void **state) {
     give_head(f, 1, 200);
     assert_int_equal(f->attempts[0].code, RPC_CANCELLED);
     pass(f, SECOND);
-    send_bytes(f, 2 * (size_t)REPEAT_BODY_SIZE);
+    send_bytes(f, 2 * (size_t)RETRY_BODY_SIZE);
     call_half_close(f->call);
     call_deliver_data(f->attempts[1].call, slice_of(TEXT("reply")));
     call_credit(f->call, 5);
-    assert_int_equal(f->attempts[1].sent, 10 + 2 * REPEAT_BODY_SIZE);
+    assert_int_equal(f->attempts[1].sent, 10 + 2 * RETRY_BODY_SIZE);
     assert_int_equal(f->attempts[1].half_closes, 1);
     assert_int_equal(f->attempts[1].credited, 5);
     relay(f, 1, RPC_DATA_LOSS, NULL);
@@ -105,7 +105,7 @@ static void a_long_request_keeps_only_the_attempt_that_is_ahead(void **state) {
     call_deliver_credit(f->attempts[0].call, 3);
     call_deliver_credit(f->attempts[1].call, 7);
     assert_int_equal(f->recorder.credited, 7);
-    send_bytes(f, REPEAT_BODY_SIZE);
+    send_bytes(f, RETRY_BODY_SIZE);
     assert_int_equal(f->attempts[0].code, RPC_CANCELLED);
     fake_succeed(&f->attempts[1]);
     expect(f, RPC_OK, 2);
@@ -120,7 +120,7 @@ static void assert_is_not_hedged(struct fixture *f, size_t length) {
 }
 
 static void a_long_request_is_not_hedged(void **state) {
-    assert_is_not_hedged(hedged(state, 1), REPEAT_BODY_SIZE + 1);
+    assert_is_not_hedged(hedged(state, 1), RETRY_BODY_SIZE + 1);
 }
 
 static void a_request_of_just_64_kib_is_hedged(void **state) {

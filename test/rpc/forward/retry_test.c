@@ -52,11 +52,11 @@ static void an_http_503_is_dropped_unless_it_is_the_last(void **state) {
     f->policy.attempts = 2;
     start(f, 1);
     give_head(f, 0, 503);
-    send_bytes(f, REPEAT_BODY_SIZE); /* While the cancelled attempt has yet to complete. */
+    send_bytes(f, RETRY_BODY_SIZE); /* While the cancelled attempt has yet to complete. */
     assert_int_equal(f->attempts[0].code, RPC_CANCELLED);
     assert_int_equal(f->recorder.heads, 0);
     pass(f, BACKOFF);
-    assert_int_equal(f->attempts[1].sent, REPEAT_BODY_SIZE + 1);
+    assert_int_equal(f->attempts[1].sent, RETRY_BODY_SIZE + 1);
     give_head(f, 1, 503);
     assert_int_equal(f->recorder.heads, 1);
     fake_succeed(&f->attempts[1]);

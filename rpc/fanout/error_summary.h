@@ -6,4 +6,4 @@
 /* The code is that of the root cause: the first failure that is not a cancellation, if there is
  * one. A lone failure passes unchanged, with its message and metadata. Several are counted by code
  * and message, in under 4 KiB once encoded. Dismissed members do not appear. */
-struct status causes_summarise(const struct container *container);
+struct status error_summary_of(const struct container *container);

@@ -1,5 +1,5 @@
 #include "rpc/base/budget.h"
-#include "rpc/fanout/side_merge.h"
+#include "rpc/fanout/async_merge.h"
 #include "test/support/stepped_loop.h"
 #include "test/support/unit.h"
 
@@ -24,12 +24,13 @@ static void a_merge_that_is_away_keeps_its_replies_when_its_container_goes(void 
     size_t used = budget_used();
     struct buffer reply = {0};
     assert_true(buffer_add(&reply, slice_of(TEXT("\x08\x01"))));
-    struct side_merge *side = side_merge_new(container, &(struct merge_plan){.type = &type}, NULL);
+    struct async_merge *async =
+        async_merge_new(container, &(struct merge_plan){.type = &type}, NULL);
     struct shelf shelf = {.offload.submit = shelve};
-    side_merge_add(side, &reply);
-    side_merge_start(side, &shelf.offload);
+    async_merge_add(async, &reply);
+    async_merge_start(async, &shelf.offload);
 
-    side_merge_release(side);
+    async_merge_release(async);
     free(container);
     assert_true(budget_used() > used);
     shelf.task->run(shelf.task);

@@ -20,7 +20,7 @@ struct call_identity {
 struct call_identity call_identity_of(const struct channel *channel, const struct request *request);
 
 /* Embedded by an endpoint, and zeroed. */
-struct outlier {
+struct outlier_state {
     uint32_t history; /* A bit for each of its latest calls, set for a failure. */
     uint32_t samples; /* How many of those bits are in use. */
     size_t failures;  /* In a row. */
@@ -29,7 +29,8 @@ struct outlier {
     struct link link; /* Among its upstream's suspects. */
     struct call_identity latest;
     bool has_many_sources, has_many_paths;
-    const struct outlier *witness; /* The latest peer to answer a call like them; or NULL. */
+    const struct outlier_state
+        *healthy_peer; /* The latest peer to answer a call like them; or NULL. */
 };
 
 /* These need an endpoint that is in its upstream's lineup. */
@@ -40,6 +41,6 @@ void outlier_note_success(struct subchannel *subchannel, const struct call_ident
 bool outlier_note_failure(struct subchannel *subchannel, struct call_identity identity);
 
 /* Ends the run of failures. */
-void outlier_clear(struct outlier *outlier);
+void outlier_clear(struct outlier_state *outlier);
 /* For a new lineup, which may lack some of them. */
-void outlier_forget_witnesses(struct channel *channel);
+void outlier_forget_peers(struct channel *channel);

@@ -4,15 +4,16 @@
 
 #include "rpc/upstream/subchannel.h"
 
-void standing_init(struct subchannel *subchannel);
+void subchannel_health_init(struct subchannel *subchannel);
 /* Takes back all that this loop has said of the backend. The endpoint is down from then on. */
-void standing_close(struct subchannel *subchannel);
+void subchannel_health_close(struct subchannel *subchannel);
 
-void standing_read_verdict(struct subchannel *subchannel);
-void standing_note_unreachable(struct subchannel *subchannel, enum reach reach, const char *cause);
-void standing_note_silent(struct subchannel *subchannel);
+void subchannel_health_refresh(struct subchannel *subchannel);
+void subchannel_health_note_unreachable(struct subchannel *subchannel, enum reach reach,
+                                        const char *cause);
+void subchannel_health_note_silent(struct subchannel *subchannel);
 /* The backend has answered a new connection, or a silent one. */
-void standing_note_connected(struct subchannel *subchannel);
+void subchannel_health_note_connected(struct subchannel *subchannel);
 
 /* What the end of a call says of its backend. */
 enum outcome {
@@ -24,5 +25,5 @@ enum outcome {
 
 /* The endpoint must be in its upstream's lineup. `identity` is needed for a fault, and while the
  * upstream has suspects. */
-void standing_note_outcome(struct subchannel *subchannel, enum outcome outcome,
-                           const struct call_identity *identity);
+void subchannel_health_note_outcome(struct subchannel *subchannel, enum outcome outcome,
+                                    const struct call_identity *identity);

@@ -12,20 +12,20 @@
 enum { CAUSE_SIZE = 160 };
 
 /* What the control thread has to say. Each loop adds its own experience: see endpoint.h. */
-enum verdict {
-    VERDICT_FIT,
-    VERDICT_UNTRIED, /* It has yet to answer its first health check. */
-    VERDICT_UNFIT,
+enum health_status {
+    HEALTH_STATUS_HEALTHY,
+    HEALTH_STATUS_UNKNOWN, /* It has yet to answer its first health check. */
+    HEALTH_STATUS_UNHEALTHY,
 };
 
 /* Embedded by its maker, who sets the fields down to `free` before sharing it. */
-struct backend {
+struct endpoint {
     struct address address; /* Unless it has a `host`. Empty if it only stands for a missing one. */
     struct host *host;      /* A reference, or NULL. */
     uint16_t port;
     struct connection_settings settings;
-    bool needs_slot;                       /* Its calls must pass their target's gate. */
-    void (*free)(struct backend *backend); /* After the last reference, on any thread. */
+    bool needs_slot;                         /* Its calls must pass their target's gate. */
+    void (*free)(struct endpoint *endpoint); /* After the last reference, on any thread. */
 
     char *name;  /* As it was written, or the address that was discovered. */
     char *label; /* As in "upstream search: 10.0.0.1:9001". */
@@ -35,40 +35,42 @@ struct backend {
 
     /* The rest is private. */
     atomic_size_t references;
-    _Atomic enum verdict verdict;
+    _Atomic enum health_status health_status;
     struct {
         pthread_mutex_t lock;
-        char unfitness[CAUSE_SIZE], unreachability[CAUSE_SIZE];
+        char unhealthy_cause[CAUSE_SIZE], unreachability[CAUSE_SIZE];
         size_t unreachable_count, ejected_count; /* Of the loops that find it so. */
     } shared;                                    /* Holding `lock`. */
 };
 
 /* Zeroes the backend, and copies the names. The caller has the only reference. */
-MUST_USE bool backend_init(struct backend *backend, const char *upstream, const char *name);
+MUST_USE bool endpoint_init(struct endpoint *endpoint, const char *upstream_name, const char *name);
 
-struct backend *backend_retain(struct backend *backend);
+struct endpoint *endpoint_retain(struct endpoint *endpoint);
 /* Accepts NULL. */
-void backend_release(struct backend *backend);
+void endpoint_release(struct endpoint *endpoint);
 
 /* Whether anything changed, in which case each loop's fleet needs a refresh. */
-bool backend_set_verdict(struct backend *backend, enum verdict verdict, const char *cause);
+bool endpoint_set_health_status(struct endpoint *endpoint, enum health_status health_status,
+                                const char *cause);
 /* Writes `cause` only if the backend is unfit. */
-enum verdict backend_verdict(struct backend *backend, char cause[CAUSE_SIZE]);
+enum health_status endpoint_health_status(struct endpoint *endpoint, char cause[CAUSE_SIZE]);
 
 /* For endpoints. Each returns whether this loop is the first to say so, or the last to take it
  * back. `cause` may be NULL. */
-bool backend_note_unreachable(struct backend *backend, bool is_so, const char *cause);
-bool backend_note_ejected(struct backend *backend, bool is_so);
+bool endpoint_note_unreachable(struct endpoint *endpoint, bool is_so, const char *cause);
+bool endpoint_note_ejected(struct endpoint *endpoint, bool is_so);
 
 /* The worst that any thread knows of it, for the operator. */
-struct backend_health {
-    enum { BACKEND_UP, BACKEND_EJECTED, BACKEND_DOWN } state;
+struct endpoint_health {
+    enum { ENDPOINT_UP, ENDPOINT_EJECTED, ENDPOINT_DOWN } state;
     char cause[CAUSE_SIZE];
 };
 
-struct backend_health backend_health(struct backend *backend);
+struct endpoint_health endpoint_health(struct endpoint *endpoint);
 
 /* A request of the gateway's own to this backend: a gRPC call, or else a GET. It ends as
  * request_init does. */
-MUST_USE struct status backend_request_init(struct request *request, const struct backend *backend,
-                                            struct text path, struct loop *loop);
+MUST_USE struct status endpoint_request_init(struct request *request,
+                                             const struct endpoint *endpoint, struct text path,
+                                             struct loop *loop);

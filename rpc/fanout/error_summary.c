@@ -1,4 +1,4 @@
-#include "rpc/fanout/causes.h"
+#include "rpc/fanout/error_summary.h"
 
 #include "rpc/grpc/details.h"
 
@@ -89,7 +89,7 @@ static void tally_write(const struct tally *tally, struct string *out) {
             string_printf(out, "; %zu more x %s", tally->others[code], rpc_code_name(code));
 }
 
-struct status causes_summarise(const struct container *container) {
+struct status error_summary_of(const struct container *container) {
     const struct list *failures = &container->failures;
     if (!failures->first)
         return status_new(RPC_FAILED_PRECONDITION, "a quorum of %zu is out of reach of %zu calls",

@@ -7,17 +7,17 @@
 #include "rpc/protobuf/merge.h"
 #include "rpc/protobuf/schema.h"
 
-struct side_merge;
+struct async_merge;
 
 /* Copies `plan`, and retains `schema`, which has its types. NULL when memory runs out. */
-struct side_merge *side_merge_new(struct container *container, const struct merge_plan *plan,
-                                  struct schema *schema);
+struct async_merge *async_merge_new(struct container *container, const struct merge_plan *plan,
+                                    struct schema *schema);
 /* The container then hears no more. Accepts NULL. */
-void side_merge_release(struct side_merge *side);
+void async_merge_release(struct async_merge *async);
 
 /* Takes a reply's bytes. At most once for each member, in their order. */
-void side_merge_add(struct side_merge *side, struct buffer *reply);
+void async_merge_add(struct async_merge *async, struct buffer *reply);
 /* It calls container_resume when it has a result. */
-void side_merge_start(struct side_merge *side, struct offload *offload);
+void async_merge_start(struct async_merge *async, struct offload *offload);
 /* As merge_apply, into an empty string. */
-MUST_USE struct status side_merge_take(struct side_merge *side, struct string *merged);
+MUST_USE struct status async_merge_take(struct async_merge *async, struct string *merged);

@@ -1,4 +1,4 @@
-#include "rpc/upstream/outlier.h"
+#include "rpc/upstream/outlier_detection.h"
 
 #include "rpc/call/usage.h"
 #include "rpc/upstream/balancer.h"
@@ -20,22 +20,23 @@ struct call_identity call_identity_of(const struct channel *channel,
                                   text_hash(request->path)};
 }
 
-static struct outlier *outlier_of(struct link *link) {
-    return CONTAINER_OF(link, struct outlier, link);
+static struct outlier_state *outlier_of(struct link *link) {
+    return CONTAINER_OF(link, struct outlier_state, link);
 }
 
-static void record(struct outlier *outlier, bool is_failure) {
+static void record(struct outlier_state *outlier, bool is_failure) {
     outlier->history = outlier->history << 1 | is_failure;
     outlier->samples += outlier->samples < HISTORY_SIZE;
 }
 
-static bool is_like_failures(const struct outlier *suspect, const struct call_identity *identity) {
+static bool is_like_failures(const struct outlier_state *suspect,
+                             const struct call_identity *identity) {
     return (suspect->has_many_sources || suspect->latest.source == identity->source) &&
            (suspect->has_many_paths || suspect->latest.path == identity->path);
 }
 
 void outlier_note_success(struct subchannel *subchannel, const struct call_identity *identity) {
-    struct outlier *outlier = &subchannel->standing.outlier;
+    struct outlier_state *outlier = &subchannel->health.outlier;
     struct list *suspects = &subchannel->channel->suspects;
     record(outlier, false);
     if (!identity)
@@ -45,11 +46,11 @@ void outlier_note_success(struct subchannel *subchannel, const struct call_ident
         struct link *link = list_shift(suspects);
         list_append(suspects, link);
         if (is_like_failures(outlier_of(link), identity))
-            outlier_of(link)->witness = outlier;
+            outlier_of(link)->healthy_peer = outlier;
     }
 }
 
-static bool is_beyond_chance(size_t failures, const struct outlier *peer) {
+static bool is_beyond_chance(size_t failures, const struct outlier_state *peer) {
     double rate = (double)__builtin_popcount(peer->history) / peer->samples, chance = 1;
     for (size_t i = 0; i < size_min(failures, LONGEST_RUN) && chance > LEAST_CHANCE; i++)
         chance *= rate;
@@ -59,15 +60,15 @@ static bool is_beyond_chance(size_t failures, const struct outlier *peer) {
 static bool has_peer_that_is_up(const struct subchannel *subchannel) {
     const struct subchannel_list *subchannel_list = subchannel->channel->subchannel_list;
     for (size_t i = 0; i < subchannel_list->count; i++)
-        if (i != subchannel->index && !subchannel_list_at(subchannel_list, i)->standing.is_down)
+        if (i != subchannel->index && !subchannel_list_at(subchannel_list, i)->health.is_down)
             return true;
     return false;
 }
 
 bool outlier_note_failure(struct subchannel *subchannel, struct call_identity identity) {
-    struct outlier *outlier = &subchannel->standing.outlier;
+    struct outlier_state *outlier = &subchannel->health.outlier;
     struct channel *channel = subchannel->channel;
-    size_t threshold = channel->subchannel_list->roster->balance.ejection.failures;
+    size_t threshold = channel->subchannel_list->endpoint_set->balance.ejection.failures;
     record(outlier, true);
     if (!threshold || channel->subchannel_list->count == 1)
         return false;
@@ -80,13 +81,13 @@ bool outlier_note_failure(struct subchannel *subchannel, struct call_identity id
     outlier->latest = identity;
     /* A caller whose bad calls recur in step with the rotation sends them all to one endpoint. So
      * that endpoint gets the next calls too, which would have gone to its peers. */
-    if (outlier->witness && !outlier->has_many_sources && outlier->failures >= SUSPICIOUS_RUN &&
-        outlier->failures < threshold)
+    if (outlier->healthy_peer && !outlier->has_many_sources &&
+        outlier->failures >= SUSPICIOUS_RUN && outlier->failures < threshold)
         balancer_repeat_turn(subchannel);
     if (outlier->failures < threshold)
         return false;
-    if (outlier->witness)
-        return is_beyond_chance(outlier->failures, outlier->witness);
+    if (outlier->healthy_peer)
+        return is_beyond_chance(outlier->failures, outlier->healthy_peer);
     /* No peer can have answered since a first failure, or while all are down. */
     if (threshold == 1 || (outlier->failures == threshold && !has_peer_that_is_up(subchannel)))
         return true;
@@ -96,12 +97,12 @@ bool outlier_note_failure(struct subchannel *subchannel, struct call_identity id
     return false;
 }
 
-void outlier_clear(struct outlier *outlier) {
+void outlier_clear(struct outlier_state *outlier) {
     link_remove(&outlier->link);
-    *outlier = (struct outlier){.history = outlier->history, .samples = outlier->samples};
+    *outlier = (struct outlier_state){.history = outlier->history, .samples = outlier->samples};
 }
 
-void outlier_forget_witnesses(struct channel *channel) {
+void outlier_forget_peers(struct channel *channel) {
     LIST_EACH (link, &channel->suspects)
-        outlier_of(link)->witness = NULL;
+        outlier_of(link)->healthy_peer = NULL;
 }

@@ -1,0 +1,122 @@
+#include "rpc/upstream/endpoint.h"
+
+#include "rpc/base/string.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+bool endpoint_init(struct endpoint *endpoint, const char *upstream_name, const char *name) {
+    struct string label = {0};
+    string_printf(&label, "upstream %s: %s", upstream_name, name);
+    if (label.is_broken) {
+        string_fini(&label);
+        return false;
+    }
+    *endpoint = (struct endpoint){
+        .label = label.data, .name = label.data + label.length - strlen(name), .references = 1};
+    pthread_mutex_init(&endpoint->shared.lock, NULL);
+    return true;
+}
+
+struct endpoint *endpoint_retain(struct endpoint *endpoint) {
+    atomic_fetch_add(&endpoint->references, 1);
+    return endpoint;
+}
+
+void endpoint_release(struct endpoint *endpoint) {
+    if (!endpoint || atomic_fetch_sub(&endpoint->references, 1) > 1)
+        return;
+    host_release(endpoint->host);
+    tls_context_release(endpoint->settings.tls);
+    request_edits_release(endpoint->settings.edits);
+    pthread_mutex_destroy(&endpoint->shared.lock);
+    free(endpoint->label);
+    endpoint->free(endpoint);
+}
+
+static void copy_cause(char to[CAUSE_SIZE], const char *from) {
+    snprintf(to, CAUSE_SIZE, "%.*s", TEXT_ARGS(text_clip(text_of(from), CAUSE_SIZE - 1)));
+}
+
+bool endpoint_set_health_status(struct endpoint *endpoint, enum health_status health_status,
+                                const char *cause) {
+    char clipped[CAUSE_SIZE];
+    copy_cause(clipped, cause ? cause : "");
+    pthread_mutex_lock(&endpoint->shared.lock);
+    bool is_news = atomic_exchange(&endpoint->health_status, health_status) != health_status ||
+                   strcmp(endpoint->shared.unhealthy_cause, clipped) != 0;
+    copy_cause(endpoint->shared.unhealthy_cause, clipped);
+    pthread_mutex_unlock(&endpoint->shared.lock);
+    return is_news;
+}
+
+enum health_status endpoint_health_status(struct endpoint *endpoint, char cause[CAUSE_SIZE]) {
+    if (atomic_load(&endpoint->health_status) == HEALTH_STATUS_HEALTHY)
+        return HEALTH_STATUS_HEALTHY;
+    pthread_mutex_lock(&endpoint->shared.lock);
+    enum health_status health_status = atomic_load(&endpoint->health_status);
+    if (health_status == HEALTH_STATUS_UNHEALTHY)
+        copy_cause(cause, endpoint->shared.unhealthy_cause);
+    pthread_mutex_unlock(&endpoint->shared.lock);
+    return health_status;
+}
+
+static bool tally(size_t *count, bool is_so) {
+    return is_so ? ++*count == 1 : --*count == 0;
+}
+
+bool endpoint_note_unreachable(struct endpoint *endpoint, bool is_so, const char *cause) {
+    pthread_mutex_lock(&endpoint->shared.lock);
+    bool is_news = tally(&endpoint->shared.unreachable_count, is_so);
+    if (cause)
+        copy_cause(endpoint->shared.unreachability, cause);
+    pthread_mutex_unlock(&endpoint->shared.lock);
+    return is_news;
+}
+
+bool endpoint_note_ejected(struct endpoint *endpoint, bool is_so) {
+    pthread_mutex_lock(&endpoint->shared.lock);
+    bool is_news = tally(&endpoint->shared.ejected_count, is_so);
+    pthread_mutex_unlock(&endpoint->shared.lock);
+    return is_news;
+}
+
+struct endpoint_health endpoint_health(struct endpoint *endpoint) {
+    struct endpoint_health health = {.state = ENDPOINT_DOWN};
+    pthread_mutex_lock(&endpoint->shared.lock);
+    if (endpoint->shared.unreachable_count)
+        copy_cause(health.cause, endpoint->shared.unreachability);
+    else if (atomic_load(&endpoint->health_status) == HEALTH_STATUS_UNHEALTHY)
+        copy_cause(health.cause, endpoint->shared.unhealthy_cause);
+    else if (endpoint->shared.ejected_count)
+        health = (struct endpoint_health){ENDPOINT_EJECTED, "it failed too many calls in a row"};
+    else if (endpoint->silent_loops)
+        health = (struct endpoint_health){ENDPOINT_EJECTED, "it does not answer a ping"};
+    else
+        health.state = ENDPOINT_UP;
+    pthread_mutex_unlock(&endpoint->shared.lock);
+    return health;
+}
+
+static const char *authority_of(const struct endpoint *endpoint) {
+    const char *verified = endpoint->settings.server_name;
+    if (*verified && !strchr(verified, ':'))
+        return verified;
+    return endpoint->address.any.sa_family == AF_UNIX ? "localhost" : endpoint->name;
+}
+
+struct status endpoint_request_init(struct request *request, const struct endpoint *endpoint,
+                                    struct text path, struct loop *loop) {
+    bool is_grpc = endpoint->settings.protocol == PROTOCOL_GRPC;
+    struct headers head = {0};
+    headers_add(&head, TEXT(":method"), is_grpc ? TEXT("POST") : TEXT("GET"));
+    headers_add(&head, TEXT(":scheme"), TEXT("http"));
+    headers_add(&head, TEXT(":authority"), text_of(authority_of(endpoint)));
+    headers_add(&head, TEXT(":path"), path);
+    if (is_grpc) {
+        headers_add(&head, TEXT("content-type"), TEXT("application/grpc"));
+        headers_add(&head, TEXT("te"), TEXT("trailers"));
+    }
+    headers_add(&head, TEXT("user-agent"), TEXT("fangate/" FANGATE_VERSION));
+    return request_init(request, head, loop, !is_grpc, NULL);
+}

@@ -1,0 +1,262 @@
+#include "rpc/upstream/health_checker.h"
+
+#include "rpc/base/log.h"
+#include "rpc/grpc/health.h"
+#include "rpc/grpc/stream.h"
+#include "rpc/protobuf/wire.h"
+#include "rpc/upstream/subchannel.h"
+
+#include <stdlib.h>
+
+enum {
+    LARGEST_REPLY = 4096,
+    /* A backend that has just failed is often just restarting, so it is asked again sooner. */
+    FIRST_RECHECK_MS = 50,
+    /* Of a check that cannot have arrived, as when it crosses a GOAWAY. */
+    MOST_REPEATS = 3,
+};
+
+struct health_checker {
+    struct subchannel *subchannel;
+    struct upstream *upstream;                    /* A reference. */
+    const struct health_check_settings *settings; /* NULL once it has been stopped. */
+    void (*on_change)(void *argument);
+    void *argument;
+    struct timer next;
+    int64_t recheck_ns;
+    unsigned repeats;
+    bool was_late; /* The latest check, while the backend had no work to excuse that. */
+
+    /* The check in progress. */
+    struct caller caller;
+    struct call *call;
+    struct request request;
+    struct grpc_reader reader;
+    uint64_t serving, http_status;
+};
+
+static struct health_checker *health_checker_of(struct caller *caller) {
+    return CONTAINER_OF(caller, struct health_checker, caller);
+}
+
+static bool is_grpc(const struct health_checker *checker) {
+    return checker->subchannel->endpoint->settings.protocol == PROTOCOL_GRPC;
+}
+
+static void health_checker_free(struct health_checker *checker) {
+    subchannel_release(checker->subchannel);
+    upstream_release(checker->upstream);
+    free(checker);
+}
+
+/* The reply. */
+
+static void on_head(struct caller *caller, const struct headers *head) {
+    struct health_checker *checker = health_checker_of(caller);
+    headers_read_http_status(head, &checker->http_status);
+    checker->reader.encoding = grpc_encoding_of(head);
+}
+
+static void on_data(struct caller *caller, struct slice data) {
+    struct health_checker *checker = health_checker_of(caller);
+    call_credit(checker->call, data.length);
+    for (struct slice message;
+         is_grpc(checker) && grpc_next_message(&checker->reader, &data, checker->call, &message);) {
+        struct wire_reader reader = {.rest = slice_text(message)};
+        for (struct wire_field field; wire_next(&reader, &field);)
+            if (field.number == HEALTH_RESPONSE_STATUS)
+                checker->serving = field.value;
+        buffer_clear(&checker->reader.message);
+    }
+}
+
+static void on_credit(struct caller *caller, size_t length) {}
+
+/* It has no health service, or will not tell a stranger. */
+static bool is_sign_of_life(const struct health_checker *checker, const struct status *status) {
+    if (!is_grpc(checker))
+        return checker->http_status == 401 || checker->http_status == 403;
+    return status->code == RPC_UNIMPLEMENTED || status->code == RPC_UNAUTHENTICATED ||
+           status->code == RPC_PERMISSION_DENIED;
+}
+
+/* Adds nothing if the backend passed. */
+static void find_fault(const struct health_checker *checker, const struct status *status,
+                       struct string *out) {
+    const struct subchannel_health *health = &checker->subchannel->health;
+    if (is_sign_of_life(checker, status))
+        return;
+    if (status->code != RPC_OK && health->is_down)
+        string_add(out, text_of(health->failure));
+    else if (status->code == RPC_DEADLINE_EXCEEDED)
+        string_printf(out, "it did not answer a health check within %gs",
+                      (double)checker->settings->timeout_ns / SECOND);
+    else if (status->code != RPC_OK)
+        string_printf(out, "its health check failed with %s%s%s", rpc_code_name(status->code),
+                      status_message(status).length ? ": " : "", status_message(status).data);
+    else if (is_grpc(checker) && checker->serving != HEALTH_SERVING)
+        string_printf(out, "its health check says %s",
+                      checker->serving == HEALTH_NOT_SERVING ? "NOT_SERVING" : "UNKNOWN");
+    else if (!is_grpc(checker) && checker->http_status >= (checker->settings->path ? 400 : 500))
+        string_printf(out, "its health check answered HTTP %u", (unsigned)checker->http_status);
+}
+
+static void pronounce(struct health_checker *checker, const char *fault) {
+    struct endpoint *endpoint = checker->subchannel->endpoint;
+    char before[CAUSE_SIZE];
+    bool was_unhealthy = endpoint_health_status(endpoint, before) == HEALTH_STATUS_UNHEALTHY;
+    if (!endpoint_set_health_status(endpoint,
+                                    fault ? HEALTH_STATUS_UNHEALTHY : HEALTH_STATUS_HEALTHY, fault))
+        return;
+    checker->on_change(checker->argument);
+    if (fault && !was_unhealthy &&
+        !checker->subchannel->health.is_down) /* Which is logged already. */
+        log_line("%s is down: %s", endpoint->label, fault);
+    else if (!fault && was_unhealthy)
+        log_line("%s passes its health check", endpoint->label);
+}
+
+static bool has_healthy_peer(const struct health_checker *checker) {
+    struct endpoint_set *endpoint_set = upstream_endpoint_set(checker->upstream);
+    char unused[CAUSE_SIZE];
+    bool is_so = false;
+    for (size_t i = 0; i < endpoint_set->count && !is_so; i++) {
+        struct endpoint *peer = endpoint_set->entries[i].endpoint;
+        is_so = peer != checker->subchannel->endpoint &&
+                endpoint_health_status(peer, unused) == HEALTH_STATUS_HEALTHY;
+    }
+    endpoint_set_release(endpoint_set);
+    return is_so;
+}
+
+/* A worker may be unable to answer while it computes. If its calls have nowhere else to go, taking
+ * it out would only fail them. */
+static bool excuses_lateness(struct health_checker *checker, const struct status *status) {
+    const struct endpoint *endpoint = checker->subchannel->endpoint;
+    bool is_late = status->code == RPC_DEADLINE_EXCEEDED ||
+                   checker->subchannel->health.reach == REACH_TIMED_OUT;
+    bool is_working = endpoint->needs_slot && endpoint->busy_loops;
+    bool is_first = !checker->was_late;
+    checker->was_late = is_late && !is_working;
+    return is_late && (is_first || is_working) && !has_healthy_peer(checker);
+}
+
+/* How long after the start of the last check the next one is due. */
+static int64_t judge(struct health_checker *checker, const struct status *status) {
+    if (status->replay != REPLAY_UNSAFE && !checker->subchannel->health.is_down &&
+        checker->repeats++ < MOST_REPEATS)
+        return 0;
+    checker->repeats = 0;
+    bool is_our_failure = status->code != RPC_OK && checker->subchannel->pool.local_failure_ns;
+    if (is_our_failure || excuses_lateness(checker, status))
+        return checker->settings->interval_ns;
+    struct string fault = {0};
+    find_fault(checker, status, &fault);
+    pronounce(checker, fault.data);
+    checker->recheck_ns = !fault.data           ? 0
+                          : checker->recheck_ns ? 2 * checker->recheck_ns
+                                                : FIRST_RECHECK_MS * MILLISECOND;
+    string_fini(&fault);
+    if (checker->recheck_ns > checker->settings->interval_ns)
+        checker->recheck_ns = checker->settings->interval_ns;
+    return checker->recheck_ns ? checker->recheck_ns : checker->settings->interval_ns;
+}
+
+static void on_done(struct caller *caller, struct status *status) {
+    struct health_checker *checker = health_checker_of(caller);
+    if (status->is_relayed && !checker->http_status) /* The head was the whole reply. */
+        on_head(caller, &status->trailers);
+    if (checker->settings)
+        timer_start(&checker->next, checker->subchannel->loop,
+                    checker->request.arrival_ns + judge(checker, status));
+    checker->call = NULL;
+    request_fini(&checker->request);
+    grpc_reader_fini(&checker->reader);
+    if (!checker->settings)
+        health_checker_free(checker);
+}
+
+/* The request. */
+
+static void send_question(struct health_checker *checker) {
+    struct string question = {0};
+    if (checker->settings->service)
+        wire_add_bytes(&question, HEALTH_REQUEST_SERVICE, text_of(checker->settings->service));
+    if (question.is_broken)
+        call_fail_to_hold(checker->call);
+    grpc_send_message(checker->call, slice_of(string_text(&question)));
+    string_fini(&question);
+}
+
+static void check(struct timer *timer) {
+    struct health_checker *checker = CONTAINER_OF(timer, struct health_checker, next);
+    const struct health_check_settings *settings = checker->settings;
+    struct loop *loop = checker->subchannel->loop;
+    const char *path = is_grpc(checker) ? HEALTH_PREFIX "Check" : settings->path;
+    struct status status = endpoint_request_init(&checker->request, checker->subchannel->endpoint,
+                                                 text_of(path ? path : "/"), loop);
+    request_limit_time(&checker->request, settings->timeout_ns);
+    checker->reader = (struct grpc_reader){.message_size = LARGEST_REPLY};
+    checker->serving = checker->http_status = 0;
+    if (status.code == RPC_OK)
+        checker->call =
+            subchannel_call_new(checker->subchannel, &checker->request, &checker->caller);
+    status_fini(&status);
+    if (!checker->call) { /* Our own lack of memory says nothing about the backend. */
+        request_fini(&checker->request);
+        timer_start_in(timer, loop, settings->interval_ns);
+        return;
+    }
+    call_set_deadline(checker->call, checker->request.deadline_ns);
+    call_start(checker->call);
+    if (is_grpc(checker))
+        send_question(checker);
+    call_half_close(checker->call);
+}
+
+struct health_checker *health_checker_start(struct loop *loop, struct upstream *upstream,
+                                            struct endpoint *endpoint,
+                                            const struct health_check_settings *settings,
+                                            void (*on_change)(void *argument), void *argument) {
+    static const struct caller_ops ops = {on_head, on_data, on_credit, on_done};
+    struct health_checker *checker = malloc(sizeof *checker);
+    if (!checker)
+        return NULL;
+    *checker = (struct health_checker){.subchannel = subchannel_new(loop, endpoint, NULL),
+                                       .settings = settings,
+                                       .on_change = on_change,
+                                       .argument = argument,
+                                       .next.on_due = check,
+                                       .caller.ops = &ops};
+    if (!checker->subchannel) {
+        free(checker);
+        return NULL;
+    }
+    checker->upstream = upstream_retain(upstream);
+    timer_start(&checker->next, loop, loop_now(loop));
+    return checker;
+}
+
+void health_checker_configure(struct health_checker *checker,
+                              const struct health_check_settings *settings) {
+    struct loop *loop = checker->subchannel->loop;
+    checker->settings = settings;
+    if (!checker->call) /* The interval may have been a long one. */
+        timer_start(&checker->next, loop, loop_now(loop));
+}
+
+void health_checker_refresh(struct health_checker *checker) {
+    if (checker)
+        subchannel_refresh(checker->subchannel);
+}
+
+void health_checker_stop(struct health_checker *checker) {
+    if (!checker)
+        return;
+    checker->settings = NULL;
+    timer_stop(&checker->next);
+    if (checker->call)
+        call_cancel(checker->call);
+    else
+        health_checker_free(checker);
+}

@@ -1,0 +1,149 @@
+#include "rpc/upstream/subchannel_health.h"
+
+#include "rpc/base/log.h"
+#include "rpc/upstream/channel.h"
+
+#include <stdio.h>
+
+enum { MOST_DOUBLINGS = 3, ERROR_WEIGHT = 2, HIGHEST_ERROR_SCORE = 4 };
+
+static bool is_ejected(const struct subchannel *subchannel) {
+    return timer_is_running(&subchannel->health.ejection);
+}
+
+static void reassess(struct subchannel *subchannel) {
+    struct subchannel_health *health = &subchannel->health;
+    bool was_down = health->is_down, was_last_resort = health->is_last_resort;
+    health->is_down = subchannel->is_closed || health->reach != REACH_FINE ||
+                      health->health_status == HEALTH_STATUS_UNHEALTHY;
+    health->is_last_resort = is_ejected(subchannel) || health->is_silent ||
+                             health->health_status == HEALTH_STATUS_UNKNOWN;
+    bool has_improved =
+        !health->is_down && (was_down || (was_last_resort && !health->is_last_resort));
+    if (has_improved && subchannel->channel)
+        channel_notify_watchers(subchannel->channel, subchannel);
+}
+
+/* Ejection. */
+
+static void eject(struct subchannel *subchannel, const struct ejection_settings *settings) {
+    struct subchannel_health *health = &subchannel->health;
+    int64_t time_ns = settings->time_ns << size_min(health->ejections++, MOST_DOUBLINGS);
+    timer_start_in(&health->ejection, subchannel->loop, time_ns);
+    if (endpoint_note_ejected(subchannel->endpoint, true))
+        log_line("%s is ejected for %gs: it failed %zu calls in a row", subchannel->endpoint->label,
+                 (double)time_ns / SECOND, health->outlier.failures);
+    health->outlier.healthy_peer = NULL;
+    reassess(subchannel);
+}
+
+/* Its count of failures stands, so one more ejects it again, if its peers still do better. */
+static void on_ejection_over(struct timer *timer) {
+    struct subchannel *subchannel = CONTAINER_OF(timer, struct subchannel, health.ejection);
+    if (endpoint_note_ejected(subchannel->endpoint, false))
+        log_line("%s is no longer ejected", subchannel->endpoint->label);
+    reassess(subchannel);
+}
+
+static void pardon(struct subchannel *subchannel) {
+    if (is_ejected(subchannel))
+        endpoint_note_ejected(subchannel->endpoint, false);
+    timer_stop(&subchannel->health.ejection);
+    outlier_clear(&subchannel->health.outlier);
+    subchannel->health.ejections = subchannel->health.error_score = 0;
+}
+
+void subchannel_health_note_outcome(struct subchannel *subchannel, enum outcome outcome,
+                                    const struct call_identity *identity) {
+    struct subchannel_health *health = &subchannel->health;
+    if (outcome == OUTCOME_SUCCESS)
+        health->error_score -= health->error_score > 0;
+    else
+        health->error_score =
+            (unsigned)size_min(health->error_score + ERROR_WEIGHT, HIGHEST_ERROR_SCORE);
+    if (outcome != OUTCOME_FAULT) {
+        health->ejections = 0;
+        outlier_note_success(subchannel, identity);
+    } else if (outlier_note_failure(subchannel, *identity) && !is_ejected(subchannel)) {
+        eject(subchannel, &subchannel->channel->subchannel_list->endpoint_set->balance.ejection);
+    }
+}
+
+/* Reachability and fitness. */
+
+static bool is_backend_unreachable(const struct subchannel_health *health) {
+    return health->reach != REACH_FINE && health->reach != REACH_LOCAL_FAILURE;
+}
+
+void subchannel_health_note_unreachable(struct subchannel *subchannel, enum reach reach,
+                                        const char *cause) {
+    struct subchannel_health *health = &subchannel->health;
+    bool is_known = is_backend_unreachable(health);
+    if (reach == REACH_LOCAL_FAILURE && is_known)
+        return;
+    health->reach = reach;
+    if (reach == REACH_LOCAL_FAILURE) {
+        snprintf(health->failure, sizeof health->failure,
+                 "the gateway cannot open a connection (%s)", cause);
+    } else {
+        snprintf(health->failure, sizeof health->failure, "%s", cause);
+        if (!is_known && endpoint_note_unreachable(subchannel->endpoint, true, cause))
+            log_line("%s is down: %s", subchannel->endpoint->label, cause);
+        pardon(subchannel); /* What comes back is a new process. */
+    }
+    reassess(subchannel);
+}
+
+/* Whether this loop is the first to say so, or the last to take it back. */
+static bool set_silent(struct subchannel *subchannel, bool is_silent) {
+    if (subchannel->health.is_silent == is_silent)
+        return false;
+    subchannel->health.is_silent = is_silent;
+    atomic_int *count = &subchannel->endpoint->silent_loops;
+    return subchannel->channel && (is_silent ? ++*count == 1 : --*count == 0);
+}
+
+void subchannel_health_note_silent(struct subchannel *subchannel) {
+    if (set_silent(subchannel, true))
+        log_line("%s is avoided: it does not answer a ping", subchannel->endpoint->label);
+    reassess(subchannel);
+}
+
+void subchannel_health_note_connected(struct subchannel *subchannel) {
+    struct subchannel_health *health = &subchannel->health;
+    if (health->reach == REACH_FINE && !health->is_silent)
+        return;
+    bool is_news = set_silent(subchannel, false);
+    if (is_backend_unreachable(health))
+        is_news = endpoint_note_unreachable(subchannel->endpoint, false, NULL);
+    if (is_news)
+        log_line("%s is up", subchannel->endpoint->label);
+    health->reach = REACH_FINE;
+    subchannel_health_refresh(subchannel);
+}
+
+void subchannel_health_refresh(struct subchannel *subchannel) {
+    struct subchannel_health *health = &subchannel->health;
+    char unused[CAUSE_SIZE];
+    bool has_own_cause = health->reach != REACH_FINE || subchannel->is_closed;
+    if (subchannel->channel)
+        health->health_status =
+            endpoint_health_status(subchannel->endpoint, has_own_cause ? unused : health->failure);
+    reassess(subchannel);
+}
+
+void subchannel_health_init(struct subchannel *subchannel) {
+    subchannel->health.ejection.on_due = on_ejection_over;
+    subchannel_health_refresh(subchannel);
+}
+
+void subchannel_health_close(struct subchannel *subchannel) {
+    struct subchannel_health *health = &subchannel->health;
+    if (is_backend_unreachable(health))
+        endpoint_note_unreachable(subchannel->endpoint, false, NULL);
+    health->reach = REACH_FINE;
+    set_silent(subchannel, false);
+    pardon(subchannel);
+    snprintf(health->failure, sizeof health->failure, "the gateway is stopping");
+    reassess(subchannel);
+}

@@ -1,0 +1,74 @@
+#include "rpc/upstream/upstream.h"
+
+#include <stdlib.h>
+
+struct endpoint_set *endpoint_set_new(const struct balance_settings *balance, size_t capacity) {
+    struct text header = balance->hash_header;
+    size_t size = sizeof(struct endpoint_set) + capacity * sizeof(struct endpoint_entry);
+    struct endpoint_set *endpoint_set = calloc(1, size + header.length);
+    if (!endpoint_set)
+        return NULL;
+    endpoint_set->references = 1;
+    endpoint_set->balance = *balance;
+    if (header.data)
+        endpoint_set->balance.hash_header.data =
+            memcpy((char *)endpoint_set + size, header.data, header.length);
+    return endpoint_set;
+}
+
+bool endpoint_set_equals(const struct endpoint_set *a, const struct endpoint_set *b) {
+    return a->balance.kind == b->balance.kind &&
+           text_equals(a->balance.hash_header, b->balance.hash_header) &&
+           a->balance.ejection.failures == b->balance.ejection.failures &&
+           a->balance.ejection.time_ns == b->balance.ejection.time_ns && a->count == b->count &&
+           memcmp(a->entries, b->entries, a->count * sizeof(struct endpoint_entry)) == 0;
+}
+
+void endpoint_set_release(struct endpoint_set *endpoint_set) {
+    if (!endpoint_set || atomic_fetch_sub(&endpoint_set->references, 1) > 1)
+        return;
+    for (size_t i = 0; i < endpoint_set->count; i++)
+        endpoint_release(endpoint_set->entries[i].endpoint);
+    free(endpoint_set);
+}
+
+struct upstream *upstream_new(const char *name, enum protocol protocol) {
+    size_t size = strlen(name) + 1;
+    struct upstream *upstream = calloc(1, sizeof *upstream + size);
+    if (!upstream)
+        return NULL;
+    upstream->references = 1;
+    upstream->protocol = protocol;
+    pthread_mutex_init(&upstream->shared.lock, NULL);
+    memcpy(upstream->name, name, size);
+    return upstream;
+}
+
+struct upstream *upstream_retain(struct upstream *upstream) {
+    atomic_fetch_add(&upstream->references, 1);
+    return upstream;
+}
+
+void upstream_release(struct upstream *upstream) {
+    if (!upstream || atomic_fetch_sub(&upstream->references, 1) > 1)
+        return;
+    endpoint_set_release(upstream->shared.endpoint_set);
+    pthread_mutex_destroy(&upstream->shared.lock);
+    free(upstream);
+}
+
+void upstream_publish(struct upstream *upstream, struct endpoint_set *endpoint_set) {
+    pthread_mutex_lock(&upstream->shared.lock);
+    struct endpoint_set *previous = upstream->shared.endpoint_set;
+    upstream->shared.endpoint_set = endpoint_set;
+    pthread_mutex_unlock(&upstream->shared.lock);
+    endpoint_set_release(previous);
+}
+
+struct endpoint_set *upstream_endpoint_set(struct upstream *upstream) {
+    pthread_mutex_lock(&upstream->shared.lock);
+    struct endpoint_set *endpoint_set = upstream->shared.endpoint_set;
+    atomic_fetch_add(&endpoint_set->references, 1);
+    pthread_mutex_unlock(&upstream->shared.lock);
+    return endpoint_set;
+}
