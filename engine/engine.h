@@ -4,7 +4,7 @@
 
 #include "engine/devices/driver.h"
 #include "engine/memory/npy.h"
-#include "rpc/base/tally.h"
+#include "rpc/base/counter.h"
 #include "rpc/loop/offload.h"
 
 enum { ENGINE_MOST_DEVICES = 64, ENGINE_MOST_OBJECTS = 100000, OBJECT_NAME_SIZE = 256 };

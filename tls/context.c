@@ -1,4 +1,4 @@
-#include "tls/site.h"
+#include "tls/identity.h"
 
 #include "tls/tickets.h"
 
@@ -12,50 +12,53 @@ enum {
     SERVER_NAME_OFFSET = 5,
 };
 
-const struct tls_site *tls_context_find_site(const struct tls_context *context, const char *host,
-                                             size_t length) {
-    const struct tls_site *found = NULL;
+const struct tls_identity *tls_context_find_identity(const struct tls_context *context,
+                                                     const char *host, size_t length) {
+    const struct tls_identity *found = NULL;
     enum tls_match best = TLS_MATCH_NONE;
     for (size_t i = 0; i < context->count && best != TLS_MATCH_EXACT; i++) {
-        enum tls_match match = tls_names_match_host(&context->sites[i].names, host, length);
+        enum tls_match match = tls_names_match_host(&context->identities[i].names, host, length);
         if (match > best) {
             best = match;
-            found = &context->sites[i];
+            found = &context->identities[i];
         }
     }
     return found;
 }
 
-static bool has_same_trust(const struct tls_site *one, const struct tls_site *other) {
+static bool has_same_trust(const struct tls_identity *one, const struct tls_identity *other) {
     return memcmp(one->trust, other->trust, sizeof one->trust) == 0;
 }
 
 /* OpenSSL holds a certificate for each type of key, and picks one that the client supports. It
  * refuses a second of one type, so the earliest stays. */
-static void offer_too(SSL *ssl, const struct tls_site *site) {
+static void offer_too(SSL *ssl, const struct tls_identity *identity) {
     STACK_OF(X509) *chain = NULL;
-    SSL_CTX_get0_chain_certs(site->openssl, &chain);
+    SSL_CTX_get0_chain_certs(identity->openssl, &chain);
     ERR_set_mark();
-    SSL_use_cert_and_key(ssl, SSL_CTX_get0_certificate(site->openssl),
-                         SSL_CTX_get0_privatekey(site->openssl), chain, false);
+    SSL_use_cert_and_key(ssl, SSL_CTX_get0_certificate(identity->openssl),
+                         SSL_CTX_get0_privatekey(identity->openssl), chain, false);
     ERR_pop_to_mark();
 }
 
 /* `host` is NULL if `site` was chosen for being the first. */
 static void offer_other_key_types(SSL *ssl, const struct tls_context *context,
-                                  const struct tls_site *site, const char *host, size_t length) {
-    enum tls_match match = host ? tls_names_match_host(&site->names, host, length) : TLS_MATCH_NONE;
-    for (const struct tls_site *other = site + 1; other < context->sites + context->count; other++)
-        if (other->key_type != site->key_type && has_same_trust(site, other) &&
+                                  const struct tls_identity *identity, const char *host,
+                                  size_t length) {
+    enum tls_match match =
+        host ? tls_names_match_host(&identity->names, host, length) : TLS_MATCH_NONE;
+    for (const struct tls_identity *other = identity + 1;
+         other < context->identities + context->count; other++)
+        if (other->key_type != identity->key_type && has_same_trust(identity, other) &&
             (host ? tls_names_match_host(&other->names, host, length) == match
-                  : other->covers_first_site))
+                  : other->covers_first_identity))
             offer_too(ssl, other);
 }
 
 /* On the ClientHello, because the server-name callback comes after a session has been resumed. */
-static int choose_site(SSL *ssl, int *alert, void *argument) {
+static int choose_identity(SSL *ssl, int *alert, void *argument) {
     const struct tls_context *context = argument;
-    const struct tls_site *site = NULL;
+    const struct tls_identity *identity = NULL;
     const unsigned char *extension;
     const char *host = NULL;
     size_t length = 0;
@@ -63,20 +66,20 @@ static int choose_site(SSL *ssl, int *alert, void *argument) {
         length > SERVER_NAME_OFFSET) {
         host = (const char *)extension + SERVER_NAME_OFFSET;
         length -= SERVER_NAME_OFFSET;
-        site = tls_context_find_site(context, host, length);
+        identity = tls_context_find_identity(context, host, length);
     }
-    if (!site) {
-        site = &context->sites[0];
+    if (!identity) {
+        identity = &context->identities[0];
         host = NULL;
     }
     /* Switching contexts does not carry the verify mode. */
-    SSL_set_verify(ssl, SSL_CTX_get_verify_mode(site->openssl), NULL);
+    SSL_set_verify(ssl, SSL_CTX_get_verify_mode(identity->openssl), NULL);
     /* A session resumes only under the id that it was made with, so only where its client's
      * certificate would have been accepted. */
-    if (!SSL_set_SSL_CTX(ssl, site->openssl) ||
-        !SSL_set_session_id_context(ssl, site->trust, sizeof site->trust))
+    if (!SSL_set_SSL_CTX(ssl, identity->openssl) ||
+        !SSL_set_session_id_context(ssl, identity->trust, sizeof identity->trust))
         return SSL_CLIENT_HELLO_ERROR;
-    offer_other_key_types(ssl, context, site, host, length);
+    offer_other_key_types(ssl, context, identity, host, length);
     return SSL_CLIENT_HELLO_SUCCESS;
 }
 
@@ -102,7 +105,7 @@ static SSL_TICKET_RETURN judge_ticket(SSL *ssl, SSL_SESSION *session, const unsi
 
 /* Every site needs the callbacks, because OpenSSL asks whichever context is current. */
 static bool prepare_to_serve(struct tls_context *context, SSL_CTX *openssl) {
-    SSL_CTX_set_client_hello_cb(openssl, choose_site, context);
+    SSL_CTX_set_client_hello_cb(openssl, choose_identity, context);
     SSL_CTX_set_alpn_select_cb(openssl, choose_protocol, NULL);
     return SSL_CTX_set_session_ticket_cb(openssl, NULL, judge_ticket, NULL) &&
            tls_tickets_attach(openssl);
@@ -116,8 +119,9 @@ static bool has_alternative_name(const GENERAL_NAMES *names, GENERAL_NAME *wante
 }
 
 /* Addresses count too, since a client that sends no name verifies one of them. */
-static bool has_all_names_of(const struct tls_site *site, const struct tls_site *other) {
-    const X509 *own = sk_X509_value(site->certificates, 0);
+static bool has_all_names_of(const struct tls_identity *identity,
+                             const struct tls_identity *other) {
+    const X509 *own = sk_X509_value(identity->certificates, 0);
     const X509 *others = sk_X509_value(other->certificates, 0);
     GENERAL_NAMES *names = X509_get_ext_d2i(own, NID_subject_alt_name, NULL, NULL);
     GENERAL_NAMES *wanted = X509_get_ext_d2i(others, NID_subject_alt_name, NULL, NULL);
@@ -133,13 +137,14 @@ static bool has_all_names_of(const struct tls_site *site, const struct tls_site 
 /* Whether earlier sites with other CAs take every name of this one, so that its own check of
  * clients would never apply. */
 static bool is_hidden_by_other_trust(const struct tls_context *context,
-                                     const struct tls_site *site) {
+                                     const struct tls_identity *identity) {
     bool has_host = false;
-    for (size_t i = 0; i < site->names.count; i++) {
-        const struct tls_name *name = &site->names.at[i];
-        const struct tls_site *owner =
-            name->is_host ? tls_context_find_site(context, name->text, strlen(name->text)) : NULL;
-        if (owner && has_same_trust(owner, site))
+    for (size_t i = 0; i < identity->names.count; i++) {
+        const struct tls_name *name = &identity->names.at[i];
+        const struct tls_identity *owner =
+            name->is_host ? tls_context_find_identity(context, name->text, strlen(name->text))
+                          : NULL;
+        if (owner && has_same_trust(owner, identity))
             return false;
         has_host |= owner != NULL;
     }
@@ -147,12 +152,12 @@ static bool is_hidden_by_other_trust(const struct tls_context *context,
 }
 
 /* Once every site has been loaded. */
-static bool relate_sites(struct tls_context *context, struct tls_failure *failure) {
+static bool relate_identities(struct tls_context *context, struct tls_failure *failure) {
     for (size_t i = 1; i < context->count; i++) {
-        struct tls_site *site = &context->sites[i];
-        site->covers_first_site = has_all_names_of(site, context->sites);
-        context->has_mixed_trust |= !has_same_trust(site, context->sites);
-        if (is_hidden_by_other_trust(context, site)) {
+        struct tls_identity *identity = &context->identities[i];
+        identity->covers_first_identity = has_all_names_of(identity, context->identities);
+        context->has_mixed_trust |= !has_same_trust(identity, context->identities);
+        if (is_hidden_by_other_trust(context, identity)) {
             *failure = (struct tls_failure){
                 i, TLS_FILE_CERTIFICATE,
                 "an earlier entry has its names and lets in other clients; give both the same "
@@ -163,32 +168,32 @@ static bool relate_sites(struct tls_context *context, struct tls_failure *failur
     return true;
 }
 
-static struct tls_context *context_new(const struct tls_files *sites, size_t count, bool is_server,
-                                       struct tls_failure *failure) {
+static struct tls_context *context_new(const struct tls_files *identities, size_t count,
+                                       bool is_server, struct tls_failure *failure) {
     *failure = (struct tls_failure){.cause = "out of memory"};
-    struct tls_context *context = calloc(1, sizeof *context + count * sizeof *context->sites);
+    struct tls_context *context = calloc(1, sizeof *context + count * sizeof *context->identities);
     if (!context)
         return NULL;
     atomic_init(&context->references, 1);
     context->count = count;
     for (size_t i = 0; i < count; i++) {
-        struct tls_site *site = &context->sites[i];
-        failure->site = i;
-        if (!tls_site_init(site, &sites[i], is_server, failure) ||
-            (is_server && !prepare_to_serve(context, site->openssl))) {
+        struct tls_identity *identity = &context->identities[i];
+        failure->identity = i;
+        if (!tls_identity_init(identity, &identities[i], is_server, failure) ||
+            (is_server && !prepare_to_serve(context, identity->openssl))) {
             tls_context_release(context);
             return NULL;
         }
     }
-    if (relate_sites(context, failure))
+    if (relate_identities(context, failure))
         return context;
     tls_context_release(context);
     return NULL;
 }
 
-struct tls_context *tls_context_new_server(const struct tls_files *sites, size_t count,
+struct tls_context *tls_context_new_server(const struct tls_files *identities, size_t count,
                                            struct tls_failure *failure) {
-    return context_new(sites, count, true, failure);
+    return context_new(identities, count, true, failure);
 }
 
 struct tls_context *tls_context_new_client(const struct tls_files *files,
@@ -206,7 +211,7 @@ void tls_context_release(struct tls_context *context) {
     if (!context || atomic_fetch_sub(&context->references, 1) > 1)
         return;
     for (size_t i = 0; i < context->count; i++)
-        tls_site_fini(&context->sites[i]);
+        tls_identity_fini(&context->identities[i]);
     free(context);
 }
 
@@ -215,7 +220,7 @@ bool tls_context_equals(const struct tls_context *one, const struct tls_context 
         return one == other;
     bool is_same = one->count == other->count;
     for (size_t i = 0; i < one->count && is_same; i++) {
-        const struct tls_site *left = &one->sites[i], *right = &other->sites[i];
+        const struct tls_identity *left = &one->identities[i], *right = &other->identities[i];
         is_same = memcmp(left->chain, right->chain, sizeof left->chain) == 0 &&
                   memcmp(left->trust, right->trust, sizeof left->trust) == 0;
     }
@@ -227,5 +232,6 @@ bool tls_context_admits_alike(const struct tls_context *one, const struct tls_co
         return one == other;
     if (one->has_mixed_trust || other->has_mixed_trust) /* Then the names decide who gets in. */
         return tls_context_equals(one, other);
-    return memcmp(one->sites[0].trust, other->sites[0].trust, sizeof one->sites[0].trust) == 0;
+    return memcmp(one->identities[0].trust, other->identities[0].trust,
+                  sizeof one->identities[0].trust) == 0;
 }

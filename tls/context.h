@@ -18,7 +18,7 @@ enum { TLS_CAUSE_SIZE = 256 };
 
 /* Which file a failure concerns, and what is wrong with it. */
 struct tls_failure {
-    size_t site;
+    size_t identity;
     enum tls_file file;
     char cause[TLS_CAUSE_SIZE];
 };
@@ -29,7 +29,7 @@ struct tls_failure {
  * it asks for, or else the first, and needs a certificate if that site has a `ca`. Of sites that
  * fit equally well and trust the same CAs, it gets one whose type of key it supports. It can resume
  * its session with any context of this process, at a site that trusts the same CAs. */
-struct tls_context *tls_context_new_server(const struct tls_files *sites, size_t count,
+struct tls_context *tls_context_new_server(const struct tls_files *identities, size_t count,
                                            struct tls_failure *failure);
 /* Without a `ca`, it trusts the system's. */
 struct tls_context *tls_context_new_client(const struct tls_files *files,

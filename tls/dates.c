@@ -1,17 +1,17 @@
 #include "tls/dates.h"
 
-#include "tls/site.h"
+#include "tls/identity.h"
 
 #include <string.h>
 #include <time.h>
 
-static const struct tls_site *site_of(struct tls_certificates certificates) {
-    return &certificates.context->sites[certificates.site];
+static const struct tls_identity *identity_of(struct tls_certificates certificates) {
+    return &certificates.context->identities[certificates.identity];
 }
 
 static const STACK_OF(X509) * stack_of(struct tls_certificates certificates) {
-    const struct tls_site *site = site_of(certificates);
-    return certificates.file == TLS_FILE_CA ? site->authorities : site->certificates;
+    const struct tls_identity *identity = identity_of(certificates);
+    return certificates.file == TLS_FILE_CA ? identity->authorities : identity->certificates;
 }
 
 /* Zero for a date that cannot be read. */
@@ -64,8 +64,8 @@ uint64_t tls_earliest_expiry(struct tls_certificates certificates) {
 }
 
 static const unsigned char *digest_of(struct tls_certificates certificates) {
-    const struct tls_site *site = site_of(certificates);
-    return certificates.file == TLS_FILE_CA ? site->trust : site->chain;
+    const struct tls_identity *identity = identity_of(certificates);
+    return certificates.file == TLS_FILE_CA ? identity->trust : identity->chain;
 }
 
 bool tls_certificates_equal(struct tls_certificates one, struct tls_certificates other) {
@@ -73,9 +73,9 @@ bool tls_certificates_equal(struct tls_certificates one, struct tls_certificates
 }
 
 bool tls_certificates_share_a_name(struct tls_certificates one, struct tls_certificates other) {
-    const struct tls_names *names = &site_of(one)->names;
+    const struct tls_names *names = &identity_of(one)->names;
     for (const struct tls_name *name = names->at; name < names->at + names->count; name++)
-        if (name->is_host && tls_names_match_host(&site_of(other)->names, name->text,
+        if (name->is_host && tls_names_match_host(&identity_of(other)->names, name->text,
                                                   strlen(name->text)) != TLS_MATCH_NONE)
             return true;
     return false;

@@ -8,7 +8,7 @@
 /* One file of one site: its chain, or its CAs. */
 struct tls_certificates {
     const struct tls_context *context;
-    size_t site;
+    size_t identity;
     enum tls_file file;
 };
 

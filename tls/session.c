@@ -1,7 +1,7 @@
 #include "tls/session.h"
 
+#include "tls/identity.h"
 #include "tls/reserve.h"
-#include "tls/site.h"
 
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
@@ -70,7 +70,7 @@ static struct tls_session *session_new(struct tls_context *context, tls_emit_fn 
     struct tls_session *session = malloc(sizeof *session);
     if (!session)
         return NULL;
-    *session = (struct tls_session){.ssl = SSL_new(context->sites[0].openssl),
+    *session = (struct tls_session){.ssl = SSL_new(context->identities[0].openssl),
                                     .context = tls_context_retain(context),
                                     .emit = emit,
                                     .argument = argument};
@@ -282,10 +282,10 @@ bool tls_session_has_mixed_trust(const struct tls_session *session) {
 }
 
 bool tls_session_may_ask_for(const struct tls_session *session, const char *host, size_t length) {
-    const struct tls_site *wanted = tls_context_find_site(session->context, host, length);
+    const struct tls_identity *wanted = tls_context_find_identity(session->context, host, length);
     if (!wanted || SSL_CTX_get_verify_mode(wanted->openssl) == SSL_VERIFY_NONE)
         return true;
-    const struct tls_site *own = session->context->sites;
+    const struct tls_identity *own = session->context->identities;
     while (own->openssl != SSL_get_SSL_CTX(session->ssl))
         own++;
     return memcmp(own->trust, wanted->trust, sizeof own->trust) == 0;

@@ -2,8 +2,8 @@
 #include "engine/devices/driver.h"
 #include "engine/devices/failure.h"
 #include "engine/devices/library.h"
+#include "rpc/base/cgroup.h"
 #include "rpc/base/log.h"
-#include "rpc/base/quota.h"
 
 #include <cblas.h>
 #include <errno.h>
@@ -65,7 +65,7 @@ static size_t find_nodes(const struct hwloc *hwloc, hwloc_topology_t topology,
 }
 
 static void share_out(size_t cpus, struct device_facts *found, size_t count) {
-    size_t total = 0, quota = quota_memory();
+    size_t total = 0, quota = cgroup_memory();
     for (size_t i = 0; i < count; i++)
         total += found[i].slots;
     for (size_t i = 0; i < count; i++) {

@@ -35,9 +35,9 @@ static void charge_for_output(struct job *job) {
 
 /* Once it has stopped waiting. */
 static void note_wait(struct job *job) {
-    if (job->own.notes)
-        notes_add_wait(job->own.notes, job->placed_ns, job->waited_until_ns);
-    job->own.notes = NULL;
+    if (job->own.stats)
+        request_stats_add_wait(job->own.stats, job->placed_ns, job->waited_until_ns);
+    job->own.stats = NULL;
 }
 
 /* A job is freed by the last of its report, its release and any notice. */
@@ -166,8 +166,8 @@ void job_set_device(struct job *job, struct text name) {
     *(char *)mempcpy(job->wish, name.data ? name.data : "", name.length) = '\0';
 }
 
-void job_set_notes(struct job *job, struct notes *notes) {
-    job->own.notes = notes;
+void job_set_stats(struct job *job, struct request_stats *stats) {
+    job->own.stats = stats;
 }
 
 void job_set_priority(struct job *job, enum priority priority) {

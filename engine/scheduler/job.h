@@ -51,7 +51,7 @@ void job_set_priority(struct job *job, enum priority priority);
  * budget has no room. */
 MUST_USE bool job_set_client(struct job *job, const struct request *request);
 /* Where to add its wait at a device. Borrowed until on_done, or a release that comes first. */
-void job_set_notes(struct job *job, struct notes *notes);
+void job_set_stats(struct job *job, struct request_stats *stats);
 void job_add_object(struct job *job, struct text name);
 /* Returns `layout->size` bytes to fill, or NULL after a mistake. */
 void *job_add_tensor(struct job *job, const struct layout *layout);

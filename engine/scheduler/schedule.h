@@ -28,7 +28,7 @@ struct job {
 
     struct {
         struct job_owner *owner;
-        struct notes *notes;
+        struct request_stats *stats;
         bool is_submitted, has_reported;
         struct timer patience;
         size_t written, capacity; /* Of a write's buffer. */

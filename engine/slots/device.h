@@ -9,7 +9,7 @@
 #pragma once
 
 #include "engine/slots/queue.h"
-#include "rpc/base/tally.h"
+#include "rpc/base/counter.h"
 #include "rpc/loop/loop.h"
 
 /* Follows "the queue is full", for a call that lost its place. */

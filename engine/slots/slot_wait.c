@@ -34,7 +34,7 @@ static struct subchannel *candidate(const struct slot_wait *self, size_t rank) {
 
 static void forget_ticket(struct slot_wait *self) {
     if (self->ticket)
-        notes_add_wait(self->notes, self->queued_since_ns, loop_now(self->call->loop));
+        request_stats_add_wait(self->stats, self->queued_since_ns, loop_now(self->call->loop));
     self->ticket = NULL;
 }
 
@@ -204,7 +204,7 @@ void slot_wait_init(struct slot_wait *self, struct call *call,
         .was_admitted = attempt->is_repeat,
         .accepts_last_resort = attempt->is_pinned || attempt->subchannel->health.is_last_resort,
         .tried = attempt->tried,
-        .notes = request->notes,
+        .stats = request->stats,
         .watcher = {.rank = admission->rank,
                     .on_change = attempt->is_pinned ? on_pinned_change : on_change}};
 }

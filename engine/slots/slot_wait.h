@@ -18,7 +18,7 @@ struct slot_wait {
     bool is_pinned, was_admitted;
     bool accepts_last_resort;      /* A shunned endpoint will do. */
     struct tried_endpoints *tried; /* Or NULL. Borrowed until the call ends. */
-    struct notes *notes;
+    struct request_stats *stats;
     struct ticket *ticket;
     int64_t queued_since_ns;
     struct connectivity_watcher watcher;

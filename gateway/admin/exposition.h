@@ -1,8 +1,8 @@
 /* Prometheus's text format. A family is opened, and its samples follow. */
 #pragma once
 
+#include "rpc/base/counter.h"
 #include "rpc/base/string.h"
-#include "rpc/base/tally.h"
 
 struct exposition {
     struct string *out;

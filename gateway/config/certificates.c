@@ -18,11 +18,11 @@ void config_each_certificate_file(const struct config *config, certificate_file_
                                   void *argument) {
     for (size_t i = 0; i < config->listeners.count; i++) {
         const struct listener_config *listener = &config->listeners.at[i];
-        for (size_t j = 0; j < listener->sites.count; j++) {
-            const struct site_config *site = &listener->sites.at[j];
+        for (size_t j = 0; j < listener->identities.count; j++) {
+            const struct identity_config *identity = &listener->identities.at[j];
             struct certificate_file file = {.listener = listener,
-                                            .certificates = {listener->tls, .site = j}};
-            visit_files(file, &site->item, &site->files, visit, argument);
+                                            .certificates = {listener->tls, .identity = j}};
+            visit_files(file, &identity->item, &identity->files, visit, argument);
         }
     }
     for (size_t i = 0; i < config->upstreams.count; i++) {
@@ -60,8 +60,8 @@ static bool has_same_place(const struct certificate_file *next,
         strcmp(next->listener->address.text, old->listener->address.text) != 0)
         return false;
     return tls_certificates_share_a_name(next->certificates, old->certificates) ||
-           (next->certificates.site == old->certificates.site &&
-            next->listener->sites.count <= old->listener->sites.count);
+           (next->certificates.identity == old->certificates.identity &&
+            next->listener->identities.count <= old->listener->identities.count);
 }
 
 static void note_predecessor(const struct certificate_file *old, void *argument) {

@@ -35,7 +35,7 @@ struct config_address {
     struct location location;
 };
 
-struct site_config {
+struct identity_config {
     struct config_item item;
     struct tls_files files;
 };
@@ -43,7 +43,7 @@ struct site_config {
 struct listener_config {
     struct config_item item;
     struct config_address address;
-    CONFIG_LIST(struct site_config) sites;
+    CONFIG_LIST(struct identity_config) identities;
     struct tls_context *tls; /* Made of the sites; NULL if there are none. */
 };
 

@@ -15,7 +15,7 @@
 static const struct option listener_options[] = {
     {"address", offsetof(struct listener_config, address), parse_address, .is_required = true,
      .help = "HOST:PORT, \"[IPV6]:PORT\" or unix:PATH. Port 0 lets the kernel choose."},
-    {"tls", offsetof(struct listener_config, sites), .section = &listener_tls_section,
+    {"tls", offsetof(struct listener_config, identities), .section = &listener_tls_section,
      .shape = SHAPE_LIST, .help = "Serve TLS 1.2 and 1.3, with ALPN. Of several, SNI chooses one."},
 };
 static const struct section listener = {"a listener", "- address: 127.0.0.1:8080",

@@ -11,16 +11,16 @@ enum { LONGEST_HOST_NAME = 253 };
 /* Certificates. */
 
 static const struct option listener_tls_options[] = {
-    {"cert", offsetof(struct site_config, files.cert), parse_path, .is_required = true,
+    {"cert", offsetof(struct identity_config, files.cert), parse_path, .is_required = true,
      .help = "The certificate chain, in PEM."},
-    {"key", offsetof(struct site_config, files.key), parse_path, .is_required = true,
+    {"key", offsetof(struct identity_config, files.key), parse_path, .is_required = true,
      .help = "Its private key, in PEM, with no passphrase."},
-    {"client_ca", offsetof(struct site_config, files.ca), parse_path,
+    {"client_ca", offsetof(struct identity_config, files.ca), parse_path,
      .help = "Let in only clients with a certificate from one of these CAs, in PEM."},
 };
 const struct section listener_tls_section = {"a listener's tls",
                                              "tls: {cert: server.pem, key: server.key}",
-                                             OPTIONS(struct site_config, listener_tls_options)};
+                                             OPTIONS(struct identity_config, listener_tls_options)};
 
 static bool is_half_an_identity(const struct tls_files *files) {
     return !files->cert != !files->key;
@@ -77,22 +77,22 @@ static void report_failure(struct loader *loader, const struct config_item *item
 
 void check_listener(struct loader *loader, void *item) {
     struct listener_config *listener = item;
-    unsigned line = config_line(item, &listener->sites);
+    unsigned line = config_line(item, &listener->identities);
     if (!line)
         return;
-    if (listener->sites.count == 0) {
+    if (listener->identities.count == 0) {
         loader_error(loader, line, "tls lacks \"cert\" and \"key\"; add them, as in `%s`",
                      listener_tls_section.example);
         return;
     }
-    struct tls_files *files = loader_allocate(loader, listener->sites.count, sizeof *files);
-    for (size_t i = 0; i < listener->sites.count; i++)
-        files[i] = listener->sites.at[i].files;
+    struct tls_files *files = loader_allocate(loader, listener->identities.count, sizeof *files);
+    for (size_t i = 0; i < listener->identities.count; i++)
+        files[i] = listener->identities.at[i].files;
     struct tls_failure failure;
-    listener->tls = tls_context_new_server(files, listener->sites.count, &failure);
-    const struct site_config *site = &listener->sites.at[failure.site];
+    listener->tls = tls_context_new_server(files, listener->identities.count, &failure);
+    const struct identity_config *identity = &listener->identities.at[failure.identity];
     if (!listener->tls)
-        report_failure(loader, &site->item, &site->files, "client_ca", &failure);
+        report_failure(loader, &identity->item, &identity->files, "client_ca", &failure);
 }
 
 static bool is_same_path(const char *one, const char *other) {
@@ -148,8 +148,8 @@ const struct section auth_section = {"auth", "auth: {bearer_tokens_file: tokens.
 
 static bool asks_for_certificates(const struct config *config) {
     for (size_t i = 0; i < config->listeners.count; i++)
-        for (size_t j = 0; j < config->listeners.at[i].sites.count; j++)
-            if (config->listeners.at[i].sites.at[j].files.ca)
+        for (size_t j = 0; j < config->listeners.at[i].identities.count; j++)
+            if (config->listeners.at[i].identities.at[j].files.ca)
                 return true;
     return false;
 }

@@ -1,7 +1,7 @@
 #include "gateway/config/values.h"
 
 #include "gateway/config/spelling.h"
-#include "rpc/base/quota.h"
+#include "rpc/base/cgroup.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -118,7 +118,7 @@ void parse_count_or_any(struct loader *loader, struct value value, void *out) {
 
 void parse_workers(struct loader *loader, struct value value, void *out) {
     if (strcasecmp(value.text, "auto") == 0)
-        *(size_t *)out = size_min(quota_cpus(), value.option->max);
+        *(size_t *)out = size_min(cgroup_cpus(), value.option->max);
     else
         read_count(loader, value, ", or auto", out);
 }

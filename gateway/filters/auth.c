@@ -1,6 +1,6 @@
 #include "gateway/filters/auth.h"
 
-#include "rpc/transport/origin.h"
+#include "rpc/transport/downstream_info.h"
 
 #include <stdlib.h>
 
@@ -15,7 +15,7 @@ static struct text bearer_token_in(struct text value) {
 }
 
 struct credentials credentials_of(const struct request *request) {
-    struct credentials credentials = {request->origin, request->consumed_token,
+    struct credentials credentials = {request->downstream, request->consumed_token,
                                       request->has_consumed_token};
     for (size_t i = request->headers.count; i--;) {
         const struct header *field = &request->headers.fields[i];
@@ -44,8 +44,8 @@ void auth_withhold(struct request *request, const struct token_set *tokens) {
 enum judgement { ALLOWED, LACKS_TOKEN, HAS_WRONG_TOKEN, LACKS_CERTIFICATE, HAS_WRONG_NAME };
 
 static enum judgement judge_certificate(const struct auth_config *auth,
-                                        const struct origin *origin) {
-    struct tls_session *session = origin ? origin->socket->tls : NULL;
+                                        const struct downstream_info *downstream) {
+    struct tls_session *session = downstream ? downstream->socket->tls : NULL;
     const struct tls_names *names = session ? tls_session_client_names(session) : NULL;
     if (!names)
         return LACKS_CERTIFICATE;
@@ -58,7 +58,7 @@ static enum judgement judge_certificate(const struct auth_config *auth,
 /* The certificate first, so that a stranger cannot try out tokens. */
 static enum judgement judge(const struct auth_config *auth, const struct credentials *credentials) {
     enum judgement judgement =
-        auth->client_names.count ? judge_certificate(auth, credentials->origin) : ALLOWED;
+        auth->client_names.count ? judge_certificate(auth, credentials->downstream) : ALLOWED;
     if (judgement != ALLOWED || !auth->tokens_file)
         return judgement;
     if (!credentials->has_token)

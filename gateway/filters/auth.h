@@ -5,7 +5,7 @@
 
 /* What a caller has shown. A plain value, usable until the caller's call has ended. */
 struct credentials {
-    const struct origin *origin; /* Or NULL. */
+    const struct downstream_info *downstream; /* Or NULL. */
     struct token_digest token;
     bool has_token;
 };

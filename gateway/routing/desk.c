@@ -8,9 +8,9 @@ static struct call *desk_open(struct service *service, struct request *request,
     return router ? router_open(router, request, caller) : NULL;
 }
 
-static void on_refusal_done(struct witness *witness, const struct request *request,
+static void on_refusal_done(struct request_observer *observer, const struct request *request,
                             const struct status *status) {
-    const struct meter *meter = &CONTAINER_OF(witness, struct desk, witness)->unrouted;
+    const struct meter *meter = &CONTAINER_OF(observer, struct desk, observer)->unrouted;
     meter_start(meter);
     meter_finish(meter, request, status);
 }
@@ -19,7 +19,7 @@ void desk_init(struct desk *desk, struct loop *loop, size_t index, struct log_wr
     *desk = (struct desk){.service.open = desk_open,
                           .channel_pool.loop = loop,
                           .index = index,
-                          .witness.on_done = on_refusal_done};
+                          .observer.on_done = on_refusal_done};
     access_log_init(&desk->access_log, access_log, loop);
 }
 
@@ -43,7 +43,7 @@ bool desk_switch(struct desk *desk) {
     desk->router = desk->next_router;
     desk->next_router = NULL;
     desk->unrouted = meter_of(plan->ledger, NULL, desk->index, &desk->access_log);
-    desk->service.witness = &desk->witness;
+    desk->service.observer = &desk->observer;
     desk->service.header_size = plan->config->limits.header_size;
     desk->service.streams = (uint32_t)plan->config->limits.streams;
     desk->service.handshake_timeout_ns = plan->config->limits.handshake_timeout_ns;

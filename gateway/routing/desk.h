@@ -17,8 +17,9 @@ struct desk {
 
     size_t index; /* The reactor's. */
     struct access_log access_log;
-    struct witness witness; /* For requests that are refused before they reach a router. */
-    struct meter unrouted;  /* Its account passes from plan to plan. */
+    struct request_observer
+        observer;          /* For requests that are refused before they reach a router. */
+    struct meter unrouted; /* Its account passes from plan to plan. */
 };
 
 void desk_init(struct desk *desk, struct loop *loop, size_t index, struct log_writer *access_log);

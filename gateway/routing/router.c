@@ -141,7 +141,7 @@ struct call *router_open(struct router *router, struct request *request, struct 
     bool is_routed = router_find(router, request, &destination);
     size_t index =
         destination.route ? (size_t)(destination.route - config->routes.at) : config->routes.count;
-    request->witness = &router->berths[index].witness;
+    request->observer = &router->berths[index].observer;
     router->references++;
     meter_start(&router->berths[index].meter);
     if (!is_routed)
@@ -161,9 +161,9 @@ struct call *router_open(struct router *router, struct request *request, struct 
 
 /* Starting and ending. */
 
-static void on_call_done(struct witness *witness, const struct request *request,
+static void on_call_done(struct request_observer *observer, const struct request *request,
                          const struct status *status) {
-    struct berth *berth = CONTAINER_OF(witness, struct berth, witness);
+    struct berth *berth = CONTAINER_OF(observer, struct berth, observer);
     meter_finish(&berth->meter, request, status);
     router_release(berth->router);
 }

@@ -5,7 +5,7 @@
 
 /* What a request is bound to until its call is done. */
 struct berth {
-    struct witness witness;
+    struct request_observer observer;
     struct router *router;
     struct meter meter;
 };

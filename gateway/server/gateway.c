@@ -2,8 +2,8 @@
 
 #include "gateway/server/reload.h"
 #include "rpc/base/budget.h"
+#include "rpc/base/cgroup.h"
 #include "rpc/base/log.h"
-#include "rpc/base/quota.h"
 #include "tls/tickets.h"
 
 #include <errno.h>
@@ -148,7 +148,7 @@ static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t work
                                 .drain_timeout.on_due = on_drain_timeout,
                                 .ticket_sweep.on_due = sweep_ticket_keys};
     sweep_ticket_keys(&gateway->ticket_sweep);
-    if (!(gateway->engine = engine_new(engine_drivers, quota_cpus())) ||
+    if (!(gateway->engine = engine_new(engine_drivers, cgroup_cpus())) ||
         !listen_for_signals(gateway))
         return false;
     if (!gateway->reactors || !gateway->access_log ||

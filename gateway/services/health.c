@@ -3,22 +3,22 @@
 #include "gateway/services/local.h"
 
 #include "engine/messages.h"
-#include "rpc/grpc/responder.h"
+#include "rpc/grpc/server_call.h"
 
 #include <stdlib.h>
 
 enum { LARGEST_REQUEST = 4096 };
 
 struct health {
-    struct responder responder;
+    struct server_call server_call;
     struct router *router;
     bool is_watch, has_message;
     struct string service;
     struct link link; /* In the desk's watches, once it has been answered. */
 };
 
-static struct health *health_of(struct responder *responder) {
-    return CONTAINER_OF(responder, struct health, responder);
+static struct health *health_of(struct server_call *server_call) {
+    return CONTAINER_OF(server_call, struct health, server_call);
 }
 
 static bool is_routed(const struct config *config, struct text service) {
@@ -35,46 +35,46 @@ static bool is_routed(const struct config *config, struct text service) {
 static void reply(struct health *self, enum serving serving) {
     struct string response = {0};
     wire_add_varint(&response, HEALTH_RESPONSE_STATUS, serving);
-    responder_reply(&self->responder, &response);
+    server_call_reply(&self->server_call, &response);
 }
 
 static void end_watch(struct health *self) {
     reply(self, HEALTH_NOT_SERVING);
-    call_fail(&self->responder.call, RPC_UNAVAILABLE, "the gateway is stopping");
+    call_fail(&self->server_call.call, RPC_UNAVAILABLE, "the gateway is stopping");
 }
 
-static void refuse_count(struct responder *responder) {
-    call_fail(&responder->call, RPC_UNIMPLEMENTED, "a health check takes one request message");
+static void refuse_count(struct server_call *server_call) {
+    call_fail(&server_call->call, RPC_UNIMPLEMENTED, "a health check takes one request message");
 }
 
-static void on_message(struct responder *responder, struct text request) {
-    struct health *self = health_of(responder);
+static void on_message(struct server_call *server_call, struct text request) {
+    struct health *self = health_of(server_call);
     struct text service;
     struct status status = message_find_bytes(request, HEALTH_REQUEST_SERVICE, &service);
     if (service.length)
         string_add(&self->service, service);
     if (status.code != RPC_OK)
-        call_end(&responder->call, status);
+        call_end(&server_call->call, status);
     else if (self->has_message)
-        refuse_count(responder);
+        refuse_count(server_call);
     else if (self->service.is_broken)
-        call_fail_to_hold(&responder->call);
+        call_fail_to_hold(&server_call->call);
     self->has_message = true;
 }
 
-static void on_end(struct responder *responder) {
-    struct health *self = health_of(responder);
+static void on_end(struct server_call *server_call) {
+    struct health *self = health_of(server_call);
     struct router *router = self->router;
     struct text service = string_text(&self->service);
     bool is_known = is_routed(router->plan->config, service);
     if (!self->has_message) {
-        refuse_count(responder);
+        refuse_count(server_call);
     } else if (!self->is_watch && !is_known) {
-        call_fail(&responder->call, RPC_NOT_FOUND, "no route leads to the service \"%.*s\"",
+        call_fail(&server_call->call, RPC_NOT_FOUND, "no route leads to the service \"%.*s\"",
                   TEXT_ARGS(service));
     } else if (!self->is_watch) {
         reply(self, router->desk->is_draining ? HEALTH_NOT_SERVING : HEALTH_SERVING);
-        call_end(&responder->call, (struct status){0});
+        call_end(&server_call->call, (struct status){0});
     } else if (router->desk->is_draining) {
         end_watch(self);
     } else {
@@ -84,24 +84,24 @@ static void on_end(struct responder *responder) {
 }
 
 static void health_free(struct call *call) {
-    struct health *self = CONTAINER_OF(call, struct health, responder.call);
+    struct health *self = CONTAINER_OF(call, struct health, server_call.call);
     link_remove(&self->link);
-    responder_fini(&self->responder);
+    server_call_fini(&self->server_call);
     string_fini(&self->service);
     free(self);
 }
 
 static struct call *health_new(struct router *router, const struct request *request,
                                struct caller *caller, bool is_watch) {
-    static const struct call_ops call_ops = {RESPONDER_OPS, .free = health_free};
-    static const struct responder_ops ops = {.on_message = on_message, .on_end = on_end};
+    static const struct call_ops call_ops = {SERVER_CALL_OPS, .free = health_free};
+    static const struct server_call_ops ops = {.on_message = on_message, .on_end = on_end};
     struct health *self = malloc(sizeof *self);
     if (!self)
         return NULL;
     *self = (struct health){.router = router, .is_watch = is_watch};
-    responder_init(&self->responder, &call_ops, &ops, router->loop, request, LARGEST_REQUEST,
-                   caller);
-    return &self->responder.call;
+    server_call_init(&self->server_call, &call_ops, &ops, router->loop, request, LARGEST_REQUEST,
+                     caller);
+    return &self->server_call.call;
 }
 
 struct call *health_check_new(struct router *router, struct request *request,

@@ -92,28 +92,28 @@ static void add_request(struct string *line, const struct request *request) {
 }
 
 static void add_outcome(struct string *line, const struct access_entry *entry) {
-    const struct notes *notes = entry->request->notes;
+    const struct request_stats *stats = entry->request->stats;
     const char *endpoint = entry->status->endpoint;
     add_text(line, KEY("route"), entry->route, SHORT_TEXT_SIZE);
     add_text(line, KEY("upstream"), entry->upstream, SHORT_TEXT_SIZE);
     add_text(line, KEY("endpoint"), text_of(endpoint ? endpoint : ""), SHORT_TEXT_SIZE);
     add_text(line, KEY("code"), text_of(rpc_code_name(entry->code)), SHORT_TEXT_SIZE);
-    if (notes->http_status && (!entry->request->is_grpc || notes->http_status != 200))
-        add_number(line, KEY("http_status"), notes->http_status);
+    if (stats->http_status && (!entry->request->is_grpc || stats->http_status != 200))
+        add_number(line, KEY("http_status"), stats->http_status);
     add_text(line, KEY("message"), status_message(entry->status), LONG_TEXT_SIZE);
-    if (notes->total) {
-        add_number(line, TEXT(",\"coverage\":\""), notes->succeeded);
-        add_number(line, TEXT("/"), notes->total);
+    if (stats->total) {
+        add_number(line, TEXT(",\"coverage\":\""), stats->succeeded);
+        add_number(line, TEXT("/"), stats->total);
         string_add(line, TEXT("\""));
     }
-    if (notes->retries)
-        add_number(line, KEY("retries"), notes->retries);
-    if (notes->hedges)
-        add_number(line, KEY("hedges"), notes->hedges);
+    if (stats->retries)
+        add_number(line, KEY("retries"), stats->retries);
+    if (stats->hedges)
+        add_number(line, KEY("hedges"), stats->hedges);
     add_milliseconds(line, KEY("duration_ms"), entry->now_ns - entry->request->arrival_ns);
-    add_milliseconds(line, KEY("queue_ms"), notes->queued_ns);
-    add_number(line, KEY("request_bytes"), notes->request_bytes);
-    add_number(line, KEY("reply_bytes"), notes->reply_bytes);
+    add_milliseconds(line, KEY("queue_ms"), stats->queued_ns);
+    add_number(line, KEY("request_bytes"), stats->request_bytes);
+    add_number(line, KEY("reply_bytes"), stats->reply_bytes);
 }
 
 void access_log_add(struct access_log *log, const struct access_entry *entry) {

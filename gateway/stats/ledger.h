@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gateway/config/config.h"
-#include "rpc/base/tally.h"
+#include "rpc/base/counter.h"
 
 /* The account of the calls that no route took. No `match` can be spelled so. */
 #define UNROUTED "unrouted"

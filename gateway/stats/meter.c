@@ -39,24 +39,24 @@ static enum rpc_code code_of_http_reply(unsigned http_status) {
     }
 }
 
-static enum fanout_outcome outcome_of(const struct notes *notes, enum rpc_code code) {
-    return code != RPC_OK ? FANOUT_FAILED : notes->is_degraded ? FANOUT_DEGRADED : FANOUT_COMPLETE;
+static enum fanout_outcome outcome_of(const struct request_stats *stats, enum rpc_code code) {
+    return code != RPC_OK ? FANOUT_FAILED : stats->is_degraded ? FANOUT_DEGRADED : FANOUT_COMPLETE;
 }
 
 void meter_finish(const struct meter *meter, const struct request *request,
                   const struct status *status) {
-    const struct notes *notes = request->notes;
+    const struct request_stats *stats = request->stats;
     int64_t now_ns = loop_now(meter->log->loop);
     enum rpc_code code =
-        status->code == RPC_OK ? code_of_http_reply(notes->http_status) : status->code;
+        status->code == RPC_OK ? code_of_http_reply(stats->http_status) : status->code;
     counter_add(&meter->page->codes[code], 1);
     histogram_note(&meter->page->duration, now_ns - request->arrival_ns);
-    if (notes->retries || notes->hedges) {
-        counter_add(&meter->page->retries, notes->retries);
-        counter_add(&meter->page->hedges, notes->hedges);
+    if (stats->retries || stats->hedges) {
+        counter_add(&meter->page->retries, stats->retries);
+        counter_add(&meter->page->hedges, stats->hedges);
     }
-    if (notes->total)
-        counter_add(&meter->page->fanouts[outcome_of(notes, code)], 1);
+    if (stats->total)
+        counter_add(&meter->page->fanouts[outcome_of(stats, code)], 1);
     if (log_writer_is_on(meter->log->writer))
         access_log_add(meter->log, &(struct access_entry){request, status, code, meter->route,
                                                           meter->upstream, now_ns});

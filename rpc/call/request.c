@@ -123,7 +123,7 @@ struct status request_init(struct request *request, struct headers head, struct 
                                 .account = usage ? usage->account : NULL,
                                 .usage = usage,
                                 .is_bodyless = is_bodyless,
-                                .notes = &request->own_notes};
+                                .stats = &request->own_stats};
     struct directives directives = request_index(request);
     struct status status = check_path(request);
     if (status.code == RPC_OK)
@@ -180,8 +180,8 @@ struct status request_derive(struct request *request, const struct request *pare
                                 .deadline_ns = parent->deadline_ns,
                                 .account = parent->account,
                                 .usage = parent->usage,
-                                .origin = parent->origin,
-                                .notes = parent->notes,
+                                .downstream = parent->downstream,
+                                .stats = parent->stats,
                                 .consumed_token = parent->consumed_token,
                                 .has_consumed_token = parent->has_consumed_token};
     struct headers *head = &request->headers;

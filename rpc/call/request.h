@@ -2,20 +2,20 @@
  * the struct, without ever finishing the copy, to lend one with another deadline. */
 #pragma once
 
-#include "rpc/call/notes.h"
+#include "rpc/call/request_stats.h"
 #include "rpc/call/status.h"
 #include "rpc/loop/loop.h"
 
 struct request;
 
 /* Embedded by whoever must know how a client's request ended. */
-struct witness {
+struct request_observer {
     /* Once, when its call is done. That call is freed later in the same turn. */
-    void (*on_done)(struct witness *witness, const struct request *request,
+    void (*on_done)(struct request_observer *observer, const struct request *request,
                     const struct status *status);
 };
 
-struct origin;
+struct downstream_info;
 struct call_usage;
 
 /* Stands for a bearer token: see gateway/config/tokens.h. */
@@ -24,8 +24,8 @@ struct token_digest {
 };
 
 struct request {
-    struct witness *witness; /* A service may set it, when it opens the call. */
-    struct headers headers;  /* To forward. grpc-timeout is not among them: see `deadline_ns`. */
+    struct request_observer *observer; /* A service may set it, when it opens the call. */
+    struct headers headers; /* To forward. grpc-timeout is not among them: see `deadline_ns`. */
     /* The body's, which are set before the half-close. NULL for a derived request or our own. */
     const struct headers *trailers;
     struct text method, host;
@@ -38,7 +38,7 @@ struct request {
     struct call_usage *usage;
     size_t charge; /* Taken from the budget, for its headers. */
     /* NULL for a request of the gateway's own. Usable only until the client's call has ended. */
-    const struct origin *origin;
+    const struct downstream_info *downstream;
     struct token_digest consumed_token; /* Which is no longer among the headers. */
     bool has_consumed_token;
     bool is_grpc;
@@ -46,8 +46,8 @@ struct request {
     bool has_encoded_slash; /* In its path. */
     bool is_bodyless;       /* The head was the whole request. The call is still half-closed. */
     bool expects_continue;
-    struct notes *notes; /* Those of the request that request_init made. */
-    struct notes own_notes;
+    struct request_stats *stats; /* Those of the request that request_init made. */
+    struct request_stats own_stats;
 };
 
 /* Takes a head in HTTP/2's form. A failure is the status to refuse the request with; the request

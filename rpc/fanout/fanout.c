@@ -95,10 +95,10 @@ static void on_verdict(struct container *container, struct status *status) {
     }
     if (status->code == RPC_OK)
         merge_finish(&self->merge, status);
-    struct notes *notes = self->request.notes;
-    notes->succeeded = report.sum.succeeded;
-    notes->total = report.sum.total;
-    notes->is_degraded |= coverage_is_degraded(&report, container->rules.policy);
+    struct request_stats *stats = self->request.stats;
+    stats->succeeded = report.sum.succeeded;
+    stats->total = report.sum.total;
+    stats->is_degraded |= coverage_is_degraded(&report, container->rules.policy);
     coverage_write(&report, container->rules.policy, status);
 }
 

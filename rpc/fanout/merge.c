@@ -2,7 +2,7 @@
 
 #include "rpc/base/memory.h"
 #include "rpc/call/metadata.h"
-#include "rpc/grpc/pacer.h"
+#include "rpc/grpc/pausable_call.h"
 #include "rpc/grpc/stream.h"
 
 struct reply {
@@ -70,7 +70,7 @@ void merge_on_head(struct merge *merge, struct member *member, const struct head
         reply->reader.encoding = grpc_encoding_of(head);
         headers_add_all(&reply->head, head);
         if (reply->reader.encoding == GRPC_ENCODING_ZLIB)
-            member->call = pacer_insert(member->call, request);
+            member->call = pausable_call_insert(member->call, request);
     }
     if (merge->kind == MERGE_STREAM && !merge->has_head)
         deliver_head(merge, reply);

@@ -126,7 +126,7 @@ static void on_delay_over(struct timer *timer) {
     const struct request *request =
         is_worth_it ? retry_state_next_request(retries, &self->copy) : NULL;
     retries->tried.is_strict = true;
-    retries->request->notes->hedges += request != NULL;
+    retries->request->stats->hedges += request != NULL;
     if (request)
         launch(&self->legs[SECOND_LEG], request);
     if (!self->legs[SECOND_LEG].attempt)

@@ -81,7 +81,7 @@ static bool decide_to_retry(struct retry *self, const struct headers *metadata) 
     if (resume_ns >= self->retries.request->deadline_ns || !retry_state_take_budget(&self->retries))
         return false;
     self->resume_ns = resume_ns;
-    self->retries.request->notes->retries++;
+    self->retries.request->stats->retries++;
     return true;
 }
 

@@ -11,37 +11,37 @@ enum { SMALL_MESSAGE_SIZE = (64 << 10) + GRPC_PREFIX_SIZE };
 bool frontend_init(struct frontend *frontend, const struct frontend_ops *ops, struct socket *socket,
                    struct service *service) {
     *frontend = (struct frontend){.ops = ops, .service = service};
-    origin_init(&frontend->origin, socket);
+    downstream_info_init(&frontend->downstream, socket);
     bool has_account = client_usage_init(&frontend->usage, socket->loop);
     socket_set_account(socket, frontend->usage.account);
     return has_account;
 }
 
 void frontend_fini(struct frontend *frontend) {
-    socket_set_account(frontend->origin.socket, NULL);
+    socket_set_account(frontend->downstream.socket, NULL);
     client_usage_fini(&frontend->usage);
 }
 
 void exchange_open(struct exchange *exchange, struct frontend *frontend, struct headers head,
                    bool is_bodyless, struct status refusal,
                    void (*evict)(struct call_usage *usage, struct status status)) {
-    const struct origin *origin = &frontend->origin;
+    const struct downstream_info *downstream = &frontend->downstream;
     struct service *service = frontend->service;
     struct request *request = &exchange->request;
-    struct loop *loop = origin->socket->loop;
+    struct loop *loop = downstream->socket->loop;
     exchange->is_over_budget = !usage_init(&exchange->usage, &frontend->usage, evict);
     exchange->trailers = (struct headers){0};
     exchange->is_grpc_reply = false;
     exchange->reply_framing = (struct grpc_framing){0};
     exchange->unfinished = (struct buffer){.account = exchange->usage.account};
-    origin_stamp(origin, &head);
+    downstream_info_stamp(downstream, &head);
     struct status fault = request_init(request, head, loop, is_bodyless, &exchange->usage);
     usage_note_request_head(&exchange->usage, request);
-    request->origin = origin;
+    request->downstream = downstream;
     request->trailers = &exchange->trailers;
     if (fault.code == RPC_OK)
-        fault = origin_check_host(origin, request->host);
-    request->witness = service->witness;
+        fault = downstream_info_check_host(downstream, request->host);
+    request->observer = service->observer;
     if (refusal.code == RPC_OK)
         refusal = status_take(&fault);
     status_fini(&fault);
@@ -64,7 +64,7 @@ bool exchange_send(struct exchange *exchange, struct slice data) {
     if (!exchange->call || call_has_ended(exchange->call))
         return false;
     usage_note_request_data(&exchange->usage, data);
-    exchange->request.notes->request_bytes += data.length;
+    exchange->request.stats->request_bytes += data.length;
     call_send(exchange->call, data);
     return true;
 }
@@ -91,9 +91,9 @@ void exchange_half_close(struct exchange *exchange) {
 void exchange_note_head(struct exchange *exchange, const struct headers *head) {
     bool is_plain = head == &grpc_plain_head;
     if (is_plain)
-        exchange->request.notes->http_status = 200;
+        exchange->request.stats->http_status = 200;
     else
-        notes_see_head(exchange->request.notes, head);
+        request_stats_note_head(exchange->request.stats, head);
     usage_note_reply_start(&exchange->usage, false);
     exchange->is_grpc_reply =
         exchange->request.is_grpc &&
@@ -120,7 +120,7 @@ bool exchange_relay(struct exchange *exchange, struct slice data, struct buffer 
     struct slice ready = slice_take(&data, data.length - unfinished);
     if (ready.length) {
         size_t length = exchange->unfinished.length + ready.length;
-        exchange->request.notes->reply_bytes += length;
+        exchange->request.stats->reply_bytes += length;
         usage_note_reply_start(&exchange->usage, true);
         usage_note_reply_data(&exchange->usage, length);
         buffer_splice(out, &exchange->unfinished);
@@ -145,14 +145,14 @@ void exchange_close(struct exchange *exchange, struct status *status) {
         status->endpoint = endpoint;
     }
     buffer_clear(&exchange->unfinished);
-    struct notes *notes = request->notes;
-    if (!notes->http_status && status->is_relayed)
-        notes_see_head(notes, &status->trailers);
-    else if (!notes->http_status && !request->is_grpc)
-        notes->http_status =
+    struct request_stats *stats = request->stats;
+    if (!stats->http_status && status->is_relayed)
+        request_stats_note_head(stats, &status->trailers);
+    else if (!stats->http_status && !request->is_grpc)
+        stats->http_status =
             status->http_status ? status->http_status : (uint16_t)rpc_code_to_http(status->code);
-    if (request->witness)
-        request->witness->on_done(request->witness, request, status);
+    if (request->observer)
+        request->observer->on_done(request->observer, request, status);
 }
 
 struct status frontend_head_too_large(size_t header_size) {
@@ -163,44 +163,45 @@ struct status frontend_head_too_large(size_t header_size) {
     return status;
 }
 
-static void end_grpc(struct ending *ending, const struct status *status, bool has_head) {
+static void end_grpc(struct response_end *end, const struct status *status, bool has_head) {
     bool has_metadata = status->message || status->trailers.count || status->trailers.is_broken;
     if (has_head && status->code == RPC_OK && !has_metadata) {
-        ending->block = grpc_plain_success;
+        end->block = grpc_plain_success;
         return;
     }
     if (!has_head)
-        headers_add_all(&ending->block, &grpc_plain_head);
-    grpc_add_status(&ending->block, status);
-    headers_add_all(&ending->block, &status->trailers);
+        headers_add_all(&end->block, &grpc_plain_head);
+    grpc_add_status(&end->block, status);
+    headers_add_all(&end->block, &status->trailers);
 }
 
-static void end_http(struct ending *ending, const struct request *request,
+static void end_http(struct response_end *end, const struct request *request,
                      const struct status *status) {
-    json_add_error(&ending->body, status, NULL);
-    string_add(&ending->body, TEXT("\n"));
-    json_add_head(&ending->block, status, TEXT("application/json"));
-    headers_add_number(&ending->block, TEXT("content-length"), ending->body.length);
-    json_add_metadata(&ending->block, &status->trailers);
+    json_add_error(&end->body, status, NULL);
+    string_add(&end->body, TEXT("\n"));
+    json_add_head(&end->block, status, TEXT("application/json"));
+    headers_add_number(&end->block, TEXT("content-length"), end->body.length);
+    json_add_metadata(&end->block, &status->trailers);
     if (text_equals(request->method, TEXT("HEAD")))
-        ending->body.length = 0;
+        end->body.length = 0;
 }
 
-struct ending ending_new(const struct request *request, struct status *status, bool has_head) {
-    struct ending ending = {0};
+struct response_end response_end_new(const struct request *request, struct status *status,
+                                     bool has_head) {
+    struct response_end end = {0};
     if (status->is_relayed)
-        ending.block = headers_take(&status->trailers);
+        end.block = headers_take(&status->trailers);
     else if (request->is_grpc)
-        end_grpc(&ending, status, has_head);
+        end_grpc(&end, status, has_head);
     else if (!has_head)
-        end_http(&ending, request, status);
+        end_http(&end, request, status);
     else
-        ending.is_abort = status->code != RPC_OK;
-    ending.is_abort |= ending.block.is_broken || ending.body.is_broken;
-    return ending;
+        end.is_abort = status->code != RPC_OK;
+    end.is_abort |= end.block.is_broken || end.body.is_broken;
+    return end;
 }
 
-void ending_fini(struct ending *ending) {
-    headers_fini(&ending->block);
-    string_fini(&ending->body);
+void response_end_fini(struct response_end *end) {
+    headers_fini(&end->block);
+    string_fini(&end->body);
 }

@@ -4,16 +4,16 @@
 
 #include "rpc/call/call.h"
 #include "rpc/call/usage.h"
-#include "rpc/transport/origin.h"
+#include "rpc/transport/downstream_info.h"
 
 /* Turns requests into calls. */
 struct service {
     /* Returns the call, not yet started. It may alter the request first. A refusal is a call that
      * has already ended; NULL means that memory ran out. */
     struct call *(*open)(struct service *service, struct request *request, struct caller *caller);
-    struct witness *witness; /* For requests that get none from `open`; or NULL. */
-    size_t header_size;      /* The largest head, counted as headers_size does. */
-    uint32_t streams;        /* The most concurrent calls on one HTTP/2 connection. */
+    struct request_observer *observer; /* For requests that get none from `open`; or NULL. */
+    size_t header_size;                /* The largest head, counted as headers_size does. */
+    uint32_t streams;                  /* The most concurrent calls on one HTTP/2 connection. */
     int64_t handshake_timeout_ns, header_timeout_ns;
     int64_t idle_timeout_ns, connection_age_ns; /* Zero for none. */
 };
@@ -23,7 +23,7 @@ struct service {
 struct frontend {
     const struct frontend_ops *ops;
     struct service *service;
-    struct origin origin;
+    struct downstream_info downstream;
     struct client_usage usage;
 };
 
@@ -89,7 +89,7 @@ void exchange_fini(struct exchange *exchange);
 struct status frontend_head_too_large(size_t header_size);
 
 /* What is left to send once a call is done. */
-struct ending {
+struct response_end {
     /* The head, with :status, if none has been sent. Otherwise the trailers, which may be none. */
     struct headers block;
     struct string body; /* Follows `block` when that is a head. */
@@ -97,5 +97,6 @@ struct ending {
 };
 
 /* Takes what it needs from `status`. */
-struct ending ending_new(const struct request *request, struct status *status, bool has_head);
-void ending_fini(struct ending *ending);
+struct response_end response_end_new(const struct request *request, struct status *status,
+                                     bool has_head);
+void response_end_fini(struct response_end *end);

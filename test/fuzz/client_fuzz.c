@@ -4,7 +4,7 @@
  * and '2' it is a path, a newline and a message, which are sent as a sound gRPC or JSON call: so
  * that a mutation reaches the services without having to keep any lengths right. */
 #include "gateway/server/connection.h"
-#include "rpc/grpc/responder.h"
+#include "rpc/grpc/server_call.h"
 #include "test/fuzz/offline.h"
 #include "test/fuzz/support/speech.h"
 #include "test/fuzz/support/stage.h"
@@ -34,30 +34,30 @@ static const char configuration[] =
 
 /* The backends are front ends of our own, with a service that echoes. */
 
-static void echo_message(struct responder *responder, struct text message) {
+static void echo_message(struct server_call *server_call, struct text message) {
     struct string reply = {0};
     string_add(&reply, message);
-    responder_reply(responder, &reply);
+    server_call_reply(server_call, &reply);
 }
 
-static void echo_end(struct responder *responder) {
-    call_end(&responder->call, (struct status){0});
+static void echo_end(struct server_call *server_call) {
+    call_end(&server_call->call, (struct status){0});
 }
 
 static void echo_free(struct call *call) {
-    struct responder *responder = CONTAINER_OF(call, struct responder, call);
-    responder_fini(responder);
-    free(responder);
+    struct server_call *server_call = CONTAINER_OF(call, struct server_call, call);
+    server_call_fini(server_call);
+    free(server_call);
 }
 
 static struct call *echo_open(struct service *service, struct request *request,
                               struct caller *caller) {
-    static const struct call_ops call_ops = {RESPONDER_OPS, .free = echo_free};
-    static const struct responder_ops ops = {.on_message = echo_message, .on_end = echo_end};
-    struct responder *responder = malloc(sizeof *responder);
-    CHECK(responder);
-    responder_init(responder, &call_ops, &ops, stage_loop(), request, 1 << 20, caller);
-    return &responder->call;
+    static const struct call_ops call_ops = {SERVER_CALL_OPS, .free = echo_free};
+    static const struct server_call_ops ops = {.on_message = echo_message, .on_end = echo_end};
+    struct server_call *server_call = malloc(sizeof *server_call);
+    CHECK(server_call);
+    server_call_init(server_call, &call_ops, &ops, stage_loop(), request, 1 << 20, caller);
+    return &server_call->call;
 }
 
 static void on_backend_close(struct connection *connection) {

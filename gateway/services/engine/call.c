@@ -6,8 +6,8 @@
 /* What a message counts for, towards a step of the loop, besides its bytes. */
 enum { MESSAGE_COST = 512 };
 
-static struct engine_call *engine_call_of(struct responder *responder) {
-    return CONTAINER_OF(responder, struct engine_call, responder);
+static struct engine_call *engine_call_of(struct server_call *server_call) {
+    return CONTAINER_OF(server_call, struct engine_call, server_call);
 }
 
 void engine_call_drop_message(struct engine_call *self) {
@@ -38,7 +38,7 @@ static void on_chore_done(struct task *task) {
     struct chore *chore = CONTAINER_OF(task, struct chore, task);
     struct engine_call *self = chore->call;
     self->chores_away--;
-    if (call_has_ended(&self->responder.call))
+    if (call_has_ended(&self->server_call.call))
         free_if_finished(self);
     else
         chore->then(self);
@@ -79,7 +79,7 @@ static void run_or_defer(struct engine_call *self, struct task *task) {
 static void read_message(struct engine_call *self) {
     struct slice whole = {0};
     if (!buffer_flatten(&self->held, &whole)) {
-        call_fail_to_hold(&self->responder.call);
+        call_fail_to_hold(&self->server_call.call);
         return;
     }
     self->message = slice_text(whole);
@@ -90,10 +90,10 @@ static void read_message(struct engine_call *self) {
         self->ops->on_message(self);
 }
 
-static void on_pieces(struct responder *responder, struct buffer *message) {
-    struct engine_call *self = engine_call_of(responder);
+static void on_pieces(struct server_call *server_call, struct buffer *message) {
+    struct engine_call *self = engine_call_of(server_call);
     if (self->has_had_message && !self->ops->is_stream) {
-        call_fail(&responder->call, RPC_UNIMPLEMENTED,
+        call_fail(&server_call->call, RPC_UNIMPLEMENTED,
                   "%.*s takes one request message, and got a second",
                   TEXT_ARGS(self->request->path));
         return;
@@ -101,13 +101,13 @@ static void on_pieces(struct responder *responder, struct buffer *message) {
     self->has_had_message = true;
     buffer_splice(&self->held, message);
     if (self->ops->is_stream) {
-        responder_set_paused(responder, true);
+        server_call_set_paused(server_call, true);
         read_message(self);
     }
 }
 
 static void resume(struct task *task) {
-    responder_set_paused(&CONTAINER_OF(task, struct engine_call, resuming)->responder, false);
+    server_call_set_paused(&CONTAINER_OF(task, struct engine_call, resuming)->server_call, false);
 }
 
 void engine_call_next(struct engine_call *self) {
@@ -115,14 +115,14 @@ void engine_call_next(struct engine_call *self) {
     run_or_defer(self, &self->resuming);
 }
 
-static void on_end(struct responder *responder) {
-    struct engine_call *self = engine_call_of(responder);
+static void on_end(struct server_call *server_call) {
+    struct engine_call *self = engine_call_of(server_call);
     if (self->ops->is_stream)
         self->ops->on_end(self);
     else if (self->has_had_message)
         read_message(self);
     else
-        call_fail(&responder->call, RPC_UNIMPLEMENTED,
+        call_fail(&server_call->call, RPC_UNIMPLEMENTED,
                   "%.*s takes one request message, and got none", TEXT_ARGS(self->request->path));
 }
 
@@ -132,14 +132,14 @@ void engine_call_send(struct engine_call *self, struct string *start, struct tex
     self->work_done += MESSAGE_COST + start->length + rest.length;
     if (start->length >= LOOP_STEP_SIZE && !start->is_broken && !rest.length) {
         if (!budget_take(self->account, start->length)) {
-            call_fail_to_hold(&self->responder.call);
+            call_fail_to_hold(&self->server_call.call);
             return;
         }
         self->reply = *start;
         *start = (struct string){0};
         rest = string_text(&self->reply);
     }
-    responder_stream(&self->responder, start, rest);
+    server_call_stream(&self->server_call, start, rest);
 }
 
 static void report_sent(struct task *task) {
@@ -147,8 +147,8 @@ static void report_sent(struct task *task) {
     self->ops->on_sent(self);
 }
 
-static void on_sent(struct responder *responder) {
-    struct engine_call *self = engine_call_of(responder);
+static void on_sent(struct server_call *server_call) {
+    struct engine_call *self = engine_call_of(server_call);
     drop_reply(self);
     run_or_defer(self, &self->sent);
 }
@@ -160,7 +160,7 @@ void engine_call_evict(struct engine_call *self, const char *resource) {
     if (usage->unread)
         usage_evict(usage, resource);
     else
-        call_fail(&self->responder.call, RPC_RESOURCE_EXHAUSTED,
+        call_fail(&self->server_call.call, RPC_RESOURCE_EXHAUSTED,
                   "the gateway ran short of %s, and this client was sending too slowly", resource);
 }
 
@@ -190,13 +190,13 @@ static void on_check(struct timer *timer) {
 /* The call. */
 
 static void describe(struct call *call, struct string *out) {
-    struct engine_call *self = CONTAINER_OF(call, struct engine_call, responder.call);
+    struct engine_call *self = CONTAINER_OF(call, struct engine_call, server_call.call);
     if (self->ops->describe)
         self->ops->describe(self, out);
 }
 
 static void stop(struct call *call) {
-    struct engine_call *self = CONTAINER_OF(call, struct engine_call, responder.call);
+    struct engine_call *self = CONTAINER_OF(call, struct engine_call, server_call.call);
     self->has_ended = true;
     task_cancel(&self->resuming);
     task_cancel(&self->sent);
@@ -212,8 +212,8 @@ static void stop(struct call *call) {
 }
 
 static void complete(struct call *call) {
-    struct engine_call *self = CONTAINER_OF(call, struct engine_call, responder.call);
-    responder_fini(&self->responder);
+    struct engine_call *self = CONTAINER_OF(call, struct engine_call, server_call.call);
+    server_call_fini(&self->server_call);
     self->is_completed = true;
     free_if_finished(self);
 }
@@ -221,9 +221,9 @@ static void complete(struct call *call) {
 struct engine_call *engine_call_new(const struct engine_call_ops *ops,
                                     const struct destination *destination,
                                     const struct request *request, struct caller *caller) {
-    static const struct call_ops call_ops = {RESPONDER_OPS, .describe = describe, .stop = stop,
+    static const struct call_ops call_ops = {SERVER_CALL_OPS, .describe = describe, .stop = stop,
                                              .free = complete};
-    static const struct responder_ops responder_ops = {
+    static const struct server_call_ops server_call_ops = {
         .on_pieces = on_pieces, .on_end = on_end, .on_sent = on_sent};
     struct engine_call *self = memory_allocate(ops->size);
     if (!self)
@@ -248,7 +248,7 @@ struct engine_call *engine_call_new(const struct engine_call_ops *ops,
             (struct text){memcpy(self->device_storage, device.data, device.length), device.length};
     if (!ops->is_stream)
         usage_expect_end(request->usage);
-    responder_init(&self->responder, &call_ops, &responder_ops, self->loop, request,
-                   self->message_size, caller);
+    server_call_init(&self->server_call, &call_ops, &server_call_ops, self->loop, request,
+                     self->message_size, caller);
     return self;
 }

@@ -5,7 +5,7 @@
 #include "engine/scheduler/job.h"
 #include "gateway/routing/router.h"
 #include "gateway/services/engine/progress.h"
-#include "rpc/grpc/responder.h"
+#include "rpc/grpc/server_call.h"
 
 struct engine_call;
 
@@ -33,7 +33,7 @@ struct engine_call_ops {
 };
 
 struct engine_call {
-    struct responder responder;
+    struct server_call server_call;
     const struct engine_call_ops *ops;
     struct engine *engine;
     struct loop *loop;
@@ -74,7 +74,7 @@ struct engine_call *engine_call_new(const struct engine_call_ops *ops,
                                     const struct request *request, struct caller *caller);
 
 static inline struct call *engine_call_base(struct engine_call *call) {
-    return call ? &call->responder.call : NULL;
+    return call ? &call->server_call.call : NULL;
 }
 
 /* Does `work`, on another thread if it goes over `size` bytes and those are many. Then does `then`
@@ -86,7 +86,7 @@ void engine_call_drop_message(struct engine_call *call);
 /* For a stream: drops the message, and asks for the next. */
 void engine_call_next(struct engine_call *call);
 
-/* As responder_stream. `start` may be of any size if `rest` is empty. */
+/* As server_call_stream. `start` may be of any size if `rest` is empty. */
 void engine_call_send(struct engine_call *call, struct string *start, struct text rest);
 
 /* Calls check_for_stall now and then, until the call ends. The call is evicted if its client is

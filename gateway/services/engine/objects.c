@@ -47,7 +47,7 @@ struct call *get_new(const struct destination *destination, struct request *requ
         .read = read_get, .answer = answer_get, .lends_object = true};
     struct call *call = steps_new(&method, destination, request, caller);
     if (call)
-        CONTAINER_OF(call, struct engine_call, responder.call)->own_copy =
+        CONTAINER_OF(call, struct engine_call, server_call.call)->own_copy =
             peer_own_copy(request, destination->router->plan->engine);
     return call;
 }
@@ -93,7 +93,7 @@ static void on_delete(struct engine_call *call) {
         status = engine_delete(call->engine, delete_call_of(call)->name, &object);
     if (status.code == RPC_OK) {
         object_info_add_taking(&reply, call->engine, &object);
-        responder_reply(&call->responder, &reply);
+        server_call_reply(&call->server_call, &reply);
     }
     call_end(engine_call_base(call), status);
 }

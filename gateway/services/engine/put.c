@@ -75,7 +75,7 @@ static void write_message(struct put *self) {
 static bool check_put_for_stall(struct engine_call *call, struct holder *holder) {
     struct put *self = put_of(call);
     const struct call_usage *usage = call->request->usage;
-    uint64_t sent = call->request->notes->request_bytes;
+    uint64_t sent = call->request->stats->request_bytes;
     int64_t now_ns = loop_now(call->loop);
     if (usage->has_whole_request || usage->uncredited >= BACKPRESSURE_SIZE)
         progress_reset(&call->progress, sent, now_ns);
@@ -90,7 +90,7 @@ static void commit(struct put *self) {
     struct status status = job_commit(self->job);
     if (status.code == RPC_OK) {
         object_info_add_of_job(&reply, self->call.engine, self->job);
-        responder_reply(&self->call.responder, &reply);
+        server_call_reply(&self->call.server_call, &reply);
     }
     call_end(engine_call_base(&self->call), status);
 }
@@ -119,7 +119,7 @@ static void ask_for_room(struct put *self, enum tensor_type implied_type) {
     job_set_terms(self->job, &self->terms);
     self->owner.on_done = on_room;
     job_start(self->job, &self->owner);
-    progress_reset(&self->call.progress, self->call.request->notes->request_bytes,
+    progress_reset(&self->call.progress, self->call.request->stats->request_bytes,
                    loop_now(self->call.loop));
     engine_call_watch(&self->call);
 }

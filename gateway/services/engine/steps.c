@@ -110,7 +110,7 @@ static void on_message(struct engine_call *call) {
     self->held_bytes += item->size;
     if (job) {
         job_set_priority(job, call->priority);
-        job_set_notes(job, call->request->notes);
+        job_set_stats(job, call->request->stats);
     }
     executor_add(&self->executor, &item->step);
     engine_call_drop_message(call);
@@ -138,7 +138,7 @@ static void send_answer(struct engine_call *call) {
 
 static uint64_t count_read_bytes(const struct engine_call *call) {
     const struct request *request = call->request;
-    uint64_t sent = request->notes->reply_bytes;
+    uint64_t sent = request->stats->reply_bytes;
     return sent - size_min(sent, request->usage ? request->usage->unread : 0);
 }
 

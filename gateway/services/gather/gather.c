@@ -327,11 +327,11 @@ static void gather_half_close(struct call *call) {
 /* Its own counts replace those of any fan-out among its calls. */
 static void gather_stop(struct call *call) {
     const struct container *container = &gather_of_call(call)->container;
-    struct notes *notes = gather_of_call(call)->request->notes;
+    struct request_stats *stats = gather_of_call(call)->request->stats;
     enum policy policy = container->rules.policy;
-    notes->succeeded = container->successes.length;
-    notes->total = container->outstanding ? 0 : container->member_count;
-    notes->is_degraded |=
+    stats->succeeded = container->successes.length;
+    stats->total = container->outstanding ? 0 : container->member_count;
+    stats->is_degraded |=
         container->failures.length && policy != POLICY_FIRST && policy != POLICY_QUORUM;
     container_stop(call);
 }

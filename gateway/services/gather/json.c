@@ -2,7 +2,7 @@
 
 #include "rpc/codecs/json/converter.h"
 #include "rpc/codecs/json/reply.h"
-#include "rpc/grpc/pacer.h"
+#include "rpc/grpc/pausable_call.h"
 #include "rpc/grpc/stream.h"
 
 #include <stdlib.h>
@@ -106,7 +106,7 @@ static void on_printer_idle(struct converter *printer) {
     struct json_call *self = CONTAINER_OF(printer, struct json_call, printer);
     call_set_deadline(&self->call, NEVER);
     if (!call_has_ended(&self->call))
-        pacer_resume(self->inner);
+        pausable_call_resume(self->inner);
 }
 
 /* A Gather holds each reply whole and refuses a second, so bytes are credited as they are read. */
@@ -117,7 +117,7 @@ static void on_data(struct caller *caller, struct slice data) {
                                grpc_next_message(&self->reader, &data, &self->call, &message);)
         converter_take(&self->printer, &self->reader.message, (struct json_position){0});
     if (converter_is_busy(&self->printer)) {
-        pacer_pause(self->inner, data.length);
+        pausable_call_pause(self->inner, data.length);
         /* The call behind the pacer may end meanwhile, and its timer with it. */
         call_set_deadline(&self->call, self->request->deadline_ns);
     }
@@ -149,7 +149,8 @@ static void send_request(struct json_call *self) {
         return;
     }
     call_set_deadline(&self->call, NEVER); /* The real call's takes over. */
-    self->inner = pacer_new(self->call.loop, self->request, &self->caller, open_destination, self);
+    self->inner =
+        pausable_call_new(self->call.loop, self->request, &self->caller, open_destination, self);
     if (!self->inner) {
         call_fail_to_hold(&self->call);
         return;

@@ -4,7 +4,7 @@
 
 #include "gateway/services/reflection/view.h"
 #include "rpc/grpc/reflection.h"
-#include "rpc/grpc/responder.h"
+#include "rpc/grpc/server_call.h"
 
 #include <stdlib.h>
 
@@ -15,7 +15,7 @@ enum {
 };
 
 struct reflection {
-    struct responder responder;
+    struct server_call server_call;
     struct view view;
     size_t awaited;
     struct task resume;
@@ -30,7 +30,7 @@ struct reflection {
 };
 
 static struct reflection *reflection_of(struct call *call) {
-    return CONTAINER_OF(call, struct reflection, responder.call);
+    return CONTAINER_OF(call, struct reflection, server_call.call);
 }
 
 static struct reflection *owner_of(const struct part *part) {
@@ -48,7 +48,7 @@ static void on_found(struct lookup *lookup) {
     struct part *part = CONTAINER_OF(lookup, struct part, lookup);
     update_visibility(part);
     if (--owner_of(part)->awaited == 0)
-        responder_set_paused(&owner_of(part)->responder, false);
+        server_call_set_paused(&owner_of(part)->server_call, false);
 }
 
 /* Answers. */
@@ -194,9 +194,9 @@ static bool reply(struct reflection *self, struct text request, bool is_final) {
         }
         add_error(RPC_NOT_FOUND, "no upstream that this caller can reach describes it", &response);
     }
-    responder_reply(&self->responder, &response);
+    server_call_reply(&self->server_call, &response);
     /* One read can hold thousands of questions, so each is answered in a step of its own. */
-    loop_defer_step(self->responder.call.loop, &self->resume);
+    loop_defer_step(self->server_call.call.loop, &self->resume);
     return true;
 }
 
@@ -250,8 +250,9 @@ static void start_refreshes(struct reflection *self, struct wire_field question)
     for (struct part *part = self->parts; part < self->parts + self->view.part_count; part++) {
         /* Each schema that has replaced the part's own may lack it too. */
         bool is_settled = !part->is_visible;
-        while (!is_settled && schema_refresh_start(&part->refresh, part->lookup.schema, &unknowns,
-                                                   self->responder.call.loop, self->view.request)) {
+        while (!is_settled &&
+               schema_refresh_start(&part->refresh, part->lookup.schema, &unknowns,
+                                    self->server_call.call.loop, self->view.request)) {
             is_settled = !part->refresh.newer;
             apply_refresh(part);
         }
@@ -260,30 +261,30 @@ static void start_refreshes(struct reflection *self, struct wire_field question)
     unknowns_fini(&unknowns);
 }
 
-static void on_message(struct responder *responder, struct text request) {
-    struct reflection *self = reflection_of(&responder->call);
+static void on_message(struct server_call *server_call, struct text request) {
+    struct reflection *self = reflection_of(&server_call->call);
     struct wire_field question;
     const char *error = read_question(request, &question);
     if (error) {
-        call_fail(&responder->call, RPC_INVALID_ARGUMENT, "the request is malformed: %s", error);
+        call_fail(&server_call->call, RPC_INVALID_ARGUMENT, "the request is malformed: %s", error);
         return;
     }
-    responder_set_paused(responder, true);
+    server_call_set_paused(server_call, true);
     if (reply(self, request, self->fruitless_waits == MOST_FRUITLESS_WAITS))
         return;
     start_refreshes(self, question);
     if (reply(self, request, !self->awaited))
         cancel_refreshes(self);
     else if (!buffer_add(&self->unanswered, slice_of(request)))
-        call_fail_to_hold(&responder->call);
+        call_fail_to_hold(&server_call->call);
 }
 
 static void resume(struct task *task) {
-    responder_set_paused(&CONTAINER_OF(task, struct reflection, resume)->responder, false);
+    server_call_set_paused(&CONTAINER_OF(task, struct reflection, resume)->server_call, false);
 }
 
-static void on_end(struct responder *responder) {
-    call_end(&responder->call, (struct status){0});
+static void on_end(struct server_call *server_call) {
+    call_end(&server_call->call, (struct status){0});
 }
 
 /* The call. */
@@ -291,7 +292,7 @@ static void on_end(struct responder *responder) {
 static void reflection_start(struct call *call) {
     struct reflection *self = reflection_of(call);
     self->awaited = self->view.part_count;
-    responder_set_paused(&self->responder, true);
+    server_call_set_paused(&self->server_call, true);
     for (struct part *part = self->parts; part < self->parts + self->view.part_count; part++)
         if (lookup_start(&part->lookup, self->view.router->plan->catalog, call->loop,
                          part->upstream, (struct text){0}, PATIENCE_MS * MILLISECOND,
@@ -313,7 +314,7 @@ static void reflection_free(struct call *call) {
         lookup_fini(&self->parts[i].lookup);
     task_cancel(&self->resume);
     buffer_clear(&self->unanswered);
-    responder_fini(&self->responder);
+    server_call_fini(&self->server_call);
     budget_give(self->account, self->charge);
     free(self);
 }
@@ -326,9 +327,9 @@ static void add_part(struct reflection *self, size_t upstream) {
 }
 
 struct call *reflection_new(struct router *router, struct request *request, struct caller *caller) {
-    static const struct call_ops call_ops = {RESPONDER_OPS, .start = reflection_start,
+    static const struct call_ops call_ops = {SERVER_CALL_OPS, .start = reflection_start,
                                              .stop = reflection_stop, .free = reflection_free};
-    static const struct responder_ops ops = {.on_message = on_message, .on_end = on_end};
+    static const struct server_call_ops ops = {.on_message = on_message, .on_end = on_end};
     const struct config *config = router->plan->config;
     size_t size = sizeof(struct reflection) + (config->upstreams.count + 1) * sizeof(struct part);
     struct reflection *self = calloc(1, size);
@@ -338,8 +339,8 @@ struct call *reflection_new(struct router *router, struct request *request, stru
         free(has_part);
         return NULL;
     }
-    responder_init(&self->responder, &call_ops, &ops, router->loop, request, LARGEST_REQUEST,
-                   caller);
+    server_call_init(&self->server_call, &call_ops, &ops, router->loop, request, LARGEST_REQUEST,
+                     caller);
     self->view = (struct view){router, request, self->parts, 0, credentials_of(request)};
     for (size_t i = 0; i < config->routes.count; i++) {
         size_t upstream = config->routes.at[i].upstream;
@@ -357,6 +358,6 @@ struct call *reflection_new(struct router *router, struct request *request, stru
     if (budget_take(self->account, size))
         self->charge = size;
     else
-        call_fail_to_hold(&self->responder.call);
-    return &self->responder.call;
+        call_fail_to_hold(&self->server_call.call);
+    return &self->server_call.call;
 }

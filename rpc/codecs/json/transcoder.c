@@ -6,7 +6,7 @@
 #include "rpc/codecs/json/headers.h"
 #include "rpc/codecs/json/reply.h"
 #include "rpc/grpc/details.h"
-#include "rpc/grpc/pacer.h"
+#include "rpc/grpc/pausable_call.h"
 #include "rpc/grpc/stream.h"
 
 #include <stdlib.h>
@@ -140,7 +140,7 @@ static void resume_replies(struct transcoder *self) {
     if (!self->inner || !self->is_paused || must_pause(self))
         return;
     self->is_paused = false;
-    pacer_resume(self->inner);
+    pausable_call_resume(self->inner);
 }
 
 static void on_printer_idle(struct converter *printer) {
@@ -178,7 +178,7 @@ static void on_data(struct caller *caller, struct slice data) {
     }
     self->is_paused = must_pause(self);
     if (self->is_paused)
-        pacer_pause(self->inner, data.length);
+        pausable_call_pause(self->inner, data.length);
     /* The call behind the pacer may end meanwhile, and its timer with it. */
     if (converter_is_busy(&self->printer))
         call_set_deadline(self->inner, self->request.deadline_ns);
@@ -346,7 +346,7 @@ struct call *transcoder_new(const struct transcoder_settings *settings, struct l
     if (status.code != RPC_OK)
         call_end(&self->call, status);
     else if (charge(self, sizeof *self))
-        self->inner = pacer_new(loop, request, &self->caller, open_inner, &opening);
+        self->inner = pausable_call_new(loop, request, &self->caller, open_inner, &opening);
     if (self->inner)
         body_reader_init(&self->body, &self->printer, &self->call, self->inner);
     else

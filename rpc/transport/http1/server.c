@@ -102,24 +102,24 @@ static void on_request_credit(struct caller *caller, size_t length) {
     pace_reading(server);
 }
 
-static void send_ending(struct server *server, struct status *status) {
+static void send_response_end(struct server *server, struct status *status) {
     bool is_cut_short = status->code != RPC_OK && !status->is_relayed;
-    struct ending ending = ending_new(&server->exchange.request, status, server->has_head);
+    struct response_end end = response_end_new(&server->exchange.request, status, server->has_head);
     bool is_broken_off =
-        ending.is_abort || (is_cut_short && server->has_head && server->framing != HTTP1_CHUNKED);
+        end.is_abort || (is_cut_short && server->has_head && server->framing != HTTP1_CHUNKED);
     if (is_broken_off && server->has_head && server->framing == HTTP1_UNTIL_CLOSE) {
         socket_close(server->socket, ECONNABORTED);
     } else if (is_broken_off) {
         server->is_closing = true; /* The client sees that the body is incomplete. */
     } else if (!server->has_head) {
-        send_head(server, &ending.block, ending.body.length == 0);
-        send_text(server, string_text(&ending.body));
+        send_head(server, &end.block, end.body.length == 0);
+        send_text(server, string_text(&end.body));
     } else if (server->framing == HTTP1_CHUNKED) {
         struct string text = {0};
-        http1_write_trailers(&text, &ending.block);
+        http1_write_trailers(&text, &end.block);
         send_string(server, &text);
     }
-    ending_fini(&ending);
+    response_end_fini(&end);
 }
 
 static void server_destroy(struct server *server) {
@@ -134,7 +134,7 @@ static void on_reply_done(struct caller *caller, struct status *status) {
         server_destroy(server);
         return;
     }
-    send_ending(server, status);
+    send_response_end(server, status);
     socket_wake(server->socket);
     pace_reading(server); /* Whatever is left of the request is read and dropped. */
 }

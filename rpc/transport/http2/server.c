@@ -61,7 +61,7 @@ static void free_if_over(struct http2_stream *stream) {
 
 static void send_head(struct http2_stream *stream, const struct headers *head, bool is_last) {
     stream->state = is_last ? HTTP2_OUTPUT_ENDED : HTTP2_OUTPUT_IDLE;
-    stream->may_end_short = exchange_of(stream)->request.notes->http_status >= 300;
+    stream->may_end_short = exchange_of(stream)->request.stats->http_status >= 300;
     bool is_lasting = head == &grpc_plain_head; /* Then nghttp2 need not copy it. */
     if (!is_lasting)
         usage_add_overhead(&exchange_of(stream)->usage, headers_footprint(head));
@@ -94,23 +94,23 @@ static void on_request_credit(struct caller *caller, size_t length) {
     http2_stream_credit(stream, length);
 }
 
-static void send_ending(struct http2_stream *stream, struct status *status) {
+static void send_response_end(struct http2_stream *stream, struct status *status) {
     struct exchange *exchange = exchange_of(stream);
     bool has_head = stream->state != HTTP2_OUTPUT_HEAD;
-    struct ending ending = ending_new(&exchange->request, status, has_head);
-    usage_note_reply_data(&exchange->usage, ending.body.length);
+    struct response_end end = response_end_new(&exchange->request, status, has_head);
+    usage_note_reply_data(&exchange->usage, end.body.length);
     /* An error must get through even when the budget is what caused it. */
     stream->output.is_unbudgeted = true;
-    if (ending.is_abort || !http2_stream_write(stream, slice_of(string_text(&ending.body)))) {
+    if (end.is_abort || !http2_stream_write(stream, slice_of(string_text(&end.body)))) {
         http2_stream_reset(stream, NGHTTP2_INTERNAL_ERROR);
     } else if (has_head) {
-        usage_add_overhead(&exchange->usage, ending.block.capacity);
-        http2_stream_end(stream, headers_take(&ending.block));
+        usage_add_overhead(&exchange->usage, end.block.capacity);
+        http2_stream_end(stream, headers_take(&end.block));
     } else {
-        send_head(stream, &ending.block, ending.body.length == 0);
+        send_head(stream, &end.block, end.body.length == 0);
         http2_stream_end(stream, (struct headers){0});
     }
-    ending_fini(&ending);
+    response_end_fini(&end);
 }
 
 static void on_reply_done(struct caller *caller, struct status *status) {
@@ -120,7 +120,7 @@ static void on_reply_done(struct caller *caller, struct status *status) {
     if (exchange->usage.uncredited) /* They will never move on: see on_request_data. */
         on_request_credit(caller, exchange->usage.uncredited);
     if (stream->session && stream->state != HTTP2_OUTPUT_ENDED)
-        send_ending(stream, status);
+        send_response_end(stream, status);
     free_if_over(stream);
 }
 
@@ -158,7 +158,7 @@ static void evict(struct call_usage *usage, struct status status) {
         buffer_clear(&stream->output);
         headers_fini(&stream->trailers);
         if (!call)
-            send_ending(stream, &status);
+            send_response_end(stream, &status);
         else if (call_has_ended(call)) /* Its own status must not follow a reply that lost bytes. */
             http2_stream_reset(stream, NGHTTP2_ENHANCE_YOUR_CALM);
     }

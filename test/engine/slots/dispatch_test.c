@@ -63,7 +63,7 @@ static struct fixture *fixture_new(enum on_cancel on_cancel, size_t queue_limit)
         subchannel_list->entries[i].subchannel = &f->endpoints[i];
     }
     assert_true(endpoint_set_index_devices(endpoint_set));
-    f->request = (struct request){.notes = &f->request.own_notes,
+    f->request = (struct request){.stats = &f->request.own_stats,
                                   .arrival_ns = loop_now(f->loop),
                                   .deadline_ns = loop_after(f->loop, SECOND),
                                   .is_grpc = true};

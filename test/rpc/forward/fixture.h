@@ -51,7 +51,7 @@ static inline int set_up(void **state) {
     f->policy = (struct retry_policy){
         .attempts = 3, .codes = 1U << RPC_UNAVAILABLE, .backoff_ns = BACKOFF, .budget.floor = 100};
     f->request.deadline_ns = NEVER;
-    f->request.notes = &f->request.own_notes;
+    f->request.stats = &f->request.own_stats;
     recorder_init(&f->recorder);
     return 0;
 }

@@ -1,4 +1,4 @@
-#include "rpc/base/tally.h"
+#include "rpc/base/counter.h"
 
 #define US INT64_C(1000)
 #define MS INT64_C(1000000)

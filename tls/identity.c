@@ -1,4 +1,4 @@
-#include "tls/site.h"
+#include "tls/identity.h"
 
 #include "tls/pem.h"
 
@@ -36,17 +36,18 @@ static bool read_certificates(const char *path, STACK_OF(X509) * *out,
     return is_sound;
 }
 
-static bool load_chain(struct tls_site *site, const char *path, struct tls_failure *failure) {
-    if (!read_certificates(path, &site->certificates, failure))
+static bool load_chain(struct tls_identity *identity, const char *path,
+                       struct tls_failure *failure) {
+    if (!read_certificates(path, &identity->certificates, failure))
         return false;
-    if (SSL_CTX_use_certificate(site->openssl, sk_X509_value(site->certificates, 0)) != 1)
+    if (SSL_CTX_use_certificate(identity->openssl, sk_X509_value(identity->certificates, 0)) != 1)
         return explain(failure);
-    for (int i = 1; i < sk_X509_num(site->certificates); i++) {
-        X509 *issuer = sk_X509_value(site->certificates, i);
+    for (int i = 1; i < sk_X509_num(identity->certificates); i++) {
+        X509 *issuer = sk_X509_value(identity->certificates, i);
         if (!X509_check_ca(issuer))
             return fail(failure, "a certificate after the first is not a CA's, so it would never "
                                  "be used; write one certificate, then its issuers");
-        if (!SSL_CTX_add1_chain_cert(site->openssl, issuer))
+        if (!SSL_CTX_add1_chain_cert(identity->openssl, issuer))
             return explain(failure);
     }
     return true;
@@ -93,17 +94,17 @@ static bool load_system_trust(SSL_CTX *openssl, struct tls_failure *failure) {
     return is_sound;
 }
 
-static bool load_trust(struct tls_site *site, const char *ca, bool is_server,
+static bool load_trust(struct tls_identity *identity, const char *ca, bool is_server,
                        struct tls_failure *failure) {
-    SSL_CTX *openssl = site->openssl;
+    SSL_CTX *openssl = identity->openssl;
     failure->file = TLS_FILE_CA;
     SSL_CTX_set_verify(openssl, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
     if (!ca)
         return load_system_trust(openssl, failure);
     /* Whatever the file holds is trusted, be it a root, an intermediate or the peer itself. */
     X509_STORE_set_flags(SSL_CTX_get_cert_store(openssl), X509_V_FLAG_PARTIAL_CHAIN);
-    return read_certificates(ca, &site->authorities, failure) &&
-           trust(openssl, site->authorities, is_server);
+    return read_certificates(ca, &identity->authorities, failure) &&
+           trust(openssl, identity->authorities, is_server);
 }
 
 /* By XOR, so that the order of a bundle does not matter. A store holds no certificate twice. */
@@ -115,21 +116,23 @@ static bool mix_in(unsigned char digest[SHA256_DIGEST_LENGTH], X509 *certificate
     return is_known;
 }
 
-static bool take_digests(struct tls_site *site) {
+static bool take_digests(struct tls_identity *identity) {
     bool is_known = true;
-    for (int i = 0; i < sk_X509_num(site->certificates); i++)
-        is_known &= mix_in(site->chain, sk_X509_value(site->certificates, i));
-    STACK_OF(X509_OBJECT) *trusted = X509_STORE_get0_objects(SSL_CTX_get_cert_store(site->openssl));
+    for (int i = 0; i < sk_X509_num(identity->certificates); i++)
+        is_known &= mix_in(identity->chain, sk_X509_value(identity->certificates, i));
+    STACK_OF(X509_OBJECT) *trusted =
+        X509_STORE_get0_objects(SSL_CTX_get_cert_store(identity->openssl));
     for (int i = 0; i < sk_X509_OBJECT_num(trusted); i++)
-        is_known &= mix_in(site->trust, X509_OBJECT_get0_X509(sk_X509_OBJECT_value(trusted, i)));
+        is_known &=
+            mix_in(identity->trust, X509_OBJECT_get0_X509(sk_X509_OBJECT_value(trusted, i)));
     return is_known;
 }
 
-bool tls_site_init(struct tls_site *site, const struct tls_files *files, bool is_server,
-                   struct tls_failure *failure) {
+bool tls_identity_init(struct tls_identity *identity, const struct tls_files *files, bool is_server,
+                       struct tls_failure *failure) {
     ERR_clear_error();
     failure->file = TLS_FILE_CERTIFICATE;
-    SSL_CTX *openssl = site->openssl =
+    SSL_CTX *openssl = identity->openssl =
         SSL_CTX_new(is_server ? TLS_server_method() : TLS_client_method());
     if (!openssl || !SSL_CTX_set_min_proto_version(openssl, TLS1_2_VERSION) ||
         !SSL_CTX_set_cipher_list(openssl, TLS12_CIPHERS))
@@ -140,19 +143,19 @@ bool tls_site_init(struct tls_site *site, const struct tls_files *files, bool is
     /* Tickets resume sessions without a cache that every reactor would lock. */
     SSL_CTX_set_session_cache_mode(openssl, SSL_SESS_CACHE_OFF);
     if (files->cert &&
-        !(load_chain(site, files->cert, failure) && load_key(openssl, files->key, failure) &&
-          tls_names_init(&site->names, SSL_CTX_get0_certificate(openssl))))
+        !(load_chain(identity, files->cert, failure) && load_key(openssl, files->key, failure) &&
+          tls_names_init(&identity->names, SSL_CTX_get0_certificate(openssl))))
         return false;
     if (files->cert)
-        site->key_type = EVP_PKEY_get_base_id(SSL_CTX_get0_privatekey(openssl));
-    if ((files->ca || !is_server) && !load_trust(site, files->ca, is_server, failure))
+        identity->key_type = EVP_PKEY_get_base_id(SSL_CTX_get0_privatekey(openssl));
+    if ((files->ca || !is_server) && !load_trust(identity, files->ca, is_server, failure))
         return false;
-    return take_digests(site);
+    return take_digests(identity);
 }
 
-void tls_site_fini(struct tls_site *site) {
-    SSL_CTX_free(site->openssl);
-    sk_X509_pop_free(site->certificates, X509_free);
-    sk_X509_pop_free(site->authorities, X509_free);
-    tls_names_fini(&site->names);
+void tls_identity_fini(struct tls_identity *identity) {
+    SSL_CTX_free(identity->openssl);
+    sk_X509_pop_free(identity->certificates, X509_free);
+    sk_X509_pop_free(identity->authorities, X509_free);
+    tls_names_fini(&identity->names);
 }

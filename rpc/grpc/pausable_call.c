@@ -1,11 +1,11 @@
-#include "rpc/grpc/pacer.h"
+#include "rpc/grpc/pausable_call.h"
 
 #include "rpc/base/memory.h"
 #include "rpc/grpc/message.h"
 
 #include <stdlib.h>
 
-struct pacer {
+struct pausable_call {
     struct call call;
     struct caller caller;
     struct call *inner;   /* NULL once it has completed. */
@@ -19,16 +19,16 @@ struct pacer {
     struct task resume;
 };
 
-static struct pacer *pacer_of(struct call *call) {
-    return CONTAINER_OF(call, struct pacer, call);
+static struct pausable_call *pausable_call_of(struct call *call) {
+    return CONTAINER_OF(call, struct pausable_call, call);
 }
 
-static struct pacer *pacer_of_caller(struct caller *caller) {
-    return CONTAINER_OF(caller, struct pacer, caller);
+static struct pausable_call *pausable_call_of_caller(struct caller *caller) {
+    return CONTAINER_OF(caller, struct pausable_call, caller);
 }
 
 /* Returns how much of it the caller took. */
-static size_t offer(struct pacer *self, struct slice piece) {
+static size_t offer(struct pausable_call *self, struct slice piece) {
     self->refused = 0;
     self->uncredited = self->is_compressed ? piece.length : 0;
     call_deliver_data(&self->call, piece);
@@ -36,17 +36,17 @@ static size_t offer(struct pacer *self, struct slice piece) {
     return piece.length - self->refused;
 }
 
-static bool may_pass_on(const struct pacer *self) {
+static bool may_pass_on(const struct pausable_call *self) {
     return !self->is_paused && !self->uncredited && !call_has_ended(&self->call);
 }
 
-static void end_if_drained(struct pacer *self) {
+static void end_if_drained(struct pausable_call *self) {
     if (!self->inner && !self->held.length && !self->is_paused)
         call_end_taking(&self->call, &self->ending);
 }
 
 static void pass_on(struct task *task) {
-    struct pacer *self = CONTAINER_OF(task, struct pacer, resume);
+    struct pausable_call *self = CONTAINER_OF(task, struct pausable_call, resume);
     for (bool may_go_on = true; may_go_on && self->held.length && may_pass_on(self);) {
         struct slice rest = buffer_next(&self->held, (struct slice){0});
         buffer_drop(
@@ -57,28 +57,28 @@ static void pass_on(struct task *task) {
     end_if_drained(self);
 }
 
-static void schedule(struct pacer *self) {
+static void schedule(struct pausable_call *self) {
     (self->is_compressed ? loop_defer_step : loop_defer)(self->call.loop, &self->resume);
 }
 
-void pacer_pause(struct call *call, size_t refused) {
-    pacer_of(call)->is_paused = true;
-    pacer_of(call)->refused = refused;
+void pausable_call_pause(struct call *call, size_t refused) {
+    pausable_call_of(call)->is_paused = true;
+    pausable_call_of(call)->refused = refused;
 }
 
-void pacer_resume(struct call *call) {
-    pacer_of(call)->is_paused = false;
-    schedule(pacer_of(call));
+void pausable_call_resume(struct call *call) {
+    pausable_call_of(call)->is_paused = false;
+    schedule(pausable_call_of(call));
 }
 
 static void on_head(struct caller *caller, const struct headers *head) {
-    struct pacer *self = pacer_of_caller(caller);
+    struct pausable_call *self = pausable_call_of_caller(caller);
     self->is_compressed = grpc_encoding_of(head) == GRPC_ENCODING_ZLIB;
     call_deliver_head(&self->call, head);
 }
 
 static void on_data(struct caller *caller, struct slice data) {
-    struct pacer *self = pacer_of_caller(caller);
+    struct pausable_call *self = pausable_call_of_caller(caller);
     if (!self->is_compressed && !self->held.length && may_pass_on(self))
         slice_take(&data, offer(self, data));
     if (!buffer_add(&self->held, data))
@@ -88,11 +88,11 @@ static void on_data(struct caller *caller, struct slice data) {
 }
 
 static void on_credit(struct caller *caller, size_t length) {
-    call_deliver_credit(&pacer_of_caller(caller)->call, length);
+    call_deliver_credit(&pausable_call_of_caller(caller)->call, length);
 }
 
 static void on_done(struct caller *caller, struct status *status) {
-    struct pacer *self = pacer_of_caller(caller);
+    struct pausable_call *self = pausable_call_of_caller(caller);
     self->inner = NULL;
     self->ending = status_take(status);
     end_if_drained(self);
@@ -102,23 +102,23 @@ static void on_done(struct caller *caller, struct status *status) {
         self->ending.endpoint = self->endpoint = strdup(self->ending.endpoint);
 }
 
-static void pacer_start(struct call *call) {
-    if (pacer_of(call)->inner)
-        call_start(pacer_of(call)->inner);
+static void pausable_call_start(struct call *call) {
+    if (pausable_call_of(call)->inner)
+        call_start(pausable_call_of(call)->inner);
 }
 
-static void pacer_send(struct call *call, struct slice data) {
-    if (pacer_of(call)->inner)
-        call_send(pacer_of(call)->inner, data);
+static void pausable_call_send(struct call *call, struct slice data) {
+    if (pausable_call_of(call)->inner)
+        call_send(pausable_call_of(call)->inner, data);
 }
 
-static void pacer_half_close(struct call *call) {
-    if (pacer_of(call)->inner)
-        call_half_close(pacer_of(call)->inner);
+static void pausable_call_half_close(struct call *call) {
+    if (pausable_call_of(call)->inner)
+        call_half_close(pausable_call_of(call)->inner);
 }
 
-static void pacer_credit(struct call *call, size_t length) {
-    struct pacer *self = pacer_of(call);
+static void pausable_call_credit(struct call *call, size_t length) {
+    struct pausable_call *self = pausable_call_of(call);
     if (self->inner)
         call_credit(self->inner, length);
     if (self->is_compressed) {
@@ -127,20 +127,20 @@ static void pacer_credit(struct call *call, size_t length) {
     }
 }
 
-static void pacer_stop(struct call *call) {
-    call_cancel_inner(call, pacer_of(call)->inner);
+static void pausable_call_stop(struct call *call) {
+    call_cancel_inner(call, pausable_call_of(call)->inner);
     if (!call->status.endpoint)
-        call->status.endpoint = pacer_of(call)->ending.endpoint;
+        call->status.endpoint = pausable_call_of(call)->ending.endpoint;
 }
 
 static void dispose(struct task *task) {
-    struct pacer *self = CONTAINER_OF(task, struct pacer, resume);
+    struct pausable_call *self = CONTAINER_OF(task, struct pausable_call, resume);
     free(self->endpoint);
     memory_free(self);
 }
 
-static void pacer_free(struct call *call) {
-    struct pacer *self = pacer_of(call);
+static void pausable_call_free(struct call *call) {
+    struct pausable_call *self = pausable_call_of(call);
     task_cancel(&self->resume);
     buffer_clear(&self->held);
     status_fini(&self->ending);
@@ -151,28 +151,29 @@ static void pacer_free(struct call *call) {
         dispose(&self->resume);
 }
 
-static struct pacer *allocate(struct loop *loop, const struct request *request,
-                              struct caller *caller) {
-    static const struct call_ops ops = {.start = pacer_start,
-                                        .send = pacer_send,
-                                        .half_close = pacer_half_close,
-                                        .credit = pacer_credit,
-                                        .stop = pacer_stop,
-                                        .free = pacer_free};
+static struct pausable_call *allocate(struct loop *loop, const struct request *request,
+                                      struct caller *caller) {
+    static const struct call_ops ops = {.start = pausable_call_start,
+                                        .send = pausable_call_send,
+                                        .half_close = pausable_call_half_close,
+                                        .credit = pausable_call_credit,
+                                        .stop = pausable_call_stop,
+                                        .free = pausable_call_free};
     static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
-    struct pacer *self = memory_allocate(sizeof *self);
+    struct pausable_call *self = memory_allocate(sizeof *self);
     if (!self)
         return NULL;
-    *self = (struct pacer){
+    *self = (struct pausable_call){
         .caller.ops = &caller_ops, .held.account = request->account, .resume.run = pass_on};
     call_init(&self->call, &ops, loop, caller);
     return self;
 }
 
-struct call *pacer_new(struct loop *loop, const struct request *request, struct caller *caller,
-                       struct call *(*open)(void *argument, struct caller *caller),
-                       void *argument) {
-    struct pacer *self = allocate(loop, request, caller);
+struct call *pausable_call_new(struct loop *loop, const struct request *request,
+                               struct caller *caller,
+                               struct call *(*open)(void *argument, struct caller *caller),
+                               void *argument) {
+    struct pausable_call *self = allocate(loop, request, caller);
     if (!self)
         return NULL;
     self->inner = open(argument, &self->caller);
@@ -181,8 +182,8 @@ struct call *pacer_new(struct loop *loop, const struct request *request, struct 
     return &self->call;
 }
 
-struct call *pacer_insert(struct call *inner, const struct request *request) {
-    struct pacer *self = allocate(inner->loop, request, inner->caller);
+struct call *pausable_call_insert(struct call *inner, const struct request *request) {
+    struct pausable_call *self = allocate(inner->loop, request, inner->caller);
     if (!self) {
         call_fail_to_hold(inner);
         return inner;

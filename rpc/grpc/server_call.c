@@ -1,14 +1,14 @@
-#include "rpc/grpc/responder.h"
+#include "rpc/grpc/server_call.h"
 
-static struct responder *responder_of(struct call *call) {
-    return CONTAINER_OF(call, struct responder, call);
+static struct server_call *server_call_of(struct call *call) {
+    return CONTAINER_OF(call, struct server_call, call);
 }
 
-static bool may_work(const struct responder *self) {
+static bool may_work(const struct server_call *self) {
     return !call_has_ended(&self->call) && !self->is_paused && self->uncredited < CALL_WINDOW;
 }
 
-static void send_unsent(struct responder *self) {
+static void send_unsent(struct server_call *self) {
     while (self->is_streaming && !call_has_ended(&self->call) && self->uncredited < CALL_WINDOW) {
         struct slice rest = slice_of(self->unsent), part = slice_take(&rest, CALL_WINDOW / 2);
         if (part.length == 0) {
@@ -22,7 +22,7 @@ static void send_unsent(struct responder *self) {
     }
 }
 
-static void hand_over(struct responder *self) {
+static void hand_over(struct server_call *self) {
     struct slice message;
     if (self->ops->on_pieces)
         self->ops->on_pieces(self, &self->reader.message);
@@ -34,16 +34,16 @@ static void hand_over(struct responder *self) {
 }
 
 /* Inflating is the one thing here that costs more than reading the bytes did. */
-static bool works_in_steps(const struct responder *self) {
+static bool works_in_steps(const struct server_call *self) {
     return self->reader.encoding == GRPC_ENCODING_ZLIB;
 }
 
-static void schedule(struct responder *self) {
+static void schedule(struct server_call *self) {
     (works_in_steps(self) ? loop_defer_step : loop_defer)(self->call.loop, &self->work);
 }
 
 static void work(struct task *task) {
-    struct responder *self = CONTAINER_OF(task, struct responder, work);
+    struct server_call *self = CONTAINER_OF(task, struct server_call, work);
     send_unsent(self);
     while (may_work(self) && self->input.length) {
         struct slice data = buffer_next(&self->input, (struct slice){0});
@@ -72,10 +72,10 @@ static void work(struct task *task) {
         self->ops->on_end(self);
 }
 
-void responder_init(struct responder *self, const struct call_ops *call_ops,
-                    const struct responder_ops *ops, struct loop *loop,
-                    const struct request *request, size_t message_size, struct caller *caller) {
-    *self = (struct responder){
+void server_call_init(struct server_call *self, const struct call_ops *call_ops,
+                      const struct server_call_ops *ops, struct loop *loop,
+                      const struct request *request, size_t message_size, struct caller *caller) {
+    *self = (struct server_call){
         .ops = ops,
         .reader = {.message_size = message_size,
                    .encoding = grpc_encoding_of(&request->headers),
@@ -89,13 +89,13 @@ void responder_init(struct responder *self, const struct call_ops *call_ops,
         call_end(&self->call, refusal);
 }
 
-void responder_fini(struct responder *self) {
+void server_call_fini(struct server_call *self) {
     task_cancel(&self->work);
     grpc_reader_fini(&self->reader);
     buffer_clear(&self->input);
 }
 
-static void deliver(struct responder *self, struct string *message, size_t more) {
+static void deliver(struct server_call *self, struct string *message, size_t more) {
     if (message->is_broken)
         call_fail_to_hold(&self->call);
     if (!self->has_head)
@@ -107,11 +107,11 @@ static void deliver(struct responder *self, struct string *message, size_t more)
     string_fini(message);
 }
 
-void responder_reply(struct responder *self, struct string *message) {
+void server_call_reply(struct server_call *self, struct string *message) {
     deliver(self, message, 0);
 }
 
-void responder_stream(struct responder *self, struct string *start, struct text rest) {
+void server_call_stream(struct server_call *self, struct string *start, struct text rest) {
     CHECK(!self->is_streaming);
     self->is_streaming = true;
     self->unsent = rest.length ? rest : TEXT("");
@@ -119,22 +119,22 @@ void responder_stream(struct responder *self, struct string *start, struct text 
     schedule(self);
 }
 
-void responder_set_paused(struct responder *self, bool is_paused) {
+void server_call_set_paused(struct server_call *self, bool is_paused) {
     self->is_paused = is_paused;
     schedule(self);
 }
 
-void responder_send(struct call *call, struct slice data) {
-    if (!buffer_add(&responder_of(call)->input, data))
+void server_call_send(struct call *call, struct slice data) {
+    if (!buffer_add(&server_call_of(call)->input, data))
         call_fail_to_hold(call);
-    schedule(responder_of(call));
+    schedule(server_call_of(call));
 }
 
-void responder_half_close(struct call *call) {
-    schedule(responder_of(call));
+void server_call_half_close(struct call *call) {
+    schedule(server_call_of(call));
 }
 
-void responder_credit(struct call *call, size_t length) {
-    responder_of(call)->uncredited -= length;
-    schedule(responder_of(call));
+void server_call_credit(struct call *call, size_t length) {
+    server_call_of(call)->uncredited -= length;
+    schedule(server_call_of(call));
 }

@@ -8,13 +8,15 @@
 #include "rpc/call/request.h"
 
 /* `open` makes the inner call, at once. NULL when memory runs out. */
-struct call *pacer_new(struct loop *loop, const struct request *request, struct caller *caller,
-                       struct call *(*open)(void *argument, struct caller *caller), void *argument);
+struct call *pausable_call_new(struct loop *loop, const struct request *request,
+                               struct caller *caller,
+                               struct call *(*open)(void *argument, struct caller *caller),
+                               void *argument);
 
 /* From `inner`'s on_head, when that announces compression: puts a pacer between the call and its
  * caller, and returns the call to use from now on. It keeps the request's deadline. */
-struct call *pacer_insert(struct call *inner, const struct request *request);
+struct call *pausable_call_insert(struct call *inner, const struct request *request);
 
 /* From on_data. That many bytes at the end of the data were not taken, and will come again. */
-void pacer_pause(struct call *call, size_t refused);
-void pacer_resume(struct call *call);
+void pausable_call_pause(struct call *call, size_t refused);
+void pausable_call_resume(struct call *call);

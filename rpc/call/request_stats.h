@@ -4,7 +4,7 @@
 
 #include "rpc/call/headers.h"
 
-struct notes {
+struct request_stats {
     /* Of bodies, as the client sent them and as they were handed on towards it. */
     uint64_t request_bytes, reply_bytes;
     uint16_t http_status; /* Zero until there is a reply. */
@@ -21,17 +21,19 @@ struct notes {
 
 /* No moment counts twice. So the waits of attempts in a row add up, and those of a fan-out's calls,
  * which wait side by side, do not. */
-static inline void notes_add_wait(struct notes *notes, int64_t from_ns, int64_t until_ns) {
-    if (from_ns < notes->queued_until_ns)
-        from_ns = notes->queued_until_ns;
+static inline void request_stats_add_wait(struct request_stats *stats, int64_t from_ns,
+                                          int64_t until_ns) {
+    if (from_ns < stats->queued_until_ns)
+        from_ns = stats->queued_until_ns;
     if (until_ns <= from_ns)
         return;
-    notes->queued_ns += until_ns - from_ns;
-    notes->queued_until_ns = until_ns;
+    stats->queued_ns += until_ns - from_ns;
+    stats->queued_until_ns = until_ns;
 }
 
-static inline void notes_see_head(struct notes *notes, const struct headers *head) {
+static inline void request_stats_note_head(struct request_stats *stats,
+                                           const struct headers *head) {
     uint64_t http_status;
     if (headers_read_http_status(head, &http_status))
-        notes->http_status = (uint16_t)http_status;
+        stats->http_status = (uint16_t)http_status;
 }

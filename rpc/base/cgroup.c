@@ -1,4 +1,4 @@
-#include "rpc/base/quota.h"
+#include "rpc/base/cgroup.h"
 
 #include "rpc/base/check.h"
 #include "rpc/base/text.h"
@@ -69,21 +69,21 @@ static size_t tightest(const char *membership, const char *mount, struct text co
     return least;
 }
 
-size_t quota_cpus_in(const char *membership, const char *mount) {
+size_t cgroup_cpus_in(const char *membership, const char *mount) {
     return tightest(membership, mount, TEXT("cpu"), cpus_of);
 }
 
-size_t quota_memory_in(const char *membership, const char *mount) {
+size_t cgroup_memory_in(const char *membership, const char *mount) {
     return tightest(membership, mount, TEXT("memory"), memory_of);
 }
 
-size_t quota_memory(void) {
-    return quota_memory_in(MEMBERSHIP, MOUNT);
+size_t cgroup_memory(void) {
+    return cgroup_memory_in(MEMBERSHIP, MOUNT);
 }
 
-size_t quota_cpus(void) {
+size_t cgroup_cpus(void) {
     cpu_set_t allowed;
     size_t cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (size_t)CPU_COUNT(&allowed)
                                                                       : CPU_SETSIZE;
-    return size_max(1, size_min(cpus, quota_cpus_in(MEMBERSHIP, MOUNT)));
+    return size_max(1, size_min(cpus, cgroup_cpus_in(MEMBERSHIP, MOUNT)));
 }

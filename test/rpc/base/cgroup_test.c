@@ -1,4 +1,4 @@
-#include "rpc/base/quota.h"
+#include "rpc/base/cgroup.h"
 #include "test/support/unit.h"
 
 #include <limits.h>
@@ -35,9 +35,9 @@ static size_t quota_in(size_t (*ask)(const char *membership, const char *mount),
     return quota;
 }
 
-#define CPUS_IN(...) quota_in(quota_cpus_in, (const char *const[][2]){__VA_ARGS__, {NULL, NULL}})
+#define CPUS_IN(...) quota_in(cgroup_cpus_in, (const char *const[][2]){__VA_ARGS__, {NULL, NULL}})
 #define MEMORY_IN(...) \
-    quota_in(quota_memory_in, (const char *const[][2]){__VA_ARGS__, {NULL, NULL}})
+    quota_in(cgroup_memory_in, (const char *const[][2]){__VA_ARGS__, {NULL, NULL}})
 
 static void v2_quota_is_rounded_up(void **state) {
     assert_int_equal(CPUS_IN({"self", "0::/\n"}, {"fs/cpu.max", "200000 100000\n"}), 2);

@@ -1,0 +1,55 @@
+/* A call that the gateway answers itself, a message at a time. It stops taking requests while too
+ * many of its replies are unread. The embedder's call_ops are SERVER_CALL_OPS and a `free`. */
+#pragma once
+
+#include "rpc/call/request.h"
+#include "rpc/grpc/stream.h"
+
+struct server_call;
+
+/* All run from the task queue, so they may reply and end the call. */
+struct server_call_ops {
+    void (*on_message)(struct server_call *server_call, struct text message);
+    /* Every message of the request has been handled. */
+    void (*on_end)(struct server_call *server_call);
+    /* Optional, in place of on_message: the message as it came, which it may take. */
+    void (*on_pieces)(struct server_call *server_call, struct buffer *message);
+    /* Only after server_call_stream. */
+    void (*on_sent)(struct server_call *server_call);
+};
+
+struct server_call {
+    struct call call;
+
+    /* The rest is private. */
+    const struct server_call_ops *ops;
+    struct grpc_reader reader;
+    struct buffer input;
+    struct task work;
+    size_t uncredited;
+    struct text unsent;
+    bool has_head, is_paused, is_streaming, has_reported_end;
+};
+
+void server_call_init(struct server_call *server_call, const struct call_ops *call_ops,
+                      const struct server_call_ops *ops, struct loop *loop,
+                      const struct request *request, size_t message_size, struct caller *caller);
+void server_call_fini(struct server_call *server_call);
+
+/* Sends a message, and frees it. Not from inside one of the call's own operations. */
+void server_call_reply(struct server_call *server_call, struct string *message);
+
+/* As server_call_reply, for a message that goes on with `rest`. That is borrowed, and is sent only
+ * as fast as it is read. on_sent fires when it has all gone and there is room for another message.
+ */
+void server_call_stream(struct server_call *server_call, struct string *start, struct text rest);
+
+/* While it is paused, no message is handed to its ops, and nor is the end. */
+void server_call_set_paused(struct server_call *server_call, bool is_paused);
+
+void server_call_send(struct call *call, struct slice data);
+void server_call_half_close(struct call *call);
+void server_call_credit(struct call *call, size_t length);
+
+#define SERVER_CALL_OPS \
+    .send = server_call_send, .half_close = server_call_half_close, .credit = server_call_credit
