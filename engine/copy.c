@@ -41,7 +41,7 @@ struct copy {
     size_t size, fetched;
     struct progress progress;
     struct timer check;
-    struct holder holder;
+    struct slot_holder holder;
 };
 
 static void free_if_finished(struct copy *self) {
@@ -76,15 +76,15 @@ static struct status blame(const struct copy *self, enum rpc_code code, struct s
 }
 
 static struct status ask_for_room(struct copy *self) {
-    struct write_terms terms = {0};
+    struct write_options options = {0};
     struct status status = self->info.length > LOOP_STEP_SIZE
                                ? status_new(RPC_INTERNAL, "the object's description is too long")
-                               : object_info_read(self->info, &terms.layout, &terms.first_id);
+                               : object_info_read(self->info, &options.layout, &options.first_id);
     if (status.code != RPC_OK)
         return blame(self, RPC_INTERNAL, status);
     self->state = COPY_NEEDS_ROOM;
-    self->size = terms.layout.size;
-    job_set_terms(self->job, &terms);
+    self->size = options.layout.size;
+    job_set_write_options(self->job, &options);
     job_start(self->job, &self->writer);
     return status;
 }
@@ -187,7 +187,7 @@ static void on_check(struct timer *timer) {
     check_for_stall(CONTAINER_OF(timer, struct copy, check));
 }
 
-static void on_preempt(struct holder *holder) {
+static void on_preempt(struct slot_holder *holder) {
     struct copy *self = CONTAINER_OF(holder, struct copy, holder);
     if (check_for_stall(self))
         tell(self, blame(self, RPC_RESOURCE_EXHAUSTED,

@@ -28,7 +28,7 @@ struct engine *engine_new(const struct driver *const *drivers, size_t cpus) {
         .name = "json", .least_workers = size_min(cpus, MOST_JSON_WORKERS)});
     engine->housekeeping =
         pool_new(&(struct pool_settings){.name = "housekeeping", .least_workers = 1});
-    rack_init(engine, drivers, cpus);
+    device_set_init(engine, drivers, cpus);
     if (engine->urgent && engine->conversions && engine->housekeeping &&
         getentropy(&engine->identity, sizeof engine->identity) == 0)
         return engine;
@@ -42,7 +42,7 @@ void engine_stop(struct engine *engine) {
     pool_stop(engine->urgent);
     pool_stop(engine->conversions);
     pool_stop(engine->housekeeping); /* Before the devices, which it adds to. */
-    rack_stop(engine);
+    device_set_stop(engine);
 }
 
 void engine_free(struct engine *engine) {
@@ -51,7 +51,7 @@ void engine_free(struct engine *engine) {
     engine_stop(engine);
     file_set_free(engine, engine->files);
     store_fini(engine);
-    rack_fini(engine);
+    device_set_fini(engine);
     pool_free(engine->housekeeping);
     pool_free(engine->conversions);
     pool_free(engine->urgent);
@@ -90,7 +90,7 @@ void engine_commit(struct engine_update *update) {
     struct engine *engine = update->engine;
     engine_lock(engine);
     struct file_set *old = engine->files;
-    rack_tune(engine, update->tunings, update->tuning_count);
+    device_set_tune(engine, update->tunings, update->tuning_count);
     file_set_apply(engine, update->files, old);
     engine->files = update->files;
     engine_unlock(engine, NULL);
@@ -133,14 +133,14 @@ uint64_t engine_identity(const struct engine *engine) {
 
 size_t engine_list_devices(struct engine *engine, struct device_report out[ENGINE_MOST_DEVICES]) {
     engine_lock(engine);
-    size_t count = engine->rack.device_count;
+    size_t count = engine->device_set.device_count;
     for (size_t i = 0; i < count; i++) {
-        const struct local_device *device = engine->rack.devices[i];
+        const struct local_device *device = engine->device_set.devices[i];
         out[i] = (struct device_report){.name = device->name,
                                         .description = device->facts.description,
                                         .is_started = device->state == START_DONE,
                                         .slots = device->slot_count,
-                                        .running = device_load(device->slots).running,
+                                        .running = slot_queue_load(device->slots).running,
                                         .queued = queue_length(&device->waiting),
                                         .queue_limit = device->queue_limit,
                                         .waits = &device->waits,

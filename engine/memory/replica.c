@@ -19,7 +19,7 @@ void replica_review(struct replica *replica) {
     if (!replica || !replica->device)
         return;
     const struct object *object = replica->object;
-    struct memory *memory = &replica->device->memory;
+    struct device_memory *memory = &replica->device->memory;
     bool is_ready = replica->state == REPLICA_READY;
     bool must_stay = is_only_copy(replica) && !object->is_evictable;
     memory->kept -= replica->is_kept ? replica->size : 0;
@@ -60,7 +60,8 @@ static void drop(struct engine *engine, struct replica *replica) {
     engine->has_freed_memory |= device != NULL;
     bool is_quick = (!device || device->driver->is_host) && replica->size <= LARGEST_FREED_AT_ONCE;
     replica->task.run = dispose;
-    if (is_quick || !pool_submit(device ? device->lane : engine->housekeeping, &replica->task))
+    if (is_quick ||
+        !pool_submit(device ? device->transfer_pool : engine->housekeeping, &replica->task))
         dispose(&replica->task);
 }
 
@@ -83,12 +84,12 @@ static void evict(struct engine *engine, struct replica *replica) {
 }
 
 static void make_room(struct local_device *device, size_t size) {
-    struct memory *memory = &device->memory;
+    struct device_memory *memory = &device->memory;
     while (memory->used - memory->unwritten + size > memory->limit && memory->evictable.first)
         evict(device->engine, CONTAINER_OF(memory->evictable.first, struct replica, idle_link));
 }
 
-size_t memory_reported_use(const struct memory *memory) {
+size_t memory_reported_use(const struct device_memory *memory) {
     size_t excess = memory->used - size_min(memory->used, memory->limit);
     return memory->used - size_min(excess, memory->unwritten);
 }
@@ -126,7 +127,7 @@ struct status replica_allocate(struct replica *replica) {
 }
 
 bool replica_grow(struct replica *replica, size_t size) {
-    struct memory *memory = &replica->device->memory;
+    struct device_memory *memory = &replica->device->memory;
     size_t growth = size - replica->size;
     if (memory->used - memory->idle + growth > memory->limit)
         return false;
@@ -147,7 +148,7 @@ void replica_note_written(struct replica *replica, size_t length) {
 /* Pins. */
 
 static size_t *held_bytes(const struct replica *replica) {
-    struct memory *memory = &replica->device->memory;
+    struct device_memory *memory = &replica->device->memory;
     return replica->is_output ? &memory->reserved : &memory->pinned;
 }
 
@@ -207,6 +208,6 @@ void replica_load(struct replica *replica) {
     if (replica != object->home)
         replica_pin(object->home);
     replica->task.run = load;
-    if (!pool_submit(replica->device->lane, &replica->task))
+    if (!pool_submit(replica->device->transfer_pool, &replica->task))
         end_load(replica, failure_of_thread());
 }

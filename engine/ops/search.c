@@ -56,8 +56,8 @@ static double dot(const float *a, const float *b, size_t width) {
     double sums[4] = {0};
     size_t i = 0;
     for (; i + 4 <= width; i += 4)
-        for (size_t lane = 0; lane < 4; lane++)
-            sums[lane] += (double)a[i + lane] * b[i + lane];
+        for (size_t transfer_pool = 0; transfer_pool < 4; transfer_pool++)
+            sums[transfer_pool] += (double)a[i + transfer_pool] * b[i + transfer_pool];
     for (; i < width; i++)
         sums[0] += (double)a[i] * b[i];
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);

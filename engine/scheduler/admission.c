@@ -44,15 +44,15 @@ void job_note_stall(struct job *job) {
     job_clear_stall(job);
     if (size == 0)
         return;
-    shares_add(&device->stalled, &job->stall, job->claimant.client, size);
+    shares_add(&device->stalled, &job->stall, job->waiter.client, size);
     job->stalled_on = device;
     job->engine->has_freed_memory = true;
 }
 
 /* One at a time on each device, since that one may free enough. */
 static void pick_victims(struct engine *engine, uint64_t devices) {
-    for (size_t i = 0; i < engine->rack.device_count; i++) {
-        struct local_device *device = engine->rack.devices[i];
+    for (size_t i = 0; i < engine->device_set.device_count; i++) {
+        struct local_device *device = engine->device_set.devices[i];
         struct share *share = shares_largest(&device->stalled);
         if (!(devices & local_device_bit(device)) || device->victim || !share)
             continue;
@@ -72,7 +72,7 @@ bool job_confirm_victim(struct job *victim) {
         struct list *starved = &victim->engine->starved[priority], own = {0};
         LIST_EACH (link, starved) {
             is_wanted |= (job_at(link)->shortage.room & local_device_bit(device)) != 0;
-            if (job_at(link)->claimant.client == victim->claimant.client) {
+            if (job_at(link)->waiter.client == victim->waiter.client) {
                 link_remove(link);
                 list_append(&own, link);
             }
@@ -91,10 +91,10 @@ static struct local_device *home_for(const struct job *job, const struct object 
     if (object->home || object->is_inline)
         return object->home ? object->home->device : NULL;
     return job->device && job->device->driver->is_host ? job->device
-                                                       : rack_roomiest_host(job->engine);
+                                                       : device_set_roomiest_host(job->engine);
 }
 
-static void add_input_needs(struct job *job, size_t index) {
+static void add_input_pins(struct job *job, size_t index) {
     struct object *input = job->inputs[index];
     struct local_device *device = job->device;
     bool is_accelerator = device && !device->driver->is_host;
@@ -103,31 +103,31 @@ static void add_input_needs(struct job *job, size_t index) {
     const struct replica *there = is_on_device ? replica_find(input, device) : NULL;
     if (!there || there->state != REPLICA_READY || input->is_evictable ||
         (is_accelerator && job->op->uses_host))
-        claim_add(&job->claim, (struct need){input, home_for(job, input), .is_home = true});
+        pin_set_add(&job->pin_set, (struct pin){input, home_for(job, input), .is_home = true});
     if (is_on_device)
-        claim_add(&job->claim, (struct need){.object = input, .device = device});
+        pin_set_add(&job->pin_set, (struct pin){.object = input, .device = device});
 }
 
-static void list_needs(struct job *job) {
-    struct claim *claim = &job->claim;
-    claim_init(claim, job->kind == JOB_OP, job->kind == JOB_WRITE);
+static void list_pins(struct job *job) {
+    struct pin_set *pin_set = &job->pin_set;
+    pin_set_init(pin_set, job->kind == JOB_OP, job->kind == JOB_WRITE);
     for (size_t i = 0; i < job->call.input_count; i++)
-        add_input_needs(job, i);
+        add_input_pins(job, i);
     if (job->output)
-        claim_add(claim, (struct need){job->output, home_for(job, job->output), .is_home = true,
-                                       .is_output = true});
+        pin_set_add(pin_set, (struct pin){job->output, home_for(job, job->output), .is_home = true,
+                                          .is_output = true});
     if (job->device && !job->device->driver->is_host && !job->op->uses_host)
-        claim_add(claim, (struct need){job->output, job->device, .is_output = true});
+        pin_set_add(pin_set, (struct pin){job->output, job->device, .is_output = true});
 }
 
 /* Whether the job would take what a job ahead of it is waiting for. */
 static bool must_let_another_go_first(const struct job *job) {
-    for (int priority = 0; priority <= (int)job->claimant.priority; priority++) {
+    for (int priority = 0; priority <= (int)job->waiter.priority; priority++) {
         struct link *link = job->engine->starved[priority].first;
         for (size_t i = 0; link && i < MOST_CONSIDERED; link = link->next, i++) {
             const struct job *ahead = job_at(link);
-            if ((priority < (int)job->claimant.priority || ahead->is_delayed_by_newer) &&
-                claim_adds_to(&job->claim, ahead->shortage))
+            if ((priority < (int)job->waiter.priority || ahead->is_delayed_by_newer) &&
+                pin_set_adds_to(&job->pin_set, ahead->shortage))
                 return true;
         }
     }
@@ -139,17 +139,17 @@ static bool must_let_another_go_first(const struct job *job) {
 static void note_shortage(struct job *job) {
     struct engine *engine = job->engine;
     if (!job->has_lacked_memory)
-        job->first_newer_claim = engine->claims_taken;
+        job->first_newer_pin_set = engine->pin_sets_taken;
     job->has_lacked_memory = true;
     job->is_delayed_by_newer =
-        engine->starved[job->claimant.priority].length < MOST_CONSIDERED &&
-        claim_fits_beside_older(engine, &job->claim, job->shortage, job->first_newer_claim);
+        engine->starved[job->waiter.priority].length < MOST_CONSIDERED &&
+        pin_set_fits_beside_older(engine, &job->pin_set, job->shortage, job->first_newer_pin_set);
     pick_victims(engine, job->shortage.room);
 }
 
 struct status job_admit(struct job *job) {
-    list_needs(job);
-    struct status status = claim_check(&job->claim, &job->shortage);
+    list_pins(job);
+    struct status status = pin_set_check(&job->pin_set, &job->shortage);
     if (status.code != RPC_OK)
         return status;
     if (job->shortage.room || job->shortage.cap) {
@@ -162,7 +162,7 @@ struct status job_admit(struct job *job) {
     if (!budget_take(NULL, inline_size))
         return status_cannot_hold();
     job->unattributed += inline_size;
-    job->is_admitted = claim_take(job->engine, &job->claim);
+    job->is_admitted = pin_set_take(job->engine, &job->pin_set);
     return job->is_admitted ? status : status_cannot_hold();
 }
 
@@ -179,7 +179,7 @@ void job_stop_growing(struct job *job) {
 struct status job_admit_growth(struct job *job) {
     struct replica *home = job->output->home;
     struct local_device *device = home->device;
-    struct memory *memory = &device->memory;
+    struct device_memory *memory = &device->memory;
     job_stop_growing(job);
     if (replica_grow(home, job->wanted_size))
         return (struct status){0};

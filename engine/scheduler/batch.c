@@ -13,7 +13,7 @@ enum {
 
 static bool is_alike(const struct job *a, const struct job *b) {
     return a->op == b->op && a->inputs[0] == b->inputs[0] &&
-           a->claimant.priority == b->claimant.priority;
+           a->waiter.priority == b->waiter.priority;
 }
 
 static size_t count_alike(const struct job *first) {

@@ -8,12 +8,12 @@ static struct job *next_in_batch(const struct job *job) {
 
 /* The claim is the only way to replicas without the lock. */
 static void find_buffers(const struct job *job, const struct object *object, struct operand *out) {
-    for (const struct need *need = job->claim.needs; need < job->claim.needs + job->claim.count;
-         need++) {
-        if (need->object == object && need->is_home)
-            out->host = need->replica->buffer;
-        if (need->object == object && need->device == job->device)
-            out->buffer = need->replica->buffer;
+    for (const struct pin *pin = job->pin_set.pins; pin < job->pin_set.pins + job->pin_set.count;
+         pin++) {
+        if (pin->object == object && pin->is_home)
+            out->host = pin->replica->buffer;
+        if (pin->object == object && pin->device == job->device)
+            out->buffer = pin->replica->buffer;
     }
     if (job->device->driver->is_host)
         out->host = out->buffer = out->buffer ? out->buffer : out->host;
@@ -21,9 +21,9 @@ static void find_buffers(const struct job *job, const struct object *object, str
 
 static struct status prepare(struct job *job) {
     struct status status = {0};
-    for (size_t i = 0; i < job->claim.count && status.code == RPC_OK; i++)
-        if (job->claim.needs[i].is_output)
-            status = replica_allocate(job->claim.needs[i].replica);
+    for (size_t i = 0; i < job->pin_set.count && status.code == RPC_OK; i++)
+        if (job->pin_set.pins[i].is_output)
+            status = replica_allocate(job->pin_set.pins[i].replica);
     struct op_call *call = &job->call;
     for (size_t i = 0; i < call->input_count; i++)
         find_buffers(job, job->inputs[i], &call->inputs[i]);
@@ -51,7 +51,7 @@ static void finish(struct job *job, const struct status *status) {
     job->work.run = download;
     if (status->code != RPC_OK || job->is_released || device->driver->is_host || job->op->uses_host)
         job_end(job, status_copy(status));
-    else if (!pool_submit(device->lane, &job->work))
+    else if (!pool_submit(device->transfer_pool, &job->work))
         job_end(job, failure_of_thread());
 }
 

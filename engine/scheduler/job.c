@@ -72,7 +72,7 @@ static void on_notice(struct task *task) {
 static void on_patience_spent(struct timer *timer) {
     struct job *job = CONTAINER_OF(timer, struct job, own.patience);
     engine_lock(job->engine);
-    if (job->link.list == &job->engine->starved[job->claimant.priority])
+    if (job->link.list == &job->engine->starved[job->waiter.priority])
         job_end(job,
                 status_new(RPC_RESOURCE_EXHAUSTED,
                            "other work has left no room for %zu bytes for %d s "
@@ -90,11 +90,11 @@ struct job *job_new(struct engine *engine, struct loop *loop, enum job_kind kind
         free(job);
         return NULL;
     }
-    memset(job, 0, offsetof(struct job, claim));
+    memset(job, 0, offsetof(struct job, pin_set));
     job->engine = engine;
     job->loop = loop;
     job->kind = kind;
-    job->claimant.priority = PRIORITY_NORMAL;
+    job->waiter.priority = PRIORITY_NORMAL;
     job->own.patience.on_due = on_patience_spent;
     job->report.run = on_report;
     job->notice.run = on_notice;
@@ -162,8 +162,8 @@ void job_add_attribute(struct job *job, struct text name, struct text value) {
 }
 
 void job_set_device(struct job *job, struct text name) {
-    name = text_clip(text_trim(name), sizeof job->wish - 1);
-    *(char *)mempcpy(job->wish, name.data ? name.data : "", name.length) = '\0';
+    name = text_clip(text_trim(name), sizeof job->placement - 1);
+    *(char *)mempcpy(job->placement, name.data ? name.data : "", name.length) = '\0';
 }
 
 void job_set_stats(struct job *job, struct request_stats *stats) {
@@ -171,12 +171,12 @@ void job_set_stats(struct job *job, struct request_stats *stats) {
 }
 
 void job_set_priority(struct job *job, enum priority priority) {
-    job->claimant.priority = priority;
+    job->waiter.priority = priority;
 }
 
 bool job_set_client(struct job *job, const struct request *request) {
     size_t charge = job->unattributed + job->attributes_size;
-    job->claimant.client = usage_client_id(request->usage);
+    job->waiter.client = usage_client_id(request->usage);
     budget_give(NULL, job->unattributed);
     job->unattributed = 0;
     if (!budget_take(request->account, charge))
@@ -232,13 +232,13 @@ void job_set_for_copy(struct job *job, uint64_t number) {
     job->copy_number = number;
 }
 
-void job_set_terms(struct job *job, const struct write_terms *terms) {
+void job_set_write_options(struct job *job, const struct write_options *options) {
     if (!job->output)
         return;
     engine_lock(job->engine);
-    job->output->layout = terms->layout;
-    job->output->first_id = terms->first_id;
-    job->output->is_evictable = terms->is_evictable;
+    job->output->layout = options->layout;
+    job->output->first_id = options->first_id;
+    job->output->is_evictable = options->is_evictable;
     engine_unlock(job->engine, NULL);
 }
 
@@ -311,7 +311,7 @@ void job_start(struct job *job, struct job_owner *owner) {
         job_compute(job, job->loop);
 }
 
-void job_set_stalled(struct job *job, struct holder *holder) {
+void job_set_stalled(struct job *job, struct slot_holder *holder) {
     if (!holder && !job->own.holder)
         return;
     job->own.holder = holder;

@@ -9,16 +9,16 @@
 
 #include "engine/engine.h"
 #include "engine/ops/op.h"
-#include "engine/slots/device.h"
+#include "engine/slots/slot_queue.h"
 #include "rpc/call/request.h"
 
 struct job;
 
 enum job_kind {
-    JOB_OP,     /* Runs an op on a device. */
-    JOB_READ,   /* Lends its one input's bytes, from on_done until it is released. */
-    JOB_WRITE,  /* Makes room for an object, which the owner fills after on_done, and commits. */
-    JOB_SURVEY, /* Finds every device, and starts none. */
+    JOB_OP,    /* Runs an op on a device. */
+    JOB_READ,  /* Lends its one input's bytes, from on_done until it is released. */
+    JOB_WRITE, /* Makes room for an object, which the owner fills after on_done, and commits. */
+    JOB_LIST_DEVICES, /* Finds every device, and starts none. */
 };
 
 /* Embedded by whoever waits for a job, or for a copy. */
@@ -62,14 +62,14 @@ void job_store_as(struct job *job, struct text name);
  * whatever the name leads to by now. */
 void job_set_for_copy(struct job *job, uint64_t number);
 
-struct write_terms {
+struct write_options {
     struct layout layout; /* With no dimensions it grows, from `size`, with what is written. */
     int64_t first_id;
     bool is_evictable;
 };
 
 /* Any time before a write starts. */
-void job_set_terms(struct job *job, const struct write_terms *terms);
+void job_set_write_options(struct job *job, const struct write_options *options);
 
 /* Running it. */
 
@@ -81,7 +81,7 @@ void job_start(struct job *job, struct job_owner *owner);
 /* Says that the job's client is stalled; or, with NULL, that it is not. Repeat it while that lasts.
  * If another job lacks the memory that this one holds, on_preempt may fire, and must then see to it
  * that the job is released or is no longer stalled. */
-void job_set_stalled(struct job *job, struct holder *holder);
+void job_set_stalled(struct job *job, struct slot_holder *holder);
 /* Whether other jobs are waiting for its output. */
 bool job_is_awaited(struct job *job);
 

@@ -25,10 +25,10 @@ static void set_state(struct job *job, enum job_state next) {
     if (job->state == JOB_WAITING) {
         /* Others may have been letting it go first. */
         job->engine->has_freed_memory |=
-            job->link.list == &job->engine->starved[job->claimant.priority];
+            job->link.list == &job->engine->starved[job->waiter.priority];
         job_stop_growing(job);
-        ticket_withdraw(job->ticket);
-        job->ticket = NULL;
+        slot_request_withdraw(job->slot_request);
+        job->slot_request = NULL;
         link_remove(&job->link);
         if (job->device)
             leave_device_queue(job, next == JOB_RUNNING);
@@ -52,7 +52,7 @@ static bool fail(struct job *job, struct status status) {
 
 void job_return_slot(struct job *job) {
     if (job->has_slot)
-        device_return_slot(job->device->slots);
+        slot_queue_return_slot(job->device->slots);
     job->has_slot = false;
 }
 
@@ -87,11 +87,11 @@ void job_end(struct job *job, struct status status) {
         job->status = status_take(&status);
     status_fini(&status);
     if (job->is_admitted) {
-        for (size_t i = 0; i < job->claim.count && job->status.code == RPC_OK; i++)
-            if (job->claim.needs[i].is_output)
-                job->claim.needs[i].replica->state = REPLICA_READY;
+        for (size_t i = 0; i < job->pin_set.count && job->status.code == RPC_OK; i++)
+            if (job->pin_set.pins[i].is_output)
+                job->pin_set.pins[i].replica->state = REPLICA_READY;
         count_pins(job, -1);
-        claim_release(engine, &job->claim);
+        pin_set_release(engine, &job->pin_set);
     }
     job_return_slot(job);
     if (job->output)
@@ -139,13 +139,13 @@ static bool await_plan(struct job *job) {
 /* The device. */
 
 static bool await_discovery(struct job *job) {
-    struct rack *rack = &job->engine->rack;
-    for (size_t i = 0; i < (job->kind == JOB_SURVEY ? rack->kind_count : 1); i++) {
-        enum start_state state = rack_discover(&rack->kinds[i]);
+    struct device_set *device_set = &job->engine->device_set;
+    for (size_t i = 0; i < (job->kind == JOB_LIST_DEVICES ? device_set->kind_count : 1); i++) {
+        enum start_state state = device_set_discover(&device_set->kinds[i]);
         if (state == START_UNDER_WAY)
-            return wait_in(job, &rack->waiters);
+            return wait_in(job, &device_set->waiters);
         if (state == START_FAILED && i == 0)
-            return fail(job, status_copy(&rack->kinds[i].failure));
+            return fail(job, status_copy(&device_set->kinds[i].failure));
     }
     return true;
 }
@@ -155,12 +155,11 @@ static struct status queue_is_full(const struct local_device *device, const char
                       device->name, device->queue_limit, outcome);
 }
 
-static bool make_room_in_queue(struct local_device *device, const struct claimant *claimant) {
-    size_t running = size_min(device_load(device->slots).running, device->slot_count);
+static bool make_room_in_queue(struct local_device *device, const struct slot_waiter *waiter) {
+    size_t running = size_min(slot_queue_load(device->slots).running, device->slot_count);
     if (queue_length(&device->waiting) + running < device->slot_count + device->queue_limit)
         return true;
-    struct queue_entry *victim =
-        queue_victim(&device->waiting, claimant->priority, claimant->client);
+    struct queue_entry *victim = queue_victim(&device->waiting, waiter->priority, waiter->client);
     if (victim)
         job_end(CONTAINER_OF(victim, struct job, entry), queue_is_full(device, DEVICE_DISPLACED));
     return victim != NULL;
@@ -172,33 +171,34 @@ static bool await_place(struct job *job) {
         return true;
     queue_remove(&job->entry);
     job->device = NULL;
-    struct wish wish = {text_of(job->wish), job->op->uses_host && !job->op->device_inputs,
-                        job->inputs, job->call.input_count, job->output->layout.size};
+    struct placement_request placement = {
+        text_of(job->placement), job->op->uses_host && !job->op->device_inputs, job->inputs,
+        job->call.input_count, job->output->layout.size};
     struct local_device *device;
-    struct status status = rack_place(job->engine, &wish, &device);
+    struct status status = device_set_place(job->engine, &placement, &device);
     if (status.code != RPC_OK)
         return fail(job, status);
     if (!device)
-        return wait_in(job, &job->engine->rack.waiters);
-    if (!make_room_in_queue(device, &job->claimant))
+        return wait_in(job, &job->engine->device_set.waiters);
+    if (!make_room_in_queue(device, &job->waiter))
         return fail(job, queue_is_full(device, ""));
     job->device = device;
     job->placed_ns = clock_now();
-    queue_add(&device->waiting, &job->entry, job->claimant.priority, job->claimant.client,
-              job->claimant.arrival_ns);
+    queue_add(&device->waiting, &job->entry, job->waiter.priority, job->waiter.client,
+              job->waiter.arrival_ns);
     return true;
 }
 
 static bool await_start(struct job *job) {
-    enum start_state state = rack_start(job->device);
+    enum start_state state = device_set_start(job->device);
     if (state == START_FAILED)
         return fail(job, status_copy(&job->device->failure));
-    return state == START_DONE || wait_in(job, &job->engine->rack.waiters);
+    return state == START_DONE || wait_in(job, &job->engine->device_set.waiters);
 }
 
-static void on_grant(struct claimant *claimant, struct device *slots) {
-    struct job *job = CONTAINER_OF(claimant, struct job, claimant);
-    job->ticket = NULL;
+static void on_grant(struct slot_waiter *waiter, struct slot_queue *slots) {
+    struct job *job = CONTAINER_OF(waiter, struct job, waiter);
+    job->slot_request = NULL;
     job->has_slot = true;
     link_remove(&job->link);
     list_append(&job->engine->woken, &job->link);
@@ -206,13 +206,13 @@ static void on_grant(struct claimant *claimant, struct device *slots) {
 
 /* A job that queues again has its first arrival still, so it goes to the head (rule L11). */
 static bool await_slot(struct job *job) {
-    if (job->has_slot || device_try_take(job->device->slots))
+    if (job->has_slot || slot_queue_try_take(job->device->slots))
         return job->has_slot = job->has_had_slot = true;
-    job->ticket = ticket_new(NULL, &job->claimant, 1);
-    if (!job->ticket)
+    job->slot_request = slot_request_new(NULL, &job->waiter, 1);
+    if (!job->slot_request)
         return fail(job, status_cannot_hold());
     wait_in(job, &job->device->queued);
-    CHECK(ticket_join(job->ticket, 0, job->device->slots, true));
+    CHECK(slot_request_join(job->slot_request, 0, job->device->slots, true));
     return false;
 }
 
@@ -232,13 +232,13 @@ static bool await_pins(struct job *job) {
     if (status.code != RPC_OK)
         return fail(job, status);
     return (job->is_admitted && !job->is_waiting_to_grow) ||
-           wait_in(job, &job->engine->starved[job->claimant.priority]);
+           wait_in(job, &job->engine->starved[job->waiter.priority]);
 }
 
 static bool await_loads(struct job *job) {
     struct object *loading = NULL;
-    for (size_t i = 0; i < job->claim.count; i++) {
-        struct replica *replica = job->claim.needs[i].replica;
+    for (size_t i = 0; i < job->pin_set.count; i++) {
+        struct replica *replica = job->pin_set.pins[i].replica;
         const struct replica *home = replica->object->home;
         if (replica->is_output)
             continue;
@@ -297,7 +297,7 @@ static void advance(struct job *job) {
         if (await_discovery(job) && await_pins(job) && await_loads(job))
             set_state(job, JOB_LENDING);
         break;
-    case JOB_SURVEY:
+    case JOB_LIST_DEVICES:
         if (await_discovery(job))
             job_end(job, (struct status){0});
         break;
@@ -306,8 +306,8 @@ static void advance(struct job *job) {
 
 bool job_begin(struct job *job) {
     set_state(job, JOB_WAITING);
-    job->claimant.arrival_ns = job->engine->arrivals++;
-    job->claimant.on_grant = on_grant;
+    job->waiter.arrival_ns = job->engine->arrivals++;
+    job->waiter.on_grant = on_grant;
     job->may_run_here = true;
     if (job->status.code == RPC_OK)
         advance(job);

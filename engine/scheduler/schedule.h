@@ -23,7 +23,7 @@ struct job {
     size_t attributes_size; /* With repeats, each of which costs a search and leaves its text. */
     bool is_for_copy;
     uint64_t copy_number;
-    char wish[DEVICE_NAME_SIZE];
+    char placement[DEVICE_NAME_SIZE];
     struct text names[OP_MOST_INPUTS];
 
     struct {
@@ -33,9 +33,9 @@ struct job {
         struct timer patience;
         size_t written, capacity; /* Of a write's buffer. */
         struct budget_account *account;
-        size_t charge;         /* Taken from the budget, for `account`. */
-        struct holder *holder; /* While its client is stalled. */
-    } own;                     /* Its loop only. */
+        size_t charge;              /* Taken from the budget, for `account`. */
+        struct slot_holder *holder; /* While its client is stalled. */
+    } own;                          /* Its loop only. */
 
     /* The rest is shared, under the lock. The thread that runs it may use `call` and the claim's
      * replicas without. */
@@ -52,14 +52,14 @@ struct job {
     int64_t placed_ns;        /* Zero until it is placed. */
     int64_t waited_until_ns;  /* Zero until it then stops waiting. */
     struct link link;
-    struct claimant claimant;
-    struct ticket *ticket;
+    struct slot_waiter waiter;
+    struct slot_request *slot_request;
     struct task work, report;
 
     /* While it waits for memory. */
     struct shortage shortage; /* None, if it only lets another go first. */
     bool has_lacked_memory, is_delayed_by_newer, is_waiting_to_grow;
-    uint64_t first_newer_claim;
+    uint64_t first_newer_pin_set;
     size_t wanted_size; /* Of a write that grows. */
 
     /* While it holds memory for a stalled client. */
@@ -69,7 +69,7 @@ struct job {
     bool has_notice;    /* In the mail, which keeps the job alive. */
 
     struct op_call call;
-    struct claim claim; /* Last, so that it need not be zeroed. */
+    struct pin_set pin_set; /* Last, so that it need not be zeroed. */
 };
 
 static inline struct job *job_at(struct link *link) {

@@ -11,7 +11,7 @@
 
 #include "engine/memory/files.h"
 #include "engine/memory/store.h"
-#include "engine/scheduler/rack.h"
+#include "engine/scheduler/device_set.h"
 
 #include <pthread.h>
 
@@ -26,13 +26,13 @@ struct engine {
 
     /* The rest is shared: any thread, holding `lock`. */
     pthread_mutex_t lock;
-    struct rack rack;
+    struct device_set device_set;
     struct store store;
     struct file_set *files; /* Those in force, or NULL. */
     int64_t arrivals;       /* Orders jobs in the devices' queues. */
     struct list copies;     /* Of the jobs that write them, from submission to end. */
-    struct list claims;     /* Those that are held, oldest first. */
-    uint64_t claims_taken, claim_passes;
+    struct list pin_sets;   /* Those that are held, oldest first. */
+    uint64_t pin_sets_taken, pin_set_passes;
     struct list woken;                   /* Of jobs. */
     struct list starved[PRIORITY_COUNT]; /* Of jobs that wait for room, or for the pins' cap. */
     bool has_freed_memory;               /* Which wakes those. */

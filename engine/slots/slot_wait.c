@@ -1,12 +1,12 @@
 #include "engine/slots/slot_wait.h"
 
-#include "engine/slots/dispatch.h"
+#include "engine/slots/queued_call.h"
 #include "rpc/call/usage.h"
 
 _Static_assert((int)PRIORITY_COUNT == (int)WATCHER_RANKS, "a priority is a rank among watches");
 
-static struct device *device_of(const struct subchannel *subchannel) {
-    return worker_device(subchannel->endpoint);
+static struct slot_queue *device_of(const struct subchannel *subchannel) {
+    return device_endpoint_slots(subchannel->endpoint);
 }
 
 static size_t count_candidates(const struct slot_wait *self) {
@@ -32,19 +32,20 @@ static struct subchannel *candidate(const struct slot_wait *self, size_t rank) {
     return will_do(self, subchannel) ? subchannel : NULL;
 }
 
-static void forget_ticket(struct slot_wait *self) {
-    if (self->ticket)
+static void forget_slot_request(struct slot_wait *self) {
+    if (self->slot_request)
         request_stats_add_wait(self->stats, self->queued_since_ns, loop_now(self->call->loop));
-    self->ticket = NULL;
+    self->slot_request = NULL;
 }
 
 void slot_wait_stop(struct slot_wait *self) {
-    ticket_withdraw(self->ticket);
-    forget_ticket(self);
+    slot_request_withdraw(self->slot_request);
+    forget_slot_request(self);
     link_remove(&self->watcher.link);
 }
 
-static void finish(struct slot_wait *self, struct subchannel *subchannel, struct device *device) {
+static void finish(struct slot_wait *self, struct subchannel *subchannel,
+                   struct slot_queue *device) {
     slot_wait_stop(self);
     self->on_slot(self, subchannel, device);
 }
@@ -59,8 +60,8 @@ static void start_over(struct slot_wait *self) {
 
 /* Queueing. */
 
-static void fail_as_full(struct slot_wait *self, struct device *device, const char *outcome) {
-    struct device_settings settings = device_settings(device);
+static void fail_as_full(struct slot_wait *self, struct slot_queue *device, const char *outcome) {
+    struct slot_queue_settings settings = slot_queue_settings(device);
     call_fail(self->call, RPC_RESOURCE_EXHAUSTED,
               "upstream %s: the queue of device %s is full (queue_limit: %zu)%s",
               self->channel->upstream->name, settings.name, settings.queue_limit, outcome);
@@ -71,17 +72,17 @@ static bool join_queue(struct slot_wait *self, const struct subchannel *subchann
         self->is_pinned
             ? 0
             : self->channel->subchannel_list->endpoint_set->entries[subchannel->index].place;
-    return ticket_join(self->ticket, place, device_of(subchannel), self->was_admitted);
+    return slot_request_join(self->slot_request, place, device_of(subchannel), self->was_admitted);
 }
 
 static void join_queues(struct slot_wait *self) {
-    self->ticket = ticket_new(self->call->loop, &self->claimant, count_candidates(self));
-    if (!self->ticket) {
+    self->slot_request = slot_request_new(self->call->loop, &self->waiter, count_candidates(self));
+    if (!self->slot_request) {
         call_fail_to_hold(self->call);
         return;
     }
     self->queued_since_ns = loop_now(self->call->loop);
-    struct device *full = NULL;
+    struct slot_queue *full = NULL;
     bool is_queued = false;
     for (size_t rank = 0; rank < count_candidates(self); rank++) {
         const struct subchannel *subchannel = candidate(self, rank);
@@ -93,7 +94,7 @@ static void join_queues(struct slot_wait *self) {
             full = device_of(subchannel);
     }
     if (is_queued) {
-        self->was_admitted |= !self->claimant.is_provisional;
+        self->was_admitted |= !self->waiter.is_provisional;
         list_append(&self->channel->watchers, &self->watcher.link);
     } else if (full) {
         fail_as_full(self, full, "");
@@ -104,10 +105,10 @@ static void join_queues(struct slot_wait *self) {
 
 void slot_wait_start(struct slot_wait *self, bool is_provisional) {
     slot_wait_stop(self);
-    self->claimant.is_provisional = is_provisional;
+    self->waiter.is_provisional = is_provisional;
     for (size_t rank = 0; rank < count_candidates(self); rank++) {
         struct subchannel *subchannel = candidate(self, rank);
-        if (subchannel && (!device_of(subchannel) || device_try_take(device_of(subchannel)))) {
+        if (subchannel && (!device_of(subchannel) || slot_queue_try_take(device_of(subchannel)))) {
             finish(self, subchannel, device_of(subchannel));
             return;
         }
@@ -117,7 +118,7 @@ void slot_wait_start(struct slot_wait *self, bool is_provisional) {
 
 /* Workers may share a device, and the balancer's choice dates from before the wait. */
 static struct subchannel *pick_on_device(const struct slot_wait *self,
-                                         const struct device *device) {
+                                         const struct slot_queue *device) {
     struct subchannel *best = NULL;
     for (size_t rank = 0; rank < count_candidates(self); rank++) {
         struct subchannel *subchannel = candidate(self, rank);
@@ -132,22 +133,22 @@ static struct subchannel *pick_on_device(const struct slot_wait *self,
     return best;
 }
 
-static void on_grant(struct claimant *claimant, struct device *device) {
-    struct slot_wait *self = CONTAINER_OF(claimant, struct slot_wait, claimant);
+static void on_grant(struct slot_waiter *waiter, struct slot_queue *device) {
+    struct slot_wait *self = CONTAINER_OF(waiter, struct slot_wait, waiter);
     struct subchannel *subchannel = pick_on_device(self, device);
-    forget_ticket(self);
+    forget_slot_request(self);
     if (subchannel) {
         finish(self, subchannel, device);
         return;
     }
     /* The device's workers went down while the call waited. It keeps its turn elsewhere. */
-    device_return_slot(device);
-    slot_wait_start(self, claimant->is_provisional);
+    slot_queue_return_slot(device);
+    slot_wait_start(self, waiter->is_provisional);
 }
 
-static void on_displaced(struct claimant *claimant, struct device *device) {
-    struct slot_wait *self = CONTAINER_OF(claimant, struct slot_wait, claimant);
-    forget_ticket(self);
+static void on_displaced(struct slot_waiter *waiter, struct slot_queue *device) {
+    struct slot_wait *self = CONTAINER_OF(waiter, struct slot_wait, waiter);
+    forget_slot_request(self);
     fail_as_full(self, device, DEVICE_DISPLACED);
 }
 
@@ -165,9 +166,9 @@ static void on_pinned_change(struct connectivity_watcher *watcher, struct subcha
 static void on_change(struct connectivity_watcher *watcher, struct subchannel *subchannel) {
     struct slot_wait *self = CONTAINER_OF(watcher, struct slot_wait, watcher);
     if (!subchannel) {
-        if (self->ticket || self->choice->is_removed)
+        if (self->slot_request || self->choice->is_removed)
             start_over(self);
-    } else if (!self->ticket || subchannel->is_removed || !will_do(self, subchannel)) {
+    } else if (!self->slot_request || subchannel->is_removed || !will_do(self, subchannel)) {
         return;
     } else if (device_of(subchannel)) { /* It serves the calls that queued while it was away. */
         CHECK(join_queue(self, subchannel));
@@ -186,18 +187,18 @@ void slot_wait_watch(struct slot_wait *self) {
 
 void slot_wait_init(struct slot_wait *self, struct call *call,
                     const struct admission_control *admission, const struct attempt *attempt,
-                    void (*on_slot)(struct slot_wait *, struct subchannel *, struct device *)) {
+                    void (*on_slot)(struct slot_wait *, struct subchannel *, struct slot_queue *)) {
     const struct request *request = attempt->request;
     *self = (struct slot_wait){
         .call = call,
         .channel = attempt->channel,
-        .claimant = {.priority = admission->rank,
-                     .arrival_ns = request->arrival_ns,
-                     .on_grant = on_grant,
-                     .on_displaced = on_displaced,
-                     .client = usage_client_id(request->usage),
-                     .kind = text_hash(request->path),
-                     .deadline_ns = request->deadline_ns},
+        .waiter = {.priority = admission->rank,
+                   .arrival_ns = request->arrival_ns,
+                   .on_grant = on_grant,
+                   .on_displaced = on_displaced,
+                   .client = usage_client_id(request->usage),
+                   .kind = text_hash(request->path),
+                   .deadline_ns = request->deadline_ns},
         .on_slot = on_slot,
         .choice = subchannel_retain(attempt->subchannel),
         .is_pinned = attempt->is_pinned,
@@ -218,7 +219,8 @@ bool endpoint_set_index_devices(struct endpoint_set *endpoint_set) {
     bool is_sound = true;
     for (size_t i = 0; i < endpoint_set->count && is_sound; i++) {
         struct endpoint_entry *entry = &endpoint_set->entries[i];
-        struct worker *worker = CONTAINER_OF(entry->endpoint, struct worker, endpoint);
+        struct device_endpoint *worker =
+            CONTAINER_OF(entry->endpoint, struct device_endpoint, endpoint);
         const struct endpoint_entry *first =
             name_table_find(&firsts, NAME_OF_POINTER(worker->device));
         entry->place = first ? first->place : i;

@@ -2,16 +2,17 @@
  * engine/. It belongs to the call's loop, and ends the call if there is no slot to wait for. */
 #pragma once
 
-#include "engine/slots/worker.h"
+#include "engine/slots/device_endpoint.h"
 #include "rpc/forward/forward.h"
 
 struct slot_wait {
     struct call *call;
     struct channel *channel;
-    struct claimant claimant;
+    struct slot_waiter waiter;
     /* The wait is over. `device` is NULL if that endpoint needs no slot. It may fire from inside
      * slot_wait_start. */
-    void (*on_slot)(struct slot_wait *wait, struct subchannel *subchannel, struct device *device);
+    void (*on_slot)(struct slot_wait *wait, struct subchannel *subchannel,
+                    struct slot_queue *device);
 
     /* The rest is private. */
     struct subchannel *choice; /* The balancer's. A reference. */
@@ -19,14 +20,14 @@ struct slot_wait {
     bool accepts_last_resort;      /* A shunned endpoint will do. */
     struct tried_endpoints *tried; /* Or NULL. Borrowed until the call ends. */
     struct request_stats *stats;
-    struct ticket *ticket;
+    struct slot_request *slot_request;
     int64_t queued_since_ns;
     struct connectivity_watcher watcher;
 };
 
 void slot_wait_init(struct slot_wait *wait, struct call *call,
                     const struct admission_control *admission, const struct attempt *attempt,
-                    void (*on_slot)(struct slot_wait *, struct subchannel *, struct device *));
+                    void (*on_slot)(struct slot_wait *, struct subchannel *, struct slot_queue *));
 void slot_wait_fini(struct slot_wait *wait);
 
 /* For a call that does not want a slot yet: leaves any queue, and only follows its endpoints. */
@@ -36,6 +37,6 @@ void slot_wait_start(struct slot_wait *wait, bool is_provisional);
 void slot_wait_stop(struct slot_wait *wait);
 
 /* The device of the balancer's choice. */
-static inline struct device *slot_wait_device(const struct slot_wait *wait) {
-    return worker_device(wait->choice->endpoint);
+static inline struct slot_queue *slot_wait_device(const struct slot_wait *wait) {
+    return device_endpoint_slots(wait->choice->endpoint);
 }

@@ -70,7 +70,7 @@ void check_balance(struct loader *loader, void *item) {
 }
 
 static void check_own_devices(struct loader *loader, const struct upstream_config *upstream) {
-    const struct device_settings *own = &upstream->own_devices;
+    const struct slot_queue_settings *own = &upstream->own_devices;
     const void *dependants[] = {&own->queue_limit, &own->on_cancel, &own->hold_limit_ns};
     for (size_t i = 0; i < LENGTH(dependants) && !own->slots; i++)
         if (config_line(&upstream->item, dependants[i]))

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "engine/slots/device.h"
+#include "engine/slots/slot_queue.h"
 #include "gateway/config/tokens.h"
 #include "rpc/base/arena.h"
 #include "rpc/fanout/fanout.h"
@@ -54,7 +54,7 @@ struct resolver_config {
 
 struct device_config {
     struct config_item item;
-    struct device_settings settings;
+    struct slot_queue_settings settings;
     size_t memory;      /* Zero if it is not given. */
     bool is_only_local; /* It tunes a device of the engine's, and no endpoint names it. */
 };
@@ -117,8 +117,8 @@ struct upstream_config {
     const char *authority;
     CONFIG_LIST(struct header_config) headers;
     const char *descriptors;
-    struct schema *schema;              /* Read from `descriptors`; or NULL. */
-    struct device_settings own_devices; /* The `slots` shorthand; no slots without it. */
+    struct schema *schema;                  /* Read from `descriptors`; or NULL. */
+    struct slot_queue_settings own_devices; /* The `slots` shorthand; no slots without it. */
     struct health_check_config health_check;
     struct eject_config eject;
     struct keepalive_config keepalive;

@@ -33,12 +33,12 @@ static const struct section resolver = {"a resolver", "- 10.0.0.2:53",
 /* The rows that a device shares with an upstream's `slots` shorthand. */
 // clang-format off
 #define QUEUE_OPTIONS(base)                                                                        \
-    {"queue_limit", (base) + offsetof(struct device_settings, queue_limit), parse_count, "1024",   \
+    {"queue_limit", (base) + offsetof(struct slot_queue_settings, queue_limit), parse_count, "1024",   \
      .max = 1000000, .help = "Calls that may wait for a slot; more are refused."},                 \
-    {"on_cancel", (base) + offsetof(struct device_settings, on_cancel), parse_keyword, "release",  \
+    {"on_cancel", (base) + offsetof(struct slot_queue_settings, on_cancel), parse_keyword, "release",  \
      KEYWORDS("release", "hold"),                                                                  \
      .help = "With hold, a cancelled call runs on and keeps its slot."},                           \
-    {"hold_limit", (base) + offsetof(struct device_settings, hold_limit_ns), parse_duration,       \
+    {"hold_limit", (base) + offsetof(struct slot_queue_settings, hold_limit_ns), parse_duration,       \
      "60s", .min = MILLISECOND, .max = WEEK, .help = "How long after the cancel it may do so."}
 // clang-format on
 

@@ -120,14 +120,14 @@ bool directory_settle(struct directory *directory, const struct config *config) 
     for (struct link *link; (link = list_shift(&former));)
         drop_listing(directory, listing_of(link));
 
-    registry_sweep(&directory->devices);
+    slot_registry_sweep(&directory->devices);
     for (size_t i = 0; config && i < config->devices.count; i++) {
         if (config->devices.at[i].is_only_local)
             continue;
-        const struct device_settings *settings = &config->devices.at[i].settings;
-        struct device *device = registry_device(&directory->devices, settings);
+        const struct slot_queue_settings *settings = &config->devices.at[i].settings;
+        struct slot_queue *device = slot_registry_get(&directory->devices, settings);
         if (device)
-            device_configure(device, settings);
+            slot_queue_configure(device, settings);
         is_whole &= device != NULL;
     }
     return is_whole;
@@ -135,7 +135,7 @@ bool directory_settle(struct directory *directory, const struct config *config) 
 
 void directory_fini(struct directory *directory) {
     directory_settle(directory, NULL);
-    registry_fini(&directory->devices);
+    slot_registry_fini(&directory->devices);
     resolver_free(directory->resolver);
     string_fini(&directory->servers);
 }

@@ -2,7 +2,7 @@
  * each cluster's roster, and has health checked. */
 #pragma once
 
-#include "engine/slots/registry.h"
+#include "engine/slots/slot_registry.h"
 #include "gateway/config/config.h"
 #include "rpc/upstream/upstream.h"
 
@@ -13,7 +13,7 @@ struct directory {
     void (*on_news)(void *argument);
     void *argument;
 
-    struct registry devices;
+    struct slot_registry devices;
 
     /* The rest is private. */
     struct resolver *resolver; /* NULL until an endpoint has a name. */

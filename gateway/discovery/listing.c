@@ -1,6 +1,6 @@
 #include "gateway/discovery/listing.h"
 
-#include "engine/slots/dispatch.h"
+#include "engine/slots/queued_call.h"
 #include "gateway/discovery/vacancies.h"
 #include "rpc/base/log.h"
 
@@ -70,25 +70,26 @@ static struct listed *take_predecessor(struct predecessors *predecessors,
     return taken;
 }
 
-static struct device_settings own_device(const struct listing *listing, const char *name) {
-    struct device_settings settings = listing->config->own_devices;
+static struct slot_queue_settings own_device(const struct listing *listing, const char *name) {
+    struct slot_queue_settings settings = listing->config->own_devices;
     settings.name = name;
     return settings;
 }
 
 /* Sets a reference, or NULL if it needs no device. False when memory runs out. */
 static bool find_device(struct listing *listing, const struct vacancy *vacancy,
-                        const struct listed *predecessor, struct device **out) {
-    struct device_settings own = own_device(listing, vacancy_name(vacancy));
+                        const struct listed *predecessor, struct slot_queue **out) {
+    struct slot_queue_settings own = own_device(listing, vacancy_name(vacancy));
     const struct device_config *named = vacancy->config->device;
     *out = NULL;
     if (vacancy_is_missing(vacancy) || (!named && !own.slots))
         return true;
     if (!named && !(predecessor && predecessor->owns_device))
-        return (*out = device_new(&own)) != NULL;
-    struct device *device = named ? registry_device(&listing->directory->devices, &named->settings)
-                                  : worker_device(predecessor->endpoint);
-    return device && (*out = device_retain(device));
+        return (*out = slot_queue_new(&own)) != NULL;
+    struct slot_queue *device =
+        named ? slot_registry_get(&listing->directory->devices, &named->settings)
+              : device_endpoint_slots(predecessor->endpoint);
+    return device && (*out = slot_queue_retain(device));
 }
 
 static struct connection_settings settings_for(const struct listing *listing,
@@ -104,9 +105,9 @@ static struct connection_settings settings_for(const struct listing *listing,
 }
 
 static bool still_fits(const struct endpoint *endpoint, const struct listing *listing,
-                       const struct vacancy *vacancy, const struct device *device) {
+                       const struct vacancy *vacancy, const struct slot_queue *device) {
     struct connection_settings settings = settings_for(listing, vacancy);
-    return endpoint->host == vacancy->host && worker_device(endpoint) == device &&
+    return endpoint->host == vacancy->host && device_endpoint_slots(endpoint) == device &&
            address_equals(&endpoint->address, &vacancy->address) &&
            connection_settings_equal(&endpoint->settings, &settings);
 }
@@ -119,8 +120,9 @@ static bool has_passed_its_check(const struct listed *entry) {
 
 /* Were all untried after a reload, calls would go to those that are known to be unfit as well. */
 static struct endpoint *hire(const struct listing *listing, const struct vacancy *vacancy,
-                             const struct listed *predecessor, struct device *device) {
-    struct endpoint *endpoint = worker_new(listing->upstream->name, vacancy_name(vacancy), device);
+                             const struct listed *predecessor, struct slot_queue *device) {
+    struct endpoint *endpoint =
+        device_endpoint_new(listing->upstream->name, vacancy_name(vacancy), device);
     if (!endpoint)
         return NULL;
     endpoint->address = vacancy->address;
@@ -137,7 +139,7 @@ static struct endpoint *hire(const struct listing *listing, const struct vacancy
 static bool fill(struct listing *listing, const struct vacancy *vacancy,
                  struct predecessors *predecessors, struct listed *out) {
     struct listed *predecessor = take_predecessor(predecessors, vacancy);
-    struct device *device;
+    struct slot_queue *device;
     if (!find_device(listing, vacancy, predecessor, &device))
         return false;
     if (predecessor)
@@ -146,7 +148,7 @@ static bool fill(struct listing *listing, const struct vacancy *vacancy,
     out->endpoint = predecessor && still_fits(predecessor->endpoint, listing, vacancy, device)
                         ? endpoint_retain(predecessor->endpoint)
                         : hire(listing, vacancy, predecessor, device);
-    device_release(device);
+    slot_queue_release(device);
     if (out->endpoint && vacancy_is_missing(vacancy))
         endpoint_set_health_status(out->endpoint, HEALTH_STATUS_UNHEALTHY, vacancy->absence);
     return out->endpoint != NULL;
@@ -252,9 +254,9 @@ static void succeed(struct listing *listing, struct listed *entries, size_t coun
     listing->entries = entries;
     listing->count = count;
     for (size_t i = 0; i < count; i++) {
-        struct device_settings own = own_device(listing, entries[i].endpoint->name);
+        struct slot_queue_settings own = own_device(listing, entries[i].endpoint->name);
         if (entries[i].owns_device)
-            device_configure(worker_device(entries[i].endpoint), &own);
+            slot_queue_configure(device_endpoint_slots(entries[i].endpoint), &own);
         start_checking(listing, &entries[i]);
     }
 }

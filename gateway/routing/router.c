@@ -1,6 +1,6 @@
 #include "gateway/routing/router.h"
 
-#include "engine/slots/dispatch.h"
+#include "engine/slots/queued_call.h"
 #include "gateway/filters/auth.h"
 #include "gateway/routing/grpc_checks.h"
 #include "gateway/routing/typed_call.h"

@@ -113,7 +113,7 @@ static void gateway_fini(struct gateway *gateway) {
         close(fd);
     }
     loop_free(gateway->loop);
-    CHECK(device_count() == 0); /* Rule L13. */
+    CHECK(slot_queue_count() == 0); /* Rule L13. */
 }
 
 /* Starting. */

@@ -1,7 +1,7 @@
 #include "gateway/admin/overview.h"
 
 #include "engine/engine.h"
-#include "engine/slots/worker.h"
+#include "engine/slots/device_endpoint.h"
 #include "gateway/config/certificates.h"
 #include "gateway/server/gateway.h"
 #include "rpc/base/budget.h"
@@ -46,9 +46,9 @@ static struct device_overview *append_device(struct builder *builder, const char
 
 /* `upstream` is empty for a device that has a name of its own. */
 static struct device_overview *add_device(struct builder *builder, const char *upstream,
-                                          struct device *device) {
-    struct device_settings settings = device_settings(device);
-    struct device_load load = device_load(device);
+                                          struct slot_queue *device) {
+    struct slot_queue_settings settings = slot_queue_settings(device);
+    struct slot_queue_load load = slot_queue_load(device);
     struct device_overview *added = append_device(builder, upstream, settings.name);
     if (!added)
         return NULL;
@@ -56,15 +56,15 @@ static struct device_overview *add_device(struct builder *builder, const char *u
     added->queue_limit = settings.queue_limit;
     added->running = load.running;
     added->queued = load.queued;
-    histogram_add(&added->waits, device_waits(device));
+    histogram_add(&added->waits, slot_queue_waits(device));
     return added;
 }
 
 static bool add_named_devices(struct builder *builder, struct gateway *gateway) {
     const struct config *config = gateway->plan->config;
     for (size_t i = 0; i < config->devices.count; i++) {
-        struct device *device =
-            registry_find(&gateway->directory.devices, config->devices.at[i].item.name);
+        struct slot_queue *device =
+            slot_registry_find(&gateway->directory.devices, config->devices.at[i].item.name);
         if (device && !add_device(builder, "", device))
             return false;
     }
@@ -93,11 +93,11 @@ static bool add_local_devices(struct builder *builder, struct engine *engine) {
 }
 
 static bool name_device(struct builder *builder, struct gateway *gateway, const char *upstream,
-                        struct device *device, const char **out) {
+                        struct slot_queue *device, const char **out) {
     if (!device)
         return true;
-    *out = device_settings(device).name;
-    if (registry_find(&gateway->directory.devices, *out) == device)
+    *out = slot_queue_settings(device).name;
+    if (slot_registry_find(&gateway->directory.devices, *out) == device)
         return true;
     const struct device_overview *own = add_device(builder, upstream, device);
     *out = own ? own->name : NULL;
@@ -118,7 +118,7 @@ static bool add_upstream(struct builder *builder, struct gateway *gateway,
         status->name = make_unique(builder, &names, "", endpoint->name);
         status->health = endpoint_health(endpoint);
         is_sound = status->name && name_device(builder, gateway, upstream->name,
-                                               worker_device(endpoint), &status->device);
+                                               device_endpoint_slots(endpoint), &status->device);
     }
     name_table_fini(&names);
     endpoint_set_release(endpoint_set);

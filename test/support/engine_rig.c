@@ -140,7 +140,8 @@ void rig_put(struct engine_rig *rig, const char *name, size_t size, char value) 
     struct probe *probe = probe_new(rig);
     probe->job = job_new(rig->engine, rig->loop, JOB_WRITE);
     job_store_as(probe->job, text_of(name));
-    job_set_terms(probe->job, &(struct write_terms){.layout = {TENSOR_BYTES, 1, {size}, size}});
+    job_set_write_options(probe->job,
+                          &(struct write_options){.layout = {TENSOR_BYTES, 1, {size}, size}});
     assert_int_equal(probe_finish(probe_start(probe)), RPC_OK);
     void *to;
     assert_int_equal(job_write(probe->job, size, &to).code, RPC_OK);

@@ -164,7 +164,7 @@ void engine_call_evict(struct engine_call *self, const char *resource) {
                   "the gateway ran short of %s, and this client was sending too slowly", resource);
 }
 
-static void on_preempt(struct holder *holder) {
+static void on_preempt(struct slot_holder *holder) {
     struct engine_call *self = CONTAINER_OF(holder, struct engine_call, holder);
     if (!self->has_ended && self->ops->check_for_stall(self, holder) && !self->has_ended)
         engine_call_evict(self, "device memory");

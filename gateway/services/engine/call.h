@@ -25,7 +25,7 @@ struct engine_call_ops {
     engine_call_fn *on_sent; /* After engine_call_send. */
     /* After engine_call_watch. Passes `holder` to job_set_stalled if its client is stalled, and
      * returns whether it is. */
-    bool (*check_for_stall)(struct engine_call *call, struct holder *holder);
+    bool (*check_for_stall)(struct engine_call *call, struct slot_holder *holder);
 
     /* Optional, as in call_ops. Only `fini` is sure that no other thread is at work. */
     void (*describe)(struct engine_call *call, struct string *out);
@@ -56,7 +56,7 @@ struct engine_call {
     size_t work_done; /* Since it last waited for a step. */
     struct task resuming, sent;
     struct timer check;
-    struct holder holder;
+    struct slot_holder holder;
     char device_storage[32];
     size_t chores_away;
     bool has_had_message, is_completed;

@@ -196,11 +196,12 @@ struct call *search_new(const struct destination *destination, struct request *r
 
 /* ListDevices. */
 
-static void read_survey(struct engine_call *call, struct item *item) {
-    item->step.job = job_new(call->engine, call->loop, JOB_SURVEY);
+static void read_list_devices(struct engine_call *call, struct item *item) {
+    item->step.job = job_new(call->engine, call->loop, JOB_LIST_DEVICES);
 }
 
-static void answer_survey(struct engine_call *call, const struct item *item, struct answer *out) {
+static void answer_list_devices(struct engine_call *call, const struct item *item,
+                                struct answer *out) {
     struct device_report devices[ENGINE_MOST_DEVICES];
     size_t count = engine_list_devices(call->engine, devices);
     for (const struct device_report *device = devices; device < devices + count; device++) {
@@ -220,6 +221,6 @@ static void answer_survey(struct engine_call *call, const struct item *item, str
 
 struct call *list_devices_new(const struct destination *destination, struct request *request,
                               struct caller *caller) {
-    static const struct method method = {.read = read_survey, .answer = answer_survey};
+    static const struct method method = {.read = read_list_devices, .answer = answer_list_devices};
     return steps_new(&method, destination, request, caller);
 }

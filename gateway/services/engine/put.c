@@ -14,7 +14,7 @@ struct put {
     struct engine_call call;
     struct job *job;
     struct job_owner owner;
-    struct write_terms terms;
+    struct write_options options;
     bool has_client, has_room, is_request_over;
 
     /* The latest message, as it was read. */
@@ -30,7 +30,7 @@ static struct put *put_of(struct engine_call *call) {
 static void read_put(struct engine_call *call) {
     struct put *self = put_of(call);
     struct text name = {0}, tensor = {0};
-    struct write_terms terms = {0};
+    struct write_options options = {0};
     struct wire_reader reader = {.rest = call->message};
     for (struct wire_field field; wire_next(&reader, &field);) {
         if (field.number == PUT_NAME)
@@ -38,17 +38,17 @@ static void read_put(struct engine_call *call) {
         else if (field.number == PUT_TENSOR)
             tensor = field.bytes;
         else if (field.number == PUT_EVICTABLE)
-            terms.is_evictable = field.value;
+            options.is_evictable = field.value;
         else if (field.number == PUT_FIRST_ID)
-            terms.first_id = (int64_t)field.value;
+            options.first_id = (int64_t)field.value;
     }
     self->status = reader.error ? message_outcome(&reader) : tensor_read(tensor, &self->tensor);
     if (self->job || !(self->job = job_new(call->engine, call->loop, JOB_WRITE)))
         return;
     job_store_as(self->job, name);
     job_set_priority(self->job, call->priority);
-    self->terms = terms;
-    self->terms.layout = self->tensor.layout;
+    self->options = options;
+    self->options.layout = self->tensor.layout;
 }
 
 static void write_values(struct engine_call *call) {
@@ -72,14 +72,14 @@ static void write_message(struct put *self) {
 }
 
 /* A client that does not use its window while it waits for room is behind when it gets it. */
-static bool check_put_for_stall(struct engine_call *call, struct holder *holder) {
+static bool check_put_for_stall(struct engine_call *call, struct slot_holder *holder) {
     struct put *self = put_of(call);
     const struct call_usage *usage = call->request->usage;
     uint64_t sent = call->request->stats->request_bytes;
     int64_t now_ns = loop_now(call->loop);
     if (usage->has_whole_request || usage->uncredited >= BACKPRESSURE_SIZE)
         progress_reset(&call->progress, sent, now_ns);
-    size_t held = self->terms.layout.rank ? self->terms.layout.size : sent;
+    size_t held = self->options.layout.rank ? self->options.layout.size : sent;
     bool is_stalled = progress_update(&call->progress, sent, held, now_ns) >= UPLOAD_GRACE_MS;
     job_set_stalled(self->job, is_stalled ? holder : NULL);
     return is_stalled;
@@ -110,13 +110,13 @@ static void on_room(struct job_owner *owner, struct status *status) {
 }
 
 static void ask_for_room(struct put *self, enum tensor_type implied_type) {
-    struct layout *layout = &self->terms.layout;
+    struct layout *layout = &self->options.layout;
     if (layout->type == TENSOR_UNSPECIFIED)
         layout->type = implied_type;
     layout->size = self->tensor.size;
     if (layout->rank)
         job_refuse(self->job, layout_measure(layout));
-    job_set_terms(self->job, &self->terms);
+    job_set_write_options(self->job, &self->options);
     self->owner.on_done = on_room;
     job_start(self->job, &self->owner);
     progress_reset(&self->call.progress, self->call.request->stats->request_bytes,
@@ -138,12 +138,12 @@ static void on_put_message(struct engine_call *call) {
         call_fail_to_hold(engine_call_base(call));
     else if (self->status.code != RPC_OK)
         call_end(engine_call_base(call), status_take(&self->status));
-    else if (has_floats && self->terms.layout.type == TENSOR_BYTES)
+    else if (has_floats && self->options.layout.type == TENSOR_BYTES)
         call_fail(engine_call_base(call), RPC_INVALID_ARGUMENT,
                   "a tensor of BYTES has data, not floats");
     else if (self->has_room)
         grow_and_write(self);
-    else if (self->terms.layout.type || self->tensor.size)
+    else if (self->options.layout.type || self->tensor.size)
         ask_for_room(self, self->tensor.layout.type);
     else /* The size waits on the type, and that on the first values. */
         engine_call_next(call);
@@ -158,7 +158,7 @@ static void on_put_end(struct engine_call *call) {
     else if (self->has_room)
         commit(self);
     else
-        ask_for_room(self, self->terms.layout.rank ? TENSOR_FLOAT32 : TENSOR_BYTES);
+        ask_for_room(self, self->options.layout.rank ? TENSOR_FLOAT32 : TENSOR_BYTES);
 }
 
 static void describe_put(struct engine_call *call, struct string *out) {

@@ -40,7 +40,7 @@ static struct item *first_item(const struct steps *self) {
 void item_refuse(struct engine_call *call, struct item *item, struct status status) {
     item->step.kind = STEP_JOB;
     if (!item->step.job)
-        item->step.job = job_new(call->engine, call->loop, JOB_SURVEY);
+        item->step.job = job_new(call->engine, call->loop, JOB_LIST_DEVICES);
     if (item->step.job)
         job_refuse(item->step.job, status_take(&status));
     status_fini(&status);
@@ -143,7 +143,7 @@ static uint64_t count_read_bytes(const struct engine_call *call) {
 }
 
 /* No step runs while an answer is unread, so all of them are stalled with it. */
-static bool check_for_stall(struct engine_call *call, struct holder *holder) {
+static bool check_for_stall(struct engine_call *call, struct slot_holder *holder) {
     struct steps *self = steps_of(call);
     int64_t now_ns = loop_now(call->loop);
     bool is_blocked = self->is_answering && call->request->usage->unread;

@@ -257,7 +257,7 @@ static void find_devices(struct gather *self) {
     gather_request_fini(&self->asked);
     self->asked = (struct gather_request){0};
     self->surveyor.on_done = on_surveyed;
-    self->survey = job_new(self->router->plan->engine, self->router->loop, JOB_SURVEY);
+    self->survey = job_new(self->router->plan->engine, self->router->loop, JOB_LIST_DEVICES);
     if (self->survey)
         job_start(self->survey, &self->surveyor);
     else

@@ -88,8 +88,8 @@ static const char *write_fields(struct string *out, const struct headers *block)
     return NULL;
 }
 
-static void write_terms(struct string *out, struct text method,
-                        const struct http1_request_terms *terms) {
+static void write_options(struct string *out, struct text method,
+                          const struct http1_request_terms *terms) {
     char digits[NUMBER_TEXT_SIZE];
     if (terms->is_chunked)
         http1_write_field(out, TEXT("transfer-encoding"), TEXT("chunked"));
@@ -111,7 +111,7 @@ struct status http1_write_request_head(struct string *out, const struct request 
     if (timeout.data)
         http1_write_field(out, TEXT("grpc-timeout"), timeout);
     terms->is_closing |= is_last;
-    write_terms(out, request->method, terms);
+    write_options(out, request->method, terms);
     string_add(out, TEXT("\r\n"));
     return out->is_broken ? status_cannot_hold() : (struct status){0};
 }

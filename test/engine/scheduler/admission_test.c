@@ -4,11 +4,11 @@
 /* A write whose client the test can stall. */
 struct writer {
     struct probe *probe;
-    struct holder holder;
+    struct slot_holder holder;
     size_t preemptions;
 };
 
-static void on_preempt(struct holder *holder) {
+static void on_preempt(struct slot_holder *holder) {
     struct writer *writer = CONTAINER_OF(holder, struct writer, holder);
     writer->preemptions++;
     probe_release(writer->probe);
@@ -18,7 +18,8 @@ static struct probe *start_write(struct engine_rig *rig, size_t rank, size_t siz
     struct probe *probe = probe_new(rig);
     probe->job = job_new(rig->engine, rig->loop, JOB_WRITE);
     job_store_as(probe->job, TEXT("w"));
-    job_set_terms(probe->job, &(struct write_terms){.layout = {TENSOR_BYTES, rank, {size}, size}});
+    job_set_write_options(probe->job,
+                          &(struct write_options){.layout = {TENSOR_BYTES, rank, {size}, size}});
     return probe_start(probe);
 }
 

@@ -270,7 +270,7 @@ static void queued_jobs_of_one_object_run_as_a_batch_that_outlives_its_first(voi
 static void a_real_accelerator_takes_work_when_the_host_is_busy(void **state) {
     struct engine_rig *rig = *state;
     struct probe *survey = probe_new(rig);
-    survey->job = job_new(rig->engine, rig->loop, JOB_SURVEY);
+    survey->job = job_new(rig->engine, rig->loop, JOB_LIST_DEVICES);
     assert_int_equal(probe_finish(probe_start(survey)), RPC_OK);
     assert_string_equal(job_device(rig_occupy(rig, "", "")->job), "host:0");
     assert_string_equal(job_device(rig_occupy(rig, "", "")->job), "card:0");
@@ -297,7 +297,8 @@ static void a_write_that_others_leave_no_room_for_gives_up(void **state) {
     struct probe *write = probe_new(rig);
     write->job = job_new(rig->engine, rig->loop, JOB_WRITE);
     job_store_as(write->job, TEXT("b"));
-    job_set_terms(write->job, &(struct write_terms){.layout = {TENSOR_BYTES, 1, {600}, 600}});
+    job_set_write_options(write->job,
+                          &(struct write_options){.layout = {TENSOR_BYTES, 1, {600}, 600}});
     probe_start(write);
     loop_turn(rig->loop, false);
     assert_int_equal(write->completions, 0);

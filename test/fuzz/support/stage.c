@@ -151,6 +151,6 @@ void stage_close(struct string *heard) {
     desk_fini(&stage.desk);
     log_writer_free(stage.log_writer);
     loop_free(stage.loop);
-    CHECK(device_count() == 0);
+    CHECK(slot_queue_count() == 0);
     CHECK(budget_used() == 0);
 }

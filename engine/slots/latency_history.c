@@ -1,4 +1,4 @@
-#include "engine/slots/timings.h"
+#include "engine/slots/latency_history.h"
 
 enum {
     SUCCESSES_IN_RUN = 16,
@@ -8,10 +8,11 @@ enum {
     MISS_MEMORY_S = 30,
 };
 
-void timings_note_success(struct timings *timings, uint64_t kind, int64_t taken_ns) {
-    struct timing *record = &timings->records[kind % TIMED_KINDS];
+void latency_history_note_success(struct latency_history *history, uint64_t kind,
+                                  int64_t taken_ns) {
+    struct latency_record *record = &history->records[kind % TIMED_KINDS];
     if (record->kind != kind)
-        *record = (struct timing){.kind = kind};
+        *record = (struct latency_record){.kind = kind};
     if (record->successes == 0 || taken_ns < record->quickest_ns)
         record->quickest_ns = taken_ns;
     if (++record->successes == SUCCESSES_IN_RUN) {
@@ -20,17 +21,18 @@ void timings_note_success(struct timings *timings, uint64_t kind, int64_t taken_
     }
 }
 
-int64_t timings_quickest_ns(const struct timings *timings, uint64_t kind) {
-    const struct timing *record = &timings->records[kind % TIMED_KINDS];
+int64_t latency_history_quickest_ns(const struct latency_history *history, uint64_t kind) {
+    const struct latency_record *record = &history->records[kind % TIMED_KINDS];
     if (record->kind != kind)
         return 0;
     return record->quickest_ns < record->former_quickest_ns ? record->quickest_ns
                                                             : record->former_quickest_ns;
 }
 
-void timings_note_miss(struct timings *timings, uint64_t kind, int64_t taken_ns, int64_t now_ns) {
-    struct timing *record = &timings->records[kind % TIMED_KINDS];
-    int64_t quickest_ns = timings_quickest_ns(timings, kind);
+void latency_history_note_miss(struct latency_history *history, uint64_t kind, int64_t taken_ns,
+                               int64_t now_ns) {
+    struct latency_record *record = &history->records[kind % TIMED_KINDS];
+    int64_t quickest_ns = latency_history_quickest_ns(history, kind);
     if (taken_ns >= quickest_ns)
         return;
     if (now_ns > record->misses_expire_ns)
@@ -41,9 +43,10 @@ void timings_note_miss(struct timings *timings, uint64_t kind, int64_t taken_ns,
     record->sheds_left = SHEDS_PER_MISS;
 }
 
-bool timings_shed(struct timings *timings, uint64_t kind, int64_t remaining_ns, int64_t now_ns) {
-    struct timing *record = &timings->records[kind % TIMED_KINDS];
-    bool sheds = remaining_ns < timings_quickest_ns(timings, kind) &&
+bool latency_history_shed(struct latency_history *history, uint64_t kind, int64_t remaining_ns,
+                          int64_t now_ns) {
+    struct latency_record *record = &history->records[kind % TIMED_KINDS];
+    bool sheds = remaining_ns < latency_history_quickest_ns(history, kind) &&
                  record->misses >= MISSES_TO_SHED && now_ns <= record->misses_expire_ns &&
                  remaining_ns <= record->longest_miss_ns && record->sheds_left;
     record->sheds_left -= sheds;

@@ -1,72 +1,72 @@
-#include "engine/slots/device.h"
+#include "engine/slots/slot_queue.h"
 #include "test/support/latch.h"
 #include "test/support/stepped_loop.h"
 #include "test/support/unit.h"
 
 #include <stdatomic.h>
 
-#define assert_load(device, expected_running, expected_queued)           \
-    do {                                                                 \
-        assert_int_equal(device_load(device).running, expected_running); \
-        assert_int_equal(device_load(device).queued, expected_queued);   \
+#define assert_load(device, expected_running, expected_queued)               \
+    do {                                                                     \
+        assert_int_equal(slot_queue_load(device).running, expected_running); \
+        assert_int_equal(slot_queue_load(device).queued, expected_queued);   \
     } while (0)
 
 /* A device whose one slot is taken. */
-static struct device *busy_device_new(size_t queue_limit) {
-    struct device *device = device_new(
-        &(struct device_settings){.name = "gpu", .slots = 1, .queue_limit = queue_limit});
-    CHECK(device && device_try_take(device));
+static struct slot_queue *busy_device_new(size_t queue_limit) {
+    struct slot_queue *device = slot_queue_new(
+        &(struct slot_queue_settings){.name = "gpu", .slots = 1, .queue_limit = queue_limit});
+    CHECK(device && slot_queue_try_take(device));
     return device;
 }
 
-struct waiter {
-    struct claimant claimant;
-    struct ticket *ticket;
-    struct device *device;
+struct test_waiter {
+    struct slot_waiter waiter;
+    struct slot_request *slot_request;
+    struct slot_queue *device;
     size_t grants, displacements;
 };
 
-static void on_displaced(struct claimant *claimant, struct device *device) {
-    struct waiter *waiter = CONTAINER_OF(claimant, struct waiter, claimant);
-    waiter->ticket = NULL;
+static void on_displaced(struct slot_waiter *base, struct slot_queue *device) {
+    struct test_waiter *waiter = CONTAINER_OF(base, struct test_waiter, waiter);
+    waiter->slot_request = NULL;
     waiter->displacements++;
 }
 
-static void on_grant(struct claimant *claimant, struct device *device) {
-    struct waiter *waiter = CONTAINER_OF(claimant, struct waiter, claimant);
-    waiter->ticket = NULL;
+static void on_grant(struct slot_waiter *base, struct slot_queue *device) {
+    struct test_waiter *waiter = CONTAINER_OF(base, struct test_waiter, waiter);
+    waiter->slot_request = NULL;
     waiter->device = device;
     waiter->grants++;
 }
 
-static void waiter_init(struct waiter *waiter, struct loop *loop, enum priority priority,
+static void waiter_init(struct test_waiter *waiter, struct loop *loop, enum priority priority,
                         int64_t arrival_ns) {
-    *waiter =
-        (struct waiter){.claimant = {priority, arrival_ns, on_grant, .on_displaced = on_displaced}};
-    waiter->ticket = ticket_new(loop, &waiter->claimant, 2);
-    assert_non_null(waiter->ticket);
+    *waiter = (struct test_waiter){
+        .waiter = {priority, arrival_ns, on_grant, .on_displaced = on_displaced}};
+    waiter->slot_request = slot_request_new(loop, &waiter->waiter, 2);
+    assert_non_null(waiter->slot_request);
 }
 
-static void waiter_queue(struct waiter *waiter, struct loop *loop, struct device *device) {
+static void waiter_queue(struct test_waiter *waiter, struct loop *loop, struct slot_queue *device) {
     waiter_init(waiter, loop, PRIORITY_NORMAL, 0);
-    assert_true(ticket_join(waiter->ticket, 0, device, false));
+    assert_true(slot_request_join(waiter->slot_request, 0, device, false));
 }
 
 /* Another reactor, which gives a slot back when it is told to. */
 struct releaser {
     pthread_t thread;
-    struct device *device;
+    struct slot_queue *device;
     struct latch may_release;
 };
 
 static void *run_releaser(void *argument) {
     struct releaser *releaser = argument;
     if (latch_wait(&releaser->may_release))
-        device_return_slot(releaser->device);
+        slot_queue_return_slot(releaser->device);
     return NULL;
 }
 
-static void releaser_start(struct releaser *releaser, struct device *device) {
+static void releaser_start(struct releaser *releaser, struct slot_queue *device) {
     releaser->device = device;
     latch_init(&releaser->may_release);
     assert_int_equal(pthread_create(&releaser->thread, NULL, run_releaser, releaser), 0);
@@ -77,7 +77,7 @@ static void releaser_join(struct releaser *releaser) {
     latch_fini(&releaser->may_release);
 }
 
-static void release_on_another_thread(struct device *device) {
+static void release_on_another_thread(struct slot_queue *device) {
     struct releaser releaser;
     releaser_start(&releaser, device);
     latch_open(&releaser.may_release);
@@ -85,55 +85,55 @@ static void release_on_another_thread(struct device *device) {
 }
 
 static void l13_ticket_withdrawn_before_the_release_gets_no_slot(void **state) {
-    struct device *device = busy_device_new(8);
-    struct waiter waiter;
+    struct slot_queue *device = busy_device_new(8);
+    struct test_waiter waiter;
     waiter_queue(&waiter, *state, device);
-    ticket_withdraw(waiter.ticket);
+    slot_request_withdraw(waiter.slot_request);
     assert_load(device, 1, 0);
     release_on_another_thread(device);
     assert_load(device, 0, 0);
     loop_turn(*state, false);
     assert_int_equal(waiter.grants, 0);
-    device_release(device);
+    slot_queue_release(device);
 }
 
 static void l13_grant_in_the_mail_to_a_withdrawn_ticket_is_given_back(void **state) {
-    struct device *device = busy_device_new(8);
-    struct waiter waiter;
+    struct slot_queue *device = busy_device_new(8);
+    struct test_waiter waiter;
     waiter_queue(&waiter, *state, device);
     release_on_another_thread(device);
-    ticket_withdraw(waiter.ticket);
+    slot_request_withdraw(waiter.slot_request);
     assert_load(device, 1, 0);
     loop_turn(*state, false);
     assert_int_equal(waiter.grants, 0);
     assert_load(device, 0, 0);
-    device_release(device);
+    slot_queue_release(device);
 }
 
 static void l13_orphaned_grant_passes_to_the_next_waiter(void **state) {
-    struct device *device = busy_device_new(8);
+    struct slot_queue *device = busy_device_new(8);
     struct loop *other_loop = stepped_loop_new();
-    struct waiter gone, next;
+    struct test_waiter gone, next;
     waiter_queue(&gone, *state, device);
     waiter_queue(&next, other_loop, device);
     release_on_another_thread(device);
-    ticket_withdraw(gone.ticket);
+    slot_request_withdraw(gone.slot_request);
     loop_turn(*state, false);
-    assert_false(device_try_take(device));
+    assert_false(slot_queue_try_take(device));
     assert_int_equal(gone.grants + next.grants, 0);
     loop_turn(other_loop, false);
     assert_int_equal(next.grants, 1);
-    device_return_slot(device);
+    slot_queue_return_slot(device);
     assert_load(device, 0, 0);
-    device_release(device);
+    slot_queue_release(device);
     loop_free(other_loop);
 }
 
 static void l13_two_devices_that_free_for_one_ticket_grant_one_slot(void **state) {
-    struct device *a = busy_device_new(8), *b = busy_device_new(8);
-    struct waiter both, behind;
+    struct slot_queue *a = busy_device_new(8), *b = busy_device_new(8);
+    struct test_waiter both, behind;
     waiter_queue(&both, *state, a);
-    assert_true(ticket_join(both.ticket, 1, b, false));
+    assert_true(slot_request_join(both.slot_request, 1, b, false));
     waiter_queue(&behind, *state, b);
     release_on_another_thread(a);
     release_on_another_thread(b);
@@ -141,70 +141,70 @@ static void l13_two_devices_that_free_for_one_ticket_grant_one_slot(void **state
     assert_int_equal(both.grants, 1);
     assert_ptr_equal(both.device, a);
     assert_ptr_equal(behind.device, b);
-    device_return_slot(a);
-    device_return_slot(b);
+    slot_queue_return_slot(a);
+    slot_queue_return_slot(b);
     assert_load(a, 0, 0);
     assert_load(b, 0, 0);
-    device_release(a);
-    device_release(b);
+    slot_queue_release(a);
+    slot_queue_release(b);
 }
 
 static void l13_slot_found_on_joining_is_given_back_by_a_withdrawn_ticket(void **state) {
-    struct device *a = busy_device_new(8), *b = busy_device_new(8);
-    struct waiter waiter;
+    struct slot_queue *a = busy_device_new(8), *b = busy_device_new(8);
+    struct test_waiter waiter;
     release_on_another_thread(a);
     release_on_another_thread(b);
     waiter_queue(&waiter, *state, a);
-    assert_true(ticket_join(waiter.ticket, 1, b, false));
+    assert_true(slot_request_join(waiter.slot_request, 1, b, false));
     assert_load(a, 1, 0);
     assert_load(b, 0, 0);
-    ticket_withdraw(waiter.ticket);
+    slot_request_withdraw(waiter.slot_request);
     loop_turn(*state, false);
     assert_int_equal(waiter.grants, 0);
     assert_load(a, 0, 0);
-    device_release(a);
-    device_release(b);
+    slot_queue_release(a);
+    slot_queue_release(b);
 }
 
 /* The orders above, left unsynchronised so that ThreadSanitizer can judge them. */
 static void l13_withdrawal_that_races_two_releases_leaves_every_slot_free(void **state) {
     for (size_t round = 0; round < 100; round++) {
-        struct device *devices[] = {busy_device_new(8), busy_device_new(8)};
+        struct slot_queue *devices[] = {busy_device_new(8), busy_device_new(8)};
         struct releaser releasers[2];
-        struct waiter waiter;
+        struct test_waiter waiter;
         waiter_init(&waiter, *state, PRIORITY_NORMAL, 0);
         for (size_t i = 0; i < LENGTH(releasers); i++) {
-            assert_true(ticket_join(waiter.ticket, i, devices[i], false));
+            assert_true(slot_request_join(waiter.slot_request, i, devices[i], false));
             releaser_start(&releasers[i], devices[i]);
         }
         latch_open(&releasers[0].may_release);
         latch_open(&releasers[1].may_release);
-        ticket_withdraw(waiter.ticket);
+        slot_request_withdraw(waiter.slot_request);
         releaser_join(&releasers[0]);
         releaser_join(&releasers[1]);
         loop_turn(*state, false);
         assert_int_equal(waiter.grants, 0);
         for (size_t i = 0; i < LENGTH(releasers); i++) {
             assert_load(devices[i], 0, 0);
-            device_release(devices[i]);
+            slot_queue_release(devices[i]);
         }
     }
 }
 
 static void granted_ticket_leaves_its_other_queues(void **state) {
-    struct device *a = busy_device_new(8), *b = busy_device_new(8);
-    struct waiter waiter;
+    struct slot_queue *a = busy_device_new(8), *b = busy_device_new(8);
+    struct test_waiter waiter;
     waiter_queue(&waiter, *state, a);
-    assert_true(ticket_join(waiter.ticket, 1, b, false));
-    device_return_slot(b);
+    assert_true(slot_request_join(waiter.slot_request, 1, b, false));
+    slot_queue_return_slot(b);
     assert_int_equal(waiter.grants, 0);
     loop_turn(*state, false);
     assert_ptr_equal(waiter.device, b);
     assert_load(a, 1, 0);
-    device_return_slot(a);
-    device_return_slot(b);
-    device_release(a);
-    device_release(b);
+    slot_queue_return_slot(a);
+    slot_queue_return_slot(b);
+    slot_queue_release(a);
+    slot_queue_release(b);
 }
 
 static void slots_go_by_priority_then_arrival_then_order_of_joining(void **state) {
@@ -215,110 +215,110 @@ static void slots_go_by_priority_then_arrival_then_order_of_joining(void **state
                  {PRIORITY_HIGH, 90},   {PRIORITY_NORMAL, 30}, {PRIORITY_NORMAL, 10},
                  {PRIORITY_NORMAL, 10}, {PRIORITY_HIGH, 80}};
     static const size_t order[LENGTH(joins)] = {7, 3, 5, 6, 1, 4, 2, 0};
-    struct device *device = busy_device_new(8);
-    struct waiter waiters[LENGTH(joins)];
+    struct slot_queue *device = busy_device_new(8);
+    struct test_waiter waiters[LENGTH(joins)];
     for (size_t i = 0; i < LENGTH(joins); i++) {
         waiter_init(&waiters[i], *state, joins[i].priority, joins[i].arrival_ns);
-        assert_true(ticket_join(waiters[i].ticket, 0, device, false));
+        assert_true(slot_request_join(waiters[i].slot_request, 0, device, false));
     }
     for (size_t i = 0; i < LENGTH(order); i++) {
-        device_return_slot(device);
-        assert_false(device_try_take(device));
+        slot_queue_return_slot(device);
+        assert_false(slot_queue_try_take(device));
         loop_turn(*state, false);
         assert_int_equal(waiters[order[i]].grants, 1);
         assert_load(device, 1, LENGTH(order) - 1 - i);
     }
-    device_return_slot(device);
-    device_release(device);
+    slot_queue_return_slot(device);
+    slot_queue_release(device);
 }
 
 static void new_slots_go_to_the_queue_and_surplus_ones_lapse(void **state) {
-    struct device *device = busy_device_new(8);
-    struct waiter first, second;
+    struct slot_queue *device = busy_device_new(8);
+    struct test_waiter first, second;
     waiter_queue(&first, *state, device);
     waiter_queue(&second, *state, device);
-    device_configure(device, &(struct device_settings){.slots = 2});
+    slot_queue_configure(device, &(struct slot_queue_settings){.slots = 2});
     loop_turn(*state, false);
-    assert_int_equal(device_load(device).running, 2);
-    assert_int_equal(device_load(device).queued, 1);
+    assert_int_equal(slot_queue_load(device).running, 2);
+    assert_int_equal(slot_queue_load(device).queued, 1);
 
-    device_configure(device, &(struct device_settings){.slots = 1});
-    device_return_slot(device);
-    assert_int_equal(device_load(device).running, 1);
-    assert_int_equal(device_load(device).queued, 1);
-    device_return_slot(device);
+    slot_queue_configure(device, &(struct slot_queue_settings){.slots = 1});
+    slot_queue_return_slot(device);
+    assert_int_equal(slot_queue_load(device).running, 1);
+    assert_int_equal(slot_queue_load(device).queued, 1);
+    slot_queue_return_slot(device);
     loop_turn(*state, false);
-    assert_int_equal(device_load(device).queued, 0);
-    assert_string_equal(device_settings(device).name, "gpu");
+    assert_int_equal(slot_queue_load(device).queued, 0);
+    assert_string_equal(slot_queue_settings(device).name, "gpu");
 
-    size_t count = device_count();
-    device_release(device);
-    assert_int_equal(device_count(), count);
-    device_return_slot(device);
-    assert_int_equal(device_count(), count - 1);
+    size_t count = slot_queue_count();
+    slot_queue_release(device);
+    assert_int_equal(slot_queue_count(), count);
+    slot_queue_return_slot(device);
+    assert_int_equal(slot_queue_count(), count - 1);
 }
 
 static void full_queue_refuses_all_but_those_admitted_before(void **state) {
-    struct device *device = busy_device_new(1);
-    struct waiter queued, late;
+    struct slot_queue *device = busy_device_new(1);
+    struct test_waiter queued, late;
     waiter_queue(&queued, *state, device);
-    assert_true(ticket_join(queued.ticket, 0, device, false));
+    assert_true(slot_request_join(queued.slot_request, 0, device, false));
     waiter_init(&late, *state, PRIORITY_NORMAL, 0);
-    assert_false(ticket_join(late.ticket, 0, device, false));
+    assert_false(slot_request_join(late.slot_request, 0, device, false));
     assert_load(device, 1, 1);
-    assert_true(ticket_join(late.ticket, 0, device, true));
+    assert_true(slot_request_join(late.slot_request, 0, device, true));
     assert_load(device, 1, 2);
-    ticket_withdraw(queued.ticket);
-    ticket_withdraw(late.ticket);
+    slot_request_withdraw(queued.slot_request);
+    slot_request_withdraw(late.slot_request);
     waiter_queue(&queued, *state, device);
-    ticket_withdraw(queued.ticket);
-    device_return_slot(device);
-    device_release(device);
+    slot_request_withdraw(queued.slot_request);
+    slot_queue_return_slot(device);
+    slot_queue_release(device);
 }
 
-static void ticket_is_displaced_only_when_it_has_lost_every_place(void **state) {
-    struct device *a = busy_device_new(1), *b = busy_device_new(1);
-    struct waiter low, high;
+static void slot_request_is_displaced_only_when_it_has_lost_every_place(void **state) {
+    struct slot_queue *a = busy_device_new(1), *b = busy_device_new(1);
+    struct test_waiter low, high;
     waiter_queue(&low, *state, a);
-    assert_true(ticket_join(low.ticket, 1, b, false));
+    assert_true(slot_request_join(low.slot_request, 1, b, false));
     waiter_init(&high, *state, PRIORITY_HIGH, 0);
     for (size_t i = 0; i < 2; i++) {
-        assert_true(ticket_join(high.ticket, i, i ? b : a, false));
+        assert_true(slot_request_join(high.slot_request, i, i ? b : a, false));
         loop_turn(*state, false);
         assert_int_equal(low.displacements, i);
     }
-    ticket_withdraw(high.ticket);
-    device_return_slot(a);
-    device_return_slot(b);
-    device_release(a);
-    device_release(b);
+    slot_request_withdraw(high.slot_request);
+    slot_queue_return_slot(a);
+    slot_queue_return_slot(b);
+    slot_queue_release(a);
+    slot_queue_release(b);
 }
 
 static void l13_ticket_withdrawn_as_it_is_displaced_gives_no_slot_back(void **state) {
-    struct device *device = busy_device_new(1);
-    struct waiter low, high;
+    struct slot_queue *device = busy_device_new(1);
+    struct test_waiter low, high;
     waiter_queue(&low, *state, device);
     waiter_init(&high, *state, PRIORITY_HIGH, 0);
-    assert_true(ticket_join(high.ticket, 0, device, false));
-    ticket_withdraw(low.ticket);
+    assert_true(slot_request_join(high.slot_request, 0, device, false));
+    slot_request_withdraw(low.slot_request);
     loop_turn(*state, false);
     assert_int_equal(low.displacements + high.grants, 0);
     assert_load(device, 1, 1);
-    ticket_withdraw(high.ticket);
-    device_return_slot(device);
-    device_release(device);
+    slot_request_withdraw(high.slot_request);
+    slot_queue_return_slot(device);
+    slot_queue_release(device);
 }
 
 struct offerer {
-    struct holder holder;
-    struct device *device;
-    struct offer *offer;
+    struct slot_holder holder;
+    struct slot_queue *device;
+    struct slot_offer *offer;
 };
 
-static void on_preempt(struct holder *holder) {
+static void on_preempt(struct slot_holder *holder) {
     struct offerer *offerer = CONTAINER_OF(holder, struct offerer, holder);
     offerer->offer = NULL;
-    device_return_slot(offerer->device);
+    slot_queue_return_slot(offerer->device);
 }
 
 static void offers_go_harmless_first_and_then_by_client_one_for_each_ticket(void **state) {
@@ -330,16 +330,17 @@ static void offers_go_harmless_first_and_then_by_client_one_for_each_ticket(void
                   {2, OFFER_STALLED},
                   {3, OFFER_STALLED},
                   {4, OFFER_HARMLESS}};
-    struct device *device = device_new(&(struct device_settings){"gpu", .slots = LENGTH(offers)});
+    struct slot_queue *device =
+        slot_queue_new(&(struct slot_queue_settings){"gpu", .slots = LENGTH(offers)});
     struct loop *other_loop = stepped_loop_new();
     struct offerer offerers[LENGTH(offers)];
     for (size_t i = 0; i < LENGTH(offers); i++) {
-        assert_true(device_try_take(device));
+        assert_true(slot_queue_try_take(device));
         offerers[i] = (struct offerer){{on_preempt}, .device = device};
-        offerers[i].offer =
-            offer_new(device, other_loop, &offerers[i].holder, offers[i].client, offers[i].kind);
+        offerers[i].offer = slot_offer_new(device, other_loop, &offerers[i].holder,
+                                           offers[i].client, offers[i].kind);
     }
-    struct waiter waiters[2];
+    struct test_waiter waiters[2];
     for (size_t round = 0; round < LENGTH(waiters); round++) {
         waiter_queue(&waiters[round], *state, device); /* Though its queue_limit is zero. */
         loop_turn(other_loop, false);
@@ -349,32 +350,32 @@ static void offers_go_harmless_first_and_then_by_client_one_for_each_ticket(void
             assert_int_equal(!offerers[i].offer, i == 4 || (round && i == 2));
     }
     for (size_t i = 0; i < LENGTH(offers); i++) {
-        offer_withdraw(offerers[i].offer);
-        device_return_slot(device);
+        slot_offer_withdraw(offerers[i].offer);
+        slot_queue_return_slot(device);
     }
-    device_release(device);
+    slot_queue_release(device);
     loop_free(other_loop);
 }
 
 static void l13_offer_that_is_picked_in_vain_keeps_its_slot_or_outlives_its_device(void **state) {
-    size_t count = device_count();
-    struct device *device = busy_device_new(8);
+    size_t count = slot_queue_count();
+    struct slot_queue *device = busy_device_new(8);
     struct offerer offerer = {{on_preempt}, .device = device};
-    offerer.offer = offer_new(device, *state, &offerer.holder, 1, OFFER_STALLED);
-    struct waiter waiter;
+    offerer.offer = slot_offer_new(device, *state, &offerer.holder, 1, OFFER_STALLED);
+    struct test_waiter waiter;
     waiter_queue(&waiter, *state, device);
-    ticket_withdraw(waiter.ticket);
+    slot_request_withdraw(waiter.slot_request);
     loop_turn(*state, false);
     assert_non_null(offerer.offer);
 
     waiter_queue(&waiter, *state, device);
-    ticket_withdraw(waiter.ticket);
-    offer_withdraw(offerer.offer);
-    device_return_slot(device);
-    device_release(device);
-    assert_int_equal(device_count(), count + 1);
+    slot_request_withdraw(waiter.slot_request);
+    slot_offer_withdraw(offerer.offer);
+    slot_queue_return_slot(device);
+    slot_queue_release(device);
+    assert_int_equal(slot_queue_count(), count + 1);
     loop_turn(*state, false);
-    assert_int_equal(device_count(), count);
+    assert_int_equal(slot_queue_count(), count);
 }
 
 /* The storm: reactors whose clients take, queue for, abandon, offer and release slots at random. */
@@ -382,19 +383,19 @@ static void l13_offer_that_is_picked_in_vain_keeps_its_slot_or_outlives_its_devi
 enum { REACTORS = 4, CLIENTS = 6, DEVICES = 3, STEPS = 10000 };
 
 struct storm {
-    struct device *devices[DEVICES];
+    struct slot_queue *devices[DEVICES];
     struct latch may_start;
     /* Relaxed, so that counting adds no ordering that would hide a race. */
     atomic_size_t in_use[DEVICES], excesses;
 };
 
 struct client {
-    struct claimant claimant;
-    struct holder holder;
+    struct slot_waiter waiter;
+    struct slot_holder holder;
     struct reactor *reactor;
-    struct ticket *ticket;
-    struct offer *offer;
-    struct device *device;
+    struct slot_request *slot_request;
+    struct slot_offer *offer;
+    struct slot_queue *device;
 };
 
 struct reactor {
@@ -408,46 +409,46 @@ struct reactor {
 
 static atomic_size_t *users_of(struct client *client) {
     /* Each device has one more slot than its index. */
-    return &client->reactor->storm->in_use[device_settings(client->device).slots - 1];
+    return &client->reactor->storm->in_use[slot_queue_settings(client->device).slots - 1];
 }
 
-static void client_occupy(struct client *client, struct device *device) {
+static void client_occupy(struct client *client, struct slot_queue *device) {
     client->device = device;
     if (atomic_fetch_add_explicit(users_of(client), 1, memory_order_relaxed) >=
-        device_settings(device).slots)
+        slot_queue_settings(device).slots)
         client->reactor->storm->excesses++;
     struct reactor *reactor = client->reactor;
     size_t kind = unit_random(&reactor->random, (size_t)2 * OFFER_KIND_COUNT);
     if (kind < OFFER_KIND_COUNT)
-        client->offer = offer_new(device, reactor->loop, &client->holder, (uintptr_t)reactor,
-                                  (enum offer_kind)kind);
+        client->offer = slot_offer_new(device, reactor->loop, &client->holder, (uintptr_t)reactor,
+                                       (enum offer_kind)kind);
 }
 
-static void on_client_grant(struct claimant *claimant, struct device *device) {
-    struct client *client = CONTAINER_OF(claimant, struct client, claimant);
-    client->ticket = NULL;
+static void on_client_grant(struct slot_waiter *base, struct slot_queue *device) {
+    struct client *client = CONTAINER_OF(base, struct client, waiter);
+    client->slot_request = NULL;
     client->reactor->grants++;
     client_occupy(client, device);
 }
 
 static void client_leave(struct client *client) {
-    client->reactor->withdrawals += client->ticket != NULL;
-    ticket_withdraw(client->ticket);
-    client->ticket = NULL;
-    offer_withdraw(client->offer);
+    client->reactor->withdrawals += client->slot_request != NULL;
+    slot_request_withdraw(client->slot_request);
+    client->slot_request = NULL;
+    slot_offer_withdraw(client->offer);
     client->offer = NULL;
     if (!client->device)
         return;
     atomic_fetch_sub_explicit(users_of(client), 1, memory_order_relaxed);
-    device_return_slot(client->device);
+    slot_queue_return_slot(client->device);
     client->device = NULL;
 }
 
-static void on_client_displaced(struct claimant *claimant, struct device *device) {
-    CONTAINER_OF(claimant, struct client, claimant)->ticket = NULL;
+static void on_client_displaced(struct slot_waiter *base, struct slot_queue *device) {
+    CONTAINER_OF(base, struct client, waiter)->slot_request = NULL;
 }
 
-static void on_client_preempt(struct holder *holder) {
+static void on_client_preempt(struct slot_holder *holder) {
     struct client *client = CONTAINER_OF(holder, struct client, holder);
     client->offer = NULL;
     client_leave(client);
@@ -455,22 +456,22 @@ static void on_client_preempt(struct holder *holder) {
 
 static void client_arrive(struct client *client, int64_t now_ns) {
     struct reactor *reactor = client->reactor;
-    struct device **devices = reactor->storm->devices;
+    struct slot_queue **devices = reactor->storm->devices;
     size_t first = unit_random(&reactor->random, DEVICES);
-    if (device_try_take(devices[first])) {
+    if (slot_queue_try_take(devices[first])) {
         client_occupy(client, devices[first]);
         return;
     }
     size_t places = 1 + unit_random(&reactor->random, DEVICES), joined = 0;
     enum priority priority = (enum priority)unit_random(&reactor->random, PRIORITY_COUNT);
-    client->claimant = (struct claimant){
+    client->waiter = (struct slot_waiter){
         priority,           now_ns,
         on_client_grant,    on_client_displaced,
         (uintptr_t)reactor, .is_provisional = unit_random(&reactor->random, 8) == 0};
-    client->ticket = ticket_new(reactor->loop, &client->claimant, places);
-    CHECK(client->ticket);
+    client->slot_request = slot_request_new(reactor->loop, &client->waiter, places);
+    CHECK(client->slot_request);
     for (size_t i = 0; i < places; i++)
-        joined += ticket_join(client->ticket, i, devices[(first + i) % DEVICES], false);
+        joined += slot_request_join(client->slot_request, i, devices[(first + i) % DEVICES], false);
     if (!joined)
         client_leave(client);
 }
@@ -483,7 +484,7 @@ static void *run_reactor(void *argument) {
         struct client *client = &reactor->clients[unit_random(&reactor->random, CLIENTS)];
         if (unit_random(&reactor->random, 4) == 0)
             loop_turn(reactor->loop, false);
-        else if (!client->ticket && !client->device)
+        else if (!client->slot_request && !client->device)
             client_arrive(client, step);
         else if (client->device || unit_random(&reactor->random, 2))
             client_leave(client);
@@ -498,8 +499,8 @@ static void l13_storm_never_exceeds_the_slots_and_leaves_them_all_free(void **st
     static struct reactor reactors[REACTORS];
     latch_init(&storm.may_start);
     for (size_t i = 0; i < DEVICES; i++)
-        storm.devices[i] =
-            device_new(&(struct device_settings){.name = "gpu", .slots = i + 1, .queue_limit = 6});
+        storm.devices[i] = slot_queue_new(
+            &(struct slot_queue_settings){.name = "gpu", .slots = i + 1, .queue_limit = 6});
     for (size_t i = 0; i < REACTORS; i++) {
         struct reactor *reactor = &reactors[i];
         *reactor = (struct reactor){.storm = &storm, .loop = stepped_loop_new(), .random = i};
@@ -523,7 +524,7 @@ static void l13_storm_never_exceeds_the_slots_and_leaves_them_all_free(void **st
     assert_true(grants > 0 && withdrawals > 0);
     for (size_t i = 0; i < DEVICES; i++) {
         assert_load(storm.devices[i], 0, 0);
-        device_release(storm.devices[i]);
+        slot_queue_release(storm.devices[i]);
     }
     latch_fini(&storm.may_start);
 }
@@ -540,7 +541,7 @@ int main(void) {
         loop_test(slots_go_by_priority_then_arrival_then_order_of_joining),
         loop_test(new_slots_go_to_the_queue_and_surplus_ones_lapse),
         loop_test(full_queue_refuses_all_but_those_admitted_before),
-        loop_test(ticket_is_displaced_only_when_it_has_lost_every_place),
+        loop_test(slot_request_is_displaced_only_when_it_has_lost_every_place),
         loop_test(l13_ticket_withdrawn_as_it_is_displaced_gives_no_slot_back),
         loop_test(offers_go_harmless_first_and_then_by_client_one_for_each_ticket),
         loop_test(l13_offer_that_is_picked_in_vain_keeps_its_slot_or_outlives_its_device),

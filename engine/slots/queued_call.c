@@ -1,6 +1,6 @@
-#include "engine/slots/dispatch.h"
+#include "engine/slots/queued_call.h"
 
-#include "engine/slots/delivery.h"
+#include "engine/slots/send_progress.h"
 #include "engine/slots/slot_wait.h"
 #include "rpc/call/usage.h"
 
@@ -22,7 +22,7 @@ enum {
     PROVISIONAL_TURN_MS = 1000,
 };
 
-struct dispatch {
+struct queued_call {
     struct call call;
     struct request request;
     struct slot_wait wait;
@@ -30,7 +30,7 @@ struct dispatch {
     int64_t silence_ns;
 
     /* The request. */
-    struct delivery delivery;
+    struct send_progress progress;
     bool is_ready;   /* Its first message has come. Until then, any slot of its is provisional. */
     bool is_flowing; /* `work` has been sent all that has come, and so cannot be started again. */
     struct buffer held;
@@ -38,9 +38,9 @@ struct dispatch {
     struct task crediting;
 
     /* While it runs. */
-    struct device *device; /* Whose slot it has, if any. */
-    struct holder holder;
-    struct offer *offer;
+    struct slot_queue *device; /* Whose slot it has, if any. */
+    struct slot_holder holder;
+    struct slot_offer *offer;
     int64_t started_ns;    /* Until it is ready, this moves on with each piece of the reply. */
     int64_t hold_limit_ns; /* Zero unless the slot is held beyond a cancel. */
     struct caller caller;
@@ -54,41 +54,41 @@ struct dispatch {
     bool is_completed; /* A held slot keeps the dispatch alive after that. */
 };
 
-static struct dispatch *dispatch_of(struct call *call) {
-    return CONTAINER_OF(call, struct dispatch, call);
+static struct queued_call *queued_call_of(struct call *call) {
+    return CONTAINER_OF(call, struct queued_call, call);
 }
 
-static struct dispatch *dispatch_of_caller(struct caller *caller) {
-    return CONTAINER_OF(caller, struct dispatch, caller);
+static struct queued_call *queued_call_of_caller(struct caller *caller) {
+    return CONTAINER_OF(caller, struct queued_call, caller);
 }
 
 /* Giving way. */
 
-static void withdraw_offer(struct dispatch *self) {
-    offer_withdraw(self->offer);
+static void withdraw_offer(struct queued_call *self) {
+    slot_offer_withdraw(self->offer);
     self->offer = NULL;
 }
 
-static void release_slot(struct dispatch *self) {
+static void release_slot(struct queued_call *self) {
     withdraw_offer(self);
     timer_stop(&self->timer);
     if (self->device)
-        device_return_slot(self->device);
+        slot_queue_return_slot(self->device);
     self->device = NULL;
 }
 
 /* The time from which the call would give its slot to another, unless its client catches up. */
-static int64_t stall_time(const struct dispatch *self) {
+static int64_t stall_time(const struct queued_call *self) {
     if (self->is_ready)
         return self->request.usage ? usage_stall_time(self->request.usage) : NEVER;
     return self->spoke_ns ? self->spoke_ns + ANSWER_GRACE_MS * MILLISECOND : 0;
 }
 
-static void evict(struct dispatch *self) {
+static void evict(struct queued_call *self) {
     struct call_usage *usage = self->request.usage;
-    const char *name = device_settings(self->device).name;
-    device_demote(self->device, self->wait.claimant.client);
-    if (!self->delivery.is_whole && !self->reply_uncredited)
+    const char *name = slot_queue_settings(self->device).name;
+    slot_queue_demote(self->device, self->wait.waiter.client);
+    if (!self->progress.is_whole && !self->reply_uncredited)
         self->hold_limit_ns = 0; /* The worker waits for the request, and would never answer. */
     if (!self->is_ready) {
         call_fail(&self->call, RPC_RESOURCE_EXHAUSTED,
@@ -102,8 +102,8 @@ static void evict(struct dispatch *self) {
     string_fini(&resource);
 }
 
-static void on_preempt(struct holder *holder) {
-    struct dispatch *self = CONTAINER_OF(holder, struct dispatch, holder);
+static void on_preempt(struct slot_holder *holder) {
+    struct queued_call *self = CONTAINER_OF(holder, struct queued_call, holder);
     self->offer = NULL;
     if (stall_time(self) > loop_recent(self->call.loop))
         return;
@@ -117,12 +117,12 @@ static void on_preempt(struct holder *holder) {
         release_slot(self); /* Now, or the device would pick another holder for the same call. */
 }
 
-static void check_for_stall(struct dispatch *self) {
+static void check_for_stall(struct queued_call *self) {
     struct loop *loop = self->call.loop;
     int64_t now_ns = loop_recent(loop), stall_ns = stall_time(self);
     int64_t next_ns = now_ns + USAGE_CHECK_MS * MILLISECOND;
     if (!self->is_ready && now_ns - self->started_ns >= PROVISIONAL_TURN_MS * MILLISECOND &&
-        device_has_newer_provisional(self->device, self->request.arrival_ns)) {
+        slot_queue_has_newer_provisional(self->device, self->request.arrival_ns)) {
         withdraw_offer(self);
         on_preempt(&self->holder);
         return;
@@ -130,14 +130,14 @@ static void check_for_stall(struct dispatch *self) {
     if (stall_ns > now_ns)
         withdraw_offer(self);
     else if (!self->offer)
-        self->offer = offer_new(self->device, loop, &self->holder, self->wait.claimant.client,
-                                self->is_flowing ? OFFER_STALLED : OFFER_HARMLESS);
+        self->offer = slot_offer_new(self->device, loop, &self->holder, self->wait.waiter.client,
+                                     self->is_flowing ? OFFER_STALLED : OFFER_HARMLESS);
     timer_start(&self->timer, loop, stall_ns > now_ns && stall_ns < next_ns ? stall_ns : next_ns);
 }
 
 /* Starting. */
 
-static void let_flow(struct dispatch *self) {
+static void let_flow(struct queued_call *self) {
     if (self->is_flowing)
         return;
     self->is_flowing = true;
@@ -148,27 +148,27 @@ static void let_flow(struct dispatch *self) {
         call_half_close(self->work);
 }
 
-static void run(struct slot_wait *wait, struct subchannel *subchannel, struct device *device) {
-    struct dispatch *self = CONTAINER_OF(wait, struct dispatch, wait);
+static void run(struct slot_wait *wait, struct subchannel *subchannel, struct slot_queue *device) {
+    struct queued_call *self = CONTAINER_OF(wait, struct queued_call, wait);
     timer_stop(&self->timer);
     self->device = device;
     self->is_ready |= !device;
     self->started_ns = loop_now(self->call.loop);
-    if (wait->claimant.deadline_ns <= self->started_ns) {
+    if (wait->waiter.deadline_ns <= self->started_ns) {
         call_expire(&self->call); /* Its timer has yet to fire. */
         return;
     }
-    if (device && device_shed(device, &wait->claimant, self->started_ns)) {
+    if (device && slot_queue_shed(device, &wait->waiter, self->started_ns)) {
         call_fail(&self->call, RPC_DEADLINE_EXCEEDED,
                   "upstream %s: the wait for device %s left too little time for the call",
-                  wait->channel->upstream->name, device_settings(device).name);
+                  wait->channel->upstream->name, slot_queue_settings(device).name);
         return;
     }
-    struct device_settings settings =
-        device ? device_settings(device) : (struct device_settings){0};
+    struct slot_queue_settings settings =
+        device ? slot_queue_settings(device) : (struct slot_queue_settings){0};
     bool holds = settings.on_cancel == ON_CANCEL_HOLD;
     self->hold_limit_ns = holds ? settings.hold_limit_ns : 0;
-    self->request.deadline_ns = holds ? NEVER : wait->claimant.deadline_ns;
+    self->request.deadline_ns = holds ? NEVER : wait->waiter.deadline_ns;
     tried_endpoints_note(wait->tried, subchannel);
     self->subchannel_name = subchannel->endpoint->name;
     self->work = subchannel_call_new(subchannel, &self->request, &self->caller);
@@ -177,7 +177,7 @@ static void run(struct slot_wait *wait, struct subchannel *subchannel, struct de
         return;
     }
     call_start(self->work);
-    if (self->is_ready || !self->delivery.is_grpc)
+    if (self->is_ready || !self->progress.is_grpc)
         let_flow(self);
     if (device && !call_has_ended(&self->call))
         check_for_stall(self);
@@ -186,9 +186,9 @@ static void run(struct slot_wait *wait, struct subchannel *subchannel, struct de
 /* A client that sends nothing may be waiting for the server to speak first. One that has begun a
  * message, or has given its body's length, is not. */
 static void await_request(struct call *call) {
-    struct dispatch *self = dispatch_of(call);
+    struct queued_call *self = queued_call_of(call);
     bool may_be_listening =
-        self->delivery.is_grpc ? self->delivery.sent == 0
+        self->progress.is_grpc ? self->progress.sent == 0
                                : !headers_find(&self->request.headers, TEXT("content-length")).data;
     timer_start(&self->timer, call->loop,
                 may_be_listening ? loop_recent(call->loop) + self->silence_ns : NEVER);
@@ -196,15 +196,15 @@ static void await_request(struct call *call) {
 }
 
 static void on_timer(struct timer *timer) {
-    struct dispatch *self = CONTAINER_OF(timer, struct dispatch, timer);
+    struct queued_call *self = CONTAINER_OF(timer, struct queued_call, timer);
     if (self->device)
         check_for_stall(self);
     else
         slot_wait_start(&self->wait, true);
 }
 
-static void start_again(struct dispatch *self) {
-    self->is_preempted = self->delivery.is_acknowledged = false;
+static void start_again(struct queued_call *self) {
+    self->is_preempted = self->progress.is_acknowledged = false;
     if (self->silence_ns < LONGEST_SILENCE_MS * MILLISECOND)
         self->silence_ns *= 2;
     await_request(&self->call);
@@ -214,7 +214,7 @@ static void start_again(struct dispatch *self) {
     }
 }
 
-static void become_ready(struct dispatch *self) {
+static void become_ready(struct queued_call *self) {
     if (self->is_ready)
         return;
     self->is_ready = true;
@@ -240,8 +240,8 @@ static uint64_t hash_head(const struct headers *head) {
 }
 
 static void on_head(struct caller *caller, const struct headers *head) {
-    struct dispatch *self = dispatch_of_caller(caller);
-    self->delivery.is_acknowledged = true;
+    struct queued_call *self = queued_call_of_caller(caller);
+    self->progress.is_acknowledged = true;
     if (self->has_head) {
         if (hash_head(head) != self->head_hash)
             call_fail(&self->call, RPC_UNAVAILABLE,
@@ -252,7 +252,7 @@ static void on_head(struct caller *caller, const struct headers *head) {
     self->has_head = true;
     if (!self->is_flowing)
         self->head_hash = hash_head(head);
-    else if (!self->delivery.is_grpc && self->delivery.sent)
+    else if (!self->progress.is_grpc && self->progress.sent)
         become_ready(self);
     else if (!self->is_ready)
         self->spoke_ns = self->started_ns = loop_recent(self->call.loop);
@@ -260,7 +260,7 @@ static void on_head(struct caller *caller, const struct headers *head) {
 }
 
 static void on_data(struct caller *caller, struct slice data) {
-    struct dispatch *self = dispatch_of_caller(caller);
+    struct queued_call *self = queued_call_of_caller(caller);
     if (call_has_ended(&self->call)) {
         call_credit(self->work, data.length); /* Nobody is listening; let the worker finish. */
         return;
@@ -275,24 +275,24 @@ static void on_data(struct caller *caller, struct slice data) {
     call_deliver_data(&self->call, data);
 }
 
-static void credit_up_to(struct dispatch *self, size_t total) {
+static void credit_up_to(struct queued_call *self, size_t total) {
     size_t length = total - size_min(total, self->credited);
     self->credited += length;
     call_deliver_credit(&self->call, length);
 }
 
 static void on_credit(struct caller *caller, size_t length) {
-    struct dispatch *self = dispatch_of_caller(caller);
-    self->delivery.delivered += length;
-    credit_up_to(self, self->delivery.delivered);
+    struct queued_call *self = queued_call_of_caller(caller);
+    self->progress.delivered += length;
+    credit_up_to(self, self->progress.delivered);
 }
 
 static void on_done(struct caller *caller, struct status *status) {
-    struct dispatch *self = dispatch_of_caller(caller);
+    struct queued_call *self = queued_call_of_caller(caller);
     self->work = NULL;
     if (self->device && status->code == RPC_OK)
-        device_note_success(self->device, self->wait.claimant.kind,
-                            loop_now(self->call.loop) - self->started_ns);
+        slot_queue_note_success(self->device, self->wait.waiter.kind,
+                                loop_now(self->call.loop) - self->started_ns);
     if (call_has_ended(&self->call)) {
         release_slot(self);
         if (self->is_completed)
@@ -300,7 +300,7 @@ static void on_done(struct caller *caller, struct status *status) {
     } else if (self->is_preempted) {
         start_again(self);
     } else {
-        if (self->has_head && !self->delivery.is_acknowledged && status->is_relayed)
+        if (self->has_head && !self->progress.is_acknowledged && status->is_relayed)
             status_adopt(status); /* It is a whole head, and the caller has had one. */
         call_end(&self->call, status_take(status));
     }
@@ -311,74 +311,74 @@ static void on_done(struct caller *caller, struct status *status) {
 /* A first message may be larger than the sender's window. If the gateway will not hold more of it,
  * the wait is no longer the client's doing. */
 static void credit_early(struct task *task) {
-    struct dispatch *self = CONTAINER_OF(task, struct dispatch, crediting);
+    struct queued_call *self = CONTAINER_OF(task, struct queued_call, crediting);
     if (self->is_ready || self->is_flowing)
         return;
-    if (self->delivery.sent > LARGEST_AWAITED || budget_is_tight())
+    if (self->progress.sent > LARGEST_AWAITED || budget_is_tight())
         become_ready(self);
     else
-        credit_up_to(self, self->delivery.sent);
+        credit_up_to(self, self->progress.sent);
 }
 
-static void dispatch_send(struct call *call, struct slice data) {
-    struct dispatch *self = dispatch_of(call);
-    struct delivery *delivery = &self->delivery;
-    delivery_note(delivery, data);
+static void queued_call_send(struct call *call, struct slice data) {
+    struct queued_call *self = queued_call_of(call);
+    struct send_progress *progress = &self->progress;
+    send_progress_note(progress, data);
     if (self->is_flowing)
         call_send(self->work, data);
     else if (!buffer_add(&self->held, data))
         call_fail_to_hold(call);
     if (self->is_ready || call_has_ended(call))
         return;
-    if (delivery_covers_message(delivery, delivery->sent) ||
-        (!delivery->is_grpc && (self->has_head || delivery->sent > LARGEST_AWAITED))) {
+    if (send_progress_covers_message(progress, progress->sent) ||
+        (!progress->is_grpc && (self->has_head || progress->sent > LARGEST_AWAITED))) {
         become_ready(self);
         return;
     }
-    if (delivery->sent - self->credited >= CREDIT_FROM)
+    if (progress->sent - self->credited >= CREDIT_FROM)
         loop_defer(call->loop, &self->crediting);
     if (!self->work)
         await_request(call);
 }
 
-static void dispatch_half_close(struct call *call) {
-    struct dispatch *self = dispatch_of(call);
-    self->delivery.is_whole = true;
+static void queued_call_half_close(struct call *call) {
+    struct queued_call *self = queued_call_of(call);
+    self->progress.is_whole = true;
     if (self->is_flowing)
         call_half_close(self->work);
     become_ready(self);
 }
 
-static void dispatch_credit(struct call *call, size_t length) {
-    struct dispatch *self = dispatch_of(call);
+static void queued_call_credit(struct call *call, size_t length) {
+    struct queued_call *self = queued_call_of(call);
     self->reply_uncredited -= length;
     call_credit(self->work, length);
 }
 
-static void dispatch_describe(struct call *call, struct string *out) {
-    struct dispatch *self = dispatch_of(call);
-    struct device *device = self->device ? self->device : slot_wait_device(&self->wait);
+static void queued_call_describe(struct call *call, struct string *out) {
+    struct queued_call *self = queued_call_of(call);
+    struct slot_queue *device = self->device ? self->device : slot_wait_device(&self->wait);
     if (!self->is_ready)
         string_add(out, TEXT("the request"));
     else if (self->work)
         call_describe(self->work, out);
     else
         string_printf(out, "a slot for upstream %s (device %s)", self->wait.channel->upstream->name,
-                      device_settings(device).name);
+                      slot_queue_settings(device).name);
 }
 
 /* A client's own deadline passes a little before ours, and comes as a cancel. */
-static void note_if_late(const struct dispatch *self) {
-    const struct claimant *claimant = &self->wait.claimant;
+static void note_if_late(const struct queued_call *self) {
+    const struct slot_waiter *waiter = &self->wait.waiter;
     if (!self->device || !self->is_ready || !self->is_flowing || self->call.status.code == RPC_OK)
         return;
     int64_t now_ns = loop_now(self->call.loop), taken_ns = now_ns - self->started_ns;
-    if (claimant->deadline_ns - now_ns <= taken_ns)
-        device_note_miss(self->device, claimant->kind, taken_ns, now_ns);
+    if (waiter->deadline_ns - now_ns <= taken_ns)
+        slot_queue_note_miss(self->device, waiter->kind, taken_ns, now_ns);
 }
 
-static void dispatch_stop(struct call *call) {
-    struct dispatch *self = dispatch_of(call);
+static void queued_call_stop(struct call *call) {
+    struct queued_call *self = queued_call_of(call);
     slot_wait_stop(&self->wait);
     task_cancel(&self->crediting);
     timer_stop(&self->timer);
@@ -390,7 +390,7 @@ static void dispatch_stop(struct call *call) {
     }
     call->status.endpoint = self->subchannel_name;
     if (self->hold_limit_ns && self->is_ready && subchannel_call_has_left(self->work) &&
-        delivery_may_have_started_work(&self->delivery)) {
+        send_progress_may_have_started_work(&self->progress)) {
         /* The one inner call that outlives its maker. It borrows nothing, now that it has left. */
         call_credit(self->work, self->reply_uncredited);
         call_set_deadline(self->work, loop_after(call->loop, self->hold_limit_ns));
@@ -399,8 +399,8 @@ static void dispatch_stop(struct call *call) {
     }
 }
 
-static void dispatch_free(struct call *call) {
-    struct dispatch *self = dispatch_of(call);
+static void queued_call_free(struct call *call) {
+    struct queued_call *self = queued_call_of(call);
     buffer_clear(&self->held);
     slot_wait_fini(&self->wait);
     self->is_completed = true;
@@ -408,25 +408,25 @@ static void dispatch_free(struct call *call) {
         free(self);
 }
 
-static struct call *dispatch_new(const struct admission_control *admission,
-                                 const struct attempt *attempt) {
+static struct call *queued_call_new(const struct admission_control *admission,
+                                    const struct attempt *attempt) {
     static const struct call_ops ops = {.start = await_request,
-                                        .send = dispatch_send,
-                                        .half_close = dispatch_half_close,
-                                        .credit = dispatch_credit,
-                                        .describe = dispatch_describe,
-                                        .stop = dispatch_stop,
-                                        .free = dispatch_free};
+                                        .send = queued_call_send,
+                                        .half_close = queued_call_half_close,
+                                        .credit = queued_call_credit,
+                                        .describe = queued_call_describe,
+                                        .stop = queued_call_stop,
+                                        .free = queued_call_free};
     static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
     const struct request *request = attempt->request;
-    struct dispatch *self = malloc(sizeof *self);
+    struct queued_call *self = malloc(sizeof *self);
     if (!self)
         return NULL;
-    *self = (struct dispatch){
+    *self = (struct queued_call){
         .request = *request,
         .timer.on_due = on_timer,
         .silence_ns = (request->is_grpc ? FIRST_SILENCE_MS : HTTP_SILENCE_MS) * MILLISECOND,
-        .delivery.is_grpc = request->is_grpc,
+        .progress.is_grpc = request->is_grpc,
         .held.account = request->account,
         .crediting.run = credit_early,
         .holder.on_preempt = on_preempt,
@@ -438,8 +438,8 @@ static struct call *dispatch_new(const struct admission_control *admission,
 
 const struct admission_control *slot_admission(enum priority priority) {
     static const struct admission_control admission_controls[PRIORITY_COUNT] = {
-        {dispatch_new, PRIORITY_HIGH},
-        {dispatch_new, PRIORITY_NORMAL},
-        {dispatch_new, PRIORITY_LOW}};
+        {queued_call_new, PRIORITY_HIGH},
+        {queued_call_new, PRIORITY_NORMAL},
+        {queued_call_new, PRIORITY_LOW}};
     return &admission_controls[priority];
 }

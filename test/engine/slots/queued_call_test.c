@@ -1,8 +1,8 @@
 /* A dispatch reaches its workers through three functions of rpc/upstream/subchannel.c. This file
  * defines them itself, so that the linker leaves the real ones out and each worker is a fake call.
  */
-#include "engine/slots/dispatch.h"
-#include "engine/slots/timings.h"
+#include "engine/slots/latency_history.h"
+#include "engine/slots/queued_call.h"
 #include "test/support/fake_call.h"
 #include "test/support/recorder.h"
 #include "test/support/stepped_loop.h"
@@ -19,7 +19,7 @@ struct fixture {
     struct loop *loop;
     struct channel channel;
     struct subchannel endpoints[ENDPOINTS];
-    struct device *devices[ENDPOINTS];
+    struct slot_queue *devices[ENDPOINTS];
     struct fake workers[ENDPOINTS];
     int64_t forwarded_deadline_ns;
     struct request request;
@@ -54,11 +54,11 @@ static struct fixture *fixture_new(enum on_cancel on_cancel, size_t queue_limit)
                                   .loop = f->loop,
                                   .subchannel_list = subchannel_list};
     for (size_t i = 0; i < ENDPOINTS; i++) {
-        f->devices[i] =
-            device_new(&(struct device_settings){"gpu", 1, queue_limit, on_cancel, HOLD_LIMIT});
-        CHECK(f->devices[i] && device_try_take(f->devices[i]));
+        f->devices[i] = slot_queue_new(
+            &(struct slot_queue_settings){"gpu", 1, queue_limit, on_cancel, HOLD_LIMIT});
+        CHECK(f->devices[i] && slot_queue_try_take(f->devices[i]));
         f->endpoints[i] = (struct subchannel){
-            .endpoint = worker_new("embed", "worker", f->devices[i]), .index = i};
+            .endpoint = device_endpoint_new("embed", "worker", f->devices[i]), .index = i};
         endpoint_set->entries[endpoint_set->count++].endpoint = f->endpoints[i].endpoint;
         subchannel_list->entries[i].subchannel = &f->endpoints[i];
     }
@@ -74,15 +74,15 @@ static struct fixture *fixture_new(enum on_cancel on_cancel, size_t queue_limit)
 /* Gives back the slots that the test still holds, and asserts that nothing else holds any. */
 static void fixture_finish(struct fixture *f, bool holds_first, bool holds_second) {
     if (holds_first)
-        device_return_slot(f->devices[0]);
+        slot_queue_return_slot(f->devices[0]);
     if (holds_second)
-        device_return_slot(f->devices[1]);
+        slot_queue_return_slot(f->devices[1]);
     for (size_t i = 0; i < ENDPOINTS; i++) {
-        assert_int_equal(device_load(f->devices[i]).running, 0);
-        assert_int_equal(device_load(f->devices[i]).queued, 0);
+        assert_int_equal(slot_queue_load(f->devices[i]).running, 0);
+        assert_int_equal(slot_queue_load(f->devices[i]).queued, 0);
         assert_null(f->workers[i].call);
         assert_int_equal(f->endpoints[i].references, 0);
-        device_release(f->devices[i]);
+        slot_queue_release(f->devices[i]);
     }
     endpoint_set_release(f->channel.subchannel_list->endpoint_set);
     free(f->channel.subchannel_list);
@@ -128,9 +128,11 @@ static void expect_without_a_worker(struct fixture *f, enum rpc_code code) {
 static void l13_dispatch_cancelled_in_the_queue_leaves_it_at_once(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
     struct call *call = dispatch(f, false);
-    assert_int_equal(device_load(f->devices[0]).queued + device_load(f->devices[1]).queued, 2);
+    assert_int_equal(slot_queue_load(f->devices[0]).queued + slot_queue_load(f->devices[1]).queued,
+                     2);
     call_cancel(call);
-    assert_int_equal(device_load(f->devices[0]).queued + device_load(f->devices[1]).queued, 0);
+    assert_int_equal(slot_queue_load(f->devices[0]).queued + slot_queue_load(f->devices[1]).queued,
+                     0);
     expect_without_a_worker(f, RPC_CANCELLED);
     fixture_finish(f, true, true);
 }
@@ -138,7 +140,7 @@ static void l13_dispatch_cancelled_in_the_queue_leaves_it_at_once(void **state) 
 static void l13_dispatch_cancelled_with_its_grant_in_the_mail_gives_it_back(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_HOLD, 8);
     struct call *call = dispatch(f, false);
-    device_return_slot(f->devices[0]);
+    slot_queue_return_slot(f->devices[0]);
     call_cancel(call);
     expect_without_a_worker(f, RPC_CANCELLED);
     fixture_finish(f, false, true);
@@ -147,7 +149,7 @@ static void l13_dispatch_cancelled_with_its_grant_in_the_mail_gives_it_back(void
 static void l13_dispatch_expired_with_its_grant_in_the_mail_gives_it_back(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
     call_set_deadline(dispatch(f, false), f->request.deadline_ns);
-    device_return_slot(f->devices[0]);
+    slot_queue_return_slot(f->devices[0]);
     loop_advance(f->loop, SECOND);
     expect_without_a_worker(f, RPC_DEADLINE_EXCEEDED);
     assert_text_contains(status_message(&f->recorder.status), "a slot for upstream embed");
@@ -157,7 +159,7 @@ static void l13_dispatch_expired_with_its_grant_in_the_mail_gives_it_back(void *
 static void l13_grant_that_beats_an_overdue_timer_is_given_back(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_HOLD, 8);
     dispatch(f, false);
-    device_return_slot(f->devices[0]);
+    slot_queue_return_slot(f->devices[0]);
     loop_advance(f->loop, SECOND);
     expect_without_a_worker(f, RPC_DEADLINE_EXCEEDED);
     fixture_finish(f, false, true);
@@ -166,7 +168,7 @@ static void l13_grant_that_beats_an_overdue_timer_is_given_back(void **state) {
 static void l13_grant_for_workers_that_went_down_is_given_back(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
     dispatch(f, true);
-    device_return_slot(f->devices[0]);
+    slot_queue_return_slot(f->devices[0]);
     f->endpoints[0].health.is_down = true;
     expect_without_a_worker(f, RPC_UNAVAILABLE);
     assert_int_equal(f->recorder.status.replay, REPLAY_UNSENT);
@@ -175,7 +177,7 @@ static void l13_grant_for_workers_that_went_down_is_given_back(void **state) {
 
 static void l13_dispatch_cancelled_while_running_frees_its_slot(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
-    device_return_slot(f->devices[0]);
+    slot_queue_return_slot(f->devices[0]);
     call_cancel(dispatch(f, false));
     expect(f, RPC_CANCELLED);
     assert_int_equal(f->workers[0].code, RPC_CANCELLED);
@@ -185,7 +187,7 @@ static void l13_dispatch_cancelled_while_running_frees_its_slot(void **state) {
 static void l13_held_slot_is_freed_by_the_answer_or_the_hold_limit(void **state) {
     for (int answers = 0; answers < 2; answers++) {
         struct fixture *f = fixture_new(ON_CANCEL_HOLD, 8);
-        device_return_slot(f->devices[0]);
+        slot_queue_return_slot(f->devices[0]);
         struct call *call = dispatch(f, false);
         assert_int_equal(f->forwarded_deadline_ns, NEVER);
         call_deliver_credit(f->workers[0].call, MESSAGE.length);
@@ -193,7 +195,7 @@ static void l13_held_slot_is_freed_by_the_answer_or_the_hold_limit(void **state)
         loop_advance(f->loop, HOLD_LIMIT - 1);
         expect(f, RPC_CANCELLED);
         assert_int_equal(f->workers[0].stops, 0);
-        assert_int_equal(device_load(f->devices[0]).running, 1);
+        assert_int_equal(slot_queue_load(f->devices[0]).running, 1);
         call_deliver_data(f->workers[0].call, slice_of(TEXT("unheard")));
         assert_int_equal(f->workers[0].credited, strlen("unheard"));
         if (answers)
@@ -207,7 +209,7 @@ static void l13_held_slot_is_freed_by_the_answer_or_the_hold_limit(void **state)
 
 static void worker_with_half_a_message_is_not_held(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_HOLD, 8);
-    device_return_slot(f->devices[0]);
+    slot_queue_return_slot(f->devices[0]);
     struct call *call = dispatch(f, false);
     call_deliver_credit(f->workers[0].call, MESSAGE.length - 1);
     call_cancel(call);
@@ -218,7 +220,7 @@ static void worker_with_half_a_message_is_not_held(void **state) {
 static void queued_call_is_bound_to_the_endpoint_that_frees_first(void **state) {
     struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
     dispatch(f, false);
-    device_return_slot(f->devices[1]);
+    slot_queue_return_slot(f->devices[1]);
     loop_turn(f->loop, false);
     assert_int_equal(f->workers[1].sent, MESSAGE.length);
     assert_int_equal(f->workers[1].half_closes, 1);
@@ -228,8 +230,8 @@ static void queued_call_is_bound_to_the_endpoint_that_frees_first(void **state) 
     fixture_finish(f, true, false);
 }
 
-static void on_grant_to_another(struct claimant *claimant, struct device *device) {
-    device_return_slot(device);
+static void on_grant_to_another(struct slot_waiter *waiter, struct slot_queue *device) {
+    slot_queue_return_slot(device);
 }
 
 static void call_that_cannot_be_in_time_gives_its_turn_to_one_that_can(void **state) {
@@ -248,15 +250,16 @@ static void call_that_cannot_be_in_time_gives_its_turn_to_one_that_can(void **st
         struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
         uint64_t kind = text_hash(TEXT("/slow"));
         for (size_t j = 0; j < cases[i].successes; j++)
-            device_note_success(f->devices[0], kind, j == 3 ? 2 * SECOND : 9 * SECOND);
+            slot_queue_note_success(f->devices[0], kind, j == 3 ? 2 * SECOND : 9 * SECOND);
         for (size_t j = 0; j < cases[i].misses; j++)
-            device_note_miss(f->devices[0], kind, cases[i].missed_ns, loop_now(f->loop));
+            slot_queue_note_miss(f->devices[0], kind, cases[i].missed_ns, loop_now(f->loop));
         f->request.path = text_of(cases[i].path);
         dispatch(f, true);
-        struct claimant another = {PRIORITY_LOW, .on_grant = on_grant_to_another, .kind = kind,
-                                   .deadline_ns = loop_after(f->loop, cases[i].others_time_ns)};
-        assert_true(ticket_join(ticket_new(f->loop, &another, 1), 0, f->devices[0], false));
-        device_return_slot(f->devices[0]);
+        struct slot_waiter another = {PRIORITY_LOW, .on_grant = on_grant_to_another, .kind = kind,
+                                      .deadline_ns = loop_after(f->loop, cases[i].others_time_ns)};
+        assert_true(
+            slot_request_join(slot_request_new(f->loop, &another, 1), 0, f->devices[0], false));
+        slot_queue_return_slot(f->devices[0]);
         loop_turn(f->loop, false);
         assert_int_equal(f->workers[0].call != NULL, cases[i].runs);
         if (cases[i].runs)
@@ -268,33 +271,33 @@ static void call_that_cannot_be_in_time_gives_its_turn_to_one_that_can(void **st
 }
 
 static void shedding_stops_to_try_a_call_and_after_a_quick_success(void **state) {
-    struct timings timings = {0};
+    struct latency_history history = {0};
     for (size_t i = 0; i < 16; i++)
-        timings_note_success(&timings, 1, SECOND);
+        latency_history_note_success(&history, 1, SECOND);
     for (size_t i = 0; i < 4; i++)
-        timings_note_miss(&timings, 1, SECOND / 2, 0);
-    assert_false(timings_shed(&timings, 1, SECOND / 2, 33 * SECOND));
+        latency_history_note_miss(&history, 1, SECOND / 2, 0);
+    assert_false(latency_history_shed(&history, 1, SECOND / 2, 33 * SECOND));
     for (size_t i = 0; i < 9; i++)
-        assert_int_equal(timings_shed(&timings, 1, SECOND / 2, 0), i < 8);
-    timings_note_miss(&timings, 1, SECOND / 2, 0);
-    assert_true(timings_shed(&timings, 1, SECOND / 2, 0));
-    timings_note_success(&timings, 1, SECOND / 50);
-    assert_false(timings_shed(&timings, 1, SECOND / 2, 0));
+        assert_int_equal(latency_history_shed(&history, 1, SECOND / 2, 0), i < 8);
+    latency_history_note_miss(&history, 1, SECOND / 2, 0);
+    assert_true(latency_history_shed(&history, 1, SECOND / 2, 0));
+    latency_history_note_success(&history, 1, SECOND / 50);
+    assert_false(latency_history_shed(&history, 1, SECOND / 2, 0));
 }
 
 /* Returns a call that has sent nothing, and has started provisionally on the first device. */
 static struct call *start_provisionally(struct fixture *f) {
-    device_return_slot(f->devices[0]);
+    slot_queue_return_slot(f->devices[0]);
     struct call *call = open_call(f, true);
-    assert_int_equal(device_load(f->devices[0]).running, 0);
+    assert_int_equal(slot_queue_load(f->devices[0]).running, 0);
     loop_advance(f->loop, 50 * MILLISECOND);
     assert_non_null(f->workers[0].call);
     return call;
 }
 
 static void preempt(struct fixture *f) {
-    static struct claimant another = {PRIORITY_LOW, .on_grant = on_grant_to_another};
-    assert_true(ticket_join(ticket_new(f->loop, &another, 1), 0, f->devices[0], false));
+    static struct slot_waiter another = {PRIORITY_LOW, .on_grant = on_grant_to_another};
+    assert_true(slot_request_join(slot_request_new(f->loop, &another, 1), 0, f->devices[0], false));
 }
 
 static void l13_call_that_is_preempted_as_its_message_comes_sends_it_once(void **state) {
@@ -331,7 +334,7 @@ static void call_that_becomes_ready_with_its_provisional_grant_in_the_mail_runs(
     struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 0);
     struct call *call = open_call(f, true);
     loop_advance(f->loop, 50 * MILLISECOND);
-    device_return_slot(f->devices[0]);
+    slot_queue_return_slot(f->devices[0]);
     call_send(call, slice_of(MESSAGE));
     loop_turn(f->loop, false);
     loop_turn(f->loop, false);

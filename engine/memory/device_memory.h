@@ -15,7 +15,7 @@ struct object;
 enum { PINNED_PERCENT = 70 };
 
 /* In bytes. */
-struct memory {
+struct device_memory {
     size_t limit, used;
     size_t pinned;    /* Of `used`: the inputs of admitted jobs. */
     size_t capped;    /* Of `pinned`: the inputs of ops, which PINNED_PERCENT limits. */
@@ -47,7 +47,7 @@ struct replica {
 };
 
 /* As `used`, without what is yet to be evicted for writes. */
-size_t memory_reported_use(const struct memory *memory);
+size_t memory_reported_use(const struct device_memory *memory);
 
 /* Evicts what it can to get within the limit. */
 void memory_set_limit(struct local_device *device, size_t limit);
@@ -79,17 +79,17 @@ void replicas_drop(struct engine *engine, struct object *object);
 void replica_load(struct replica *replica);
 
 /* The replicas that a job needs. */
-struct claim {
+struct pin_set {
     bool is_for_op, is_for_write;
     uint64_t number;  /* Once it is taken: how many were taken before it. */
     struct link link; /* Likewise, in the engine's `claims`. */
     size_t count;
-    struct need {
+    struct pin {
         struct object *object;
         struct local_device *device;
         bool is_home, is_output;
         struct replica *replica; /* Pinned, once the claim is taken. */
-    } needs[2 * OP_MOST_INPUTS + 2];
+    } pins[2 * OP_MOST_INPUTS + 2];
 };
 
 /* What a claim has to wait for. Each has a bit for each device. */
@@ -97,24 +97,24 @@ struct shortage {
     uint64_t room, cap;
 };
 
-static inline void claim_init(struct claim *claim, bool is_for_op, bool is_for_write) {
-    claim->is_for_op = is_for_op;
-    claim->is_for_write = is_for_write;
-    claim->count = 0;
+static inline void pin_set_init(struct pin_set *pin_set, bool is_for_op, bool is_for_write) {
+    pin_set->is_for_op = is_for_op;
+    pin_set->is_for_write = is_for_write;
+    pin_set->count = 0;
 }
 
 /* Ignores a repeat. */
-void claim_add(struct claim *claim, struct need need);
+void pin_set_add(struct pin_set *pin_set, struct pin pin);
 
 /* Finds what it has to wait for, or fails if waiting is no use. The next three need this to have
  * been done since the lock was taken. */
-MUST_USE struct status claim_check(struct claim *claim, struct shortage *shortage);
+MUST_USE struct status pin_set_check(struct pin_set *pin_set, struct shortage *shortage);
 /* Whether it would hold something that another claim is short of. */
-bool claim_adds_to(const struct claim *claim, struct shortage shortage);
+bool pin_set_adds_to(const struct pin_set *pin_set, struct shortage shortage);
 /* Whether its shortage would end if only the claims before that number were held. */
-bool claim_fits_beside_older(struct engine *engine, const struct claim *claim,
-                             struct shortage shortage, uint64_t number);
+bool pin_set_fits_beside_older(struct engine *engine, const struct pin_set *pin_set,
+                               struct shortage shortage, uint64_t number);
 /* Pins all that it needs (rule L11). False, with nothing pinned, when memory runs out. */
-MUST_USE bool claim_take(struct engine *engine, struct claim *claim);
+MUST_USE bool pin_set_take(struct engine *engine, struct pin_set *pin_set);
 
-void claim_release(struct engine *engine, struct claim *claim);
+void pin_set_release(struct engine *engine, struct pin_set *pin_set);

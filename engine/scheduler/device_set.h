@@ -1,14 +1,14 @@
 /* The local devices: finding them, starting them, and choosing among them. Private to engine/. Hold
- * the engine's lock, except for rack_init, rack_stop and rack_fini. */
+ * the engine's lock, except for device_set_init, device_set_stop and device_set_fini. */
 #pragma once
 
 #include "engine/devices/pool.h"
 #include "engine/engine.h"
-#include "engine/memory/memory.h"
+#include "engine/memory/device_memory.h"
 #include "engine/scheduler/batch.h"
-#include "engine/slots/device.h"
+#include "engine/slots/slot_queue.h"
 
-enum { RACK_MOST_KINDS = 4, DEVICE_NAME_SIZE = 32 };
+enum { MOST_DRIVERS = 4, DEVICE_NAME_SIZE = 32 };
 
 enum start_state { START_NOT_YET, START_UNDER_WAY, START_DONE, START_FAILED };
 
@@ -19,9 +19,9 @@ struct local_device {
     struct device_facts facts;
     char name[DEVICE_NAME_SIZE];
     size_t index;
-    struct device *slots;
-    struct pool *workers; /* A thread for each slot. */
-    struct pool *lane;    /* One thread, which starts the device and then moves its data. */
+    struct slot_queue *slots;
+    struct pool *workers;       /* A thread for each slot. */
+    struct pool *transfer_pool; /* One thread, which starts the device and then moves its data. */
 
     enum start_state state;
     struct status failure;
@@ -31,7 +31,7 @@ struct local_device {
     struct list queued;   /* Those of them that have a ticket. */
     struct batching batching;
     struct histogram waits; /* From a job's placing until it runs. */
-    struct memory memory;
+    struct device_memory memory;
     struct shares stalled; /* Of jobs that hold memory here for a stalled client, by its size. */
     struct job *victim;    /* The one of them that has been told to give way, or NULL. */
 };
@@ -41,7 +41,7 @@ static inline uint64_t local_device_bit(const struct local_device *device) {
 }
 
 /* A driver, and the search for its devices. */
-struct kind {
+struct driver_state {
     struct engine *engine;
     const struct driver *driver;
     enum start_state state;
@@ -49,9 +49,9 @@ struct kind {
     struct task discovery;
 };
 
-struct rack {
+struct device_set {
     size_t cpus;
-    struct kind kinds[RACK_MOST_KINDS]; /* The host's first. */
+    struct driver_state kinds[MOST_DRIVERS]; /* The host's first. */
     size_t kind_count;
     struct local_device *devices[ENGINE_MOST_DEVICES]; /* Only ever added to. */
     size_t device_count;
@@ -60,20 +60,20 @@ struct rack {
     struct list waiters; /* Jobs that wait for a discovery or a start. */
 };
 
-void rack_init(struct engine *engine, const struct driver *const *drivers, size_t cpus);
-void rack_stop(struct engine *engine);
-void rack_fini(struct engine *engine);
+void device_set_init(struct engine *engine, const struct driver *const *drivers, size_t cpus);
+void device_set_stop(struct engine *engine);
+void device_set_fini(struct engine *engine);
 
 /* One allocation, with their names. It needs no lock. NULL when memory runs out. */
 struct device_tuning *tunings_copy(const struct device_tuning *tunings, size_t count);
 /* Takes a copy. */
-void rack_tune(struct engine *engine, struct device_tuning *tunings, size_t count);
+void device_set_tune(struct engine *engine, struct device_tuning *tunings, size_t count);
 
 /* These begin the work if it has not begun, and wake the waiters when it ends. */
-enum start_state rack_discover(struct kind *kind);
-enum start_state rack_start(struct local_device *device);
+enum start_state device_set_discover(struct driver_state *kind);
+enum start_state device_set_start(struct local_device *device);
 
-struct wish {
+struct placement_request {
     struct text name; /* A device, a kind, or empty. */
     bool wants_host;  /* An accelerator would be no use, unless it is named. */
     struct object *const *inputs;
@@ -86,8 +86,9 @@ static inline bool local_device_can_allocate(const struct local_device *device, 
 }
 
 /* Chooses a device, once the host's are found. A success with none means: watch, and ask again. */
-MUST_USE struct status rack_place(struct engine *engine, const struct wish *wish,
-                                  struct local_device **out);
+MUST_USE struct status device_set_place(struct engine *engine,
+                                        const struct placement_request *placement,
+                                        struct local_device **out);
 
 /* The host device with the most room, once the host's are found. */
-struct local_device *rack_roomiest_host(struct engine *engine);
+struct local_device *device_set_roomiest_host(struct engine *engine);

@@ -6,10 +6,10 @@
  * ready call, and so does a call whose client stalls later (rpc/call/usage.h). */
 #pragma once
 
-#include "engine/slots/worker.h"
+#include "engine/slots/device_endpoint.h"
 #include "rpc/forward/forward.h"
 
-/* For a target whose backends came from worker_new. */
+/* For a target whose backends came from device_endpoint_new. */
 const struct admission_control *slot_admission(enum priority priority);
 
 /* Sets each seat's `place`. False when memory runs out. */

@@ -6,8 +6,8 @@
 
 enum { TIMED_KINDS = 8 };
 
-struct timings {
-    struct timing {
+struct latency_history {
+    struct latency_record {
         uint64_t kind;
         int64_t quickest_ns, former_quickest_ns; /* In this run of successes, and the last. */
         size_t successes;
@@ -19,14 +19,15 @@ struct timings {
     } records[TIMED_KINDS];
 };
 
-void timings_note_success(struct timings *timings, uint64_t kind, int64_t taken_ns);
+void latency_history_note_success(struct latency_history *history, uint64_t kind, int64_t taken_ns);
 /* A call ran for that long, and then its deadline passed. */
-void timings_note_miss(struct timings *timings, uint64_t kind, int64_t taken_ns, int64_t now_ns);
+void latency_history_note_miss(struct latency_history *history, uint64_t kind, int64_t taken_ns,
+                               int64_t now_ns);
 
 /* The quickest of the last 16 to 32 successes; or zero, until there have been 16. */
-int64_t timings_quickest_ns(const struct timings *timings, uint64_t kind);
+int64_t latency_history_quickest_ns(const struct latency_history *history, uint64_t kind);
 
 /* Whether to drop a call with that much time left, and counts it if so. Slow successes alone prove
  * nothing about the next call: calls with as much time must also keep running out of it. */
-MUST_USE bool timings_shed(struct timings *timings, uint64_t kind, int64_t remaining_ns,
-                           int64_t now_ns);
+MUST_USE bool latency_history_shed(struct latency_history *history, uint64_t kind,
+                                   int64_t remaining_ns, int64_t now_ns);

@@ -2,22 +2,23 @@
  * zeroed registry is empty. */
 #pragma once
 
-#include "engine/slots/device.h"
+#include "engine/slots/slot_queue.h"
 #include "rpc/base/name_table.h"
 
-struct registry {
+struct slot_registry {
     struct list entries;
     struct name_table by_name;
 };
 
 /* The device of that name, made from `settings` if there is none. It is lent until the next sweep.
  * NULL when memory runs out. */
-struct device *registry_device(struct registry *registry, const struct device_settings *settings);
+struct slot_queue *slot_registry_get(struct slot_registry *registry,
+                                     const struct slot_queue_settings *settings);
 
 /* The same, but NULL if there is none. */
-struct device *registry_find(struct registry *registry, const char *name);
+struct slot_queue *slot_registry_find(struct slot_registry *registry, const char *name);
 
 /* Forgets the devices that nothing else refers to, and on which nothing runs. */
-void registry_sweep(struct registry *registry);
+void slot_registry_sweep(struct slot_registry *registry);
 
-void registry_fini(struct registry *registry);
+void slot_registry_fini(struct slot_registry *registry);

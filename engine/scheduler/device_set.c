@@ -10,11 +10,11 @@ enum { DEFAULT_QUEUE_LIMIT = 1024 };
 /* Tuning. */
 
 static void tune(struct local_device *device) {
-    const struct rack *rack = &device->engine->rack;
+    const struct device_set *device_set = &device->engine->device_set;
     struct device_tuning tuning = {.queue_limit = DEFAULT_QUEUE_LIMIT};
-    for (size_t i = 0; i < rack->tuning_count; i++)
-        if (strcmp(rack->tunings[i].name, device->name) == 0)
-            tuning = rack->tunings[i];
+    for (size_t i = 0; i < device_set->tuning_count; i++)
+        if (strcmp(device_set->tunings[i].name, device->name) == 0)
+            tuning = device_set->tunings[i];
     device->slot_count =
         size_min(tuning.slots ? tuning.slots : device->facts.slots, POOL_MOST_WORKERS);
     device->queue_limit = tuning.queue_limit;
@@ -22,8 +22,8 @@ static void tune(struct local_device *device) {
         device->state = START_NOT_YET;
     if (device->state == START_DONE)
         pool_grow(device->workers, device->slot_count);
-    device_configure(device->slots,
-                     &(struct device_settings){.name = device->name, .slots = device->slot_count});
+    slot_queue_configure(device->slots, &(struct slot_queue_settings){.name = device->name,
+                                                                      .slots = device->slot_count});
     memory_set_limit(device, tuning.memory ? tuning.memory : device->facts.memory);
 }
 
@@ -38,16 +38,16 @@ struct device_tuning *tunings_copy(const struct device_tuning *tunings, size_t c
     return copies;
 }
 
-void rack_tune(struct engine *engine, struct device_tuning *tunings, size_t count) {
-    struct rack *rack = &engine->rack;
-    free(rack->tunings);
-    rack->tunings = tunings;
-    rack->tuning_count = count;
-    for (size_t i = 0; i < rack->kind_count; i++)
-        if (rack->kinds[i].state == START_FAILED)
-            rack->kinds[i].state = START_NOT_YET;
-    for (size_t i = 0; i < rack->device_count; i++)
-        tune(rack->devices[i]);
+void device_set_tune(struct engine *engine, struct device_tuning *tunings, size_t count) {
+    struct device_set *device_set = &engine->device_set;
+    free(device_set->tunings);
+    device_set->tunings = tunings;
+    device_set->tuning_count = count;
+    for (size_t i = 0; i < device_set->kind_count; i++)
+        if (device_set->kinds[i].state == START_FAILED)
+            device_set->kinds[i].state = START_NOT_YET;
+    for (size_t i = 0; i < device_set->device_count; i++)
+        tune(device_set->devices[i]);
 }
 
 /* Starting. */
@@ -87,27 +87,27 @@ static void start_device(struct task *task) {
     else
         device->failure = status_new(RPC_FAILED_PRECONDITION, "%s cannot start: %s", device->name,
                                      status_message(&status).data);
-    engine_wake(engine, &engine->rack.waiters);
+    engine_wake(engine, &engine->device_set.waiters);
     engine_unlock(engine, NULL);
     status_fini(&status);
 }
 
-enum start_state rack_start(struct local_device *device) {
-    return begin(&device->state, &device->failure, device->lane, &device->start);
+enum start_state device_set_start(struct local_device *device) {
+    return begin(&device->state, &device->failure, device->transfer_pool, &device->start);
 }
 
 /* Discovery. */
 
 static void local_device_free(struct local_device *device) {
     pool_free(device->workers);
-    pool_free(device->lane);
-    device_release(device->slots);
+    pool_free(device->transfer_pool);
+    slot_queue_release(device->slots);
     device->driver->close(device->facts.context);
     status_fini(&device->failure);
     free(device);
 }
 
-static struct local_device *local_device_new(const struct kind *kind,
+static struct local_device *local_device_new(const struct driver_state *kind,
                                              const struct device_facts *facts, size_t number) {
     const struct driver *driver = kind->driver;
     struct local_device *device = malloc(sizeof *device);
@@ -120,11 +120,12 @@ static struct local_device *local_device_new(const struct kind *kind,
         .driver = driver,
         .facts = *facts,
         .workers = pool_new(&(struct pool_settings){"compute", 1, driver->enter, facts->context}),
-        .lane = pool_new(&(struct pool_settings){"lane", 1, driver->enter, facts->context}),
+        .transfer_pool =
+            pool_new(&(struct pool_settings){"lane", 1, driver->enter, facts->context}),
         .start.run = start_device};
     snprintf(device->name, sizeof device->name, "%s:%zu", driver->kind, number);
-    device->slots = device_new(&(struct device_settings){.name = device->name});
-    if (device->workers && device->lane && device->slots)
+    device->slots = slot_queue_new(&(struct slot_queue_settings){.name = device->name});
+    if (device->workers && device->transfer_pool && device->slots)
         return device;
     local_device_free(device);
     return NULL;
@@ -132,12 +133,13 @@ static struct local_device *local_device_new(const struct kind *kind,
 
 /* Only this thread adds devices, so it may read their count without the lock. */
 static void discover(struct task *task) {
-    struct kind *kind = CONTAINER_OF(task, struct kind, discovery);
+    struct driver_state *kind = CONTAINER_OF(task, struct driver_state, discovery);
     struct engine *engine = kind->engine;
-    struct rack *rack = &engine->rack;
+    struct device_set *device_set = &engine->device_set;
     struct device_facts found[ENGINE_MOST_DEVICES];
-    size_t count = size_min(ENGINE_MOST_DEVICES / 2, ENGINE_MOST_DEVICES - rack->device_count);
-    struct status status = kind->driver->discover(rack->cpus, found, &count);
+    size_t count =
+        size_min(ENGINE_MOST_DEVICES / 2, ENGINE_MOST_DEVICES - device_set->device_count);
+    struct status status = kind->driver->discover(device_set->cpus, found, &count);
     struct local_device *devices[ENGINE_MOST_DEVICES];
     size_t made = 0;
     for (size_t i = 0; i < count && status.code == RPC_OK; i++)
@@ -148,47 +150,47 @@ static void discover(struct task *task) {
 
     engine_lock(engine);
     for (size_t i = 0; i < made; i++) {
-        devices[i]->index = rack->device_count;
-        rack->devices[rack->device_count++] = devices[i];
+        devices[i]->index = device_set->device_count;
+        device_set->devices[device_set->device_count++] = devices[i];
         tune(devices[i]);
     }
     kind->state = made ? START_DONE : START_FAILED;
     kind->failure = status;
-    engine_wake(engine, &rack->waiters);
+    engine_wake(engine, &device_set->waiters);
     engine_unlock(engine, NULL);
 }
 
-enum start_state rack_discover(struct kind *kind) {
+enum start_state device_set_discover(struct driver_state *kind) {
     return begin(&kind->state, &kind->failure, kind->engine->housekeeping, &kind->discovery);
 }
 
-void rack_init(struct engine *engine, const struct driver *const *drivers, size_t cpus) {
-    struct rack *rack = &engine->rack;
+void device_set_init(struct engine *engine, const struct driver *const *drivers, size_t cpus) {
+    struct device_set *device_set = &engine->device_set;
     CHECK(drivers[0]->is_host);
-    rack->cpus = cpus;
+    device_set->cpus = cpus;
     for (; *drivers; drivers++) {
-        CHECK(rack->kind_count < RACK_MOST_KINDS);
-        rack->kinds[rack->kind_count++] =
-            (struct kind){.engine = engine, .driver = *drivers, .discovery.run = discover};
+        CHECK(device_set->kind_count < MOST_DRIVERS);
+        device_set->kinds[device_set->kind_count++] =
+            (struct driver_state){.engine = engine, .driver = *drivers, .discovery.run = discover};
     }
 }
 
-void rack_stop(struct engine *engine) {
-    for (size_t i = 0; i < engine->rack.device_count; i++) {
-        pool_stop(engine->rack.devices[i]->workers);
-        pool_stop(engine->rack.devices[i]->lane);
+void device_set_stop(struct engine *engine) {
+    for (size_t i = 0; i < engine->device_set.device_count; i++) {
+        pool_stop(engine->device_set.devices[i]->workers);
+        pool_stop(engine->device_set.devices[i]->transfer_pool);
     }
 }
 
-void rack_fini(struct engine *engine) {
-    struct rack *rack = &engine->rack;
-    for (size_t i = 0; i < rack->device_count; i++) {
-        const struct local_device *device = rack->devices[i];
-        CHECK(queue_length(&device->waiting) == 0 && device_load(device->slots).running == 0);
+void device_set_fini(struct engine *engine) {
+    struct device_set *device_set = &engine->device_set;
+    for (size_t i = 0; i < device_set->device_count; i++) {
+        const struct local_device *device = device_set->devices[i];
+        CHECK(queue_length(&device->waiting) == 0 && slot_queue_load(device->slots).running == 0);
         CHECK(device->memory.used == 0 && device->memory.pinned == 0); /* Rule L13. */
-        local_device_free(rack->devices[i]);
+        local_device_free(device_set->devices[i]);
     }
-    for (size_t i = 0; i < rack->kind_count; i++)
-        status_fini(&rack->kinds[i].failure);
-    free(rack->tunings);
+    for (size_t i = 0; i < device_set->kind_count; i++)
+        status_fini(&device_set->kinds[i].failure);
+    free(device_set->tunings);
 }
