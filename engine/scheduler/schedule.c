@@ -114,7 +114,7 @@ static bool await_inputs(struct job *job) {
     return !pending || wait_in(job, &pending->waiters);
 }
 
-static bool await_plan(struct job *job) {
+static bool await_snapshot(struct job *job) {
     if (job->is_planned)
         return true;
     job->is_planned = true;
@@ -276,7 +276,7 @@ static void dispatch(struct job *job) {
 
 /* Memory is taken only when the job's turn has come, and no slot is held while waiting for it. */
 static void advance_op(struct job *job) {
-    if (!await_plan(job) || !await_discovery(job) || !await_place(job) || !await_start(job) ||
+    if (!await_snapshot(job) || !await_discovery(job) || !await_place(job) || !await_start(job) ||
         (!job->has_had_slot && !await_slot(job)))
         return;
     if (!await_pins(job) || !await_loads(job))

@@ -1,5 +1,5 @@
 /* /status, which page.html reads. */
-#include "gateway/admin/overview.h"
+#include "gateway/admin/status_report.h"
 
 /* Starts a member, or with no key an element, with a comma unless it is the first. */
 static void begin(struct string *out, const char *key) {
@@ -40,11 +40,11 @@ static void put_histogram(struct string *out, const char *key, const struct hist
     string_add(out, TEXT("]}"));
 }
 
-static void put_route(struct string *out, const struct account_totals *route) {
+static void put_route(struct string *out, const struct route_totals *route) {
     put(out, NULL, "{");
     put_text(out, "match", route->match);
     put(out, "upstreams", "[");
-    for (const struct ledger_route *one = route->routes; one; one = one->next)
+    for (const struct stats_route *one = route->routes; one; one = one->next)
         put_text(out, NULL, one->config->upstream_name);
     string_add(out, TEXT("]"));
     put_count(out, "calls", route->calls);
@@ -66,7 +66,7 @@ static void put_route(struct string *out, const struct account_totals *route) {
     string_add(out, TEXT("}"));
 }
 
-static void put_endpoint(struct string *out, const struct endpoint_overview *endpoint) {
+static void put_endpoint(struct string *out, const struct endpoint_status *endpoint) {
     static const char *const states[] = {
         [ENDPOINT_UP] = "up", [ENDPOINT_EJECTED] = "ejected", [ENDPOINT_DOWN] = "down"};
     put(out, NULL, "{");
@@ -79,7 +79,7 @@ static void put_endpoint(struct string *out, const struct endpoint_overview *end
     string_add(out, TEXT("}"));
 }
 
-static void put_upstream(struct string *out, const struct upstream_overview *upstream) {
+static void put_upstream(struct string *out, const struct upstream_status *upstream) {
     put(out, NULL, "{");
     put_text(out, "name", upstream->name);
     put(out, "endpoints", "[");
@@ -88,7 +88,7 @@ static void put_upstream(struct string *out, const struct upstream_overview *ups
     string_add(out, TEXT("]}"));
 }
 
-static void put_device(struct string *out, const struct device_overview *device) {
+static void put_device(struct string *out, const struct device_status *device) {
     put(out, NULL, "{");
     put_text(out, "name", device->name);
     put_count(out, "slots", device->slots);
@@ -106,38 +106,38 @@ static void put_device(struct string *out, const struct device_overview *device)
     string_add(out, TEXT("}"));
 }
 
-static void put_process(struct string *out, const struct overview *overview) {
+static void put_process(struct string *out, const struct status_report *report) {
     put_text(out, "version", FANGATE_VERSION);
-    put_text(out, "state", overview->is_draining ? "draining" : "serving");
-    put_seconds(out, "uptime_seconds", (double)overview->uptime_ns / 1e9);
-    put_count(out, "workers", overview->workers);
-    put_count(out, "connections", overview->connections);
-    put_count(out, "buffered_bytes", overview->buffered_bytes);
-    put_count(out, "access_log_dropped_lines", overview->dropped_log_lines);
+    put_text(out, "state", report->is_draining ? "draining" : "serving");
+    put_seconds(out, "uptime_seconds", (double)report->uptime_ns / 1e9);
+    put_count(out, "workers", report->workers);
+    put_count(out, "connections", report->connections);
+    put_count(out, "buffered_bytes", report->buffered_bytes);
+    put_count(out, "access_log_dropped_lines", report->dropped_log_lines);
     put(out, "reloads", "{");
-    put_count(out, "succeeded", overview->reloads.succeeded);
-    put_count(out, "failed", overview->reloads.failed);
-    put(out, "last_succeeded", overview->reloads.has_last_failed ? "false" : "true");
+    put_count(out, "succeeded", report->reloads.succeeded);
+    put_count(out, "failed", report->reloads.failed);
+    put(out, "last_succeeded", report->reloads.has_last_failed ? "false" : "true");
     string_add(out, TEXT("}"));
 }
 
-void overview_write_json(const struct overview *overview, struct string *out) {
+void status_report_write_json(const struct status_report *report, struct string *out) {
     put(out, NULL, "{");
-    put_process(out, overview);
+    put_process(out, report);
     put(out, "bucket_bounds_seconds", "[");
     for (size_t i = 0; i + 1 < HISTOGRAM_BUCKETS; i++)
         put_seconds(out, NULL, (double)histogram_bounds_ns[i] / 1e9);
     string_add(out, TEXT("]"));
     put(out, "routes", "[");
-    for (size_t i = 0; i < overview->route_count; i++)
-        put_route(out, &overview->routes[i]);
+    for (size_t i = 0; i < report->route_count; i++)
+        put_route(out, &report->routes[i]);
     string_add(out, TEXT("]"));
     put(out, "upstreams", "[");
-    for (size_t i = 0; i < overview->upstream_count; i++)
-        put_upstream(out, &overview->upstreams[i]);
+    for (size_t i = 0; i < report->upstream_count; i++)
+        put_upstream(out, &report->upstreams[i]);
     string_add(out, TEXT("]"));
     put(out, "devices", "[");
-    for (const struct device_overview *device = overview->devices; device; device = device->next)
+    for (const struct device_status *device = report->devices; device; device = device->next)
         put_device(out, device);
     string_add(out, TEXT("]}\n"));
 }

@@ -27,70 +27,74 @@ static struct text key_of(struct owners *owners, const struct address *address, 
     return kept;
 }
 
-static const struct vacancy *find_owner(struct owners *owners, const struct vacancy *vacancy,
-                                        const struct address *address) {
-    struct text name = vacancy->config->address.location.host;
-    const struct vacancy *owner = name_table_find(&owners->by_key, key_of(owners, address, name));
+static const struct resolved_endpoint *find_owner(struct owners *owners,
+                                                  const struct resolved_endpoint *resolved,
+                                                  const struct address *address) {
+    struct text name = resolved->config->address.location.host;
+    const struct resolved_endpoint *owner =
+        name_table_find(&owners->by_key, key_of(owners, address, name));
     if (!owner && owners->names_matter)
         owner = name_table_find(&owners->by_key, key_of(owners, address, (struct text){0}));
     return owner;
 }
 
-static void claim(struct owners *owners, struct vacancy *vacancy, const struct address *address) {
-    struct text key = key_of(owners, address, vacancy->config->address.location.host);
-    if (!name_table_find(&owners->by_key, key) && !name_table_add(&owners->by_key, key, vacancy))
+static void claim(struct owners *owners, struct resolved_endpoint *resolved,
+                  const struct address *address) {
+    struct text key = key_of(owners, address, resolved->config->address.location.host);
+    if (!name_table_find(&owners->by_key, key) && !name_table_add(&owners->by_key, key, resolved))
         owners->is_broken = true;
 }
 
-static struct address alternative(const struct vacancy *vacancy, size_t index) {
-    struct address address = host_read(vacancy->host, index).address;
-    return address_with_port(&address.any, vacancy->config->address.location.port);
+static struct address alternative(const struct resolved_endpoint *resolved, size_t index) {
+    struct address address = host_read(resolved->host, index).address;
+    return address_with_port(&address.any, resolved->config->address.location.port);
 }
 
 /* A name repeats other endpoints if they have all its addresses of one family. */
-static void mark_name(struct owners *owners, struct vacancy *vacancy) {
-    size_t count = size_min(host_read(vacancy->host, 0).count, MOST_ADDRESSES_TRIED);
+static void mark_name(struct owners *owners, struct resolved_endpoint *resolved) {
+    size_t count = size_min(host_read(resolved->host, 0).count, MOST_ADDRESSES_TRIED);
     size_t shared[2] = {0}, total[2] = {0};
-    const struct vacancy *other = NULL;
+    const struct resolved_endpoint *other = NULL;
     for (size_t i = 0; i < count; i++) {
-        struct address address = alternative(vacancy, i);
-        const struct vacancy *owner = find_owner(owners, vacancy, &address);
+        struct address address = alternative(resolved, i);
+        const struct resolved_endpoint *owner = find_owner(owners, resolved, &address);
         total[address.any.sa_family == AF_INET6]++;
         shared[address.any.sa_family == AF_INET6] += owner != NULL;
         other = other ? other : owner;
     }
     if (!other) {
         for (size_t i = 0; i < count; i++) {
-            struct address address = alternative(vacancy, i);
-            claim(owners, vacancy, &address);
+            struct address address = alternative(resolved, i);
+            claim(owners, resolved, &address);
         }
     }
-    vacancy->original = other;
-    vacancy->may_differ =
+    resolved->original = other;
+    resolved->may_differ =
         other && !(shared[0] && shared[0] == total[0]) && !(shared[1] && shared[1] == total[1]);
 }
 
-static void mark_address(struct owners *owners, struct vacancy *vacancy) {
-    vacancy->original = find_owner(owners, vacancy, &vacancy->address);
-    if (!vacancy->original)
-        claim(owners, vacancy, &vacancy->address);
+static void mark_address(struct owners *owners, struct resolved_endpoint *resolved) {
+    resolved->original = find_owner(owners, resolved, &resolved->address);
+    if (!resolved->original)
+        claim(owners, resolved, &resolved->address);
 }
 
 /* The more exactly an endpoint says which server it is, the sooner it claims it. */
 enum rank { RANK_LITERAL, RANK_DISCOVERED, RANK_NAMED, RANK_COUNT };
 
-static enum rank rank_of(const struct vacancy *vacancy) {
-    return vacancy->host ? RANK_NAMED : *vacancy->discovered ? RANK_DISCOVERED : RANK_LITERAL;
+static enum rank rank_of(const struct resolved_endpoint *resolved) {
+    return resolved->host ? RANK_NAMED : *resolved->discovered ? RANK_DISCOVERED : RANK_LITERAL;
 }
 
-bool duplicates_mark(const struct upstream_config *upstream, struct vacancy *vacancies,
-                     size_t count) {
+bool duplicates_mark(const struct upstream_config *upstream,
+                     struct resolved_endpoint *resolved_endpoints, size_t count) {
     struct owners owners = {.names_matter =
                                 upstream->connections.tls && !upstream->tls.server_name};
     for (enum rank rank = RANK_LITERAL; rank < RANK_COUNT; rank++)
-        for (struct vacancy *vacancy = vacancies; vacancy < vacancies + count; vacancy++)
-            if (!vacancy_is_missing(vacancy) && rank_of(vacancy) == rank)
-                (rank == RANK_NAMED ? mark_name : mark_address)(&owners, vacancy);
+        for (struct resolved_endpoint *resolved = resolved_endpoints;
+             resolved < resolved_endpoints + count; resolved++)
+            if (!resolved_endpoint_is_missing(resolved) && rank_of(resolved) == rank)
+                (rank == RANK_NAMED ? mark_name : mark_address)(&owners, resolved);
     name_table_fini(&owners.by_key);
     arena_fini(&owners.keys);
     return !owners.is_broken;

@@ -1,7 +1,7 @@
 /* A route's `auth`: who may call it, and what becomes of their token. */
 #pragma once
 
-#include "gateway/routing/routes.h"
+#include "gateway/routing/route_table.h"
 
 /* What a caller has shown. A plain value, usable until the caller's call has ended. */
 struct credentials {

@@ -13,12 +13,12 @@
 #include <stdlib.h>
 
 static size_t message_size(const struct destination *destination) {
-    return destination->router->plan->config->limits.message_size;
+    return destination->router->snapshot->config->limits.message_size;
 }
 
 bool router_find(struct router *router, const struct request *request, struct destination *out) {
-    const struct plan *plan = router->plan;
-    const struct route_config *route = route_table_find(&plan->routes, request);
+    const struct snapshot *snapshot = router->snapshot;
+    const struct route_config *route = route_table_find(&snapshot->routes, request);
     bool is_reflection = text_starts_with(request->path, TEXT(REFLECTION_PREFIX));
     bool is_health = text_starts_with(request->path, TEXT(HEALTH_PREFIX));
     /* Only a route that names reflection takes it away from the gateway. */
@@ -54,7 +54,7 @@ static struct call *open_fanout(const struct destination *destination,
                                        route->merge.kind,
                                        fields,
                                        message_size(destination),
-                                       engine_offload(destination->router->plan->engine),
+                                       engine_offload(destination->router->snapshot->engine),
                                        schema};
     return fanout_new(&settings, &destination->target, request, caller);
 }
@@ -63,11 +63,11 @@ static struct call *open_field_merge(struct typed_context *context, struct calle
     const struct destination *destination = context->destination;
     if (!context->method)
         return typed_refuse(context, caller);
-    struct merge_plan plan;
+    struct merge_plan fields;
     struct status misfit =
-        merge_plan_init(&plan, context->method->output, &destination->route->merge.rule);
+        merge_plan_init(&fields, context->method->output, &destination->route->merge.rule);
     if (misfit.code == RPC_OK)
-        return open_fanout(destination, &plan, context->schema, context->request, caller);
+        return open_fanout(destination, &fields, context->schema, context->request, caller);
     struct status refusal =
         status_new(RPC_FAILED_PRECONDITION, "the merge of route %s is wrong: %s",
                    destination->route->match, status_message(&misfit).data);
@@ -78,7 +78,7 @@ static struct call *open_field_merge(struct typed_context *context, struct calle
 /* The file is checked for this, but DNS is not. */
 static bool is_too_wide(const struct destination *destination) {
     return destination->target.channel->subchannel_list->count >
-           destination->router->plan->config->limits.fanout_calls;
+           destination->router->snapshot->config->limits.fanout_calls;
 }
 
 static struct call *refuse_width(const struct destination *destination, struct caller *caller) {
@@ -95,10 +95,11 @@ struct call *destination_open(const struct destination *destination, struct requ
     bool is_local = destination->upstream == LOCAL_UPSTREAM;
     bool fans_out = destination_fans_out(destination);
     destination_limit_time(destination, request);
-    struct status fault = destination_speaks_grpc(destination)
-                              ? request_tidy_binary_headers(
-                                    request, destination->router->plan->config->limits.header_size)
-                              : (struct status){0};
+    struct status fault =
+        destination_speaks_grpc(destination)
+            ? request_tidy_binary_headers(request,
+                                          destination->router->snapshot->config->limits.header_size)
+            : (struct status){0};
     if (fault.code != RPC_OK)
         return call_new_ended(destination->router->loop, caller, fault);
     if (is_local)
@@ -126,7 +127,7 @@ static struct call *open_json(struct typed_context *context, struct caller *call
     struct transcoder_settings settings = {
         .method = context->method,
         .schema = context->schema,
-        .offload = engine_conversions(destination->router->plan->engine),
+        .offload = engine_conversions(destination->router->snapshot->engine),
         .message_size = message_size(destination),
         .has_many_replies =
             destination_fans_out(destination) && destination->route->merge.kind == MERGE_STREAM,
@@ -136,17 +137,17 @@ static struct call *open_json(struct typed_context *context, struct caller *call
 }
 
 struct call *router_open(struct router *router, struct request *request, struct caller *caller) {
-    const struct config *config = router->plan->config;
+    const struct config *config = router->snapshot->config;
     struct destination destination;
     bool is_routed = router_find(router, request, &destination);
     size_t index =
         destination.route ? (size_t)(destination.route - config->routes.at) : config->routes.count;
-    request->observer = &router->berths[index].observer;
+    request->observer = &router->route_contexts[index].observer;
     router->references++;
-    meter_start(&router->berths[index].meter);
+    stats_recorder_start(&router->route_contexts[index].recorder);
     if (!is_routed)
         return call_new_ended(router->loop, caller, router_no_route(request));
-    struct status refusal = auth_admit(&router->plan->routes, destination.route, request);
+    struct status refusal = auth_admit(&router->snapshot->routes, destination.route, request);
     bool speaks_grpc = destination_speaks_grpc(&destination);
     if (refusal.code == RPC_OK && speaks_grpc)
         refusal = grpc_check_request(request);
@@ -163,17 +164,17 @@ struct call *router_open(struct router *router, struct request *request, struct 
 
 static void on_call_done(struct request_observer *observer, const struct request *request,
                          const struct status *status) {
-    struct berth *berth = CONTAINER_OF(observer, struct berth, observer);
-    meter_finish(&berth->meter, request, status);
-    router_release(berth->router);
+    struct route_context *route_context = CONTAINER_OF(observer, struct route_context, observer);
+    stats_recorder_finish(&route_context->recorder, request, status);
+    router_release(route_context->router);
 }
 
 static void dispose(struct task *task) {
     struct router *router = CONTAINER_OF(task, struct router, disposal);
-    for (size_t i = 0; router->channels && i < router->plan->config->upstreams.count; i++)
+    for (size_t i = 0; router->channels && i < router->snapshot->config->upstreams.count; i++)
         channel_release(router->channels[i]);
     free(router->channels);
-    plan_release(router->plan);
+    snapshot_release(router->snapshot);
     free(router);
 }
 
@@ -183,29 +184,31 @@ void router_release(struct router *router) {
 }
 
 static bool find_upstreams(struct router *router) {
-    size_t count = router->plan->config->upstreams.count;
+    size_t count = router->snapshot->config->upstreams.count;
     router->channels = calloc(count + 1, sizeof(void *));
     for (size_t i = 0; router->channels && i < count; i++)
         if (!(router->channels[i] =
-                  channel_pool_get(&router->desk->channel_pool, router->plan->upstreams[i])))
+                  channel_pool_get(&router->context->channel_pool, router->snapshot->upstreams[i])))
             return false;
     return router->channels != NULL;
 }
 
-struct router *router_new(struct desk *desk, struct plan *plan) {
-    size_t count = plan->config->routes.count;
-    struct router *router = malloc(sizeof *router + (count + 1) * sizeof(struct berth));
+struct router *router_new(struct reactor_context *context, struct snapshot *snapshot) {
+    size_t count = snapshot->config->routes.count;
+    struct router *router = malloc(sizeof *router + (count + 1) * sizeof(struct route_context));
     if (!router)
         return NULL;
-    *router = (struct router){.loop = desk->channel_pool.loop,
-                              .desk = desk,
-                              .plan = plan_retain(plan),
+    *router = (struct router){.loop = context->channel_pool.loop,
+                              .context = context,
+                              .snapshot = snapshot_retain(snapshot),
                               .references = 1,
                               .disposal.run = dispose};
     for (size_t i = 0; i <= count; i++) {
-        const struct route_config *route = i < count ? &plan->config->routes.at[i] : NULL;
-        router->berths[i] = (struct berth){
-            {on_call_done}, router, meter_of(plan->ledger, route, desk->index, &desk->access_log)};
+        const struct route_config *route = i < count ? &snapshot->config->routes.at[i] : NULL;
+        router->route_contexts[i] = (struct route_context){
+            {on_call_done},
+            router,
+            stats_recorder_of(snapshot->stats, route, context->index, &context->access_log)};
     }
     if (find_upstreams(router))
         return router;

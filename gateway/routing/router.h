@@ -1,29 +1,29 @@
 /* One reactor's use of one plan: finds where a request should go, and builds the call for that. */
 #pragma once
 
-#include "gateway/routing/desk.h"
+#include "gateway/routing/reactor_context.h"
 
 /* What a request is bound to until its call is done. */
-struct berth {
+struct route_context {
     struct request_observer observer;
     struct router *router;
-    struct meter meter;
+    struct stats_recorder recorder;
 };
 
 struct router {
     struct loop *loop;
-    struct desk *desk;
-    struct plan *plan;         /* A reference. */
+    struct reactor_context *context;
+    struct snapshot *snapshot; /* A reference. */
     struct channel **channels; /* References, in the configuration's order. */
 
     /* The rest is private. */
     size_t references;
     struct task disposal;
-    struct berth berths[]; /* One for each route, and then one for no route. */
+    struct route_context route_contexts[]; /* One for each route, and then one for no route. */
 };
 
 /* The caller has the only reference. NULL when memory runs out. */
-struct router *router_new(struct desk *desk, struct plan *plan);
+struct router *router_new(struct reactor_context *context, struct snapshot *snapshot);
 /* It is freed no sooner than the end of the turn. Accepts NULL. */
 void router_release(struct router *router);
 

@@ -16,7 +16,7 @@ struct typed_call {
     typed_open_fn *open;
     void *argument;
 
-    struct lookup lookup;
+    struct schema_lookup lookup;
     struct timer retry;
     struct buffer held;
 
@@ -64,11 +64,11 @@ static void start_inner(struct typed_call *self) {
         call_half_close(self->inner);
 }
 
-static void on_found(struct lookup *lookup) {
+static void on_found(struct schema_lookup *lookup) {
     struct typed_call *self = CONTAINER_OF(lookup, struct typed_call, lookup);
     struct call *call = &self->call;
     if (lookup->failure.code == RPC_UNAVAILABLE && self->destination.target.wait_for_ready) {
-        lookup_fini(lookup);
+        schema_lookup_fini(lookup);
         timer_start_in(&self->retry, call->loop, RETRY_MS * MILLISECOND);
         return;
     }
@@ -94,9 +94,9 @@ static void on_found(struct lookup *lookup) {
 }
 
 static void look_up(struct typed_call *self) {
-    if (lookup_start(&self->lookup, self->destination.router->plan->catalog, self->call.loop,
-                     self->destination.upstream, self->request->path, NEVER,
-                     self->request->deadline_ns))
+    if (schema_lookup_start(&self->lookup, self->destination.router->snapshot->schemas,
+                            self->call.loop, self->destination.upstream, self->request->path, NEVER,
+                            self->request->deadline_ns))
         on_found(&self->lookup);
 }
 
@@ -156,14 +156,14 @@ static void typed_describe(struct call *call, struct string *out) {
 
 static void typed_stop(struct call *call) {
     struct typed_call *self = typed_of(call);
-    lookup_cancel(&self->lookup);
+    schema_lookup_cancel(&self->lookup);
     timer_stop(&self->retry);
     call_cancel_inner(call, self->inner);
 }
 
 static void typed_free(struct call *call) {
     struct typed_call *self = typed_of(call);
-    lookup_fini(&self->lookup);
+    schema_lookup_fini(&self->lookup);
     buffer_clear(&self->held);
     budget_give(self->account, self->charge);
     memory_free(self);

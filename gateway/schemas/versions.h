@@ -2,7 +2,7 @@
  * one schema that covers them all. A zeroed one is empty. It belongs to one thread. */
 #pragma once
 
-#include "gateway/schemas/learner.h"
+#include "gateway/schemas/reflection_client.h"
 #include "rpc/base/list.h"
 #include "rpc/protobuf/schema.h"
 

@@ -20,8 +20,8 @@ enum {
 struct new_client {
     struct link link;
     int fd;
-    struct door *door;       /* A reference. */
-    struct tls_context *tls; /* Likewise, or NULL. */
+    struct listener_generation *generation; /* A reference. */
+    struct tls_context *tls;                /* Likewise, or NULL. */
 };
 
 /* Making room, on the reactors. */
@@ -114,10 +114,10 @@ static struct reactor *choose_reactor(struct admission *self) {
 static void hand_over_first(struct admission *self, struct reactor *reactor) {
     struct new_client *client = CONTAINER_OF(list_shift(&self->waiting), struct new_client, link);
     if (reactor)
-        reactor_adopt(reactor, client->fd, client->door, client->tls);
+        reactor_adopt(reactor, client->fd, client->generation, client->tls);
     else
         close(client->fd);
-    door_release(client->door);
+    listener_generation_release(client->generation);
     tls_context_release(client->tls);
     free(client);
 }
@@ -169,15 +169,16 @@ static void on_report(struct task *task) {
     timer_start_in(&self->retry, self->loop, has_freed ? 0 : RETRY_MS * MILLISECOND);
 }
 
-bool admission_add(struct admission *self, size_t limit, int fd, struct door *door,
-                   struct tls_context *tls) {
+bool admission_add(struct admission *self, size_t limit, int fd,
+                   struct listener_generation *generation, struct tls_context *tls) {
     struct new_client *client = malloc(sizeof *client);
     if (!client) {
         close(fd);
         return true;
     }
-    *client =
-        (struct new_client){.fd = fd, .door = door_retain(door), .tls = tls_context_retain(tls)};
+    *client = (struct new_client){.fd = fd,
+                                  .generation = listener_generation_retain(generation),
+                                  .tls = tls_context_retain(tls)};
     list_append(&self->waiting, &client->link);
     self->limit = limit;
     if (timer_is_running(&self->retry))

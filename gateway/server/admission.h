@@ -35,8 +35,8 @@ MUST_USE bool admission_init(struct admission *admission, struct loop *loop,
 void admission_fini(struct admission *admission);
 
 /* As listener_accept_fn. `limit` is the most clients, from now on. */
-bool admission_add(struct admission *admission, size_t limit, int fd, struct door *door,
-                   struct tls_context *tls);
+bool admission_add(struct admission *admission, size_t limit, int fd,
+                   struct listener_generation *generation, struct tls_context *tls);
 
 /* Closes the clients that wait. Call it when no more can come. */
 void admission_refuse_waiting(struct admission *admission);

@@ -13,16 +13,17 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-static struct gateway *gateway_of(struct overseer *overseer) {
-    return CONTAINER_OF(overseer, struct gateway, overseer);
+static struct gateway *gateway_of(struct reactor_callbacks *callbacks) {
+    return CONTAINER_OF(callbacks, struct gateway, callbacks);
 }
 
-static bool on_accept(void *argument, int fd, struct door *door, struct tls_context *tls) {
+static bool on_accept(void *argument, int fd, struct listener_generation *generation,
+                      struct tls_context *tls) {
     struct gateway *gateway = argument;
-    if (!door->is_admin)
-        return admission_add(&gateway->admission, gateway->plan->config->limits.connections, fd,
-                             door, tls);
-    admin_adopt(&gateway->admin, fd, door);
+    if (!generation->is_admin)
+        return admission_add(&gateway->admission, gateway->snapshot->config->limits.connections, fd,
+                             generation, tls);
+    admin_server_adopt(&gateway->admin, fd, generation);
     return true;
 }
 
@@ -37,9 +38,9 @@ static void refresh(struct task *task) {
     channel_pool_refresh(&CONTAINER_OF(task, struct gateway, refresh)->channel_pool);
 }
 
-static void on_reactor_reloaded(struct overseer *overseer, bool has_succeeded) {
-    gateway_of(overseer)->reloading_count--;
-    gateway_of(overseer)->has_reactor_failed |= !has_succeeded;
+static void on_reactor_reloaded(struct reactor_callbacks *callbacks, bool has_succeeded) {
+    gateway_of(callbacks)->reloading_count--;
+    gateway_of(callbacks)->has_reactor_failed |= !has_succeeded;
 }
 
 static void sweep_ticket_keys(struct timer *timer) {
@@ -50,8 +51,8 @@ static void sweep_ticket_keys(struct timer *timer) {
 /* Stopping. */
 
 /* A drained reactor runs on until all are, since a slot that others wait for may be in its mail. */
-static void on_reactor_drained(struct overseer *overseer) {
-    struct gateway *gateway = gateway_of(overseer);
+static void on_reactor_drained(struct reactor_callbacks *callbacks) {
+    struct gateway *gateway = gateway_of(callbacks);
     if (++gateway->drained_count == gateway->reactor_count)
         gateway->state = GATEWAY_STOPPING;
 }
@@ -68,7 +69,8 @@ static void drain(struct gateway *gateway) {
     log_line("draining: finishing the calls in flight");
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_drain(gateway->reactors[i]);
-    timer_start_in(&gateway->drain_timeout, gateway->loop, gateway->plan->config->drain_timeout_ns);
+    timer_start_in(&gateway->drain_timeout, gateway->loop,
+                   gateway->snapshot->config->drain_timeout_ns);
 }
 
 static void on_signal(evutil_socket_t fd, short what, void *argument) {
@@ -78,7 +80,7 @@ static void on_signal(evutil_socket_t fd, short what, void *argument) {
         return;
     if (info.ssi_signo == SIGHUP)
         gateway->wants_reload = true;
-    else if (gateway->state == GATEWAY_SERVING && gateway->plan)
+    else if (gateway->state == GATEWAY_SERVING && gateway->snapshot)
         drain(gateway);
     else
         gateway->state = GATEWAY_STOPPING;
@@ -90,15 +92,15 @@ static void gateway_fini(struct gateway *gateway) {
     admission_refuse_waiting(&gateway->admission);
     shortage_close(gateway->admission.shortage);
     shortage_close(gateway->memory_limit.shortage);
-    admin_close(&gateway->admin);
+    admin_server_close(&gateway->admin);
     timer_stop(&gateway->drain_timeout);
     timer_stop(&gateway->ticket_sweep);
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_stop(gateway->reactors[i]);
     engine_stop(gateway->engine); /* Its last mail is for the reactors' loops. */
-    directory_fini(&gateway->directory);
+    discovery_fini(&gateway->discovery);
     channel_pool_close(&gateway->channel_pool);
-    plan_release(gateway->plan);
+    snapshot_release(gateway->snapshot);
     loop_turn(gateway->loop, false); /* The reactors' last mail. */
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_free(gateway->reactors[i]);
@@ -136,11 +138,11 @@ static bool listen_for_signals(struct gateway *gateway) {
 
 static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t workers) {
     *gateway = (struct gateway){.loop = loop,
-                                .directory = {loop, on_news, .argument = gateway},
+                                .discovery = {loop, on_news, .argument = gateway},
                                 .channel_pool.loop = loop,
                                 .refresh.run = refresh,
                                 .listeners = {loop, on_accept, .argument = gateway},
-                                .overseer = {loop, on_reactor_reloaded, on_reactor_drained},
+                                .callbacks = {loop, on_reactor_reloaded, on_reactor_drained},
                                 .reactors = calloc(workers, sizeof(void *)),
                                 .admin.gateway = gateway,
                                 .access_log = log_writer_new(),
@@ -156,7 +158,7 @@ static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t work
         !memory_limit_init(&gateway->memory_limit, workers))
         return false;
     for (size_t i = 0; i < workers; gateway->reactor_count = ++i) {
-        if (!(gateway->reactors[i] = reactor_new(&gateway->overseer, i, gateway->access_log)))
+        if (!(gateway->reactors[i] = reactor_new(&gateway->callbacks, i, gateway->access_log)))
             return false;
         reactor_join_shortage(gateway->reactors[i], gateway->admission.shortage);
         reactor_join_shortage(gateway->reactors[i], gateway->memory_limit.shortage);
@@ -176,7 +178,7 @@ static void serve(struct gateway *gateway) {
         else if (gateway->state == GATEWAY_SERVING)
             gateway_reload(gateway);
         else
-            log_writer_open(gateway->access_log, gateway->plan->config->access_log);
+            log_writer_open(gateway->access_log, gateway->snapshot->config->access_log);
     }
 }
 

@@ -24,26 +24,26 @@ struct listener {
     struct timer pause;
     int reserved[ADMIN_DESCRIPTORS]; /* Copies of `fd`, which are closed to make room. */
     size_t reserved_count;
-    struct door *door;
+    struct listener_generation *generation;
     struct tls_context *tls;
     const struct listener_config *next; /* During an update: what it is to be, if it is to stay. */
 };
 
-static struct door *door_new(bool is_admin) {
-    struct door *door = malloc(sizeof *door);
-    if (door)
-        *door = (struct door){.references = 1, .is_admin = is_admin};
-    return door;
+static struct listener_generation *listener_generation_new(bool is_admin) {
+    struct listener_generation *generation = malloc(sizeof *generation);
+    if (generation)
+        *generation = (struct listener_generation){.references = 1, .is_admin = is_admin};
+    return generation;
 }
 
-struct door *door_retain(struct door *door) {
-    atomic_fetch_add(&door->references, 1);
-    return door;
+struct listener_generation *listener_generation_retain(struct listener_generation *generation) {
+    atomic_fetch_add(&generation->references, 1);
+    return generation;
 }
 
-void door_release(struct door *door) {
-    if (door && atomic_fetch_sub(&door->references, 1) == 1)
-        free(door);
+void listener_generation_release(struct listener_generation *generation) {
+    if (generation && atomic_fetch_sub(&generation->references, 1) == 1)
+        free(generation);
 }
 
 static struct listener *listener_of(struct link *link) {
@@ -57,10 +57,11 @@ static bool accept_some(struct listener *listener, int most, bool may_pause) {
     struct listeners *owner = listener->owner;
     while (most--) {
         int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        bool is_scarce = descriptors_note_new(fd) && !listener->door->is_admin;
+        bool is_scarce = descriptors_note_new(fd) && !listener->generation->is_admin;
         if (fd >= 0) {
             listener->is_starved = false;
-            bool wants_more = owner->on_accept(owner->argument, fd, listener->door, listener->tls);
+            bool wants_more =
+                owner->on_accept(owner->argument, fd, listener->generation, listener->tls);
             if (may_pause && (is_scarce || !wants_more))
                 return false;
         } else if (errno == EAGAIN) {
@@ -96,7 +97,7 @@ void listeners_resume(struct listeners *listeners) {
 }
 
 static void reserve_descriptors(struct listener *listener) {
-    for (int fd; listener->door->is_admin && listener->reserved_count < ADMIN_DESCRIPTORS &&
+    for (int fd; listener->generation->is_admin && listener->reserved_count < ADMIN_DESCRIPTORS &&
                  (fd = fcntl(listener->fd, F_DUPFD_CLOEXEC, 0)) >= 0;)
         listener->reserved[listener->reserved_count++] = fd;
 }
@@ -119,14 +120,14 @@ static void listener_free(struct listener *listener) {
         close(listener->fd);
     while (listener->reserved_count)
         close(listener->reserved[--listener->reserved_count]);
-    door_release(listener->door);
+    listener_generation_release(listener->generation);
     tls_context_release(listener->tls);
     free(listener);
 }
 
 void listeners_drain(struct listeners *listeners) {
     LIST_EACH (link, &listeners->all) {
-        if (listener_of(link)->door->is_admin)
+        if (listener_of(link)->generation->is_admin)
             continue;
         accept_some(listener_of(link), BACKLOG, false);
         listener_free(listener_of(link));
@@ -193,7 +194,7 @@ static bool listen_on(struct update *update, const struct listener_config *confi
                       struct address address) {
     bool is_admin = config == &update->config->admin;
     LIST_EACH (link, &update->listeners->all) {
-        if (!listener_of(link)->next && listener_of(link)->door->is_admin == is_admin &&
+        if (!listener_of(link)->next && listener_of(link)->generation->is_admin == is_admin &&
             address_equals(&listener_of(link)->wanted, &address)) {
             listener_of(link)->next = config;
             return true;
@@ -207,9 +208,9 @@ static bool listen_on(struct update *update, const struct listener_config *confi
                                   .address = address,
                                   .fd = -1,
                                   .pause.on_due = on_pause_over,
-                                  .door = door_new(is_admin),
+                                  .generation = listener_generation_new(is_admin),
                                   .next = config};
-    if (listener->door &&
+    if (listener->generation &&
         open_socket(listener, is_port_shared(update->config, config->address.location.port))) {
         list_append(&update->opened, &listener->link);
         return true;
@@ -271,19 +272,20 @@ static void announce(const struct listener *listener, const char *what) {
 
 static void retire(struct listener *listener) {
     accept_some(listener, BACKLOG, false);
-    listener->door->is_closed = true;
-    announce(listener,
-             listener->door->is_admin ? "closed the admin address" : "closed the listener at");
+    listener->generation->is_closed = true;
+    announce(listener, listener->generation->is_admin ? "closed the admin address"
+                                                      : "closed the listener at");
     listener_free(listener);
 }
 
 static void renew(struct listener *listener) {
     struct tls_context *tls = listener->next->tls;
-    struct door *door = tls_context_admits_alike(listener->tls, tls) ? NULL : door_new(false);
-    if (door) {
-        listener->door->is_closed = true;
-        door_release(listener->door);
-        listener->door = door;
+    struct listener_generation *generation =
+        tls_context_admits_alike(listener->tls, tls) ? NULL : listener_generation_new(false);
+    if (generation) {
+        listener->generation->is_closed = true;
+        listener_generation_release(listener->generation);
+        listener->generation = generation;
     }
     tls_context_release(listener->tls);
     listener->tls = tls_context_retain(tls);
@@ -306,7 +308,7 @@ bool listeners_update(struct listeners *listeners, const struct config *config,
         list_append(&listeners->all, link);
         reserve_descriptors(listener_of(link));
         announce(listener_of(link),
-                 listener_of(link)->door->is_admin ? "admin on" : "listening on");
+                 listener_of(link)->generation->is_admin ? "admin on" : "listening on");
     }
     return true;
 }

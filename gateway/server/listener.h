@@ -7,17 +7,18 @@
 
 /* The terms on which a client came in. They end when a reload removes its listener, or changes whom
  * that lets in, and the client's connection is then drained. Any thread may use a door. */
-struct door {
+struct listener_generation {
     atomic_size_t references;
     atomic_bool is_closed;
     bool is_admin;
 };
 
-struct door *door_retain(struct door *door);
-void door_release(struct door *door);
+struct listener_generation *listener_generation_retain(struct listener_generation *generation);
+void listener_generation_release(struct listener_generation *generation);
 
 /* Takes `fd`, which is non-blocking, and borrows the rest. False asks for a pause in accepting. */
-typedef bool listener_accept_fn(void *argument, int fd, struct door *door, struct tls_context *tls);
+typedef bool listener_accept_fn(void *argument, int fd, struct listener_generation *generation,
+                                struct tls_context *tls);
 
 /* Zero it, then set the first three fields. */
 struct listeners {

@@ -1,6 +1,6 @@
 #include "gateway/server/reactor.h"
 
-#include "gateway/routing/desk.h"
+#include "gateway/routing/reactor_context.h"
 #include "gateway/server/connection.h"
 #include "rpc/base/memory.h"
 
@@ -14,18 +14,18 @@ struct reactor {
     /* Set once. */
     pthread_t thread;
     struct loop *loop;
-    struct overseer *overseer;
+    struct reactor_callbacks *callbacks;
 
     /* Mail, each with one sender. */
     struct task news, reloading, reloaded, drain, drained, stop;
     struct {
         enum reload_step step;
-        struct plan *plan;
+        struct snapshot *snapshot;
         bool has_succeeded;
     } reload; /* Goes with `reloading`, and comes back with `reloaded`. */
 
     struct {
-        struct desk desk;
+        struct reactor_context context;
         struct list clients;
         bool is_draining, is_stopping;
     } own; /* The reactor's thread only. */
@@ -41,20 +41,20 @@ struct client {
     struct reactor *reactor;
     struct task arrival;
     int fd;
-    struct door *door;
+    struct listener_generation *generation;
     struct tls_context *tls; /* A reference, until it has arrived. */
 };
 
 static void report_if_drained(struct reactor *reactor) {
     if (reactor->own.is_draining && !reactor->own.clients.first)
-        loop_post(reactor->overseer->loop, &reactor->drained);
+        loop_post(reactor->callbacks->loop, &reactor->drained);
 }
 
 static void on_client_close(struct connection *connection) {
     struct client *client = CONTAINER_OF(connection, struct client, connection);
     struct reactor *reactor = client->reactor;
     link_remove(&client->connection.link);
-    door_release(client->door);
+    listener_generation_release(client->generation);
     free(client);
     atomic_fetch_sub(&reactor->shared.connection_count, 1);
     report_if_drained(reactor);
@@ -64,7 +64,7 @@ static void on_arrival(struct task *task) {
     struct client *client = CONTAINER_OF(task, struct client, arrival);
     struct reactor *reactor = client->reactor;
     connection_init(&client->connection, reactor->loop, client->fd, client->tls,
-                    &reactor->own.desk.service, on_client_close);
+                    &reactor->own.context.service, on_client_close);
     list_append(&reactor->own.clients, &client->connection.link);
     tls_context_release(client->tls);
 }
@@ -72,51 +72,51 @@ static void on_arrival(struct task *task) {
 static void on_news(struct task *task) {
     struct reactor *reactor = CONTAINER_OF(task, struct reactor, news);
     atomic_store(&reactor->shared.is_news_posted, false);
-    channel_pool_refresh(&reactor->own.desk.channel_pool);
+    channel_pool_refresh(&reactor->own.context.channel_pool);
 }
 
 static void drain_clients(struct reactor *reactor) {
     LIST_EACH (link, &reactor->own.clients) {
         struct client *client = CONTAINER_OF(link, struct client, connection.link);
-        if (reactor->own.is_draining || client->door->is_closed)
+        if (reactor->own.is_draining || client->generation->is_closed)
             connection_drain(&client->connection);
     }
 }
 
 static void on_reloading(struct task *task) {
     struct reactor *reactor = CONTAINER_OF(task, struct reactor, reloading);
-    struct desk *desk = &reactor->own.desk;
+    struct reactor_context *context = &reactor->own.context;
     switch (reactor->reload.step) {
     case RELOAD_PREPARE:
-        reactor->reload.has_succeeded = desk_prepare(desk, reactor->reload.plan);
+        reactor->reload.has_succeeded = reactor_context_prepare(context, reactor->reload.snapshot);
         break;
     case RELOAD_SWITCH:
-        reactor->reload.has_succeeded = desk_switch(desk);
+        reactor->reload.has_succeeded = reactor_context_switch(context);
         drain_clients(reactor);
         break;
     case RELOAD_DISCARD:
-        desk_discard(desk);
+        reactor_context_discard(context);
         break;
     }
-    loop_post(reactor->overseer->loop, &reactor->reloaded);
+    loop_post(reactor->callbacks->loop, &reactor->reloaded);
 }
 
 static void on_reloaded(struct task *task) {
     struct reactor *reactor = CONTAINER_OF(task, struct reactor, reloaded);
-    reactor->overseer->on_reloaded(reactor->overseer, reactor->reload.has_succeeded);
+    reactor->callbacks->on_reloaded(reactor->callbacks, reactor->reload.has_succeeded);
 }
 
 static void on_drain(struct task *task) {
     struct reactor *reactor = CONTAINER_OF(task, struct reactor, drain);
     reactor->own.is_draining = true;
-    desk_drain(&reactor->own.desk);
+    reactor_context_drain(&reactor->own.context);
     drain_clients(reactor);
     report_if_drained(reactor);
 }
 
 static void on_drained(struct task *task) {
-    struct overseer *overseer = CONTAINER_OF(task, struct reactor, drained)->overseer;
-    overseer->on_drained(overseer);
+    struct reactor_callbacks *callbacks = CONTAINER_OF(task, struct reactor, drained)->callbacks;
+    callbacks->on_drained(callbacks);
 }
 
 static void on_stop(struct task *task) {
@@ -124,7 +124,7 @@ static void on_stop(struct task *task) {
     reactor->own.is_stopping = true;
     LIST_EACH (link, &reactor->own.clients)
         socket_close(&CONTAINER_OF(link, struct client, connection.link)->connection.socket, 0);
-    desk_close(&reactor->own.desk);
+    reactor_context_close(&reactor->own.context);
 }
 
 static void *run(void *argument) {
@@ -136,20 +136,20 @@ static void *run(void *argument) {
     return NULL;
 }
 
-struct reactor *reactor_new(struct overseer *overseer, size_t index,
+struct reactor *reactor_new(struct reactor_callbacks *callbacks, size_t index,
                             struct log_writer *access_log) {
     struct reactor *reactor = malloc(sizeof *reactor);
     if (!reactor)
         return NULL;
     *reactor = (struct reactor){.loop = loop_new(),
-                                .overseer = overseer,
+                                .callbacks = callbacks,
                                 .news.run = on_news,
                                 .reloading.run = on_reloading,
                                 .reloaded.run = on_reloaded,
                                 .drain.run = on_drain,
                                 .drained.run = on_drained,
                                 .stop.run = on_stop};
-    desk_init(&reactor->own.desk, reactor->loop, index, access_log);
+    reactor_context_init(&reactor->own.context, reactor->loop, index, access_log);
     int error = reactor->loop ? pthread_create(&reactor->thread, NULL, run, reactor) : errno;
     if (reactor->loop && error == 0)
         return reactor;
@@ -162,13 +162,14 @@ void reactor_join_shortage(struct reactor *reactor, struct shortage *shortage) {
     shortage_add_reactor(shortage, reactor->loop, &reactor->own.clients);
 }
 
-void reactor_reload(struct reactor *reactor, enum reload_step step, struct plan *plan) {
+void reactor_reload(struct reactor *reactor, enum reload_step step, struct snapshot *snapshot) {
     reactor->reload.step = step;
-    reactor->reload.plan = plan;
+    reactor->reload.snapshot = snapshot;
     loop_post(reactor->loop, &reactor->reloading);
 }
 
-void reactor_adopt(struct reactor *reactor, int fd, struct door *door, struct tls_context *tls) {
+void reactor_adopt(struct reactor *reactor, int fd, struct listener_generation *generation,
+                   struct tls_context *tls) {
     struct client *client = malloc(sizeof *client);
     if (!client) {
         close(fd);
@@ -177,7 +178,7 @@ void reactor_adopt(struct reactor *reactor, int fd, struct door *door, struct tl
     *client = (struct client){.reactor = reactor,
                               .arrival.run = on_arrival,
                               .fd = fd,
-                              .door = door_retain(door),
+                              .generation = listener_generation_retain(generation),
                               .tls = tls_context_retain(tls)};
     atomic_fetch_add(&reactor->shared.connection_count, 1);
     loop_post(reactor->loop, &client->arrival);
@@ -204,8 +205,8 @@ void reactor_stop(struct reactor *reactor) {
 void reactor_free(struct reactor *reactor) {
     if (reactor->loop)
         loop_turn(reactor->loop, false); /* The last mail: slots to give back, and answers. */
-    CHECK(!reactor->own.desk.channel_pool.channels.first);
-    desk_fini(&reactor->own.desk);
+    CHECK(!reactor->own.context.channel_pool.channels.first);
+    reactor_context_fini(&reactor->own.context);
     loop_free(reactor->loop);
     free(reactor);
 }

@@ -2,7 +2,7 @@
  * calls. These functions are for the control thread, and work by mail. */
 #pragma once
 
-#include "gateway/routing/plan.h"
+#include "gateway/routing/snapshot.h"
 #include "gateway/server/listener.h"
 #include "gateway/server/shortage.h"
 #include "gateway/stats/log_writer.h"
@@ -10,17 +10,18 @@
 struct reactor;
 
 /* Embedded by whoever starts reactors. Both run on the control thread. */
-struct overseer {
+struct reactor_callbacks {
     struct loop *loop;
     /* A step of a reload is over. */
-    void (*on_reloaded)(struct overseer *overseer, bool has_succeeded);
+    void (*on_reloaded)(struct reactor_callbacks *callbacks, bool has_succeeded);
     /* A drain has left the reactor no client. */
-    void (*on_drained)(struct overseer *overseer);
+    void (*on_drained)(struct reactor_callbacks *callbacks);
 };
 
 /* Starts the thread. It needs a plan before any client. NULL on failure, with the cause in errno.
  */
-struct reactor *reactor_new(struct overseer *overseer, size_t index, struct log_writer *access_log);
+struct reactor *reactor_new(struct reactor_callbacks *callbacks, size_t index,
+                            struct log_writer *access_log);
 
 /* Has its clients give way in that shortage. Before it has a plan. */
 void reactor_join_shortage(struct reactor *reactor, struct shortage *shortage);
@@ -32,10 +33,11 @@ enum reload_step {
 };
 
 /* The plan is borrowed until on_reloaded, and there may be no other step before that. */
-void reactor_reload(struct reactor *reactor, enum reload_step step, struct plan *plan);
+void reactor_reload(struct reactor *reactor, enum reload_step step, struct snapshot *snapshot);
 
 /* Takes `fd`, a new client. */
-void reactor_adopt(struct reactor *reactor, int fd, struct door *door, struct tls_context *tls);
+void reactor_adopt(struct reactor *reactor, int fd, struct listener_generation *generation,
+                   struct tls_context *tls);
 size_t reactor_connection_count(struct reactor *reactor);
 
 /* Has it refresh its fleet. */

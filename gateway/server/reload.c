@@ -16,7 +16,7 @@ enum {
 
 /* What a configuration needs before it can come into force. */
 struct preparation {
-    struct plan *plan;
+    struct snapshot *snapshot;
     struct listener_names *names;
     struct engine_update *engine;
 };
@@ -30,7 +30,7 @@ static void await_names(struct gateway *gateway, const struct config *config,
     struct timer poll = {.on_due = wake_up};
     for (int64_t start_ns = loop_now(gateway->loop); gateway->state == GATEWAY_SERVING;) {
         int64_t waited_ms = (loop_now(gateway->loop) - start_ns) / MILLISECOND;
-        if ((waited_ms >= DISCOVERY_MS || directory_has_discovered(config)) &&
+        if ((waited_ms >= DISCOVERY_MS || discovery_has_discovered(config)) &&
             (waited_ms >= LISTENER_NAMES_MS || listener_names_are_resolved(names)))
             break;
         timer_start_in(&poll, gateway->loop, POLL_MS * MILLISECOND);
@@ -40,11 +40,12 @@ static void await_names(struct gateway *gateway, const struct config *config,
 }
 
 /* Returns once every reactor has taken the step, and whether they all succeeded. */
-static bool run_on_reactors(struct gateway *gateway, enum reload_step step, struct plan *plan) {
+static bool run_on_reactors(struct gateway *gateway, enum reload_step step,
+                            struct snapshot *snapshot) {
     gateway->reloading_count = gateway->reactor_count;
     gateway->has_reactor_failed = false;
     for (size_t i = 0; i < gateway->reactor_count; i++)
-        reactor_reload(gateway->reactors[i], step, plan);
+        reactor_reload(gateway->reactors[i], step, snapshot);
     while (gateway->reloading_count)
         loop_turn(gateway->loop, true);
     return !gateway->has_reactor_failed;
@@ -53,16 +54,17 @@ static bool run_on_reactors(struct gateway *gateway, enum reload_step step, stru
 /* All that can fail, short of the listeners. Takes `config`. False after logging a failure. */
 static bool prepare(struct gateway *gateway, struct config *config, struct preparation *out) {
     out->names = listener_names_new(config);
-    if (!out->names || !directory_resolve(&gateway->directory, config)) {
+    if (!out->names || !discovery_resolve(&gateway->discovery, config)) {
         log_line("cannot start resolving names");
         config_free(config);
         return false;
     }
     await_names(gateway, config, out->names);
-    out->plan = plan_new(config, &gateway->directory, &gateway->channel_pool, gateway->plan);
-    if (out->plan)
-        out->plan->engine = gateway->engine;
-    if (!out->plan || !run_on_reactors(gateway, RELOAD_PREPARE, out->plan)) {
+    out->snapshot =
+        snapshot_new(config, &gateway->discovery, &gateway->channel_pool, gateway->snapshot);
+    if (out->snapshot)
+        out->snapshot->engine = gateway->engine;
+    if (!out->snapshot || !run_on_reactors(gateway, RELOAD_PREPARE, out->snapshot)) {
         log_line("out of memory");
         return false;
     }
@@ -76,30 +78,30 @@ static bool prepare(struct gateway *gateway, struct config *config, struct prepa
 
 /* False if some upstream or device could not be brought into line. */
 static bool commit(struct gateway *gateway, const struct preparation *prepared) {
-    struct plan *plan = prepared->plan;
-    budget_set_limit(plan->config->limits.buffered_bytes);
+    struct snapshot *snapshot = prepared->snapshot;
+    budget_set_limit(snapshot->config->limits.buffered_bytes);
     engine_commit(prepared->engine);
-    bool is_whole = directory_settle(&gateway->directory, plan->config);
+    bool is_whole = discovery_settle(&gateway->discovery, snapshot->config);
     is_whole &= channel_pool_refresh(&gateway->channel_pool);
-    admin_sweep(&gateway->admin);
-    catalog_take_over(plan->catalog);
-    plan_release(gateway->plan);
-    gateway->plan = plan;
-    return run_on_reactors(gateway, RELOAD_SWITCH, plan) && is_whole;
+    admin_server_sweep(&gateway->admin);
+    schema_cache_take_over(snapshot->schemas);
+    snapshot_release(gateway->snapshot);
+    gateway->snapshot = snapshot;
+    return run_on_reactors(gateway, RELOAD_SWITCH, snapshot) && is_whole;
 }
 
 enum applied gateway_apply(struct gateway *gateway, struct config *config) {
     struct preparation prepared = {0};
     enum applied applied = APPLIED_NOTHING;
     if (prepare(gateway, config, &prepared) && gateway->state == GATEWAY_SERVING &&
-        (gateway->plan || log_writer_open(gateway->access_log, config->access_log)) &&
+        (gateway->snapshot || log_writer_open(gateway->access_log, config->access_log)) &&
         listeners_update(&gateway->listeners, config, prepared.names)) {
         applied = commit(gateway, &prepared) ? APPLIED_ALL : APPLIED_IN_PART;
     } else {
         engine_discard(prepared.engine);
         run_on_reactors(gateway, RELOAD_DISCARD, NULL);
-        directory_settle(&gateway->directory, gateway->plan ? gateway->plan->config : NULL);
-        plan_release(prepared.plan);
+        discovery_settle(&gateway->discovery, gateway->snapshot ? gateway->snapshot->config : NULL);
+        snapshot_release(prepared.snapshot);
     }
     listener_names_release(prepared.names);
     return applied;
@@ -128,27 +130,27 @@ static struct config *read_again(const struct config *current) {
 }
 
 static void name_what_needs_a_restart(const struct gateway *gateway) {
-    const struct config *config = gateway->plan->config;
+    const struct config *config = gateway->snapshot->config;
     if (config->workers != gateway->reactor_count)
         log_line("workers stays at %zu: a change needs a restart", gateway->reactor_count);
-    if (!directory_uses_resolvers_of(&gateway->directory, config))
+    if (!discovery_uses_resolvers_of(&gateway->discovery, config))
         log_line("resolvers stay as they were: a change needs a restart");
 }
 
 void gateway_reload(struct gateway *gateway) {
-    if (!gateway->plan->config->path) {
+    if (!gateway->snapshot->config->path) {
         log_line("there is no file to reload: the configuration came from flags");
         return;
     }
-    struct config *config = read_again(gateway->plan->config);
+    struct config *config = read_again(gateway->snapshot->config);
     enum applied applied = config ? gateway_apply(gateway, config) : APPLIED_NOTHING;
     bool has_failed = applied != APPLIED_ALL;
     ++*(has_failed ? &gateway->reloads.failed : &gateway->reloads.succeeded);
     gateway->reloads.has_last_failed = has_failed;
-    log_writer_open(gateway->access_log, gateway->plan->config->access_log);
+    log_writer_open(gateway->access_log, gateway->snapshot->config->access_log);
     if (!has_failed) {
         name_what_needs_a_restart(gateway);
-        log_line("reloaded %s", gateway->plan->config->path);
+        log_line("reloaded %s", gateway->snapshot->config->path);
     } else if (applied == APPLIED_IN_PART) {
         log_line("the reload failed: memory ran out, and some upstreams keep their old endpoints "
                  "until the next reload");

@@ -66,19 +66,19 @@ static void on_end(struct server_call *server_call) {
     struct health *self = health_of(server_call);
     struct router *router = self->router;
     struct text service = string_text(&self->service);
-    bool is_known = is_routed(router->plan->config, service);
+    bool is_known = is_routed(router->snapshot->config, service);
     if (!self->has_message) {
         refuse_count(server_call);
     } else if (!self->is_watch && !is_known) {
         call_fail(&server_call->call, RPC_NOT_FOUND, "no route leads to the service \"%.*s\"",
                   TEXT_ARGS(service));
     } else if (!self->is_watch) {
-        reply(self, router->desk->is_draining ? HEALTH_NOT_SERVING : HEALTH_SERVING);
+        reply(self, router->context->is_draining ? HEALTH_NOT_SERVING : HEALTH_SERVING);
         call_end(&server_call->call, (struct status){0});
-    } else if (router->desk->is_draining) {
+    } else if (router->context->is_draining) {
         end_watch(self);
     } else {
-        list_append(&router->desk->health_watches, &self->link);
+        list_append(&router->context->health_watches, &self->link);
         reply(self, is_known ? HEALTH_SERVING : HEALTH_SERVICE_UNKNOWN);
     }
 }
@@ -114,7 +114,7 @@ struct call *health_watch_new(struct router *router, struct request *request,
     return health_new(router, request, caller, true);
 }
 
-void health_end_watches(struct desk *desk) {
-    LIST_EACH (link, &desk->health_watches)
+void health_end_watches(struct reactor_context *context) {
+    LIST_EACH (link, &context->health_watches)
         end_watch(CONTAINER_OF(link, struct health, link));
 }

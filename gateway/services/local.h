@@ -29,4 +29,4 @@ engine_method run_new, enqueue_new, search_new, list_devices_new;
 engine_method put_new, get_new, copy_call_new, delete_new, list_objects_new;
 
 /* Tells each watcher NOT_SERVING and ends its call, which would otherwise hold up a drain. */
-void health_end_watches(struct desk *desk);
+void health_end_watches(struct reactor_context *context);

@@ -231,10 +231,10 @@ struct engine_call *engine_call_new(const struct engine_call_ops *ops,
     memset(self, 0, ops->size);
     struct router *router = destination->router;
     self->ops = ops;
-    self->engine = router->plan->engine;
+    self->engine = router->snapshot->engine;
     self->loop = router->loop;
     self->priority = destination->route ? destination->route->priority : PRIORITY_NORMAL;
-    self->message_size = router->plan->config->limits.message_size;
+    self->message_size = router->snapshot->config->limits.message_size;
     self->router = router;
     self->request = request;
     self->account = request->account;

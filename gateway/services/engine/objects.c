@@ -48,7 +48,7 @@ struct call *get_new(const struct destination *destination, struct request *requ
     struct call *call = steps_new(&method, destination, request, caller);
     if (call)
         CONTAINER_OF(call, struct engine_call, server_call.call)->own_copy =
-            peer_own_copy(request, destination->router->plan->engine);
+            peer_own_copy(request, destination->router->snapshot->engine);
     return call;
 }
 

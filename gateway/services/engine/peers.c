@@ -43,7 +43,7 @@ static struct status derive_request(struct request *request, const struct reques
 
 struct status peer_source_new(struct router *router, const struct request *parent, struct text name,
                               struct source **out) {
-    const struct engine_config *config = &router->plan->config->engine;
+    const struct engine_config *config = &router->snapshot->config->engine;
     if (!config->peers_name)
         return status_new(RPC_FAILED_PRECONDITION,
                           "there is nowhere to copy from; name an upstream in engine.peers");
@@ -60,7 +60,7 @@ struct status peer_source_new(struct router *router, const struct request *paren
         (struct peer){.source = {subchannel->endpoint->name, ++copies_made, open_get, peer_free},
                       .target = {.channel = channel, .subchannel = subchannel_retain(subchannel)}};
     struct status status =
-        derive_request(&self->request, parent, router->plan->engine, self->source.number);
+        derive_request(&self->request, parent, router->snapshot->engine, self->source.number);
     if (status.code == RPC_OK)
         *out = &self->source;
     else

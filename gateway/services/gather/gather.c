@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 /* What goes with each member of the container. */
-struct errand {
+struct sub_call {
     struct gather_call *call;
     struct destination destination;
     bool is_json; /* Its reply is a Value. */
@@ -33,8 +33,8 @@ struct gather {
     struct gather_request asked;
     struct job *survey; /* Finds the devices, if a call is to all of them. */
     struct job_owner surveyor;
-    struct errand *errands;
-    size_t errand_count;
+    struct sub_call *sub_calls;
+    size_t sub_call_count;
     int64_t launched_ns;
     struct gather_json json;
 };
@@ -47,25 +47,25 @@ static struct gather *gather_of_call(struct call *call) {
     return CONTAINER_OF(call, struct gather, container.call);
 }
 
-static struct errand *errand_of(const struct member *member) {
-    return &gather_of(member->container)->errands[member->index];
+static struct sub_call *sub_call_of(const struct member *member) {
+    return &gather_of(member->container)->sub_calls[member->index];
 }
 
 /* Requests. */
 
 /* It shares the request's bytes. */
 static struct slice body_of(const struct member *member) {
-    struct slice body = slice_of(errand_of(member)->call->body);
+    struct slice body = slice_of(sub_call_of(member)->call->body);
     body.chunk = gather_of(member->container)->message.chunk;
     return body;
 }
 
 static struct call *open_typed(struct typed_context *context, struct caller *caller) {
     struct member *member = context->argument;
-    struct errand *errand = errand_of(member);
-    bool has_json = errand->call->form == BODY_JSON;
-    errand->is_json = context->method != NULL;
-    if (errand->is_json)
+    struct sub_call *sub_call = sub_call_of(member);
+    bool has_json = sub_call->call->form == BODY_JSON;
+    sub_call->is_json = context->method != NULL;
+    if (sub_call->is_json)
         return gather_json_call_new(&gather_of(member->container)->json, context,
                                     has_json ? body_of(member) : (struct slice){0}, caller);
     if (has_json)
@@ -78,19 +78,19 @@ static struct call *open_typed(struct typed_context *context, struct caller *cal
 }
 
 static struct call *open_member(struct member *member) {
-    struct errand *errand = errand_of(member);
-    struct gather_call *call = errand->call;
+    struct sub_call *sub_call = sub_call_of(member);
+    struct gather_call *call = sub_call->call;
     if (call->refusal.code != RPC_OK)
         return call_new_ended(member->container->call.loop, &member->caller,
                               status_take(&call->refusal));
     if (call->form == BODY_PAYLOAD)
-        return destination_open(&errand->destination, &call->request, &member->caller);
-    return typed_call_new(&errand->destination, &call->request, open_typed, member,
+        return destination_open(&sub_call->destination, &call->request, &member->caller);
+    return typed_call_new(&sub_call->destination, &call->request, open_typed, member,
                           &member->caller);
 }
 
 static void feed_member(struct member *member) {
-    if (errand_of(member)->call->form != BODY_PAYLOAD)
+    if (sub_call_of(member)->call->form != BODY_PAYLOAD)
         return;
     grpc_send_message(member->call, body_of(member));
     call_half_close(member->call);
@@ -99,21 +99,21 @@ static void feed_member(struct member *member) {
 /* Results. */
 
 static void note_endpoint(struct member *member) {
-    if (member->status.endpoint && !errand_of(member)->destination.target.subchannel)
-        errand_of(member)->called = strdup(member->status.endpoint);
+    if (member->status.endpoint && !sub_call_of(member)->destination.target.subchannel)
+        sub_call_of(member)->called = strdup(member->status.endpoint);
 }
 
 static struct gather_result describe(const struct member *member) {
-    const struct errand *errand = errand_of(member);
-    const struct subchannel *chosen = errand->destination.target.subchannel;
-    const char *called = chosen ? chosen->endpoint->name : errand->called;
+    const struct sub_call *sub_call = sub_call_of(member);
+    const struct subchannel *chosen = sub_call->destination.target.subchannel;
+    const char *called = chosen ? chosen->endpoint->name : sub_call->called;
     return (struct gather_result){
-        .index = (size_t)(errand->call - gather_of(member->container)->asked.calls),
-        .target = called                              ? text_of(called)
-                  : errand->destination.device.length ? errand->destination.device
-                                                      : errand->call->target,
+        .index = (size_t)(sub_call->call - gather_of(member->container)->asked.calls),
+        .target = called                                ? text_of(called)
+                  : sub_call->destination.device.length ? sub_call->destination.device
+                                                        : sub_call->call->target,
         .status = &member->status,
-        .elapsed_ns = errand->elapsed_ns,
+        .elapsed_ns = sub_call->elapsed_ns,
         .is_cancelled = member->state == MEMBER_DISMISSED};
 }
 
@@ -133,31 +133,31 @@ static void hold(struct gather *self, struct buffer *into, struct string *string
 
 static void record_result(struct member *member) {
     struct gather *self = gather_of(member->container);
-    struct errand *errand = errand_of(member);
+    struct sub_call *sub_call = sub_call_of(member);
     struct buffer *reply = merge_message(&self->merge, member);
     enum body_form form = member->status.code != RPC_OK ? BODY_NONE
-                          : errand->is_json             ? BODY_JSON
+                          : sub_call->is_json           ? BODY_JSON
                                                         : BODY_PAYLOAD;
     if (form == BODY_NONE)
         buffer_clear(reply);
-    errand->elapsed_ns = loop_now(self->router->loop) - self->launched_ns;
+    sub_call->elapsed_ns = loop_now(self->router->loop) - self->launched_ns;
     struct gather_result result = describe(member);
     struct string outcome = {0};
     gather_add_result(&outcome, &result, form, reply->length);
-    hold(self, &errand->result, &outcome);
-    buffer_splice(&errand->result, reply);
+    hold(self, &sub_call->result, &outcome);
+    buffer_splice(&sub_call->result, reply);
     if (self->is_stream)
-        deliver(self, &errand->result);
+        deliver(self, &sub_call->result);
 }
 
 static const char *label_of(const struct member *member) {
-    const struct subchannel *subchannel = errand_of(member)->destination.target.subchannel;
+    const struct subchannel *subchannel = sub_call_of(member)->destination.target.subchannel;
     return subchannel ? subchannel->endpoint->label : "the backend";
 }
 
 static void on_member_head(struct member *member, const struct headers *head) {
     merge_on_head(&gather_of(member->container)->merge, member, head,
-                  &errand_of(member)->call->request);
+                  &sub_call_of(member)->call->request);
 }
 
 static void on_member_data(struct member *member, struct slice data) {
@@ -181,10 +181,10 @@ static struct status results_too_large(size_t message_size) {
 static void deliver_response(struct gather *self, struct status *status) {
     struct buffer response = {.account = self->request->account};
     struct string framing = {0};
-    for (size_t i = 0; i < self->errand_count; i++) {
-        gather_add_entry(&framing, self->errands[i].result.length);
+    for (size_t i = 0; i < self->sub_call_count; i++) {
+        gather_add_entry(&framing, self->sub_calls[i].result.length);
         hold(self, &response, &framing);
-        buffer_splice(&response, &self->errands[i].result);
+        buffer_splice(&response, &self->sub_calls[i].result);
     }
     gather_add_counts(&framing, &self->container);
     hold(self, &response, &framing);
@@ -218,24 +218,25 @@ static struct subchannel *next_server(const struct subchannel_list *subchannel_l
     return subchannel_list_at(subchannel_list, (*entry)++);
 }
 
-static bool list_errands(struct gather *self) {
+static bool list_sub_calls(struct gather *self) {
     size_t count = self->asked.result_count;
-    self->errands = calloc(count + 1, sizeof *self->errands);
-    if (!self->errands)
+    self->sub_calls = calloc(count + 1, sizeof *self->sub_calls);
+    if (!self->sub_calls)
         return false;
     struct device_report devices[ENGINE_MOST_DEVICES];
     size_t device_count =
-        self->survey ? engine_list_devices(self->router->plan->engine, devices) : 0;
-    for (struct gather_call *call = self->asked.calls; self->errand_count < count; call++) {
+        self->survey ? engine_list_devices(self->router->snapshot->engine, devices) : 0;
+    for (struct gather_call *call = self->asked.calls; self->sub_call_count < count; call++) {
         for (size_t i = 0, entry = 0; i < gather_call_result_count(call); i++) {
-            struct errand *errand = &self->errands[self->errand_count++];
-            *errand = (struct errand){.call = call,
-                                      .destination = call->destination,
-                                      .result.account = self->request->account};
+            struct sub_call *sub_call = &self->sub_calls[self->sub_call_count++];
+            *sub_call = (struct sub_call){.call = call,
+                                          .destination = call->destination,
+                                          .result.account = self->request->account};
             if (call->is_broadcast && call->subchannel_list)
-                errand->destination.target.subchannel = next_server(call->subchannel_list, &entry);
+                sub_call->destination.target.subchannel =
+                    next_server(call->subchannel_list, &entry);
             else if (call->is_broadcast && i < device_count)
-                errand->destination.device = text_of(devices[i].name);
+                sub_call->destination.device = text_of(devices[i].name);
         }
     }
     return merge_init(&self->merge, &self->container, MERGE_CONCAT, count, self->message_size,
@@ -257,7 +258,7 @@ static void find_devices(struct gather *self) {
     gather_request_fini(&self->asked);
     self->asked = (struct gather_request){0};
     self->surveyor.on_done = on_surveyed;
-    self->survey = job_new(self->router->plan->engine, self->router->loop, JOB_LIST_DEVICES);
+    self->survey = job_new(self->router->snapshot->engine, self->router->loop, JOB_LIST_DEVICES);
     if (self->survey)
         job_start(self->survey, &self->surveyor);
     else
@@ -277,7 +278,7 @@ static void launch(struct gather *self) {
         find_devices(self);
     } else if (status.code != RPC_OK) {
         call_end(call, status);
-    } else if (!list_errands(self)) {
+    } else if (!list_sub_calls(self)) {
         call_fail_to_hold(call);
     } else {
         self->json.message_size = self->message_size;
@@ -285,7 +286,7 @@ static void launch(struct gather *self) {
         self->launched_ns = loop_now(call->loop);
         call_set_deadline(call, NEVER); /* The members' deadlines take over. */
         self->merge.refuse_total = self->is_stream ? NULL : results_too_large;
-        container_launch(&self->container, self->errand_count);
+        container_launch(&self->container, self->sub_call_count);
         container_answer_in_time(&self->container, self->request);
     }
 }
@@ -338,11 +339,11 @@ static void gather_stop(struct call *call) {
 
 static void gather_free(struct call *call) {
     struct gather *self = gather_of_call(call);
-    for (size_t i = 0; i < self->errand_count; i++) {
-        buffer_clear(&self->errands[i].result);
-        free(self->errands[i].called);
+    for (size_t i = 0; i < self->sub_call_count; i++) {
+        buffer_clear(&self->sub_calls[i].result);
+        free(self->sub_calls[i].called);
     }
-    free(self->errands);
+    free(self->sub_calls);
     job_release(self->survey, &(struct status){.code = RPC_CANCELLED});
     gather_json_fini(&self->json);
     merge_fini(&self->merge);
@@ -366,7 +367,7 @@ static struct call *open_gather(struct router *router, const struct request *req
                                              .on_data = on_member_data,
                                              .on_result = on_member_result,
                                              .on_verdict = on_verdict};
-    size_t message_size = router->plan->config->limits.message_size;
+    size_t message_size = router->snapshot->config->limits.message_size;
     struct gather *self = malloc(sizeof *self);
     if (!self)
         return NULL;

@@ -251,7 +251,7 @@ struct call *gather_json_call_new(struct gather_json *json, const struct typed_c
                     .request = context->request,
                     .message_size = json->message_size,
                     .loop = router->loop,
-                    .offload = engine_conversions(router->plan->engine),
+                    .offload = engine_conversions(router->snapshot->engine),
                     .on_result = on_value,
                     .on_idle = on_printer_idle}};
     call_init(&self->call, &ops, router->loop, caller);

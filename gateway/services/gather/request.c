@@ -77,7 +77,7 @@ static struct status aim_at_devices(struct gather_call *call) {
     struct device_report devices[ENGINE_MOST_DEVICES];
     call->is_broadcast = text_equals(call->target, TEXT("*"));
     if (call->is_broadcast)
-        call->width = engine_list_devices(call->destination.router->plan->engine, devices);
+        call->width = engine_list_devices(call->destination.router->snapshot->engine, devices);
     else
         call->destination.device = call->target;
     return (struct status){0};
@@ -87,7 +87,7 @@ static struct status aim_at_devices(struct gather_call *call) {
 static struct status measure_broadcast(struct gather_call *call, enum policy policy) {
     const struct destination *destination = &call->destination;
     const struct endpoint_set *endpoint_set = call->subchannel_list->endpoint_set;
-    if (destination->router->plan->config->upstreams.at[destination->upstream].lacks_expect &&
+    if (destination->router->snapshot->config->upstreams.at[destination->upstream].lacks_expect &&
         (policy == POLICY_ALL || policy == POLICY_QUORUM))
         return status_new(RPC_FAILED_PRECONDITION,
                           "upstream %s would not notice a server that left DNS; give its discover "
@@ -135,7 +135,8 @@ static struct status route_call(struct reading *reading, struct gather_fields *f
         return status;
     if (!router_find(reading->router, &call->request, &call->destination))
         return router_no_route(&call->request);
-    status = auth_admit(&reading->router->plan->routes, call->destination.route, &call->request);
+    status =
+        auth_admit(&reading->router->snapshot->routes, call->destination.route, &call->request);
     if (status.code != RPC_OK)
         return status;
     if (!destination_speaks_grpc(&call->destination))
@@ -183,7 +184,7 @@ static struct status check_parser(const struct reading *reading) {
     if (reading->parser.has_too_many_fields)
         return status_new(RPC_RESOURCE_EXHAUSTED,
                           "the request has over %zu fields (%d for each of limits.fanout_calls)",
-                          most_fields(&reading->router->plan->config->limits), FIELDS_PER_CALL);
+                          most_fields(&reading->router->snapshot->config->limits), FIELDS_PER_CALL);
     return (struct status){0};
 }
 
@@ -215,7 +216,7 @@ static struct status read_terms(struct reading *reading, struct text message,
 
 static struct status read_request(struct reading *reading, struct text message,
                                   struct gather_request *out) {
-    size_t limit = reading->router->plan->config->limits.fanout_calls, count = 0, width = 0;
+    size_t limit = reading->router->snapshot->config->limits.fanout_calls, count = 0, width = 0;
     struct status status = read_terms(reading, message, out, &count);
     if (count > limit) {
         status_fini(&status);
@@ -273,7 +274,7 @@ static struct status withhold_tokens(struct gather_request *request, const struc
 
 struct status gather_request_read(struct gather_request *out, struct text message,
                                   struct router *router, const struct request *parent) {
-    const struct limits_config *limits = &router->plan->config->limits;
+    const struct limits_config *limits = &router->snapshot->config->limits;
     struct reading reading = {
         .router = router,
         .parent = *parent,
@@ -281,8 +282,8 @@ struct status gather_request_read(struct gather_request *out, struct text messag
     *out = (struct gather_request){0};
     struct status status = read_request(&reading, message, out);
     gather_fields_fini(&reading.defaults);
-    return status.code == RPC_OK && router->plan->routes.has_auth ? withhold_tokens(out, parent)
-                                                                  : status;
+    return status.code == RPC_OK && router->snapshot->routes.has_auth ? withhold_tokens(out, parent)
+                                                                      : status;
 }
 
 void gather_request_fini(struct gather_request *request) {

@@ -44,7 +44,7 @@ static void update_visibility(struct part *part) {
         part->is_visible = part_serves(part, schema->services[i]);
 }
 
-static void on_found(struct lookup *lookup) {
+static void on_found(struct schema_lookup *lookup) {
     struct part *part = CONTAINER_OF(lookup, struct part, lookup);
     update_visibility(part);
     if (--owner_of(part)->awaited == 0)
@@ -294,9 +294,9 @@ static void reflection_start(struct call *call) {
     self->awaited = self->view.part_count;
     server_call_set_paused(&self->server_call, true);
     for (struct part *part = self->parts; part < self->parts + self->view.part_count; part++)
-        if (lookup_start(&part->lookup, self->view.router->plan->catalog, call->loop,
-                         part->upstream, (struct text){0}, PATIENCE_MS * MILLISECOND,
-                         self->view.request->deadline_ns))
+        if (schema_lookup_start(&part->lookup, self->view.router->snapshot->schemas, call->loop,
+                                part->upstream, (struct text){0}, PATIENCE_MS * MILLISECOND,
+                                self->view.request->deadline_ns))
             on_found(&part->lookup);
 }
 
@@ -304,14 +304,14 @@ static void reflection_start(struct call *call) {
 static void reflection_stop(struct call *call) {
     struct reflection *self = reflection_of(call);
     for (size_t i = 0; i < self->view.part_count; i++)
-        lookup_cancel(&self->parts[i].lookup);
+        schema_lookup_cancel(&self->parts[i].lookup);
     cancel_refreshes(self);
 }
 
 static void reflection_free(struct call *call) {
     struct reflection *self = reflection_of(call);
     for (size_t i = 0; i < self->view.part_count; i++)
-        lookup_fini(&self->parts[i].lookup);
+        schema_lookup_fini(&self->parts[i].lookup);
     task_cancel(&self->resume);
     buffer_clear(&self->unanswered);
     server_call_fini(&self->server_call);
@@ -330,7 +330,7 @@ struct call *reflection_new(struct router *router, struct request *request, stru
     static const struct call_ops call_ops = {SERVER_CALL_OPS, .start = reflection_start,
                                              .stop = reflection_stop, .free = reflection_free};
     static const struct server_call_ops ops = {.on_message = on_message, .on_end = on_end};
-    const struct config *config = router->plan->config;
+    const struct config *config = router->snapshot->config;
     size_t size = sizeof(struct reflection) + (config->upstreams.count + 1) * sizeof(struct part);
     struct reflection *self = calloc(1, size);
     bool *has_part = calloc(config->upstreams.count + 1, sizeof *has_part);

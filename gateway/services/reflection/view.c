@@ -80,7 +80,7 @@ bool part_hides(const struct part *part, const struct proto_file *file) {
  * name, since a client may refuse two files that define the same symbols. */
 
 static struct text name_of(const struct part *part) {
-    const struct config *config = part->view->router->plan->config;
+    const struct config *config = part->view->router->snapshot->config;
     return text_of(part->upstream == LOCAL_UPSTREAM
                        ? "local"
                        : config->upstreams.at[part->upstream].item.name);

@@ -9,7 +9,7 @@
 struct part {
     struct view *view;
     size_t upstream;
-    struct lookup lookup;
+    struct schema_lookup lookup;
     struct schema_refresh refresh;
     bool is_visible; /* The caller can reach one of its methods. The rest needs that. */
 };

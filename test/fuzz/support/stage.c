@@ -15,13 +15,13 @@ enum { QUIET_TURNS = 6 };
 
 static struct stage {
     struct loop *loop;
-    struct directory directory;
+    struct discovery discovery;
     struct channel_pool channel_pool;
     struct task refresh;
     struct engine *engine;
-    struct plan *plan;
+    struct snapshot *snapshot;
     struct log_writer *log_writer;
-    struct desk desk;
+    struct reactor_context context;
     struct connection connection;
     bool is_connected;
     struct peer client;
@@ -57,7 +57,7 @@ struct text stage_take_part(struct text *script) {
 
 static void refresh(struct task *task) {
     channel_pool_refresh(&stage.channel_pool);
-    channel_pool_refresh(&stage.desk.channel_pool);
+    channel_pool_refresh(&stage.context.channel_pool);
 }
 
 static void on_news(void *argument) {
@@ -83,29 +83,30 @@ void stage_open(const char *configuration) {
     CHECK(loop);
     loop_advance(loop, 0);
     stage = (struct stage){.loop = loop,
-                           .directory = {.loop = loop, .on_news = on_news},
+                           .discovery = {.loop = loop, .on_news = on_news},
                            .channel_pool.loop = loop,
                            .refresh.run = refresh};
     struct config *config = load(configuration);
     budget_set_limit(config->limits.buffered_bytes);
-    stage.plan = plan_new(config, &stage.directory, &stage.channel_pool, NULL);
+    stage.snapshot = snapshot_new(config, &stage.discovery, &stage.channel_pool, NULL);
     stage.engine = engine_new(plain_drivers(), 1);
     struct engine_update *update;
-    CHECK(stage.plan && stage.engine &&
+    CHECK(stage.snapshot && stage.engine &&
           engine_prepare(stage.engine, &config->engine.settings, &update).code == RPC_OK);
     engine_commit(update);
-    stage.plan->engine = stage.engine;
-    directory_settle(&stage.directory, config);
+    stage.snapshot->engine = stage.engine;
+    discovery_settle(&stage.discovery, config);
     channel_pool_refresh(&stage.channel_pool);
     stage.log_writer = log_writer_new(); /* It is never opened. */
-    desk_init(&stage.desk, loop, 0, stage.log_writer);
-    CHECK(desk_prepare(&stage.desk, stage.plan) && desk_switch(&stage.desk));
+    reactor_context_init(&stage.context, loop, 0, stage.log_writer);
+    CHECK(reactor_context_prepare(&stage.context, stage.snapshot) &&
+          reactor_context_switch(&stage.context));
 
     int ends[2];
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     stage.client.fd = ends[0];
     stage.is_connected = true;
-    connection_init(&stage.connection, loop, ends[1], NULL, &stage.desk.service, on_close);
+    connection_init(&stage.connection, loop, ends[1], NULL, &stage.context.service, on_close);
 }
 
 struct loop *stage_loop(void) {
@@ -138,17 +139,17 @@ void stage_close(struct string *heard) {
     *heard = stage.client.heard;
     close(stage.client.fd);
 
-    desk_close(&stage.desk);
+    reactor_context_close(&stage.context);
     loop_turn(stage.loop, false);
     engine_stop(stage.engine);
-    directory_fini(&stage.directory);
+    discovery_fini(&stage.discovery);
     channel_pool_close(&stage.channel_pool);
-    plan_release(stage.plan);
+    snapshot_release(stage.snapshot);
     for (int turn = 0; turn < QUIET_TURNS; turn++)
         loop_turn(stage.loop, false);
-    CHECK(!stage.desk.channel_pool.channels.first && !stage.channel_pool.channels.first);
+    CHECK(!stage.context.channel_pool.channels.first && !stage.channel_pool.channels.first);
     engine_free(stage.engine);
-    desk_fini(&stage.desk);
+    reactor_context_fini(&stage.context);
     log_writer_free(stage.log_writer);
     loop_free(stage.loop);
     CHECK(slot_queue_count() == 0);

@@ -2,7 +2,7 @@
  * backends are on socket pairs. There is one stage, made afresh for each input. */
 #pragma once
 
-#include "gateway/routing/desk.h"
+#include "gateway/routing/reactor_context.h"
 #include "test/fuzz/support/fuzz.h"
 
 /* A target's end of a connection. */

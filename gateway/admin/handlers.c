@@ -1,0 +1,170 @@
+#include "gateway/admin/handlers.h"
+
+#include "gateway/admin/status_report.h"
+#include "gateway/server/gateway.h"
+
+#include <openssl/evp.h>
+#include <openssl/sha.h>
+#include <stdlib.h>
+
+extern const unsigned char admin_page[]; /* page.html, embedded by the build. */
+extern const size_t admin_page_size;
+
+#define PLAIN_TEXT "text/plain; charset=utf-8"
+
+/* A whole reply, made before the call starts. */
+struct reply {
+    struct call call;
+    struct task delivery;
+    unsigned http_status;
+    struct headers head;
+    struct string body;
+    struct string policy; /* Content-Security-Policy. */
+};
+
+/* The resources. */
+
+/* Lets the browser run the page's one element with that tag, and no other. */
+static void allow_inline(struct reply *reply, const char *tag) {
+    char opening[16], closing[16];
+    snprintf(opening, sizeof opening, "<%s>", tag);
+    snprintf(closing, sizeof closing, "</%s>", tag);
+    const unsigned char *start = memmem(admin_page, admin_page_size, opening, strlen(opening));
+    const unsigned char *end = memmem(admin_page, admin_page_size, closing, strlen(closing));
+    CHECK(start && end);
+    start += strlen(opening);
+    unsigned char digest[SHA256_DIGEST_LENGTH], encoded[2 * sizeof digest];
+    if (SHA256(start, (size_t)(end - start), digest) &&
+        EVP_EncodeBlock(encoded, digest, sizeof digest))
+        string_printf(&reply->policy, "; %s-src 'sha256-%s'", tag, encoded);
+}
+
+static void write_page(struct reply *reply, struct gateway *gateway) {
+    string_add(&reply->body, (struct text){(const char *)admin_page, admin_page_size});
+    string_add(&reply->policy, TEXT("; connect-src 'self'; img-src data:"));
+    allow_inline(reply, "script");
+    allow_inline(reply, "style");
+}
+
+static void write_report(struct reply *reply, struct gateway *gateway,
+                         void (*write)(const struct status_report *report, struct string *out)) {
+    struct status_report report;
+    if (status_report_init(&report, gateway))
+        write(&report, &reply->body);
+    else
+        reply->body.is_broken = true;
+    status_report_fini(&report);
+}
+
+static void write_status(struct reply *reply, struct gateway *gateway) {
+    write_report(reply, gateway, status_report_write_json);
+}
+
+static void write_metrics(struct reply *reply, struct gateway *gateway) {
+    write_report(reply, gateway, status_report_write_metrics);
+}
+
+static void write_liveness(struct reply *reply, struct gateway *gateway) {
+    string_add(&reply->body, TEXT("ok\n"));
+}
+
+static void write_readiness(struct reply *reply, struct gateway *gateway) {
+    bool is_ready = gateway->state == GATEWAY_SERVING;
+    string_add(&reply->body, is_ready ? TEXT("ready\n") : TEXT("draining\n"));
+    reply->http_status = is_ready ? 200 : 503;
+}
+
+static const struct resource {
+    const char *path, *content_type;
+    void (*write)(struct reply *reply, struct gateway *gateway);
+} resources[] = {
+    {"/", "text/html; charset=utf-8", write_page},
+    {"/status", "application/json", write_status},
+    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", write_metrics},
+    {"/healthz", PLAIN_TEXT, write_liveness},
+    {"/readyz", PLAIN_TEXT, write_readiness},
+};
+
+static const struct resource *find_resource(struct text path) {
+    for (size_t i = 0; i < LENGTH(resources); i++)
+        if (text_equals(path, text_of(resources[i].path)))
+            return &resources[i];
+    return NULL;
+}
+
+/* The call. */
+
+static struct reply *reply_of(struct call *call) {
+    return CONTAINER_OF(call, struct reply, call);
+}
+
+static void deliver(struct task *task) {
+    struct reply *reply = CONTAINER_OF(task, struct reply, delivery);
+    call_deliver_head(&reply->call, &reply->head);
+    call_deliver_data(&reply->call, slice_of(string_text(&reply->body)));
+    call_end(&reply->call, (struct status){0});
+}
+
+static void reply_start(struct call *call) {
+    loop_defer(call->loop, &reply_of(call)->delivery);
+}
+
+static void reply_stop(struct call *call) {
+    task_cancel(&reply_of(call)->delivery);
+}
+
+static void reply_free(struct call *call) {
+    struct reply *reply = reply_of(call);
+    headers_fini(&reply->head);
+    string_fini(&reply->body);
+    string_fini(&reply->policy);
+    free(reply);
+}
+
+static void add_precautions(struct headers *head) {
+    headers_add(head, TEXT("cache-control"), TEXT("no-store"));
+    headers_add(head, TEXT("x-content-type-options"), TEXT("nosniff"));
+}
+
+static void compose(struct reply *reply, const struct resource *resource, struct gateway *gateway) {
+    string_add(&reply->policy, TEXT("default-src 'none'; base-uri 'none'; form-action 'none'; "
+                                    "frame-ancestors 'none'"));
+    resource->write(reply, gateway);
+    headers_add_number(&reply->head, TEXT(":status"), reply->http_status);
+    headers_add(&reply->head, TEXT("content-type"), text_of(resource->content_type));
+    headers_add_number(&reply->head, TEXT("content-length"), reply->body.length);
+    headers_add(&reply->head, TEXT("content-security-policy"), string_text(&reply->policy));
+    add_precautions(&reply->head);
+    if (reply->head.is_broken || reply->body.is_broken || reply->policy.is_broken)
+        call_fail_to_hold(&reply->call);
+}
+
+static struct status refusal(enum rpc_code code, uint16_t http_status) {
+    struct status status = status_new(
+        code, "this is the admin address: GET /, /status, /metrics, /healthz or /readyz");
+    status.http_status = http_status;
+    headers_add(&status.trailers, TEXT("allow"), TEXT("GET, HEAD"));
+    add_precautions(&status.trailers);
+    return status;
+}
+
+struct call *admin_handler_open(struct gateway *gateway, const struct request *request,
+                                struct caller *caller) {
+    static const struct call_ops ops = {
+        .start = reply_start, .stop = reply_stop, .free = reply_free};
+    const struct resource *resource = find_resource(request->path);
+    bool is_head = text_equals(request->method, TEXT("HEAD"));
+    if (!is_head && !text_equals(request->method, TEXT("GET")))
+        return call_new_ended(gateway->loop, caller, refusal(RPC_UNIMPLEMENTED, 405));
+    if (!resource)
+        return call_new_ended(gateway->loop, caller, refusal(RPC_NOT_FOUND, 404));
+    struct reply *reply = malloc(sizeof *reply);
+    if (!reply)
+        return NULL;
+    *reply = (struct reply){.delivery.run = deliver, .http_status = 200};
+    call_init(&reply->call, &ops, gateway->loop, caller);
+    compose(reply, resource, gateway);
+    if (is_head)
+        reply->body.length = 0;
+    return &reply->call;
+}

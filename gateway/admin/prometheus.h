@@ -1,0 +1,27 @@
+/* Prometheus's text format. A family is opened, and its samples follow. */
+#pragma once
+
+#include "rpc/base/counter.h"
+#include "rpc/base/string.h"
+
+struct prometheus_writer {
+    struct string *out;
+    const char *family;
+};
+
+/* Up to two. The first with no name ends them. A value may be any text. */
+struct labels {
+    struct {
+        const char *name, *value;
+    } at[2];
+};
+
+#define LABELS(...) ((struct labels){{__VA_ARGS__}})
+#define NO_LABELS LABELS({0})
+
+/* `type` is "counter", "gauge" or "histogram". */
+void prometheus_write_family(struct prometheus_writer *writer, const char *name, const char *type,
+                             const char *help);
+void prometheus_write_value(struct prometheus_writer *writer, struct labels labels, uint64_t value);
+void prometheus_write_histogram(struct prometheus_writer *writer, struct labels labels,
+                                const struct histogram *histogram);

@@ -1,0 +1,67 @@
+/* The gateway at one moment, as plain values, and the two forms in which it is shown. It borrows
+ * names, so it lasts no longer than one callback on the control thread. */
+#pragma once
+
+#include "gateway/stats/handshakes.h"
+#include "gateway/stats/stats_store.h"
+#include "rpc/upstream/endpoint.h"
+
+struct gateway;
+
+/* The names of an upstream's endpoints differ from one another, and so do those of devices: a
+ * second one of a name is "NAME #2". */
+
+struct endpoint_status {
+    const char *name;
+    const char *device; /* Or NULL. */
+    struct endpoint_health health;
+};
+
+struct upstream_status {
+    const char *name;
+    struct endpoint_status *endpoints;
+    size_t endpoint_count;
+};
+
+struct device_status {
+    struct device_status *next;
+    const char *name;
+    size_t slots, queue_limit, running, queued;
+    struct histogram waits;
+    bool has_memory; /* Only a local device does. */
+    size_t memory_bytes, used_bytes, pinned_bytes;
+};
+
+struct certificate_status {
+    struct certificate_status *next;
+    const char *path;
+    uint64_t expiry_s; /* Of the first in its chain to expire, since 1970. */
+};
+
+struct reload_counts {
+    uint64_t succeeded, failed;
+    bool has_last_failed;
+};
+
+struct status_report {
+    bool is_draining;
+    int64_t uptime_ns;
+    size_t workers, connections, buffered_bytes;
+    uint64_t dropped_log_lines;
+    struct reload_counts reloads;
+    struct handshake_counts handshakes;
+    struct certificate_status *certificates; /* Each `cert` file, once. */
+    struct route_totals *routes;
+    size_t route_count;
+    struct upstream_status *upstreams;
+    size_t upstream_count;
+    struct device_status *devices;
+    struct arena arena;
+};
+
+/* False when memory runs out. It must be finished in any case. */
+MUST_USE bool status_report_init(struct status_report *report, struct gateway *gateway);
+void status_report_fini(struct status_report *report);
+
+void status_report_write_json(const struct status_report *report, struct string *out);
+void status_report_write_metrics(const struct status_report *report, struct string *out);

@@ -1,0 +1,141 @@
+#include "gateway/discovery/discovery.h"
+
+#include "gateway/discovery/upstream_resolver.h"
+
+static struct upstream_resolver *upstream_resolver_of(struct link *link) {
+    return CONTAINER_OF(link, struct upstream_resolver, link);
+}
+
+/* Names. */
+
+static void on_resolved(void *argument) {
+    struct discovery *discovery = argument;
+    LIST_EACH (link, &discovery->resolvers)
+        upstream_resolver_refresh(upstream_resolver_of(link));
+    discovery->on_news(discovery->argument);
+}
+
+static void add_servers(struct string *out, const struct config *config) {
+    for (size_t i = 0; i < config->resolvers.count; i++)
+        string_printf(out, "%s%s", i ? "," : "", config->resolvers.at[i].address.text);
+}
+
+bool discovery_uses_resolvers_of(const struct discovery *discovery, const struct config *config) {
+    struct string servers = {0};
+    add_servers(&servers, config);
+    bool is_so = !discovery->resolver ||
+                 text_equals(string_text(&servers), string_text(&discovery->servers));
+    string_fini(&servers);
+    return is_so;
+}
+
+static bool open_resolver(struct discovery *discovery, const struct config *config) {
+    if (discovery->resolver)
+        return true;
+    string_fini(&discovery->servers);
+    add_servers(&discovery->servers, config);
+    if (!discovery->servers.is_broken)
+        discovery->resolver =
+            resolver_new(discovery->loop, discovery->servers.data, on_resolved, discovery);
+    return discovery->resolver != NULL;
+}
+
+bool discovery_resolve(struct discovery *discovery, struct config *config) {
+    for (size_t i = 0; i < config->upstreams.count; i++) {
+        for (size_t j = 0; j < config->upstreams.at[i].endpoints.count; j++) {
+            struct endpoint_config *endpoint = &config->upstreams.at[i].endpoints.at[j];
+            struct text name = endpoint->address.location.host;
+            if (name.data && open_resolver(discovery, config))
+                endpoint->host = resolver_host(discovery->resolver, name, endpoint->family);
+            if (name.data && !endpoint->host)
+                return false;
+        }
+    }
+    return true;
+}
+
+bool discovery_has_discovered(const struct config *config) {
+    for (size_t i = 0; i < config->upstreams.count; i++) {
+        for (size_t j = 0; j < config->upstreams.at[i].endpoints.count; j++) {
+            const struct endpoint_config *endpoint = &config->upstreams.at[i].endpoints.at[j];
+            if (!upstream_resolver_depends_on(&config->upstreams.at[i], endpoint))
+                continue;
+            struct host_answer answer = host_read(endpoint->host, 0);
+            if (!answer.count && !answer.failure)
+                return false;
+        }
+    }
+    return true;
+}
+
+/* Clusters. */
+
+static struct upstream_resolver *find_resolver(const struct discovery *discovery,
+                                               const struct upstream_config *config) {
+    return name_table_find(&discovery->resolvers_by_name[config->connections.protocol],
+                           text_of(config->item.name));
+}
+
+static struct upstream_resolver *add_resolver(struct discovery *discovery,
+                                              const struct upstream_config *config) {
+    struct upstream_resolver *resolver = upstream_resolver_new(discovery, config);
+    if (!resolver)
+        return NULL;
+    const struct upstream *upstream = resolver->upstream;
+    if (!name_table_add(&discovery->resolvers_by_name[upstream->protocol], text_of(upstream->name),
+                        resolver)) {
+        upstream_resolver_free(resolver);
+        return NULL;
+    }
+    list_append(&discovery->resolvers, &resolver->link);
+    return resolver;
+}
+
+static void drop_resolver(struct discovery *discovery, struct upstream_resolver *resolver) {
+    const struct upstream *upstream = resolver->upstream;
+    name_table_remove(&discovery->resolvers_by_name[upstream->protocol], text_of(upstream->name));
+    upstream_resolver_free(resolver);
+}
+
+struct upstream *discovery_upstream(struct discovery *discovery,
+                                    const struct upstream_config *config) {
+    struct upstream_resolver *resolver = find_resolver(discovery, config);
+    if (!resolver)
+        resolver = add_resolver(discovery, config);
+    return resolver ? upstream_retain(resolver->upstream) : NULL;
+}
+
+bool discovery_settle(struct discovery *discovery, const struct config *config) {
+    bool is_whole = true;
+    struct list former = {0};
+    for (struct link *link; (link = list_shift(&discovery->resolvers));)
+        list_append(&former, link);
+    for (size_t i = 0; config && i < config->upstreams.count; i++) {
+        struct upstream_resolver *resolver = find_resolver(discovery, &config->upstreams.at[i]);
+        CHECK(resolver);
+        link_remove(&resolver->link);
+        list_append(&discovery->resolvers, &resolver->link);
+        is_whole &= upstream_resolver_configure(resolver, &config->upstreams.at[i]);
+    }
+    for (struct link *link; (link = list_shift(&former));)
+        drop_resolver(discovery, upstream_resolver_of(link));
+
+    slot_registry_sweep(&discovery->devices);
+    for (size_t i = 0; config && i < config->devices.count; i++) {
+        if (config->devices.at[i].is_only_local)
+            continue;
+        const struct slot_queue_settings *settings = &config->devices.at[i].settings;
+        struct slot_queue *device = slot_registry_get(&discovery->devices, settings);
+        if (device)
+            slot_queue_configure(device, settings);
+        is_whole &= device != NULL;
+    }
+    return is_whole;
+}
+
+void discovery_fini(struct discovery *discovery) {
+    discovery_settle(discovery, NULL);
+    slot_registry_fini(&discovery->devices);
+    resolver_free(discovery->resolver);
+    string_fini(&discovery->servers);
+}

@@ -1,0 +1,376 @@
+#include "gateway/discovery/upstream_resolver.h"
+
+#include "engine/slots/queued_call.h"
+#include "gateway/discovery/resolved_endpoints.h"
+#include "rpc/base/log.h"
+
+#include <stdlib.h>
+
+enum { MOST_DUPLICATES_LOGGED = 8 };
+
+/* One backend of the latest roster. */
+struct tracked_endpoint {
+    struct endpoint *endpoint;      /* A reference. */
+    struct health_checker *checker; /* Or NULL. */
+    bool owns_device;               /* From the `slots` shorthand. */
+    bool was_distinct;              /* At some time, its name has stood for a server of its own. */
+
+    /* During an update. */
+    struct tracked_endpoint *heir;     /* Who takes its place. */
+    struct tracked_endpoint *namesake; /* The next of its name. */
+    struct tracked_endpoint
+        *heirless; /* In the last of its name: the first of them that has no heir. */
+};
+
+/* The last entry of each name. Those that DNS has not listed are kept apart. */
+struct predecessors {
+    struct name_table by_is_missing[2];
+};
+
+static void entries_free(struct tracked_endpoint *entries, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        health_checker_stop(entries[i].checker);
+        endpoint_release(entries[i].endpoint);
+    }
+    free(entries);
+}
+
+static bool is_missing(const struct endpoint *endpoint) {
+    return !endpoint->host && endpoint->address.length == 0;
+}
+
+/* Filling a vacancy. */
+
+static bool predecessors_init(struct predecessors *predecessors,
+                              struct upstream_resolver *resolver) {
+    *predecessors = (struct predecessors){0};
+    for (size_t i = resolver->count; i--;) {
+        struct tracked_endpoint *entry = &resolver->entries[i];
+        struct name_table *table = &predecessors->by_is_missing[is_missing(entry->endpoint)];
+        struct tracked_endpoint *last = name_table_find(table, text_of(entry->endpoint->name));
+        entry->heir = NULL;
+        entry->namesake = last ? last->heirless : NULL;
+        (last ? last : entry)->heirless = entry;
+        if (!last && !name_table_add(table, text_of(entry->endpoint->name), entry))
+            return false;
+    }
+    return true;
+}
+
+static void predecessors_fini(struct predecessors *predecessors) {
+    for (size_t i = 0; i < LENGTH(predecessors->by_is_missing); i++)
+        name_table_fini(&predecessors->by_is_missing[i]);
+}
+
+static struct tracked_endpoint *take_predecessor(struct predecessors *predecessors,
+                                                 const struct resolved_endpoint *resolved) {
+    struct tracked_endpoint *last =
+        name_table_find(&predecessors->by_is_missing[resolved_endpoint_is_missing(resolved)],
+                        text_of(resolved_endpoint_name(resolved)));
+    struct tracked_endpoint *taken = last ? last->heirless : NULL;
+    if (taken)
+        last->heirless = taken->namesake;
+    return taken;
+}
+
+static struct slot_queue_settings own_device(const struct upstream_resolver *resolver,
+                                             const char *name) {
+    struct slot_queue_settings settings = resolver->config->own_devices;
+    settings.name = name;
+    return settings;
+}
+
+/* Sets a reference, or NULL if it needs no device. False when memory runs out. */
+static bool find_device(struct upstream_resolver *resolver,
+                        const struct resolved_endpoint *resolved,
+                        const struct tracked_endpoint *predecessor, struct slot_queue **out) {
+    struct slot_queue_settings own = own_device(resolver, resolved_endpoint_name(resolved));
+    const struct device_config *named = resolved->config->device;
+    *out = NULL;
+    if (resolved_endpoint_is_missing(resolved) || (!named && !own.slots))
+        return true;
+    if (!named && !(predecessor && predecessor->owns_device))
+        return (*out = slot_queue_new(&own)) != NULL;
+    struct slot_queue *device =
+        named ? slot_registry_get(&resolver->discovery->devices, &named->settings)
+              : device_endpoint_slots(predecessor->endpoint);
+    return device && (*out = slot_queue_retain(device));
+}
+
+static struct connection_settings settings_for(const struct upstream_resolver *resolver,
+                                               const struct resolved_endpoint *resolved) {
+    struct connection_settings settings = resolver->config->connections;
+    const char *given = resolver->config->tls.server_name;
+    char storage[INET6_ADDRSTRLEN];
+    struct text name =
+        given ? text_of(given) : location_host(&resolved->config->address.location, storage);
+    if (settings.tls)
+        snprintf(settings.server_name, sizeof settings.server_name, "%.*s", TEXT_ARGS(name));
+    return settings;
+}
+
+static bool still_fits(const struct endpoint *endpoint, const struct upstream_resolver *resolver,
+                       const struct resolved_endpoint *resolved, const struct slot_queue *device) {
+    struct connection_settings settings = settings_for(resolver, resolved);
+    return endpoint->host == resolved->host && device_endpoint_slots(endpoint) == device &&
+           address_equals(&endpoint->address, &resolved->address) &&
+           connection_settings_equal(&endpoint->settings, &settings);
+}
+
+static bool has_passed_its_check(const struct tracked_endpoint *entry) {
+    char unused[CAUSE_SIZE];
+    return entry && entry->checker &&
+           endpoint_health_status(entry->endpoint, unused) == HEALTH_STATUS_HEALTHY;
+}
+
+/* Were all untried after a reload, calls would go to those that are known to be unfit as well. */
+static struct endpoint *hire(const struct upstream_resolver *resolver,
+                             const struct resolved_endpoint *resolved,
+                             const struct tracked_endpoint *predecessor,
+                             struct slot_queue *device) {
+    struct endpoint *endpoint =
+        device_endpoint_new(resolver->upstream->name, resolved_endpoint_name(resolved), device);
+    if (!endpoint)
+        return NULL;
+    endpoint->address = resolved->address;
+    endpoint->host = resolved->host ? host_retain(resolved->host) : NULL;
+    endpoint->port = resolved->config->address.location.port;
+    endpoint->settings = settings_for(resolver, resolved);
+    tls_context_retain(endpoint->settings.tls);
+    request_edits_retain(endpoint->settings.edits);
+    if (resolver->config->health_check.is_on && !has_passed_its_check(predecessor))
+        endpoint_set_health_status(endpoint, HEALTH_STATUS_UNKNOWN, NULL);
+    return endpoint;
+}
+
+static bool fill(struct upstream_resolver *resolver, const struct resolved_endpoint *resolved,
+                 struct predecessors *predecessors, struct tracked_endpoint *out) {
+    struct tracked_endpoint *predecessor = take_predecessor(predecessors, resolved);
+    struct slot_queue *device;
+    if (!find_device(resolver, resolved, predecessor, &device))
+        return false;
+    if (predecessor)
+        predecessor->heir = out;
+    out->owns_device = device && !resolved->config->device;
+    out->endpoint = predecessor && still_fits(predecessor->endpoint, resolver, resolved, device)
+                        ? endpoint_retain(predecessor->endpoint)
+                        : hire(resolver, resolved, predecessor, device);
+    slot_queue_release(device);
+    if (out->endpoint && resolved_endpoint_is_missing(resolved))
+        endpoint_set_health_status(out->endpoint, HEALTH_STATUS_UNHEALTHY, resolved->absence);
+    return out->endpoint != NULL;
+}
+
+/* Repeated servers. */
+
+static bool was_distinct(const struct predecessors *predecessors,
+                         const struct resolved_endpoint *resolved) {
+    for (size_t i = 0; i < LENGTH(predecessors->by_is_missing); i++) {
+        const struct tracked_endpoint *last = name_table_find(
+            &predecessors->by_is_missing[i], text_of(resolved_endpoint_name(resolved)));
+        if (last && last->was_distinct)
+            return true;
+    }
+    return false;
+}
+
+static bool are_all_resolved(const struct resolved_endpoint *resolved_endpoints, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (resolved_endpoints[i].host && !host_read(resolved_endpoints[i].host, 0).count)
+            return false;
+    return true;
+}
+
+/* A name that has been a server of its own and now has another's address is a shard that is out of
+ * reach, as when an address is reused. A fan-out must count it as failed, and not forget it. */
+static void judge_repeat(const struct upstream_resolver *resolver,
+                         struct resolved_endpoint *resolved, bool was_own) {
+    if (!resolved->original)
+        return;
+    resolved->may_differ |= was_own;
+    if (!resolved->may_differ || !resolver->config->has_fanout)
+        return;
+    resolved->host = NULL;
+    snprintf(resolved->absence, sizeof resolved->absence,
+             "it shares an address with %.60s, so they may be one server",
+             resolved_endpoint_name(resolved->original));
+    resolved->original = NULL;
+    resolved->may_differ = false;
+}
+
+/* Putting the new list in force. */
+
+static void start_checking(struct upstream_resolver *resolver, struct tracked_endpoint *entry) {
+    const struct health_check_config *check = &resolver->config->health_check;
+    struct discovery *discovery = resolver->discovery;
+    if (entry->checker || is_missing(entry->endpoint))
+        return;
+    if (check->is_on)
+        entry->checker =
+            health_checker_start(discovery->loop, resolver->upstream, entry->endpoint,
+                                 &check->settings, discovery->on_news, discovery->argument);
+    if (!entry->checker)
+        endpoint_set_health_status(entry->endpoint, HEALTH_STATUS_HEALTHY, NULL);
+}
+
+/* Whether the roster was news. */
+static bool publish(struct upstream_resolver *resolver, struct endpoint_set *endpoint_set) {
+    struct endpoint_set *previous =
+        resolver->count ? upstream_endpoint_set(resolver->upstream) : NULL;
+    bool is_news = !previous || !endpoint_set_equals(previous, endpoint_set);
+    endpoint_set_release(previous);
+    if (!is_news) {
+        endpoint_set_release(endpoint_set);
+        return false;
+    }
+    size_t found = 0;
+    for (size_t i = 0; i < endpoint_set->count; i++)
+        found += !is_missing(endpoint_set->entries[i].endpoint);
+    if (resolver->config->discovers)
+        log_line("upstream %s has %zu endpoint%s%s", resolver->upstream->name, found,
+                 found == 1 ? "" : "s", found < endpoint_set->count ? ", which is too few" : "");
+    resolver->upstream->disturbed_ns = loop_now(resolver->discovery->loop);
+    upstream_publish(resolver->upstream, endpoint_set);
+    return true;
+}
+
+/* A fan-out that is in flight may be waiting for a name that has turned out to repeat a server. */
+static void drop_duplicates(const struct upstream_resolver *resolver,
+                            const struct resolved_endpoint *resolved_endpoints, size_t count,
+                            struct predecessors *predecessors) {
+    for (size_t i = 0, logged = 0; i < count; i++) {
+        if (!resolved_endpoints[i].original)
+            continue;
+        struct tracked_endpoint *predecessor =
+            take_predecessor(predecessors, &resolved_endpoints[i]);
+        if (logged++ < MOST_DUPLICATES_LOGGED)
+            log_line("upstream %s: %s is the same server as %s, and counts once",
+                     resolver->upstream->name, resolved_endpoint_name(&resolved_endpoints[i]),
+                     resolved_endpoint_name(resolved_endpoints[i].original));
+        if (predecessor)
+            endpoint_set_health_status(predecessor->endpoint, HEALTH_STATUS_UNHEALTHY,
+                                       "it repeats another endpoint");
+    }
+}
+
+static void succeed(struct upstream_resolver *resolver, struct tracked_endpoint *entries,
+                    size_t count) {
+    for (size_t i = 0; i < resolver->count; i++) {
+        struct tracked_endpoint *entry = &resolver->entries[i];
+        if (entry->heir && entry->heir->endpoint == entry->endpoint) {
+            entry->heir->checker = entry->checker;
+            entry->checker = NULL;
+        }
+    }
+    entries_free(resolver->entries, resolver->count);
+    resolver->entries = entries;
+    resolver->count = count;
+    for (size_t i = 0; i < count; i++) {
+        struct slot_queue_settings own = own_device(resolver, entries[i].endpoint->name);
+        if (entries[i].owns_device)
+            slot_queue_configure(device_endpoint_slots(entries[i].endpoint), &own);
+        start_checking(resolver, &entries[i]);
+    }
+}
+
+/* False after logging that memory ran out. */
+static bool upstream_resolver_update(struct upstream_resolver *resolver) {
+    size_t count = 0;
+    struct resolved_endpoint *resolved_endpoints =
+        resolved_endpoints_list(resolver->config, &count);
+    struct tracked_endpoint *entries = resolved_endpoints ? calloc(count, sizeof *entries) : NULL;
+    struct endpoint_set *endpoint_set =
+        entries ? endpoint_set_new(&resolver->config->balancing, count) : NULL;
+    struct predecessors predecessors;
+    bool is_ready = predecessors_init(&predecessors, resolver) && endpoint_set;
+    size_t filled = 0;
+    bool is_resolved = is_ready && are_all_resolved(resolved_endpoints, count);
+    for (struct resolved_endpoint *resolved = resolved_endpoints;
+         is_ready && resolved < resolved_endpoints + count; resolved++) {
+        bool was_own = resolved->host && was_distinct(&predecessors, resolved);
+        bool is_own = resolved->host && is_resolved && !resolved->original &&
+                      resolver->config->is_broadcast_to;
+        judge_repeat(resolver, resolved, was_own);
+        if (resolved->original && resolver->config->has_fanout)
+            continue;
+        if (!(is_ready = fill(resolver, resolved, &predecessors, &entries[filled])))
+            break;
+        struct endpoint_entry *entry = &endpoint_set->entries[endpoint_set->count++];
+        entries[filled].was_distinct = was_own || is_own;
+        entry->endpoint = endpoint_retain(entries[filled++].endpoint);
+        entry->is_repeat = resolved->original && !resolved->may_differ;
+        entry->may_be_repeat = resolved->may_differ;
+    }
+    is_ready = is_ready && endpoint_set_index_devices(endpoint_set);
+    if (is_ready) {
+        if (publish(resolver, endpoint_set) && resolver->config->has_fanout)
+            drop_duplicates(resolver, resolved_endpoints, count, &predecessors);
+        succeed(resolver, entries, filled);
+    } else {
+        log_line("upstream %s keeps its endpoints: out of memory", resolver->upstream->name);
+        entries_free(entries, filled);
+        endpoint_set_release(endpoint_set);
+    }
+    predecessors_fini(&predecessors);
+    free(resolved_endpoints);
+    return is_ready;
+}
+
+bool upstream_resolver_depends_on(const struct upstream_config *config,
+                                  const struct endpoint_config *endpoint) {
+    return endpoint->discover.text ||
+           (endpoint->host && config->is_broadcast_to && config->endpoints.count > 1);
+}
+
+void upstream_resolver_refresh(struct upstream_resolver *resolver) {
+    const struct upstream_config *config = resolver->config;
+    bool may_have_changed = false;
+    for (size_t i = 0; i < config->endpoints.count && !may_have_changed; i++)
+        may_have_changed = upstream_resolver_depends_on(config, &config->endpoints.at[i]);
+    if (may_have_changed)
+        upstream_resolver_update(resolver);
+    for (size_t i = 0; i < resolver->count; i++)
+        health_checker_refresh(resolver->entries[i].checker);
+}
+
+bool upstream_resolver_configure(struct upstream_resolver *resolver,
+                                 const struct upstream_config *config) {
+    if (resolver->config == config)
+        return true;
+    resolver->config = config;
+    for (size_t i = 0; i < resolver->count; i++) {
+        struct tracked_endpoint *entry = &resolver->entries[i];
+        if (entry->checker && config->health_check.is_on) {
+            health_checker_configure(entry->checker, &config->health_check.settings);
+        } else {
+            health_checker_stop(entry->checker);
+            entry->checker = NULL;
+        }
+    }
+    return upstream_resolver_update(resolver);
+}
+
+struct upstream_resolver *upstream_resolver_new(struct discovery *discovery,
+                                                const struct upstream_config *config) {
+    struct upstream_resolver *resolver = malloc(sizeof *resolver);
+    if (!resolver)
+        return NULL;
+    *resolver = (struct upstream_resolver){
+        .discovery = discovery,
+        .config = config,
+        .upstream = upstream_new(config->item.name, config->connections.protocol)};
+    if (resolver->upstream && upstream_resolver_update(resolver))
+        return resolver;
+    upstream_resolver_free(resolver);
+    return NULL;
+}
+
+void upstream_resolver_free(struct upstream_resolver *resolver) {
+    /* Calls may still wait for these backends, and no check is left to change a verdict. */
+    for (size_t i = 0; i < resolver->count; i++)
+        if (resolver->entries[i].checker)
+            endpoint_set_health_status(resolver->entries[i].endpoint, HEALTH_STATUS_HEALTHY, NULL);
+    entries_free(resolver->entries, resolver->count);
+    upstream_release(resolver->upstream);
+    free(resolver);
+}

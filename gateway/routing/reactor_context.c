@@ -1,0 +1,68 @@
+#include "gateway/routing/reactor_context.h"
+
+#include "gateway/services/local.h"
+
+static struct call *reactor_context_open(struct service *service, struct request *request,
+                                         struct caller *caller) {
+    struct router *router = CONTAINER_OF(service, struct reactor_context, service)->router;
+    return router ? router_open(router, request, caller) : NULL;
+}
+
+static void on_refusal_done(struct request_observer *observer, const struct request *request,
+                            const struct status *status) {
+    const struct stats_recorder *recorder =
+        &CONTAINER_OF(observer, struct reactor_context, observer)->unrouted;
+    stats_recorder_start(recorder);
+    stats_recorder_finish(recorder, request, status);
+}
+
+void reactor_context_init(struct reactor_context *context, struct loop *loop, size_t index,
+                          struct log_writer *access_log) {
+    *context = (struct reactor_context){.service.open = reactor_context_open,
+                                        .channel_pool.loop = loop,
+                                        .index = index,
+                                        .observer.on_done = on_refusal_done};
+    access_log_init(&context->access_log, access_log, loop);
+}
+
+void reactor_context_fini(struct reactor_context *context) {
+    access_log_fini(&context->access_log);
+}
+
+bool reactor_context_prepare(struct reactor_context *context, struct snapshot *snapshot) {
+    context->next_router = router_new(context, snapshot);
+    return context->next_router != NULL;
+}
+
+void reactor_context_discard(struct reactor_context *context) {
+    router_release(context->next_router);
+    context->next_router = NULL;
+}
+
+bool reactor_context_switch(struct reactor_context *context) {
+    struct snapshot *snapshot = context->next_router->snapshot;
+    router_release(context->router);
+    context->router = context->next_router;
+    context->next_router = NULL;
+    context->unrouted =
+        stats_recorder_of(snapshot->stats, NULL, context->index, &context->access_log);
+    context->service.observer = &context->observer;
+    context->service.header_size = snapshot->config->limits.header_size;
+    context->service.streams = (uint32_t)snapshot->config->limits.streams;
+    context->service.handshake_timeout_ns = snapshot->config->limits.handshake_timeout_ns;
+    context->service.header_timeout_ns = snapshot->config->limits.header_timeout_ns;
+    context->service.idle_timeout_ns = snapshot->config->limits.idle_timeout_ns;
+    context->service.connection_age_ns = snapshot->config->limits.connection_age_ns;
+    return channel_pool_refresh(&context->channel_pool);
+}
+
+void reactor_context_drain(struct reactor_context *context) {
+    context->is_draining = true;
+    health_end_watches(context);
+}
+
+void reactor_context_close(struct reactor_context *context) {
+    channel_pool_close(&context->channel_pool);
+    router_release(context->router);
+    context->router = NULL;
+}

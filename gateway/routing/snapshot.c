@@ -1,0 +1,56 @@
+#include "gateway/routing/snapshot.h"
+
+#include <stdlib.h>
+
+static void dispose(struct task *task) {
+    struct snapshot *snapshot = CONTAINER_OF(task, struct snapshot, disposal);
+    schema_cache_free(snapshot->schemas);
+    for (size_t i = 0; snapshot->upstreams && i < snapshot->config->upstreams.count; i++)
+        upstream_release(snapshot->upstreams[i]);
+    free(snapshot->upstreams);
+    stats_store_free(snapshot->stats);
+    route_table_fini(&snapshot->routes);
+    config_free(snapshot->config);
+    free(snapshot);
+}
+
+static bool find_upstreams(struct snapshot *snapshot, struct discovery *discovery) {
+    const struct config *config = snapshot->config;
+    snapshot->upstreams = calloc(config->upstreams.count + 1, sizeof(void *));
+    for (size_t i = 0; snapshot->upstreams && i < config->upstreams.count; i++)
+        if (!(snapshot->upstreams[i] = discovery_upstream(discovery, &config->upstreams.at[i])))
+            return false;
+    return snapshot->upstreams != NULL;
+}
+
+struct snapshot *snapshot_new(struct config *config, struct discovery *discovery,
+                              struct channel_pool *channel_pool, const struct snapshot *previous) {
+    struct snapshot *snapshot = malloc(sizeof *snapshot);
+    if (!snapshot) {
+        config_free(config);
+        return NULL;
+    }
+    *snapshot = (struct snapshot){
+        .config = config, .control = channel_pool->loop, .references = 1, .disposal.run = dispose};
+    snapshot->stats = stats_store_new(config, previous ? previous->stats : NULL);
+    if (snapshot->stats &&
+        route_table_init(&snapshot->routes, config->routes.at, config->routes.count) &&
+        find_upstreams(snapshot, discovery))
+        snapshot->schemas = schema_cache_new(channel_pool, config, snapshot->upstreams,
+                                             previous ? previous->schemas : NULL);
+    if (snapshot->schemas)
+        return snapshot;
+    snapshot_release(snapshot);
+    return NULL;
+}
+
+struct snapshot *snapshot_retain(struct snapshot *snapshot) {
+    atomic_fetch_add(&snapshot->references, 1);
+    return snapshot;
+}
+
+/* By mail, which comes behind whatever its calls have asked of the catalog. */
+void snapshot_release(struct snapshot *snapshot) {
+    if (snapshot && atomic_fetch_sub(&snapshot->references, 1) == 1)
+        loop_post(snapshot->control, &snapshot->disposal);
+}

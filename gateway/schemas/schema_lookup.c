@@ -1,0 +1,211 @@
+/* A reactor's side of the catalog. */
+#include "gateway/schemas/cache_entry.h"
+#include "rpc/call/usage.h"
+
+#include <stdlib.h>
+
+enum {
+    /* With an old schema to fall back on, a call waits no longer than this for a new one. */
+    FALLBACK_MS = 1000,
+    FALLBACK_PERCENT = 25, /* Nor for more than this much of the time that it has left. */
+    REFRESH_PERCENT = 50,
+};
+
+static void copy_result(struct cache_entry *entry, struct schema_lookup *lookup) {
+    const struct status *failure = &entry->shared.failure;
+    lookup->schema = schema_retain(entry->shared.schema);
+    if (!lookup->schema && failure->code != RPC_OK)
+        lookup->failure = status_copy(failure);
+    else if (!lookup->schema)
+        lookup->failure = status_new(RPC_UNAVAILABLE, "upstream %s has not answered reflection",
+                                     entry->upstream->name);
+}
+
+static void finish_lookup(struct schema_lookup *lookup, struct cache_entry *entry) {
+    schema_lookup_cancel(lookup);
+    pthread_mutex_lock(&entry->shared.lock);
+    copy_result(entry, lookup);
+    pthread_mutex_unlock(&entry->shared.lock);
+    lookup->on_found(lookup);
+}
+
+void schema_lookup_on_answer(struct task *mail) {
+    struct schema_request *query = CONTAINER_OF(mail, struct schema_request, mail);
+    if (query->lookup)
+        finish_lookup(query->lookup, query->entry);
+    free(query);
+}
+
+static void on_patience_over(struct timer *timer) {
+    struct schema_lookup *lookup = CONTAINER_OF(timer, struct schema_lookup, patience);
+    finish_lookup(lookup, lookup->query->entry);
+}
+
+/* Mails a copy. If it has a lookup, that waits for the answer. False when memory runs out. */
+static bool inquire(const struct schema_request *original, int64_t patience_ns) {
+    struct text subject = original->subject;
+    struct schema_request *query = malloc(sizeof *query + subject.length);
+    if (!query)
+        return false;
+    *query = *original;
+    query->mail.run = cache_entry_on_request;
+    query->made_ns = loop_now(query->home);
+    if (subject.data)
+        query->subject.data = memcpy(query->storage, subject.data, subject.length);
+    struct schema_lookup *lookup = query->lookup;
+    if (lookup) {
+        lookup->query = query;
+        lookup->patience.on_due = on_patience_over;
+        timer_start_in(&lookup->patience, query->home, patience_ns);
+    }
+    loop_post(query->entry->loop, &query->mail);
+    return true;
+}
+
+static bool is_overdue(const struct cache_entry *entry, int64_t now_ns) {
+    return entry->shared.overdue_ns && now_ns > entry->shared.overdue_ns;
+}
+
+/* A redeployed backend breaks its connections, so a schema from before that is in doubt. */
+static bool is_current(struct cache_entry *entry, struct text path, int64_t now_ns) {
+    bool is_trusted = entry->shared.failure.code == RPC_OK &&
+                      entry->shared.asked_ns > atomic_load(&entry->upstream->disturbed_ns);
+    return now_ns < entry->shared.rested_ns || ((is_trusted || is_overdue(entry, now_ns)) &&
+                                                schema_would_do(entry->shared.schema, path));
+}
+
+bool schema_lookup_start(struct schema_lookup *lookup, struct schema_cache *schemas,
+                         struct loop *loop, size_t upstream, struct text path, int64_t patience_ns,
+                         int64_t deadline_ns) {
+    const struct config *config = schemas->config;
+    lookup->schema = schema_retain(
+        upstream == LOCAL_UPSTREAM ? config->builtin : config->upstreams.at[upstream].schema);
+    if (lookup->schema)
+        return true;
+
+    struct cache_entry *entry = schemas->entries[upstream];
+    int64_t now_ns = loop_now(loop);
+    pthread_mutex_lock(&entry->shared.lock);
+    bool is_found = is_current(entry, path, now_ns), has_fallback = entry->shared.schema;
+    bool is_due = is_found && has_fallback && now_ns > entry->shared.renewal_ns;
+    if (is_due)
+        entry->shared.renewal_ns = now_ns + RENEWAL_S * SECOND;
+    if (is_found)
+        copy_result(entry, lookup);
+    int64_t spare_ns = (deadline_ns - now_ns) / 100 * FALLBACK_PERCENT;
+    if (!is_found && patience_ns > spare_ns && schema_would_do(entry->shared.schema, path))
+        patience_ns = spare_ns;
+    pthread_mutex_unlock(&entry->shared.lock);
+    if (is_due)
+        inquire(&(struct schema_request){.entry = entry, .home = loop}, 0);
+    if (is_found)
+        return true;
+
+    if (has_fallback && patience_ns > FALLBACK_MS * MILLISECOND)
+        patience_ns = FALLBACK_MS * MILLISECOND;
+    struct schema_request query = {.entry = entry, .home = loop, .lookup = lookup, .subject = path};
+    if (inquire(&query, patience_ns))
+        return false;
+    lookup->failure = status_cannot_hold();
+    return true;
+}
+
+void schema_lookup_cancel(struct schema_lookup *lookup) {
+    if (lookup->query)
+        lookup->query->lookup = NULL;
+    lookup->query = NULL;
+    timer_stop(&lookup->patience);
+}
+
+void schema_lookup_fini(struct schema_lookup *lookup) {
+    schema_lookup_cancel(lookup);
+    schema_release(lookup->schema);
+    lookup->schema = NULL;
+    status_fini(&lookup->failure);
+}
+
+/* Refreshes. */
+
+struct refresh_wait {
+    struct schema_lookup lookup;
+    struct schema_refresh *refresh;
+    const struct schema *lacking;
+};
+
+static void end_wait(struct schema_refresh *refresh) {
+    struct refresh_wait *wait = refresh->wait;
+    schema_lookup_fini(&wait->lookup);
+    free(wait);
+    refresh->cancel = NULL;
+}
+
+static void on_refreshed(struct schema_lookup *lookup) {
+    struct refresh_wait *wait = CONTAINER_OF(lookup, struct refresh_wait, lookup);
+    struct schema_refresh *refresh = wait->refresh;
+    refresh->newer = lookup->schema == wait->lacking ? NULL : schema_retain(lookup->schema);
+    end_wait(refresh);
+    refresh->on_done(refresh);
+}
+
+enum refresh_need { NEED_NOTHING, NEED_RENEWAL, NEED_ANSWER };
+
+/* A reply converts without a number that is unknown, and some backends always send one. So only the
+ * first replies with it wait. */
+static enum refresh_need need_for_unknown(struct cache_entry *entry, struct text unknown,
+                                          enum unknown_kind kind, int64_t now_ns) {
+    int64_t *asked_ns = cache_entry_find_asked(entry, unknown);
+    if (asked_ns && now_ns - *asked_ns < UNKNOWN_S * SECOND)
+        return NEED_NOTHING;
+    if (kind == UNKNOWN_FILE || kind == UNKNOWN_SYMBOL)
+        return NEED_ANSWER;
+    if (!asked_ns)
+        return is_overdue(entry, now_ns) ? NEED_NOTHING : NEED_ANSWER;
+    *asked_ns = now_ns;
+    return NEED_RENEWAL;
+}
+
+static enum refresh_need find_need(struct cache_entry *entry, const struct unknowns *unknowns,
+                                   int64_t now_ns) {
+    if (unknowns->has_name && now_ns >= entry->shared.rested_ns && !is_overdue(entry, now_ns))
+        return NEED_ANSWER;
+    enum refresh_need most = NEED_NOTHING;
+    enum unknown_kind kind;
+    for (struct text list = string_text(&unknowns->list), unknown;
+         unknowns_next(&list, &unknown, &kind);) {
+        enum refresh_need need = need_for_unknown(entry, unknown, kind, now_ns);
+        most = need > most ? need : most;
+    }
+    return most;
+}
+
+bool schema_lookup_refresh(struct schema_refresh *refresh, const struct schema *schema,
+                           const struct unknowns *unknowns, struct loop *loop,
+                           const struct request *request) {
+    struct cache_entry *entry = CONTAINER_OF(schema->source, struct cache_entry, source);
+    int64_t now_ns = loop_now(loop);
+    pthread_mutex_lock(&entry->shared.lock);
+    refresh->newer = entry->shared.schema == schema ? NULL : schema_retain(entry->shared.schema);
+    enum refresh_need need = refresh->newer ? NEED_NOTHING : find_need(entry, unknowns, now_ns);
+    pthread_mutex_unlock(&entry->shared.lock);
+
+    if (need == NEED_RENEWAL)
+        inquire(&(struct schema_request){.entry = entry, .home = loop}, 0);
+    struct refresh_wait *wait = need == NEED_ANSWER ? malloc(sizeof *wait) : NULL;
+    if (!wait)
+        return true;
+    *wait = (struct refresh_wait){{.on_found = on_refreshed}, refresh, schema};
+    struct schema_request query = {.entry = entry,
+                                   .home = loop,
+                                   .lookup = &wait->lookup,
+                                   .lacking = schema,
+                                   .client = usage_client_id(request->usage),
+                                   .subject = string_text(&unknowns->list)};
+    int64_t spare_ns = (request->deadline_ns - now_ns) / 100 * REFRESH_PERCENT;
+    if (!inquire(&query, spare_ns < UNKNOWN_S * SECOND ? spare_ns : UNKNOWN_S * SECOND)) {
+        free(wait);
+        return true;
+    }
+    refresh->wait = wait;
+    refresh->cancel = end_wait;
+    return false;
+}

@@ -1,0 +1,65 @@
+#include "gateway/stats/stats_recorder.h"
+
+struct stats_recorder stats_recorder_of(const struct stats_store *stats,
+                                        const struct route_config *route, size_t reactor,
+                                        struct access_log *log) {
+    struct stats_recorder recorder = {.shard = stats_store_shard(stats, route, reactor),
+                                      .log = log};
+    if (route) {
+        recorder.route = text_of(route->match);
+        recorder.upstream = text_of(route->upstream_name);
+    }
+    return recorder;
+}
+
+/* What an HTTP server means by a status. grpc_code_from_http differs: it is for a status that came
+ * where gRPC was expected, and so from some proxy on the way. */
+static enum rpc_code code_of_http_reply(unsigned http_status) {
+    if (http_status < 400)
+        return RPC_OK;
+    switch (http_status) {
+    case 401:
+        return RPC_UNAUTHENTICATED;
+    case 403:
+        return RPC_PERMISSION_DENIED;
+    case 404:
+        return RPC_NOT_FOUND;
+    case 408:
+    case 504:
+        return RPC_DEADLINE_EXCEEDED;
+    case 409:
+        return RPC_ABORTED;
+    case 429:
+        return RPC_RESOURCE_EXHAUSTED;
+    case 501:
+        return RPC_UNIMPLEMENTED;
+    case 502:
+    case 503:
+        return RPC_UNAVAILABLE;
+    default:
+        return http_status < 500 ? RPC_INVALID_ARGUMENT : RPC_INTERNAL;
+    }
+}
+
+static enum fanout_outcome outcome_of(const struct request_stats *stats, enum rpc_code code) {
+    return code != RPC_OK ? FANOUT_FAILED : stats->is_degraded ? FANOUT_DEGRADED : FANOUT_COMPLETE;
+}
+
+void stats_recorder_finish(const struct stats_recorder *recorder, const struct request *request,
+                           const struct status *status) {
+    const struct request_stats *stats = request->stats;
+    int64_t now_ns = loop_now(recorder->log->loop);
+    enum rpc_code code =
+        status->code == RPC_OK ? code_of_http_reply(stats->http_status) : status->code;
+    counter_add(&recorder->shard->codes[code], 1);
+    histogram_note(&recorder->shard->duration, now_ns - request->arrival_ns);
+    if (stats->retries || stats->hedges) {
+        counter_add(&recorder->shard->retries, stats->retries);
+        counter_add(&recorder->shard->hedges, stats->hedges);
+    }
+    if (stats->total)
+        counter_add(&recorder->shard->fanouts[outcome_of(stats, code)], 1);
+    if (log_writer_is_on(recorder->log->writer))
+        access_log_add(recorder->log, &(struct access_entry){request, status, code, recorder->route,
+                                                             recorder->upstream, now_ns});
+}

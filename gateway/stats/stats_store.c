@@ -1,0 +1,146 @@
+#include "gateway/stats/stats_store.h"
+
+#include "rpc/base/name_table.h"
+
+#include <stdlib.h>
+
+/* Shared by the ledgers of successive configurations. */
+struct route_stats {
+    atomic_size_t references;
+    struct {
+        _Alignas(64) struct route_stats_shard shard; /* So that reactors share no cache line. */
+    } reactors[];
+};
+
+struct entry {
+    const char *match;
+    struct route_stats *route_stats;
+    struct stats_route *first, *last;
+};
+
+struct stats_store {
+    const struct config *config;
+    size_t reactor_count;
+    struct entry *entries;
+    size_t entry_count;
+    struct name_table entries_by_match;
+    struct stats_route *routes; /* In the configuration's order. */
+    struct arena arena;
+};
+
+static struct entry *find_entry(const struct stats_store *stats, const char *match) {
+    return stats ? name_table_find(&stats->entries_by_match, text_of(match)) : NULL;
+}
+
+static struct route_stats *route_stats_new(size_t reactor_count) {
+    struct route_stats *route_stats;
+    size_t size = sizeof *route_stats + reactor_count * sizeof *route_stats->reactors;
+    route_stats = aligned_alloc(_Alignof(struct route_stats), size);
+    return route_stats ? memset(route_stats, 0, size) : NULL;
+}
+
+/* The entry for `match`, which is made if need be. NULL when memory runs out. */
+static struct entry *open_entry(struct stats_store *stats, const char *match,
+                                const struct stats_store *previous) {
+    struct entry *entry = find_entry(stats, match);
+    if (entry)
+        return entry;
+    const struct entry *inherited = find_entry(previous, match);
+    struct route_stats *route_stats =
+        inherited ? inherited->route_stats : route_stats_new(stats->reactor_count);
+    if (!route_stats)
+        return NULL;
+    atomic_fetch_add(&route_stats->references, 1);
+    entry = &stats->entries[stats->entry_count++];
+    *entry = (struct entry){.match = match, .route_stats = route_stats};
+    return name_table_add(&stats->entries_by_match, text_of(match), entry) ? entry : NULL;
+}
+
+static bool open_entries(struct stats_store *stats, const struct stats_store *previous) {
+    size_t count = stats->config->routes.count;
+    stats->entries = arena_allocate(&stats->arena, count + 1, sizeof *stats->entries);
+    stats->routes = arena_allocate(&stats->arena, count + 1, sizeof *stats->routes);
+    if (!stats->entries || !stats->routes)
+        return false;
+    for (struct stats_route *route = stats->routes; route < stats->routes + count; route++) {
+        route->config = &stats->config->routes.at[route - stats->routes];
+        struct entry *entry = open_entry(stats, route->config->match, previous);
+        if (!entry)
+            return false;
+        if (entry->last)
+            entry->last->next = route;
+        else
+            entry->first = route;
+        entry->last = route;
+    }
+    return open_entry(stats, UNROUTED, previous) != NULL;
+}
+
+struct stats_store *stats_store_new(const struct config *config,
+                                    const struct stats_store *previous) {
+    struct stats_store *stats = malloc(sizeof *stats);
+    if (!stats)
+        return NULL;
+    *stats = (struct stats_store){
+        .config = config, .reactor_count = previous ? previous->reactor_count : config->workers};
+    if (open_entries(stats, previous))
+        return stats;
+    stats_store_free(stats);
+    return NULL;
+}
+
+void stats_store_free(struct stats_store *stats) {
+    if (!stats)
+        return;
+    for (size_t i = 0; i < stats->entry_count; i++)
+        if (atomic_fetch_sub(&stats->entries[i].route_stats->references, 1) == 1)
+            free(stats->entries[i].route_stats);
+    name_table_fini(&stats->entries_by_match);
+    arena_fini(&stats->arena);
+    free(stats);
+}
+
+struct route_stats_shard *stats_store_shard(const struct stats_store *stats,
+                                            const struct route_config *route, size_t reactor) {
+    return &find_entry(stats, route ? route->match : UNROUTED)
+                ->route_stats->reactors[reactor]
+                .shard;
+}
+
+size_t stats_store_route_count(const struct stats_store *stats) {
+    return stats->entry_count;
+}
+
+static void add_page(struct route_totals *totals, const struct route_stats_shard *shard) {
+    uint64_t ended = 0;
+    for (size_t code = 0; code < RPC_CODE_COUNT; code++) {
+        uint64_t count = counter_read(&shard->codes[code]);
+        counter_add(&totals->sum.codes[code], count);
+        ended += count;
+    }
+    uint64_t started = counter_read(&shard->started); /* Relaxed, so it may be the older. */
+    totals->calls += ended;
+    totals->in_flight += started > ended ? started - ended : 0;
+    counter_add(&totals->sum.retries, counter_read(&shard->retries));
+    counter_add(&totals->sum.hedges, counter_read(&shard->hedges));
+    histogram_add(&totals->sum.duration, &shard->duration);
+    for (size_t outcome = 0; outcome < FANOUT_OUTCOME_COUNT; outcome++) {
+        counter_add(&totals->sum.fanouts[outcome], counter_read(&shard->fanouts[outcome]));
+        totals->fans_out |= counter_read(&shard->fanouts[outcome]) > 0;
+    }
+}
+
+void stats_store_read(const struct stats_store *stats, size_t route_stats,
+                      struct route_totals *out) {
+    const struct entry *entry = &stats->entries[route_stats];
+    *out = (struct route_totals){.match = entry->match, .routes = entry->first};
+    for (size_t i = 0; i < stats->reactor_count; i++)
+        add_page(out, &entry->route_stats->reactors[i].shard);
+    for (const struct stats_route *route = entry->first; route; route = route->next)
+        out->fans_out |= route->config->fanout.item.line != 0;
+}
+
+const char *fanout_outcome_name(enum fanout_outcome outcome) {
+    static const char *const names[FANOUT_OUTCOME_COUNT] = {"complete", "degraded", "failed"};
+    return names[outcome];
+}
