@@ -1,4 +1,4 @@
-/* Names in the hosts file. test/e2e/dns_test.py has those in DNS. */
+/* Names in the hosts file. test/e2e/upstream/dns_test.py has those in DNS. */
 #include "rpc/base/file.h"
 #include "rpc/net/resolver.h"
 #include "test/support/stepped_loop.h"

@@ -5,9 +5,8 @@ import os
 import grpc
 import pytest
 
-import config_test
 from admin_support import ADMIN, Admin
-from config_test import in_upstream
+from config_support import in_upstream
 from engine_support import ROUTES, random
 from gateway import eventually
 from http1_server import Http1Server, response
@@ -15,8 +14,7 @@ from http2_peer import http_request
 from proxy_support import answer, named
 from typed_backend import SEARCH, TypedBackend, post
 
-pytest_plugins = ["rig"]
-check, fangate = config_test.check, config_test.fangate
+pytest_plugins = ["config_support", "rig"]
 KEYED = "authority: search.internal, headers: {X-Api-Key: s3cret}"
 
 

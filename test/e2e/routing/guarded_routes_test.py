@@ -94,7 +94,7 @@ def test_a_guarded_match_that_no_http_request_has_is_a_mistake(check):
 
 
 def test_a_guarded_match_must_cover_a_method_where_the_methods_are_known(check, tmp_path):
-    protos = ROOT / "test/e2e/protos"
+    protos = ROOT / "test/e2e/support/protos"
     run("protoc", "--include_imports", "-I", protos, "-o", tmp_path / "types", "search.proto")
     assert_each_is_refused(check, {
         "/search.Serch/": 'did you mean "/search.Search/"?',

@@ -3,7 +3,7 @@
 import pytest
 
 from admin_support import ADMIN, Admin
-from dns_test import NameServer
+from name_server import NameServer
 from gateway import eventually
 from limits_support import capped
 from proxy_support import UNAVAILABLE, answer, named

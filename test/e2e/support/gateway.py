@@ -11,7 +11,7 @@ from pathlib import Path
 
 import grpc
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 BINARY = Path(os.environ.get("FANGATE_BUILD", ROOT / "build")) / "fangate"
 IS_SANITIZED = bool(re.search(rb"__[at]san_init", BINARY.read_bytes()))
 PATIENCE = 90 if IS_SANITIZED else 30  # seconds; only a failing test waits this long

@@ -6,7 +6,7 @@ import pytest
 from h2.errors import ErrorCodes
 
 from admin_support import ADMIN, Admin
-from descriptor_limit_test import starved
+from descriptor_limit import starved
 from gateway import PATIENCE
 from http2_peer import GRPC_HEAD, OK, message
 from proxy_support import answer, named

@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from admin_support import Admin
-from dns_test import NameServer
+from name_server import NameServer
 from gateway import BINARY, ROOT, eventually
 from proxy_support import answer, named, program, run
 

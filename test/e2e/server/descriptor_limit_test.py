@@ -1,30 +1,15 @@
 """With no file descriptor to spare, the gateway serves what it has, waits, and recovers."""
 
-import os
 import re
-import resource
 import signal
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
+from descriptor_limit import starved
 from gateway import eventually
 from proxy_support import UNAVAILABLE, answer, named
 
 pytest_plugins = ["rig", "pki"]
-
-
-@contextmanager
-def starved(gateway):
-    pid = gateway.process.pid
-    taken = {int(name) for name in os.listdir(f"/proc/{pid}/fd")}
-    first_free = min(set(range(len(taken) + 1)) - taken)
-    usual = resource.prlimit(pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(pid, resource.RLIMIT_NOFILE, (first_free, usual[1]))
-    try:
-        yield
-    finally:
-        resource.prlimit(pid, resource.RLIMIT_NOFILE, usual)
 
 
 def assert_rests(gateway):

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from descriptor_limit_test import starved
+from descriptor_limit import starved
 from gateway import eventually
 from http2_peer import http_request, message
 from proxy_support import RESOURCE_EXHAUSTED, answer, named

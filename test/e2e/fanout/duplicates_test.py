@@ -3,15 +3,13 @@
 import grpc
 import pytest
 
-import config_test
-from dns_test import NameServer
+from name_server import NameServer
 from gateway import PATIENCE, eventually
 from grpc_backend import dead_address
 from proxy_support import UNAVAILABLE, answer, named
 from typed_backend import BUILTIN
 
-pytest_plugins = ["rig"]
-check, fangate = config_test.check, config_test.fangate
+pytest_plugins = ["config_support", "rig"]
 ALL = "fanout: all, merge: concat"
 
 
