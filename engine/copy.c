@@ -1,7 +1,7 @@
 #include "engine/copy.h"
 
 #include "engine/messages.h"
-#include "gateway/services/engine/progress.h"
+#include "engine/progress.h"
 #include "rpc/call/usage.h"
 #include "rpc/grpc/stream.h"
 

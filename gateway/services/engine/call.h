@@ -2,9 +2,9 @@
  * large messages on the engine's priority pool, and outlives its completion until that is done. */
 #pragma once
 
+#include "engine/progress.h"
 #include "engine/scheduler/job.h"
 #include "gateway/routing/router.h"
-#include "gateway/services/engine/progress.h"
 #include "rpc/grpc/server_call.h"
 
 struct engine_call;
