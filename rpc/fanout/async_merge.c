@@ -3,12 +3,8 @@
 #include <stdlib.h>
 
 struct async_merge {
-    struct container *container; /* The loop's only. NULL once released. */
-    bool is_away;                /* Likewise. */
-
-    /* The rest goes with `task`. */
-    struct loop *loop;
-    struct task task;
+    struct container *container; /* Loop thread only. */
+    struct offload_job job;      /* While it is running, the worker owns the fields below. */
     struct merge_plan plan;
     struct schema *schema;
     struct buffer bytes; /* Every reply, end to end. The other thread only reads it. */
@@ -18,71 +14,66 @@ struct async_merge {
     struct text replies[];
 };
 
+static void apply(struct offload_job *job) {
+    struct async_merge *self = CONTAINER_OF(job, struct async_merge, job);
+    char *joined = malloc(self->bytes.length);
+    if (!joined) {
+        self->status = status_cannot_hold();
+        return;
+    }
+    buffer_peek(&self->bytes, joined, self->bytes.length);
+    for (size_t i = 0, at = 0; i < self->reply_count; at += self->replies[i++].length)
+        self->replies[i].data = joined + at;
+    self->status = merge_apply(&self->plan, self->replies, self->reply_count, &self->merged);
+    free(joined);
+}
+
+static void on_applied(struct offload_job *job) {
+    container_resume(CONTAINER_OF(job, struct async_merge, job)->container);
+}
+
+static void release(struct offload_job *job) {
+    struct async_merge *self = CONTAINER_OF(job, struct async_merge, job);
+    schema_release(self->schema);
+    buffer_clear(&self->bytes);
+    status_fini(&self->status);
+    string_fini(&self->merged);
+    free(self);
+}
+
 struct async_merge *async_merge_new(struct container *container, const struct merge_plan *plan,
                                     struct schema *schema) {
-    struct async_merge *async =
-        malloc(sizeof *async + container->member_count * sizeof(struct text));
-    if (async)
-        *async = (struct async_merge){.container = container,
-                                      .loop = container->call.loop,
-                                      .plan = *plan,
-                                      .schema = schema_retain(schema)};
-    return async;
+    struct async_merge *self = malloc(sizeof *self + container->member_count * sizeof(struct text));
+    if (self)
+        *self = (struct async_merge){.container = container,
+                                     .job = {.loop = container->call.loop,
+                                             .work = apply,
+                                             .on_done = on_applied,
+                                             .release = release},
+                                     .plan = *plan,
+                                     .schema = schema_retain(schema)};
+    return self;
 }
 
-void async_merge_release(struct async_merge *async) {
-    if (!async)
+void async_merge_release(struct async_merge *self) {
+    if (self && !offload_job_cancel(&self->job))
+        release(&self->job);
+}
+
+void async_merge_add(struct async_merge *self, struct buffer *reply) {
+    self->replies[self->reply_count++] = (struct text){.length = reply->length};
+    buffer_splice(&self->bytes, reply);
+}
+
+void async_merge_start(struct async_merge *self, struct offload *offload) {
+    if (offload_job_submit(&self->job, offload))
         return;
-    async->container = NULL;
-    if (async->is_away)
-        return;
-    schema_release(async->schema);
-    buffer_clear(&async->bytes);
-    status_fini(&async->status);
-    string_fini(&async->merged);
-    free(async);
+    self->job.is_running = true; /* The pool has no thread, so this one does the work. */
+    offload_job_run(&self->job);
 }
 
-void async_merge_add(struct async_merge *async, struct buffer *reply) {
-    async->replies[async->reply_count++] = (struct text){.length = reply->length};
-    buffer_splice(&async->bytes, reply);
-}
-
-static void on_return(struct task *task) {
-    struct async_merge *async = CONTAINER_OF(task, struct async_merge, task);
-    async->is_away = false;
-    if (async->container)
-        container_resume(async->container);
-    else
-        async_merge_release(async);
-}
-
-static void apply(struct task *task) {
-    struct async_merge *async = CONTAINER_OF(task, struct async_merge, task);
-    size_t length = async->bytes.length;
-    char *joined = malloc(length);
-    if (joined) {
-        buffer_peek(&async->bytes, joined, length);
-        for (size_t i = 0, at = 0; i < async->reply_count; at += async->replies[i++].length)
-            async->replies[i].data = joined + at;
-    }
-    async->status =
-        joined ? merge_apply(&async->plan, async->replies, async->reply_count, &async->merged)
-               : status_cannot_hold();
-    free(joined);
-    task->run = on_return;
-    loop_post(async->loop, task);
-}
-
-void async_merge_start(struct async_merge *async, struct offload *offload) {
-    async->is_away = true;
-    async->task.run = apply;
-    if (!offload->submit(offload, &async->task))
-        apply(&async->task);
-}
-
-struct status async_merge_take(struct async_merge *async, struct string *merged) {
-    *merged = async->merged;
-    async->merged = (struct string){0};
-    return status_take(&async->status);
+struct status async_merge_take(struct async_merge *self, struct string *merged) {
+    *merged = self->merged;
+    self->merged = (struct string){0};
+    return status_take(&self->status);
 }

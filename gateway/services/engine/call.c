@@ -22,7 +22,7 @@ static void drop_reply(struct engine_call *self) {
 }
 
 static void free_if_finished(struct engine_call *self) {
-    if (!self->is_completed || self->chores_away)
+    if (!self->is_completed || self->offloaded.first)
         return;
     if (self->ops->fini)
         self->ops->fini(self);
@@ -32,32 +32,37 @@ static void free_if_finished(struct engine_call *self) {
     memory_free(self);
 }
 
-/* Chores. */
+/* Work on the priority pool. */
 
-static void on_chore_done(struct task *task) {
-    struct chore *chore = CONTAINER_OF(task, struct chore, task);
-    struct engine_call *self = chore->call;
-    self->chores_away--;
-    if (call_has_ended(&self->server_call.call))
-        free_if_finished(self);
-    else
-        chore->then(self);
+static void do_work(struct offload_job *job) {
+    struct engine_work *work = CONTAINER_OF(job, struct engine_work, job);
+    work->work(work->call);
 }
 
-static void do_chore(struct task *task) {
-    struct chore *chore = CONTAINER_OF(task, struct chore, task);
-    if (!chore->call->has_ended)
-        chore->work(chore->call);
-    task->run = on_chore_done;
-    loop_post(chore->call->loop, task);
+static void on_work_done(struct offload_job *job) {
+    struct engine_work *work = CONTAINER_OF(job, struct engine_work, job);
+    link_remove(&work->link);
+    work->then(work->call);
 }
 
-void engine_call_do(struct engine_call *self, struct chore *chore, size_t size,
+static void release_work(struct offload_job *job) {
+    struct engine_work *work = CONTAINER_OF(job, struct engine_work, job);
+    link_remove(&work->link);
+    free_if_finished(work->call);
+}
+
+void engine_call_do(struct engine_call *self, struct engine_work *storage, size_t size,
                     engine_call_fn *work, engine_call_fn *then) {
-    struct offload *offload = engine_offload(self->engine);
-    *chore = (struct chore){.task.run = do_chore, .call = self, .work = work, .then = then};
-    if (size >= OFFLOAD_FROM && offload->submit(offload, &chore->task)) {
-        self->chores_away++;
+    *storage = (struct engine_work){.job = {.loop = self->loop,
+                                            .work = do_work,
+                                            .on_done = on_work_done,
+                                            .release = release_work,
+                                            .is_cancelled = self->has_ended},
+                                    .call = self,
+                                    .work = work,
+                                    .then = then};
+    if (size >= OFFLOAD_FROM && offload_job_submit(&storage->job, engine_offload(self->engine))) {
+        list_append(&self->offloaded, &storage->link);
         return;
     }
     work(self);
@@ -198,6 +203,8 @@ static void describe(struct call *call, struct string *out) {
 static void stop(struct call *call) {
     struct engine_call *self = CONTAINER_OF(call, struct engine_call, server_call.call);
     self->has_ended = true;
+    LIST_EACH (link, &self->offloaded)
+        offload_job_cancel(&CONTAINER_OF(link, struct engine_work, link)->job);
     task_cancel(&self->resuming);
     task_cancel(&self->sent);
     timer_stop(&self->check);

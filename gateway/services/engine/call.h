@@ -58,11 +58,11 @@ struct engine_call {
     struct timer check;
     struct slot_holder holder;
     char device_storage[32];
-    size_t chores_away;
-    bool has_had_message, is_completed;
-    atomic_bool has_ended; /* For other threads. */
-    struct chore {
-        struct task task;
+    struct list offloaded; /* Of engine_work. */
+    bool has_had_message, has_ended, is_completed;
+    struct engine_work {
+        struct offload_job job;
+        struct link link;
         struct engine_call *call;
         engine_call_fn *work, *then;
     } reading;
@@ -78,8 +78,8 @@ static inline struct call *engine_call_base(struct engine_call *call) {
 }
 
 /* Does `work`, on another thread if it goes over `size` bytes and those are many. Then does `then`
- * on the loop, unless the call has ended. `chore` is busy until then. */
-void engine_call_do(struct engine_call *call, struct chore *chore, size_t size,
+ * on the loop, unless the call has ended. `storage` is busy until then. */
+void engine_call_do(struct engine_call *call, struct engine_work *storage, size_t size,
                     engine_call_fn *work, engine_call_fn *then);
 
 void engine_call_drop_message(struct engine_call *call);

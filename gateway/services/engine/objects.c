@@ -113,7 +113,7 @@ struct call *delete_new(const struct destination *destination, struct request *r
 
 struct list_call {
     struct engine_call call;
-    struct chore chore;
+    struct engine_work writing;
     struct string reply;
 };
 
@@ -144,7 +144,7 @@ static void send_list(struct engine_call *call) {
 static void on_list(struct engine_call *call) {
     size_t size = engine_count_objects(call->engine) * sizeof(struct object_report);
     engine_call_drop_message(call);
-    engine_call_do(call, &list_call_of(call)->chore, size, write_list, send_list);
+    engine_call_do(call, &list_call_of(call)->writing, size, write_list, send_list);
 }
 
 static void on_list_sent(struct engine_call *call) {

@@ -20,7 +20,7 @@ struct put {
     /* The latest message, as it was read. */
     struct status status;
     struct tensor tensor;
-    struct chore writing;
+    struct engine_work writing;
 };
 
 static struct put *put_of(struct engine_call *call) {

@@ -20,7 +20,7 @@ struct steps {
 
     bool is_answering; /* The first step has ended, and is lending its result. */
     struct answer answer;
-    struct chore answering;
+    struct engine_work answering;
 };
 
 static struct steps *steps_of(struct engine_call *call) {

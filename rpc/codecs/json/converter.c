@@ -15,12 +15,11 @@ enum {
 
 /* On the pool it owns all that it reads, so it may outlive its converter. */
 struct conversion {
-    struct converter *_Atomic converter; /* NULL once given up. Only its loop follows this. */
-    struct loop *loop;
-    struct task task; /* A step, or its way back from the pool. */
-    struct conversion_job job;
-    struct schema *schema; /* A reference, for its time on the pool. */
-    bool is_on_pool;
+    struct converter *converter; /* Loop thread only. Invalid once `job` is cancelled. */
+    struct task step;
+    struct offload_job job;
+    struct conversion_job queued; /* The job's place in the conversion queue. */
+    struct schema *schema;        /* A reference, for its time on the pool. */
     struct json_progress progress;
     int64_t step_end_ns;
 
@@ -109,7 +108,7 @@ static bool resolve_unknowns(struct conversion *self) {
     const struct converter *converter = self->converter;
     if (unknowns_are_empty(&self->unknowns) && !self->unknowns.has_skipped)
         return true;
-    if (schema_refresh_start(&self->refresh, converter->schema, &self->unknowns, self->loop,
+    if (schema_refresh_start(&self->refresh, converter->schema, &self->unknowns, self->job.loop,
                              converter->request))
         return apply_refresh(self);
     self->is_output_dropped = self->output.length > 0; /* The budget does not count it. */
@@ -119,25 +118,28 @@ static bool resolve_unknowns(struct conversion *self) {
 
 /* On the pool. */
 
-static void on_return(struct task *task) {
-    struct conversion *self = CONTAINER_OF(task, struct conversion, task);
-    self->is_on_pool = false;
-    if (!self->converter)
-        conversion_free(self);
-    else if (resolve_unknowns(self))
+static void on_converted(struct offload_job *job) {
+    struct conversion *self = CONTAINER_OF(job, struct conversion, job);
+    if (resolve_unknowns(self))
         report_later(self);
+}
+
+static void release(struct offload_job *job) {
+    conversion_free(CONTAINER_OF(job, struct conversion, job));
 }
 
 static bool is_still_wanted(struct json_progress *progress) {
     struct conversion *self = CONTAINER_OF(progress, struct conversion, progress);
-    conversion_queue_yield(&self->job);
-    return self->converter != NULL;
+    conversion_queue_yield(&self->queued);
+    return !self->job.is_cancelled;
 }
 
-static void convert_on_pool(struct conversion_job *job) {
-    struct conversion *self = CONTAINER_OF(job, struct conversion, job);
-    convert(self, is_still_wanted);
-    loop_post(self->loop, &self->task);
+static void convert_on_pool(struct offload_job *job) {
+    convert(CONTAINER_OF(job, struct conversion, job), is_still_wanted);
+}
+
+static void on_dequeued(struct conversion_job *queued) {
+    offload_job_run(&CONTAINER_OF(queued, struct conversion, queued)->job);
 }
 
 /* Returns whether the result is ready, which it is only if the pool has no thread. */
@@ -148,11 +150,9 @@ static bool submit(struct conversion *self) {
         usage && usage->client && usage->client->account ? usage->client->account->held : 0;
     schema_release(self->schema);
     self->schema = schema_retain(converter->schema);
-    self->task.run = on_return;
-    self->job.run = convert_on_pool;
-    self->is_on_pool =
-        conversion_queue_submit(&self->job, converter->offload, self->input.length, client_bytes);
-    if (self->is_on_pool)
+    self->job.is_running = conversion_queue_submit(&self->queued, converter->offload,
+                                                   self->input.length, client_bytes);
+    if (self->job.is_running)
         return false;
     convert(self, NULL);
     return resolve_unknowns(self);
@@ -162,12 +162,12 @@ static bool submit(struct conversion *self) {
 
 static bool has_time_left(struct json_progress *progress) {
     const struct conversion *self = CONTAINER_OF(progress, struct conversion, progress);
-    return loop_now(self->loop) < self->step_end_ns;
+    return loop_now(self->job.loop) < self->step_end_ns;
 }
 
 static void convert_in_step(struct task *task) {
-    struct conversion *self = CONTAINER_OF(task, struct conversion, task);
-    self->step_end_ns = loop_after(self->loop, LONGEST_STEP_NS);
+    struct conversion *self = CONTAINER_OF(task, struct conversion, step);
+    self->step_end_ns = loop_after(self->job.loop, LONGEST_STEP_NS);
     convert(self, has_time_left);
     if (self->status.code == RPC_CANCELLED ? submit(self) : resolve_unknowns(self))
         report_later(self);
@@ -183,8 +183,7 @@ static bool start(struct conversion *self) {
     }
     if (self->input.length >= CONVERTER_POOL_FROM)
         return submit(self);
-    self->task.run = convert_in_step;
-    loop_defer_step(self->loop, &self->task);
+    loop_defer_step(self->job.loop, &self->step);
     return false;
 }
 
@@ -203,7 +202,12 @@ void converter_take(struct converter *converter, struct buffer *message,
     }
     *self = (struct conversion){
         .converter = converter,
-        .loop = converter->loop,
+        .step.run = convert_in_step,
+        .job = {.loop = converter->loop,
+                .work = convert_on_pool,
+                .on_done = on_converted,
+                .release = release},
+        .queued.run = on_dequeued,
         .convert = converter->convert,
         .method = converter->method,
         .options = {.max_size = converter->message_size, .origin = origin},
@@ -220,13 +224,9 @@ void converter_take(struct converter *converter, struct buffer *message,
 void converter_stop(struct converter *converter) {
     struct conversion *self = converter->current;
     converter->current = NULL;
-    if (!self)
+    if (!self || (offload_job_cancel(&self->job) && !conversion_queue_withdraw(&self->queued)))
         return;
-    if (self->is_on_pool && !conversion_queue_withdraw(&self->job)) {
-        self->converter = NULL;
-        return;
-    }
-    task_cancel(&self->task);
+    task_cancel(&self->step);
     conversion_free(self);
 }
 
