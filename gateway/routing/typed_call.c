@@ -1,6 +1,7 @@
 #include "gateway/routing/typed_call.h"
 
 #include "rpc/base/memory.h"
+#include "rpc/call/proxy_call.h"
 
 enum { RETRY_MS = 100 };
 
@@ -10,7 +11,7 @@ enum { RETRY_MS = 100 };
 #define HOW_TO_DESCRIBE " in its descriptors. If it does serve it, " GIVE_DESCRIPTORS
 
 struct typed_call {
-    struct call call;
+    struct proxy_call proxy;
     struct destination destination;
     struct request *request;
     typed_open_fn *open;
@@ -19,20 +20,13 @@ struct typed_call {
     struct schema_lookup lookup;
     struct timer retry;
     struct buffer held;
-
-    struct caller caller;
-    struct call *inner;
     bool is_replaying; /* `held` is being sent to `inner`, so later bytes must queue behind it. */
     struct budget_account *account;
     size_t charge;
 };
 
 static struct typed_call *typed_of(struct call *call) {
-    return CONTAINER_OF(call, struct typed_call, call);
-}
-
-static struct call *outer_of(struct caller *caller) {
-    return &CONTAINER_OF(caller, struct typed_call, caller)->call;
+    return CONTAINER_OF(call, struct typed_call, proxy.call);
 }
 
 static struct status explain_missing_method(const struct typed_call *self,
@@ -52,21 +46,21 @@ static struct status explain_missing_method(const struct typed_call *self,
 /* The inner call may credit at once, and our caller may then send more, or half-close. */
 static void start_inner(struct typed_call *self) {
     self->is_replaying = true;
-    call_start(self->inner);
+    call_start(self->proxy.inner);
     while (self->held.length) {
         struct buffer sent = {0};
         buffer_splice(&sent, &self->held);
-        call_send_buffer(self->inner, &sent);
+        call_send_buffer(self->proxy.inner, &sent);
         buffer_clear(&sent);
     }
     self->is_replaying = false;
-    if (self->call.state == CALL_HALF_CLOSED)
-        call_half_close(self->inner);
+    if (self->proxy.call.state == CALL_HALF_CLOSED)
+        call_half_close(self->proxy.inner);
 }
 
 static void on_found(struct schema_lookup *lookup) {
     struct typed_call *self = CONTAINER_OF(lookup, struct typed_call, lookup);
-    struct call *call = &self->call;
+    struct call *call = &self->proxy.call;
     if (lookup->failure.code == RPC_UNAVAILABLE && self->destination.target.wait_for_ready) {
         schema_lookup_fini(lookup);
         timer_start_in(&self->retry, call->loop, RETRY_MS * MILLISECOND);
@@ -84,9 +78,9 @@ static void on_found(struct schema_lookup *lookup) {
     if (lookup->schema && !context.method)
         context.failure = explain_missing_method(self, lookup->schema);
     call_set_deadline(call, NEVER);
-    struct call *inner = self->open(&context, &self->caller);
+    struct call *inner = self->open(&context, &self->proxy.caller);
     status_fini(&context.failure);
-    self->inner = inner;
+    self->proxy.inner = inner;
     if (inner)
         start_inner(self);
     else
@@ -95,8 +89,8 @@ static void on_found(struct schema_lookup *lookup) {
 
 static void look_up(struct typed_call *self) {
     if (schema_lookup_start(&self->lookup, self->destination.router->snapshot->schemas,
-                            self->call.loop, self->destination.upstream, self->request->path, NEVER,
-                            self->request->deadline_ns))
+                            self->proxy.call.loop, self->destination.upstream, self->request->path,
+                            NEVER, self->request->deadline_ns))
         on_found(&self->lookup);
 }
 
@@ -104,52 +98,27 @@ static void on_retry(struct timer *timer) {
     look_up(CONTAINER_OF(timer, struct typed_call, retry));
 }
 
-/* From the real call to our caller. */
-
-static void on_head(struct caller *caller, const struct headers *head) {
-    call_deliver_head(outer_of(caller), head);
-}
-
-static void on_data(struct caller *caller, struct slice data) {
-    call_deliver_data(outer_of(caller), data);
-}
-
-static void on_credit(struct caller *caller, size_t length) {
-    call_deliver_credit(outer_of(caller), length);
-}
-
-static void on_done(struct caller *caller, struct status *status) {
-    typed_of(outer_of(caller))->inner = NULL;
-    call_end(outer_of(caller), status_take(status));
-}
-
-/* From our caller to the real call. */
-
 static void typed_start(struct call *call) {
     look_up(typed_of(call));
 }
 
 static void typed_send(struct call *call, struct slice data) {
     struct typed_call *self = typed_of(call);
-    if (self->inner && !self->is_replaying)
-        call_send(self->inner, data);
+    if (self->proxy.inner && !self->is_replaying)
+        call_send(self->proxy.inner, data);
     else if (!buffer_add(&self->held, data))
         call_fail_to_hold(call);
 }
 
 static void typed_half_close(struct call *call) {
-    if (typed_of(call)->inner && !typed_of(call)->is_replaying)
-        call_half_close(typed_of(call)->inner);
-}
-
-static void typed_credit(struct call *call, size_t length) {
-    call_credit(typed_of(call)->inner, length);
+    if (!typed_of(call)->is_replaying)
+        proxy_call_half_close(call);
 }
 
 static void typed_describe(struct call *call, struct string *out) {
     struct typed_call *self = typed_of(call);
-    if (self->inner)
-        call_describe(self->inner, out);
+    if (self->proxy.inner)
+        call_describe(self->proxy.inner, out);
     else
         string_printf(out, "the types of upstream %s", destination_name(&self->destination));
 }
@@ -158,7 +127,7 @@ static void typed_stop(struct call *call) {
     struct typed_call *self = typed_of(call);
     schema_lookup_cancel(&self->lookup);
     timer_stop(&self->retry);
-    call_cancel_inner(call, self->inner);
+    proxy_call_stop(call);
 }
 
 static void typed_free(struct call *call) {
@@ -171,9 +140,11 @@ static void typed_free(struct call *call) {
 
 struct call *typed_call_new(const struct destination *destination, struct request *request,
                             typed_open_fn *open, void *argument, struct caller *caller) {
-    static const struct call_ops ops = {typed_start,    typed_send, typed_half_close, typed_credit,
-                                        typed_describe, typed_stop, typed_free};
-    static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
+    static const struct call_ops ops = {typed_start,       typed_send,     typed_half_close,
+                                        proxy_call_credit, typed_describe, typed_stop,
+                                        typed_free};
+    static const struct caller_ops caller_ops = {proxy_call_on_head, proxy_call_on_data,
+                                                 proxy_call_on_credit, proxy_call_on_done};
     struct typed_call *self = memory_allocate(sizeof *self);
     if (!self)
         return NULL;
@@ -184,16 +155,16 @@ struct call *typed_call_new(const struct destination *destination, struct reques
                                 .lookup.on_found = on_found,
                                 .retry.on_due = on_retry,
                                 .held.account = request->account,
-                                .caller.ops = &caller_ops,
+                                .proxy.caller.ops = &caller_ops,
                                 .account = request->account};
-    call_init(&self->call, &ops, destination->router->loop, caller);
+    call_init(&self->proxy.call, &ops, destination->router->loop, caller);
     destination_limit_time(destination, request);
-    call_set_deadline(&self->call, request->deadline_ns);
+    call_set_deadline(&self->proxy.call, request->deadline_ns);
     if (budget_take(self->account, sizeof *self))
         self->charge = sizeof *self;
     else
-        call_fail_to_hold(&self->call);
-    return &self->call;
+        call_fail_to_hold(&self->proxy.call);
+    return &self->proxy.call;
 }
 
 struct call *typed_refuse(struct typed_context *context, struct caller *caller) {

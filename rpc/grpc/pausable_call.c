@@ -1,15 +1,14 @@
 #include "rpc/grpc/pausable_call.h"
 
 #include "rpc/base/memory.h"
+#include "rpc/call/proxy_call.h"
 #include "rpc/grpc/message.h"
 
 #include <stdlib.h>
 
 struct pausable_call {
-    struct call call;
-    struct caller caller;
-    struct call *inner;   /* NULL once it has completed. */
-    struct status ending; /* Valid from then on. */
+    struct proxy_call proxy;
+    struct status ending; /* Of the inner call, once that has completed. */
     char *endpoint;       /* A copy of the ending's, if that has had to wait. */
     bool is_compressed, is_paused;
     struct buffer held;
@@ -20,29 +19,29 @@ struct pausable_call {
 };
 
 static struct pausable_call *pausable_call_of(struct call *call) {
-    return CONTAINER_OF(call, struct pausable_call, call);
+    return CONTAINER_OF(call, struct pausable_call, proxy.call);
 }
 
 static struct pausable_call *pausable_call_of_caller(struct caller *caller) {
-    return CONTAINER_OF(caller, struct pausable_call, caller);
+    return CONTAINER_OF(caller, struct pausable_call, proxy.caller);
 }
 
 /* Returns how much of it the caller took. */
 static size_t offer(struct pausable_call *self, struct slice piece) {
     self->refused = 0;
     self->uncredited = self->is_compressed ? piece.length : 0;
-    call_deliver_data(&self->call, piece);
+    call_deliver_data(&self->proxy.call, piece);
     self->uncredited -= self->is_compressed ? self->refused : 0;
     return piece.length - self->refused;
 }
 
 static bool may_pass_on(const struct pausable_call *self) {
-    return !self->is_paused && !self->uncredited && !call_has_ended(&self->call);
+    return !self->is_paused && !self->uncredited && !call_has_ended(&self->proxy.call);
 }
 
 static void end_if_drained(struct pausable_call *self) {
-    if (!self->inner && !self->held.length && !self->is_paused)
-        call_end_taking(&self->call, &self->ending);
+    if (!self->proxy.inner && !self->held.length && !self->is_paused)
+        call_end_taking(&self->proxy.call, &self->ending);
 }
 
 static void pass_on(struct task *task) {
@@ -58,7 +57,7 @@ static void pass_on(struct task *task) {
 }
 
 static void schedule(struct pausable_call *self) {
-    (self->is_compressed ? loop_defer_step : loop_defer)(self->call.loop, &self->resume);
+    (self->is_compressed ? loop_defer_step : loop_defer)(self->proxy.call.loop, &self->resume);
 }
 
 void pausable_call_pause(struct call *call, size_t refused) {
@@ -74,7 +73,7 @@ void pausable_call_resume(struct call *call) {
 static void on_head(struct caller *caller, const struct headers *head) {
     struct pausable_call *self = pausable_call_of_caller(caller);
     self->is_compressed = grpc_encoding_of(head) == GRPC_ENCODING_ZLIB;
-    call_deliver_head(&self->call, head);
+    call_deliver_head(&self->proxy.call, head);
 }
 
 static void on_data(struct caller *caller, struct slice data) {
@@ -82,45 +81,25 @@ static void on_data(struct caller *caller, struct slice data) {
     if (!self->is_compressed && !self->held.length && may_pass_on(self))
         slice_take(&data, offer(self, data));
     if (!buffer_add(&self->held, data))
-        call_fail_to_hold(&self->call);
+        call_fail_to_hold(&self->proxy.call);
     else if (self->held.length)
         schedule(self);
 }
 
-static void on_credit(struct caller *caller, size_t length) {
-    call_deliver_credit(&pausable_call_of_caller(caller)->call, length);
-}
-
 static void on_done(struct caller *caller, struct status *status) {
     struct pausable_call *self = pausable_call_of_caller(caller);
-    self->inner = NULL;
+    self->proxy.inner = NULL;
     self->ending = status_take(status);
     end_if_drained(self);
     if (self->deadline_ns)
-        call_set_deadline(&self->call, self->deadline_ns);
-    if (!call_has_ended(&self->call) && self->ending.endpoint)
+        call_set_deadline(&self->proxy.call, self->deadline_ns);
+    if (!call_has_ended(&self->proxy.call) && self->ending.endpoint)
         self->ending.endpoint = self->endpoint = strdup(self->ending.endpoint);
-}
-
-static void pausable_call_start(struct call *call) {
-    if (pausable_call_of(call)->inner)
-        call_start(pausable_call_of(call)->inner);
-}
-
-static void pausable_call_send(struct call *call, struct slice data) {
-    if (pausable_call_of(call)->inner)
-        call_send(pausable_call_of(call)->inner, data);
-}
-
-static void pausable_call_half_close(struct call *call) {
-    if (pausable_call_of(call)->inner)
-        call_half_close(pausable_call_of(call)->inner);
 }
 
 static void pausable_call_credit(struct call *call, size_t length) {
     struct pausable_call *self = pausable_call_of(call);
-    if (self->inner)
-        call_credit(self->inner, length);
+    proxy_call_credit(call, length);
     if (self->is_compressed) {
         self->uncredited -= length;
         schedule(self);
@@ -128,7 +107,7 @@ static void pausable_call_credit(struct call *call, size_t length) {
 }
 
 static void pausable_call_stop(struct call *call) {
-    call_cancel_inner(call, pausable_call_of(call)->inner);
+    proxy_call_stop(call);
     if (!call->status.endpoint)
         call->status.endpoint = pausable_call_of(call)->ending.endpoint;
 }
@@ -153,19 +132,19 @@ static void pausable_call_free(struct call *call) {
 
 static struct pausable_call *allocate(struct loop *loop, const struct request *request,
                                       struct caller *caller) {
-    static const struct call_ops ops = {.start = pausable_call_start,
-                                        .send = pausable_call_send,
-                                        .half_close = pausable_call_half_close,
+    static const struct call_ops ops = {.start = proxy_call_start,
+                                        .send = proxy_call_send,
+                                        .half_close = proxy_call_half_close,
                                         .credit = pausable_call_credit,
                                         .stop = pausable_call_stop,
                                         .free = pausable_call_free};
-    static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
+    static const struct caller_ops caller_ops = {on_head, on_data, proxy_call_on_credit, on_done};
     struct pausable_call *self = memory_allocate(sizeof *self);
     if (!self)
         return NULL;
     *self = (struct pausable_call){
-        .caller.ops = &caller_ops, .held.account = request->account, .resume.run = pass_on};
-    call_init(&self->call, &ops, loop, caller);
+        .proxy.caller.ops = &caller_ops, .held.account = request->account, .resume.run = pass_on};
+    call_init(&self->proxy.call, &ops, loop, caller);
     return self;
 }
 
@@ -176,10 +155,10 @@ struct call *pausable_call_new(struct loop *loop, const struct request *request,
     struct pausable_call *self = allocate(loop, request, caller);
     if (!self)
         return NULL;
-    self->inner = open(argument, &self->caller);
-    if (!self->inner)
-        call_fail_to_hold(&self->call);
-    return &self->call;
+    self->proxy.inner = open(argument, &self->proxy.caller);
+    if (!self->proxy.inner)
+        call_fail_to_hold(&self->proxy.call);
+    return &self->proxy.call;
 }
 
 struct call *pausable_call_insert(struct call *inner, const struct request *request) {
@@ -188,12 +167,12 @@ struct call *pausable_call_insert(struct call *inner, const struct request *requ
         call_fail_to_hold(inner);
         return inner;
     }
-    call_start(&self->call);
+    call_start(&self->proxy.call);
     if (inner->state == CALL_HALF_CLOSED)
-        call_half_close(&self->call);
+        call_half_close(&self->proxy.call);
     self->is_compressed = true;
     self->deadline_ns = request->deadline_ns;
-    self->inner = inner;
-    inner->caller = &self->caller;
-    return &self->call;
+    self->proxy.inner = inner;
+    inner->caller = &self->proxy.caller;
+    return &self->proxy.call;
 }
