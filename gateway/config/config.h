@@ -24,6 +24,11 @@ struct config_item {
     unsigned key_lines[CONFIG_MOST_KEYS]; /* By row of the section. */
 };
 
+/* Whether the file has this section. */
+static inline bool config_is_set(const struct config_item *item) {
+    return item->line != 0;
+}
+
 #define CONFIG_LIST(type) \
     struct {              \
         type *at;         \

@@ -1,6 +1,6 @@
 #include "gateway/routing/reactor_context.h"
 
-#include "gateway/services/local.h"
+#include "gateway/routing/route_call.h"
 
 static struct call *reactor_context_open(struct service *service, struct request *request,
                                          struct caller *caller) {
@@ -17,9 +17,10 @@ static void on_refusal_done(struct request_observer *observer, const struct requ
 }
 
 void reactor_context_init(struct reactor_context *context, struct loop *loop, size_t index,
-                          struct log_writer *access_log) {
+                          struct log_writer *access_log, local_open_fn *open_local) {
     *context = (struct reactor_context){.service.open = reactor_context_open,
                                         .channel_pool.loop = loop,
+                                        .open_local = open_local,
                                         .index = index,
                                         .observer.on_done = on_refusal_done};
     access_log_init(&context->access_log, access_log, loop);
@@ -54,11 +55,6 @@ bool reactor_context_switch(struct reactor_context *context) {
     context->service.idle_timeout_ns = snapshot->config->limits.idle_timeout_ns;
     context->service.connection_age_ns = snapshot->config->limits.connection_age_ns;
     return channel_pool_refresh(&context->channel_pool);
-}
-
-void reactor_context_drain(struct reactor_context *context) {
-    context->is_draining = true;
-    health_end_watches(context);
 }
 
 void reactor_context_close(struct reactor_context *context) {

@@ -1,5 +1,5 @@
-/* One reactor's service, and all that its calls share across reloads. It hands each request to the
- * router of the latest plan, and keeps that router until the call is done. */
+/* One reactor's routing state, which outlives reloads. Its `service` hands each request to the
+ * router of the latest snapshot. Use it only on that reactor. */
 #pragma once
 
 #include "gateway/routing/snapshot.h"
@@ -7,36 +7,39 @@
 #include "rpc/transport/frontend.h"
 #include "rpc/upstream/channel.h"
 
+/* Opens a call to a built-in service. Returns as service.open does. */
+struct destination;
+typedef struct call *local_open_fn(const struct destination *destination, struct request *request,
+                                   struct caller *caller);
+
 struct reactor_context {
     struct service service;
     struct channel_pool channel_pool;
-    struct router *router;      /* A reference. NULL until there is a plan. */
-    struct router *next_router; /* Likewise, between reactor_context_prepare and its sequel. */
-    struct list health_watches;
+    local_open_fn *open_local;
+    struct router *router;      /* A reference. NULL until the first snapshot is in force. */
+    struct router *next_router; /* A reference, from a prepare until its switch or discard. */
+    struct list health_watches; /* The open Health/Watch calls. */
     bool is_draining;
 
-    size_t index; /* The reactor's. */
+    size_t index; /* The reactor's index among all reactors. */
     struct access_log access_log;
-    struct request_observer
-        observer;                   /* For requests that are refused before they reach a router. */
-    struct stats_recorder unrouted; /* Its account passes from plan to plan. */
+    /* These count the requests that are refused before they reach a router. */
+    struct request_observer observer;
+    struct stats_recorder unrouted;
 };
 
 void reactor_context_init(struct reactor_context *context, struct loop *loop, size_t index,
-                          struct log_writer *access_log);
-/* Once its last call is done. */
+                          struct log_writer *access_log, local_open_fn *open_local);
+/* Call it after the reactor's last call is done. */
 void reactor_context_fini(struct reactor_context *context);
 
-/* Makes a router for `plan`, and changes nothing yet. False when memory runs out. */
+/* Makes a router for `snapshot`, without using it yet. Returns false when memory runs out. */
 MUST_USE bool reactor_context_prepare(struct reactor_context *context, struct snapshot *snapshot);
-/* Routes new calls by the prepared plan. False if memory ran out, and so some upstream keeps its
- * old endpoints. */
+/* Routes new calls with the prepared router. Returns false if memory ran out, in which case some
+ * upstream keeps its old endpoints. */
 MUST_USE bool reactor_context_switch(struct reactor_context *context);
-/* Drops the prepared plan, if any. */
+/* Drops the prepared router, if there is one. */
 void reactor_context_discard(struct reactor_context *context);
 
-/* Tells those who watch the gateway's health that it is stopping. */
-void reactor_context_drain(struct reactor_context *context);
-
-/* Closes every upstream connection. All is freed once the loop has turned. */
+/* Closes every upstream connection. The memory is freed during the loop's next turn. */
 void reactor_context_close(struct reactor_context *context);

@@ -9,11 +9,8 @@ struct route_entry {
     struct text match;
     const struct route_config *route;
     const struct authority *host; /* NULL if the route has none, or one that is not valid. */
+    bool is_guarded;              /* The route has `auth`. */
 };
-
-static bool is_guarded(const struct route_config *route) {
-    return route->auth.item.line != 0;
-}
 
 /* Building. */
 
@@ -37,13 +34,15 @@ static int compare_entries(const void *left, const void *right) {
 
 static bool add_entry(struct route_table *table, const struct route_config *route) {
     struct route_entry *entry = &table->entries[table->count++];
-    *entry = (struct route_entry){.match = text_of(route->match), .route = route};
+    *entry = (struct route_entry){.match = text_of(route->match),
+                                  .route = route,
+                                  .is_guarded = config_is_set(&route->auth.item)};
     table->longest_match = size_max(table->longest_match, entry->match.length);
-    table->has_auth |= is_guarded(route);
+    table->has_auth |= entry->is_guarded;
     if (!route->host)
         return true;
     table->has_hosts = true;
-    table->has_guarded_hosts |= is_guarded(route);
+    table->has_guarded_hosts |= entry->is_guarded;
     struct authority *host = arena_allocate(&table->arena, 1, sizeof *host);
     if (host && !authority_parse(text_of(route->host), host))
         entry->host = host;
@@ -135,7 +134,7 @@ static bool has_host(const struct search *search, const struct route_entry *entr
     if (search->host.port != AUTHORITY_NO_PORT)
         return false;
     /* The caller chooses the scheme, so for a guarded route either default port counts. */
-    if (is_guarded(entry->route))
+    if (entry->is_guarded)
         return wanted->port == HTTP_PORT || wanted->port == HTTPS_PORT;
     return wanted->port ==
            authority_default_port(headers_find(&search->request->headers, TEXT(":scheme")));
@@ -229,7 +228,7 @@ static const struct route_config *find_guarded_alternative(struct search *search
         if (text_equals(entry->match, chosen_match) && strcmp(route->match, chosen->match) != 0)
             continue;
         enum certainty certainty = judge_headers(request, route);
-        if (certainty != NEVER_HOLDS && route != chosen && is_guarded(route))
+        if (certainty != NEVER_HOLDS && route != chosen && entry->is_guarded)
             return route;
         if (certainty == ALWAYS_HOLDS && route_covers(route, request->path))
             return NULL;

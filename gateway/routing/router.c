@@ -1,166 +1,78 @@
 #include "gateway/routing/router.h"
 
 #include "engine/slots/queued_call.h"
-#include "gateway/filters/auth.h"
-#include "gateway/routing/grpc_checks.h"
-#include "gateway/routing/typed_call.h"
-#include "gateway/services/local.h"
-#include "rpc/codecs/json/headers.h"
-#include "rpc/codecs/json/transcoder.h"
-#include "rpc/forward/retry.h"
+#include "rpc/grpc/health.h"
 #include "rpc/grpc/reflection.h"
 
 #include <stdlib.h>
 
-static size_t message_size(const struct destination *destination) {
-    return destination->router->snapshot->config->limits.message_size;
+static bool is_reflection(struct text path) {
+    return text_starts_with(path, TEXT(REFLECTION_PREFIX));
 }
 
-bool router_find(struct router *router, const struct request *request, struct destination *out) {
-    const struct snapshot *snapshot = router->snapshot;
-    const struct route_config *route = route_table_find(&snapshot->routes, request);
-    bool is_reflection = text_starts_with(request->path, TEXT(REFLECTION_PREFIX));
-    bool is_health = text_starts_with(request->path, TEXT(HEALTH_PREFIX));
-    /* Only a route that names reflection takes it away from the gateway. */
-    if (is_reflection && route && !text_starts_with(text_of(route->match), TEXT(REFLECTION_PREFIX)))
-        route = NULL;
-    *out = (struct destination){
-        .router = router, .route = route, .upstream = route ? route->upstream : LOCAL_UPSTREAM};
-    if (out->upstream == LOCAL_UPSTREAM)
-        return route || is_reflection || is_health;
-
-    out->target.channel = router->channels[route->upstream];
-    out->target.wait_for_ready = route->wait_for_ready;
-    out->target.policy = route->has_repeats ? &route->repeats : NULL;
-    if (!is_reflection && !is_health)
-        out->target.admission = slot_admission(route->priority);
-    return true;
+/* Health and reflection calls need no route, and take no device slot. */
+static bool is_health_or_reflection(struct text path) {
+    return is_reflection(path) || text_starts_with(path, TEXT(HEALTH_PREFIX));
 }
 
-struct status router_no_route(const struct request *request) {
-    struct status status = status_new(RPC_UNIMPLEMENTED, "no route matches %.*s",
-                                      TEXT_ARGS(request_quoted_path(request)));
-    status.http_status = 404;
-    return status;
-}
-
-/* Building calls. */
-
-static struct call *open_fanout(const struct destination *destination,
-                                const struct merge_plan *fields, struct schema *schema,
-                                struct request *request, struct caller *caller) {
-    const struct route_config *route = destination->route;
-    struct fanout_settings settings = {route->fanout.rules,
-                                       route->merge.kind,
-                                       fields,
-                                       message_size(destination),
-                                       engine_offload(destination->router->snapshot->engine),
-                                       schema};
-    return fanout_new(&settings, &destination->target, request, caller);
-}
-
-static struct call *open_field_merge(struct typed_context *context, struct caller *caller) {
-    const struct destination *destination = context->destination;
-    if (!context->method)
-        return typed_refuse(context, caller);
-    struct merge_plan fields;
-    struct status misfit =
-        merge_plan_init(&fields, context->method->output, &destination->route->merge.rule);
-    if (misfit.code == RPC_OK)
-        return open_fanout(destination, &fields, context->schema, context->request, caller);
-    struct status refusal =
-        status_new(RPC_FAILED_PRECONDITION, "the merge of route %s is wrong: %s",
-                   destination->route->match, status_message(&misfit).data);
-    status_fini(&misfit);
-    return call_new_ended(destination->router->loop, caller, refusal);
-}
-
-/* The file is checked for this, but DNS is not. */
-static bool is_too_wide(const struct destination *destination) {
-    return destination->target.channel->subchannel_list->count >
-           destination->router->snapshot->config->limits.fanout_calls;
-}
-
-static struct call *refuse_width(const struct destination *destination, struct caller *caller) {
-    return call_new_ended(destination->router->loop, caller,
-                          status_new(RPC_RESOURCE_EXHAUSTED,
-                                     "upstream %s has %zu endpoints, too many for a fan-out "
-                                     "(limits.fanout_calls)",
-                                     destination_name(destination),
-                                     destination->target.channel->subchannel_list->count));
-}
-
-struct call *destination_open(const struct destination *destination, struct request *request,
-                              struct caller *caller) {
-    bool is_local = destination->upstream == LOCAL_UPSTREAM;
-    bool fans_out = destination_fans_out(destination);
-    destination_limit_time(destination, request);
-    struct status fault =
-        destination_speaks_grpc(destination)
-            ? request_tidy_binary_headers(request,
-                                          destination->router->snapshot->config->limits.header_size)
-            : (struct status){0};
-    if (fault.code != RPC_OK)
-        return call_new_ended(destination->router->loop, caller, fault);
-    if (is_local)
-        return local_call_new(destination, request, caller);
-    if (fans_out && is_too_wide(destination))
-        return refuse_width(destination, caller);
-    if (fans_out && destination->route->merge.has_fields)
-        return typed_call_new(destination, request, open_field_merge, NULL, caller);
-    if (fans_out)
-        return open_fanout(destination, NULL, NULL, request, caller);
-    struct call *call = target_call_new(&destination->target, request, caller);
-    if (call)
-        call_set_deadline(call, request->deadline_ns);
-    return call;
-}
-
-static struct call *open_transcoded(void *context, struct request *request, struct caller *caller) {
-    return destination_open(((struct typed_context *)context)->destination, request, caller);
-}
-
-static struct call *open_json(struct typed_context *context, struct caller *caller) {
-    const struct destination *destination = context->destination;
-    if (!context->method)
-        return typed_refuse(context, caller);
-    struct transcoder_settings settings = {
-        .method = context->method,
-        .schema = context->schema,
-        .offload = engine_conversions(destination->router->snapshot->engine),
-        .message_size = message_size(destination),
-        .has_many_replies =
-            destination_fans_out(destination) && destination->route->merge.kind == MERGE_STREAM,
-        .open = open_transcoded,
-        .argument = context};
-    return transcoder_new(&settings, destination->router->loop, context->request, caller);
-}
-
-struct call *router_open(struct router *router, struct request *request, struct caller *caller) {
+static struct route_context *find_route(struct router *router, const struct request *request) {
     const struct config *config = router->snapshot->config;
-    struct destination destination;
-    bool is_routed = router_find(router, request, &destination);
-    size_t index =
-        destination.route ? (size_t)(destination.route - config->routes.at) : config->routes.count;
-    request->observer = &router->route_contexts[index].observer;
-    router->references++;
-    stats_recorder_start(&router->route_contexts[index].recorder);
-    if (!is_routed)
-        return call_new_ended(router->loop, caller, router_no_route(request));
-    struct status refusal = auth_admit(&router->snapshot->routes, destination.route, request);
-    bool speaks_grpc = destination_speaks_grpc(&destination);
-    if (refusal.code == RPC_OK && speaks_grpc)
-        refusal = grpc_check_request(request);
-    if (refusal.code != RPC_OK)
-        return call_new_ended(router->loop, caller, refusal);
-    if (request->is_grpc || !speaks_grpc)
-        return destination_open(&destination, request, caller);
-    refusal = json_check_call(request);
-    return refusal.code == RPC_OK ? typed_call_new(&destination, request, open_json, NULL, caller)
-                                  : call_new_ended(router->loop, caller, refusal);
+    const struct route_config *route = route_table_find(&router->snapshot->route_table, request);
+    /* The gateway answers reflection itself, unless a route names that service. */
+    if (!route || (is_reflection(request->path) && !is_reflection(text_of(route->match))))
+        return &router->routes[config->routes.count];
+    return &router->routes[route - config->routes.at];
 }
 
-/* Starting and ending. */
+struct route_context *router_accept(struct router *router, struct request *request) {
+    struct route_context *route = find_route(router, request);
+    request->observer = &route->observer;
+    router->references++;
+    stats_recorder_start(&route->recorder);
+    return route;
+}
+
+struct destination destination_of(const struct route_context *route,
+                                  const struct request *request) {
+    const struct route_config *config = route->route->config;
+    struct destination destination = {
+        .router = route->router, .route = route->route, .upstream = LOCAL_UPSTREAM};
+    if (route->route->action == ROUTE_LOCAL)
+        return destination;
+    destination.upstream = config->upstream;
+    destination.target.channel = route->router->channels[config->upstream];
+    destination.target.wait_for_ready = config->wait_for_ready;
+    destination.target.policy = config->has_repeats ? &config->repeats : NULL;
+    if (!is_health_or_reflection(request->path))
+        destination.target.admission = slot_admission(config->priority);
+    return destination;
+}
+
+struct destination router_find(struct router *router, const struct request *request) {
+    return destination_of(find_route(router, request), request);
+}
+
+bool route_serves(const struct route *route, const struct request *request) {
+    return route->config || is_health_or_reflection(request->path);
+}
+
+struct status route_admit(const struct router *router, const struct route *route,
+                          struct request *request) {
+    const struct route_table *table = &router->snapshot->route_table;
+    struct status status = {0};
+    if (!route_serves(route, request)) {
+        status = status_new(RPC_UNIMPLEMENTED, "no route matches %.*s",
+                            TEXT_ARGS(request_quoted_path(request)));
+        status.http_status = 404;
+    } else if (route->config && table->has_auth) {
+        status = route_table_check_ambiguity(table, route->config, request);
+    }
+    if (route->config && route->config->timeout_ns)
+        request_limit_time(request, route->config->timeout_ns);
+    return status.code == RPC_OK && route->filters
+               ? filters_on_request(route->filters, router->context->index, request)
+               : status;
+}
 
 static void on_call_done(struct request_observer *observer, const struct request *request,
                          const struct status *status) {
@@ -183,7 +95,7 @@ void router_release(struct router *router) {
         loop_defer_flush(router->loop, &router->disposal);
 }
 
-static bool find_upstreams(struct router *router) {
+static bool find_channels(struct router *router) {
     size_t count = router->snapshot->config->upstreams.count;
     router->channels = calloc(count + 1, sizeof(void *));
     for (size_t i = 0; router->channels && i < count; i++)
@@ -204,13 +116,15 @@ struct router *router_new(struct reactor_context *context, struct snapshot *snap
                               .references = 1,
                               .disposal.run = dispose};
     for (size_t i = 0; i <= count; i++) {
-        const struct route_config *route = i < count ? &snapshot->config->routes.at[i] : NULL;
-        router->route_contexts[i] = (struct route_context){
-            {on_call_done},
-            router,
-            stats_recorder_of(snapshot->stats, route, context->index, &context->access_log)};
+        const struct route *route = &snapshot->routes[i];
+        router->routes[i] =
+            (struct route_context){{on_call_done},
+                                   router,
+                                   route,
+                                   stats_recorder_of(snapshot->stats, route->config, context->index,
+                                                     &context->access_log)};
     }
-    if (find_upstreams(router))
+    if (find_channels(router))
         return router;
     router_release(router);
     return NULL;

@@ -1,12 +1,14 @@
-/* One reactor's use of one plan: finds where a request should go, and builds the call for that. */
+/* One reactor's view of one snapshot: finds where a request goes, and admits it. route_call.h then
+ * builds the call. Use a router only on its reactor. */
 #pragma once
 
 #include "gateway/routing/reactor_context.h"
 
-/* What a request is bound to until its call is done. */
+/* One reactor's state for one route. */
 struct route_context {
-    struct request_observer observer;
+    struct request_observer observer; /* Counts a finished call, and releases the router. */
     struct router *router;
+    const struct route *route;
     struct stats_recorder recorder;
 };
 
@@ -14,37 +16,51 @@ struct router {
     struct loop *loop;
     struct reactor_context *context;
     struct snapshot *snapshot; /* A reference. */
-    struct channel **channels; /* References, in the configuration's order. */
+    struct channel **channels; /* References, in the order of the configuration's upstreams. */
 
     /* The rest is private. */
     size_t references;
     struct task disposal;
-    struct route_context route_contexts[]; /* One for each route, and then one for no route. */
+    struct route_context routes[]; /* One for each of the snapshot's routes. */
 };
 
-/* The caller has the only reference. NULL when memory runs out. */
+/* Returns the only reference, or NULL when memory runs out. */
 struct router *router_new(struct reactor_context *context, struct snapshot *snapshot);
-/* It is freed no sooner than the end of the turn. Accepts NULL. */
+/* The router is freed no sooner than the end of the turn. Accepts NULL. */
 void router_release(struct router *router);
 
-/* As service.open. The router lasts as long as the call. */
-struct call *router_open(struct router *router, struct request *request, struct caller *caller);
+/* Finds a client's request's route, and starts counting the request there. The router then stays
+ * alive until the request's call is done. */
+struct route_context *router_accept(struct router *router, struct request *request);
 
 /* Where a request goes. A plain value. */
 struct destination {
     struct router *router;
-    const struct route_config *route; /* NULL for a built-in service that needs no route. */
-    size_t upstream;                  /* An index, or LOCAL_UPSTREAM. */
-    struct target target; /* Unless it is local. Setting its endpoint overrides a route's fanout. */
-    struct text device;   /* If it is local: a Gather's target, or empty. */
+    const struct route *route;
+    size_t upstream;      /* An index, or LOCAL_UPSTREAM. */
+    struct target target; /* Zero if it is local. Setting its subchannel turns a fan-out off. */
+    struct text device;   /* If it is local, the device that a Gather chose; or empty. */
 };
 
-/* False if no route matches. */
-MUST_USE bool router_find(struct router *router, const struct request *request,
-                          struct destination *out);
+struct destination destination_of(const struct route_context *route, const struct request *request);
+/* Finds the destination of a request that is not counted itself, such as one of a Gather's. */
+struct destination router_find(struct router *router, const struct request *request);
 
-/* The status for a request that router_find has failed. */
-struct status router_no_route(const struct request *request);
+/* False if no route matched the request, and it is not for a service that needs none. */
+bool route_serves(const struct route *route, const struct request *request);
+
+/* Brings the request's deadline within the route's timeout, and runs the filters' `on_request`.
+ * Also fails if no route matched, or if a backend could take the request for a guarded route's. */
+MUST_USE struct status route_admit(const struct router *router, const struct route *route,
+                                   struct request *request);
+
+/* The route's filter chain, followed by `open`. */
+static inline struct filter_next route_filters(const struct router *router,
+                                               const struct route *route, call_open_fn *open,
+                                               void *argument) {
+    return (struct filter_next){route->filters, router->loop, router->context->index, open,
+                                argument};
+}
 
 static inline const char *destination_name(const struct destination *destination) {
     return destination->target.channel ? destination->target.channel->upstream->name : "local";
@@ -55,19 +71,6 @@ static inline bool destination_speaks_grpc(const struct destination *destination
            destination->target.channel->upstream->protocol == PROTOCOL_GRPC;
 }
 
-/* Brings the request's deadline within the route's timeout. */
-static inline void destination_limit_time(const struct destination *destination,
-                                          struct request *request) {
-    if (destination->route && destination->route->timeout_ns)
-        request_limit_time(request, destination->route->timeout_ns);
-}
-
 static inline bool destination_fans_out(const struct destination *destination) {
-    return destination->route && destination->route->fanout.item.line &&
-           !destination->target.subchannel;
+    return destination->route->action == ROUTE_FAN_OUT && !destination->target.subchannel;
 }
-
-/* The call, not yet started, as service.open returns it. It enforces the request's deadline, which
- * it first brings within the route's timeout. If the destination speaks gRPC, so must `request`. */
-struct call *destination_open(const struct destination *destination, struct request *request,
-                              struct caller *caller);

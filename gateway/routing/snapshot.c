@@ -9,7 +9,9 @@ static void dispose(struct task *task) {
         upstream_release(snapshot->upstreams[i]);
     free(snapshot->upstreams);
     stats_store_free(snapshot->stats);
-    route_table_fini(&snapshot->routes);
+    route_table_fini(&snapshot->route_table);
+    for (size_t i = 0; i < snapshot->config->routes.count; i++)
+        filters_free(snapshot->routes[i].filters);
     config_free(snapshot->config);
     free(snapshot);
 }
@@ -23,9 +25,24 @@ static bool find_upstreams(struct snapshot *snapshot, struct discovery *discover
     return snapshot->upstreams != NULL;
 }
 
+static bool compile_routes(struct snapshot *snapshot) {
+    const struct config *config = snapshot->config;
+    for (size_t i = 0; i < config->routes.count; i++) {
+        struct route *route = &snapshot->routes[i];
+        route->config = &config->routes.at[i];
+        if (route->config->upstream != LOCAL_UPSTREAM)
+            route->action =
+                config_is_set(&route->config->fanout.item) ? ROUTE_FAN_OUT : ROUTE_FORWARD;
+        if (!filters_new(filter_table, config, route->config, &route->filters))
+            return false;
+    }
+    return route_table_init(&snapshot->route_table, config->routes.at, config->routes.count);
+}
+
 struct snapshot *snapshot_new(struct config *config, struct discovery *discovery,
                               struct channel_pool *channel_pool, const struct snapshot *previous) {
-    struct snapshot *snapshot = malloc(sizeof *snapshot);
+    struct snapshot *snapshot =
+        calloc(1, sizeof *snapshot + (config->routes.count + 1) * sizeof(struct route));
     if (!snapshot) {
         config_free(config);
         return NULL;
@@ -33,9 +50,7 @@ struct snapshot *snapshot_new(struct config *config, struct discovery *discovery
     *snapshot = (struct snapshot){
         .config = config, .control = channel_pool->loop, .references = 1, .disposal.run = dispose};
     snapshot->stats = stats_store_new(config, previous ? previous->stats : NULL);
-    if (snapshot->stats &&
-        route_table_init(&snapshot->routes, config->routes.at, config->routes.count) &&
-        find_upstreams(snapshot, discovery))
+    if (snapshot->stats && compile_routes(snapshot) && find_upstreams(snapshot, discovery))
         snapshot->schemas = schema_cache_new(channel_pool, config, snapshot->upstreams,
                                              previous ? previous->schemas : NULL);
     if (snapshot->schemas)
@@ -49,7 +64,7 @@ struct snapshot *snapshot_retain(struct snapshot *snapshot) {
     return snapshot;
 }
 
-/* By mail, which comes behind whatever its calls have asked of the catalog. */
+/* The disposal is posted, so it runs after any request that its calls sent to the schema cache. */
 void snapshot_release(struct snapshot *snapshot) {
     if (snapshot && atomic_fetch_sub(&snapshot->references, 1) == 1)
         loop_post(snapshot->control, &snapshot->disposal);

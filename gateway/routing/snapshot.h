@@ -1,31 +1,42 @@
-/* One generation of the configuration, as all threads share it. Immutable. A call keeps the plan
- * that it started with. */
+/* One generation of the configuration, compiled for routing. It is immutable and shared by all
+ * threads. A call keeps the snapshot that it started with. */
 #pragma once
 
 #include "gateway/discovery/discovery.h"
+#include "gateway/filters/filter.h"
 #include "gateway/routing/route_table.h"
 #include "gateway/schemas/schema_cache.h"
 #include "gateway/stats/stats_store.h"
 
+/* A compiled route. */
+struct route {
+    const struct route_config *config; /* NULL in the default route. */
+    enum route_action { ROUTE_LOCAL, ROUTE_FORWARD, ROUTE_FAN_OUT } action;
+    struct filter *filters; /* NULL if it has none. */
+};
+
 struct snapshot {
     struct config *config;
-    struct route_table routes;
+    struct route_table route_table;
     struct upstream **upstreams; /* In the configuration's order. */
     struct schema_cache *schemas;
-    struct engine *engine; /* The process's. Its maker sets this. */
+    struct engine *engine; /* The process's engine. The caller of snapshot_new sets it. */
     struct stats_store *stats;
 
-    /* The rest is private. */
+    /* These three are private. */
     struct loop *control;
     atomic_size_t references;
     struct task disposal;
+
+    /* In the configuration's order, then the default route, for requests that match no other. */
+    struct route routes[];
 };
 
-/* On the control thread, whose upstreams are in `fleet`. Takes `config` in any case. `previous` may
- * be NULL. The caller has the only reference. NULL when memory runs out. */
+/* Call it on the control thread, which owns `channel_pool`. Takes `config` even on failure.
+ * `previous` may be NULL. Returns the only reference, or NULL when memory runs out. */
 struct snapshot *snapshot_new(struct config *config, struct discovery *discovery,
                               struct channel_pool *channel_pool, const struct snapshot *previous);
 
-/* On any thread. The last release has the control thread free it. That accepts NULL. */
+/* Any thread may call these. The control thread frees the snapshot. The release accepts NULL. */
 struct snapshot *snapshot_retain(struct snapshot *snapshot);
 void snapshot_release(struct snapshot *snapshot);

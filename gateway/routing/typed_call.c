@@ -158,7 +158,6 @@ struct call *typed_call_new(const struct destination *destination, struct reques
                                 .proxy.caller.ops = &caller_ops,
                                 .account = request->account};
     call_init(&self->proxy.call, &ops, destination->router->loop, caller);
-    destination_limit_time(destination, request);
     call_set_deadline(&self->proxy.call, request->deadline_ns);
     if (budget_take(self->account, sizeof *self))
         self->charge = sizeof *self;

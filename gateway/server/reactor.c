@@ -1,7 +1,7 @@
 #include "gateway/server/reactor.h"
 
-#include "gateway/routing/reactor_context.h"
 #include "gateway/server/connection.h"
+#include "gateway/services/local.h"
 #include "rpc/base/memory.h"
 
 #include <errno.h>
@@ -27,7 +27,7 @@ struct reactor {
     struct {
         struct reactor_context context;
         struct list clients;
-        bool is_draining, is_stopping;
+        bool is_stopping;
     } own; /* The reactor's thread only. */
 
     struct {
@@ -46,7 +46,7 @@ struct client {
 };
 
 static void report_if_drained(struct reactor *reactor) {
-    if (reactor->own.is_draining && !reactor->own.clients.first)
+    if (reactor->own.context.is_draining && !reactor->own.clients.first)
         loop_post(reactor->callbacks->loop, &reactor->drained);
 }
 
@@ -78,7 +78,7 @@ static void on_news(struct task *task) {
 static void drain_clients(struct reactor *reactor) {
     LIST_EACH (link, &reactor->own.clients) {
         struct client *client = CONTAINER_OF(link, struct client, connection.link);
-        if (reactor->own.is_draining || client->generation->is_closed)
+        if (reactor->own.context.is_draining || client->generation->is_closed)
             connection_drain(&client->connection);
     }
 }
@@ -108,8 +108,8 @@ static void on_reloaded(struct task *task) {
 
 static void on_drain(struct task *task) {
     struct reactor *reactor = CONTAINER_OF(task, struct reactor, drain);
-    reactor->own.is_draining = true;
-    reactor_context_drain(&reactor->own.context);
+    reactor->own.context.is_draining = true;
+    health_end_watches(&reactor->own.context);
     drain_clients(reactor);
     report_if_drained(reactor);
 }
@@ -149,7 +149,7 @@ struct reactor *reactor_new(struct reactor_callbacks *callbacks, size_t index,
                                 .drain.run = on_drain,
                                 .drained.run = on_drained,
                                 .stop.run = on_stop};
-    reactor_context_init(&reactor->own.context, reactor->loop, index, access_log);
+    reactor_context_init(&reactor->own.context, reactor->loop, index, access_log, local_call_new);
     int error = reactor->loop ? pthread_create(&reactor->thread, NULL, run, reactor) : errno;
     if (reactor->loop && error == 0)
         return reactor;

@@ -137,7 +137,7 @@ void stats_store_read(const struct stats_store *stats, size_t route_stats,
     for (size_t i = 0; i < stats->reactor_count; i++)
         add_page(out, &entry->route_stats->reactors[i].shard);
     for (const struct stats_route *route = entry->first; route; route = route->next)
-        out->fans_out |= route->config->fanout.item.line != 0;
+        out->fans_out |= config_is_set(&route->config->fanout.item);
 }
 
 const char *fanout_outcome_name(enum fanout_outcome outcome) {

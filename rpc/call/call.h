@@ -68,6 +68,11 @@ struct call_ops {
     void (*free)(struct call *call);
 };
 
+/* Returns the call for a request, not yet started, and may first edit the request. A refusal is a
+ * call that has already ended. Returns NULL when memory runs out. */
+struct request;
+typedef struct call *call_open_fn(void *argument, struct request *request, struct caller *caller);
+
 /* For callers. */
 
 void call_start(struct call *call);

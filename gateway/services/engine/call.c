@@ -240,7 +240,7 @@ struct engine_call *engine_call_new(const struct engine_call_ops *ops,
     self->ops = ops;
     self->engine = router->snapshot->engine;
     self->loop = router->loop;
-    self->priority = destination->route ? destination->route->priority : PRIORITY_NORMAL;
+    self->priority = destination->route->config->priority;
     self->message_size = router->snapshot->config->limits.message_size;
     self->router = router;
     self->request = request;

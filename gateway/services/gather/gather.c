@@ -77,16 +77,22 @@ static struct call *open_typed(struct typed_context *context, struct caller *cal
                : destination_open(context->destination, context->request, caller);
 }
 
-static struct call *open_member(struct member *member) {
+static struct call *open_after_filters(void *member, struct request *request,
+                                       struct caller *caller) {
     struct sub_call *sub_call = sub_call_of(member);
-    struct gather_call *call = sub_call->call;
+    return sub_call->call->form == BODY_PAYLOAD
+               ? destination_open(&sub_call->destination, request, caller)
+               : typed_call_new(&sub_call->destination, request, open_typed, member, caller);
+}
+
+static struct call *open_member(struct member *member) {
+    struct gather_call *call = sub_call_of(member)->call;
     if (call->refusal.code != RPC_OK)
         return call_new_ended(member->container->call.loop, &member->caller,
                               status_take(&call->refusal));
-    if (call->form == BODY_PAYLOAD)
-        return destination_open(&sub_call->destination, &call->request, &member->caller);
-    return typed_call_new(&sub_call->destination, &call->request, open_typed, member,
-                          &member->caller);
+    return filters_open(route_filters(call->destination.router, call->destination.route,
+                                      open_after_filters, member),
+                        &call->request, &member->caller);
 }
 
 static void feed_member(struct member *member) {

@@ -2,6 +2,7 @@
  * rpc/codecs/json/converter.h, so a large one holds up no other call. */
 #pragma once
 
+#include "gateway/routing/route_call.h"
 #include "gateway/routing/typed_call.h"
 
 /* One Gather's conversions of requests. Calls that have the same Value and type share one. Set the

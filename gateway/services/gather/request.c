@@ -1,6 +1,5 @@
 #include "gateway/services/gather/request.h"
 
-#include "gateway/filters/auth.h"
 #include "gateway/services/local.h"
 
 #include <inttypes.h>
@@ -133,10 +132,8 @@ static struct status route_call(struct reading *reading, struct gather_fields *f
     struct status status = derive_request(reading, fields, &call->request);
     if (status.code != RPC_OK)
         return status;
-    if (!router_find(reading->router, &call->request, &call->destination))
-        return router_no_route(&call->request);
-    status =
-        auth_admit(&reading->router->snapshot->routes, call->destination.route, &call->request);
+    call->destination = router_find(reading->router, &call->request);
+    status = route_admit(reading->router, call->destination.route, &call->request);
     if (status.code != RPC_OK)
         return status;
     if (!destination_speaks_grpc(&call->destination))
@@ -267,7 +264,7 @@ static struct status withhold_tokens(struct gather_request *request, const struc
             consumed.at[consumed.count++] = request->calls[i].request.consumed_token;
     token_set_sort(&consumed);
     for (size_t i = 0; i < request->call_count && consumed.count; i++)
-        auth_withhold(&request->calls[i].request, &consumed);
+        credentials_remove_tokens(&request->calls[i].request, &consumed);
     free(consumed.at);
     return (struct status){0};
 }
@@ -282,8 +279,9 @@ struct status gather_request_read(struct gather_request *out, struct text messag
     *out = (struct gather_request){0};
     struct status status = read_request(&reading, message, out);
     gather_fields_fini(&reading.defaults);
-    return status.code == RPC_OK && router->snapshot->routes.has_auth ? withhold_tokens(out, parent)
-                                                                      : status;
+    return status.code == RPC_OK && router->snapshot->route_table.has_auth
+               ? withhold_tokens(out, parent)
+               : status;
 }
 
 void gather_request_fini(struct gather_request *request) {

@@ -346,7 +346,7 @@ struct call *reflection_new(struct router *router, struct request *request, stru
         size_t upstream = config->routes.at[i].upstream;
         if (upstream != LOCAL_UPSTREAM && !has_part[upstream] &&
             config->upstreams.at[upstream].connections.protocol == PROTOCOL_GRPC &&
-            auth_allows(&config->routes.at[i], &self->view.credentials)) {
+            filters_allow(router->snapshot->routes[i].filters, &self->view.credentials)) {
             has_part[upstream] = true;
             add_part(self, upstream);
         }

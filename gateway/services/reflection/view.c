@@ -7,11 +7,10 @@
 
 bool part_leads_to(const struct part *part, const struct proto_method *method) {
     struct request would_be = *part->view->request;
-    struct destination destination;
     would_be.path = method->path;
-    return router_find(part->view->router, &would_be, &destination) &&
-           destination.upstream == part->upstream &&
-           auth_allows(destination.route, &part->view->credentials);
+    struct destination destination = router_find(part->view->router, &would_be);
+    return route_serves(destination.route, &would_be) && destination.upstream == part->upstream &&
+           filters_allow(destination.route->filters, &part->view->credentials);
 }
 
 bool part_serves(const struct part *part, const struct proto_service *service) {

@@ -1,7 +1,6 @@
 /* What one caller may see of the upstreams' types, and the names by which it sees their files. */
 #pragma once
 
-#include "gateway/filters/auth.h"
 #include "gateway/routing/router.h"
 #include "rpc/protobuf/schema_refresh.h"
 

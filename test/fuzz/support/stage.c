@@ -1,6 +1,7 @@
 #include "test/fuzz/support/stage.h"
 
 #include "gateway/server/connection.h"
+#include "gateway/services/local.h"
 #include "rpc/base/budget.h"
 #include "test/fuzz/offline.h"
 #include "test/fuzz/support/plain_driver.h"
@@ -98,7 +99,7 @@ void stage_open(const char *configuration) {
     discovery_settle(&stage.discovery, config);
     channel_pool_refresh(&stage.channel_pool);
     stage.log_writer = log_writer_new(); /* It is never opened. */
-    reactor_context_init(&stage.context, loop, 0, stage.log_writer);
+    reactor_context_init(&stage.context, loop, 0, stage.log_writer, local_call_new);
     CHECK(reactor_context_prepare(&stage.context, stage.snapshot) &&
           reactor_context_switch(&stage.context));
 

@@ -1,0 +1,52 @@
+#include "gateway/filters/filter.h"
+
+#include <stdlib.h>
+
+bool filters_new(const struct filter_ops *const *table, const struct config *config,
+                 const struct route_config *route, struct filter **out) {
+    size_t count = 0;
+    for (size_t i = 0; table[i]; i++)
+        count += table[i]->is_used_by(route);
+    struct filter *unused = *out = count ? calloc(count + 1, sizeof **out) : NULL;
+    for (size_t i = 0; unused && table[i]; i++) {
+        if (!table[i]->is_used_by(route))
+            continue;
+        unused->route = route;
+        if (table[i]->init && !table[i]->init(unused, config))
+            return false;
+        unused++->ops = table[i];
+    }
+    return unused || !count;
+}
+
+void filters_free(struct filter *filters) {
+    for (struct filter *filter = filters; filter && filter->ops; filter++)
+        if (filter->ops->fini)
+            filter->ops->fini(filter);
+    free(filters);
+}
+
+struct status filters_on_request(const struct filter *filters, size_t reactor,
+                                 struct request *request) {
+    struct status status = {0};
+    for (const struct filter *filter = filters; filter && filter->ops && !status.code; filter++)
+        if (filter->ops->on_request)
+            status = filter->ops->on_request(filter, reactor, request);
+    return status;
+}
+
+struct call *filters_open(struct filter_next next, struct request *request, struct caller *caller) {
+    while (next.filters && next.filters->ops) {
+        const struct filter *filter = next.filters++;
+        if (filter->ops->open)
+            return filter->ops->open(filter, next, request, caller);
+    }
+    return next.open(next.argument, request, caller);
+}
+
+bool filters_allow(const struct filter *filters, const struct credentials *credentials) {
+    for (const struct filter *filter = filters; filter && filter->ops; filter++)
+        if (filter->ops->allows && !filter->ops->allows(filter, credentials))
+            return false;
+    return true;
+}

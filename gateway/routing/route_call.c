@@ -1,0 +1,124 @@
+#include "gateway/routing/route_call.h"
+
+#include "gateway/routing/grpc_checks.h"
+#include "gateway/routing/typed_call.h"
+#include "rpc/codecs/json/headers.h"
+#include "rpc/codecs/json/transcoder.h"
+#include "rpc/forward/retry.h"
+
+static const struct limits_config *limits_of(const struct destination *destination) {
+    return &destination->router->snapshot->config->limits;
+}
+
+/* Fan-out. */
+
+static struct call *open_merge(const struct destination *destination,
+                               const struct merge_plan *fields, struct schema *schema,
+                               struct request *request, struct caller *caller) {
+    const struct route_config *route = destination->route->config;
+    struct fanout_settings settings = {.rules = route->fanout.rules,
+                                       .merge = route->merge.kind,
+                                       .fields = fields,
+                                       .message_size = limits_of(destination)->message_size,
+                                       .offload =
+                                           engine_offload(destination->router->snapshot->engine),
+                                       .schema = schema};
+    return fanout_new(&settings, &destination->target, request, caller);
+}
+
+static struct call *open_field_merge(struct typed_context *context, struct caller *caller) {
+    const struct route_config *route = context->destination->route->config;
+    if (!context->method)
+        return typed_refuse(context, caller);
+    struct merge_plan plan;
+    struct status mismatch = merge_plan_init(&plan, context->method->output, &route->merge.rule);
+    if (mismatch.code == RPC_OK)
+        return open_merge(context->destination, &plan, context->schema, context->request, caller);
+    struct status refusal =
+        status_new(RPC_FAILED_PRECONDITION, "the merge of route %s is wrong: %s", route->match,
+                   status_message(&mismatch).data);
+    status_fini(&mismatch);
+    return call_new_ended(context->call->loop, caller, refusal);
+}
+
+static struct call *open_fanout(const struct destination *destination, struct request *request,
+                                struct caller *caller) {
+    /* The configuration was checked against this limit, but DNS may have added endpoints. */
+    size_t width = destination->target.channel->subchannel_list->count;
+    if (width > limits_of(destination)->fanout_calls)
+        return call_new_ended(destination->router->loop, caller,
+                              status_new(RPC_RESOURCE_EXHAUSTED,
+                                         "upstream %s has %zu endpoints, too many for a fan-out "
+                                         "(limits.fanout_calls)",
+                                         destination_name(destination), width));
+    if (destination->route->config->merge.has_fields)
+        return typed_call_new(destination, request, open_field_merge, NULL, caller);
+    return open_merge(destination, NULL, NULL, request, caller);
+}
+
+/* The route's action. */
+
+struct call *destination_open(const struct destination *destination, struct request *request,
+                              struct caller *caller) {
+    if (destination_speaks_grpc(destination)) {
+        struct status fault =
+            request_tidy_binary_headers(request, limits_of(destination)->header_size);
+        if (fault.code != RPC_OK)
+            return call_new_ended(destination->router->loop, caller, fault);
+    }
+    if (destination->route->action == ROUTE_LOCAL)
+        return destination->router->context->open_local(destination, request, caller);
+    if (destination_fans_out(destination))
+        return open_fanout(destination, request, caller);
+    struct call *call = target_call_new(&destination->target, request, caller);
+    if (call)
+        call_set_deadline(call, request->deadline_ns);
+    return call;
+}
+
+/* The codec. */
+
+static struct call *open_action(void *destination, struct request *request, struct caller *caller) {
+    return destination_open(destination, request, caller);
+}
+
+static struct call *open_json(struct typed_context *context, struct caller *caller) {
+    struct destination destination = *context->destination;
+    if (!context->method)
+        return typed_refuse(context, caller);
+    struct transcoder_settings settings = {
+        .method = context->method,
+        .schema = context->schema,
+        .offload = engine_conversions(destination.router->snapshot->engine),
+        .message_size = limits_of(&destination)->message_size,
+        .has_many_replies = destination_fans_out(&destination) &&
+                            destination.route->config->merge.kind == MERGE_STREAM,
+        .open = open_action,
+        .argument = &destination};
+    return transcoder_new(&settings, destination.router->loop, context->request, caller);
+}
+
+static struct call *open_after_filters(void *route, struct request *request,
+                                       struct caller *caller) {
+    struct destination destination = destination_of(route, request);
+    if (!destination_speaks_grpc(&destination))
+        return destination_open(&destination, request, caller);
+    struct status refusal = grpc_check_request(request);
+    if (refusal.code == RPC_OK && !request->is_grpc)
+        refusal = json_check_call(request);
+    if (refusal.code != RPC_OK)
+        return call_new_ended(destination.router->loop, caller, refusal);
+    return request->is_grpc ? destination_open(&destination, request, caller)
+                            : typed_call_new(&destination, request, open_json, NULL, caller);
+}
+
+struct call *router_open(struct router *router, struct request *request, struct caller *caller) {
+    struct route_context *context = router_accept(router, request);
+    const struct route *route = context->route;
+    struct status refusal = route_admit(router, route, request);
+    if (refusal.code != RPC_OK)
+        return call_new_ended(router->loop, caller, refusal);
+    if (!route->filters)
+        return open_after_filters(context, request, caller);
+    return filters_open(route_filters(router, route, open_after_filters, context), request, caller);
+}
