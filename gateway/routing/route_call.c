@@ -1,9 +1,6 @@
 #include "gateway/routing/route_call.h"
 
-#include "gateway/routing/grpc_checks.h"
 #include "gateway/routing/typed_call.h"
-#include "rpc/codecs/json/headers.h"
-#include "rpc/codecs/json/transcoder.h"
 #include "rpc/forward/retry.h"
 
 static const struct limits_config *limits_of(const struct destination *destination) {
@@ -82,20 +79,26 @@ static struct call *open_action(void *destination, struct request *request, stru
     return destination_open(destination, request, caller);
 }
 
-static struct call *open_json(struct typed_context *context, struct caller *caller) {
-    struct destination destination = *context->destination;
-    if (!context->method)
-        return typed_refuse(context, caller);
-    struct transcoder_settings settings = {
-        .method = context->method,
-        .schema = context->schema,
+static struct call *open_codec(struct destination destination, const struct proto_method *method,
+                               struct schema *schema, struct request *request,
+                               struct caller *caller) {
+    struct codec_settings settings = {
+        .method = method,
+        .schema = schema,
         .offload = engine_conversions(destination.router->snapshot->engine),
         .message_size = limits_of(&destination)->message_size,
         .has_many_replies = destination_fans_out(&destination) &&
                             destination.route->config->merge.kind == MERGE_STREAM,
         .open = open_action,
         .argument = &destination};
-    return transcoder_new(&settings, destination.router->loop, context->request, caller);
+    return request->codec->open(&settings, destination.router->loop, request, caller);
+}
+
+static struct call *open_typed_codec(struct typed_context *context, struct caller *caller) {
+    if (!context->method)
+        return typed_refuse(context, caller);
+    return open_codec(*context->destination, context->method, context->schema, context->request,
+                      caller);
 }
 
 static struct call *open_after_filters(void *route, struct request *request,
@@ -103,13 +106,14 @@ static struct call *open_after_filters(void *route, struct request *request,
     struct destination destination = destination_of(route, request);
     if (!destination_speaks_grpc(&destination))
         return destination_open(&destination, request, caller);
-    struct status refusal = grpc_check_request(request);
-    if (refusal.code == RPC_OK && !request->is_grpc)
-        refusal = json_check_call(request);
+    struct status refusal = codec_check(request);
     if (refusal.code != RPC_OK)
         return call_new_ended(destination.router->loop, caller, refusal);
-    return request->is_grpc ? destination_open(&destination, request, caller)
-                            : typed_call_new(&destination, request, open_json, NULL, caller);
+    if (!request->codec->open)
+        return destination_open(&destination, request, caller);
+    if (request->codec->find_method)
+        return typed_call_new(&destination, request, open_typed_codec, NULL, caller);
+    return open_codec(destination, NULL, NULL, request, caller);
 }
 
 struct call *router_open(struct router *router, struct request *request, struct caller *caller) {

@@ -58,6 +58,13 @@ static void start_inner(struct typed_call *self) {
         call_half_close(self->proxy.inner);
 }
 
+static const struct proto_method *find_method(const struct schema *schema,
+                                              const struct request *request) {
+    if (request->codec && request->codec->find_method)
+        return request->codec->find_method(schema->pool, request);
+    return proto_pool_method(schema->pool, request->path);
+}
+
 static void on_found(struct schema_lookup *lookup) {
     struct typed_call *self = CONTAINER_OF(lookup, struct typed_call, lookup);
     struct call *call = &self->proxy.call;
@@ -66,14 +73,13 @@ static void on_found(struct schema_lookup *lookup) {
         timer_start_in(&self->retry, call->loop, RETRY_MS * MILLISECOND);
         return;
     }
-    struct text path = self->request->path;
     struct typed_context context = {
         .destination = &self->destination,
         .request = self->request,
         .argument = self->argument,
         .call = call,
         .schema = lookup->schema,
-        .method = lookup->schema ? proto_pool_method(lookup->schema->pool, path) : NULL,
+        .method = lookup->schema ? find_method(lookup->schema, self->request) : NULL,
         .failure = status_take(&lookup->failure)};
     if (lookup->schema && !context.method)
         context.failure = explain_missing_method(self, lookup->schema);

@@ -28,6 +28,7 @@ struct request {
     struct headers headers; /* To forward. grpc-timeout is not among them: see `deadline_ns`. */
     /* The body's, which are set before the half-close. NULL for a derived request or our own. */
     const struct headers *trailers;
+    const struct codec *codec; /* The protocol of a client's request. Otherwise NULL. */
     struct text method, host;
     struct text path; /* Without its query. */
     int64_t arrival_ns;

@@ -1,8 +1,6 @@
 #include "rpc/transport/frontend.h"
 
 #include "rpc/call/metadata.h"
-#include "rpc/codecs/json/error.h"
-#include "rpc/codecs/json/headers.h"
 #include "rpc/transport/proxy_headers.h"
 
 /* Well within every window, so holding this much uncredited cannot stall a stream. */
@@ -37,6 +35,7 @@ void exchange_open(struct exchange *exchange, struct frontend *frontend, struct 
     downstream_info_stamp(downstream, &head);
     struct status fault = request_init(request, head, loop, is_bodyless, &exchange->usage);
     usage_note_request_head(&exchange->usage, request);
+    request->codec = codec_find(request);
     request->downstream = downstream;
     request->trailers = &exchange->trailers;
     if (fault.code == RPC_OK)
@@ -161,47 +160,4 @@ struct status frontend_head_too_large(size_t header_size) {
                    "the request's headers exceed %zu bytes (limits.header_size)", header_size);
     status.http_status = 431;
     return status;
-}
-
-static void end_grpc(struct response_end *end, const struct status *status, bool has_head) {
-    bool has_metadata = status->message || status->trailers.count || status->trailers.is_broken;
-    if (has_head && status->code == RPC_OK && !has_metadata) {
-        end->block = grpc_plain_success;
-        return;
-    }
-    if (!has_head)
-        headers_add_all(&end->block, &grpc_plain_head);
-    grpc_add_status(&end->block, status);
-    headers_add_all(&end->block, &status->trailers);
-}
-
-static void end_http(struct response_end *end, const struct request *request,
-                     const struct status *status) {
-    json_add_error(&end->body, status, NULL);
-    string_add(&end->body, TEXT("\n"));
-    json_add_head(&end->block, status, TEXT("application/json"));
-    headers_add_number(&end->block, TEXT("content-length"), end->body.length);
-    json_add_metadata(&end->block, &status->trailers);
-    if (text_equals(request->method, TEXT("HEAD")))
-        end->body.length = 0;
-}
-
-struct response_end response_end_new(const struct request *request, struct status *status,
-                                     bool has_head) {
-    struct response_end end = {0};
-    if (status->is_relayed)
-        end.block = headers_take(&status->trailers);
-    else if (request->is_grpc)
-        end_grpc(&end, status, has_head);
-    else if (!has_head)
-        end_http(&end, request, status);
-    else
-        end.is_abort = status->code != RPC_OK;
-    end.is_abort |= end.block.is_broken || end.body.is_broken;
-    return end;
-}
-
-void response_end_fini(struct response_end *end) {
-    headers_fini(&end->block);
-    string_fini(&end->body);
 }

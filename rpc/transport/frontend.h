@@ -2,8 +2,8 @@
  * calls, and how a status becomes the end of a reply. */
 #pragma once
 
-#include "rpc/call/call.h"
 #include "rpc/call/usage.h"
+#include "rpc/codecs/codec.h"
 #include "rpc/transport/downstream_info.h"
 
 /* Turns requests into calls. */
@@ -87,16 +87,3 @@ void exchange_close(struct exchange *exchange, struct status *status);
 void exchange_fini(struct exchange *exchange);
 
 struct status frontend_head_too_large(size_t header_size);
-
-/* What is left to send once a call is done. */
-struct response_end {
-    /* The head, with :status, if none has been sent. Otherwise the trailers, which may be none. */
-    struct headers block;
-    struct string body; /* Follows `block` when that is a head. */
-    bool is_abort;      /* The protocol can only show this failure by breaking the reply off. */
-};
-
-/* Takes what it needs from `status`. */
-struct response_end response_end_new(const struct request *request, struct status *status,
-                                     bool has_head);
-void response_end_fini(struct response_end *end);

@@ -46,25 +46,15 @@ struct status json_add_details(struct string *out, struct text encoded,
     return (struct status){.code = may_continue ? RPC_OK : RPC_CANCELLED};
 }
 
-static void add_error(struct string *out, const struct status *status, struct text details,
-                      const struct proto_pool *types) {
+void json_add_error(struct string *out, const struct status *status, struct text details) {
     string_printf(out, "{\"code\":%d,\"message\":", status->code);
     string_add_json(out, status_message(status));
     struct text encoded = headers_find(&status->trailers, GRPC_DETAILS_HEADER);
     if (details.data)
         string_add(out, details);
     else if (encoded.data)
-        CHECK(!json_add_details(out, encoded, (struct json_options){.any_types = types}).code);
+        CHECK(!json_add_details(out, encoded, (struct json_options){0}).code);
     string_add(out, TEXT("}"));
-}
-
-void json_add_error(struct string *out, const struct status *status,
-                    const struct proto_pool *types) {
-    add_error(out, status, (struct text){0}, types);
-}
-
-void json_add_error_with(struct string *out, const struct status *status, struct text details) {
-    add_error(out, status, details, NULL);
 }
 
 /* In seconds. A gRPC server may have asked for a delay of its own. */
@@ -84,4 +74,31 @@ void json_add_head(struct headers *head, const struct status *status, struct tex
     if (http_status == TOO_MANY_REQUESTS &&
         !headers_find(&status->trailers, TEXT("retry-after")).data)
         headers_add_number(head, TEXT("retry-after"), retry_delay(status));
+}
+
+void json_add_metadata(struct headers *out, const struct headers *from) {
+    for (size_t i = 0; i < from->count; i++) {
+        const struct header *field = &from->fields[i];
+        if (!header_is_pseudo(field) && !text_starts_with(field->name, TEXT("grpc-")) &&
+            !text_equals(field->name, TEXT("content-type")) &&
+            !text_equals(field->name, TEXT("content-length")) &&
+            !text_equals(field->name, TEXT("content-encoding")))
+            headers_add(out, field->name, field->value);
+    }
+    out->is_broken |= from->is_broken;
+}
+
+void json_write_end(struct response_end *end, const struct request *request,
+                    const struct status *status, bool has_head) {
+    if (has_head) {
+        end->is_abort = status->code != RPC_OK;
+        return;
+    }
+    json_add_error(&end->body, status, (struct text){0});
+    string_add(&end->body, TEXT("\n"));
+    json_add_head(&end->block, status, TEXT("application/json"));
+    headers_add_number(&end->block, TEXT("content-length"), end->body.length);
+    json_add_metadata(&end->block, &status->trailers);
+    if (text_equals(request->method, TEXT("HEAD")))
+        end->body.length = 0;
 }

@@ -1,20 +1,23 @@
-/* A failure as HTTP callers see it. */
+/* Writes statuses and reply heads for JSON and plain HTTP callers. */
 #pragma once
 
+#include "rpc/codecs/codec.h"
 #include "rpc/protobuf/json.h"
 
-/* Adds {"code":14,"message":"…"}, and "details" if the status has any. Their types are sought in
- * `types`, which may be NULL; one that is not found is shown as base64. */
-void json_add_error(struct string *out, const struct status *status,
-                    const struct proto_pool *types);
-
-/* The same in two parts, for a caller that converts the details elsewhere. `encoded` is the value
- * of the status's GRPC_DETAILS_HEADER, and types are sought in `options.any_types`. The only
- * failure is CANCELLED, by `options.progress`. With absent `details`, all are shown as base64. */
+/* Appends the "details" member for `encoded`, the value of a GRPC_DETAILS_HEADER. A detail whose
+ * type is not in `options.any_types` is written as base64. The only failure is CANCELLED, when
+ * `options.progress` stops the work. */
 MUST_USE struct status json_add_details(struct string *out, struct text encoded,
                                         struct json_options options);
-void json_add_error_with(struct string *out, const struct status *status, struct text details);
+/* Appends {"code":14,"message":"…"}. `details` is the output of json_add_details. If it is absent,
+ * the status's details are all written as base64. */
+void json_add_error(struct string *out, const struct status *status, struct text details);
 
-/* Adds :status, and the fields that say that the body is JSON. A 429 also gets Retry-After, unless
- * the status's trailers have it. */
+/* Adds :status and the content type. A 429 also gets Retry-After, unless the trailers have it. */
 void json_add_head(struct headers *head, const struct status *status, struct text content_type);
+/* Copies the application's metadata from a gRPC reply, without the protocol's own headers. */
+void json_add_metadata(struct headers *out, const struct headers *from);
+
+/* Implements codec.write_end. */
+void json_write_end(struct response_end *end, const struct request *request,
+                    const struct status *status, bool has_head);

@@ -3,7 +3,6 @@
 #include "rpc/base/memory.h"
 #include "rpc/codecs/json/body_reader.h"
 #include "rpc/codecs/json/error.h"
-#include "rpc/codecs/json/headers.h"
 #include "rpc/codecs/json/reply.h"
 #include "rpc/grpc/details.h"
 #include "rpc/grpc/pausable_call.h"
@@ -205,7 +204,7 @@ static void finish(struct transcoder *self) {
 static void finish_with_error(struct transcoder *self, struct text details) {
     struct string line = {0};
     string_add(&line, self->has_head ? TEXT("{\"error\":") : TEXT(""));
-    json_add_error_with(&line, &self->ending, details);
+    json_add_error(&line, &self->ending, details);
     string_add(&line, self->has_head ? TEXT("}\n") : TEXT("\n"));
     buffer_clear(&self->reply);
     self->reply.is_unbudgeted = true; /* The failure may be that the budget is spent. */
@@ -300,7 +299,7 @@ static void transcoder_free(struct call *call) {
 }
 
 struct opening {
-    const struct transcoder_settings *settings;
+    const struct codec_settings *settings;
     struct request *request;
 };
 
@@ -309,7 +308,7 @@ static struct call *open_inner(void *argument, struct caller *caller) {
     return opening->settings->open(opening->settings->argument, opening->request, caller);
 }
 
-struct call *transcoder_new(const struct transcoder_settings *settings, struct loop *loop,
+struct call *transcoder_new(const struct codec_settings *settings, struct loop *loop,
                             const struct request *request, struct caller *caller) {
     static const struct call_ops ops = {.start = transcoder_start,
                                         .send = transcoder_send,

@@ -53,10 +53,10 @@ static void start(void **state, const char *path) {
     headers_add(&head, TEXT("grpc-timeout"), TEXT("1S"));
     assert_ok(request_init(&rig.request, head, rig.loop, false, NULL));
     recorder_init(&rig.client);
-    struct transcoder_settings settings = {.method = proto_pool_method(fixture.pool, text_of(path)),
-                                           .offload = &rig.offload,
-                                           .message_size = 1 << 20,
-                                           .open = open_backend};
+    struct codec_settings settings = {.method = proto_pool_method(fixture.pool, text_of(path)),
+                                      .offload = &rig.offload,
+                                      .message_size = 1 << 20,
+                                      .open = open_backend};
     rig.call = transcoder_new(&settings, rig.loop, &rig.request, &rig.client.caller);
     call_start(rig.call);
 }

@@ -1,4 +1,6 @@
-#include "rpc/codecs/json/headers.h"
+/* JSON callers, who POST to /package.Service/Method. */
+#include "rpc/codecs/json/error.h"
+#include "rpc/codecs/json/transcoder.h"
 
 static bool is_json_type(struct text value) {
     /* curl -d sends the form type unless told otherwise. */
@@ -16,8 +18,8 @@ static bool is_json_type(struct text value) {
     return false;
 }
 
-bool json_is_call(const struct request *request) {
-    if (request->is_grpc || !text_equals(request->method, TEXT("POST")))
+static bool matches(const struct request *request) {
+    if (!text_equals(request->method, TEXT("POST")))
         return false;
     struct text rest = request->path;
     struct text root = text_split(&rest, '/'), service = text_split(&rest, '/');
@@ -26,7 +28,7 @@ bool json_is_call(const struct request *request) {
            is_json_type(headers_find(&request->headers, TEXT("content-type")));
 }
 
-struct status json_check_call(const struct request *request) {
+static struct status check(const struct request *request) {
     struct text query = headers_find(&request->headers, TEXT(":path"));
     text_split(&query, '?');
     if (query.length)
@@ -41,14 +43,13 @@ struct status json_check_call(const struct request *request) {
     return status;
 }
 
-void json_add_metadata(struct headers *out, const struct headers *from) {
-    for (size_t i = 0; i < from->count; i++) {
-        const struct header *field = &from->fields[i];
-        if (!header_is_pseudo(field) && !text_starts_with(field->name, TEXT("grpc-")) &&
-            !text_equals(field->name, TEXT("content-type")) &&
-            !text_equals(field->name, TEXT("content-length")) &&
-            !text_equals(field->name, TEXT("content-encoding")))
-            headers_add(out, field->name, field->value);
-    }
-    out->is_broken |= from->is_broken;
+static const struct proto_method *find_method(const struct proto_pool *pool,
+                                              const struct request *request) {
+    return proto_pool_method(pool, request->path);
 }
+
+const struct codec json_codec = {.matches = matches,
+                                 .check = check,
+                                 .find_method = find_method,
+                                 .open = transcoder_new,
+                                 .write_end = json_write_end};

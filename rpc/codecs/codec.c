@@ -1,0 +1,51 @@
+#include "rpc/codecs/codec.h"
+
+#include "rpc/call/metadata.h"
+
+/* A sender that is refused like this is not a gRPC client, whatever its content type. It needs the
+ * HTTP status, which only a relayed head can carry beside a gRPC status. */
+struct status codec_refusal(const struct request *request, enum rpc_code code, uint16_t http_status,
+                            const char *cause) {
+    struct status status =
+        status_new(code, "%.*s %s", TEXT_ARGS(request_quoted_path(request)), cause);
+    status.http_status = http_status;
+    if (request->is_grpc) {
+        struct headers head = {0};
+        headers_add_number(&head, TEXT(":status"), http_status);
+        headers_add(&head, TEXT("content-type"), TEXT("application/grpc"));
+        grpc_add_status(&head, &status);
+        status.trailers = head;
+        status.is_relayed = true;
+    }
+    if (http_status == 405)
+        headers_add(&status.trailers, TEXT("allow"), TEXT("POST"));
+    return status;
+}
+
+struct status codec_check(const struct request *request) {
+    if (request->is_from_browser)
+        return codec_refusal(
+            request, RPC_PERMISSION_DENIED, 403,
+            "refuses a call with an Origin header, so that a web page cannot make one");
+    struct status status =
+        request->codec->check ? request->codec->check(request) : (struct status){0};
+    if (status.code == RPC_OK && request->has_encoded_slash)
+        return status_invalid("the path", request->path, "has an encoded slash");
+    return status;
+}
+
+struct response_end response_end_new(const struct request *request, struct status *status,
+                                     bool has_head) {
+    struct response_end end = {0};
+    if (status->is_relayed)
+        end.block = headers_take(&status->trailers);
+    else
+        request->codec->write_end(&end, request, status, has_head);
+    end.is_abort |= end.block.is_broken || end.body.is_broken;
+    return end;
+}
+
+void response_end_fini(struct response_end *end) {
+    headers_fini(&end->block);
+    string_fini(&end->body);
+}

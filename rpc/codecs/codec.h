@@ -1,0 +1,61 @@
+/* The protocols that callers speak. A codec recognises its requests, converts them to gRPC for a
+ * gRPC destination, and writes the gateway's own errors in its form. Routing, fan-out, slots and
+ * retries see only gRPC. To add a codec, write one file and add its row to table.c. */
+#pragma once
+
+#include "rpc/call/call.h"
+#include "rpc/call/request.h"
+#include "rpc/loop/offload.h"
+#include "rpc/protobuf/schema.h"
+
+/* The arguments of codec.open. The struct is valid only until that returns. */
+struct codec_settings {
+    const struct proto_method *method; /* Outlives the call. NULL without `find_method`. */
+    struct schema *schema;             /* Owns `method`. */
+    struct offload *offload;           /* For converting large messages. */
+    size_t message_size;
+    bool has_many_replies; /* True if a fan-out streams its replies, even for a unary method. */
+    call_open_fn *open;    /* Opens the gRPC call, which enforces the request's deadline. */
+    void *argument;
+};
+
+/* What is left to send to the caller once a call is done. */
+struct response_end {
+    /* The head, with :status, if none has been sent. Otherwise the trailers, which may be empty. */
+    struct headers block;
+    struct string body; /* Follows `block` when that is a head. */
+    bool is_abort;      /* The protocol can show this failure only by breaking the reply off. */
+};
+
+struct codec {
+    bool (*matches)(const struct request *request); /* NULL in the last row. */
+
+    /* These three are used only when the destination speaks gRPC, and each is optional. */
+    /* Rejects a request that the codec cannot convert. */
+    struct status (*check)(const struct request *request);
+    /* Set it if the codec needs descriptors. The request then waits for the upstream's schema. */
+    const struct proto_method *(*find_method)(const struct proto_pool *pool,
+                                              const struct request *request);
+    /* Returns a call, as call_open_fn does, that speaks this protocol to `caller` and gRPC to the
+     * call from settings->open. Without it, the bytes pass through. */
+    struct call *(*open)(const struct codec_settings *settings, struct loop *loop,
+                         const struct request *request, struct caller *caller);
+
+    /* Writes a status that the gateway made. `has_head` says whether the head has been sent. */
+    void (*write_end)(struct response_end *end, const struct request *request,
+                      const struct status *status, bool has_head);
+};
+
+/* Returns the first row that matches. The last row, plain HTTP, takes every other request. */
+const struct codec *codec_find(const struct request *request);
+
+/* Checks that a request with a `codec` may go to a gRPC destination. */
+MUST_USE struct status codec_check(const struct request *request);
+/* For `check`: the status "PATH CAUSE", which has that HTTP status in any protocol. */
+COLD struct status codec_refusal(const struct request *request, enum rpc_code code,
+                                 uint16_t http_status, const char *cause);
+
+/* Relays a backend's ending, or writes ours in the request's codec. May take from `status`. */
+struct response_end response_end_new(const struct request *request, struct status *status,
+                                     bool has_head);
+void response_end_fini(struct response_end *end);
