@@ -1,10 +1,8 @@
 #include "gateway/admin/handlers.h"
 
-#include "gateway/admin/status_report.h"
-#include "gateway/server/gateway.h"
-
 #include <openssl/evp.h>
 #include <openssl/sha.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 extern const unsigned char admin_page[]; /* page.html, embedded by the build. */
@@ -15,6 +13,7 @@ extern const size_t admin_page_size;
 /* A whole reply, made before the call starts. */
 struct reply {
     struct call call;
+    const struct admin_callbacks *callbacks;
     struct task delivery;
     unsigned http_status;
     struct headers head;
@@ -39,44 +38,44 @@ static void allow_inline(struct reply *reply, const char *tag) {
         string_printf(&reply->policy, "; %s-src 'sha256-%s'", tag, encoded);
 }
 
-static void write_page(struct reply *reply, struct gateway *gateway) {
+static void write_page(struct reply *reply) {
     string_add(&reply->body, (struct text){(const char *)admin_page, admin_page_size});
     string_add(&reply->policy, TEXT("; connect-src 'self'; img-src data:"));
     allow_inline(reply, "script");
     allow_inline(reply, "style");
 }
 
-static void write_report(struct reply *reply, struct gateway *gateway,
+static void write_report(struct reply *reply,
                          void (*write)(const struct status_report *report, struct string *out)) {
-    struct status_report report;
-    if (status_report_init(&report, gateway))
+    struct status_report report = {0};
+    if (reply->callbacks->collect_report(reply->callbacks->argument, &report))
         write(&report, &reply->body);
     else
         reply->body.is_broken = true;
-    status_report_fini(&report);
+    arena_fini(&report.arena);
 }
 
-static void write_status(struct reply *reply, struct gateway *gateway) {
-    write_report(reply, gateway, status_report_write_json);
+static void write_status(struct reply *reply) {
+    write_report(reply, status_report_write_json);
 }
 
-static void write_metrics(struct reply *reply, struct gateway *gateway) {
-    write_report(reply, gateway, status_report_write_metrics);
+static void write_metrics(struct reply *reply) {
+    write_report(reply, status_report_write_metrics);
 }
 
-static void write_liveness(struct reply *reply, struct gateway *gateway) {
+static void write_liveness(struct reply *reply) {
     string_add(&reply->body, TEXT("ok\n"));
 }
 
-static void write_readiness(struct reply *reply, struct gateway *gateway) {
-    bool is_ready = gateway->state == GATEWAY_SERVING;
+static void write_readiness(struct reply *reply) {
+    bool is_ready = reply->callbacks->is_ready(reply->callbacks->argument);
     string_add(&reply->body, is_ready ? TEXT("ready\n") : TEXT("draining\n"));
     reply->http_status = is_ready ? 200 : 503;
 }
 
 static const struct resource {
     const char *path, *content_type;
-    void (*write)(struct reply *reply, struct gateway *gateway);
+    void (*write)(struct reply *reply);
 } resources[] = {
     {"/", "text/html; charset=utf-8", write_page},
     {"/status", "application/json", write_status},
@@ -126,10 +125,10 @@ static void add_precautions(struct headers *head) {
     headers_add(head, TEXT("x-content-type-options"), TEXT("nosniff"));
 }
 
-static void compose(struct reply *reply, const struct resource *resource, struct gateway *gateway) {
+static void compose(struct reply *reply, const struct resource *resource) {
     string_add(&reply->policy, TEXT("default-src 'none'; base-uri 'none'; form-action 'none'; "
                                     "frame-ancestors 'none'"));
-    resource->write(reply, gateway);
+    resource->write(reply);
     headers_add_number(&reply->head, TEXT(":status"), reply->http_status);
     headers_add(&reply->head, TEXT("content-type"), text_of(resource->content_type));
     headers_add_number(&reply->head, TEXT("content-length"), reply->body.length);
@@ -148,22 +147,22 @@ static struct status refusal(enum rpc_code code, uint16_t http_status) {
     return status;
 }
 
-struct call *admin_handler_open(struct gateway *gateway, const struct request *request,
-                                struct caller *caller) {
+struct call *admin_handler_open(const struct admin_callbacks *callbacks, struct loop *loop,
+                                const struct request *request, struct caller *caller) {
     static const struct call_ops ops = {
         .start = reply_start, .stop = reply_stop, .free = reply_free};
     const struct resource *resource = find_resource(request->path);
     bool is_head = text_equals(request->method, TEXT("HEAD"));
     if (!is_head && !text_equals(request->method, TEXT("GET")))
-        return call_new_ended(gateway->loop, caller, refusal(RPC_UNIMPLEMENTED, 405));
+        return call_new_ended(loop, caller, refusal(RPC_UNIMPLEMENTED, 405));
     if (!resource)
-        return call_new_ended(gateway->loop, caller, refusal(RPC_NOT_FOUND, 404));
+        return call_new_ended(loop, caller, refusal(RPC_NOT_FOUND, 404));
     struct reply *reply = malloc(sizeof *reply);
     if (!reply)
         return NULL;
-    *reply = (struct reply){.delivery.run = deliver, .http_status = 200};
-    call_init(&reply->call, &ops, gateway->loop, caller);
-    compose(reply, resource, gateway);
+    *reply = (struct reply){.callbacks = callbacks, .delivery.run = deliver, .http_status = 200};
+    call_init(&reply->call, &ops, loop, caller);
+    compose(reply, resource);
     if (is_head)
         reply->body.length = 0;
     return &reply->call;

@@ -1,10 +1,18 @@
-/* What the admin address serves: /, /status, /metrics, /healthz and /readyz. */
+/* Handlers for the admin paths: /, /status, /metrics, /healthz and /readyz. */
 #pragma once
 
-#include "rpc/transport/frontend.h"
+#include "gateway/admin/status_report.h"
+#include "rpc/call/call.h"
+#include "rpc/call/request.h"
 
-struct gateway;
+/* How the handlers read the server's state. The callbacks run inside admin_handler_open. */
+struct admin_callbacks {
+    bool (*is_ready)(void *argument);
+    /* Fills a zeroed report, whose arena the caller frees. Returns false when memory runs out. */
+    bool (*collect_report)(void *argument, struct status_report *report);
+    void *argument;
+};
 
-/* The call that answers `request`, as service.open returns it. For the control thread. */
-struct call *admin_handler_open(struct gateway *gateway, const struct request *request,
-                                struct caller *caller);
+/* Returns the call that answers `request`, as call_open_fn does. Control thread only. */
+struct call *admin_handler_open(const struct admin_callbacks *callbacks, struct loop *loop,
+                                const struct request *request, struct caller *caller);

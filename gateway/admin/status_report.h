@@ -6,8 +6,6 @@
 #include "gateway/stats/stats_store.h"
 #include "rpc/upstream/endpoint.h"
 
-struct gateway;
-
 /* The names of an upstream's endpoints differ from one another, and so do those of devices: a
  * second one of a name is "NAME #2". */
 
@@ -58,10 +56,6 @@ struct status_report {
     struct device_status *devices;
     struct arena arena;
 };
-
-/* False when memory runs out. It must be finished in any case. */
-MUST_USE bool status_report_init(struct status_report *report, struct gateway *gateway);
-void status_report_fini(struct status_report *report);
 
 void status_report_write_json(const struct status_report *report, struct string *out);
 void status_report_write_metrics(const struct status_report *report, struct string *out);

@@ -1,8 +1,6 @@
 #include "gateway/server/admin_server.h"
 
-#include "gateway/admin/handlers.h"
 #include "gateway/server/connection.h"
-#include "gateway/server/gateway.h"
 #include "rpc/call/authority.h"
 
 #include <stdlib.h>
@@ -41,7 +39,7 @@ static bool is_on_loopback(const struct location *location, int fd) {
 /* A web page can reach loopback by having its own name resolve to it (DNS rebinding). Its requests
  * still carry that name. */
 static struct status check_host(const struct admin_connection *client, struct text host) {
-    const struct config_address *address = &client->admin->gateway->snapshot->config->admin.address;
+    const struct config_address *address = client->admin->address;
     struct authority asked, own;
     if (!is_on_loopback(&address->location, client->connection.socket.fd))
         return (struct status){0};
@@ -64,8 +62,8 @@ static struct call *open_call(struct service *service, struct request *request,
     }
     struct status refusal = check_host(client, request->host);
     if (refusal.code != RPC_OK)
-        return call_new_ended(client->admin->gateway->loop, caller, refusal);
-    return admin_handler_open(client->admin->gateway, request, caller);
+        return call_new_ended(client->admin->loop, caller, refusal);
+    return admin_handler_open(&client->admin->callbacks, client->admin->loop, request, caller);
 }
 
 static void on_close(struct connection *connection) {
@@ -98,11 +96,11 @@ void admin_server_adopt(struct admin_server *admin, int fd,
                                         .admin = admin,
                                         .generation = listener_generation_retain(generation)};
     list_append(&admin->clients, &client->link);
-    connection_init(&client->connection, admin->gateway->loop, fd, NULL, &client->service,
-                    on_close);
+    connection_init(&client->connection, admin->loop, fd, NULL, &client->service, on_close);
 }
 
-void admin_server_sweep(struct admin_server *admin) {
+void admin_server_reload(struct admin_server *admin, const struct config_address *address) {
+    admin->address = address;
     LIST_EACH (link, &admin->clients)
         if (admin_connection_of(link)->generation->is_closed)
             dismiss(admin_connection_of(link));

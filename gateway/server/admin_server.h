@@ -1,21 +1,23 @@
-/* The clients of the admin address, on the control thread. resources.h has what they are served. */
+/* Accepts and limits the connections to the admin address, on the control thread. */
 #pragma once
 
+#include "gateway/admin/handlers.h"
 #include "gateway/server/listener.h"
 
-struct gateway;
-
-/* Zero it, then set `gateway`. */
+/* The owner zeroes the struct and sets the first two fields. */
 struct admin_server {
-    struct gateway *gateway;
-    struct list clients; /* The one that has gone longest without a request is first. */
+    struct loop *loop;
+    struct admin_callbacks callbacks;
+    const struct config_address *address;
+    struct list clients; /* Ordered by their latest request, oldest first. */
 };
 
 /* Takes `fd`, a new client. */
 void admin_server_adopt(struct admin_server *admin, int fd, struct listener_generation *generation);
 
-/* Closes the connections whose door has closed. */
-void admin_server_sweep(struct admin_server *admin);
+/* Borrows the new configuration's `address` until the next call, and closes the connections of
+ * closed listener generations. Call it after listeners_update, before the loop turns again. */
+void admin_server_reload(struct admin_server *admin, const struct config_address *address);
 
-/* Closes them all. Let the loop turn afterwards. */
+/* Closes every connection. The loop must turn afterwards to free them. */
 void admin_server_close(struct admin_server *admin);

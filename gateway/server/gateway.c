@@ -1,6 +1,7 @@
 #include "gateway/server/gateway.h"
 
 #include "gateway/server/reload.h"
+#include "gateway/server/status_collector.h"
 #include "rpc/base/budget.h"
 #include "rpc/base/cgroup.h"
 #include "rpc/base/log.h"
@@ -25,6 +26,11 @@ static bool on_accept(void *argument, int fd, struct listener_generation *genera
                              generation, tls);
     admin_server_adopt(&gateway->admin, fd, generation);
     return true;
+}
+
+static bool is_ready(void *argument) {
+    const struct gateway *gateway = argument;
+    return gateway->state == GATEWAY_SERVING;
 }
 
 static void on_news(void *argument) {
@@ -144,7 +150,7 @@ static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t work
                                 .listeners = {loop, on_accept, .argument = gateway},
                                 .callbacks = {loop, on_reactor_reloaded, on_reactor_drained},
                                 .reactors = calloc(workers, sizeof(void *)),
-                                .admin.gateway = gateway,
+                                .admin = {loop, .callbacks = {is_ready, status_collect, gateway}},
                                 .access_log = log_writer_new(),
                                 .started_ns = loop_now(loop),
                                 .drain_timeout.on_due = on_drain_timeout,

@@ -83,7 +83,7 @@ static bool commit(struct gateway *gateway, const struct preparation *prepared) 
     engine_commit(prepared->engine);
     bool is_whole = discovery_settle(&gateway->discovery, snapshot->config);
     is_whole &= channel_pool_refresh(&gateway->channel_pool);
-    admin_server_sweep(&gateway->admin);
+    admin_server_reload(&gateway->admin, &snapshot->config->admin.address);
     schema_cache_take_over(snapshot->schemas);
     snapshot_release(gateway->snapshot);
     gateway->snapshot = snapshot;

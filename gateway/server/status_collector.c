@@ -1,4 +1,4 @@
-#include "gateway/admin/status_report.h"
+#include "gateway/server/status_collector.h"
 
 #include "engine/engine.h"
 #include "engine/slots/device_endpoint.h"
@@ -176,7 +176,8 @@ static bool add_certificates(struct status_report *report, const struct config *
     return !list.is_broken;
 }
 
-bool status_report_init(struct status_report *report, struct gateway *gateway) {
+bool status_collect(void *argument, struct status_report *report) {
+    struct gateway *gateway = argument;
     *report = (struct status_report){.is_draining = gateway->state != GATEWAY_SERVING,
                                      .uptime_ns = loop_now(gateway->loop) - gateway->started_ns,
                                      .workers = gateway->reactor_count,
@@ -189,8 +190,4 @@ bool status_report_init(struct status_report *report, struct gateway *gateway) {
     return add_routes(report, gateway->snapshot->stats) &&
            add_certificates(report, gateway->snapshot->config) &&
            add_upstreams_and_devices(report, gateway);
-}
-
-void status_report_fini(struct status_report *report) {
-    arena_fini(&report->arena);
 }
