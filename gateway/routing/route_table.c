@@ -18,7 +18,7 @@ static size_t count_conditions(const struct route_config *route) {
     return route->headers.count + (route->host != NULL);
 }
 
-/* Any total order serves, and lengths are cheaper to compare than the prefixes that paths share. */
+/* Any total order would do. Lengths are cheaper to compare than the prefixes that paths share. */
 static int compare_matches(struct text a, struct text b) {
     return a.length == b.length ? memcmp(a.data, b.data, a.length) : a.length < b.length ? -1 : 1;
 }
@@ -89,9 +89,10 @@ struct search {
     const struct request *request;
     const struct route_entry *first, *end;
     const struct route_entry *next; /* The next entry that may have `prefix` as its match. */
-    struct text prefix;             /* Of the path. It shrinks as the search goes on. */
-    size_t exact_length;            /* A prefix this long or longer counts as the whole path. */
-    const char *host_fault;         /* Or NULL, and then `host` is set if any route has one. */
+    struct text prefix;  /* The prefix of the path that is being tried. It only shrinks. */
+    size_t exact_length; /* A prefix this long or longer counts as the whole path. */
+    const char
+        *host_fault; /* Why the host is invalid. If NULL, `host` is set when any route has one. */
     struct authority host;
 };
 
@@ -140,7 +141,7 @@ static bool has_host(const struct search *search, const struct route_entry *entr
            authority_default_port(headers_find(&search->request->headers, TEXT(":scheme")));
 }
 
-/* Do not call it again once it has returned NULL. */
+/* Do not call this again after it has returned NULL. */
 static const struct route_entry *search_next(struct search *search) {
     do {
         while (search->next < search->end && text_equals(search->next->match, search->prefix)) {
@@ -178,7 +179,7 @@ const struct route_config *route_table_find(const struct route_table *table,
     return NULL;
 }
 
-/* Other readings of a request. */
+/* Ambiguous requests. */
 
 /* Whether a backend will find that a condition holds. Backends differ on which value of a repeated
  * header counts, and may split a list, join repeats, trim a value, or take _ for - in a name. */
@@ -217,7 +218,8 @@ static enum certainty judge_headers(const struct request *request,
     return least;
 }
 
-/* A guarded route other than `chosen` that some reading of the request would take, or NULL. */
+/* Returns a guarded route, other than `chosen`, that a backend may match the request to; or NULL.
+ */
 static const struct route_config *find_guarded_alternative(struct search *search,
                                                            const struct route_config *chosen,
                                                            struct text chosen_match) {

@@ -1,4 +1,4 @@
-/* Finds the route for a request. Immutable; any thread may use it. */
+/* Finds the route for a request. A table is immutable, and any thread may use it. */
 #pragma once
 
 #include "gateway/config/config.h"
@@ -6,26 +6,28 @@
 struct route_entry;
 
 struct route_table {
-    /* Each is sorted by match, then in order of precedence. */
+    /* Both arrays are sorted by match, then by precedence. */
     struct route_entry *entries;
-    struct route_entry *normalized; /* With normalized matches. NULL unless `has_auth`. */
+    struct route_entry
+        *normalized; /* The entries with normalized matches. NULL unless `has_auth`. */
     size_t count, longest_match;
-    bool has_auth;                     /* On any route. */
-    bool has_hosts, has_guarded_hosts; /* Some route has a `host`; some route with `auth` does. */
+    bool has_auth;                     /* Some route is guarded: it has `auth`. */
+    bool has_hosts, has_guarded_hosts; /* Some route, or some guarded route, has a `host`. */
     struct arena arena;
 };
 
-/* Borrows the routes. It must be finished even if it fails. */
+/* Borrows the routes. Returns false when memory runs out. Call route_table_fini in either case. */
 MUST_USE bool route_table_init(struct route_table *table, const struct route_config *routes,
                                size_t count);
 void route_table_fini(struct route_table *table);
 
-/* The longest match wins, then the most conditions, then the first in the file. NULL if none. */
+/* Returns the route with the longest match, then with the most conditions, then the first in the
+ * file. Returns NULL if none matches. */
 const struct route_config *route_table_find(const struct route_table *table,
                                             const struct request *request);
 
-/* Refuses a request that was given `route`, if a backend may read its path, host or headers as
- * those of another route that has `auth`. Only for a table that `has_auth`. */
+/* Refuses a request that matched `route` if a backend may read its path, host or headers as those
+ * of another, guarded route. The table must have `has_auth`. */
 MUST_USE struct status route_table_check_ambiguity(const struct route_table *table,
                                                    const struct route_config *route,
                                                    const struct request *request);

@@ -1,5 +1,6 @@
-/* A call that cannot be built until its method's types are known. It holds the request while the
- * catalog finds them, then stands in for the real call, and keeps the types alive beyond it. */
+/* A call that needs its method's descriptors. It buffers the request while the schema cache finds
+ * them, then opens an inner call and forwards to it. It keeps the schema until the inner call is
+ * done. */
 #pragma once
 
 #include "gateway/routing/router.h"
@@ -8,18 +9,18 @@ struct typed_context {
     const struct destination *destination;
     struct request *request;
     void *argument;
-    struct call *call;     /* The stand-in. What it is sent during `open` reaches the real call. */
-    struct schema *schema; /* What keeps `method` alive. */
-    const struct proto_method *method; /* NULL if the types are unknown. */
-    struct status failure;             /* Why so. */
+    struct call *call; /* The typed call. Bytes sent to it during `open` reach the inner call. */
+    struct schema *schema;             /* Owns `method`. */
+    const struct proto_method *method; /* NULL if the method's descriptors are unavailable. */
+    struct status failure;             /* The reason, if `method` is NULL. */
 };
 
-/* Returns the real call, as service.open does, and that must enforce the request's deadline. */
+/* Returns the inner call, as call_open_fn does. That call must enforce the request's deadline. */
 typedef struct call *typed_open_fn(struct typed_context *context, struct caller *caller);
 
-/* Copies `destination`. NULL when memory runs out. */
+/* Copies `destination`. Returns NULL when memory runs out. */
 struct call *typed_call_new(const struct destination *destination, struct request *request,
                             typed_open_fn *open, void *argument, struct caller *caller);
 
-/* For an `open` that cannot do without the types: a call that has ended with the reason. */
+/* For an `open` that got no method: returns a call that has ended with `context->failure`. */
 struct call *typed_refuse(struct typed_context *context, struct caller *caller);

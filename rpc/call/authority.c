@@ -13,7 +13,7 @@ static bool copy_to_string(struct text text, char out[INET6_ADDRSTRLEN]) {
     return true;
 }
 
-/* Such as 127.0.0.1, but also 127.1, 0177.0.0.1 and 0x7f000001. */
+/* True for 127.0.0.1, but also for 127.1, 0177.0.0.1 and 0x7f000001. */
 static bool has_only_numbers(struct text name) {
     while (name.data) {
         struct text label = text_split(&name, '.');

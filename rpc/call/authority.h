@@ -11,11 +11,11 @@ enum { AUTHORITY_NO_PORT = -1, HTTP_PORT = 80, HTTPS_PORT = 443 };
 struct authority {
     struct text name;        /* Borrowed, without a final dot. Absent for an IP address. */
     struct in6_addr address; /* An IPv4 address is in its mapped form. */
-    int port;                /* Or AUTHORITY_NO_PORT. */
+    int port;                /* AUTHORITY_NO_PORT if the text has none. */
 };
 
-/* Returns NULL, or what is wrong and how to mend it. It refuses every spelling that servers read in
- * different ways, such as one with userinfo, an escape or an octal number. */
+/* Returns NULL on success, or else advice on how to fix the text. Refuses every spelling that
+ * servers read in different ways, such as userinfo, an escape or an octal number. */
 const char *authority_parse(struct text text, struct authority *out);
 
 /* Ignores the ports. */
@@ -26,7 +26,7 @@ bool authority_texts_agree(struct text one, struct text other, struct text schem
 
 int authority_default_port(struct text scheme);
 
-/* The name, or the address with no brackets, written to `storage`. */
+/* Returns the name, or else the address without brackets, written to `storage`. */
 struct text authority_host(const struct authority *authority, char storage[INET6_ADDRSTRLEN]);
 
 /* Whether the host is a loopback address, or a name that is reserved for one (RFC 6761 §6.3). */

@@ -25,7 +25,7 @@ static void on_deadline(struct timer *timer) {
 
 void call_init(struct call *call, const struct call_ops *ops, struct loop *loop,
                struct caller *caller) {
-    /* Field by field, since the compiler would first clear all of it. */
+    /* The fields are set one by one, because an initializer would first clear the whole struct. */
     call->ops = ops;
     call->caller = caller;
     call->loop = loop;
@@ -80,7 +80,7 @@ void call_end_taking(struct call *call, struct status *status) {
     timer_stop(&call->deadline);
     if (call->ops->stop)
         call->ops->stop(call);
-    /* After `stop`: tasks run in order, which is what makes inner calls complete first. */
+    /* Tasks run in order, so deferring this after `stop` makes the inner calls complete first. */
     loop_defer(call->loop, &call->completion);
 }
 

@@ -5,23 +5,23 @@
 
 enum { GRPC_PREFIX_SIZE = 5 };
 
-/* The length that a prefix announces. */
+/* Returns the message length in a prefix. */
 static inline uint32_t grpc_prefix_length(const uint8_t prefix[GRPC_PREFIX_SIZE]) {
     return (uint32_t)prefix[1] << 24 | (uint32_t)prefix[2] << 16 | (uint32_t)prefix[3] << 8 |
            prefix[4];
 }
 
-/* A zeroed one is between messages. */
+/* A zeroed struct is between messages. */
 struct grpc_framing {
-    uint32_t remaining;    /* Of the message's payload, once its prefix is whole. */
-    uint8_t prefix_length; /* How much of the prefix has come. */
+    uint32_t remaining;    /* Payload bytes still to come, once the prefix is complete. */
+    uint8_t prefix_length; /* Prefix bytes received so far. */
 };
 
 static inline bool grpc_framing_is_in_message(const struct grpc_framing *framing) {
     return framing->prefix_length > 0;
 }
 
-/* Takes bytes from `input`, up to the end of one message, and returns whether that end came. */
+/* Consumes `input` up to the end of one message. Returns whether that end was reached. */
 static inline bool grpc_framing_next(struct grpc_framing *framing, struct slice *input) {
     if (framing->prefix_length == 0 && input->length >= GRPC_PREFIX_SIZE) {
         framing->remaining = grpc_prefix_length(slice_take(input, GRPC_PREFIX_SIZE).data);
@@ -39,7 +39,7 @@ static inline bool grpc_framing_next(struct grpc_framing *framing, struct slice 
     return framing->remaining == 0;
 }
 
-/* Takes all of `input`, and returns whether any message ended in it. */
+/* Consumes all of `input`. Returns whether any message ended in it. */
 static inline bool grpc_framing_scan(struct grpc_framing *framing, struct slice input) {
     bool has_ended = false;
     while (input.length)

@@ -1,8 +1,8 @@
-/* A block of HTTP/2 header fields, in order, with lower-case names. A zeroed one is empty.
+/* A block of HTTP/2 header fields, in order, with lower-case names. A zeroed block is empty.
  *
- * It owns its text, in one allocation, and moves by assignment. Adding a field invalidates any
- * text that was taken from it. A failed allocation is remembered in `is_broken`, so a writer
- * checks once, at the end. */
+ * A block owns its text, in one allocation, and moves by assignment. Adding a field invalidates any
+ * text that points into the block. A failed allocation sets `is_broken`, so a writer needs to check
+ * only once, at the end. */
 #pragma once
 
 #include "rpc/base/check.h"
@@ -16,10 +16,11 @@ struct header {
 };
 
 struct headers {
-    struct header *fields; /* At the front of the allocation; their text is at the back. */
+    struct header
+        *fields; /* The array is at the front of the allocation, and the text at the back. */
     size_t count;
     size_t text_size, capacity; /* In bytes. A constant block has no capacity. */
-    uint32_t removed_size;      /* Of `text_size`, what removed fields have left behind. */
+    uint32_t removed_size;      /* The part of `text_size` that belongs to removed fields. */
     bool is_broken;
 };
 
@@ -44,7 +45,7 @@ void headers_add(struct headers *headers, struct text name, struct text value);
 void headers_add_number(struct headers *headers, struct text name, uint64_t value);
 void headers_add_all(struct headers *headers, const struct headers *from);
 
-/* Removes every field that `is_unwanted`. Text that was taken from the block stays valid. */
+/* Removes every field that `is_unwanted`. Text that points into the block stays valid. */
 static inline void headers_remove_if(struct headers *headers,
                                      bool (*is_unwanted)(const struct header *field,
                                                          const void *argument),
@@ -60,10 +61,10 @@ static inline void headers_remove_if(struct headers *headers,
     headers->count = kept;
 }
 
-/* The same, for every field of that name. */
+/* Removes every field with that name, as headers_remove_if does. */
 void headers_remove(struct headers *headers, struct text name);
 
-/* The first value of that name, or absent text. */
+/* Returns the first value with that name, or absent text. */
 static inline struct text headers_find(const struct headers *headers, struct text name) {
     for (size_t i = 0; i < headers->count; i++)
         if (text_equals(headers->fields[i].name, name))
@@ -71,19 +72,19 @@ static inline struct text headers_find(const struct headers *headers, struct tex
     return (struct text){0};
 }
 
-/* A head's :status. False, leaving `*out` as it was, if it has none of up to 999. */
+/* Reads :status. Returns false, with `*out` unchanged, unless it is a number up to 999. */
 static inline bool headers_read_http_status(const struct headers *head, uint64_t *out) {
     return text_to_number(headers_find(head, TEXT(":status")), 999, out);
 }
 
-/* Every name and value, run together, with those that were removed. */
+/* Returns all the names and values concatenated, including those of removed fields. */
 static inline struct text headers_text(const struct headers *headers) {
     return (struct text){
         headers->fields ? (char *)headers->fields + headers->capacity - headers->text_size : "",
         headers->text_size};
 }
 
-/* How much of its capacity is in use. */
+/* The bytes of the block's capacity that are in use. */
 static inline size_t headers_footprint(const struct headers *headers) {
     return headers->count * sizeof(struct header) + headers->text_size;
 }

@@ -1,27 +1,28 @@
-/* gRPC's reserved header fields, as PROTOCOL-HTTP2.md and http-grpc-status-mapping.md have them. */
+/* gRPC's reserved headers, as its PROTOCOL-HTTP2.md and http-grpc-status-mapping.md define them. */
 #pragma once
 
 #include "rpc/call/status.h"
 
 enum {
     GRPC_TIMEOUT_SIZE = NUMBER_TEXT_SIZE + 1,
-    /* A message of ours is cut to this, encoded: by default clients refuse 8 KiB of trailers. */
+    /* The limit on an encoded grpc-message of ours. By default, clients refuse 8 KiB of trailers.
+     */
     GRPC_STATUS_MESSAGE_SIZE = 4096,
 };
 
 bool grpc_is_content_type(struct text value);
 
-/* A timeout of over a century reads as a century. */
+/* Parses grpc-timeout. A timeout of over a century becomes a century. */
 MUST_USE bool grpc_timeout_parse(struct text value, int64_t *timeout_ns);
-/* At most 8 digits, rounded down. The text lives in `storage`. */
+/* Formats grpc-timeout, rounded down to at most 8 digits. The text points into `storage`. */
 struct text grpc_timeout_format(int64_t timeout_ns, char storage[GRPC_TIMEOUT_SIZE]);
 
-/* The head of most replies, which says no more than that they are gRPC. It owns nothing. Whoever
- * makes or receives such a head delivers this very one, so the calls above know it by its address
- * and need not read or copy it. */
+/* The usual reply head, with only :status 200 and the gRPC content type. It owns no memory. Code
+ * that makes or receives an equal head delivers this object instead, so that callers can recognise
+ * it by its address without reading or copying it. */
 extern const struct headers grpc_plain_head;
 bool grpc_is_plain_head(const struct headers *head);
-/* Trailers that say OK and nothing else. They own nothing, so a copy may be moved and finished. */
+/* Trailers with only grpc-status 0. They own no memory, so a copy may be moved and finished. */
 extern const struct headers grpc_plain_success;
 bool grpc_is_plain_success(const struct headers *trailers);
 
@@ -31,14 +32,15 @@ static inline bool grpc_is_binary_name(struct text name) {
            text_equals(text_after(name, name.length - suffix.length), suffix);
 }
 
-/* Whether it is one value in strict base64, with or without padding. */
+/* Whether `text` is a single value in strict base64, with or without padding. */
 bool grpc_is_binary_value(struct text text);
 
 /* Adds grpc-status and grpc-message. */
 void grpc_add_status(struct headers *trailers, const struct status *status);
 
-/* Sets the code and message from grpc-status and grpc-message. False if there is no grpc-status. */
+/* Sets the code and message from grpc-status and grpc-message. Returns false with no grpc-status.
+ */
 MUST_USE bool grpc_read_status(const struct headers *trailers, struct status *status);
 
-/* What an HTTP status means when it comes without grpc-status. */
+/* Returns the gRPC code for an HTTP status that came without grpc-status. */
 enum rpc_code grpc_code_from_http(unsigned http_status);

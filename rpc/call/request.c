@@ -10,7 +10,7 @@ enum {
     GRPC_FIELDS_SIZE = 128, /* Room for a derived request's content-type and te. */
 };
 
-/* The fields that the gateway acts on and does not pass on as they are. */
+/* The headers that the gateway interprets instead of forwarding unchanged. */
 struct directives {
     struct text timeout, hops, expect, host;
 };
@@ -45,7 +45,7 @@ static struct directives request_index(struct request *request) {
     return directives;
 }
 
-/* As nearly every path is, which spares it a closer look. */
+/* A fast test that nearly every path passes, and that makes check_unusual_path unnecessary. */
 static bool is_plain(struct text path) {
     enum { SPECIAL = 1, DOT = 2, SLASH = 4 };
     static const uint8_t kinds[256] = {
@@ -59,7 +59,7 @@ static bool is_plain(struct text path) {
     return !found;
 }
 
-/* A backend might read a path that is refused here as one outside its route. */
+/* Refuses a path that a backend might resolve to one outside its route. */
 OUT_OF_LINE static struct status check_unusual_path(struct request *request) {
     struct text path = request->path;
     if (memchr(path.data, '#', path.length))
@@ -104,7 +104,7 @@ static struct status check_host(struct request *request, struct text host_field)
 static void add_header(struct request *request, struct text name, struct text value) {
     size_t capacity = request->headers.capacity;
     headers_add(&request->headers, name, value);
-    if (request->headers.capacity != capacity) /* It has moved. */
+    if (request->headers.capacity != capacity) /* The headers were reallocated. */
         request_index(request);
 }
 
@@ -159,7 +159,7 @@ struct status request_init(struct request *request, struct headers head, struct 
     return charge(request);
 }
 
-/* What describes the parent's own body or reply, and so is not a derived request's metadata. */
+/* These headers describe the parent's own body or reply, so a derived request omits them. */
 static bool is_about_the_body(struct text name) {
     static const struct text names[] = {TEXT_INIT("content-type"),
                                         TEXT_INIT("content-length"),

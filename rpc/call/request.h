@@ -1,5 +1,5 @@
-/* The head of a request, checked and indexed. A front end owns it; calls borrow it, and may copy
- * the struct, without ever finishing the copy, to lend one with another deadline. */
+/* A request's head, checked and indexed. A front end owns the request, and calls borrow it. A call
+ * may make a shallow copy to lend with another deadline, and must not finish that copy. */
 #pragma once
 
 #include "rpc/call/request_stats.h"
@@ -8,76 +8,73 @@
 
 struct request;
 
-/* Embedded by whoever must know how a client's request ended. */
+/* Embedded by code that needs to know how a client's request ended. */
 struct request_observer {
-    /* Once, when its call is done. That call is freed later in the same turn. */
+    /* Fires once, when the request's call is done. That call is freed later in the same turn. */
     void (*on_done)(struct request_observer *observer, const struct request *request,
                     const struct status *status);
 };
 
-struct downstream_info;
-struct call_usage;
-
-/* Stands for a bearer token: see gateway/config/tokens.h. */
+/* A keyed hash of a bearer token. See gateway/config/tokens.h. */
 struct token_digest {
     uint8_t bytes[16];
 };
 
 struct request {
-    struct request_observer *observer; /* A service may set it, when it opens the call. */
-    struct headers headers; /* To forward. grpc-timeout is not among them: see `deadline_ns`. */
-    /* The body's, which are set before the half-close. NULL for a derived request or our own. */
+    struct request_observer *observer; /* service.open may set it. */
+    struct headers headers; /* The headers to forward. grpc-timeout has become `deadline_ns`. */
+    /* Filled in before the half-close. NULL unless the request came straight from a client. */
     const struct headers *trailers;
-    const struct codec *codec; /* The protocol of a client's request. Otherwise NULL. */
+    const struct codec *codec; /* NULL unless the request came straight from a client. */
     struct text method, host;
-    struct text path; /* Without its query. */
+    struct text path; /* Without the query. */
     int64_t arrival_ns;
-    int64_t deadline_ns; /* Or NEVER. */
-    /* Who pays for all that is held for it, and how its client is doing. Both are NULL for a
-     * request of the gateway's own, and last as long as the request. */
+    int64_t deadline_ns; /* NEVER if there is no deadline. */
+    /* The account that is charged for the request's buffers, and the client's progress. Both last
+     * as long as the request. Both are NULL if the gateway made the request for itself. */
     struct budget_account *account;
     struct call_usage *usage;
-    size_t charge; /* Taken from the budget, for its headers. */
-    /* NULL for a request of the gateway's own. Usable only until the client's call has ended. */
+    size_t charge; /* Bytes charged to `account` for the headers. */
+    /* The client's connection, or NULL. Usable only until the client's call has ended. */
     const struct downstream_info *downstream;
-    struct token_digest consumed_token; /* Which is no longer among the headers. */
+    struct token_digest consumed_token; /* The token that `auth` accepted and removed. */
     bool has_consumed_token;
     bool is_grpc;
-    bool is_from_browser;   /* It has an Origin header. */
-    bool has_encoded_slash; /* In its path. */
-    bool is_bodyless;       /* The head was the whole request. The call is still half-closed. */
+    bool is_from_browser;   /* The request has an Origin header. */
+    bool has_encoded_slash; /* The path contains %2F or %5C. */
+    bool is_bodyless;       /* The head was the whole request. The call still gets a half-close. */
     bool expects_continue;
-    struct request_stats *stats; /* Those of the request that request_init made. */
+    struct request_stats *stats; /* Points to `own_stats` of the original request. */
     struct request_stats own_stats;
 };
 
-/* Takes a head in HTTP/2's form. A failure is the status to refuse the request with; the request
- * is then still fit to choose the form of that refusal, and must still be finished. */
+/* Takes `head`, which is in HTTP/2's form. On failure, returns the status to refuse the request
+ * with. The request can then still select a codec, and still needs request_fini. */
 MUST_USE struct status request_init(struct request *request, struct headers head, struct loop *loop,
                                     bool is_bodyless, struct call_usage *usage);
 
-/* A gRPC request to `path`, made on behalf of `parent`: with its metadata, then `extra` unless that
- * is NULL, and its deadline and credentials. A failure is as for request_init. */
+/* Makes a gRPC request to `path` with the metadata, deadline and credentials of `parent`. Appends
+ * the headers in `extra`, which may be NULL. Fails as request_init does. */
 MUST_USE struct status request_derive(struct request *request, const struct request *parent,
                                       struct text path, const struct headers *extra);
 
 void request_fini(struct request *request);
 
-/* As much of the path as an error message should quote. */
+/* The path, shortened for an error message. */
 static inline struct text request_quoted_path(const struct request *request) {
     return text_clip(request->path, 200);
 }
 
-/* The status for a host that authority_parse has refused with `fault`. */
+/* The status for a host that authority_parse has refused with the message `fault`. */
 struct status request_refuse_host(struct text host, const char *fault);
 
-/* Replaces a field, before the request has been lent. False when memory runs out. */
+/* Replaces a header. No call may be borrowing the request. Returns false when memory runs out. */
 MUST_USE bool request_set_header(struct request *request, struct text name, struct text value);
 
-/* Before a request is lent to a gRPC server. The C core closes its whole connection for a -bin
- * field that is not one value in base64. So a list becomes a field for each value, within
- * `header_size`, and anything else is refused. */
+/* Call it before a request goes to a gRPC server. gRPC's C core closes the whole connection if a
+ * -bin header is not a single base64 value. This splits a list into one header for each value,
+ * within `header_size`, and refuses any other invalid value. */
 MUST_USE struct status request_tidy_binary_headers(struct request *request, size_t header_size);
 
-/* Brings the deadline forward to `timeout_ns` after the arrival, if that is sooner. */
+/* Moves the deadline to `timeout_ns` after the request's arrival, if that is sooner. */
 void request_limit_time(struct request *request, int64_t timeout_ns);

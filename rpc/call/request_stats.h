@@ -1,26 +1,26 @@
-/* What became of a request on its way, for its witness: the things that a status does not say. The
- * request's copies, and the requests derived from it, all write to the same notes, on one loop. */
+/* Facts about a request that logs and metrics need, and that its status does not carry. The
+ * request's copies and derived requests all write to the same stats, on one loop. */
 #pragma once
 
 #include "rpc/call/headers.h"
 
 struct request_stats {
-    /* Of bodies, as the client sent them and as they were handed on towards it. */
+    /* Body bytes received from the client, and queued for the client. */
     uint64_t request_bytes, reply_bytes;
     uint16_t http_status; /* Zero until there is a reply. */
 
-    int64_t queued_ns;       /* Spent waiting for devices. */
+    int64_t queued_ns;       /* Time spent waiting for device slots. */
     int64_t queued_until_ns; /* The end of the latest wait. */
 
     uint32_t retries, hedges;
 
-    /* A fan-out's verdict. `total` is zero without one. */
+    /* A fan-out's coverage. `total` is zero if there was no fan-out. */
     uint64_t succeeded, total;
     bool is_degraded;
 };
 
-/* No moment counts twice. So the waits of attempts in a row add up, and those of a fan-out's calls,
- * which wait side by side, do not. */
+/* Adds a wait. Overlapping time counts once, so consecutive attempts add up and a fan-out's
+ * parallel calls do not. */
 static inline void request_stats_add_wait(struct request_stats *stats, int64_t from_ns,
                                           int64_t until_ns) {
     if (from_ns < stats->queued_until_ns)

@@ -28,14 +28,14 @@ static const struct {
     [RPC_UNAUTHENTICATED] = {"UNAUTHENTICATED", 401},
 };
 
-/* Not with vasprintf, which in glibc 2.36 can return unterminated text when memory is short. */
+/* This avoids vasprintf, which in glibc 2.36 can return unterminated text when memory is short. */
 struct status status_from_arguments(enum rpc_code code, const char *format, va_list arguments) {
     va_list copy;
     va_copy(copy, arguments);
     size_t size = (size_t)vsnprintf(NULL, 0, format, copy) + 1;
     va_end(copy);
     struct status status = {.code = code, .message = size ? malloc(size) : NULL};
-    if (status.message) /* Without one, the code still tells the caller what happened. */
+    if (status.message) /* Without a message, the code still reaches the caller. */
         vsnprintf(status.message, size, format, arguments);
     return status;
 }

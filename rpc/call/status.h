@@ -1,5 +1,5 @@
-/* How a call ended. A zeroed status is a success. It owns its message and trailers, and moves by
- * assignment. */
+/* The result of a call. A zeroed status is a success. A status owns its message and trailers, and
+ * moves by assignment. */
 #pragma once
 
 #include "rpc/call/headers.h"
@@ -30,29 +30,30 @@ enum rpc_code {
 
 /* Whether a failed call is known not to have run, and so may be sent again. */
 enum replay {
-    REPLAY_UNSAFE,  /* It may have started. */
-    REPLAY_REFUSED, /* The backend declined it. */
-    REPLAY_UNSENT,  /* It never left, or its connection was retired under it. */
+    REPLAY_UNSAFE,  /* The backend may have started the call. */
+    REPLAY_REFUSED, /* The backend refused the stream. */
+    REPLAY_UNSENT,  /* The call was never sent, or its connection closed before the backend took it.
+                     */
 };
 
 struct status {
     enum rpc_code code;
     enum replay replay;
     char *message;        /* Plain text, or NULL. */
-    const char *endpoint; /* The name of the one that was called, if any. It lasts this turn. */
+    const char *endpoint; /* The endpoint that was called, or NULL. Valid for this loop turn. */
     struct headers trailers;
-    /* A relayed status is a backend's own ending, and `trailers` is its last block exactly as it
-     * came: the whole head, with :status, if no head came before. Otherwise the gateway made the
-     * status, and `trailers` is only the metadata to send beside it. */
+    /* True if the status came from a backend. `trailers` is then the backend's last header block,
+     * unchanged, and includes :status if no head came before. If false, the gateway made the
+     * status, and `trailers` holds only the metadata to send with it. */
     bool is_relayed;
-    uint16_t http_status; /* For an HTTP caller, when one says more than the code does; or zero. */
+    uint16_t http_status; /* Overrides the code's usual HTTP status, unless it is zero. */
 };
 
 COLD PRINTF_LIKE(2) struct status status_new(enum rpc_code code, const char *format, ...);
 struct status status_from_arguments(enum rpc_code code, const char *format, va_list arguments);
-/* RESOURCE_EXHAUSTED, for a failed allocation or a spent budget. */
+/* Returns RESOURCE_EXHAUSTED, for a failed allocation or a full budget. */
 COLD struct status status_cannot_hold(void);
-/* INVALID_ARGUMENT, as: WHAT "VALUE" WHY. A long value is cut short. */
+/* Returns INVALID_ARGUMENT with the message: WHAT "VALUE" WHY. A long value is shortened. */
 COLD struct status status_invalid(const char *what, struct text value, const char *why);
 void status_fini(struct status *status);
 
@@ -63,22 +64,22 @@ static inline struct status status_take(struct status *status) {
     return taken;
 }
 
-/* For a failure that ends several things: the same code and message, with no trailers. */
+/* Copies the code and the message, without the trailers. */
 static inline struct status status_copy(const struct status *status) {
     return status->message ? status_new(status->code, "%s", status->message)
                            : (struct status){.code = status->code};
 }
 
-/* Never absent. */
+/* Returns empty text, never absent text, if there is no message. */
 struct text status_message(const struct status *status);
 
-/* Turns a relayed status into one of the gateway's, with the same code, message and metadata. */
+/* Turns a relayed status into one made by the gateway, with the same code, message and metadata. */
 void status_adopt(struct status *status);
 
-/* As in "UNAVAILABLE". */
+/* Returns a name such as "UNAVAILABLE". */
 const char *rpc_code_name(enum rpc_code code);
-/* The reverse; `otherwise` if there is no such name. */
+/* Parses such a name, in any letter case. Returns `otherwise` if there is no such code. */
 enum rpc_code rpc_code_from_name(struct text name, enum rpc_code otherwise);
 
-/* What google.rpc.Code gives as the matching HTTP status. */
+/* Returns the HTTP status that google.rpc.Code gives for the code. */
 unsigned rpc_code_to_http(enum rpc_code code);

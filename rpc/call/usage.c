@@ -3,9 +3,10 @@
 enum {
     /* A client that is slower than this falls behind. */
     MINIMUM_BYTES_PER_SECOND = 4 << 10,
-    /* A large first message must also come fast enough for the rest of it to take no longer. */
+    /* A large first message must also arrive at a rate that finishes it within this time. */
     FIRST_MESSAGE_SECONDS = 60,
-    /* How far behind it may fall. The kernel takes a reply in bursts, so a reader gets longer. */
+    /* How far a client may fall behind. The kernel accepts a reply in bursts, so a reader gets
+       longer. */
     REQUEST_GRACE_MS = 1000,
     REPLY_GRACE_MS = 2000,
     /* Steady clients move bytes in bursts, as large as their buffers. So bytes also earn time in
@@ -16,15 +17,15 @@ enum {
     FIRST_REPLY_ADVANCE_MS = 6000,
     REPLY_ADVANCE_MS = 30000,
     PAUSE_MS = 500,
-    /* With this much of a request not moving on, it is the gateway that holds the client back. */
+    /* When this much of a request is uncredited, the gateway is the one delaying the client. */
     BACKPRESSURE_SIZE = 256 << 10,
-    /* What a proxied call takes besides its headers and buffers: its streams and its state. */
+    /* The memory of a proxied call's streams and state, without its headers and buffers. */
     CALL_OVERHEAD = 2560,
-    /* For memory, bytes count once more for each step of time without progress. */
+    /* A byte's eviction weight grows by one for each step of time without progress. */
     WEIGHT_STEP_MS = 16,
     HEAVIEST_WEIGHT = 64,
     STALLED_WEIGHT = 4096,
-    /* A quiet stream that holds more than this is not merely waiting for its next message. */
+    /* A quiet stream that holds more than this is weighed as making no progress. */
     QUIET_STREAM_SIZE = 64 << 10,
 };
 
@@ -42,7 +43,7 @@ static int64_t now(const struct call_usage *usage) {
 
 /* Progress. */
 
-/* Each byte makes up for the time that it would have taken at the minimum rate. */
+/* Each byte advances the progress by the time that it would have taken at the minimum rate. */
 static inline void advance(struct pace *pace, size_t length, int64_t byte_ns, int64_t now_ns,
                            int64_t most_advance_ms) {
     int64_t earned_ns = (int64_t)length * earlier(byte_ns, SECOND / BURST_BYTES_PER_SECOND);
@@ -120,7 +121,7 @@ bool usage_is_stalled(const struct call_usage *usage) {
     return usage && usage->client && usage_stall_time(usage) <= now(usage);
 }
 
-/* Giving way. */
+/* Eviction. */
 
 uint64_t usage_weigh(const struct client_usage *client, size_t bytes, int64_t progress_ns) {
     int64_t now_ns = loop_recent(client->loop);
@@ -191,7 +192,8 @@ bool usage_init(struct call_usage *usage, struct client_usage *client,
     list_append(&client->calls, &usage->link);
     if (!usage->account)
         return false;
-    /* It is held whether or not it fits, until the refusal has been sent. */
+    /* The overhead is charged even if it does not fit, because it is held until the refusal is
+     * sent. */
     bool has_room = budget_take(usage->account, CALL_OVERHEAD);
     if (!has_room)
         budget_charge(usage->account, CALL_OVERHEAD);
