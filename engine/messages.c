@@ -2,19 +2,8 @@
 
 #include <inttypes.h>
 
-enum { TENSOR_TYPE = 1, TENSOR_SHAPE, TENSOR_FLOATS, TENSOR_DATA };
-enum {
-    INFO_NAME = 1,
-    INFO_TYPE,
-    INFO_SHAPE,
-    INFO_SIZE,
-    INFO_PINS,
-    INFO_DEVICES,
-    INFO_FIRST_ID,
-    INFO_PENDING,
-    INFO_CODE,
-    INFO_MESSAGE
-};
+_Static_assert((int)TENSOR_FLOAT32 == Tensor_Type_FLOAT32 && (int)TENSOR_BYTES == Tensor_Type_BYTES,
+               "a tensor_type is sent as a Tensor.Type");
 
 struct status message_outcome(const struct wire_reader *reader) {
     return reader->error
@@ -88,15 +77,15 @@ size_t floats_copy(struct text message, uint32_t number, void *to) {
 }
 
 struct status tensor_read(struct text message, struct tensor *out) {
-    *out = (struct tensor){.message = message, .size = floats_copy(message, TENSOR_FLOATS, NULL)};
+    *out = (struct tensor){.message = message, .size = floats_copy(message, Tensor_floats, NULL)};
     struct status status = {0};
     struct wire_reader reader = {.rest = message};
     for (struct wire_field field; status.code == RPC_OK && wire_next(&reader, &field);) {
-        if (field.number == TENSOR_TYPE)
+        if (field.number == Tensor_type)
             status = read_type(&out->layout, field.value);
-        else if (field.number == TENSOR_SHAPE)
+        else if (field.number == Tensor_shape)
             status = read_shape(&out->layout, &field);
-        else if (field.number == TENSOR_DATA)
+        else if (field.number == Tensor_data)
             out->data = field.bytes;
     }
     if (status.code != RPC_OK || reader.error)
@@ -115,7 +104,7 @@ void tensor_copy_values(const struct tensor *tensor, void *to) {
     if (tensor->data.length)
         memcpy(to, tensor->data.data, tensor->data.length);
     else
-        floats_copy(tensor->message, TENSOR_FLOATS, to);
+        floats_copy(tensor->message, Tensor_floats, to);
 }
 
 struct status object_info_read(struct text message, struct layout *layout, int64_t *first_id) {
@@ -123,11 +112,11 @@ struct status object_info_read(struct text message, struct layout *layout, int64
     struct status status = {0};
     struct wire_reader reader = {.rest = message};
     for (struct wire_field field; status.code == RPC_OK && wire_next(&reader, &field);) {
-        if (field.number == INFO_TYPE)
+        if (field.number == ObjectInfo_type)
             status = read_type(layout, field.value);
-        else if (field.number == INFO_SHAPE)
+        else if (field.number == ObjectInfo_shape)
             status = read_shape(layout, &field);
-        else if (field.number == INFO_FIRST_ID)
+        else if (field.number == ObjectInfo_first_id)
             *first_id = (int64_t)field.value;
     }
     if (status.code != RPC_OK || reader.error)
@@ -158,26 +147,26 @@ void tensor_add_head(struct string *out, uint32_t number, const struct layout *l
     wire_add_length(out, number,
                     SMALL_FIELDS + shape_size(layout) + wire_varint_size(layout->size) +
                         layout->size);
-    wire_add_varint(out, TENSOR_TYPE, layout->type);
-    add_shape(out, TENSOR_SHAPE, layout);
-    wire_add_length(out, is_raw || layout->type == TENSOR_BYTES ? TENSOR_DATA : TENSOR_FLOATS,
+    wire_add_varint(out, Tensor_type, layout->type);
+    add_shape(out, Tensor_shape, layout);
+    wire_add_length(out, is_raw || layout->type == TENSOR_BYTES ? Tensor_data : Tensor_floats,
                     layout->size);
 }
 
 void object_info_add(struct string *out, const struct object_report *object,
                      const struct device_report *devices) {
-    wire_add_bytes(out, INFO_NAME, text_of(object->name));
-    wire_add_varint(out, INFO_TYPE, object->layout.type);
-    add_shape(out, INFO_SHAPE, &object->layout);
-    wire_add_varint(out, INFO_SIZE, object->layout.size);
-    wire_add_varint(out, INFO_PINS, object->pins);
+    wire_add_bytes(out, ObjectInfo_name, text_of(object->name));
+    wire_add_varint(out, ObjectInfo_type, object->layout.type);
+    add_shape(out, ObjectInfo_shape, &object->layout);
+    wire_add_varint(out, ObjectInfo_size_bytes, object->layout.size);
+    wire_add_varint(out, ObjectInfo_pins, object->pins);
     for (size_t i = 0; i < ENGINE_MOST_DEVICES; i++)
         if (object->devices >> i & 1)
-            wire_add_bytes(out, INFO_DEVICES, text_of(devices[i].name));
-    wire_add_varint(out, INFO_FIRST_ID, (uint64_t)object->first_id);
-    wire_add_varint(out, INFO_PENDING, object->is_pending);
-    wire_add_varint(out, INFO_CODE, object->status.code);
-    wire_add_bytes(out, INFO_MESSAGE, status_message(&object->status));
+            wire_add_bytes(out, ObjectInfo_devices, text_of(devices[i].name));
+    wire_add_varint(out, ObjectInfo_first_id, (uint64_t)object->first_id);
+    wire_add_varint(out, ObjectInfo_pending, object->is_pending);
+    wire_add_varint(out, ObjectInfo_code, object->status.code);
+    wire_add_bytes(out, ObjectInfo_message, status_message(&object->status));
 }
 
 /* Devices are only ever added, so these are all that the report can name. */

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "engine/scheduler/job.h"
+#include "generated/field_numbers.h"
 #include "rpc/protobuf/wire.h"
 
-enum { GET_NAME = 1 };
-enum { GOT_INFO = 1, GOT_DATA };
+enum { GET_NAME = GetRequest_name, GOT_INFO = GetResponse_info, GOT_DATA = GetResponse_data };
 
 /* INVALID_ARGUMENT if the reader has failed. */
 struct status message_outcome(const struct wire_reader *reader);

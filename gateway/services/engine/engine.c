@@ -4,18 +4,6 @@
 #include "gateway/services/local.h"
 #include "rpc/protobuf/field_numbers.h"
 
-/* Field numbers from engine.proto. */
-enum { RUN_OP = 1, RUN_INPUTS, RUN_ATTRIBUTES, RUN_DEVICE, RUN_STORE_AS, RUN_RAW_OUTPUT };
-enum { INPUT_TENSOR = 1, INPUT_OBJECT };
-enum { RAN_OUTPUT = 1, RAN_DEVICE };
-enum { ENQUEUE_RUN = 1, ENQUEUE_COPY, ENQUEUE_WAIT, ENQUEUE_CLEAR_ERROR };
-enum { ENQUEUED_CODE = 1, ENQUEUED_MESSAGE, ENQUEUED_RUN };
-enum { SEARCH_OBJECT = 1, SEARCH_QUERY, SEARCH_K, SEARCH_DEVICE };
-enum { FOUND_HITS = 1 };
-enum { HIT_ID = 1, HIT_SCORE };
-enum { LISTED_DEVICES = 1 };
-enum { DEVICE_NAME = 1, DEVICE_DESCRIPTION, DEVICE_STARTED };
-
 /* Run. */
 
 static void read_tensor(struct job *job, struct text message) {
@@ -33,12 +21,12 @@ static void read_input(struct job *job, struct text message) {
     struct wire_reader reader = {.rest = message};
     struct wire_field source = {0};
     for (struct wire_field field; wire_next(&reader, &field);)
-        if (field.number == INPUT_TENSOR || field.number == INPUT_OBJECT)
+        if (field.number == Input_tensor || field.number == Input_object)
             source = field;
     job_refuse(job, message_outcome(&reader));
-    if (source.number == INPUT_TENSOR)
+    if (source.number == Input_tensor)
         read_tensor(job, source.bytes);
-    else if (source.number == INPUT_OBJECT)
+    else if (source.number == Input_object)
         job_add_object(job, source.bytes);
     else
         job_refuse(job, status_new(RPC_INVALID_ARGUMENT, "an input needs a tensor or an object"));
@@ -60,18 +48,19 @@ static void read_run_message(struct engine_call *call, struct item *item, struct
         return;
     struct text name = {0}, device = {0}, store_as = {0};
     struct wire_reader reader = {.rest = message};
-    for (struct wire_field field; message_next(&reader, &field, 1 << RUN_OP | 1 << RUN_DEVICE);) {
-        if (field.number == RUN_OP)
+    for (struct wire_field field;
+         message_next(&reader, &field, 1 << RunRequest_op | 1 << RunRequest_device);) {
+        if (field.number == RunRequest_op)
             name = field.bytes;
-        else if (field.number == RUN_INPUTS && !job_is_refused(job))
+        else if (field.number == RunRequest_inputs && !job_is_refused(job))
             read_input(job, field.bytes);
-        else if (field.number == RUN_ATTRIBUTES && !job_is_refused(job))
+        else if (field.number == RunRequest_attributes && !job_is_refused(job))
             read_attribute(job, field.bytes);
-        else if (field.number == RUN_DEVICE)
+        else if (field.number == RunRequest_device)
             device = field.bytes;
-        else if (field.number == RUN_STORE_AS)
+        else if (field.number == RunRequest_store_as)
             store_as = field.bytes;
-        else if (field.number == RUN_RAW_OUTPUT)
+        else if (field.number == RunRequest_raw_output)
             item->is_raw = field.value;
     }
     const struct op *op = NULL;
@@ -89,9 +78,9 @@ static void read_run(struct engine_call *call, struct item *item) {
 /* The output comes last, so that its values can be sent from where they are. */
 static void answer_run(struct engine_call *call, const struct item *item, struct answer *out) {
     struct job_value output = job_value(item->step.job);
-    wire_add_bytes(&out->start, RAN_DEVICE, text_of(item->step.device));
+    wire_add_bytes(&out->start, RunResponse_device, text_of(item->step.device));
     if (output.layout)
-        tensor_add_head(&out->start, RAN_OUTPUT, output.layout, item->is_raw);
+        tensor_add_head(&out->start, RunResponse_output, output.layout, item->is_raw);
     out->rest = output.bytes;
 }
 
@@ -107,16 +96,16 @@ static void read_step(struct engine_call *call, struct item *item) {
     struct wire_reader reader = {.rest = call->message};
     struct wire_field step = {0};
     for (struct wire_field field; wire_next(&reader, &field);)
-        if (field.type == WIRE_BYTES && field.number <= ENQUEUE_CLEAR_ERROR)
+        if (field.type == WIRE_BYTES && field.number <= EnqueueRequest_clear_error)
             step = field;
     if (reader.error)
         item_refuse(call, item, message_outcome(&reader));
-    else if (step.number == ENQUEUE_RUN)
+    else if (step.number == EnqueueRequest_run)
         read_run_message(call, item, step.bytes);
-    else if (step.number == ENQUEUE_COPY)
+    else if (step.number == EnqueueRequest_copy)
         item_read_copy(call, item, step.bytes);
     else if (step.number)
-        item->step.kind = step.number == ENQUEUE_WAIT ? STEP_WAIT : STEP_CLEAR;
+        item->step.kind = step.number == EnqueueRequest_wait ? STEP_WAIT : STEP_CLEAR;
     else
         item_refuse(call, item,
                     status_new(RPC_INVALID_ARGUMENT, "a step is run, copy, wait or clear_error"));
@@ -125,12 +114,12 @@ static void read_step(struct engine_call *call, struct item *item) {
 static void answer_step(struct engine_call *call, const struct item *item, struct answer *out) {
     const struct step *step = &item->step;
     if (step->status.code != RPC_OK) {
-        wire_add_varint(&out->start, ENQUEUED_CODE, step->status.code);
-        wire_add_bytes(&out->start, ENQUEUED_MESSAGE, status_message(&step->status));
+        wire_add_varint(&out->start, EnqueueResponse_code, step->status.code);
+        wire_add_bytes(&out->start, EnqueueResponse_message, status_message(&step->status));
     } else if (step->kind == STEP_JOB) {
         struct answer run = {0};
         answer_run(call, item, &run);
-        wire_add_length(&out->start, ENQUEUED_RUN, run.start.length + run.rest.length);
+        wire_add_length(&out->start, EnqueueResponse_run, run.start.length + run.rest.length);
         string_add(&out->start, string_text(&run.start));
         out->start.is_broken |= run.start.is_broken;
         out->rest = run.rest;
@@ -154,12 +143,12 @@ static void read_search(struct engine_call *call, struct item *item) {
     struct text object = {0}, device = {0};
     uint32_t k = 0;
     struct wire_reader reader = {.rest = call->message};
-    for (struct wire_field field; message_next(&reader, &field, 1 << SEARCH_DEVICE);) {
-        if (field.number == SEARCH_OBJECT)
+    for (struct wire_field field; message_next(&reader, &field, 1 << SearchRequest_device);) {
+        if (field.number == SearchRequest_object)
             object = field.bytes;
-        else if (field.number == SEARCH_K)
+        else if (field.number == SearchRequest_k)
             k = (uint32_t)field.value;
-        else if (field.number == SEARCH_DEVICE)
+        else if (field.number == SearchRequest_device)
             device = field.bytes;
     }
     job_refuse(job, message_outcome(&reader));
@@ -167,10 +156,10 @@ static void read_search(struct engine_call *call, struct item *item) {
     job_set_device(job, call->device.length ? call->device : device);
     job_add_object(job, object);
     struct layout query = {.type = TENSOR_FLOAT32};
-    job_refuse(job, layout_fill(&query, floats_copy(call->message, SEARCH_QUERY, NULL)));
+    job_refuse(job, layout_fill(&query, floats_copy(call->message, SearchRequest_query, NULL)));
     void *values = job_add_tensor(job, &query);
     if (values)
-        floats_copy(call->message, SEARCH_QUERY, values);
+        floats_copy(call->message, SearchRequest_query, values);
 }
 
 static void answer_search(struct engine_call *call, const struct item *item, struct answer *out) {
@@ -179,9 +168,9 @@ static void answer_search(struct engine_call *call, const struct item *item, str
     for (size_t i = 0; i < output.layout->shape[0]; i++) {
         uint32_t score;
         memcpy(&score, &hits[i].score, sizeof score);
-        size_t mark = wire_begin(&out->start, FOUND_HITS);
-        wire_add_varint(&out->start, HIT_ID, (uint64_t)hits[i].id);
-        wire_write_tag(&out->start, HIT_SCORE, WIRE_FIXED32);
+        size_t mark = wire_begin(&out->start, SearchResponse_hits);
+        wire_add_varint(&out->start, SearchResponse_Hit_id, (uint64_t)hits[i].id);
+        wire_write_tag(&out->start, SearchResponse_Hit_score, WIRE_FIXED32);
         wire_write_value(&out->start, WIRE_FIXED32, score);
         wire_end(&out->start, mark);
     }
@@ -207,15 +196,18 @@ static void answer_list_devices(struct engine_call *call, const struct item *ite
     for (const struct device_report *device = devices; device < devices + count; device++) {
         if (call->device.length && !text_equals(call->device, text_of(device->name)))
             continue;
-        size_t mark = wire_begin(&out->start, LISTED_DEVICES);
-        wire_add_bytes(&out->start, DEVICE_NAME, text_of(device->name));
-        wire_add_bytes(&out->start, DEVICE_DESCRIPTION, text_of(device->description));
-        const size_t figures[] = {device->is_started,  device->slots,        device->running,
-                                  device->queued,      device->memory_bytes, device->used_bytes,
-                                  device->pinned_bytes};
-        for (uint32_t i = 0; i < LENGTH(figures); i++)
-            wire_add_varint(&out->start, DEVICE_STARTED + i, figures[i]);
-        wire_end(&out->start, mark);
+        struct string *reply = &out->start;
+        size_t mark = wire_begin(reply, ListDevicesResponse_devices);
+        wire_add_bytes(reply, ListDevicesResponse_Device_name, text_of(device->name));
+        wire_add_bytes(reply, ListDevicesResponse_Device_description, text_of(device->description));
+        wire_add_varint(reply, ListDevicesResponse_Device_started, device->is_started);
+        wire_add_varint(reply, ListDevicesResponse_Device_slots, device->slots);
+        wire_add_varint(reply, ListDevicesResponse_Device_running, device->running);
+        wire_add_varint(reply, ListDevicesResponse_Device_queued, device->queued);
+        wire_add_varint(reply, ListDevicesResponse_Device_memory_bytes, device->memory_bytes);
+        wire_add_varint(reply, ListDevicesResponse_Device_used_bytes, device->used_bytes);
+        wire_add_varint(reply, ListDevicesResponse_Device_pinned_bytes, device->pinned_bytes);
+        wire_end(reply, mark);
     }
 }
 

@@ -6,10 +6,6 @@
 
 #include <stdlib.h>
 
-/* Field numbers from engine.proto. */
-enum { DELETE_NAME = 1 };
-enum { LISTED_OBJECTS = 1 };
-
 enum { LARGEST_PIECE = 128 << 10, SMALLEST_PIECE = 64 };
 
 /* Get. */
@@ -19,7 +15,7 @@ static void read_get(struct engine_call *call, struct item *item) {
     if (!job)
         return;
     struct text name;
-    job_refuse(job, message_find_bytes(call->message, GET_NAME, &name));
+    job_refuse(job, message_find_bytes(call->message, GetRequest_name, &name));
     job_add_object(job, name);
     if (call->own_copy)
         job_set_for_copy(job, call->own_copy);
@@ -28,7 +24,7 @@ static void read_get(struct engine_call *call, struct item *item) {
 static void answer_get(struct engine_call *call, const struct item *item, struct answer *out) {
     struct text bytes = job_value(item->step.job).bytes;
     if (out->progress == 0) {
-        size_t mark = wire_begin(&out->start, GOT_INFO);
+        size_t mark = wire_begin(&out->start, GetResponse_info);
         object_info_add_of_job(&out->start, call->engine, item->step.job);
         wire_end(&out->start, mark);
     }
@@ -36,7 +32,7 @@ static void answer_get(struct engine_call *call, const struct item *item, struct
     size_t piece = size_min(size_max(call->message_size / 8 * 4, SMALLEST_PIECE), LARGEST_PIECE);
     out->rest =
         (struct text){bytes.data + out->progress, size_min(piece, bytes.length - out->progress)};
-    wire_add_length(&out->start, GOT_DATA, out->rest.length);
+    wire_add_length(&out->start, GetResponse_data, out->rest.length);
     out->progress += out->rest.length;
     out->has_more = out->progress < bytes.length;
 }
@@ -82,7 +78,7 @@ static struct delete_call *delete_call_of(struct engine_call *call) {
 
 static void read_delete(struct engine_call *call) {
     struct delete_call *self = delete_call_of(call);
-    self->status = message_find_bytes(call->message, DELETE_NAME, &self->name);
+    self->status = message_find_bytes(call->message, DeleteRequest_name, &self->name);
 }
 
 static void on_delete(struct engine_call *call) {
@@ -129,7 +125,7 @@ static void write_list(struct engine_call *call) {
     engine_list_devices(call->engine, devices);
     reply->is_broken = !objects;
     for (size_t i = 0; objects && i < count; i++) {
-        size_t mark = wire_begin(reply, LISTED_OBJECTS);
+        size_t mark = wire_begin(reply, ListObjectsResponse_objects);
         object_info_add(reply, &objects[i], devices);
         wire_end(reply, mark);
         status_fini(&objects[i].status);

@@ -4,9 +4,6 @@
 #include "gateway/services/local.h"
 #include "rpc/call/usage.h"
 
-/* Field numbers from engine.proto. */
-enum { PUT_NAME = 1, PUT_TENSOR, PUT_EVICTABLE, PUT_FIRST_ID };
-
 /* With this much of the request unread, it is the gateway that holds the client back. */
 enum { BACKPRESSURE_SIZE = CALL_WINDOW / 2 };
 
@@ -33,13 +30,13 @@ static void read_put(struct engine_call *call) {
     struct write_options options = {0};
     struct wire_reader reader = {.rest = call->message};
     for (struct wire_field field; wire_next(&reader, &field);) {
-        if (field.number == PUT_NAME)
+        if (field.number == PutRequest_name)
             name = field.bytes;
-        else if (field.number == PUT_TENSOR)
+        else if (field.number == PutRequest_tensor)
             tensor = field.bytes;
-        else if (field.number == PUT_EVICTABLE)
+        else if (field.number == PutRequest_evictable)
             options.is_evictable = field.value;
-        else if (field.number == PUT_FIRST_ID)
+        else if (field.number == PutRequest_first_id)
             options.first_id = (int64_t)field.value;
     }
     self->status = reader.error ? message_outcome(&reader) : tensor_read(tensor, &self->tensor);

@@ -5,8 +5,6 @@
 #include "rpc/base/memory.h"
 #include "rpc/call/usage.h"
 
-enum { COPY_NAME = 1, COPY_SOURCE };
-
 /* An executor reads no further ahead than this. It stops altogether when its answers go unread. */
 enum { MOST_STEPS = 64, MOST_BYTES = 16 << 20 };
 
@@ -49,10 +47,10 @@ void item_refuse(struct engine_call *call, struct item *item, struct status stat
 void item_read_copy(struct engine_call *call, struct item *item, struct text message) {
     item->step.kind = STEP_COPY;
     struct wire_reader reader = {.rest = message};
-    for (struct wire_field field; message_next(&reader, &field, 1 << COPY_SOURCE);) {
-        if (field.number == COPY_NAME)
+    for (struct wire_field field; message_next(&reader, &field, 1 << CopyRequest_source);) {
+        if (field.number == CopyRequest_name)
             item->name = field.bytes;
-        else if (field.number == COPY_SOURCE)
+        else if (field.number == CopyRequest_source)
             item->source = field.bytes;
     }
     if (reader.error)

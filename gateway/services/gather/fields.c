@@ -7,9 +7,6 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-/* Field numbers from fanout.proto. */
-enum { CALL_METHOD = 1, CALL_TARGET, CALL_PAYLOAD, CALL_JSON, CALL_METADATA, CALL_TIMEOUT };
-
 enum { LONGEST_KEY = 256 };
 
 bool gather_parser_next(struct gather_parser *parser, struct wire_reader *reader,
@@ -118,16 +115,16 @@ void gather_fields_read(struct gather_fields *fields, struct text message,
     for (struct wire_field field; gather_parser_next(parser, &reader, &field);) {
         if (field.type != WIRE_BYTES)
             continue;
-        if (field.number == CALL_METHOD) {
+        if (field.number == Call_method) {
             fields->method = field.bytes;
-        } else if (field.number == CALL_TARGET) {
+        } else if (field.number == Call_target) {
             fields->target = field.bytes;
-        } else if (field.number == CALL_PAYLOAD || field.number == CALL_JSON) {
-            fields->form = field.number == CALL_JSON ? BODY_JSON : BODY_PAYLOAD;
+        } else if (field.number == Call_payload || field.number == Call_json) {
+            fields->form = field.number == Call_json ? BODY_JSON : BODY_PAYLOAD;
             fields->body = field.bytes;
-        } else if (field.number == CALL_METADATA) {
+        } else if (field.number == Call_metadata) {
             read_metadata(fields, field.bytes, parser);
-        } else if (field.number == CALL_TIMEOUT) {
+        } else if (field.number == Call_timeout) {
             read_timeout(fields, field.bytes, parser);
         }
     }

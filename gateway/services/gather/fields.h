@@ -1,6 +1,7 @@
 /* Reads a fangate.v1.Call: an entry of a GatherRequest's `calls`, or its `defaults`. */
 #pragma once
 
+#include "generated/field_numbers.h"
 #include "rpc/call/status.h"
 #include "rpc/protobuf/wire.h"
 

@@ -5,16 +5,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Field numbers from fanout.proto. */
-enum {
-    REQUEST_CALLS = 1,
-    REQUEST_DEFAULTS,
-    REQUEST_POLICY,
-    REQUEST_QUORUM,
-    REQUEST_WAIT_FOR_ALL,
-    REQUEST_WAIT_FOR_READY
-};
-
 enum { LONGEST_METHOD = 1024, QUOTED_SIZE = 100 };
 
 /* Each call gets a copy of the caller's and the defaults' metadata, so the sum is bounded: by this,
@@ -187,22 +177,26 @@ static struct status check_parser(const struct reading *reading) {
 
 static struct status read_terms(struct reading *reading, struct text message,
                                 struct gather_request *out, size_t *call_count) {
-    static const enum policy policies[] = {POLICY_ALL,     POLICY_ALL,   POLICY_TRY,
-                                           POLICY_PARTIAL, POLICY_FIRST, POLICY_QUORUM};
+    static const enum policy policies[] = {[GatherRequest_Policy_POLICY_UNSPECIFIED] = POLICY_ALL,
+                                           [GatherRequest_Policy_ALL] = POLICY_ALL,
+                                           [GatherRequest_Policy_TRY] = POLICY_TRY,
+                                           [GatherRequest_Policy_PARTIAL] = POLICY_PARTIAL,
+                                           [GatherRequest_Policy_FIRST] = POLICY_FIRST,
+                                           [GatherRequest_Policy_QUORUM] = POLICY_QUORUM};
     uint64_t policy = 0;
     struct wire_reader reader = {.rest = message};
     for (struct wire_field field; gather_parser_next(&reading->parser, &reader, &field);) {
-        if (field.number == REQUEST_CALLS && field.type == WIRE_BYTES)
+        if (field.number == GatherRequest_calls && field.type == WIRE_BYTES)
             ++*call_count;
-        else if (field.number == REQUEST_DEFAULTS && field.type == WIRE_BYTES)
+        else if (field.number == GatherRequest_defaults && field.type == WIRE_BYTES)
             gather_fields_read(&reading->defaults, field.bytes, &reading->parser);
-        else if (field.number == REQUEST_POLICY)
+        else if (field.number == GatherRequest_policy)
             policy = field.value;
-        else if (field.number == REQUEST_QUORUM)
+        else if (field.number == GatherRequest_quorum)
             out->rules.quorum = (uint32_t)field.value;
-        else if (field.number == REQUEST_WAIT_FOR_ALL)
+        else if (field.number == GatherRequest_wait_for_all)
             out->rules.wait_for_all = field.value;
-        else if (field.number == REQUEST_WAIT_FOR_READY)
+        else if (field.number == GatherRequest_wait_for_ready)
             reading->wait_for_ready = field.value;
     }
     if (policy >= LENGTH(policies))
@@ -230,7 +224,7 @@ static struct status read_request(struct reading *reading, struct text message,
     size_t most_metadata = limit * METADATA_PER_CALL + reading->parser.header_size;
     struct wire_reader reader = {.rest = message}; /* read_terms has counted these fields. */
     for (struct wire_field field; wire_next(&reader, &field) && width <= limit;) {
-        if (field.number != REQUEST_CALLS || field.type != WIRE_BYTES)
+        if (field.number != GatherRequest_calls || field.type != WIRE_BYTES)
             continue;
         struct gather_call *call = &out->calls[out->call_count++];
         width += read_call(reading, field.bytes, call);

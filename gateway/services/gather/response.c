@@ -5,19 +5,6 @@
 #include "rpc/protobuf/json/base64.h"
 #include "rpc/protobuf/wire.h"
 
-/* Field numbers from fanout.proto. */
-enum { RESPONSE_RESULTS = 1, RESPONSE_SUCCEEDED, RESPONSE_FAILED, RESPONSE_CANCELLED };
-enum {
-    RESULT_INDEX = 1,
-    RESULT_TARGET,
-    RESULT_CODE,
-    RESULT_MESSAGE,
-    RESULT_PAYLOAD,
-    RESULT_JSON,
-    RESULT_ELAPSED,
-    RESULT_CANCELLED
-};
-
 enum {
     STATUS_SIZE = 4096,
     SUMMARY_SIZE = 600, /* It is sent twice: percent-encoded, and inside the details. */
@@ -45,15 +32,15 @@ static void add_string(struct string *out, uint32_t field, struct text text, siz
 }
 
 static void add_outcome(struct string *out, const struct gather_result *result, size_t limit) {
-    add_number(out, RESULT_INDEX, result->index);
-    add_string(out, RESULT_TARGET, result->target, LONGEST_TARGET);
-    add_number(out, RESULT_CODE, result->status->code);
-    add_string(out, RESULT_MESSAGE, status_message(result->status), limit);
-    size_t mark = wire_begin(out, RESULT_ELAPSED);
+    add_number(out, Result_index, result->index);
+    add_string(out, Result_target, result->target, LONGEST_TARGET);
+    add_number(out, Result_code, result->status->code);
+    add_string(out, Result_message, status_message(result->status), limit);
+    size_t mark = wire_begin(out, Result_elapsed);
     add_number(out, TIME_SECONDS, (uint64_t)(result->elapsed_ns / SECOND));
     add_number(out, TIME_NANOS, (uint64_t)(result->elapsed_ns % SECOND));
     wire_end(out, mark);
-    add_number(out, RESULT_CANCELLED, result->is_cancelled);
+    add_number(out, Result_cancelled, result->is_cancelled);
 }
 
 void gather_add_result(struct string *out, const struct gather_result *result, enum body_form form,
@@ -61,18 +48,18 @@ void gather_add_result(struct string *out, const struct gather_result *result, e
     add_outcome(out, result, SIZE_MAX);
     if (form == BODY_NONE)
         return;
-    wire_add_length(out, form == BODY_JSON ? RESULT_JSON : RESULT_PAYLOAD, response_length);
+    wire_add_length(out, form == BODY_JSON ? Result_json : Result_payload, response_length);
 }
 
 void gather_add_entry(struct string *out, size_t result_length) {
-    wire_add_length(out, RESPONSE_RESULTS, result_length);
+    wire_add_length(out, GatherResponse_results, result_length);
 }
 
 void gather_add_counts(struct string *out, const struct container *container) {
     size_t succeeded = container->successes.length, failed = container->failures.length;
-    add_number(out, RESPONSE_SUCCEEDED, succeeded);
-    add_number(out, RESPONSE_FAILED, failed);
-    add_number(out, RESPONSE_CANCELLED, container->member_count - succeeded - failed);
+    add_number(out, GatherResponse_succeeded, succeeded);
+    add_number(out, GatherResponse_failed, failed);
+    add_number(out, GatherResponse_cancelled, container->member_count - succeeded - failed);
 }
 
 void gather_add_details(struct status *status, const struct container *container,
@@ -86,7 +73,8 @@ void gather_add_details(struct status *status, const struct container *container
     gather_add_counts(&response, container);
     LIST_EACH (link, &container->failures) {
         struct gather_result result = describe(member_of(link));
-        size_t length_before = response.length, mark = wire_begin(&response, RESPONSE_RESULTS);
+        size_t length_before = response.length,
+               mark = wire_begin(&response, GatherResponse_results);
         add_outcome(&response, &result, QUOTATION_SIZE);
         wire_end(&response, mark);
         if (response.length > room) {
