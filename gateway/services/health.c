@@ -1,8 +1,8 @@
 /* grpc.health.v1.Health, about the gateway itself. A service is SERVING if some route leads to it.
  */
-#include "gateway/services/local.h"
-
+#include "rpc/grpc/health.h"
 #include "engine/messages.h"
+#include "gateway/services/methods.h"
 #include "rpc/grpc/server_call.h"
 
 #include <stdlib.h>
@@ -91,27 +91,18 @@ static void health_free(struct call *call) {
     free(self);
 }
 
-static struct call *health_new(struct router *router, const struct request *request,
-                               struct caller *caller, bool is_watch) {
+struct call *health_new(const struct destination *destination, struct request *request,
+                        struct caller *caller) {
     static const struct call_ops call_ops = {SERVER_CALL_OPS, .free = health_free};
     static const struct server_call_ops ops = {.on_message = on_message, .on_end = on_end};
     struct health *self = malloc(sizeof *self);
     if (!self)
         return NULL;
-    *self = (struct health){.router = router, .is_watch = is_watch};
-    server_call_init(&self->server_call, &call_ops, &ops, router->loop, request, LARGEST_REQUEST,
-                     caller);
+    *self = (struct health){.router = destination->router,
+                            .is_watch = text_equals(request->path, TEXT(HEALTH_PREFIX "Watch"))};
+    server_call_init(&self->server_call, &call_ops, &ops, self->router->loop, request,
+                     LARGEST_REQUEST, caller);
     return &self->server_call.call;
-}
-
-struct call *health_check_new(struct router *router, struct request *request,
-                              struct caller *caller) {
-    return health_new(router, request, caller, false);
-}
-
-struct call *health_watch_new(struct router *router, struct request *request,
-                              struct caller *caller) {
-    return health_new(router, request, caller, true);
 }
 
 void health_end_watches(struct reactor_context *context) {

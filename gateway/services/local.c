@@ -1,23 +1,18 @@
 #include "gateway/services/local.h"
 
+#include "rpc/grpc/health.h"
 #include "rpc/grpc/reflection.h"
 
 static const struct {
     struct text path;
-    struct call *(*open)(struct router *router, struct request *request, struct caller *caller);
+    method_open_fn *open;
 } methods[] = {
     {TEXT_INIT(FANOUT_PREFIX "Gather"), gather_new},
-    {TEXT_INIT(FANOUT_PREFIX "GatherStream"), gather_stream_new},
-    {TEXT_INIT(HEALTH_PREFIX "Check"), health_check_new},
-    {TEXT_INIT(HEALTH_PREFIX "Watch"), health_watch_new},
+    {TEXT_INIT(FANOUT_PREFIX "GatherStream"), gather_new},
+    {TEXT_INIT(HEALTH_PREFIX "Check"), health_new},
+    {TEXT_INIT(HEALTH_PREFIX "Watch"), health_new},
     {TEXT_INIT(REFLECTION_V1), reflection_new},
     {TEXT_INIT(REFLECTION_V1ALPHA), reflection_new},
-};
-
-static const struct {
-    struct text path;
-    engine_method *open;
-} engine_methods[] = {
     {TEXT_INIT(ENGINE_PREFIX "Run"), run_new},
     {TEXT_INIT(ENGINE_PREFIX "Enqueue"), enqueue_new},
     {TEXT_INIT(ENGINE_PREFIX "Search"), search_new},
@@ -31,14 +26,10 @@ static const struct {
 
 struct call *local_call_new(const struct destination *destination, struct request *request,
                             struct caller *caller) {
-    struct router *router = destination->router;
-    for (size_t i = 0; i < LENGTH(engine_methods); i++)
-        if (text_equals(request->path, engine_methods[i].path))
-            return engine_methods[i].open(destination, request, caller);
     for (size_t i = 0; i < LENGTH(methods); i++)
         if (text_equals(request->path, methods[i].path))
-            return methods[i].open(router, request, caller);
-    return call_new_ended(router->loop, caller,
+            return methods[i].open(destination, request, caller);
+    return call_new_ended(destination->router->loop, caller,
                           status_new(RPC_UNIMPLEMENTED, "upstream local has no method %.*s",
                                      TEXT_ARGS(request_quoted_path(request))));
 }

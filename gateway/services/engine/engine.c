@@ -1,7 +1,7 @@
 /* fangate.v1.Engine: how its messages become steps, and their results replies. */
 #include "engine/messages.h"
 #include "gateway/services/engine/steps.h"
-#include "gateway/services/local.h"
+#include "gateway/services/methods.h"
 #include "rpc/protobuf/field_numbers.h"
 
 /* Run. */

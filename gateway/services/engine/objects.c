@@ -2,7 +2,7 @@
 #include "engine/messages.h"
 #include "gateway/services/engine/peers.h"
 #include "gateway/services/engine/steps.h"
-#include "gateway/services/local.h"
+#include "gateway/services/methods.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* fangate.v1.Objects/Put. */
 #include "engine/messages.h"
 #include "gateway/services/engine/call.h"
-#include "gateway/services/local.h"
+#include "gateway/services/methods.h"
 #include "rpc/call/usage.h"
 
 /* With this much of the request unread, it is the gateway that holds the client back. */

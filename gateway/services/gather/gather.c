@@ -3,7 +3,7 @@
 #include "gateway/services/gather/json.h"
 #include "gateway/services/gather/request.h"
 #include "gateway/services/gather/response.h"
-#include "gateway/services/local.h"
+#include "gateway/services/methods.h"
 #include "rpc/grpc/stream.h"
 
 #include <stdlib.h>
@@ -361,8 +361,8 @@ static void gather_free(struct call *call) {
     free(self);
 }
 
-static struct call *open_gather(struct router *router, const struct request *request,
-                                struct caller *caller, bool is_stream) {
+struct call *gather_new(const struct destination *destination, struct request *request,
+                        struct caller *caller) {
     static const struct call_ops call_ops = {.send = gather_send,
                                              .half_close = gather_half_close,
                                              .stop = gather_stop,
@@ -373,6 +373,7 @@ static struct call *open_gather(struct router *router, const struct request *req
                                              .on_data = on_member_data,
                                              .on_result = on_member_result,
                                              .on_verdict = on_verdict};
+    struct router *router = destination->router;
     size_t message_size = router->snapshot->config->limits.message_size;
     struct gather *self = malloc(sizeof *self);
     if (!self)
@@ -380,7 +381,7 @@ static struct call *open_gather(struct router *router, const struct request *req
     *self = (struct gather){
         .router = router,
         .request = request,
-        .is_stream = is_stream,
+        .is_stream = text_equals(request->path, TEXT(FANOUT_PREFIX "GatherStream")),
         .message_size = message_size,
         .input.account = request->account,
         .reading.run = read_input,
@@ -395,13 +396,4 @@ static struct call *open_gather(struct router *router, const struct request *req
     if (refusal.code != RPC_OK)
         call_end(&self->container.call, refusal);
     return &self->container.call;
-}
-
-struct call *gather_new(struct router *router, struct request *request, struct caller *caller) {
-    return open_gather(router, request, caller, false);
-}
-
-struct call *gather_stream_new(struct router *router, struct request *request,
-                               struct caller *caller) {
-    return open_gather(router, request, caller, true);
 }

@@ -1,6 +1,6 @@
 #include "gateway/services/gather/request.h"
 
-#include "gateway/services/local.h"
+#include "gateway/services/methods.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,9 +1,8 @@
 /* Server reflection, as the union of the services that this caller's routes and credentials lead
  * to. */
-#include "gateway/services/local.h"
-
-#include "gateway/services/reflection/view.h"
 #include "rpc/grpc/reflection.h"
+#include "gateway/services/methods.h"
+#include "gateway/services/reflection/view.h"
 #include "rpc/grpc/server_call.h"
 
 #include <stdlib.h>
@@ -326,10 +325,12 @@ static void add_part(struct reflection *self, size_t upstream) {
                                                          .upstream = upstream};
 }
 
-struct call *reflection_new(struct router *router, struct request *request, struct caller *caller) {
+struct call *reflection_new(const struct destination *destination, struct request *request,
+                            struct caller *caller) {
     static const struct call_ops call_ops = {SERVER_CALL_OPS, .start = reflection_start,
                                              .stop = reflection_stop, .free = reflection_free};
     static const struct server_call_ops ops = {.on_message = on_message, .on_end = on_end};
+    struct router *router = destination->router;
     const struct config *config = router->snapshot->config;
     size_t size = sizeof(struct reflection) + (config->upstreams.count + 1) * sizeof(struct part);
     struct reflection *self = calloc(1, size);
