@@ -25,7 +25,7 @@ static struct schema_request *schema_request_of(struct link *link) {
 
 static void answer(struct schema_request *query) {
     link_remove(&query->mail.link);
-    query->mail.run = schema_lookup_on_answer;
+    query->mail.run = query->on_reply;
     loop_post(query->home, &query->mail);
 }
 
@@ -191,10 +191,8 @@ void cache_entry_on_request(struct task *mail) {
 
 void cache_entry_report_merges(const struct cache_entry *entry, const struct schema *schema,
                                const struct schema *previous) {
-    if (!entry->control.schemas)
-        return;
-    const struct config *config = entry->control.schemas->config;
-    for (size_t i = 0; i < config->routes.count; i++) {
+    const struct config *config = entry->control.config;
+    for (size_t i = 0; config && i < config->routes.count; i++) {
         const struct route_config *route = &config->routes.at[i];
         if (route->upstream != entry->control.index)
             continue;
@@ -306,13 +304,13 @@ static void on_round_done(struct schema_fetcher_owner *owner, const struct statu
 /* The entry. */
 
 struct cache_entry *cache_entry_new(struct channel_pool *channel_pool, struct upstream *upstream,
-                                    struct schema *builtin) {
+                                    struct schema *builtin, struct schema_source source) {
     struct cache_entry *entry = malloc(sizeof *entry);
     if (!entry)
         return NULL;
     *entry = (struct cache_entry){.loop = channel_pool->loop,
                                   .upstream = upstream_retain(upstream),
-                                  .source.refresh = schema_lookup_refresh,
+                                  .source = source,
                                   .control = {.channel_pool = channel_pool,
                                               .builtin = schema_retain(builtin),
                                               .owner = {on_schema, on_first_answers, on_round_done},

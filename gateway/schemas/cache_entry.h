@@ -2,7 +2,7 @@
  * lookup.c on the reactors. The catalogs of successive plans share an entry. */
 #pragma once
 
-#include "gateway/schemas/schema_cache.h"
+#include "gateway/config/config.h"
 #include "gateway/schemas/schema_fetcher.h"
 #include "rpc/base/arena.h"
 #include "rpc/protobuf/schema_refresh.h"
@@ -25,10 +25,10 @@ struct cache_entry {
     struct {
         size_t references; /* Of catalogs. */
         struct channel_pool *channel_pool;
-        struct schema *builtin;             /* A reference, since what is learned draws on it. */
-        const struct schema_cache *schemas; /* The one in force; or NULL. */
-        size_t index;                       /* In that. */
-        struct channel *channel;            /* These two are made when first needed. */
+        struct schema *builtin;      /* A reference, since what is learned draws on it. */
+        const struct config *config; /* The one in force; or NULL. */
+        size_t index;                /* In that. */
+        struct channel *channel;     /* These two are made when first needed. */
         struct schema_fetcher *fetcher;
         struct schema_fetcher_owner owner;
         struct connectivity_watcher watcher;
@@ -56,18 +56,13 @@ struct cache_entry {
     } shared; /* Any thread, holding `lock`. Only the control thread writes the first two. */
 };
 
-struct schema_cache {
-    struct name_table entries_by_upstream;
-    const struct config *config;
-    struct cache_entry *entries[];
-};
-
 /* Mailed to the control thread, and back once it has asked. */
 struct schema_request {
     struct task mail;
     struct cache_entry *entry;
     struct loop *home;
-    struct schema_lookup *lookup; /* The home loop only. NULL if nobody waits any more. */
+    void (*on_reply)(struct task *task); /* Runs on `home`, and frees the request. */
+    struct schema_lookup *lookup;        /* The home loop only. NULL if nobody waits any more. */
 
     /* For a refresh: the schema that lacks something. It is only for comparing. Otherwise NULL. */
     const struct schema *lacking;
@@ -83,7 +78,7 @@ static inline bool schema_would_do(const struct schema *schema, struct text path
 
 /* entry.c. An entry starts with no references. NULL when memory runs out. */
 struct cache_entry *cache_entry_new(struct channel_pool *channel_pool, struct upstream *upstream,
-                                    struct schema *builtin);
+                                    struct schema *builtin, struct schema_source source);
 void cache_entry_release(struct cache_entry *entry);
 /* Logs each route's merge that fits `previous`, which may be NULL, and not `schema`. */
 void cache_entry_report_merges(const struct cache_entry *entry, const struct schema *schema,
@@ -93,9 +88,3 @@ void cache_entry_on_request(struct task *mail);
 /* Holding the lock: when the upstream was asked about that unknown, if it has been since it was
  * last disturbed. Otherwise NULL. */
 int64_t *cache_entry_find_asked(const struct cache_entry *entry, struct text unknown);
-
-/* lookup.c. */
-void schema_lookup_on_answer(struct task *mail);
-bool schema_lookup_refresh(struct schema_refresh *refresh, const struct schema *schema,
-                           const struct unknowns *unknowns, struct loop *loop,
-                           const struct request *request);

@@ -1,12 +1,226 @@
+#include "gateway/schemas/schema_cache.h"
+
 #include "gateway/schemas/cache_entry.h"
+#include "rpc/call/usage.h"
 
 #include <stdlib.h>
 
-static struct cache_entry *find_entry(const struct schema_cache *schemas,
-                                      const struct upstream *upstream) {
-    return schemas ? name_table_find(&schemas->entries_by_upstream, NAME_OF_POINTER(upstream))
-                   : NULL;
+enum {
+    /* With an old schema to fall back on, a call waits no longer than this for a new one. */
+    FALLBACK_MS = 1000,
+    FALLBACK_PERCENT = 25, /* Nor for more than this much of the time that it has left. */
+    REFRESH_PERCENT = 50,
+};
+
+struct schema_cache {
+    struct name_table entries_by_upstream;
+    const struct config *config;
+    struct cache_entry *entries[]; /* In the order of the configuration's upstreams. */
+};
+
+/* Lookups, on a reactor. */
+
+static void copy_result(struct cache_entry *entry, struct schema_lookup *lookup) {
+    const struct status *failure = &entry->shared.failure;
+    lookup->schema = schema_retain(entry->shared.schema);
+    if (!lookup->schema && failure->code != RPC_OK)
+        lookup->failure = status_copy(failure);
+    else if (!lookup->schema)
+        lookup->failure = status_new(RPC_UNAVAILABLE, "upstream %s has not answered reflection",
+                                     entry->upstream->name);
 }
+
+static void finish_lookup(struct schema_lookup *lookup, struct cache_entry *entry) {
+    schema_lookup_cancel(lookup);
+    pthread_mutex_lock(&entry->shared.lock);
+    copy_result(entry, lookup);
+    pthread_mutex_unlock(&entry->shared.lock);
+    lookup->on_found(lookup);
+}
+
+static void on_reply(struct task *mail) {
+    struct schema_request *query = CONTAINER_OF(mail, struct schema_request, mail);
+    if (query->lookup)
+        finish_lookup(query->lookup, query->entry);
+    free(query);
+}
+
+static void on_patience_over(struct timer *timer) {
+    struct schema_lookup *lookup = CONTAINER_OF(timer, struct schema_lookup, patience);
+    finish_lookup(lookup, lookup->query->entry);
+}
+
+/* Mails a copy. If it has a lookup, that waits for the answer. False when memory runs out. */
+static bool inquire(const struct schema_request *original, int64_t patience_ns) {
+    struct text subject = original->subject;
+    struct schema_request *query = malloc(sizeof *query + subject.length);
+    if (!query)
+        return false;
+    *query = *original;
+    query->mail.run = cache_entry_on_request;
+    query->on_reply = on_reply;
+    query->made_ns = loop_now(query->home);
+    if (subject.data)
+        query->subject.data = memcpy(query->storage, subject.data, subject.length);
+    struct schema_lookup *lookup = query->lookup;
+    if (lookup) {
+        lookup->query = query;
+        lookup->patience.on_due = on_patience_over;
+        timer_start_in(&lookup->patience, query->home, patience_ns);
+    }
+    loop_post(query->entry->loop, &query->mail);
+    return true;
+}
+
+static bool is_overdue(const struct cache_entry *entry, int64_t now_ns) {
+    return entry->shared.overdue_ns && now_ns > entry->shared.overdue_ns;
+}
+
+/* A redeployed backend breaks its connections, so a schema from before that is in doubt. */
+static bool is_current(struct cache_entry *entry, struct text path, int64_t now_ns) {
+    bool is_trusted = entry->shared.failure.code == RPC_OK &&
+                      entry->shared.asked_ns > atomic_load(&entry->upstream->disturbed_ns);
+    return now_ns < entry->shared.rested_ns || ((is_trusted || is_overdue(entry, now_ns)) &&
+                                                schema_would_do(entry->shared.schema, path));
+}
+
+bool schema_lookup_start(struct schema_lookup *lookup, struct schema_cache *schemas,
+                         struct loop *loop, size_t upstream, struct text path, int64_t patience_ns,
+                         int64_t deadline_ns) {
+    const struct config *config = schemas->config;
+    lookup->schema = schema_retain(
+        upstream == LOCAL_UPSTREAM ? config->builtin : config->upstreams.at[upstream].schema);
+    if (lookup->schema)
+        return true;
+
+    struct cache_entry *entry = schemas->entries[upstream];
+    int64_t now_ns = loop_now(loop);
+    pthread_mutex_lock(&entry->shared.lock);
+    bool is_found = is_current(entry, path, now_ns), has_fallback = entry->shared.schema;
+    bool is_due = is_found && has_fallback && now_ns > entry->shared.renewal_ns;
+    if (is_due)
+        entry->shared.renewal_ns = now_ns + RENEWAL_S * SECOND;
+    if (is_found)
+        copy_result(entry, lookup);
+    int64_t spare_ns = (deadline_ns - now_ns) / 100 * FALLBACK_PERCENT;
+    if (!is_found && patience_ns > spare_ns && schema_would_do(entry->shared.schema, path))
+        patience_ns = spare_ns;
+    pthread_mutex_unlock(&entry->shared.lock);
+    if (is_due)
+        inquire(&(struct schema_request){.entry = entry, .home = loop}, 0);
+    if (is_found)
+        return true;
+
+    if (has_fallback && patience_ns > FALLBACK_MS * MILLISECOND)
+        patience_ns = FALLBACK_MS * MILLISECOND;
+    struct schema_request query = {.entry = entry, .home = loop, .lookup = lookup, .subject = path};
+    if (inquire(&query, patience_ns))
+        return false;
+    lookup->failure = status_cannot_hold();
+    return true;
+}
+
+void schema_lookup_cancel(struct schema_lookup *lookup) {
+    if (lookup->query)
+        lookup->query->lookup = NULL;
+    lookup->query = NULL;
+    timer_stop(&lookup->patience);
+}
+
+void schema_lookup_fini(struct schema_lookup *lookup) {
+    schema_lookup_cancel(lookup);
+    schema_release(lookup->schema);
+    lookup->schema = NULL;
+    status_fini(&lookup->failure);
+}
+
+/* Refreshes. */
+
+struct refresh_wait {
+    struct schema_lookup lookup;
+    struct schema_refresh *refresh;
+    const struct schema *lacking;
+};
+
+static void end_wait(struct schema_refresh *refresh) {
+    struct refresh_wait *wait = refresh->wait;
+    schema_lookup_fini(&wait->lookup);
+    free(wait);
+    refresh->cancel = NULL;
+}
+
+static void on_refreshed(struct schema_lookup *lookup) {
+    struct refresh_wait *wait = CONTAINER_OF(lookup, struct refresh_wait, lookup);
+    struct schema_refresh *refresh = wait->refresh;
+    refresh->newer = lookup->schema == wait->lacking ? NULL : schema_retain(lookup->schema);
+    end_wait(refresh);
+    refresh->on_done(refresh);
+}
+
+enum refresh_need { NEED_NOTHING, NEED_RENEWAL, NEED_ANSWER };
+
+/* A reply converts without a number that is unknown, and some backends always send one. So only the
+ * first replies with it wait. */
+static enum refresh_need need_for_unknown(struct cache_entry *entry, struct text unknown,
+                                          enum unknown_kind kind, int64_t now_ns) {
+    int64_t *asked_ns = cache_entry_find_asked(entry, unknown);
+    if (asked_ns && now_ns - *asked_ns < UNKNOWN_S * SECOND)
+        return NEED_NOTHING;
+    if (kind == UNKNOWN_FILE || kind == UNKNOWN_SYMBOL)
+        return NEED_ANSWER;
+    if (!asked_ns)
+        return is_overdue(entry, now_ns) ? NEED_NOTHING : NEED_ANSWER;
+    *asked_ns = now_ns;
+    return NEED_RENEWAL;
+}
+
+static enum refresh_need find_need(struct cache_entry *entry, const struct unknowns *unknowns,
+                                   int64_t now_ns) {
+    if (unknowns->has_name && now_ns >= entry->shared.rested_ns && !is_overdue(entry, now_ns))
+        return NEED_ANSWER;
+    enum refresh_need most = NEED_NOTHING;
+    enum unknown_kind kind;
+    for (struct text list = string_text(&unknowns->list), unknown;
+         unknowns_next(&list, &unknown, &kind);) {
+        enum refresh_need need = need_for_unknown(entry, unknown, kind, now_ns);
+        most = need > most ? need : most;
+    }
+    return most;
+}
+
+static bool start_refresh(struct schema_refresh *refresh, const struct schema *schema,
+                          const struct unknowns *unknowns, struct loop *loop,
+                          const struct request *request) {
+    struct cache_entry *entry = CONTAINER_OF(schema->source, struct cache_entry, source);
+    int64_t now_ns = loop_now(loop);
+    pthread_mutex_lock(&entry->shared.lock);
+    refresh->newer = entry->shared.schema == schema ? NULL : schema_retain(entry->shared.schema);
+    enum refresh_need need = refresh->newer ? NEED_NOTHING : find_need(entry, unknowns, now_ns);
+    pthread_mutex_unlock(&entry->shared.lock);
+
+    if (need == NEED_RENEWAL)
+        inquire(&(struct schema_request){.entry = entry, .home = loop}, 0);
+    struct refresh_wait *wait = need == NEED_ANSWER ? malloc(sizeof *wait) : NULL;
+    if (!wait)
+        return true;
+    *wait = (struct refresh_wait){{.on_found = on_refreshed}, refresh, schema};
+    struct schema_request query = {.entry = entry,
+                                   .home = loop,
+                                   .lookup = &wait->lookup,
+                                   .lacking = schema,
+                                   .client = usage_client_id(request->usage),
+                                   .subject = string_text(&unknowns->list)};
+    int64_t spare_ns = (request->deadline_ns - now_ns) / 100 * REFRESH_PERCENT;
+    if (!inquire(&query, spare_ns < UNKNOWN_S * SECOND ? spare_ns : UNKNOWN_S * SECOND)) {
+        free(wait);
+        return true;
+    }
+    refresh->wait = wait;
+    refresh->cancel = end_wait;
+    return false;
+}
+
+/* The cache, on the control thread. */
 
 struct schema_cache *schema_cache_new(struct channel_pool *channel_pool,
                                       const struct config *config,
@@ -18,9 +232,12 @@ struct schema_cache *schema_cache_new(struct channel_pool *channel_pool,
         return NULL;
     schemas->config = config;
     for (size_t i = 0; i < config->upstreams.count; i++) {
-        struct cache_entry *entry = find_entry(previous, upstreams[i]);
+        struct cache_entry *entry = previous ? name_table_find(&previous->entries_by_upstream,
+                                                               NAME_OF_POINTER(upstreams[i]))
+                                             : NULL;
         if (!entry)
-            entry = cache_entry_new(channel_pool, upstreams[i], config->builtin);
+            entry = cache_entry_new(channel_pool, upstreams[i], config->builtin,
+                                    (struct schema_source){start_refresh});
         if (entry)
             entry->control.references++;
         schemas->entries[i] = entry;
@@ -36,7 +253,7 @@ struct schema_cache *schema_cache_new(struct channel_pool *channel_pool,
 void schema_cache_take_over(struct schema_cache *schemas) {
     for (size_t i = 0; i < schemas->config->upstreams.count; i++) {
         struct cache_entry *entry = schemas->entries[i];
-        entry->control.schemas = schemas;
+        entry->control.config = schemas->config;
         entry->control.index = i;
         if (entry->shared.schema && !schemas->config->upstreams.at[i].schema)
             cache_entry_report_merges(entry, entry->shared.schema, NULL);
@@ -44,14 +261,14 @@ void schema_cache_take_over(struct schema_cache *schemas) {
 }
 
 void schema_cache_free(struct schema_cache *schemas) {
-    for (size_t i = 0; schemas && i < schemas->config->upstreams.count && schemas->entries[i];
-         i++) {
+    if (!schemas)
+        return;
+    for (size_t i = 0; i < schemas->config->upstreams.count && schemas->entries[i]; i++) {
         struct cache_entry *entry = schemas->entries[i];
-        if (entry->control.schemas == schemas)
-            entry->control.schemas = NULL;
+        if (entry->control.config == schemas->config)
+            entry->control.config = NULL;
         cache_entry_release(entry);
     }
-    if (schemas)
-        name_table_fini(&schemas->entries_by_upstream);
+    name_table_fini(&schemas->entries_by_upstream);
     free(schemas);
 }
