@@ -1,10 +1,12 @@
+#include "engine/engine.h"
+
 #include "engine/devices/failure.h"
-#include "engine/scheduler/state.h"
+#include "engine/scheduler/schedule.h"
 
 #include <stdlib.h>
 #include <sys/random.h>
 
-enum { MOST_URGENT_WORKERS = 2, MOST_JSON_WORKERS = 8, REPORTS_PER_LOCK = 64 };
+enum { MOST_PRIORITY_WORKERS = 2, MOST_JSON_WORKERS = 8, REPORTS_PER_LOCK = 64 };
 
 struct engine_update {
     struct engine *engine;
@@ -21,15 +23,17 @@ struct engine *engine_new(const struct driver *const *drivers, size_t cpus) {
     struct engine *engine = calloc(1, sizeof *engine);
     if (!engine)
         return NULL;
-    pthread_mutex_init(&engine->lock, NULL);
-    engine->urgent = pool_new(&(struct pool_settings){
-        .name = "urgent", .least_workers = size_min(cpus, MOST_URGENT_WORKERS)});
-    engine->conversions = pool_new(&(struct pool_settings){
+    pthread_mutex_init(&engine->lock.mutex, NULL);
+    engine->lock.unlock = schedule_and_unlock;
+    engine->store.lock = &engine->lock;
+    engine->priority_pool = pool_new(&(struct pool_settings){
+        .name = "urgent", .least_workers = size_min(cpus, MOST_PRIORITY_WORKERS)});
+    engine->json_pool = pool_new(&(struct pool_settings){
         .name = "json", .least_workers = size_min(cpus, MOST_JSON_WORKERS)});
-    engine->housekeeping =
+    engine->lock.housekeeping =
         pool_new(&(struct pool_settings){.name = "housekeeping", .least_workers = 1});
-    device_set_init(engine, drivers, cpus);
-    if (engine->urgent && engine->conversions && engine->housekeeping &&
+    device_set_init(&engine->device_set, &engine->store, drivers, cpus);
+    if (engine->priority_pool && engine->json_pool && engine->lock.housekeeping &&
         getentropy(&engine->identity, sizeof engine->identity) == 0)
         return engine;
     engine_free(engine);
@@ -37,25 +41,25 @@ struct engine *engine_new(const struct driver *const *drivers, size_t cpus) {
 }
 
 void engine_stop(struct engine *engine) {
-    if (!engine || !engine->urgent || !engine->conversions || !engine->housekeeping)
+    if (!engine || !engine->priority_pool || !engine->json_pool || !engine->lock.housekeeping)
         return;
-    pool_stop(engine->urgent);
-    pool_stop(engine->conversions);
-    pool_stop(engine->housekeeping); /* Before the devices, which it adds to. */
-    device_set_stop(engine);
+    pool_stop(engine->priority_pool);
+    pool_stop(engine->json_pool);
+    pool_stop(engine->lock.housekeeping); /* Before the devices, which it adds to. */
+    device_set_stop(&engine->device_set);
 }
 
 void engine_free(struct engine *engine) {
     if (!engine)
         return;
     engine_stop(engine);
-    file_set_free(engine, engine->files);
-    store_fini(engine);
-    device_set_fini(engine);
-    pool_free(engine->housekeeping);
-    pool_free(engine->conversions);
-    pool_free(engine->urgent);
-    pthread_mutex_destroy(&engine->lock);
+    file_set_free(&engine->store, engine->files);
+    store_fini(&engine->store);
+    device_set_fini(&engine->device_set);
+    pool_free(engine->lock.housekeeping);
+    pool_free(engine->json_pool);
+    pool_free(engine->priority_pool);
+    pthread_mutex_destroy(&engine->lock.mutex);
     free(engine);
 }
 
@@ -76,7 +80,7 @@ struct status engine_prepare(struct engine *engine, const struct engine_settings
     *update =
         (struct engine_update){engine, tunings_copy(settings->tunings, settings->tuning_count),
                                .tuning_count = settings->tuning_count};
-    struct status status = update->tunings ? file_set_new(engine, settings->files,
+    struct status status = update->tunings ? file_set_new(&engine->store, settings->files,
                                                           settings->file_count, &update->files)
                                            : failure_of_memory(sizeof *update->tunings);
     if (status.code == RPC_OK)
@@ -88,30 +92,30 @@ struct status engine_prepare(struct engine *engine, const struct engine_settings
 
 void engine_commit(struct engine_update *update) {
     struct engine *engine = update->engine;
-    engine_lock(engine);
+    engine_lock(&engine->lock);
     struct file_set *old = engine->files;
-    device_set_tune(engine, update->tunings, update->tuning_count);
-    file_set_apply(engine, update->files, old);
+    device_set_tune(&engine->device_set, update->tunings, update->tuning_count);
+    file_set_apply(&engine->store, update->files, old);
     engine->files = update->files;
-    engine_unlock(engine, NULL);
-    file_set_free(engine, old);
+    engine_unlock(&engine->lock, NULL);
+    file_set_free(&engine->store, old);
     free(update);
 }
 
 void engine_discard(struct engine_update *update) {
     if (!update)
         return;
-    file_set_free(update->engine, update->files);
+    file_set_free(&update->engine->store, update->files);
     free(update->tunings);
     free(update);
 }
 
 struct offload *engine_offload(struct engine *engine) {
-    return pool_offload(engine->urgent);
+    return pool_offload(engine->priority_pool);
 }
 
 struct offload *engine_conversions(struct engine *engine) {
-    return pool_offload(engine->conversions);
+    return pool_offload(engine->json_pool);
 }
 
 static void free_task(struct task *task) {
@@ -121,7 +125,7 @@ static void free_task(struct task *task) {
 void engine_free_block(struct engine *engine, void *block, size_t size) {
     if (size > LARGEST_FREED_AT_ONCE) {
         *(struct task *)block = (struct task){.run = free_task};
-        if (pool_submit(engine->housekeeping, block))
+        if (pool_submit(engine->lock.housekeeping, block))
             return;
     }
     free(block);
@@ -131,31 +135,10 @@ uint64_t engine_identity(const struct engine *engine) {
     return engine->identity;
 }
 
-size_t engine_list_devices(struct engine *engine, struct device_report out[ENGINE_MOST_DEVICES]) {
-    engine_lock(engine);
-    size_t count = engine->device_set.device_count;
-    for (size_t i = 0; i < count; i++) {
-        const struct local_device *device = engine->device_set.devices[i];
-        out[i] = (struct device_report){.name = device->name,
-                                        .description = device->facts.description,
-                                        .is_started = device->state == START_DONE,
-                                        .slots = device->slot_count,
-                                        .running = slot_queue_load(device->slots).running,
-                                        .queued = queue_length(&device->waiting),
-                                        .queue_limit = device->queue_limit,
-                                        .waits = &device->waits,
-                                        .memory_bytes = device->memory.limit,
-                                        .used_bytes = memory_reported_use(&device->memory),
-                                        .pinned_bytes = device->memory.pinned};
-    }
-    engine_unlock(engine, NULL);
-    return count;
-}
-
 size_t engine_count_objects(struct engine *engine) {
-    engine_lock(engine);
+    engine_lock(&engine->lock);
     size_t count = engine->store.names.length;
-    engine_unlock(engine, NULL);
+    engine_unlock(&engine->lock, NULL);
     return count;
 }
 
@@ -188,21 +171,21 @@ struct object_report *engine_list_objects(struct engine *engine, size_t *count) 
     do {
         size_t room = size_min(REPORTS_PER_LOCK, capacity - filled);
         memset(reports + filled, 0xff, room * sizeof *reports); /* Page faults need no lock. */
-        engine_lock(engine);
-        filled += store_report(engine, &cursor, reports + filled, room);
+        engine_lock(&engine->lock);
+        filled += store_report(&engine->store, &cursor, reports + filled, room);
         if (filled == capacity) {
-            name_release(engine, cursor);
+            name_release(&engine->store, cursor);
             cursor = NULL;
         }
-        engine_unlock(engine, NULL);
+        engine_unlock(&engine->lock, NULL);
     } while (cursor);
     *count = sort_reports(reports, filled);
     return reports;
 }
 
 struct status engine_delete(struct engine *engine, struct text name, struct object_report *out) {
-    engine_lock(engine);
-    struct status status = store_delete(engine, name, out);
-    engine_unlock(engine, NULL);
+    engine_lock(&engine->lock);
+    struct status status = store_delete(&engine->store, name, out);
+    engine_unlock(&engine->lock, NULL);
     return status;
 }

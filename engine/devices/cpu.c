@@ -39,7 +39,7 @@ struct node {
 
 /* `slots` and `memory` are all that the node has, until share_out. */
 static size_t find_nodes(const struct hwloc *hwloc, hwloc_topology_t topology,
-                         struct device_facts *found, size_t capacity) {
+                         struct device_info *found, size_t capacity) {
     cpu_set_t taken; /* Nodes of extra memory repeat their neighbour's CPUs. */
     CPU_ZERO(&taken);
     size_t count = 0;
@@ -54,17 +54,17 @@ static size_t find_nodes(const struct hwloc *hwloc, hwloc_topology_t topology,
         if (!kept)
             continue;
         *kept = node;
-        struct device_facts *facts = &found[count++];
-        *facts = (struct device_facts){.slots = (size_t)CPU_COUNT(&node.cpus),
-                                       .memory = numa->attr->numanode.local_memory,
-                                       .context = kept};
-        snprintf(facts->description, sizeof facts->description, "NUMA node %u, %zu CPU%s",
-                 numa->os_index, facts->slots, facts->slots == 1 ? "" : "s");
+        struct device_info *info = &found[count++];
+        *info = (struct device_info){.slots = (size_t)CPU_COUNT(&node.cpus),
+                                     .memory = numa->attr->numanode.local_memory,
+                                     .context = kept};
+        snprintf(info->description, sizeof info->description, "NUMA node %u, %zu CPU%s",
+                 numa->os_index, info->slots, info->slots == 1 ? "" : "s");
     }
     return count;
 }
 
-static void share_out(size_t cpus, struct device_facts *found, size_t count) {
+static void share_out(size_t cpus, struct device_info *found, size_t count) {
     size_t total = 0, quota = cgroup_memory();
     for (size_t i = 0; i < count; i++)
         total += found[i].slots;
@@ -75,7 +75,7 @@ static void share_out(size_t cpus, struct device_facts *found, size_t count) {
     }
 }
 
-static struct status cpu_discover(size_t cpus, struct device_facts *found, size_t *count) {
+static struct status cpu_discover(size_t cpus, struct device_info *found, size_t *count) {
     struct hwloc hwloc;
     struct status status =
         library_load("libhwloc.so.15", "libhwloc15", HWLOC(LIBRARY_NAME), &hwloc);

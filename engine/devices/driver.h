@@ -5,7 +5,7 @@
 #include "rpc/call/status.h"
 
 /* What discovery learns about a device. */
-struct device_facts {
+struct device_info {
     char description[160];
     size_t slots, memory;  /* Its natural defaults. */
     size_t largest_buffer; /* In bytes; or zero, if only its memory limits that. */
@@ -31,7 +31,7 @@ struct driver {
     bool is_host;     /* Its buffers are pointers from malloc, which work before `start`. */
 
     /* Finds from one to `*count` devices, or fails. The process may keep `cpus` CPUs busy. */
-    struct status (*discover)(size_t cpus, struct device_facts *found, size_t *count);
+    struct status (*discover)(size_t cpus, struct device_info *found, size_t *count);
     /* On first use: loads libraries and makes queues. It may be tried again after a failure. */
     struct status (*start)(void *context);
     /* Optional. Runs on each new thread of the device. */

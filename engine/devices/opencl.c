@@ -56,7 +56,7 @@ static struct status outcome(const char *doing, int error) {
                       doing, error);
 }
 
-static bool describe(const struct opencl *cl, cl_device_id id, struct device_facts *facts) {
+static bool describe(const struct opencl *cl, cl_device_id id, struct device_info *info) {
     char name[1024] = "";
     cl_device_type type = 0;
     cl_ulong memory = 0, largest_buffer = 0;
@@ -71,17 +71,17 @@ static bool describe(const struct opencl *cl, cl_device_id id, struct device_fac
     if (!self)
         return false;
     *self = (struct accelerator){.cl = *cl, .id = id, .largest_buffer = largest_buffer};
-    *facts = (struct device_facts){.slots = 1,
-                                   .memory = memory / 2,
-                                   .largest_buffer = largest_buffer,
-                                   .is_emulated = type & CL_DEVICE_TYPE_CPU,
-                                   .context = self};
-    snprintf(facts->description, sizeof facts->description, "%.*s",
-             TEXT_ARGS(text_clip(text_of(name), sizeof facts->description - 1)));
+    *info = (struct device_info){.slots = 1,
+                                 .memory = memory / 2,
+                                 .largest_buffer = largest_buffer,
+                                 .is_emulated = type & CL_DEVICE_TYPE_CPU,
+                                 .context = self};
+    snprintf(info->description, sizeof info->description, "%.*s",
+             TEXT_ARGS(text_clip(text_of(name), sizeof info->description - 1)));
     return true;
 }
 
-static struct status opencl_discover(size_t cpus, struct device_facts *found, size_t *count) {
+static struct status opencl_discover(size_t cpus, struct device_info *found, size_t *count) {
     struct opencl cl;
     struct status status =
         library_load("libOpenCL.so.1", "ocl-icd-libopencl1", OPENCL(LIBRARY_NAME), &cl);

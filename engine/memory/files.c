@@ -1,15 +1,15 @@
 #include "engine/memory/files.h"
 
 #include "engine/devices/failure.h"
-#include "engine/scheduler/state.h"
+#include "engine/memory/store.h"
 #include "rpc/base/log.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 struct file_entry {
-    struct name *name;     /* Held. */
-    struct object *object; /* Until the name takes it. */
+    struct name *name;     /* The entry has a hold on it. */
+    struct object *object; /* NULL once the name has taken it. */
     struct stat identity;
     int64_t first_id;
 };
@@ -19,9 +19,9 @@ struct file_set {
     struct file_entry entries[];
 };
 
-static struct status entry_init(struct engine *engine, struct file_entry *entry,
+static struct status entry_init(struct store *store, struct file_entry *entry,
                                 const struct object_file *file) {
-    *entry = (struct file_entry){.object = object_new(text_of(file->name)),
+    *entry = (struct file_entry){.object = object_new(store->lock, text_of(file->name)),
                                  .identity = file->file->identity,
                                  .first_id = file->first_id};
     struct object *object = entry->object;
@@ -33,13 +33,13 @@ static struct status entry_init(struct engine *engine, struct file_entry *entry,
     if (!(object->file = npy_duplicate(file->file)))
         return status_new(RPC_RESOURCE_EXHAUSTED, "cannot keep %s open: %s", file->file->path,
                           errno_text(errno));
-    engine_lock(engine);
-    struct status status = name_hold(engine, file->name, &entry->name);
-    engine_unlock(engine, NULL);
+    engine_lock(store->lock);
+    struct status status = name_hold(store, file->name, &entry->name);
+    engine_unlock(store->lock, NULL);
     return status;
 }
 
-struct status file_set_new(struct engine *engine, const struct object_file *files, size_t count,
+struct status file_set_new(struct store *store, const struct object_file *files, size_t count,
                            struct file_set **out) {
     size_t size = sizeof(struct file_set) + count * sizeof(struct file_entry);
     struct file_set *set = calloc(1, size);
@@ -47,15 +47,15 @@ struct status file_set_new(struct engine *engine, const struct object_file *file
         return failure_of_memory(size);
     struct status status = {0};
     for (; set->count < count && status.code == RPC_OK; set->count++)
-        status = entry_init(engine, &set->entries[set->count], &files[set->count]);
+        status = entry_init(store, &set->entries[set->count], &files[set->count]);
     if (status.code == RPC_OK)
         *out = set;
     else
-        file_set_free(engine, set);
+        file_set_free(store, set);
     return status;
 }
 
-static void apply_entry(struct engine *engine, struct file_entry *entry) {
+static void apply_entry(struct file_entry *entry) {
     struct name *name = entry->name;
     bool is_unchanged = name->file && name->file->first_id == entry->first_id &&
                         npy_is_same(entry->object->file, &name->file->identity);
@@ -63,32 +63,32 @@ static void apply_entry(struct engine *engine, struct file_entry *entry) {
     if (is_unchanged && name_value(name))
         return;
     if (is_unchanged)
-        name_restore(engine, name, entry->object);
+        name_restore(name, entry->object);
     else
-        name_assign(engine, name, entry->object);
-    object_release(engine, entry->object);
+        name_assign(name, entry->object);
+    object_release(entry->object);
     entry->object = NULL;
 }
 
-void file_set_apply(struct engine *engine, struct file_set *set, struct file_set *old) {
+void file_set_apply(struct store *store, struct file_set *set, struct file_set *old) {
     for (size_t i = 0; i < set->count; i++)
-        apply_entry(engine, &set->entries[i]);
+        apply_entry(&set->entries[i]);
     for (size_t i = 0; old && i < old->count; i++) {
         struct name *name = old->entries[i].name;
         if (name->file != &old->entries[i])
             continue;
         name->file = NULL;
         if (name_value(name) && name_value(name)->file)
-            store_unname(engine, name_value(name));
+            store_remove(store, name_value(name));
     }
 }
 
-void file_set_free(struct engine *engine, struct file_set *set) {
+void file_set_free(struct store *store, struct file_set *set) {
     for (size_t i = 0; set && i < set->count; i++) {
-        object_release(engine, set->entries[i].object); /* No other thread can reach it. */
-        engine_lock(engine);
-        name_release(engine, set->entries[i].name);
-        engine_unlock(engine, NULL);
+        object_release(set->entries[i].object); /* No other thread can reach it. */
+        engine_lock(store->lock);
+        name_release(store, set->entries[i].name);
+        engine_unlock(store->lock, NULL);
     }
     free(set);
 }

@@ -1,63 +1,9 @@
+#include "engine/memory/store.h"
+
 #include "engine/devices/failure.h"
-#include "engine/scheduler/state.h"
 
 #include <search.h>
 #include <stdlib.h>
-
-/* Objects. */
-
-struct status object_check_name(struct text name) {
-    bool is_sound = name.length && name.length < OBJECT_NAME_SIZE;
-    for (size_t at = 0, length = 0; at < name.length && is_sound; at += length) {
-        length = text_character_length((struct text){name.data + at, name.length - at});
-        is_sound = length && (unsigned char)name.data[at] >= ' ';
-    }
-    return is_sound ? (struct status){0}
-                    : status_new(RPC_INVALID_ARGUMENT,
-                                 "an object's name is 1 to %d bytes of text, with no control "
-                                 "characters",
-                                 OBJECT_NAME_SIZE - 1);
-}
-
-struct object *object_new(struct text name) {
-    struct object *object = malloc(sizeof *object + name.length + 1);
-    if (!object)
-        return NULL;
-    char *copy = (char *)(object + 1);
-    *object = (struct object){.name = copy, .references = 1, .is_inline = name.length == 0};
-    if (name.length)
-        memcpy(copy, name.data, name.length);
-    copy[name.length] = '\0';
-    return object;
-}
-
-struct object *object_retain(struct object *object) {
-    object->references++;
-    return object;
-}
-
-void object_release(struct engine *engine, struct object *object) {
-    if (!object || --object->references)
-        return;
-    replicas_drop(engine, object);
-    npy_close(object->file);
-    status_fini(&object->failure);
-    free(object);
-}
-
-void object_report(const struct object *object, struct object_report *out) {
-    *out = (struct object_report){.layout = object->layout,
-                                  .first_id = object->first_id,
-                                  .pins = object->pins,
-                                  .is_pending = object->state == OBJECT_PENDING,
-                                  .status = status_copy(&object->failure)};
-    memcpy(out->name, object->name, strlen(object->name));
-    LIST_EACH (link, &object->replicas) {
-        const struct replica *replica = CONTAINER_OF(link, struct replica, link);
-        if (replica->device && replica->state == REPLICA_READY)
-            out->devices |= local_device_bit(replica->device);
-    }
-}
 
 /* Names. */
 
@@ -65,8 +11,8 @@ static int compare_names(const void *left, const void *right) {
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-static struct name *look_up(struct engine *engine, const char *text) {
-    struct name **node = tfind(&text, &engine->store.tree, compare_names);
+static struct name *look_up(struct store *store, const char *text) {
+    struct name **node = tfind(&text, &store->tree, compare_names);
     return node ? *node : NULL;
 }
 
@@ -83,12 +29,12 @@ struct object *name_value(const struct name *name) {
     return oldest && oldest->state == OBJECT_READY ? oldest : NULL;
 }
 
-/* An error is kept only as long as there is room for it among the names. */
-static struct status add_name(struct engine *engine, const char *text, struct name **out) {
-    struct store *store = &engine->store;
+/* When the store is full, the oldest name that holds only an error makes room. */
+static struct status add_name(struct store *store, const char *text, struct name **out) {
+
     while (store->names.length >= ENGINE_MOST_OBJECTS && store->failed.first) {
         const struct name *oldest = CONTAINER_OF(store->failed.first, struct name, failed_link);
-        store_unname(engine, version_at(oldest->versions.first));
+        store_remove(store, version_at(oldest->versions.first));
     }
     if (store->names.length >= ENGINE_MOST_OBJECTS)
         return status_new(RPC_RESOURCE_EXHAUSTED, "there are %zu objects already; delete some",
@@ -106,104 +52,103 @@ static struct status add_name(struct engine *engine, const char *text, struct na
     return (struct status){0};
 }
 
-struct status name_hold(struct engine *engine, const char *text, struct name **out) {
+struct status name_hold(struct store *store, const char *text, struct name **out) {
     struct status status = {0};
-    if (!(*out = look_up(engine, text)))
-        status = add_name(engine, text, out);
+    if (!(*out = look_up(store, text)))
+        status = add_name(store, text, out);
     if (*out)
         (*out)->holds++;
     return status;
 }
 
-static void free_if_unused(struct engine *engine, struct name *name) {
+static void free_if_unused(struct store *store, struct name *name) {
     if (name->holds || name->versions.first)
         return;
-    tdelete(name, &engine->store.tree, compare_names);
+    tdelete(name, &store->tree, compare_names);
     link_remove(&name->link);
     free(name);
 }
 
-void name_release(struct engine *engine, struct name *name) {
+void name_release(struct store *store, struct name *name) {
     if (!name)
         return;
     name->holds--;
-    free_if_unused(engine, name);
+    free_if_unused(store, name);
 }
 
 /* Versions. */
 
-static void remove_version(struct engine *engine, struct object *object) {
+static void remove_version(struct object *object) {
     link_remove(&name_of(object)->failed_link);
     link_remove(&object->version_link);
-    replica_review(object->home);
-    object_release(engine, object);
+    replica_recount(object->home);
+    object_release(object);
 }
 
-void store_unname(struct engine *engine, struct object *object) {
+void store_remove(struct store *store, struct object *object) {
     if (!object_is_named(object))
         return;
     struct name *name = name_of(object);
-    remove_version(engine, object);
-    free_if_unused(engine, name);
+    remove_version(object);
+    free_if_unused(store, name);
 }
 
-void store_withdraw(struct engine *engine, struct object *object) {
+void store_withdraw(struct object *object) {
     if (object_is_named(object) && name_of(object)->versions.length > 1)
-        remove_version(engine, object);
+        remove_version(object);
 }
 
-static void add_version(struct engine *engine, struct name *name, struct object *object,
-                        bool is_newest) {
+static void add_version(struct name *name, struct object *object, bool is_newest) {
     struct object *failure = name->failed_link.list ? version_at(name->versions.first) : NULL;
     list_insert_after(&name->versions, is_newest ? name->versions.last : NULL,
                       &object_retain(object)->version_link);
     if (failure)
-        remove_version(engine, failure);
+        remove_version(failure);
 }
 
-static void unname_older(struct engine *engine, const struct object *object) {
+static void remove_older(const struct object *object) {
     if (!object_is_named(object))
         return;
     LIST_EACH (link, object->version_link.list) {
         if (link == &object->version_link)
             break;
-        remove_version(engine, version_at(link));
+        remove_version(version_at(link));
     }
 }
 
-void name_assign(struct engine *engine, struct name *name, struct object *object) {
-    add_version(engine, name, object, true);
-    unname_older(engine, object);
+void name_assign(struct name *name, struct object *object) {
+    add_version(name, object, true);
+    remove_older(object);
 }
 
-void name_restore(struct engine *engine, struct name *name, struct object *object) {
-    add_version(engine, name, object, false);
+void name_restore(struct name *name, struct object *object) {
+    add_version(name, object, false);
 }
 
-struct status store_name(struct engine *engine, struct object *object) {
+struct status store_add(struct store *store, struct object *object) {
     struct name *name;
-    struct status status = name_hold(engine, object->name, &name);
+    struct status status = name_hold(store, object->name, &name);
     if (name)
-        add_version(engine, name, object, true);
-    name_release(engine, name);
+        add_version(name, object, true);
+    name_release(store, name);
     return status;
 }
 
-void object_settle(struct engine *engine, struct object *object, const struct status *status) {
+void store_complete(struct store *store, struct object *object, const struct status *status) {
     CHECK(object->state == OBJECT_PENDING);
     object->state = status->code == RPC_OK ? OBJECT_READY : OBJECT_FAILED;
     object->failure = status_copy(status);
-    engine_wake(engine, &object->waiters);
+    engine_wake(store->lock, &object->waiters);
     if (status->code == RPC_OK) {
-        unname_older(engine, object);
+        remove_older(object);
         return;
     }
     object->layout = (struct layout){0};
     object->first_id = 0;
     if (object_is_named(object) && name_of(object)->versions.length == 1)
-        list_append(&engine->store.failed, &name_of(object)->failed_link);
+        list_append(&store->failed, &name_of(object)->failed_link);
     else
-        store_withdraw(engine, object);
+        store_withdraw(object);
 }
 
 int64_t store_first_id(const struct object *object) {
@@ -211,40 +156,61 @@ int64_t store_first_id(const struct object *object) {
     return value ? value->first_id : 0;
 }
 
-/* Looking up. */
+/* Eviction. */
 
-struct status store_find(struct engine *engine, struct text text, struct object **out) {
+/* Every pin on an evictable object comes with a pin on its home. So if the home is idle, the other
+ * replicas are idle too. */
+static void evict(struct store *store, struct replica *replica) {
+    struct object *object = replica->object;
+    if (!replica_is_only_copy(replica)) {
+        replica_drop(replica);
+        return;
+    }
+    object->state = OBJECT_FAILED;
+    object->failure = status_new(RPC_NOT_FOUND, "the object \"%s\" was evicted", object->name);
+    object_drop_replicas(object);
+    store_remove(store, object);
+}
+
+void store_make_room(struct device_memory *memory, size_t size) {
+    while (memory->used - memory->unwritten + size > memory->limit && memory->evictable.first)
+        evict(memory->store, CONTAINER_OF(memory->evictable.first, struct replica, idle_link));
+}
+
+/* Lookups. */
+
+struct status store_find(struct store *store, struct text text, struct object **out) {
     struct status status = object_check_name(text);
     if (status.code != RPC_OK)
         return status;
     char key[OBJECT_NAME_SIZE];
     *(char *)mempcpy(key, text.data, text.length) = '\0';
-    const struct name *name = look_up(engine, key);
+    const struct name *name = look_up(store, key);
     *out = name ? version_at(name->versions.last) : NULL;
     return *out ? status : status_new(RPC_NOT_FOUND, "there is no object \"%s\"", key);
 }
 
-/* A name that is being replaced shows the value that it still has. */
+/* A name whose value is being replaced reports the old value. */
 static void report_name(const struct name *name, struct object_report *out) {
     const struct object *newest = version_at(name->versions.last);
     object_report(name_value(name) ? name_value(name) : newest, out);
     out->is_pending = newest->state == OBJECT_PENDING;
 }
 
-struct status store_delete(struct engine *engine, struct text text, struct object_report *out) {
+struct status store_delete(struct store *store, struct text text, struct object_report *out) {
     struct object *newest = NULL;
-    struct status status = store_find(engine, text, &newest);
+    struct status status = store_find(store, text, &newest);
     if (newest) {
         report_name(name_of(newest), out);
-        unname_older(engine, newest);
-        store_unname(engine, newest);
+        remove_older(newest);
+        store_remove(store, newest);
     }
     return status;
 }
 
-size_t store_report(struct engine *engine, struct name **cursor, struct object_report *out,
+size_t store_report(struct store *store, struct name **cursor, struct object_report *out,
                     size_t capacity) {
-    struct link *link = *cursor ? &(*cursor)->link : engine->store.names.first;
+    struct link *link = *cursor ? &(*cursor)->link : store->names.first;
     size_t count = 0;
     for (; link && count < capacity; link = link->next)
         if (CONTAINER_OF(link, struct name, link)->versions.first)
@@ -253,14 +219,14 @@ size_t store_report(struct engine *engine, struct name **cursor, struct object_r
     *cursor = link ? CONTAINER_OF(link, struct name, link) : NULL;
     if (*cursor)
         (*cursor)->holds++;
-    name_release(engine, previous);
+    name_release(store, previous);
     return count;
 }
 
-void store_fini(struct engine *engine) {
-    LIST_EACH (link, &engine->store.names) {
+void store_fini(struct store *store) {
+    LIST_EACH (link, &store->names) {
         struct object *newest = version_at(CONTAINER_OF(link, struct name, link)->versions.last);
-        unname_older(engine, newest);
-        store_unname(engine, newest);
+        remove_older(newest);
+        store_remove(store, newest);
     }
 }

@@ -1,100 +1,66 @@
-/* Objects and their names. Private to engine/. Hold the engine's lock for an object that anything
- * else can reach.
+/* The store maps names to objects, and evicts them. Private to engine/. Hold the engine lock.
  *
- * An object is one immutable value. A job binds its names when it is submitted and holds the
- * objects from then on, so work on a name follows the order of submission (rule L9).
+ * A job looks up its names when it is submitted and holds the objects from then on, so work on a
+ * name follows the order of submission (rule L9).
  *
  * A name keeps its value until a later object is ready. Until then it has several versions, and new
- * work binds to the newest. A version that fails leaves the name, unless it is the only one. */
+ * work binds to the newest. A version that fails is removed, unless it is the only one. */
 #pragma once
 
-#include "engine/engine.h"
-
-enum object_state { OBJECT_PENDING, OBJECT_READY, OBJECT_FAILED };
-
-struct object {
-    const char *name; /* Empty if it is inline. */
-    size_t references;
-    struct link version_link; /* In its name's `versions`, which has a reference. */
-
-    enum object_state state;
-    struct status failure; /* Eviction is one, too. */
-    struct layout layout;
-    int64_t first_id;
-    _Atomic double memo; /* See `struct operand`. */
-
-    /* An inline one came with a request or leaves with a reply. It belongs to one job, and counts
-     * against limits.buffered_bytes rather than a device's memory. */
-    bool is_inline;
-    bool is_evictable;
-    struct npy *file; /* What it is loaded from, or NULL. */
-
-    struct list replicas;
-    struct replica *home; /* The one in host memory that others are made from, or NULL. */
-    size_t pins;          /* By jobs, as an input. */
-    struct list waiters;  /* Jobs that wait for its state or a replica's to change. */
-};
+#include "engine/memory/object.h"
 
 struct name {
-    const char *text; /* First, for the tree. */
-    /* Of objects, oldest first. Only the first can be ready, and a failed one is alone. */
+    const char *text; /* Must be first, for compare_names. */
+    /* Objects, oldest first. Only the first can be ready, and a failed version is always alone. */
     struct list versions;
-    size_t holds;                  /* These keep it in the store while it has no version. */
-    const struct file_entry *file; /* What the configuration says of it, or NULL. */
+    size_t holds;                  /* A hold keeps a name with no versions in the store. */
+    const struct file_entry *file; /* The name's entry in the configuration, or NULL. */
     struct link link;              /* In the store's `names`. */
     struct link failed_link;       /* In the store's `failed`. */
 };
 
 struct store {
-    void *tree;         /* Of names by their text, for tsearch. */
-    struct list names;  /* Oldest first. */
-    struct list failed; /* Those that carry only an error, oldest first. */
+    struct engine_lock *lock;
+    void *tree;           /* The names by their text, for tsearch. */
+    struct list names;    /* Oldest first. */
+    struct list failed;   /* The names that hold only an error, oldest first. */
+    struct list pin_sets; /* The sets that are taken, oldest first. */
+    uint64_t pin_sets_taken, pin_set_passes;
 };
 
-void store_fini(struct engine *engine);
+void store_fini(struct store *store);
 
-/* Pending and not yet named. The caller has the only reference. NULL when memory runs out. */
-struct object *object_new(struct text name);
-struct object *object_retain(struct object *object);
-/* Accepts NULL. */
-void object_release(struct engine *engine, struct object *object);
-
-/* Makes a pending object ready, or failed with a copy of `status`. The caller has a reference. */
-void object_settle(struct engine *engine, struct object *object, const struct status *status);
-
-void object_report(const struct object *object, struct object_report *out);
-
-static inline bool object_is_named(const struct object *object) {
-    return object->version_link.list != NULL;
-}
-
-/* Lends the name's newest version, or is NOT_FOUND. */
-MUST_USE struct status store_find(struct engine *engine, struct text name, struct object **out);
+/* Finds the name's newest version, without retaining it, or returns NOT_FOUND. */
+MUST_USE struct status store_find(struct store *store, struct text name, struct object **out);
 /* Makes a pending object the newest version of its name. */
-MUST_USE struct status store_name(struct engine *engine, struct object *object);
-/* Takes one version from its name, if it is there. May free the object. */
-void store_unname(struct engine *engine, struct object *object);
-/* The object has failed, or will. It leaves its name, unless it is the only version. */
-void store_withdraw(struct engine *engine, struct object *object);
-/* Takes every version from the name, or is NOT_FOUND. */
-MUST_USE struct status store_delete(struct engine *engine, struct text name,
+MUST_USE struct status store_add(struct store *store, struct object *object);
+/* Makes a pending object ready, or failed with a copy of `status`. The caller has a reference. */
+void store_complete(struct store *store, struct object *object, const struct status *status);
+/* Removes the object from its name's versions, if it is there. May free the object. */
+void store_remove(struct store *store, struct object *object);
+/* Removes an object that has failed or will fail, unless it is its name's only version. */
+void store_withdraw(struct object *object);
+/* Removes every version of the name, or returns NOT_FOUND. */
+MUST_USE struct status store_delete(struct store *store, struct text name,
                                     struct object_report *out);
+/* Evicts idle replicas until `size` more bytes fit in `memory`, or until none is left. */
+void store_make_room(struct device_memory *memory, size_t size);
 
-/* The `first_id` of the value that a named object is to replace, or zero. */
+/* Returns the `first_id` of the value that a named object will replace, or zero. */
 int64_t store_first_id(const struct object *object);
 
 /* Reports up to `capacity` names, and returns how many. `*cursor` is NULL at the start and at the
- * end, and in between holds the next name. */
-size_t store_report(struct engine *engine, struct name **cursor, struct object_report *out,
+ * end of a listing. In between it has a hold on the next name. */
+size_t store_report(struct store *store, struct name **cursor, struct object_report *out,
                     size_t capacity);
 
 /* Finds or adds a name, and keeps it in the store until name_release. */
-MUST_USE struct status name_hold(struct engine *engine, const char *text, struct name **out);
+MUST_USE struct status name_hold(struct store *store, const char *text, struct name **out);
 /* Accepts NULL. */
-void name_release(struct engine *engine, struct name *name);
-/* Its ready version, or NULL. */
+void name_release(struct store *store, struct name *name);
+/* Returns the name's ready version, or NULL. */
 struct object *name_value(const struct name *name);
 /* Makes a ready object the name's only version. */
-void name_assign(struct engine *engine, struct name *name, struct object *object);
-/* Gives a ready object to a name that has no value. Its pending versions stay. */
-void name_restore(struct engine *engine, struct name *name, struct object *object);
+void name_assign(struct name *name, struct object *object);
+/* Gives a ready object to a name that has no value. The name's pending versions stay. */
+void name_restore(struct name *name, struct object *object);

@@ -9,54 +9,56 @@ enum { MOST_CONSIDERED = 8 };
 /* Stalled jobs. */
 
 /* The bytes that releasing the job would free, or make evictable, on one device. */
-static size_t count_releasable(const struct job *job, struct local_device **device) {
+static size_t count_releasable(const struct job *job, struct device_memory **memory) {
     size_t size = 0;
-    *device = NULL;
+    *memory = NULL;
     for (size_t i = 0; i <= job->call.input_count; i++) {
         const struct object *object = i < job->call.input_count ? job->inputs[i] : job->output;
         const struct replica *home = object ? object->home : NULL;
-        if (!home || !home->device || home->is_kept || (*device && *device != home->device) ||
+        if (!home || !home->memory || home->is_kept || (*memory && *memory != home->memory) ||
             (object_is_named(object) && job->state != JOB_LENDING))
             continue;
-        *device = home->device;
+        *memory = home->memory;
         size += home->size;
     }
     return size;
 }
 
 void job_clear_stall(struct job *job) {
-    struct local_device *device = job->stalled_on;
-    if (!device)
+    struct device_memory *memory = job->stalled_on;
+    if (!memory)
         return;
     share_remove(&job->stall);
-    if (device->victim == job)
-        device->victim = NULL;
+    if (memory->victim == &job->stall)
+        memory->victim = NULL;
     job->stalled_on = NULL;
-    job->engine->has_freed_memory = true; /* The jobs that wait must pick another, or give up. */
+    job->engine->lock.has_freed_memory =
+        true; /* The jobs that wait must pick another, or give up. */
 }
 
 void job_note_stall(struct job *job) {
-    struct local_device *device = NULL;
+    struct device_memory *memory = NULL;
     size_t size =
-        job->state == JOB_WAITING || job->state == JOB_RUNNING ? 0 : count_releasable(job, &device);
-    if (job->stalled_on == device && job->stall.link.list && job->stall.amount == size)
+        job->state == JOB_WAITING || job->state == JOB_RUNNING ? 0 : count_releasable(job, &memory);
+    if (job->stalled_on == memory && job->stall.link.list && job->stall.amount == size)
         return;
     job_clear_stall(job);
     if (size == 0)
         return;
-    shares_add(&device->stalled, &job->stall, job->waiter.client, size);
-    job->stalled_on = device;
-    job->engine->has_freed_memory = true;
+    shares_add(&memory->stalled, &job->stall, job->waiter.client, size);
+    job->stalled_on = memory;
+    job->engine->lock.has_freed_memory = true;
 }
 
 /* One at a time on each device, since that one may free enough. */
 static void pick_victims(struct engine *engine, uint64_t devices) {
     for (size_t i = 0; i < engine->device_set.device_count; i++) {
-        struct local_device *device = engine->device_set.devices[i];
-        struct share *share = shares_largest(&device->stalled);
-        if (!(devices & local_device_bit(device)) || device->victim || !share)
+        struct device_memory *memory = &engine->device_set.devices[i]->memory;
+        struct share *share = shares_largest(&memory->stalled);
+        if (!(devices & memory->bit) || memory->victim || !share)
             continue;
-        struct job *job = device->victim = CONTAINER_OF(share, struct job, stall);
+        memory->victim = share;
+        struct job *job = CONTAINER_OF(share, struct job, stall);
         if (!job->has_notice)
             loop_post(job->loop, &job->notice);
         job->has_notice = true;
@@ -64,14 +66,14 @@ static void pick_victims(struct engine *engine, uint64_t devices) {
 }
 
 bool job_confirm_victim(struct job *victim) {
-    const struct local_device *device = victim->stalled_on;
-    if (!device || device->victim != victim)
+    const struct device_memory *memory = victim->stalled_on;
+    if (!memory || memory->victim != &victim->stall)
         return false;
     bool is_wanted = false;
     for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
         struct list *starved = &victim->engine->starved[priority], own = {0};
         LIST_EACH (link, starved) {
-            is_wanted |= (job_at(link)->shortage.room & local_device_bit(device)) != 0;
+            is_wanted |= (job_at(link)->shortage.room & memory->bit) != 0;
             if (job_at(link)->waiter.client == victim->waiter.client) {
                 link_remove(link);
                 list_append(&own, link);
@@ -87,11 +89,12 @@ bool job_confirm_victim(struct job *victim) {
 
 /* Claims. */
 
-static struct local_device *home_for(const struct job *job, const struct object *object) {
+static struct device_memory *home_for(const struct job *job, const struct object *object) {
     if (object->home || object->is_inline)
-        return object->home ? object->home->device : NULL;
-    return job->device && job->device->driver->is_host ? job->device
-                                                       : device_set_roomiest_host(job->engine);
+        return object->home ? object->home->memory : NULL;
+    return job->device && job->device->driver->is_host
+               ? &job->device->memory
+               : device_set_roomiest_host(&job->engine->device_set);
 }
 
 static void add_input_pins(struct job *job, size_t index) {
@@ -100,24 +103,26 @@ static void add_input_pins(struct job *job, size_t index) {
     bool is_accelerator = device && !device->driver->is_host;
     bool is_on_device = is_accelerator ? !job->op->uses_host || index < job->op->device_inputs
                                        : device && !input->is_inline;
-    const struct replica *there = is_on_device ? replica_find(input, device) : NULL;
+    const struct replica *there = is_on_device ? replica_find(input, &device->memory) : NULL;
     if (!there || there->state != REPLICA_READY || input->is_evictable ||
         (is_accelerator && job->op->uses_host))
         pin_set_add(&job->pin_set, (struct pin){input, home_for(job, input), .is_home = true});
     if (is_on_device)
-        pin_set_add(&job->pin_set, (struct pin){.object = input, .device = device});
+        pin_set_add(&job->pin_set, (struct pin){.object = input, .memory = &device->memory});
 }
 
 static void list_pins(struct job *job) {
     struct pin_set *pin_set = &job->pin_set;
-    pin_set_init(pin_set, job->kind == JOB_OP, job->kind == JOB_WRITE);
+    pin_set->is_for_op = job->kind == JOB_OP;
+    pin_set->is_for_write = job->kind == JOB_WRITE;
+    pin_set->count = 0;
     for (size_t i = 0; i < job->call.input_count; i++)
         add_input_pins(job, i);
     if (job->output)
         pin_set_add(pin_set, (struct pin){job->output, home_for(job, job->output), .is_home = true,
                                           .is_output = true});
     if (job->device && !job->device->driver->is_host && !job->op->uses_host)
-        pin_set_add(pin_set, (struct pin){job->output, job->device, .is_output = true});
+        pin_set_add(pin_set, (struct pin){job->output, &job->device->memory, .is_output = true});
 }
 
 /* Whether the job would take what a job ahead of it is waiting for. */
@@ -139,11 +144,11 @@ static bool must_let_another_go_first(const struct job *job) {
 static void note_shortage(struct job *job) {
     struct engine *engine = job->engine;
     if (!job->has_lacked_memory)
-        job->first_newer_pin_set = engine->pin_sets_taken;
+        job->first_newer_pin_set = engine->store.pin_sets_taken;
     job->has_lacked_memory = true;
-    job->is_delayed_by_newer =
-        engine->starved[job->waiter.priority].length < MOST_CONSIDERED &&
-        pin_set_fits_beside_older(engine, &job->pin_set, job->shortage, job->first_newer_pin_set);
+    job->is_delayed_by_newer = engine->starved[job->waiter.priority].length < MOST_CONSIDERED &&
+                               pin_set_fits_beside_older(&engine->store, &job->pin_set,
+                                                         job->shortage, job->first_newer_pin_set);
     pick_victims(engine, job->shortage.room);
 }
 
@@ -162,7 +167,7 @@ struct status job_admit(struct job *job) {
     if (!budget_take(NULL, inline_size))
         return status_cannot_hold();
     job->unattributed += inline_size;
-    job->is_admitted = pin_set_take(job->engine, &job->pin_set);
+    job->is_admitted = pin_set_take(&job->engine->store, &job->pin_set);
     return job->is_admitted ? status : status_cannot_hold();
 }
 
@@ -170,7 +175,7 @@ struct status job_admit(struct job *job) {
 
 void job_stop_growing(struct job *job) {
     if (job->is_waiting_to_grow)
-        job->output->home->device->memory.blocked -= job->output->home->size;
+        job->output->home->memory->blocked -= job->output->home->size;
     job->is_waiting_to_grow = false;
 }
 
@@ -178,19 +183,18 @@ void job_stop_growing(struct job *job) {
  * room with none of the other waiting ones gone. */
 struct status job_admit_growth(struct job *job) {
     struct replica *home = job->output->home;
-    struct local_device *device = home->device;
-    struct device_memory *memory = &device->memory;
+    struct device_memory *memory = home->memory;
     job_stop_growing(job);
     if (replica_grow(home, job->wanted_size))
         return (struct status){0};
     if (memory->kept + memory->blocked + job->wanted_size > memory->limit)
         return status_new(RPC_RESOURCE_EXHAUSTED,
                           "%s has no room for %zu bytes in its memory of %zu (devices.%s.memory)",
-                          device->name, job->wanted_size, memory->limit, device->name);
+                          memory->name, job->wanted_size, memory->limit, memory->name);
     memory->blocked += home->size;
     job->is_waiting_to_grow = true;
     job->is_delayed_by_newer = false;
-    job->shortage = (struct shortage){.room = local_device_bit(device)};
+    job->shortage = (struct shortage){.room = memory->bit};
     pick_victims(job->engine, job->shortage.room);
     return (struct status){0};
 }

@@ -23,30 +23,31 @@ static size_t count_alike(const struct job *first) {
     return count;
 }
 
-/* How many should join `first`: a fair share of the crowd, or other slots would get only scraps. */
-static size_t room_beside(const struct job *first, size_t crowd) {
+/* How many should join `first`: a fair share of the demand, or other slots would get only scraps.
+ */
+static size_t room_beside(const struct job *first, size_t demand) {
     const struct local_device *device = first->device;
-    size_t share = (crowd + device->slot_count - 1) / device->slot_count;
+    size_t share = (demand + device->slot_count - 1) / device->slot_count;
     return size_min(size_min(size_max(share, SMALLEST_SHARE), OP_LARGEST_BATCH) - 1,
-                    crowd - size_min(crowd, device->batching.running));
+                    demand - size_min(demand, device->batching.running));
 }
 
-/* Callers who have just been answered tend to ask again. Setting off without them splits the crowd
+/* Callers who have just been answered tend to ask again. Setting off without them splits the demand
  * in two for good, and each half pays for reading the whole matrix. */
 static bool should_linger(const struct job *first) {
     const struct batching *batching = &first->device->batching;
-    return batching->subject == first->inputs[0] && clock_now() < batching->linger_until_ns &&
-           count_alike(first) < room_beside(first, batching->crowd);
+    return batching->first_input == first->inputs[0] && clock_now() < batching->linger_until_ns &&
+           count_alike(first) < room_beside(first, batching->demand);
 }
 
 void batch_fill(struct job *first) {
     struct local_device *device = first->device;
-    engine_lock(first->engine);
+    engine_lock(&first->engine->lock);
     device->batching.running++;
     while (should_linger(first)) {
-        engine_unlock(first->engine, NULL);
+        engine_unlock(&first->engine->lock, NULL);
         nanosleep(&(struct timespec){.tv_nsec = LINGER_STEP_NS}, NULL);
-        engine_lock(first->engine);
+        engine_lock(&first->engine->lock);
     }
     size_t room = room_beside(first, device->batching.running + count_alike(first));
     struct op_call **end = &first->call.next;
@@ -59,14 +60,14 @@ void batch_fill(struct job *first) {
             room--;
         }
     }
-    engine_unlock(first->engine, NULL);
+    engine_unlock(&first->engine->lock, NULL);
 }
 
 void batch_end(const struct job *first, int64_t began_ns) {
     struct batching *batching = &first->device->batching;
     int64_t now_ns = clock_now(), linger_ns = (now_ns - began_ns) / LINGER_DIVISOR;
-    batching->subject = first->inputs[0];
-    batching->crowd = batching->running + count_alike(first);
+    batching->first_input = first->inputs[0];
+    batching->demand = batching->running + count_alike(first);
     batching->linger_until_ns =
         now_ns + (linger_ns < LONGEST_LINGER_NS ? linger_ns : LONGEST_LINGER_NS);
     for (const struct op_call *call = &first->call; call; call = call->next)

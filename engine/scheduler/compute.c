@@ -12,7 +12,7 @@ static void find_buffers(const struct job *job, const struct object *object, str
          pin++) {
         if (pin->object == object && pin->is_home)
             out->host = pin->replica->buffer;
-        if (pin->object == object && pin->device == job->device)
+        if (pin->object == object && pin->memory == &job->device->memory)
             out->buffer = pin->replica->buffer;
     }
     if (job->device->driver->is_host)
@@ -29,7 +29,7 @@ static struct status prepare(struct job *job) {
         find_buffers(job, job->inputs[i], &call->inputs[i]);
     find_buffers(job, job->output, &call->output);
     call->driver = job->device->driver;
-    call->context = job->device->facts.context;
+    call->context = job->device->info.context;
     return status;
 }
 
@@ -39,9 +39,9 @@ static void download(struct task *task) {
     const struct op_call *call = &job->call;
     struct status status = call->driver->download(call->context, call->output.buffer,
                                                   call->output.host, call->output.layout->size);
-    engine_lock(engine);
+    engine_lock(&engine->lock);
     job_end(job, status);
-    engine_unlock(engine, NULL);
+    engine_unlock(&engine->lock, NULL);
 }
 
 /* The slot goes back before the output comes home, so the next job computes meanwhile. */
@@ -51,7 +51,7 @@ static void finish(struct job *job, const struct status *status) {
     job->work.run = download;
     if (status->code != RPC_OK || job->is_released || device->driver->is_host || job->op->uses_host)
         job_end(job, status_copy(status));
-    else if (!pool_submit(device->transfer_pool, &job->work))
+    else if (!pool_submit(device->memory.transfer_pool, &job->work))
         job_end(job, failure_of_thread());
 }
 
@@ -68,11 +68,11 @@ void job_compute(struct job *job, struct loop *here) {
     }
     if (status.code == RPC_OK && is_wanted)
         status = job->op->run(&job->call);
-    engine_lock(engine);
+    engine_lock(&engine->lock);
     if (job->op->is_batched)
         batch_end(job, began_ns);
     for (; job; job = next_in_batch(job))
         finish(job, &status);
-    engine_unlock(engine, here);
+    engine_unlock(&engine->lock, here);
     status_fini(&status);
 }

@@ -1,5 +1,6 @@
+#include "engine/scheduler/device_set.h"
+
 #include "engine/devices/failure.h"
-#include "engine/scheduler/state.h"
 #include "rpc/base/log.h"
 
 #include <stdio.h>
@@ -10,21 +11,23 @@ enum { DEFAULT_QUEUE_LIMIT = 1024 };
 /* Tuning. */
 
 static void tune(struct local_device *device) {
-    const struct device_set *device_set = &device->engine->device_set;
+    const struct device_set *set = device->set;
     struct device_tuning tuning = {.queue_limit = DEFAULT_QUEUE_LIMIT};
-    for (size_t i = 0; i < device_set->tuning_count; i++)
-        if (strcmp(device_set->tunings[i].name, device->name) == 0)
-            tuning = device_set->tunings[i];
+    for (size_t i = 0; i < set->tuning_count; i++)
+        if (strcmp(set->tunings[i].name, device->name) == 0)
+            tuning = set->tunings[i];
     device->slot_count =
-        size_min(tuning.slots ? tuning.slots : device->facts.slots, POOL_MOST_WORKERS);
+        size_min(tuning.slots ? tuning.slots : device->info.slots, POOL_MOST_WORKERS);
     device->queue_limit = tuning.queue_limit;
-    if (device->state == START_FAILED)
-        device->state = START_NOT_YET;
-    if (device->state == START_DONE)
+    if (device->start.state == START_FAILED)
+        device->start.state = START_NOT_YET;
+    if (device->start.state == START_DONE)
         pool_grow(device->workers, device->slot_count);
     slot_queue_configure(device->slots, &(struct slot_queue_settings){.name = device->name,
                                                                       .slots = device->slot_count});
-    memory_set_limit(device, tuning.memory ? tuning.memory : device->facts.memory);
+    device->memory.limit = tuning.memory ? tuning.memory : device->info.memory;
+    set->store->lock->has_freed_memory = true;
+    store_make_room(&device->memory, 0);
 }
 
 struct device_tuning *tunings_copy(const struct device_tuning *tunings, size_t count) {
@@ -38,41 +41,39 @@ struct device_tuning *tunings_copy(const struct device_tuning *tunings, size_t c
     return copies;
 }
 
-void device_set_tune(struct engine *engine, struct device_tuning *tunings, size_t count) {
-    struct device_set *device_set = &engine->device_set;
-    free(device_set->tunings);
-    device_set->tunings = tunings;
-    device_set->tuning_count = count;
-    for (size_t i = 0; i < device_set->kind_count; i++)
-        if (device_set->kinds[i].state == START_FAILED)
-            device_set->kinds[i].state = START_NOT_YET;
-    for (size_t i = 0; i < device_set->device_count; i++)
-        tune(device_set->devices[i]);
+void device_set_tune(struct device_set *set, struct device_tuning *tunings, size_t count) {
+    free(set->tunings);
+    set->tunings = tunings;
+    set->tuning_count = count;
+    for (size_t i = 0; i < set->driver_count; i++)
+        if (set->drivers[i].discovery.state == START_FAILED)
+            set->drivers[i].discovery.state = START_NOT_YET;
+    for (size_t i = 0; i < set->device_count; i++)
+        tune(set->devices[i]);
 }
 
 /* Starting. */
 
-static enum start_state begin(enum start_state *state, struct status *failure, struct pool *pool,
-                              struct task *task) {
-    if (*state != START_NOT_YET)
-        return *state;
-    status_fini(failure);
-    if (pool_submit(pool, task))
-        return *state = START_UNDER_WAY;
-    *failure = failure_of_thread();
-    return *state = START_FAILED;
+static enum start_state begin(struct startup *startup, struct pool *pool) {
+    if (startup->state != START_NOT_YET)
+        return startup->state;
+    status_fini(&startup->failure);
+    if (pool_submit(pool, &startup->task))
+        return startup->state = START_UNDER_WAY;
+    startup->failure = failure_of_thread();
+    return startup->state = START_FAILED;
 }
 
 static void start_device(struct task *task) {
-    struct local_device *device = CONTAINER_OF(task, struct local_device, start);
-    struct engine *engine = device->engine;
-    engine_lock(engine);
+    struct local_device *device = CONTAINER_OF(task, struct local_device, start.task);
+    struct engine_lock *lock = device->set->store->lock;
+    engine_lock(lock);
     size_t slot_count = device->slot_count;
-    engine_unlock(engine, NULL);
+    engine_unlock(lock, NULL);
 
-    struct status status = device->driver->start(device->facts.context);
+    struct status status = device->driver->start(device->info.context);
     if (status.code == RPC_OK)
-        status = driver_test(device->driver, device->facts.context);
+        status = driver_test(device->driver, device->info.context);
     if (status.code == RPC_OK) {
         pool_grow(device->workers, slot_count);
         status = pool_await(device->workers);
@@ -80,52 +81,52 @@ static void start_device(struct task *task) {
     if (status.code != RPC_OK)
         log_line("%s cannot start: %s", device->name, status_message(&status).data);
 
-    engine_lock(engine);
-    device->state = status.code == RPC_OK ? START_DONE : START_FAILED;
+    engine_lock(lock);
+    device->start.state = status.code == RPC_OK ? START_DONE : START_FAILED;
     if (status.code == RPC_OK)
-        pool_grow(device->workers, device->slot_count); /* A reload may have come meanwhile. */
+        pool_grow(device->workers, device->slot_count); /* A reload may have raised it. */
     else
-        device->failure = status_new(RPC_FAILED_PRECONDITION, "%s cannot start: %s", device->name,
-                                     status_message(&status).data);
-    engine_wake(engine, &engine->device_set.waiters);
-    engine_unlock(engine, NULL);
+        device->start.failure = status_new(RPC_FAILED_PRECONDITION, "%s cannot start: %s",
+                                           device->name, status_message(&status).data);
+    engine_wake(lock, &device->set->waiters);
+    engine_unlock(lock, NULL);
     status_fini(&status);
 }
 
 enum start_state device_set_start(struct local_device *device) {
-    return begin(&device->state, &device->failure, device->transfer_pool, &device->start);
+    return begin(&device->start, device->memory.transfer_pool);
 }
 
 /* Discovery. */
 
 static void local_device_free(struct local_device *device) {
     pool_free(device->workers);
-    pool_free(device->transfer_pool);
+    pool_free(device->memory.transfer_pool);
     slot_queue_release(device->slots);
-    device->driver->close(device->facts.context);
-    status_fini(&device->failure);
+    device->driver->close(device->info.context);
+    status_fini(&device->start.failure);
     free(device);
 }
 
-static struct local_device *local_device_new(const struct driver_state *kind,
-                                             const struct device_facts *facts, size_t number) {
-    const struct driver *driver = kind->driver;
+static struct local_device *local_device_new(const struct driver_state *state,
+                                             const struct device_info *info, size_t number) {
+    const struct driver *driver = state->driver;
     struct local_device *device = malloc(sizeof *device);
     if (!device) {
-        driver->close(facts->context);
+        driver->close(info->context);
         return NULL;
     }
-    *device = (struct local_device){
-        .engine = kind->engine,
+    *device = (struct local_device){state->set, driver, *info, .start.task.run = start_device};
+    device->workers = pool_new(&(struct pool_settings){"compute", 1, driver->enter, info->context});
+    device->memory = (struct device_memory){
+        .name = device->name,
         .driver = driver,
-        .facts = *facts,
-        .workers = pool_new(&(struct pool_settings){"compute", 1, driver->enter, facts->context}),
-        .transfer_pool =
-            pool_new(&(struct pool_settings){"lane", 1, driver->enter, facts->context}),
-        .start.run = start_device};
+        .info = &device->info,
+        .transfer_pool = pool_new(&(struct pool_settings){"lane", 1, driver->enter, info->context}),
+        .store = state->set->store};
     snprintf(device->name, sizeof device->name, "%s:%zu", driver->kind, number);
     device->slots = slot_queue_new(&(struct slot_queue_settings){.name = device->name});
-    if (device->workers && device->transfer_pool && device->slots)
+    if (device->workers && device->memory.transfer_pool && device->slots)
         return device;
     local_device_free(device);
     return NULL;
@@ -133,64 +134,62 @@ static struct local_device *local_device_new(const struct driver_state *kind,
 
 /* Only this thread adds devices, so it may read their count without the lock. */
 static void discover(struct task *task) {
-    struct driver_state *kind = CONTAINER_OF(task, struct driver_state, discovery);
-    struct engine *engine = kind->engine;
-    struct device_set *device_set = &engine->device_set;
-    struct device_facts found[ENGINE_MOST_DEVICES];
-    size_t count =
-        size_min(ENGINE_MOST_DEVICES / 2, ENGINE_MOST_DEVICES - device_set->device_count);
-    struct status status = kind->driver->discover(device_set->cpus, found, &count);
+    struct driver_state *state = CONTAINER_OF(task, struct driver_state, discovery.task);
+    struct device_set *set = state->set;
+    struct engine_lock *lock = set->store->lock;
+    struct device_info found[ENGINE_MOST_DEVICES];
+    size_t count = size_min(ENGINE_MOST_DEVICES / 2, ENGINE_MOST_DEVICES - set->device_count);
+    struct status status = state->driver->discover(set->cpus, found, &count);
     struct local_device *devices[ENGINE_MOST_DEVICES];
-    size_t made = 0;
+    size_t added = 0;
     for (size_t i = 0; i < count && status.code == RPC_OK; i++)
-        if ((devices[made] = local_device_new(kind, &found[i], i)))
-            made++;
-    if (made == 0 && status.code == RPC_OK)
+        if ((devices[added] = local_device_new(state, &found[i], i)))
+            added++;
+    if (added == 0 && status.code == RPC_OK)
         status = failure_of_memory(sizeof **devices);
 
-    engine_lock(engine);
-    for (size_t i = 0; i < made; i++) {
-        devices[i]->index = device_set->device_count;
-        device_set->devices[device_set->device_count++] = devices[i];
+    engine_lock(lock);
+    for (size_t i = 0; i < added; i++) {
+        devices[i]->memory.bit = UINT64_C(1) << set->device_count;
+        set->devices[set->device_count++] = devices[i];
         tune(devices[i]);
     }
-    kind->state = made ? START_DONE : START_FAILED;
-    kind->failure = status;
-    engine_wake(engine, &device_set->waiters);
-    engine_unlock(engine, NULL);
+    state->discovery.state = added ? START_DONE : START_FAILED;
+    state->discovery.failure = status;
+    engine_wake(lock, &set->waiters);
+    engine_unlock(lock, NULL);
 }
 
-enum start_state device_set_discover(struct driver_state *kind) {
-    return begin(&kind->state, &kind->failure, kind->engine->housekeeping, &kind->discovery);
+enum start_state device_set_discover(struct driver_state *driver) {
+    return begin(&driver->discovery, driver->set->store->lock->housekeeping);
 }
 
-void device_set_init(struct engine *engine, const struct driver *const *drivers, size_t cpus) {
-    struct device_set *device_set = &engine->device_set;
+void device_set_init(struct device_set *set, struct store *store,
+                     const struct driver *const *drivers, size_t cpus) {
     CHECK(drivers[0]->is_host);
-    device_set->cpus = cpus;
+    *set = (struct device_set){.store = store, .cpus = cpus};
     for (; *drivers; drivers++) {
-        CHECK(device_set->kind_count < MOST_DRIVERS);
-        device_set->kinds[device_set->kind_count++] =
-            (struct driver_state){.engine = engine, .driver = *drivers, .discovery.run = discover};
+        CHECK(set->driver_count < MOST_DRIVERS);
+        set->drivers[set->driver_count++] =
+            (struct driver_state){set, *drivers, .discovery.task.run = discover};
     }
 }
 
-void device_set_stop(struct engine *engine) {
-    for (size_t i = 0; i < engine->device_set.device_count; i++) {
-        pool_stop(engine->device_set.devices[i]->workers);
-        pool_stop(engine->device_set.devices[i]->transfer_pool);
+void device_set_stop(struct device_set *set) {
+    for (size_t i = 0; i < set->device_count; i++) {
+        pool_stop(set->devices[i]->workers);
+        pool_stop(set->devices[i]->memory.transfer_pool);
     }
 }
 
-void device_set_fini(struct engine *engine) {
-    struct device_set *device_set = &engine->device_set;
-    for (size_t i = 0; i < device_set->device_count; i++) {
-        const struct local_device *device = device_set->devices[i];
+void device_set_fini(struct device_set *set) {
+    for (size_t i = 0; i < set->device_count; i++) {
+        const struct local_device *device = set->devices[i];
         CHECK(queue_length(&device->waiting) == 0 && slot_queue_load(device->slots).running == 0);
         CHECK(device->memory.used == 0 && device->memory.pinned == 0); /* Rule L13. */
-        local_device_free(device_set->devices[i]);
+        local_device_free(set->devices[i]);
     }
-    for (size_t i = 0; i < device_set->kind_count; i++)
-        status_fini(&device_set->kinds[i].failure);
-    free(device_set->tunings);
+    for (size_t i = 0; i < set->driver_count; i++)
+        status_fini(&set->drivers[i].discovery.failure);
+    free(set->tunings);
 }

@@ -59,10 +59,10 @@ static void on_report(struct task *task) {
 
 static void on_notice(struct task *task) {
     struct job *job = CONTAINER_OF(task, struct job, notice);
-    engine_lock(job->engine);
+    engine_lock(&job->engine->lock);
     job->has_notice = false;
     bool must_give_way = job_confirm_victim(job);
-    engine_unlock(job->engine, job->loop);
+    engine_unlock(&job->engine->lock, job->loop);
     if (must_give_way)
         job->own.holder->on_preempt(job->own.holder);
     else
@@ -71,7 +71,7 @@ static void on_notice(struct task *task) {
 
 static void on_patience_spent(struct timer *timer) {
     struct job *job = CONTAINER_OF(timer, struct job, own.patience);
-    engine_lock(job->engine);
+    engine_lock(&job->engine->lock);
     if (job->link.list == &job->engine->starved[job->waiter.priority])
         job_end(job,
                 status_new(RPC_RESOURCE_EXHAUSTED,
@@ -80,7 +80,7 @@ static void on_patience_spent(struct timer *timer) {
                            size_max(job->output->layout.size, job->wanted_size), WRITE_PATIENCE_S));
     else
         timer_start_in(timer, job->loop, WRITE_PATIENCE_S * SECOND);
-    engine_unlock(job->engine, job->loop);
+    engine_unlock(&job->engine->lock, job->loop);
 }
 
 struct job *job_new(struct engine *engine, struct loop *loop, enum job_kind kind) {
@@ -108,7 +108,7 @@ void job_release(struct job *job, const struct status *why) {
         return;
     CHECK(why->code != RPC_OK);
     timer_stop(&job->own.patience);
-    engine_lock(job->engine);
+    engine_lock(&job->engine->lock);
     job->is_released = true;
     job_clear_stall(job);
     if (job->state == JOB_ENDED) {
@@ -118,14 +118,14 @@ void job_release(struct job *job, const struct status *why) {
         job->status = status_copy(why);
         job->call.is_cancelled = true;
         if (job->state == JOB_RUNNING) {
-            store_withdraw(job->engine, job->output); /* Later work must not wait for it. */
+            store_withdraw(job->output); /* Later work must not wait for it. */
             sem_post(&job->call.cancellation);
         } else {
             job_end(job, (struct status){0});
         }
     }
     note_wait(job);
-    engine_unlock(job->engine, job->loop);
+    engine_unlock(&job->engine->lock, job->loop);
     free_if_finished(job);
 }
 
@@ -203,7 +203,7 @@ void *job_add_tensor(struct job *job, const struct layout *layout) {
         return NULL;
     bool has_room = budget_take(NULL, layout->size);
     job->unattributed += has_room ? layout->size : 0;
-    struct object *input = has_room ? object_new(TEXT("")) : NULL;
+    struct object *input = has_room ? object_new(&job->engine->lock, TEXT("")) : NULL;
     if (input) {
         job->inputs[job->call.input_count++] = input;
         input->state = OBJECT_READY;
@@ -222,7 +222,7 @@ void *job_add_tensor(struct job *job, const struct layout *layout) {
 void job_store_as(struct job *job, struct text name) {
     CHECK(!job->output);
     struct status status = object_check_name(name);
-    if (status.code == RPC_OK && !(job->output = object_new(name)))
+    if (status.code == RPC_OK && !(job->output = object_new(&job->engine->lock, name)))
         status = status_cannot_hold();
     job_refuse(job, status);
 }
@@ -235,11 +235,11 @@ void job_set_for_copy(struct job *job, uint64_t number) {
 void job_set_write_options(struct job *job, const struct write_options *options) {
     if (!job->output)
         return;
-    engine_lock(job->engine);
+    engine_lock(&job->engine->lock);
     job->output->layout = options->layout;
     job->output->first_id = options->first_id;
     job->output->is_evictable = options->is_evictable;
-    engine_unlock(job->engine, NULL);
+    engine_unlock(&job->engine->lock, NULL);
 }
 
 /* Running. */
@@ -258,16 +258,16 @@ static struct status find_replaced(const struct job *read, struct object **out) 
 static void bind_input(struct job *job, size_t index) {
     struct object *input = NULL;
     job_refuse(job, job->is_for_copy ? find_replaced(job, &input)
-                                     : store_find(job->engine, job->names[index], &input));
+                                     : store_find(&job->engine->store, job->names[index], &input));
     if (!input)
         return;
     job->inputs[index] = object_retain(input);
-    replica_review(input->home); /* It is about to be used, so it is the last to evict. */
+    replica_recount(input->home); /* It is about to be used, so it is the last to evict. */
 }
 
 static void note_copy(struct job *job) {
     struct object *replaced = NULL;
-    struct status status = store_find(job->engine, text_of(job->output->name), &replaced);
+    struct status status = store_find(&job->engine->store, text_of(job->output->name), &replaced);
     status_fini(&status);
     job->replaced = replaced ? object_retain(replaced) : NULL;
     list_append(&job->engine->copies, &job->copy_link);
@@ -276,7 +276,7 @@ static void note_copy(struct job *job) {
 static void name_output(struct job *job) {
     if (job->is_for_copy)
         note_copy(job);
-    job_refuse(job, store_name(job->engine, job->output));
+    job_refuse(job, store_add(&job->engine->store, job->output));
     if (job->kind == JOB_OP)
         job->output->first_id = store_first_id(job->output);
 }
@@ -288,25 +288,25 @@ static void submit(struct job *job) {
             bind_input(job, i);
     if (job->output && (job->kind == JOB_OP || job->is_for_copy))
         name_output(job);
-    else if (job->kind == JOB_OP && !(job->output = object_new(TEXT(""))))
+    else if (job->kind == JOB_OP && !(job->output = object_new(&job->engine->lock, TEXT(""))))
         job_refuse(job, status_cannot_hold());
 }
 
 void job_submit(struct job *job) {
-    engine_lock(job->engine);
+    engine_lock(&job->engine->lock);
     submit(job);
-    engine_unlock(job->engine, job->loop);
+    engine_unlock(&job->engine->lock, job->loop);
 }
 
 void job_start(struct job *job, struct job_owner *owner) {
     job->own.owner = owner;
     if (job->kind == JOB_WRITE)
         timer_start_in(&job->own.patience, job->loop, WRITE_PATIENCE_S * SECOND);
-    engine_lock(job->engine);
+    engine_lock(&job->engine->lock);
     if (!job->own.is_submitted)
         submit(job);
     bool runs_here = job_begin(job);
-    engine_unlock(job->engine, job->loop);
+    engine_unlock(&job->engine->lock, job->loop);
     if (runs_here)
         job_compute(job, job->loop);
 }
@@ -315,24 +315,51 @@ void job_set_stalled(struct job *job, struct slot_holder *holder) {
     if (!holder && !job->own.holder)
         return;
     job->own.holder = holder;
-    engine_lock(job->engine);
+    engine_lock(&job->engine->lock);
     (holder ? job_note_stall : job_clear_stall)(job);
-    engine_unlock(job->engine, job->loop);
+    engine_unlock(&job->engine->lock, job->loop);
 }
 
 bool job_is_awaited(struct job *job) {
-    engine_lock(job->engine);
+    engine_lock(&job->engine->lock);
     bool is_awaited = job->state == JOB_UNSTARTED && job->output && job->output->waiters.first;
-    engine_unlock(job->engine, NULL);
+    engine_unlock(&job->engine->lock, NULL);
     return is_awaited;
 }
 
 /* Results. */
 
+/* Leaves out the replicas that are yet to be evicted for writes. */
+static size_t reported_use(const struct device_memory *memory) {
+    size_t excess = memory->used - size_min(memory->used, memory->limit);
+    return memory->used - size_min(excess, memory->unwritten);
+}
+
+size_t engine_list_devices(struct engine *engine, struct device_report out[ENGINE_MOST_DEVICES]) {
+    engine_lock(&engine->lock);
+    size_t count = engine->device_set.device_count;
+    for (size_t i = 0; i < count; i++) {
+        const struct local_device *device = engine->device_set.devices[i];
+        out[i] = (struct device_report){.name = device->name,
+                                        .description = device->info.description,
+                                        .is_started = device->start.state == START_DONE,
+                                        .slots = device->slot_count,
+                                        .running = slot_queue_load(device->slots).running,
+                                        .queued = queue_length(&device->waiting),
+                                        .queue_limit = device->queue_limit,
+                                        .waits = &device->waits,
+                                        .memory_bytes = device->memory.limit,
+                                        .used_bytes = reported_use(&device->memory),
+                                        .pinned_bytes = device->memory.pinned};
+    }
+    engine_unlock(&engine->lock, NULL);
+    return count;
+}
+
 const char *job_device(struct job *job) {
-    engine_lock(job->engine);
+    engine_lock(&job->engine->lock);
     const char *name = job->device ? job->device->name : NULL;
-    engine_unlock(job->engine, NULL);
+    engine_unlock(&job->engine->lock, NULL);
     return name;
 }
 
@@ -349,10 +376,10 @@ struct job_value job_value(const struct job *job) {
 }
 
 void job_report(struct job *job, struct object_report *out) {
-    engine_lock(job->engine);
+    engine_lock(&job->engine->lock);
     object_report(subject_of(job), out);
     out->pins -= job->kind == JOB_READ;
-    engine_unlock(job->engine, NULL);
+    engine_unlock(&job->engine->lock, NULL);
 }
 
 /* Writing. */
@@ -362,7 +389,7 @@ bool job_grow(struct job *job, size_t length) {
     size_t size = job->own.written + length;
     if (job->output->layout.rank || size <= home->size)
         return true;
-    engine_lock(job->engine);
+    engine_lock(&job->engine->lock);
     bool has_room = replica_grow(home, size);
     if (!has_room) {
         job->own.has_reported = false;
@@ -370,7 +397,7 @@ bool job_grow(struct job *job, size_t length) {
         job->wanted_size = size;
         job_begin_growth(job);
     }
-    engine_unlock(job->engine, job->loop);
+    engine_unlock(&job->engine->lock, job->loop);
     return has_room;
 }
 
@@ -389,9 +416,11 @@ struct status job_write(struct job *job, size_t length, void **to_fill) {
     if (size > home->size)
         return status_new(RPC_INVALID_ARGUMENT, "%s takes %zu bytes of values, and has more",
                           layout_name(&job->output->layout).text, home->size);
-    engine_lock(job->engine);
-    replica_note_written(home, length);
-    engine_unlock(job->engine, NULL);
+    engine_lock(&job->engine->lock);
+    store_make_room(home->memory, length);
+    home->memory->unwritten -= length;
+    home->unwritten -= length;
+    engine_unlock(&job->engine->lock, NULL);
     if (must_move(job, length)) { /* Pages that are never written take no memory. */
         size_t capacity = size + size / 8;
         void *grown = realloc(home->buffer, capacity);
@@ -414,12 +443,12 @@ bool job_is_filled(const struct job *job) {
 
 struct status job_commit(struct job *job) {
     struct status status = replica_allocate(job->output->home);
-    engine_lock(job->engine);
+    engine_lock(&job->engine->lock);
     if (status.code == RPC_OK)
         status = layout_fill(&job->output->layout, job->own.written);
     if (status.code == RPC_OK && !job->is_for_copy)
-        status = store_name(job->engine, job->output);
+        status = store_add(&job->engine->store, job->output);
     job_end(job, status_copy(&status));
-    engine_unlock(job->engine, job->loop);
+    engine_unlock(&job->engine->lock, job->loop);
     return status;
 }

@@ -7,8 +7,9 @@
  * work is interrupted, and the job lives on until the engine has finished with it (rule L5). */
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/memory/object_report.h"
 #include "engine/ops/op.h"
+#include "engine/scheduler/devices.h"
 #include "engine/slots/slot_queue.h"
 #include "rpc/call/request.h"
 

@@ -2,7 +2,7 @@
  * either put the job in a list or ended it. A woken job simply takes them all again. */
 #include "engine/scheduler/schedule.h"
 
-#include "engine/devices/failure.h"
+#include "engine/memory/load.h"
 
 enum { LARGEST_COST_HERE = 8 << 10 };
 
@@ -24,7 +24,7 @@ static void set_state(struct job *job, enum job_state next) {
     job_clear_stall(job);
     if (job->state == JOB_WAITING) {
         /* Others may have been letting it go first. */
-        job->engine->has_freed_memory |=
+        job->engine->lock.has_freed_memory |=
             job->link.list == &job->engine->starved[job->waiter.priority];
         job_stop_growing(job);
         slot_request_withdraw(job->slot_request);
@@ -58,16 +58,16 @@ void job_return_slot(struct job *job) {
 
 static void release_inputs(struct job *job) {
     for (size_t i = 0; i < job->call.input_count; i++) {
-        object_release(job->engine, job->inputs[i]);
+        object_release(job->inputs[i]);
         job->inputs[i] = NULL;
     }
     link_remove(&job->copy_link);
-    object_release(job->engine, job->replaced);
+    object_release(job->replaced);
     job->replaced = NULL;
 }
 
 void job_drop_output(struct job *job) {
-    object_release(job->engine, job->output);
+    object_release(job->output);
     job->output = NULL;
 }
 
@@ -91,11 +91,11 @@ void job_end(struct job *job, struct status status) {
             if (job->pin_set.pins[i].is_output)
                 job->pin_set.pins[i].replica->state = REPLICA_READY;
         count_pins(job, -1);
-        pin_set_release(engine, &job->pin_set);
+        pin_set_release(&job->pin_set);
     }
     job_return_slot(job);
     if (job->output)
-        object_settle(engine, job->output, &job->status);
+        store_complete(&engine->store, job->output, &job->status);
     release_inputs(job);
     if (job->is_released)
         job_drop_output(job);
@@ -114,7 +114,7 @@ static bool await_inputs(struct job *job) {
     return !pending || wait_in(job, &pending->waiters);
 }
 
-static bool await_snapshot(struct job *job) {
+static bool await_plan(struct job *job) {
     if (job->is_planned)
         return true;
     job->is_planned = true;
@@ -140,12 +140,12 @@ static bool await_snapshot(struct job *job) {
 
 static bool await_discovery(struct job *job) {
     struct device_set *device_set = &job->engine->device_set;
-    for (size_t i = 0; i < (job->kind == JOB_LIST_DEVICES ? device_set->kind_count : 1); i++) {
-        enum start_state state = device_set_discover(&device_set->kinds[i]);
+    for (size_t i = 0; i < (job->kind == JOB_LIST_DEVICES ? device_set->driver_count : 1); i++) {
+        enum start_state state = device_set_discover(&device_set->drivers[i]);
         if (state == START_UNDER_WAY)
             return wait_in(job, &device_set->waiters);
         if (state == START_FAILED && i == 0)
-            return fail(job, status_copy(&device_set->kinds[i].failure));
+            return fail(job, status_copy(&device_set->drivers[i].discovery.failure));
     }
     return true;
 }
@@ -167,7 +167,7 @@ static bool make_room_in_queue(struct local_device *device, const struct slot_wa
 
 /* queue_limit covers every wait at the device: for its start, a slot, memory and loads. */
 static bool await_place(struct job *job) {
-    if (job->device && job->device->state != START_FAILED)
+    if (job->device && job->device->start.state != START_FAILED)
         return true;
     queue_remove(&job->entry);
     job->device = NULL;
@@ -175,7 +175,7 @@ static bool await_place(struct job *job) {
         text_of(job->placement), job->op->uses_host && !job->op->device_inputs, job->inputs,
         job->call.input_count, job->output->layout.size};
     struct local_device *device;
-    struct status status = device_set_place(job->engine, &placement, &device);
+    struct status status = device_set_place(&job->engine->device_set, &placement, &device);
     if (status.code != RPC_OK)
         return fail(job, status);
     if (!device)
@@ -192,7 +192,7 @@ static bool await_place(struct job *job) {
 static bool await_start(struct job *job) {
     enum start_state state = device_set_start(job->device);
     if (state == START_FAILED)
-        return fail(job, status_copy(&job->device->failure));
+        return fail(job, status_copy(&job->device->start.failure));
     return state == START_DONE || wait_in(job, &job->engine->device_set.waiters);
 }
 
@@ -201,7 +201,7 @@ static void on_grant(struct slot_waiter *waiter, struct slot_queue *slots) {
     job->slot_request = NULL;
     job->has_slot = true;
     link_remove(&job->link);
-    list_append(&job->engine->woken, &job->link);
+    list_append(&job->engine->lock.woken, &job->link);
 }
 
 /* A job that queues again has its first arrival still, so it goes to the head (rule L11). */
@@ -239,12 +239,10 @@ static bool await_loads(struct job *job) {
     struct object *loading = NULL;
     for (size_t i = 0; i < job->pin_set.count; i++) {
         struct replica *replica = job->pin_set.pins[i].replica;
-        const struct replica *home = replica->object->home;
         if (replica->is_output)
             continue;
-        if (replica->state == REPLICA_EMPTY && (replica == home || home->state == REPLICA_READY))
-            replica_load(replica);
-        if (replica->state == REPLICA_BROKEN)
+        replica_load(replica);
+        if (replica->state == REPLICA_FAILED)
             return fail(job, status_copy(&replica->failure));
         if (replica->state != REPLICA_READY && !loading)
             loading = replica->object;
@@ -276,7 +274,7 @@ static void dispatch(struct job *job) {
 
 /* Memory is taken only when the job's turn has come, and no slot is held while waiting for it. */
 static void advance_op(struct job *job) {
-    if (!await_snapshot(job) || !await_discovery(job) || !await_place(job) || !await_start(job) ||
+    if (!await_plan(job) || !await_discovery(job) || !await_place(job) || !await_start(job) ||
         (!job->has_had_slot && !await_slot(job)))
         return;
     if (!await_pins(job) || !await_loads(job))
@@ -323,24 +321,25 @@ void job_begin_growth(struct job *job) {
 
 /* The starved go first, or the jobs behind them would take what has just been freed. */
 static struct job *next_woken(struct engine *engine) {
-    for (int priority = PRIORITY_COUNT; engine->has_freed_memory && priority-- > 0;) {
+    for (int priority = PRIORITY_COUNT; engine->lock.has_freed_memory && priority-- > 0;) {
         for (struct link *link; (link = engine->starved[priority].last);) {
             link_remove(link);
-            list_insert_after(&engine->woken, NULL, link);
+            list_insert_after(&engine->lock.woken, NULL, link);
         }
     }
-    engine->has_freed_memory = false;
-    struct link *link = list_shift(&engine->woken);
+    engine->lock.has_freed_memory = false;
+    struct link *link = list_shift(&engine->lock.woken);
     return link ? job_at(link) : NULL;
 }
 
-void engine_unlock(struct engine *engine, struct loop *here) {
+void schedule_and_unlock(struct engine_lock *lock, struct loop *here) {
+    struct engine *engine = CONTAINER_OF(lock, struct engine, lock);
     for (struct job *job; (job = next_woken(engine));)
         advance(job);
     struct list reports = {0};
     for (struct link *link; (link = list_shift(&engine->reports));)
         list_append(&reports, link);
-    pthread_mutex_unlock(&engine->lock);
+    pthread_mutex_unlock(&lock->mutex);
     for (struct link *link; (link = list_shift(&reports));) {
         struct job *job = CONTAINER_OF(link, struct job, report.link);
         (job->loop == here ? loop_defer : loop_post)(job->loop, &job->report);

@@ -2,6 +2,7 @@
  * where it says otherwise. */
 #pragma once
 
+#include "engine/memory/pin_set.h"
 #include "engine/scheduler/job.h"
 #include "engine/scheduler/state.h"
 
@@ -63,7 +64,7 @@ struct job {
     size_t wanted_size; /* Of a write that grows. */
 
     /* While it holds memory for a stalled client. */
-    struct local_device *stalled_on;
+    struct device_memory *stalled_on;
     struct share stall; /* In that device's `stalled`. */
     struct task notice; /* Tells its loop that it is the device's victim. */
     bool has_notice;    /* In the mail, which keeps the job alive. */
@@ -75,6 +76,9 @@ struct job {
 static inline struct job *job_at(struct link *link) {
     return CONTAINER_OF(link, struct job, link);
 }
+
+/* The engine lock's `unlock` callback. */
+void schedule_and_unlock(struct engine_lock *lock, struct loop *here);
 
 /* Takes the job as far as it can go. True if it is so small that the caller is to unlock and then
  * run it, with job_compute. */
@@ -96,6 +100,13 @@ void job_return_slot(struct job *job);
 
 /* Runs a dispatched job and its batch. Without the lock. `here` is as for engine_unlock. */
 void job_compute(struct job *job, struct loop *here);
+
+/* Batches, in batch.c. */
+
+/* Chains compatible queued jobs to a running job's call. Runs on its worker, without the lock. */
+void batch_fill(struct job *first);
+/* Call this before any job of the batch ends. */
+void batch_end(const struct job *first, int64_t began_ns);
 
 /* Memory, in admission.c. */
 

@@ -8,8 +8,8 @@ static struct engine_rig *current; /* Discovery takes no argument. */
 
 /* The devices. */
 
-static struct status discover(size_t cpus, struct device_facts *found, size_t *count) {
-    found[0] = (struct device_facts){.slots = 1, .memory = RIG_MEMORY, .context = current};
+static struct status discover(size_t cpus, struct device_info *found, size_t *count) {
+    found[0] = (struct device_info){.slots = 1, .memory = RIG_MEMORY, .context = current};
     *count = 1;
     return (struct status){0};
 }

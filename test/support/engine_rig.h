@@ -2,6 +2,7 @@
  * "card:0" an accelerator whose uploads can be held up. Only the test's thread may use these. */
 #pragma once
 
+#include "engine/engine.h"
 #include "engine/scheduler/job.h"
 #include "test/support/latch.h"
 

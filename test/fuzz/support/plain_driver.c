@@ -1,7 +1,7 @@
 #include "test/fuzz/support/plain_driver.h"
 
-static struct status discover(size_t cpus, struct device_facts *found, size_t *count) {
-    *found = (struct device_facts){.description = "plain loops", .slots = 1, .memory = 256 << 10};
+static struct status discover(size_t cpus, struct device_info *found, size_t *count) {
+    *found = (struct device_info){.description = "plain loops", .slots = 1, .memory = 256 << 10};
     *count = 1;
     return (struct status){0};
 }

@@ -1,0 +1,186 @@
+#include "engine/memory/object.h"
+
+#include "engine/devices/failure.h"
+#include "engine/devices/pool.h"
+#include "engine/memory/npy.h"
+
+#include <stdlib.h>
+
+/* Objects. */
+
+struct status object_check_name(struct text name) {
+    bool is_valid = name.length && name.length < OBJECT_NAME_SIZE;
+    for (size_t at = 0, length = 0; at < name.length && is_valid; at += length) {
+        length = text_character_length((struct text){name.data + at, name.length - at});
+        is_valid = length && (unsigned char)name.data[at] >= ' ';
+    }
+    return is_valid ? (struct status){0}
+                    : status_new(RPC_INVALID_ARGUMENT,
+                                 "an object's name is 1 to %d bytes of text, with no control "
+                                 "characters",
+                                 OBJECT_NAME_SIZE - 1);
+}
+
+struct object *object_new(struct engine_lock *lock, struct text name) {
+    struct object *object = malloc(sizeof *object + name.length + 1);
+    if (!object)
+        return NULL;
+    char *copy = (char *)(object + 1);
+    *object = (struct object){lock, .name = copy, .references = 1, .is_inline = !name.length};
+    if (name.length)
+        memcpy(copy, name.data, name.length);
+    copy[name.length] = '\0';
+    return object;
+}
+
+struct object *object_retain(struct object *object) {
+    object->references++;
+    return object;
+}
+
+void object_release(struct object *object) {
+    if (!object || --object->references)
+        return;
+    object_drop_replicas(object);
+    npy_close(object->file);
+    status_fini(&object->failure);
+    free(object);
+}
+
+void object_report(const struct object *object, struct object_report *out) {
+    *out = (struct object_report){.layout = object->layout,
+                                  .first_id = object->first_id,
+                                  .pins = object->pins,
+                                  .is_pending = object->state == OBJECT_PENDING,
+                                  .status = status_copy(&object->failure)};
+    memcpy(out->name, object->name, strlen(object->name));
+    LIST_EACH (link, &object->replicas) {
+        const struct replica *replica = CONTAINER_OF(link, struct replica, link);
+        if (replica->memory && replica->state == REPLICA_READY)
+            out->devices |= replica->memory->bit;
+    }
+}
+
+/* Replicas. */
+
+struct replica *replica_find(const struct object *object, const struct device_memory *memory) {
+    LIST_EACH (link, &object->replicas)
+        if (CONTAINER_OF(link, struct replica, link)->memory == memory)
+            return CONTAINER_OF(link, struct replica, link);
+    return NULL;
+}
+
+void replica_recount(struct replica *replica) {
+    if (!replica || !replica->memory)
+        return;
+    const struct object *object = replica->object;
+    struct device_memory *memory = replica->memory;
+    bool is_ready = replica->state == REPLICA_READY;
+    bool must_stay = replica_is_only_copy(replica) && !object->is_evictable;
+    memory->kept -= replica->is_kept ? replica->size : 0;
+    memory->idle -= replica->idle_link.list ? replica->size : 0;
+    link_remove(&replica->idle_link);
+    replica->is_kept = is_ready && must_stay && object_is_named(object);
+    if (is_ready && !must_stay && !replica->pins)
+        list_append(&memory->evictable, &replica->idle_link);
+    memory->kept += replica->is_kept ? replica->size : 0;
+    memory->idle += replica->idle_link.list ? replica->size : 0;
+}
+
+static void free_replica(struct task *task) {
+    struct replica *replica = CONTAINER_OF(task, struct replica, task);
+    const struct device_memory *memory = replica->memory;
+    if (!memory)
+        free(replica->buffer);
+    else if (replica->buffer)
+        memory->driver->release(memory->info->context, replica->buffer);
+    status_fini(&replica->failure);
+    free(replica);
+}
+
+void replica_drop(struct replica *replica) {
+    struct device_memory *memory = replica->memory;
+    CHECK(replica->pins == 0);
+    replica->state = REPLICA_EMPTY;
+    replica_recount(replica);
+    link_remove(&replica->link);
+    if (replica->object->home == replica)
+        replica->object->home = NULL;
+    if (memory) {
+        memory->used -= replica->size;
+        memory->unwritten -= replica->unwritten;
+    }
+    replica->object->lock->has_freed_memory |= memory != NULL;
+    bool is_quick = (!memory || memory->driver->is_host) && replica->size <= LARGEST_FREED_AT_ONCE;
+    replica->task.run = free_replica;
+    struct pool *pool = memory ? memory->transfer_pool : replica->object->lock->housekeeping;
+    if (is_quick || !pool_submit(pool, &replica->task))
+        free_replica(&replica->task);
+}
+
+void object_drop_replicas(struct object *object) {
+    LIST_EACH (link, &object->replicas)
+        replica_drop(CONTAINER_OF(link, struct replica, link));
+}
+
+struct replica *replica_new(struct object *object, struct device_memory *memory,
+                            bool is_for_write) {
+    size_t size = object->layout.size, unwritten = is_for_write ? size : 0;
+    struct replica *replica = malloc(sizeof *replica);
+    if (!replica)
+        return NULL;
+    if (memory) {
+        memory->used += size;
+        memory->unwritten += unwritten;
+    }
+    *replica =
+        (struct replica){.object = object, .memory = memory, .size = size, .unwritten = unwritten};
+    list_append(&object->replicas, &replica->link);
+    return replica;
+}
+
+struct status replica_allocate(struct replica *replica) {
+    const struct device_memory *memory = replica->memory;
+    if (!replica->buffer)
+        replica->buffer = memory ? memory->driver->allocate(memory->info->context, replica->size)
+                                 : malloc(size_max(replica->size, 1));
+    return replica->buffer ? (struct status){0} : failure_of_memory(replica->size);
+}
+
+bool replica_grow(struct replica *replica, size_t size) {
+    struct device_memory *memory = replica->memory;
+    size_t growth = size - replica->size;
+    if (growth > memory_room(memory))
+        return false;
+    memory->used += growth;
+    memory->reserved += growth;
+    memory->unwritten += growth;
+    replica->unwritten += growth;
+    replica->size = size;
+    return true;
+}
+
+static size_t *held_bytes(const struct replica *replica) {
+    return replica->is_output ? &replica->memory->reserved : &replica->memory->pinned;
+}
+
+void replica_pin(struct replica *replica) {
+    if (replica->pins++ || !replica->memory)
+        return;
+    *held_bytes(replica) += replica->size;
+    replica_recount(replica);
+}
+
+void replica_unpin(struct replica *replica) {
+    if (--replica->pins)
+        return;
+    if (replica->memory) {
+        *held_bytes(replica) -= replica->size;
+        replica->object->lock->has_freed_memory = true;
+    }
+    replica->is_output = false;
+    if (replica->state == REPLICA_READY)
+        replica_recount(replica);
+    else
+        replica_drop(replica);
+}

@@ -1,0 +1,42 @@
+/* The replicas that a job needs. Private to engine/. Hold the engine lock.
+ *
+ * A job takes all the memory that it will need in one step, or none, so jobs cannot deadlock over
+ * memory. The exception is a write with no shape: see job_admit_growth. */
+#pragma once
+
+#include "engine/memory/store.h"
+#include "engine/ops/op.h"
+
+struct pin_set {
+    bool is_for_op, is_for_write;
+    uint64_t number;  /* Once the set is taken: how many sets were taken before it. */
+    struct link link; /* Once the set is taken: in the store's `pin_sets`. */
+    size_t count;
+    struct pin {
+        struct object *object;
+        struct device_memory *memory; /* NULL for an inline object's home. */
+        bool is_home, is_output;
+        struct replica *replica; /* Pinned once the set is taken. */
+    } pins[2 * OP_MOST_INPUTS + 2];
+};
+
+/* The devices on which a pin set lacks room, and those on which it would exceed the cap on pins. */
+struct shortage {
+    uint64_t room, cap;
+};
+
+/* Ignores a duplicate. */
+void pin_set_add(struct pin_set *set, struct pin pin);
+
+/* Finds what the set must wait for, or fails if waiting cannot help. Call it before any of the next
+ * three functions, without unlocking in between. */
+MUST_USE struct status pin_set_check(struct pin_set *set, struct shortage *shortage);
+/* Whether taking the set would add to another set's shortage. */
+bool pin_set_adds_to(const struct pin_set *set, struct shortage shortage);
+/* Whether the set's shortage would end if only the sets numbered below `number` were held. */
+bool pin_set_fits_beside_older(struct store *store, const struct pin_set *set,
+                               struct shortage shortage, uint64_t number);
+/* Pins every replica (rule L11). False, with nothing pinned, when memory runs out. */
+MUST_USE bool pin_set_take(struct store *store, struct pin_set *set);
+
+void pin_set_release(struct pin_set *set);
