@@ -13,7 +13,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are kept in t
 
 enum { BLOCK_SIZE = 1 << 20 };
 
-/* Short only at the end of the file. Negative, with errno, on a failure. */
+/* Returns fewer than `size` bytes only at the end of the file, and -1 with errno on an error. */
 static ssize_t read_at(int fd, void *out, size_t size, size_t offset) {
     size_t done = 0;
     while (done < size) {
@@ -85,14 +85,14 @@ struct status npy_open(const char *path, struct npy **out) {
 }
 
 struct npy *npy_duplicate(const struct npy *file) {
-    struct npy *twin = npy_new(file->path);
-    if (!twin)
+    struct npy *copy = npy_new(file->path);
+    if (!copy)
         return NULL;
-    *twin = *file;
-    twin->fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
-    if (twin->fd >= 0)
-        return twin;
-    free(twin);
+    *copy = *file;
+    copy->fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
+    if (copy->fd >= 0)
+        return copy;
+    free(copy);
     return NULL;
 }
 
@@ -102,13 +102,10 @@ void npy_close(struct npy *file) {
     free(file);
 }
 
-static bool is_unchanged(const struct stat *a, const struct stat *b) {
+bool npy_is_same(const struct npy *file, const struct stat *identity) {
+    const struct stat *a = &file->identity, *b = identity;
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino && a->st_size == b->st_size &&
            a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
-}
-
-bool npy_is_same(const struct npy *file, const struct stat *identity) {
-    return is_unchanged(&file->identity, identity);
 }
 
 /* Values. */
@@ -127,7 +124,7 @@ static float from_item(const struct npy_format *format, const char *item) {
     uint64_t bits;
     double wide;
     float single;
-    memcpy(&bits, item, sizeof bits); /* The block has room to spare for this. */
+    memcpy(&bits, item, sizeof bits); /* The block is padded for this read. */
     if (format->is_big_endian)
         bits = __builtin_bswap64(bits) >> (64 - 8 * format->item_size);
     memcpy(&wide, &bits, sizeof wide);
@@ -153,7 +150,7 @@ static void step_first_axis_fastest(struct cursor *cursor, const struct layout *
     }
 }
 
-/* As read_at. */
+/* Reads and converts the values, and returns as read_at does. */
 static ssize_t convert(const struct npy *file, char *block, float *out) {
     const struct npy_format *format = &file->format;
     struct cursor cursor = {0};
@@ -191,7 +188,7 @@ struct status npy_read(const struct npy *file, float *out) {
     if (length < 0 || fstat(file->fd, &now) < 0)
         status = status_new(RPC_FAILED_PRECONDITION, "cannot read %s: %s", file->path,
                             errno_text(errno));
-    else if ((size_t)length < stored_size(format) || !is_unchanged(&now, &file->identity))
+    else if ((size_t)length < stored_size(format) || !npy_is_same(file, &now))
         status =
             status_new(RPC_FAILED_PRECONDITION,
                        "%s was %s after it was opened; reload the gateway to read it afresh",

@@ -1,23 +1,21 @@
-/* The header of a .npy file: a magic string, a version, a length, and a Python dictionary such as
- * {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), } */
-#include "engine/memory/npy.h"
+#include "engine/memory/npy_header.h"
 
 #include <ctype.h>
 
 enum { VERSION_AT = 6, LENGTH_AT = 8 };
 enum key { KEY_DESCR = 1, KEY_ORDER = 2, KEY_SHAPE = 4, ALL_KEYS = 7 };
 
-static struct status bad(const char *why) {
+static struct status invalid(const char *why) {
     return status_new(RPC_INVALID_ARGUMENT, "%s", why);
 }
 
 static struct status malformed(void) {
-    return bad("its header is not a dictionary of descr, fortran_order and shape");
+    return invalid("its header is not a dictionary of descr, fortran_order and shape");
 }
 
 static struct text advance(struct text *rest, size_t length) {
     struct text taken = {rest->data, length};
-    *rest = (struct text){rest->data + length, rest->length - length};
+    *rest = text_after(*rest, length);
     return taken;
 }
 
@@ -28,9 +26,9 @@ static void skip_space(struct text *rest) {
 
 static bool take(struct text *rest, const char *token) {
     skip_space(rest);
-    bool is_there = text_starts_with(*rest, text_of(token));
-    advance(rest, is_there ? strlen(token) : 0);
-    return is_there;
+    bool is_present = text_starts_with(*rest, text_of(token));
+    advance(rest, is_present ? strlen(token) : 0);
+    return is_present;
 }
 
 static bool take_string(struct text *rest, struct text *out) {
@@ -54,7 +52,7 @@ static const char *name_of_kind(char kind) {
 static struct status read_type(struct text *rest, struct npy_format *out) {
     struct text descr;
     if (take(rest, "["))
-        return bad("it is a structured array; save one field, as float32");
+        return invalid("it is a structured array; save one field, as float32");
     if (!take_string(rest, &descr) || descr.length < 2)
         return malformed();
     const char *code = descr.data;
@@ -72,18 +70,18 @@ static struct status read_type(struct text *rest, struct npy_format *out) {
 static struct status read_shape(struct text *rest, struct layout *layout) {
     if (!take(rest, "("))
         return malformed();
-    for (bool may_go_on = true; !take(rest, ")"); may_go_on = take(rest, ",")) {
+    for (bool may_continue = true; !take(rest, ")"); may_continue = take(rest, ",")) {
         size_t digits = 0;
         while (digits < rest->length && isdigit((unsigned char)rest->data[digits]))
             digits++;
         uint64_t length;
-        if (!may_go_on || !text_to_number(advance(rest, digits), INT64_MAX, &length))
-            return bad("its shape is not a tuple of lengths");
+        if (!may_continue || !text_to_number(advance(rest, digits), INT64_MAX, &length))
+            return invalid("its shape is not a tuple of lengths");
         if (layout->rank == LAYOUT_MOST_DIMENSIONS)
             return status_new(RPC_INVALID_ARGUMENT, "it has over %d dimensions",
                               LAYOUT_MOST_DIMENSIONS);
         layout->shape[layout->rank++] = length;
-        take(rest, "L"); /* Python 2 wrote this. */
+        take(rest, "L"); /* Python 2 wrote this suffix. */
     }
     if (layout->rank == 0)
         layout->shape[layout->rank++] = 1;
@@ -111,8 +109,8 @@ static struct status read_dictionary(struct text rest, struct npy_format *out) {
     unsigned seen = 0;
     if (!take(&rest, "{"))
         return malformed();
-    for (bool may_go_on = true; !take(&rest, "}"); may_go_on = take(&rest, ",")) {
-        struct status status = may_go_on ? read_entry(&rest, out, &seen) : malformed();
+    for (bool may_continue = true; !take(&rest, "}"); may_continue = take(&rest, ",")) {
+        struct status status = may_continue ? read_entry(&rest, out, &seen) : malformed();
         if (status.code != RPC_OK)
             return status;
     }
@@ -123,14 +121,14 @@ static struct status read_dictionary(struct text rest, struct npy_format *out) {
 struct status npy_parse(struct text start, struct npy_format *out) {
     *out = (struct npy_format){.layout.type = TENSOR_FLOAT32};
     if (start.length == 0)
-        return bad("it is empty");
+        return invalid("it is empty");
     if (text_starts_with(start, TEXT("PK")))
-        return bad("it is a zip archive, such as .npz; save one array with numpy.save");
+        return invalid("it is a zip archive, such as .npz; save one array with numpy.save");
     if (!text_starts_with(start, TEXT(NPY_MAGIC)))
-        return bad("it is not a .npy file, as numpy.save writes");
+        return invalid("it is not a .npy file, as numpy.save writes");
     const uint8_t *bytes = (const uint8_t *)start.data;
     if (start.length < LENGTH_AT + 4)
-        return bad("it is truncated within its header");
+        return invalid("it is truncated within its header");
     if (bytes[VERSION_AT] < 1 || bytes[VERSION_AT] > 3)
         return status_new(RPC_INVALID_ARGUMENT, "its format is version %u.%u, not 1, 2 or 3",
                           bytes[VERSION_AT], bytes[VERSION_AT + 1]);
