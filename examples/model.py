@@ -1,8 +1,8 @@
 #!/usr/bin/python3
-"""A model server on 127.0.0.1:PORT that only pretends to compute, by sleeping.
+"""A simulated model server on 127.0.0.1:PORT. It sleeps instead of computing.
 
 Its "GPU" is a lock on the file gpu0, in the current folder. A request that finds the lock taken
-fails, as it would on a GPU with memory for only one.
+fails, as it would on a GPU with memory for only one request.
 """
 
 import fcntl

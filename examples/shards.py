@@ -32,7 +32,7 @@ TYPES = message_factory.GetMessages(FILES)
 
 
 def reflect(requests: Iterator[bytes], context: Any) -> Iterator[bytes]:
-    """What grpcio-reflection does for a real server; Debian does not package it."""
+    """Serves reflection. A real server would use grpcio-reflection, which Debian lacks."""
     for request in map(TYPES["grpc.reflection.v1.ServerReflectionRequest"].FromString, requests):
         response = TYPES["grpc.reflection.v1.ServerReflectionResponse"]()
         if request.HasField("list_services"):

@@ -14,9 +14,9 @@ data:
     upstreams:
       shards:
         endpoints:
-          # One endpoint for each ready pod of the headless Service. `expect` makes a shard that is
-          # missing count as a failed call, so that a reply says 2/3 and not 2/2. The final dot keeps
-          # the name from being tried in each of the pod's search domains first.
+          # Each ready pod of the headless Service is an endpoint. With `expect`, a missing shard
+          # counts as a failed call, so a reply says 2/3 and not 2/2. The final dot skips the
+          # pod's DNS search domains.
           - discover: shards.${POD_NAMESPACE}.svc.cluster.local.:9001
             expect: 3
         health_check: {interval: 2s}

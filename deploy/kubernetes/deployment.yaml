@@ -15,7 +15,7 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9901"
     spec:
-      # The preStop pause, then drain_timeout, and a little over.
+      # This must exceed the preStop pause plus drain_timeout.
       terminationGracePeriodSeconds: 40
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -24,7 +24,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: fangate
-          image: fangate:0.1.0 # Yours, built from deploy/Dockerfile.
+          image: fangate:0.1.0 # Replace with your build of deploy/Dockerfile.
           args: [-c, /etc/fangate/gateway.conf]
           env:
             - name: POD_NAMESPACE
@@ -44,7 +44,7 @@ spec:
             preStop:
               exec: {command: [sleep, "5"]}
           resources:
-            # `workers: auto` follows the CPU limit. Memory leaves room over limits.buffered_bytes.
+            # `workers: auto` follows the CPU limit. Keep memory above limits.buffered_bytes.
             requests: {cpu: "1", memory: 256Mi}
             limits: {cpu: "2", memory: 2Gi}
           securityContext:

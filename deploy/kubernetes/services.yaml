@@ -1,4 +1,4 @@
-# For clients. The admin port is left out, since it has no authentication.
+# Clients connect to this Service. It omits the admin port, which has no authentication.
 apiVersion: v1
 kind: Service
 metadata:
@@ -8,7 +8,7 @@ spec:
   ports:
     - {name: grpc, port: 8080, targetPort: grpc}
 ---
-# Headless, so that its name has one address for each ready shard. Give your shards this label.
+# This Service is headless, so DNS lists each ready shard. Give your shards the selector's label.
 apiVersion: v1
 kind: Service
 metadata:
