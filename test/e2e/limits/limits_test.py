@@ -26,7 +26,7 @@ GatherRequest = BUILTIN["fangate.v1.GatherRequest"]
 def test_the_page_has_every_limits_key_with_its_default():
     usage = run(BINARY, "--help", text=True)
     keys = re.findall(r"^  (limits\.\w+)  \(default: (.*)\)", usage, re.MULTILINE)
-    page = (ROOT / "docs/limits.md").read_text()
+    page = (ROOT / "docs/reference/limits.md").read_text()
     assert keys and re.findall(r"`(limits\.\w+)` \| `(\S+)`", page) == keys
 
 

@@ -1,4 +1,4 @@
-"""What can be checked of deploy/ with no service manager, container engine or cluster."""
+"""Checks deploy/ as far as is possible without a service manager, container engine or cluster."""
 
 import os
 import re

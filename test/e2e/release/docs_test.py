@@ -1,17 +1,23 @@
-"""The README's examples work as written, and the reference lists exactly the keys there are."""
+"""The examples in the README and the guides work as written, and the manual's links resolve."""
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 
+import numpy
 import pytest
 
 from engine_support import COMPILING, ENVIRONMENT
-from gateway import BINARY, PATIENCE, ROOT
+from gateway import PATIENCE, ROOT
 from proxy_support import program, run
 
+pytest_plugins = ["config_support", "pki"]
+
 README = (ROOT / "README.md").read_text()
+GUIDES = sorted((ROOT / "docs/guides").glob("*.md"))
+FANOUT = (ROOT / "docs/guides/fanout.md").read_text()
 EXAMPLE = re.compile(r"^\$ (.*)\n((?:[^$`].*\n)*)", re.MULTILINE)
 
 
@@ -59,34 +65,44 @@ def test_the_readmes_gather_runs_on_every_device(alone):
 
 @pytest.mark.parametrize("index", range(2))
 def test_the_fanout_examples_give_what_the_page_says(shipped, index):
-    command, output = EXAMPLE.findall((ROOT / "docs/fanout.md").read_text())[index]
+    command, output = EXAMPLE.findall(FANOUT)[index]
     assert shell(command, shipped) == output
 
 
 def test_the_gather_example_asks_the_route_once_and_then_every_shard(shipped):
-    (command,) = re.findall(r"```sh\n(curl .*?)```", (ROOT / "docs/fanout.md").read_text(), re.S)
+    (command,) = re.findall(r"```sh\n(curl .*?)```", FANOUT, re.S)
     assert shell(command.replace("0.5s", "30s"), shipped).endswith('"succeeded":4}\n')
 
 
-def test_the_reference_has_every_key_with_its_default():
-    listed = re.findall(
-        r"^  ([a-z]\S*?)(?:: \S+)?(?:  \((?:default: )?(.*)\))?\n      ",
-        run(BINARY, "--help", text=True),
-        re.MULTILINE,
-    )
-    sections = re.compile(r"(\[\])?\.")
-    keys = {
-        key: default
-        for key, default in listed
-        if not any(o.startswith(key) and sections.match(o, len(key)) for o, _ in listed)
+@pytest.fixture
+def stand_ins(tmp_path, ca):
+    """Creates a valid stand-in for each file that a configuration names, by its extension."""
+    writers = {
+        ".pem": lambda path: shutil.copy(ca.issue(path.stem).cert, path),
+        ".key": lambda path: shutil.copy(ca.issue(path.stem).key, path),
+        ".txt": lambda path: path.write_text("9f2c41d7e0b35a86c1f4d2097be3a5c8\n"),
+        ".npy": lambda path: numpy.save(path, numpy.ones((2, 2), "f4")),
     }
-    page = (ROOT / "docs/configuration.md").read_text()
-    rows = re.findall(r"^\| `(\S+)` \| ?`?([^`|]*?)`? \|", page, re.MULTILINE)
-    assert len(keys) > 40 and dict(rows) == keys
+
+    def create(text):
+        for name in re.findall(r"[\w-]+\.\w+", text):
+            if (path := tmp_path / name).suffix in writers:
+                writers[path.suffix](path)
+
+    return create
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
+def test_every_configuration_in_a_guide_passes_the_check(page, stand_ins, check):
+    configurations = re.findall(r"^```yaml\n(.*?)^```$", page.read_text(), re.M | re.S)
+    assert configurations
+    for text in configurations:
+        stand_ins(text)
+        assert check(text) == []
 
 
 def test_every_link_between_pages_leads_somewhere():
-    for page in ROOT / "README.md", *(ROOT / "docs").rglob("*.md"):
+    for page in *ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md"):
         for path, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name}: {path}"

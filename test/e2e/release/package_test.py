@@ -1,4 +1,4 @@
-"""What `./build.sh install` and `./build.sh deb` make is whole, and runs outside the checkout."""
+"""`./build.sh install` and `./build.sh deb` install every file, and the result runs on its own."""
 
 import gzip
 import os

@@ -43,7 +43,7 @@ class Shell:
             )
 
     def run(self, commands):
-        """Returns their output. Each must succeed, but for one that feeds a pipe."""
+        """Returns the output. Each command must succeed, unless it feeds a pipe."""
         self._status.write_text("")
         print(
             f"failed=0; trap failed=1 ERR\n{{\n{commands}\n}} >{self._output} </dev/null\n"
@@ -61,7 +61,7 @@ class Shell:
 
 
 def reserve_port(cleanup):
-    """A socket that is bound but does not listen keeps others from being given its port."""
+    """Binds a port without listening, so that the kernel gives it to no other socket."""
     holder = cleanup.enter_context(socket.socket())
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     holder.bind(("127.0.0.1", 0))

@@ -1,6 +1,6 @@
-"""For trying the bounds of docs/limits.md: each met exactly, passed by one, and passed by far.
+"""Tests each limit of docs/reference/limits.md at its value, at one more, and far beyond it.
 
-The gateway's memory is capped, unless it has a sanitizer, whose shadow no cap could hold.
+The gateway's memory is capped, except under a sanitizer, whose shadow memory exceeds any cap.
 """
 
 import re
@@ -20,7 +20,7 @@ def capped(gateway, cap=CAP):
 
 
 def assert_bound(attempt, limit, far, cause):
-    """`attempt` returns why it was refused, or nothing. Last, the refusals have done no harm."""
+    """`attempt` returns the refusal, if any. The valid size goes last, to show the recovery."""
     for size in limit + 1, far:
         assert re.search(cause, attempt(size) or "accepted"), size
     assert not attempt(limit)
