@@ -5,7 +5,7 @@
 _Static_assert((int)TENSOR_FLOAT32 == Tensor_Type_FLOAT32 && (int)TENSOR_BYTES == Tensor_Type_BYTES,
                "a tensor_type is sent as a Tensor.Type");
 
-struct status message_outcome(const struct wire_reader *reader) {
+struct status reader_status(const struct wire_reader *reader) {
     return reader->error
                ? status_new(RPC_INVALID_ARGUMENT, "the message is malformed: %s", reader->error)
                : (struct status){0};
@@ -28,7 +28,7 @@ struct status message_find_bytes(struct text message, uint32_t number, struct te
     for (struct wire_field field; wire_next(&reader, &field);)
         if (field.number == number && field.type == WIRE_BYTES)
             *out = field.bytes;
-    return message_outcome(&reader);
+    return reader_status(&reader);
 }
 
 static struct status add_dimension(struct layout *layout, uint64_t length) {
@@ -50,7 +50,7 @@ static struct status read_shape(struct layout *layout, const struct wire_field *
         if (status.code != RPC_OK)
             return status;
     }
-    return message_outcome(&packed);
+    return reader_status(&packed);
 }
 
 static struct status read_type(struct layout *layout, uint64_t type) {
@@ -89,7 +89,7 @@ struct status tensor_read(struct text message, struct tensor *out) {
             out->data = field.bytes;
     }
     if (status.code != RPC_OK || reader.error)
-        return status.code != RPC_OK ? status : message_outcome(&reader);
+        return status.code != RPC_OK ? status : reader_status(&reader);
     if (out->size && out->data.length)
         return status_new(RPC_INVALID_ARGUMENT, "a tensor has floats or data, not both");
     if (out->size && out->layout.type == TENSOR_BYTES)
@@ -120,7 +120,7 @@ struct status object_info_read(struct text message, struct layout *layout, int64
             *first_id = (int64_t)field.value;
     }
     if (status.code != RPC_OK || reader.error)
-        return status.code != RPC_OK ? status : message_outcome(&reader);
+        return status.code != RPC_OK ? status : reader_status(&reader);
     return layout->type && layout->rank
                ? layout_measure(layout)
                : status_new(RPC_INVALID_ARGUMENT, "the object has no type or no shape");
@@ -169,7 +169,7 @@ void object_info_add(struct string *out, const struct object_report *object,
     wire_add_bytes(out, ObjectInfo_message, status_message(&object->status));
 }
 
-/* Devices are only ever added, so these are all that the report can name. */
+/* Devices are never removed, so the current list has every device that the report can name. */
 void object_info_add_taking(struct string *out, struct engine *engine,
                             struct object_report *object) {
     struct device_report devices[ENGINE_MOST_DEVICES];
@@ -178,7 +178,7 @@ void object_info_add_taking(struct string *out, struct engine *engine,
     status_fini(&object->status);
 }
 
-void object_info_add_of_job(struct string *out, struct engine *engine, struct job *job) {
+void object_info_add_for_job(struct string *out, struct engine *engine, struct job *job) {
     struct object_report object;
     job_report(job, &object);
     object_info_add_taking(out, engine, &object);

@@ -1,4 +1,4 @@
-/* The wire forms of engine.proto's Tensor and ObjectInfo. Any thread may call these. */
+/* Reads and writes the Tensor and ObjectInfo messages of engine.proto. Safe on any thread. */
 #pragma once
 
 #include "engine/scheduler/job.h"
@@ -7,22 +7,22 @@
 
 enum { GET_NAME = GetRequest_name, GOT_INFO = GetResponse_info, GOT_DATA = GetResponse_data };
 
-/* INVALID_ARGUMENT if the reader has failed. */
-struct status message_outcome(const struct wire_reader *reader);
+/* Returns INVALID_ARGUMENT if the reader has failed, and otherwise OK. */
+struct status reader_status(const struct wire_reader *reader);
 
-/* As wire_next, but it fails the reader if a field whose number has its bit in `strings` is not
- * UTF-8: such text is quoted in messages that other callers may be shown. */
+/* Works as wire_next does, but fails the reader if a field in `strings`, a bit mask of field
+ * numbers, is not UTF-8. Such fields are quoted in errors that other callers may see. */
 MUST_USE bool message_next(struct wire_reader *reader, struct wire_field *field, unsigned strings);
 
-/* Finds the last string or bytes field with that number, in a message that must be sound. */
+/* Finds the last string or bytes field with `number`. Fails if the message is malformed. */
 MUST_USE struct status message_find_bytes(struct text message, uint32_t number, struct text *out);
 
-/* Copies the floats of a repeated field, packed or not, unless `to` is NULL. Returns their size. */
+/* Returns the byte size of a repeated float field, packed or not. Copies it unless `to` is NULL. */
 size_t floats_copy(struct text message, uint32_t number, void *to);
 
 /* A Tensor whose values are still in its message. */
 struct tensor {
-    struct layout layout; /* As given, or as the values imply. Not yet measured. */
+    struct layout layout; /* As given, or as the values imply. Its size is not set yet. */
     struct text message;
     struct text data; /* Empty if the values are in `floats`. */
     size_t size;      /* Of the values, in bytes. */
@@ -31,17 +31,17 @@ struct tensor {
 MUST_USE struct status tensor_read(struct text message, struct tensor *out);
 void tensor_copy_values(const struct tensor *tensor, void *to);
 
-/* Adds a Tensor as that field, up to where its values begin. They must follow. */
+/* Adds a Tensor as field `number`, without its values. The caller must add them next. */
 void tensor_add_head(struct string *out, uint32_t number, const struct layout *layout, bool is_raw);
 
 /* Adds the fields of an ObjectInfo. */
 void object_info_add(struct string *out, const struct object_report *object,
                      const struct device_report *devices);
-/* The same, with the engine's devices. It frees the report's status. */
+/* Calls object_info_add with the engine's devices, and then frees the report's status. */
 void object_info_add_taking(struct string *out, struct engine *engine,
                             struct object_report *object);
-/* The same, for the object that a job reads or stores. */
-void object_info_add_of_job(struct string *out, struct engine *engine, struct job *job);
+/* Adds the ObjectInfo fields of the object that a job reads or stores. */
+void object_info_add_for_job(struct string *out, struct engine *engine, struct job *job);
 /* Reads the type, shape and first_id of an ObjectInfo. */
 MUST_USE struct status object_info_read(struct text message, struct layout *layout,
                                         int64_t *first_id);

@@ -1,5 +1,4 @@
-/* grpc.health.v1.Health, about the gateway itself. A service is SERVING if some route leads to it.
- */
+/* grpc.health.v1.Health for the gateway itself. A service is SERVING if a route matches it. */
 #include "rpc/grpc/health.h"
 #include "engine/messages.h"
 #include "gateway/services/methods.h"
@@ -14,7 +13,7 @@ struct health {
     struct router *router;
     bool is_watch, has_message;
     struct string service;
-    struct link link; /* In the desk's watches, once it has been answered. */
+    struct link link; /* In the reactor's `health_watches`, after the first reply. */
 };
 
 static struct health *health_of(struct server_call *server_call) {
@@ -43,7 +42,7 @@ static void end_watch(struct health *self) {
     call_fail(&self->server_call.call, RPC_UNAVAILABLE, "the gateway is stopping");
 }
 
-static void refuse_count(struct server_call *server_call) {
+static void fail_message_count(struct server_call *server_call) {
     call_fail(&server_call->call, RPC_UNIMPLEMENTED, "a health check takes one request message");
 }
 
@@ -56,7 +55,7 @@ static void on_message(struct server_call *server_call, struct text request) {
     if (status.code != RPC_OK)
         call_end(&server_call->call, status);
     else if (self->has_message)
-        refuse_count(server_call);
+        fail_message_count(server_call);
     else if (self->service.is_broken)
         call_fail_to_hold(&server_call->call);
     self->has_message = true;
@@ -68,7 +67,7 @@ static void on_end(struct server_call *server_call) {
     struct text service = string_text(&self->service);
     bool is_known = is_routed(router->snapshot->config, service);
     if (!self->has_message) {
-        refuse_count(server_call);
+        fail_message_count(server_call);
     } else if (!self->is_watch && !is_known) {
         call_fail(&server_call->call, RPC_NOT_FOUND, "no route leads to the service \"%.*s\"",
                   TEXT_ARGS(service));

@@ -3,7 +3,7 @@
 #include "rpc/base/memory.h"
 #include "rpc/call/usage.h"
 
-/* What a message counts for, towards a step of the loop, besides its bytes. */
+/* The fixed cost of a message, in bytes, that counts towards LOOP_STEP_SIZE. */
 enum { MESSAGE_COST = 512 };
 
 static struct engine_call *engine_call_of(struct server_call *server_call) {
@@ -28,7 +28,7 @@ static void free_if_finished(struct engine_call *self) {
         self->ops->fini(self);
     engine_call_drop_message(self);
     drop_reply(self);
-    status_fini(&self->ending);
+    status_fini(&self->abort_status);
     memory_free(self);
 }
 
@@ -51,8 +51,8 @@ static void release_work(struct offload_job *job) {
     free_if_finished(work->call);
 }
 
-void engine_call_do(struct engine_call *self, struct engine_work *storage, size_t size,
-                    engine_call_fn *work, engine_call_fn *then) {
+void engine_call_offload(struct engine_call *self, struct engine_work *storage, size_t size,
+                         engine_call_fn *work, engine_call_fn *then) {
     *storage = (struct engine_work){.job = {.loop = self->loop,
                                             .work = do_work,
                                             .on_done = on_work_done,
@@ -71,7 +71,8 @@ void engine_call_do(struct engine_call *self, struct engine_work *storage, size_
 
 /* Messages. */
 
-/* A window holds a hundred thousand small messages, so a call that has many waits for steps. */
+/* A flow-control window can hold 100,000 small messages, so the call yields to the loop after each
+ * LOOP_STEP_SIZE of work. */
 static void run_or_defer(struct engine_call *self, struct task *task) {
     if (self->work_done < LOOP_STEP_SIZE) {
         task->run(task);
@@ -90,7 +91,8 @@ static void read_message(struct engine_call *self) {
     self->message = slice_text(whole);
     self->work_done += MESSAGE_COST + whole.length;
     if (self->ops->read)
-        engine_call_do(self, &self->reading, whole.length, self->ops->read, self->ops->on_message);
+        engine_call_offload(self, &self->reading, whole.length, self->ops->read,
+                            self->ops->on_message);
     else
         self->ops->on_message(self);
 }
@@ -175,21 +177,21 @@ static void on_preempt(struct slot_holder *holder) {
         engine_call_evict(self, "device memory");
 }
 
-void engine_call_watch(struct engine_call *self) {
+void engine_call_start_stall_checks(struct engine_call *self) {
     if (self->request->usage && !self->has_ended && !timer_is_running(&self->check))
         timer_start(&self->check, self->loop,
                     loop_recent(self->loop) + USAGE_CHECK_MS * MILLISECOND);
 }
 
-void engine_call_check(struct engine_call *self) {
+void engine_call_check_stall(struct engine_call *self) {
     if (self->request->usage)
         self->ops->check_for_stall(self, &self->holder);
 }
 
 static void on_check(struct timer *timer) {
     struct engine_call *self = CONTAINER_OF(timer, struct engine_call, check);
-    engine_call_watch(self);
-    engine_call_check(self);
+    engine_call_start_stall_checks(self);
+    engine_call_check_stall(self);
 }
 
 /* The call. */
@@ -209,11 +211,12 @@ static void stop(struct call *call) {
     task_cancel(&self->sent);
     timer_stop(&self->check);
     if (call->status.code == RPC_OK)
-        self->ending.code = RPC_CANCELLED;
+        self->abort_status.code = RPC_CANCELLED;
     else if (call->status.message)
-        self->ending = status_copy(&call->status);
+        self->abort_status = status_copy(&call->status);
     else
-        self->ending = status_new(call->status.code, "the call that was to make it was cancelled");
+        self->abort_status =
+            status_new(call->status.code, "the call that was to make it was cancelled");
     if (self->ops->stop)
         self->ops->stop(self);
 }

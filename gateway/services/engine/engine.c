@@ -1,6 +1,6 @@
-/* fangate.v1.Engine: how its messages become steps, and their results replies. */
+/* fangate.v1.Engine: parses each method's requests into steps, and writes their replies. */
 #include "engine/messages.h"
-#include "gateway/services/engine/steps.h"
+#include "gateway/services/engine/step_call.h"
 #include "gateway/services/methods.h"
 #include "rpc/protobuf/field_numbers.h"
 
@@ -9,7 +9,7 @@
 static void read_tensor(struct job *job, struct text message) {
     struct tensor tensor;
     struct status status = tensor_read(message, &tensor);
-    if (tensor.layout.type == TENSOR_UNSPECIFIED) /* It has no values to tell by. */
+    if (tensor.layout.type == TENSOR_UNSPECIFIED) /* There are no values to imply a type. */
         tensor.layout.type = tensor.layout.rank ? TENSOR_FLOAT32 : TENSOR_BYTES;
     job_refuse(job, status.code == RPC_OK ? layout_fill(&tensor.layout, tensor.size) : status);
     void *values = job_add_tensor(job, &tensor.layout);
@@ -23,7 +23,7 @@ static void read_input(struct job *job, struct text message) {
     for (struct wire_field field; wire_next(&reader, &field);)
         if (field.number == Input_tensor || field.number == Input_object)
             source = field;
-    job_refuse(job, message_outcome(&reader));
+    job_refuse(job, reader_status(&reader));
     if (source.number == Input_tensor)
         read_tensor(job, source.bytes);
     else if (source.number == Input_object)
@@ -38,12 +38,12 @@ static void read_attribute(struct job *job, struct text entry) {
     for (struct wire_field field; message_next(&reader, &field, 1 << ENTRY_KEY | 1 << ENTRY_VALUE);)
         if (field.type == WIRE_BYTES && field.number <= ENTRY_VALUE)
             *(field.number == ENTRY_KEY ? &key : &value) = field.bytes;
-    job_refuse(job, message_outcome(&reader));
+    job_refuse(job, reader_status(&reader));
     job_add_attribute(job, key, value);
 }
 
-static void read_run_message(struct engine_call *call, struct item *item, struct text message) {
-    struct job *job = item->step.job = job_new(call->engine, call->loop, JOB_OP);
+static void read_run(struct engine_call *call, struct parsed_step *parsed, struct text message) {
+    struct job *job = parsed->step.job = job_new(call->engine, call->loop, JOB_OP);
     if (!job)
         return;
     struct text name = {0}, device = {0}, store_as = {0};
@@ -61,64 +61,63 @@ static void read_run_message(struct engine_call *call, struct item *item, struct
         else if (field.number == RunRequest_store_as)
             store_as = field.bytes;
         else if (field.number == RunRequest_raw_output)
-            item->is_raw = field.value;
+            parsed->is_raw = field.value;
     }
     const struct op *op = NULL;
-    job_refuse(job, reader.error ? message_outcome(&reader) : op_find(name, &op));
+    job_refuse(job, reader.error ? reader_status(&reader) : op_find(name, &op));
     job_set_op(job, op, 0, call->message_size);
     job_set_device(job, call->device.length ? call->device : device);
     if (store_as.length)
         job_store_as(job, store_as);
 }
 
-static void read_run(struct engine_call *call, struct item *item) {
-    read_run_message(call, item, call->message);
-}
-
-/* The output comes last, so that its values can be sent from where they are. */
-static void answer_run(struct engine_call *call, const struct item *item, struct answer *out) {
-    struct job_value output = job_value(item->step.job);
-    wire_add_bytes(&out->start, RunResponse_device, text_of(item->step.device));
+/* The output is the last field, so that its values can be sent without a copy. */
+static void write_run(struct engine_call *call, const struct parsed_step *parsed,
+                      struct step_reply *out) {
+    struct job_value output = job_value(parsed->step.job);
+    wire_add_bytes(&out->start, RunResponse_device, text_of(parsed->step.device));
     if (output.layout)
-        tensor_add_head(&out->start, RunResponse_output, output.layout, item->is_raw);
+        tensor_add_head(&out->start, RunResponse_output, output.layout, parsed->is_raw);
     out->rest = output.bytes;
 }
 
 struct call *run_new(const struct destination *destination, struct request *request,
                      struct caller *caller) {
-    static const struct method method = {.read = read_run, .answer = answer_run};
-    return steps_new(&method, destination, request, caller);
+    static const struct step_method method = {.read = read_run, .write = write_run};
+    return step_call_new(&method, destination, request, caller);
 }
 
 /* Enqueue. */
 
-static void read_step(struct engine_call *call, struct item *item) {
-    struct wire_reader reader = {.rest = call->message};
+static void read_enqueue(struct engine_call *call, struct parsed_step *parsed,
+                         struct text message) {
+    struct wire_reader reader = {.rest = message};
     struct wire_field step = {0};
     for (struct wire_field field; wire_next(&reader, &field);)
         if (field.type == WIRE_BYTES && field.number <= EnqueueRequest_clear_error)
             step = field;
     if (reader.error)
-        item_refuse(call, item, message_outcome(&reader));
+        refuse_step(call, parsed, reader_status(&reader));
     else if (step.number == EnqueueRequest_run)
-        read_run_message(call, item, step.bytes);
+        read_run(call, parsed, step.bytes);
     else if (step.number == EnqueueRequest_copy)
-        item_read_copy(call, item, step.bytes);
+        read_copy_step(call, parsed, step.bytes);
     else if (step.number)
-        item->step.kind = step.number == EnqueueRequest_wait ? STEP_WAIT : STEP_CLEAR;
+        parsed->step.kind = step.number == EnqueueRequest_wait ? STEP_WAIT : STEP_CLEAR;
     else
-        item_refuse(call, item,
+        refuse_step(call, parsed,
                     status_new(RPC_INVALID_ARGUMENT, "a step is run, copy, wait or clear_error"));
 }
 
-static void answer_step(struct engine_call *call, const struct item *item, struct answer *out) {
-    const struct step *step = &item->step;
+static void write_enqueue(struct engine_call *call, const struct parsed_step *parsed,
+                          struct step_reply *out) {
+    const struct step *step = &parsed->step;
     if (step->status.code != RPC_OK) {
         wire_add_varint(&out->start, EnqueueResponse_code, step->status.code);
         wire_add_bytes(&out->start, EnqueueResponse_message, status_message(&step->status));
     } else if (step->kind == STEP_JOB) {
-        struct answer run = {0};
-        answer_run(call, item, &run);
+        struct step_reply run = {0};
+        write_run(call, parsed, &run);
         wire_add_length(&out->start, EnqueueResponse_run, run.start.length + run.rest.length);
         string_add(&out->start, string_text(&run.start));
         out->start.is_broken |= run.start.is_broken;
@@ -129,20 +128,20 @@ static void answer_step(struct engine_call *call, const struct item *item, struc
 
 struct call *enqueue_new(const struct destination *destination, struct request *request,
                          struct caller *caller) {
-    static const struct method method = {
-        .is_stream = true, .read = read_step, .answer = answer_step};
-    return steps_new(&method, destination, request, caller);
+    static const struct step_method method = {
+        .is_stream = true, .read = read_enqueue, .write = write_enqueue};
+    return step_call_new(&method, destination, request, caller);
 }
 
 /* Search. */
 
-static void read_search(struct engine_call *call, struct item *item) {
-    struct job *job = item->step.job = job_new(call->engine, call->loop, JOB_OP);
+static void read_search(struct engine_call *call, struct parsed_step *parsed, struct text message) {
+    struct job *job = parsed->step.job = job_new(call->engine, call->loop, JOB_OP);
     if (!job)
         return;
     struct text object = {0}, device = {0};
     uint32_t k = 0;
-    struct wire_reader reader = {.rest = call->message};
+    struct wire_reader reader = {.rest = message};
     for (struct wire_field field; message_next(&reader, &field, 1 << SearchRequest_device);) {
         if (field.number == SearchRequest_object)
             object = field.bytes;
@@ -151,19 +150,20 @@ static void read_search(struct engine_call *call, struct item *item) {
         else if (field.number == SearchRequest_device)
             device = field.bytes;
     }
-    job_refuse(job, message_outcome(&reader));
+    job_refuse(job, reader_status(&reader));
     job_set_op(job, &search_op, k, call->message_size);
     job_set_device(job, call->device.length ? call->device : device);
     job_add_object(job, object);
     struct layout query = {.type = TENSOR_FLOAT32};
-    job_refuse(job, layout_fill(&query, floats_copy(call->message, SearchRequest_query, NULL)));
+    job_refuse(job, layout_fill(&query, floats_copy(message, SearchRequest_query, NULL)));
     void *values = job_add_tensor(job, &query);
     if (values)
-        floats_copy(call->message, SearchRequest_query, values);
+        floats_copy(message, SearchRequest_query, values);
 }
 
-static void answer_search(struct engine_call *call, const struct item *item, struct answer *out) {
-    struct job_value output = job_value(item->step.job);
+static void write_search(struct engine_call *call, const struct parsed_step *parsed,
+                         struct step_reply *out) {
+    struct job_value output = job_value(parsed->step.job);
     const struct hit *hits = (const void *)output.bytes.data;
     for (size_t i = 0; i < output.layout->shape[0]; i++) {
         uint32_t score;
@@ -178,19 +178,20 @@ static void answer_search(struct engine_call *call, const struct item *item, str
 
 struct call *search_new(const struct destination *destination, struct request *request,
                         struct caller *caller) {
-    static const struct method method = {
-        .read = read_search, .answer = answer_search, .encodes_output = true};
-    return steps_new(&method, destination, request, caller);
+    static const struct step_method method = {
+        .read = read_search, .write = write_search, .encodes_output = true};
+    return step_call_new(&method, destination, request, caller);
 }
 
 /* ListDevices. */
 
-static void read_list_devices(struct engine_call *call, struct item *item) {
-    item->step.job = job_new(call->engine, call->loop, JOB_LIST_DEVICES);
+static void read_list_devices(struct engine_call *call, struct parsed_step *parsed,
+                              struct text message) {
+    parsed->step.job = job_new(call->engine, call->loop, JOB_LIST_DEVICES);
 }
 
-static void answer_list_devices(struct engine_call *call, const struct item *item,
-                                struct answer *out) {
+static void write_list_devices(struct engine_call *call, const struct parsed_step *parsed,
+                               struct step_reply *out) {
     struct device_report devices[ENGINE_MOST_DEVICES];
     size_t count = engine_list_devices(call->engine, devices);
     for (const struct device_report *device = devices; device < devices + count; device++) {
@@ -213,6 +214,7 @@ static void answer_list_devices(struct engine_call *call, const struct item *ite
 
 struct call *list_devices_new(const struct destination *destination, struct request *request,
                               struct caller *caller) {
-    static const struct method method = {.read = read_list_devices, .answer = answer_list_devices};
-    return steps_new(&method, destination, request, caller);
+    static const struct step_method method = {.read = read_list_devices,
+                                              .write = write_list_devices};
+    return step_call_new(&method, destination, request, caller);
 }

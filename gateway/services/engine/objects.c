@@ -1,47 +1,49 @@
 /* fangate.v1.Objects, except for Put. */
 #include "engine/messages.h"
 #include "gateway/services/engine/peers.h"
-#include "gateway/services/engine/steps.h"
+#include "gateway/services/engine/step_call.h"
 #include "gateway/services/methods.h"
 
 #include <stdlib.h>
 
-enum { LARGEST_PIECE = 128 << 10, SMALLEST_PIECE = 64 };
+enum { LARGEST_CHUNK = 128 << 10, SMALLEST_CHUNK = 64 };
 
 /* Get. */
 
-static void read_get(struct engine_call *call, struct item *item) {
-    struct job *job = item->step.job = job_new(call->engine, call->loop, JOB_READ);
+static void read_get(struct engine_call *call, struct parsed_step *parsed, struct text message) {
+    struct job *job = parsed->step.job = job_new(call->engine, call->loop, JOB_READ);
     if (!job)
         return;
     struct text name;
-    job_refuse(job, message_find_bytes(call->message, GetRequest_name, &name));
+    job_refuse(job, message_find_bytes(message, GetRequest_name, &name));
     job_add_object(job, name);
     if (call->own_copy)
         job_set_for_copy(job, call->own_copy);
 }
 
-static void answer_get(struct engine_call *call, const struct item *item, struct answer *out) {
-    struct text bytes = job_value(item->step.job).bytes;
-    if (out->progress == 0) {
+static void write_get(struct engine_call *call, const struct parsed_step *parsed,
+                      struct step_reply *out) {
+    struct text bytes = job_value(parsed->step.job).bytes;
+    if (out->offset == 0) {
         size_t mark = wire_begin(&out->start, GetResponse_info);
-        object_info_add_of_job(&out->start, call->engine, item->step.job);
+        object_info_add_for_job(&out->start, call->engine, parsed->step.job);
         wire_end(&out->start, mark);
     }
-    /* Whole floats, and few enough that a piece is within message_size even as JSON. */
-    size_t piece = size_min(size_max(call->message_size / 8 * 4, SMALLEST_PIECE), LARGEST_PIECE);
+    /* A chunk holds whole floats, and fits in message_size even as JSON. */
+    size_t chunk_size =
+        size_min(size_max(call->message_size / 8 * 4, SMALLEST_CHUNK), LARGEST_CHUNK);
     out->rest =
-        (struct text){bytes.data + out->progress, size_min(piece, bytes.length - out->progress)};
+        (struct text){bytes.data + out->offset, size_min(chunk_size, bytes.length - out->offset)};
     wire_add_length(&out->start, GetResponse_data, out->rest.length);
-    out->progress += out->rest.length;
-    out->has_more = out->progress < bytes.length;
+    out->offset += out->rest.length;
+    out->has_more = out->offset < bytes.length;
 }
 
 struct call *get_new(const struct destination *destination, struct request *request,
                      struct caller *caller) {
-    static const struct method method = {
-        .read = read_get, .answer = answer_get, .lends_object = true};
-    struct call *call = steps_new(&method, destination, request, caller);
+    static const struct step_method method = {
+        .read = read_get, .write = write_get, .pins_object = true};
+    struct call *call = step_call_new(&method, destination, request, caller);
     if (call)
         CONTAINER_OF(call, struct engine_call, server_call.call)->own_copy =
             peer_own_copy(request, destination->router->snapshot->engine);
@@ -50,18 +52,15 @@ struct call *get_new(const struct destination *destination, struct request *requ
 
 /* Copy. */
 
-static void read_copy(struct engine_call *call, struct item *item) {
-    item_read_copy(call, item, call->message);
-}
-
-static void answer_copy(struct engine_call *call, const struct item *item, struct answer *out) {
-    object_info_add_of_job(&out->start, call->engine, copy_job(item->step.copy));
+static void write_copy(struct engine_call *call, const struct parsed_step *parsed,
+                       struct step_reply *out) {
+    object_info_add_for_job(&out->start, call->engine, copy_job(parsed->step.copy));
 }
 
 struct call *copy_call_new(const struct destination *destination, struct request *request,
                            struct caller *caller) {
-    static const struct method method = {.read = read_copy, .answer = answer_copy};
-    return steps_new(&method, destination, request, caller);
+    static const struct step_method method = {.read = read_copy_step, .write = write_copy};
+    return step_call_new(&method, destination, request, caller);
 }
 
 /* Delete. */
@@ -140,7 +139,7 @@ static void send_list(struct engine_call *call) {
 static void on_list(struct engine_call *call) {
     size_t size = engine_count_objects(call->engine) * sizeof(struct object_report);
     engine_call_drop_message(call);
-    engine_call_do(call, &list_call_of(call)->writing, size, write_list, send_list);
+    engine_call_offload(call, &list_call_of(call)->writing, size, write_list, send_list);
 }
 
 static void on_list_sent(struct engine_call *call) {

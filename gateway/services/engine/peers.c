@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define COPIER_HEADER "fangate-copier" /* ENGINE/COPY, by number. */
+#define COPIER_HEADER "fangate-copier" /* Its value is ENGINE_IDENTITY/COPY_NUMBER. */
 
 static _Atomic uint64_t copies_made;
 

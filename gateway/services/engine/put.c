@@ -4,7 +4,8 @@
 #include "gateway/services/methods.h"
 #include "rpc/call/usage.h"
 
-/* With this much of the request unread, it is the gateway that holds the client back. */
+/* With this many request bytes uncredited, a slow upload is the gateway's doing, not the
+ * client's. */
 enum { BACKPRESSURE_SIZE = CALL_WINDOW / 2 };
 
 struct put {
@@ -12,9 +13,9 @@ struct put {
     struct job *job;
     struct job_owner owner;
     struct write_options options;
-    bool has_client, has_room, is_request_over;
+    bool has_client, has_memory, is_half_closed;
 
-    /* The latest message, as it was read. */
+    /* The result of parsing the latest message. */
     struct status status;
     struct tensor tensor;
     struct engine_work writing;
@@ -39,7 +40,7 @@ static void read_put(struct engine_call *call) {
         else if (field.number == PutRequest_first_id)
             options.first_id = (int64_t)field.value;
     }
-    self->status = reader.error ? message_outcome(&reader) : tensor_read(tensor, &self->tensor);
+    self->status = reader.error ? reader_status(&reader) : tensor_read(tensor, &self->tensor);
     if (self->job || !(self->job = job_new(call->engine, call->loop, JOB_WRITE)))
         return;
     job_store_as(self->job, name);
@@ -64,12 +65,12 @@ static void on_written(struct engine_call *call) {
 }
 
 static void write_message(struct put *self) {
-    engine_call_do(&self->call, &self->writing, job_write_cost(self->job, self->tensor.size),
-                   write_values, on_written);
+    engine_call_offload(&self->call, &self->writing, job_write_cost(self->job, self->tensor.size),
+                        write_values, on_written);
 }
 
-/* A client that does not use its window while it waits for room is behind when it gets it. */
-static bool check_put_for_stall(struct engine_call *call, struct slot_holder *holder) {
+/* Time spent waiting for memory counts against a client that has not filled its window. */
+static bool check_for_stall(struct engine_call *call, struct slot_holder *holder) {
     struct put *self = put_of(call);
     const struct call_usage *usage = call->request->usage;
     uint64_t sent = call->request->stats->request_bytes;
@@ -86,27 +87,27 @@ static void commit(struct put *self) {
     struct string reply = {0};
     struct status status = job_commit(self->job);
     if (status.code == RPC_OK) {
-        object_info_add_of_job(&reply, self->call.engine, self->job);
+        object_info_add_for_job(&reply, self->call.engine, self->job);
         server_call_reply(&self->call.server_call, &reply);
     }
     call_end(engine_call_base(&self->call), status);
 }
 
-static void on_room(struct job_owner *owner, struct status *status) {
+static void on_reserved(struct job_owner *owner, struct status *status) {
     struct put *self = CONTAINER_OF(owner, struct put, owner);
-    self->has_room = status->code == RPC_OK;
-    if (!self->has_room)
+    self->has_memory = status->code == RPC_OK;
+    if (!self->has_memory)
         call_end(engine_call_base(&self->call), status_take(status));
     if (call_has_ended(engine_call_base(&self->call)))
         return;
-    engine_call_check(&self->call);
-    if (self->is_request_over)
+    engine_call_check_stall(&self->call);
+    if (self->is_half_closed)
         commit(self);
     else
         write_message(self);
 }
 
-static void ask_for_room(struct put *self, enum tensor_type implied_type) {
+static void reserve_memory(struct put *self, enum tensor_type implied_type) {
     struct layout *layout = &self->options.layout;
     if (layout->type == TENSOR_UNSPECIFIED)
         layout->type = implied_type;
@@ -114,20 +115,20 @@ static void ask_for_room(struct put *self, enum tensor_type implied_type) {
     if (layout->rank)
         job_refuse(self->job, layout_measure(layout));
     job_set_write_options(self->job, &self->options);
-    self->owner.on_done = on_room;
+    self->owner.on_done = on_reserved;
     job_start(self->job, &self->owner);
     progress_reset(&self->call.progress, self->call.request->stats->request_bytes,
                    loop_now(self->call.loop));
-    engine_call_watch(&self->call);
+    engine_call_start_stall_checks(&self->call);
 }
 
 static void grow_and_write(struct put *self) {
-    self->has_room = job_grow(self->job, self->tensor.size);
-    if (self->has_room)
+    self->has_memory = job_grow(self->job, self->tensor.size);
+    if (self->has_memory)
         write_message(self);
 }
 
-static void on_put_message(struct engine_call *call) {
+static void on_message(struct engine_call *call) {
     struct put *self = put_of(call);
     bool has_floats = self->tensor.size > self->tensor.data.length;
     self->has_client = self->has_client || (self->job && job_set_client(self->job, call->request));
@@ -138,34 +139,34 @@ static void on_put_message(struct engine_call *call) {
     else if (has_floats && self->options.layout.type == TENSOR_BYTES)
         call_fail(engine_call_base(call), RPC_INVALID_ARGUMENT,
                   "a tensor of BYTES has data, not floats");
-    else if (self->has_room)
+    else if (self->has_memory)
         grow_and_write(self);
     else if (self->options.layout.type || self->tensor.size)
-        ask_for_room(self, self->tensor.layout.type);
-    else /* The size waits on the type, and that on the first values. */
+        reserve_memory(self, self->tensor.layout.type);
+    else /* The size is unknown until the first values imply a type. */
         engine_call_next(call);
 }
 
-static void on_put_end(struct engine_call *call) {
+static void on_end(struct engine_call *call) {
     struct put *self = put_of(call);
-    self->is_request_over = true;
+    self->is_half_closed = true;
     if (!self->job)
         call_fail(engine_call_base(call), RPC_INVALID_ARGUMENT,
                   "a Put takes at least one message, with the object's name");
-    else if (self->has_room)
+    else if (self->has_memory)
         commit(self);
     else
-        ask_for_room(self, self->options.layout.rank ? TENSOR_FLOAT32 : TENSOR_BYTES);
+        reserve_memory(self, self->options.layout.rank ? TENSOR_FLOAT32 : TENSOR_BYTES);
 }
 
-static void describe_put(struct engine_call *call, struct string *out) {
+static void describe(struct engine_call *call, struct string *out) {
     const struct put *self = put_of(call);
-    string_add(out, self->owner.on_done && !self->has_room ? TEXT("room in memory")
-                                                           : TEXT("the end of the request"));
+    string_add(out, self->owner.on_done && !self->has_memory ? TEXT("room in memory")
+                                                             : TEXT("the end of the request"));
 }
 
 static void put_fini(struct engine_call *call) {
-    job_release(put_of(call)->job, &call->ending);
+    job_release(put_of(call)->job, &call->abort_status);
     status_fini(&put_of(call)->status);
 }
 
@@ -174,10 +175,10 @@ struct call *put_new(const struct destination *destination, struct request *requ
     static const struct engine_call_ops ops = {.size = sizeof(struct put),
                                                .is_stream = true,
                                                .read = read_put,
-                                               .on_message = on_put_message,
-                                               .on_end = on_put_end,
-                                               .check_for_stall = check_put_for_stall,
-                                               .describe = describe_put,
+                                               .on_message = on_message,
+                                               .on_end = on_end,
+                                               .check_for_stall = check_for_stall,
+                                               .describe = describe,
                                                .fini = put_fini};
     return engine_call_base(engine_call_new(&ops, destination, request, caller));
 }
