@@ -12,20 +12,20 @@ enum { LONGEST_KEY = 256 };
 bool gather_parser_next(struct gather_parser *parser, struct wire_reader *reader,
                         struct wire_field *field) {
     enum { WIRE_TYPE_MASK = 7 };
-    if (!reader->rest.length || parser->malformation)
+    if (!reader->rest.length || parser->error)
         return false;
     if (!parser->fields_left) {
         parser->has_too_many_fields = true;
         return false;
     }
     parser->fields_left--;
-    /* To skip a group is to read all the fields in it. */
+    /* Skipping a group would read all of its fields, which does not take constant time. */
     if ((reader->rest.data[0] & WIRE_TYPE_MASK) == WIRE_GROUP) {
-        parser->malformation = "it has a group, which proto3 does not allow";
+        parser->error = "it has a group, which proto3 does not allow";
         return false;
     }
     bool has_field = wire_next(reader, field);
-    parser->malformation = reader->error;
+    parser->error = reader->error;
     return has_field;
 }
 
@@ -59,7 +59,7 @@ static bool is_reserved(struct text key) {
            proxy_headers_include(key);
 }
 
-/* Lengths are checked before any text is examined. */
+/* Checks the lengths first, so that oversized text is never scanned. */
 static struct status add_metadata(struct gather_fields *fields, struct text key, struct text value,
                                   size_t header_size) {
     if (key.length > LONGEST_KEY)
@@ -93,8 +93,8 @@ static void read_metadata(struct gather_fields *fields, struct text entry,
         else if (field.number == ENTRY_VALUE && field.type == WIRE_BYTES)
             value = field.bytes;
     }
-    if (fields->fault.code == RPC_OK)
-        fields->fault = add_metadata(fields, key, value, parser->header_size);
+    if (fields->error.code == RPC_OK)
+        fields->error = add_metadata(fields, key, value, parser->header_size);
 }
 
 static void read_timeout(struct gather_fields *fields, struct text duration,
@@ -135,7 +135,8 @@ static int compare_names(const void *left, const void *right) {
     return a.length == b.length ? memcmp(a.data, b.data, a.length) : a.length < b.length ? -1 : 1;
 }
 
-void gather_fields_fill_in(struct gather_fields *fields, const struct gather_fields *defaults) {
+void gather_fields_apply_defaults(struct gather_fields *fields,
+                                  const struct gather_fields *defaults) {
     if (!fields->method.length)
         fields->method = defaults->method;
     if (!fields->target.length)
@@ -149,7 +150,7 @@ void gather_fields_fill_in(struct gather_fields *fields, const struct gather_fie
         fields->nanos = defaults->nanos;
     }
     size_t own_count = fields->metadata.count;
-    if (own_count) /* A map has no order to keep. */
+    if (own_count) /* A protobuf map is unordered, so it may be sorted. */
         qsort(fields->metadata.fields, own_count, sizeof(struct header), compare_names);
     for (size_t i = 0; i < defaults->metadata.count; i++) {
         const struct header *field = &defaults->metadata.fields[i];
@@ -158,12 +159,12 @@ void gather_fields_fill_in(struct gather_fields *fields, const struct gather_fie
             headers_add(&fields->metadata, field->name, field->value);
     }
     fields->metadata.is_broken |= defaults->metadata.is_broken;
-    if (fields->fault.code == RPC_OK && defaults->fault.code != RPC_OK)
-        fields->fault =
-            status_new(defaults->fault.code, "defaults: %s", status_message(&defaults->fault).data);
+    if (fields->error.code == RPC_OK && defaults->error.code != RPC_OK)
+        fields->error =
+            status_new(defaults->error.code, "defaults: %s", status_message(&defaults->error).data);
 }
 
 void gather_fields_fini(struct gather_fields *fields) {
     headers_fini(&fields->metadata);
-    status_fini(&fields->fault);
+    status_fini(&fields->error);
 }

@@ -7,19 +7,19 @@
 
 enum body_form { BODY_NONE, BODY_PAYLOAD, BODY_JSON };
 
-/* The reading of one GatherRequest, which runs on the reactor and so has a bound on its work. */
+/* Parses one GatherRequest. Parsing runs on the reactor, so the number of fields is limited. */
 struct gather_parser {
-    size_t header_size;       /* Bounds one call's metadata. */
-    size_t fields_left;       /* At any depth, unknown ones included. */
-    bool has_too_many_fields; /* Once this or `malformation` is set, nothing more is read. */
-    const char *malformation; /* Or NULL. */
+    size_t header_size;       /* The limit on one call's metadata. */
+    size_t fields_left;       /* Counts fields at any depth, including unknown fields. */
+    bool has_too_many_fields; /* Once this or `error` is set, nothing more is read. */
+    const char *error;        /* Why the request is malformed, or NULL. */
 };
 
-/* As wire_next, in constant time. A failure is noted in `parser`. */
+/* Works as wire_next does, but in constant time. Records a failure in `parser`. */
 MUST_USE bool gather_parser_next(struct gather_parser *parser, struct wire_reader *reader,
                                  struct wire_field *field);
 
-/* Zero it to begin. Its texts point into the message. */
+/* The fields of one Call. Start with a zeroed struct. Its texts point into the message. */
 struct gather_fields {
     struct text method, target, body;
     enum body_form form;
@@ -27,13 +27,14 @@ struct gather_fields {
     int64_t seconds;
     int32_t nanos;
     struct headers metadata;
-    size_t discarded_size; /* Of metadata that was examined, and then trimmed or refused. */
-    struct status fault;   /* The first. It concerns only this call. */
+    size_t discarded_size; /* Bytes of metadata that were scanned, then trimmed or rejected. */
+    struct status error;   /* The first error. It fails only this call. */
 };
 
-/* A second message is merged into the first. */
+/* Reading a second message merges it into the first. */
 void gather_fields_read(struct gather_fields *fields, struct text message,
                         struct gather_parser *parser);
-/* Gives it whatever it lacks and `defaults` has. */
-void gather_fields_fill_in(struct gather_fields *fields, const struct gather_fields *defaults);
+/* Copies from `defaults` each field and metadata key that `fields` lacks. */
+void gather_fields_apply_defaults(struct gather_fields *fields,
+                                  const struct gather_fields *defaults);
 void gather_fields_fini(struct gather_fields *fields);

@@ -1,4 +1,4 @@
-/* fangate.v1.Fanout: a container whose calls the caller lists. */
+/* fangate.v1.Fanout: a call container whose members are listed in the request message. */
 #include "engine/scheduler/job.h"
 #include "gateway/services/gather/json.h"
 #include "gateway/services/gather/request.h"
@@ -8,19 +8,19 @@
 
 #include <stdlib.h>
 
-/* What goes with each member of the container. */
+/* The state of one member of the container. */
 struct sub_call {
     struct gather_call *call;
     struct destination destination;
-    bool is_json; /* Its reply is a Value. */
-    char *called; /* The name of the endpoint that the balancer chose, once it is known. */
+    bool is_json;        /* The reply is a google.protobuf.Value. */
+    char *endpoint_name; /* The endpoint that the balancer chose, once it is known. */
     int64_t elapsed_ns;
-    struct buffer result; /* A Result, once there is one. */
+    struct buffer result; /* The encoded Result, once the call has ended. */
 };
 
 struct gather {
     struct container container;
-    struct merge merge; /* Only to read the replies. */
+    struct merge merge; /* Only collects the replies. */
     struct router *router;
     const struct request *request;
     bool is_stream, has_head;
@@ -29,10 +29,10 @@ struct gather {
     struct buffer input; /* Not yet read into `body`. */
     struct sole_message body;
     struct task reading;
-    struct slice message; /* The body in one piece, whose payloads the calls share. */
-    struct gather_request asked;
-    struct job *survey; /* Finds the devices, if a call is to all of them. */
-    struct job_owner surveyor;
+    struct slice message; /* `body`, flattened. The calls' payloads point into it. */
+    struct gather_request parsed;
+    struct job *devices_job; /* Finds the devices, for a broadcast to all of them. */
+    struct job_owner job_owner;
     struct sub_call *sub_calls;
     size_t sub_call_count;
     int64_t launched_ns;
@@ -53,7 +53,7 @@ static struct sub_call *sub_call_of(const struct member *member) {
 
 /* Requests. */
 
-/* It shares the request's bytes. */
+/* The slice shares the bytes of the GatherRequest. */
 static struct slice body_of(const struct member *member) {
     struct slice body = slice_of(sub_call_of(member)->call->body);
     body.chunk = gather_of(member->container)->message.chunk;
@@ -87,9 +87,9 @@ static struct call *open_after_filters(void *member, struct request *request,
 
 static struct call *open_member(struct member *member) {
     struct gather_call *call = sub_call_of(member)->call;
-    if (call->refusal.code != RPC_OK)
+    if (call->rejection.code != RPC_OK)
         return call_new_ended(member->container->call.loop, &member->caller,
-                              status_take(&call->refusal));
+                              status_take(&call->rejection));
     return filters_open(route_filters(call->destination.router, call->destination.route,
                                       open_after_filters, member),
                         &call->request, &member->caller);
@@ -104,18 +104,18 @@ static void feed_member(struct member *member) {
 
 /* Results. */
 
-static void note_endpoint(struct member *member) {
+static void record_endpoint(struct member *member) {
     if (member->status.endpoint && !sub_call_of(member)->destination.target.subchannel)
-        sub_call_of(member)->called = strdup(member->status.endpoint);
+        sub_call_of(member)->endpoint_name = strdup(member->status.endpoint);
 }
 
-static struct gather_result describe(const struct member *member) {
+static struct gather_result result_of(const struct member *member) {
     const struct sub_call *sub_call = sub_call_of(member);
     const struct subchannel *chosen = sub_call->destination.target.subchannel;
-    const char *called = chosen ? chosen->endpoint->name : sub_call->called;
+    const char *endpoint_name = chosen ? chosen->endpoint->name : sub_call->endpoint_name;
     return (struct gather_result){
-        .index = (size_t)(sub_call->call - gather_of(member->container)->asked.calls),
-        .target = called                                ? text_of(called)
+        .index = (size_t)(sub_call->call - gather_of(member->container)->parsed.calls),
+        .target = endpoint_name                         ? text_of(endpoint_name)
                   : sub_call->destination.device.length ? sub_call->destination.device
                                                         : sub_call->call->target,
         .status = &member->status,
@@ -132,7 +132,7 @@ static void deliver(struct gather *self, struct buffer *message) {
     call_deliver_buffer(call, message);
 }
 
-static void hold(struct gather *self, struct buffer *into, struct string *string) {
+static void append_or_fail(struct gather *self, struct buffer *into, struct string *string) {
     if (!buffer_add_string(into, string))
         call_fail_to_hold(&self->container.call);
 }
@@ -147,10 +147,10 @@ static void record_result(struct member *member) {
     if (form == BODY_NONE)
         buffer_clear(reply);
     sub_call->elapsed_ns = loop_now(self->router->loop) - self->launched_ns;
-    struct gather_result result = describe(member);
+    struct gather_result result = result_of(member);
     struct string outcome = {0};
     gather_add_result(&outcome, &result, form, reply->length);
-    hold(self, &sub_call->result, &outcome);
+    append_or_fail(self, &sub_call->result, &outcome);
     buffer_splice(&sub_call->result, reply);
     if (self->is_stream)
         deliver(self, &sub_call->result);
@@ -172,7 +172,7 @@ static void on_member_data(struct member *member, struct slice data) {
 
 static void on_member_result(struct member *member) {
     struct gather *self = gather_of(member->container);
-    note_endpoint(member);
+    record_endpoint(member);
     merge_on_result(&self->merge, member, label_of(member));
     record_result(member);
 }
@@ -188,12 +188,12 @@ static void deliver_response(struct gather *self, struct status *status) {
     struct buffer response = {.account = self->request->account};
     struct string framing = {0};
     for (size_t i = 0; i < self->sub_call_count; i++) {
-        gather_add_entry(&framing, self->sub_calls[i].result.length);
-        hold(self, &response, &framing);
+        wire_add_length(&framing, GatherResponse_results, self->sub_calls[i].result.length);
+        append_or_fail(self, &response, &framing);
         buffer_splice(&response, &self->sub_calls[i].result);
     }
     gather_add_counts(&framing, &self->container);
-    hold(self, &response, &framing);
+    append_or_fail(self, &response, &framing);
     if (response.length > self->message_size)
         *status = results_too_large(self->message_size);
     else
@@ -205,42 +205,41 @@ static void on_verdict(struct container *container, struct status *status) {
     struct gather *self = gather_of(container);
     for (size_t i = 0; i < container->member_count; i++) {
         if (container->members[i].state == MEMBER_DISMISSED) {
-            note_endpoint(&container->members[i]);
+            record_endpoint(&container->members[i]);
             record_result(&container->members[i]);
         }
     }
     if (status->code != RPC_OK)
-        gather_add_details(status, container, describe);
+        gather_add_details(status, container, result_of);
     else if (!self->is_stream)
         deliver_response(self, status);
 }
 
 /* The call. */
 
-static struct subchannel *next_server(const struct subchannel_list *subchannel_list,
-                                      size_t *entry) {
-    while (subchannel_list->endpoint_set->entries[*entry].is_repeat)
+static struct subchannel *next_subchannel(const struct subchannel_list *list, size_t *entry) {
+    while (list->endpoint_set->entries[*entry].is_repeat)
         ++*entry;
-    return subchannel_list_at(subchannel_list, (*entry)++);
+    return subchannel_list_at(list, (*entry)++);
 }
 
 static bool list_sub_calls(struct gather *self) {
-    size_t count = self->asked.result_count;
+    size_t count = self->parsed.result_count;
     self->sub_calls = calloc(count + 1, sizeof *self->sub_calls);
     if (!self->sub_calls)
         return false;
     struct device_report devices[ENGINE_MOST_DEVICES];
     size_t device_count =
-        self->survey ? engine_list_devices(self->router->snapshot->engine, devices) : 0;
-    for (struct gather_call *call = self->asked.calls; self->sub_call_count < count; call++) {
+        self->devices_job ? engine_list_devices(self->router->snapshot->engine, devices) : 0;
+    for (struct gather_call *call = self->parsed.calls; self->sub_call_count < count; call++) {
         for (size_t i = 0, entry = 0; i < gather_call_result_count(call); i++) {
             struct sub_call *sub_call = &self->sub_calls[self->sub_call_count++];
             *sub_call = (struct sub_call){.call = call,
                                           .destination = call->destination,
                                           .result.account = self->request->account};
-            if (call->is_broadcast && call->subchannel_list)
+            if (call->is_broadcast && call->subchannels)
                 sub_call->destination.target.subchannel =
-                    next_server(call->subchannel_list, &entry);
+                    next_subchannel(call->subchannels, &entry);
             else if (call->is_broadcast && i < device_count)
                 sub_call->destination.device = text_of(devices[i].name);
         }
@@ -251,22 +250,23 @@ static bool list_sub_calls(struct gather *self) {
 
 static void launch(struct gather *self);
 
-static void on_surveyed(struct job_owner *surveyor, struct status *status) {
-    struct gather *self = CONTAINER_OF(surveyor, struct gather, surveyor);
+static void on_devices_listed(struct job_owner *job_owner, struct status *status) {
+    struct gather *self = CONTAINER_OF(job_owner, struct gather, job_owner);
     if (status->code == RPC_OK)
         launch(self);
     else
         call_end(&self->container.call, status_take(status));
 }
 
-/* The request is read again afterwards. */
+/* Once the devices are found, `launch` parses the request again. */
 static void find_devices(struct gather *self) {
-    gather_request_fini(&self->asked);
-    self->asked = (struct gather_request){0};
-    self->surveyor.on_done = on_surveyed;
-    self->survey = job_new(self->router->snapshot->engine, self->router->loop, JOB_LIST_DEVICES);
-    if (self->survey)
-        job_start(self->survey, &self->surveyor);
+    gather_request_fini(&self->parsed);
+    self->parsed = (struct gather_request){0};
+    self->job_owner.on_done = on_devices_listed;
+    self->devices_job =
+        job_new(self->router->snapshot->engine, self->router->loop, JOB_LIST_DEVICES);
+    if (self->devices_job)
+        job_start(self->devices_job, &self->job_owner);
     else
         call_fail_to_hold(&self->container.call);
 }
@@ -276,10 +276,10 @@ static void launch(struct gather *self) {
     if (call_has_ended(call))
         return;
     struct status status = buffer_flatten(&self->body.reader.message, &self->message)
-                               ? gather_request_read(&self->asked, slice_text(self->message),
+                               ? gather_request_read(&self->parsed, slice_text(self->message),
                                                      self->router, self->request)
                                : status_cannot_hold();
-    if (self->asked.is_to_all_devices && !self->survey) {
+    if (self->parsed.targets_all_devices && !self->devices_job) {
         status_fini(&status);
         find_devices(self);
     } else if (status.code != RPC_OK) {
@@ -288,7 +288,7 @@ static void launch(struct gather *self) {
         call_fail_to_hold(call);
     } else {
         self->json.message_size = self->message_size;
-        self->container.rules = self->asked.rules;
+        self->container.rules = self->parsed.rules;
         self->launched_ns = loop_now(call->loop);
         call_set_deadline(call, NEVER); /* The members' deadlines take over. */
         self->merge.refuse_total = self->is_stream ? NULL : results_too_large;
@@ -305,7 +305,7 @@ static void schedule_reading(struct gather *self) {
     (is_compressed(self) ? loop_defer_step : loop_defer)(self->router->loop, &self->reading);
 }
 
-/* A task, because with no calls the reply is delivered at once. */
+/* Runs as a task, because a Gather with no calls replies at once, which call_send must not do. */
 static void read_input(struct task *task) {
     struct gather *self = CONTAINER_OF(task, struct gather, reading);
     struct call *call = &self->container.call;
@@ -331,7 +331,7 @@ static void gather_half_close(struct call *call) {
     schedule_reading(gather_of_call(call));
 }
 
-/* Its own counts replace those of any fan-out among its calls. */
+/* The Gather's counts replace those of any fan-out among its calls. */
 static void gather_stop(struct call *call) {
     const struct container *container = &gather_of_call(call)->container;
     struct request_stats *stats = gather_of_call(call)->request->stats;
@@ -347,14 +347,14 @@ static void gather_free(struct call *call) {
     struct gather *self = gather_of_call(call);
     for (size_t i = 0; i < self->sub_call_count; i++) {
         buffer_clear(&self->sub_calls[i].result);
-        free(self->sub_calls[i].called);
+        free(self->sub_calls[i].endpoint_name);
     }
     free(self->sub_calls);
-    job_release(self->survey, &(struct status){.code = RPC_CANCELLED});
+    job_release(self->devices_job, &(struct status){.code = RPC_CANCELLED});
     gather_json_fini(&self->json);
     merge_fini(&self->merge);
     container_fini(&self->container);
-    gather_request_fini(&self->asked);
+    gather_request_fini(&self->parsed);
     task_cancel(&self->reading);
     buffer_clear(&self->input);
     grpc_reader_fini(&self->body.reader);
@@ -392,8 +392,8 @@ struct call *gather_new(const struct destination *destination, struct request *r
                    caller);
     call_set_deadline(&self->container.call, request->deadline_ns);
     usage_expect_end(request->usage);
-    struct status refusal = grpc_check_encoding(&request->headers);
-    if (refusal.code != RPC_OK)
-        call_end(&self->container.call, refusal);
+    struct status rejection = grpc_check_encoding(&request->headers);
+    if (rejection.code != RPC_OK)
+        call_end(&self->container.call, rejection);
     return &self->container.call;
 }

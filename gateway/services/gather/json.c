@@ -7,10 +7,10 @@
 
 #include <stdlib.h>
 
-/* How many of the latest conversions are searched for one to share. */
+/* How many recent conversions are searched for a match to share. */
 enum { RECENT_CONVERSIONS = 16 };
 
-/* One Value as one type of request. */
+/* The conversion of one Value to one request type. */
 struct request_conversion {
     struct link link; /* In `conversions`. */
     const uint8_t *value;
@@ -30,23 +30,23 @@ struct json_call {
     struct link link;                      /* In the conversion's `waiting`. */
 
     struct caller caller;
-    struct call *inner; /* A pacer, from when the request is ready until it is done. */
+    struct call *inner; /* The pausable backend call, while it is in progress. */
     struct grpc_reader reader;
-    struct converter printer; /* While it is busy, `inner` is paused. */
+    struct converter converter; /* Converts the reply. While it is busy, `inner` is paused. */
 };
 
 /* Converting, on any thread. */
 
-/* Every pool has it, if only through the built-in one. */
+/* Every pool has google.protobuf.Value, if only through the built-in pool. */
 static const struct proto_message *value_type(const struct proto_method *method) {
     return proto_pool_any_type(method->service->file->pool, TEXT("/google.protobuf.Value"));
 }
 
-static struct status lacks_value_type(void) {
+static struct status no_value_type_error(void) {
     return status_new(RPC_INTERNAL, "the upstream's descriptors redefine google.protobuf.Value");
 }
 
-/* For the half of a conversion that is between a Value and its JSON. */
+/* Returns the options for converting between a Value and JSON text. */
 static struct json_options for_value(struct json_options options) {
     return (struct json_options){.max_size = options.max_size, .progress = options.progress};
 }
@@ -56,7 +56,7 @@ static struct status request_from_value(const struct proto_method *method, struc
     const struct proto_message *type = value_type(method);
     struct string json = {0};
     struct status status =
-        type ? protobuf_to_json(type, value, for_value(options), &json) : lacks_value_type();
+        type ? protobuf_to_json(type, value, for_value(options), &json) : no_value_type_error();
     options.numbers_were_doubles = true;
     if (status.code == RPC_OK)
         status = protobuf_from_json(method->input, string_text(&json), options, wire);
@@ -69,7 +69,7 @@ static struct status value_from_reply(const struct proto_method *method, struct 
     const struct proto_message *type = value_type(method);
     struct string json = {0};
     struct status status =
-        type ? json_from_reply_with(method, wire, options, &json) : lacks_value_type();
+        type ? json_from_reply_with(method, wire, options, &json) : no_value_type_error();
     if (status.code == RPC_OK)
         status = protobuf_from_json(type, string_text(&json), for_value(options), value);
     string_fini(&json);
@@ -92,8 +92,9 @@ static void on_head(struct caller *caller, const struct headers *head) {
     grpc_deliver_head(&self->call);
 }
 
-static void on_value(struct converter *printer, struct status *status, struct buffer *value) {
-    struct json_call *self = CONTAINER_OF(printer, struct json_call, printer);
+static void on_reply_converted(struct converter *converter, struct status *status,
+                               struct buffer *value) {
+    struct json_call *self = CONTAINER_OF(converter, struct json_call, converter);
     if (status->code != RPC_OK) {
         call_end(&self->call, status_take(status));
         return;
@@ -102,8 +103,8 @@ static void on_value(struct converter *printer, struct status *status, struct bu
     call_deliver_buffer(&self->call, value);
 }
 
-static void on_printer_idle(struct converter *printer) {
-    struct json_call *self = CONTAINER_OF(printer, struct json_call, printer);
+static void on_reply_idle(struct converter *converter) {
+    struct json_call *self = CONTAINER_OF(converter, struct json_call, converter);
     call_set_deadline(&self->call, NEVER);
     if (!call_has_ended(&self->call))
         pausable_call_resume(self->inner);
@@ -113,12 +114,12 @@ static void on_printer_idle(struct converter *printer) {
 static void on_data(struct caller *caller, struct slice data) {
     struct json_call *self = json_call_of_caller(caller);
     size_t length = data.length;
-    for (struct slice message; !converter_is_busy(&self->printer) &&
+    for (struct slice message; !converter_is_busy(&self->converter) &&
                                grpc_next_message(&self->reader, &data, &self->call, &message);)
-        converter_take(&self->printer, &self->reader.message, (struct json_position){0});
-    if (converter_is_busy(&self->printer)) {
+        converter_take(&self->converter, &self->reader.message, (struct json_position){0});
+    if (converter_is_busy(&self->converter)) {
         pausable_call_pause(self->inner, data.length);
-        /* The call behind the pacer may end meanwhile, and its timer with it. */
+        /* The backend call may end while it is paused, which would stop its deadline timer. */
         call_set_deadline(&self->call, self->request->deadline_ns);
     }
     call_credit(self->inner, length - data.length);
@@ -148,7 +149,7 @@ static void send_request(struct json_call *self) {
         call_end(&self->call, status_copy(&conversion->status));
         return;
     }
-    call_set_deadline(&self->call, NEVER); /* The real call's takes over. */
+    call_set_deadline(&self->call, NEVER); /* The inner call enforces the deadline from here. */
     self->inner =
         pausable_call_new(self->call.loop, self->request, &self->caller, open_destination, self);
     if (!self->inner) {
@@ -162,41 +163,43 @@ static void send_request(struct json_call *self) {
     call_half_close(self->inner);
 }
 
-static void on_wire(struct converter *converter, struct status *status, struct buffer *wire) {
+static void on_request_converted(struct converter *converter, struct status *status,
+                                 struct buffer *wire) {
     struct request_conversion *self = CONTAINER_OF(converter, struct request_conversion, converter);
     self->status = status_take(status);
     buffer_splice(&self->wire, wire);
 }
 
-static void on_parser_idle(struct converter *converter) {
+static void on_request_idle(struct converter *converter) {
     struct request_conversion *self = CONTAINER_OF(converter, struct request_conversion, converter);
     for (struct link *link; (link = list_shift(&self->waiting));)
         send_request(CONTAINER_OF(link, struct json_call, link));
 }
 
-/* With `like` for all but its function and callbacks. NULL when memory runs out. */
+/* Starts a conversion or returns a shared one. Copies `settings`, except for its functions. Returns
+ * NULL when memory runs out. */
 static struct request_conversion *convert_request(struct gather_json *json, struct slice value,
-                                                  const struct converter *like) {
+                                                  const struct converter *settings) {
     size_t searched = 0;
     for (struct link *link = json->conversions.last; link && searched++ < RECENT_CONVERSIONS;
          link = link->previous) {
         struct request_conversion *known = CONTAINER_OF(link, struct request_conversion, link);
-        if (known->value == value.data && known->type == like->method->input)
+        if (known->value == value.data && known->type == settings->method->input)
             return known;
     }
-    struct buffer message = {.account = like->request->account};
+    struct buffer message = {.account = settings->request->account};
     struct request_conversion *self = malloc(sizeof *self);
     if (!self || !buffer_add(&message, value)) {
         free(self);
         return NULL;
     }
     *self = (struct request_conversion){.value = value.data,
-                                        .type = like->method->input,
-                                        .schema = schema_retain(like->schema),
-                                        .converter = *like};
+                                        .type = settings->method->input,
+                                        .schema = schema_retain(settings->schema),
+                                        .converter = *settings};
     self->converter.convert = request_from_value;
-    self->converter.on_result = on_wire;
-    self->converter.on_idle = on_parser_idle;
+    self->converter.on_result = on_request_converted;
+    self->converter.on_idle = on_request_idle;
     list_append(&json->conversions, &self->link);
     converter_take(&self->converter, &message, (struct json_position){0});
     return self;
@@ -223,7 +226,7 @@ static void json_call_stop(struct call *call) {
 
 static void json_call_free(struct call *call) {
     struct json_call *self = json_call_of(call);
-    converter_fini(&self->printer);
+    converter_fini(&self->converter);
     grpc_reader_fini(&self->reader);
     free(self);
 }
@@ -245,15 +248,15 @@ struct call *gather_json_call_new(struct gather_json *json, const struct typed_c
         .caller.ops = &caller_ops,
         .reader = {.message_size = json->message_size,
                    .message = {.account = context->request->account, .is_contiguous = true}},
-        .printer = {.convert = value_from_reply,
-                    .method = context->method,
-                    .schema = context->schema,
-                    .request = context->request,
-                    .message_size = json->message_size,
-                    .loop = router->loop,
-                    .offload = engine_conversions(router->snapshot->engine),
-                    .on_result = on_value,
-                    .on_idle = on_printer_idle}};
+        .converter = {.convert = value_from_reply,
+                      .method = context->method,
+                      .schema = context->schema,
+                      .request = context->request,
+                      .message_size = json->message_size,
+                      .loop = router->loop,
+                      .offload = engine_conversions(router->snapshot->engine),
+                      .on_result = on_reply_converted,
+                      .on_idle = on_reply_idle}};
     call_init(&self->call, &ops, router->loop, caller);
     call_set_deadline(&self->call, context->request->deadline_ns);
     json->converted += value.length;
@@ -261,7 +264,7 @@ struct call *gather_json_call_new(struct gather_json *json, const struct typed_c
         call_fail(&self->call, RPC_RESOURCE_EXHAUSTED,
                   "the calls' JSON adds up to over %zu bytes (limits.message_size)",
                   json->message_size);
-    else if (value.data && !(self->conversion = convert_request(json, value, &self->printer)))
+    else if (value.data && !(self->conversion = convert_request(json, value, &self->converter)))
         call_fail_to_hold(&self->call);
     return &self->call;
 }

@@ -8,12 +8,11 @@
 struct gather_call {
     struct request request;
     struct destination destination;
-    struct subchannel_list
-        *subchannel_list;  /* A reference, if it has a target among an upstream's endpoints. */
-    struct status refusal; /* If this is a failure, the call is not to be made. */
+    struct subchannel_list *subchannels; /* A reference, if `target` selects endpoints. */
+    struct status rejection;             /* If this is an error, the call is not made. */
     struct text target;
-    bool is_broadcast; /* Its target is "*". */
-    size_t width;      /* If so, how many endpoints or devices that is. */
+    bool is_broadcast;      /* `target` is "*". */
+    size_t broadcast_count; /* How many endpoints or devices "*" stands for. */
     enum body_form form;
     struct text body; /* Bytes, or a google.protobuf.Value. */
 };
@@ -22,17 +21,17 @@ struct gather_request {
     struct container_rules rules;
     struct gather_call *calls;
     size_t call_count;
-    struct text default_body; /* A call that uses it has this very text. */
-    size_t result_count;      /* A broadcast has one for each endpoint. */
-    bool is_to_all_devices;   /* Some call is. It counts only those that have been found. */
+    struct text default_body; /* Calls that use the default body share this pointer. */
+    size_t result_count;      /* A broadcast has one result for each endpoint. */
+    bool targets_all_devices; /* A broadcast counted only the devices found so far. */
 };
 
-/* A failure concerns the whole request; what is wrong with one call is its `refusal`. Finish `out`
- * in either case. */
+/* A returned error fails the whole request. An error in one call goes in its `rejection`. Call
+ * gather_request_fini in either case. */
 MUST_USE struct status gather_request_read(struct gather_request *out, struct text message,
                                            struct router *router, const struct request *parent);
 void gather_request_fini(struct gather_request *request);
 
 static inline size_t gather_call_result_count(const struct gather_call *call) {
-    return call->is_broadcast ? call->width : 1;
+    return call->is_broadcast ? call->broadcast_count : 1;
 }

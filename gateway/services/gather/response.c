@@ -7,8 +7,8 @@
 
 enum {
     STATUS_SIZE = 4096,
-    SUMMARY_SIZE = 600, /* It is sent twice: percent-encoded, and inside the details. */
-    QUOTATION_SIZE = 200,
+    SUMMARY_SIZE = 600, /* The summary is sent both percent-encoded and in the details. */
+    LONGEST_FAILURE_MESSAGE = 200,
     LONGEST_TARGET = 300,
     FRAMING_SIZE = 256, /* Header names, the Any's type URL, and tags. */
 };
@@ -46,13 +46,8 @@ static void add_outcome(struct string *out, const struct gather_result *result, 
 void gather_add_result(struct string *out, const struct gather_result *result, enum body_form form,
                        size_t response_length) {
     add_outcome(out, result, SIZE_MAX);
-    if (form == BODY_NONE)
-        return;
-    wire_add_length(out, form == BODY_JSON ? Result_json : Result_payload, response_length);
-}
-
-void gather_add_entry(struct string *out, size_t result_length) {
-    wire_add_length(out, GatherResponse_results, result_length);
+    if (form != BODY_NONE)
+        wire_add_length(out, form == BODY_JSON ? Result_json : Result_payload, response_length);
 }
 
 void gather_add_counts(struct string *out, const struct container *container) {
@@ -63,7 +58,7 @@ void gather_add_counts(struct string *out, const struct container *container) {
 }
 
 void gather_add_details(struct status *status, const struct container *container,
-                        struct gather_result (*describe)(const struct member *member)) {
+                        struct gather_result (*result_of)(const struct member *member)) {
     struct text summary = text_clip(status_message(status), SUMMARY_SIZE);
     if (status->message)
         status->message[summary.length] = '\0';
@@ -72,10 +67,10 @@ void gather_add_details(struct status *status, const struct container *container
     struct string response = {0}, details = {0}, encoded = {0};
     gather_add_counts(&response, container);
     LIST_EACH (link, &container->failures) {
-        struct gather_result result = describe(member_of(link));
+        struct gather_result result = result_of(member_of(link));
         size_t length_before = response.length,
                mark = wire_begin(&response, GatherResponse_results);
-        add_outcome(&response, &result, QUOTATION_SIZE);
+        add_outcome(&response, &result, LONGEST_FAILURE_MESSAGE);
         wire_end(&response, mark);
         if (response.length > room) {
             output_rewind(&response, length_before);

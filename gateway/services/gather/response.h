@@ -12,17 +12,14 @@ struct gather_result {
     bool is_cancelled;
 };
 
-/* Adds a Result. Unless `form` is BODY_NONE, its response comes last, and the caller must follow
- * with that many bytes. */
+/* Adds the fields of a Result. Unless `form` is BODY_NONE, the last field is the response, and the
+ * caller must add its `response_length` bytes next. */
 void gather_add_result(struct string *out, const struct gather_result *result, enum body_form form,
                        size_t response_length);
 
-/* Opens an entry of GatherResponse.results, whose Result must follow. */
-void gather_add_entry(struct string *out, size_t result_length);
-
 void gather_add_counts(struct string *out, const struct container *container);
 
-/* Replaces a failure's metadata with details: a GatherResponse with the counts and the first few
- * failures, which `describe` gives. With its message, it then takes 4 KiB at most. */
+/* Replaces an error's trailers with status details: a GatherResponse with the counts and the first
+ * few failures. The details and the status message take at most 4 KiB together. */
 void gather_add_details(struct status *status, const struct container *container,
-                        struct gather_result (*describe)(const struct member *member));
+                        struct gather_result (*result_of)(const struct member *member));
