@@ -1,62 +1,66 @@
-/* Server reflection, as the union of the services that this caller's routes and credentials lead
- * to. */
-#include "rpc/grpc/reflection.h"
+/* Server reflection. It shows every service that the caller's routes and credentials can reach. */
 #include "gateway/services/methods.h"
-#include "gateway/services/reflection/view.h"
+#include "gateway/services/reflection/upstream_view.h"
+
+#include "rpc/grpc/reflection.h"
 #include "rpc/grpc/server_call.h"
 
 #include <stdlib.h>
 
 enum {
-    PATIENCE_MS = 2000, /* An upstream that takes longer is left out. */
+    LOOKUP_TIMEOUT_MS = 2000, /* An upstream that takes longer is left out. */
     LARGEST_REQUEST = 64 << 10,
-    MOST_FRUITLESS_WAITS = 8, /* After these, a call gets only what is known already. */
+    MOST_FAILED_REFRESHES = 8, /* After this many, the call uses only cached schemas. */
 };
 
 struct reflection {
     struct server_call server_call;
-    struct view view;
-    size_t awaited;
+    struct reflection_scope scope;
+    size_t pending_count; /* Lookups or refreshes in progress. */
     struct task resume;
-    struct buffer unanswered; /* A request about which the upstreams are being asked. */
-    size_t fruitless_waits;
+    struct buffer pending_request; /* The request that waits for the schemas to be refreshed. */
+    size_t failed_refreshes;
     struct budget_account *account;
-    size_t charge;
-    /* The part that last answered. Files that it imports must come from there too, since another
-     * upstream may have another version of them. */
-    const struct part *latest;
-    struct part parts[];
+    size_t charged_size;
+    /* The view that supplied the last file. It is searched first, because that file's imports must
+     * come from the same upstream: another upstream may have different versions of them. */
+    const struct upstream_view *latest;
+    struct upstream_view views[];
 };
 
 static struct reflection *reflection_of(struct call *call) {
     return CONTAINER_OF(call, struct reflection, server_call.call);
 }
 
-static struct reflection *owner_of(const struct part *part) {
-    return CONTAINER_OF(part->view, struct reflection, view);
+static struct reflection *owner_of(const struct upstream_view *view) {
+    return CONTAINER_OF(view->scope, struct reflection, scope);
 }
 
-static void update_visibility(struct part *part) {
-    const struct schema *schema = part->lookup.schema;
-    part->is_visible = false;
-    for (size_t i = 0; schema && !part->is_visible && i < schema->service_count; i++)
-        part->is_visible = part_serves(part, schema->services[i]);
+static const struct upstream_view *views_end(const struct reflection *self) {
+    return self->views + self->scope.view_count;
+}
+
+static void update_visibility(struct upstream_view *view) {
+    const struct schema *schema = view->lookup.schema;
+    view->is_visible = false;
+    for (size_t i = 0; schema && !view->is_visible && i < schema->service_count; i++)
+        view->is_visible = view_serves(view, schema->services[i]);
 }
 
 static void on_found(struct schema_lookup *lookup) {
-    struct part *part = CONTAINER_OF(lookup, struct part, lookup);
-    update_visibility(part);
-    if (--owner_of(part)->awaited == 0)
-        server_call_set_paused(&owner_of(part)->server_call, false);
+    struct upstream_view *view = CONTAINER_OF(lookup, struct upstream_view, lookup);
+    update_visibility(view);
+    if (--owner_of(view)->pending_count == 0)
+        server_call_set_paused(&owner_of(view)->server_call, false);
 }
 
-/* Answers. */
+/* Responses. */
 
-static bool is_listed_earlier(const struct part *part, struct text name) {
-    for (const struct part *other = part->view->parts; other < part; other++) {
+static bool is_listed_earlier(const struct upstream_view *view, struct text name) {
+    for (const struct upstream_view *other = view->scope->views; other < view; other++) {
         for (size_t i = 0; other->is_visible && i < other->lookup.schema->service_count; i++) {
             const struct proto_service *service = other->lookup.schema->services[i];
-            if (text_equals(service->full_name, name) && part_serves(other, service))
+            if (text_equals(service->full_name, name) && view_serves(other, service))
                 return true;
         }
     }
@@ -65,11 +69,10 @@ static bool is_listed_earlier(const struct part *part, struct text name) {
 
 static void add_services(const struct reflection *self, struct string *out) {
     size_t list = wire_begin(out, ANSWER_SERVICES);
-    for (const struct part *part = self->parts; part < self->parts + self->view.part_count;
-         part++) {
-        for (size_t i = 0; part->is_visible && i < part->lookup.schema->service_count; i++) {
-            const struct proto_service *service = part->lookup.schema->services[i];
-            if (!part_serves(part, service) || is_listed_earlier(part, service->full_name))
+    for (const struct upstream_view *view = self->views; view < views_end(self); view++) {
+        for (size_t i = 0; view->is_visible && i < view->lookup.schema->service_count; i++) {
+            const struct proto_service *service = view->lookup.schema->services[i];
+            if (!view_serves(view, service) || is_listed_earlier(view, service->full_name))
                 continue;
             size_t entry = wire_begin(out, SERVICES_SERVICE);
             wire_add_bytes(out, SERVICE_NAME, service->full_name);
@@ -95,98 +98,98 @@ static void add_error(enum rpc_code code, const char *message, struct string *ou
     wire_end(out, mark);
 }
 
-static uint32_t extension_number(struct text question) {
+static uint32_t extension_number(struct text query) {
     uint32_t number = 0;
-    struct wire_reader reader = {.rest = question};
+    struct wire_reader reader = {.rest = query};
     for (struct wire_field field; wire_next(&reader, &field);)
         if (field.number == EXTENSION_NUMBER)
             number = (uint32_t)field.value;
     return number;
 }
 
-static const struct proto_file *find_extension(const struct proto_pool *pool,
-                                               struct text question) {
-    return proto_pool_file_of_extension(pool, wire_find_bytes(question, EXTENSION_TYPE),
-                                        extension_number(question));
+static const struct proto_file *find_extension(const struct proto_pool *pool, struct text query) {
+    return proto_pool_file_of_extension(pool, wire_find_bytes(query, EXTENSION_TYPE),
+                                        extension_number(query));
 }
 
-static bool answer_from(const struct part *part, struct wire_field question, struct string *out) {
-    if (!part || !part->is_visible)
+static bool add_response_from(const struct upstream_view *view, struct wire_field query,
+                              struct string *out) {
+    if (!view || !view->is_visible)
         return false;
-    const struct proto_pool *pool = part_pool(part);
-    if (question.number == ASK_EXTENSION_NUMBERS) {
-        const struct proto_message *type = proto_pool_message(pool, question.bytes);
-        if (!type || part_hides(part, type->file))
+    const struct proto_pool *pool = view_pool(view);
+    if (query.number == ASK_EXTENSION_NUMBERS) {
+        const struct proto_message *type = proto_pool_message(pool, query.bytes);
+        if (!type || view_hides(view, type->file))
             return false;
         add_extension_numbers(type, out);
         return true;
     }
     const struct proto_file *file =
-        question.number == ASK_FILE_BY_NAME     ? part_find_file(part, question.bytes)
-        : question.number == ASK_FILE_OF_SYMBOL ? proto_pool_file_of_symbol(pool, question.bytes)
-                                                : find_extension(pool, question.bytes);
-    if (!file || part_hides(part, file))
+        query.number == ASK_FILE_BY_NAME     ? view_find_file(view, query.bytes)
+        : query.number == ASK_FILE_OF_SYMBOL ? proto_pool_file_of_symbol(pool, query.bytes)
+                                             : find_extension(pool, query.bytes);
+    if (!file || view_hides(view, file))
         return false;
-    part_add_files(part, file, out);
-    owner_of(part)->latest = part;
+    view_add_files(view, file, out);
+    owner_of(view)->latest = view;
     return true;
 }
 
-/* The part that would get the calls, if the symbol is a service or a method. */
-static const struct part *find_server(const struct reflection *self, struct text symbol) {
+/* If the symbol is a service or a method, returns the view whose upstream would get its calls. */
+static const struct upstream_view *find_serving_view(const struct reflection *self,
+                                                     struct text symbol) {
     const char *dot = symbol.length ? memrchr(symbol.data, '.', symbol.length) : NULL;
     struct text parent = {symbol.data, dot ? (size_t)(dot - symbol.data) : 0};
-    for (const struct part *part = self->parts; part < self->parts + self->view.part_count;
-         part++) {
-        if (!part->is_visible)
+    for (const struct upstream_view *view = self->views; view < views_end(self); view++) {
+        if (!view->is_visible)
             continue;
-        const struct proto_service *service = proto_pool_service(part_pool(part), symbol);
-        if (service && part_serves(part, service))
-            return part;
-        service = dot ? proto_pool_service(part_pool(part), parent) : NULL;
+        const struct proto_service *service = proto_pool_service(view_pool(view), symbol);
+        if (service && view_serves(view, service))
+            return view;
+        service = dot ? proto_pool_service(view_pool(view), parent) : NULL;
         struct text name = {dot ? dot + 1 : NULL, dot ? symbol.length - parent.length - 1 : 0};
         const struct proto_method *method = service ? proto_method_by_name(service, name) : NULL;
-        if (method && part_leads_to(part, method))
-            return part;
+        if (method && view_serves_method(view, method))
+            return view;
     }
     return NULL;
 }
 
-/* False if no part knows the answer. */
-static bool add_answer(struct reflection *self, struct wire_field question, struct string *out) {
-    if (question.number == ASK_SERVICES) {
+/* Returns false if no view has what the query asks for. */
+static bool add_response(struct reflection *self, struct wire_field query, struct string *out) {
+    if (query.number == ASK_SERVICES) {
         add_services(self, out);
         return true;
     }
-    bool is_answered = (question.number == ASK_FILE_OF_SYMBOL &&
-                        answer_from(find_server(self, question.bytes), question, out)) ||
-                       answer_from(self->latest, question, out);
-    for (size_t i = 0; i < self->view.part_count && !is_answered; i++)
-        is_answered = answer_from(&self->parts[i], question, out);
-    return is_answered;
+    bool is_found = (query.number == ASK_FILE_OF_SYMBOL &&
+                     add_response_from(find_serving_view(self, query.bytes), query, out)) ||
+                    add_response_from(self->latest, query, out);
+    for (size_t i = 0; i < self->scope.view_count && !is_found; i++)
+        is_found = add_response_from(&self->views[i], query, out);
+    return is_found;
 }
 
-/* Returns what is wrong with the request, or NULL. */
-static const char *read_question(struct text request, struct wire_field *question) {
-    *question = (struct wire_field){0};
+/* Finds the request's `message_request` field. Returns why the request is malformed, or NULL. */
+static const char *read_query(struct text request, struct wire_field *query) {
+    *query = (struct wire_field){0};
     struct wire_reader reader = {.rest = request};
     for (struct wire_field field; wire_next(&reader, &field);)
         if (field.type == WIRE_BYTES && field.number >= ASK_FILE_BY_NAME &&
             field.number <= ASK_SERVICES)
-            *question = field;
+            *query = field;
     return reader.error;
 }
 
-/* Returns whether it replied. It always does if `is_final`, if only that the answer is unknown. */
+/* Returns whether it replied. With `is_final` it always replies, with NOT_FOUND if need be. */
 static bool reply(struct reflection *self, struct text request, bool is_final) {
-    struct wire_field question;
-    read_question(request, &question);
+    struct wire_field query;
+    read_query(request, &query);
     struct string response = {0};
     wire_add_bytes(&response, ANSWER_HOST, wire_find_bytes(request, ASK_HOST));
     wire_add_bytes(&response, ANSWER_QUESTION, request);
-    if (!question.number) {
-        add_error(RPC_INVALID_ARGUMENT, "the request asks nothing", &response);
-    } else if (!add_answer(self, question, &response)) {
+    if (!query.number) {
+        add_error(RPC_INVALID_ARGUMENT, "the request has no query", &response);
+    } else if (!add_response(self, query, &response)) {
         if (!is_final) {
             string_fini(&response);
             return false;
@@ -194,87 +197,87 @@ static bool reply(struct reflection *self, struct text request, bool is_final) {
         add_error(RPC_NOT_FOUND, "no upstream that this caller can reach describes it", &response);
     }
     server_call_reply(&self->server_call, &response);
-    /* One read can hold thousands of questions, so each is answered in a step of its own. */
+    /* One read can hold thousands of requests, so the call yields to the loop after each. */
     loop_defer_step(self->server_call.call.loop, &self->resume);
     return true;
 }
 
-/* Asking the upstreams. */
+/* Refreshing the schemas. */
 
 static void cancel_refreshes(struct reflection *self) {
-    for (size_t i = 0; i < self->view.part_count; i++)
-        schema_refresh_cancel(&self->parts[i].refresh);
-    self->awaited = 0;
+    for (size_t i = 0; i < self->scope.view_count; i++)
+        schema_refresh_cancel(&self->views[i].refresh);
+    self->pending_count = 0;
 }
 
-static void apply_refresh(struct part *part) {
-    if (!part->refresh.newer)
+static void apply_refresh(struct upstream_view *view) {
+    if (!view->refresh.newer)
         return;
-    schema_release(part->lookup.schema);
-    part->lookup.schema = part->refresh.newer;
-    part->refresh.newer = NULL;
-    update_visibility(part);
+    schema_release(view->lookup.schema);
+    view->lookup.schema = view->refresh.newer;
+    view->refresh.newer = NULL;
+    update_visibility(view);
 }
 
 static void on_refreshed(struct schema_refresh *refresh) {
-    struct part *part = CONTAINER_OF(refresh, struct part, refresh);
-    struct reflection *self = owner_of(part);
-    struct text request = slice_text(buffer_next(&self->unanswered, (struct slice){0}));
-    bool has_news = refresh->newer != NULL;
-    apply_refresh(part);
-    self->awaited--;
-    if (!has_news || !reply(self, request, false)) {
-        if (self->awaited)
+    struct upstream_view *view = CONTAINER_OF(refresh, struct upstream_view, refresh);
+    struct reflection *self = owner_of(view);
+    struct text request = slice_text(buffer_next(&self->pending_request, (struct slice){0}));
+    bool has_changed = refresh->newer != NULL;
+    apply_refresh(view);
+    self->pending_count--;
+    if (!has_changed || !reply(self, request, false)) {
+        if (self->pending_count)
             return;
-        self->fruitless_waits++;
+        self->failed_refreshes++;
         reply(self, request, true);
     }
     cancel_refreshes(self);
-    buffer_clear(&self->unanswered);
+    buffer_clear(&self->pending_request);
 }
 
-static void add_unknown(struct unknowns *unknowns, struct wire_field question) {
-    if (question.number == ASK_FILE_OF_EXTENSION)
+static void add_unknown(struct unknowns *unknowns, struct wire_field query) {
+    if (query.number == ASK_FILE_OF_EXTENSION)
         unknowns_add_number(unknowns, UNKNOWN_EXTENSION,
-                            wire_find_bytes(question.bytes, EXTENSION_TYPE),
-                            extension_number(question.bytes));
+                            wire_find_bytes(query.bytes, EXTENSION_TYPE),
+                            extension_number(query.bytes));
     else
-        unknowns_add(unknowns, question.number == ASK_FILE_BY_NAME ? UNKNOWN_FILE : UNKNOWN_SYMBOL,
-                     question.bytes);
+        unknowns_add(unknowns, query.number == ASK_FILE_BY_NAME ? UNKNOWN_FILE : UNKNOWN_SYMBOL,
+                     query.bytes);
 }
 
-static void start_refreshes(struct reflection *self, struct wire_field question) {
+static void start_refreshes(struct reflection *self, struct wire_field query) {
     struct unknowns unknowns = {0};
-    add_unknown(&unknowns, question);
-    for (struct part *part = self->parts; part < self->parts + self->view.part_count; part++) {
-        /* Each schema that has replaced the part's own may lack it too. */
-        bool is_settled = !part->is_visible;
+    add_unknown(&unknowns, query);
+    for (struct upstream_view *view = self->views; view < views_end(self); view++) {
+        /* A newer cached schema may lack the symbol too, so repeat until there is none newer. */
+        bool is_settled = !view->is_visible;
         while (!is_settled &&
-               schema_refresh_start(&part->refresh, part->lookup.schema, &unknowns,
-                                    self->server_call.call.loop, self->view.request)) {
-            is_settled = !part->refresh.newer;
-            apply_refresh(part);
+               schema_refresh_start(&view->refresh, view->lookup.schema, &unknowns,
+                                    self->server_call.call.loop, self->scope.request)) {
+            is_settled = !view->refresh.newer;
+            apply_refresh(view);
         }
-        self->awaited += !is_settled;
+        self->pending_count += !is_settled;
     }
     unknowns_fini(&unknowns);
 }
 
 static void on_message(struct server_call *server_call, struct text request) {
     struct reflection *self = reflection_of(&server_call->call);
-    struct wire_field question;
-    const char *error = read_question(request, &question);
+    struct wire_field query;
+    const char *error = read_query(request, &query);
     if (error) {
         call_fail(&server_call->call, RPC_INVALID_ARGUMENT, "the request is malformed: %s", error);
         return;
     }
     server_call_set_paused(server_call, true);
-    if (reply(self, request, self->fruitless_waits == MOST_FRUITLESS_WAITS))
+    if (reply(self, request, self->failed_refreshes == MOST_FAILED_REFRESHES))
         return;
-    start_refreshes(self, question);
-    if (reply(self, request, !self->awaited))
+    start_refreshes(self, query);
+    if (reply(self, request, !self->pending_count))
         cancel_refreshes(self);
-    else if (!buffer_add(&self->unanswered, slice_of(request)))
+    else if (!buffer_add(&self->pending_request, slice_of(request)))
         call_fail_to_hold(&server_call->call);
 }
 
@@ -290,39 +293,39 @@ static void on_end(struct server_call *server_call) {
 
 static void reflection_start(struct call *call) {
     struct reflection *self = reflection_of(call);
-    self->awaited = self->view.part_count;
+    self->pending_count = self->scope.view_count;
     server_call_set_paused(&self->server_call, true);
-    for (struct part *part = self->parts; part < self->parts + self->view.part_count; part++)
-        if (schema_lookup_start(&part->lookup, self->view.router->snapshot->schemas, call->loop,
-                                part->upstream, (struct text){0}, PATIENCE_MS * MILLISECOND,
-                                self->view.request->deadline_ns))
-            on_found(&part->lookup);
+    for (struct upstream_view *view = self->views; view < views_end(self); view++)
+        if (schema_lookup_start(&view->lookup, self->scope.router->snapshot->schemas, call->loop,
+                                view->upstream, (struct text){0}, LOOKUP_TIMEOUT_MS * MILLISECOND,
+                                self->scope.request->deadline_ns))
+            on_found(&view->lookup);
 }
 
-/* The view's credentials end with the call. */
+/* Cancels the waits now, because the scope's credentials are valid only until the call ends. */
 static void reflection_stop(struct call *call) {
     struct reflection *self = reflection_of(call);
-    for (size_t i = 0; i < self->view.part_count; i++)
-        schema_lookup_cancel(&self->parts[i].lookup);
+    for (size_t i = 0; i < self->scope.view_count; i++)
+        schema_lookup_cancel(&self->views[i].lookup);
     cancel_refreshes(self);
 }
 
 static void reflection_free(struct call *call) {
     struct reflection *self = reflection_of(call);
-    for (size_t i = 0; i < self->view.part_count; i++)
-        schema_lookup_fini(&self->parts[i].lookup);
+    for (size_t i = 0; i < self->scope.view_count; i++)
+        schema_lookup_fini(&self->views[i].lookup);
     task_cancel(&self->resume);
-    buffer_clear(&self->unanswered);
+    buffer_clear(&self->pending_request);
     server_call_fini(&self->server_call);
-    budget_give(self->account, self->charge);
+    budget_give(self->account, self->charged_size);
     free(self);
 }
 
-static void add_part(struct reflection *self, size_t upstream) {
-    self->parts[self->view.part_count++] = (struct part){.lookup.on_found = on_found,
-                                                         .refresh.on_done = on_refreshed,
-                                                         .view = &self->view,
-                                                         .upstream = upstream};
+static void add_view(struct reflection *self, size_t upstream) {
+    self->views[self->scope.view_count++] = (struct upstream_view){.lookup.on_found = on_found,
+                                                                   .refresh.on_done = on_refreshed,
+                                                                   .scope = &self->scope,
+                                                                   .upstream = upstream};
 }
 
 struct call *reflection_new(const struct destination *destination, struct request *request,
@@ -332,32 +335,34 @@ struct call *reflection_new(const struct destination *destination, struct reques
     static const struct server_call_ops ops = {.on_message = on_message, .on_end = on_end};
     struct router *router = destination->router;
     const struct config *config = router->snapshot->config;
-    size_t size = sizeof(struct reflection) + (config->upstreams.count + 1) * sizeof(struct part);
+    size_t most_views = config->upstreams.count + 1;
+    size_t size = sizeof(struct reflection) + most_views * sizeof(struct upstream_view);
     struct reflection *self = calloc(1, size);
-    bool *has_part = calloc(config->upstreams.count + 1, sizeof *has_part);
-    if (!self || !has_part) {
+    bool *has_view = calloc(most_views, sizeof *has_view);
+    if (!self || !has_view) {
         free(self);
-        free(has_part);
+        free(has_view);
         return NULL;
     }
     server_call_init(&self->server_call, &call_ops, &ops, router->loop, request, LARGEST_REQUEST,
                      caller);
-    self->view = (struct view){router, request, self->parts, 0, credentials_of(request)};
+    self->scope =
+        (struct reflection_scope){router, request, self->views, 0, credentials_of(request)};
     for (size_t i = 0; i < config->routes.count; i++) {
         size_t upstream = config->routes.at[i].upstream;
-        if (upstream != LOCAL_UPSTREAM && !has_part[upstream] &&
+        if (upstream != LOCAL_UPSTREAM && !has_view[upstream] &&
             config->upstreams.at[upstream].connections.protocol == PROTOCOL_GRPC &&
-            filters_allow(router->snapshot->routes[i].filters, &self->view.credentials)) {
-            has_part[upstream] = true;
-            add_part(self, upstream);
+            filters_allow(router->snapshot->routes[i].filters, &self->scope.credentials)) {
+            has_view[upstream] = true;
+            add_view(self, upstream);
         }
     }
-    free(has_part);
-    add_part(self, LOCAL_UPSTREAM);
+    free(has_view);
+    add_view(self, LOCAL_UPSTREAM);
     self->resume.run = resume;
-    self->account = self->unanswered.account = request->account;
+    self->account = self->pending_request.account = request->account;
     if (budget_take(self->account, size))
-        self->charge = size;
+        self->charged_size = size;
     else
         call_fail_to_hold(&self->server_call.call);
     return &self->server_call.call;
