@@ -1,4 +1,3 @@
-/* Decides when an upstream is asked for its types and about what, and publishes the results. */
 #include "gateway/schemas/cache_entry.h"
 
 #include "rpc/base/log.h"
@@ -6,13 +5,13 @@
 #include <stdlib.h>
 
 enum {
-    /* The result of a round stands for this long, whatever it was: the bound on how often we ask.
-     * A round of more endpoints earns a longer rest. */
-    REST_MS = 250,
-    ENDPOINTS_PER_REST = 16,
-    BURST = 4, /* Rounds for new unknowns may put off this many rests. */
+    /* A round's result, even a failure, is reused for this long for each ENDPOINTS_PER_COOLDOWN
+     * endpoints. This limits the rate of reflection calls. */
+    COOLDOWN_MS = 250,
+    ENDPOINTS_PER_COOLDOWN = 16,
+    BURST = 4, /* Rounds for new unknowns may run this many cooldowns ahead of that rate. */
     MOST_PER_ROUND = 8 * UNKNOWNS_MOST,
-    MOST_ASKED = 4096,
+    MOST_QUERIED = 4096,
 };
 
 static struct cache_entry *cache_entry_of(struct schema_fetcher_owner *owner) {
@@ -20,92 +19,94 @@ static struct cache_entry *cache_entry_of(struct schema_fetcher_owner *owner) {
 }
 
 static struct schema_request *schema_request_of(struct link *link) {
-    return CONTAINER_OF(link, struct schema_request, mail.link);
+    return CONTAINER_OF(link, struct schema_request, task.link);
 }
 
-static void answer(struct schema_request *query) {
-    link_remove(&query->mail.link);
-    query->mail.run = query->on_reply;
-    loop_post(query->home, &query->mail);
+static void post_reply(struct schema_request *request) {
+    link_remove(&request->task.link);
+    request->task.run = request->on_reply;
+    loop_post(request->reactor, &request->task);
 }
 
-/* What has been asked about. All of these need the lock. */
+/* The unknowns that have been queried. These functions need the lock. */
 
-int64_t *cache_entry_find_asked(const struct cache_entry *entry, struct text unknown) {
-    int64_t *asked_ns = name_table_find(&entry->shared.asked, unknown);
-    return asked_ns && *asked_ns > atomic_load(&entry->upstream->disturbed_ns) ? asked_ns : NULL;
+int64_t *cache_entry_find_queried(const struct cache_entry *entry, struct text unknown) {
+    int64_t *queried_ns = name_table_find(&entry->shared.queried, unknown);
+    return queried_ns && *queried_ns > atomic_load(&entry->upstream->disturbed_ns) ? queried_ns
+                                                                                   : NULL;
 }
 
-static void forget_asked(struct cache_entry *entry) {
-    name_table_fini(&entry->shared.asked);
-    arena_fini(&entry->shared.asked_storage);
+static void clear_queried(struct cache_entry *entry) {
+    name_table_fini(&entry->shared.queried);
+    arena_fini(&entry->shared.queried_storage);
 }
 
-static void note_asked(struct cache_entry *entry, struct text unknown) {
-    if (entry->shared.asked.count == MOST_ASKED)
-        forget_asked(entry);
-    int64_t *asked_ns = name_table_find(&entry->shared.asked, unknown);
-    if (!asked_ns) {
-        asked_ns =
-            arena_allocate(&entry->shared.asked_storage, 1, sizeof *asked_ns + unknown.length);
-        if (!asked_ns)
+static void mark_queried(struct cache_entry *entry, struct text unknown) {
+    if (entry->shared.queried.count == MOST_QUERIED)
+        clear_queried(entry);
+    int64_t *queried_ns = name_table_find(&entry->shared.queried, unknown);
+    if (!queried_ns) {
+        queried_ns =
+            arena_allocate(&entry->shared.queried_storage, 1, sizeof *queried_ns + unknown.length);
+        if (!queried_ns)
             return;
-        unknown.data = memcpy(asked_ns + 1, unknown.data, unknown.length);
-        if (!name_table_add(&entry->shared.asked, unknown, asked_ns))
+        unknown.data = memcpy(queried_ns + 1, unknown.data, unknown.length);
+        if (!name_table_add(&entry->shared.queried, unknown, queried_ns))
             return;
     }
-    *asked_ns = entry->control.asked_ns;
+    *queried_ns = entry->control.queried_ns;
 }
 
 /* Starting a round. */
 
-static int64_t rest_ns(const struct cache_entry *entry) {
+static int64_t cooldown_ns(const struct cache_entry *entry) {
     size_t count = entry->control.channel ? entry->control.channel->subchannel_list->count : 1;
-    return (int64_t)((count + ENDPOINTS_PER_REST - 1) / ENDPOINTS_PER_REST) * REST_MS * MILLISECOND;
+    return (int64_t)((count + ENDPOINTS_PER_COOLDOWN - 1) / ENDPOINTS_PER_COOLDOWN) * COOLDOWN_MS *
+           MILLISECOND;
 }
 
 static void schedule_round(struct cache_entry *entry) {
-    if (!entry->control.is_in_round && entry->control.next_queries.first)
+    if (!entry->control.is_in_round && entry->control.next_requests.first)
         timer_start(&entry->control.next_round, entry->loop,
-                    entry->control.paid_until_ns - BURST * rest_ns(entry));
+                    entry->control.throttle_end_ns - BURST * cooldown_ns(entry));
 }
 
-/* The unknowns that a round takes on. No client has more than its share of the questions. */
+/* The unknowns that one round queries. Each client gets at most UNKNOWNS_MOST of them. */
 struct selection {
     struct name_table unknowns;
-    struct string questions;
-    uintptr_t clients[MOST_PER_ROUND]; /* For each unknown, who brought it. */
+    struct string queries;
+    uintptr_t clients[MOST_PER_ROUND]; /* The client that requested each unknown. */
 };
 
-/* False if some of its unknowns must wait for another round. */
+/* Returns false if some of the request's unknowns must wait for another round. */
 static bool select_unknowns(struct cache_entry *entry, struct selection *selection,
-                            struct schema_request *query) {
+                            struct schema_request *request) {
     size_t share = 0;
     for (size_t i = 0; i < selection->unknowns.count; i++)
-        share += selection->clients[i] == query->client;
+        share += selection->clients[i] == request->client;
     enum unknown_kind kind;
-    for (struct text list = query->subject, unknown; unknowns_next(&list, &unknown, &kind);) {
+    for (struct text list = request->subject, unknown; unknowns_next(&list, &unknown, &kind);) {
         if (name_table_find(&selection->unknowns, unknown))
             continue;
         if (share++ == UNKNOWNS_MOST || selection->unknowns.count == MOST_PER_ROUND ||
-            !name_table_add(&selection->unknowns, unknown, query))
+            !name_table_add(&selection->unknowns, unknown, request))
             return false;
-        selection->clients[selection->unknowns.count - 1] = query->client;
+        selection->clients[selection->unknowns.count - 1] = request->client;
         string_add(&entry->control.unknowns, unknown);
         if (kind != UNKNOWN_NUMBER)
-            string_add(&selection->questions, unknown);
+            string_add(&selection->queries, unknown);
     }
     return true;
 }
 
-/* An endpoint that has come up may be of a new version. */
+/* An endpoint that has just come up may run a new version. */
 static void on_change(struct connectivity_watcher *watcher, struct subchannel *subchannel) {
     struct cache_entry *entry = CONTAINER_OF(watcher, struct cache_entry, control.watcher);
     if (subchannel && !subchannel->health.is_down)
         entry->upstream->disturbed_ns = loop_now(entry->loop);
 }
 
-/* False when memory runs out. */
+/* Returns false when memory runs out. */
 static bool make_fetcher(struct cache_entry *entry) {
     if (!entry->control.channel)
         entry->control.channel = channel_pool_get(entry->control.channel_pool, entry->upstream);
@@ -123,74 +124,74 @@ static void on_round_done(struct schema_fetcher_owner *owner, const struct statu
 static void start_round(struct timer *timer) {
     struct cache_entry *entry = CONTAINER_OF(timer, struct cache_entry, control.next_round);
     struct selection selection = {0};
-    LIST_EACH (link, &entry->control.next_queries) {
-        if (!schema_request_of(link)->lacking ||
+    LIST_EACH (link, &entry->control.next_requests) {
+        if (!schema_request_of(link)->stale ||
             select_unknowns(entry, &selection, schema_request_of(link))) {
             link_remove(link);
-            list_append(&entry->control.queries, link);
+            list_append(&entry->control.requests, link);
         }
     }
     name_table_fini(&selection.unknowns);
     entry->control.is_in_round = true;
-    entry->control.asked_ns = loop_now(entry->loop);
+    entry->control.queried_ns = loop_now(entry->loop);
     pthread_mutex_lock(&entry->shared.lock);
-    entry->shared.rested_ns = 0;
-    entry->shared.overdue_ns = entry->control.asked_ns + FETCHER_ROUND_MS * MILLISECOND;
+    entry->shared.cooldown_end_ns = 0;
+    entry->shared.overdue_ns = entry->control.queried_ns + FETCHER_ROUND_MS * MILLISECOND;
     pthread_mutex_unlock(&entry->shared.lock);
 
     if (entry->control.fetcher || make_fetcher(entry)) {
-        schema_fetcher_start_round(entry->control.fetcher, string_text(&selection.questions));
+        schema_fetcher_start_round(entry->control.fetcher, string_text(&selection.queries));
     } else {
         struct status failure = status_cannot_hold();
         on_round_done(&entry->control.owner, &failure);
         status_fini(&failure);
     }
-    string_fini(&selection.questions);
+    string_fini(&selection.queries);
 }
 
-/* Whether a refresh has no more use for a round. */
-static bool is_settled(struct cache_entry *entry, const struct schema_request *query) {
+/* True if a refresh needs no further round. */
+static bool is_settled(struct cache_entry *entry, const struct schema_request *request) {
     int64_t oldest_ns = loop_now(entry->loop) - UNKNOWN_S * SECOND;
-    if (query->lacking != entry->shared.schema || query->made_ns < oldest_ns)
+    if (request->stale != entry->shared.schema || request->created_ns < oldest_ns)
         return true;
-    bool is_asked = query->subject.length > 0;
+    bool is_queried = request->subject.length > 0;
     enum unknown_kind kind;
     pthread_mutex_lock(&entry->shared.lock);
-    for (struct text list = query->subject, unknown;
-         is_asked && unknowns_next(&list, &unknown, &kind);) {
-        const int64_t *asked_ns = cache_entry_find_asked(entry, unknown);
-        is_asked = asked_ns && *asked_ns > oldest_ns;
+    for (struct text list = request->subject, unknown;
+         is_queried && unknowns_next(&list, &unknown, &kind);) {
+        const int64_t *queried_ns = cache_entry_find_queried(entry, unknown);
+        is_queried = queried_ns && *queried_ns > oldest_ns;
     }
     pthread_mutex_unlock(&entry->shared.lock);
-    return is_asked;
+    return is_queried;
 }
 
-/* Whether a plain lookup has no more use for the round in progress. */
-static bool is_served(const struct cache_entry *entry, const struct schema_request *query) {
-    return !query->lacking && entry->shared.asked_ns == entry->control.asked_ns &&
-           schema_would_do(entry->shared.schema, query->subject);
+/* True if the current round has already published what a plain lookup needs. */
+static bool is_served(const struct cache_entry *entry, const struct schema_request *request) {
+    return !request->stale && entry->shared.queried_ns == entry->control.queried_ns &&
+           schema_has_method(entry->shared.schema, request->subject);
 }
 
-/* An inquiry may have crossed its answer in the mail. */
-void cache_entry_on_request(struct task *mail) {
-    struct schema_request *query = CONTAINER_OF(mail, struct schema_request, mail);
-    struct cache_entry *entry = query->entry;
-    bool has_unknowns = query->lacking && query->subject.length;
-    if ((query->lacking && is_settled(entry, query)) ||
-        (!has_unknowns && loop_now(entry->loop) < entry->shared.rested_ns) ||
-        (entry->control.is_in_round && is_served(entry, query)))
-        answer(query);
+/* A round may have produced the result after the request was posted. */
+void cache_entry_on_request(struct task *task) {
+    struct schema_request *request = CONTAINER_OF(task, struct schema_request, task);
+    struct cache_entry *entry = request->entry;
+    bool has_unknowns = request->stale && request->subject.length;
+    if ((request->stale && is_settled(entry, request)) ||
+        (!has_unknowns && loop_now(entry->loop) < entry->shared.cooldown_end_ns) ||
+        (entry->control.is_in_round && is_served(entry, request)))
+        post_reply(request);
     else if (entry->control.is_in_round && !has_unknowns)
-        list_append(&entry->control.queries, &mail->link);
+        list_append(&entry->control.requests, &task->link);
     else
-        list_append(&entry->control.next_queries, &mail->link);
+        list_append(&entry->control.next_requests, &task->link);
     schedule_round(entry);
 }
 
 /* Results. */
 
-void cache_entry_report_merges(const struct cache_entry *entry, const struct schema *schema,
-                               const struct schema *previous) {
+void cache_entry_log_merge_errors(const struct cache_entry *entry, const struct schema *schema,
+                                  const struct schema *previous) {
     const struct config *config = entry->control.config;
     for (size_t i = 0; config && i < config->routes.count; i++) {
         const struct route_config *route = &config->routes.at[i];
@@ -206,53 +207,54 @@ void cache_entry_report_merges(const struct cache_entry *entry, const struct sch
     }
 }
 
-static void report_problem(struct cache_entry *entry, const struct status *problem) {
-    if (problem->code != RPC_OK &&
-        !text_equals(status_message(problem), status_message(&entry->control.problem)))
+static void log_link_error(struct cache_entry *entry, const struct status *link_error) {
+    if (link_error->code != RPC_OK &&
+        !text_equals(status_message(link_error), status_message(&entry->control.link_error)))
         log_line("upstream %s describes some types that cannot be used: %s", entry->upstream->name,
-                 status_message(problem).data);
-    status_fini(&entry->control.problem);
-    entry->control.problem = status_copy(problem);
+                 status_message(link_error).data);
+    status_fini(&entry->control.link_error);
+    entry->control.link_error = status_copy(link_error);
 }
 
-static void answer_served_queries(struct cache_entry *entry) {
-    LIST_EACH (link, &entry->control.queries)
+static void reply_to_served(struct cache_entry *entry) {
+    LIST_EACH (link, &entry->control.requests)
         if (is_served(entry, schema_request_of(link)))
-            answer(schema_request_of(link));
+            post_reply(schema_request_of(link));
 }
 
 static void on_schema(struct schema_fetcher_owner *owner, struct schema *schema,
-                      const struct status *problem) {
+                      const struct status *link_error) {
     struct cache_entry *entry = cache_entry_of(owner);
     struct schema *previous = entry->shared.schema;
     schema->source = &entry->source;
     pthread_mutex_lock(&entry->shared.lock);
     entry->shared.schema = schema;
-    forget_asked(entry);
+    clear_queried(entry);
     pthread_mutex_unlock(&entry->shared.lock);
-    report_problem(entry, problem);
-    cache_entry_report_merges(entry, schema, previous);
+    log_link_error(entry, link_error);
+    cache_entry_log_merge_errors(entry, schema, previous);
     schema_release(previous);
-    answer_served_queries(entry);
+    reply_to_served(entry);
 }
 
-/* Takes `failure`. */
+/* Takes ownership of `failure`. Needs the lock. */
 static void publish_result(struct cache_entry *entry, struct status failure) {
     status_fini(&entry->shared.failure);
     entry->shared.failure = failure;
-    entry->shared.asked_ns = entry->control.asked_ns;
+    entry->shared.queried_ns = entry->control.queried_ns;
     entry->shared.renewal_ns = loop_after(entry->loop, RENEWAL_S * SECOND);
 }
 
-static void on_first_answers(struct schema_fetcher_owner *owner) {
+static void on_first_results(struct schema_fetcher_owner *owner) {
     struct cache_entry *entry = cache_entry_of(owner);
     pthread_mutex_lock(&entry->shared.lock);
     publish_result(entry, (struct status){0});
     pthread_mutex_unlock(&entry->shared.lock);
-    answer_served_queries(entry);
+    reply_to_served(entry);
 }
 
-static struct status explain(const struct cache_entry *entry, const struct status *failure) {
+static struct status explain_failure(const struct cache_entry *entry,
+                                     const struct status *failure) {
     const char *name = entry->upstream->name;
     if (failure->code == RPC_OK || failure->code == RPC_UNAVAILABLE)
         return status_copy(failure);
@@ -275,29 +277,29 @@ static struct status explain(const struct cache_entry *entry, const struct statu
 
 static void on_round_done(struct schema_fetcher_owner *owner, const struct status *status) {
     struct cache_entry *entry = cache_entry_of(owner);
-    struct status explained = explain(entry, status);
+    struct status explained = explain_failure(entry, status);
     int64_t now_ns = loop_now(entry->loop);
     entry->control.is_in_round = false;
-    if (entry->control.paid_until_ns < now_ns)
-        entry->control.paid_until_ns = now_ns;
-    entry->control.paid_until_ns += rest_ns(entry);
+    if (entry->control.throttle_end_ns < now_ns)
+        entry->control.throttle_end_ns = now_ns;
+    entry->control.throttle_end_ns += cooldown_ns(entry);
 
     pthread_mutex_lock(&entry->shared.lock);
     publish_result(entry, explained);
     entry->shared.overdue_ns = 0;
-    entry->shared.rested_ns = now_ns + rest_ns(entry);
+    entry->shared.cooldown_end_ns = now_ns + cooldown_ns(entry);
     enum unknown_kind kind;
     for (struct text list = string_text(&entry->control.unknowns), unknown;
          unknowns_next(&list, &unknown, &kind);)
-        note_asked(entry, unknown);
+        mark_queried(entry, unknown);
     pthread_mutex_unlock(&entry->shared.lock);
 
     string_fini(&entry->control.unknowns);
-    LIST_EACH (link, &entry->control.queries)
-        answer(schema_request_of(link));
-    LIST_EACH (link, &entry->control.next_queries)
+    LIST_EACH (link, &entry->control.requests)
+        post_reply(schema_request_of(link));
+    LIST_EACH (link, &entry->control.next_requests)
         if (is_settled(entry, schema_request_of(link)))
-            answer(schema_request_of(link));
+            post_reply(schema_request_of(link));
     schedule_round(entry);
 }
 
@@ -313,16 +315,16 @@ struct cache_entry *cache_entry_new(struct channel_pool *channel_pool, struct up
                                   .source = source,
                                   .control = {.channel_pool = channel_pool,
                                               .builtin = schema_retain(builtin),
-                                              .owner = {on_schema, on_first_answers, on_round_done},
+                                              .owner = {on_schema, on_first_results, on_round_done},
                                               .watcher.on_change = on_change,
                                               .next_round.on_due = start_round}};
     pthread_mutex_init(&entry->shared.lock, NULL);
     return entry;
 }
 
-/* No catalog has the entry any more, so nobody waits for them. */
-static void free_queries(struct list *queries) {
-    for (struct link *link; (link = list_shift(queries));)
+/* No cache holds the entry any more, so no lookup is waiting for these requests. */
+static void free_requests(struct list *requests) {
+    for (struct link *link; (link = list_shift(requests));)
         free(schema_request_of(link));
 }
 
@@ -330,17 +332,17 @@ void cache_entry_release(struct cache_entry *entry) {
     if (--entry->control.references)
         return;
     timer_stop(&entry->control.next_round);
-    free_queries(&entry->control.queries);
-    free_queries(&entry->control.next_queries);
+    free_requests(&entry->control.requests);
+    free_requests(&entry->control.next_requests);
     schema_fetcher_free(entry->control.fetcher);
     link_remove(&entry->control.watcher.link);
     channel_release(entry->control.channel);
     string_fini(&entry->control.unknowns);
-    status_fini(&entry->control.problem);
+    status_fini(&entry->control.link_error);
     schema_release(entry->control.builtin);
     schema_release(entry->shared.schema);
     status_fini(&entry->shared.failure);
-    forget_asked(entry);
+    clear_queried(entry);
     pthread_mutex_destroy(&entry->shared.lock);
     upstream_release(entry->upstream);
     free(entry);

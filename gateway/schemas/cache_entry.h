@@ -1,5 +1,6 @@
-/* The catalog from inside: what is known of one upstream. entry.c runs on the control thread, and
- * lookup.c on the reactors. The catalogs of successive plans share an entry. */
+/* The cached schema of one upstream. The entry decides when to fetch it, and which unknowns to
+ * query, in rounds of its schema_fetcher. The caches of successive snapshots share an entry. Call
+ * these functions on the control thread, unless a comment says otherwise. */
 #pragma once
 
 #include "gateway/config/config.h"
@@ -10,10 +11,9 @@
 #include <pthread.h>
 
 enum {
-    /* A schema in use is renewed this often, for a redeployment that broke no connection of ours.
-     */
+    /* A schema in use is fetched this often, since a redeployment may break no connection. */
     RENEWAL_S = 30,
-    /* The longest wait for an unknown, and how long the result of asking about one stands. */
+    /* The longest wait for an unknown, and how long the result of querying one is reused. */
     UNKNOWN_S = 5,
 };
 
@@ -23,68 +23,70 @@ struct cache_entry {
     struct schema_source source;
 
     struct {
-        size_t references; /* Of catalogs. */
+        size_t references; /* Held by caches. */
         struct channel_pool *channel_pool;
-        struct schema *builtin;      /* A reference, since what is learned draws on it. */
-        const struct config *config; /* The one in force; or NULL. */
-        size_t index;                /* In that. */
-        struct channel *channel;     /* These two are made when first needed. */
+        struct schema *builtin;      /* A reference. Fetched schemas fall back on its types. */
+        const struct config *config; /* The configuration in effect, or NULL. */
+        size_t index;                /* Of the upstream in `config`. */
+        struct channel *channel;     /* This and `fetcher` are created on first use. */
         struct schema_fetcher *fetcher;
         struct schema_fetcher_owner owner;
         struct connectivity_watcher watcher;
-        struct status problem; /* The latest to have been logged. */
+        struct status link_error; /* The most recently logged. */
 
         bool is_in_round;
-        int64_t asked_ns;
-        struct string unknowns;   /* Those that the round is to settle, as in struct unknowns. */
-        struct list queries;      /* Those that the round answers. */
-        struct list next_queries; /* Those that need another round. */
+        int64_t queried_ns;        /* When the latest round started. */
+        struct string unknowns;    /* What the round queries, encoded as in struct unknowns. */
+        struct list requests;      /* Requests that the current round will reply to. */
+        struct list next_requests; /* Requests that wait for the next round. */
         struct timer next_round;
-        int64_t paid_until_ns; /* When the rounds so far will have had all their rest. */
-    } control;                 /* The control thread only. */
+        int64_t throttle_end_ns; /* Each round adds one cooldown to this time. */
+    } control;                   /* Control thread only. */
 
     struct {
         pthread_mutex_t lock;
-        struct schema *schema;
-        struct status failure; /* Of the latest attempt. */
-        int64_t asked_ns, rested_ns, renewal_ns;
-        int64_t overdue_ns; /* When the attempt in progress stops being worth the wait; or zero. */
-        /* For each unknown that has been asked about since the schema last changed, an int64_t
-         * with the time. */
-        struct name_table asked;
-        struct arena asked_storage;
-    } shared; /* Any thread, holding `lock`. Only the control thread writes the first two. */
+        struct schema *schema; /* Written only by the control thread, which reads it unlocked. */
+        struct status failure; /* The latest round's. Only the control thread writes it. */
+        int64_t queried_ns;    /* When the round that published the latest result started. */
+        int64_t cooldown_end_ns, renewal_ns;
+        int64_t overdue_ns; /* When lookups stop waiting for the current round, or zero. */
+        /* Maps each unknown that was queried since the schema last changed to an int64_t time. */
+        struct name_table queried;
+        struct arena queried_storage;
+    } shared; /* Any thread, holding `lock`. */
 };
 
-/* Mailed to the control thread, and back once it has asked. */
+/* A reactor's request for a round. It is posted to the control thread, and then posted back. */
 struct schema_request {
-    struct task mail;
+    struct task task;
     struct cache_entry *entry;
-    struct loop *home;
-    void (*on_reply)(struct task *task); /* Runs on `home`, and frees the request. */
-    struct schema_lookup *lookup;        /* The home loop only. NULL if nobody waits any more. */
+    struct loop *reactor;
+    void (*on_reply)(struct task *task); /* Runs on `reactor`, and frees the request. */
+    struct schema_lookup *lookup;        /* Reactor only. NULL if no lookup is waiting. */
 
-    /* For a refresh: the schema that lacks something. It is only for comparing. Otherwise NULL. */
-    const struct schema *lacking;
+    /* For a refresh, the schema that lacks something; otherwise NULL. It is never dereferenced. */
+    const struct schema *stale;
     uintptr_t client;
-    int64_t made_ns;
-    struct text subject; /* In `storage`. A refresh's list of unknowns; or a path, or absent. */
+    int64_t created_ns;
+    struct text subject; /* In `storage`: a refresh's unknowns, or a lookup's optional path. */
     char storage[];
 };
 
-static inline bool schema_would_do(const struct schema *schema, struct text path) {
+static inline bool schema_has_method(const struct schema *schema, struct text path) {
     return schema && (!path.data || proto_pool_method(schema->pool, path));
 }
 
-/* entry.c. An entry starts with no references. NULL when memory runs out. */
+/* An entry starts with no references. Returns NULL when memory runs out. */
 struct cache_entry *cache_entry_new(struct channel_pool *channel_pool, struct upstream *upstream,
                                     struct schema *builtin, struct schema_source source);
 void cache_entry_release(struct cache_entry *entry);
-/* Logs each route's merge that fits `previous`, which may be NULL, and not `schema`. */
-void cache_entry_report_merges(const struct cache_entry *entry, const struct schema *schema,
-                               const struct schema *previous);
-void cache_entry_on_request(struct task *mail);
+/* Logs each route whose merge is invalid for `schema`, unless it was already invalid for
+ * `previous`, which may be NULL. */
+void cache_entry_log_merge_errors(const struct cache_entry *entry, const struct schema *schema,
+                                  const struct schema *previous);
+/* The task that a posted schema_request runs. */
+void cache_entry_on_request(struct task *task);
 
-/* Holding the lock: when the upstream was asked about that unknown, if it has been since it was
- * last disturbed. Otherwise NULL. */
-int64_t *cache_entry_find_asked(const struct cache_entry *entry, struct text unknown);
+/* On any thread, holding the lock: returns the time when `unknown` was last queried. Returns NULL
+ * if it has not been queried since the upstream's endpoints or connections last changed. */
+int64_t *cache_entry_find_queried(const struct cache_entry *entry, struct text unknown);

@@ -6,14 +6,14 @@
 #include <stdlib.h>
 
 enum {
-    /* With an old schema to fall back on, a call waits no longer than this for a new one. */
+    /* A call that can fall back on a stale schema waits at most this long for a new one. */
     FALLBACK_MS = 1000,
-    FALLBACK_PERCENT = 25, /* Nor for more than this much of the time that it has left. */
-    REFRESH_PERCENT = 50,
+    FALLBACK_PERCENT = 25, /* It also waits at most this share of its remaining time. */
+    REFRESH_PERCENT = 50,  /* The corresponding share for a refresh. */
 };
 
 struct schema_cache {
-    struct name_table entries_by_upstream;
+    struct name_table by_upstream; /* Indexes `entries`. */
     const struct config *config;
     struct cache_entry *entries[]; /* In the order of the configuration's upstreams. */
 };
@@ -38,37 +38,38 @@ static void finish_lookup(struct schema_lookup *lookup, struct cache_entry *entr
     lookup->on_found(lookup);
 }
 
-static void on_reply(struct task *mail) {
-    struct schema_request *query = CONTAINER_OF(mail, struct schema_request, mail);
-    if (query->lookup)
-        finish_lookup(query->lookup, query->entry);
-    free(query);
+static void on_reply(struct task *task) {
+    struct schema_request *request = CONTAINER_OF(task, struct schema_request, task);
+    if (request->lookup)
+        finish_lookup(request->lookup, request->entry);
+    free(request);
 }
 
-static void on_patience_over(struct timer *timer) {
-    struct schema_lookup *lookup = CONTAINER_OF(timer, struct schema_lookup, patience);
-    finish_lookup(lookup, lookup->query->entry);
+static void on_timeout(struct timer *timer) {
+    struct schema_lookup *lookup = CONTAINER_OF(timer, struct schema_lookup, timeout);
+    finish_lookup(lookup, lookup->request->entry);
 }
 
-/* Mails a copy. If it has a lookup, that waits for the answer. False when memory runs out. */
-static bool inquire(const struct schema_request *original, int64_t patience_ns) {
+/* Posts a copy of the request to the control thread. The request's lookup, if it has one, waits for
+ * the reply. Returns false when memory runs out. */
+static bool post_request(const struct schema_request *original, int64_t timeout_ns) {
     struct text subject = original->subject;
-    struct schema_request *query = malloc(sizeof *query + subject.length);
-    if (!query)
+    struct schema_request *request = malloc(sizeof *request + subject.length);
+    if (!request)
         return false;
-    *query = *original;
-    query->mail.run = cache_entry_on_request;
-    query->on_reply = on_reply;
-    query->made_ns = loop_now(query->home);
+    *request = *original;
+    request->task.run = cache_entry_on_request;
+    request->on_reply = on_reply;
+    request->created_ns = loop_now(request->reactor);
     if (subject.data)
-        query->subject.data = memcpy(query->storage, subject.data, subject.length);
-    struct schema_lookup *lookup = query->lookup;
+        request->subject.data = memcpy(request->storage, subject.data, subject.length);
+    struct schema_lookup *lookup = request->lookup;
     if (lookup) {
-        lookup->query = query;
-        lookup->patience.on_due = on_patience_over;
-        timer_start_in(&lookup->patience, query->home, patience_ns);
+        lookup->request = request;
+        lookup->timeout.on_due = on_timeout;
+        timer_start_in(&lookup->timeout, request->reactor, timeout_ns);
     }
-    loop_post(query->entry->loop, &query->mail);
+    loop_post(request->entry->loop, &request->task);
     return true;
 }
 
@@ -76,16 +77,17 @@ static bool is_overdue(const struct cache_entry *entry, int64_t now_ns) {
     return entry->shared.overdue_ns && now_ns > entry->shared.overdue_ns;
 }
 
-/* A redeployed backend breaks its connections, so a schema from before that is in doubt. */
+/* Redeploying a backend breaks its connections, so a schema fetched before a break may be stale. */
 static bool is_current(struct cache_entry *entry, struct text path, int64_t now_ns) {
     bool is_trusted = entry->shared.failure.code == RPC_OK &&
-                      entry->shared.asked_ns > atomic_load(&entry->upstream->disturbed_ns);
-    return now_ns < entry->shared.rested_ns || ((is_trusted || is_overdue(entry, now_ns)) &&
-                                                schema_would_do(entry->shared.schema, path));
+                      entry->shared.queried_ns > atomic_load(&entry->upstream->disturbed_ns);
+    return now_ns < entry->shared.cooldown_end_ns ||
+           ((is_trusted || is_overdue(entry, now_ns)) &&
+            schema_has_method(entry->shared.schema, path));
 }
 
 bool schema_lookup_start(struct schema_lookup *lookup, struct schema_cache *schemas,
-                         struct loop *loop, size_t upstream, struct text path, int64_t patience_ns,
+                         struct loop *loop, size_t upstream, struct text path, int64_t timeout_ns,
                          int64_t deadline_ns) {
     const struct config *config = schemas->config;
     lookup->schema = schema_retain(
@@ -103,28 +105,29 @@ bool schema_lookup_start(struct schema_lookup *lookup, struct schema_cache *sche
     if (is_found)
         copy_result(entry, lookup);
     int64_t spare_ns = (deadline_ns - now_ns) / 100 * FALLBACK_PERCENT;
-    if (!is_found && patience_ns > spare_ns && schema_would_do(entry->shared.schema, path))
-        patience_ns = spare_ns;
+    if (!is_found && timeout_ns > spare_ns && schema_has_method(entry->shared.schema, path))
+        timeout_ns = spare_ns;
     pthread_mutex_unlock(&entry->shared.lock);
     if (is_due)
-        inquire(&(struct schema_request){.entry = entry, .home = loop}, 0);
+        post_request(&(struct schema_request){.entry = entry, .reactor = loop}, 0);
     if (is_found)
         return true;
 
-    if (has_fallback && patience_ns > FALLBACK_MS * MILLISECOND)
-        patience_ns = FALLBACK_MS * MILLISECOND;
-    struct schema_request query = {.entry = entry, .home = loop, .lookup = lookup, .subject = path};
-    if (inquire(&query, patience_ns))
+    if (has_fallback && timeout_ns > FALLBACK_MS * MILLISECOND)
+        timeout_ns = FALLBACK_MS * MILLISECOND;
+    struct schema_request request = {
+        .entry = entry, .reactor = loop, .lookup = lookup, .subject = path};
+    if (post_request(&request, timeout_ns))
         return false;
     lookup->failure = status_cannot_hold();
     return true;
 }
 
 void schema_lookup_cancel(struct schema_lookup *lookup) {
-    if (lookup->query)
-        lookup->query->lookup = NULL;
-    lookup->query = NULL;
-    timer_stop(&lookup->patience);
+    if (lookup->request)
+        lookup->request->lookup = NULL;
+    lookup->request = NULL;
+    timer_stop(&lookup->timeout);
 }
 
 void schema_lookup_fini(struct schema_lookup *lookup) {
@@ -139,7 +142,7 @@ void schema_lookup_fini(struct schema_lookup *lookup) {
 struct refresh_wait {
     struct schema_lookup lookup;
     struct schema_refresh *refresh;
-    const struct schema *lacking;
+    const struct schema *stale;
 };
 
 static void end_wait(struct schema_refresh *refresh) {
@@ -152,32 +155,32 @@ static void end_wait(struct schema_refresh *refresh) {
 static void on_refreshed(struct schema_lookup *lookup) {
     struct refresh_wait *wait = CONTAINER_OF(lookup, struct refresh_wait, lookup);
     struct schema_refresh *refresh = wait->refresh;
-    refresh->newer = lookup->schema == wait->lacking ? NULL : schema_retain(lookup->schema);
+    refresh->newer = lookup->schema == wait->stale ? NULL : schema_retain(lookup->schema);
     end_wait(refresh);
     refresh->on_done(refresh);
 }
 
-enum refresh_need { NEED_NOTHING, NEED_RENEWAL, NEED_ANSWER };
+enum refresh_need { NEED_NOTHING, NEED_RENEWAL, NEED_WAIT };
 
-/* A reply converts without a number that is unknown, and some backends always send one. So only the
- * first replies with it wait. */
+/* A reply can be converted despite an unknown number, and some backends always send one. So only
+ * the first replies with that number wait for a refresh. */
 static enum refresh_need need_for_unknown(struct cache_entry *entry, struct text unknown,
                                           enum unknown_kind kind, int64_t now_ns) {
-    int64_t *asked_ns = cache_entry_find_asked(entry, unknown);
-    if (asked_ns && now_ns - *asked_ns < UNKNOWN_S * SECOND)
+    int64_t *queried_ns = cache_entry_find_queried(entry, unknown);
+    if (queried_ns && now_ns - *queried_ns < UNKNOWN_S * SECOND)
         return NEED_NOTHING;
     if (kind == UNKNOWN_FILE || kind == UNKNOWN_SYMBOL)
-        return NEED_ANSWER;
-    if (!asked_ns)
-        return is_overdue(entry, now_ns) ? NEED_NOTHING : NEED_ANSWER;
-    *asked_ns = now_ns;
+        return NEED_WAIT;
+    if (!queried_ns)
+        return is_overdue(entry, now_ns) ? NEED_NOTHING : NEED_WAIT;
+    *queried_ns = now_ns;
     return NEED_RENEWAL;
 }
 
 static enum refresh_need find_need(struct cache_entry *entry, const struct unknowns *unknowns,
                                    int64_t now_ns) {
-    if (unknowns->has_name && now_ns >= entry->shared.rested_ns && !is_overdue(entry, now_ns))
-        return NEED_ANSWER;
+    if (unknowns->has_name && now_ns >= entry->shared.cooldown_end_ns && !is_overdue(entry, now_ns))
+        return NEED_WAIT;
     enum refresh_need most = NEED_NOTHING;
     enum unknown_kind kind;
     for (struct text list = string_text(&unknowns->list), unknown;
@@ -190,7 +193,7 @@ static enum refresh_need find_need(struct cache_entry *entry, const struct unkno
 
 static bool start_refresh(struct schema_refresh *refresh, const struct schema *schema,
                           const struct unknowns *unknowns, struct loop *loop,
-                          const struct request *request) {
+                          const struct request *caller_request) {
     struct cache_entry *entry = CONTAINER_OF(schema->source, struct cache_entry, source);
     int64_t now_ns = loop_now(loop);
     pthread_mutex_lock(&entry->shared.lock);
@@ -199,19 +202,19 @@ static bool start_refresh(struct schema_refresh *refresh, const struct schema *s
     pthread_mutex_unlock(&entry->shared.lock);
 
     if (need == NEED_RENEWAL)
-        inquire(&(struct schema_request){.entry = entry, .home = loop}, 0);
-    struct refresh_wait *wait = need == NEED_ANSWER ? malloc(sizeof *wait) : NULL;
+        post_request(&(struct schema_request){.entry = entry, .reactor = loop}, 0);
+    struct refresh_wait *wait = need == NEED_WAIT ? malloc(sizeof *wait) : NULL;
     if (!wait)
         return true;
     *wait = (struct refresh_wait){{.on_found = on_refreshed}, refresh, schema};
-    struct schema_request query = {.entry = entry,
-                                   .home = loop,
-                                   .lookup = &wait->lookup,
-                                   .lacking = schema,
-                                   .client = usage_client_id(request->usage),
-                                   .subject = string_text(&unknowns->list)};
-    int64_t spare_ns = (request->deadline_ns - now_ns) / 100 * REFRESH_PERCENT;
-    if (!inquire(&query, spare_ns < UNKNOWN_S * SECOND ? spare_ns : UNKNOWN_S * SECOND)) {
+    struct schema_request request = {.entry = entry,
+                                     .reactor = loop,
+                                     .lookup = &wait->lookup,
+                                     .stale = schema,
+                                     .client = usage_client_id(caller_request->usage),
+                                     .subject = string_text(&unknowns->list)};
+    int64_t spare_ns = (caller_request->deadline_ns - now_ns) / 100 * REFRESH_PERCENT;
+    if (!post_request(&request, spare_ns < UNKNOWN_S * SECOND ? spare_ns : UNKNOWN_S * SECOND)) {
         free(wait);
         return true;
     }
@@ -232,17 +235,17 @@ struct schema_cache *schema_cache_new(struct channel_pool *channel_pool,
         return NULL;
     schemas->config = config;
     for (size_t i = 0; i < config->upstreams.count; i++) {
-        struct cache_entry *entry = previous ? name_table_find(&previous->entries_by_upstream,
-                                                               NAME_OF_POINTER(upstreams[i]))
-                                             : NULL;
+        struct cache_entry *entry =
+            previous ? name_table_find(&previous->by_upstream, NAME_OF_POINTER(upstreams[i]))
+                     : NULL;
         if (!entry)
             entry = cache_entry_new(channel_pool, upstreams[i], config->builtin,
                                     (struct schema_source){start_refresh});
         if (entry)
             entry->control.references++;
         schemas->entries[i] = entry;
-        if (!entry || !name_table_add(&schemas->entries_by_upstream,
-                                      NAME_OF_POINTER(entry->upstream), entry)) {
+        if (!entry ||
+            !name_table_add(&schemas->by_upstream, NAME_OF_POINTER(entry->upstream), entry)) {
             schema_cache_free(schemas);
             return NULL;
         }
@@ -256,7 +259,7 @@ void schema_cache_take_over(struct schema_cache *schemas) {
         entry->control.config = schemas->config;
         entry->control.index = i;
         if (entry->shared.schema && !schemas->config->upstreams.at[i].schema)
-            cache_entry_report_merges(entry, entry->shared.schema, NULL);
+            cache_entry_log_merge_errors(entry, entry->shared.schema, NULL);
     }
 }
 
@@ -269,6 +272,6 @@ void schema_cache_free(struct schema_cache *schemas) {
             entry->control.config = NULL;
         cache_entry_release(entry);
     }
-    name_table_fini(&schemas->entries_by_upstream);
+    name_table_fini(&schemas->by_upstream);
     free(schemas);
 }

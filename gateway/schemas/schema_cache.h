@@ -1,6 +1,6 @@
-/* Each upstream's schema. The control thread learns one by reflection when a reactor first needs
- * it, and again once it may be out of date; reactors take references to the latest. A learned
- * schema has a source, for rpc/protobuf/schema_refresh.h. */
+/* Caches each upstream's schema. The control thread fetches a schema by reflection when a reactor
+ * first needs it, and again when it may be stale. Reactors take references to the latest schema. A
+ * fetched schema has a `source`, which implements rpc/protobuf/schema_refresh.h. */
 #pragma once
 
 #include "gateway/config/config.h"
@@ -9,38 +9,39 @@ struct schema_cache;
 struct channel_pool;
 struct upstream;
 
-/* On the control thread, whose upstreams are in `fleet`. Borrows `config`, and has one cluster for
- * each of its upstreams. What `previous` has learned of those is kept; it may be NULL. NULL when
- * memory runs out. */
+/* Call this on the control thread, which owns `channel_pool`. Borrows `config`. `upstreams` has one
+ * element for each of its upstreams. Keeps what `previous`, which may be NULL, has cached for them.
+ * Returns NULL when memory runs out. */
 struct schema_cache *schema_cache_new(struct channel_pool *channel_pool,
                                       const struct config *config,
                                       struct upstream *const *upstreams,
                                       const struct schema_cache *previous);
-/* Its configuration has come into force, so it is the one whose mistakes are logged. */
+/* Call this when the cache's configuration takes effect. Its merge errors are logged from then
+ * on. */
 void schema_cache_take_over(struct schema_cache *schemas);
-/* Only once no lookup is left, and their mail has arrived. Accepts NULL. */
+/* No lookup may remain, and the tasks that lookups posted must have run. Accepts NULL. */
 void schema_cache_free(struct schema_cache *schemas);
 
-/* One reactor's wait for a schema. Its owner embeds it, zeroed but for `on_found`. */
+/* One reactor's wait for a schema. Its owner embeds it, sets `on_found` and zeroes the rest. */
 struct schema_lookup {
-    void (*on_found)(struct schema_lookup *lookup); /* From the loop. */
-    struct schema *schema; /* The result, which may be an old one; or NULL. */
-    struct status failure; /* Why there is none. */
+    void (*on_found)(struct schema_lookup *lookup); /* Runs on the loop. */
+    struct schema *schema; /* The result, which may be stale. NULL on failure. */
+    struct status failure; /* Why `schema` is NULL. */
 
     /* The rest is private. */
-    struct schema_request *query;
-    struct timer patience;
+    struct schema_request *request;
+    struct timer timeout;
 };
 
-/* `upstream` is an index, or LOCAL_UPSTREAM. A schema that lacks the method at `path` is suspected
- * of being out of date, unless `path` is absent. After `patience_ns`, which may be NEVER, it gives
- * up; with an old schema to fall back on, well before `deadline_ns` too. True if the result is
- * there at once, and then on_found does not fire. */
+/* `upstream` is an index, or LOCAL_UPSTREAM. If `path` is present, a schema that lacks its method
+ * is treated as stale. The lookup gives up after `timeout_ns`, which may be NEVER. If a stale
+ * schema has the method, it also gives up well before `deadline_ns`. Returns true if the result is
+ * available at once, and on_found then does not fire. */
 bool schema_lookup_start(struct schema_lookup *lookup, struct schema_cache *schemas,
-                         struct loop *loop, size_t upstream, struct text path, int64_t patience_ns,
+                         struct loop *loop, size_t upstream, struct text path, int64_t timeout_ns,
                          int64_t deadline_ns);
 
 /* Stops waiting; on_found does not fire. */
 void schema_lookup_cancel(struct schema_lookup *lookup);
-/* Also lets go of the result. The lookup can then be started again. */
+/* Cancels the lookup and releases its result. The lookup can then be started again. */
 void schema_lookup_fini(struct schema_lookup *lookup);

@@ -1,6 +1,5 @@
-/* Learns an upstream's schema from all of its endpoints, in rounds. An endpoint that is slow to
- * answer holds up a round only briefly, and its answer is used when it comes. It belongs to the
- * upstream's loop. */
+/* Fetches an upstream's schema from all of its endpoints, in rounds. A slow endpoint delays a round
+ * only briefly, and its result is used when it arrives. A fetcher belongs to its channel's loop. */
 #pragma once
 
 #include "rpc/protobuf/schema.h"
@@ -11,26 +10,24 @@ enum { FETCHER_ROUND_MS = 1000 };
 
 struct schema_fetcher;
 
-/* Embedded by the fetcher's owner. Each comes from the loop, and must not free the fetcher. */
+/* Embedded by the fetcher's owner. The callbacks run on the loop, and must not free the fetcher. */
 struct schema_fetcher_owner {
-    /* The descriptors have changed. Takes `schema`. `problem` says why some of it cannot be used,
-     * or is a success. */
+    /* The descriptors have changed. The owner takes `schema`. `link_error` says why part of the
+     * schema is unusable, or is OK. */
     void (*on_schema)(struct schema_fetcher_owner *owner, struct schema *schema,
-                      const struct status *problem);
-    /* The round goes on, but the latest schema has what the prompt endpoints said. */
-    void (*on_first_answers)(struct schema_fetcher_owner *owner);
-    /* Once for each round. `status` is a failure if no endpoint has answered. */
+                      const struct status *link_error);
+    /* The round continues, but the latest schema has the results of the fast endpoints. */
+    void (*on_first_results)(struct schema_fetcher_owner *owner);
+    /* Fires once for each round. `status` is an error if no endpoint has answered. */
     void (*on_round_done)(struct schema_fetcher_owner *owner, const struct status *status);
 };
 
-/* Borrows `upstream` and `builtin`, whose types the schemas fall back on. NULL when memory runs
- * out.
- */
+/* Borrows `channel`, and `builtin` for fallback types. Returns NULL when memory runs out. */
 struct schema_fetcher *schema_fetcher_new(struct channel *channel, struct schema *builtin,
                                           struct schema_fetcher_owner *owner);
-/* Nothing more fires. Accepts NULL. */
+/* No callback fires after this. Accepts NULL. */
 void schema_fetcher_free(struct schema_fetcher *fetcher);
 
-/* Not during a round. `questions` are as for reflection_client_start. Those that bring a file are
- * asked in later rounds too. */
-void schema_fetcher_start_round(struct schema_fetcher *fetcher, struct text questions);
+/* No round may be in progress. `queries` are as for reflection_client_start. A query that finds a
+ * file is repeated in later rounds. */
+void schema_fetcher_start_round(struct schema_fetcher *fetcher, struct text queries);

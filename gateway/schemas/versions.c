@@ -14,12 +14,12 @@ static struct version *version_of(struct link *link) {
     return CONTAINER_OF(link, struct version, link);
 }
 
-/* Positive if the version belongs before `learned`, and zero if they are the same. */
-static int compare(const struct version *version, const struct learned *learned) {
-    int order = proto_name_compare(string_text(&version->files), string_text(&learned->files));
+/* Positive if `version` sorts before `result`, and zero if they are equal. */
+static int compare(const struct version *version, const struct reflection_result *result) {
+    int order = proto_name_compare(string_text(&version->files), string_text(&result->files));
     return order ? order
                  : proto_name_compare(string_text(&version->services),
-                                      string_text(&learned->services));
+                                      string_text(&result->services));
 }
 
 void versions_release(struct versions *versions, struct version **reference) {
@@ -36,13 +36,13 @@ void versions_release(struct versions *versions, struct version **reference) {
 }
 
 struct status versions_replace(struct versions *versions, struct version **reference,
-                               struct learned *learned) {
-    if (*reference && compare(*reference, learned) == 0)
+                               struct reflection_result *result) {
+    if (*reference && compare(*reference, result) == 0)
         return (struct status){0};
     versions_release(versions, reference);
     struct link *previous = NULL;
     LIST_EACH (link, &versions->list) {
-        int order = compare(version_of(link), learned);
+        int order = compare(version_of(link), result);
         if (order == 0) {
             *reference = version_of(link);
             version_of(link)->references++;
@@ -50,14 +50,14 @@ struct status versions_replace(struct versions *versions, struct version **refer
         }
         previous = order > 0 ? link : previous;
     }
-    if (versions->size + learned->files.length > MOST_BYTES)
+    if (versions->size + result->files.length > MOST_BYTES)
         return status_new(RPC_RESOURCE_EXHAUSTED, "its endpoints' descriptors exceed 128 MiB");
     struct version *version = malloc(sizeof *version);
     if (!version)
         return status_cannot_hold();
     *version =
-        (struct version){.references = 1, .files = learned->files, .services = learned->services};
-    learned->files = learned->services = (struct string){0};
+        (struct version){.references = 1, .files = result->files, .services = result->services};
+    result->files = result->services = (struct string){0};
     list_insert_after(&versions->list, previous, &version->link);
     versions->size += version->files.length;
     versions->has_changed = true;
@@ -65,13 +65,13 @@ struct status versions_replace(struct versions *versions, struct version **refer
     return (struct status){0};
 }
 
-/* Linking repeats any failure. */
+/* For errors that proto_pool_link reports again. */
 static void ignore(struct status status) {
     status_fini(&status);
 }
 
 struct schema *versions_join(struct versions *versions, struct schema *builtin,
-                             struct status *problem) {
+                             struct status *link_error) {
     struct proto_pool *pool = proto_pool_new(builtin->pool);
     if (!pool)
         return NULL;
@@ -87,8 +87,8 @@ struct schema *versions_join(struct versions *versions, struct schema *builtin,
             ignore(proto_pool_add_file(pool, file->serialized));
     }
     struct schema *schema = NULL;
-    *problem = proto_pool_link(pool);
-    if (problem->code != RPC_RESOURCE_EXHAUSTED && !services.is_broken)
+    *link_error = proto_pool_link(pool);
+    if (link_error->code != RPC_RESOURCE_EXHAUSTED && !services.is_broken)
         schema = schema_new(pool, string_text(&services));
     else
         proto_pool_free(pool);
