@@ -12,7 +12,7 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 set(CMAKE_C_FLAGS_RELEASE "-O2 -g")
-# The objects have ordinary code too, so that dozens of test programs link without the optimiser.
+# Fat LTO objects also hold machine code, so the many test programs can link quickly without LTO.
 if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT FANGATE_SANITIZE AND NOT FANGATE_WERROR)
   set(has_lto ON)
   add_compile_options(-flto=auto -ffat-lto-objects)
@@ -33,7 +33,7 @@ add_compile_definitions(_GNU_SOURCE FANGATE_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wmissing-prototypes
                     -Wno-unused-parameter $<$<BOOL:${FANGATE_WERROR}>:-Werror>)
 
-# One library a folder, each linked only to what it may include.
+# Builds a top-level folder as a static library, linked only to the libraries that it may include.
 function(fangate_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
   list(FILTER sources EXCLUDE REGEX "/main\\.c$")
@@ -58,7 +58,7 @@ fangate_layer(gateway engine PkgConfig::yaml)
 include(cmake/descriptors.cmake)
 embed(admin_page ${PROJECT_SOURCE_DIR}/gateway/admin/page.html)
 
-add_library(main OBJECT gateway/main.c) # A test program has it too.
+add_library(main OBJECT gateway/main.c) # test/shortage links it too.
 target_link_libraries(main PUBLIC gateway)
 add_executable(fangate)
 target_link_libraries(fangate PRIVATE main)

@@ -4,7 +4,7 @@ pkg_check_modules(openssl REQUIRED IMPORTED_TARGET openssl>=3.0)
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(rpc_libraries REQUIRED IMPORTED_TARGET
                   libevent_core libnghttp2>=1.50 libcares zlib)
-# The engine loads these on first use, so only their headers are wanted.
+# The engine loads these libraries on first use, so the build needs only their headers.
 pkg_check_modules(engine_headers REQUIRED hwloc>=2 openblas clblast)
 
 # Debian 12 has no libllhttp; there, node-llhttp installs the C sources.

@@ -11,7 +11,7 @@ string(REPLACE "package grpc.reflection.v1" "package grpc.reflection.v1alpha"
                reflection "${reflection}")
 file(CONFIGURE OUTPUT ${generated_protos}/${reflection_v1alpha} CONTENT "${reflection}" @ONLY)
 
-# protoset(OUTPUT IMPORT_FOLDER FILE...)
+# protoset(OUTPUT FOLDER FILE...) compiles FOLDER's .proto files and FILE... to a descriptor set.
 function(protoset output folder)
   file(GLOB_RECURSE own_files CONFIGURE_DEPENDS ${folder}/*.proto)
   add_custom_command(OUTPUT ${output} DEPENDS ${own_files}
@@ -25,7 +25,7 @@ list(TRANSFORM well_known REPLACE ".+" "google/protobuf/\\0.proto")
 protoset(${builtin}.protoset ${PROJECT_SOURCE_DIR}/proto ${well_known} ${reflection_v1alpha})
 embed(builtin_protoset ${builtin}.protoset)
 
-# The engine and everything that links it wait for this header, and can include it.
+# Generates generated/field_numbers.h before the engine, or any target that links it, is compiled.
 set(numbers_header ${PROJECT_BINARY_DIR}/include/generated/field_numbers.h)
 set(numbers_script ${PROJECT_SOURCE_DIR}/cmake/field_numbers.cmake)
 add_custom_command(OUTPUT ${numbers_header} DEPENDS ${builtin}.protoset ${numbers_script}
