@@ -45,30 +45,6 @@ void read_descriptors(struct loader *loader, struct upstream_config *upstream) {
     string_fini(&file);
 }
 
-struct status route_check_fields(const struct route_config *route, const struct schema *schema) {
-    const struct merge_rule *rule = &route->merge.rule;
-    struct status misfit = {0};
-    for (size_t i = 0; i < schema->service_count && route->merge.has_fields; i++) {
-        for (size_t j = 0; j < schema->services[i]->method_count; j++) {
-            const struct proto_method *method = &schema->services[i]->methods[j];
-            if (method->problem || !route_covers(route, method->path))
-                continue;
-            struct merge_plan plan;
-            struct status status = merge_plan_init(&plan, method->output, rule);
-            /* Of several methods, the one that was meant is the likeliest to have `field`. */
-            bool is_likelier =
-                misfit.code == RPC_OK || proto_field_by_name(method->output, rule->field);
-            bool fits = status.code == RPC_OK;
-            status_fini(fits || is_likelier ? &misfit : &status);
-            if (fits || is_likelier)
-                misfit = status;
-            if (fits)
-                return misfit;
-        }
-    }
-    return misfit;
-}
-
 void check_merged_fields(struct loader *loader, const struct route_config *route,
                          const struct schema *schema) {
     struct status status = route_check_fields(route, schema);

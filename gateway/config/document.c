@@ -1,21 +1,6 @@
 #include "gateway/config/document.h"
 
-#include "rpc/base/file.h"
-#include "rpc/base/log.h"
-
-#include <errno.h>
-
-enum { LARGEST_FILE = 4 << 20, DEEPEST = 32 };
-
-static bool read_file(struct loader *loader, struct string *out) {
-    const char *path = loader->config->path;
-    int error = file_read(path, LARGEST_FILE, out);
-    if (error == EFBIG)
-        string_printf(loader->errors, "%s: is over 4 MiB; is it the right file?\n", path);
-    else if (error)
-        string_printf(loader->errors, "%s: cannot be read: %s\n", path, errno_text(error));
-    return error == 0;
-}
+enum { DEEPEST = 32 };
 
 static struct text line_at(struct text file, size_t index) {
     struct text line = text_split_line(&file);
@@ -125,12 +110,5 @@ bool document_parse(struct loader *loader, struct text text, yaml_document_t *ou
     }
     yaml_parser_delete(&first);
     yaml_parser_delete(&second);
-    return is_sound;
-}
-
-bool document_read(struct loader *loader, yaml_document_t *out) {
-    struct string file = {0};
-    bool is_sound = read_file(loader, &file) && document_parse(loader, string_text(&file), out);
-    string_fini(&file);
     return is_sound;
 }

@@ -1,9 +1,7 @@
-/* From a file to a YAML document, with advice for the usual slips of syntax. */
+/* Parses text into a YAML document, and explains common syntax errors. */
 #pragma once
 
 #include "gateway/config/loader.h"
 
-/* On success the caller must delete `out`, which has a root. */
+/* Returns false after reporting an error. Otherwise `out` has a root, and the caller deletes it. */
 MUST_USE bool document_parse(struct loader *loader, struct text text, yaml_document_t *out);
-/* The same, from the configuration's file. */
-MUST_USE bool document_read(struct loader *loader, yaml_document_t *out);

@@ -1,0 +1,32 @@
+/* Which paths and methods a route applies to. */
+#include "gateway/config/config.h"
+
+bool route_covers(const struct route_config *route, struct text path) {
+    struct text match = text_of(route->match);
+    bool is_prefix = match.length && strchr("/.", match.data[match.length - 1]);
+    return is_prefix ? text_starts_with(path, match) : text_equals(path, match);
+}
+
+struct status route_check_fields(const struct route_config *route, const struct schema *schema) {
+    const struct merge_rule *rule = &route->merge.rule;
+    struct status misfit = {0};
+    for (size_t i = 0; i < schema->service_count && route->merge.has_fields; i++) {
+        for (size_t j = 0; j < schema->services[i]->method_count; j++) {
+            const struct proto_method *method = &schema->services[i]->methods[j];
+            if (method->problem || !route_covers(route, method->path))
+                continue;
+            struct merge_plan plan;
+            struct status status = merge_plan_init(&plan, method->output, rule);
+            /* Of several methods, the one that was meant is the likeliest to have `field`. */
+            bool is_likelier =
+                misfit.code == RPC_OK || proto_field_by_name(method->output, rule->field);
+            bool fits = status.code == RPC_OK;
+            status_fini(fits || is_likelier ? &misfit : &status);
+            if (fits || is_likelier)
+                misfit = status;
+            if (fits)
+                return misfit;
+        }
+    }
+    return misfit;
+}
