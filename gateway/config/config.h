@@ -13,7 +13,7 @@
 
 #include <stdio.h>
 
-enum { CONFIG_MOST_KEYS = 20 };
+enum { CONFIG_MOST_KEYS = 32 };
 #define LOCAL_UPSTREAM SIZE_MAX
 
 /* The start of every struct that a YAML mapping is read into. */

@@ -1,5 +1,5 @@
 /* Prints the option table for --help. */
-#include "gateway/config/option.h"
+#include "gateway/config/sections/sections.h"
 
 static void print_keys(FILE *out, const struct section *section, const char *prefix) {
     static const char *const joints[] = {

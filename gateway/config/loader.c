@@ -1,6 +1,11 @@
 #include "gateway/config/loader.h"
 
+#include "gateway/config/spelling.h"
+#include "rpc/base/file.h"
+#include "rpc/base/log.h"
+
 #include <err.h>
+#include <errno.h>
 
 enum { MESSAGE_SIZE = 768 };
 /* Aliases and variables can make a small file expand to many entries, or to long values. */
@@ -54,11 +59,28 @@ char *loader_copy(struct loader *loader, struct text text) {
     return memcpy(loader_allocate(loader, text.length + 1, 1), text.data, text.length);
 }
 
-unsigned config_line(const struct config_item *item, const void *field) {
+bool loader_read_file(struct loader *loader, unsigned line, const char *key, const char *path,
+                      size_t limit_mib, struct string *out) {
+    int error = file_read(path, limit_mib << 20, out);
+    if (error == EFBIG)
+        loader_error(loader, line, "%s \"%s\" cannot be read: it is over %zu MiB", key, path,
+                     limit_mib);
+    else if (error)
+        loader_error(loader, line, "%s \"%s\" cannot be read: %s", key, path, errno_text(error));
+    if (error)
+        string_fini(out);
+    return !error;
+}
+
+static size_t row_of(const struct config_item *item, const void *field) {
     for (size_t i = 0; i < item->section->option_count; i++)
         if ((const char *)item + item->section->options[i].offset == field)
-            return item->key_lines[i];
+            return i;
     check_fail("the field has a key", __FILE__, __LINE__);
+}
+
+unsigned config_line(const struct config_item *item, const void *field) {
+    return item->key_lines[row_of(item, field)];
 }
 
 bool loader_is_stopped(const struct loader *loader) {
@@ -101,4 +123,22 @@ const struct config_item *loader_find_entry(struct loader *loader, const void *e
 void loader_add_entry(struct loader *loader, const void *entries, struct config_item *entry) {
     if (!name_table_add(&loader->entries, entry_key(loader, entries, entry->name), entry))
         exit_out_of_memory();
+}
+
+const void *loader_resolve_name(struct loader *loader, const void *map,
+                                const struct config_item *item, const char *const *name) {
+    CONFIG_LIST(char) list;
+    memcpy(&list, map, sizeof list);
+    const struct config_item *found = loader_find_entry(loader, list.at, *name);
+    if (found)
+        return found;
+    const struct option *option = &loader->root->options[row_of(&loader->config->item, map)];
+    struct spelling spelling = {.word = *name};
+    for (size_t i = 0; i < list.count && loader->error_count < MOST_ERRORS; i++)
+        spelling_offer(&spelling, section_entry(option->section, list.at, i)->name);
+    const char *noun = strchr(option->section->noun, ' ') + 1; /* Without the article. */
+    const char *joint = !list.count ? "" : spelling.nearest ? "; " : ", or ";
+    loader_error(loader, config_line(item, name), "there is no %s \"%s\"; define it under %s%s%s",
+                 noun, *name, option->name, joint, spelling_advice(&spelling));
+    return NULL;
 }

@@ -34,11 +34,20 @@ bool loader_count_text(struct loader *loader, unsigned line, size_t length);
 void *loader_allocate(struct loader *loader, size_t count, size_t size);
 char *loader_copy(struct loader *loader, struct text text);
 
+/* Reads the file that `key` names. The caller finishes `out`, unless this reports an error and
+ * returns false. */
+MUST_USE bool loader_read_file(struct loader *loader, unsigned line, const char *key,
+                               const char *path, size_t limit_mib, struct string *out);
+
 /* These index a map's entries by name. `entries` is the `at` of the map's CONFIG_LIST. */
 void loader_add_entry(struct loader *loader, const void *entries, struct config_item *entry);
 /* Returns NULL if the map has no such entry. */
 const struct config_item *loader_find_entry(struct loader *loader, const void *entries,
                                             const char *name);
+/* Looks up `name`, a field of `item`, in a top-level map such as `&config->upstreams`. Returns the
+ * entry, or NULL after reporting an error. */
+const void *loader_resolve_name(struct loader *loader, const void *map,
+                                const struct config_item *item, const char *const *name);
 
 /* Returns the line of the key that set `field`, a member of `item`; zero if the key is absent. */
 unsigned config_line(const struct config_item *item, const void *field);

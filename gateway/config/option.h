@@ -40,11 +40,21 @@ struct section {
     const struct option *options;
     size_t option_count;
     bool has_shorthand; /* A bare scalar stands for the first key. */
-    /* What involves several keys. It runs only if they were all read. */
+
+    /* Each hook is optional, and runs after the same hook of the sections inside this one. */
+
+    /* Checks rules that involve several keys, and derives fields from them. Runs as soon as the
+     * mapping has been read, and only if it had no errors. */
     void (*check)(struct loader *loader, void *item);
+    /* Resolves references to other sections. Runs in table order once the whole file has been read,
+     * even after errors, so that all are reported together. Also runs for an absent SHAPE_ONE. */
+    void (*link)(struct loader *loader, void *item);
+    /* Releases whatever the item holds outside the arena. The item may be only partly filled. */
+    void (*release)(void *item);
 };
 
-/* For a section's initializer. */
-#define OPTIONS(type, rows) .size = sizeof(type), .options = (rows), .option_count = LENGTH(rows)
-
-extern const struct section config_section;
+/* Returns an entry of a list or map of this section. `entries` is the `at` of its CONFIG_LIST. */
+static inline struct config_item *section_entry(const struct section *section, void *entries,
+                                                size_t index) {
+    return (struct config_item *)(void *)((char *)entries + index * section->size);
+}

@@ -100,14 +100,10 @@ static void apply_defaults(struct loader *loader, const struct section *section,
 
 /* Collections. */
 
-static struct config_item *entry_at(void *entries, const struct section *section, size_t index) {
-    return (struct config_item *)(void *)((char *)entries + index * section->size);
-}
-
 static void name_entry(struct loader *loader, const struct option *option, void *entries,
                        size_t index, const yaml_node_t *key) {
     const char *name = text_in(key) && count_text_in(loader, key) ? text_in(key) : "";
-    struct config_item *entry = entry_at(entries, option->section, index);
+    struct config_item *entry = section_entry(option->section, entries, index);
     entry->name = loader_copy(loader, text_of(name));
     if (is_merge_key(key))
         loader_error(loader, line_of(key), "<< cannot add names to %s; merge into one entry",
@@ -149,7 +145,7 @@ static void read_collection(struct loader *loader, const struct option *option,
     }
     list.at = loader_allocate(loader, list.count, option->section->size);
     for (size_t i = 0; i < list.count; i++) {
-        struct config_item *item = entry_at(list.at, option->section, i);
+        struct config_item *item = section_entry(option->section, list.at, i);
         const yaml_node_t *entry = node;
         if (option->shape == SHAPE_MAP) {
             const yaml_node_t *key = node_at(loader, node->data.mapping.pairs.start[i].key);

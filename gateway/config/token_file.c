@@ -1,13 +1,9 @@
 #include "gateway/config/token_file.h"
 
-#include "rpc/base/file.h"
-#include "rpc/base/log.h"
-
 #include <ctype.h>
-#include <errno.h>
 
 enum {
-    LARGEST_FILE = 16 << 20,
+    LARGEST_FILE_MIB = 16,
     SHORTEST_KEY = 3,          /* Of NAME=VALUE, where the value is random. */
     SHORTEST_RANDOM_WORD = 16, /* A run of letters this long may be base32 or base64. */
 };
@@ -162,12 +158,10 @@ static struct token_set read_tokens(struct loader *loader, struct text content, 
 struct token_set read_token_file(struct loader *loader, const char *path, unsigned line) {
     struct string file = {0};
     struct token_set set = {0};
-    int error = file_read(path, LARGEST_FILE, &file);
+    if (!loader_read_file(loader, line, "bearer_tokens_file", path, LARGEST_FILE_MIB, &file))
+        return set;
     struct text content = string_text(&file);
-    if (error)
-        loader_error(loader, line, "bearer_tokens_file \"%s\" cannot be read: %s", path,
-                     error == EFBIG ? "it is over 16 MiB" : errno_text(error));
-    else if (memchr(content.data, '\0', content.length))
+    if (memchr(content.data, '\0', content.length))
         loader_error(loader, line,
                      "bearer_tokens_file \"%s\" is UTF-16 or binary; save it as UTF-8", path);
     else

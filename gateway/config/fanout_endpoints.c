@@ -1,4 +1,4 @@
-#include "gateway/config/fanouts.h"
+#include "gateway/config/fanout_endpoints.h"
 
 #include "rpc/net/server_key.h"
 

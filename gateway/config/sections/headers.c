@@ -1,7 +1,22 @@
-#include "gateway/config/upstream_headers.h"
-
-#include "gateway/config/values.h"
+/* The `headers` that a route matches, and the `headers` and `authority` that an upstream sets. */
+#include "gateway/config/sections/sections.h"
 #include "rpc/call/metadata.h"
+
+static void check_header(struct loader *loader, void *item) {
+    struct config_item *header = item;
+    struct value name = {.key = "a header's name", .text = header->name, .line = header->line};
+    parse_header_name(loader, name, &header->name);
+}
+
+static const struct option header_options[] = {
+    {"value", offsetof(struct header_config, value), parse_text, .is_required = true,
+     .help = "Compared exactly."},
+};
+const struct section header_section = {"a header", "x-tier: interactive",
+                                       OPTIONS(struct header_config, header_options),
+                                       .has_shorthand = true, .check = check_header};
+
+/* Upstreams. A header's value may be a secret, so no message quotes it. */
 
 #define LOWER_CASE_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
 
@@ -26,11 +41,10 @@ static const char *find_fault_in_value(const char *name, struct text value) {
     return NULL;
 }
 
-void check_upstream_header(struct loader *loader, void *item) {
+static void check_upstream_header(struct loader *loader, void *item) {
     struct header_config *header = item;
     unsigned line = header->item.line;
-    struct value given = {.key = "a header's name", .text = header->item.name, .line = line};
-    parse_header_name(loader, given, &header->item.name);
+    check_header(loader, item);
     const char *name = header->item.name;
     const char *fault = find_fault_in_value(name, text_of(header->value));
     if (text_has_token(TEXT("host,:authority"), text_of(name)))
@@ -43,6 +57,15 @@ void check_upstream_header(struct loader *loader, void *item) {
     else if (fault)
         loader_error(loader, line, "the value of header \"%s\" %s", name, fault);
 }
+
+static const struct option upstream_header_options[] = {
+    {"value", offsetof(struct header_config, value), parse_text, .is_required = true,
+     .help = "It is never logged or shown."},
+};
+const struct section upstream_header_section = {
+    "an upstream's header", "x-api-key: \"${KEY}\"",
+    OPTIONS(struct header_config, upstream_header_options), .has_shorthand = true,
+    .check = check_upstream_header};
 
 static void check_authority(struct loader *loader, const struct upstream_config *upstream) {
     const char *authority = upstream->authority;

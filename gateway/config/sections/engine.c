@@ -1,6 +1,5 @@
-#include "gateway/config/engine.h"
-
-#include "gateway/config/values.h"
+/* The `engine` section, and the engine's settings, which also come from `devices`. */
+#include "gateway/config/sections/sections.h"
 
 static void check_object(struct loader *loader, void *item) {
     struct object_config *object = item;
@@ -14,24 +13,23 @@ static void check_object(struct loader *loader, void *item) {
     status_fini(&status);
 }
 
+static void release_object(void *item) {
+    struct object_config *object = item;
+    npy_close(object->file);
+}
+
 static const struct option object_options[] = {
     {"file", offsetof(struct object_config, path), parse_path, .is_required = true,
      .help = "A .npy file of float16, float32 or float64, read on first use."},
     {"first_id", offsetof(struct object_config, first_id), parse_count, "0", .max = INT64_MAX,
      .help = "The id that a search gives to its first row."},
 };
-static const struct section object = {"an object", "vectors: {file: shard0.npy}",
-                                      OPTIONS(struct object_config, object_options),
-                                      .has_shorthand = true, .check = check_object};
-
-static const struct option engine_options[] = {
-    {"objects", offsetof(struct engine_config, objects), .section = &object, .shape = SHAPE_MAP,
-     .help = "Tensors that come from files."},
-    {"peers", offsetof(struct engine_config, peers_name), parse_text,
-     .help = "The upstream whose endpoints Objects.Copy may read from."},
-};
-const struct section engine_section = {"engine", "engine: {objects: {vectors: shard0.npy}}",
-                                       OPTIONS(struct engine_config, engine_options)};
+static const struct section object_section = {"an object",
+                                              "vectors: {file: shard0.npy}",
+                                              OPTIONS(struct object_config, object_options),
+                                              .has_shorthand = true,
+                                              .check = check_object,
+                                              .release = release_object};
 
 static bool has_endpoints(const struct config *config, const struct device_config *device) {
     for (size_t i = 0; i < config->upstreams.count; i++)
@@ -65,8 +63,22 @@ static void list_tunings(struct loader *loader, struct engine_settings *settings
     }
 }
 
-void link_engine(struct loader *loader) {
-    struct engine_config *engine = &loader->config->engine;
+static void link_peers(struct loader *loader, struct engine_config *engine) {
+    const struct upstream_config *peers =
+        loader_resolve_name(loader, &loader->config->upstreams, &engine->item, &engine->peers_name);
+    if (!peers)
+        return;
+    engine->peers = (size_t)(peers - loader->config->upstreams.at);
+    if (peers->connections.protocol != PROTOCOL_GRPC)
+        loader_error(loader, config_line(&engine->item, &engine->peers_name),
+                     "peers are gateways; give upstream \"%s\" `protocol: grpc`",
+                     engine->peers_name);
+}
+
+static void link_engine(struct loader *loader, void *item) {
+    struct engine_config *engine = item;
+    if (engine->peers_name)
+        link_peers(loader, engine);
     list_tunings(loader, &engine->settings);
     struct object_file *files = loader_allocate(loader, engine->objects.count, sizeof *files);
     for (size_t i = 0; i < engine->objects.count; i++) {
@@ -77,7 +89,12 @@ void link_engine(struct loader *loader) {
     engine->settings.file_count = engine->objects.count;
 }
 
-void close_object_files(struct config *config) {
-    for (size_t i = 0; i < config->engine.objects.count; i++)
-        npy_close(config->engine.objects.at[i].file);
-}
+static const struct option engine_options[] = {
+    {"objects", offsetof(struct engine_config, objects), .section = &object_section,
+     .shape = SHAPE_MAP, .help = "Tensors that come from files."},
+    {"peers", offsetof(struct engine_config, peers_name), parse_text,
+     .help = "The upstream whose endpoints Objects.Copy may read from."},
+};
+const struct section engine_section = {"engine", "engine: {objects: {vectors: shard0.npy}}",
+                                       OPTIONS(struct engine_config, engine_options),
+                                       .link = link_engine};

@@ -1,4 +1,4 @@
-#include "gateway/config/route_checks.h"
+#include "gateway/config/route_reachability.h"
 
 #include "gateway/config/route_match.h"
 #include "rpc/call/authority.h"

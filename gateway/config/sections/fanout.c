@@ -1,0 +1,113 @@
+/* A route's `fanout` and `merge`. */
+#include "gateway/config/sections/sections.h"
+
+static void check_fanout(struct loader *loader, void *item) {
+    const struct fanout_config *fanout = item;
+    if (fanout->rules.quorum && fanout->rules.policy != POLICY_QUORUM)
+        loader_error(loader, config_line(item, &fanout->rules.quorum),
+                     "quorum has no effect with this policy; remove it, or write `policy: quorum`");
+}
+
+static const struct option fanout_options[] = {
+    {"policy", offsetof(struct fanout_config, rules.policy), parse_keyword, .is_required = true,
+     KEYWORDS("all", "partial", "first", "quorum"), .help = "Which calls must succeed."},
+    {"quorum", offsetof(struct fanout_config, rules.quorum), parse_count, .min = 1, .max = 16384,
+     .help = "How many make a quorum, if not a majority."},
+    {"wait_for_all", offsetof(struct fanout_config, rules.wait_for_all), parse_boolean, "false",
+     .help = "Let every call finish, even once the outcome is known."},
+};
+const struct section fanout_section = {"fanout", "fanout: {policy: quorum, quorum: 2}",
+                                       OPTIONS(struct fanout_config, fanout_options),
+                                       .has_shorthand = true, .check = check_fanout};
+
+static void check_merge(struct loader *loader, void *item) {
+    struct merge_config *merge = item;
+    bool ranks = merge->rule.top_k || merge->field || merge->by || config_line(item, &merge->order);
+    merge->has_fields = ranks || merge->sums.count;
+    const char *missing = !merge->rule.top_k ? "top_k"
+                          : !merge->field    ? "field"
+                          : !merge->by       ? "by"
+                                             : NULL;
+    if (ranks && missing)
+        loader_error(loader, merge->item.line,
+                     "merge lacks \"%s\"; write it as in `{top_k: 10, field: hits, by: score}`",
+                     missing);
+    else if (merge->sums.count > MERGE_MAX_SUMS)
+        loader_error(loader, config_line(item, &merge->sums),
+                     "sum has too many fields; name at most %d", MERGE_MAX_SUMS);
+    else if (merge->has_fields && config_line(item, &merge->kind) && merge->kind != MERGE_CONCAT)
+        loader_error(loader, config_line(item, &merge->kind),
+                     "top_k and sum work on concatenated replies; remove \"kind\"");
+    if (!merge->has_fields)
+        return;
+    struct text *sums = loader_allocate(loader, merge->sums.count, sizeof *sums);
+    for (size_t i = 0; i < merge->sums.count; i++)
+        sums[i] = text_of(merge->sums.at[i].field);
+    merge->kind = MERGE_CONCAT;
+    merge->rule.field = text_of(merge->field ? merge->field : "");
+    merge->rule.by = text_of(merge->by ? merge->by : "");
+    merge->rule.is_ascending = merge->order == ORDER_ASCENDING;
+    merge->rule.sums = sums;
+    merge->rule.sum_count = merge->sums.count;
+}
+
+static const struct option sum_options[] = {
+    {"field", offsetof(struct sum_config, field), parse_text, .is_required = true,
+     .help = "A numeric field of the reply."},
+};
+static const struct section sum_section = {
+    "a sum", "sum: [total]", OPTIONS(struct sum_config, sum_options), .has_shorthand = true};
+
+static const struct option merge_options[] = {
+    {"kind", offsetof(struct merge_config, kind), parse_keyword, "one",
+     KEYWORDS("one", "concat", "stream"), .help = "Must be named for all and partial."},
+    {"top_k", offsetof(struct merge_config, rule.top_k), parse_count, .min = 1, .max = 1000000000,
+     .help = "Keep this many entries of `field`."},
+    {"field", offsetof(struct merge_config, field), parse_text,
+     .help = "A repeated message field of the reply."},
+    {"by", offsetof(struct merge_config, by), parse_text,
+     .help = "The numeric field that ranks those entries."},
+    {"order", offsetof(struct merge_config, order), parse_keyword, "descending",
+     KEYWORDS("descending", "ascending"), .help = "Largest first, or smallest."},
+    {"sum", offsetof(struct merge_config, sums), .section = &sum_section, .shape = SHAPE_LIST,
+     .help = "Fields to add up."},
+};
+const struct section merge_section = {"merge", "merge: concat",
+                                      OPTIONS(struct merge_config, merge_options),
+                                      .check = check_merge, .has_shorthand = true};
+
+static void check_merged_fields(struct loader *loader, const struct route_config *route,
+                                const struct schema *schema) {
+    struct status status = route_check_fields(route, schema);
+    if (status.code != RPC_OK)
+        loader_error(loader, route->merge.item.line, "merge: %s", status_message(&status).data);
+    status_fini(&status);
+}
+
+void check_fanout_upstream(struct loader *loader, const struct route_config *route,
+                           const struct upstream_config *upstream) {
+    if (!upstream) {
+        loader_error(loader, route->fanout.item.line,
+                     "\"local\" has no endpoints to fan out to; remove fanout");
+        return;
+    }
+    size_t count = 0; /* With `discover`, there may be more. */
+    for (size_t i = 0; i < upstream->endpoints.count; i++)
+        count += size_max(upstream->endpoints.at[i].expect, 1);
+    if (upstream->schema && route->match)
+        check_merged_fields(loader, route, upstream->schema);
+    if (upstream->connections.protocol != PROTOCOL_GRPC)
+        loader_error(loader, route->fanout.item.line,
+                     "fanout merges gRPC replies; give upstream \"%s\" `protocol: grpc`",
+                     route->upstream_name);
+    if (count && route->fanout.rules.quorum > count && !upstream->discovers)
+        loader_error(loader, config_line(&route->fanout.item, &route->fanout.rules.quorum),
+                     "a quorum of %zu is out of reach; write at most %zu, the number of endpoints "
+                     "of \"%s\"",
+                     route->fanout.rules.quorum, count, route->upstream_name);
+    if (count > loader->config->limits.fanout_calls)
+        loader_error(loader, route->fanout.item.line,
+                     "fanout to the %zu endpoints of \"%s\" is too wide; raise limits.fanout_calls "
+                     "from %zu",
+                     count, route->upstream_name, loader->config->limits.fanout_calls);
+}

@@ -1,0 +1,46 @@
+/* The option table, which drives reading, defaults, checks and --help. Each file in this folder
+ * holds the keys and the checks of a few related sections. root.c has the top level.
+ *
+ * To add a key, add a field to config.h and a row to the section's options. To add a section, write
+ * it in a new file, declare it here, and add a row to the section that contains it. Then run
+ * docs/reference/generate. */
+#pragma once
+
+#include "gateway/config/values.h"
+
+extern const struct section config_section, listener_section, listener_tls_section, device_section,
+    upstream_section, endpoint_section, health_check_section, eject_section, keepalive_section,
+    retry_budget_section, upstream_tls_section, upstream_header_section, route_section,
+    header_section, auth_section, retry_section, fanout_section, merge_section, engine_section;
+
+#define OPTIONS(type, rows) .size = sizeof(type), .options = (rows), .option_count = LENGTH(rows)
+#define KEYWORDS(...) .keywords = ((const char *const[]){__VA_ARGS__, NULL})
+#define KIB UINT64_C(1024)
+#define MIB (1024 * KIB)
+#define GIB (1024 * MIB)
+#define WEEK (SECOND * 3600 * 24 * 7)
+
+/* The rows that a device shares with an upstream's `slots` shorthand. */
+// clang-format off
+#define QUEUE_OPTIONS(base)                                                                        \
+    {"queue_limit", (base) + offsetof(struct slot_queue_settings, queue_limit), parse_count, "1024",   \
+     .max = 1000000, .help = "Calls that may wait for a slot; more are refused."},                 \
+    {"on_cancel", (base) + offsetof(struct slot_queue_settings, on_cancel), parse_keyword, "release",  \
+     KEYWORDS("release", "hold"),                                                                  \
+     .help = "With hold, a cancelled call runs on and keeps its slot."},                           \
+    {"hold_limit", (base) + offsetof(struct slot_queue_settings, hold_limit_ns), parse_duration,       \
+     "60s", .min = MILLISECOND, .max = WEEK, .help = "How long after the cancel it may do so."}
+// clang-format on
+
+/* These take a listener_config. */
+void read_listener_tls(struct loader *loader, void *item);
+void check_listener_is_new(struct loader *loader, void *item);
+
+/* Checks the upstream's `headers` and `authority`, and sets its `connections.edits`. */
+void link_upstream_headers(struct loader *loader, struct upstream_config *upstream);
+
+/* In these, `upstream` is the route's upstream, or NULL for `local`. */
+void link_retry_policy(struct loader *loader, struct route_config *route,
+                       const struct upstream_config *upstream);
+void check_fanout_upstream(struct loader *loader, const struct route_config *route,
+                           const struct upstream_config *upstream);

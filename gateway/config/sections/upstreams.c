@@ -1,0 +1,137 @@
+/* The `upstreams` section. */
+#include "gateway/config/sections/sections.h"
+
+enum { LARGEST_DESCRIPTORS_MIB = 64 };
+
+#define HOW_TO_MAKE_ONE "make one with `protoc --include_imports -o FILE *.proto`"
+
+static void check_balance(struct loader *loader, void *item) {
+    struct balance_config *balance = item;
+    if (balance->hash && !config_line(item, &balance->kind))
+        balance->kind = BALANCE_HASH;
+    if ((balance->kind == BALANCE_HASH) != (balance->hash != NULL))
+        loader_error(loader, balance->item.line,
+                     "hash goes with the name of a header; write `balance: {hash: x-user-id}`");
+}
+
+static const struct option balance_options[] = {
+    {"kind", offsetof(struct balance_config, kind), parse_keyword, "least_request",
+     KEYWORDS("least_request", "round_robin", "hash"), .help = "Which endpoint gets a call."},
+    {"hash", offsetof(struct balance_config, hash), parse_header_name,
+     .help = "Send calls with the same value of this header to the same endpoint."},
+};
+static const struct section balance_section = {"balance", "balance: round_robin",
+                                               OPTIONS(struct balance_config, balance_options),
+                                               .has_shorthand = true, .check = check_balance};
+
+static void read_descriptors(struct loader *loader, struct upstream_config *upstream) {
+    unsigned line = config_line(&upstream->item, &upstream->descriptors);
+    struct schema *builtin = loader->config->builtin;
+    struct string file = {0};
+    if (!loader_read_file(loader, line, "descriptors", upstream->descriptors,
+                          LARGEST_DESCRIPTORS_MIB, &file))
+        return;
+    struct status status = schema_from_set(string_text(&file), builtin->pool, &upstream->schema);
+    if (status.code != RPC_OK)
+        loader_error(loader, line, "\"%s\" is not a usable descriptor set (%s); " HOW_TO_MAKE_ONE,
+                     upstream->descriptors, status_message(&status).data);
+    else if (upstream->schema->service_count == 0)
+        loader_error(loader, line, "\"%s\" describes no service; " HOW_TO_MAKE_ONE,
+                     upstream->descriptors);
+    if (status.code == RPC_OK && !upstream->schema->fallback)
+        upstream->schema->fallback = schema_retain(builtin);
+    status_fini(&status);
+    string_fini(&file);
+}
+
+static void check_health_check_fits(struct loader *loader, const struct upstream_config *upstream) {
+    const struct health_check_config *check = &upstream->health_check;
+    bool is_grpc = upstream->connections.protocol == PROTOCOL_GRPC;
+    if (is_grpc && check->settings.path)
+        loader_error(loader, config_line(&check->item, &check->settings.path),
+                     "a gRPC upstream is asked through grpc.health.v1; remove path, or give the "
+                     "upstream an HTTP protocol");
+    if (!is_grpc && check->settings.service)
+        loader_error(loader, config_line(&check->item, &check->settings.service),
+                     "an HTTP upstream has no service to ask about; write `path: /healthz`");
+}
+
+static void check_own_devices(struct loader *loader, const struct upstream_config *upstream) {
+    const struct slot_queue_settings *own = &upstream->own_devices;
+    const void *dependants[] = {&own->queue_limit, &own->on_cancel, &own->hold_limit_ns};
+    for (size_t i = 0; i < LENGTH(dependants) && !own->slots; i++)
+        if (config_line(&upstream->item, dependants[i]))
+            loader_error(loader, config_line(&upstream->item, dependants[i]),
+                         "queue_limit, on_cancel and hold_limit need \"slots\" beside them; add "
+                         "that, or set them under devices");
+}
+
+static void check_upstream(struct loader *loader, void *item) {
+    struct upstream_config *upstream = item;
+    if (strcmp(upstream->item.name, "local") == 0)
+        loader_error(loader, upstream->item.line,
+                     "the name \"local\" is kept for the gateway's own services; choose another");
+    check_own_devices(loader, upstream);
+    check_health_check_fits(loader, upstream);
+    if (upstream->descriptors)
+        read_descriptors(loader, upstream);
+
+    upstream->balancing = (struct balance_settings){.kind = upstream->balance.kind,
+                                                    .ejection = upstream->eject.settings};
+    if (upstream->balance.hash)
+        upstream->balancing.hash_header = text_of(upstream->balance.hash);
+}
+
+static void link_upstream(struct loader *loader, void *item) {
+    struct upstream_config *upstream = item;
+    upstream->connections.client =
+        (struct client_settings){loader->config->limits.header_size, upstream->keepalive.settings};
+    for (size_t i = 0; i < upstream->endpoints.count; i++)
+        upstream->discovers |= upstream->endpoints.at[i].discover.text != NULL;
+}
+
+static void release_upstream(void *item) {
+    struct upstream_config *upstream = item;
+    schema_release(upstream->schema);
+    tls_context_release(upstream->connections.tls);
+    request_edits_release(upstream->connections.edits);
+}
+
+static const struct option upstream_options[] = {
+    {"endpoints", offsetof(struct upstream_config, endpoints), .is_required = true,
+     .section = &endpoint_section, .shape = SHAPE_LIST, .help = "The backends."},
+    {"protocol", offsetof(struct upstream_config, connections.protocol), parse_keyword, "grpc",
+     KEYWORDS("grpc", "http2", "http1"), .help = "What the endpoints speak."},
+    {"balance", offsetof(struct upstream_config, balance), .section = &balance_section,
+     .help = "The balancer."},
+    {"health_check", offsetof(struct upstream_config, health_check),
+     .section = &health_check_section,
+     .help = "Ask each endpoint how it is, and skip those that fail."},
+    {"eject", offsetof(struct upstream_config, eject), .section = &eject_section,
+     .help = "Avoid an endpoint that keeps failing calls."},
+    {"tls", offsetof(struct upstream_config, tls), .section = &upstream_tls_section,
+     .help = "Speak TLS to the endpoints, and verify their names."},
+    {"authority", offsetof(struct upstream_config, authority), parse_text,
+     .help = "The host that requests to it name, in place of the caller's."},
+    {"headers", offsetof(struct upstream_config, headers), .section = &upstream_header_section,
+     .shape = SHAPE_MAP,
+     .help = "Set on every request to it, in place of the caller's of those names."},
+    {"keepalive", offsetof(struct upstream_config, keepalive), .section = &keepalive_section,
+     .help = "Ping an HTTP/2 endpoint that has calls and has gone silent."},
+    {"retry_budget", offsetof(struct upstream_config, retry_budget),
+     .section = &retry_budget_section, .help = "Bounds the retries and hedges of each reactor."},
+    {"descriptors", offsetof(struct upstream_config, descriptors), parse_path,
+     .help = "A file from `protoc --include_imports -o`, in place of reflection."},
+    {"connect_timeout", offsetof(struct upstream_config, connections.connect_timeout_ns),
+     parse_duration, "3s", .min = MILLISECOND, .max = WEEK,
+     .help = "For an endpoint to accept a connection, and finish its handshakes."},
+    {"slots", offsetof(struct upstream_config, own_devices.slots), parse_count, .min = 1,
+     .max = 1000000, .help = "Make each endpoint without a device one of its own."},
+    QUEUE_OPTIONS(offsetof(struct upstream_config, own_devices)),
+};
+const struct section upstream_section = {"an upstream",
+                                         "search: {endpoints: [127.0.0.1:9001]}",
+                                         OPTIONS(struct upstream_config, upstream_options),
+                                         .check = check_upstream,
+                                         .link = link_upstream,
+                                         .release = release_upstream};
