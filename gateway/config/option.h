@@ -12,34 +12,41 @@ struct value {
     unsigned line;
 };
 
-enum shape {
-    SHAPE_ONE,  /* Into an embedded struct. */
-    SHAPE_LIST, /* Into a CONFIG_LIST. A lone entry needs no brackets. */
-    SHAPE_MAP,  /* Into a CONFIG_LIST, with each key as the item's name. */
+/* A kind of scalar, such as a duration. values.h lists them. */
+struct value_type {
+    void (*parse)(struct loader *loader, struct value value, void *out);
+    const char *description;  /* As in "a duration". */
+    const char *alternative;  /* A word that is accepted too, such as "off". May be NULL. */
+    const struct unit *units; /* NULL unless the value is a number with a unit. */
 };
 
-/* One key. It has either `parse`, for a scalar, or `section`. */
+enum shape {
+    SHAPE_ONE,  /* A mapping, read into an embedded struct. */
+    SHAPE_LIST, /* A list of mappings, read into a CONFIG_LIST. A lone entry needs no brackets. */
+    SHAPE_MAP,  /* Named mappings, read into a CONFIG_LIST. Each key becomes its item's name. */
+};
+
+/* One key. It has either a `type`, if its value is a scalar, or a `section` and a `shape`. */
 struct option {
     const char *name;
-    size_t offset;
-    void (*parse)(struct loader *loader, struct value value, void *out);
-    const char *default_text;
-    uint64_t min, max;
-    const char *const *keywords; /* Ending in NULL, in the order of the enum. */
+    size_t offset; /* Of the key's field, within the section's struct. */
+    const struct value_type *type;
+    const char *default_text;    /* Parsed as if the file had it. NULL leaves the field zero. */
+    uint64_t min, max;           /* A duration with no `max` may be from 1 ms to a week. */
+    const char *const *keywords; /* In the order of the field's enum. Ends in NULL. */
     const struct section *section;
     enum shape shape;
     bool is_required;
-    const char *help;
+    const char *help; /* Appears in --help, the man page and docs/reference/configuration.md. */
 };
 
-/* One kind of mapping. */
+/* One kind of mapping. It is read into a struct that starts with a config_item. */
 struct section {
-    const char *noun; /* As in "a route". */
-    const char *example;
+    const char *noun, *example; /* For error messages, as in "a route" and "- {match: /}". */
     size_t size;
     const struct option *options;
     size_t option_count;
-    bool has_shorthand; /* A bare scalar stands for the first key. */
+    bool has_shorthand; /* A scalar may stand for the mapping, as the value of its first key. */
 
     /* Each hook is optional, and runs after the same hook of the sections inside this one. */
 

@@ -79,7 +79,7 @@ static void read_scalar(struct loader *loader, const struct option *option, cons
             loader_error(loader, value.line, "%s is empty; give it a value, or remove the key",
                          key);
         else if (value.text)
-            option->parse(loader, value, out);
+            option->type->parse(loader, value, out);
     }
 }
 
@@ -91,8 +91,8 @@ static void apply_defaults(struct loader *loader, const struct section *section,
         const struct option *option = &section->options[i];
         void *out = (char *)item + option->offset;
         if (option->default_text)
-            option->parse(loader, (struct value){option, option->name, option->default_text, 0},
-                          out);
+            option->type->parse(loader,
+                                (struct value){option, option->name, option->default_text, 0}, out);
         else if (option->section && option->shape == SHAPE_ONE)
             apply_defaults(loader, option->section, out);
     }
@@ -221,7 +221,7 @@ static void read_pair(struct loader *loader, struct config_item *item, const yam
     }
     item->key_lines[row] = line_of(key);
     void *out = (char *)item + option->offset;
-    if (option->parse) {
+    if (option->type) {
         read_scalar(loader, option, option->name, false, value, out);
     } else if (option->shape == SHAPE_ONE) {
         *(struct config_item *)out =

@@ -22,6 +22,36 @@ static const struct unit size_units[] = {
 static const struct unit time_units[] = {{"h", 3600e9}, {"m", 60e9},   {"s", 1e9},   {"ms", 1e6},
                                          {"us", 1e3},   {"min", 60e9}, {"sec", 1e9}, {NULL, 0}};
 
+/* Returns the largest unit that divides `amount`. */
+static const struct unit *unit_for(uint64_t amount, const struct unit *units) {
+    while (amount && amount % (uint64_t)units->scale)
+        units++;
+    return units;
+}
+
+static uint64_t min_of(const struct option *option) {
+    return option->type->units == time_units && !option->max ? MILLISECOND : option->min;
+}
+
+static uint64_t max_of(const struct option *option) {
+    return option->type->units == time_units && !option->max ? WEEK : option->max;
+}
+
+static void add_amount(struct string *out, const char *prefix, uint64_t amount,
+                       const struct unit *units) {
+    const struct unit *unit = units && amount ? unit_for(amount, units) : &(struct unit){"", 1};
+    string_printf(out, " %s %" PRIu64 "%s", prefix, amount / (uint64_t)unit->scale, unit->name);
+}
+
+void describe_range(const struct option *option, struct string *out) {
+    if (max_of(option)) {
+        add_amount(out, "from", min_of(option), option->type->units);
+        add_amount(out, "to", max_of(option), option->type->units);
+    }
+    if (option->type->alternative)
+        string_printf(out, ", or %s", option->type->alternative);
+}
+
 static void reject(struct loader *loader, struct value value, const char *mend) {
     const char *dollar = strchr(value.text, '$');
     bool lacks_braces = dollar && isalpha((unsigned char)dollar[1]);
@@ -30,7 +60,15 @@ static void reject(struct loader *loader, struct value value, const char *mend) 
                  lacks_braces ? "write a variable with braces: ${NAME}" : mend);
 }
 
-void parse_text(struct loader *loader, struct value value, void *out) {
+static void reject_with_range(struct loader *loader, struct value value, const char *start) {
+    struct string fix = {0};
+    string_add(&fix, text_of(start));
+    describe_range(value.option, &fix);
+    reject(loader, value, string_text(&fix).data);
+    string_fini(&fix);
+}
+
+static void parse_text(struct loader *loader, struct value value, void *out) {
     *(const char **)out = value.text;
 }
 
@@ -43,11 +81,11 @@ static const char *beside_the_file(struct loader *loader, const char *prefix, co
     return joined;
 }
 
-void parse_path(struct loader *loader, struct value value, void *out) {
+static void parse_path(struct loader *loader, struct value value, void *out) {
     *(const char **)out = beside_the_file(loader, "", value.text);
 }
 
-void parse_header_name(struct loader *loader, struct value value, void *out) {
+static void parse_header_name(struct loader *loader, struct value value, void *out) {
     char *name = loader_copy(loader, text_of(value.text));
     for (char *c = name; *c; c++)
         *c = (char)tolower((unsigned char)*c);
@@ -69,58 +107,49 @@ static int find_keyword(struct loader *loader, struct value value, const char *c
     return -1;
 }
 
-void parse_boolean(struct loader *loader, struct value value, void *out) {
+static void parse_boolean(struct loader *loader, struct value value, void *out) {
     static const char *const words[] = {"true", "false", "yes", "no", "on", "off", NULL};
     *(bool *)out = find_keyword(loader, value, words) % 2 == 0;
 }
 
-void parse_keyword(struct loader *loader, struct value value, void *out) {
+static void parse_keyword(struct loader *loader, struct value value, void *out) {
     int index = find_keyword(loader, value, value.option->keywords);
     if (index >= 0)
         memcpy(out, &index, sizeof index);
 }
 
-static void read_count(struct loader *loader, struct value value, const char *or_else,
-                       size_t *out) {
+static void parse_count(struct loader *loader, struct value value, void *out) {
     uint64_t count;
     if (text_to_number(text_of(value.text), value.option->max, &count) &&
-        count >= value.option->min) {
-        *out = count;
-        return;
-    }
-    char mend[96];
-    snprintf(mend, sizeof mend, "write a whole number from %" PRIu64 " to %" PRIu64 "%s",
-             value.option->min, value.option->max, or_else);
-    reject(loader, value, mend);
-}
-
-void parse_count(struct loader *loader, struct value value, void *out) {
-    read_count(loader, value, "", out);
+        count >= value.option->min)
+        *(size_t *)out = count;
+    else
+        reject_with_range(loader, value, "write a whole number");
 }
 
 static bool is_one_of(struct value value, const char *words) {
     return text_has_token(text_of(words), text_of(value.text));
 }
 
-void parse_count_or_off(struct loader *loader, struct value value, void *out) {
+static void parse_count_or_off(struct loader *loader, struct value value, void *out) {
     if (is_one_of(value, "off,false,no"))
         *(size_t *)out = 0;
     else if (!is_one_of(value, "on,true,yes")) /* Which leave the default. */
-        read_count(loader, value, ", or off", out);
+        parse_count(loader, value, out);
 }
 
-void parse_count_or_any(struct loader *loader, struct value value, void *out) {
+static void parse_count_or_any(struct loader *loader, struct value value, void *out) {
     if (is_one_of(value, "any"))
         *(size_t *)out = 0;
     else
-        read_count(loader, value, ", or any", out);
+        parse_count(loader, value, out);
 }
 
-void parse_workers(struct loader *loader, struct value value, void *out) {
+static void parse_workers(struct loader *loader, struct value value, void *out) {
     if (strcasecmp(value.text, "auto") == 0)
         *(size_t *)out = size_min(cgroup_cpus(), value.option->max);
     else
-        read_count(loader, value, ", or auto", out);
+        parse_count(loader, value, out);
 }
 
 /* Reads "1.5GiB" or "1m30s" as a sum. False if it is anything else. */
@@ -148,35 +177,27 @@ static bool read_quantity(const char *text, const struct unit *units, double *ou
     return true;
 }
 
-static const struct unit *unit_for(uint64_t amount, const struct unit *units) {
-    while (amount && amount % (uint64_t)units->scale)
-        units++;
-    return units;
-}
-
-static uint64_t parse_quantity(struct loader *loader, struct value value, const struct unit *units,
-                               const char *example) {
-    uint64_t min = value.option->min, max = value.option->max;
+static uint64_t parse_quantity(struct loader *loader, struct value value, const char *fix) {
+    uint64_t min = min_of(value.option), max = max_of(value.option);
     double amount;
-    if (read_quantity(value.text, units, &amount) && amount >= (double)min && amount <= (double)max)
+    if (read_quantity(value.text, value.option->type->units, &amount) && amount >= (double)min &&
+        amount <= (double)max)
         return (uint64_t)(amount + 0.5); // NOLINT(bugprone-incorrect-roundings): never negative.
-    const struct unit *low = unit_for(min, units), *high = unit_for(max, units);
-    char mend[128];
-    snprintf(mend, sizeof mend, "write a number and a unit, such as %s, from %g%s to %g%s", example,
-             (double)min / low->scale, min ? low->name : "", (double)max / high->scale, high->name);
-    reject(loader, value, mend);
+    reject_with_range(loader, value, fix);
     return min;
 }
 
-void parse_size(struct loader *loader, struct value value, void *out) {
-    *(size_t *)out = parse_quantity(loader, value, size_units, "64KiB or 2MiB");
+static void parse_size(struct loader *loader, struct value value, void *out) {
+    *(size_t *)out =
+        parse_quantity(loader, value, "write a number and a unit, such as 64KiB or 2MiB,");
 }
 
-void parse_duration(struct loader *loader, struct value value, void *out) {
-    *(int64_t *)out = (int64_t)parse_quantity(loader, value, time_units, "500ms or 30s");
+static void parse_duration(struct loader *loader, struct value value, void *out) {
+    *(int64_t *)out =
+        (int64_t)parse_quantity(loader, value, "write a number and a unit, such as 500ms or 30s,");
 }
 
-void parse_duration_or_off(struct loader *loader, struct value value, void *out) {
+static void parse_duration_or_off(struct loader *loader, struct value value, void *out) {
     if (is_one_of(value, "off,false,no"))
         *(int64_t *)out = 0;
     else if (!is_one_of(value, "on,true,yes"))
@@ -188,7 +209,7 @@ void parse_duration_or_off(struct loader *loader, struct value value, void *out)
 }
 
 /* The option's `min` is the lowest port. */
-void parse_address(struct loader *loader, struct value value, void *out) {
+static void parse_address(struct loader *loader, struct value value, void *out) {
     struct config_address *address = out;
     bool is_unix = strncmp(value.text, "unix:", 5) == 0;
     address->text = value.text;
@@ -205,12 +226,12 @@ void parse_address(struct loader *loader, struct value value, void *out) {
         reject(loader, value, fault);
 }
 
-void parse_address_or_off(struct loader *loader, struct value value, void *out) {
+static void parse_address_or_off(struct loader *loader, struct value value, void *out) {
     if (strcasecmp(value.text, "off") != 0)
         parse_address(loader, value, out);
 }
 
-void parse_log_target(struct loader *loader, struct value value, void *out) {
+static void parse_log_target(struct loader *loader, struct value value, void *out) {
     if (strcasecmp(value.text, "stdout") == 0)
         *(const char **)out = "stdout";
     else if (!*value.text ||
@@ -219,3 +240,20 @@ void parse_log_target(struct loader *loader, struct value value, void *out) {
     else if (strcasecmp(value.text, "off") != 0)
         parse_path(loader, value, out);
 }
+
+const struct value_type text_type = {parse_text, "a string", NULL, NULL};
+const struct value_type path_type = {parse_path, "a path", NULL, NULL};
+const struct value_type header_name_type = {parse_header_name, "a header name", NULL, NULL};
+const struct value_type boolean_type = {parse_boolean, "true or false", NULL, NULL};
+const struct value_type keyword_type = {parse_keyword, "a keyword", NULL, NULL};
+const struct value_type count_type = {parse_count, "an integer", NULL, NULL};
+const struct value_type count_or_off_type = {parse_count_or_off, "an integer", "off", NULL};
+const struct value_type count_or_any_type = {parse_count_or_any, "an integer", "any", NULL};
+const struct value_type workers_type = {parse_workers, "an integer", "auto", NULL};
+const struct value_type size_type = {parse_size, "a size", NULL, size_units};
+const struct value_type duration_type = {parse_duration, "a duration", NULL, time_units};
+const struct value_type duration_or_off_type = {parse_duration_or_off, "a duration", "off",
+                                                time_units};
+const struct value_type address_type = {parse_address, "an address", NULL, NULL};
+const struct value_type address_or_off_type = {parse_address_or_off, "an address", "off", NULL};
+const struct value_type log_target_type = {parse_log_target, "a path, stdout", "off", NULL};

@@ -1,26 +1,23 @@
-/* The parsers that the table names, one for each kind of scalar. */
+/* The types of scalar that a row of the option table can name, and the field that each one fills.
+ */
 #pragma once
 
 #include "gateway/config/loader.h"
 
-void parse_text(struct loader *loader, struct value value, void *out);        /* const char * */
-void parse_path(struct loader *loader, struct value value, void *out);        /* const char * */
-void parse_header_name(struct loader *loader, struct value value, void *out); /* const char * */
-void parse_boolean(struct loader *loader, struct value value, void *out);     /* bool */
-void parse_keyword(struct loader *loader, struct value value, void *out);     /* An enum. */
-void parse_count(struct loader *loader, struct value value, void *out);       /* size_t */
-void parse_workers(struct loader *loader, struct value value, void *out);     /* size_t */
-void parse_size(struct loader *loader, struct value value, void *out);        /* size_t */
-void parse_duration(struct loader *loader, struct value value, void *out);    /* int64_t */
-void parse_address(struct loader *loader, struct value value, void *out);     /* config_address */
+#define WEEK (SECOND * 3600 * 24 * 7)
 
-/* As the plain ones, with zero for `off`. */
-void parse_count_or_off(struct loader *loader, struct value value, void *out);
-void parse_duration_or_off(struct loader *loader, struct value value, void *out);
+extern const struct value_type text_type, path_type, header_name_type; /* const char * */
+extern const struct value_type boolean_type;                           /* bool */
+extern const struct value_type keyword_type;                           /* An enum. */
+extern const struct value_type count_type, workers_type, size_type;    /* size_t */
+extern const struct value_type duration_type;                          /* int64_t nanoseconds */
+extern const struct value_type address_type;                           /* config_address */
+extern const struct value_type
+    log_target_type; /* const char *: "stdout", a path, or NULL if off. */
 
-/* As parse_count, with zero for `any`. */
-void parse_count_or_any(struct loader *loader, struct value value, void *out);
+/* With these, `off` or `any` gives a field of zero. */
+extern const struct value_type count_or_off_type, count_or_any_type, duration_or_off_type,
+    address_or_off_type;
 
-/* These leave `out` zeroed for "off". A log's target is "stdout" or a path. */
-void parse_address_or_off(struct loader *loader, struct value value, void *out);
-void parse_log_target(struct loader *loader, struct value value, void *out);
+/* Adds what follows the type's description for this option, as in " from 1 to 10, or off". */
+void describe_range(const struct option *option, struct string *out);

@@ -39,18 +39,19 @@ static void link_auth(struct loader *loader, void *item) {
 }
 
 static const struct option client_name_options[] = {
-    {"name", offsetof(struct client_name_config, name), parse_text, .is_required = true,
-     .help = "A DNS, URI or email alternative name, or the common name."},
+    {"name", offsetof(struct client_name_config, name), &text_type, .is_required = true,
+     .help = "A DNS, URI or email subject alternative name, or the common name."},
 };
 static const struct section client_name_section = {
     "a client name", "client_names: [billing.internal]",
     OPTIONS(struct client_name_config, client_name_options), .has_shorthand = true};
 
 static const struct option auth_options[] = {
-    {"bearer_tokens_file", offsetof(struct auth_config, tokens_file), parse_path,
-     .help = "A caller needs one of this file's tokens, which has one on each line."},
+    {"bearer_tokens_file", offsetof(struct auth_config, tokens_file), &path_type,
+     .help = "A file of tokens, one on each line. Callers must send one as a Bearer token."},
     {"client_names", offsetof(struct auth_config, client_names), .section = &client_name_section,
-     .shape = SHAPE_LIST, .help = "A caller needs a client certificate with one of these names."},
+     .shape = SHAPE_LIST,
+     .help = "Callers must have a client certificate with one of these names."},
 };
 const struct section auth_section = {"auth", "auth: {bearer_tokens_file: tokens.txt}",
                                      OPTIONS(struct auth_config, auth_options), .check = check_auth,

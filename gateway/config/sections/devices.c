@@ -7,11 +7,13 @@ static void link_device(struct loader *loader, void *item) {
 }
 
 static const struct option device_options[] = {
-    {"slots", offsetof(struct device_config, settings.slots), parse_count, "1", .min = 1,
-     .max = 1000000, .help = "Calls that run at once, over all upstreams and reactors."},
+    {"slots", offsetof(struct device_config, settings.slots), &count_type, "1", .min = 1,
+     .max = 1000000,
+     .help = "How many calls run at once, over all upstreams and reactors. For a local `cpu:N` "
+             "device, the default is its usable CPUs."},
     QUEUE_OPTIONS(offsetof(struct device_config, settings)),
-    {"memory", offsetof(struct device_config, memory), parse_size, .min = KIB, .max = 65536 * GIB,
-     .help = "A local device's budget for objects, if not half of its memory."},
+    {"memory", offsetof(struct device_config, memory), &size_type, .min = KIB, .max = 65536 * GIB,
+     .help = "A local device's memory budget for objects. The default is half of its memory."},
 };
 const struct section device_section = {"a device", "gpu0: {slots: 1}",
                                        OPTIONS(struct device_config, device_options),

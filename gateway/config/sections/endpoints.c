@@ -35,16 +35,20 @@ static void release_endpoint(void *item) {
 }
 
 static const struct option endpoint_options[] = {
-    {"address", offsetof(struct endpoint_config, address), parse_address, .min = 1,
-     .help = "HOST:PORT, \"[IPV6]:PORT\" or unix:PATH."},
-    {"discover", offsetof(struct endpoint_config, discover), parse_address, .min = 1,
-     .help = "NAME:PORT, in place of an address. Each address of the name is an endpoint."},
-    {"expect", offsetof(struct endpoint_config, expect), parse_count_or_any, .min = 1,
-     .max = HOST_ADDRESSES, .help = "How many it should have, or any. Each one short is down."},
-    {"family", offsetof(struct endpoint_config, family), parse_keyword, "auto",
-     KEYWORDS("auto", "ipv4", "ipv6"), .help = "Which of a name's addresses to use."},
-    {"device", offsetof(struct endpoint_config, device_name), parse_text,
-     .help = "The device whose slot a call to it needs."},
+    {"address", offsetof(struct endpoint_config, address), &address_type, .min = 1,
+     .help = "One backend. If it is a name with several addresses, they are tried in turn."},
+    {"discover", offsetof(struct endpoint_config, discover), &address_type, .min = 1,
+     .help = "`NAME:PORT`, instead of `address`. Each address of the name is an endpoint."},
+    {"expect", offsetof(struct endpoint_config, expect), &count_or_any_type, .min = 1,
+     .max = HOST_ADDRESSES,
+     .help = "How many addresses `discover` should find. Each missing address counts as an "
+             "endpoint that is down. Required if a route fans out to the upstream."},
+    {"family", offsetof(struct endpoint_config, family), &keyword_type, "auto",
+     KEYWORDS("auto", "ipv4", "ipv6"),
+     .help = "Which of a name's addresses to use. With `auto`, `discover` uses IPv4 if the name "
+             "has any IPv4 address, and otherwise IPv6."},
+    {"device", offsetof(struct endpoint_config, device_name), &text_type,
+     .help = "The device, under `devices`, on which each call to this endpoint takes a slot."},
 };
 const struct section endpoint_section = {"an endpoint",
                                          "- {address: 127.0.0.1:9001}",

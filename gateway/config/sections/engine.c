@@ -19,10 +19,11 @@ static void release_object(void *item) {
 }
 
 static const struct option object_options[] = {
-    {"file", offsetof(struct object_config, path), parse_path, .is_required = true,
-     .help = "A .npy file of float16, float32 or float64, read on first use."},
-    {"first_id", offsetof(struct object_config, first_id), parse_count, "0", .max = INT64_MAX,
-     .help = "The id that a search gives to its first row."},
+    {"file", offsetof(struct object_config, path), &path_type, .is_required = true,
+     .help = "A `.npy` file of float16, float32 or float64. Its header is checked at once, and its "
+             "values are read on first use."},
+    {"first_id", offsetof(struct object_config, first_id), &count_type, "0", .max = INT64_MAX,
+     .help = "The id that a search reports for the object's first row."},
 };
 static const struct section object_section = {"an object",
                                               "vectors: {file: shard0.npy}",
@@ -91,9 +92,9 @@ static void link_engine(struct loader *loader, void *item) {
 
 static const struct option engine_options[] = {
     {"objects", offsetof(struct engine_config, objects), .section = &object_section,
-     .shape = SHAPE_MAP, .help = "Tensors that come from files."},
-    {"peers", offsetof(struct engine_config, peers_name), parse_text,
-     .help = "The upstream whose endpoints Objects.Copy may read from."},
+     .shape = SHAPE_MAP, .help = "Named tensors that the engine loads from files."},
+    {"peers", offsetof(struct engine_config, peers_name), &text_type,
+     .help = "The upstream whose endpoints `Objects.Copy` may read from."},
 };
 const struct section engine_section = {"engine", "engine: {objects: {vectors: shard0.npy}}",
                                        OPTIONS(struct engine_config, engine_options),

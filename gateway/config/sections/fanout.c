@@ -9,12 +9,14 @@ static void check_fanout(struct loader *loader, void *item) {
 }
 
 static const struct option fanout_options[] = {
-    {"policy", offsetof(struct fanout_config, rules.policy), parse_keyword, .is_required = true,
-     KEYWORDS("all", "partial", "first", "quorum"), .help = "Which calls must succeed."},
-    {"quorum", offsetof(struct fanout_config, rules.quorum), parse_count, .min = 1, .max = 16384,
-     .help = "How many make a quorum, if not a majority."},
-    {"wait_for_all", offsetof(struct fanout_config, rules.wait_for_all), parse_boolean, "false",
-     .help = "Let every call finish, even once the outcome is known."},
+    {"policy", offsetof(struct fanout_config, rules.policy), &keyword_type, .is_required = true,
+     KEYWORDS("all", "partial", "first", "quorum"),
+     .help = "Which calls must succeed: every one (`all`), at least one while waiting for the rest "
+             "(`partial`), any one (`first`), or `quorum` of them."},
+    {"quorum", offsetof(struct fanout_config, rules.quorum), &count_type, .min = 1, .max = 16384,
+     .help = "How many successes the `quorum` policy needs. The default is a majority."},
+    {"wait_for_all", offsetof(struct fanout_config, rules.wait_for_all), &boolean_type, "false",
+     .help = "Once the outcome is known, let the remaining calls finish instead of cancelling."},
 };
 const struct section fanout_section = {"fanout", "fanout: {policy: quorum, quorum: 2}",
                                        OPTIONS(struct fanout_config, fanout_options),
@@ -52,25 +54,28 @@ static void check_merge(struct loader *loader, void *item) {
 }
 
 static const struct option sum_options[] = {
-    {"field", offsetof(struct sum_config, field), parse_text, .is_required = true,
-     .help = "A numeric field of the reply."},
+    {"field", offsetof(struct sum_config, field), &text_type, .is_required = true,
+     .help = "The name of a numeric field of the reply."},
 };
 static const struct section sum_section = {
     "a sum", "sum: [total]", OPTIONS(struct sum_config, sum_options), .has_shorthand = true};
 
 static const struct option merge_options[] = {
-    {"kind", offsetof(struct merge_config, kind), parse_keyword, "one",
-     KEYWORDS("one", "concat", "stream"), .help = "Must be named for all and partial."},
-    {"top_k", offsetof(struct merge_config, rule.top_k), parse_count, .min = 1, .max = 1000000000,
-     .help = "Keep this many entries of `field`."},
-    {"field", offsetof(struct merge_config, field), parse_text,
-     .help = "A repeated message field of the reply."},
-    {"by", offsetof(struct merge_config, by), parse_text,
-     .help = "The numeric field that ranks those entries."},
-    {"order", offsetof(struct merge_config, order), parse_keyword, "descending",
-     KEYWORDS("descending", "ascending"), .help = "Largest first, or smallest."},
+    {"kind", offsetof(struct merge_config, kind), &keyword_type, "one",
+     KEYWORDS("one", "concat", "stream"),
+     .help = "Return the earliest success (`one`), join the replies (`concat`), or pass on each "
+             "message (`stream`). `top_k` and `sum` imply `concat`."},
+    {"top_k", offsetof(struct merge_config, rule.top_k), &count_type, .min = 1, .max = 1000000000,
+     .help = "Keep only this many entries of `field`, ranked by `by`."},
+    {"field", offsetof(struct merge_config, field), &text_type,
+     .help = "The reply's repeated message field that `top_k` applies to."},
+    {"by", offsetof(struct merge_config, by), &text_type,
+     .help = "The numeric field, within each entry of `field`, that ranks the entries."},
+    {"order", offsetof(struct merge_config, order), &keyword_type, "descending",
+     KEYWORDS("descending", "ascending"),
+     .help = "Whether the largest values rank first, or the smallest, as for distances."},
     {"sum", offsetof(struct merge_config, sums), .section = &sum_section, .shape = SHAPE_LIST,
-     .help = "Fields to add up."},
+     .help = "Fields to add up across the replies."},
 };
 const struct section merge_section = {"merge", "merge: concat",
                                       OPTIONS(struct merge_config, merge_options),

@@ -5,12 +5,12 @@
 static void check_header(struct loader *loader, void *item) {
     struct config_item *header = item;
     struct value name = {.key = "a header's name", .text = header->name, .line = header->line};
-    parse_header_name(loader, name, &header->name);
+    header_name_type.parse(loader, name, &header->name);
 }
 
 static const struct option header_options[] = {
-    {"value", offsetof(struct header_config, value), parse_text, .is_required = true,
-     .help = "Compared exactly."},
+    {"value", offsetof(struct header_config, value), &text_type, .is_required = true,
+     .help = "The value that the header must have, compared exactly."},
 };
 const struct section header_section = {"a header", "x-tier: interactive",
                                        OPTIONS(struct header_config, header_options),
@@ -59,8 +59,8 @@ static void check_upstream_header(struct loader *loader, void *item) {
 }
 
 static const struct option upstream_header_options[] = {
-    {"value", offsetof(struct header_config, value), parse_text, .is_required = true,
-     .help = "It is never logged or shown."},
+    {"value", offsetof(struct header_config, value), &text_type, .is_required = true,
+     .help = "The header's value. It is never logged or shown."},
 };
 const struct section upstream_header_section = {
     "an upstream's header", "x-api-key: \"${KEY}\"",

@@ -17,14 +17,14 @@ static void check_health_check(struct loader *loader, void *item) {
 }
 
 static const struct option health_check_options[] = {
-    {"interval", offsetof(struct health_check_config, settings.interval_ns), parse_duration_or_off,
-     "2s", .min = 10 * MILLISECOND, .max = WEEK, .help = "From one check to the next; or off."},
-    {"timeout", offsetof(struct health_check_config, settings.timeout_ns), parse_duration,
-     .min = MILLISECOND, .max = WEEK, .help = "For the answer, if not one and a half intervals."},
-    {"service", offsetof(struct health_check_config, settings.service), parse_text,
-     .help = "For gRPC: the service to ask about, if not the whole server."},
-    {"path", offsetof(struct health_check_config, settings.path), parse_text,
-     .help = "For HTTP: what to GET."},
+    {"interval", offsetof(struct health_check_config, settings.interval_ns), &duration_or_off_type,
+     "2s", .min = 10 * MILLISECOND, .max = WEEK, .help = "The time from one check to the next."},
+    {"timeout", offsetof(struct health_check_config, settings.timeout_ns), &duration_type,
+     .help = "How long to wait for the answer. The default is 1.5 times `interval`."},
+    {"service", offsetof(struct health_check_config, settings.service), &text_type,
+     .help = "For gRPC, the service to ask about. The default is the whole server."},
+    {"path", offsetof(struct health_check_config, settings.path), &text_type,
+     .help = "For HTTP, the path to GET. Without it, any status below 500 from `/` passes."},
 };
 const struct section health_check_section = {
     "health_check", "health_check: {interval: 2s}",
@@ -32,22 +32,24 @@ const struct section health_check_section = {
     .check = check_health_check};
 
 static const struct option eject_options[] = {
-    {"failures", offsetof(struct eject_config, settings.failures), parse_count_or_off, "5",
-     .min = 1, .max = 1000000, .help = "Failed calls in a row that eject an endpoint; or off."},
-    {"time", offsetof(struct eject_config, settings.time_ns), parse_duration, "4s",
-     .min = MILLISECOND, .max = WEEK, .help = "For how long, at first."},
+    {"failures", offsetof(struct eject_config, settings.failures), &count_or_off_type, "5",
+     .min = 1, .max = 1000000,
+     .help = "How many calls in a row must fail before the endpoint is ejected."},
+    {"time", offsetof(struct eject_config, settings.time_ns), &duration_type, "4s",
+     .help = "How long the first ejection lasts. Repeated ejections last longer."},
 };
 const struct section eject_section = {"eject", "eject: {failures: 5}",
                                       OPTIONS(struct eject_config, eject_options),
                                       .has_shorthand = true};
 
 static const struct option keepalive_options[] = {
-    {"interval", offsetof(struct keepalive_config, settings.interval_ns), parse_duration_or_off,
-     "10s", .min = MILLISECOND, .max = WEEK,
-     .help = "The silence, with calls outstanding, after which to ping; or off."},
-    {"timeout", offsetof(struct keepalive_config, settings.timeout_ns), parse_duration, "5m",
-     .min = MILLISECOND, .max = WEEK,
-     .help = "For the answer. Then its running calls are cut off."},
+    {"interval", offsetof(struct keepalive_config, settings.interval_ns), &duration_or_off_type,
+     "10s",
+     .help = "How long a connection with calls may be silent before it is pinged. For `http1`, "
+             "`off` means a new connection for each call."},
+    {"timeout", offsetof(struct keepalive_config, settings.timeout_ns), &duration_type, "5m",
+     .help = "How long to wait for the ping's answer before closing the connection and failing its "
+             "calls. New calls avoid the endpoint much sooner."},
 };
 const struct section keepalive_section = {"keepalive", "keepalive: {interval: 10s, timeout: 5m}",
                                           OPTIONS(struct keepalive_config, keepalive_options),

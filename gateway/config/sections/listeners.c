@@ -20,10 +20,13 @@ static void release_listener(void *item) {
 }
 
 static const struct option listener_options[] = {
-    {"address", offsetof(struct listener_config, address), parse_address, .is_required = true,
-     .help = "HOST:PORT, \"[IPV6]:PORT\" or unix:PATH. Port 0 lets the kernel choose."},
+    {"address", offsetof(struct listener_config, address), &address_type, .is_required = true,
+     .help = "Where to listen. With port 0 the kernel chooses, and the log shows the port. A name "
+             "means all its addresses. `[::]` accepts IPv4 too, unless another listener has that "
+             "port."},
     {"tls", offsetof(struct listener_config, identities), .section = &listener_tls_section,
-     .shape = SHAPE_LIST, .help = "Serve TLS 1.2 and 1.3, with ALPN. Of several, SNI chooses one."},
+     .shape = SHAPE_LIST,
+     .help = "Certificates with which to serve TLS 1.2 and 1.3. SNI chooses among several."},
 };
 const struct section listener_section = {"a listener",
                                          "- address: 127.0.0.1:8080",

@@ -9,35 +9,37 @@ static void check_retry(struct loader *loader, void *item) {
 }
 
 static const struct option code_options[] = {
-    {"code", offsetof(struct code_config, failure), parse_keyword, .is_required = true,
+    {"code", offsetof(struct code_config, failure), &keyword_type, .is_required = true,
      KEYWORDS("cancelled", "unknown", "invalid_argument", "deadline_exceeded", "not_found",
               "already_exists", "permission_denied", "resource_exhausted", "failed_precondition",
               "aborted", "out_of_range", "unimplemented", "internal", "unavailable", "data_loss",
               "unauthenticated"),
-     .help = "A gRPC status."},
+     .help = "A gRPC status code, by name."},
 };
 static const struct section code_section = {"a code", "codes: [unavailable]",
                                             OPTIONS(struct code_config, code_options),
                                             .has_shorthand = true};
 
 static const struct option retry_options[] = {
-    {"attempts", offsetof(struct retry_config, attempts), parse_count, "3", .min = 1, .max = 10,
-     .help = "The most, with the first."},
+    {"attempts", offsetof(struct retry_config, attempts), &count_type, "3", .min = 1, .max = 10,
+     .help = "The most attempts that a call gets, including the first."},
     {"codes", offsetof(struct retry_config, codes), .section = &code_section, .shape = SHAPE_LIST,
-     .help = "The failures to retry, if not only unavailable."},
-    {"backoff", offsetof(struct retry_config, backoff_ns), parse_duration, "25ms",
+     .help = "The statuses to retry. The default is only `unavailable`."},
+    {"backoff", offsetof(struct retry_config, backoff_ns), &duration_type, "25ms",
      .max = 60 * SECOND,
-     .help = "The longest wait before the first retry. It doubles, four times."},
+     .help = "The longest wait before the first retry. It doubles for each later retry, up to 16 "
+             "times this value."},
 };
 const struct section retry_section = {"retry", "retry: {attempts: 3, codes: [unavailable]}",
                                       OPTIONS(struct retry_config, retry_options),
                                       .has_shorthand = true, .check = check_retry};
 
 static const struct option retry_budget_options[] = {
-    {"percent", offsetof(struct retry_budget_config, settings.percent), parse_count, "20",
-     .max = 2000, .help = "Retries and hedges, for each 100 calls of the last 5 to 10 seconds."},
-    {"floor", offsetof(struct retry_budget_config, settings.floor), parse_count, "50",
-     .max = 1000000, .help = "How many more are allowed in that time."},
+    {"percent", offsetof(struct retry_budget_config, settings.percent), &count_type, "20",
+     .max = 2000,
+     .help = "Retries and hedges allowed for each 100 calls of the last 5 to 10 seconds."},
+    {"floor", offsetof(struct retry_budget_config, settings.floor), &count_type, "50",
+     .max = 1000000, .help = "Retries and hedges allowed in that time on top of `percent`."},
 };
 const struct section retry_budget_section = {
     "retry_budget", "retry_budget: {percent: 20}",

@@ -14,36 +14,44 @@ static void check_resolver(struct loader *loader, void *item) {
 }
 
 static const struct option resolver_options[] = {
-    {"address", offsetof(struct resolver_config, address), parse_address, .is_required = true,
-     .min = 1, .help = "IP:PORT."},
+    {"address", offsetof(struct resolver_config, address), &address_type, .is_required = true,
+     .min = 1, .help = "The server's `IP:PORT`."},
 };
 static const struct section resolver_section = {"a resolver", "- 10.0.0.2:53",
                                                 OPTIONS(struct resolver_config, resolver_options),
                                                 .has_shorthand = true, .check = check_resolver};
 
 static const struct option limits_options[] = {
-    {"header_size", offsetof(struct limits_config, header_size), parse_size, "64KiB", .min = KIB,
-     .max = MIB, .help = "One block of headers or trailers, with 32 bytes more for each field."},
-    {"message_size", offsetof(struct limits_config, message_size), parse_size, "64MiB", .min = 1,
-     .max = 2 * GIB, .help = "A message that must be held whole. Plain proxying has no limit."},
-    {"fanout_calls", offsetof(struct limits_config, fanout_calls), parse_count, "4096", .min = 1,
-     .max = 1000000, .help = "The calls in one fan-out."},
-    {"buffered_bytes", offsetof(struct limits_config, buffered_bytes), parse_size, "1GiB",
-     .min = MIB, .max = 1024 * GIB, .help = "All that is held for calls, across the process."},
-    {"connections", offsetof(struct limits_config, connections), parse_count, "50000", .min = 1,
-     .max = 10000000, .help = "Client connections. At the limit, an idle one makes room."},
-    {"idle_timeout", offsetof(struct limits_config, idle_timeout_ns), parse_duration_or_off, "10m",
-     .min = MILLISECOND, .max = WEEK, .help = "Then a connection with no calls is closed; or off."},
-    {"connection_age", offsetof(struct limits_config, connection_age_ns), parse_duration_or_off,
-     "off", .min = MILLISECOND, .max = WEEK,
-     .help = "After about this long a client is asked to reconnect; or off."},
-    {"streams", offsetof(struct limits_config, streams), parse_count, "10000", .min = 1,
-     .max = 1000000, .help = "Concurrent calls on one HTTP/2 connection."},
-    {"handshake_timeout", offsetof(struct limits_config, handshake_timeout_ns), parse_duration,
-     "10s", .min = MILLISECOND, .max = WEEK,
-     .help = "For a new client to finish TLS and start to speak."},
-    {"header_timeout", offsetof(struct limits_config, header_timeout_ns), parse_duration, "10s",
-     .min = MILLISECOND, .max = WEEK, .help = "For a client to finish headers that it has begun."},
+    {"header_size", offsetof(struct limits_config, header_size), &size_type, "64KiB", .min = KIB,
+     .max = MIB,
+     .help = "The largest block of headers or trailers. Each field counts 32 extra bytes."},
+    {"message_size", offsetof(struct limits_config, message_size), &size_type, "64MiB", .min = 1,
+     .max = 2 * GIB,
+     .help = "The largest message in a fan-out, a merge or a JSON call. Plain proxying does not "
+             "hold messages whole, and has no limit."},
+    {"fanout_calls", offsetof(struct limits_config, fanout_calls), &count_type, "4096", .min = 1,
+     .max = 1000000,
+     .help = "The most backend calls in one Gather. A wider fan-out route is an error."},
+    {"buffered_bytes", offsetof(struct limits_config, buffered_bytes), &size_type, "1GiB",
+     .min = MIB, .max = 1024 * GIB,
+     .help = "The most memory held for calls, across the whole process."},
+    {"connections", offsetof(struct limits_config, connections), &count_type, "50000", .min = 1,
+     .max = 10000000,
+     .help = "The most client connections. At the limit, an idle or stalled one is evicted."},
+    {"idle_timeout", offsetof(struct limits_config, idle_timeout_ns), &duration_or_off_type, "10m",
+     .help = "A client connection that has had no call for this long is closed gracefully."},
+    {"connection_age", offsetof(struct limits_config, connection_age_ns), &duration_or_off_type,
+     "off",
+     .help = "After this long, plus or minus 10%, a client connection finishes its calls and "
+             "closes, so that clients rebalance."},
+    {"streams", offsetof(struct limits_config, streams), &count_type, "10000", .min = 1,
+     .max = 1000000,
+     .help = "The most concurrent calls on one HTTP/2 client connection, announced in SETTINGS. A "
+             "client that ignores it is disconnected."},
+    {"handshake_timeout", offsetof(struct limits_config, handshake_timeout_ns), &duration_type,
+     "10s", .help = "How long a new client has to finish any TLS handshake and start sending."},
+    {"header_timeout", offsetof(struct limits_config, header_timeout_ns), &duration_type, "10s",
+     .help = "How long a client has to finish a block of headers that it has begun."},
 };
 static const struct section limits_section = {"limits", "limits: {message_size: 64MiB}",
                                               OPTIONS(struct limits_config, limits_options)};
@@ -64,29 +72,34 @@ static void link_config(struct loader *loader, void *item) {
 }
 
 static const struct option config_options[] = {
-    {"workers", offsetof(struct config, workers), parse_workers, "auto", .min = 1, .max = 1024,
-     .help = "Reactor threads. auto honours CPU affinity and the cgroup's quota."},
-    {"access_log", offsetof(struct config, access_log), parse_log_target, "off",
-     .help = "A line of JSON for each call: to stdout, or to a file."},
-    {"admin", offsetof(struct config, admin.address), parse_address_or_off, "off",
-     .help = "An address at which to serve /, /status, /metrics, /healthz and /readyz."},
-    {"drain_timeout", offsetof(struct config, drain_timeout_ns), parse_duration, "30s", .max = WEEK,
-     .help = "How long calls in flight may go on after SIGTERM."},
+    {"workers", offsetof(struct config, workers), &workers_type, "auto", .min = 1, .max = 1024,
+     .help = "The number of reactors (event-loop threads). `auto` follows the CPU affinity and the "
+             "cgroup's CPU quota."},
+    {"access_log", offsetof(struct config, access_log), &log_target_type, "off",
+     .help = "Where to write a line of JSON for each call."},
+    {"admin", offsetof(struct config, admin.address), &address_or_off_type, "off",
+     .help = "Where to serve the status page, `/status`, `/metrics`, `/healthz` and `/readyz`."},
+    {"drain_timeout", offsetof(struct config, drain_timeout_ns), &duration_type, "30s", .max = WEEK,
+     .help = "How long calls in flight may continue after SIGTERM."},
     {"resolvers", offsetof(struct config, resolvers), .section = &resolver_section,
-     .shape = SHAPE_LIST, .help = "DNS servers to ask, in place of those in resolv.conf."},
+     .shape = SHAPE_LIST, .help = "DNS servers to use instead of those in resolv.conf."},
     {"listeners", offsetof(struct config, listeners), .is_required = true,
      .section = &listener_section, .shape = SHAPE_LIST,
-     .help = "Where to serve HTTP/2 and HTTP/1.1."},
+     .help = "Where to accept HTTP/2 and HTTP/1.1 clients."},
     {"devices", offsetof(struct config, devices), .section = &device_section, .shape = SHAPE_MAP,
-     .help = "Scarce resources that endpoints share. \"cpu:N\" and \"opencl:N\" tune local ones."},
+     .help = "Scarce resources, such as GPUs, for which calls queue in the gateway. The names "
+             "`\"cpu:N\"` and `\"opencl:N\"` tune the engine's local devices."},
     {"upstreams", offsetof(struct config, upstreams), .section = &upstream_section,
-     .shape = SHAPE_MAP, .help = "Groups of backends."},
+     .shape = SHAPE_MAP, .help = "Named groups of backends that serve the same calls."},
     {"routes", offsetof(struct config, routes), .is_required = true, .section = &route_section,
      .shape = SHAPE_LIST,
-     .help = "The longest match wins, then the most conditions, then the first."},
+     .help = "Where each request goes. The longest `match` wins, then the route with the most "
+             "`host` and `headers` conditions, then the earliest."},
     {"engine", offsetof(struct config, engine), .section = &engine_section,
-     .help = "Work on this gateway's own devices."},
-    {"limits", offsetof(struct config, limits), .section = &limits_section, .help = "Bounds."},
+     .help = "The engine, which runs ops on this machine's own devices."},
+    {"limits", offsetof(struct config, limits), .section = &limits_section,
+     .help = "Limits on resources. A call that exceeds one of the first four fails with "
+             "RESOURCE_EXHAUSTED, and a message that names the limit."},
 };
 const struct section config_section = {
     "the configuration", "{listeners: [127.0.0.1:8080], routes: [{match: /, upstream: search}]}",

@@ -18,18 +18,17 @@ extern const struct section config_section, listener_section, listener_tls_secti
 #define KIB UINT64_C(1024)
 #define MIB (1024 * KIB)
 #define GIB (1024 * MIB)
-#define WEEK (SECOND * 3600 * 24 * 7)
 
 /* The rows that a device shares with an upstream's `slots` shorthand. */
 // clang-format off
 #define QUEUE_OPTIONS(base)                                                                        \
-    {"queue_limit", (base) + offsetof(struct slot_queue_settings, queue_limit), parse_count, "1024",   \
-     .max = 1000000, .help = "Calls that may wait for a slot; more are refused."},                 \
-    {"on_cancel", (base) + offsetof(struct slot_queue_settings, on_cancel), parse_keyword, "release",  \
-     KEYWORDS("release", "hold"),                                                                  \
-     .help = "With hold, a cancelled call runs on and keeps its slot."},                           \
-    {"hold_limit", (base) + offsetof(struct slot_queue_settings, hold_limit_ns), parse_duration,       \
-     "60s", .min = MILLISECOND, .max = WEEK, .help = "How long after the cancel it may do so."}
+    {"queue_limit", (base) + offsetof(struct slot_queue_settings, queue_limit), &count_type,       \
+     "1024", .max = 1000000, .help = "How many calls may wait for a slot on the device."},         \
+    {"on_cancel", (base) + offsetof(struct slot_queue_settings, on_cancel), &keyword_type,         \
+     "release", KEYWORDS("release", "hold"),                                                       \
+     .help = "With `hold`, a cancelled call keeps its slot until the backend answers."},           \
+    {"hold_limit", (base) + offsetof(struct slot_queue_settings, hold_limit_ns), &duration_type,   \
+     "60s", .help = "With `on_cancel: hold`, how long a call may keep its slot after the cancel."}
 // clang-format on
 
 /* These take a listener_config. */

@@ -24,12 +24,12 @@ static void report_failure(struct loader *loader, const struct config_item *item
 /* Listeners. */
 
 static const struct option listener_tls_options[] = {
-    {"cert", offsetof(struct identity_config, files.cert), parse_path, .is_required = true,
+    {"cert", offsetof(struct identity_config, files.cert), &path_type, .is_required = true,
      .help = "The certificate chain, in PEM."},
-    {"key", offsetof(struct identity_config, files.key), parse_path, .is_required = true,
-     .help = "Its private key, in PEM, with no passphrase."},
-    {"client_ca", offsetof(struct identity_config, files.ca), parse_path,
-     .help = "Let in only clients with a certificate from one of these CAs, in PEM."},
+    {"key", offsetof(struct identity_config, files.key), &path_type, .is_required = true,
+     .help = "The certificate's private key, in PEM, with no passphrase."},
+    {"client_ca", offsetof(struct identity_config, files.ca), &path_type,
+     .help = "Accept only clients with a certificate from one of the CAs in this PEM file."},
 };
 const struct section listener_tls_section = {"a listener's tls",
                                              "tls: {cert: server.pem, key: server.key}",
@@ -100,16 +100,16 @@ static void link_upstream_tls(struct loader *loader, void *item) {
 }
 
 static const struct option upstream_tls_options[] = {
-    {"enabled", offsetof(struct upstream_tls_config, is_enabled), parse_boolean, "true",
-     .help = "`tls: true` is enough for a server that the system trusts."},
-    {"ca", offsetof(struct upstream_tls_config, files.ca), parse_path,
-     .help = "The CAs to trust, in PEM, in place of the system's."},
-    {"server_name", offsetof(struct upstream_tls_config, server_name), parse_text,
-     .help = "The name to ask for and verify, in place of each endpoint's host."},
-    {"cert", offsetof(struct upstream_tls_config, files.cert), parse_path,
-     .help = "The gateway's certificate chain as a client, in PEM."},
-    {"key", offsetof(struct upstream_tls_config, files.key), parse_path,
-     .help = "Its private key, in PEM, with no passphrase."},
+    {"enabled", offsetof(struct upstream_tls_config, is_enabled), &boolean_type, "true",
+     .help = "Whether to use TLS. `tls: true` is enough for a server that the system trusts."},
+    {"ca", offsetof(struct upstream_tls_config, files.ca), &path_type,
+     .help = "The CAs to trust, in PEM, instead of the system's."},
+    {"server_name", offsetof(struct upstream_tls_config, server_name), &text_type,
+     .help = "The name to send by SNI and to verify, instead of each endpoint's host."},
+    {"cert", offsetof(struct upstream_tls_config, files.cert), &path_type,
+     .help = "The gateway's client certificate chain, in PEM."},
+    {"key", offsetof(struct upstream_tls_config, files.key), &path_type,
+     .help = "The client certificate's private key, in PEM, with no passphrase."},
 };
 const struct section upstream_tls_section = {
     "an upstream's tls",
