@@ -78,7 +78,9 @@ static struct upstream_resolver *find_resolver(const struct discovery *discovery
 
 static struct upstream_resolver *add_resolver(struct discovery *discovery,
                                               const struct upstream_config *config) {
-    struct upstream_resolver *resolver = upstream_resolver_new(discovery, config);
+    struct resolver_context context = {discovery->loop, &discovery->devices, discovery->on_news,
+                                       discovery->argument};
+    struct upstream_resolver *resolver = upstream_resolver_new(context, config);
     if (!resolver)
         return NULL;
     const struct upstream *upstream = resolver->upstream;

@@ -88,6 +88,8 @@ static enum rank rank_of(const struct resolved_endpoint *resolved) {
 
 bool duplicates_mark(const struct upstream_config *upstream,
                      struct resolved_endpoint *resolved_endpoints, size_t count) {
+    if (!upstream->is_broadcast_to)
+        return true;
     struct owners owners = {.names_matter =
                                 upstream->connections.tls && !upstream->tls.server_name};
     for (enum rank rank = RANK_LITERAL; rank < RANK_COUNT; rank++)

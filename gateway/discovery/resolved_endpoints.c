@@ -1,7 +1,5 @@
 #include "gateway/discovery/resolved_endpoints.h"
 
-#include "gateway/discovery/duplicates.h"
-
 #include <stdlib.h>
 
 /* IPv4 first, then by number, so that the order does not depend on the DNS server's. */
@@ -70,10 +68,5 @@ struct resolved_endpoint *resolved_endpoints_list(const struct upstream_config *
     *count = 0;
     for (size_t i = 0; resolved_endpoints && i < upstream->endpoints.count; i++)
         *count += add_resolved_endpoints(&upstream->endpoints.at[i], resolved_endpoints + *count);
-    if (resolved_endpoints && upstream->is_broadcast_to &&
-        !duplicates_mark(upstream, resolved_endpoints, *count)) {
-        free(resolved_endpoints);
-        return NULL;
-    }
     return resolved_endpoints;
 }

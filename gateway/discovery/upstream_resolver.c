@@ -1,7 +1,7 @@
 #include "gateway/discovery/upstream_resolver.h"
 
 #include "engine/slots/queued_call.h"
-#include "gateway/discovery/resolved_endpoints.h"
+#include "gateway/discovery/duplicates.h"
 #include "rpc/base/log.h"
 
 #include <stdlib.h>
@@ -91,9 +91,9 @@ static bool find_device(struct upstream_resolver *resolver,
         return true;
     if (!named && !(predecessor && predecessor->owns_device))
         return (*out = slot_queue_new(&own)) != NULL;
-    struct slot_queue *device =
-        named ? slot_registry_get(&resolver->discovery->devices, &named->settings)
-              : device_endpoint_slots(predecessor->endpoint);
+    struct slot_queue *device = named
+                                    ? slot_registry_get(resolver->context.devices, &named->settings)
+                                    : device_endpoint_slots(predecessor->endpoint);
     return device && (*out = slot_queue_retain(device));
 }
 
@@ -202,13 +202,13 @@ static void judge_repeat(const struct upstream_resolver *resolver,
 
 static void start_checking(struct upstream_resolver *resolver, struct tracked_endpoint *entry) {
     const struct health_check_config *check = &resolver->config->health_check;
-    struct discovery *discovery = resolver->discovery;
+    const struct resolver_context *context = &resolver->context;
     if (entry->checker || is_missing(entry->endpoint))
         return;
     if (check->is_on)
         entry->checker =
-            health_checker_start(discovery->loop, resolver->upstream, entry->endpoint,
-                                 &check->settings, discovery->on_news, discovery->argument);
+            health_checker_start(context->loop, resolver->upstream, entry->endpoint,
+                                 &check->settings, context->on_health_change, context->argument);
     if (!entry->checker)
         endpoint_set_health_status(entry->endpoint, HEALTH_STATUS_HEALTHY, NULL);
 }
@@ -229,7 +229,7 @@ static bool publish(struct upstream_resolver *resolver, struct endpoint_set *end
     if (resolver->config->discovers)
         log_line("upstream %s has %zu endpoint%s%s", resolver->upstream->name, found,
                  found == 1 ? "" : "s", found < endpoint_set->count ? ", which is too few" : "");
-    resolver->upstream->disturbed_ns = loop_now(resolver->discovery->loop);
+    resolver->upstream->disturbed_ns = loop_now(resolver->context.loop);
     upstream_publish(resolver->upstream, endpoint_set);
     return true;
 }
@@ -278,7 +278,9 @@ static bool upstream_resolver_update(struct upstream_resolver *resolver) {
     size_t count = 0;
     struct resolved_endpoint *resolved_endpoints =
         resolved_endpoints_list(resolver->config, &count);
-    struct tracked_endpoint *entries = resolved_endpoints ? calloc(count, sizeof *entries) : NULL;
+    bool is_listed =
+        resolved_endpoints && duplicates_mark(resolver->config, resolved_endpoints, count);
+    struct tracked_endpoint *entries = is_listed ? calloc(count, sizeof *entries) : NULL;
     struct endpoint_set *endpoint_set =
         entries ? endpoint_set_new(&resolver->config->balancing, count) : NULL;
     struct predecessors predecessors;
@@ -350,13 +352,13 @@ bool upstream_resolver_configure(struct upstream_resolver *resolver,
     return upstream_resolver_update(resolver);
 }
 
-struct upstream_resolver *upstream_resolver_new(struct discovery *discovery,
+struct upstream_resolver *upstream_resolver_new(struct resolver_context context,
                                                 const struct upstream_config *config) {
     struct upstream_resolver *resolver = malloc(sizeof *resolver);
     if (!resolver)
         return NULL;
     *resolver = (struct upstream_resolver){
-        .discovery = discovery,
+        .context = context,
         .config = config,
         .upstream = upstream_new(config->item.name, config->connections.protocol)};
     if (resolver->upstream && upstream_resolver_update(resolver))

@@ -2,7 +2,16 @@
  * keeps every backend that it can, so that connections and queues carry on. */
 #pragma once
 
-#include "gateway/discovery/discovery.h"
+#include "engine/slots/slot_registry.h"
+#include "gateway/config/config.h"
+
+/* What an upstream resolver borrows from its owner. */
+struct resolver_context {
+    struct loop *loop;
+    struct slot_registry *devices;
+    void (*on_health_change)(void *argument);
+    void *argument;
+};
 
 struct upstream_resolver {
     struct link link;
@@ -10,13 +19,13 @@ struct upstream_resolver {
     struct upstream *upstream;
 
     /* The rest is private. */
-    struct discovery *discovery;
+    struct resolver_context context;
     struct tracked_endpoint *entries;
     size_t count;
 };
 
 /* Borrows `config` until upstream_resolver_configure. NULL when memory runs out. */
-struct upstream_resolver *upstream_resolver_new(struct discovery *discovery,
+struct upstream_resolver *upstream_resolver_new(struct resolver_context context,
                                                 const struct upstream_config *config);
 void upstream_resolver_free(struct upstream_resolver *resolver);
 
