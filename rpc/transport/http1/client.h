@@ -6,7 +6,7 @@
 
 #include "rpc/transport/client.h"
 #include "rpc/transport/http1/reply_parser.h"
-#include "rpc/transport/http1/request_head.h"
+#include "rpc/transport/http1/request_writer.h"
 
 extern const struct transport http1_transport;
 

@@ -1,7 +1,5 @@
 #include "rpc/transport/http1/reply_parser.h"
 
-#include "rpc/transport/http1/head.h"
-
 /* What llhttp's callbacks may return, besides its error codes. */
 enum { SKIP_BODY = 1, FAIL = -1 };
 
@@ -11,37 +9,46 @@ static int fail(struct http1_reply_parser *parser, const char *fault) {
     return FAIL;
 }
 
-static int check_size(struct http1_reply_parser *parser) {
-    if (http1_fields_size(&parser->fields) <= parser->header_size)
-        return HPE_OK;
-    parser->state = HTTP1_REPLY_TOO_LARGE;
-    return FAIL;
+static struct http1_reply_parser *parser_of(llhttp_t *llhttp) {
+    return CONTAINER_OF(llhttp, struct http1_reply_parser, llhttp);
 }
 
-static int on_name(llhttp_t *llhttp, const char *at, size_t length) {
-    struct http1_reply_parser *parser = llhttp->data;
-    string_add(&parser->fields.name, (struct text){at, length});
-    return check_size(parser);
+/* Joins the values of Connection in `options`. Returns an error message or NULL. */
+static const char *check_fields(const struct headers *fields, struct string *options) {
+    size_t codings = 0;
+    for (size_t i = 0; i < fields->count; i++) {
+        const struct header *field = &fields->fields[i];
+        const char *error = http1_check_field(field);
+        if (error || !http1_is_legal_field(field))
+            return error ? error : "a header has a character that is not allowed";
+        if (text_equals(field->name, TEXT("connection")))
+            string_printf(options, "%.*s,", TEXT_ARGS(field->value));
+        else if (text_equals(field->name, TEXT("transfer-encoding")) &&
+                 http1_is_unsupported_coding(field->value, &codings))
+            return "Transfer-Encoding can only be chunked";
+    }
+    bool is_too_long = options->length > HTTP1_CONNECTION_OPTIONS_SIZE;
+    return is_too_long ? "the Connection header is too long" : NULL;
 }
 
-static int on_value(llhttp_t *llhttp, const char *at, size_t length) {
-    struct http1_reply_parser *parser = llhttp->data;
-    string_add(&parser->fields.value, (struct text){at, length});
-    return check_size(parser);
-}
-
-static int on_field(llhttp_t *llhttp) {
-    struct http1_reply_parser *parser = llhttp->data;
-    http1_fields_end_field(&parser->fields);
-    return check_size(parser);
-}
-
-/* Moves the collected fields to `last_block`. An `http_status` of zero means trailers. */
+/* Moves the collected fields to `last_block`, in HTTP/2 form. `http_status` is 0 for trailers. */
 static int translate(struct http1_reply_parser *parser, unsigned http_status) {
-    const char *fault =
-        http1_read_reply_block(http_status, &parser->fields.block, &parser->last_block);
-    http1_fields_fini(&parser->fields);
-    return fault ? fail(parser, fault) : HPE_OK;
+    struct headers *in = &parser->fields.block, *out = &parser->last_block;
+    struct string options = {0};
+    const char *error = check_fields(in, &options);
+    bool may_have_length = http_status && http_status != 204;
+    if (http_status)
+        headers_add_number(out, TEXT(":status"), http_status);
+    for (size_t i = 0; i < in->count && !error; i++)
+        if (!http1_is_hop_by_hop(in->fields[i].name, string_text(&options)) &&
+            (may_have_length || !text_equals(in->fields[i].name, TEXT("content-length"))))
+            headers_add(out, in->fields[i].name, in->fields[i].value);
+    out->is_broken |= options.is_broken || in->is_broken;
+    if (out->is_broken)
+        error = "the gateway has no memory for its headers";
+    string_fini(&options);
+    http1_fields_clear(&parser->fields);
+    return error ? fail(parser, error) : HPE_OK;
 }
 
 static bool is_interim(const llhttp_t *llhttp) {
@@ -49,7 +56,7 @@ static bool is_interim(const llhttp_t *llhttp) {
 }
 
 static int on_head_end(llhttp_t *llhttp) {
-    struct http1_reply_parser *parser = llhttp->data;
+    struct http1_reply_parser *parser = parser_of(llhttp);
     unsigned http_status = llhttp->status_code;
     if (llhttp->http_major != 1 || http_status < 100 || http_status > 999)
         return fail(parser, "a bad status line");
@@ -77,13 +84,13 @@ static int on_head_end(llhttp_t *llhttp) {
 }
 
 static int on_body(llhttp_t *llhttp, const char *at, size_t length) {
-    struct http1_reply_parser *parser = llhttp->data;
+    struct http1_reply_parser *parser = parser_of(llhttp);
     parser->ops->on_body(parser, (struct slice){(const uint8_t *)at, length, parser->input_chunk});
     return HPE_OK;
 }
 
 static int on_end(llhttp_t *llhttp) {
-    struct http1_reply_parser *parser = llhttp->data;
+    struct http1_reply_parser *parser = parser_of(llhttp);
     if (is_interim(llhttp))
         return HPE_PAUSED;
     if (parser->state == HTTP1_REPLY_IN_BODY && translate(parser, 0) != HPE_OK)
@@ -94,27 +101,27 @@ static int on_end(llhttp_t *llhttp) {
 }
 
 static void restart(struct http1_reply_parser *parser) {
-    static const llhttp_settings_t settings = {.on_header_field = on_name,
-                                               .on_header_value = on_value,
-                                               .on_header_value_complete = on_field,
+    static const llhttp_settings_t settings = {.on_header_field = http1_on_name,
+                                               .on_header_value = http1_on_value,
+                                               .on_header_value_complete = http1_on_field,
                                                .on_headers_complete = on_head_end,
                                                .on_body = on_body,
                                                .on_message_complete = on_end};
-    http1_fields_fini(&parser->fields);
+    http1_fields_clear(&parser->fields);
     llhttp_init(&parser->llhttp, HTTP_RESPONSE, &settings);
-    parser->llhttp.data = parser;
+    parser->llhttp.data = &parser->fields;
 }
 
 void http1_reply_parser_init(struct http1_reply_parser *parser,
                              const struct http1_reply_parser_ops *ops, size_t header_size,
                              bool is_to_head) {
     *parser = (struct http1_reply_parser){
-        .ops = ops, .header_size = header_size, .is_to_head = is_to_head};
+        .ops = ops, .fields.size_limit = header_size, .is_to_head = is_to_head};
     restart(parser);
 }
 
 void http1_reply_parser_fini(struct http1_reply_parser *parser) {
-    http1_fields_fini(&parser->fields);
+    http1_fields_clear(&parser->fields);
     headers_fini(&parser->last_block);
 }
 
@@ -131,7 +138,9 @@ void http1_reply_parser_read(struct http1_reply_parser *parser, struct slice *da
             restart(parser);
             continue;
         }
-        if (result != HPE_OK && parser->state < HTTP1_REPLY_WHOLE)
+        if (http1_fields_are_too_large(&parser->fields))
+            parser->state = HTTP1_REPLY_TOO_LARGE;
+        else if (result != HPE_OK && parser->state < HTTP1_REPLY_WHOLE)
             fail(parser, llhttp_get_error_reason(&parser->llhttp));
         slice_take(data, data->length);
     }

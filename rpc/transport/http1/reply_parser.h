@@ -5,8 +5,6 @@
 #include "rpc/base/buffer.h"
 #include "rpc/transport/http1/fields.h"
 
-#include <llhttp.h>
-
 struct http1_reply_parser;
 
 /* Neither may finish or restart the parser. */
@@ -37,7 +35,6 @@ struct http1_reply_parser {
     llhttp_t llhttp;
     struct chunk *input_chunk;
     struct http1_fields fields;
-    size_t header_size;
     bool is_to_head;
 };
 

@@ -1,70 +1,107 @@
 #include "rpc/transport/http1/request_parser.h"
 
+#include "rpc/call/metadata.h"
 #include "rpc/transport/frontend.h"
 
-static size_t head_size(const struct http1_request_parser *parser) {
-    return parser->target.length + http1_fields_size(&parser->fields);
-}
-
-static int collect(struct http1_request_parser *parser, struct string *into, const char *at,
-                   size_t length) {
-    string_add(into, (struct text){at, length});
-    return head_size(parser) > parser->header_size ? HPE_USER : HPE_OK;
+static struct http1_request_parser *parser_of(llhttp_t *llhttp) {
+    return CONTAINER_OF(llhttp, struct http1_request_parser, llhttp);
 }
 
 static int on_begin(llhttp_t *llhttp) {
-    struct http1_request_parser *parser = llhttp->data;
-    parser->state = HTTP1_IN_HEAD;
+    parser_of(llhttp)->state = HTTP1_IN_HEAD;
     return HPE_OK;
 }
 
-static int on_target(llhttp_t *llhttp, const char *at, size_t length) {
-    struct http1_request_parser *parser = llhttp->data;
-    return collect(parser, &parser->target, at, length);
+/* Splits "http://host/path", which a client sends when it takes us for a forward proxy. */
+static void split_absolute_target(struct text *target, struct text *host, struct string *storage) {
+    struct text rest = *target;
+    text_split(&rest, ':');
+    if (text_starts_with(*target, TEXT("/")) || !text_starts_with(rest, TEXT("//")))
+        return;
+    size_t end = 2;
+    while (end < rest.length && rest.data[end] != '/' && rest.data[end] != '?')
+        end++;
+    *host = (struct text){rest.data + 2, end - 2};
+    *target = text_after(rest, end);
+    if (text_starts_with(*target, TEXT("/")))
+        return;
+    string_printf(storage, "/%.*s", TEXT_ARGS(*target));
+    *target = string_text(storage);
 }
 
-static int on_name(llhttp_t *llhttp, const char *at, size_t length) {
-    struct http1_request_parser *parser = llhttp->data;
-    return collect(parser, &parser->fields.name, at, length);
+/* Fills head->fields in HTTP/2 form, without hop-by-hop fields. Returns an error message or NULL.
+ * `options` and `path` are scratch space. */
+static const char *translate(struct http1_request_parser *parser, struct http1_head *head,
+                             struct string *options, struct string *path) {
+    const struct headers *in = &parser->fields.block;
+    struct headers *out = &head->fields;
+    struct text method = text_of(llhttp_method_name(parser->llhttp.method));
+    struct text host = {0}, target = string_text(&parser->fields.target);
+    size_t hosts = 0, codings = 0;
+    bool wants_trailers = false, has_unsupported_coding = false;
+    const char *error = NULL;
+    for (size_t i = 0; i < in->count; i++) {
+        struct text name = in->fields[i].name, value = in->fields[i].value;
+        error = error ? error : http1_check_field(&in->fields[i]);
+        if (text_equals(name, TEXT("host")) && hosts++ == 0)
+            host = value;
+        else if (text_equals(name, TEXT("connection")))
+            string_printf(options, "%.*s,", TEXT_ARGS(value));
+        else if (text_equals(name, TEXT("te")))
+            wants_trailers |= text_has_token(value, TEXT("trailers"));
+        else if (text_equals(name, TEXT("content-type")))
+            wants_trailers |= grpc_is_content_type(value); /* gRPC servers need "te: trailers". */
+        else if (text_equals(name, TEXT("transfer-encoding")))
+            has_unsupported_coding |= http1_is_unsupported_coding(value, &codings);
+    }
+    split_absolute_target(&target, &host, path);
+
+    headers_add(out, TEXT(":method"), method);
+    headers_add(out, TEXT(":scheme"), parser->is_tls ? TEXT("https") : TEXT("http"));
+    headers_add(out, TEXT(":authority"), host.length ? host : TEXT("localhost"));
+    if (!text_equals(method, TEXT("CONNECT")))
+        headers_add(out, TEXT(":path"), target);
+    if (options->length > HTTP1_CONNECTION_OPTIONS_SIZE)
+        return "the Connection header is too long";
+    for (size_t i = 0; i < in->count; i++)
+        if (!http1_is_hop_by_hop(in->fields[i].name, string_text(options)))
+            headers_add(out, in->fields[i].name, in->fields[i].value);
+    if (wants_trailers)
+        headers_add(out, TEXT("te"), TEXT("trailers"));
+
+    if (error)
+        return error;
+    if (hosts > 1 || (hosts == 0 && !head->is_http10))
+        return "a request needs exactly one Host header";
+    if (!text_is_made_of(host, "-._~:[]%"))
+        return "the Host header is not a host and port";
+    if (has_unsupported_coding || (codings && head->is_http10))
+        return "Transfer-Encoding can only be chunked, and needs HTTP/1.1";
+    return NULL;
 }
 
-static int on_value(llhttp_t *llhttp, const char *at, size_t length) {
-    struct http1_request_parser *parser = llhttp->data;
-    return collect(parser, &parser->fields.value, at, length);
-}
-
-static int on_field(llhttp_t *llhttp) {
-    struct http1_request_parser *parser = llhttp->data;
-    http1_fields_end_field(&parser->fields);
-    return head_size(parser) > parser->header_size ? -1 : HPE_OK;
-}
-
-/* Hands on the head, or as much as there is of one that is refused. */
+/* Passes the head to on_head. With an error in `refusal`, the head may be incomplete. */
 static void deliver_head(struct http1_request_parser *parser, struct status refusal) {
     llhttp_t *llhttp = &parser->llhttp;
-    parser->fields.block.is_broken |= parser->target.is_broken;
-    struct http1_request request = {.method = text_of(llhttp_method_name(llhttp->method)),
-                                    .target = string_text(&parser->target),
-                                    .fields = parser->fields.block,
-                                    .is_tls = parser->is_tls,
-                                    .is_http10 =
-                                        llhttp->http_major == 1 && llhttp->http_minor == 0};
-    struct http1_head head = {.is_bodyless =
-                                  !(llhttp->flags & F_CHUNKED) && llhttp->content_length == 0,
-                              .is_http10 = request.is_http10,
+    struct http1_head head = {.refusal = refusal,
                               .is_keep_alive = llhttp_should_keep_alive(llhttp)};
-    head.refusal = http1_read_request_head(&request, &head.fields);
-    if (refusal.code != RPC_OK) {
-        status_fini(&head.refusal);
-        head.refusal = refusal;
-    }
-    http1_request_parser_fini(parser);
+    head.is_bodyless = !(llhttp->flags & F_CHUNKED) && llhttp->content_length == 0;
+    head.is_http10 = llhttp->http_major == 1 && llhttp->http_minor == 0;
+    struct string options = {0}, path = {0};
+    const char *error = translate(parser, &head, &options, &path);
+    if (error && refusal.code == RPC_OK)
+        head.refusal = status_new(RPC_INVALID_ARGUMENT, "%s", error);
+    head.fields.is_broken |= options.is_broken || path.is_broken ||
+                             parser->fields.target.is_broken || parser->fields.block.is_broken;
+    string_fini(&options);
+    string_fini(&path);
+    http1_fields_clear(&parser->fields);
     parser->state = head.refusal.code == RPC_OK ? HTTP1_IN_BODY : HTTP1_BROKEN;
     parser->ops->on_head(parser, head);
 }
 
 static int on_head_end(llhttp_t *llhttp) {
-    struct http1_request_parser *parser = llhttp->data;
+    struct http1_request_parser *parser = parser_of(llhttp);
     llhttp->upgrade = 0; /* An offer to upgrade, such as curl's h2c, is declined by ignoring it. */
     deliver_head(parser, llhttp->http_major == 1
                              ? (struct status){0}
@@ -74,13 +111,13 @@ static int on_head_end(llhttp_t *llhttp) {
 }
 
 static int on_body(llhttp_t *llhttp, const char *at, size_t length) {
-    struct http1_request_parser *parser = llhttp->data;
+    struct http1_request_parser *parser = parser_of(llhttp);
     parser->ops->on_body(parser, (struct slice){(const uint8_t *)at, length, parser->input_chunk});
     return HPE_OK;
 }
 
 static int on_end(llhttp_t *llhttp) {
-    struct http1_request_parser *parser = llhttp->data;
+    struct http1_request_parser *parser = parser_of(llhttp);
     parser->state = HTTP1_BETWEEN_REQUESTS;
     llhttp->method = HTTP_GET; /* Or garbage after a HEAD would be refused without a body. */
     struct headers trailers = {.is_broken = parser->fields.block.is_broken};
@@ -89,7 +126,7 @@ static int on_end(llhttp_t *llhttp) {
         if (http1_is_legal_field(field) && !http1_is_hop_by_hop(field->name, TEXT("")))
             headers_add(&trailers, field->name, field->value);
     }
-    http1_fields_fini(&parser->fields);
+    http1_fields_clear(&parser->fields);
     parser->ops->on_end(parser, trailers);
     return HPE_PAUSED;
 }
@@ -98,28 +135,27 @@ void http1_request_parser_init(struct http1_request_parser *parser,
                                const struct http1_request_parser_ops *ops, size_t header_size,
                                bool is_tls) {
     static const llhttp_settings_t settings = {.on_message_begin = on_begin,
-                                               .on_url = on_target,
-                                               .on_header_field = on_name,
-                                               .on_header_value = on_value,
-                                               .on_header_value_complete = on_field,
+                                               .on_url = http1_on_target,
+                                               .on_header_field = http1_on_name,
+                                               .on_header_value = http1_on_value,
+                                               .on_header_value_complete = http1_on_field,
                                                .on_headers_complete = on_head_end,
                                                .on_body = on_body,
                                                .on_message_complete = on_end};
-    *parser =
-        (struct http1_request_parser){.ops = ops, .header_size = header_size, .is_tls = is_tls};
+    *parser = (struct http1_request_parser){
+        .ops = ops, .fields.size_limit = header_size, .is_tls = is_tls};
     llhttp_init(&parser->llhttp, HTTP_REQUEST, &settings);
-    parser->llhttp.data = parser;
+    parser->llhttp.data = &parser->fields;
 }
 
 void http1_request_parser_fini(struct http1_request_parser *parser) {
-    string_fini(&parser->target);
-    http1_fields_fini(&parser->fields);
+    http1_fields_clear(&parser->fields);
 }
 
 static void report_fault(struct http1_request_parser *parser) {
     struct status fault =
-        head_size(parser) > parser->header_size
-            ? frontend_head_too_large(parser->header_size)
+        http1_fields_are_too_large(&parser->fields)
+            ? frontend_head_too_large(parser->fields.size_limit)
             : status_new(RPC_INVALID_ARGUMENT, "the request is not valid HTTP/1.1: %s",
                          llhttp_get_error_reason(&parser->llhttp));
     if (parser->state == HTTP1_IN_BODY) {

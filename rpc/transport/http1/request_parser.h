@@ -2,10 +2,8 @@
 #pragma once
 
 #include "rpc/base/buffer.h"
+#include "rpc/call/status.h"
 #include "rpc/transport/http1/fields.h"
-#include "rpc/transport/http1/head.h"
-
-#include <llhttp.h>
 
 struct http1_request_parser;
 
@@ -38,9 +36,7 @@ struct http1_request_parser {
     const struct http1_request_parser_ops *ops;
     llhttp_t llhttp;
     struct chunk *input_chunk;
-    struct string target;
     struct http1_fields fields;
-    size_t header_size;
     bool is_tls;
 };
 

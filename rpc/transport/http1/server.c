@@ -1,6 +1,6 @@
 #include "rpc/transport/http1/server.h"
 
-#include "rpc/transport/http1/reply_head.h"
+#include "rpc/transport/http1/reply_writer.h"
 #include "rpc/transport/http1/request_parser.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "rpc/transport/http1/reply_head.h"
+#include "rpc/transport/http1/reply_writer.h"
 
 #include "rpc/call/metadata.h"
 #include "rpc/transport/http1/fields.h"

@@ -1,4 +1,4 @@
-#include "rpc/transport/http1/request_head.h"
+#include "rpc/transport/http1/request_writer.h"
 
 #include "rpc/transport/http1/fields.h"
 
