@@ -3,8 +3,6 @@
 #include "rpc/base/log.h"
 #include "rpc/call/metadata.h"
 #include "rpc/net/tcp_info.h"
-#include "rpc/transport/http2/congestion.h"
-#include "rpc/transport/http2/stream.h"
 
 #include <errno.h>
 
@@ -12,6 +10,14 @@ enum {
     MOST_STREAMS = 4096, /* On one connection, whatever the backend allows. */
     LOWEST_RESET_LIMIT = 8,
     HOST_GONE_MS = 20000,
+    /* A reply is held back from when this much is unread until under LARGE_REPLY_SIZE is. */
+    HELD_BACK_SIZE = 512 << 10,
+    LARGE_REPLY_SIZE = 64 << 10,
+    HELD_BACK_MS = 100, /* A caller that keeps reading holds a reply back for less than this. */
+    /* A connection window below this means that the backend is not reading some upload. */
+    LOW_WINDOW = 16 << 10,
+    THROUGHPUT_PERIOD_MS = 50,
+    PROMPT_REFUSAL_MS = 250,
 };
 
 static struct http2_call *http2_call_of(struct http2_stream *stream) {
@@ -36,6 +42,58 @@ static struct http2_client *client_of_base(struct client_connection *client) {
 
 static struct http2_client *client_of_socket(struct socket *socket) {
     return CONTAINER_OF(socket, struct http2_client, base.socket);
+}
+
+/* Congestion: when the calls on a connection would delay or endanger a new call. */
+
+static uint32_t estimate_throughput(struct http2_client *client) {
+    int64_t period_ns = THROUGHPUT_PERIOD_MS * MILLISECOND;
+    int64_t elapsed_ns = loop_recent(client->base.socket.loop) - client->throughput.start_ns;
+    if (elapsed_ns >= period_ns) {
+        client->throughput.estimate =
+            (uint32_t)(client->throughput.finished * period_ns / elapsed_ns);
+        client->throughput.finished = 0;
+        client->throughput.start_ns += elapsed_ns;
+    }
+    return client->throughput.estimate;
+}
+
+/* A connection carries no more streams than it could reset at once, unless they are so quick that
+ * they would end before their resets were due. */
+static bool is_crowded(struct http2_client *client) {
+    return client->open_streams >= reset_limiter_headroom(&client->resets) &&
+           client->open_streams >= estimate_throughput(client);
+}
+
+/* The backend holds a reply that we do not read, or an upload that it does not. */
+static bool is_blocked(struct http2_client *client) {
+    struct link *oldest = client->held_back.first;
+    if (oldest && loop_recent(client->base.socket.loop) -
+                          CONTAINER_OF(oldest, struct http2_call, held_back)->held_back_ns >=
+                      HELD_BACK_MS * MILLISECOND)
+        return true;
+    return client->open_streams &&
+           nghttp2_session_get_remote_window_size(client->session.nghttp2) < LOW_WINDOW;
+}
+
+/* Node counts the replies that it has yet to send against a connection's memory. Once that is
+ * spent, it resets each new stream with ENHANCE_YOUR_CALM, before any handler sees it. Other
+ * servers send that code to calls that have run, as the gRPC C core does when it is short of
+ * memory. So it is a refusal only from Node, at once, and beside a reply that is held back, or that
+ * has just begun and may be large. */
+static bool is_node_refusal(struct http2_client *client, const struct http2_call *refused) {
+    int64_t age_ns = loop_recent(refused->base.call.loop) - refused->opened_ns;
+    if (!client->may_be_node || age_ns > PROMPT_REFUSAL_MS * MILLISECOND)
+        return false;
+    for (struct link *link = client->session.streams.first; link && !client->is_out_of_memory;
+         link = link->next) {
+        const struct http2_call *other = CONTAINER_OF(link, struct http2_call, stream.link);
+        bool has_just_begun = (int32_t)(other->heads - refused->heads) > 0;
+        client->is_out_of_memory =
+            other->base.http_status &&
+            (has_just_begun || other->received - other->credited >= LARGE_REPLY_SIZE);
+    }
+    return client->is_out_of_memory;
 }
 
 /* From the caller to the backend. */
@@ -111,7 +169,9 @@ void http2_call_half_close(struct call *call) {
 
 void http2_call_credit(struct call *call, size_t length) {
     struct http2_call *self = http2_call_of(stream_of(call));
-    congestion_note_credit(self, length);
+    self->credited += length;
+    if (self->received - self->credited < LARGE_REPLY_SIZE)
+        link_remove(&self->held_back);
     http2_stream_credit(&self->stream, length);
 }
 
@@ -169,9 +229,14 @@ static void on_reply_block(struct http2_session *session, struct http2_stream *s
 
 static void on_reply_data(struct http2_stream *stream, struct slice data) {
     struct http2_client *client = client_of(stream->session);
+    struct http2_call *self = http2_call_of(stream);
     keepalive_note_reply(&client->keepalive);
-    congestion_note_data(client, http2_call_of(stream), data.length);
-    call_deliver_data(&call_of(stream)->call, data);
+    self->received += data.length;
+    if (self->received - self->credited >= HELD_BACK_SIZE && !self->held_back.list) {
+        self->held_back_ns = loop_recent(self->base.call.loop);
+        list_append(&client->held_back, &self->held_back);
+    }
+    call_deliver_data(&self->base.call, data);
 }
 
 static void on_reply_end(struct http2_stream *stream) {
@@ -220,7 +285,7 @@ static void on_reset(struct http2_client *client, struct http2_call *self, uint3
         /* Crossing the GOAWAY of a backend that did take other calls is nobody's fault. */
         status.replay = client->last_accepted_id ? REPLAY_UNSENT : REPLAY_REFUSED;
     } else if (error == NGHTTP2_ENHANCE_YOUR_CALM && !call->http_status &&
-               congestion_explains_reset(client, self)) {
+               is_node_refusal(client, self)) {
         status.replay = REPLAY_UNSENT;
         client->base.is_retired = true;
     }
@@ -418,7 +483,7 @@ static enum room room(struct client_connection *base) {
     struct http2_client *client = client_of_base(base);
     if (client->open_streams >= client->most_streams || base->is_silent || !is_usable(base))
         return ROOM_NONE;
-    return congestion_is_present(client) ? ROOM_POOR : ROOM_GOOD;
+    return is_crowded(client) || is_blocked(client) ? ROOM_POOR : ROOM_GOOD;
 }
 
 const struct transport http2_transport = {.most_connections = 256,
