@@ -1,7 +1,5 @@
 #include "rpc/transport/http2/reset_limiter.h"
 
-#include "rpc/transport/http2/stream.h"
-
 #include <stdlib.h>
 
 enum {

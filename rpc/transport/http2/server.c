@@ -2,7 +2,7 @@
 
 #include "rpc/base/memory.h"
 #include "rpc/call/metadata.h"
-#include "rpc/transport/http2/stream.h"
+#include "rpc/transport/http2/session.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,6 @@
 #include "rpc/transport/http2/session.h"
 
 #include "rpc/transport/http2/allocator.h"
-#include "rpc/transport/http2/stream.h"
 
 #include <errno.h>
 #include <stdlib.h>

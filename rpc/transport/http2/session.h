@@ -7,15 +7,12 @@
 
 #include "rpc/net/socket.h"
 #include "rpc/transport/http2/messaging.h"
-#include "rpc/transport/http2/scanner.h"
 
 #include <nghttp2/nghttp2.h>
 
 /* What a frame with headers or data, either way, adds to a client's allowance. */
 enum { HTTP2_FRAME_EARNINGS = 4 };
-enum { HTTP2_RECENT_STREAMS = 8 };
-
-struct http2_session;
+enum { HTTP2_FRAME_HEAD_SIZE = 9, HTTP2_RECENT_STREAMS = 8 };
 
 /* Embedded by a role. A zeroed stream is detached, and its output can be filled already. */
 struct http2_stream {
@@ -77,6 +74,17 @@ struct http2_role {
     /* We reset a stream because the peer broke the protocol on it. May be NULL. */
     void (*on_stream_error)(struct http2_session *session);
     bool is_server;
+};
+
+/* Tracks the frame headers in the input, ahead of nghttp2. It validates nothing. */
+struct http2_scanner {
+    size_t skip; /* Bytes before the next head: at first, those of a client's preface. */
+    uint8_t head[HTTP2_FRAME_HEAD_SIZE];
+    uint8_t head_length;
+
+    /* Of the latest head. */
+    uint8_t type, flags;
+    int32_t stream_id;
 };
 
 struct http2_session {
@@ -153,3 +161,28 @@ void http2_session_submitted(struct http2_session *session, int result);
 int32_t http2_session_submit_block(struct http2_session *session, int32_t stream_id,
                                    const struct headers *block, const struct header *extra,
                                    bool is_last, struct http2_stream *stream);
+
+void http2_stream_attach(struct http2_stream *stream, struct http2_session *session, int32_t id);
+
+/* Forgets the session and drops the output. nghttp2 must have closed the stream, or be about to. */
+void http2_stream_detach(struct http2_stream *stream);
+
+/* Queues RST_STREAM, ahead of any output. The stream stays attached until that has gone. */
+void http2_stream_reset(struct http2_stream *stream, uint32_t error);
+
+/* False when memory or the budget runs out. */
+MUST_USE bool http2_stream_write(struct http2_stream *stream, struct slice data);
+
+/* Ends the output, after what is queued. Takes `trailers`, which may be empty. */
+void http2_stream_end(struct http2_stream *stream, struct headers trailers);
+
+/* Opens the stream's window by that much. */
+void http2_stream_credit(struct http2_stream *stream, size_t length);
+
+/* Hands nghttp2 whatever can go next. */
+void http2_stream_pump(struct http2_stream *stream);
+
+/* nghttp2's send_data_callback. */
+int http2_stream_send_frame(nghttp2_session *nghttp2, nghttp2_frame *frame,
+                            const uint8_t *frame_head, size_t length, nghttp2_data_source *source,
+                            void *session);

@@ -1,4 +1,8 @@
-#include "rpc/transport/http2/stream.h"
+/* Sends on one HTTP/2 stream, and credits what it received.
+ *
+ * nghttp2 gets a DATA source only while there are bytes to send. A permanent source would delay
+ * the trailers whenever the peer's window was exactly zero. */
+#include "rpc/transport/http2/session.h"
 
 enum { CREDIT_BATCH = 16 << 10 };
 

@@ -20,6 +20,26 @@ enum {
     STREAMS_PER_SETTINGS_PRICE = 32, /* A change of window size visits every stream. */
 };
 
+/* Takes bytes from `input` up to the end of the next frame head. False if there are too few. */
+static inline bool scan_header(struct http2_scanner *scanner, struct slice *input) {
+    scanner->skip -= slice_take(input, scanner->skip).length;
+    struct slice part = slice_take(input, HTTP2_FRAME_HEAD_SIZE - (size_t)scanner->head_length);
+    if (part.length == HTTP2_FRAME_HEAD_SIZE) /* A copy of a constant size needs no call. */
+        memcpy(scanner->head, part.data, HTTP2_FRAME_HEAD_SIZE);
+    else
+        memcpy(scanner->head + scanner->head_length, part.data, part.length);
+    scanner->head_length += (uint8_t)part.length;
+    if (scanner->head_length < HTTP2_FRAME_HEAD_SIZE)
+        return false;
+    const uint8_t *head = scanner->head;
+    scanner->head_length = 0;
+    scanner->skip = (size_t)(head[0] << 16 | head[1] << 8 | head[2]);
+    scanner->type = head[3];
+    scanner->flags = head[4];
+    scanner->stream_id = (head[5] & 0x7f) << 24 | head[6] << 16 | head[7] << 8 | head[8];
+    return true;
+}
+
 static bool can_afford(struct http2_session *session, const struct http2_scanner *frame) {
     static const int64_t period_ns = SECOND / IDLE_FRAMES_PER_SECOND;
     bool carries = frame->type == NGHTTP2_HEADERS || frame->type == NGHTTP2_DATA ||
@@ -92,7 +112,7 @@ void http2_session_receive(struct http2_session *session, struct slice *data) {
         bool follows_reset = frame->type == NGHTTP2_RST_STREAM;
         size_t withheld =
             frame->head_length; /* nghttp2 sees no part of a head until it is whole. */
-        if (!http2_scanner_next(frame, &rest)) {
+        if (!scan_header(frame, &rest)) {
             feed_all_but(session, data, frame->head_length - withheld);
             *data = rest;
             return;
