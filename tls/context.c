@@ -1,5 +1,6 @@
-#include "tls/identity.h"
+#include "tls/context.h"
 
+#include "tls/identity.h"
 #include "tls/tickets.h"
 
 #include <openssl/err.h>
@@ -11,24 +12,6 @@ enum {
     /* RFC 6066 §3: the list's length, then the first name's type and length. */
     SERVER_NAME_OFFSET = 5,
 };
-
-const struct tls_identity *tls_context_find_identity(const struct tls_context *context,
-                                                     const char *host, size_t length) {
-    const struct tls_identity *found = NULL;
-    enum tls_match best = TLS_MATCH_NONE;
-    for (size_t i = 0; i < context->count && best != TLS_MATCH_EXACT; i++) {
-        enum tls_match match = tls_names_match_host(&context->identities[i].names, host, length);
-        if (match > best) {
-            best = match;
-            found = &context->identities[i];
-        }
-    }
-    return found;
-}
-
-static bool has_same_trust(const struct tls_identity *one, const struct tls_identity *other) {
-    return memcmp(one->trust, other->trust, sizeof one->trust) == 0;
-}
 
 /* OpenSSL holds a certificate for each type of key, and picks one that the client supports. It
  * refuses a second of one type, so the earliest stays. */
@@ -49,7 +32,7 @@ static void offer_other_key_types(SSL *ssl, const struct tls_context *context,
         host ? tls_names_match_host(&identity->names, host, length) : TLS_MATCH_NONE;
     for (const struct tls_identity *other = identity + 1;
          other < context->identities + context->count; other++)
-        if (other->key_type != identity->key_type && has_same_trust(identity, other) &&
+        if (other->key_type != identity->key_type && tls_has_same_trust(identity, other) &&
             (host ? tls_names_match_host(&other->names, host, length) == match
                   : other->covers_first_identity))
             offer_too(ssl, other);
@@ -144,7 +127,7 @@ static bool is_hidden_by_other_trust(const struct tls_context *context,
         const struct tls_identity *owner =
             name->is_host ? tls_context_find_identity(context, name->text, strlen(name->text))
                           : NULL;
-        if (owner && has_same_trust(owner, identity))
+        if (owner && tls_has_same_trust(owner, identity))
             return false;
         has_host |= owner != NULL;
     }
@@ -156,7 +139,7 @@ static bool relate_identities(struct tls_context *context, struct tls_failure *f
     for (size_t i = 1; i < context->count; i++) {
         struct tls_identity *identity = &context->identities[i];
         identity->covers_first_identity = has_all_names_of(identity, context->identities);
-        context->has_mixed_trust |= !has_same_trust(identity, context->identities);
+        context->has_mixed_trust |= !tls_has_same_trust(identity, context->identities);
         if (is_hidden_by_other_trust(context, identity)) {
             *failure = (struct tls_failure){
                 i, TLS_FILE_CERTIFICATE,
@@ -168,7 +151,7 @@ static bool relate_identities(struct tls_context *context, struct tls_failure *f
     return true;
 }
 
-static struct tls_context *context_new(const struct tls_files *identities, size_t count,
+static struct tls_context *context_new(const struct tls_files *files, size_t count,
                                        bool is_server, struct tls_failure *failure) {
     *failure = (struct tls_failure){.cause = "out of memory"};
     struct tls_context *context = calloc(1, sizeof *context + count * sizeof *context->identities);
@@ -176,24 +159,21 @@ static struct tls_context *context_new(const struct tls_files *identities, size_
         return NULL;
     atomic_init(&context->references, 1);
     context->count = count;
-    for (size_t i = 0; i < count; i++) {
-        struct tls_identity *identity = &context->identities[i];
+    bool is_loaded = true;
+    for (size_t i = 0; i < count && is_loaded; i++) {
         failure->identity = i;
-        if (!tls_identity_init(identity, &identities[i], is_server, failure) ||
-            (is_server && !prepare_to_serve(context, identity->openssl))) {
-            tls_context_release(context);
-            return NULL;
-        }
+        is_loaded = tls_identity_init(&context->identities[i], &files[i], is_server, failure) &&
+                    (!is_server || prepare_to_serve(context, context->identities[i].openssl));
     }
-    if (relate_identities(context, failure))
+    if (is_loaded && relate_identities(context, failure))
         return context;
     tls_context_release(context);
     return NULL;
 }
 
-struct tls_context *tls_context_new_server(const struct tls_files *identities, size_t count,
+struct tls_context *tls_context_new_server(const struct tls_files *files, size_t count,
                                            struct tls_failure *failure) {
-    return context_new(identities, count, true, failure);
+    return context_new(files, count, true, failure);
 }
 
 struct tls_context *tls_context_new_client(const struct tls_files *files,
@@ -222,7 +202,7 @@ bool tls_context_equals(const struct tls_context *one, const struct tls_context 
     for (size_t i = 0; i < one->count && is_same; i++) {
         const struct tls_identity *left = &one->identities[i], *right = &other->identities[i];
         is_same = memcmp(left->chain, right->chain, sizeof left->chain) == 0 &&
-                  memcmp(left->trust, right->trust, sizeof left->trust) == 0;
+                  tls_has_same_trust(left, right);
     }
     return is_same;
 }
@@ -232,6 +212,5 @@ bool tls_context_admits_alike(const struct tls_context *one, const struct tls_co
         return one == other;
     if (one->has_mixed_trust || other->has_mixed_trust) /* Then the names decide who gets in. */
         return tls_context_equals(one, other);
-    return memcmp(one->identities[0].trust, other->identities[0].trust,
-                  sizeof one->identities[0].trust) == 0;
+    return tls_has_same_trust(one->identities, other->identities);
 }

@@ -2,26 +2,11 @@
  * thread may use, retain or release it. Making one reads files, so it is not for reactors. */
 #pragma once
 
+#include "tls/files.h"
+
 #include <stdbool.h>
-#include <stddef.h>
 
 struct tls_context;
-
-/* Paths of PEM files, each of which may be NULL. `cert` may hold a chain, and needs `key`. */
-struct tls_files {
-    const char *cert, *key;
-    const char *ca; /* Who must have signed the peer's certificate. */
-};
-
-enum tls_file { TLS_FILE_CERTIFICATE, TLS_FILE_KEY, TLS_FILE_CA };
-enum { TLS_CAUSE_SIZE = 256 };
-
-/* Which file a failure concerns, and what is wrong with it. */
-struct tls_failure {
-    size_t identity;
-    enum tls_file file;
-    char cause[TLS_CAUSE_SIZE];
-};
 
 /* Both kinds speak TLS 1.2 and 1.3. They return the first reference, or NULL on failure. */
 
@@ -29,7 +14,7 @@ struct tls_failure {
  * it asks for, or else the first, and needs a certificate if that site has a `ca`. Of sites that
  * fit equally well and trust the same CAs, it gets one whose type of key it supports. It can resume
  * its session with any context of this process, at a site that trusts the same CAs. */
-struct tls_context *tls_context_new_server(const struct tls_files *identities, size_t count,
+struct tls_context *tls_context_new_server(const struct tls_files *files, size_t count,
                                            struct tls_failure *failure);
 /* Without a `ca`, it trusts the system's. */
 struct tls_context *tls_context_new_client(const struct tls_files *files,

@@ -5,6 +5,7 @@
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* For TLS 1.2, only what RFC 9113 §9.2.2 allows: ephemeral keys and AEAD. */
 #define TLS12_CIPHERS "ECDHE+AESGCM:ECDHE+CHACHA20"
@@ -142,12 +143,12 @@ bool tls_identity_init(struct tls_identity *identity, const struct tls_files *fi
     SSL_CTX_set_mode(openssl, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
     /* Tickets resume sessions without a cache that every reactor would lock. */
     SSL_CTX_set_session_cache_mode(openssl, SSL_SESS_CACHE_OFF);
-    if (files->cert &&
-        !(load_chain(identity, files->cert, failure) && load_key(openssl, files->key, failure) &&
-          tls_names_init(&identity->names, SSL_CTX_get0_certificate(openssl))))
-        return false;
-    if (files->cert)
+    if (files->cert) {
+        if (!load_chain(identity, files->cert, failure) || !load_key(openssl, files->key, failure) ||
+            !tls_names_init(&identity->names, SSL_CTX_get0_certificate(openssl)))
+            return false;
         identity->key_type = EVP_PKEY_get_base_id(SSL_CTX_get0_privatekey(openssl));
+    }
     if ((files->ca || !is_server) && !load_trust(identity, files->ca, is_server, failure))
         return false;
     return take_digests(identity);
@@ -158,4 +159,22 @@ void tls_identity_fini(struct tls_identity *identity) {
     sk_X509_pop_free(identity->certificates, X509_free);
     sk_X509_pop_free(identity->authorities, X509_free);
     tls_names_fini(&identity->names);
+}
+
+const struct tls_identity *tls_context_find_identity(const struct tls_context *context,
+                                                     const char *host, size_t length) {
+    const struct tls_identity *found = NULL;
+    enum tls_match best = TLS_MATCH_NONE;
+    for (size_t i = 0; i < context->count && best != TLS_MATCH_EXACT; i++) {
+        enum tls_match match = tls_names_match_host(&context->identities[i].names, host, length);
+        if (match > best) {
+            best = match;
+            found = &context->identities[i];
+        }
+    }
+    return found;
+}
+
+bool tls_has_same_trust(const struct tls_identity *one, const struct tls_identity *other) {
+    return memcmp(one->trust, other->trust, sizeof one->trust) == 0;
 }

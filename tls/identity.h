@@ -1,7 +1,7 @@
 /* One set of files as OpenSSL holds it, and the context that is made of them. Private to tls/. */
 #pragma once
 
-#include "tls/context.h"
+#include "tls/files.h"
 #include "tls/names.h"
 
 #include <openssl/ssl.h>
@@ -28,6 +28,9 @@ struct tls_context {
 bool tls_identity_init(struct tls_identity *identity, const struct tls_files *files, bool is_server,
                        struct tls_failure *failure);
 void tls_identity_fini(struct tls_identity *identity);
+
+/* True if both identities trust the same CAs, or both have none. */
+bool tls_has_same_trust(const struct tls_identity *one, const struct tls_identity *other);
 
 /* The site whose certificate best fits `host`, or NULL. */
 const struct tls_identity *tls_context_find_identity(const struct tls_context *context,

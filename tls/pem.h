@@ -2,9 +2,10 @@
  * damaged for a comment, and so drops it in silence. Private to tls/. */
 #pragma once
 
-#include "tls/context.h"
+#include "tls/files.h"
 
 #include <openssl/x509.h>
+#include <stdbool.h>
 
 /* Zero it to begin. */
 struct tls_pem {

@@ -288,5 +288,5 @@ bool tls_session_may_ask_for(const struct tls_session *session, const char *host
     const struct tls_identity *own = session->context->identities;
     while (own->openssl != SSL_get_SSL_CTX(session->ssl))
         own++;
-    return memcmp(own->trust, wanted->trust, sizeof own->trust) == 0;
+    return tls_has_same_trust(own, wanted);
 }
