@@ -8,14 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    /* RFC 6066 §3: the list's length, then the first name's type and length. */
-    SERVER_NAME_OFFSET = 5,
-};
+/* The name follows the list's length, and the first name's type and length (RFC 6066 §3). */
+enum { SERVER_NAME_OFFSET = 5 };
 
-/* OpenSSL holds a certificate for each type of key, and picks one that the client supports. It
- * refuses a second of one type, so the earliest stays. */
-static void offer_too(SSL *ssl, const struct tls_identity *identity) {
+/* OpenSSL holds one certificate for each key type, and picks one that the client supports. It
+ * rejects a second certificate of a type, so the first one wins. */
+static void offer_certificate(SSL *ssl, const struct tls_identity *identity) {
     STACK_OF(X509) *chain = NULL;
     SSL_CTX_get0_chain_certs(identity->openssl, &chain);
     ERR_set_mark();
@@ -24,7 +22,7 @@ static void offer_too(SSL *ssl, const struct tls_identity *identity) {
     ERR_pop_to_mark();
 }
 
-/* `host` is NULL if `site` was chosen for being the first. */
+/* `host` is NULL if no name matched, and `identity` is the default. */
 static void offer_other_key_types(SSL *ssl, const struct tls_context *context,
                                   const struct tls_identity *identity, const char *host,
                                   size_t length) {
@@ -35,10 +33,10 @@ static void offer_other_key_types(SSL *ssl, const struct tls_context *context,
         if (other->key_type != identity->key_type && tls_has_same_trust(identity, other) &&
             (host ? tls_names_match_host(&other->names, host, length) == match
                   : other->covers_first_identity))
-            offer_too(ssl, other);
+            offer_certificate(ssl, other);
 }
 
-/* On the ClientHello, because the server-name callback comes after a session has been resumed. */
+/* Runs on the ClientHello, because the server-name callback runs only after a session resumes. */
 static int choose_identity(SSL *ssl, int *alert, void *argument) {
     const struct tls_context *context = argument;
     const struct tls_identity *identity = NULL;
@@ -55,10 +53,9 @@ static int choose_identity(SSL *ssl, int *alert, void *argument) {
         identity = &context->identities[0];
         host = NULL;
     }
-    /* Switching contexts does not carry the verify mode. */
+    /* SSL_set_SSL_CTX does not copy the verify mode. */
     SSL_set_verify(ssl, SSL_CTX_get_verify_mode(identity->openssl), NULL);
-    /* A session resumes only under the id that it was made with, so only where its client's
-     * certificate would have been accepted. */
+    /* A session resumes only under its original id, and so only where the same CAs are trusted. */
     if (!SSL_set_SSL_CTX(ssl, identity->openssl) ||
         !SSL_set_session_id_context(ssl, identity->trust, sizeof identity->trust))
         return SSL_CLIENT_HELLO_ERROR;
@@ -74,8 +71,8 @@ static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char
     return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-/* Each resumption earns a fresh ticket, so a client could otherwise outlive its certificate. */
-static SSL_TICKET_RETURN judge_ticket(SSL *ssl, SSL_SESSION *session, const unsigned char *key_name,
+/* Rejects the ticket of an expired client certificate, which resuming would renew for ever. */
+static SSL_TICKET_RETURN check_ticket(SSL *ssl, SSL_SESSION *session, const unsigned char *key_name,
                                       size_t key_name_length, SSL_TICKET_STATUS status,
                                       void *unused) {
     if (status != SSL_TICKET_SUCCESS && status != SSL_TICKET_SUCCESS_RENEW)
@@ -86,11 +83,11 @@ static SSL_TICKET_RETURN judge_ticket(SSL *ssl, SSL_SESSION *session, const unsi
     return SSL_version(ssl) == TLS1_3_VERSION ? SSL_TICKET_RETURN_USE_RENEW : SSL_TICKET_RETURN_USE;
 }
 
-/* Every site needs the callbacks, because OpenSSL asks whichever context is current. */
+/* Every identity needs the callbacks, because OpenSSL uses those of the current SSL_CTX. */
 static bool prepare_to_serve(struct tls_context *context, SSL_CTX *openssl) {
     SSL_CTX_set_client_hello_cb(openssl, choose_identity, context);
     SSL_CTX_set_alpn_select_cb(openssl, choose_protocol, NULL);
-    return SSL_CTX_set_session_ticket_cb(openssl, NULL, judge_ticket, NULL) &&
+    return SSL_CTX_set_session_ticket_cb(openssl, NULL, check_ticket, NULL) &&
            tls_tickets_attach(openssl);
 }
 
@@ -101,9 +98,8 @@ static bool has_alternative_name(const GENERAL_NAMES *names, GENERAL_NAME *wante
     return false;
 }
 
-/* Addresses count too, since a client that sends no name verifies one of them. */
-static bool has_all_names_of(const struct tls_identity *identity,
-                             const struct tls_identity *other) {
+/* IP addresses count too, because a client that sends no SNI name verifies an address. */
+static bool covers_names(const struct tls_identity *identity, const struct tls_identity *other) {
     const X509 *own = sk_X509_value(identity->certificates, 0);
     const X509 *others = sk_X509_value(other->certificates, 0);
     GENERAL_NAMES *names = X509_get_ext_d2i(own, NID_subject_alt_name, NULL, NULL);
@@ -117,30 +113,29 @@ static bool has_all_names_of(const struct tls_identity *identity,
     return has_all;
 }
 
-/* Whether earlier sites with other CAs take every name of this one, so that its own check of
- * clients would never apply. */
-static bool is_hidden_by_other_trust(const struct tls_context *context,
-                                     const struct tls_identity *identity) {
+/* True if every host name of `identity` selects an earlier identity with other CAs. Its own check
+ * of client certificates would then never apply. */
+static bool is_shadowed(const struct tls_context *context, const struct tls_identity *identity) {
     bool has_host = false;
     for (size_t i = 0; i < identity->names.count; i++) {
         const struct tls_name *name = &identity->names.at[i];
-        const struct tls_identity *owner =
+        const struct tls_identity *match =
             name->is_host ? tls_context_find_identity(context, name->text, strlen(name->text))
                           : NULL;
-        if (owner && tls_has_same_trust(owner, identity))
+        if (match && tls_has_same_trust(match, identity))
             return false;
-        has_host |= owner != NULL;
+        has_host |= match != NULL;
     }
     return has_host;
 }
 
-/* Once every site has been loaded. */
+/* Compares the identities with each other, after all are loaded. */
 static bool relate_identities(struct tls_context *context, struct tls_failure *failure) {
     for (size_t i = 1; i < context->count; i++) {
         struct tls_identity *identity = &context->identities[i];
-        identity->covers_first_identity = has_all_names_of(identity, context->identities);
+        identity->covers_first_identity = covers_names(identity, context->identities);
         context->has_mixed_trust |= !tls_has_same_trust(identity, context->identities);
-        if (is_hidden_by_other_trust(context, identity)) {
+        if (is_shadowed(context, identity)) {
             *failure = (struct tls_failure){
                 i, TLS_FILE_CERTIFICATE,
                 "an earlier entry has its names and lets in other clients; give both the same "
@@ -151,8 +146,8 @@ static bool relate_identities(struct tls_context *context, struct tls_failure *f
     return true;
 }
 
-static struct tls_context *context_new(const struct tls_files *files, size_t count,
-                                       bool is_server, struct tls_failure *failure) {
+static struct tls_context *context_new(const struct tls_files *files, size_t count, bool is_server,
+                                       struct tls_failure *failure) {
     *failure = (struct tls_failure){.cause = "out of memory"};
     struct tls_context *context = calloc(1, sizeof *context + count * sizeof *context->identities);
     if (!context)

@@ -1,5 +1,6 @@
-/* What a listener or an upstream presents and trusts. A context is immutable once made, and any
- * thread may use, retain or release it. Making one reads files, so it is not for reactors. */
+/* The certificates that a listener or an upstream presents, and the CAs that it trusts. A context
+ * is immutable, and any thread may use, retain or release it. Creating one reads files, so reactors
+ * must not do it. */
 #pragma once
 
 #include "tls/files.h"
@@ -8,22 +9,22 @@
 
 struct tls_context;
 
-/* Both kinds speak TLS 1.2 and 1.3. They return the first reference, or NULL on failure. */
+/* Both constructors enable TLS 1.2 and 1.3. They return the first reference, or NULL on failure. */
 
-/* A server with one or more sites. A client gets the site whose certificate best fits the name that
- * it asks for, or else the first, and needs a certificate if that site has a `ca`. Of sites that
- * fit equally well and trust the same CAs, it gets one whose type of key it supports. It can resume
- * its session with any context of this process, at a site that trusts the same CAs. */
+/* Creates a server with one identity for each of `files`. A client gets the identity that best
+ * matches its SNI name, or else the first. It needs a certificate if that identity has a `ca`.
+ * Among equal matches that trust the same CAs, it gets one whose key type it supports. It can
+ * resume its session with any identity in this process that trusts the same CAs. */
 struct tls_context *tls_context_new_server(const struct tls_files *files, size_t count,
                                            struct tls_failure *failure);
-/* Without a `ca`, it trusts the system's. */
+/* Without a `ca`, the client trusts the system's CAs. */
 struct tls_context *tls_context_new_client(const struct tls_files *files,
                                            struct tls_failure *failure);
 
-/* These take NULL too. */
+/* The functions below accept NULL. */
 struct tls_context *tls_context_retain(struct tls_context *context);
 void tls_context_release(struct tls_context *context);
-/* Whether both present the same certificates and trust the same CAs. */
+/* True if both contexts present the same certificates and trust the same CAs. */
 bool tls_context_equals(const struct tls_context *one, const struct tls_context *other);
-/* Whether a client that one server has let in is as welcome at the other, whatever they present. */
+/* True if both servers accept the same clients. Their own certificates may differ. */
 bool tls_context_admits_alike(const struct tls_context *one, const struct tls_context *other);

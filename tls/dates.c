@@ -5,16 +5,16 @@
 #include <string.h>
 #include <time.h>
 
-static const struct tls_identity *identity_of(struct tls_certificates certificates) {
-    return &certificates.context->identities[certificates.identity];
+static const struct tls_identity *identity_of(struct tls_certificates set) {
+    return &set.context->identities[set.identity];
 }
 
-static const STACK_OF(X509) * stack_of(struct tls_certificates certificates) {
-    const struct tls_identity *identity = identity_of(certificates);
-    return certificates.file == TLS_FILE_CA ? identity->authorities : identity->certificates;
+static const STACK_OF(X509) * stack_of(struct tls_certificates set) {
+    const struct tls_identity *identity = identity_of(set);
+    return set.file == TLS_FILE_CA ? identity->authorities : identity->certificates;
 }
 
-/* Zero for a date that cannot be read. */
+/* Returns zero for a date that cannot be parsed. */
 static time_t seconds_of(const ASN1_TIME *date) {
     struct tm parts;
     return ASN1_TIME_to_tm(date, &parts) ? timegm(&parts) : 0;
@@ -31,9 +31,8 @@ static void describe(const X509 *certificate, const char *what, time_t when,
              subject + (*subject == '/'), what, date);
 }
 
-enum tls_validity tls_check_dates(struct tls_certificates certificates,
-                                  char cause[TLS_CAUSE_SIZE]) {
-    const STACK_OF(X509) *stack = stack_of(certificates);
+enum tls_validity tls_check_dates(struct tls_certificates set, char cause[TLS_CAUSE_SIZE]) {
+    const STACK_OF(X509) *stack = stack_of(set);
     time_t now = time(NULL);
     int invalid_count = 0;
     for (int i = 0; i < sk_X509_num(stack); i++) {
@@ -49,12 +48,12 @@ enum tls_validity tls_check_dates(struct tls_certificates certificates,
     }
     if (!invalid_count)
         return TLS_VALID;
-    return certificates.file == TLS_FILE_CA && invalid_count < sk_X509_num(stack) ? TLS_PARTLY_VALID
-                                                                                  : TLS_INVALID;
+    return set.file == TLS_FILE_CA && invalid_count < sk_X509_num(stack) ? TLS_PARTLY_VALID
+                                                                         : TLS_INVALID;
 }
 
-uint64_t tls_earliest_expiry(struct tls_certificates certificates) {
-    const STACK_OF(X509) *stack = stack_of(certificates);
+uint64_t tls_earliest_expiry(struct tls_certificates set) {
+    const STACK_OF(X509) *stack = stack_of(set);
     time_t earliest = 0;
     for (int i = 0; i < sk_X509_num(stack); i++) {
         time_t until = seconds_of(X509_get0_notAfter(sk_X509_value(stack, i)));
@@ -63,9 +62,9 @@ uint64_t tls_earliest_expiry(struct tls_certificates certificates) {
     return earliest > 0 ? (uint64_t)earliest : 0;
 }
 
-static const unsigned char *digest_of(struct tls_certificates certificates) {
-    const struct tls_identity *identity = identity_of(certificates);
-    return certificates.file == TLS_FILE_CA ? identity->trust : identity->chain;
+static const unsigned char *digest_of(struct tls_certificates set) {
+    const struct tls_identity *identity = identity_of(set);
+    return set.file == TLS_FILE_CA ? identity->trust : identity->chain;
 }
 
 bool tls_certificates_equal(struct tls_certificates one, struct tls_certificates other) {

@@ -1,11 +1,11 @@
-/* When the certificates in a context's files are valid. Any thread may use these functions. */
+/* Reports the validity dates of a context's certificates. Any thread may call these functions. */
 #pragma once
 
 #include "tls/context.h"
 
 #include <stdint.h>
 
-/* One file of one site: its chain, or its CAs. */
+/* Selects one file of one identity: its certificate chain or its CAs. */
 struct tls_certificates {
     const struct tls_context *context;
     size_t identity;
@@ -18,13 +18,13 @@ enum tls_validity {
     TLS_INVALID,      /* A certificate of the chain is not valid, or none of the CAs is. */
 };
 
-/* At this moment. Unless all are valid, `cause` names the first that is not, with its date. */
-enum tls_validity tls_check_dates(struct tls_certificates certificates, char cause[TLS_CAUSE_SIZE]);
+/* Checks the current time. Unless TLS_VALID, `cause` names the first invalid certificate. */
+enum tls_validity tls_check_dates(struct tls_certificates set, char cause[TLS_CAUSE_SIZE]);
 
-/* When the first of them expires, in seconds since 1970. */
-uint64_t tls_earliest_expiry(struct tls_certificates certificates);
+/* Returns the earliest expiry time, in seconds since 1970. */
+uint64_t tls_earliest_expiry(struct tls_certificates set);
 
 bool tls_certificates_equal(struct tls_certificates one, struct tls_certificates other);
 
-/* Whether the two sites have a host name in common. */
+/* True if the two identities have a host name in common. */
 bool tls_certificates_share_a_name(struct tls_certificates one, struct tls_certificates other);

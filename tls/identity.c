@@ -19,37 +19,36 @@ static bool fail(struct tls_failure *failure, const char *cause) {
     return false;
 }
 
-/* For what OpenSSL refuses, such as a key that is too short. */
-static bool explain(struct tls_failure *failure) {
+/* Reports OpenSSL's own error, such as a key that is too short. */
+static bool fail_from_openssl(struct tls_failure *failure) {
     const char *cause = ERR_reason_error_string(ERR_peek_error());
     ERR_clear_error();
     return fail(failure, cause ? cause : OUT_OF_MEMORY);
 }
 
-static bool read_certificates(const char *path, STACK_OF(X509) * *out,
-                              struct tls_failure *failure) {
+static bool read_bundle(const char *path, STACK_OF(X509) * *out, struct tls_failure *failure) {
     struct tls_pem pem = {0};
-    bool is_sound = (tls_pem_read(&pem, path, NULL) || fail(failure, pem.cause)) &&
+    bool is_valid = (tls_pem_read(&pem, path, NULL) || fail(failure, pem.cause)) &&
                     (sk_X509_num(pem.certificates) > 0 || fail(failure, NO_CERTIFICATE));
     *out = pem.certificates;
     pem.certificates = NULL;
     tls_pem_fini(&pem);
-    return is_sound;
+    return is_valid;
 }
 
 static bool load_chain(struct tls_identity *identity, const char *path,
                        struct tls_failure *failure) {
-    if (!read_certificates(path, &identity->certificates, failure))
+    if (!read_bundle(path, &identity->certificates, failure))
         return false;
     if (SSL_CTX_use_certificate(identity->openssl, sk_X509_value(identity->certificates, 0)) != 1)
-        return explain(failure);
+        return fail_from_openssl(failure);
     for (int i = 1; i < sk_X509_num(identity->certificates); i++) {
         X509 *issuer = sk_X509_value(identity->certificates, i);
         if (!X509_check_ca(issuer))
             return fail(failure, "a certificate after the first is not a CA's, so it would never "
                                  "be used; write one certificate, then its issuers");
         if (!SSL_CTX_add1_chain_cert(identity->openssl, issuer))
-            return explain(failure);
+            return fail_from_openssl(failure);
     }
     return true;
 }
@@ -57,21 +56,21 @@ static bool load_chain(struct tls_identity *identity, const char *path,
 static bool load_key(SSL_CTX *openssl, const char *path, struct tls_failure *failure) {
     struct tls_pem pem = {0};
     failure->file = TLS_FILE_KEY;
-    bool is_sound = false;
+    bool is_valid = false;
     if (!tls_pem_read(&pem, path, SSL_CTX_get0_certificate(openssl)))
         fail(failure, pem.cause);
     else if (pem.key)
-        is_sound = SSL_CTX_use_PrivateKey(openssl, pem.key) == 1 || explain(failure);
+        is_valid = SSL_CTX_use_PrivateKey(openssl, pem.key) == 1 || fail_from_openssl(failure);
     else if (pem.has_encrypted_key)
         fail(failure, "it has a passphrase; remove that with `openssl pkey`");
     else
         fail(failure,
              pem.has_keys ? WRONG_KEY : "it holds no PEM key (-----BEGIN PRIVATE KEY-----)");
     tls_pem_fini(&pem);
-    return is_sound;
+    return is_valid;
 }
 
-static bool trust(SSL_CTX *openssl, STACK_OF(X509) * authorities, bool is_server) {
+static bool add_authorities(SSL_CTX *openssl, STACK_OF(X509) * authorities, bool is_server) {
     for (int i = 0; i < sk_X509_num(authorities); i++) {
         X509 *authority = sk_X509_value(authorities, i);
         /* A server names its CAs, so that a client with several certificates can choose. */
@@ -82,17 +81,17 @@ static bool trust(SSL_CTX *openssl, STACK_OF(X509) * authorities, bool is_server
     return true;
 }
 
-/* OpenSSL reads SSL_CERT_FILE too, but drops what it cannot read. It ignores a missing file. */
+/* OpenSSL reads SSL_CERT_FILE too, but skips damaged blocks. Both ignore a missing file. */
 static bool load_system_trust(SSL_CTX *openssl, struct tls_failure *failure) {
     const char *path = secure_getenv(X509_get_default_cert_file_env());
     struct tls_pem pem = {0};
-    bool is_sound = !path || tls_pem_read(&pem, path, NULL) || pem.error;
-    if (!is_sound)
+    bool is_valid = !path || tls_pem_read(&pem, path, NULL) || pem.error;
+    if (!is_valid)
         snprintf(failure->cause, sizeof failure->cause, "in SSL_CERT_FILE, %.200s", pem.cause);
-    is_sound = is_sound && SSL_CTX_set_default_verify_paths(openssl) &&
-               trust(openssl, pem.certificates, false);
+    is_valid = is_valid && SSL_CTX_set_default_verify_paths(openssl) &&
+               add_authorities(openssl, pem.certificates, false);
     tls_pem_fini(&pem);
-    return is_sound;
+    return is_valid;
 }
 
 static bool load_trust(struct tls_identity *identity, const char *ca, bool is_server,
@@ -102,31 +101,31 @@ static bool load_trust(struct tls_identity *identity, const char *ca, bool is_se
     SSL_CTX_set_verify(openssl, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
     if (!ca)
         return load_system_trust(openssl, failure);
-    /* Whatever the file holds is trusted, be it a root, an intermediate or the peer itself. */
+    /* Any certificate in the file is trusted: a root, an intermediate or the peer's own. */
     X509_STORE_set_flags(SSL_CTX_get_cert_store(openssl), X509_V_FLAG_PARTIAL_CHAIN);
-    return read_certificates(ca, &identity->authorities, failure) &&
-           trust(openssl, identity->authorities, is_server);
+    return read_bundle(ca, &identity->authorities, failure) &&
+           add_authorities(openssl, identity->authorities, is_server);
 }
 
-/* By XOR, so that the order of a bundle does not matter. A store holds no certificate twice. */
-static bool mix_in(unsigned char digest[SHA256_DIGEST_LENGTH], X509 *certificate) {
+/* XOR makes the order of a bundle irrelevant. A store has no duplicates that could cancel out. */
+static bool add_to_digest(unsigned char digest[SHA256_DIGEST_LENGTH], X509 *certificate) {
     unsigned char own[SHA256_DIGEST_LENGTH] = {0};
-    bool is_known = !certificate || X509_digest(certificate, EVP_sha256(), own, NULL);
+    bool is_hashed = !certificate || X509_digest(certificate, EVP_sha256(), own, NULL);
     for (size_t i = 0; i < sizeof own; i++)
         digest[i] ^= own[i];
-    return is_known;
+    return is_hashed;
 }
 
-static bool take_digests(struct tls_identity *identity) {
-    bool is_known = true;
+static bool compute_digests(struct tls_identity *identity) {
+    bool is_hashed = true;
     for (int i = 0; i < sk_X509_num(identity->certificates); i++)
-        is_known &= mix_in(identity->chain, sk_X509_value(identity->certificates, i));
+        is_hashed &= add_to_digest(identity->chain, sk_X509_value(identity->certificates, i));
     STACK_OF(X509_OBJECT) *trusted =
         X509_STORE_get0_objects(SSL_CTX_get_cert_store(identity->openssl));
     for (int i = 0; i < sk_X509_OBJECT_num(trusted); i++)
-        is_known &=
-            mix_in(identity->trust, X509_OBJECT_get0_X509(sk_X509_OBJECT_value(trusted, i)));
-    return is_known;
+        is_hashed &=
+            add_to_digest(identity->trust, X509_OBJECT_get0_X509(sk_X509_OBJECT_value(trusted, i)));
+    return is_hashed;
 }
 
 bool tls_identity_init(struct tls_identity *identity, const struct tls_files *files, bool is_server,
@@ -139,19 +138,20 @@ bool tls_identity_init(struct tls_identity *identity, const struct tls_files *fi
         !SSL_CTX_set_cipher_list(openssl, TLS12_CIPHERS))
         return false;
     SSL_CTX_set_options(openssl, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
-    /* The chain that is sent is the one in `cert`, whatever `ca` holds. */
+    /* Send only the chain in `cert`. OpenSSL would otherwise extend it from `ca`. */
     SSL_CTX_set_mode(openssl, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
     /* Tickets resume sessions without a cache that every reactor would lock. */
     SSL_CTX_set_session_cache_mode(openssl, SSL_SESS_CACHE_OFF);
     if (files->cert) {
-        if (!load_chain(identity, files->cert, failure) || !load_key(openssl, files->key, failure) ||
+        if (!load_chain(identity, files->cert, failure) ||
+            !load_key(openssl, files->key, failure) ||
             !tls_names_init(&identity->names, SSL_CTX_get0_certificate(openssl)))
             return false;
         identity->key_type = EVP_PKEY_get_base_id(SSL_CTX_get0_privatekey(openssl));
     }
     if ((files->ca || !is_server) && !load_trust(identity, files->ca, is_server, failure))
         return false;
-    return take_digests(identity);
+    return compute_digests(identity);
 }
 
 void tls_identity_fini(struct tls_identity *identity) {

@@ -21,21 +21,21 @@ bool tls_names_init(struct tls_names *names, X509 *certificate) {
     GENERAL_NAMES *alternatives = X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL);
     int count = alternatives ? sk_GENERAL_NAME_num(alternatives) : 0;
     *names = (struct tls_names){.at = calloc((size_t)count + 1, sizeof *names->at)};
-    bool is_whole = names->at, has_host = false;
-    for (int i = 0; i < count && is_whole; i++) {
+    bool is_complete = names->at, has_host = false;
+    for (int i = 0; i < count && is_complete; i++) {
         const GENERAL_NAME *name = sk_GENERAL_NAME_value(alternatives, i);
         has_host |= name->type == GEN_DNS;
         if (name->type == GEN_DNS || name->type == GEN_URI || name->type == GEN_EMAIL)
-            is_whole = add(names, name->d.ia5, name->type == GEN_DNS);
+            is_complete = add(names, name->d.ia5, name->type == GEN_DNS);
     }
     GENERAL_NAMES_free(alternatives);
 
     const X509_NAME *subject = X509_get_subject_name(certificate);
     int index = X509_NAME_get_index_by_NID(subject, NID_commonName, -1);
-    if (is_whole && index >= 0)
-        is_whole =
+    if (is_complete && index >= 0)
+        is_complete =
             add(names, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, index)), !has_host);
-    return is_whole;
+    return is_complete;
 }
 
 void tls_names_fini(struct tls_names *names) {

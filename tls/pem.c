@@ -24,7 +24,7 @@ enum {
 
 struct scanner {
     struct tls_pem *pem;
-    const X509 *owner;
+    const X509 *leaf;
     const char *at, *end;
     size_t line;
 };
@@ -51,7 +51,7 @@ static bool take(struct scanner *scanner, const char *word) {
     return is_there;
 }
 
-/* Files that were joined have a byte order mark on any line. */
+/* Concatenated files may have a byte order mark on any line. */
 static void skip_space(struct scanner *scanner) {
     for (;;) {
         if (take(scanner, "\r\n") || take(scanner, "\n") || take(scanner, "\r"))
@@ -86,7 +86,7 @@ static bool has_marker(const char *line, size_t length) {
 
 static bool is_line_of_base64(const char *line, size_t length) {
     size_t run = 0;
-    bool is_hex = true; /* As a fingerprint is. */
+    bool is_hex = true; /* A hex line is a fingerprint, not base64. */
     for (; run < length && is_base64(line[run]); run++)
         is_hex &= isxdigit((unsigned char)line[run]) != 0;
     return run >= BASE64_LINE_SIZE && !is_hex;
@@ -102,12 +102,12 @@ static bool skip_text(struct scanner *scanner) {
     if (is_cut_short || has_marker(line, length) || is_line_of_base64(line, length))
         return fail(scanner->pem,
                     "line %zu is part of a block whose BEGIN line is missing or damaged; copy the "
-                    "block afresh",
+                    "block again",
                     scanner->line);
     return true;
 }
 
-/* Blocks. The functions that return text return NULL, or what is wrong with the block. */
+/* Blocks. The functions that return a string return an error message or NULL. */
 
 static bool take_label(struct scanner *scanner, char label[LONGEST_LABEL + 1]) {
     size_t length = 0;
@@ -125,20 +125,20 @@ static const char *take_body(struct scanner *scanner, const char *label, BUF_MEM
     if (!dash)
         return "has no END line; the file may have been cut short";
     if (!BUF_MEM_grow_clean(bytes, 2 * room + 1))
-        return "cannot be held: " OUT_OF_MEMORY;
+        return "cannot be read: " OUT_OF_MEMORY;
     unsigned char *digits = (unsigned char *)bytes->data + room;
     for (skip_space(scanner); scanner->at < dash; skip_space(scanner)) {
         char c = *scanner->at++;
         if (c != '=' && (padding || !is_base64(c)))
-            return "has a character that is not base64; copy it afresh";
+            return "has a character that is not base64; copy it again";
         padding += c == '=';
         digits[length++] = (unsigned char)c;
     }
     if (!take(scanner, END) || !take(scanner, label) || !take(scanner, DASHES))
-        return "has no END line that matches its BEGIN line; copy it afresh";
+        return "has no END line that matches its BEGIN line; copy it again";
     int size = EVP_DecodeBlock((unsigned char *)bytes->data, digits, (int)length);
     if (size <= 0 || padding > 2)
-        return "is empty, or has lost some characters; copy it afresh";
+        return "is empty, or has lost some characters; copy it again";
     bytes->length = (size_t)size - padding;
     return NULL;
 }
@@ -146,23 +146,23 @@ static const char *take_body(struct scanner *scanner, const char *label, BUF_MEM
 static const char *add_certificate(struct tls_pem *pem, const BUF_MEM *bytes) {
     const unsigned char *start = (const unsigned char *)bytes->data, *at = start;
     X509 *certificate = d2i_X509_AUX(NULL, &at, (long)bytes->length);
-    const char *fault = NULL;
+    const char *error = NULL;
     if (!certificate || at != start + bytes->length || !X509_get0_pubkey(certificate))
-        fault = "is not one whole certificate; copy it afresh";
+        error = "is not one whole certificate; copy it again";
     else if (!X509_add_cert(pem->certificates, certificate,
                             X509_ADD_FLAG_UP_REF | X509_ADD_FLAG_NO_DUP))
-        fault = "cannot be held: " OUT_OF_MEMORY;
+        error = "cannot be read: " OUT_OF_MEMORY;
     X509_free(certificate);
-    return fault;
+    return error;
 }
 
-static const char *add_key(struct tls_pem *pem, const BUF_MEM *bytes, const X509 *owner) {
+static const char *add_key(struct tls_pem *pem, const BUF_MEM *bytes, const X509 *leaf) {
     const unsigned char *at = (const unsigned char *)bytes->data;
     EVP_PKEY *key = d2i_AutoPrivateKey(NULL, &at, (long)bytes->length);
     if (!key)
-        return "is not one whole key; copy it afresh";
+        return "is not one whole key; copy it again";
     pem->has_keys = true;
-    if (!pem->key && X509_check_private_key(owner, key) == 1)
+    if (!pem->key && X509_check_private_key(leaf, key) == 1)
         pem->key = key;
     else
         EVP_PKEY_free(key);
@@ -181,8 +181,7 @@ static const char *add_block(struct scanner *scanner, const char *label, const B
         return add_certificate(scanner->pem, bytes);
     if (ends_with(label, "PRIVATE KEY")) {
         scanner->pem->has_encrypted_key |= is_encrypted;
-        return scanner->owner && !is_encrypted ? add_key(scanner->pem, bytes, scanner->owner)
-                                               : NULL;
+        return scanner->leaf && !is_encrypted ? add_key(scanner->pem, bytes, scanner->leaf) : NULL;
     }
     if (strcmp(label, "X509 CRL") == 0)
         return "is a revocation list, which would not be checked; remove it";
@@ -194,7 +193,7 @@ static const char *add_block(struct scanner *scanner, const char *label, const B
     return is_harmless ? NULL : "is not a certificate or a private key";
 }
 
-/* Starts after BEGIN. */
+/* The scanner must be just past BEGIN. */
 static bool read_block(struct scanner *scanner) {
     size_t line = scanner->line;
     char label[LONGEST_LABEL + 1];
@@ -207,25 +206,25 @@ static bool read_block(struct scanner *scanner) {
         take_line(scanner);
     }
     BUF_MEM *bytes = BUF_MEM_new();
-    const char *fault = bytes ? take_body(scanner, label, bytes) : "cannot be held: " OUT_OF_MEMORY;
-    if (!fault)
-        fault = add_block(scanner, label, bytes, is_encrypted);
-    BUF_MEM_free(bytes); /* It erases them. */
-    return !fault || fail(scanner->pem, "the %s block on line %zu %s", label, line, fault);
+    const char *error = bytes ? take_body(scanner, label, bytes) : "cannot be read: " OUT_OF_MEMORY;
+    if (!error)
+        error = add_block(scanner, label, bytes, is_encrypted);
+    BUF_MEM_free(bytes); /* This also erases the decoded bytes. */
+    return !error || fail(scanner->pem, "the %s block on line %zu %s", label, line, error);
 }
 
-bool tls_pem_parse(struct tls_pem *pem, const char *text, size_t length, const X509 *owner) {
-    struct scanner scanner = {pem, owner, text, text + length, .line = 1};
+bool tls_pem_parse(struct tls_pem *pem, const char *text, size_t length, const X509 *leaf) {
+    struct scanner scanner = {pem, leaf, text, text + length, .line = 1};
     if (!(pem->certificates = sk_X509_new_null()))
         return fail(pem, OUT_OF_MEMORY);
     if (memchr(text, '\0', length))
         return fail(pem,
                     "it is UTF-16, or binary such as DER or PKCS #12; save it as PEM in ASCII");
-    bool is_sound = true;
-    for (skip_space(&scanner); is_sound && remaining(&scanner); skip_space(&scanner))
-        is_sound = take(&scanner, BEGIN) ? read_block(&scanner) : skip_text(&scanner);
+    bool is_valid = true;
+    for (skip_space(&scanner); is_valid && remaining(&scanner); skip_space(&scanner))
+        is_valid = take(&scanner, BEGIN) ? read_block(&scanner) : skip_text(&scanner);
     ERR_clear_error();
-    return is_sound;
+    return is_valid;
 }
 
 /* Returns zero or an errno. */
@@ -247,15 +246,15 @@ static int read_file(const char *path, BUF_MEM *contents) {
     return error;
 }
 
-bool tls_pem_read(struct tls_pem *pem, const char *path, const X509 *owner) {
+bool tls_pem_read(struct tls_pem *pem, const char *path, const X509 *leaf) {
     char storage[96];
     BUF_MEM *contents = BUF_MEM_new();
     pem->error = contents ? read_file(path, contents) : ENOMEM;
-    bool is_sound = pem->error == EFBIG ? fail(pem, "it is over 16 MiB")
+    bool is_valid = pem->error == EFBIG ? fail(pem, "it is over 16 MiB")
                     : pem->error ? fail(pem, "%s", strerror_r(pem->error, storage, sizeof storage))
-                                 : tls_pem_parse(pem, contents->data, contents->length, owner);
+                                 : tls_pem_parse(pem, contents->data, contents->length, leaf);
     BUF_MEM_free(contents);
-    return is_sound;
+    return is_valid;
 }
 
 void tls_pem_fini(struct tls_pem *pem) {

@@ -13,7 +13,7 @@ enum { SMALLEST = 32, CLASSES = 16 }; /* Each class is twice the size of the las
 
 struct block {
     size_t class;
-    struct block *next; /* While it is free. */
+    struct block *next; /* Links the free list. */
     alignas(max_align_t) char memory[];
 };
 
@@ -24,13 +24,13 @@ static struct {
 } reserve = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static alignas(max_align_t) char space[TLS_RESERVE_SIZE];
-static _Thread_local size_t draws;
+static _Thread_local size_t uses;
 
 static size_t size_of(size_t class) {
     return (size_t)SMALLEST << class;
 }
 
-static void *draw(size_t size) {
+static void *take_block(size_t size) {
     size_t class = 0;
     while (size_of(class) < size)
         if (++class == CLASSES)
@@ -46,19 +46,19 @@ static void *draw(size_t size) {
         reserve.used += span;
     }
     pthread_mutex_unlock(&reserve.lock);
-    draws++;
+    uses++;
     return block ? block->memory : NULL;
 }
 
-/* NULL if it came from malloc. */
+/* Returns NULL if `memory` came from malloc. */
 static struct block *block_of(void *memory) {
-    bool is_drawn = (uintptr_t)memory - (uintptr_t)space < sizeof space;
-    return is_drawn ? (struct block *)memory - 1 : NULL;
+    bool is_reserved = (uintptr_t)memory - (uintptr_t)space < sizeof space;
+    return is_reserved ? (struct block *)memory - 1 : NULL;
 }
 
 static void *allocate(size_t size, const char *file, int line) {
     void *memory = size ? malloc(size) : NULL;
-    return memory || !size ? memory : draw(size);
+    return memory || !size ? memory : take_block(size);
 }
 
 static void release(void *memory, const char *file, int line) {
@@ -89,6 +89,6 @@ void tls_reserve_install(void) {
     CRYPTO_set_mem_functions(allocate, resize, release);
 }
 
-size_t tls_reserve_draws(void) {
-    return draws;
+size_t tls_reserve_uses(void) {
+    return uses;
 }

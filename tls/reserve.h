@@ -1,15 +1,15 @@
-/* Memory set aside for OpenSSL, which is not safe when an allocation fails: it may crash, or lose
- * an algorithm or a certificate for good. So when malloc fails, OpenSSL is given a block of the
- * reserve, and the session that needed it is ended, which brings the block back. */
+/* Emergency memory for OpenSSL, which may crash, or permanently lose an algorithm or a certificate,
+ * when an allocation fails. If malloc fails, OpenSSL gets a block from this reserve. The session
+ * that needed the block is then ended, which frees it. */
 #pragma once
 
 #include <stddef.h>
 
-/* Its pages cost nothing until they are used. A handshake needs under 256 KiB. */
+/* The pages cost nothing until they are used. A handshake needs under 256 KiB. */
 enum { TLS_RESERVE_SIZE = 8 << 20 };
 
-/* It has no effect once anything, such as a preloaded library, has used OpenSSL. */
+/* Has no effect if anything, such as a preloaded library, has already used OpenSSL. */
 void tls_reserve_install(void);
 
-/* How many blocks this thread has ever drawn. */
-size_t tls_reserve_draws(void);
+/* Returns how many times this thread has fallen back on the reserve. */
+size_t tls_reserve_uses(void);

@@ -14,13 +14,13 @@ struct tls_session {
     struct tls_context *context;
     tls_emit_fn *emit;
     void *argument;
-    const uint8_t *input; /* On loan during tls_session_decrypt. */
+    const uint8_t *input; /* Borrowed during tls_session_decrypt. */
     size_t input_length;
-    bool is_silent;     /* Broken or closed: OpenSSL must not be asked to write. */
-    bool is_short;      /* It drew on the reserve. */
-    bool is_unreported; /* It is a server's, and the observer has yet to hear of it. */
+    bool is_write_closed;  /* Failed or closed, so OpenSSL must not write. */
+    bool has_used_reserve; /* OpenSSL ran out of memory. See reserve.h. */
+    bool must_report;      /* The handshake observer has not yet been called. */
     bool is_established, has_plain_input, was_asked_for_certificate;
-    unsigned long error; /* OpenSSL's, that broke the session. */
+    unsigned long error; /* The OpenSSL error that failed the session. */
     char *failure;
     struct tls_names client_names;
 };
@@ -66,7 +66,7 @@ static struct tls_session *session_new(struct tls_context *context, tls_emit_fn 
                                        void *argument) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, define_filter);
-    size_t draws = tls_reserve_draws();
+    size_t uses = tls_reserve_uses();
     struct tls_session *session = malloc(sizeof *session);
     if (!session)
         return NULL;
@@ -75,7 +75,7 @@ static struct tls_session *session_new(struct tls_context *context, tls_emit_fn 
                                     .emit = emit,
                                     .argument = argument};
     BIO *filter = session->ssl && filter_method ? BIO_new(filter_method) : NULL;
-    if (!filter || tls_reserve_draws() != draws) {
+    if (!filter || tls_reserve_uses() != uses) {
         BIO_free(filter);
         tls_session_free(session);
         return NULL;
@@ -92,7 +92,7 @@ struct tls_session *tls_session_accept(struct tls_context *context, tls_emit_fn 
     if (!session)
         return NULL;
     SSL_set_accept_state(session->ssl);
-    session->is_unreported = handshake_observer != NULL;
+    session->must_report = handshake_observer != NULL;
     return session;
 }
 
@@ -104,7 +104,7 @@ static struct tls_handshake explain_handshake_failure(const struct tls_session *
     long result = SSL_get_verify_result(session->ssl);
     int reason = ERR_GET_REASON(session->error);
     const char *text = ERR_reason_error_string(session->error), *prefix = "";
-    if (session->is_short) {
+    if (session->has_used_reserve) {
         text = "the gateway is out of memory";
     } else if (result != X509_V_OK) {
         prefix = "its certificate is not trusted: ";
@@ -126,7 +126,7 @@ static void report_handshake(struct tls_session *session, void *argument) {
     struct tls_handshake handshake =
         session->is_established ? (struct tls_handshake){0} : explain_handshake_failure(session);
     handshake.argument = argument;
-    session->is_unreported = false;
+    session->must_report = false;
     handshake_observer(&handshake);
 }
 
@@ -154,7 +154,7 @@ struct tls_session *tls_session_connect(struct tls_context *context, const char 
     struct tls_session *session = session_new(context, emit, argument);
     if (!session)
         return NULL;
-    size_t draws = tls_reserve_draws();
+    size_t uses = tls_reserve_uses();
     SSL *ssl = session->ssl;
     const char *protocol = is_http1 ? "\x08http/1.1" : "\x02h2";
     SSL_set_cert_cb(ssl, on_certificate_request, session);
@@ -163,7 +163,7 @@ struct tls_session *tls_session_connect(struct tls_context *context, const char 
         SSL_set_alpn_protos(ssl, (const uint8_t *)protocol, (unsigned)strlen(protocol)) == 0;
     ERR_clear_error();
     if (is_prepared && SSL_get_error(ssl, SSL_connect(ssl)) == SSL_ERROR_WANT_READ &&
-        tls_reserve_draws() == draws)
+        tls_reserve_uses() == uses)
         return session;
     tls_session_free(session);
     return NULL;
@@ -172,7 +172,7 @@ struct tls_session *tls_session_connect(struct tls_context *context, const char 
 void tls_session_free(struct tls_session *session) {
     if (!session)
         return;
-    if (session->is_unreported)
+    if (session->must_report)
         report_handshake(session, NULL);
     SSL_free(session->ssl);
     tls_context_release(session->context);
@@ -185,21 +185,21 @@ size_t tls_session_decrypt(struct tls_session *session, const uint8_t *bytes, si
                            uint8_t *plain, bool *is_over) {
     session->input = bytes;
     session->input_length = length;
-    size_t total = 0, capacity = length + TLS_RECORD_SIZE, draws = tls_reserve_draws();
+    size_t total = 0, capacity = length + TLS_RECORD_SIZE, uses = tls_reserve_uses();
     ERR_clear_error();
     for (size_t got; SSL_read_ex(session->ssl, plain + total, capacity - total, &got);)
         total += got;
     int error = SSL_get_error(session->ssl, 0);
-    session->is_short |= tls_reserve_draws() != draws;
-    *is_over = error != SSL_ERROR_WANT_READ || session->is_short;
-    session->is_silent |= *is_over && error != SSL_ERROR_ZERO_RETURN;
+    session->has_used_reserve |= tls_reserve_uses() != uses;
+    *is_over = error != SSL_ERROR_WANT_READ || session->has_used_reserve;
+    session->is_write_closed |= *is_over && error != SSL_ERROR_ZERO_RETURN;
     if (error == SSL_ERROR_SSL)
         session->error = ERR_peek_error();
     session->has_plain_input |= total > 0;
-    session->is_established =
-        session->is_established || total > 0 || SSL_is_init_finished(session->ssl);
+    if (!session->is_established)
+        session->is_established = total > 0 || SSL_is_init_finished(session->ssl);
     session->input_length = 0;
-    if (session->is_unreported && (session->is_established || *is_over))
+    if (session->must_report && (session->is_established || *is_over))
         report_handshake(session, session->argument);
     return total;
 }
@@ -210,14 +210,15 @@ bool tls_session_is_established(const struct tls_session *session) {
 
 bool tls_session_encrypt(struct tls_session *session, const uint8_t *plain, size_t length) {
     size_t written;
-    session->is_silent = session->is_silent || !SSL_write_ex(session->ssl, plain, length, &written);
-    return !session->is_silent;
+    session->is_write_closed =
+        session->is_write_closed || !SSL_write_ex(session->ssl, plain, length, &written);
+    return !session->is_write_closed;
 }
 
 void tls_session_close(struct tls_session *session) {
-    if (!session->is_silent && SSL_is_init_finished(session->ssl))
+    if (!session->is_write_closed && SSL_is_init_finished(session->ssl))
         SSL_shutdown(session->ssl);
-    session->is_silent = true;
+    session->is_write_closed = true;
 }
 
 bool tls_session_is_http2(const struct tls_session *session) {
@@ -234,7 +235,7 @@ static const char *join(struct tls_session *session, const char *opening, const 
     return session->failure;
 }
 
-static const char *explain_distrust(struct tls_session *session, long result) {
+static const char *explain_verify_failure(struct tls_session *session, long result) {
     X509_VERIFY_PARAM *checks = SSL_get0_param(session->ssl);
     if (result == X509_V_ERR_HOSTNAME_MISMATCH)
         return join(session, "its certificate is not for ", X509_VERIFY_PARAM_get0_host(checks, 0));
@@ -245,16 +246,16 @@ static const char *explain_distrust(struct tls_session *session, long result) {
     return join(session, "its certificate is not trusted: ", X509_verify_cert_error_string(result));
 }
 
-const char *tls_session_failure(struct tls_session *session, bool has_peer_left) {
+const char *tls_session_failure(struct tls_session *session, bool has_peer_closed) {
     long result = SSL_get_verify_result(session->ssl);
     int reason = ERR_GET_REASON(session->error);
-    if (session->is_short)
+    if (session->has_used_reserve)
         return "the gateway is out of memory";
     if (result != X509_V_OK)
-        return explain_distrust(session, result);
-    /* Not every server sends an alert, and a reset may destroy one. */
-    bool was_turned_away = !session->has_plain_input && (has_peer_left || session->error);
-    if (was_turned_away && session->was_asked_for_certificate)
+        return explain_verify_failure(session, result);
+    /* Some servers send no alert, and a TCP reset may discard one. */
+    bool was_refused = !session->has_plain_input && (has_peer_closed || session->error);
+    if (was_refused && session->was_asked_for_certificate)
         return SSL_get_certificate(session->ssl) ? "it refused our client certificate"
                                                  : "it wants a client certificate";
     if (reason == SSL_R_WRONG_VERSION_NUMBER || reason == SSL_R_PACKET_LENGTH_TOO_LONG)
@@ -265,7 +266,7 @@ const char *tls_session_failure(struct tls_session *session, bool has_peer_left)
         const char *text = ERR_reason_error_string(session->error);
         return join(session, "TLS failed: ", text ? text : "unknown cause");
     }
-    return was_turned_away && !session->is_established
+    return was_refused && !session->is_established
                ? "it closed the connection without finishing a TLS handshake"
                : NULL;
 }
@@ -281,7 +282,7 @@ bool tls_session_has_mixed_trust(const struct tls_session *session) {
     return session->context->has_mixed_trust;
 }
 
-bool tls_session_may_ask_for(const struct tls_session *session, const char *host, size_t length) {
+bool tls_session_allows_host(const struct tls_session *session, const char *host, size_t length) {
     const struct tls_identity *wanted = tls_context_find_identity(session->context, host, length);
     if (!wanted || SSL_CTX_get_verify_mode(wanted->openssl) == SSL_VERIFY_NONE)
         return true;

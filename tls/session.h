@@ -1,30 +1,28 @@
-/* Either side of one TLS connection, as a filter that never touches a socket. So writing
- * cannot block half-way, and all the records of a loop turn can leave in one system call. */
+/* The client or server side of one TLS connection, as a filter that never touches a socket. So a
+ * write cannot block half-way, and one system call can send all the records of a loop turn. */
 #pragma once
 
 #include "tls/context.h"
 #include "tls/names.h"
 
-#include <stdbool.h>
 #include <stdint.h>
-#include <sys/types.h>
 
 enum { TLS_RECORD_SIZE = 16 << 10 }; /* The most plain text in one record. */
 
-/* Must take all the bytes; false fails the session. Called from any function below. */
+/* Any function below may call this with its output. Take every byte, or return false to fail. */
 typedef bool tls_emit_fn(void *argument, const uint8_t *bytes, size_t length);
 
-/* How a server's handshake ended. The texts last as long as the process. */
+/* How a server's handshake ended. The strings are static. */
 struct tls_handshake {
     const char *failure;        /* NULL if it succeeded. */
     const char *failure_prefix; /* What to print before `failure`. */
-    void *argument; /* The one given to tls_session_accept; NULL if the session is being freed. */
+    void *argument; /* As passed to tls_session_accept, or NULL if the session is being freed. */
 };
 
 typedef void tls_handshake_fn(const struct tls_handshake *handshake);
 
-/* Has `observer` called once for each session that is accepted, on that session's thread. Call it
- * before there is a second thread. */
+/* Sets a function to call once for each accepted session, on that session's thread. Call this
+ * before starting a second thread. */
 void tls_session_observe_handshakes(tls_handshake_fn *observer);
 
 /* A session retains its context. These return NULL if memory ran out. */
@@ -36,36 +34,35 @@ struct tls_session *tls_session_connect(struct tls_context *context, const char 
                                         bool is_http1, tls_emit_fn *emit, void *argument);
 void tls_session_free(struct tls_session *session);
 
-/* Takes all that came from the peer, advances the handshake, and returns how much plain text it put
- * in `plain`, which needs room for TLS_RECORD_SIZE more than `length`. Sets `*is_over` when the
- * peer closed the session or broke it, or memory ran out. */
+/* Consumes all of `bytes`, advances the handshake, and returns the length written to `plain`.
+ * `plain` must hold `length` + TLS_RECORD_SIZE bytes. Sets `*is_over` if the peer closed the
+ * session, the session failed, or memory ran out. */
 size_t tls_session_decrypt(struct tls_session *session, const uint8_t *bytes, size_t length,
                            uint8_t *plain, bool *is_over);
 
-/* Whether the handshake is over, as it is by the time any plain text has arrived. */
+/* True once the handshake has finished, which is always so after plain text has arrived. */
 bool tls_session_is_established(const struct tls_session *session);
 
-/* Only once it is established. */
+/* The session must be established. */
 bool tls_session_encrypt(struct tls_session *session, const uint8_t *plain, size_t length);
 
-/* Emits close_notify, once, if the session is sound. */
+/* Emits close_notify once, unless the session has failed. */
 void tls_session_close(struct tls_session *session);
 
-/* Whether ALPN chose HTTP/2. */
+/* True if ALPN chose HTTP/2. */
 bool tls_session_is_http2(const struct tls_session *session);
 
-/* For a client whose connection has ended: what TLS had to do with that, as in "its certificate
- * has expired", or NULL. Valid as long as the session. `has_peer_left` says that the peer closed or
- * reset the connection. */
-const char *tls_session_failure(struct tls_session *session, bool has_peer_left);
+/* For a client whose connection has ended: returns the TLS cause, such as "its certificate has
+ * expired", or NULL. The session owns the string. Set `has_peer_closed` if the peer closed or reset
+ * the connection. */
+const char *tls_session_failure(struct tls_session *session, bool has_peer_closed);
 
-/* For a server: the names in the client's verified certificate, or NULL if it has none.
- * Valid as long as the session. */
+/* For a server: returns the verified client's names, which the session owns, or NULL. */
 const struct tls_names *tls_session_client_names(struct tls_session *session);
 
-/* For a server: whether its sites differ in the clients that they let in. */
+/* For a server: true if the context's identities do not all trust the same CAs. */
 bool tls_session_has_mixed_trust(const struct tls_session *session);
 
-/* For a server: false if `host` belongs to a site that demands a client certificate, and this
- * session began at a site that trusts other CAs or none. */
-bool tls_session_may_ask_for(const struct tls_session *session, const char *host, size_t length);
+/* For a server: false if the identity for `host` requires a client certificate, and this session's
+ * handshake used an identity that trusts other CAs or none. */
+bool tls_session_allows_host(const struct tls_session *session, const char *host, size_t length);

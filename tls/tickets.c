@@ -17,7 +17,7 @@ enum {
 
 struct key {
     bool exists;
-    time_t made; /* By the wall clock, as OpenSSL dates its sessions. */
+    time_t made; /* Wall-clock time, which OpenSSL also uses for sessions. */
     struct {
         unsigned char name[NAME_SIZE], cipher[SECRET_SIZE], mac[SECRET_SIZE];
     } random;
@@ -28,16 +28,15 @@ static struct {
     struct key keys[MOST_KEYS]; /* The newest is first. */
 } shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* With the lock. A key from the future counts as old, since the clock may have been set back far.
- */
+/* Needs the lock. A key dated in the future is erased too: the clock may have been set back. */
 static void erase_old_keys(time_t now) {
     for (struct key *key = shared.keys; key < shared.keys + MOST_KEYS; key++)
         if (now - key->made >= KEPT_S || key->made - now >= TLS_TICKET_KEY_LIFETIME_S)
             OPENSSL_cleanse(key, sizeof *key);
 }
 
-/* With the lock. NULL if there is no randomness. */
-static const struct key *find_sealing_key(time_t now) {
+/* Needs the lock. Returns NULL if the random generator fails. */
+static const struct key *find_current_key(time_t now) {
     struct key *newest = shared.keys;
     if (!newest->exists || now - newest->made >= TLS_TICKET_KEY_LIFETIME_S) {
         memmove(newest + 1, newest, (MOST_KEYS - 1) * sizeof *newest);
@@ -48,7 +47,7 @@ static const struct key *find_sealing_key(time_t now) {
     return newest->exists ? newest : NULL;
 }
 
-/* With the lock. */
+/* Needs the lock. */
 static const struct key *find_key(const unsigned char *name) {
     for (const struct key *key = shared.keys; key < shared.keys + MOST_KEYS; key++)
         if (key->exists && memcmp(key->random.name, name, NAME_SIZE) == 0)
@@ -57,28 +56,28 @@ static const struct key *find_key(const unsigned char *name) {
 }
 
 static bool use_key(struct key *key, const unsigned char *iv, EVP_CIPHER_CTX *cipher,
-                    EVP_MAC_CTX *mac, int is_sealing) {
+                    EVP_MAC_CTX *mac, int encrypts) {
     OSSL_PARAM parameters[] = {
         OSSL_PARAM_construct_utf8_string(OSSL_MAC_PARAM_DIGEST, "SHA256", 0),
         OSSL_PARAM_construct_octet_string(OSSL_MAC_PARAM_KEY, key->random.mac, SECRET_SIZE),
         OSSL_PARAM_construct_end()};
     return EVP_MAC_CTX_set_params(mac, parameters) &&
-           EVP_CipherInit_ex2(cipher, EVP_aes_256_cbc(), key->random.cipher, iv, is_sealing, NULL);
+           EVP_CipherInit_ex2(cipher, EVP_aes_256_cbc(), key->random.cipher, iv, encrypts, NULL);
 }
 
-/* Returns 1 with the cipher and the MAC ready, or 0 for a handshake without this ticket. */
+/* Returns 1 with the cipher and the MAC ready, or 0 to continue without this ticket. */
 static int on_ticket(SSL *ssl, unsigned char *name, unsigned char *iv, EVP_CIPHER_CTX *cipher,
-                     EVP_MAC_CTX *mac, int is_sealing) {
+                     EVP_MAC_CTX *mac, int encrypts) {
     pthread_mutex_lock(&shared.lock);
     time_t now = time(NULL);
     erase_old_keys(now);
-    const struct key *found = is_sealing ? find_sealing_key(now) : find_key(name);
+    const struct key *found = encrypts ? find_current_key(now) : find_key(name);
     struct key key = found ? *found : (struct key){0};
     pthread_mutex_unlock(&shared.lock);
-    if (key.exists && is_sealing)
+    if (key.exists && encrypts)
         memcpy(name, key.random.name, NAME_SIZE);
-    bool is_ready = key.exists && (!is_sealing || RAND_bytes(iv, IV_SIZE) == 1) &&
-                    use_key(&key, iv, cipher, mac, is_sealing);
+    bool is_ready = key.exists && (!encrypts || RAND_bytes(iv, IV_SIZE) == 1) &&
+                    use_key(&key, iv, cipher, mac, encrypts);
     OPENSSL_cleanse(&key, sizeof key);
     return is_ready;
 }

@@ -47,8 +47,8 @@ static void take_trailers(struct client_call *call, struct headers trailers) {
     client_call_end(call, status);
 }
 
-/* Ends the call if this head is a failure that the caller would not understand as it is. */
-static void check_head(struct client_call *call, struct headers *head, bool is_last) {
+/* Ends the call if the head is an error that the caller's protocol cannot read as it stands. */
+static void fail_if_unusable(struct client_call *call, struct headers *head, bool is_last) {
     unsigned http_status = call->http_status;
     struct text type = headers_find(head, TEXT("content-type"));
     bool is_grpc_reply = http_status == 200 && (!type.data || grpc_is_content_type(type));
@@ -68,7 +68,7 @@ static void check_head(struct client_call *call, struct headers *head, bool is_l
 
 void client_call_take_block(struct client_call *call, struct headers *block, bool is_last) {
     if (call->http_status && expects_grpc(call) && grpc_is_plain_success(block)) {
-        call_end(&call->call, (struct status){0}); /* Which says the same, and owns no memory. */
+        call_end(&call->call, (struct status){0}); /* Equals the trailers, and owns no memory. */
         return;
     }
     if (!call->http_status) {
@@ -78,7 +78,7 @@ void client_call_take_block(struct client_call *call, struct headers *block, boo
             return;
         call->http_status = (uint16_t)http_status;
         if (call->enforces_grpc)
-            check_head(call, block, is_last);
+            fail_if_unusable(call, block, is_last);
     }
     if (is_last)
         take_trailers(call, headers_take(block));

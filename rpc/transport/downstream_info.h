@@ -1,22 +1,22 @@
-/* What the gateway knows of a client from its connection, whatever the client says of itself. */
+/* A client's address and TLS state. They come from its connection, never from its headers. */
 #pragma once
 
 #include "rpc/call/request.h"
 #include "rpc/net/socket.h"
 
-/* A front end embeds one. It is usable for as long as the socket is. */
+/* Embedded by a front end. Valid as long as the socket. */
 struct downstream_info {
     struct socket *socket;
     uint8_t address_length;
-    char address[INET6_ADDRSTRLEN]; /* With no port. "unix:" for a Unix socket. */
+    char address[INET6_ADDRSTRLEN]; /* Has no port. A Unix socket gives "unix:". */
 };
 
 void downstream_info_init(struct downstream_info *downstream, struct socket *socket);
 
-/* Drops a client's own proxy headers from its head, and adds x-forwarded-for and
- * x-forwarded-proto. */
-void downstream_info_stamp(const struct downstream_info *downstream, struct headers *head);
+/* Removes the client's proxy headers from `head`, and adds x-forwarded-for and -proto. */
+void downstream_info_set_forwarded(const struct downstream_info *downstream, struct headers *head);
 
-/* Refuses a request for a TLS site whose check of the client this connection has not passed. */
+/* Returns a 421 status (RFC 9110 §7.4) if `host` requires a client certificate that this
+ * connection's handshake did not check. */
 MUST_USE struct status downstream_info_check_host(const struct downstream_info *downstream,
                                                   struct text host);

@@ -31,25 +31,25 @@ void exchange_open(struct exchange *exchange, struct frontend *frontend, struct 
     exchange->trailers = (struct headers){0};
     exchange->is_grpc_reply = false;
     exchange->reply_framing = (struct grpc_framing){0};
-    exchange->unfinished = (struct buffer){.account = exchange->usage.account};
-    downstream_info_stamp(downstream, &head);
-    struct status fault = request_init(request, head, loop, is_bodyless, &exchange->usage);
+    exchange->partial = (struct buffer){.account = exchange->usage.account};
+    downstream_info_set_forwarded(downstream, &head);
+    struct status error = request_init(request, head, loop, is_bodyless, &exchange->usage);
     usage_note_request_head(&exchange->usage, request);
     request->codec = codec_find(request);
     request->downstream = downstream;
     request->trailers = &exchange->trailers;
-    if (fault.code == RPC_OK)
-        fault = downstream_info_check_host(downstream, request->host);
+    if (error.code == RPC_OK)
+        error = downstream_info_check_host(downstream, request->host);
     request->observer = service->observer;
     if (refusal.code == RPC_OK)
-        refusal = status_take(&fault);
-    status_fini(&fault);
-    /* What seems wrong with broken headers may be only what was lost. */
+        refusal = status_take(&error);
+    status_fini(&error);
+    /* Headers that ran out of memory may look invalid only because fields are missing. */
     if (request->headers.is_broken || exchange->is_over_budget) {
         status_fini(&refusal);
         refusal = status_cannot_hold();
     }
-    if (!request->charge) /* A refused request is held too, until its client has been told. */
+    if (!request->charge) /* A refused request also uses memory until its reply is sent. */
         usage_add_overhead(&exchange->usage, request->headers.capacity);
     exchange->call = refusal.code == RPC_OK ? service->open(service, request, &exchange->caller)
                                             : call_new_ended(loop, &exchange->caller, refusal);
@@ -68,7 +68,7 @@ bool exchange_send(struct exchange *exchange, struct slice data) {
     return true;
 }
 
-/* RFC 9110 §6.5.1: routing, framing and credentials were judged by the head alone. */
+/* Routing, framing and auth used only the head, so trailers cannot set them (RFC 9110 §6.5.1). */
 void exchange_set_trailers(struct exchange *exchange, struct headers trailers) {
     static const char *const head_only[] = {"authorization", "content-length", "fangate-hops",
                                             "host", "te"};
@@ -99,10 +99,10 @@ void exchange_note_head(struct exchange *exchange, const struct headers *head) {
         (is_plain || grpc_is_content_type(headers_find(head, TEXT("content-type"))));
 }
 
-/* How many bytes at the end of `data` belong to a small message that it leaves unfinished. */
-static size_t measure_unfinished(struct exchange *exchange, struct slice data) {
+/* Returns how many bytes at the end of `data` belong to a small, incomplete message. */
+static size_t measure_partial(struct exchange *exchange, struct slice data) {
     struct grpc_framing *framing = &exchange->reply_framing;
-    size_t earlier = exchange->unfinished.length, length = data.length;
+    size_t earlier = exchange->partial.length, length = data.length;
     bool is_large = grpc_framing_is_in_message(framing) && !earlier;
     while (data.length && grpc_framing_next(framing, &data)) {
         is_large = false;
@@ -115,16 +115,16 @@ static size_t measure_unfinished(struct exchange *exchange, struct slice data) {
 }
 
 bool exchange_relay(struct exchange *exchange, struct slice data, struct buffer *out) {
-    size_t unfinished = exchange->is_grpc_reply ? measure_unfinished(exchange, data) : 0;
-    struct slice ready = slice_take(&data, data.length - unfinished);
+    size_t partial = exchange->is_grpc_reply ? measure_partial(exchange, data) : 0;
+    struct slice ready = slice_take(&data, data.length - partial);
     if (ready.length) {
-        size_t length = exchange->unfinished.length + ready.length;
+        size_t length = exchange->partial.length + ready.length;
         exchange->request.stats->reply_bytes += length;
         usage_note_reply_start(&exchange->usage, true);
         usage_note_reply_data(&exchange->usage, length);
-        buffer_splice(out, &exchange->unfinished);
+        buffer_splice(out, &exchange->partial);
     }
-    return buffer_add(out, ready) && buffer_add(&exchange->unfinished, data);
+    return buffer_add(out, ready) && buffer_add(&exchange->partial, data);
 }
 
 void exchange_fini(struct exchange *exchange) {
@@ -137,13 +137,13 @@ void exchange_fini(struct exchange *exchange) {
 void exchange_close(struct exchange *exchange, struct status *status) {
     const struct request *request = &exchange->request;
     exchange->call = NULL;
-    if (exchange->unfinished.length && status->code == RPC_OK) {
+    if (exchange->partial.length && status->code == RPC_OK) {
         const char *endpoint = status->endpoint;
         status_fini(status);
         *status = status_new(RPC_INTERNAL, "the backend ended its reply in mid-message");
         status->endpoint = endpoint;
     }
-    buffer_clear(&exchange->unfinished);
+    buffer_clear(&exchange->partial);
     struct request_stats *stats = request->stats;
     if (!stats->http_status && status->is_relayed)
         request_stats_note_head(stats, &status->trailers);

@@ -1,5 +1,5 @@
-/* What the protocols that face clients have in common: how they are driven, where they get their
- * calls, and how a status becomes the end of a reply. */
+/* The interface that the HTTP/1.1 and HTTP/2 servers implement towards clients, and `exchange`,
+ * their shared state for one request. Every object belongs to the socket's loop. */
 #pragma once
 
 #include "rpc/call/usage.h"
@@ -8,18 +8,17 @@
 
 /* Turns requests into calls. */
 struct service {
-    /* Returns the call, not yet started. It may alter the request first. A refusal is a call that
-     * has already ended; NULL means that memory ran out. */
+    /* Follows the contract of call_open_fn. */
     struct call *(*open)(struct service *service, struct request *request, struct caller *caller);
-    struct request_observer *observer; /* For requests that get none from `open`; or NULL. */
-    size_t header_size;                /* The largest head, counted as headers_size does. */
+    struct request_observer *observer; /* The default for request->observer. May be NULL. */
+    size_t header_size;                /* The largest head, as measured by headers_size. */
     uint32_t streams;                  /* The most concurrent calls on one HTTP/2 connection. */
     int64_t handshake_timeout_ns, header_timeout_ns;
-    int64_t idle_timeout_ns, connection_age_ns; /* Zero for none. */
+    int64_t idle_timeout_ns, connection_age_ns; /* Zero means no limit. */
 };
 
-/* A protocol on one client's socket. It ends the connection through the socket, whose owner then
- * calls `free`. */
+/* The server side of one client connection. To end the connection, it closes the socket, whose
+ * owner then calls `free`. */
 struct frontend {
     const struct frontend_ops *ops;
     struct service *service;
@@ -28,62 +27,62 @@ struct frontend {
 };
 
 struct frontend_ops {
-    /* Takes at least one byte from `data`, unless it ends the connection. */
+    /* Consumes at least one byte of `data`, unless it ends the connection. */
     void (*receive)(struct frontend *frontend, struct slice *data);
-    /* Adds to the socket's output until there is no more, or the socket is full. */
+    /* Moves pending output to the socket, until none is left or the socket is full. */
     void (*produce)(struct frontend *frontend);
     /* Finishes the calls in flight, accepts no more, and closes. */
     void (*drain)(struct frontend *frontend);
-    /* Optional. Adds the protocol's last words to the output, just before the socket is closed. */
+    /* Optional. Writes a final message, such as GOAWAY, just before the socket is closed. */
     void (*abandon)(struct frontend *frontend);
-    /* Cancels whatever is still in flight. */
+    /* Cancels the calls in flight, and frees the front end. */
     void (*free)(struct frontend *frontend);
 };
 
-/* False when memory runs out. It must be finished in either case. */
+/* Returns false when memory runs out. Call frontend_fini in either case. */
 MUST_USE bool frontend_init(struct frontend *frontend, const struct frontend_ops *ops,
                             struct socket *socket, struct service *service);
 void frontend_fini(struct frontend *frontend);
 
-/* One request and its reply, whatever the protocol. Its embedder sets `caller`. */
+/* One request and its reply, in any protocol. The embedder sets `caller`. */
 struct exchange {
     struct caller caller;
-    struct call *call; /* NULL once it is done, or if memory ran out. */
+    struct call *call; /* NULL once the call is done, or if memory ran out. */
     struct request request;
     struct call_usage usage;
-    bool is_over_budget; /* It was refused for that, and so is held beyond the limit. */
+    bool is_over_budget; /* The request was refused for lack of budget, but still uses memory. */
 
     /* The rest is private. */
     struct headers trailers; /* The request's. */
     bool is_grpc_reply;
     struct grpc_framing reply_framing;
-    struct buffer unfinished; /* The start of a small reply message. */
+    struct buffer partial; /* The start of a small reply message that is not yet complete. */
 };
 
-/* Opens and starts the call for a head, or, with a failure in `refusal`, one that reports it. Takes
- * `head` and `refusal`. `evict` is as for usage_init. */
+/* Opens and starts the call for `head`. If `refusal` is an error, the call ends with that status.
+ * Takes `head` and `refusal`. Passes `evict` to usage_init. */
 void exchange_open(struct exchange *exchange, struct frontend *frontend, struct headers head,
                    bool is_bodyless, struct status refusal,
                    void (*evict)(struct call_usage *usage, struct status status));
 
-/* Passes on a piece of the request's body. False, with nothing done, if the call has ended. */
+/* Forwards part of the request body. Returns false, and does nothing, if the call has ended. */
 bool exchange_send(struct exchange *exchange, struct slice data);
-/* Before the half-close. Takes `trailers`, and drops the fields that only a head may have. */
+/* Takes `trailers`, and drops fields that only a head may have. Call it before the half-close. */
 void exchange_set_trailers(struct exchange *exchange, struct headers trailers);
 void exchange_half_close(struct exchange *exchange);
 
-/* From the call's on_head. */
+/* Call this from on_head. */
 void exchange_note_head(struct exchange *exchange, const struct headers *head);
 
-/* From the call's on_data: adds to `out` what may go to the client now. A small gRPC message is
- * held back until it is whole, since clients report a failure in mid-message as INTERNAL, whatever
- * the status. False when memory or the budget runs out. */
+/* Call this from on_data. Adds to `out` the bytes that may go to the client now. A small gRPC
+ * message is held until it is complete, because clients report any failure in mid-message as
+ * INTERNAL. Returns false when memory or the budget runs out. */
 MUST_USE bool exchange_relay(struct exchange *exchange, struct slice data, struct buffer *out);
 
-/* From the call's on_done, before anything is taken from `status`. It may amend that. */
+/* Call this from on_done, before taking anything from `status`. It may change `status`. */
 void exchange_close(struct exchange *exchange, struct status *status);
 
-/* Once the call is done and the reply has gone. Accepts a zeroed one, and leaves it as new. */
+/* Call this after on_done, once the reply is sent. Accepts a zeroed exchange. Allows reuse. */
 void exchange_fini(struct exchange *exchange);
 
 struct status frontend_head_too_large(size_t header_size);

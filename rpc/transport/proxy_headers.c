@@ -3,7 +3,7 @@
 /* In both tables, an entry that ends in a dash is a prefix. Signed assertions, such as
  * x-goog-iap-jwt-assertion, are not listed, because a backend can verify them. */
 
-/* These are in use both with and without "x-" before them. */
+/* These names match with or without an "x-" prefix. */
 static const struct text names[] = {
     /* The caller's address, and the scheme that it used. */
     TEXT_INIT("forwarded"), TEXT_INIT("forwarded-"), TEXT_INIT("real-ip"), TEXT_INIT("client-ip"),
@@ -23,7 +23,7 @@ static const struct text names[] = {
     TEXT_INIT("remote-extra-"), TEXT_INIT("cf-access-authenticated-"), TEXT_INIT("tailscale-user-"),
     TEXT_INIT("oidc-claim-")};
 
-/* These follow "x-". */
+/* These names match only after an "x-" prefix. */
 static const struct text extension_names[] = {
     /* The caller's address, and the URL that it asked for. */
     TEXT_INIT("envoy-"), TEXT_INIT("original-forwarded-"), TEXT_INIT("original-for"),
@@ -45,17 +45,17 @@ static const struct text extension_names[] = {
     TEXT_INIT("endpoint-api-userinfo"), TEXT_INIT("apigateway-api-userinfo"),
     TEXT_INIT("ms-client-principal"), TEXT_INIT("ms-client-principal-")};
 
-static bool starts_as(struct text name, struct text prefix) {
+static bool has_prefix(struct text name, struct text prefix) {
     return name.length >= prefix.length &&
            header_name_is_spelling_of((struct text){name.data, prefix.length}, prefix);
 }
 
-/* `name` is not empty. */
+/* `name` must not be empty. */
 static bool is_listed(struct text name, const struct text *table, size_t count) {
     for (const struct text *entry = table; entry < table + count; entry++)
         if (entry->data[0] == name.data[0] &&
             (name.length == entry->length || entry->data[entry->length - 1] == '-') &&
-            starts_as(name, *entry))
+            has_prefix(name, *entry))
             return true;
     return false;
 }
@@ -63,14 +63,14 @@ static bool is_listed(struct text name, const struct text *table, size_t count) 
 bool proxy_headers_include(struct text name) {
     if (name.length <= TEXT("x-").length)
         return false;
-    if (name.data[0] != 'x' || !starts_as(name, TEXT("x-")))
+    if (name.data[0] != 'x' || !has_prefix(name, TEXT("x-")))
         return is_listed(name, names, LENGTH(names));
     name = text_after(name, TEXT("x-").length);
     return is_listed(name, names, LENGTH(names)) ||
            is_listed(name, extension_names, LENGTH(extension_names));
 }
 
-/* The fields of an ordinary gRPC call are spared the tables. */
+/* The usual fields of a gRPC call skip the table search. */
 static inline bool is_proxy_header(const struct header *field, const void *unused) {
     struct text name = field->name;
     return !header_is_pseudo(field) && !text_starts_with(name, TEXT("grpc-")) &&

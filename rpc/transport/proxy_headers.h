@@ -1,11 +1,11 @@
-/* The request headers by which a proxy tells a backend who called, from where, or for what URL. A
- * backend behind the gateway believes them, so a caller may set none. */
+/* The request headers in which a proxy tells a backend the client's identity, address or URL.
+ * Backends trust these headers, so the gateway lets no client set them. */
 #pragma once
 
 #include "rpc/call/headers.h"
 
-/* `name` is in lower case. Any punctuation counts as a dash, as in header_name_is_spelling_of. */
+/* True if `name`, in lower case, is a proxy header. Any punctuation matches a dash. */
 bool proxy_headers_include(struct text name);
 
-/* Removes them all from a caller's head or trailers. */
+/* Removes every proxy header from a client's head or trailers. */
 void proxy_headers_remove(struct headers *block);

@@ -1,8 +1,8 @@
-/* A client's connection, to a gateway with every kind of route and backends that echo.
+/* Fuzzes a client connection to a gateway with every kind of route, and backends that echo.
  *
- * The first byte chooses the form. With '0' the rest is what the client sends, in parts. With '1'
- * and '2' it is a path, a newline and a message, which are sent as a sound gRPC or JSON call: so
- * that a mutation reaches the services without having to keep any lengths right. */
+ * The first byte selects the form. After '0' come the client's raw bytes, in parts. After '1' or
+ * '2' come a path, a newline and a message, which are framed as a valid gRPC or JSON call.
+ * Mutations then reach the services without having to keep lengths consistent. */
 #include "gateway/server/connection.h"
 #include "rpc/grpc/server_call.h"
 #include "test/fuzz/offline.h"
@@ -80,14 +80,14 @@ void fuzz_set_up(void) {
     offline_on_dial = on_dial;
 }
 
-static bool is_sound_path(struct text path) {
+static bool is_valid_path(struct text path) {
     for (size_t i = 0; i < path.length; i++)
         if (path.data[i] <= ' ' || path.data[i] > '~')
             return false;
     return text_starts_with(path, TEXT("/")) && path.length < 100;
 }
 
-/* Gives the engine's threads a chance to answer before the deadline. Either outcome is sound. */
+/* Gives the engine's threads time to answer before the deadline. Either outcome is valid. */
 static void await_engine(void) {
     for (int i = 0; i < 20 && !speech_check_replies(string_text(&stage_client()->heard), false);
          i++) {
@@ -96,10 +96,10 @@ static void await_engine(void) {
     }
 }
 
-/* A sound call gets exactly one answer, whatever is in it. */
+/* A well-framed call gets exactly one reply, whatever its message holds. */
 static void make_call(enum form form, struct text input) {
     struct text path = text_split(&input, '\n');
-    if (!input.data || !is_sound_path(path))
+    if (!input.data || !is_valid_path(path))
         return;
     struct string request = {0}, heard;
     (form == FORM_GRPC ? speech_add_grpc : speech_add_post)(&request, path, input);
@@ -123,7 +123,7 @@ static void send_bytes(struct text input) {
     }
     struct string heard;
     stage_close(&heard);
-    /* Only one who has parsed the requests can tell where a reply to HEAD ends. */
+    /* The end of a reply to HEAD cannot be found without parsing the requests. */
     struct string joined = {0};
     while (input.length)
         string_add(&joined, stage_take_part(&input));

@@ -8,7 +8,7 @@ enum { HOUR = 3600, KEY_NAME_SIZE = 16 };
 
 static time_t wall_clock = 1800000000;
 
-/* Replaces the C library's, for OpenSSL too. */
+/* Replaces the C library's time(), for OpenSSL too. */
 time_t time(time_t *out) {
     return out ? (*out = wall_clock) : wall_clock;
 }
@@ -47,7 +47,7 @@ static int tear_down(void **state) {
 }
 
 /* Returns the client's end of a finished handshake. `session` may be NULL. */
-static SSL *shake_hands(struct fixture *f, SSL_SESSION *session) {
+static SSL *handshake(struct fixture *f, SSL_SESSION *session) {
     SSL *client = SSL_new(f->client), *server = SSL_new(f->server);
     BIO *near, *far;
     assert_true(BIO_new_bio_pair(&near, 0, &far, 0));
@@ -65,7 +65,7 @@ static SSL *shake_hands(struct fixture *f, SSL_SESSION *session) {
 }
 
 static SSL_SESSION *new_session(struct fixture *f) {
-    SSL *client = shake_hands(f, NULL);
+    SSL *client = handshake(f, NULL);
     SSL_SESSION *session = SSL_get1_session(client);
     SSL_free(client);
     return session;
@@ -73,7 +73,7 @@ static SSL_SESSION *new_session(struct fixture *f) {
 
 static bool resumes(struct fixture *f, const SSL_SESSION *session) {
     SSL_SESSION *copy = SSL_SESSION_dup(session);
-    SSL *client = shake_hands(f, copy);
+    SSL *client = handshake(f, copy);
     bool is_resumed = SSL_session_reused(client);
     SSL_free(client);
     SSL_SESSION_free(copy);
@@ -89,7 +89,7 @@ static bool have_same_key(const SSL_SESSION *one, const SSL_SESSION *other) {
     return memcmp(tickets[0], tickets[1], KEY_NAME_SIZE) == 0;
 }
 
-static void key_seals_for_an_hour_and_opens_for_two_more(void **state) {
+static void key_encrypts_for_an_hour_and_decrypts_for_two_more(void **state) {
     SSL_SESSION *first = new_session(*state);
     wall_clock += HOUR - 1;
     SSL_SESSION *last = new_session(*state);
@@ -130,7 +130,7 @@ static void clock_that_is_set_back_does_not_prolong_a_key(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(key_seals_for_an_hour_and_opens_for_two_more, set_up,
+        cmocka_unit_test_setup_teardown(key_encrypts_for_an_hour_and_decrypts_for_two_more, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(old_key_is_erased_without_a_handshake, set_up, tear_down),
         cmocka_unit_test_setup_teardown(clock_that_is_set_back_does_not_prolong_a_key, set_up,

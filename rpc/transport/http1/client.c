@@ -6,10 +6,10 @@
 #include <stdio.h>
 
 enum {
-    /* Well within the time for which firewalls and load balancers remember a quiet connection. */
-    LONGEST_IDLE_MS = 60000,
-    /* A server with one thread serves nobody else while it awaits a connection's first request. */
-    LONGEST_UNUSED_MS = 250,
+    /* Well below the idle timeouts of firewalls and load balancers. */
+    IDLE_TIMEOUT_MS = 60000,
+    /* A single-threaded server blocks while it waits for a connection's first request. */
+    UNUSED_TIMEOUT_MS = 250,
 };
 
 static struct http1_client *client_of(struct client_connection *client) {
@@ -33,28 +33,28 @@ static struct client_call *detach(struct http1_client *client) {
 
 static void become_idle(struct http1_client *client) {
     struct loop *loop = client->base.socket.loop;
-    int64_t longest_ms = client->has_served ? LONGEST_IDLE_MS : LONGEST_UNUSED_MS;
-    timer_start_in(&client->idleness, loop, longest_ms * MILLISECOND);
+    int64_t timeout_ms = client->is_reused ? IDLE_TIMEOUT_MS : UNUSED_TIMEOUT_MS;
+    timer_start_in(&client->idle_timer, loop, timeout_ms * MILLISECOND);
     socket_set_reading(&client->base.socket, true);
     client->base.ops->on_change(&client->base);
 }
 
 /* From the backend to the caller. */
 
-static void pace_reading(struct http1_client *client) {
+static void update_reading(struct http1_client *client) {
     if (client->base.socket.state == SOCKET_OPEN)
         socket_set_reading(&client->base.socket, client->reply_uncredited < CALL_WINDOW);
 }
 
-/* A server that answers early may never read the rest, or may read it as another request. */
-static void note_answer(struct http1_client *client) {
-    client->terms.is_closing |= !client->has_sent_all || socket_has_output(&client->base.socket);
+/* A server that replies early may leave the body unread, or parse it as another request. */
+static void note_reply(struct http1_client *client) {
+    client->options.is_closing |= !client->has_sent_all || socket_has_output(&client->base.socket);
 }
 
 static void on_reply_head(struct http1_reply_parser *parser, struct headers *head) {
     struct http1_client *client = CONTAINER_OF(parser, struct http1_client, parser);
     struct client_call *call = &client->call->base;
-    note_answer(client);
+    note_reply(client);
     bool is_trailers_only = call->is_grpc_request && headers_find(head, TEXT("grpc-status")).data;
     client_call_take_block(call, head, is_trailers_only);
 }
@@ -67,9 +67,9 @@ static void on_reply_body(struct http1_reply_parser *parser, struct slice data) 
 }
 
 static void finish_exchange(struct http1_client *client, bool has_excess) {
-    note_answer(client);
-    bool is_reusable = client->parser.is_keep_alive && !client->terms.is_closing && !has_excess;
-    client->has_served = true;
+    note_reply(client);
+    bool is_reusable = client->parser.is_keep_alive && !client->options.is_closing && !has_excess;
+    client->is_reused = true;
     client_call_take_block(detach(client), &client->parser.last_block, true);
     if (is_reusable)
         become_idle(client);
@@ -79,7 +79,7 @@ static void finish_exchange(struct http1_client *client, bool has_excess) {
 
 static void on_read(struct socket *socket, struct slice *data) {
     struct http1_client *client = client_of_socket(socket);
-    if (!client->call) { /* Such as a 408 before closing. It must not pass for the next reply. */
+    if (!client->call) { /* Unsolicited data, such as a 408, is not the next reply. */
         socket_close(socket, 0);
         return;
     }
@@ -87,7 +87,7 @@ static void on_read(struct socket *socket, struct slice *data) {
     if (!client->call)
         return;
     struct client_call *call = &client->call->base;
-    if (client->parser.state == HTTP1_REPLY_WHOLE)
+    if (client->parser.state == HTTP1_REPLY_COMPLETE)
         finish_exchange(client, data->length > 0);
     else if (client->parser.state == HTTP1_REPLY_TOO_LARGE)
         client_call_fail_too_large(call, client->settings.header_size);
@@ -95,16 +95,16 @@ static void on_read(struct socket *socket, struct slice *data) {
         call_fail_to_hold(&call->call);
     else if (client->parser.state == HTTP1_REPLY_BROKEN)
         call_fail(&call->call, RPC_UNAVAILABLE, "%s %s HTTP/1.1 (%s)", call->peer,
-                  call->http_status || client->has_served ? "broke the rules of" : "does not speak",
-                  client->parser.fault);
+                  call->http_status || client->is_reused ? "broke the rules of" : "does not speak",
+                  client->parser.error);
     else
-        pace_reading(client);
+        update_reading(client);
 }
 
 void http1_call_credit(struct call *call, size_t length) {
     struct http1_client *client = call_of(call)->client;
     client->reply_uncredited -= length;
-    pace_reading(client);
+    update_reading(client);
 }
 
 /* From the caller to the backend. */
@@ -120,9 +120,9 @@ static void open_call(struct client_connection *base, struct client_call *call) 
     struct string head = {0};
     bool is_last = !client->settings.keepalive.interval_ns;
     struct status status =
-        http1_write_request_head(&head, request, timeout, is_last, &client->terms);
+        http1_write_request_head(&head, request, timeout, is_last, &client->options);
     if (status.code == RPC_OK) {
-        timer_stop(&client->idleness);
+        timer_stop(&client->idle_timer);
         client->call = call_of(&call->call);
         client->call->client = client;
         client->has_sent_all = false;
@@ -130,7 +130,7 @@ static void open_call(struct client_connection *base, struct client_call *call) 
         client->reply_uncredited = 0;
         http1_reply_parser_fini(&client->parser);
         http1_reply_parser_init(&client->parser, &ops, client->settings.header_size,
-                                client->terms.is_head);
+                                client->options.is_head);
         socket_write(&base->socket, slice_of(string_text(&head)));
     } else {
         call_end(&call->call, status);
@@ -154,29 +154,29 @@ void http1_call_half_close(struct call *call) {
 static bool fits_length(const struct http1_client *client) {
     const struct http1_call *call = client->call;
     bool is_whole = call->base.call.state == CALL_HALF_CLOSED;
-    return client->terms.is_chunked || call->output.length == client->terms.length ||
-           (call->output.length < client->terms.length && !is_whole);
+    return client->options.is_chunked || call->output.length == client->options.length ||
+           (call->output.length < client->options.length && !is_whole);
 }
 
 static void write_body(struct http1_client *client, size_t length) {
     struct socket *socket = &client->base.socket;
     char size[24];
-    if (client->terms.is_chunked)
+    if (client->options.is_chunked)
         socket_write(socket,
                      slice_of((struct text){size, (size_t)sprintf(size, "%zx\r\n", length)}));
     if (!buffer_add_from(&socket->output, &client->call->output, length))
         socket_close(socket, ENOMEM);
     buffer_drop(&client->call->output, length);
-    if (client->terms.is_chunked)
+    if (client->options.is_chunked)
         socket_write(socket, slice_of(TEXT("\r\n")));
     else
-        client->terms.length -= length;
+        client->options.length -= length;
 }
 
 static void write_end(struct http1_client *client) {
     const struct http1_call *call = client->call;
-    if (!client->terms.is_chunked) {
-        client->has_sent_all = client->terms.length == 0;
+    if (!client->options.is_chunked) {
+        client->has_sent_all = client->options.length == 0;
     } else if (call->base.call.state == CALL_HALF_CLOSED && !call->output.length &&
                !client->has_sent_all) {
         socket_write(&client->base.socket, slice_of(TEXT("0\r\n\r\n")));
@@ -218,18 +218,18 @@ static bool has_left(const struct client_call *call) {
 
 /* The connection. */
 
-/* A server may close an idle connection at any moment, even as a request is on its way. */
-static enum replay judge_replay(const struct http1_client *client) {
-    if (client->parser.state != HTTP1_REPLY_AWAITED)
+/* A server may close an idle connection at any moment, even while a request is in transit. */
+static enum replay classify_replay(const struct http1_client *client) {
+    if (client->parser.state != HTTP1_REPLY_NOT_STARTED)
         return REPLAY_UNSAFE;
-    /* On a new connection that is no accident, so it is not cheap to repeat. */
+    /* Closing a new connection is deliberate, so it counts as a refusal. */
     if (socket_peer_missed(&client->base.socket, client->start_offset))
-        return client->has_served ? REPLAY_UNSENT : REPLAY_REFUSED;
-    return client->has_served && client->terms.is_idempotent ? REPLAY_REFUSED : REPLAY_UNSAFE;
+        return client->is_reused ? REPLAY_UNSENT : REPLAY_REFUSED;
+    return client->is_reused && client->options.is_idempotent ? REPLAY_REFUSED : REPLAY_UNSAFE;
 }
 
 static void end_with_connection(struct http1_client *client, const char *cause) {
-    enum replay replay = judge_replay(client);
+    enum replay replay = classify_replay(client);
     struct client_call *call = detach(client);
     if (client->parser.state == HTTP1_REPLY_UNTIL_CLOSE && client->base.socket.has_all_input) {
         client_call_take_block(call, &client->parser.last_block, true);
@@ -245,12 +245,12 @@ static void on_close(struct socket *socket) {
     struct http1_client *client = client_of_socket(socket);
     const char *cause = socket_failure(socket);
     if (!cause)
-        cause = client->parser.state == HTTP1_REPLY_AWAITED
+        cause = client->parser.state == HTTP1_REPLY_NOT_STARTED
                     ? "it closed the connection without answering"
                     : "it closed the connection in mid-reply";
     if (client->call)
         end_with_connection(client, cause);
-    timer_stop(&client->idleness);
+    timer_stop(&client->idle_timer);
     http1_reply_parser_fini(&client->parser);
     client->base.ops->on_close(&client->base, cause);
 }
@@ -261,8 +261,8 @@ static void on_connect(struct socket *socket) {
     become_idle(client);
 }
 
-static void on_idle_too_long(struct timer *timer) {
-    client_close(&CONTAINER_OF(timer, struct http1_client, idleness)->base, 0);
+static void on_idle_timeout(struct timer *timer) {
+    client_close(&CONTAINER_OF(timer, struct http1_client, idle_timer)->base, 0);
 }
 
 static void dial_backend(struct client_connection *base, const struct client_ops *ops,
@@ -270,24 +270,19 @@ static void dial_backend(struct client_connection *base, const struct client_ops
                          const struct client_settings *settings, struct client_limits *limits) {
     static const struct socket_ops socket_ops = {on_read, on_flush, on_close, on_connect};
     *client_of(base) = (struct http1_client){
-        .base.ops = ops, .settings = *settings, .idleness.on_due = on_idle_too_long};
+        .base.ops = ops, .settings = *settings, .idle_timer.on_due = on_idle_timeout};
     struct dial offering_http1 = *dial;
     offering_http1.is_http1 = true;
     socket_connect(&base->socket, &socket_ops, loop, &offering_http1);
 }
 
-static bool is_usable(struct client_connection *client) {
-    return client_is_open(client);
-}
-
 static enum room room(struct client_connection *client) {
-    return is_usable(client) && !client_of(client)->call ? ROOM_GOOD : ROOM_NONE;
+    return client_is_open(client) && !client_of(client)->call ? ROOM_GOOD : ROOM_NONE;
 }
 
-static struct client_call *next_call(struct client_connection *client,
-                                     struct client_call *previous) {
+static struct client_call *next_call(struct client_connection *client, struct client_call *after) {
     struct http1_call *call = client_of(client)->call;
-    return call && !previous ? &call->base : NULL;
+    return call && !after ? &call->base : NULL;
 }
 
 static uint32_t capacity(struct client_connection *client) {
@@ -297,7 +292,7 @@ static uint32_t capacity(struct client_connection *client) {
 const struct transport http1_transport = {.most_connections = 1024,
                                           .most_idle = 128,
                                           .dial = dial_backend,
-                                          .is_usable = is_usable,
+                                          .is_usable = client_is_open,
                                           .room = room,
                                           .capacity = capacity,
                                           .next_call = next_call,

@@ -1,7 +1,6 @@
-/* An HTTP/1.1 connection to a backend, which carries one call at a time.
- *
- * It is ready once TCP, and any TLS, is up. It is used again only after an exchange whose end both
- * sides must agree on; any other ending, a cancel included, closes it. */
+/* An HTTP/1.1 connection to a backend. It carries one call at a time, and is ready once TCP and any
+ * TLS are up. It is reused only if both the request and the reply had an unambiguous end. Any other
+ * ending, such as a cancel, closes it. */
 #pragma once
 
 #include "rpc/transport/client.h"
@@ -15,14 +14,14 @@ struct http1_client {
 
     /* The rest is private. */
     struct client_settings settings;
-    struct timer idleness;
-    bool has_served;
+    struct timer idle_timer;
+    bool is_reused;
 
     /* The exchange in progress. */
-    struct http1_call *call;          /* Or NULL. */
-    struct http1_request_terms terms; /* Its `length` counts down. */
+    struct http1_call *call;              /* NULL while idle. */
+    struct http1_request_options options; /* `length` counts down as the body is sent. */
     bool has_sent_all;
-    size_t start_offset; /* Of the request, among the bytes that the socket transmits. */
+    size_t start_offset; /* The value of socket.transmitted when the request began. */
     struct http1_reply_parser parser;
     size_t reply_uncredited;
 };
@@ -31,7 +30,7 @@ struct http1_call {
     struct client_call base;
 
     /* The rest is private. */
-    struct http1_client *client; /* NULL before it is opened, and once it has ended. */
+    struct http1_client *client; /* NULL before the call is opened and after it ends. */
     struct buffer output;
 };
 

@@ -3,9 +3,9 @@
 /* What llhttp's callbacks may return, besides its error codes. */
 enum { SKIP_BODY = 1, FAIL = -1 };
 
-static int fail(struct http1_reply_parser *parser, const char *fault) {
+static int fail(struct http1_reply_parser *parser, const char *error) {
     parser->state = HTTP1_REPLY_BROKEN;
-    parser->fault = fault;
+    parser->error = error;
     return FAIL;
 }
 
@@ -64,15 +64,14 @@ static int on_head_end(llhttp_t *llhttp) {
         return fail(parser, "a switch of protocols that was not asked for");
     if (is_interim(llhttp))
         return SKIP_BODY;
-    /* Such as "chunked" and a tab, whose chunks llhttp would pass on as the body. */
+    /* llhttp does not decode "chunked" followed by a tab, and would pass the chunks on as data. */
     if ((llhttp->flags & F_TRANSFER_ENCODING) && !(llhttp->flags & F_CHUNKED))
         return fail(parser, "Transfer-Encoding can only be chunked");
     if (translate(parser, http_status) != HPE_OK)
         return FAIL;
     bool is_until_close = llhttp_message_needs_eof(llhttp);
     bool declares_body = (llhttp->flags & F_CHUNKED) || llhttp->content_length;
-    /* A server that declares a body on a 204 may send it, and that would pass for the next reply.
-     */
+    /* A 204 that declares a body may send it, and that body would look like the next reply. */
     parser->is_keep_alive = !(http_status == 204 && declares_body);
     if (parser->is_to_head || http_status == 204 || http_status == 304 ||
         !(declares_body || is_until_close))
@@ -95,7 +94,7 @@ static int on_end(llhttp_t *llhttp) {
         return HPE_PAUSED;
     if (parser->state == HTTP1_REPLY_IN_BODY && translate(parser, 0) != HPE_OK)
         return FAIL;
-    parser->state = HTTP1_REPLY_WHOLE;
+    parser->state = HTTP1_REPLY_COMPLETE;
     parser->is_keep_alive &= llhttp_should_keep_alive(llhttp) != 0;
     return HPE_PAUSED;
 }
@@ -126,11 +125,11 @@ void http1_reply_parser_fini(struct http1_reply_parser *parser) {
 }
 
 void http1_reply_parser_read(struct http1_reply_parser *parser, struct slice *data) {
-    CHECK(parser->state < HTTP1_REPLY_WHOLE);
-    if (parser->state == HTTP1_REPLY_AWAITED)
+    CHECK(parser->state < HTTP1_REPLY_COMPLETE);
+    if (parser->state == HTTP1_REPLY_NOT_STARTED)
         parser->state = HTTP1_REPLY_IN_HEAD;
     parser->input_chunk = data->chunk;
-    while (data->length && parser->state < HTTP1_REPLY_WHOLE) {
+    while (data->length && parser->state < HTTP1_REPLY_COMPLETE) {
         const char *start = (const char *)data->data;
         llhttp_errno_t result = llhttp_execute(&parser->llhttp, start, data->length);
         if (result == HPE_PAUSED) {
@@ -140,7 +139,7 @@ void http1_reply_parser_read(struct http1_reply_parser *parser, struct slice *da
         }
         if (http1_fields_are_too_large(&parser->fields))
             parser->state = HTTP1_REPLY_TOO_LARGE;
-        else if (result != HPE_OK && parser->state < HTTP1_REPLY_WHOLE)
+        else if (result != HPE_OK && parser->state < HTTP1_REPLY_COMPLETE)
             fail(parser, llhttp_get_error_reason(&parser->llhttp));
         slice_take(data, data->length);
     }

@@ -1,5 +1,5 @@
-/* Reads a backend's HTTP/1.1 reply with llhttp, as blocks in HTTP/2's form and body bytes. Interim
- * (1xx) replies are dropped. */
+/* Parses a backend's HTTP/1.1 reply with llhttp, into header blocks in HTTP/2 form and body bytes.
+ * Interim (1xx) replies are dropped. */
 #pragma once
 
 #include "rpc/base/buffer.h"
@@ -7,28 +7,28 @@
 
 struct http1_reply_parser;
 
-/* Neither may finish or restart the parser. */
+/* These callbacks must not call the parser's init or fini. */
 struct http1_reply_parser_ops {
-    /* May take `head`. It does not come for a reply that has no body: see `last_block`. */
+    /* May take `head`. Not called for a reply without a body, whose head is in `last_block`. */
     void (*on_head)(struct http1_reply_parser *parser, struct headers *head);
     void (*on_body)(struct http1_reply_parser *parser, struct slice data);
 };
 
-/* Embedded by its owner. A zeroed one may be finished. */
+/* Embedded by its owner. http1_reply_parser_fini accepts a zeroed parser. */
 struct http1_reply_parser {
     enum http1_reply_state {
-        HTTP1_REPLY_AWAITED, /* Not one byte has come. */
+        HTTP1_REPLY_NOT_STARTED,
         HTTP1_REPLY_IN_HEAD,
         HTTP1_REPLY_IN_BODY,
-        HTTP1_REPLY_UNTIL_CLOSE, /* In a body that only the end of the connection ends. */
-        HTTP1_REPLY_WHOLE,
-        HTTP1_REPLY_TOO_LARGE, /* Its head or its trailers. */
+        HTTP1_REPLY_UNTIL_CLOSE, /* In a body that ends when the connection closes. */
+        HTTP1_REPLY_COMPLETE,
+        HTTP1_REPLY_TOO_LARGE, /* The head or the trailers exceed `header_size`. */
         HTTP1_REPLY_BROKEN,
     } state;
-    /* Once it is whole: the trailers, which may be none; or the head, if there was no body. */
+    /* When COMPLETE: the trailers, which may be empty, or the head if there was no body. */
     struct headers last_block;
-    bool is_keep_alive; /* Once it is whole. */
-    const char *fault;  /* Once it is broken. A string literal. */
+    bool is_keep_alive; /* Valid when COMPLETE. */
+    const char *error;  /* A string literal. Valid when BROKEN. */
 
     /* The rest is private. */
     const struct http1_reply_parser_ops *ops;
@@ -38,11 +38,11 @@ struct http1_reply_parser {
     bool is_to_head;
 };
 
-/* For one reply. `is_to_head` says that the request's method was HEAD. */
+/* Prepares to parse one reply. `is_to_head` is true if the request's method was HEAD. */
 void http1_reply_parser_init(struct http1_reply_parser *parser,
                              const struct http1_reply_parser_ops *ops, size_t header_size,
                              bool is_to_head);
 void http1_reply_parser_fini(struct http1_reply_parser *parser);
 
-/* Takes all of `data`, or as much as completes the reply. Not once it is whole, or has failed. */
+/* Consumes `data` up to the end of the reply. Do not call it once COMPLETE, or after an error. */
 void http1_reply_parser_read(struct http1_reply_parser *parser, struct slice *data);

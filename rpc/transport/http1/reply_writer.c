@@ -36,31 +36,31 @@ static void write_fields(struct string *out, const struct headers *block, bool w
 }
 
 static enum http1_framing choose_framing(const struct headers *head, uint64_t http_status,
-                                         struct http1_reply_terms terms) {
-    if (terms.is_to_head || http_status == 204 || http_status == 304)
+                                         struct http1_reply_options options) {
+    if (options.is_to_head || http_status == 204 || http_status == 304)
         return HTTP1_NO_BODY;
     /* A gRPC reply ends in trailers, which only chunks can carry. */
-    if (terms.is_empty || (headers_find(head, TEXT("content-length")).data &&
-                           !grpc_is_content_type(headers_find(head, TEXT("content-type")))))
+    if (options.is_empty || (headers_find(head, TEXT("content-length")).data &&
+                             !grpc_is_content_type(headers_find(head, TEXT("content-type")))))
         return HTTP1_LENGTH;
-    return terms.is_http10 ? HTTP1_UNTIL_CLOSE : HTTP1_CHUNKED;
+    return options.is_http10 ? HTTP1_UNTIL_CLOSE : HTTP1_CHUNKED;
 }
 
 enum http1_framing http1_write_reply_head(struct string *out, const struct headers *head,
-                                          struct http1_reply_terms terms) {
+                                          struct http1_reply_options options) {
     uint64_t http_status = 502;
     headers_read_http_status(head, &http_status);
-    enum http1_framing framing = choose_framing(head, http_status, terms);
+    enum http1_framing framing = choose_framing(head, http_status, options);
     string_printf(out, "HTTP/1.1 %u %s\r\n", (unsigned)http_status, reason_phrase(http_status));
     write_fields(out, head,
-                 framing == HTTP1_NO_BODY || (framing == HTTP1_LENGTH && !terms.is_empty));
-    if (framing == HTTP1_LENGTH && terms.is_empty)
+                 framing == HTTP1_NO_BODY || (framing == HTTP1_LENGTH && !options.is_empty));
+    if (framing == HTTP1_LENGTH && options.is_empty)
         string_add(out, TEXT("content-length: 0\r\n"));
     if (framing == HTTP1_CHUNKED)
         string_add(out, TEXT("transfer-encoding: chunked\r\n"));
-    if (terms.is_closing || framing == HTTP1_UNTIL_CLOSE)
+    if (options.is_closing || framing == HTTP1_UNTIL_CLOSE)
         string_add(out, TEXT("connection: close\r\n"));
-    else if (terms.is_http10)
+    else if (options.is_http10)
         string_add(out, TEXT("connection: keep-alive\r\n"));
     string_add(out, TEXT("\r\n"));
     return framing;

@@ -4,7 +4,7 @@
 #include "rpc/base/string.h"
 #include "rpc/call/headers.h"
 
-/* How the end of a reply's body is shown. */
+/* How the client finds the end of a reply's body (RFC 9112 §6.3). */
 enum http1_framing {
     HTTP1_NO_BODY,
     HTTP1_LENGTH,
@@ -12,15 +12,15 @@ enum http1_framing {
     HTTP1_UNTIL_CLOSE,
 };
 
-/* What decides the form of a reply, besides its head. */
-struct http1_reply_terms {
+/* The facts, other than the head, that decide a reply's framing. */
+struct http1_reply_options {
     bool is_to_head; /* The request's method was HEAD. */
     bool is_http10, is_closing;
     bool is_empty; /* Nothing follows the head. */
 };
 
 enum http1_framing http1_write_reply_head(struct string *out, const struct headers *head,
-                                          struct http1_reply_terms terms);
+                                          struct http1_reply_options options);
 
-/* The last chunk, with trailers. */
+/* Writes the last chunk and the trailers. */
 void http1_write_trailers(struct string *out, const struct headers *trailers);

@@ -12,7 +12,7 @@ static int on_begin(llhttp_t *llhttp) {
     return HPE_OK;
 }
 
-/* Splits "http://host/path", which a client sends when it takes us for a forward proxy. */
+/* Splits "http://host/path", which clients send to a forward proxy (RFC 9112 §3.2.2). */
 static void split_absolute_target(struct text *target, struct text *host, struct string *storage) {
     struct text rest = *target;
     text_split(&rest, ':');
@@ -83,8 +83,8 @@ static const char *translate(struct http1_request_parser *parser, struct http1_h
 /* Passes the head to on_head. With an error in `refusal`, the head may be incomplete. */
 static void deliver_head(struct http1_request_parser *parser, struct status refusal) {
     llhttp_t *llhttp = &parser->llhttp;
-    struct http1_head head = {.refusal = refusal,
-                              .is_keep_alive = llhttp_should_keep_alive(llhttp)};
+    struct http1_head head = {.refusal = refusal};
+    head.is_keep_alive = llhttp_should_keep_alive(llhttp);
     head.is_bodyless = !(llhttp->flags & F_CHUNKED) && llhttp->content_length == 0;
     head.is_http10 = llhttp->http_major == 1 && llhttp->http_minor == 0;
     struct string options = {0}, path = {0};
@@ -102,7 +102,7 @@ static void deliver_head(struct http1_request_parser *parser, struct status refu
 
 static int on_head_end(llhttp_t *llhttp) {
     struct http1_request_parser *parser = parser_of(llhttp);
-    llhttp->upgrade = 0; /* An offer to upgrade, such as curl's h2c, is declined by ignoring it. */
+    llhttp->upgrade = 0; /* Ignores an Upgrade offer, such as curl's h2c. */
     deliver_head(parser, llhttp->http_major == 1
                              ? (struct status){0}
                              : status_new(RPC_INVALID_ARGUMENT,
@@ -119,7 +119,7 @@ static int on_body(llhttp_t *llhttp, const char *at, size_t length) {
 static int on_end(llhttp_t *llhttp) {
     struct http1_request_parser *parser = parser_of(llhttp);
     parser->state = HTTP1_BETWEEN_REQUESTS;
-    llhttp->method = HTTP_GET; /* Or garbage after a HEAD would be refused without a body. */
+    llhttp->method = HTTP_GET; /* Or an invalid request after HEAD would get no error body. */
     struct headers trailers = {.is_broken = parser->fields.block.is_broken};
     for (size_t i = 0; i < parser->fields.block.count; i++) {
         const struct header *field = &parser->fields.block.fields[i];
@@ -152,17 +152,17 @@ void http1_request_parser_fini(struct http1_request_parser *parser) {
     http1_fields_clear(&parser->fields);
 }
 
-static void report_fault(struct http1_request_parser *parser) {
-    struct status fault =
+static void report_error(struct http1_request_parser *parser) {
+    struct status error =
         http1_fields_are_too_large(&parser->fields)
             ? frontend_head_too_large(parser->fields.size_limit)
             : status_new(RPC_INVALID_ARGUMENT, "the request is not valid HTTP/1.1: %s",
                          llhttp_get_error_reason(&parser->llhttp));
     if (parser->state == HTTP1_IN_BODY) {
         parser->state = HTTP1_BROKEN;
-        parser->ops->on_bad_body(parser, fault);
+        parser->ops->on_bad_body(parser, error);
     } else {
-        deliver_head(parser, fault);
+        deliver_head(parser, error);
     }
 }
 
@@ -176,6 +176,6 @@ size_t http1_request_parser_read(struct http1_request_parser *parser, struct sli
         return (size_t)(llhttp_get_error_pos(&parser->llhttp) - (const char *)data.data);
     }
     if (result != HPE_OK && parser->state != HTTP1_BROKEN)
-        report_fault(parser);
+        report_error(parser);
     return data.length;
 }

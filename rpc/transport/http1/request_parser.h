@@ -1,4 +1,4 @@
-/* Reads HTTP/1.1 requests with llhttp, one at a time, as heads in HTTP/2's form and body bytes. */
+/* Parses a client's HTTP/1.1 requests with llhttp, into heads in HTTP/2 form and body bytes. */
 #pragma once
 
 #include "rpc/base/buffer.h"
@@ -9,7 +9,7 @@ struct http1_request_parser;
 
 struct http1_head {
     struct headers fields;
-    struct status refusal; /* If it failed, nothing more can be read from this connection. */
+    struct status refusal; /* If this is an error, the parser reads nothing more. */
     bool is_bodyless, is_http10, is_keep_alive;
 };
 
@@ -19,8 +19,8 @@ struct http1_request_parser_ops {
     void (*on_body)(struct http1_request_parser *parser, struct slice data);
     /* Takes `trailers`, which are usually empty. */
     void (*on_end)(struct http1_request_parser *parser, struct headers trailers);
-    /* Takes `fault`. The body broke off, and nothing more can be read. */
-    void (*on_bad_body)(struct http1_request_parser *parser, struct status fault);
+    /* Takes `error`. The body is malformed, and the parser reads nothing more. */
+    void (*on_bad_body)(struct http1_request_parser *parser, struct status error);
 };
 
 /* Embedded by its owner. */
@@ -45,5 +45,5 @@ void http1_request_parser_init(struct http1_request_parser *parser,
                                bool is_tls);
 void http1_request_parser_fini(struct http1_request_parser *parser);
 
-/* Returns how many bytes it took. It stops after the end of a request. */
+/* Returns the number of bytes consumed. Stops at the end of each request. */
 size_t http1_request_parser_read(struct http1_request_parser *parser, struct slice data);

@@ -2,7 +2,7 @@
 
 #include "rpc/transport/http1/fields.h"
 
-static bool is_meant_to_have_body(struct text method) {
+static bool method_expects_body(struct text method) {
     return text_has_token(TEXT("POST,PUT,PATCH"), method);
 }
 
@@ -23,28 +23,29 @@ static bool is_one_word(struct text text) {
 }
 
 /* CGI-style servers read an underscore in a name as a dash. */
-static bool is_about_framing(struct text name) {
+static bool is_framing_field(struct text name) {
     return text_equals(name, TEXT("content-length")) || text_equals(name, TEXT("content_length")) ||
            text_equals(name, TEXT("transfer_encoding"));
 }
 
-/* These return a fault, or NULL. */
+/* The functions below that return a string return an error message or NULL. */
 
-static const char *choose_terms(const struct request *request, struct http1_request_terms *terms) {
+static const char *choose_options(const struct request *request,
+                                  struct http1_request_options *options) {
     struct text method = request->method;
     struct text length = headers_find(&request->headers, TEXT("content-length"));
-    *terms = (struct http1_request_terms){
+    *options = (struct http1_request_options){
         .is_chunked = !length.data && !request->is_bodyless,
         .is_head = text_equals(method, TEXT("HEAD")),
         .is_idempotent = text_has_token(TEXT("GET,HEAD,OPTIONS,TRACE,PUT,DELETE"), method)};
-    if (length.data && !text_to_number(length, INT64_MAX, &terms->length))
+    if (length.data && !text_to_number(length, INT64_MAX, &options->length))
         return "its content-length is not a number";
-    /* A server that expects no body may leave it unread, and then take it for the next request. */
-    terms->is_closing = (terms->is_chunked || terms->length) && !is_meant_to_have_body(method);
+    /* A server that expects no body may leave it unread, and parse it as the next request. */
+    options->is_closing = (options->is_chunked || options->length) && !method_expects_body(method);
     return NULL;
 }
 
-static const char *write_start(struct string *out, const struct request *request) {
+static const char *write_request_line(struct string *out, const struct request *request) {
     struct text target = headers_find(&request->headers, TEXT(":path"));
     if (!is_plain_method(request->method))
         return "its method is not a word in capitals";
@@ -60,7 +61,7 @@ static const char *write_start(struct string *out, const struct request *request
     return NULL;
 }
 
-/* HTTP/2 may split a cookie into crumbs, and HTTP/1.1 may not (RFC 9113 §8.2.3). */
+/* HTTP/2 may split Cookie into several fields, but HTTP/1.1 needs one (RFC 9113 §8.2.3). */
 static void write_cookie(struct string *out, const struct headers *block) {
     size_t start = out->length;
     for (size_t i = 0; i < block->count; i++) {
@@ -80,7 +81,7 @@ static const char *write_fields(struct string *out, const struct headers *block)
             continue;
         if (!http1_is_legal_field(field))
             return "a header has a character that is not allowed";
-        if (!http1_is_hop_by_hop(field->name, (struct text){0}) && !is_about_framing(field->name) &&
+        if (!http1_is_hop_by_hop(field->name, (struct text){0}) && !is_framing_field(field->name) &&
             !text_equals(field->name, TEXT("cookie")))
             http1_write_field(out, field->name, field->value);
     }
@@ -88,30 +89,30 @@ static const char *write_fields(struct string *out, const struct headers *block)
     return NULL;
 }
 
-static void write_options(struct string *out, struct text method,
-                          const struct http1_request_terms *terms) {
+static void write_framing(struct string *out, struct text method,
+                          const struct http1_request_options *options) {
     char digits[NUMBER_TEXT_SIZE];
-    if (terms->is_chunked)
+    if (options->is_chunked)
         http1_write_field(out, TEXT("transfer-encoding"), TEXT("chunked"));
-    else if (terms->length || is_meant_to_have_body(method))
-        http1_write_field(out, TEXT("content-length"), text_from_number(terms->length, digits));
-    if (terms->is_closing)
+    else if (options->length || method_expects_body(method))
+        http1_write_field(out, TEXT("content-length"), text_from_number(options->length, digits));
+    if (options->is_closing)
         http1_write_field(out, TEXT("connection"), TEXT("close"));
 }
 
 struct status http1_write_request_head(struct string *out, const struct request *request,
                                        struct text timeout, bool is_last,
-                                       struct http1_request_terms *terms) {
-    const char *fault = choose_terms(request, terms);
-    fault = fault ? fault : write_start(out, request);
-    fault = fault ? fault : write_fields(out, &request->headers);
-    if (fault)
+                                       struct http1_request_options *options) {
+    const char *error = choose_options(request, options);
+    error = error ? error : write_request_line(out, request);
+    error = error ? error : write_fields(out, &request->headers);
+    if (error)
         return status_new(RPC_INVALID_ARGUMENT, "the request cannot be sent as HTTP/1.1: %s",
-                          fault);
+                          error);
     if (timeout.data)
         http1_write_field(out, TEXT("grpc-timeout"), timeout);
-    terms->is_closing |= is_last;
-    write_options(out, request->method, terms);
+    options->is_closing |= is_last;
+    write_framing(out, request->method, options);
     string_add(out, TEXT("\r\n"));
     return out->is_broken ? status_cannot_hold() : (struct status){0};
 }

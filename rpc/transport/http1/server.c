@@ -7,30 +7,30 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Reading stops while this much of a request has not moved on. HTTP/1.1 has no other window. */
+/* Reading stops at this many uncredited request bytes. HTTP/1.1 has no other flow control. */
 enum { REQUEST_WINDOW = 512 << 10 };
 
-/* It outlives its socket for as long as its call does. */
+/* One client connection. It outlives its socket until its call is done. */
 struct server {
     struct frontend frontend;
-    struct socket *socket; /* NULL once that has closed. */
+    struct socket *socket; /* NULL once the socket has closed. */
     struct http1_request_parser parser;
-    struct buffer backlog; /* Pipelined requests, which wait for the reply before theirs. */
+    struct buffer backlog; /* Pipelined requests that wait for the current reply. */
     struct task advance;
-    struct timer slow_head; /* Runs while a request's head is unfinished. */
-    bool is_closing;        /* No request is read after this one. */
+    struct timer head_timer; /* Runs while a request's head is unfinished. */
+    bool is_closing;         /* No request is read after the current one. */
 
     /* The exchange in progress. */
     bool is_busy;
     struct exchange exchange;
-    struct http1_reply_terms terms;
+    struct http1_reply_options options;
     enum http1_framing framing;
     bool has_head;
-    struct buffer reply; /* Framed, and waiting for room in the socket. */
+    struct buffer reply; /* Framed output that waits for room in the socket. */
     size_t reply_uncredited;
 };
 
-static void pace_reading(struct server *server) {
+static void update_reading(struct server *server) {
     size_t held =
         server->backlog.length + (server->exchange.call ? server->exchange.usage.uncredited : 0);
     if (server->socket->state == SOCKET_OPEN)
@@ -58,9 +58,9 @@ static void send_string(struct server *server, struct string *string) {
 
 static void send_head(struct server *server, const struct headers *head, bool is_empty) {
     struct string text = {0};
-    server->terms.is_closing = server->is_closing;
-    server->terms.is_empty = is_empty;
-    server->framing = http1_write_reply_head(&text, head, server->terms);
+    server->options.is_closing = server->is_closing;
+    server->options.is_empty = is_empty;
+    server->framing = http1_write_reply_head(&text, head, server->options);
     if (server->framing == HTTP1_UNTIL_CLOSE) {
         server->is_closing = true;
         socket_abort_unless_finished(server->socket);
@@ -78,7 +78,7 @@ static void on_reply_head(struct caller *caller, const struct headers *head) {
 static void on_reply_data(struct caller *caller, struct slice data) {
     struct server *server = CONTAINER_OF(caller, struct server, exchange.caller);
     bool is_chunked = server->framing == HTTP1_CHUNKED;
-    /* First, so that a failure cannot leave half a chunk. */
+    /* Buffer the data before the chunk size, so that a failure cannot leave half a chunk. */
     struct buffer held = {.account = server->reply.account};
     if (!exchange_relay(&server->exchange, data, &held)) {
         buffer_clear(&held);
@@ -99,17 +99,17 @@ static void on_reply_data(struct caller *caller, struct slice data) {
 static void on_request_credit(struct caller *caller, size_t length) {
     struct server *server = CONTAINER_OF(caller, struct server, exchange.caller);
     usage_note_request_credit(&server->exchange.usage, length);
-    pace_reading(server);
+    update_reading(server);
 }
 
 static void send_response_end(struct server *server, struct status *status) {
-    bool is_cut_short = status->code != RPC_OK && !status->is_relayed;
+    bool is_gateway_error = status->code != RPC_OK && !status->is_relayed;
     struct response_end end = response_end_new(&server->exchange.request, status, server->has_head);
-    bool is_broken_off =
-        end.is_abort || (is_cut_short && server->has_head && server->framing != HTTP1_CHUNKED);
-    if (is_broken_off && server->has_head && server->framing == HTTP1_UNTIL_CLOSE) {
+    bool is_aborted =
+        end.is_abort || (is_gateway_error && server->has_head && server->framing != HTTP1_CHUNKED);
+    if (is_aborted && server->has_head && server->framing == HTTP1_UNTIL_CLOSE) {
         socket_close(server->socket, ECONNABORTED);
-    } else if (is_broken_off) {
+    } else if (is_aborted) {
         server->is_closing = true; /* The client sees that the body is incomplete. */
     } else if (!server->has_head) {
         send_head(server, &end.block, end.body.length == 0);
@@ -136,7 +136,7 @@ static void on_reply_done(struct caller *caller, struct status *status) {
     }
     send_response_end(server, status);
     socket_wake(server->socket);
-    pace_reading(server); /* Whatever is left of the request is read and dropped. */
+    update_reading(server); /* The rest of the request is read and discarded. */
 }
 
 static void evict(struct call_usage *usage, struct status status) {
@@ -162,13 +162,13 @@ static bool may_await_continue(const struct request *request) {
 
 static void on_request_head(struct http1_request_parser *parser, struct http1_head head) {
     struct server *server = server_of_parser(parser);
-    timer_stop(&server->slow_head);
+    timer_stop(&server->head_timer);
     server->is_busy = true;
     server->is_closing |= !head.is_keep_alive || head.refusal.code != RPC_OK;
     exchange_open(&server->exchange, &server->frontend, head.fields, head.is_bodyless, head.refusal,
                   evict);
     server->reply.account = server->exchange.usage.account;
-    server->terms = (struct http1_reply_terms){
+    server->options = (struct http1_reply_options){
         .is_to_head = text_equals(server->exchange.request.method, TEXT("HEAD")),
         .is_http10 = head.is_http10};
     if (!server->exchange.call)
@@ -192,12 +192,12 @@ static void on_request_end(struct http1_request_parser *parser, struct headers t
         socket_wake(server->socket);
 }
 
-static void on_bad_body(struct http1_request_parser *parser, struct status fault) {
+static void on_bad_body(struct http1_request_parser *parser, struct status error) {
     struct server *server = server_of_parser(parser);
     server->is_closing = true;
     if (server->exchange.call)
-        call_end(server->exchange.call, status_take(&fault));
-    status_fini(&fault);
+        call_end(server->exchange.call, status_take(&error));
+    status_fini(&error);
     socket_wake(server->socket);
 }
 
@@ -207,8 +207,8 @@ static bool may_parse(const struct server *server) {
     return !server->is_busy || server->parser.state != HTTP1_BETWEEN_REQUESTS;
 }
 
-static void on_slow_head(struct timer *timer) {
-    struct server *server = CONTAINER_OF(timer, struct server, slow_head);
+static void on_head_timeout(struct timer *timer) {
+    struct server *server = CONTAINER_OF(timer, struct server, head_timer);
     struct status refusal = status_new(
         RPC_DEADLINE_EXCEEDED, "the request's headers came too slowly (limits.header_timeout)");
     refusal.http_status = 408;
@@ -216,21 +216,21 @@ static void on_slow_head(struct timer *timer) {
     on_request_head(&server->parser, (struct http1_head){.refusal = refusal});
 }
 
-static void time_head(struct server *server) {
+static void start_head_timer(struct server *server) {
     struct loop *loop = server->socket->loop;
-    if (!timer_is_running(&server->slow_head))
-        timer_start_in(&server->slow_head, loop, server->frontend.service->header_timeout_ns);
+    if (!timer_is_running(&server->head_timer))
+        timer_start_in(&server->head_timer, loop, server->frontend.service->header_timeout_ns);
 }
 
-/* Returns how many bytes it took. */
+/* Returns the number of bytes consumed. */
 static size_t parse(struct server *server, struct slice data) {
     size_t length = http1_request_parser_read(&server->parser, data);
     if (server->parser.state == HTTP1_IN_HEAD)
-        time_head(server);
+        start_head_timer(server);
     return length;
 }
 
-/* Moves on to the next request, once this exchange is over. */
+/* Starts on the next request, once the current exchange is over. */
 static void advance(struct task *task) {
     struct server *server = CONTAINER_OF(task, struct server, advance);
     exchange_fini(&server->exchange);
@@ -243,7 +243,7 @@ static void advance(struct task *task) {
         struct slice data = buffer_next(&server->backlog, (struct slice){0});
         buffer_drop(&server->backlog, parse(server, data));
     }
-    pace_reading(server);
+    update_reading(server);
 }
 
 static struct server *server_of(struct frontend *frontend) {
@@ -257,7 +257,7 @@ static void server_receive(struct frontend *frontend, struct slice *input) {
         slice_take(&data, parse(server, data));
     if (!buffer_add(&server->backlog, data))
         socket_close(server->socket, ENOMEM);
-    pace_reading(server);
+    update_reading(server);
 }
 
 static void server_produce(struct frontend *frontend) {
@@ -267,12 +267,12 @@ static void server_produce(struct frontend *frontend) {
     if (!buffer_add_from(&socket->output, &server->reply, length))
         socket_close(socket, ENOMEM);
     buffer_drop(&server->reply, length);
-    /* A body that the reply may not have is dropped, and so is not left unread either. */
+    /* An empty queue clears `unread`, which also counts a body that HTTP1_NO_BODY discarded. */
     usage_note_reply_sent(&server->exchange.usage,
                           server->reply.length ? length : server->exchange.usage.unread);
 
     if (server->exchange.call) {
-        /* Framing is counted as if it were payload, which errs towards crediting late. */
+        /* Queued framing bytes count as payload, so credit may be late but is never early. */
         size_t credit =
             server->reply_uncredited - size_min(server->reply_uncredited, server->reply.length);
         server->reply_uncredited -= credit;
@@ -295,7 +295,7 @@ static void server_free(struct frontend *frontend) {
     struct server *server = server_of(frontend);
     server->socket = NULL;
     task_cancel(&server->advance);
-    timer_stop(&server->slow_head);
+    timer_stop(&server->head_timer);
     http1_request_parser_fini(&server->parser);
     buffer_clear(&server->backlog);
     buffer_clear(&server->reply);
@@ -318,7 +318,7 @@ struct frontend *http1_server_new(struct socket *socket, struct service *service
         return NULL;
     *server = (struct server){.socket = socket,
                               .advance.run = advance,
-                              .slow_head.on_due = on_slow_head,
+                              .head_timer.on_due = on_head_timeout,
                               .exchange.caller.ops = &caller_ops};
     http1_request_parser_init(&server->parser, &parser_ops, service->header_size,
                               socket->tls != NULL);
@@ -327,6 +327,6 @@ struct frontend *http1_server_new(struct socket *socket, struct service *service
         return NULL;
     }
     server->backlog.account = server->frontend.usage.account;
-    time_head(server); /* Even if what has come is only empty lines. */
+    start_head_timer(server); /* Also covers a client that sends only empty lines. */
     return &server->frontend;
 }

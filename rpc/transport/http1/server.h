@@ -1,8 +1,7 @@
 /* The HTTP/1.1 front end: each request becomes a call, one at a time. */
 #pragma once
 
-#include "rpc/net/socket.h"
 #include "rpc/transport/frontend.h"
 
-/* Borrows both arguments. NULL when memory runs out. */
+/* Borrows both arguments. Returns NULL when memory runs out. */
 struct frontend *http1_server_new(struct socket *socket, struct service *service);

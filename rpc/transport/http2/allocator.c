@@ -9,8 +9,8 @@
 
 enum { FRAME_BUFFER_SIZE = 16 << 10 };
 
-/* A session's 16 KiB frame buffer holds only heads here, so it seldom needs more than its first
- * page. Recycled memory would have all of them resident, which is a third of an idle connection. */
+/* nghttp2's 16 KiB frame buffer holds no DATA payloads here, so it seldom uses more than one page.
+ * Releasing the other pages of recycled memory saves a third of an idle connection's size. */
 OUT_OF_LINE static void *allocate_large(size_t size) {
     uint8_t *memory = memory_allocate(size);
     size_t page = (size_t)getpagesize(), lead = page - (uintptr_t)memory % page;

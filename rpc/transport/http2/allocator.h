@@ -1,4 +1,4 @@
-/* Has nghttp2 allocate from rpc/base/memory.h. Private to rpc/http2/. */
+/* The allocator for nghttp2, built on rpc/base/memory.h. Private to rpc/transport/http2/. */
 #pragma once
 
 #include <nghttp2/nghttp2.h>

@@ -36,7 +36,7 @@ static struct http2_client *client_of(struct http2_session *session) {
     return CONTAINER_OF(session, struct http2_client, session);
 }
 
-static struct http2_client *client_of_base(struct client_connection *client) {
+static struct http2_client *client_of_base(const struct client_connection *client) {
     return CONTAINER_OF(client, struct http2_client, base);
 }
 
@@ -58,14 +58,14 @@ static uint32_t estimate_throughput(struct http2_client *client) {
     return client->throughput.estimate;
 }
 
-/* A connection carries no more streams than it could reset at once, unless they are so quick that
- * they would end before their resets were due. */
+/* A connection takes no more streams than it could reset at once, unless its calls are so quick
+ * that they would end before their resets were due. */
 static bool is_crowded(struct http2_client *client) {
     return client->open_streams >= reset_limiter_headroom(&client->resets) &&
            client->open_streams >= estimate_throughput(client);
 }
 
-/* The backend holds a reply that we do not read, or an upload that it does not. */
+/* True if a caller is not reading its reply, or the backend is not reading an upload. */
 static bool is_blocked(struct http2_client *client) {
     struct link *oldest = client->held_back.first;
     if (oldest && loop_recent(client->base.socket.loop) -
@@ -76,11 +76,12 @@ static bool is_blocked(struct http2_client *client) {
            nghttp2_session_get_remote_window_size(client->session.nghttp2) < LOW_WINDOW;
 }
 
-/* Node counts the replies that it has yet to send against a connection's memory. Once that is
- * spent, it resets each new stream with ENHANCE_YOUR_CALM, before any handler sees it. Other
- * servers send that code to calls that have run, as the gRPC C core does when it is short of
- * memory. So it is a refusal only from Node, at once, and beside a reply that is held back, or that
- * has just begun and may be large. */
+/* True if an ENHANCE_YOUR_CALM reset, before any reply, means that the call never ran.
+ *
+ * Node counts unsent replies against a connection's memory. When that runs out, it resets each new
+ * stream with this code before any handler sees it. Other servers, such as the gRPC C core when low
+ * on memory, send the code to calls that have run. So the reset must be from Node, prompt, and
+ * beside another reply that is held back, or has just begun and may be large. */
 static bool is_node_refusal(struct http2_client *client, const struct http2_call *refused) {
     int64_t age_ns = loop_recent(refused->base.call.loop) - refused->opened_ns;
     if (!client->may_be_node || age_ns > PROMPT_REFUSAL_MS * MILLISECOND)
@@ -98,7 +99,7 @@ static bool is_node_refusal(struct http2_client *client, const struct http2_call
 
 /* From the caller to the backend. */
 
-/* Fails the call if not. */
+/* If the head exceeds the backend's limit, ends the call and returns false. */
 static bool fits_header_limit(const struct http2_client *client, struct client_call *call,
                               const struct headers *head, struct text timeout) {
     if (headers_size(head) + HTTP2_HEAD_GROWTH <= client->most_header_size)
@@ -144,11 +145,11 @@ void http2_call_send(struct call *call, struct slice data) {
         call_fail_to_hold(call);
 }
 
-static bool is_among(const struct header *field, const void *block) {
+static bool is_named_in(const struct header *field, const void *block) {
     return headers_have_spelling_of(block, field->name);
 }
 
-/* gRPC has no request trailers, and some of its servers take them for a fault. */
+/* gRPC has no request trailers, and some gRPC servers treat them as an error. */
 void http2_call_half_close(struct call *call) {
     const struct client_call *base = call_of(stream_of(call));
     const struct headers *given = base->request ? base->request->trailers : base->trailers;
@@ -156,7 +157,7 @@ void http2_call_half_close(struct call *call) {
     if (!base->enforces_grpc && given)
         headers_add_all(&trailers, given);
     if (base->fixed_fields)
-        headers_remove_if(&trailers, is_among, base->fixed_fields);
+        headers_remove_if(&trailers, is_named_in, base->fixed_fields);
     if (trailers.is_broken)
         call_fail_to_hold(call);
     else if (trailers.count && http2_head_is_risky(&trailers, HTTP2_USUAL_HEADER_SIZE))
@@ -184,17 +185,16 @@ static void stop_call(struct client_call *call) {
             client->throughput.finished++;
         } else {
             reset_limiter_cancel(&client->resets, stream, call->has_slot);
-            socket_wake(&client->base.socket); /* It may have been the last call. */
+            socket_wake(&client->base.socket); /* on_flush may now close the connection. */
         }
         nghttp2_session_set_stream_user_data(client->session.nghttp2, stream->id, NULL);
     }
     http2_stream_detach(stream);
 }
 
-static struct client_call *next_call(struct client_connection *client,
-                                     struct client_call *previous) {
-    struct link *link = previous ? stream_of(&previous->call)->link.next
-                                 : client_of_base(client)->session.streams.first;
+static struct client_call *next_call(struct client_connection *client, struct client_call *after) {
+    struct link *link =
+        after ? stream_of(&after->call)->link.next : client_of_base(client)->session.streams.first;
     return link ? call_of(CONTAINER_OF(link, struct http2_stream, link)) : NULL;
 }
 
@@ -204,8 +204,8 @@ static bool has_left(const struct client_call *call) {
 
 /* From the backend to the caller. */
 
-/* By the time its reply comes, a call has usually left the cache. */
-static void on_reply_approach(struct http2_stream *stream) {
+/* A call has usually left the CPU cache by the time its reply arrives. */
+static void prefetch_call(struct http2_stream *stream) {
     prefetch(call_of(stream), sizeof(struct http2_call));
     call_prefetch_caller(&call_of(stream)->call);
     if (stream->output.account)
@@ -243,13 +243,13 @@ static void on_reply_end(struct http2_stream *stream) {
     client_call_take_block(call_of(stream), &(struct headers){0}, true);
 }
 
-static void on_malformed_reply(struct http2_stream *stream, const char *fault) {
+static void on_malformed_reply(struct http2_stream *stream, const char *error) {
     call_fail(&call_of(stream)->call, RPC_INTERNAL, "%s sent a malformed reply: %s",
-              call_of(stream)->peer, fault);
+              call_of(stream)->peer, error);
 }
 
-/* nghttp2 sends all the heads that it has, and then their data. After a wide fan-out, all of that
- * has left the cache. */
+/* nghttp2 sends all queued heads before any data. After a wide fan-out, the data and the next call
+ * have left the CPU cache. */
 static void on_request_head_sent(struct http2_stream *stream) {
     call_prefetch_caller(&call_of(stream)->call);
     buffer_prefetch(&stream->output);
@@ -282,19 +282,19 @@ static void on_reset(struct http2_client *client, struct http2_call *self, uint3
     struct status status = status_new(code_from_reset(error), "%s: the stream was reset with %s",
                                       call->peer, nghttp2_http2_strerror(error));
     if (error == NGHTTP2_REFUSED_STREAM && !call->http_status) {
-        /* Crossing the GOAWAY of a backend that did take other calls is nobody's fault. */
+        /* If the backend's GOAWAY accepted earlier calls, this call only raced with it. */
         status.replay = client->last_accepted_id ? REPLAY_UNSENT : REPLAY_REFUSED;
     } else if (error == NGHTTP2_ENHANCE_YOUR_CALM && !call->http_status &&
                is_node_refusal(client, self)) {
         status.replay = REPLAY_UNSENT;
         client->base.is_retired = true;
     }
-    call->is_blameless |= client->is_loss_excused;
+    call->is_blameless |= client->is_loss_ignored;
     call->was_rejected = true;
     client_call_end(call, status);
 }
 
-/* A call that ended has detached its stream, so one that is still attached was cut off. */
+/* A call detaches its stream when it ends, so an attached stream was reset. */
 static void on_stream_close(struct http2_session *session, struct http2_stream *stream,
                             uint32_t error) {
     struct http2_client *client = client_of(session);
@@ -307,12 +307,12 @@ static void on_stream_close(struct http2_session *session, struct http2_stream *
     client->base.ops->on_change(&client->base);
 }
 
-static const char *cause_of_closing(const struct http2_client *client) {
-    if (client->has_ignored_ping)
+static const char *close_cause(const struct http2_client *client) {
+    if (client->has_ping_timed_out)
         return "it did not answer a ping in time (keepalive.timeout)";
-    if (client->session.fault == NGHTTP2_INTERNAL_ERROR) /* Its HPACK table could not grow. */
-        return errno_text(ENOMEM);
-    if (client->session.fault)
+    if (client->session.goaway_error == NGHTTP2_INTERNAL_ERROR)
+        return errno_text(ENOMEM); /* The HPACK table could not grow. */
+    if (client->session.goaway_error)
         return client->base.is_ready ? "it broke the HTTP/2 protocol" : "it does not speak HTTP/2";
     const char *failure = socket_failure(&client->base.socket);
     if (failure)
@@ -321,16 +321,16 @@ static const char *cause_of_closing(const struct http2_client *client) {
                                  : "it closed the connection without speaking HTTP/2";
 }
 
-/* A lost connection counts against the backend once, and not at all if we may have provoked it. */
+/* A lost connection counts once against the backend, or not at all if we may have caused it. */
 static void on_stream_lost(struct http2_session *session, struct http2_stream *stream) {
     struct http2_client *client = client_of(session);
     struct client_call *call = call_of(stream);
     struct status status =
-        status_new(RPC_UNAVAILABLE, "%s was lost: %s", call->peer, cause_of_closing(client));
-    call->is_blameless |= client->is_loss_excused || client->resets.sent ||
-                          session->fault == NGHTTP2_INTERNAL_ERROR ||
+        status_new(RPC_UNAVAILABLE, "%s was lost: %s", call->peer, close_cause(client));
+    call->is_blameless |= client->is_loss_ignored || client->resets.sent ||
+                          session->goaway_error == NGHTTP2_INTERNAL_ERROR ||
                           client_error_is_local(client->base.socket.error);
-    client->is_loss_excused |= has_left(call);
+    client->is_loss_ignored |= has_left(call);
     status.replay = has_left(call) ? REPLAY_UNSAFE : REPLAY_UNSENT;
     call_end(&call->call, status);
 }
@@ -368,7 +368,7 @@ static void on_silence(struct keepalive *keepalive, bool is_silent) {
 
 static void on_ping_timeout(struct keepalive *keepalive) {
     struct http2_client *client = client_of_keepalive(keepalive);
-    client->has_ignored_ping = true;
+    client->has_ping_timed_out = true;
     client_close(&client->base, ETIMEDOUT);
 }
 
@@ -387,12 +387,12 @@ static void take_settings(struct http2_client *client, const nghttp2_settings *s
     client->base.is_ready = true;
 }
 
-/* A backend with a lower limit on resets than any that we know gets half as many from then on. */
+/* If the backend objects to our resets, later connections send half as many. */
 static void take_goaway(struct http2_client *client, const nghttp2_goaway *goaway) {
     client->last_accepted_id = goaway->last_stream_id;
     if (goaway->error_code != NGHTTP2_ENHANCE_YOUR_CALM || !client->resets.sent)
         return;
-    client->is_loss_excused = true;
+    client->is_loss_ignored = true;
     uint32_t half = client->resets.sent / 2;
     if (client->resets.sent >= LOWEST_RESET_LIMIT && half < client->limits->resets)
         client->limits->resets = half > LOWEST_RESET_LIMIT ? half : LOWEST_RESET_LIMIT;
@@ -417,8 +417,8 @@ static void on_read(struct socket *socket, struct slice *data) {
     http2_session_receive(&client->session, data);
 }
 
-/* Closing also cancels the streams whose resets are beyond the limit. */
-static bool is_spent(struct http2_client *client) {
+/* True if the connection is finished. Closing it cancels any streams over the reset limit. */
+static bool should_close(struct http2_client *client) {
     if (client->session.streams.first ||
         (client->open_streams && reset_limiter_headroom(&client->resets)))
         return false;
@@ -429,7 +429,7 @@ static bool is_spent(struct http2_client *client) {
 static void on_flush(struct socket *socket) {
     struct http2_client *client = client_of_socket(socket);
     http2_session_produce(&client->session);
-    if (socket->state != SOCKET_OPEN || !is_spent(client))
+    if (socket->state != SOCKET_OPEN || !should_close(client))
         return;
     http2_session_fail(&client->session, NGHTTP2_NO_ERROR);
     http2_session_produce(&client->session);
@@ -440,7 +440,7 @@ static void on_close(struct socket *socket) {
     keepalive_fini(&client->keepalive);
     http2_session_fini(&client->session);
     reset_limiter_fini(&client->resets);
-    client->base.ops->on_close(&client->base, cause_of_closing(client));
+    client->base.ops->on_close(&client->base, close_cause(client));
 }
 
 static void dial_backend(struct client_connection *base, const struct client_ops *ops,
@@ -451,7 +451,7 @@ static void dial_backend(struct client_connection *base, const struct client_ops
     static const struct socket_ops socket_ops = {on_read, on_flush, on_close, NULL};
     static const struct http2_role role = {.on_block = on_reply_block,
                                            .on_data = on_reply_data,
-                                           .on_approach = on_reply_approach,
+                                           .prefetch_stream = prefetch_call,
                                            .on_input_end = on_reply_end,
                                            .on_head_sent = on_request_head_sent,
                                            .on_sent = on_request_sent,
@@ -468,7 +468,7 @@ static void dial_backend(struct client_connection *base, const struct client_ops
         client_close(base, ENOMEM);
 }
 
-static bool is_usable(struct client_connection *client) {
+static bool is_usable(const struct client_connection *client) {
     return client_is_open(client) && !client->is_retired &&
            nghttp2_session_check_request_allowed(client_of_base(client)->session.nghttp2);
 }

@@ -1,7 +1,7 @@
-/* An HTTP/2 connection to a backend, and the calls that are streams on it.
+/* An HTTP/2 connection to a backend, with one stream for each call.
  *
- * It is ready once the backend's SETTINGS have come. So its stream limit is never exceeded, and a
- * call can go elsewhere if it turns out not to speak HTTP/2. */
+ * The connection is ready once the backend's SETTINGS arrive. So the stream limit is never
+ * exceeded, and a waiting call can move elsewhere if the backend does not speak HTTP/2. */
 #pragma once
 
 #include "rpc/transport/client.h"
@@ -11,7 +11,7 @@
 
 extern const struct transport http2_transport;
 
-/* For a backend of which nothing is known yet. See reset_limiter.h. */
+/* The initial limits for an unknown backend. reset_limiter.h explains `resets`. */
 #define HTTP2_USUAL_LIMITS ((struct client_limits){HTTP2_USUAL_HEADER_SIZE, .resets = 100})
 
 struct http2_client {
@@ -19,23 +19,23 @@ struct http2_client {
 
     /* The rest is private. */
     struct http2_session session;
-    uint32_t open_streams;                   /* With those whose resets wait. */
+    uint32_t open_streams;                   /* Includes streams whose reset is delayed. */
     uint32_t most_streams, most_header_size; /* From the backend's SETTINGS. */
     int32_t last_accepted_id;                /* From the backend's GOAWAY. */
-    uint32_t heads;                          /* How many replies have begun. */
-    struct list held_back;                   /* Of calls whose replies are unread, oldest first. */
+    uint32_t heads;                          /* Counts the header blocks received. */
+    struct list held_back;                   /* Calls with unread replies, oldest first. */
     struct {
-        uint32_t finished; /* Calls, since `start_ns`. */
-        uint32_t estimate; /* How many finish in one period. */
+        uint32_t finished; /* Calls finished since `start_ns`. */
+        uint32_t estimate; /* Calls finished per THROUGHPUT_PERIOD_MS. */
         int64_t start_ns;
     } throughput;
     struct reset_limiter resets;
     struct keepalive keepalive;
     struct client_limits *limits;
-    bool has_ignored_ping;
-    bool may_be_node;      /* It sent an empty SETTINGS, as Node does and no gRPC server. */
-    bool is_out_of_memory; /* The backend is, for this connection. */
-    bool is_loss_excused; /* The backend is not to blame for the calls that it loses from now on. */
+    bool has_ping_timed_out;
+    bool may_be_node;      /* The backend sent empty SETTINGS, as Node does but no gRPC server. */
+    bool is_out_of_memory; /* The backend has used up its memory for this connection. */
+    bool is_loss_ignored;  /* Later lost calls do not count against the backend's health. */
 };
 
 struct http2_call {
@@ -43,8 +43,8 @@ struct http2_call {
 
     /* The rest is private. */
     struct http2_stream stream;
-    size_t received, credited; /* Of the reply. */
-    uint32_t heads;            /* Its connection's count when it was opened, or got its own. */
+    size_t received, credited; /* Reply bytes. */
+    uint32_t heads; /* The connection's `heads` at opening, or at this call's last block. */
     struct link held_back;
     int64_t opened_ns, held_back_ns;
 };

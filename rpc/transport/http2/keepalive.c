@@ -1,10 +1,10 @@
 #include "rpc/transport/http2/keepalive.h"
 
 enum {
-    /* Input is not timed, so a ping is late by up to one tick. */
+    /* Input has no timestamp, so a ping may be one tick late. */
     TICKS_PER_INTERVAL = 4,
-    /* Five minutes, and a margin. */
-    POLITE_GAP_SECONDS = 310,
+    /* A gRPC server's five minutes, plus a margin. */
+    SERVER_PING_GAP_SECONDS = 310,
     TOLERATED_STRIKES = 2,
     SHORTEST_GRACE_MS = 1000,
     LONGEST_GRACE_MS = 5000,
@@ -19,7 +19,7 @@ static int64_t longer(int64_t a_ns, int64_t b_ns) {
     return a_ns > b_ns ? a_ns : b_ns;
 }
 
-/* How long a backend that is free to answer may take. */
+/* Returns how long a responsive backend may take to answer a ping or a probe. */
 static int64_t grace(const struct keepalive *keepalive) {
     int64_t grace_ns = longer(keepalive->settings.interval_ns / 2, SHORTEST_GRACE_MS * MILLISECOND);
     return shorter(shorter(grace_ns, LONGEST_GRACE_MS * MILLISECOND),
@@ -32,12 +32,12 @@ void keepalive_schedule_tick(struct keepalive *keepalive) {
                    keepalive->settings.interval_ns / TICKS_PER_INTERVAL);
 }
 
-/* The gap counts from the answer, since a busy server times a ping when it gets to read it. */
+/* The gap starts at the answer, because a busy server timestamps a ping when it reads it. */
 void keepalive_take_answer(struct keepalive *keepalive) {
     enum keepalive_state state = keepalive->state;
     keepalive_schedule_tick(keepalive);
     if (state != KEEPALIVE_PROBING)
-        keepalive->next_ping_ns = loop_after(keepalive->loop, POLITE_GAP_SECONDS * SECOND);
+        keepalive->next_ping_ns = loop_after(keepalive->loop, SERVER_PING_GAP_SECONDS * SECOND);
     if (state == KEEPALIVE_SILENT)
         keepalive->ops->on_silence(keepalive, false);
 }
@@ -54,7 +54,7 @@ static void send_ping(struct keepalive *keepalive) {
 }
 
 static void on_tick(struct keepalive *keepalive) {
-    /* The count outlasts the calls, so that a run of short ones finds a frozen backend too. */
+    /* The count persists between calls, so a series of short calls also detects a freeze. */
     bool is_overdue = keepalive->silent_ticks == TICKS_PER_INTERVAL;
     keepalive->silent_ticks += !is_overdue;
     if (!keepalive->ops->has_calls(keepalive))
@@ -69,7 +69,7 @@ static void on_tick(struct keepalive *keepalive) {
         keepalive_schedule_tick(keepalive);
 }
 
-/* A server may take no more connections and still serve this one, so only a ping can tell. */
+/* A failed probe leads to a ping: a server may refuse new connections but serve old ones. */
 static void on_probe_due(struct keepalive *keepalive) {
     if (keepalive->strikes < TOLERATED_STRIKES && keepalive->ops->has_calls(keepalive) &&
         !keepalive->ops->probe(keepalive, keepalive->asked_ns)) {

@@ -1,13 +1,13 @@
-/* Decides when to ping a backend, and when to give up on it. Its owner embeds it, on one loop.
+/* Decides when to ping a backend, and when to close its connection. Used on one loop.
  *
- * A backend that computes may be as silent as one that has frozen. So a ping that goes unanswered
- * soon marks the connection as silent, and closes it only after the whole timeout.
+ * A busy backend can be as silent as a frozen one. So an unanswered ping soon marks the connection
+ * as silent, but closes it only after the whole timeout.
  *
- * A gRPC server by default ends a connection at the third ping that comes within five minutes of
- * the one before, unless it has sent HEADERS or DATA between them. While a ping would count against
- * us, a fresh connection stands in for it.
+ * By default, a gRPC server closes a connection at the third ping that follows another within five
+ * minutes, with no HEADERS or DATA sent between them. While a ping would count as such a strike,
+ * the gateway probes the backend with a new connection instead.
  *
- * Calls and reads only set fields. One timer looks at them, and stops while there are no calls. */
+ * Calls and reads only set fields. One timer checks them, and stops while there are no calls. */
 #pragma once
 
 #include "rpc/transport/client.h"
@@ -17,13 +17,13 @@ struct keepalive;
 struct keepalive_ops {
     bool (*has_calls)(struct keepalive *keepalive);
     void (*ping)(struct keepalive *keepalive);
-    /* As client_ops.probe. */
+    /* Follows the contract of client_ops.probe. */
     bool (*probe)(struct keepalive *keepalive, int64_t since_ns);
-    /* Whether the backend's machine has stopped acknowledging what we send. */
+    /* True if the backend's host has stopped acknowledging TCP segments. */
     bool (*is_host_gone)(struct keepalive *keepalive);
-    /* A ping's answer is overdue; or, with false, something has come after all. */
+    /* Called with true when a ping's answer is overdue, and with false when input resumes. */
     void (*on_silence)(struct keepalive *keepalive, bool is_silent);
-    /* The connection must be closed. */
+    /* The owner must close the connection. */
     void (*on_timeout)(struct keepalive *keepalive);
 };
 
@@ -43,7 +43,7 @@ struct keepalive {
     unsigned silent_ticks;
     unsigned strikes;     /* Pings that the server has counted against us. */
     int64_t asked_ns;     /* When the latest ping or probe began. */
-    int64_t next_ping_ns; /* The earliest that the server would not mind. */
+    int64_t next_ping_ns; /* The earliest time at which a ping is not a strike. */
 };
 
 void keepalive_init(struct keepalive *keepalive, const struct keepalive_ops *ops, struct loop *loop,
@@ -59,14 +59,14 @@ static inline void keepalive_note_call(struct keepalive *keepalive) {
         keepalive_schedule_tick(keepalive);
 }
 
-/* Anything at all has come. */
+/* Call this when any bytes arrive. */
 static inline void keepalive_note_input(struct keepalive *keepalive) {
     keepalive->silent_ticks = 0;
     if (keepalive->state != KEEPALIVE_WATCHING)
         keepalive_take_answer(keepalive);
 }
 
-/* HEADERS or DATA has come. */
+/* Call this when HEADERS or DATA arrives. */
 static inline void keepalive_note_reply(struct keepalive *keepalive) {
     keepalive->next_ping_ns = 0;
     keepalive->strikes = 0;

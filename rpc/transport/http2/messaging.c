@@ -7,7 +7,7 @@
 
 #define BYTES(text) (const uint8_t *)(text).data, (text).length
 
-/* The fields that may come only once. Those before FIELD_HOST are pseudo-headers. */
+/* Fields before SINGLE_FIELD_COUNT may not repeat. Those before FIELD_HOST are pseudo-headers. */
 enum field {
     FIELD_METHOD,
     FIELD_SCHEME,
@@ -24,7 +24,7 @@ enum field {
 
 struct summary {
     struct text values[SINGLE_FIELD_COUNT];
-    unsigned pseudo_headers; /* A bit for each. */
+    unsigned pseudo_headers; /* One bit for each enum field. */
 };
 
 static enum field identify(struct text name) {
@@ -87,32 +87,32 @@ static bool is_control(uint8_t byte) {
 typedef uint8_t bytes16 __attribute__((vector_size(16)));
 
 /* Nonzero for each byte that is below a space, or is DEL. */
-static bytes16 mark_suspects(const char *text) {
+static bytes16 mark_controls(const char *text) {
     bytes16 bytes;
     memcpy(&bytes, text, sizeof bytes);
     return (bytes16)((bytes < ' ') | (bytes == 0x7f));
 }
 
-/* The text has 16 bytes at least. */
+/* `text` must have at least 16 bytes. */
 static bool may_have_control(struct text text) {
     const char *last = text.data + text.length - sizeof(bytes16);
-    bytes16 marks = mark_suspects(last);
+    bytes16 marks = mark_controls(last);
     for (const char *next = text.data; next < last; next += sizeof marks)
-        marks |= mark_suspects(next);
+        marks |= mark_controls(next);
     uint64_t halves[2];
     memcpy(halves, &marks, sizeof halves);
     return halves[0] | halves[1];
 }
 
 static bool has_control(struct text text) {
-    bool is_suspect = text.length < sizeof(bytes16) || may_have_control(text);
-    for (size_t i = 0; is_suspect && i < text.length; i++)
+    bool needs_scan = text.length < sizeof(bytes16) || may_have_control(text);
+    for (size_t i = 0; needs_scan && i < text.length; i++)
         if (is_control((uint8_t)text.data[i]))
             return true;
     return false;
 }
 
-/* The rules that every block shares. */
+/* Fills `out`, and checks the rules that apply to every block. */
 static const char *summarise_fields(const struct headers *block, bool is_reply,
                                     struct summary *out) {
     bool has_ordinary = false;
@@ -171,10 +171,10 @@ static bool is_target(struct text method, struct text scheme, struct text path) 
 static const char *take_request(struct http2_message *message, const struct summary *summary) {
     struct text method = summary->values[FIELD_METHOD], scheme = summary->values[FIELD_SCHEME];
     struct text authority = summary->values[FIELD_AUTHORITY], path = summary->values[FIELD_PATH];
-    const char *fault = read_length(message, summary->values[FIELD_LENGTH]);
+    const char *error = read_length(message, summary->values[FIELD_LENGTH]);
     message->has_head = true;
-    if (fault)
-        return fault;
+    if (error)
+        return error;
     if (summary->values[FIELD_STATUS].data || !nghttp2_check_method(BYTES(method)) ||
         (authority.data && !nghttp2_check_authority(BYTES(authority))))
         return "a pseudo-header is not valid";
@@ -201,13 +201,13 @@ static const char *take_reply(struct http2_message *message, const struct summar
         return NULL;
     if (code == 204) /* Some servers send a zero, and it must not be passed on. */
         headers_remove(block, TEXT("content-length"));
-    const char *fault = read_length(message, length);
+    const char *error = read_length(message, length);
     message->has_head = true;
     if (message->is_to_head || code == 204 || code == 304) {
         message->has_length = true;
         message->length_left = 0;
     }
-    return fault;
+    return error;
 }
 
 const char *http2_message_take_block(struct http2_message *message, struct headers *block,
@@ -220,13 +220,13 @@ const char *http2_message_take_block(struct http2_message *message, struct heade
     if (message->has_head && is_last && grpc_is_plain_success(block))
         return http2_message_end(message);
     struct summary summary = {0};
-    const char *fault = summarise_fields(block, message->is_reply, &summary);
-    if (fault)
-        return fault;
+    const char *error = summarise_fields(block, message->is_reply, &summary);
+    if (error)
+        return error;
     if (!message->has_head)
-        fault = message->is_reply ? take_reply(message, &summary, block)
+        error = message->is_reply ? take_reply(message, &summary, block)
                                   : take_request(message, &summary);
     else if (summary.pseudo_headers || summary.values[FIELD_LENGTH].data || !is_last)
-        fault = "its trailers are not valid";
-    return fault || !is_last ? fault : http2_message_end(message);
+        error = "its trailers are not valid";
+    return error || !is_last ? error : http2_message_end(message);
 }

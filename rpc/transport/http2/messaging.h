@@ -1,23 +1,22 @@
-/* Judges whether a stream's input is a well-formed HTTP message (RFC 9113 §8.1 to §8.3).
+/* Checks that a stream's input is a well-formed HTTP message (RFC 9113 §8.1 to §8.3).
  *
- * nghttp2 can do this, but byte by byte as it decodes each field, which is a tenth of a call's
- * cost. A test holds the two to the same verdicts. Both let a value start or end with a space, as
- * gRPC allows. Private to rpc/http2/. */
+ * nghttp2's own check works byte by byte, and costs a tenth of a call. A test compares the two.
+ * Both let a value start or end with a space, as gRPC allows. Private to rpc/transport/http2/. */
 #pragma once
 
 #include "rpc/call/headers.h"
 
 /* One direction of a stream. Zero it, and for a reply set `is_reply` and `is_to_head`. */
 struct http2_message {
-    uint64_t length_left; /* Of its content-length, if it `has_length`. */
+    uint64_t length_left; /* The bytes of content-length still to come, if `has_length`. */
     bool is_reply, is_to_head;
     bool has_head, has_length;
-    bool has_plain_head; /* It equals grpc_plain_head, and more is to come. */
+    bool has_plain_head; /* The head equals grpc_plain_head, and did not end the stream. */
 };
 
-/* Each returns NULL, or what is wrong. */
+/* Each function returns an error message, or NULL if the message is valid so far. */
 
-/* A head, an interim reply or trailers. It may remove a field that is to be ignored. */
+/* Checks a head, an interim reply or trailers. Removes the content-length of a 204. */
 const char *http2_message_take_block(struct http2_message *message, struct headers *block,
                                      bool is_last);
 

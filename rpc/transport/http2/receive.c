@@ -1,6 +1,5 @@
-/* What stands between a socket and nghttp2. It hands over a few frames at a time, rations a
- * client's idle frames, and mends two things that nghttp2 does with a client's frames: one too lax,
- * one too strict. */
+/* Passes a socket's input to nghttp2, a few frames at a time. It also rate-limits a client's
+ * control frames, and corrects nghttp2 where it is too lax or too strict with a client. */
 #include "rpc/transport/http2/session.h"
 
 enum {
@@ -11,20 +10,20 @@ enum {
     UNASSIGNED_TYPE = 0xff
 };
 
-/* Frames that carry nothing (PING, SETTINGS, PRIORITY, resets, empty and unknown ones) are paid for
- * by time, and by the frames that do carry something. So a busy client may ping at every round trip
- * and cancel all its calls at once, and a flood soon runs dry. */
+/* A token bucket limits the frames without content: PING, SETTINGS, PRIORITY, RST_STREAM, and empty
+ * or unknown frames. Time and frames with content both refill it. So a busy client may ping on
+ * every round trip and cancel all its calls at once, but a flood is stopped. */
 enum {
-    IDLE_FRAME_BURST = 20000,
-    IDLE_FRAMES_PER_SECOND = 1000,
-    STREAMS_PER_SETTINGS_PRICE = 32, /* A change of window size visits every stream. */
+    TOKEN_BURST = 20000,
+    TOKENS_PER_SECOND = 1000,
+    STREAMS_PER_SETTINGS_TOKEN = 32, /* A change of window size visits every stream. */
 };
 
-/* Takes bytes from `input` up to the end of the next frame head. False if there are too few. */
+/* Consumes `input` to the end of the next frame header. Returns false if the input ends first. */
 static inline bool scan_header(struct http2_scanner *scanner, struct slice *input) {
     scanner->skip -= slice_take(input, scanner->skip).length;
     struct slice part = slice_take(input, HTTP2_FRAME_HEAD_SIZE - (size_t)scanner->head_length);
-    if (part.length == HTTP2_FRAME_HEAD_SIZE) /* A copy of a constant size needs no call. */
+    if (part.length == HTTP2_FRAME_HEAD_SIZE) /* A constant-size copy is inlined. */
         memcpy(scanner->head, part.data, HTTP2_FRAME_HEAD_SIZE);
     else
         memcpy(scanner->head + scanner->head_length, part.data, part.length);
@@ -40,26 +39,26 @@ static inline bool scan_header(struct http2_scanner *scanner, struct slice *inpu
     return true;
 }
 
-static bool can_afford(struct http2_session *session, const struct http2_scanner *frame) {
-    static const int64_t period_ns = SECOND / IDLE_FRAMES_PER_SECOND;
-    bool carries = frame->type == NGHTTP2_HEADERS || frame->type == NGHTTP2_DATA ||
-                   frame->type == NGHTTP2_CONTINUATION;
-    if (carries && frame->skip)
-        session->allowance += HTTP2_FRAME_EARNINGS;
+static bool take_tokens(struct http2_session *session, const struct http2_scanner *frame) {
+    static const int64_t period_ns = SECOND / TOKENS_PER_SECOND;
+    bool has_content = frame->type == NGHTTP2_HEADERS || frame->type == NGHTTP2_DATA ||
+                       frame->type == NGHTTP2_CONTINUATION;
+    if (has_content && frame->skip)
+        session->tokens += HTTP2_TOKENS_PER_FRAME;
     else if (frame->type == NGHTTP2_SETTINGS)
-        session->allowance -= 1 + (int64_t)(session->streams.length / STREAMS_PER_SETTINGS_PRICE);
-    else if (frame->type != NGHTTP2_WINDOW_UPDATE) /* A reader may send any number of these. */
-        session->allowance--;
-    if (session->allowance >= 0)
+        session->tokens -= 1 + (int64_t)(session->streams.length / STREAMS_PER_SETTINGS_TOKEN);
+    else if (frame->type != NGHTTP2_WINDOW_UPDATE) /* A reader may need any number of these. */
+        session->tokens--;
+    if (session->tokens >= 0)
         return true;
     int64_t now_ns = loop_now(session->socket->loop);
-    int64_t earned = (now_ns - session->allowance_renewed_ns) / period_ns;
-    session->allowance += earned < IDLE_FRAME_BURST ? earned : IDLE_FRAME_BURST;
-    session->allowance_renewed_ns = now_ns;
-    return session->allowance >= 0;
+    int64_t earned = (now_ns - session->tokens_refilled_ns) / period_ns;
+    session->tokens += earned < TOKEN_BURST ? earned : TOKEN_BURST;
+    session->tokens_refilled_ns = now_ns;
+    return session->tokens >= 0;
 }
 
-/* nghttp2 silently drops these. RFC 9113 §5.1 allows that only after a reset of ours. */
+/* nghttp2 ignores such frames. RFC 9113 §5.1 allows that only after we have reset the stream. */
 static bool is_for_closed_stream(struct http2_session *session, const struct http2_scanner *frame) {
     return (frame->type == NGHTTP2_HEADERS || frame->type == NGHTTP2_DATA) &&
            frame->stream_id > session->last_ignored_id &&
@@ -68,17 +67,17 @@ static bool is_for_closed_stream(struct http2_session *session, const struct htt
            !nghttp2_session_find_stream(session->nghttp2, frame->stream_id);
 }
 
-/* gRPC's C core resets a stream whose head it never sent, when a call is cancelled before its first
- * write. Ending the connection for that, as RFC 9113 §6.4 asks, would lose every other call on it.
- * So it is forgiven in a client that has made a request. */
+/* The gRPC C core resets a stream that it never opened, if a call is cancelled before its first
+ * write. RFC 9113 §6.4 makes that a connection error, which would fail every other call. So the
+ * reset is ignored if the client has made a request before. */
 static bool is_stray_reset(const struct http2_scanner *frame, int32_t newest_id) {
     return frame->type == NGHTTP2_RST_STREAM && frame->skip == RESET_SIZE && newest_id &&
            frame->stream_id > newest_id;
 }
 
-/* By the time its reply comes, a stream has usually left the cache. Replies tend to come in the
- * order of their requests, so a later stream is sent for while this one is looked up. */
-static void anticipate(struct http2_session *session, const struct http2_scanner *frame) {
+/* A stream has usually left the CPU cache when its reply arrives. Replies tend to arrive in request
+ * order, so this prefetches a later stream while it looks up the current one. */
+static void prefetch_streams(struct http2_session *session, const struct http2_scanner *frame) {
     enum { IDS_AHEAD = 8, NGHTTP2_STREAM_SIZE = 256 };
     const void *later =
         frame->stream_id < INT32_MAX - IDS_AHEAD
@@ -90,10 +89,10 @@ static void anticipate(struct http2_session *session, const struct http2_scanner
         nghttp2_session_get_stream_user_data(session->nghttp2, frame->stream_id);
     *http2_session_recent(session, frame->stream_id) = stream;
     if (stream)
-        session->role->on_approach(stream);
+        session->role->prefetch_stream(stream);
 }
 
-/* Such a frame starts no call, and its bytes are not touched, so it takes no room in the cache. */
+/* A large DATA frame starts no call and its payload is not read, so it uses no CPU cache. */
 static bool is_bulk(const struct http2_scanner *frame) {
     return frame->type == NGHTTP2_DATA && frame->skip >= BULK_SIZE;
 }
@@ -110,8 +109,7 @@ void http2_session_receive(struct http2_session *session, struct slice *data) {
     for (int count = 0; count < FRAMES_AT_A_TIME; count += !is_bulk(frame)) {
         int32_t previous_id = frame->stream_id;
         bool follows_reset = frame->type == NGHTTP2_RST_STREAM;
-        size_t withheld =
-            frame->head_length; /* nghttp2 sees no part of a head until it is whole. */
+        size_t withheld = frame->head_length; /* nghttp2 gets only complete headers. */
         if (!scan_header(frame, &rest)) {
             feed_all_but(session, data, frame->head_length - withheld);
             *data = rest;
@@ -127,14 +125,14 @@ void http2_session_receive(struct http2_session *session, struct slice *data) {
         }
         if (!session->role->is_server) {
             if (frame->stream_id != previous_id && !is_bulk(frame))
-                anticipate(session, frame);
+                prefetch_streams(session, frame);
             continue;
         }
-        if (!can_afford(session, frame)) {
-            http2_session_abandon(session, NGHTTP2_ENHANCE_YOUR_CALM);
+        if (!take_tokens(session, frame)) {
+            http2_session_abort(session, NGHTTP2_ENHANCE_YOUR_CALM);
             return;
         }
-        /* Seldom, a frame can only be judged once those before it have taken effect. */
+        /* Rarely, a frame can be checked only after nghttp2 has processed the frames before it. */
         bool is_head = frame->type == NGHTTP2_HEADERS;
         if (follows_reset || (is_head && frame->stream_id < newest_id))
             feed_all_but(session, data, rest.length);
@@ -143,7 +141,7 @@ void http2_session_receive(struct http2_session *session, struct slice *data) {
         if (is_for_closed_stream(session, frame))
             http2_session_fail(session, is_head ? NGHTTP2_PROTOCOL_ERROR : NGHTTP2_STREAM_CLOSED);
     }
-    /* With the last frame's payload, or the next batch would begin with half a request. */
+    /* Include the last frame's payload, or the next batch would begin with half a request. */
     frame->skip -= slice_take(&rest, frame->skip).length;
     feed_all_but(session, data, rest.length);
 }

@@ -13,8 +13,8 @@ static block block_at(const char *bytes) {
     return loaded;
 }
 
-/* Kestrel closes the connection for a value that it cannot decode. A head's pseudo-headers alone
- * are longer than one block. */
+/* Kestrel closes the connection for a value that it cannot decode. Text under 16 bytes is not
+ * checked, but a head's pseudo-headers alone are longer. */
 static bool is_ascii(struct text text) {
     if (text.length < sizeof(block))
         return true;

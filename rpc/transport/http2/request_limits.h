@@ -1,4 +1,4 @@
-/* What in a request's head makes a common HTTP/2 server close the whole connection. */
+/* Detects request heads that make common HTTP/2 servers close the whole connection. */
 #pragma once
 
 #include "rpc/call/headers.h"
@@ -6,13 +6,13 @@
 /* nginx and Tomcat announce no MAX_HEADER_LIST_SIZE, and refuse more than this. */
 enum { HTTP2_USUAL_HEADER_SIZE = 8 << 10 };
 
-/* Whether the head is one that some server answers with a connection error, though HTTP allows it
- * or the server could refuse it alone. `header_size` is as much as the server is known to take. */
+/* True if some server answers such a head with a connection error, where accepting it or resetting
+ * one stream would do. `header_size` is the most that the server is known to accept. */
 bool http2_head_is_risky(const struct headers *head, size_t header_size);
 
-/* The size of the head as it is sent, with `timeout` unless that is absent. Binary values count
- * after decoding, as the gRPC C core counts them: no server finds the head smaller. */
+/* Returns the smallest size that any server computes for the head as sent, with `timeout` if set.
+ * Binary values count after decoding, as in the gRPC C core. */
 size_t http2_head_least_size(const struct headers *head, struct text timeout, bool is_tls);
 
-/* The most by which a head grows as it is sent: a grpc-timeout, and the s of https. */
+/* The most that a head grows when it is sent: a grpc-timeout field, and the "s" of "https". */
 enum { HTTP2_HEAD_GROWTH = 12 + 9 + HEADER_OVERHEAD + 1 };

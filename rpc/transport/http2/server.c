@@ -7,16 +7,16 @@
 #include <stdlib.h>
 
 enum {
-    /* A stream that is reset in the very read that opened it costs us work, achieves nothing and
-     * escapes the stream limit. These are rationed, as are the resets that a client provokes by
-     * breaking the protocol; other cancels are free. */
+    /* A stream that is reset in the read that opened it costs work and escapes the stream limit (a
+     * rapid reset). A leaky bucket limits these resets, and those that a client provokes by
+     * breaking the protocol. Other cancels are not limited here. */
     INSTANT_RESET_BURST = 20000,
     INSTANT_RESETS_PER_SECOND = 1000,
-    /* How long a drain waits for the PING that shows that no more requests are on their way. */
+    /* How long a drain waits for the PING ack that shows that no more requests are in transit. */
     DRAIN_GRACE_MS = 500,
     /* How long a stream gets to end by itself, after an early reply or an eviction. */
     RESET_GRACE_MS = 1000,
-    /* A stream that the budget has no room for is held until its refusal has left. */
+    /* A stream that is refused for lack of memory still uses memory until its refusal is sent. */
     MOST_UNSENT_REFUSALS = 32,
 };
 
@@ -24,11 +24,11 @@ struct server {
     struct frontend frontend;
     struct http2_session session;
     int32_t last_id_before_read;
-    int64_t resets_paid_ns; /* When the instant resets so far will have been earned. */
+    int64_t resets_drained_ns; /* When the bucket of instant resets will be empty. */
     struct timer drain_grace;
-    struct timer slow_block; /* Runs while the preface or a header block is unfinished. */
-    int32_t slow_block_id;
-    size_t unsent_refusals; /* For lack of memory, since the socket last had room. */
+    struct timer head_timer; /* Runs while the preface or a header block is unfinished. */
+    int32_t timed_stream_id;
+    size_t unsent_refusals; /* Refusals for lack of memory since the socket last had room. */
     bool has_preface;
 };
 
@@ -47,7 +47,7 @@ static struct http2_stream *stream_of(struct caller *caller) {
     return &CONTAINER_OF(caller, struct server_stream, exchange.caller)->stream;
 }
 
-static void free_if_over(struct http2_stream *stream) {
+static void free_if_done(struct http2_stream *stream) {
     if (exchange_of(stream)->call || stream->session)
         return;
     struct server_stream *self = CONTAINER_OF(stream, struct server_stream, stream);
@@ -56,22 +56,21 @@ static void free_if_over(struct http2_stream *stream) {
     memory_free(self);
 }
 
-/* From the call to the client. A stream that has gone has cancelled its call, so only on_done can
- * find it detached. */
+/* From the call to the client. Detaching cancels the call, so only on_done can see that. */
 
 static void send_head(struct http2_stream *stream, const struct headers *head, bool is_last) {
     stream->state = is_last ? HTTP2_OUTPUT_ENDED : HTTP2_OUTPUT_IDLE;
     stream->may_end_short = exchange_of(stream)->request.stats->http_status >= 300;
-    bool is_lasting = head == &grpc_plain_head; /* Then nghttp2 need not copy it. */
-    if (!is_lasting)
+    bool is_static = head == &grpc_plain_head; /* nghttp2 need not copy a static head. */
+    if (!is_static)
         usage_add_overhead(&exchange_of(stream)->usage, headers_footprint(head));
     http2_session_submit_block(stream->session, stream->id, head, NULL, is_last,
-                               is_lasting ? stream : NULL);
+                               is_static ? stream : NULL);
 }
 
 static void on_reply_head(struct caller *caller, const struct headers *head) {
     struct http2_stream *stream = stream_of(caller);
-    http2_session_warm(stream->session);
+    http2_session_prefetch(stream->session);
     exchange_note_head(exchange_of(stream), head);
     send_head(stream, head, false);
 }
@@ -117,11 +116,11 @@ static void on_reply_done(struct caller *caller, struct status *status) {
     struct http2_stream *stream = stream_of(caller);
     struct exchange *exchange = exchange_of(stream);
     exchange_close(exchange, status);
-    if (exchange->usage.uncredited) /* They will never move on: see on_request_data. */
+    if (exchange->usage.uncredited) /* The ended call will never credit these bytes. */
         on_request_credit(caller, exchange->usage.uncredited);
     if (stream->session && stream->state != HTTP2_OUTPUT_ENDED)
         send_response_end(stream, status);
-    free_if_over(stream);
+    free_if_done(stream);
 }
 
 static void reset_now(struct timer *timer) {
@@ -138,8 +137,8 @@ static void reset_soon(struct server_stream *self) {
                        RESET_GRACE_MS * MILLISECOND);
 }
 
-/* RFC 9113 §8.1 has the client stop sending by a reset. curl drops the reply if the reset comes
- * with it, so an HTTP client first gets time to stop by itself. */
+/* A reset tells the client to stop sending (RFC 9113 §8.1). curl drops a reply that arrives with
+ * the reset, so a plain HTTP client first gets time to stop by itself. */
 static void on_early_reply(struct http2_stream *stream) {
     struct server_stream *self = CONTAINER_OF(stream, struct server_stream, stream);
     if (self->exchange.request.is_grpc)
@@ -148,8 +147,8 @@ static void on_early_reply(struct http2_stream *stream) {
         reset_soon(self);
 }
 
-/* The status takes the place of the unread reply. A closed window can hold it up, and then the
- * stream is reset with the error that gRPC reads as the same code. */
+/* Replaces the unread reply with `status`. If a closed window delays the status, the stream is
+ * reset with ENHANCE_YOUR_CALM, which gRPC also reads as RESOURCE_EXHAUSTED. */
 static void evict(struct call_usage *usage, struct status status) {
     struct server_stream *self = CONTAINER_OF(usage, struct server_stream, exchange.usage);
     struct http2_stream *stream = &self->stream;
@@ -159,7 +158,7 @@ static void evict(struct call_usage *usage, struct status status) {
         headers_fini(&stream->trailers);
         if (!call)
             send_response_end(stream, &status);
-        else if (call_has_ended(call)) /* Its own status must not follow a reply that lost bytes. */
+        else if (call_has_ended(call)) /* The call's status must not follow a truncated reply. */
             http2_stream_reset(stream, NGHTTP2_ENHANCE_YOUR_CALM);
     }
     if (call)
@@ -182,9 +181,7 @@ static struct http2_stream *open_stream(struct server *server, struct http2_bloc
     struct http2_session *session = &server->session;
     struct server_stream *self = memory_allocate(sizeof *self);
     if (!self) {
-        http2_session_submitted(session,
-                                nghttp2_submit_rst_stream(session->nghttp2, 0, block->stream_id,
-                                                          NGHTTP2_REFUSED_STREAM));
+        http2_session_reset(session, block->stream_id, NGHTTP2_REFUSED_STREAM);
         return NULL;
     }
     struct http2_stream *stream = &self->stream;
@@ -225,7 +222,7 @@ static void on_request_block(struct http2_session *session, struct http2_stream 
 }
 
 static void on_request_data(struct http2_stream *stream, struct slice data) {
-    /* A client may not read the reply until it has finished sending. */
+    /* Credit discarded data: some clients read the reply only after they finish sending. */
     if (!exchange_send(exchange_of(stream), data))
         http2_stream_credit(stream, data.length);
 }
@@ -238,7 +235,7 @@ static void on_reply_sent(struct http2_stream *stream, size_t length) {
 
 static void on_stream_lost(struct http2_session *session, struct http2_stream *stream) {
     call_cancel(exchange_of(stream)->call);
-    free_if_over(stream);
+    free_if_done(stream);
 }
 
 static void on_stream_close(struct http2_session *session, struct http2_stream *stream,
@@ -256,12 +253,12 @@ static void on_stream_close(struct http2_session *session, struct http2_stream *
 /* The connection. */
 
 static void count_instant_reset(struct server *server) {
-    static const int64_t price_ns = SECOND / INSTANT_RESETS_PER_SECOND;
+    static const int64_t period_ns = SECOND / INSTANT_RESETS_PER_SECOND;
     int64_t now_ns = loop_now(server->session.socket->loop);
-    if (server->resets_paid_ns < now_ns)
-        server->resets_paid_ns = now_ns;
-    server->resets_paid_ns += price_ns;
-    if (server->resets_paid_ns - now_ns > INSTANT_RESET_BURST * price_ns)
+    if (server->resets_drained_ns < now_ns)
+        server->resets_drained_ns = now_ns;
+    server->resets_drained_ns += period_ns;
+    if (server->resets_drained_ns - now_ns > INSTANT_RESET_BURST * period_ns)
         http2_session_fail(&server->session, NGHTTP2_ENHANCE_YOUR_CALM);
 }
 
@@ -280,7 +277,7 @@ static void send_last_goaway(struct timer *timer) {
 
 static void on_control(struct http2_session *session, const nghttp2_frame *frame) {
     struct server *server = CONTAINER_OF(session, struct server, session);
-    server->has_preface = true; /* nghttp2 lets nothing come before its SETTINGS. */
+    server->has_preface = true; /* nghttp2 accepts no frame before the client's SETTINGS. */
     if (frame->hd.type == NGHTTP2_RST_STREAM && frame->hd.stream_id > server->last_id_before_read)
         count_instant_reset(server);
     if (frame->hd.type == NGHTTP2_PING && (frame->hd.flags & NGHTTP2_FLAG_ACK) &&
@@ -288,21 +285,21 @@ static void on_control(struct http2_session *session, const nghttp2_frame *frame
         send_last_goaway(&server->drain_grace);
 }
 
-/* Nothing else can come on the connection until a block ends, so all of it is given up. */
-static void on_slow_block(struct timer *timer) {
-    http2_session_abandon(&CONTAINER_OF(timer, struct server, slow_block)->session,
-                          NGHTTP2_ENHANCE_YOUR_CALM);
+/* An unfinished header block stalls every stream, so the timeout ends the connection. */
+static void on_head_timeout(struct timer *timer) {
+    http2_session_abort(&CONTAINER_OF(timer, struct server, head_timer)->session,
+                        NGHTTP2_ENHANCE_YOUR_CALM);
 }
 
-static void time_block(struct server *server) {
+static void update_head_timer(struct server *server) {
     struct http2_session *session = &server->session;
     struct loop *loop = session->socket->loop;
     if (server->has_preface && !http2_session_is_in_block(session)) {
-        timer_stop(&server->slow_block);
-    } else if (!timer_is_running(&server->slow_block) ||
-               server->slow_block_id != session->scanner.stream_id) {
-        server->slow_block_id = session->scanner.stream_id;
-        timer_start_in(&server->slow_block, loop, server->frontend.service->header_timeout_ns);
+        timer_stop(&server->head_timer);
+    } else if (!timer_is_running(&server->head_timer) ||
+               server->timed_stream_id != session->scanner.stream_id) {
+        server->timed_stream_id = session->scanner.stream_id;
+        timer_start_in(&server->head_timer, loop, server->frontend.service->header_timeout_ns);
     }
 }
 
@@ -312,18 +309,18 @@ static struct server *server_of(struct frontend *frontend) {
 
 static void server_receive(struct frontend *frontend, struct slice *data) {
     struct server *server = server_of(frontend);
-    http2_session_warm(&server->session);
+    http2_session_prefetch(&server->session);
     if (server->unsent_refusals && !socket_is_full(server->session.socket))
         server->unsent_refusals = 0;
     if (server->unsent_refusals > MOST_UNSENT_REFUSALS) {
-        http2_session_abandon(&server->session, NGHTTP2_ENHANCE_YOUR_CALM);
+        http2_session_abort(&server->session, NGHTTP2_ENHANCE_YOUR_CALM);
         return;
     }
     http2_session_receive(&server->session, data);
     if (data->length)
         return;
     server->last_id_before_read = server->session.last_stream_id;
-    time_block(server);
+    update_head_timer(server);
 }
 
 static void server_produce(struct frontend *frontend) {
@@ -334,24 +331,23 @@ static void server_produce(struct frontend *frontend) {
 static void server_drain(struct frontend *frontend) {
     struct server *server = server_of(frontend);
     struct http2_session *session = &server->session;
-    struct loop *loop = session->socket->loop;
     http2_session_submitted(session, nghttp2_submit_shutdown_notice(session->nghttp2));
     http2_session_produce(session); /* Now, because nghttp2 would put the PING first. */
     http2_session_submitted(session, nghttp2_submit_ping(session->nghttp2, 0, NULL));
-    timer_start_in(&server->drain_grace, loop, DRAIN_GRACE_MS * MILLISECOND);
+    timer_start_in(&server->drain_grace, session->socket->loop, DRAIN_GRACE_MS * MILLISECOND);
 }
 
 /* The GOAWAY names the last stream, so a client may safely send a later request again. */
 static void server_abandon(struct frontend *frontend) {
     struct http2_session *session = &server_of(frontend)->session;
-    http2_session_abandon(session,
-                          session->streams.first ? NGHTTP2_ENHANCE_YOUR_CALM : NGHTTP2_NO_ERROR);
+    http2_session_abort(session,
+                        session->streams.first ? NGHTTP2_ENHANCE_YOUR_CALM : NGHTTP2_NO_ERROR);
 }
 
 static void server_free(struct frontend *frontend) {
     struct server *server = server_of(frontend);
     timer_stop(&server->drain_grace);
-    timer_stop(&server->slow_block);
+    timer_stop(&server->head_timer);
     http2_session_fini(&server->session);
     frontend_fini(frontend);
     free(server);
@@ -373,8 +369,8 @@ struct frontend *http2_server_new(struct socket *socket, struct service *service
     struct server *server = malloc(sizeof *server);
     if (!server)
         return NULL;
-    *server =
-        (struct server){.drain_grace.on_due = send_last_goaway, .slow_block.on_due = on_slow_block};
+    *server = (struct server){.drain_grace.on_due = send_last_goaway,
+                              .head_timer.on_due = on_head_timeout};
     if (frontend_init(&server->frontend, &ops, socket, service) &&
         http2_session_init(&server->session, &role, socket, service->header_size, service->streams))
         return &server->frontend;

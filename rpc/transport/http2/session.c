@@ -11,12 +11,12 @@ enum {
     CONNECTION_WINDOW = 1 << 30,
     FIELDS_ON_STACK = 48,
     CONTINUATIONS = 128,
-    /* A block is given room for as much as the last one had, up to this. So much is kept, too. */
+    /* The most that is reserved for a new header block, or kept from the previous one. */
     USUAL_FOOTPRINT = 2 << 10,
-    ROOM_FOR_OUR_FIELDS = 176, /* Those that the gateway adds to a request. */
-    /* A block may exceed its limit by this much and still get a status that says so. */
+    ADDED_FIELDS_SIZE = 176, /* The fields that the gateway adds to a request. */
+    /* A block that is over its limit by up to this much gets an error status, not a reset. */
     BLOCK_TOLERANCE = 1 << 20,
-    /* Frames that a peer has provoked and will not read, beyond two for each stream. */
+    /* The most frames to queue for a peer that does not read, beyond two for each stream. */
     UNREAD_FRAMES = 20000,
 };
 
@@ -69,28 +69,27 @@ static int on_field(nghttp2_session *nghttp2, const nghttp2_frame *frame, const 
     struct text name = {(const char *)name_data, name_length};
     block->size += name_length + value_length + HEADER_OVERHEAD;
     block->is_too_large = block->size > session->header_size;
-    /* The content type decides the form of the refusal. */
+    /* Always keep content-type, because it selects the format of the error reply. */
     if (!block->is_too_large || text_equals(name, TEXT("content-type")))
         headers_add(&block->fields, name, (struct text){(const char *)value_data, value_length});
-    bool is_hopeless = (block->fields.is_broken && session->role->is_server) ||
-                       block->size > session->header_size + BLOCK_TOLERANCE;
-    return is_hopeless ? NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE : 0;
+    bool must_reset = (block->fields.is_broken && session->role->is_server) ||
+                      block->size > session->header_size + BLOCK_TOLERANCE;
+    return must_reset ? NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE : 0;
 }
 
-/* Whether the input may go on to the role. `stream` is NULL for a new request. */
-static bool admit(struct http2_session *session, int32_t id, struct http2_stream *stream,
-                  const char *fault) {
-    if (!fault)
+/* Resets the stream and returns false if `error` is set. `stream` is NULL for a new request. */
+static bool accept_input(struct http2_session *session, int32_t id, struct http2_stream *stream,
+                         const char *error) {
+    if (!error)
         return true;
     if (!stream) {
-        http2_session_submitted(
-            session, nghttp2_submit_rst_stream(session->nghttp2, 0, id, NGHTTP2_PROTOCOL_ERROR));
+        http2_session_reset(session, id, NGHTTP2_PROTOCOL_ERROR);
         return false;
     }
     stream->is_malformed = true;
     http2_stream_reset(stream, NGHTTP2_PROTOCOL_ERROR);
     if (session->role->on_malformed)
-        session->role->on_malformed(stream, fault);
+        session->role->on_malformed(stream, error);
     return false;
 }
 
@@ -100,7 +99,7 @@ static int on_data(nghttp2_session *nghttp2, uint8_t flags, int32_t id, const ui
     struct http2_stream *stream = http2_session_find(session, id);
     session->received += length;
     if (stream && !stream->is_malformed &&
-        admit(session, id, stream, http2_message_take_data(&stream->input, length)))
+        accept_input(session, id, stream, http2_message_take_data(&stream->input, length)))
         session->role->on_data(stream, (struct slice){data, length, session->input_chunk});
     return 0;
 }
@@ -109,15 +108,15 @@ static void end_data(struct http2_session *session, int32_t id) {
     struct http2_stream *stream = http2_session_find(session, id);
     if (!stream || stream->is_malformed)
         return;
-    const char *fault = http2_message_end(&stream->input);
-    if (!stream->may_end_short && !admit(session, id, stream, fault))
+    const char *error = http2_message_end(&stream->input);
+    if (!stream->may_end_short && !accept_input(session, id, stream, error))
         return;
     stream->has_all_input = true;
-    if (!fault)
+    if (!error)
         session->role->on_input_end(stream);
 }
 
-/* A block that has lost fields is refused for that, whatever they were. */
+/* A block that lost fields is refused for its size or for memory, so it is not validated. */
 static void end_block(struct http2_session *session, bool is_request) {
     struct http2_block *block = &session->block;
     struct http2_stream *stream = is_request ? NULL : http2_session_find(session, block->stream_id);
@@ -125,14 +124,14 @@ static void end_block(struct http2_session *session, bool is_request) {
         return;
     struct http2_message *message = stream ? &stream->input : &block->message;
     bool has_lost_fields = block->is_too_large || block->fields.is_broken;
-    const char *fault = has_lost_fields && (is_request || !session->role->is_server)
+    const char *error = has_lost_fields && (is_request || !session->role->is_server)
                             ? NULL
                             : http2_message_take_block(message, &block->fields, block->is_last);
     message->has_head |= block->is_too_large;
     if (is_request)
         session->expected_footprint =
-            size_min(headers_footprint(&block->fields) + ROOM_FOR_OUR_FIELDS, USUAL_FOOTPRINT);
-    if (!admit(session, block->stream_id, stream, fault))
+            size_min(headers_footprint(&block->fields) + ADDED_FIELDS_SIZE, USUAL_FOOTPRINT);
+    if (!accept_input(session, block->stream_id, stream, error))
         return;
     if (stream)
         stream->has_all_input = block->is_last;
@@ -172,9 +171,9 @@ void http2_session_feed(struct http2_session *session, struct slice data) {
     if (result == NGHTTP2_ERR_NOMEM) {
         socket_close(session->socket, ENOMEM);
     } else if (result < 0 || unread > UNREAD_FRAMES + 2 * session->streams.length) {
-        bool is_stranger = result == NGHTTP2_ERR_BAD_CLIENT_MAGIC;
-        http2_session_abandon(session,
-                              is_stranger ? NGHTTP2_PROTOCOL_ERROR : NGHTTP2_ENHANCE_YOUR_CALM);
+        bool is_bad_preface = result == NGHTTP2_ERR_BAD_CLIENT_MAGIC;
+        http2_session_abort(session,
+                            is_bad_preface ? NGHTTP2_PROTOCOL_ERROR : NGHTTP2_ENHANCE_YOUR_CALM);
     } else {
         http2_session_submitted(
             session, nghttp2_session_consume_connection(session->nghttp2, session->received));
@@ -185,9 +184,9 @@ void http2_session_feed(struct http2_session *session, struct slice data) {
 
 static void on_reset_sent(struct http2_session *session, int32_t id, uint32_t error) {
     ignore_late_frames(session, id);
-    bool is_our_choice = error == NGHTTP2_NO_ERROR || error == NGHTTP2_CANCEL ||
-                         error == NGHTTP2_INTERNAL_ERROR || error == NGHTTP2_REFUSED_STREAM;
-    if (!is_our_choice && session->role->on_stream_error)
+    bool is_voluntary = error == NGHTTP2_NO_ERROR || error == NGHTTP2_CANCEL ||
+                        error == NGHTTP2_INTERNAL_ERROR || error == NGHTTP2_REFUSED_STREAM;
+    if (!is_voluntary && session->role->on_stream_error)
         session->role->on_stream_error(session);
 }
 
@@ -196,10 +195,10 @@ static int on_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, v
     if (frame->hd.type == NGHTTP2_RST_STREAM)
         on_reset_sent(session, frame->hd.stream_id, frame->rst_stream.error_code);
     if (frame->hd.type == NGHTTP2_GOAWAY)
-        session->fault = frame->goaway.error_code;
+        session->goaway_error = frame->goaway.error_code;
     if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA)
         return 0;
-    session->allowance += HTTP2_FRAME_EARNINGS;
+    session->tokens += HTTP2_TOKENS_PER_FRAME;
     struct http2_stream *stream = http2_session_find(session, frame->hd.stream_id);
     if (!stream)
         return 0;
@@ -207,7 +206,7 @@ static int on_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, v
     if (is_last) {
         stream->state = HTTP2_OUTPUT_ENDED;
     } else if (stream->state == HTTP2_OUTPUT_HEAD && !session->role->is_server) {
-        stream->state = HTTP2_OUTPUT_IDLE; /* A request's stream exists only from now on. */
+        stream->state = HTTP2_OUTPUT_IDLE; /* nghttp2 creates the stream only now. */
         session->role->on_head_sent(stream);
     }
     if (is_last && session->role->is_server && !stream->has_all_input)
@@ -250,11 +249,15 @@ void http2_session_submitted(struct http2_session *session, int result) {
         socket_wake(session->socket);
 }
 
+void http2_session_reset(struct http2_session *session, int32_t id, uint32_t error) {
+    http2_session_submitted(session, nghttp2_submit_rst_stream(session->nghttp2, 0, id, error));
+}
+
 void http2_session_fail(struct http2_session *session, uint32_t error) {
     http2_session_submitted(session, nghttp2_session_terminate_session(session->nghttp2, error));
 }
 
-void http2_session_abandon(struct http2_session *session, uint32_t error) {
+void http2_session_abort(struct http2_session *session, uint32_t error) {
     http2_session_fail(session, error);
     http2_session_produce(session);
     finish(session); /* Even if the socket was full: nghttp2 must get no more input. */
@@ -265,7 +268,7 @@ static nghttp2_nv to_nv(const struct header *field, uint8_t flags) {
                         field->name.length, field->value.length, flags};
 }
 
-/* A server may refuse a request whose scheme belies its connection. */
+/* A server may refuse a request whose :scheme does not match the connection. */
 static void set_scheme(nghttp2_nv *fields, size_t count, bool has_tls) {
     struct header scheme = {TEXT(":scheme"), has_tls ? TEXT("https") : TEXT("http")};
     for (nghttp2_nv *field = fields; field < fields + count && field->name[0] == ':'; field++) {
@@ -317,17 +320,16 @@ static void set_callbacks(nghttp2_session_callbacks *callbacks) {
 static void set_options(nghttp2_option *options, size_t header_size) {
     nghttp2_option_set_no_auto_window_update(options, 1);
     nghttp2_option_set_no_closed_streams(options, 1);
-    nghttp2_option_set_no_http_messaging(options, 1); /* messaging.c does that. */
-    /* Whatever we accepted can be sent on, with what the gateway adds to it. */
+    nghttp2_option_set_no_http_messaging(options, 1); /* See struct http2_message. */
+    /* Any accepted head can be forwarded, along with the fields that the gateway adds. */
     nghttp2_option_set_max_send_header_block_length(options, 2 * header_size + (32 << 10));
 #ifdef HAVE_NGHTTP2_STREAM_RESET_RATE_LIMIT
-    /* It cannot tell mass cancellation from a flood. rpc/transport/http2/server.c can. */
+    /* nghttp2's limit mistakes mass cancellation for a flood. server.c has its own limit. */
     nghttp2_option_set_stream_reset_rate_limit(options, INT64_MAX, 0);
 #endif
 #ifdef HAVE_NGHTTP2_GLITCH_RATE_LIMIT
-    /* The glitch limit counts frames that were on their way when a stream was reset, so mass
-     * cancellation would end the connection. rpc/transport/http2/intake.c limits a client's idle
-     * frames. */
+    /* The glitch limit counts frames that were in transit when a stream was reset, so mass
+     * cancellation would end the connection. receive.c has its own limit. */
     nghttp2_option_set_glitch_rate_limit(options, INT64_MAX, 0);
 #endif
 #ifdef HAVE_NGHTTP2_MAX_CONTINUATIONS
@@ -338,7 +340,7 @@ static void set_options(nghttp2_option *options, size_t header_size) {
 bool http2_session_init(struct http2_session *session, const struct http2_role *role,
                         struct socket *socket, size_t header_size, uint32_t max_streams) {
     *session = (struct http2_session){.role = role, .socket = socket, .header_size = header_size};
-    session->allowance_renewed_ns = -3600 * SECOND; /* So it starts with a whole burst. */
+    session->tokens_refilled_ns = -3600 * SECOND; /* The bucket starts full. */
     session->scanner.skip = role->is_server ? NGHTTP2_CLIENT_MAGIC_LEN : 0;
     nghttp2_session_callbacks *callbacks = NULL;
     nghttp2_option *options = NULL;

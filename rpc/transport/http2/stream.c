@@ -23,10 +23,8 @@ void http2_stream_detach(struct http2_stream *stream) {
 }
 
 void http2_stream_reset(struct http2_stream *stream, uint32_t error) {
-    struct http2_session *session = stream->session;
     stream->state = HTTP2_OUTPUT_ENDED;
-    http2_session_submitted(
-        session, nghttp2_submit_rst_stream(session->nghttp2, NGHTTP2_FLAG_NONE, stream->id, error));
+    http2_session_reset(stream->session, stream->id, error);
 }
 
 static ssize_t plan_frame(nghttp2_session *nghttp2, int32_t id, uint8_t *unused, size_t room,
@@ -38,7 +36,7 @@ static ssize_t plan_frame(nghttp2_session *nghttp2, int32_t id, uint8_t *unused,
     bool is_last = stream->has_all_output && stream->trailers.count == 0;
     *flags |= NGHTTP2_DATA_FLAG_EOF | (is_last ? 0 : NGHTTP2_DATA_FLAG_NO_END_STREAM);
     stream->state = is_last ? HTTP2_OUTPUT_ENDED : HTTP2_OUTPUT_IDLE;
-    /* The output was dropped. nghttp2 sends no empty frame here, so nothing else would pump. */
+    /* The output was dropped. nghttp2 sends no empty frame, so on_frame_sent will not pump. */
     if (stream->output.length == 0)
         http2_stream_pump(stream);
     return (ssize_t)stream->output.length;

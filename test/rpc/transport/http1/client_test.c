@@ -1,5 +1,5 @@
-/* What only a test on the client's own thread can force: a close that crosses a request, a reply
- * that comes a byte at a time, and requests that no front end would let through. */
+/* Cases that need control of the client's thread: a close that races a request, a reply that
+ * arrives a byte at a time, and requests that every front end would reject. */
 #include "rpc/transport/http1/client.h"
 
 #include "test/support/recorder.h"
@@ -82,9 +82,9 @@ static void stop_call(struct call *call) {
 
 static void free_call(struct call *call) {}
 
-/* A whole request, with one field. */
-static void ask(struct fixture *f, const char *method, const char *path, const char *name,
-                const char *value, const char *body) {
+/* Sends a complete request with one header. */
+static void send_request(struct fixture *f, const char *method, const char *path, const char *name,
+                         const char *value, const char *body) {
     static const struct call_ops ops = {.send = http1_call_send,
                                         .half_close = http1_call_half_close,
                                         .credit = http1_call_credit,
@@ -127,16 +127,16 @@ static void expect(struct fixture *f, enum rpc_code code, enum replay replay) {
 }
 
 static void serve_one(struct fixture *f) {
-    ask(f, "GET", "/", "a", "b", "");
+    send_request(f, "GET", "/", "a", "b", "");
     assert_text(received(f), "GET / HTTP/1.1\r\nhost: test\r\na: b\r\n\r\n");
     answer(f, OK_REPLY);
     expect(f, RPC_OK, REPLAY_UNSAFE);
 }
 
-static void a_post_that_crosses_the_servers_close_is_known_to_be_unsent(void **state) {
+static void a_post_that_races_the_servers_close_is_known_to_be_unsent(void **state) {
     struct fixture *f = *state;
     serve_one(f);
-    ask(f, "POST", "/", "a", "b", "body");
+    send_request(f, "POST", "/", "a", "b", "body");
     loop_defer(f->loop, &f->hang_up); /* After this turn's reads, and before its writes. */
     expect(f, RPC_UNAVAILABLE, REPLAY_UNSENT);
     assert_true(f->client.base.socket.transmitted > f->client.start_offset);
@@ -145,7 +145,7 @@ static void a_post_that_crosses_the_servers_close_is_known_to_be_unsent(void **s
 static void a_post_that_was_read_before_a_reset_is_not_replayed(void **state) {
     struct fixture *f = *state;
     serve_one(f);
-    ask(f, "POST", "/", "a", "b", "body");
+    send_request(f, "POST", "/", "a", "b", "body");
     assert_text_contains(received(f), "body");
     setsockopt(f->server, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
                sizeof(struct linger));
@@ -155,7 +155,7 @@ static void a_post_that_was_read_before_a_reset_is_not_replayed(void **state) {
 
 static void a_reply_may_come_a_byte_at_a_time(void **state) {
     struct fixture *f = *state;
-    ask(f, "GET", "/", "a", "b", "");
+    send_request(f, "GET", "/", "a", "b", "");
     received(f);
     for (const char *c = "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n"
                          "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -173,7 +173,7 @@ static void a_reply_may_come_a_byte_at_a_time(void **state) {
 static void a_server_that_closes_while_it_is_not_being_read_loses_nothing(void **state) {
     static const char block[4096];
     struct fixture *f = *state;
-    ask(f, "GET", "/", "a", "b", "");
+    send_request(f, "GET", "/", "a", "b", "");
     received(f);
     answer(f, "HTTP/1.1 200 OK\r\n\r\n");
     for (size_t sent = sizeof block; sent <= CALL_WINDOW; sent += sizeof block) {
@@ -204,14 +204,14 @@ static void a_request_that_could_be_read_as_two_is_not_sent(void **state) {
     };
     struct fixture *f = *state;
     for (size_t i = 0; i < LENGTH(cases); i++) {
-        ask(f, cases[i][0], cases[i][1], cases[i][2], cases[i][3], "");
+        send_request(f, cases[i][0], cases[i][1], cases[i][2], cases[i][3], "");
         expect(f, RPC_INVALID_ARGUMENT, REPLAY_UNSAFE);
     }
     serve_one(f);
 }
 
 static void assert_length_is_enforced(struct fixture *f, const char *length) {
-    ask(f, "POST", "/", "content-length", length, "body");
+    send_request(f, "POST", "/", "content-length", length, "body");
     expect(f, RPC_INVALID_ARGUMENT, REPLAY_UNSAFE);
     assert_text(received(f), "");
     assert_true(f->is_closed);
@@ -239,7 +239,7 @@ static void an_idle_connection_is_closed_after_a_minute(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(a_post_that_crosses_the_servers_close_is_known_to_be_unsent),
+        TEST(a_post_that_races_the_servers_close_is_known_to_be_unsent),
         TEST(a_post_that_was_read_before_a_reset_is_not_replayed),
         TEST(a_reply_may_come_a_byte_at_a_time),
         TEST(a_server_that_closes_while_it_is_not_being_read_loses_nothing),

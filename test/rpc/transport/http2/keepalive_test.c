@@ -71,7 +71,7 @@ static void open_call(struct fixture *f) {
     keepalive_note_call(&f->keepalive);
 }
 
-static void a_silent_backend_is_pinged_after_the_interval_and_then_given_up(void **state) {
+static void a_silent_backend_is_pinged_after_the_interval_and_then_times_out(void **state) {
     struct fixture *f = *state;
     open_call(f);
     pass(f, 8);
@@ -100,7 +100,7 @@ static void a_backend_that_computes_for_minutes_keeps_its_connection(void **stat
     assert_int_equal(f->timeouts, 0);
 }
 
-static void a_machine_that_has_gone_is_given_up_before_the_timeout(void **state) {
+static void an_unreachable_host_is_closed_before_the_timeout(void **state) {
     struct fixture *f = *state;
     open_call(f);
     pass(f, 30);
@@ -109,7 +109,7 @@ static void a_machine_that_has_gone_is_given_up_before_the_timeout(void **state)
     assert_int_equal(f->timeouts, 1);
 }
 
-static void a_freeze_after_a_quiet_spell_is_found_by_a_probe(void **state) {
+static void a_freeze_after_an_answered_ping_is_found_by_a_probe(void **state) {
     struct fixture *f = *state;
     open_call(f);
     pass(f, 10);
@@ -135,7 +135,7 @@ static void unanswered_probes_cause_no_more_pings_than_a_server_tolerates(void *
     assert_int_equal(f->pings, 3);
 }
 
-static void a_backend_that_keeps_talking_is_never_pinged(void **state) {
+static void a_backend_that_keeps_sending_is_never_pinged(void **state) {
     struct fixture *f = *state;
     open_call(f);
     for (int i = 0; i < 100; i++) {
@@ -191,12 +191,12 @@ static void with_no_interval_nothing_happens(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(a_silent_backend_is_pinged_after_the_interval_and_then_given_up),
+        TEST(a_silent_backend_is_pinged_after_the_interval_and_then_times_out),
         TEST(a_backend_that_computes_for_minutes_keeps_its_connection),
-        TEST(a_machine_that_has_gone_is_given_up_before_the_timeout),
-        TEST(a_freeze_after_a_quiet_spell_is_found_by_a_probe),
+        TEST(an_unreachable_host_is_closed_before_the_timeout),
+        TEST(a_freeze_after_an_answered_ping_is_found_by_a_probe),
         TEST(unanswered_probes_cause_no_more_pings_than_a_server_tolerates),
-        TEST(a_backend_that_keeps_talking_is_never_pinged),
+        TEST(a_backend_that_keeps_sending_is_never_pinged),
         TEST(a_second_ping_waits_for_a_reply_or_five_minutes),
         TEST(an_idle_connection_has_no_timer),
         TEST(calls_shorter_than_the_interval_still_find_a_frozen_backend),

@@ -1,4 +1,4 @@
-/* The gateway's judgement of HTTP/2 messages, held to that of nghttp2's own validation. */
+/* Compares the gateway's validation of HTTP/2 messages with nghttp2's. */
 #include "rpc/base/string.h"
 #include "rpc/transport/http2/messaging.h"
 #include "test/support/unit.h"
@@ -7,7 +7,7 @@
 
 enum { MOST_FIELDS = 12, MOST_FRAMES = 4, HEAD_SIZE = 9 };
 
-/* HEADERS if it has fields; otherwise DATA. The last of a message ends the stream. */
+/* HEADERS if it has fields, and otherwise DATA. A message's last frame ends the stream. */
 struct frame {
     struct header fields[MOST_FIELDS];
     size_t count, data_length;
@@ -21,22 +21,22 @@ struct message {
 
 static bool we_accept(const struct message *message) {
     struct http2_message state = {.is_reply = message->is_reply, .is_to_head = message->is_to_head};
-    const char *fault = NULL;
-    for (size_t i = 0; i < message->count && !fault; i++) {
+    const char *error = NULL;
+    for (size_t i = 0; i < message->count && !error; i++) {
         const struct frame *frame = &message->frames[i];
         bool is_last = i + 1 == message->count;
         struct headers block = {0};
         for (size_t j = 0; j < frame->count; j++)
             headers_add(&block, frame->fields[j].name, frame->fields[j].value);
         if (frame->count)
-            fault = http2_message_take_block(&state, &block, is_last);
+            error = http2_message_take_block(&state, &block, is_last);
         else if (frame->data_length)
-            fault = http2_message_take_data(&state, frame->data_length);
-        if (!fault && !frame->count && is_last)
-            fault = http2_message_end(&state);
+            error = http2_message_take_data(&state, frame->data_length);
+        if (!error && !frame->count && is_last)
+            error = http2_message_end(&state);
         headers_fini(&block);
     }
-    return !fault;
+    return !error;
 }
 
 static void add_frame(struct string *wire, uint8_t type, uint8_t flags, struct text payload) {
@@ -126,8 +126,8 @@ static bool has_status_below_100(const struct message *message) {
     return false;
 }
 
-/* Returns the verdict. We are stricter in two things only: a content-length among trailers, and a
- * status below 100. */
+/* Returns true if the gateway accepts the message. It is stricter than nghttp2 only about a
+ * content-length in trailers, and a status below 100. */
 static bool assert_same_verdict(const struct message *message) {
     bool ours = we_accept(message), theirs = nghttp2_accepts(message);
     bool has_late_length = message->count > 1 &&
@@ -159,9 +159,9 @@ static const struct frame reply = {
 
 static void every_byte_in_every_place_gets_nghttp2s_verdict(void **state) {
     for (int is_reply = 0; is_reply < 2; is_reply++) {
-        const struct frame *sound = is_reply ? &reply : &request;
-        for (size_t part = 0; part < 2 * sound->count; part++) {
-            struct message message = {.is_reply = is_reply, .frames = {*sound}, .count = 1};
+        const struct frame *valid = is_reply ? &reply : &request;
+        for (size_t part = 0; part < 2 * valid->count; part++) {
+            struct message message = {.is_reply = is_reply, .frames = {*valid}, .count = 1};
             struct header *field = &message.frames[0].fields[part / 2];
             struct text *text = part % 2 ? &field->value : &field->name, original = *text;
             char altered[64];
@@ -227,7 +227,7 @@ static struct header any_field(uint64_t *random) {
 }
 
 /* Adds a field, replaces one or its value, or drops one. */
-static void disturb(struct frame *frame, uint64_t *random) {
+static void mutate(struct frame *frame, uint64_t *random) {
     struct header field = any_field(random);
     size_t place = unit_random(random, (uint32_t)frame->count);
     uint32_t way = unit_random(random, 5);
@@ -259,7 +259,7 @@ static void random_messages_get_nghttp2s_verdict(void **state) {
                      : kind < 3 ? trailers
                                 : (struct frame){.data_length = kind < 5 ? 0 : 3};
             for (uint32_t left = unit_random(&random, 4); frame->count && left; left--)
-                disturb(frame, &random);
+                mutate(frame, &random);
         }
         accepted += assert_same_verdict(&message);
     }
