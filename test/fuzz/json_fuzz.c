@@ -1,5 +1,5 @@
 /* JSON bodies. The input is a byte that chooses the type, and then the text. */
-#include "rpc/protobuf/json_splitter.h"
+#include "rpc/protobuf/json/splitter.h"
 #include "test/fuzz/support/mapping.h"
 
 void fuzz_set_up(void) {}

@@ -4,7 +4,7 @@
 
 #include "rpc/call/call.h"
 #include "rpc/codecs/json/converter.h"
-#include "rpc/protobuf/json_splitter.h"
+#include "rpc/protobuf/json/splitter.h"
 
 struct body_reader {
     struct converter parser;

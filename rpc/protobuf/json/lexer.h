@@ -4,7 +4,7 @@
 
 #include "rpc/base/string.h"
 #include "rpc/protobuf/json/fault.h"
-#include "rpc/protobuf/number.h"
+#include "rpc/protobuf/json/number.h"
 
 struct lexer {
     const char *at, *end;

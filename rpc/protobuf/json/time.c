@@ -1,6 +1,6 @@
 #include "rpc/protobuf/json/time.h"
 
-#include "rpc/protobuf/number.h"
+#include "rpc/protobuf/json/number.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "rpc/protobuf/json_splitter.h"
+#include "rpc/protobuf/json/splitter.h"
 
 #include "test/support/unit.h"
 

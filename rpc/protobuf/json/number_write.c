@@ -1,4 +1,4 @@
-#include "rpc/protobuf/number.h"
+#include "rpc/protobuf/json/number.h"
 
 #include <float.h>
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "rpc/protobuf/number.h"
+#include "rpc/protobuf/json/number.h"
 
 #include <math.h>
 #include <stdlib.h>
