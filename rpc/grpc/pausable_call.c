@@ -3,13 +3,11 @@
 #include "rpc/base/memory.h"
 #include "rpc/call/proxy_call.h"
 #include "rpc/grpc/message.h"
-
-#include <stdlib.h>
+#include "rpc/grpc/saved_status.h"
 
 struct pausable_call {
     struct proxy_call proxy;
-    struct status ending; /* Of the inner call, once that has completed. */
-    char *endpoint;       /* A copy of the ending's, if that has had to wait. */
+    struct saved_status result; /* The inner call's status, once that call has completed. */
     bool is_compressed, is_paused;
     struct buffer held;
     size_t uncredited;   /* Of a compressed stream. */
@@ -41,7 +39,7 @@ static bool may_pass_on(const struct pausable_call *self) {
 
 static void end_if_drained(struct pausable_call *self) {
     if (!self->proxy.inner && !self->held.length && !self->is_paused)
-        call_end_taking(&self->proxy.call, &self->ending);
+        call_end_taking(&self->proxy.call, &self->result.status);
 }
 
 static void pass_on(struct task *task) {
@@ -89,12 +87,12 @@ static void on_data(struct caller *caller, struct slice data) {
 static void on_done(struct caller *caller, struct status *status) {
     struct pausable_call *self = pausable_call_of_caller(caller);
     self->proxy.inner = NULL;
-    self->ending = status_take(status);
+    self->result.status = status_take(status);
     end_if_drained(self);
     if (self->deadline_ns)
         call_set_deadline(&self->proxy.call, self->deadline_ns);
-    if (!call_has_ended(&self->proxy.call) && self->ending.endpoint)
-        self->ending.endpoint = self->endpoint = strdup(self->ending.endpoint);
+    if (!call_has_ended(&self->proxy.call))
+        saved_status_copy_endpoint(&self->result);
 }
 
 static void pausable_call_credit(struct call *call, size_t length) {
@@ -109,25 +107,15 @@ static void pausable_call_credit(struct call *call, size_t length) {
 static void pausable_call_stop(struct call *call) {
     proxy_call_stop(call);
     if (!call->status.endpoint)
-        call->status.endpoint = pausable_call_of(call)->ending.endpoint;
-}
-
-static void dispose(struct task *task) {
-    struct pausable_call *self = CONTAINER_OF(task, struct pausable_call, resume);
-    free(self->endpoint);
-    memory_free(self);
+        call->status.endpoint = pausable_call_of(call)->result.status.endpoint;
 }
 
 static void pausable_call_free(struct call *call) {
     struct pausable_call *self = pausable_call_of(call);
     task_cancel(&self->resume);
     buffer_clear(&self->held);
-    status_fini(&self->ending);
-    self->resume.run = dispose;
-    if (self->endpoint) /* A status may borrow it until the end of the turn. */
-        loop_defer_flush(call->loop, &self->resume);
-    else
-        dispose(&self->resume);
+    saved_status_fini(&self->result, call->loop);
+    memory_free(self);
 }
 
 static struct pausable_call *allocate(struct loop *loop, const struct request *request,

@@ -6,9 +6,8 @@
 #include "rpc/codecs/json/reply.h"
 #include "rpc/grpc/details.h"
 #include "rpc/grpc/pausable_call.h"
+#include "rpc/grpc/saved_status.h"
 #include "rpc/grpc/stream.h"
-
-#include <stdlib.h>
 
 /* How long a stream's head waits for a first message or a failure, once the backend's has come. */
 enum { HEAD_DELAY_MS = 1000 };
@@ -33,10 +32,7 @@ struct transcoder {
     struct buffer reply; /* What is not delivered yet, as a sole reply until the status has come. */
     size_t uncredited;
     bool has_many_replies, has_head, is_paused;
-
-    struct status ending; /* Of `inner`. */
-    char *endpoint;       /* A copy of the ending's, if that has had to wait. */
-    struct task disposal;
+    struct saved_status result; /* The status of `inner`, once that call has completed. */
 };
 
 static struct transcoder *transcoder_of(struct call *call) {
@@ -81,14 +77,14 @@ static void on_credit(struct caller *caller, size_t length) {
 static void deliver_head(struct transcoder *self, bool is_whole) {
     struct headers head = {0};
     timer_stop(&self->head_delay);
-    json_add_head(&head, &self->ending,
+    json_add_head(&head, &self->result.status,
                   is_whole ? TEXT("application/json") : TEXT("application/x-ndjson"));
     if (is_whole)
         headers_add_number(&head, TEXT("content-length"), self->reply.length);
     if (headers_find(&self->metadata, TEXT("retry-after")).data)
         headers_remove(&head, TEXT("retry-after"));
     json_add_metadata(&head, &self->metadata);
-    json_add_metadata(&head, &self->ending.trailers);
+    json_add_metadata(&head, &self->result.status.trailers);
     if (head.is_broken)
         call_fail_to_hold(&self->call);
     call_deliver_head(&self->call, &head);
@@ -187,7 +183,7 @@ static void on_data(struct caller *caller, struct slice data) {
 /* The ending. */
 
 static void finish(struct transcoder *self) {
-    struct status *status = &self->ending;
+    struct status *status = &self->result.status;
     /* The reply says it all, so the front end is told to add nothing of its own. */
     struct status ending = {.code = status->code, .endpoint = status->endpoint, .is_relayed = true};
     if (self->has_head)
@@ -204,7 +200,7 @@ static void finish(struct transcoder *self) {
 static void finish_with_error(struct transcoder *self, struct text details) {
     struct string line = {0};
     string_add(&line, self->has_head ? TEXT("{\"error\":") : TEXT(""));
-    json_add_error(&line, &self->ending, details);
+    json_add_error(&line, &self->result.status, details);
     string_add(&line, self->has_head ? TEXT("}\n") : TEXT("\n"));
     buffer_clear(&self->reply);
     self->reply.is_unbudgeted = true; /* The failure may be that the budget is spent. */
@@ -227,7 +223,7 @@ static void on_details(struct converter *printer, struct status *status, struct 
 }
 
 static void report_failure(struct transcoder *self) {
-    struct text encoded = headers_find(&self->ending.trailers, GRPC_DETAILS_HEADER);
+    struct text encoded = headers_find(&self->result.status.trailers, GRPC_DETAILS_HEADER);
     struct buffer details = {.account = self->account};
     if (!encoded.length || !buffer_add(&details, slice_of(encoded))) {
         finish_with_error(self, (struct text){0});
@@ -236,14 +232,14 @@ static void report_failure(struct transcoder *self) {
     self->printer.convert = print_details;
     self->printer.on_result = on_details;
     converter_take(&self->printer, &details, (struct json_position){0});
-    if (converter_is_busy(&self->printer) && self->ending.endpoint)
-        self->ending.endpoint = self->endpoint = strdup(self->ending.endpoint);
+    if (converter_is_busy(&self->printer))
+        saved_status_copy_endpoint(&self->result);
 }
 
-static void replace_ending(struct transcoder *self, struct status status) {
-    status.endpoint = self->ending.endpoint;
-    status_fini(&self->ending);
-    self->ending = status;
+static void replace_status(struct status *status, struct status replacement) {
+    replacement.endpoint = status->endpoint;
+    status_fini(status);
+    *status = replacement;
 }
 
 static void on_done(struct caller *caller, struct status *status) {
@@ -251,20 +247,21 @@ static void on_done(struct caller *caller, struct status *status) {
     bool was_converting =
         converter_is_busy(&self->body.parser) || converter_is_busy(&self->printer);
     self->inner = NULL;
-    self->ending = status_take(status);
+    struct status *result = &self->result.status;
+    *result = status_take(status);
     timer_stop(&self->head_delay);
     body_reader_on_done(&self->body);
     converter_stop(&self->printer);
     if (call_has_ended(&self->call))
         return;
-    if (self->ending.code == RPC_DEADLINE_EXCEEDED && was_converting)
-        replace_ending(
-            self, status_new(RPC_DEADLINE_EXCEEDED, "the deadline passed while converting JSON"));
-    if (self->ending.code == RPC_OK && (grpc_reader_is_in_message(&self->reader) ||
-                                        (!self->has_many_replies && !self->reply.length)))
-        replace_ending(self, status_new(RPC_INTERNAL, "%.*s ended without a whole reply",
-                                        TEXT_ARGS(self->method->path)));
-    if (self->ending.code == RPC_OK)
+    if (result->code == RPC_DEADLINE_EXCEEDED && was_converting)
+        replace_status(
+            result, status_new(RPC_DEADLINE_EXCEEDED, "the deadline passed while converting JSON"));
+    if (result->code == RPC_OK && (grpc_reader_is_in_message(&self->reader) ||
+                                   (!self->has_many_replies && !self->reply.length)))
+        replace_status(result, status_new(RPC_INTERNAL, "%.*s ended without a whole reply",
+                                          TEXT_ARGS(self->method->path)));
+    if (result->code == RPC_OK)
         finish(self);
     else
         report_failure(self);
@@ -277,12 +274,6 @@ static void transcoder_stop(struct call *call) {
     call_cancel_inner(call, transcoder_of(call)->inner);
 }
 
-static void dispose(struct task *task) {
-    struct transcoder *self = CONTAINER_OF(task, struct transcoder, disposal);
-    free(self->endpoint);
-    memory_free(self);
-}
-
 static void transcoder_free(struct call *call) {
     struct transcoder *self = transcoder_of(call);
     converter_fini(&self->printer);
@@ -290,12 +281,9 @@ static void transcoder_free(struct call *call) {
     grpc_reader_fini(&self->reader);
     headers_fini(&self->metadata);
     buffer_clear(&self->reply);
-    status_fini(&self->ending);
+    saved_status_fini(&self->result, call->loop);
     budget_give(self->account, self->charge);
-    if (self->endpoint) /* A status may borrow it until the end of the turn. */
-        loop_defer_flush(call->loop, &self->disposal);
-    else
-        dispose(&self->disposal);
+    memory_free(self);
 }
 
 struct opening {
@@ -337,8 +325,7 @@ struct call *transcoder_new(const struct codec_settings *settings, struct loop *
                     .on_idle = on_printer_idle},
         .head_delay.on_due = on_head_delay_over,
         .reply.account = request->account,
-        .has_many_replies = settings->has_many_replies || settings->method->is_server_streaming,
-        .disposal.run = dispose};
+        .has_many_replies = settings->has_many_replies || settings->method->is_server_streaming};
     call_init(&self->call, &ops, loop, caller);
     struct status status = request_derive(&self->request, request, request->path, NULL);
     struct opening opening = {settings, &self->request};
