@@ -50,11 +50,7 @@ static void work(struct task *task) {
         if (works_in_steps(self))
             data.length = size_min(data.length, GRPC_COMPRESSED_STEP_SIZE);
         struct slice rest = data;
-        struct status failure;
-        enum grpc_read result = grpc_reader_read(&self->reader, &rest, &failure);
-        if (result == GRPC_READ_FAILED)
-            call_end(&self->call, failure);
-        else if (result == GRPC_READ_MESSAGE)
+        if (grpc_read_message(&self->reader, &rest, &self->call))
             hand_over(self);
         buffer_drop(&self->input, data.length - rest.length);
         call_deliver_credit(&self->call, data.length - rest.length);

@@ -17,7 +17,7 @@ void grpc_deliver_prefix(struct call *call, size_t length) {
     call_deliver_data(call, grpc_prefix(length, false, storage));
 }
 
-static bool read_message(struct grpc_reader *reader, struct slice *input, struct call *call) {
+bool grpc_read_message(struct grpc_reader *reader, struct slice *input, struct call *call) {
     struct status failure;
     enum grpc_read result =
         call_has_ended(call) ? GRPC_READ_MORE : grpc_reader_read(reader, input, &failure);
@@ -28,7 +28,7 @@ static bool read_message(struct grpc_reader *reader, struct slice *input, struct
 
 bool grpc_next_message(struct grpc_reader *reader, struct slice *input, struct call *call,
                        struct slice *message) {
-    if (!read_message(reader, input, call))
+    if (!grpc_read_message(reader, input, call))
         return false;
     if (!buffer_flatten(&reader->message, message))
         call_fail_to_hold(call);
@@ -37,7 +37,7 @@ bool grpc_next_message(struct grpc_reader *reader, struct slice *input, struct c
 
 void sole_message_add(struct sole_message *sole, struct call *call, struct slice data) {
     call_deliver_credit(call, data.length);
-    sole->is_whole = sole->is_whole || read_message(&sole->reader, &data, call);
+    sole->is_whole = sole->is_whole || grpc_read_message(&sole->reader, &data, call);
     if (sole->is_whole && data.length)
         call_fail(call, RPC_UNIMPLEMENTED, "a fan-out takes one request message, and got a second");
 }

@@ -12,8 +12,10 @@ void grpc_deliver_head(struct call *call);
 /* Delivers the prefix for a message of that length, which must follow. */
 void grpc_deliver_prefix(struct call *call, size_t length);
 
-/* Reads up to the end of a message, which is then in one piece until the caller empties
- * `reader->message`. False when `input` runs out or `call` has ended; a fault ends `call`. */
+/* Reads `input` up to the end of one message, and returns true if `reader->message` is complete.
+ * Invalid input ends `call`. Reads nothing once `call` has ended. */
+MUST_USE bool grpc_read_message(struct grpc_reader *reader, struct slice *input, struct call *call);
+/* Like grpc_read_message, and sets `message`, which is valid until `reader->message` is emptied. */
 MUST_USE bool grpc_next_message(struct grpc_reader *reader, struct slice *input, struct call *call,
                                 struct slice *message);
 

@@ -3,22 +3,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void *heap_items(const struct scratch *scratch) {
-    return scratch->items == scratch->first_items ? NULL : scratch->items;
-}
-
 void scratch_fini(struct scratch *scratch) {
-    free(heap_items(scratch));
+    if (scratch->items != scratch->first_items)
+        free(scratch->items);
 }
 
 bool scratch_grow(struct scratch *scratch, size_t count) {
     size_t capacity = size_max(scratch->count + count, 2 * scratch->capacity);
-    void *old = heap_items(scratch);
-    bool is_leaving_owner = !old;
-    void *items = reallocarray(old, capacity, scratch->item_size);
+    bool is_inline = scratch->items == scratch->first_items;
+    void *items = reallocarray(is_inline ? NULL : scratch->items, capacity, scratch->item_size);
     if (!items)
         return false;
-    if (is_leaving_owner)
+    if (is_inline)
         memcpy(items, scratch->first_items, scratch->count * scratch->item_size);
     scratch->items = items;
     scratch->capacity = capacity;

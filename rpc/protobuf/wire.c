@@ -140,11 +140,19 @@ void wire_end(struct string *out, size_t mark) {
     wire_put_varint(out->data + mark - 1, length);
 }
 
+bool wire_next_bytes(struct wire_reader *reader, uint32_t number, struct text *bytes) {
+    for (struct wire_field field; wire_next(reader, &field);) {
+        if (field.number == number && field.type == WIRE_BYTES) {
+            *bytes = field.bytes;
+            return true;
+        }
+    }
+    return false;
+}
+
 struct text wire_find_bytes(struct text message, uint32_t number) {
     struct text found = {0};
-    struct wire_reader reader = {.rest = message};
-    for (struct wire_field field; wire_next(&reader, &field);)
-        if (field.number == number && field.type == WIRE_BYTES)
-            found = field.bytes;
+    for (struct wire_reader reader = {.rest = message}; wire_next_bytes(&reader, number, &found);)
+        continue;
     return found;
 }

@@ -51,7 +51,9 @@ MUST_USE static inline bool wire_next(struct wire_reader *reader, struct wire_fi
     return true;
 }
 
-/* The last length-delimited field with that number, or absent text. */
+/* Reads on to the next length-delimited field with `number`. Returns false as wire_next does. */
+MUST_USE bool wire_next_bytes(struct wire_reader *reader, uint32_t number, struct text *bytes);
+/* Returns the last length-delimited field with `number`, or absent text if there is none. */
 struct text wire_find_bytes(struct text message, uint32_t number);
 
 static inline size_t wire_varint_size(uint64_t value) {

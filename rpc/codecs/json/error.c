@@ -32,11 +32,9 @@ struct status json_add_details(struct string *out, struct text encoded,
     bool may_continue = true;
     if (base64_decode(&decoded, encoded)) {
         struct wire_reader reader = {.rest = string_text(&decoded)};
-        for (struct wire_field field; may_continue && wire_next(&reader, &field);) {
-            if (field.number != STATUS_DETAILS || field.type != WIRE_BYTES)
-                continue;
+        for (struct text any; may_continue && wire_next_bytes(&reader, STATUS_DETAILS, &any);) {
             string_add(out, count++ ? TEXT(",") : TEXT(",\"details\":["));
-            may_continue = add_detail(out, field.bytes, options);
+            may_continue = add_detail(out, any, options);
         }
     }
     string_add(out, count ? TEXT("]") : TEXT(""));

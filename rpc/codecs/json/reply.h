@@ -17,9 +17,3 @@ MUST_USE static inline struct status json_from_reply_with(const struct proto_met
     status_fini(&status);
     return blamed;
 }
-
-MUST_USE static inline struct status json_from_reply(const struct proto_method *method,
-                                                     struct text wire, size_t max_size,
-                                                     struct string *out) {
-    return json_from_reply_with(method, wire, (struct json_options){.max_size = max_size}, out);
-}

@@ -4,8 +4,6 @@
 #pragma once
 
 #include "rpc/codecs/codec.h"
-#include "rpc/loop/offload.h"
-#include "rpc/protobuf/schema.h"
 
 /* Implements codec.open. */
 struct call *transcoder_new(const struct codec_settings *settings, struct loop *loop,

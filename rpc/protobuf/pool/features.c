@@ -42,8 +42,7 @@ static void override(struct features *features, struct text feature_set) {
 struct features features_inherit(struct features parent, struct text options,
                                  enum features_field number) {
     struct wire_reader reader = {.rest = options};
-    for (struct wire_field field; wire_next(&reader, &field);)
-        if (field.number == number && field.type == WIRE_BYTES)
-            override(&parent, field.bytes);
+    for (struct text feature_set; wire_next_bytes(&reader, number, &feature_set);)
+        override(&parent, feature_set);
     return parent;
 }

@@ -10,16 +10,15 @@ static bool parse_imports(struct parser *parser, const struct record *record) {
     parser->file->imports = name;
     parser->file->import_count = count;
     struct wire_reader reader = {.rest = record->serialized};
-    for (; record_next_text(&reader, FILE_IMPORT, name); name++) {
+    for (; wire_next_bytes(&reader, FILE_IMPORT, name); name++) {
         if (!name->length || !record_is_printable(*name))
             return pool_fail(pool, parser->file, "an import has no valid name");
         if (name_table_find(&pool->imported, *name))
             continue;
         struct text *listed = scratch_push(&pool->imports, 1);
-        if (!listed)
-            return pool_fail_memory(pool);
-        *listed = *name;
-        if (!name_table_add(&pool->imported, *name, name))
+        if (listed)
+            *listed = *name;
+        if (!listed || !name_table_add(&pool->imported, *name, name))
             return pool_fail_memory(pool);
     }
     return true;
@@ -33,13 +32,13 @@ static bool has_file(const struct proto_pool *pool, struct text name, struct tex
     return false;
 }
 
-static bool list_file(struct proto_pool *pool, struct proto_file *file) {
+static bool register_file(struct proto_pool *pool, struct proto_file *file) {
     struct proto_file *first = name_table_find(&pool->files, file->name);
-    if (!first && !name_table_add(&pool->files, file->name, file))
-        return pool_fail_memory(pool);
     if (first) {
         file->next_version = first->next_version;
         first->next_version = file;
+    } else if (!name_table_add(&pool->files, file->name, file)) {
+        return pool_fail_memory(pool);
     }
     file->index = pool->file_count++;
     return true;
@@ -78,7 +77,7 @@ static bool add_file(struct proto_pool *pool, struct text borrowed) {
     size_t service_count = pool->services.count;
     if (record_check_name(&parser, file->package, true) && parse_imports(&parser, &record) &&
         parse_symbols(&parser, &record))
-        return list_file(pool, file);
+        return register_file(pool, file);
     remove_symbols(pool, first_symbol);
     pool->services.count = service_count;
     return false;
@@ -102,7 +101,7 @@ struct status proto_pool_add_set(struct proto_pool *pool, struct text serialized
         return result_of(pool, false);
     struct wire_reader reader = {.rest = serialized};
     bool is_sound = true;
-    for (struct text file; record_next_text(&reader, FILE_SET_FILE, &file);)
+    for (struct text file; wire_next_bytes(&reader, FILE_SET_FILE, &file);)
         is_sound = add_file(pool, file) && is_sound;
     return result_of(pool, is_sound);
 }

@@ -6,18 +6,12 @@
 
 /* Field numbers in descriptor.proto. Everything there has its name in field 1. */
 enum { NAME = 1 };
-enum {
-    MESSAGE_FIELD = 2,
-    MESSAGE_MESSAGE,
-    MESSAGE_ENUM,
-    MESSAGE_EXTENSION_RANGE,
-    MESSAGE_EXTENSION
-};
-enum { MESSAGE_OPTIONS = 7, MESSAGE_ONEOF, OPTION_MESSAGE_SET = 1, OPTION_MAP_ENTRY = 7 };
-enum { ONEOF_OPTIONS = 2, ENUM_OPTIONS = 3 };
+enum { MESSAGE_FIELD = 2, MESSAGE_NESTED, MESSAGE_ENUM, MESSAGE_EXTENSION_RANGE };
+enum { MESSAGE_EXTENSION = 6, MESSAGE_OPTIONS, MESSAGE_ONEOF, ONEOF_OPTIONS = 2 };
+enum { OPTION_MESSAGE_SET = 1, OPTION_MAP_ENTRY = 7, OPTION_PACKED = 2 };
 enum { FIELD_EXTENDEE = 2, FIELD_NUMBER, FIELD_LABEL, FIELD_TYPE, FIELD_TYPE_NAME };
-enum { FIELD_OPTIONS = 8, FIELD_ONEOF, FIELD_JSON_NAME, OPTION_PACKED = 2, LABEL_REPEATED = 3 };
-enum { ENUM_VALUE = 2, VALUE_NUMBER = 2, SERVICE_METHOD = 2 };
+enum { FIELD_OPTIONS = 8, FIELD_ONEOF, FIELD_JSON_NAME, LABEL_REPEATED = 3 };
+enum { ENUM_VALUE = 2, ENUM_OPTIONS, VALUE_NUMBER = 2, SERVICE_METHOD = 2 };
 enum { METHOD_INPUT = 2, METHOD_OUTPUT, METHOD_CLIENT_STREAMING = 5, METHOD_SERVER_STREAMING };
 
 /* A file, a message or a oneof, as what is inside it sees it. */
@@ -32,7 +26,7 @@ static bool parse_each(struct parser *parser, struct scope scope, const struct r
                        uint32_t number, parse_function *parse) {
     struct wire_reader reader = {.rest = parent->serialized};
     struct record record;
-    for (struct text text; record_next_text(&reader, number, &text);)
+    for (struct text text; wire_next_bytes(&reader, number, &text);)
         if (!record_read(parser, text, &record) || !parse(parser, scope, &record))
             return false;
     return true;
@@ -189,7 +183,7 @@ static bool parse_enum(struct parser *parser, struct scope scope, const struct r
         return false;
     struct wire_reader reader = {.rest = record->serialized};
     struct text text;
-    for (uint32_t i = 0; record_next_text(&reader, ENUM_VALUE, &text); i++) {
+    for (uint32_t i = 0; wire_next_bytes(&reader, ENUM_VALUE, &text); i++) {
         struct record value;
         if (!record_read(parser, text, &value) ||
             !record_check_name(parser, value.at[NAME].text, false))
@@ -197,15 +191,15 @@ static bool parse_enum(struct parser *parser, struct scope scope, const struct r
         values[i] = values[count + i] = (struct proto_enum_value){
             value.at[NAME].text, (int32_t)value.at[VALUE_NUMBER].number, i};
     }
+    struct features features =
+        features_inherit(scope.features, record->at[ENUM_OPTIONS].text, FEATURES_OF_ENUM);
     symbol->enumeration = (struct proto_enum){
         .full_name = symbol->full_name,
         .file = parser->file,
         .by_number = values,
         .by_name = values + count,
         .value_count = count,
-        .is_closed =
-            features_inherit(scope.features, record->at[ENUM_OPTIONS].text, FEATURES_OF_ENUM)
-                .is_enum_closed,
+        .is_closed = features.is_enum_closed,
         .is_null_value = text_equals(symbol->full_name, TEXT("google.protobuf.NullValue")),
     };
     qsort(values, count, sizeof *values, pool_compare_enum_numbers);
@@ -219,7 +213,7 @@ static struct scope *parse_oneofs(struct parser *parser, struct scope scope,
         pool_allocate(parser->pool, message->at[MESSAGE_ONEOF].text_count, sizeof *oneofs);
     struct wire_reader reader = {.rest = message->serialized};
     struct text text;
-    for (size_t i = 0; oneofs && record_next_text(&reader, MESSAGE_ONEOF, &text); i++) {
+    for (size_t i = 0; oneofs && wire_next_bytes(&reader, MESSAGE_ONEOF, &text); i++) {
         struct record oneof;
         if (!record_read(parser, text, &oneof))
             return NULL;
@@ -252,12 +246,12 @@ static bool parse_message(struct parser *parser, struct scope scope, const struc
         .is_message_set = part.at[OPTION_MESSAGE_SET].number != 0,
     };
     struct wire_reader reader = {.rest = record->serialized};
-    for (struct text text; record_next_text(&reader, MESSAGE_FIELD, &text); field++)
+    for (struct text text; wire_next_bytes(&reader, MESSAGE_FIELD, &text); field++)
         if (!record_read(parser, text, &part) ||
             !parse_field(parser, inside, &part, oneofs, record->at[MESSAGE_ONEOF].text_count,
                          field))
             return false;
-    return parse_each(parser, inside, record, MESSAGE_MESSAGE, parse_message) &&
+    return parse_each(parser, inside, record, MESSAGE_NESTED, parse_message) &&
            parse_each(parser, inside, record, MESSAGE_ENUM, parse_enum) &&
            parse_each(parser, inside, record, MESSAGE_EXTENSION, parse_extension);
 }
@@ -292,7 +286,7 @@ static bool parse_service(struct parser *parser, struct scope scope, const struc
     symbol->service = (struct proto_service){symbol->full_name, parser->file, method, count};
     struct wire_reader reader = {.rest = record->serialized};
     struct record part;
-    for (struct text text; record_next_text(&reader, SERVICE_METHOD, &text); method++)
+    for (struct text text; wire_next_bytes(&reader, SERVICE_METHOD, &text); method++)
         if (!record_read(parser, text, &part) ||
             !parse_method(parser, &symbol->service, &part, method))
             return false;

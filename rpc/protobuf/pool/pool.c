@@ -140,33 +140,24 @@ const struct proto_message *proto_pool_message(const struct proto_pool *pool, st
     return symbol ? &symbol->message : NULL;
 }
 
-/* Sets `*problem` to why the method cannot be used, or to NULL. */
-static const struct proto_method *find_method(const struct proto_pool *pool, struct text path,
-                                              const char **problem) {
+static const struct proto_method *find_method(const struct proto_pool *pool, struct text path) {
     CHECK(pool->is_linked);
-    *problem = NULL;
     if (!text_starts_with(path, TEXT("/")))
         return NULL;
     struct text rest = text_after(path, 1);
     const struct symbol *symbol = name_table_find(&pool->symbols, text_split(&rest, '/'));
-    const struct proto_method *method = symbol && symbol->kind == SYMBOL_SERVICE
-                                            ? proto_method_by_name(&symbol->service, rest)
-                                            : NULL;
-    if (method)
-        *problem = method->problem;
-    return method;
+    bool is_service = symbol && symbol->kind == SYMBOL_SERVICE;
+    return is_service ? proto_method_by_name(&symbol->service, rest) : NULL;
 }
 
 const struct proto_method *proto_pool_method(const struct proto_pool *pool, struct text path) {
-    const char *problem;
-    const struct proto_method *method = find_method(pool, path, &problem);
-    return problem ? NULL : method;
+    const struct proto_method *method = find_method(pool, path);
+    return method && !method->problem ? method : NULL;
 }
 
 const char *proto_pool_method_problem(const struct proto_pool *pool, struct text path) {
-    const char *problem;
-    find_method(pool, path, &problem);
-    return problem;
+    const struct proto_method *method = find_method(pool, path);
+    return method ? method->problem : NULL;
 }
 
 const struct proto_message *proto_pool_any_type(const struct proto_pool *pool, struct text url) {

@@ -18,16 +18,6 @@ bool record_read(struct parser *parser, struct text serialized, struct record *r
            pool_fail(parser->pool, parser->file, "not a valid descriptor: %s", reader.error);
 }
 
-bool record_next_text(struct wire_reader *reader, uint32_t number, struct text *text) {
-    for (struct wire_field field; wire_next(reader, &field);) {
-        if (field.number == number && field.type == WIRE_BYTES) {
-            *text = field.bytes;
-            return true;
-        }
-    }
-    return false;
-}
-
 bool record_is_printable(struct text text) {
     for (size_t i = 0, length; i < text.length; i += length) {
         length = text_character_length(text_after(text, i));

@@ -25,9 +25,6 @@ struct record {
 
 MUST_USE bool record_read(struct parser *parser, struct text serialized, struct record *record);
 
-/* Steps through a repeated field of a message that record_read has accepted. False at the end. */
-MUST_USE bool record_next_text(struct wire_reader *reader, uint32_t number, struct text *text);
-
 /* Whether it is UTF-8 without control characters, and short enough for a name. */
 bool record_is_printable(struct text text);
 
