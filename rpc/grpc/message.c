@@ -12,7 +12,7 @@ enum { INFLATER_SIZE = 40 << 10, GZIP_OR_ZLIB_WINDOW = 32 + MAX_WBITS };
 struct inflater {
     z_stream stream;
     struct budget_account *account;
-    bool is_whole; /* The input so far ends where a compressed stream does. */
+    bool is_at_stream_end; /* The input so far ends where a compressed stream does. */
 };
 
 enum grpc_encoding grpc_encoding_of(const struct headers *head) {
@@ -74,19 +74,19 @@ static bool too_large(const struct grpc_reader *reader, struct status *failure) 
                                     reader->message_size));
 }
 
-static bool hold(struct grpc_reader *reader, struct slice part, struct status *failure) {
+static bool append(struct grpc_reader *reader, struct slice part, struct status *failure) {
     if (reader->message.length + part.length > reader->message_size)
         return too_large(reader, failure);
     return buffer_add(&reader->message, part) || fail(failure, status_cannot_hold());
 }
 
-static bool hold_inflated(struct grpc_reader *reader, struct slice part, struct status *failure) {
+static bool append_inflated(struct grpc_reader *reader, struct slice part, struct status *failure) {
     z_stream *stream = &reader->inflater->stream;
     stream->next_in = part.data;
     stream->avail_in = (uInt)part.length;
     do {
         uint8_t plain[32 << 10];
-        if (reader->inflater->is_whole) /* gzip members may follow one another. */
+        if (reader->inflater->is_at_stream_end) /* gzip members may follow one another. */
             inflateReset(stream);
         stream->next_out = plain;
         stream->avail_out = sizeof plain;
@@ -94,11 +94,11 @@ static bool hold_inflated(struct grpc_reader *reader, struct slice part, struct 
         if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR)
             return fail(failure, status_new(RPC_INTERNAL, "a compressed message is corrupt: %s",
                                             stream->msg ? stream->msg : zError(result)));
-        reader->inflater->is_whole = result == Z_STREAM_END;
+        reader->inflater->is_at_stream_end = result == Z_STREAM_END;
         struct slice inflated = {.data = plain, .length = sizeof plain - stream->avail_out};
-        if (!hold(reader, inflated, failure))
+        if (!append(reader, inflated, failure))
             return false;
-    } while (stream->avail_in || (stream->avail_out == 0 && !reader->inflater->is_whole));
+    } while (stream->avail_in || (stream->avail_out == 0 && !reader->inflater->is_at_stream_end));
     return true;
 }
 
@@ -120,11 +120,12 @@ static bool begin_message(struct grpc_reader *reader, struct status *failure) {
 }
 
 static bool end_message(struct grpc_reader *reader, struct status *failure) {
-    bool is_whole = !reader->inflater || reader->inflater->is_whole;
+    bool is_complete = !reader->inflater || reader->inflater->is_at_stream_end;
     inflater_free(reader->inflater);
     reader->inflater = NULL;
     reader->prefix_length = 0;
-    return is_whole || fail(failure, status_new(RPC_INTERNAL, "a compressed message is cut short"));
+    return is_complete ||
+           fail(failure, status_new(RPC_INTERNAL, "a compressed message is cut short"));
 }
 
 enum grpc_read grpc_reader_read(struct grpc_reader *reader, struct slice *input,
@@ -142,7 +143,7 @@ enum grpc_read grpc_reader_read(struct grpc_reader *reader, struct slice *input,
     }
     struct slice part = slice_take(input, reader->remaining);
     reader->remaining -= (uint32_t)part.length;
-    if (part.length && !(reader->inflater ? hold_inflated : hold)(reader, part, failure))
+    if (part.length && !(reader->inflater ? append_inflated : append)(reader, part, failure))
         return GRPC_READ_FAILED;
     if (reader->remaining)
         return GRPC_READ_MORE;

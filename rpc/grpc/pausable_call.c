@@ -9,9 +9,9 @@ struct pausable_call {
     struct proxy_call proxy;
     struct saved_status result; /* The inner call's status, once that call has completed. */
     bool is_compressed, is_paused;
-    struct buffer held;
+    struct buffer buffered;
     size_t uncredited;   /* Of a compressed stream. */
-    size_t refused;      /* Of the latest piece. */
+    size_t unconsumed;   /* Of the latest piece. */
     int64_t deadline_ns; /* To keep once `inner` no longer does; or zero. */
     struct task resume;
 };
@@ -25,31 +25,31 @@ static struct pausable_call *pausable_call_of_caller(struct caller *caller) {
 }
 
 /* Returns how much of it the caller took. */
-static size_t offer(struct pausable_call *self, struct slice piece) {
-    self->refused = 0;
+static size_t deliver(struct pausable_call *self, struct slice piece) {
+    self->unconsumed = 0;
     self->uncredited = self->is_compressed ? piece.length : 0;
     call_deliver_data(&self->proxy.call, piece);
-    self->uncredited -= self->is_compressed ? self->refused : 0;
-    return piece.length - self->refused;
+    self->uncredited -= self->is_compressed ? self->unconsumed : 0;
+    return piece.length - self->unconsumed;
 }
 
-static bool may_pass_on(const struct pausable_call *self) {
+static bool may_deliver(const struct pausable_call *self) {
     return !self->is_paused && !self->uncredited && !call_has_ended(&self->proxy.call);
 }
 
 static void end_if_drained(struct pausable_call *self) {
-    if (!self->proxy.inner && !self->held.length && !self->is_paused)
+    if (!self->proxy.inner && !self->buffered.length && !self->is_paused)
         call_end_taking(&self->proxy.call, &self->result.status);
 }
 
-static void pass_on(struct task *task) {
+static void deliver_buffered(struct task *task) {
     struct pausable_call *self = CONTAINER_OF(task, struct pausable_call, resume);
-    for (bool may_go_on = true; may_go_on && self->held.length && may_pass_on(self);) {
-        struct slice rest = buffer_next(&self->held, (struct slice){0});
-        buffer_drop(
-            &self->held,
-            offer(self, self->is_compressed ? slice_take(&rest, GRPC_COMPRESSED_STEP_SIZE) : rest));
-        may_go_on = !self->is_compressed;
+    for (bool may_continue = true; may_continue && self->buffered.length && may_deliver(self);) {
+        struct slice rest = buffer_next(&self->buffered, (struct slice){0});
+        buffer_drop(&self->buffered,
+                    deliver(self, self->is_compressed ? slice_take(&rest, GRPC_COMPRESSED_STEP_SIZE)
+                                                      : rest));
+        may_continue = !self->is_compressed;
     }
     end_if_drained(self);
 }
@@ -58,9 +58,9 @@ static void schedule(struct pausable_call *self) {
     (self->is_compressed ? loop_defer_step : loop_defer)(self->proxy.call.loop, &self->resume);
 }
 
-void pausable_call_pause(struct call *call, size_t refused) {
+void pausable_call_pause(struct call *call, size_t unconsumed) {
     pausable_call_of(call)->is_paused = true;
-    pausable_call_of(call)->refused = refused;
+    pausable_call_of(call)->unconsumed = unconsumed;
 }
 
 void pausable_call_resume(struct call *call) {
@@ -76,11 +76,11 @@ static void on_head(struct caller *caller, const struct headers *head) {
 
 static void on_data(struct caller *caller, struct slice data) {
     struct pausable_call *self = pausable_call_of_caller(caller);
-    if (!self->is_compressed && !self->held.length && may_pass_on(self))
-        slice_take(&data, offer(self, data));
-    if (!buffer_add(&self->held, data))
+    if (!self->is_compressed && !self->buffered.length && may_deliver(self))
+        slice_take(&data, deliver(self, data));
+    if (!buffer_add(&self->buffered, data))
         call_fail_to_hold(&self->proxy.call);
-    else if (self->held.length)
+    else if (self->buffered.length)
         schedule(self);
 }
 
@@ -113,7 +113,7 @@ static void pausable_call_stop(struct call *call) {
 static void pausable_call_free(struct call *call) {
     struct pausable_call *self = pausable_call_of(call);
     task_cancel(&self->resume);
-    buffer_clear(&self->held);
+    buffer_clear(&self->buffered);
     saved_status_fini(&self->result, call->loop);
     memory_free(self);
 }
@@ -130,8 +130,9 @@ static struct pausable_call *allocate(struct loop *loop, const struct request *r
     struct pausable_call *self = memory_allocate(sizeof *self);
     if (!self)
         return NULL;
-    *self = (struct pausable_call){
-        .proxy.caller.ops = &caller_ops, .held.account = request->account, .resume.run = pass_on};
+    *self = (struct pausable_call){.proxy.caller.ops = &caller_ops,
+                                   .buffered.account = request->account,
+                                   .resume.run = deliver_buffered};
     call_init(&self->proxy.call, &ops, loop, caller);
     return self;
 }

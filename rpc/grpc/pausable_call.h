@@ -18,5 +18,5 @@ struct call *pausable_call_new(struct loop *loop, const struct request *request,
 struct call *pausable_call_insert(struct call *inner, const struct request *request);
 
 /* From on_data. That many bytes at the end of the data were not taken, and will come again. */
-void pausable_call_pause(struct call *call, size_t refused);
+void pausable_call_pause(struct call *call, size_t unconsumed);
 void pausable_call_resume(struct call *call);

@@ -22,7 +22,7 @@ static void send_unsent(struct server_call *self) {
     }
 }
 
-static void hand_over(struct server_call *self) {
+static void dispatch_message(struct server_call *self) {
     struct slice message;
     if (self->ops->on_pieces)
         self->ops->on_pieces(self, &self->reader.message);
@@ -51,7 +51,7 @@ static void work(struct task *task) {
             data.length = size_min(data.length, GRPC_COMPRESSED_STEP_SIZE);
         struct slice rest = data;
         if (grpc_read_message(&self->reader, &rest, &self->call))
-            hand_over(self);
+            dispatch_message(self);
         buffer_drop(&self->input, data.length - rest.length);
         call_deliver_credit(&self->call, data.length - rest.length);
         if (works_in_steps(self) && self->input.length) {
@@ -80,9 +80,9 @@ void server_call_init(struct server_call *self, const struct call_ops *call_ops,
         .work.run = work};
     call_init(&self->call, call_ops, loop, caller);
     call_set_deadline(&self->call, request->deadline_ns);
-    struct status refusal = grpc_check_encoding(&request->headers);
-    if (refusal.code != RPC_OK)
-        call_end(&self->call, refusal);
+    struct status status = grpc_check_encoding(&request->headers);
+    if (status.code != RPC_OK)
+        call_end(&self->call, status);
 }
 
 void server_call_fini(struct server_call *self) {

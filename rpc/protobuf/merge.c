@@ -12,7 +12,7 @@ __extension__ typedef __int128 int128;
 
 struct entry {
     int128 rank; /* The lowest is the best. */
-    size_t arrival;
+    size_t sequence;
     struct text bytes; /* With its tag. */
 };
 
@@ -23,7 +23,7 @@ struct total {
 };
 
 /* What a singular number holds so far, as its message is read. */
-struct reading {
+struct field_value {
     uint64_t value;
     bool is_set;
 };
@@ -32,7 +32,7 @@ struct merger {
     const struct merge_plan *plan;
     struct string *out;
     struct scratch entries;
-    size_t arrivals;
+    size_t next_sequence;
     bool has_cutoff;
     int128 cutoff; /* No later entry of this rank or worse can be among the best. */
     struct total totals[MERGE_MAX_SUMS];
@@ -46,16 +46,16 @@ static const struct proto_field *field_of(const struct proto_message *type,
 }
 
 /* The last occurrence counts, and another member of its oneof clears it. */
-static void observe(struct reading *reading, const struct proto_field *wanted,
+static void observe(struct field_value *current, const struct proto_field *wanted,
                     const struct proto_field *field, const struct wire_field *occurrence) {
     if (field == wanted)
-        *reading = (struct reading){scalar_from_wire(field->type, occurrence->value), true};
+        *current = (struct field_value){scalar_from_wire(field->type, occurrence->value), true};
     else if (field && field->slot == wanted->slot)
-        *reading = (struct reading){0};
+        *current = (struct field_value){0};
 }
 
 /* Maps every numeric type onto unsigned integers that are in the plan's order. */
-static int128 rank_of(const struct merge_plan *plan, struct reading by) {
+static int128 rank_of(const struct merge_plan *plan, struct field_value by) {
     if (!by.is_set && plan->by->has_presence)
         return LAST_RANK;
     uint64_t value = by.value;
@@ -77,7 +77,7 @@ static int compare_entries(const void *left, const void *right, void *unused) {
     const struct entry *a = left, *b = right;
     if (a->rank != b->rank)
         return a->rank < b->rank ? -1 : 1;
-    return (a->arrival > b->arrival) - (a->arrival < b->arrival);
+    return (a->sequence > b->sequence) - (a->sequence < b->sequence);
 }
 
 static void keep_best(struct merger *merger) {
@@ -94,7 +94,7 @@ static void keep_best(struct merger *merger) {
 static const char *add_entry(struct merger *merger, struct text contents, struct text bytes) {
     const struct merge_plan *plan = merger->plan;
     struct wire_reader reader = {.rest = contents};
-    struct reading by = {0};
+    struct field_value by = {0};
     for (struct wire_field occurrence; wire_next(&reader, &occurrence);)
         observe(&by, plan->by, field_of(plan->field->message, &occurrence), &occurrence);
     int128 rank = rank_of(plan, by);
@@ -105,7 +105,7 @@ static const char *add_entry(struct merger *merger, struct text contents, struct
         merger->out->is_broken = true;
         return NULL;
     }
-    *entry = (struct entry){rank, merger->arrivals++, bytes};
+    *entry = (struct entry){rank, merger->next_sequence++, bytes};
     /* Sorting 2k entries once for every k that arrive costs O(log k) each. */
     if (merger->entries.count / 2 >= plan->top_k)
         keep_best(merger);
@@ -126,7 +126,7 @@ static void add_to_total(struct total *total, enum proto_type type, uint64_t val
 static const char *add_reply(struct merger *merger, struct text reply) {
     const struct merge_plan *plan = merger->plan;
     struct wire_reader reader = {.rest = reply};
-    struct reading terms[MERGE_MAX_SUMS] = {0};
+    struct field_value terms[MERGE_MAX_SUMS] = {0};
     struct wire_field occurrence;
     for (const char *start = reply.data; wire_next(&reader, &occurrence);
          start = reader.rest.data) {

@@ -1,7 +1,7 @@
 #include "rpc/protobuf/unknowns.h"
 
 /* A message may repeat an unknown field millions of times, and only the first few are looked at. */
-enum { LONGEST_NAME = 512, MOST_NUMBERS_SEEN = 256 };
+enum { MAX_NAME_LENGTH = 512, MAX_NUMBERS_SEEN = 256 };
 enum { NUMBERED_TYPE = 1, NUMBERED_NUMBER };
 
 void unknowns_fini(struct unknowns *unknowns) {
@@ -28,7 +28,7 @@ static void keep_if_new(struct unknowns *unknowns, size_t start) {
 }
 
 bool unknowns_add(struct unknowns *unknowns, enum unknown_kind kind, struct text name) {
-    if (!unknowns || !name.length || name.length > LONGEST_NAME ||
+    if (!unknowns || !name.length || name.length > MAX_NAME_LENGTH ||
         !text_is_made_of(name, kind == UNKNOWN_FILE ? "_.-/" : "_."))
         return false;
     size_t start = unknowns->list.length;
@@ -39,8 +39,8 @@ bool unknowns_add(struct unknowns *unknowns, enum unknown_kind kind, struct text
 
 void unknowns_add_number(struct unknowns *unknowns, enum unknown_kind kind, struct text type_name,
                          uint32_t number) {
-    if (!unknowns || type_name.length > LONGEST_NAME ||
-        unknowns->numbers_seen++ >= MOST_NUMBERS_SEEN)
+    if (!unknowns || type_name.length > MAX_NAME_LENGTH ||
+        unknowns->numbers_seen++ >= MAX_NUMBERS_SEEN)
         return;
     size_t start = unknowns->list.length, mark = wire_begin(&unknowns->list, kind);
     wire_add_bytes(&unknowns->list, NUMBERED_TYPE, type_name);

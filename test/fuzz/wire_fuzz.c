@@ -31,7 +31,7 @@ static bool rewrite(struct text message, struct string *out) {
 /* The rewritten message goes through the general reader, so that it checks the inline one. */
 static bool check_fields(struct text message) {
     struct string copy = {0};
-    bool is_sound = rewrite(message, &copy);
+    bool is_valid = rewrite(message, &copy);
     CHECK(copy.length <= message.length);
     struct wire_reader original = {.rest = message}, rewritten = {.rest = string_text(&copy)};
     for (struct wire_field a, b; wire_next(&original, &a);) {
@@ -41,7 +41,7 @@ static bool check_fields(struct text message) {
     }
     CHECK(rewritten.rest.length == 0);
     string_fini(&copy);
-    return is_sound;
+    return is_valid;
 }
 
 static size_t count_items(struct text page) {
@@ -71,12 +71,12 @@ static struct merge_plan choose_plan(uint8_t choice) {
 }
 
 /* Gateways stack, so merging a merged reply must change nothing. */
-static void check_merge(struct merge_plan plan, struct text reply, bool is_sound) {
+static void check_merge(struct merge_plan plan, struct text reply, bool is_valid) {
     struct string merged = {0}, again = {0};
     struct status status = merge_apply(&plan, (struct text[]){reply, reply}, 2, &merged);
     struct text result = string_text(&merged);
     if (fuzz_succeeded(status, status.code == RPC_OUT_OF_RANGE ? status.code : RPC_INTERNAL)) {
-        CHECK(is_sound);
+        CHECK(is_valid);
         CHECK(count_items(result) == size_min(plan.top_k, 2 * count_items(reply)));
         CHECK(merge_apply(&plan, &result, 1, &again).code == RPC_OK);
     }
@@ -88,7 +88,7 @@ static void check_merge(struct merge_plan plan, struct text reply, bool is_sound
 void fuzz_one(struct text input) {
     const struct proto_message *type = mapping_take_type(&input);
     struct merge_plan plan = choose_plan(fuzz_take_byte(&input));
-    bool is_sound = check_fields(input);
-    CHECK(!mapping_check_wire(type, input) || is_sound);
-    check_merge(plan, input, is_sound);
+    bool is_valid = check_fields(input);
+    CHECK(!mapping_check_wire(type, input) || is_valid);
+    check_merge(plan, input, is_valid);
 }

@@ -15,7 +15,7 @@ static bool may_read(const struct body_reader *self) {
     return self->inner && !call_has_ended(self->inner) && !converter_is_busy(&self->parser);
 }
 
-static void hold_json(struct body_reader *self, struct slice part) {
+static void append_json(struct body_reader *self, struct slice part) {
     if (self->value.length + part.length > self->parser.message_size)
         call_fail(self->inner, RPC_RESOURCE_EXHAUSTED,
                   "a JSON message exceeds %zu bytes (limits.message_size)",
@@ -44,16 +44,16 @@ static void read_next_value(struct body_reader *self) {
     struct slice data = buffer_next(&self->unread, (struct slice){0});
     struct text rest = slice_text(data), part;
     bool is_complete = json_splitter_next(&self->splitter, &rest, &part);
-    hold_json(self, slice_of(part));
+    append_json(self, slice_of(part));
     buffer_drop(&self->unread, data.length - rest.length);
-    self->owed += data.length - rest.length;
+    self->pending_credit += data.length - rest.length;
     if (is_complete && may_read(self))
         parse_value(self);
 }
 
 static void give_credit(struct body_reader *self) {
-    size_t credit = self->uncredited < CALL_WINDOW && !self->is_reading ? self->owed : 0;
-    self->owed -= credit;
+    size_t credit = self->uncredited < CALL_WINDOW && !self->is_reading ? self->pending_credit : 0;
+    self->pending_credit -= credit;
     call_deliver_credit(self->outer, credit);
 }
 
@@ -62,11 +62,11 @@ static void read_body(struct body_reader *self) {
     self->is_reading = true;
     while (self->unread.length && may_read(self))
         read_next_value(self);
-    bool is_whole = self->outer->state == CALL_HALF_CLOSED;
-    if (is_whole && may_read(self) &&
+    bool is_half_closed = self->outer->state == CALL_HALF_CLOSED;
+    if (is_half_closed && may_read(self) &&
         (self->value.length || !(self->is_stream || self->has_parsed)))
         parse_value(self);
-    if (is_whole && may_read(self) && self->inner->state == CALL_OPEN)
+    if (is_half_closed && may_read(self) && self->inner->state == CALL_OPEN)
         call_half_close(self->inner);
     self->is_reading = false;
 }
@@ -97,10 +97,10 @@ void body_reader_start(struct body_reader *self) {
 
 void body_reader_send(struct body_reader *self, struct slice data) {
     if (!self->inner) {
-        self->owed += data.length;
+        self->pending_credit += data.length;
     } else if (!self->is_stream) {
-        hold_json(self, data);
-        self->owed += data.length;
+        append_json(self, data);
+        self->pending_credit += data.length;
     } else if (buffer_add(&self->unread, data)) {
         read_body(self);
     } else {

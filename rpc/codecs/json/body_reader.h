@@ -17,7 +17,7 @@ struct body_reader {
     struct buffer value;  /* The JSON of the message in progress. */
     /* The two forms of a message differ in size, so credit cannot be passed along byte for byte.
      * It is given at once, unless a window's worth has been sent and not credited. */
-    size_t uncredited, owed;
+    size_t uncredited, pending_credit;
     bool is_stream, is_reading, has_parsed;
 };
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 /* The number of classes also bounds how deeply yields nest. */
-enum { CLASS_COUNT = 32, LONGEST_SLICE_MS = 1 };
+enum { CLASS_COUNT = 32, MAX_SLICE_MS = 1 };
 
 static struct {
     pthread_mutex_t lock;
@@ -14,7 +14,7 @@ static struct {
     _Atomic uint32_t occupied; /* A bit for each class that has jobs. Read without the lock. */
 } queue = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static unsigned magnitude(size_t bytes) {
+static unsigned floor_log2(size_t bytes) {
     return 63 - (unsigned)__builtin_clzll(bytes | 1);
 }
 
@@ -53,7 +53,7 @@ bool conversion_queue_submit(struct conversion_job *job, struct offload *pool, s
     if (!task)
         return false;
     *task = (struct task){.run = run_next};
-    unsigned mean = (magnitude(size) + magnitude(size_max(size, client_bytes))) / 2;
+    unsigned mean = (floor_log2(size) + floor_log2(size_max(size, client_bytes))) / 2;
     job->size_class = mean < CLASS_COUNT ? mean : CLASS_COUNT - 1;
     job->next_yield_ns = 0;
 
@@ -82,8 +82,8 @@ void conversion_queue_yield(struct conversion_job *running) {
     uint32_t lower = (UINT32_C(1) << running->size_class) - 1;
     if (!(queue.occupied & lower))
         return;
-    int64_t began_ns = clock_now();
-    if (began_ns < running->next_yield_ns)
+    int64_t start_ns = clock_now();
+    if (start_ns < running->next_yield_ns)
         return;
     pthread_mutex_lock(&queue.lock);
     struct conversion_job *job = take_lowest(queue.occupied & lower);
@@ -92,7 +92,7 @@ void conversion_queue_yield(struct conversion_job *running) {
         return;
     job->run(job);
     /* The running job gets a slice of its own before the next yield, so it always finishes. */
-    int64_t now_ns = clock_now(), longest_ns = LONGEST_SLICE_MS * MILLISECOND;
+    int64_t now_ns = clock_now(), max_slice_ns = MAX_SLICE_MS * MILLISECOND;
     running->next_yield_ns =
-        now_ns + (now_ns - began_ns < longest_ns ? now_ns - began_ns : longest_ns);
+        now_ns + (now_ns - start_ns < max_slice_ns ? now_ns - start_ns : max_slice_ns);
 }

@@ -6,11 +6,11 @@
 #include "rpc/protobuf/schema_refresh.h"
 
 enum {
-    AT_ONCE_SIZE = 1024,
+    MAX_INLINE_SIZE = 1024,
     MESSAGE_OVERHEAD = 16, /* So that empty messages add up too. */
     /* Time per byte varies a hundredfold with the contents, so a step is limited by the clock. */
-    LONGEST_STEP_NS = 500000,
-    MOST_REFRESHES = 8, /* For one message. An Any that they explain may hold another. */
+    MAX_STEP_NS = 500000,
+    MAX_REFRESHES = 8, /* For one message. An Any that they explain may hold another. */
 };
 
 /* On the pool it owns all that it reads, so it may outlive its converter. */
@@ -72,10 +72,10 @@ static void report(struct conversion *self) {
     conversion_free(self);
 }
 
-static void report_later(struct conversion *self) {
+static void report_async(struct conversion *self) {
     struct converter *converter = self->converter;
     report(self);
-    converter->converted_at_once = 0;
+    converter->converted_inline = 0;
     converter->on_idle(converter);
 }
 
@@ -101,7 +101,7 @@ static bool apply_refresh(struct conversion *self) {
 static void on_refreshed(struct schema_refresh *refresh) {
     struct conversion *self = CONTAINER_OF(refresh, struct conversion, refresh);
     if (apply_refresh(self))
-        report_later(self);
+        report_async(self);
 }
 
 static bool resolve_unknowns(struct conversion *self) {
@@ -121,21 +121,21 @@ static bool resolve_unknowns(struct conversion *self) {
 static void on_converted(struct offload_job *job) {
     struct conversion *self = CONTAINER_OF(job, struct conversion, job);
     if (resolve_unknowns(self))
-        report_later(self);
+        report_async(self);
 }
 
 static void release(struct offload_job *job) {
     conversion_free(CONTAINER_OF(job, struct conversion, job));
 }
 
-static bool is_still_wanted(struct json_progress *progress) {
+static bool yield_and_check_cancel(struct json_progress *progress) {
     struct conversion *self = CONTAINER_OF(progress, struct conversion, progress);
     conversion_queue_yield(&self->queued);
     return !self->job.is_cancelled;
 }
 
 static void convert_on_pool(struct offload_job *job) {
-    convert(CONTAINER_OF(job, struct conversion, job), is_still_wanted);
+    convert(CONTAINER_OF(job, struct conversion, job), yield_and_check_cancel);
 }
 
 static void on_dequeued(struct conversion_job *queued) {
@@ -167,17 +167,17 @@ static bool has_time_left(struct json_progress *progress) {
 
 static void convert_in_step(struct task *task) {
     struct conversion *self = CONTAINER_OF(task, struct conversion, step);
-    self->step_end_ns = loop_after(self->job.loop, LONGEST_STEP_NS);
+    self->step_end_ns = loop_after(self->job.loop, MAX_STEP_NS);
     convert(self, has_time_left);
     if (self->status.code == RPC_CANCELLED ? submit(self) : resolve_unknowns(self))
-        report_later(self);
+        report_async(self);
 }
 
 /* Returns whether the result is ready. */
 static bool start(struct conversion *self) {
     struct converter *converter = self->converter;
-    converter->converted_at_once += MESSAGE_OVERHEAD + self->input.length;
-    if (converter->converted_at_once <= AT_ONCE_SIZE) {
+    converter->converted_inline += MESSAGE_OVERHEAD + self->input.length;
+    if (converter->converted_inline <= MAX_INLINE_SIZE) {
         convert(self, NULL);
         return resolve_unknowns(self);
     }
@@ -213,7 +213,7 @@ void converter_take(struct converter *converter, struct buffer *message,
         .options = {.max_size = converter->message_size, .origin = origin},
         .input = input,
         .refresh.on_done = on_refreshed,
-        .refreshes_left = converter->schema && converter->schema->source ? MOST_REFRESHES : 0};
+        .refreshes_left = converter->schema && converter->schema->source ? MAX_REFRESHES : 0};
     buffer_splice(&self->message, message);
     if (start(self))
         report(self);

@@ -32,8 +32,8 @@ struct converter {
 
     /* The rest is private. */
     struct conversion *current;
-    struct schema *newer;     /* A reference, once `schema` has been replaced. */
-    size_t converted_at_once; /* Bytes, since it was last busy. */
+    struct schema *newer;    /* A reference, once `schema` has been replaced. */
+    size_t converted_inline; /* Bytes, since it was last busy. */
 };
 
 static inline bool converter_is_busy(const struct converter *converter) {

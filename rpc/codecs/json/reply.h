@@ -10,10 +10,10 @@ MUST_USE static inline struct status json_from_reply_with(const struct proto_met
     struct status status = protobuf_to_json(method->output, wire, options, out);
     if (status.code == RPC_OK)
         return status;
-    struct status blamed =
+    struct status wrapped =
         status_new(status.code == RPC_INVALID_ARGUMENT ? RPC_INTERNAL : status.code,
                    "the reply of %.*s cannot be written as JSON: %s", TEXT_ARGS(method->path),
                    status_message(&status).data);
     status_fini(&status);
-    return blamed;
+    return wrapped;
 }

@@ -73,13 +73,13 @@ static void on_credit(struct caller *caller, size_t length) {
 
 /* The reply. */
 
-/* With `is_whole`, `reply` is all of the body. */
-static void deliver_head(struct transcoder *self, bool is_whole) {
+/* With `is_complete`, `reply` is all of the body. */
+static void deliver_head(struct transcoder *self, bool is_complete) {
     struct headers head = {0};
     timer_stop(&self->head_delay);
     json_add_head(&head, &self->result.status,
-                  is_whole ? TEXT("application/json") : TEXT("application/x-ndjson"));
-    if (is_whole)
+                  is_complete ? TEXT("application/json") : TEXT("application/x-ndjson"));
+    if (is_complete)
         headers_add_number(&head, TEXT("content-length"), self->reply.length);
     if (headers_find(&self->metadata, TEXT("retry-after")).data)
         headers_remove(&head, TEXT("retry-after"));
@@ -185,15 +185,15 @@ static void on_data(struct caller *caller, struct slice data) {
 static void finish(struct transcoder *self) {
     struct status *status = &self->result.status;
     /* The reply says it all, so the front end is told to add nothing of its own. */
-    struct status ending = {.code = status->code, .endpoint = status->endpoint, .is_relayed = true};
+    struct status final = {.code = status->code, .endpoint = status->endpoint, .is_relayed = true};
     if (self->has_head)
-        json_add_metadata(&ending.trailers, &status->trailers);
+        json_add_metadata(&final.trailers, &status->trailers);
     else
         deliver_head(self, self->reply.length > 0);
     deliver_reply(self);
-    ending.message = status->message; /* For the witness. */
+    final.message = status->message; /* For the witness. */
     status->message = NULL;
-    call_end(&self->call, ending);
+    call_end(&self->call, final);
 }
 
 /* `details` is absent, or what json_add_details wrote. */
@@ -286,14 +286,14 @@ static void transcoder_free(struct call *call) {
     memory_free(self);
 }
 
-struct opening {
+struct open_arguments {
     const struct codec_settings *settings;
     struct request *request;
 };
 
 static struct call *open_inner(void *argument, struct caller *caller) {
-    const struct opening *opening = argument;
-    return opening->settings->open(opening->settings->argument, opening->request, caller);
+    const struct open_arguments *arguments = argument;
+    return arguments->settings->open(arguments->settings->argument, arguments->request, caller);
 }
 
 struct call *transcoder_new(const struct codec_settings *settings, struct loop *loop,
@@ -328,11 +328,11 @@ struct call *transcoder_new(const struct codec_settings *settings, struct loop *
         .has_many_replies = settings->has_many_replies || settings->method->is_server_streaming};
     call_init(&self->call, &ops, loop, caller);
     struct status status = request_derive(&self->request, request, request->path, NULL);
-    struct opening opening = {settings, &self->request};
+    struct open_arguments arguments = {settings, &self->request};
     if (status.code != RPC_OK)
         call_end(&self->call, status);
     else if (charge(self, sizeof *self))
-        self->inner = pausable_call_new(loop, request, &self->caller, open_inner, &opening);
+        self->inner = pausable_call_new(loop, request, &self->caller, open_inner, &arguments);
     if (self->inner)
         body_reader_init(&self->body, &self->printer, &self->call, self->inner);
     else

@@ -15,16 +15,16 @@ static bool encode_message(struct encoder *encoder, const struct proto_message *
 static bool check_output(struct encoder *encoder) {
     size_t size = encoder->out->length - encoder->start + encoder->prefixes.growth;
     if (encoder->out->is_broken)
-        fault_set_no_memory(&encoder->fault);
+        json_error_no_memory(&encoder->error);
     else if (size > encoder->options.max_size)
-        fault_set_too_large(&encoder->fault, encoder->options.max_size);
-    return encoder->fault.status.code == RPC_OK && fault_check_progress(&encoder->fault);
+        json_error_too_large(&encoder->error, encoder->options.max_size);
+    return encoder->error.status.code == RPC_OK && json_check_progress(&encoder->error);
 }
 
-static bool descend(struct encoder *encoder) {
+static bool enter_message(struct encoder *encoder) {
     if (++encoder->depth <= WIRE_MAX_DEPTH)
         return true;
-    fault_set_too_deep(&encoder->fault);
+    json_error_too_deep(&encoder->error);
     return false;
 }
 
@@ -64,7 +64,7 @@ static bool encode_array(struct encoder *encoder, const struct proto_field *fiel
     do {
         if (!(field->is_packed ? encode_packed(encoder, field) : encode_single(encoder, field)) ||
             !check_output(encoder)) {
-            fault_in_element(&encoder->fault, index);
+            json_error_in_element(&encoder->error, index);
             return false;
         }
         index++;
@@ -87,7 +87,7 @@ static bool encode_map(struct encoder *encoder, const struct proto_field *field)
         struct text key = lexer_token(lexer);
         if (!lexer_expect(lexer, ':', "':'") ||
             !encode_single(encoder, &field->message->fields[1]) || !check_output(encoder)) {
-            fault_in_entry(&encoder->fault, key);
+            json_error_in_entry(&encoder->error, key);
             return false;
         }
         prefixes_close(&encoder->prefixes, prefix);
@@ -113,19 +113,15 @@ static bool encode_member(struct encoder *encoder, const struct proto_field *fie
                           size_t seen) {
     struct lexer *lexer = &encoder->lexer;
     uint8_t *flags = scratch_at(&encoder->seen, seen);
-    if (flags[index] & SEEN_NAME) {
-        fault_set(&encoder->fault, "the field is given twice");
-        return false;
-    }
+    if (flags[index] & SEEN_NAME)
+        return JSON_FAIL(&encoder->error, "the field is given twice");
     flags[index] |= SEEN_NAME;
     if (!lexer_expect(lexer, ':', "':'"))
         return false;
     if (lexer_peek(lexer) == 'n' && !can_hold_null(field) && lexer_take_word(lexer, TEXT("null")))
         return true;
-    if (flags[field->slot] & SEEN_VALUE_IN_SLOT) {
-        fault_set(&encoder->fault, "another field of the same oneof is already set");
-        return false;
-    }
+    if (flags[field->slot] & SEEN_VALUE_IN_SLOT)
+        return JSON_FAIL(&encoder->error, "another field of the same oneof is already set");
     flags[field->slot] |= SEEN_VALUE_IN_SLOT;
     return encode_field(encoder, field);
 }
@@ -137,8 +133,7 @@ static bool skip_type_url(struct encoder *encoder, const char *type_url) {
         return false;
     if (encoder->lexer.at == type_url)
         return lexer_string(&encoder->lexer, "a type URL", &url);
-    fault_set(&encoder->fault, "\"@type\" is given twice");
-    return false;
+    return JSON_FAIL(&encoder->error, "\"@type\" is given twice");
 }
 
 /* `type_url` is NULL, unless the object is that of an Any. */
@@ -152,7 +147,7 @@ static bool encode_object(struct encoder *encoder, const struct proto_message *t
     size_t seen = encoder->seen.count;
     void *flags = scratch_push(&encoder->seen, type->field_count);
     if (!flags) {
-        fault_set_no_memory(&encoder->fault);
+        json_error_no_memory(&encoder->error);
         return false;
     }
     memset(flags, 0, type->field_count);
@@ -169,12 +164,11 @@ static bool encode_object(struct encoder *encoder, const struct proto_message *t
         const struct proto_field *field = proto_field_by_name(type, name);
         if (!field) {
             unknowns_add_json_name(encoder->options.unknowns, name);
-            fault_set(&encoder->fault, "%.*s has no field %.*s%s", TEXT_ARGS(type->full_name),
-                      FAULT_QUOTE(quoted));
-            return false;
+            return JSON_FAIL(&encoder->error, "%.*s has no field %.*s%s",
+                             TEXT_ARGS(type->full_name), JSON_QUOTE(quoted));
         }
         if (!encode_member(encoder, field, (size_t)(field - type->fields), seen)) {
-            fault_in_field(&encoder->fault, (struct text){quoted.data + 1, quoted.length - 2});
+            json_error_in_field(&encoder->error, (struct text){quoted.data + 1, quoted.length - 2});
             return false;
         }
     } while (lexer_take(lexer, ','));
@@ -183,8 +177,8 @@ static bool encode_object(struct encoder *encoder, const struct proto_message *t
 }
 
 /* An Any that holds a well-known type has that type's JSON form under "value". */
-static bool encode_boxed(struct encoder *encoder, const struct proto_message *type,
-                         const char *type_url) {
+static bool encode_any_well_known(struct encoder *encoder, const struct proto_message *type,
+                                  const char *type_url) {
     struct lexer *lexer = &encoder->lexer;
     bool has_value = false;
     if (!lexer_expect(lexer, '{', "an object"))
@@ -197,11 +191,10 @@ static bool encode_boxed(struct encoder *encoder, const struct proto_message *ty
             if (!skip_type_url(encoder, type_url))
                 return false;
         } else if (has_value || !text_equals(name, TEXT("value"))) {
-            fault_set(&encoder->fault, "an Any of %.*s has only \"@type\" and one \"value\"",
-                      TEXT_ARGS(type->full_name));
-            return false;
+            return JSON_FAIL(&encoder->error, "an Any of %.*s has only \"@type\" and one \"value\"",
+                             TEXT_ARGS(type->full_name));
         } else if (!lexer_expect(lexer, ':', "':'") || !encode_message(encoder, type)) {
-            fault_in_field(&encoder->fault, TEXT("value"));
+            json_error_in_field(&encoder->error, TEXT("value"));
             return false;
         } else {
             has_value = true;
@@ -221,11 +214,10 @@ static bool encode_type_url(struct encoder *encoder, const char *type_url,
     if (!lexer_string(lexer, "a type URL", &url))
         return false;
     *type = proto_pool_any_type(encoder->options.any_types, url);
-    if (!*type && !unknowns_add_type_url(encoder->options.unknowns, url)) {
-        fault_set(&encoder->fault, "\"@type\" is %.*s%s, which is not the URL of a known type",
-                  FAULT_QUOTE(lexer_token(lexer)));
-        return false;
-    }
+    if (!*type && !unknowns_add_type_url(encoder->options.unknowns, url))
+        return JSON_FAIL(&encoder->error,
+                         "\"@type\" is %.*s%s, which is not the URL of a known type",
+                         JSON_QUOTE(lexer_token(lexer)));
     wire_add_bytes(encoder->out, ANY_TYPE_URL, url);
     lexer->at = object;
     return true;
@@ -241,8 +233,7 @@ static bool encode_any(struct encoder *encoder) {
     if (!type_url) {
         if (lexer_take(lexer, '{') && lexer_take(lexer, '}'))
             return true;
-        fault_set(&encoder->fault, "an Any needs a \"@type\"");
-        return false;
+        return JSON_FAIL(&encoder->error, "an Any needs a \"@type\"");
     }
     const struct proto_message *type;
     if (!encode_type_url(encoder, type_url, &type))
@@ -252,10 +243,10 @@ static bool encode_any(struct encoder *encoder) {
         return type_finder_skip(lexer);
     size_t before = encoder->out->length, prefix = prefixes_open(&encoder->prefixes, ANY_VALUE);
     if (type->well_known) {
-        if (!encode_boxed(encoder, type, type_url))
+        if (!encode_any_well_known(encoder, type, type_url))
             return false;
     } else {
-        if (!descend(encoder) || !encode_object(encoder, type, type_url))
+        if (!enter_message(encoder) || !encode_object(encoder, type, type_url))
             return false;
         encoder->depth--;
     }
@@ -299,7 +290,7 @@ static bool encode_contents(struct encoder *encoder, const struct proto_message 
 }
 
 static bool encode_message(struct encoder *encoder, const struct proto_message *type) {
-    if (!descend(encoder) || !encode_contents(encoder, type))
+    if (!enter_message(encoder) || !encode_contents(encoder, type))
         return false;
     encoder->depth--;
     return check_output(encoder);
@@ -316,7 +307,7 @@ static bool encode_document(struct encoder *encoder, const struct proto_message 
     if (lexer->at < lexer->end)
         return lexer_fail_expecting(lexer, "the end of the input");
     if (encoder->has_skipped) {
-        fault_set_unknown_any(&encoder->fault);
+        json_error_unknown_any(&encoder->error);
         return false;
     }
     if (encoder->prefixes.growth)
@@ -328,16 +319,16 @@ static bool encode_document(struct encoder *encoder, const struct proto_message 
 static struct status take_failure(struct encoder *encoder, const char *json) {
     size_t line = size_max(encoder->options.origin.line, 1);
     size_t column = size_max(encoder->options.origin.column, 1);
-    if (encoder->fault.status.code == RPC_CANCELLED)
-        return fault_take(&encoder->fault, "");
+    if (encoder->error.status.code == RPC_CANCELLED)
+        return json_error_take(&encoder->error, "");
     for (const char *at = json; at < encoder->lexer.token; at++) {
         line += *at == '\n';
-        column = *at == '\n' ? 1 : column + json_is_column(*at);
+        column = *at == '\n' ? 1 : column + json_starts_character(*at);
     }
     char place[64] = "";
     if (!encoder->options.numbers_were_doubles)
         snprintf(place, sizeof place, "line %zu, column %zu", line, column);
-    return fault_take(&encoder->fault, place);
+    return json_error_take(&encoder->error, place);
 }
 
 struct status protobuf_from_json(const struct proto_message *type, struct text json,
@@ -347,8 +338,8 @@ struct status protobuf_from_json(const struct proto_message *type, struct text j
         start += sizeof UTF8_BOM - 1;
 
     struct encoder encoder; /* Set field by field, to spare zeroing its scratch space. */
-    encoder.options = json_options_complete(options, type);
-    encoder.lexer = (struct lexer){.at = start, .end = end, .fault = &encoder.fault};
+    encoder.options = json_options_with_defaults(options, type);
+    encoder.lexer = (struct lexer){.at = start, .end = end, .error = &encoder.error};
     encoder.out = wire;
     encoder.start = wire->length;
     encoder.depth = 0;
@@ -356,7 +347,7 @@ struct status protobuf_from_json(const struct proto_message *type, struct text j
     prefixes_init(&encoder.prefixes, wire);
     type_finder_init(&encoder.type_finder, start);
     scratch_init(&encoder.seen, 1);
-    fault_init(&encoder.fault, options.progress);
+    json_error_init(&encoder.error, options.progress);
 
     struct status status = {0};
     if (!encode_document(&encoder, type)) {

@@ -7,10 +7,10 @@
 #include <math.h>
 
 /* Sets the fault to the token just read, and then the two parts of what is wrong with it. */
-static bool reject(struct encoder *encoder, const char *complaint, struct text subject) {
+static bool reject(struct encoder *encoder, const char *reason, struct text suffix) {
     struct text token = lexer_token(&encoder->lexer);
-    fault_set(&encoder->fault, "%.*s%s %s%.*s", FAULT_QUOTE(token), complaint, TEXT_ARGS(subject));
-    return false;
+    return JSON_FAIL(&encoder->error, "%.*s%s %s%.*s", JSON_QUOTE(token), reason,
+                     TEXT_ARGS(suffix));
 }
 
 static bool reject_range(struct encoder *encoder, enum proto_type type) {

@@ -16,7 +16,7 @@ struct encoder {
     struct prefixes prefixes;
     struct type_finder type_finder;
     struct scratch seen; /* For each open object, a byte of flags for each field. */
-    struct fault fault;
+    struct json_error error;
 };
 
 /* Each of these reads one JSON value. */

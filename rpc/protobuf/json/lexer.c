@@ -10,8 +10,7 @@ static struct text rest(const struct lexer *lexer) {
 
 static bool fail_here(struct lexer *lexer, const char *cause) {
     lexer->token = lexer->at;
-    fault_set(lexer->fault, "%s", cause);
-    return false;
+    return JSON_FAIL(lexer->error, "%s", cause);
 }
 
 size_t json_plain_length(struct text text) {
@@ -52,11 +51,11 @@ static const char *describe_next(struct lexer *lexer) {
 void lexer_set_unexpected(struct lexer *lexer, const char *what) {
     const char *description = describe_next(lexer);
     if (description)
-        fault_set(lexer->fault, "expected %s, got %s", what, description);
+        json_error_set(lexer->error, "expected %s, got %s", what, description);
     else if (*lexer->at > ' ' && *lexer->at <= '~')
-        fault_set(lexer->fault, "expected %s, got '%c'", what, *lexer->at);
+        json_error_set(lexer->error, "expected %s, got '%c'", what, *lexer->at);
     else
-        fault_set(lexer->fault, "expected %s, got the byte 0x%02x", what, (uint8_t)*lexer->at);
+        json_error_set(lexer->error, "expected %s, got the byte 0x%02x", what, (uint8_t)*lexer->at);
 }
 
 bool lexer_check_encoding(struct lexer *lexer) {
@@ -136,7 +135,7 @@ static bool read_run(struct lexer *lexer, struct text *run) {
             return fail_here(lexer, length ? "a string has a control character that is not escaped"
                                            : "a string is not valid UTF-8");
         lexer->at += length;
-        if (!fault_check_progress(lexer->fault))
+        if (!json_check_progress(lexer->error))
             return false;
     }
     run->length = (size_t)(lexer->at - run->data);
@@ -151,12 +150,12 @@ bool lexer_string(struct lexer *lexer, const char *what, struct text *value) {
         output_text(&lexer->unescaped, *value);
         while (*lexer->at == '\\') {
             if (!read_escape(lexer) || !read_run(lexer, value) ||
-                !fault_check_progress(lexer->fault))
+                !json_check_progress(lexer->error))
                 return false;
             output_text(&lexer->unescaped, *value);
         }
         if (lexer->unescaped.is_broken) {
-            fault_set_no_memory(lexer->fault);
+            json_error_no_memory(lexer->error);
             return false;
         }
         *value = string_text(&lexer->unescaped);

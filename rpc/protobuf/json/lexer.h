@@ -3,13 +3,13 @@
 #pragma once
 
 #include "rpc/base/string.h"
-#include "rpc/protobuf/json/fault.h"
+#include "rpc/protobuf/json/error.h"
 #include "rpc/protobuf/json/number.h"
 
 struct lexer {
     const char *at, *end;
     const char *token; /* The start of the latest token that was read or peeked at. */
-    struct fault *fault;
+    struct json_error *error;
     struct string unescaped; /* The owner frees it. */
 };
 
@@ -18,7 +18,7 @@ static inline bool json_is_space(char c) {
 }
 
 /* Whether this byte begins a character. */
-static inline bool json_is_column(char c) {
+static inline bool json_starts_character(char c) {
     return ((uint8_t)c & 0xc0) != 0x80;
 }
 

@@ -6,7 +6,7 @@
 __extension__ typedef unsigned __int128 uint128;
 
 /* A point halfway between two doubles has at most 767 significant digits. */
-enum { DECISIVE_DIGITS = 768 };
+enum { MAX_SIGNIFICANT_DIGITS = 768 };
 
 static bool is_digit_at(struct text text, size_t i) {
     return i < text.length && text.data[i] >= '0' && text.data[i] <= '9';
@@ -97,7 +97,7 @@ static double divide(uint64_t digits, int places, bool is_float) {
 
 /* Hands the C library a bounded copy that has no decimal point for a locale to dispute. */
 static double convert_slowly(const struct decimal *decimal, bool is_float) {
-    char copy[DECISIVE_DIGITS + 2 * NUMBER_MAX_LENGTH];
+    char copy[MAX_SIGNIFICANT_DIGITS + 2 * NUMBER_MAX_LENGTH];
     struct text mantissa = decimal->mantissa;
     while (mantissa.data[mantissa.length - 1] == '0' || mantissa.data[mantissa.length - 1] == '.')
         mantissa.length--;
@@ -107,10 +107,11 @@ static double convert_slowly(const struct decimal *decimal, bool is_float) {
         char c = mantissa.data[i];
         if (c == '.' || (c == '0' && length == 0))
             continue;
-        if (length <= DECISIVE_DIGITS) {
+        if (length <= MAX_SIGNIFICANT_DIGITS) {
             copy[length++] = c;
         } else {
-            copy[DECISIVE_DIGITS] = '1'; /* All that matters of the rest is that it is not zero. */
+            copy[MAX_SIGNIFICANT_DIGITS] =
+                '1'; /* All that matters of the rest is that it is not zero. */
             exponent++;
         }
     }

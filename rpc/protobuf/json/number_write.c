@@ -99,8 +99,11 @@ static struct shortest round_to_digits(double value, int count) {
 static struct shortest shorten_by_trial(double value, bool is_float) {
     /* A number that needs fewer digits than its bits guarantee shows it by trailing zeros. */
     int fraction_bits = ilogb(value) - ilogb(is_float ? FLT_TRUE_MIN : DBL_TRUE_MIN);
-    int guaranteed = fraction_bits * 1233 / 4096, most = is_float ? FLT_DIG : DBL_DIG;
-    for (int count = guaranteed < 1 ? 1 : guaranteed < most ? guaranteed : most;; count++) {
+    int guaranteed = fraction_bits * 1233 / 4096, max_digits = is_float ? FLT_DIG : DBL_DIG;
+    for (int count = guaranteed < 1            ? 1
+                     : guaranteed < max_digits ? guaranteed
+                                               : max_digits;
+         ; count++) {
         struct shortest candidate = round_to_digits(value, count);
         /* A power of two has more room above it, so the next one up may do instead. */
         for (int tries = 0; tries < 2; tries++, candidate.digits++) {

@@ -19,9 +19,9 @@ static bool print_message(struct printer *printer, const struct proto_message *t
 static bool index_piece(struct printer *printer, const struct proto_message *type,
                         struct text piece, struct span *message) {
     *message = runs_begin(&printer->runs);
-    if (!runs_add(&printer->runs, message, type, piece, &printer->fault))
+    if (!runs_add(&printer->runs, message, type, piece, &printer->error))
         return false;
-    runs_sort(&printer->runs, *message, &printer->fault);
+    runs_sort(&printer->runs, *message, &printer->error);
     return true;
 }
 
@@ -29,15 +29,15 @@ static void discard(struct printer *printer, struct span message) {
     printer->runs.stack.count = message.first;
 }
 
-static bool descend(struct printer *printer) {
+static bool enter_message(struct printer *printer) {
     if (++printer->depth <= WIRE_MAX_DEPTH)
         return true;
-    fault_set_too_deep(&printer->fault);
+    json_error_too_deep(&printer->error);
     return false;
 }
 
 /* Adds a comma, unless an array or an object has just begun. No value ends in those brackets. */
-static void separate(struct string *out) {
+static void print_comma(struct string *out) {
     if (!out->is_broken && out->data[out->length - 1] != '[' && out->data[out->length - 1] != '{')
         output_byte(out, ',');
 }
@@ -59,19 +59,19 @@ static bool print_singular(struct printer *printer, const struct proto_field *fi
     }
     struct span message = runs_begin(runs);
     for (struct occurrences all = {.span = span}; runs_next_occurrence(runs, &all, &occurrence);)
-        if (!runs_add(runs, &message, field->message, occurrence.bytes, &printer->fault))
+        if (!runs_add(runs, &message, field->message, occurrence.bytes, &printer->error))
             return false;
-    runs_sort(runs, message, &printer->fault);
+    runs_sort(runs, message, &printer->error);
     return print_message(printer, field->message, message);
 }
 
 static bool print_element(struct printer *printer, const struct proto_field *field,
                           const struct wire_field *element, size_t *index) {
-    separate(printer->out);
+    print_comma(printer->out);
     bool is_printed = field->message ? print_piece(printer, field->message, element->bytes)
                                      : print_scalar(printer, field, element);
     if (!is_printed || !printer_has_room(printer, 0)) {
-        fault_in_element(&printer->fault, *index);
+        json_error_in_element(&printer->error, *index);
         return false;
     }
     ++*index;
@@ -82,11 +82,9 @@ static bool print_packed(struct printer *printer, const struct proto_field *fiel
                          struct text packed, size_t *index) {
     struct wire_field element = {.type = scalar_traits[field->type].wire_type};
     for (struct wire_reader reader = {.rest = packed}; reader.rest.length;) {
-        if (!wire_read_value(&reader, element.type, &element.value)) {
-            fault_set(&printer->fault, "not a valid packed field: %s", reader.error);
-            return false;
-        }
-        if (!runs_is_outside_enum(&printer->runs, field, &element) &&
+        if (!wire_read_value(&reader, element.type, &element.value))
+            return JSON_FAIL(&printer->error, "not a valid packed field: %s", reader.error);
+        if (!runs_is_unknown_enum(&printer->runs, field, &element) &&
             !print_element(printer, field, &element, index))
             return false;
     }
@@ -114,9 +112,9 @@ static int compare_keys(const struct entry *a, const struct entry *b) {
     return order ? order : (a->key > b->key) - (a->key < b->key);
 }
 
-static int compare_entries(const void *left, const void *right, void *fault) {
+static int compare_entries(const void *left, const void *right, void *error) {
     const struct entry *a = left, *b = right;
-    fault_count_progress(fault); /* A sort cannot be stopped, but it can be interrupted. */
+    json_count_progress(error); /* A sort cannot be stopped, but it can be interrupted. */
     int order = compare_keys(a, b);
     return order ? order : (a->start > b->start) - (a->start < b->start);
 }
@@ -132,11 +130,11 @@ static bool push_entry(struct printer *printer, const struct proto_message *type
         else if (field.number == ENTRY_VALUE)
             value = field;
     }
-    if (!reader.error && runs_is_outside_enum(&printer->runs, &type->fields[1], &value))
+    if (!reader.error && runs_is_unknown_enum(&printer->runs, &type->fields[1], &value))
         return true;
     struct entry *entry = scratch_push(&printer->entries, 1);
     if (!entry) {
-        fault_set_no_memory(&printer->fault);
+        json_error_no_memory(&printer->error);
         return false;
     }
     uint64_t bias = (uint64_t)(scalar_traits[key_type].kind == SCALAR_SIGNED) << 63;
@@ -147,8 +145,8 @@ static bool push_entry(struct printer *printer, const struct proto_message *type
         .length = (uint32_t)bytes.length,
     };
     if (reader.error)
-        fault_set(&printer->fault, "not a valid map entry: %s", reader.error);
-    return !reader.error && fault_check_progress(&printer->fault);
+        json_error_set(&printer->error, "not a valid map entry: %s", reader.error);
+    return !reader.error && json_check_progress(&printer->error);
 }
 
 static bool print_entry(struct printer *printer, const struct proto_message *type,
@@ -159,7 +157,7 @@ static bool print_entry(struct printer *printer, const struct proto_message *typ
     if (!index_piece(printer, type, bytes, &entry))
         return false;
     struct wire_field key = runs_last(runs, runs_find(runs, entry, ENTRY_KEY));
-    separate(out);
+    print_comma(out);
     size_t key_start = out->length;
     if (!print_map_key(printer, &type->fields[0], &key))
         return false;
@@ -167,8 +165,8 @@ static bool print_entry(struct printer *printer, const struct proto_message *typ
     output_byte(out, ':');
     if (!print_singular(printer, &type->fields[1], runs_find(runs, entry, ENTRY_VALUE)) ||
         !printer_has_room(printer, 0)) {
-        fault_in_entry(&printer->fault,
-                       (struct text){string_text(out).data + key_start, key_length});
+        json_error_in_entry(&printer->error,
+                            (struct text){string_text(out).data + key_start, key_length});
         return false;
     }
     discard(printer, entry);
@@ -182,7 +180,7 @@ static bool print_map(struct printer *printer, const struct proto_field *field, 
     for (struct wire_field occurrence; runs_next_occurrence(&printer->runs, &all, &occurrence);)
         if (!push_entry(printer, field->message, occurrence.bytes))
             return false;
-    scratch_sort(&printer->entries, first, compare_entries, &printer->fault);
+    scratch_sort(&printer->entries, first, compare_entries, &printer->error);
     output_byte(printer->out, '{');
     for (size_t i = first, end = printer->entries.count; i < end; i++) {
         const struct entry *entry = scratch_at(&printer->entries, i);
@@ -204,7 +202,7 @@ static bool print_field(struct printer *printer, const struct proto_field *field
 }
 
 static void print_key(struct string *out, const struct proto_field *field) {
-    separate(out);
+    print_comma(out);
     output_text(out, field->json_key);
 }
 
@@ -233,7 +231,7 @@ static bool print_members(struct printer *printer, struct span message) {
     for (const struct proto_field *field;
          (field = runs_next_field(&printer->runs, &message, &span));) {
         if (!print_member(printer, field, span)) {
-            fault_in_field(&printer->fault, field->json_name);
+            json_error_in_field(&printer->error, field->json_name);
             return false;
         }
     }
@@ -246,11 +244,11 @@ static bool print_any_contents(struct printer *printer, const struct proto_messa
         output_text(printer->out, TEXT(",\"value\":"));
         if (print_piece(printer, type, bytes))
             return true;
-        fault_in_field(&printer->fault, TEXT("value"));
+        json_error_in_field(&printer->error, TEXT("value"));
         return false;
     }
     struct span message;
-    if (!descend(printer) || !index_piece(printer, type, bytes, &message) ||
+    if (!enter_message(printer) || !index_piece(printer, type, bytes, &message) ||
         !print_members(printer, message))
         return false;
     printer->depth--;
@@ -279,9 +277,9 @@ static bool print_any(struct printer *printer, const struct proto_message *any,
     }
     if (!type) {
         struct text quoted = {string_text(out).data + url_start, out->length - url_start};
-        fault_set(&printer->fault, "an Any holds %.*s%s, which is not the URL of a known type",
-                  FAULT_QUOTE(quoted));
-        return false;
+        return JSON_FAIL(&printer->error,
+                         "an Any holds %.*s%s, which is not the URL of a known type",
+                         JSON_QUOTE(quoted));
     }
     if (!print_any_contents(printer, type, bytes))
         return false;
@@ -297,10 +295,8 @@ static bool print_value(struct printer *printer, struct span message) {
         return true;
     }
     if (kind->type == PROTO_DOUBLE &&
-        !isfinite(scalar_to_real(PROTO_DOUBLE, runs_last(&printer->runs, span).value))) {
-        fault_set(&printer->fault, "a Value holds NaN or an infinity, which JSON cannot");
-        return false;
-    }
+        !isfinite(scalar_to_real(PROTO_DOUBLE, runs_last(&printer->runs, span).value)))
+        return JSON_FAIL(&printer->error, "a Value holds NaN or an infinity, which JSON cannot");
     return print_singular(printer, kind, span);
 }
 
@@ -331,7 +327,7 @@ static bool print_contents(struct printer *printer, const struct proto_message *
 /* Prints the topmost message, and discards its index. */
 static bool print_message(struct printer *printer, const struct proto_message *type,
                           struct span message) {
-    if (!descend(printer) || !print_contents(printer, type, message))
+    if (!enter_message(printer) || !print_contents(printer, type, message))
         return false;
     printer->depth--;
     discard(printer, message);
@@ -344,7 +340,7 @@ struct status protobuf_to_json(const struct proto_message *type, struct text wir
         return status_new(RPC_INVALID_ARGUMENT, "a message cannot be 2 GiB or larger");
 
     struct printer printer; /* Set field by field, to spare zeroing its scratch space. */
-    printer.options = json_options_complete(options, type);
+    printer.options = json_options_with_defaults(options, type);
     printer.out = json;
     printer.start = json->length;
     printer.depth = 0;
@@ -353,13 +349,13 @@ struct status protobuf_to_json(const struct proto_message *type, struct text wir
     printer.runs.unknowns = options.unknowns;
     scratch_init(&printer.runs.stack, sizeof(struct run));
     scratch_init(&printer.entries, sizeof(struct entry));
-    fault_init(&printer.fault, options.progress);
+    json_error_init(&printer.error, options.progress);
 
     struct status status = {0};
     if (print_piece(&printer, type, wire) && printer.has_skipped)
-        fault_set_unknown_any(&printer.fault);
-    if (printer.fault.status.code != RPC_OK) {
-        status = fault_take(&printer.fault, "");
+        json_error_unknown_any(&printer.error);
+    if (printer.error.status.code != RPC_OK) {
+        status = json_error_take(&printer.error, "");
         output_rewind(json, printer.start);
     }
     scratch_fini(&printer.entries);

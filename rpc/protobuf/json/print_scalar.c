@@ -39,8 +39,7 @@ static bool print_string(struct printer *printer, struct text text, bool must_be
         } else if ((uint8_t)text.data[0] < 0x80) {
             print_escape(out, text.data[0]);
         } else if (must_be_utf8) {
-            fault_set(&printer->fault, "a string is not valid UTF-8");
-            return false;
+            return JSON_FAIL(&printer->error, "a string is not valid UTF-8");
         } else {
             output_text(out, TEXT(UTF8_REPLACEMENT));
         }
@@ -137,11 +136,10 @@ bool print_time(struct printer *printer, enum proto_well_known kind, struct span
     };
     char text[TIME_MAX_LENGTH];
     char *end = kind == PROTO_TIMESTAMP ? timestamp_put(text, time) : duration_put(text, time);
-    if (!end) {
-        fault_set(&printer->fault, "%" PRId64 " seconds and %" PRId32 " nanos is not a valid %s",
-                  time.seconds, time.nanos, kind == PROTO_TIMESTAMP ? "Timestamp" : "Duration");
-        return false;
-    }
+    if (!end)
+        return JSON_FAIL(
+            &printer->error, "%" PRId64 " seconds and %" PRId32 " nanos is not a valid %s",
+            time.seconds, time.nanos, kind == PROTO_TIMESTAMP ? "Timestamp" : "Duration");
     print_quoted(printer->out, (struct text){text, (size_t)(end - text)});
     return true;
 }
@@ -174,8 +172,8 @@ bool print_field_mask(struct printer *printer, struct span message) {
         if (!printer_has_room(printer, path.bytes.length / 2))
             return false;
         if (!print_mask_path(printer->out, path.bytes)) {
-            fault_set(&printer->fault, "a field mask's path is not in lower_snake_case");
-            fault_in_element(&printer->fault, i);
+            json_error_set(&printer->error, "a field mask's path is not in lower_snake_case");
+            json_error_in_element(&printer->error, i);
             return false;
         }
     }

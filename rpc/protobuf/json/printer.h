@@ -13,16 +13,16 @@ struct printer {
     bool has_skipped; /* An Any of an unknown type. */
     struct runs runs;
     struct scratch entries; /* Of each map that is being printed. */
-    struct fault fault;
+    struct json_error error;
 };
 
 /* Whether the output is sound, and has room within its limit for `length` more bytes. */
 MUST_USE static inline bool printer_has_room(struct printer *printer, size_t length) {
     if (printer->out->is_broken)
-        fault_set_no_memory(&printer->fault);
+        json_error_no_memory(&printer->error);
     else if (printer->out->length - printer->start + length > printer->options.max_size)
-        fault_set_too_large(&printer->fault, printer->options.max_size);
-    return printer->fault.status.code == RPC_OK && fault_check_progress(&printer->fault);
+        json_error_too_large(&printer->error, printer->options.max_size);
+    return printer->error.status.code == RPC_OK && json_check_progress(&printer->error);
 }
 
 /* One occurrence of a field that is not a message. */

@@ -36,13 +36,13 @@ static void unwrap_item(struct wire_field *occurrence, struct text *bytes) {
 }
 
 bool runs_add(struct runs *runs, struct span *message, const struct proto_message *type,
-              struct text piece, struct fault *fault) {
+              struct text piece, struct json_error *error) {
     struct wire_reader reader = {.rest = piece};
     struct run *run = NULL;
     struct wire_field occurrence;
     for (const char *start = piece.data; wire_next(&reader, &occurrence);
          start = reader.rest.data) {
-        if (!fault_check_progress(fault))
+        if (!json_check_progress(error))
             return false;
         struct text bytes = {start, (size_t)(reader.rest.data - start)};
         if (type->is_message_set) {
@@ -56,14 +56,14 @@ bool runs_add(struct runs *runs, struct span *message, const struct proto_messag
                                 type->is_extendable ? UNKNOWN_EXTENSION : UNKNOWN_NUMBER,
                                 type->full_name, occurrence.number);
         if (!field || !accepts(field, occurrence.type) ||
-            runs_is_outside_enum(runs, field, &occurrence)) {
+            runs_is_unknown_enum(runs, field, &occurrence)) {
             run = NULL;
             continue;
         }
         if (!run || run->field != field) {
             run = scratch_push(&runs->stack, 1);
             if (!run) {
-                fault_set_no_memory(fault);
+                json_error_no_memory(error);
                 return false;
             }
             *run = (struct run){.field = field, .start = (uint32_t)(bytes.data - runs->wire)};
@@ -72,20 +72,20 @@ bool runs_add(struct runs *runs, struct span *message, const struct proto_messag
     }
     message->end = runs->stack.count;
     if (reader.error)
-        fault_set(fault, "not a valid %.*s: %s", TEXT_ARGS(type->full_name), reader.error);
+        json_error_set(error, "not a valid %.*s: %s", TEXT_ARGS(type->full_name), reader.error);
     return !reader.error;
 }
 
-static int compare_runs(const void *left, const void *right, void *fault) {
+static int compare_runs(const void *left, const void *right, void *error) {
     const struct run *a = left, *b = right;
-    fault_count_progress(fault); /* A sort cannot be stopped, but it can be interrupted. */
+    json_count_progress(error); /* A sort cannot be stopped, but it can be interrupted. */
     if (a->field->slot != b->field->slot)
         return a->field->slot < b->field->slot ? -1 : 1;
     return (a->start > b->start) - (a->start < b->start);
 }
 
-void runs_sort(struct runs *runs, struct span message, struct fault *fault) {
-    scratch_sort(&runs->stack, message.first, compare_runs, fault);
+void runs_sort(struct runs *runs, struct span message, struct json_error *error) {
+    scratch_sort(&runs->stack, message.first, compare_runs, error);
 }
 
 struct span runs_find(const struct runs *runs, struct span message, uint32_t number) {

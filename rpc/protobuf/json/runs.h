@@ -6,7 +6,7 @@
 #pragma once
 
 #include "rpc/protobuf/descriptor.h"
-#include "rpc/protobuf/json/fault.h"
+#include "rpc/protobuf/json/error.h"
 #include "rpc/protobuf/scratch.h"
 
 /* Adjacent occurrences of one field, with their tags. */
@@ -37,7 +37,7 @@ const struct proto_enum_value *runs_find_enum_value(const struct runs *runs,
                                                     const struct proto_enum *type, uint64_t value);
 
 /* A closed enum's field does not hold a number that the enum lacks: that is an unknown field. */
-static inline bool runs_is_outside_enum(const struct runs *runs, const struct proto_field *field,
+static inline bool runs_is_unknown_enum(const struct runs *runs, const struct proto_field *field,
                                         const struct wire_field *occurrence) {
     return field->enumeration && field->enumeration->is_closed && occurrence->type == WIRE_VARINT &&
            !runs_find_enum_value(runs, field->enumeration, occurrence->value);
@@ -50,10 +50,10 @@ static inline struct span runs_begin(const struct runs *runs) {
 
 /* Adds the next piece of the topmost message, less its unknown fields. False sets the fault. */
 MUST_USE bool runs_add(struct runs *runs, struct span *message, const struct proto_message *type,
-                       struct text piece, struct fault *fault);
+                       struct text piece, struct json_error *error);
 
 /* Groups the topmost message's runs by field, once all its pieces are in. */
-void runs_sort(struct runs *runs, struct span message, struct fault *fault);
+void runs_sort(struct runs *runs, struct span message, struct json_error *error);
 
 /* Takes the next field off a sorted message; NULL after the last. Of a oneof it gives the member
  * that was set last, and only the occurrences since another member was set. */

@@ -27,8 +27,7 @@ static bool is_opening(char c) {
 static enum step step_between_values(struct json_splitter *splitter, char c) {
     if (json_is_space(c))
         return STEP_SKIP;
-    splitter->origin =
-        (struct json_position){splitter->lines_passed + 1, splitter->columns_passed + 1};
+    splitter->origin = (struct json_position){splitter->line_count + 1, splitter->column_count + 1};
     if (c == UTF8_BOM[0]) {
         splitter->state = SPLITTER_IN_BOM;
         splitter->bom_length = 1;
@@ -44,7 +43,7 @@ static enum step step_in_bom(struct json_splitter *splitter, char c) {
         return end_value(splitter, STEP_BROKEN_BOM);
     if (++splitter->bom_length < sizeof UTF8_BOM - 1)
         return STEP_SKIP;
-    splitter->columns_passed--;
+    splitter->column_count--;
     return end_value(splitter, STEP_SKIP);
 }
 
@@ -90,8 +89,8 @@ bool json_splitter_next(struct json_splitter *splitter, struct text *piece, stru
         if (next == STEP_END_BEFORE || next == STEP_BROKEN_BOM)
             return true;
         *piece = text_after(*piece, 1);
-        splitter->lines_passed += c == '\n';
-        splitter->columns_passed = c == '\n' ? 0 : splitter->columns_passed + json_is_column(c);
+        splitter->line_count += c == '\n';
+        splitter->column_count = c == '\n' ? 0 : splitter->column_count + json_starts_character(c);
         if (next == STEP_SKIP)
             part->data++;
         else

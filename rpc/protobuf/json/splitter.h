@@ -29,7 +29,7 @@ struct json_splitter {
     struct json_position origin; /* Of the latest value. The other fields are private. */
     enum json_splitter_state state;
     size_t bom_length, depth;
-    size_t lines_passed, columns_passed;
+    size_t line_count, column_count;
 };
 
 /* Consumes `piece` up to the end of a value, and returns true; or all of it, and returns false.

@@ -8,7 +8,7 @@ enum { NANOS_PER_SECOND = 1000000000, SECONDS_PER_DAY = 86400, DAYS_PER_400_YEAR
 
 static const int64_t FIRST_SECOND = -62135596800; /* 0001-01-01T00:00:00Z */
 static const int64_t LAST_SECOND = 253402300799;  /* 9999-12-31T23:59:59Z */
-static const int64_t LONGEST_DURATION = 315576000000;
+static const int64_t MAX_DURATION = 315576000000;
 
 /* Counted from 0001-01-01, in the Gregorian calendar. */
 static int days_before_year(int year) {
@@ -103,7 +103,7 @@ bool duration_read(struct text text, struct time_value *time) {
     int sign = take(&text, '-') ? -1 : 1;
     uint64_t seconds;
     int32_t nanos;
-    if (!text_to_number(take_digits(&text), (uint64_t)LONGEST_DURATION, &seconds) ||
+    if (!text_to_number(take_digits(&text), (uint64_t)MAX_DURATION, &seconds) ||
         !take_fraction(&text, &nanos))
         return false;
     *time = (struct time_value){sign * (int64_t)seconds, sign * nanos};
@@ -157,7 +157,7 @@ char *timestamp_put(char *at, struct time_value time) {
 
 char *duration_put(char *at, struct time_value time) {
     bool is_negative = time.seconds < 0 || time.nanos < 0;
-    if (time.seconds < -LONGEST_DURATION || time.seconds > LONGEST_DURATION ||
+    if (time.seconds < -MAX_DURATION || time.seconds > MAX_DURATION ||
         time.nanos <= -NANOS_PER_SECOND || time.nanos >= NANOS_PER_SECOND ||
         (is_negative && (time.seconds > 0 || time.nanos > 0)))
         return NULL;

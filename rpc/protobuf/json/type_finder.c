@@ -5,18 +5,18 @@
 /* A message is an object, which may be in an array or a map. */
 enum { MAX_BRACKET_DEPTH = 2 * WIRE_MAX_DEPTH };
 
-struct note {
+struct object_type {
     const char *object, *type;
 };
 
 void type_finder_init(struct type_finder *finder, const char *json) {
-    scratch_init(&finder->notes, sizeof(struct note));
-    finder->next_note = 0;
+    scratch_init(&finder->objects, sizeof(struct object_type));
+    finder->next_object = 0;
     finder->searched_until = json;
 }
 
 void type_finder_fini(struct type_finder *finder) {
-    scratch_fini(&finder->notes);
+    scratch_fini(&finder->objects);
 }
 
 static bool search_value(struct type_finder *finder, struct lexer *lexer, unsigned depth);
@@ -34,9 +34,9 @@ static bool search_object(struct type_finder *finder, struct lexer *lexer, unsig
     if (lexer_take(lexer, '}'))
         return true;
     /* The place is taken now, to keep the notes in the order in which their objects begin. */
-    size_t index = finder->notes.count;
-    if (!scratch_push(&finder->notes, 1)) {
-        fault_set_no_memory(lexer->fault);
+    size_t index = finder->objects.count;
+    if (!scratch_push(&finder->objects, 1)) {
+        json_error_no_memory(lexer->error);
         return false;
     }
     do {
@@ -48,9 +48,9 @@ static bool search_object(struct type_finder *finder, struct lexer *lexer, unsig
         if (!search_value(finder, lexer, depth))
             return false;
     } while (lexer_take(lexer, ','));
-    *(struct note *)scratch_at(&finder->notes, index) = (struct note){object, type};
-    if (!type && finder->notes.count == index + 1)
-        finder->notes.count = index;
+    *(struct object_type *)scratch_at(&finder->objects, index) = (struct object_type){object, type};
+    if (!type && finder->objects.count == index + 1)
+        finder->objects.count = index;
     return lexer_expect(lexer, '}', "',' or '}'");
 }
 
@@ -68,10 +68,10 @@ static bool search_value(struct type_finder *finder, struct lexer *lexer, unsign
     struct text string;
     struct decimal number;
     if (depth > MAX_BRACKET_DEPTH) {
-        fault_set_too_deep(lexer->fault);
+        json_error_too_deep(lexer->error);
         return false;
     }
-    if (!fault_check_progress(lexer->fault))
+    if (!json_check_progress(lexer->error))
         return false;
     if (lexer_take(lexer, '{'))
         return search_object(finder, lexer, depth + 1);
@@ -86,17 +86,17 @@ static bool search_value(struct type_finder *finder, struct lexer *lexer, unsign
 bool type_finder_skip(struct lexer *lexer) {
     struct type_finder unused;
     type_finder_init(&unused, lexer->at);
-    bool is_sound = search_value(&unused, lexer, 0);
+    bool is_valid = search_value(&unused, lexer, 0);
     type_finder_fini(&unused);
-    return is_sound;
+    return is_valid;
 }
 
-static const char *recall(struct type_finder *finder, const char *object) {
-    const struct note *notes = finder->notes.items;
-    for (; finder->next_note < finder->notes.count; finder->next_note++) {
-        const struct note *note = &notes[finder->next_note];
-        if (note->object >= object)
-            return note->object == object ? note->type : NULL;
+static const char *find_recorded(struct type_finder *finder, const char *object) {
+    const struct object_type *objects = finder->objects.items;
+    for (; finder->next_object < finder->objects.count; finder->next_object++) {
+        const struct object_type *entry = &objects[finder->next_object];
+        if (entry->object >= object)
+            return entry->object == object ? entry->type : NULL;
     }
     return NULL;
 }
@@ -109,13 +109,13 @@ bool type_finder_find(struct type_finder *finder, struct lexer *lexer, const cha
         return false;
     const char *after_key = lexer->at;
     if (!is_first && object >= finder->searched_until) {
-        finder->notes.count = finder->next_note = 0;
+        finder->objects.count = finder->next_object = 0;
         lexer->at = object;
         if (!search_value(finder, lexer, 0))
             return false;
         finder->searched_until = lexer->at;
     }
-    *value = is_first ? after_key : recall(finder, object);
+    *value = is_first ? after_key : find_recorded(finder, object);
     lexer->token = lexer->at = object;
     return true;
 }

@@ -8,8 +8,8 @@
 #include "rpc/protobuf/scratch.h"
 
 struct type_finder {
-    struct scratch notes;
-    size_t next_note;
+    struct scratch objects;
+    size_t next_object;
     const char *searched_until;
 };
 

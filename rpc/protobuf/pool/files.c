@@ -83,25 +83,25 @@ static bool add_file(struct proto_pool *pool, struct text borrowed) {
     return false;
 }
 
-static struct status result_of(const struct proto_pool *pool, bool is_sound) {
+static struct status status_of(const struct proto_pool *pool, bool is_valid) {
     if (!pool_has_memory(pool))
         return status_copy(&pool->failure);
-    return is_sound ? (struct status){0} : status_new(RPC_INVALID_ARGUMENT, "%s", pool->problem);
+    return is_valid ? (struct status){0} : status_new(RPC_INVALID_ARGUMENT, "%s", pool->problem);
 }
 
 struct status proto_pool_add_file(struct proto_pool *pool, struct text serialized) {
     CHECK(!pool->is_linked);
-    return result_of(pool, add_file(pool, serialized));
+    return status_of(pool, add_file(pool, serialized));
 }
 
 struct status proto_pool_add_set(struct proto_pool *pool, struct text serialized) {
     CHECK(!pool->is_linked);
     struct record set;
     if (!record_read(&(struct parser){.pool = pool}, serialized, &set))
-        return result_of(pool, false);
+        return status_of(pool, false);
     struct wire_reader reader = {.rest = serialized};
-    bool is_sound = true;
+    bool is_valid = true;
     for (struct text file; wire_next_bytes(&reader, FILE_SET_FILE, &file);)
-        is_sound = add_file(pool, file) && is_sound;
-    return result_of(pool, is_sound);
+        is_valid = add_file(pool, file) && is_valid;
+    return status_of(pool, is_valid);
 }

@@ -10,16 +10,16 @@ struct use {
 };
 
 /* Gives a symbol a problem, and with it every message that needs the symbol, directly or not. */
-static void spoil(struct symbol *symbol, const char *problem) {
+static void mark_unusable(struct symbol *symbol, const char *problem) {
     if (symbol->problem)
         return;
     symbol->problem = problem;
-    for (struct symbol *last = symbol; symbol; symbol = symbol->next_spoiled) {
+    for (struct symbol *last = symbol; symbol; symbol = symbol->next_unusable) {
         for (const struct use *use = symbol->uses; use; use = use->next) {
             if (use->user->problem)
                 continue;
             use->user->problem = problem;
-            last = last->next_spoiled = use->user;
+            last = last->next_unusable = use->user;
         }
     }
 }
@@ -31,7 +31,7 @@ static bool add_use(struct proto_pool *pool, struct symbol *user, struct symbol 
     *use = (struct use){used->uses, user};
     used->uses = use;
     if (used->problem)
-        spoil(user, used->problem);
+        mark_unusable(user, used->problem);
     return true;
 }
 
@@ -184,7 +184,7 @@ static bool assign_slots(struct proto_pool *pool, struct proto_message *message)
 }
 
 /* How strong a field's claim to one of its names is. */
-static int claim_to(const struct proto_field_name *entry) {
+static int name_priority(const struct proto_field_name *entry) {
     return 2 * text_equals(entry->name, entry->field->json_name) +
            text_equals(entry->name, entry->field->name);
 }
@@ -193,13 +193,13 @@ static int compare_field_names(const void *left, const void *right) {
     const struct proto_field_name *a = left, *b = right;
     int order = proto_name_compare(a->name, b->name);
     if (!order)
-        order = claim_to(b) - claim_to(a);
+        order = name_priority(b) - name_priority(a);
     return order ? order : compare_fields(a->field, b->field);
 }
 
 /* JSON names may clash, since proto2 and LEGACY_BEST_EFFORT allow both foo_bar and fooBar. A field
  * that has lost its JSON name is written by its name in the .proto file. */
-static bool settle_json_names(struct proto_pool *pool, struct proto_message *message) {
+static bool resolve_json_name_conflicts(struct proto_pool *pool, struct proto_message *message) {
     for (size_t i = 0; i < message->field_count; i++) {
         struct proto_field *field = &message->fields[i];
         if (proto_field_by_name(message, field->json_name) != field &&
@@ -218,9 +218,9 @@ static bool index_names(struct proto_pool *pool, struct proto_message *message,
         return false;
     for (size_t i = 0; i < count; i++) {
         const struct proto_field *field = &message->fields[i];
-        const struct proto_field *meant = proto_field_by_number(message, field->number);
-        names[i] = (struct proto_field_name){field->name, meant};
-        names[count + i] = (struct proto_field_name){field->json_name, meant};
+        const struct proto_field *canonical = proto_field_by_number(message, field->number);
+        names[i] = (struct proto_field_name){field->name, canonical};
+        names[count + i] = (struct proto_field_name){field->json_name, canonical};
     }
     qsort(names, count, sizeof *names, proto_named_compare);
     for (size_t i = 1; i < count; i++)
@@ -232,7 +232,7 @@ static bool index_names(struct proto_pool *pool, struct proto_message *message,
     for (size_t i = 0; i < 2 * count; i++)
         if (i == 0 || !text_equals(names[message->name_count - 1].name, names[i].name))
             names[message->name_count++] = names[i];
-    return settle_json_names(pool, message);
+    return resolve_json_name_conflicts(pool, message);
 }
 
 static bool is_valid_map_entry(const struct proto_message *entry) {
@@ -291,7 +291,7 @@ static void visit_all(struct proto_pool *pool,
     for (struct symbol *symbol = pool->first_symbol; symbol && pool_has_memory(pool);
          symbol = symbol->next)
         if (!symbol->first && !symbol->problem && !visit(pool, symbol))
-            spoil(symbol, pool->problem);
+            mark_unusable(symbol, pool->problem);
 }
 
 struct status proto_pool_link(struct proto_pool *pool) {
@@ -299,7 +299,7 @@ struct status proto_pool_link(struct proto_pool *pool) {
     for (struct symbol *symbol = pool->first_symbol; symbol && pool_has_memory(pool);
          symbol = symbol->next)
         if (symbol->first && !symbol->first->problem)
-            pool_join_versions(pool, symbol->first, symbol);
+            pool_merge_versions(pool, symbol->first, symbol);
     visit_all(pool, resolve_names);
     visit_all(pool, attach_extension);
     visit_all(pool, index_message);

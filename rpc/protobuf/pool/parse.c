@@ -44,9 +44,9 @@ static struct symbol *add_symbol(struct parser *parser, struct text scope,
     if (!symbol || !name.data || !record_check_name(parser, name, true))
         return NULL;
     struct symbol *other = name_table_find(&pool->symbols, name);
-    bool is_rival = other && other->file->version == pool->version &&
-                    !text_equals(other->serialized, record->serialized);
-    if (is_rival || (other && other->file == parser->file)) {
+    bool is_conflict = other && other->file->version == pool->version &&
+                       !text_equals(other->serialized, record->serialized);
+    if (is_conflict || (other && other->file == parser->file)) {
         pool_fail(pool, parser->file, "%.*s is already defined in %.*s", TEXT_ARGS(name),
                   TEXT_ARGS(other->file->name));
         if (other->file == parser->file)
@@ -93,15 +93,15 @@ static struct text camel_case(struct proto_pool *pool, struct text name) {
     return pool_concatenate(pool, &(struct text){camel, length}, 1);
 }
 
-static bool note_type_name(struct parser *parser, struct text name) {
+static bool add_type_name(struct parser *parser, struct text name) {
     if (!record_check_name(parser, name, true))
         return false;
     if (!text_starts_with(name, TEXT(".")))
         return true;
-    struct text *noted = scratch_push(&parser->pool->type_names, 1);
-    if (noted)
-        *noted = text_after(name, 1);
-    return noted || pool_fail_memory(parser->pool);
+    struct text *entry = scratch_push(&parser->pool->type_names, 1);
+    if (entry)
+        *entry = text_after(name, 1);
+    return entry || pool_fail_memory(parser->pool);
 }
 
 static bool parse_field(struct parser *parser, struct scope scope, const struct record *record,
@@ -113,7 +113,7 @@ static bool parse_field(struct parser *parser, struct scope scope, const struct 
     bool is_in_oneof = record->at[FIELD_ONEOF].has_number;
     bool is_repeated = record->at[FIELD_LABEL].number == LABEL_REPEATED;
     struct record options;
-    if (!record_check_name(parser, name, false) || !note_type_name(parser, type_name) ||
+    if (!record_check_name(parser, name, false) || !add_type_name(parser, type_name) ||
         !record_read(parser, record->at[FIELD_OPTIONS].text, &options))
         return false;
 
@@ -269,8 +269,7 @@ static bool parse_method(struct parser *parser, const struct proto_service *serv
     struct text parts[] = {TEXT("/"), service->full_name, TEXT("/"), method->name};
     method->path = pool_concatenate(parser->pool, parts, LENGTH(parts));
     return method->path.data && record_check_name(parser, method->name, false) &&
-           note_type_name(parser, method->input_name) &&
-           note_type_name(parser, method->output_name);
+           add_type_name(parser, method->input_name) && add_type_name(parser, method->output_name);
 }
 
 static bool parse_service(struct parser *parser, struct scope scope, const struct record *record) {

@@ -78,8 +78,8 @@ bool pool_set_json_name(struct proto_pool *pool, struct proto_field *field, stru
     string_add_json(&key, name);
     string_add(&key, TEXT(":"));
     struct text text = string_text(&key);
-    bool is_whole = name.data && !key.is_broken;
-    field->json_key = is_whole ? pool_concatenate(pool, &text, 1) : (struct text){0};
+    bool has_memory = name.data && !key.is_broken;
+    field->json_key = has_memory ? pool_concatenate(pool, &text, 1) : (struct text){0};
     string_fini(&key);
     return field->json_key.data || pool_fail_memory(pool);
 }

@@ -4,7 +4,7 @@ bool record_read(struct parser *parser, struct text serialized, struct record *r
     *record = (struct record){.serialized = serialized};
     struct wire_reader reader = {.rest = serialized};
     for (struct wire_field field; wire_next(&reader, &field);) {
-        if (field.number > LAST_NUMBER_OF_INTEREST)
+        if (field.number > RECORD_MAX_NUMBER)
             continue;
         if (field.type == WIRE_BYTES) {
             record->at[field.number].text = field.bytes;

@@ -5,7 +5,7 @@
 #include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/pool/state.h"
 
-enum { LAST_NUMBER_OF_INTEREST = FILE_SYNTAX };
+enum { RECORD_MAX_NUMBER = FILE_SYNTAX };
 
 struct parser {
     struct proto_pool *pool;
@@ -20,7 +20,7 @@ struct record {
         uint64_t number;
         size_t text_count;
         bool has_number;
-    } at[LAST_NUMBER_OF_INTEREST + 1];
+    } at[RECORD_MAX_NUMBER + 1];
 };
 
 MUST_USE bool record_read(struct parser *parser, struct text serialized, struct record *record);

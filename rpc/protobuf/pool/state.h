@@ -23,12 +23,12 @@ struct symbol {
     struct text full_name;
     const struct proto_file *file;
     struct text serialized;
-    struct symbol *next;         /* In the order in which they were added. */
-    struct symbol *first;        /* If it is a later version: the one that its name leads to. */
-    const char *problem;         /* Why it cannot be used; or NULL. */
-    struct use *uses;            /* While linking: the messages that need it. */
-    struct symbol *next_spoiled; /* While its problem is passed on to those. */
-    size_t extension_count;      /* Of a message, while linking: those still to join its fields. */
+    struct symbol *next;          /* In the order in which they were added. */
+    struct symbol *first;         /* If it is a later version: the one that its name leads to. */
+    const char *problem;          /* Why it cannot be used; or NULL. */
+    struct use *uses;             /* While linking: the messages that need it. */
+    struct symbol *next_unusable; /* While its problem is passed on to those. */
+    size_t extension_count;       /* Of a message, while linking: those still to join its fields. */
     union {
         struct proto_message message;
         struct proto_enum enumeration;
@@ -79,7 +79,7 @@ struct text pool_pop_name(struct text *name);
 int pool_compare_enum_numbers(const void *left, const void *right);
 
 /* The first step of linking. False when memory runs out. */
-bool pool_join_versions(struct proto_pool *pool, struct symbol *first, const struct symbol *later);
+bool pool_merge_versions(struct proto_pool *pool, struct symbol *first, const struct symbol *later);
 
 /* The last step of linking. It fails if a well-known name has the wrong fields. */
 bool pool_mark_well_known(struct proto_pool *pool, struct symbol *symbol);

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 /* A copy of an array, with room for `more` items. */
-static void *enlarge(struct proto_pool *pool, const void *items, size_t count, size_t more,
-                     size_t size) {
+static void *copy_array(struct proto_pool *pool, const void *items, size_t count, size_t more,
+                        size_t size) {
     void *larger = pool_allocate(pool, count + more, size);
     return larger && count ? memcpy(larger, items, count * size) : larger;
 }
@@ -49,10 +49,10 @@ static bool adapt_field(const struct field_index *index, struct proto_field *fie
     return true;
 }
 
-static bool join_messages(struct proto_pool *pool, struct proto_message *first,
-                          const struct proto_message *later) {
+static bool merge_messages(struct proto_pool *pool, struct proto_message *first,
+                           const struct proto_message *later) {
     struct proto_field *fields =
-        enlarge(pool, first->fields, first->field_count, later->field_count, sizeof *fields);
+        copy_array(pool, first->fields, first->field_count, later->field_count, sizeof *fields);
     if (!fields)
         return false;
     first->fields = fields;
@@ -72,11 +72,11 @@ static bool join_messages(struct proto_pool *pool, struct proto_message *first,
     return has_memory || pool_fail_memory(pool);
 }
 
-static bool join_enums(struct proto_pool *pool, struct proto_enum *first,
-                       const struct proto_enum *later) {
+static bool merge_enums(struct proto_pool *pool, struct proto_enum *first,
+                        const struct proto_enum *later) {
     size_t count = first->value_count, size = sizeof(struct proto_enum_value);
     struct proto_enum_value *by_name =
-        enlarge(pool, first->by_name, count, later->value_count, size);
+        copy_array(pool, first->by_name, count, later->value_count, size);
     if (!by_name)
         return false;
     uint32_t next_position = 0;
@@ -88,7 +88,7 @@ static bool join_enums(struct proto_pool *pool, struct proto_enum *first,
         by_name[count] = later->by_name[i];
         by_name[count++].position += next_position;
     }
-    struct proto_enum_value *by_number = enlarge(pool, by_name, count, 0, size);
+    struct proto_enum_value *by_number = copy_array(pool, by_name, count, 0, size);
     if (!by_number)
         return false;
     qsort(by_name, count, size, proto_named_compare);
@@ -99,11 +99,11 @@ static bool join_enums(struct proto_pool *pool, struct proto_enum *first,
     return true;
 }
 
-static bool join_services(struct proto_pool *pool, struct proto_service *first,
-                          const struct proto_service *later) {
+static bool merge_services(struct proto_pool *pool, struct proto_service *first,
+                           const struct proto_service *later) {
     size_t count = first->method_count;
     struct proto_method *methods =
-        enlarge(pool, first->methods, count, later->method_count, sizeof *methods);
+        copy_array(pool, first->methods, count, later->method_count, sizeof *methods);
     if (!methods)
         return false;
     for (size_t i = 0; i < later->method_count; i++) {
@@ -118,16 +118,18 @@ static bool join_services(struct proto_pool *pool, struct proto_service *first,
     return true;
 }
 
-bool pool_join_versions(struct proto_pool *pool, struct symbol *first, const struct symbol *later) {
+bool pool_merge_versions(struct proto_pool *pool, struct symbol *first,
+                         const struct symbol *later) {
     if (first->kind != later->kind || text_equals(first->serialized, later->serialized))
         return true;
     switch (first->kind) {
     case SYMBOL_MESSAGE:
-        return first->message.is_map_entry || join_messages(pool, &first->message, &later->message);
+        return first->message.is_map_entry ||
+               merge_messages(pool, &first->message, &later->message);
     case SYMBOL_ENUM:
-        return join_enums(pool, &first->enumeration, &later->enumeration);
+        return merge_enums(pool, &first->enumeration, &later->enumeration);
     case SYMBOL_SERVICE:
-        return join_services(pool, &first->service, &later->service);
+        return merge_services(pool, &first->service, &later->service);
     case SYMBOL_EXTENSION:
         break;
     }

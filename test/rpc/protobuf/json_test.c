@@ -37,7 +37,7 @@ static void every_spelling_of_a_value_reads_as_the_canonical_one(void **state) {
         assert_reads_as(cases[i][0], cases[i][1], cases[i][2]);
 }
 
-static void bad_json_is_refused_with_its_place(void **state) {
+static void bad_json_is_refused_with_its_position(void **state) {
     static const char *const cases[][3] = {
         {"kinds.Tree", "{'children':[{},\n {'lable':1}]}",
          "line 2, column 3: children[1]: kinds.Tree has no field 'lable'"},
@@ -218,7 +218,7 @@ static void an_any_is_resolved_in_the_pool_that_the_caller_names(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_spelling_of_a_value_reads_as_the_canonical_one),
-        cmocka_unit_test(bad_json_is_refused_with_its_place),
+        cmocka_unit_test(bad_json_is_refused_with_its_position),
         cmocka_unit_test(errors_count_from_the_origin),
         cmocka_unit_test(a_large_integer_that_was_a_double_must_be_a_string),
         cmocka_unit_test(unusual_wire_bytes_read_as_a_parser_would),

@@ -142,7 +142,7 @@ static void add(struct proto_pool *pool, const char *json) {
     assert_ok(proto_pool_add_file(pool, file_from(json)));
 }
 
-static void a_bad_file_costs_only_itself(void **state) {
+static void a_bad_file_does_not_affect_other_files(void **state) {
     const char *cause = "b: \"\" is not a valid name";
     struct proto_pool *pool = proto_pool_new(NULL);
     assert_invalid(proto_pool_add_file(pool, file_from("{'name':'b','messageType':[{'name':'B'}],"
@@ -161,7 +161,7 @@ static void a_bad_file_costs_only_itself(void **state) {
     "{'name':'" name "','field':[{'name':'f','number':1,'typeName':'" type "'}]}"
 #define METHOD(type) "{'name':'" type "','inputType':'.Sound','outputType':'." type "'}"
 
-static void a_bad_type_costs_only_the_methods_that_need_it(void **state) {
+static void a_bad_type_disables_only_the_methods_that_need_it(void **state) {
     const char *cause = "a: Twice is already defined in b";
     struct proto_pool *pool = proto_pool_new(NULL);
     add(pool, "{'name':'b','messageType':[{'name':'Twice'},{'name':'Sound'}]}");
@@ -275,8 +275,8 @@ int main(void) {
         cmocka_unit_test(relative_names_resolve_and_json_names_are_derived),
         cmocka_unit_test(the_fallback_serves_only_any),
         cmocka_unit_test(a_bad_descriptor_is_refused_with_its_cause),
-        cmocka_unit_test(a_bad_file_costs_only_itself),
-        cmocka_unit_test(a_bad_type_costs_only_the_methods_that_need_it),
+        cmocka_unit_test(a_bad_file_does_not_affect_other_files),
+        cmocka_unit_test(a_bad_type_disables_only_the_methods_that_need_it),
         cmocka_unit_test(a_symbol_has_the_members_of_all_its_versions),
         cmocka_unit_test(a_message_set_holds_its_extensions_in_items),
         cmocka_unit_test(endless_nesting_is_refused),

@@ -45,7 +45,7 @@ static void run_one_of(size_t size) {
     assert_runs("x.");
 }
 
-static void a_running_job_makes_way_for_a_smaller_one_only(void **state) {
+static void a_running_job_yields_only_to_a_smaller_one(void **state) {
     struct named_job first = {.name = 'A', .yields = true}, second = {.name = 'B', .yields = true};
     struct named_job small = {.name = 's', .yields = true};
     run_one_of(1 << 20);
@@ -76,7 +76,7 @@ static void only_a_waiting_job_can_be_withdrawn(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_running_job_makes_way_for_a_smaller_one_only),
+        cmocka_unit_test(a_running_job_yields_only_to_a_smaller_one),
         cmocka_unit_test(a_client_with_a_backlog_does_not_keep_another_waiting),
         cmocka_unit_test(only_a_waiting_job_can_be_withdrawn),
     };

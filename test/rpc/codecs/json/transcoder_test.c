@@ -20,7 +20,7 @@ static struct rig {
     struct string text;
 } rig;
 
-static bool shelve(struct offload *offload, struct task *task) {
+static bool keep_task(struct offload *offload, struct task *task) {
     assert_null(rig.away);
     rig.away = task;
     return true;
@@ -46,7 +46,7 @@ static struct call *open_backend(void *unused, struct request *request, struct c
 }
 
 static void start(void **state, const char *path) {
-    rig = (struct rig){.loop = *state, .offload.submit = shelve};
+    rig = (struct rig){.loop = *state, .offload.submit = keep_task};
     struct headers head = {0};
     headers_add(&head, TEXT(":method"), TEXT("POST"));
     headers_add(&head, TEXT(":path"), text_of(path));
@@ -110,7 +110,7 @@ static void assert_received(const char *format) {
         text_equals(string_text(&rig.client.data), slice_text(with_letters(format, OFFLOAD_FROM))));
 }
 
-static void a_sole_request_starts_its_call_once_converted(void **state) {
+static void a_unary_request_starts_its_call_once_converted(void **state) {
     start(state, "/shop.Catalog/Find");
     call_send(rig.call, with_letters("{\"text\":\"*\"}", OFFLOAD_FROM));
     call_half_close(rig.call);
@@ -122,7 +122,7 @@ static void a_sole_request_starts_its_call_once_converted(void **state) {
     finish(RPC_CANCELLED);
 }
 
-static void a_bad_sole_request_reaches_no_backend(void **state) {
+static void a_bad_unary_request_reaches_no_backend(void **state) {
     start(state, "/shop.Catalog/Find");
     call_send(rig.call, with_letters("{\"text\":\"*\",}", OFFLOAD_FROM));
     call_half_close(rig.call);
@@ -167,7 +167,7 @@ static void later_replies_wait_uncredited_behind_a_large_one(void **state) {
     finish(RPC_OK);
 }
 
-static void the_ending_waits_and_outlasts_its_endpoint(void **state) {
+static void the_status_waits_and_keeps_its_endpoint_name(void **state) {
     ask_for_replies(state, "/shop.Catalog/Find");
     reply("L");
     char *name = strdup("shard");
@@ -182,7 +182,7 @@ static void the_ending_waits_and_outlasts_its_endpoint(void **state) {
     finish(RPC_OK);
 }
 
-static void a_fault_behind_a_large_reply_outranks_the_success_behind_it(void **state) {
+static void an_error_behind_a_large_reply_overrides_a_later_success(void **state) {
     const char *cases[][2] = {{"/shop.Catalog/Watch", "L!"}, {"/shop.Catalog/Find", "Ls"}};
     for (size_t i = 0; i < LENGTH(cases); i++) {
         ask_for_replies(state, cases[i][0]);
@@ -206,7 +206,7 @@ static void the_deadline_holds_after_the_backend_has_finished(void **state) {
 }
 
 /* Before its completion has run, or after. */
-static void a_call_may_end_while_either_message_is_away(void **state) {
+static void a_call_may_end_while_either_message_is_on_the_pool(void **state) {
     size_t used = budget_used();
     for (int round = 0; round < 4; round++) {
         if (round % 2) {
@@ -311,14 +311,14 @@ static void a_caller_may_use_the_call_inside_its_last_on_data(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        loop_test(a_sole_request_starts_its_call_once_converted),
-        loop_test(a_bad_sole_request_reaches_no_backend),
+        loop_test(a_unary_request_starts_its_call_once_converted),
+        loop_test(a_bad_unary_request_reaches_no_backend),
         loop_test(later_requests_wait_uncredited_behind_a_large_one),
         loop_test(later_replies_wait_uncredited_behind_a_large_one),
-        loop_test(the_ending_waits_and_outlasts_its_endpoint),
-        loop_test(a_fault_behind_a_large_reply_outranks_the_success_behind_it),
+        loop_test(the_status_waits_and_keeps_its_endpoint_name),
+        loop_test(an_error_behind_a_large_reply_overrides_a_later_success),
         loop_test(the_deadline_holds_after_the_backend_has_finished),
-        loop_test(a_call_may_end_while_either_message_is_away),
+        loop_test(a_call_may_end_while_either_message_is_on_the_pool),
         loop_test(many_small_messages_are_converted_in_steps),
         loop_test(replies_are_not_converted_while_a_window_is_unread),
         loop_test(a_held_reply_is_charged_until_it_is_delivered),
