@@ -1,4 +1,4 @@
-/* The names and numbers of grpc.health.v1. */
+/* The path prefix, field numbers and enum values of the grpc.health.v1 service. */
 #pragma once
 
 #define HEALTH_PREFIX "/grpc.health.v1.Health/"

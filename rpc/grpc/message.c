@@ -12,7 +12,7 @@ enum { INFLATER_SIZE = 40 << 10, GZIP_OR_ZLIB_WINDOW = 32 + MAX_WBITS };
 struct inflater {
     z_stream stream;
     struct budget_account *account;
-    bool is_at_stream_end; /* The input so far ends where a compressed stream does. */
+    bool is_at_stream_end; /* The input so far ends exactly at the end of a compressed stream. */
 };
 
 enum grpc_encoding grpc_encoding_of(const struct headers *head) {
@@ -120,12 +120,11 @@ static bool begin_message(struct grpc_reader *reader, struct status *failure) {
 }
 
 static bool end_message(struct grpc_reader *reader, struct status *failure) {
-    bool is_complete = !reader->inflater || reader->inflater->is_at_stream_end;
+    bool is_valid = !reader->inflater || reader->inflater->is_at_stream_end;
     inflater_free(reader->inflater);
     reader->inflater = NULL;
     reader->prefix_length = 0;
-    return is_complete ||
-           fail(failure, status_new(RPC_INTERNAL, "a compressed message is cut short"));
+    return is_valid || fail(failure, status_new(RPC_INTERNAL, "a compressed message is cut short"));
 }
 
 enum grpc_read grpc_reader_read(struct grpc_reader *reader, struct slice *input,

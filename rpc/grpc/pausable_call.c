@@ -10,9 +10,9 @@ struct pausable_call {
     struct saved_status result; /* The inner call's status, once that call has completed. */
     bool is_compressed, is_paused;
     struct buffer buffered;
-    size_t uncredited;   /* Of a compressed stream. */
-    size_t unconsumed;   /* Of the latest piece. */
-    int64_t deadline_ns; /* To keep once `inner` no longer does; or zero. */
+    size_t uncredited;   /* Bytes delivered but not credited, if `is_compressed`. */
+    size_t unconsumed;   /* Bytes of the latest piece that the caller left. */
+    int64_t deadline_ns; /* Enforced here once the inner call is done. Zero means none. */
     struct task resume;
 };
 
@@ -24,7 +24,7 @@ static struct pausable_call *pausable_call_of_caller(struct caller *caller) {
     return CONTAINER_OF(caller, struct pausable_call, proxy.caller);
 }
 
-/* Returns how much of it the caller took. */
+/* Returns the number of bytes that the caller consumed. */
 static size_t deliver(struct pausable_call *self, struct slice piece) {
     self->unconsumed = 0;
     self->uncredited = self->is_compressed ? piece.length : 0;
@@ -44,12 +44,13 @@ static void end_if_drained(struct pausable_call *self) {
 
 static void deliver_buffered(struct task *task) {
     struct pausable_call *self = CONTAINER_OF(task, struct pausable_call, resume);
-    for (bool may_continue = true; may_continue && self->buffered.length && may_deliver(self);) {
-        struct slice rest = buffer_next(&self->buffered, (struct slice){0});
-        buffer_drop(&self->buffered,
-                    deliver(self, self->is_compressed ? slice_take(&rest, GRPC_COMPRESSED_STEP_SIZE)
-                                                      : rest));
-        may_continue = !self->is_compressed;
+    while (self->buffered.length && may_deliver(self)) {
+        struct slice piece = buffer_next(&self->buffered, (struct slice){0});
+        if (self->is_compressed)
+            piece.length = size_min(piece.length, GRPC_COMPRESSED_STEP_SIZE);
+        buffer_drop(&self->buffered, deliver(self, piece));
+        if (self->is_compressed)
+            break;
     }
     end_if_drained(self);
 }

@@ -1,4 +1,4 @@
-/* gRPC's reflection protocol. Its two versions differ only in their paths. */
+/* The paths and field numbers of gRPC server reflection. v1 and v1alpha differ only in path. */
 #pragma once
 
 #define REFLECTION_PREFIX "/grpc.reflection."
@@ -25,13 +25,9 @@ enum reflection_answer {
     ANSWER_ERROR,
 };
 
-/* The fields of the messages inside those. */
-enum {
-    FILES_FILE = 1,
-    SERVICES_SERVICE = 1,
-    SERVICE_NAME = 1,
-    EXTENSION_TYPE = 1,
-    EXTENSION_NUMBER = 2,
-    ERROR_CODE = 1,
-    ERROR_MESSAGE = 2,
-};
+/* The fields of the messages nested in a request or a response. */
+enum { FILES_FILE = 1 };                       /* FileDescriptorResponse */
+enum { SERVICES_SERVICE = 1 };                 /* ListServiceResponse */
+enum { SERVICE_NAME = 1 };                     /* ServiceResponse */
+enum { EXTENSION_TYPE = 1, EXTENSION_NUMBER }; /* ExtensionRequest, ExtensionNumberResponse */
+enum { ERROR_CODE = 1, ERROR_MESSAGE };        /* ErrorResponse */

@@ -33,7 +33,7 @@ static void dispatch_message(struct server_call *self) {
     buffer_clear(&self->reader.message);
 }
 
-/* Inflating is the one thing here that costs more than reading the bytes did. */
+/* Inflating is the only work here that costs more than receiving the bytes did. */
 static bool works_in_steps(const struct server_call *self) {
     return self->reader.encoding == GRPC_ENCODING_ZLIB;
 }

@@ -1,5 +1,5 @@
-/* A call that the gateway answers itself, a message at a time. It stops taking requests while too
- * many of its replies are unread. The embedder's call_ops are SERVER_CALL_OPS and a `free`. */
+/* A base for calls that the gateway serves itself, one message at a time. It stops reading requests
+ * while a window of replies is unread. The embedder's call_ops are SERVER_CALL_OPS and a `free`. */
 #pragma once
 
 #include "rpc/call/request.h"
@@ -7,14 +7,14 @@
 
 struct server_call;
 
-/* All run from the task queue, so they may reply and end the call. */
+/* These callbacks run from the task queue, so they may reply and end the call. */
 struct server_call_ops {
     void (*on_message)(struct server_call *server_call, struct text message);
     /* Every message of the request has been handled. */
     void (*on_end)(struct server_call *server_call);
-    /* Optional, in place of on_message: the message as it came, which it may take. */
+    /* Optional, replaces on_message. `message` is not flattened, and its contents may be taken. */
     void (*on_pieces)(struct server_call *server_call, struct buffer *message);
-    /* Only after server_call_stream. */
+    /* Needed only with server_call_stream. */
     void (*on_sent)(struct server_call *server_call);
 };
 
@@ -36,15 +36,14 @@ void server_call_init(struct server_call *server_call, const struct call_ops *ca
                       const struct request *request, size_t message_size, struct caller *caller);
 void server_call_fini(struct server_call *server_call);
 
-/* Sends a message, and frees it. Not from inside one of the call's own operations. */
+/* Sends `message` and frees it. Do not call this from inside one of the call's own call_ops. */
 void server_call_reply(struct server_call *server_call, struct string *message);
 
-/* As server_call_reply, for a message that goes on with `rest`. That is borrowed, and is sent only
- * as fast as it is read. on_sent fires when it has all gone and there is room for another message.
- */
+/* Like server_call_reply, for a message of `start` followed by `rest`. Borrows `rest`, and sends it
+ * as fast as the caller reads. on_sent fires once it is sent and another message has room. */
 void server_call_stream(struct server_call *server_call, struct string *start, struct text rest);
 
-/* While it is paused, no message is handed to its ops, and nor is the end. */
+/* While the call is paused, on_message, on_pieces and on_end do not fire. */
 void server_call_set_paused(struct server_call *server_call, bool is_paused);
 
 void server_call_send(struct call *call, struct slice data);

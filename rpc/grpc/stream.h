@@ -1,4 +1,4 @@
-/* Whole messages over the call interface. */
+/* Sends, delivers and reads whole gRPC messages over the call interface. */
 #pragma once
 
 #include "rpc/call/call.h"
@@ -9,7 +9,7 @@ void grpc_send_message(struct call *call, struct slice message);
 
 /* Delivers the head of an ordinary gRPC reply. */
 void grpc_deliver_head(struct call *call);
-/* Delivers the prefix for a message of that length, which must follow. */
+/* Delivers the prefix of a message. The message's `length` bytes must be delivered next. */
 void grpc_deliver_prefix(struct call *call, size_t length);
 
 /* Reads `input` up to the end of one message, and returns true if `reader->message` is complete.
@@ -19,13 +19,13 @@ MUST_USE bool grpc_read_message(struct grpc_reader *reader, struct slice *input,
 MUST_USE bool grpc_next_message(struct grpc_reader *reader, struct slice *input, struct call *call,
                                 struct slice *message);
 
-/* The request of a call that takes exactly one message. Zero it, then set up its reader. */
+/* Reads a request that must have exactly one message. Zero it, then set up `reader`. */
 struct sole_message {
     struct grpc_reader reader;
     bool is_whole;
 };
 
-/* For call_ops.send: credits the bytes, and ends `call` on a fault or a second message. */
+/* For call_ops.send. Credits the bytes, and ends `call` on invalid input or a second message. */
 void sole_message_add(struct sole_message *sole, struct call *call, struct slice data);
-/* For call_ops.half_close: whether the message has come. If not, it ends `call`. */
+/* For call_ops.half_close. Returns true if the message is complete, and otherwise ends `call`. */
 MUST_USE bool sole_message_end(struct sole_message *sole, struct call *call);

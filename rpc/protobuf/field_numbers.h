@@ -1,17 +1,16 @@
-/* The field numbers of protobuf's own messages, for code that reads or writes them with no
- * descriptor at hand. */
+/* The field numbers of protobuf's own messages, for code that uses them without a descriptor. */
 #pragma once
 
-enum { ENTRY_KEY = 1, ENTRY_VALUE }; /* Of any map. */
+enum { ENTRY_KEY = 1, ENTRY_VALUE }; /* Any map entry. */
 enum { ANY_TYPE_URL = 1, ANY_VALUE };
-enum { TIME_SECONDS = 1, TIME_NANOS }; /* Of a Duration, and of a Timestamp. */
+enum { TIME_SECONDS = 1, TIME_NANOS }; /* Duration and Timestamp. */
 enum { FIELD_MASK_PATHS = 1 };
 
-enum { FILE_SET_FILE = 1 }; /* Of a FileDescriptorSet. */
+enum { FILE_SET_FILE = 1 }; /* FileDescriptorSet. */
 /* A MessageSet holds each extension in a group. */
 enum { MESSAGE_SET_ITEM = 1, MESSAGE_SET_NUMBER, MESSAGE_SET_MESSAGE };
 
-/* Of a FileDescriptorProto. */
+/* The fields of FileDescriptorProto. */
 enum {
     FILE_NAME = 1,
     FILE_PACKAGE,

@@ -1,47 +1,47 @@
-/* The canonical proto3 JSON mapping, straight between JSON text and wire bytes. docs/protobuf.md
- * describes it. Any thread may call these at any time; they keep nothing between calls.
+/* The canonical proto3 JSON mapping, directly between JSON text and wire bytes. See
+ * docs/reference/protocol.md. Both functions are stateless, and any thread may call them.
  *
- * Both append to the output string, which must not hold the input. A failure leaves the string's
- * contents as they were. Bad input is INVALID_ARGUMENT; an output over the limit, or a lack of
- * memory, is RESOURCE_EXHAUSTED. */
+ * Both append to the output string, which must not contain the input. A failure leaves the string's
+ * contents unchanged. Invalid input is INVALID_ARGUMENT. An output over the limit, or running out
+ * of memory, is RESOURCE_EXHAUSTED. */
 #pragma once
 
 #include "rpc/protobuf/pool.h"
 #include "rpc/protobuf/unknowns.h"
 
-/* Both count from 1, and a column counts characters. */
+/* Lines and columns count from 1. Columns count characters, not bytes. */
 struct json_position {
     size_t line, column;
 };
 
-/* Embedded by a caller that must be able to interrupt a conversion, or to stop it. */
+/* A caller embeds this to do other work during a conversion, or to cancel it. */
 struct json_progress {
-    /* Called after every hundred values or so, on the converting thread. False makes the conversion
-     * fail as CANCELLED. */
+    /* Called about every hundred values, on the converting thread. Returning false fails the
+     * conversion as CANCELLED. */
     bool (*may_continue)(struct json_progress *progress);
 };
 
 struct json_options {
     /* The most bytes that the call may append. Zero means protobuf's own limit, 2 GiB. */
     size_t max_size;
-    /* Where the type of an Any is sought. NULL means the pool of the message's own type. */
+    /* The pool that resolves the type of an Any. NULL means the pool of the message's own type. */
     const struct proto_pool *any_types;
-    struct json_progress *progress; /* Or NULL. */
-    /* Or NULL. Collects what the descriptors lack. If it then `has_skipped`, the failure does not
-     * say where: convert again without it for that. */
+    struct json_progress *progress; /* Optional. */
+    /* Optional. Collects what the descriptors lack. If this sets `has_skipped`, the error has no
+     * position. Convert again without `unknowns` to get one. */
     struct unknowns *unknowns;
 
-    /* The rest apply to protobuf_from_json alone. */
+    /* The rest apply only to protobuf_from_json. */
 
-    /* The JSON's numbers have been doubles, and so may have been rounded. One of 2^53 or more is
-     * refused for an integer field, unless it is a string. The text is not the user's own, so
-     * errors give no line and column. */
+    /* The JSON was generated from doubles, so its numbers may be rounded. An integer field rejects
+     * an unquoted number of 2^53 or more. Errors give no line and column, because the user never
+     * saw this text. */
     bool numbers_were_doubles;
-    /* Where the JSON begins in some larger text, for errors to quote. Zeros mean 1. */
+    /* The position of the JSON in a larger text, for error messages. Zeros mean 1. */
     struct json_position origin;
 };
 
-/* `json` is one value. If it is empty or blank, it stands for the empty message. */
+/* `json` is one value. Empty or blank text means the empty message. */
 MUST_USE struct status protobuf_from_json(const struct proto_message *type, struct text json,
                                           struct json_options options, struct string *wire);
 

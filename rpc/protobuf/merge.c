@@ -7,13 +7,13 @@
 
 __extension__ typedef __int128 int128;
 
-/* Of NaN, and of a field that has presence and is not set. */
+/* The rank of NaN, and of an unset field that has presence. */
 #define LAST_RANK ((int128)UINT64_MAX + 1)
 
 struct entry {
     int128 rank; /* The lowest is the best. */
     size_t sequence;
-    struct text bytes; /* With its tag. */
+    struct text bytes; /* Includes the tag. */
 };
 
 struct total {
@@ -22,7 +22,7 @@ struct total {
     bool is_set;
 };
 
-/* What a singular number holds so far, as its message is read. */
+/* The value of a singular numeric field so far, while its message is being read. */
 struct field_value {
     uint64_t value;
     bool is_set;
@@ -38,14 +38,14 @@ struct merger {
     struct total totals[MERGE_MAX_SUMS];
 };
 
-/* NULL for an unknown field, which includes one in the wrong wire type. */
+/* Returns NULL for an unknown field. A field with the wrong wire type counts as unknown. */
 static const struct proto_field *field_of(const struct proto_message *type,
                                           const struct wire_field *occurrence) {
     const struct proto_field *field = proto_field_by_number(type, occurrence->number);
     return field && scalar_traits[field->type].wire_type == occurrence->type ? field : NULL;
 }
 
-/* The last occurrence counts, and another member of its oneof clears it. */
+/* The last occurrence of `wanted` wins. Another member of the same oneof clears the value. */
 static void observe(struct field_value *current, const struct proto_field *wanted,
                     const struct proto_field *field, const struct wire_field *occurrence) {
     if (field == wanted)
@@ -90,7 +90,7 @@ static void keep_best(struct merger *merger) {
     merger->cutoff = ((const struct entry *)scratch_at(&merger->entries, top_k - 1))->rank;
 }
 
-/* Returns what is wrong with the entry, or NULL. */
+/* Returns the entry's parse error, or NULL if it is valid. */
 static const char *add_entry(struct merger *merger, struct text contents, struct text bytes) {
     const struct merge_plan *plan = merger->plan;
     struct wire_reader reader = {.rest = contents};
@@ -122,7 +122,7 @@ static void add_to_total(struct total *total, enum proto_type type, uint64_t val
         total->integer += value;
 }
 
-/* Copies the fields that the plan leaves alone. Returns what is wrong with the reply, or NULL. */
+/* Also copies the fields that the plan does not name. Returns a parse error, or NULL if valid. */
 static const char *add_reply(struct merger *merger, struct text reply) {
     const struct merge_plan *plan = merger->plan;
     struct wire_reader reader = {.rest = reply};
@@ -152,7 +152,7 @@ static const char *add_reply(struct merger *merger, struct text reply) {
     return reader.error;
 }
 
-/* False if the field cannot hold the total. */
+/* Returns false if the total overflows the field. */
 static bool write_total(struct string *out, const struct proto_field *field,
                         const struct total *total) {
     int128 magnitude = total->integer < 0 ? -total->integer : total->integer;

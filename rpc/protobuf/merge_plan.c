@@ -3,7 +3,7 @@
 
 enum { MAX_CANDIDATES = 20 };
 
-/* What a field must be, to play some part in a merge. */
+/* The kind of field that a key of the merge rule must name. */
 struct requirement {
     const char *description;
     bool (*is_met_by)(const struct proto_field *field);

@@ -1,10 +1,10 @@
-/* Inline ways to add to a string, for writers that add a few bytes at a time. They keep the rules
- * of rpc/base/string.h: a failed allocation is remembered, and checked once at the end. */
+/* Inline functions that append a few bytes at a time to a string. As in rpc/base/string.h, the
+ * string records a failed allocation, and the writer checks for it once, at the end. */
 #pragma once
 
 #include "rpc/base/string.h"
 
-/* Room for up to `length` more bytes, which count once committed. NULL if the string is broken. */
+/* Returns room for `length` more bytes, to pass to output_commit. NULL if the string is broken. */
 static inline char *output_reserve(struct string *out, size_t length) {
     if (out->capacity - out->length > length && !out->is_broken)
         return out->data + out->length;
@@ -33,7 +33,7 @@ static inline void output_text(struct string *out, struct text text) {
         output_commit(out, mempcpy(room, text.data, text.length));
 }
 
-/* Takes back everything after the first `length` bytes. */
+/* Truncates the string to `length` bytes. */
 static inline void output_rewind(struct string *out, size_t length) {
     if (out->data)
         output_commit(out, out->data + length);

@@ -1,7 +1,7 @@
-/* How each field type is held on the wire. Pure functions, for any thread.
+/* The wire encoding of each field type. These are pure functions, which any thread may call.
  *
- * A scalar in hand is a uint64_t: an integer extended to 64 bits with its sign, a bool as 0 or 1,
- * or the bits of a float or a double. In every case the default value is zero. */
+ * A decoded scalar is a uint64_t: a sign-extended integer, a bool as 0 or 1, or the bits of a float
+ * or a double. The default value of every type is zero. */
 #pragma once
 
 #include "rpc/protobuf/descriptor.h"
@@ -11,7 +11,7 @@ enum scalar_kind { SCALAR_OTHER, SCALAR_SIGNED, SCALAR_UNSIGNED, SCALAR_REAL };
 struct scalar_traits {
     const char *name;
     enum wire_type wire_type;
-    enum scalar_kind kind; /* Bools and enums are not numbers. */
+    enum scalar_kind kind; /* SCALAR_OTHER for bools and enums. */
     bool is_32_bit, is_zigzag;
 };
 
@@ -42,10 +42,10 @@ static inline void scalar_write(struct string *out, enum proto_type type, uint64
     wire_write_value(out, scalar_traits[type].wire_type, value);
 }
 
-/* For PROTO_FLOAT and PROTO_DOUBLE. */
+/* `type` is PROTO_FLOAT or PROTO_DOUBLE. */
 double scalar_to_real(enum proto_type type, uint64_t value);
 uint64_t scalar_from_real(enum proto_type type, double real);
 
-/* For the integer types and PROTO_ENUM. False if the type cannot hold that number. */
+/* `type` is an integer type or PROTO_ENUM. Returns false if the number is out of its range. */
 MUST_USE bool scalar_from_integer(enum proto_type type, bool is_negative, uint64_t magnitude,
                                   uint64_t *value);

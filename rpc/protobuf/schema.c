@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-/* Passes over a name that is unknown, or listed already. False when memory runs out. */
+/* Skips a name that is unknown or already listed. Returns false when memory runs out. */
 static bool add_service(struct schema *schema, struct name_table *listed, struct text name) {
     const struct proto_service *service = proto_pool_service(schema->pool, name);
     if (!service || name_table_find(listed, name))

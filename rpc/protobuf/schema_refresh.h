@@ -1,31 +1,31 @@
-/* Asks for a newer schema, on behalf of a call that has met something which its schema lacks. */
+/* Requests a newer schema for a call that found a type, field or value that its schema lacks. */
 #pragma once
 
 #include "rpc/call/request.h"
 #include "rpc/protobuf/schema.h"
 #include "rpc/protobuf/unknowns.h"
 
-/* Its owner embeds it, zeroed but for `on_done`. It belongs to one loop. */
+/* The owner embeds it, sets `on_done` and zeroes the rest. It belongs to one loop. */
 struct schema_refresh {
-    void (*on_done)(struct schema_refresh *refresh); /* From the loop. */
-    /* The result: a reference for the owner to take, or NULL. It may still lack the unknowns. */
+    void (*on_done)(struct schema_refresh *refresh); /* Fires from the loop. */
+    /* The result, if any: a reference that the owner takes. It may still lack the unknowns. */
     struct schema *newer;
 
-    /* The rest is for the source. */
-    void (*cancel)(struct schema_refresh *refresh); /* NULL unless it is waiting. */
+    /* The rest is private to the schema_source. */
+    void (*cancel)(struct schema_refresh *refresh); /* Set only while waiting. */
     void *wait;
 };
 
-/* Embedded by whoever learns schemas by reflection. */
+/* Embedded by the cache that fetches schemas through server reflection. */
 struct schema_source {
     bool (*refresh)(struct schema_refresh *refresh, const struct schema *schema,
                     const struct unknowns *unknowns, struct loop *loop,
                     const struct request *request);
 };
 
-/* Only for the call that `schema` was looked up for, which keeps its source alive. It waits a few
- * seconds at most, and gives up well before the request's deadline. True if the result is there at
- * once, and then on_done does not fire. */
+/* Use it only for the call that looked `schema` up, because that call keeps the source alive. It
+ * waits at most a few seconds, and gives up well before the request's deadline. Returns true if the
+ * result is available at once, in which case on_done does not fire. */
 static inline bool schema_refresh_start(struct schema_refresh *refresh, const struct schema *schema,
                                         const struct unknowns *unknowns, struct loop *loop,
                                         const struct request *request) {
@@ -33,7 +33,7 @@ static inline bool schema_refresh_start(struct schema_refresh *refresh, const st
            schema->source->refresh(refresh, schema, unknowns, loop, request);
 }
 
-/* Stops waiting, if it is; on_done does not fire. */
+/* Cancels the wait, if there is one. on_done does not fire. */
 static inline void schema_refresh_cancel(struct schema_refresh *refresh) {
     if (refresh->cancel)
         refresh->cancel(refresh);

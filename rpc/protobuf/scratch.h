@@ -1,5 +1,5 @@
-/* A stack of equal-sized items that starts inside its owner, usually on the C stack, and moves to
- * the heap only if it outgrows that. It belongs to one thread, and must not be copied. */
+/* A stack of equal-sized items. It starts in inline storage, usually on the C stack, and moves to
+ * the heap when it outgrows that. It belongs to one thread, and must not be copied. */
 #pragma once
 
 #include "rpc/base/check.h"
@@ -8,8 +8,8 @@
 #include <stdbool.h>
 
 struct scratch {
-    void *items;  /* A push may move them, so hold indexes across one. */
-    size_t count; /* Lower it to pop. */
+    void *items;  /* A push may move the items, so keep indexes rather than pointers. */
+    size_t count; /* Decrease it to pop items. */
     size_t capacity, item_size;
     alignas(max_align_t) char first_items[1024];
 };
@@ -38,6 +38,6 @@ static inline void *scratch_push(struct scratch *scratch, size_t count) {
     return scratch_at(scratch, scratch->count - count);
 }
 
-/* Sorts the items from `first` on. Those that are in order already cost one pass. */
+/* Sorts the items from index `first` on. Items that are already sorted cost only one pass. */
 void scratch_sort(struct scratch *scratch, size_t first,
                   int (*compare)(const void *, const void *, void *argument), void *argument);

@@ -1,6 +1,6 @@
 #include "rpc/protobuf/unknowns.h"
 
-/* A message may repeat an unknown field millions of times, and only the first few are looked at. */
+/* A message may repeat an unknown field millions of times, so only the first few are examined. */
 enum { MAX_NAME_LENGTH = 512, MAX_NUMBERS_SEEN = 256 };
 enum { NUMBERED_TYPE = 1, NUMBERED_NUMBER };
 
@@ -17,7 +17,7 @@ bool unknowns_list_has(struct text list, struct text entry) {
     return false;
 }
 
-/* Takes back the entry that begins at `start`, unless it is new and there is room for it. */
+/* Removes the entry that begins at `start` if it is a duplicate or the list is full. */
 static void keep_if_new(struct unknowns *unknowns, size_t start) {
     struct text list = string_text(&unknowns->list);
     if (unknowns->list.is_broken || unknowns->count == UNKNOWNS_MOST ||

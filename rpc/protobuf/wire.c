@@ -46,7 +46,7 @@ bool wire_read_value(struct wire_reader *reader, enum wire_type type, uint64_t *
     return type == WIRE_FIXED32 ? read_fixed(reader, 4, value) : read_fixed(reader, 8, value);
 }
 
-/* Reads a tag and its value. Each end of a group is a token of its own. */
+/* Reads a tag and its value. The start and the end of a group are separate tokens. */
 static inline bool read_token(struct wire_reader *reader, struct wire_field *field) {
     uint64_t tag, length;
     if (!read_varint(reader, &tag))

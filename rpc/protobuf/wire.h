@@ -1,5 +1,5 @@
-/* Protobuf's binary format, without descriptors. A reader borrows its input and never looks beyond
- * it. A writer appends to a string, which remembers a failed allocation. Nothing here is shared. */
+/* Protobuf's binary format, without descriptors. A reader borrows its input and never reads past
+ * it. A writer appends to a string, which records a failed allocation. There is no shared state. */
 #pragma once
 
 #include "rpc/protobuf/output.h"
@@ -16,23 +16,23 @@ enum wire_type { WIRE_VARINT, WIRE_FIXED64, WIRE_BYTES, WIRE_GROUP, WIRE_GROUP_E
 struct wire_field {
     uint32_t number;
     enum wire_type type;
-    uint64_t value;    /* Of a varint or a fixed field; otherwise zero. */
-    struct text bytes; /* Of a length-delimited field, or inside a group; otherwise absent. */
+    uint64_t value;    /* The value of a varint or fixed field, otherwise zero. */
+    struct text bytes; /* The contents of a length-delimited field or group, otherwise absent. */
 };
 
-/* Start with {.rest = message}. */
+/* Initialise a reader with {.rest = message}. */
 struct wire_reader {
     struct text rest;
-    const char *error; /* A string literal once a read has failed, and `rest` is then empty. */
+    const char *error; /* A string literal after a failed read, which also empties `rest`. */
 };
 
-/* Reads a value that has no tag, as in a packed field. `type` is a varint or a fixed one. */
+/* Reads an untagged value, as in a packed field. `type` is WIRE_VARINT or a fixed type. */
 MUST_USE bool wire_read_value(struct wire_reader *reader, enum wire_type type, uint64_t *value);
 
-/* What wire_next does for the cases that are not worth inlining. */
+/* The slow path of wire_next. */
 MUST_USE bool wire_next_general(struct wire_reader *reader, struct wire_field *field);
 
-/* Reads one field; a group counts as one. False at the end, and when `error` is set. */
+/* Reads one field, or one whole group. Returns false at the end, or after setting `error`. */
 MUST_USE static inline bool wire_next(struct wire_reader *reader, struct wire_field *field) {
     struct text rest = reader->rest;
     if (rest.length < 2)
@@ -78,16 +78,16 @@ static inline void wire_write_tag(struct string *out, uint32_t number, enum wire
     wire_write_varint(out, (uint64_t)number << 3 | type);
 }
 
-/* The reverse of wire_read_value. */
+/* The inverse of wire_read_value. */
 void wire_write_value(struct string *out, enum wire_type type, uint64_t value);
 
 /* These add a whole field, even one that is zero or empty. */
 void wire_add_varint(struct string *out, uint32_t number, uint64_t value);
 void wire_add_bytes(struct string *out, uint32_t number, struct text bytes);
-/* The start of such a field, whose `length` bytes must follow. */
+/* Adds the tag and length of a length-delimited field. Its `length` bytes must follow. */
 void wire_add_length(struct string *out, uint32_t number, size_t length);
 
-/* Starts a length-delimited field whose length is not known yet. wire_end takes the mark that this
- * returns. Contents of 128 bytes or more are moved once for each level, so keep nesting shallow. */
+/* Starts a length-delimited field of unknown length, and returns a mark for wire_end. Contents of
+ * 128 bytes or more are moved once for each level, so keep nesting shallow. */
 size_t wire_begin(struct string *out, uint32_t number);
 void wire_end(struct string *out, size_t mark);

@@ -28,7 +28,7 @@ static void on_message(struct converter *parser, struct status *status, struct b
     struct body_reader *self = reader_of(parser);
     if (status->code != RPC_OK)
         call_end(self->inner, status_take(status));
-    /* Only now, so that bad JSON takes no slot and reaches no backend. */
+    /* A unary call starts only now, so that invalid JSON takes no slot and reaches no backend. */
     if (!self->is_stream)
         call_start(self->inner);
     self->uncredited += GRPC_PREFIX_SIZE + wire->length;
@@ -57,7 +57,7 @@ static void give_credit(struct body_reader *self) {
     call_deliver_credit(self->outer, credit);
 }
 
-/* No credit is given meanwhile, since the caller may answer that with more of the body. */
+/* Gives no credit while it reads, because the caller may respond to credit by sending more data. */
 static void read_body(struct body_reader *self) {
     self->is_reading = true;
     while (self->unread.length && may_read(self))

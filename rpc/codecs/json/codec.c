@@ -1,4 +1,4 @@
-/* JSON callers, who POST to /package.Service/Method. */
+/* The codec for callers that POST JSON to /package.Service/Method. */
 #include "rpc/codecs/json/error.h"
 #include "rpc/codecs/json/transcoder.h"
 

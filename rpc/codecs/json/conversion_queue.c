@@ -24,7 +24,7 @@ static void unlink_job(struct conversion_job *job) {
         queue.occupied &= ~(UINT32_C(1) << job->size_class);
 }
 
-/* The oldest job of the lowest of those classes. NULL if there are no classes. */
+/* Dequeues the oldest job of the lowest class in the mask `classes`. Returns NULL if that is 0. */
 static struct conversion_job *take_lowest(uint32_t classes) {
     if (!classes)
         return NULL;
@@ -34,7 +34,7 @@ static struct conversion_job *take_lowest(uint32_t classes) {
     return job;
 }
 
-/* The pool gets one such task for each job. It finds no job if a yield has run that already. */
+/* The pool runs one such task for each job. The queue may be empty if a yield ran the job. */
 static void run_next(struct task *task) {
     free(task);
     pthread_mutex_lock(&queue.lock);
@@ -57,7 +57,7 @@ bool conversion_queue_submit(struct conversion_job *job, struct offload *pool, s
     job->size_class = mean < CLASS_COUNT ? mean : CLASS_COUNT - 1;
     job->next_yield_ns = 0;
 
-    pthread_mutex_lock(&queue.lock); /* First, so that the task cannot run before the job waits. */
+    pthread_mutex_lock(&queue.lock); /* Stops the task from running before the job is queued. */
     bool is_submitted = pool->submit(pool, task);
     if (is_submitted) {
         list_append(&queue.waiting[job->size_class], &job->link);

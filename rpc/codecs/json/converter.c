@@ -7,19 +7,19 @@
 
 enum {
     MAX_INLINE_SIZE = 1024,
-    MESSAGE_OVERHEAD = 16, /* So that empty messages add up too. */
+    MESSAGE_OVERHEAD = 16, /* Makes empty messages count towards MAX_INLINE_SIZE. */
     /* Time per byte varies a hundredfold with the contents, so a step is limited by the clock. */
     MAX_STEP_NS = 500000,
-    MAX_REFRESHES = 8, /* For one message. An Any that they explain may hold another. */
+    MAX_REFRESHES = 8, /* For each message. A newly resolved Any may contain another. */
 };
 
-/* On the pool it owns all that it reads, so it may outlive its converter. */
+/* One message's conversion. On the pool it owns all its inputs, so it may outlive its converter. */
 struct conversion {
     struct converter *converter; /* Loop thread only. Invalid once `job` is cancelled. */
     struct task step;
     struct offload_job job;
     struct conversion_job queued; /* The job's place in the conversion queue. */
-    struct schema *schema;        /* A reference, for its time on the pool. */
+    struct schema *schema;        /* A reference, held for work on the pool. */
     struct json_progress progress;
     int64_t step_end_ns;
 
@@ -79,7 +79,7 @@ static void report_async(struct conversion *self) {
     converter->on_idle(converter);
 }
 
-/* Newer schemas. Each of these returns whether the result is ready. */
+/* Refreshing the schema. The bool functions below return true if the result is ready. */
 
 static bool start(struct conversion *self);
 
@@ -111,12 +111,12 @@ static bool resolve_unknowns(struct conversion *self) {
     if (schema_refresh_start(&self->refresh, converter->schema, &self->unknowns, self->job.loop,
                              converter->request))
         return apply_refresh(self);
-    self->is_output_dropped = self->output.length > 0; /* The budget does not count it. */
+    self->is_output_dropped = self->output.length > 0; /* The output is not budgeted. */
     string_fini(&self->output);
     return false;
 }
 
-/* On the pool. */
+/* Converting on the pool. */
 
 static void on_converted(struct offload_job *job) {
     struct conversion *self = CONTAINER_OF(job, struct conversion, job);
@@ -142,7 +142,7 @@ static void on_dequeued(struct conversion_job *queued) {
     offload_job_run(&CONTAINER_OF(queued, struct conversion, queued)->job);
 }
 
-/* Returns whether the result is ready, which it is only if the pool has no thread. */
+/* Returns true if the result is ready, which happens only if the pool has no thread. */
 static bool submit(struct conversion *self) {
     const struct converter *converter = self->converter;
     const struct call_usage *usage = converter->request->usage;
@@ -158,7 +158,7 @@ static bool submit(struct conversion *self) {
     return resolve_unknowns(self);
 }
 
-/* On the loop. */
+/* Converting on the loop. */
 
 static bool has_time_left(struct json_progress *progress) {
     const struct conversion *self = CONTAINER_OF(progress, struct conversion, progress);

@@ -1,6 +1,6 @@
-/* Converts messages one at a time, and holds up no other call. A few bytes are converted at once,
- * more in a step of the loop, and a message that is large or slow on the conversion pool. If the
- * message has something that its schema lacks, it first asks for a newer schema. A converter
+/* Converts messages one at a time, without delaying other calls. Tiny messages are converted
+ * inline, larger ones in a loop step, and large or slow ones on the conversion pool. If a message
+ * uses something that the schema lacks, the converter first asks for a newer schema. A converter
  * belongs to one loop. */
 #pragma once
 
@@ -9,44 +9,43 @@
 #include "rpc/protobuf/json.h"
 #include "rpc/protobuf/schema.h"
 
-/* A message of this size goes straight to the pool. */
+/* A message of at least this size goes straight to the pool. */
 enum { CONVERTER_POOL_FROM = 32 << 10 };
 
-/* Appends the other form of `input`. Any thread may run it. */
+/* Converts `input`, and appends the result to `output`. Any thread may run it. */
 typedef struct status convert_fn(const struct proto_method *method, struct text input,
                                  struct json_options options, struct string *output);
 
-/* Its owner embeds it, sets the public fields, and zeroes the rest. */
+/* The owner embeds the converter, sets the public fields, and zeroes the rest. */
 struct converter {
     convert_fn *convert;
     const struct proto_method *method;
     struct schema *schema;         /* Borrowed. It keeps `method` alive. */
-    const struct request *request; /* Borrowed. Its client pays for what is held. */
+    const struct request *request; /* Borrowed. Buffers are charged to its client. */
     size_t message_size;
     struct loop *loop;
     struct offload *offload;
-    /* May take both. It comes from inside converter_take, unless the converter is then busy. */
+    /* May take `status` and `output`. Fires inside converter_take, unless that leaves it busy. */
     void (*on_result)(struct converter *converter, struct status *status, struct buffer *output);
-    /* From the loop, after on_result, when it is no longer busy. */
+    /* Fires from the loop, after on_result, when the converter stops being busy. */
     void (*on_idle)(struct converter *converter);
 
     /* The rest is private. */
     struct conversion *current;
-    struct schema *newer;    /* A reference, once `schema` has been replaced. */
-    size_t converted_inline; /* Bytes, since it was last busy. */
+    struct schema *newer;    /* An owned reference, once `schema` has been replaced. */
+    size_t converted_inline; /* Bytes since the converter was last busy. */
 };
 
 static inline bool converter_is_busy(const struct converter *converter) {
     return converter->current != NULL;
 }
 
-/* Empties `message`. `origin` is where JSON began in its stream. Not while it is busy. */
+/* Converts and empties `message`. `origin` locates JSON in its stream. Must not be busy. */
 void converter_take(struct converter *converter, struct buffer *message,
                     struct json_position origin);
 
-/* Gives up the message in progress, if any. Nothing more is reported about it. Not from on_result.
- */
+/* Abandons the current message, if any, with no callback. Do not call it from on_result. */
 void converter_stop(struct converter *converter);
 
-/* Stops it first. Accepts a zeroed one. */
+/* Calls converter_stop first. Accepts a zeroed converter. */
 void converter_fini(struct converter *converter);

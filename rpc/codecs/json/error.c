@@ -6,7 +6,7 @@
 
 enum { RETRY_AFTER_S = 1, TOO_MANY_REQUESTS = 429 };
 
-/* False if it was cancelled. */
+/* Returns false if the conversion was cancelled. */
 static bool add_detail(struct string *out, struct text any, struct json_options options) {
     const struct proto_message *any_type =
         proto_pool_any_type(options.any_types, TEXT(GRPC_TYPE_URL "google.protobuf.Any"));
@@ -55,7 +55,7 @@ void json_add_error(struct string *out, const struct status *status, struct text
     string_add(out, TEXT("}"));
 }
 
-/* In seconds. A gRPC server may have asked for a delay of its own. */
+/* Returns the value of Retry-After in seconds, using the gRPC server's pushback if it sent one. */
 static uint64_t retry_delay(const struct status *status) {
     uint64_t pushback_ms;
     bool has_pushback = text_to_number(

@@ -1,8 +1,9 @@
+/* Converts a gRPC reply to JSON, for the transcoder and for Gather. */
 #pragma once
 
 #include "rpc/protobuf/json.h"
 
-/* Appends a method's reply as JSON. One that cannot be read is the backend's fault: INTERNAL. */
+/* Appends a method's reply as JSON. An invalid reply is the backend's error, so it is INTERNAL. */
 MUST_USE static inline struct status json_from_reply_with(const struct proto_method *method,
                                                           struct text wire,
                                                           struct json_options options,

@@ -9,27 +9,26 @@
 #include "rpc/grpc/saved_status.h"
 #include "rpc/grpc/stream.h"
 
-/* How long a stream's head waits for a first message or a failure, once the backend's has come. */
+/* How long after the backend's head a stream's head waits for a first message or a failure. */
 enum { HEAD_DELAY_MS = 1000 };
 
 struct transcoder {
     struct call call;
     const struct proto_method *method;
-    size_t charge; /* Taken from the budget, for this and `metadata`. */
+    size_t charge; /* Bytes charged to the budget for this struct and `metadata`. */
     struct budget_account *account;
 
     struct caller caller;
-    /* A pacer, or NULL once it is done. Our own failures end it too, so all are reported one way.
-     */
+    /* A pausable call, or NULL once done. Local errors end it too, so on_done reports them all. */
     struct call *inner;
     struct request request;
     struct body_reader body;
 
     struct grpc_reader reader;
     struct converter printer; /* Converts the replies, and then the details of a failure. */
-    struct headers metadata;  /* The reply's, until the head has gone. */
+    struct headers metadata;  /* The reply's metadata, until the head is delivered. */
     struct timer head_delay;
-    struct buffer reply; /* What is not delivered yet, as a sole reply until the status has come. */
+    struct buffer reply; /* JSON not yet delivered. A unary reply waits here for the status. */
     size_t uncredited;
     bool has_many_replies, has_head, is_paused;
     struct saved_status result; /* The status of `inner`, once that call has completed. */
@@ -73,7 +72,7 @@ static void on_credit(struct caller *caller, size_t length) {
 
 /* The reply. */
 
-/* With `is_complete`, `reply` is all of the body. */
+/* `is_complete` means that `reply` holds the whole body. */
 static void deliver_head(struct transcoder *self, bool is_complete) {
     struct headers head = {0};
     timer_stop(&self->head_delay);
@@ -174,29 +173,29 @@ static void on_data(struct caller *caller, struct slice data) {
     self->is_paused = must_pause(self);
     if (self->is_paused)
         pausable_call_pause(self->inner, data.length);
-    /* The call behind the pacer may end meanwhile, and its timer with it. */
+    /* The gRPC call and its timer may end during the conversion, so enforce the deadline here. */
     if (converter_is_busy(&self->printer))
         call_set_deadline(self->inner, self->request.deadline_ns);
     call_credit(self->inner, length - data.length);
 }
 
-/* The ending. */
+/* The final status. */
 
 static void finish(struct transcoder *self) {
     struct status *status = &self->result.status;
-    /* The reply says it all, so the front end is told to add nothing of its own. */
+    /* The body carries the status. `is_relayed` stops the frontend from writing it again. */
     struct status final = {.code = status->code, .endpoint = status->endpoint, .is_relayed = true};
     if (self->has_head)
         json_add_metadata(&final.trailers, &status->trailers);
     else
         deliver_head(self, self->reply.length > 0);
     deliver_reply(self);
-    final.message = status->message; /* For the witness. */
+    final.message = status->message; /* For the request's observer. */
     status->message = NULL;
     call_end(&self->call, final);
 }
 
-/* `details` is absent, or what json_add_details wrote. */
+/* `details` is the output of json_add_details, or absent. */
 static void finish_with_error(struct transcoder *self, struct text details) {
     struct string line = {0};
     string_add(&line, self->has_head ? TEXT("{\"error\":") : TEXT(""));

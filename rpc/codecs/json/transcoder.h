@@ -1,6 +1,6 @@
-/* A JSON call over HTTP, made of a gRPC call. A stream is one JSON value a line in each direction.
- * A stream's head waits a second for its first message, so that an early failure has its true HTTP
- * status. */
+/* Serves a JSON call over HTTP by making a gRPC call. A stream has one JSON value on each line, in
+ * both directions. The head of a streamed reply waits up to a second for the first message, so that
+ * an early failure gets its own HTTP status. */
 #pragma once
 
 #include "rpc/codecs/codec.h"

@@ -20,7 +20,7 @@ void base64_encode(struct string *out, struct text bytes) {
     output_commit(out, at);
 }
 
-/* One more than each character's value, which leaves zero for the rest. */
+/* Each character's value plus one. Zero marks an invalid character. */
 // clang-format off
 static const uint8_t ordinals[256] = {
     ['A'] =  1,  2,  3,  4,  5,  6,  7,  8,  9, 10, 11, 12, 13,
@@ -37,7 +37,7 @@ bool base64_decode(struct string *out, struct text text) {
         text.length -= text.data[text.length - 2] == '=' ? 2 : 1;
     char *at = output_reserve(out, text.length / 4 * 3 + 2);
     if (!at)
-        return true; /* The string remembers. */
+        return true; /* `out` has recorded the failed allocation. */
     bool is_valid = text.length % 4 != 1;
     unsigned bits = 0;
     for (size_t i = 0; i < text.length; i++) {

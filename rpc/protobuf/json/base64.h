@@ -1,4 +1,4 @@
-/* Base64 (RFC 4648), as JSON holds a bytes field. Both functions append to `out`. */
+/* Base64 (RFC 4648), the JSON form of a bytes field. Both directions append to `out`. */
 #pragma once
 
 #include "rpc/base/string.h"
@@ -7,8 +7,8 @@ static inline size_t base64_encoded_length(size_t length) {
     return (length + 2) / 3 * 4;
 }
 
-/* In the standard alphabet, padded. */
+/* Writes the standard alphabet, with padding. */
 void base64_encode(struct string *out, struct text bytes);
 
-/* From the standard or the URL-safe alphabet, padded or not. False if it is malformed. */
+/* Reads the standard or URL-safe alphabet, padded or not. Returns false if `text` is malformed. */
 MUST_USE bool base64_decode(struct string *out, struct text text);

@@ -1,4 +1,4 @@
-/* JSON to wire bytes, by recursive descent. Fields are written in the order in which they come. */
+/* Converts JSON to wire bytes by recursive descent. Fields are written in their input order. */
 #include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/json/encoder.h"
 #include "rpc/protobuf/scalar.h"
@@ -102,13 +102,13 @@ static bool encode_field(struct encoder *encoder, const struct proto_field *fiel
                           : encode_scalar(encoder, field, !field->has_presence);
 }
 
-/* For most fields null means absent. For these it is a value. */
+/* Returns true if null is a value for this field. For other fields, null means unset. */
 static bool can_hold_null(const struct proto_field *field) {
     return !field->is_repeated && ((field->message && field->message->well_known == PROTO_VALUE) ||
                                    (field->enumeration && field->enumeration->is_null_value));
 }
 
-/* Reads what follows a field's name. `seen` is where the flags of its object begin. */
+/* Reads the colon and value after a field's name. `seen` is the offset of the object's flags. */
 static bool encode_member(struct encoder *encoder, const struct proto_field *field, size_t index,
                           size_t seen) {
     struct lexer *lexer = &encoder->lexer;
@@ -126,7 +126,7 @@ static bool encode_member(struct encoder *encoder, const struct proto_field *fie
     return encode_field(encoder, field);
 }
 
-/* Passes over an Any's "@type", which has been read already. `type_url` is where it was found. */
+/* Skips an Any's "@type" member, which the lookahead has already read at `type_url`. */
 static bool skip_type_url(struct encoder *encoder, const char *type_url) {
     struct text url;
     if (!lexer_expect(&encoder->lexer, ':', "':'"))
@@ -136,7 +136,7 @@ static bool skip_type_url(struct encoder *encoder, const char *type_url) {
     return JSON_FAIL(&encoder->error, "\"@type\" is given twice");
 }
 
-/* `type_url` is NULL, unless the object is that of an Any. */
+/* `type_url` is NULL unless the object is an Any. */
 static bool encode_object(struct encoder *encoder, const struct proto_message *type,
                           const char *type_url) {
     struct lexer *lexer = &encoder->lexer;
@@ -203,8 +203,7 @@ static bool encode_any_well_known(struct encoder *encoder, const struct proto_me
     return lexer_expect(lexer, '}', "',' or '}'");
 }
 
-/* Reads ahead at `type_url`, and writes the URL. `type` becomes NULL if the Any is to be skipped.
- */
+/* Reads ahead at `type_url`, and writes the URL. Sets `*type` to NULL if the Any is skipped. */
 static bool encode_type_url(struct encoder *encoder, const char *type_url,
                             const struct proto_message **type) {
     struct lexer *lexer = &encoder->lexer;
@@ -337,7 +336,7 @@ struct status protobuf_from_json(const struct proto_message *type, struct text j
     while (text_starts_with((struct text){start, (size_t)(end - start)}, TEXT(UTF8_BOM)))
         start += sizeof UTF8_BOM - 1;
 
-    struct encoder encoder; /* Set field by field, to spare zeroing its scratch space. */
+    struct encoder encoder; /* Set field by field, to avoid zeroing its scratch space. */
     encoder.options = json_options_with_defaults(options, type);
     encoder.lexer = (struct lexer){.at = start, .end = end, .error = &encoder.error};
     encoder.out = wire;

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-/* Sets the fault to the token just read, and then the two parts of what is wrong with it. */
+/* Sets the error to the token just read, followed by `reason` and `suffix`. Returns false. */
 static bool reject(struct encoder *encoder, const char *reason, struct text suffix) {
     struct text token = lexer_token(&encoder->lexer);
     return JSON_FAIL(&encoder->error, "%.*s%s %s%.*s", JSON_QUOTE(token), reason,
@@ -92,7 +92,7 @@ static bool read_unchecked(struct encoder *encoder, const struct proto_field *fi
            convert_number(encoder, field->type, &number, false, value);
 }
 
-/* Reads a number, a bool or an enum. A backend would ignore a number that a closed enum lacks. */
+/* Reads a number, bool or enum. Rejects a number outside a closed enum, which a backend ignores. */
 static bool read_scalar(struct encoder *encoder, const struct proto_field *field, uint64_t *value) {
     const struct proto_enum *type = field->enumeration;
     return read_unchecked(encoder, field, value) &&

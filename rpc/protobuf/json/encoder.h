@@ -1,5 +1,5 @@
-/* The state of one protobuf_from_json call. encode.c follows the structure of the JSON, and
- * encode_scalar.c converts its leaves. A function that returns false has set the fault. */
+/* The state of one protobuf_from_json call. encode.c walks the structure of the JSON, and
+ * encode_scalar.c converts its leaves. A function that returns false has set `error`. */
 #pragma once
 
 #include "rpc/protobuf/json/options.h"
@@ -12,7 +12,7 @@ struct encoder {
     struct string *out;
     size_t start; /* The length of `out` before the call. */
     unsigned depth;
-    bool has_skipped; /* An Any of an unknown type. */
+    bool has_skipped; /* An Any of an unknown type was skipped. */
     struct prefixes prefixes;
     struct type_finder type_finder;
     struct scratch seen; /* For each open object, a byte of flags for each field. */
@@ -21,7 +21,7 @@ struct encoder {
 
 /* Each of these reads one JSON value. */
 
-/* Writes a field that is not a message. With `omits_default`, a zero or empty one is left out. */
+/* Writes a non-message field. With `omits_default`, a zero or empty value is left out. */
 MUST_USE bool encode_scalar(struct encoder *encoder, const struct proto_field *field,
                             bool omits_default);
 /* Writes an element of a packed field, which has no tag. */

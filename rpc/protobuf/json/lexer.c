@@ -73,7 +73,7 @@ bool lexer_check_encoding(struct lexer *lexer) {
                                 : "the JSON is in UTF-16; save it as UTF-8");
 }
 
-/* The UTF-16 unit of the \uXXXX at `offset`, or -1. */
+/* Returns the UTF-16 code unit of the \uXXXX at `offset`, or -1 if there is no such escape. */
 static int32_t code_unit(struct text text, size_t offset) {
     if (text.length < offset + 6 || text.data[offset] != '\\' || text.data[offset + 1] != 'u')
         return -1;

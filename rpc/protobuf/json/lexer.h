@@ -1,5 +1,5 @@
 /* Reads the tokens of one borrowed JSON text, strictly by RFC 8259. A function that returns false
- * has set the fault, and left `token` at the place to blame. */
+ * has set the error, and has left `token` at the error's position. */
 #pragma once
 
 #include "rpc/base/string.h"
@@ -17,15 +17,14 @@ static inline bool json_is_space(char c) {
     return c == ' ' || c == '\n' || c == '\r' || c == '\t';
 }
 
-/* Whether this byte begins a character. */
 static inline bool json_starts_character(char c) {
     return ((uint8_t)c & 0xc0) != 0x80;
 }
 
-/* How many bytes at the front are ASCII that a JSON string holds without an escape. */
+/* Returns the length of the leading ASCII run that needs no escaping in a JSON string. */
 size_t json_plain_length(struct text text);
 
-/* Skips white space, and returns the next byte without taking it. NUL at the end. */
+/* Skips white space, and returns the next byte without consuming it, or NUL at the end. */
 static inline char lexer_peek(struct lexer *lexer) {
     const char *at = lexer->at;
     while (at < lexer->end && *at <= ' ' && json_is_space(*at))
@@ -34,7 +33,7 @@ static inline char lexer_peek(struct lexer *lexer) {
     return (char)(at < lexer->end ? *at : '\0');
 }
 
-/* These two take the token if it is next. Their false is no failure. */
+/* These two consume the token if it is next. Otherwise they return false and set no error. */
 static inline bool lexer_take(struct lexer *lexer, char punctuation) {
     bool is_next = lexer_peek(lexer) == punctuation;
     lexer->at += is_next;
@@ -49,12 +48,12 @@ static inline bool lexer_take_word(struct lexer *lexer, struct text word) {
     return is_next;
 }
 
-/* The token just read, as it was written. */
+/* Returns the source text of the token just read. */
 static inline struct text lexer_token(const struct lexer *lexer) {
     return (struct text){lexer->token, (size_t)(lexer->at - lexer->token)};
 }
 
-/* Sets the fault to "expected WHAT, got" whatever comes next. */
+/* Sets the error to "expected WHAT, got X", where X describes the next token. */
 void lexer_set_unexpected(struct lexer *lexer, const char *what);
 
 MUST_USE static inline bool lexer_fail_expecting(struct lexer *lexer, const char *what) {
@@ -66,7 +65,7 @@ MUST_USE static inline bool lexer_expect(struct lexer *lexer, char punctuation, 
     return lexer_take(lexer, punctuation) || lexer_fail_expecting(lexer, what);
 }
 
-/* At the start of the text: refuses UTF-16 and UTF-32 by name. */
+/* Rejects UTF-16 and UTF-32, naming the encoding. Call it at the start of the text. */
 MUST_USE bool lexer_check_encoding(struct lexer *lexer);
 
 /* `value` is UTF-8, and is valid until the next string is read. */

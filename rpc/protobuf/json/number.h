@@ -1,11 +1,11 @@
-/* Numbers in JSON's grammar, read and written exactly, in any locale and without allocating. Pure
- * functions, for any thread. */
+/* Reads and writes JSON numbers exactly, in any locale and without allocating. These are pure
+ * functions, which any thread may call. */
 #pragma once
 
 #include "rpc/base/check.h"
 #include "rpc/base/text.h"
 
-enum { MAX_POWER_OF_FIVE = 27 }; /* The last that fits in 64 bits. */
+enum { MAX_POWER_OF_FIVE = 27 }; /* The highest that fits in 64 bits. */
 
 /* A number as it was written, and its value: digits × 10^exponent. */
 struct decimal {
@@ -23,15 +23,15 @@ static inline bool decimal_is_whole(const struct decimal *decimal) {
     return decimal->exponent >= 0;
 }
 
-/* For a whole number. False if its magnitude needs more than 64 bits. */
+/* `decimal` must be whole. Returns false if its magnitude needs more than 64 bits. */
 MUST_USE bool decimal_to_magnitude(const struct decimal *decimal, uint64_t *magnitude);
 
-/* The nearest double, or float. Infinite if the number is too large for one. */
+/* Returns the nearest double, or float if `is_float`. Returns infinity on overflow. */
 double decimal_to_real(const struct decimal *decimal, bool is_float);
 
 enum { NUMBER_MAX_LENGTH = 32 };
 
 /* These store at most NUMBER_MAX_LENGTH characters, and return their end. */
 char *number_put_unsigned(char *at, uint64_t value);
-/* The fewest digits that read back as this finite double, or float. */
+/* Writes the fewest digits that read back as `value`, which must be finite. */
 char *number_put_real(char *at, double value, bool is_float);

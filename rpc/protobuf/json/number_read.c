@@ -12,7 +12,7 @@ static bool is_digit_at(struct text text, size_t i) {
     return i < text.length && text.data[i] >= '0' && text.data[i] <= '9';
 }
 
-/* Adds a run of digits. Zeros wait in `zeros` until another digit shows that they do not trail. */
+/* Adds a run of digits. Zeros are only counted, until a later digit shows they are not trailing. */
 static inline size_t read_digits(struct text text, size_t i, struct decimal *decimal,
                                  int64_t *zeros) {
     uint64_t digits = decimal->digits;
@@ -38,7 +38,7 @@ static size_t read_exponent(struct text text, size_t i, int64_t *exponent) {
         return 0;
     int64_t value = 0;
     for (; is_digit_at(text, i); i++)
-        if (value < INT64_C(1) << 48) /* Beyond what any run of digits could make up for. */
+        if (value < INT64_C(1) << 48) /* No run of digits could offset a larger exponent. */
             value = value * 10 + (text.data[i] - '0');
     *exponent += is_negative ? -value : value;
     return i;
@@ -81,8 +81,8 @@ static double round_integer(uint64_t value, bool is_float) {
     return is_float ? (double)(float)value : (double)value;
 }
 
-/* digits / 10^places. The quotient has 63 bits or more, and its last records any remainder, so
- * converting it rounds just as the exact value would. */
+/* Returns digits / 10^places. The quotient has at least 63 bits, and its lowest bit records any
+ * remainder, so it rounds as the exact value would. */
 static double divide(uint64_t digits, int places, bool is_float) {
     uint64_t divisor = 1;
     for (int i = 0; i < places; i++)
@@ -95,7 +95,7 @@ static double divide(uint64_t digits, int places, bool is_float) {
     return ldexp(round_integer(quotient, is_float), divisor_shift - digits_shift - 63 - places);
 }
 
-/* Hands the C library a bounded copy that has no decimal point for a locale to dispute. */
+/* Gives strtod a copy of bounded length, with no decimal point so that locale does not matter. */
 static double convert_slowly(const struct decimal *decimal, bool is_float) {
     char copy[MAX_SIGNIFICANT_DIGITS + 2 * NUMBER_MAX_LENGTH];
     struct text mantissa = decimal->mantissa;
@@ -110,8 +110,7 @@ static double convert_slowly(const struct decimal *decimal, bool is_float) {
         if (length <= MAX_SIGNIFICANT_DIGITS) {
             copy[length++] = c;
         } else {
-            copy[MAX_SIGNIFICANT_DIGITS] =
-                '1'; /* All that matters of the rest is that it is not zero. */
+            copy[MAX_SIGNIFICANT_DIGITS] = '1'; /* The remaining digits matter only as nonzero. */
             exponent++;
         }
     }

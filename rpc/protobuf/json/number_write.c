@@ -34,7 +34,7 @@ struct scaled {
     bool is_exact;
 };
 
-/* value × factor × 2^shift. */
+/* Returns value × factor × 2^shift. */
 static struct scaled scale(uint64_t value, uint64_t factor, int shift) {
     CHECK(shift > -64 && shift < 64);
     uint128 product = (uint128)value * factor;
@@ -45,8 +45,8 @@ static struct scaled scale(uint64_t value, uint64_t factor, int shift) {
 }
 
 /* Scales the interval of numbers that read back as `value` to a range of integers, then drops
- * digits while any integer is left in it. False where 128 bits are too few to do that exactly,
- * which for a double is outside about 1e-10 to 1e17. */
+ * digits while the range still contains an integer. Returns false if 128 bits are too few to do
+ * that exactly, which for a double is outside about 1e-10 to 1e17. */
 static bool shorten_exactly(double value, int precision, struct shortest *out) {
     int exponent;
     uint64_t lowest = UINT64_C(1) << (precision - 1);
@@ -60,7 +60,7 @@ static bool shorten_exactly(double value, int precision, struct shortest *out) {
     for (int i = 0; i < places; i++)
         factor *= 5;
 
-    /* In quarters of a step, because the step below a power of two is half the size. */
+    /* The unit is a quarter of an ULP, because the ULP below a power of two is half as large. */
     int shift = exponent + places - 2;
     struct scaled below = scale(4 * mantissa - (mantissa == lowest ? 1 : 2), factor, shift);
     struct scaled above = scale(4 * mantissa + 2, factor, shift);
@@ -97,15 +97,12 @@ static struct shortest round_to_digits(double value, int count) {
 }
 
 static struct shortest shorten_by_trial(double value, bool is_float) {
-    /* A number that needs fewer digits than its bits guarantee shows it by trailing zeros. */
+    /* Start at the digit count that the bits guarantee. A shorter form shows as trailing zeros. */
     int fraction_bits = ilogb(value) - ilogb(is_float ? FLT_TRUE_MIN : DBL_TRUE_MIN);
-    int guaranteed = fraction_bits * 1233 / 4096, max_digits = is_float ? FLT_DIG : DBL_DIG;
-    for (int count = guaranteed < 1            ? 1
-                     : guaranteed < max_digits ? guaranteed
-                                               : max_digits;
-         ; count++) {
+    int guaranteed = fraction_bits * 1233 / 4096, limit = is_float ? FLT_DIG : DBL_DIG;
+    for (int count = guaranteed < 1 ? 1 : guaranteed < limit ? guaranteed : limit;; count++) {
         struct shortest candidate = round_to_digits(value, count);
-        /* A power of two has more room above it, so the next one up may do instead. */
+        /* A power of two has a wider interval above it, so also try the next candidate up. */
         for (int tries = 0; tries < 2; tries++, candidate.digits++) {
             if (!reads_back(candidate, value, is_float))
                 continue;
@@ -122,7 +119,7 @@ static char *put_zeros(char *at, int count) {
     return at;
 }
 
-/* Stores the digits with a point after the first `point`, unless that is all of them. */
+/* Stores the digits, with a decimal point after the first `point` of them if any follow. */
 static char *put_with_point(char *at, const char *digits, int count, int point) {
     for (int i = 0; i < count; i++) {
         if (i == point)
@@ -141,7 +138,7 @@ char *number_put_real(char *at, double value, bool is_float) {
     if (!shorten_exactly(fabs(value), is_float ? FLT_MANT_DIG : DBL_MANT_DIG, &shortest))
         shortest = shorten_by_trial(fabs(value), is_float);
 
-    /* Laid out as JavaScript does it. */
+    /* The layout matches JavaScript's. */
     char digits[NUMBER_MAX_LENGTH] = "";
     int count = (int)(number_put_unsigned(digits, shortest.digits) - digits);
     int point = count + shortest.exponent;

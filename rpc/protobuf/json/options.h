@@ -1,4 +1,4 @@
-/* The defaults that both directions give to their options. */
+/* Fills in the defaults of json_options, for both directions of conversion. */
 #pragma once
 
 #include "rpc/protobuf/json.h"

@@ -1,10 +1,10 @@
 #include "rpc/protobuf/json/prefixes.h"
 
 struct mark {
-    size_t start; /* Of the contents, in the string as it is before widening. */
+    size_t start; /* The offset of the contents in the string, before widening. */
     union {
-        size_t growth_before; /* While it is open. */
-        size_t length;        /* Once it is closed. */
+        size_t growth_before; /* Used while the prefix is open. */
+        size_t length;        /* Used once the prefix is closed. */
     };
 };
 

@@ -1,11 +1,11 @@
-/* Wire bytes to JSON. Each message is indexed, and then printed a field at a time. */
+/* Converts wire bytes to JSON. Each message is indexed, and then printed one field at a time. */
 #include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/json/printer.h"
 #include "rpc/protobuf/scalar.h"
 
 #include <math.h>
 
-/* A map's entry. Offsets are from the start of the wire bytes. */
+/* One entry of a map. `start` is an offset from the start of the wire bytes. */
 struct entry {
     const char *key_text; /* NULL unless the key is a string that is present. */
     uint64_t key;         /* A string's length, or a number biased to sort as unsigned. */
@@ -36,7 +36,7 @@ static bool enter_message(struct printer *printer) {
     return false;
 }
 
-/* Adds a comma, unless an array or an object has just begun. No value ends in those brackets. */
+/* Adds a comma, unless an array or an object has just begun. No value ends in '[' or '{'. */
 static void print_comma(struct string *out) {
     if (!out->is_broken && out->data[out->length - 1] != '[' && out->data[out->length - 1] != '{')
         output_byte(out, ',');
@@ -114,7 +114,7 @@ static int compare_keys(const struct entry *a, const struct entry *b) {
 
 static int compare_entries(const void *left, const void *right, void *error) {
     const struct entry *a = left, *b = right;
-    json_count_progress(error); /* A sort cannot be stopped, but it can be interrupted. */
+    json_count_progress(error); /* A sort cannot be cancelled, but it can yield. */
     int order = compare_keys(a, b);
     return order ? order : (a->start > b->start) - (a->start < b->start);
 }
@@ -173,7 +173,7 @@ static bool print_entry(struct printer *printer, const struct proto_message *typ
     return true;
 }
 
-/* The last entry with a key replaces the others, and sorting is what finds them. */
+/* Sorts the entries to find duplicate keys. The last entry with each key wins. */
 static bool print_map(struct printer *printer, const struct proto_field *field, struct span span) {
     struct occurrences all = {.span = span};
     size_t first = printer->entries.count;
@@ -206,7 +206,7 @@ static void print_key(struct string *out, const struct proto_field *field) {
     output_text(out, field->json_key);
 }
 
-/* Prints nothing for a field that is on the wire and yet reads as unset. */
+/* Prints nothing for a field that is on the wire but counts as unset, such as an implicit zero. */
 static bool print_member(struct printer *printer, const struct proto_field *field,
                          struct span span) {
     if (field->is_repeated || field->has_presence) {
@@ -339,7 +339,7 @@ struct status protobuf_to_json(const struct proto_message *type, struct text wir
     if (wire.length > WIRE_MAX_SIZE)
         return status_new(RPC_INVALID_ARGUMENT, "a message cannot be 2 GiB or larger");
 
-    struct printer printer; /* Set field by field, to spare zeroing its scratch space. */
+    struct printer printer; /* Set field by field, to avoid zeroing its scratch space. */
     printer.options = json_options_with_defaults(options, type);
     printer.out = json;
     printer.start = json->length;

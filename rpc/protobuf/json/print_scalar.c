@@ -24,7 +24,7 @@ static void print_escape(struct string *out, char c) {
         output_text(out, (struct text){(char[]){'\\', 'u', '0', '0', hex[c >> 4], hex[c & 15]}, 6});
 }
 
-/* Where UTF-8 is not promised, each byte that is not becomes U+FFFD. */
+/* Unless `must_be_utf8` is set, each byte that is not valid UTF-8 becomes U+FFFD. */
 static bool print_string(struct printer *printer, struct text text, bool must_be_utf8) {
     struct string *out = printer->out;
     output_byte(out, '"');
@@ -148,7 +148,7 @@ static bool is_lower(char c) {
     return c >= 'a' && c <= 'z';
 }
 
-/* False if the path could not be told from its lowerCamelCase form. */
+/* Returns false if the path could not be recovered from its lowerCamelCase form. */
 static bool print_mask_path(struct string *out, struct text path) {
     for (size_t i = 0; i < path.length; i++) {
         char c = path.data[i];

@@ -1,5 +1,5 @@
-/* The state of one protobuf_to_json call. print.c follows the structure of the message, and
- * print_scalar.c writes its leaves. A function that returns false has set the fault. */
+/* The state of one protobuf_to_json call. print.c walks the structure of the message, and
+ * print_scalar.c writes its leaves. A function that returns false has set `error`. */
 #pragma once
 
 #include "rpc/protobuf/json/options.h"
@@ -10,13 +10,13 @@ struct printer {
     struct string *out;
     size_t start; /* The length of `out` before the call. */
     unsigned depth;
-    bool has_skipped; /* An Any of an unknown type. */
+    bool has_skipped; /* An Any of an unknown type was skipped. */
     struct runs runs;
-    struct scratch entries; /* Of each map that is being printed. */
+    struct scratch entries; /* The entries of each map that is being printed. */
     struct json_error error;
 };
 
-/* Whether the output is sound, and has room within its limit for `length` more bytes. */
+/* Returns true if the output has room for `length` more bytes, and the conversion may continue. */
 MUST_USE static inline bool printer_has_room(struct printer *printer, size_t length) {
     if (printer->out->is_broken)
         json_error_no_memory(&printer->error);
@@ -25,7 +25,7 @@ MUST_USE static inline bool printer_has_room(struct printer *printer, size_t len
     return printer->error.status.code == RPC_OK && json_check_progress(&printer->error);
 }
 
-/* One occurrence of a field that is not a message. */
+/* Prints one occurrence of a field that is not a message. */
 MUST_USE bool print_scalar(struct printer *printer, const struct proto_field *field,
                            const struct wire_field *occurrence);
 MUST_USE bool print_map_key(struct printer *printer, const struct proto_field *key,

@@ -3,7 +3,7 @@
 #include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/scalar.h"
 
-/* A field in the wrong wire type is an unknown one. Either packing is right for any field. */
+/* A field with the wrong wire type counts as unknown. Repeated scalars may be packed or not. */
 static bool accepts(const struct proto_field *field, enum wire_type type) {
     return type == scalar_traits[field->type].wire_type ||
            (type == WIRE_BYTES && field->is_repeated && scalar_is_packable(field->type));
@@ -12,15 +12,15 @@ static bool accepts(const struct proto_field *field, enum wire_type type) {
 const struct proto_enum_value *runs_find_enum_value(const struct runs *runs,
                                                     const struct proto_enum *type, uint64_t value) {
     const struct proto_enum_value *named = proto_enum_by_number(type, (int32_t)value);
-    /* An open enum may hold any number, such as a set of flags, so all of them count as one. */
+    /* An open enum may hold any number, such as flags, so its unknown numbers all count as 0. */
     if (!named)
         unknowns_add_number(runs->unknowns, UNKNOWN_NUMBER, type->full_name,
                             type->is_closed ? (uint32_t)value : 0);
     return named;
 }
 
-/* Turns a MessageSet's item into the occurrence of an extension, and `bytes` into its message, with
- * the tag of that. */
+/* Rewrites a MessageSet item as an occurrence of its extension. Sets `bytes` to the item's message
+ * field, including the tag. */
 static void unwrap_item(struct wire_field *occurrence, struct text *bytes) {
     struct wire_reader reader = {.rest = occurrence->bytes};
     struct wire_field part;
@@ -78,7 +78,7 @@ bool runs_add(struct runs *runs, struct span *message, const struct proto_messag
 
 static int compare_runs(const void *left, const void *right, void *error) {
     const struct run *a = left, *b = right;
-    json_count_progress(error); /* A sort cannot be stopped, but it can be interrupted. */
+    json_count_progress(error); /* A sort cannot be cancelled, but it can yield. */
     if (a->field->slot != b->field->slot)
         return a->field->slot < b->field->slot ? -1 : 1;
     return (a->start > b->start) - (a->start < b->start);

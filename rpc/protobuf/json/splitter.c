@@ -37,7 +37,7 @@ static enum step step_between_values(struct json_splitter *splitter, char c) {
     return is_opening(c) ? step_in_brackets(splitter, c) : STEP_KEEP;
 }
 
-/* Each file that was joined into the stream may have brought a byte order mark. */
+/* The stream may be a concatenation of files, each with its own byte order mark. */
 static enum step step_in_bom(struct json_splitter *splitter, char c) {
     if (c != UTF8_BOM[splitter->bom_length])
         return end_value(splitter, STEP_BROKEN_BOM);
@@ -48,7 +48,7 @@ static enum step step_in_bom(struct json_splitter *splitter, char c) {
 }
 
 static enum step step_in_string(struct json_splitter *splitter, char c) {
-    /* No string spans lines. Ending here reports a lost quote now, not when the stream ends. */
+    /* No string spans lines. Ending here reports a missing quote now, not when the stream ends. */
     if (c == '\n' || (c == '"' && splitter->depth == 0))
         return end_value(splitter, STEP_END_AFTER);
     if (c == '"')

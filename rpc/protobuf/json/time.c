@@ -12,7 +12,7 @@ static const int64_t MAX_DURATION = 315576000000;
 
 /* Counted from 0001-01-01, in the Gregorian calendar. */
 static int days_before_year(int year) {
-    int past = year + 399; /* One cycle later, so that year 0 divides like any other. */
+    int past = year + 399; /* Shifted by 400 years, so that year 0 needs no special case. */
     return past * 365 + past / 4 - past / 100 + past / 400 - DAYS_PER_400_YEARS;
 }
 
@@ -121,7 +121,7 @@ static char *put_part(char *at, char separator, int value) {
     return put_digits(at + 1, value, 2);
 }
 
-/* Stores 0, 3, 6 or 9 digits, and then the suffix. */
+/* Stores a fraction of 0, 3, 6 or 9 digits, and then the suffix. */
 static char *put_fraction(char *at, int32_t nanos, char suffix) {
     if (nanos) {
         int width = 9;
@@ -139,7 +139,7 @@ char *timestamp_put(char *at, struct time_value time) {
         return NULL;
     int days = (int)((time.seconds - FIRST_SECOND) / SECONDS_PER_DAY);
     int clock = (int)((time.seconds - FIRST_SECOND) % SECONDS_PER_DAY);
-    /* Both estimates are right, or one short. */
+    /* The estimates of the year and the month are each exact or one too low. */
     int year = 1 + (int)((int64_t)days * 400 / DAYS_PER_400_YEARS);
     year += days >= days_before_year(year + 1);
     days -= days_before_year(year);

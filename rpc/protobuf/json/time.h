@@ -1,4 +1,4 @@
-/* The text forms of google.protobuf.Timestamp and Duration. Pure functions, for any thread. */
+/* The text forms of google.protobuf.Timestamp and Duration. Any thread may call these functions. */
 #pragma once
 
 #include "rpc/base/check.h"
@@ -11,10 +11,10 @@ struct time_value {
 
 enum { TIME_MAX_LENGTH = 40 };
 
-/* False if the text is malformed, or the value is outside the type's range. */
+/* These return false if the text is malformed, or if the value is outside the type's range. */
 MUST_USE bool timestamp_read(struct text text, struct time_value *time);
 MUST_USE bool duration_read(struct text text, struct time_value *time);
 
-/* These store at most TIME_MAX_LENGTH characters and return their end; NULL if out of range. */
+/* These store at most TIME_MAX_LENGTH characters. They return the end, or NULL if out of range. */
 char *timestamp_put(char *at, struct time_value time);
 char *duration_put(char *at, struct time_value time);

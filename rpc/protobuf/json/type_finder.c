@@ -2,7 +2,7 @@
 
 #include "rpc/protobuf/wire.h"
 
-/* A message is an object, which may be in an array or a map. */
+/* Each level of messages takes up to two brackets: its object, and an enclosing array or map. */
 enum { MAX_BRACKET_DEPTH = 2 * WIRE_MAX_DEPTH };
 
 struct object_type {
@@ -33,7 +33,7 @@ static bool search_object(struct type_finder *finder, struct lexer *lexer, unsig
     const char *object = lexer->token, *type = NULL;
     if (lexer_take(lexer, '}'))
         return true;
-    /* The place is taken now, to keep the notes in the order in which their objects begin. */
+    /* Reserve the entry now, so that entries stay in the order in which their objects begin. */
     size_t index = finder->objects.count;
     if (!scratch_push(&finder->objects, 1)) {
         json_error_no_memory(lexer->error);

@@ -1,7 +1,7 @@
-/* Looks ahead for the "@type" of an Any, which may come after the members that it explains.
+/* Looks ahead for the "@type" of an Any, which may come after the Any's other members.
  *
- * One look notes the "@type" of every object that it passes, so however Anys nest, no text is
- * searched twice. A finder serves one JSON text, whose objects must be asked for in order. */
+ * One search records the "@type" of every object that it passes, so nested Anys never cause text to
+ * be searched twice. A finder serves one JSON text, whose objects must be queried in order. */
 #pragma once
 
 #include "rpc/protobuf/json/lexer.h"
@@ -16,9 +16,9 @@ struct type_finder {
 void type_finder_init(struct type_finder *finder, const char *json);
 void type_finder_fini(struct type_finder *finder);
 
-/* Moves the lexer past a value, which it checks. */
+/* Validates the next value, and moves the lexer past it. */
 MUST_USE bool type_finder_skip(struct lexer *lexer);
 
-/* The lexer is at an object, and stays there. `value` becomes the start of the value of its first
- * "@type", or NULL. False, with the lexer's fault set, if the search met malformed JSON. */
+/* Sets `value` to the start of the first "@type" value in the next object, or to NULL if it has
+ * none. The lexer does not move. Returns false, with the lexer's error set, on malformed JSON. */
 MUST_USE bool type_finder_find(struct type_finder *finder, struct lexer *lexer, const char **value);

@@ -1,7 +1,7 @@
-/* The features of protobuf's editions that change the wire format or JSON. Each element of a file
- * inherits them from the one around it. proto2 and proto3 are two sets of defaults.
+/* The features of protobuf editions that affect the wire format or JSON. Each element of a file
+ * inherits them from its parent. proto2 and proto3 are two sets of defaults.
  *
- * json_format is not among them: it only lets JSON names clash, which linking always allows. */
+ * json_format is omitted, because it only allows JSON names to conflict, as linking always does. */
 #pragma once
 
 #include "rpc/base/text.h"
@@ -14,7 +14,7 @@ struct features {
     bool is_delimited;   /* message_encoding */
 };
 
-/* The number of `features` in each kind of options. */
+/* The field number of `features` in each options message. */
 enum features_field {
     FEATURES_OF_ONEOF = 1,
     FEATURES_OF_ENUM = 7,
@@ -23,9 +23,9 @@ enum features_field {
     FEATURES_OF_FILE = 50,
 };
 
-/* From a FileDescriptorProto's `syntax`. */
+/* Returns the defaults for a FileDescriptorProto's `syntax`. */
 struct features features_of_syntax(struct text syntax);
 
-/* Those of an element with the serialized `options`, which may be absent. */
+/* Returns `parent` with the overrides in an element's serialized `options`, which may be absent. */
 struct features features_inherit(struct features parent, struct text options,
                                  enum features_field number);

@@ -1,4 +1,4 @@
-/* Adds files to a pool, each whole or not at all. */
+/* Adds files to a pool. A file with an error adds no symbols. */
 #include "rpc/protobuf/pool/record.h"
 
 static bool parse_imports(struct parser *parser, const struct record *record) {
@@ -62,7 +62,7 @@ static bool add_file(struct proto_pool *pool, struct text borrowed) {
     if (has_file(pool, record.at[FILE_NAME].text, borrowed))
         return true;
 
-    /* Read it again from the pool's own copy, which every name then points into. */
+    /* Parse the file again from the pool's own copy, so that every name points into that copy. */
     struct text serialized = pool_concatenate(pool, &borrowed, 1);
     struct proto_file *file = pool_allocate(pool, 1, sizeof *file);
     if (!serialized.data || !file || !record_read(&parser, serialized, &record))

@@ -1,4 +1,4 @@
-/* Resolves a pool's type names, builds its indexes, and checks all that the codecs rely on. */
+/* Resolves a pool's type names, builds its indexes, and validates what conversions rely on. */
 #include "rpc/protobuf/pool/state.h"
 #include "rpc/protobuf/scalar.h"
 
@@ -9,7 +9,7 @@ struct use {
     struct symbol *user;
 };
 
-/* Gives a symbol a problem, and with it every message that needs the symbol, directly or not. */
+/* Sets `problem` on the symbol, and on every symbol that depends on it, directly or not. */
 static void mark_unusable(struct symbol *symbol, const char *problem) {
     if (symbol->problem)
         return;
@@ -35,7 +35,7 @@ static bool add_use(struct proto_pool *pool, struct symbol *user, struct symbol 
     return true;
 }
 
-/* A name with no leading dot is sought from the innermost scope outwards. */
+/* A name without a leading dot is looked up from the innermost scope outwards. */
 static struct symbol *find_type(const struct proto_pool *pool, struct text scope,
                                 struct text name) {
     if (!name.length)
@@ -74,7 +74,7 @@ static struct symbol *resolve(struct proto_pool *pool, const struct symbol *user
 }
 
 static bool link_field(struct proto_pool *pool, struct symbol *owner, struct proto_field *field) {
-    if (!field->type) { /* A descriptor may leave it to the type's name. */
+    if (!field->type) { /* A descriptor may omit `type`, and give only `type_name`. */
         const struct symbol *type = find_type(pool, owner->full_name, field->type_name);
         field->type = type && type->kind == SYMBOL_ENUM ? PROTO_ENUM : PROTO_MESSAGE;
     }
@@ -114,13 +114,13 @@ static bool resolve_names(struct proto_pool *pool, struct symbol *symbol) {
     return true;
 }
 
-/* Makes an extension one more field of its message, so that the codecs need not know of them. */
+/* Adds an extension to its message's fields, so that conversions treat it as any other field. */
 static bool attach_extension(struct proto_pool *pool, struct symbol *symbol) {
     if (symbol->kind != SYMBOL_EXTENSION)
         return true;
     struct symbol *extendee = symbol->extension.extendee;
     struct proto_message *message = &extendee->message;
-    if (extendee->extension_count) { /* The first to come makes room for all. */
+    if (extendee->extension_count) { /* The first extension allocates room for all of them. */
         struct proto_field *fields =
             pool_allocate(pool, message->field_count + extendee->extension_count, sizeof *fields);
         if (!fields)
@@ -147,14 +147,14 @@ static int compare_fields(const void *left, const void *right) {
     return proto_name_compare(a->name, b->name);
 }
 
-/* Also moves the aliases to just after the fields, and counts them. */
+/* Sorts the fields by number. Moves the aliases to just after the fields, and counts them. */
 static bool index_numbers(struct proto_pool *pool, struct proto_message *message,
                           size_t *alias_count) {
     struct proto_field *fields = message->fields;
     size_t kept = 0, i = 0;
     qsort(fields, message->field_count, sizeof *fields, compare_fields);
     for (; i < message->field_count && !fields[i].is_alias; i++) {
-        /* Unrelated libraries do claim the same option number, so one extension gives way. */
+        /* Unrelated libraries may use one option number, so a duplicate extension is dropped. */
         if (!kept || fields[kept - 1].number != fields[i].number)
             fields[kept++] = fields[i];
         else if (!fields[i].is_extension)
@@ -183,7 +183,7 @@ static bool assign_slots(struct proto_pool *pool, struct proto_message *message)
     return true;
 }
 
-/* How strong a field's claim to one of its names is. */
+/* When two fields share a name, the higher priority keeps it. JSON names outrank .proto names. */
 static int name_priority(const struct proto_field_name *entry) {
     return 2 * text_equals(entry->name, entry->field->json_name) +
            text_equals(entry->name, entry->field->name);
@@ -197,8 +197,8 @@ static int compare_field_names(const void *left, const void *right) {
     return order ? order : compare_fields(a->field, b->field);
 }
 
-/* JSON names may clash, since proto2 and LEGACY_BEST_EFFORT allow both foo_bar and fooBar. A field
- * that has lost its JSON name is written by its name in the .proto file. */
+/* JSON names may conflict, because proto2 and LEGACY_BEST_EFFORT allow both foo_bar and fooBar. The
+ * field that loses its JSON name uses its name in the .proto file instead. */
 static bool resolve_json_name_conflicts(struct proto_pool *pool, struct proto_message *message) {
     for (size_t i = 0; i < message->field_count; i++) {
         struct proto_field *field = &message->fields[i];
@@ -262,7 +262,7 @@ static bool index_message(struct proto_pool *pool, struct symbol *symbol) {
                      TEXT_ARGS(message->full_name));
 }
 
-/* NULL, with the method's problem set, if the type cannot be used. */
+/* Returns NULL, and sets the method's `problem`, if the type cannot be used. */
 static const struct proto_message *resolve_for_method(struct proto_pool *pool,
                                                       const struct symbol *service,
                                                       struct proto_method *method,
@@ -275,7 +275,7 @@ static const struct proto_message *resolve_for_method(struct proto_pool *pool,
     return NULL;
 }
 
-/* It comes last, when it is known which types can be used. */
+/* Runs last, once it is known which types can be used. */
 static void link_methods(struct proto_pool *pool, const struct symbol *service) {
     for (size_t i = 0; i < service->service.method_count; i++) {
         struct proto_method *method = &service->service.methods[i];
@@ -285,7 +285,7 @@ static void link_methods(struct proto_pool *pool, const struct symbol *service) 
     }
 }
 
-/* Visits each symbol that can still be used, and spoils those for which `visit` fails. */
+/* Visits each usable symbol, and marks it as unusable if `visit` fails. */
 static void visit_all(struct proto_pool *pool,
                       bool (*visit)(struct proto_pool *, struct symbol *)) {
     for (struct symbol *symbol = pool->first_symbol; symbol && pool_has_memory(pool);
@@ -299,7 +299,7 @@ struct status proto_pool_link(struct proto_pool *pool) {
     for (struct symbol *symbol = pool->first_symbol; symbol && pool_has_memory(pool);
          symbol = symbol->next)
         if (symbol->first && !symbol->first->problem)
-            pool_merge_versions(pool, symbol->first, symbol);
+            pool_join_versions(pool, symbol->first, symbol);
     visit_all(pool, resolve_names);
     visit_all(pool, attach_extension);
     visit_all(pool, index_message);

@@ -1,10 +1,10 @@
-/* Reads a file's definitions into a pool's symbols, and checks what one file alone can show. */
+/* Parses a file's definitions into the pool's symbols, with the checks that need no other file. */
 #include "rpc/protobuf/pool/features.h"
 #include "rpc/protobuf/pool/record.h"
 
 #include <stdlib.h>
 
-/* Field numbers in descriptor.proto. Everything there has its name in field 1. */
+/* Field numbers in descriptor.proto. Every descriptor has its name in field 1. */
 enum { NAME = 1 };
 enum { MESSAGE_FIELD = 2, MESSAGE_NESTED, MESSAGE_ENUM, MESSAGE_EXTENSION_RANGE };
 enum { MESSAGE_EXTENSION = 6, MESSAGE_OPTIONS, MESSAGE_ONEOF, ONEOF_OPTIONS = 2 };
@@ -14,7 +14,7 @@ enum { FIELD_OPTIONS = 8, FIELD_ONEOF, FIELD_JSON_NAME, LABEL_REPEATED = 3 };
 enum { ENUM_VALUE = 2, ENUM_OPTIONS, VALUE_NUMBER = 2, SERVICE_METHOD = 2 };
 enum { METHOD_INPUT = 2, METHOD_OUTPUT, METHOD_CLIENT_STREAMING = 5, METHOD_SERVER_STREAMING };
 
-/* A file, a message or a oneof, as what is inside it sees it. */
+/* What an element inherits from its enclosing file, message or oneof. */
 struct scope {
     struct text name;
     struct features features;
@@ -51,7 +51,7 @@ static struct symbol *add_symbol(struct parser *parser, struct text scope,
                   TEXT_ARGS(other->file->name));
         if (other->file == parser->file)
             return NULL;
-        other->problem = pool->problem; /* Nothing tells which of the two is meant. */
+        other->problem = pool->problem; /* Neither definition can be preferred. */
     }
     if (!other && !name_table_add(&pool->symbols, name, symbol)) {
         pool_fail_memory(pool);
@@ -67,7 +67,7 @@ static struct symbol *add_symbol(struct parser *parser, struct text scope,
     return symbol;
 }
 
-/* Sorts structures that begin with their name, which must be unique. */
+/* Sorts structs whose first member is the name. Fails if two have the same name. */
 static bool sort_by_name(struct parser *parser, const struct symbol *owner, void *items,
                          size_t count, size_t size) {
     qsort(items, count, size, proto_named_compare);
@@ -206,7 +206,7 @@ static bool parse_enum(struct parser *parser, struct scope scope, const struct r
     return sort_by_name(parser, symbol, values + count, count, sizeof *values);
 }
 
-/* NULL after a failure. */
+/* Returns the scope of each oneof, or NULL after a failure. */
 static struct scope *parse_oneofs(struct parser *parser, struct scope scope,
                                   const struct record *message) {
     struct scope *oneofs =

@@ -84,7 +84,7 @@ bool pool_set_json_name(struct proto_pool *pool, struct proto_field *field, stru
     return field->json_key.data || pool_fail_memory(pool);
 }
 
-/* Where the text after the last `separator` begins; zero if there is none. */
+/* Returns the offset just after the last `separator`, or zero if there is none. */
 static size_t after_last(struct text text, char separator) {
     size_t start = text.length;
     while (start && text.data[start - 1] != separator)

@@ -12,7 +12,7 @@ struct parser {
     struct proto_file *file; /* NULL until its name is known. */
 };
 
-/* One descriptor message, with the last value of each field, and how often each appeared. */
+/* A parsed descriptor message. `at` has each field's last value and count, by field number. */
 struct record {
     struct text serialized;
     struct {
@@ -25,11 +25,11 @@ struct record {
 
 MUST_USE bool record_read(struct parser *parser, struct text serialized, struct record *record);
 
-/* Whether it is UTF-8 without control characters, and short enough for a name. */
+/* Returns true if `text` is UTF-8, has no control characters, and is short enough for a name. */
 bool record_is_printable(struct text text);
 
-/* Names reach error messages and JSON unescaped, so nothing odd may be in one. */
+/* Accepts only identifiers, because names appear unescaped in error messages and in JSON. */
 MUST_USE bool record_check_name(struct parser *parser, struct text name, bool may_have_dots);
 
-/* parse.c: adds all that the parser's file defines. */
+/* Adds every symbol that the parser's file defines. It is implemented in parse.c. */
 MUST_USE bool parse_symbols(struct parser *parser, const struct record *file);

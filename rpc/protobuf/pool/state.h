@@ -1,4 +1,4 @@
-/* The pool from inside. files.c adds to it, link.c links it, and pool.c looks things up. */
+/* The pool's private state. files.c adds to it, link.c links it, and pool.c has the lookups. */
 #pragma once
 
 #include "rpc/base/arena.h"
@@ -6,8 +6,8 @@
 #include "rpc/protobuf/pool.h"
 #include "rpc/protobuf/scratch.h"
 
-/* A full name repeats its scope, and a relative one is sought in every scope around it. These caps
- * keep that work proportional to the descriptors' size, and bound the parser's recursion. */
+/* A full name repeats its scope, and a relative name is looked up in every enclosing scope. These
+ * limits keep that work proportional to the descriptors' size, and bound the parser's recursion. */
 enum { POOL_MAX_NAME_LENGTH = 512, POOL_MAX_NAME_PARTS = 32, POOL_MAX_FIELDS = 16384 };
 
 enum symbol_kind { SYMBOL_MESSAGE, SYMBOL_ENUM, SYMBOL_SERVICE, SYMBOL_EXTENSION };
@@ -24,11 +24,11 @@ struct symbol {
     const struct proto_file *file;
     struct text serialized;
     struct symbol *next;          /* In the order in which they were added. */
-    struct symbol *first;         /* If it is a later version: the one that its name leads to. */
-    const char *problem;          /* Why it cannot be used; or NULL. */
-    struct use *uses;             /* While linking: the messages that need it. */
-    struct symbol *next_unusable; /* While its problem is passed on to those. */
-    size_t extension_count;       /* Of a message, while linking: those still to join its fields. */
+    struct symbol *first;         /* For a later version: the first version, which lookups find. */
+    const char *problem;          /* Why the symbol cannot be used, or NULL if it can. */
+    struct use *uses;             /* While linking: the symbols that depend on this one. */
+    struct symbol *next_unusable; /* The work list of mark_unusable. */
+    size_t extension_count;       /* While linking: a message's extensions not yet attached. */
     union {
         struct proto_message message;
         struct proto_enum enumeration;
@@ -52,8 +52,8 @@ struct proto_pool {
     size_t type_names_reported;
 
     size_t version, file_count;
-    const char *problem;   /* What pool_fail last said. */
-    struct status failure; /* The first, unless memory has run out since. */
+    const char *problem;   /* The latest message from pool_fail. */
+    struct status failure; /* The first error, unless memory has run out since. */
     bool is_linked;
 };
 
@@ -70,7 +70,7 @@ bool pool_fail_memory(struct proto_pool *pool);
 void *pool_allocate(struct proto_pool *pool, size_t count, size_t size);
 struct text pool_concatenate(struct proto_pool *pool, const struct text *parts, size_t count);
 
-/* False when memory runs out, or has run out for `name`. */
+/* Returns false when memory runs out. An absent `name` means that its allocation failed. */
 bool pool_set_json_name(struct proto_pool *pool, struct proto_field *field, struct text name);
 
 /* Removes the last part of a dotted name, and returns it. */
@@ -78,8 +78,8 @@ struct text pool_pop_name(struct text *name);
 
 int pool_compare_enum_numbers(const void *left, const void *right);
 
-/* The first step of linking. False when memory runs out. */
-bool pool_merge_versions(struct proto_pool *pool, struct symbol *first, const struct symbol *later);
+/* The first step of linking. Returns false when memory runs out. */
+bool pool_join_versions(struct proto_pool *pool, struct symbol *first, const struct symbol *later);
 
-/* The last step of linking. It fails if a well-known name has the wrong fields. */
+/* The last step of linking a message. Fails if a well-known type has the wrong fields. */
 bool pool_mark_well_known(struct proto_pool *pool, struct symbol *symbol);

@@ -1,10 +1,10 @@
 /* Joins the versions of a symbol. The first version gains the members that only a later one has.
- * Where the two give one name or number different meanings, the first wins. */
+ * If the two give a name or a number different meanings, the first wins. */
 #include "rpc/protobuf/pool/state.h"
 
 #include <stdlib.h>
 
-/* A copy of an array, with room for `more` items. */
+/* Returns a copy of an array, with room for `more` items. */
 static void *copy_array(struct proto_pool *pool, const void *items, size_t count, size_t more,
                         size_t size) {
     void *larger = pool_allocate(pool, count + more, size);
@@ -32,7 +32,7 @@ static bool index_field(struct field_index *index, struct proto_field *field) {
            (!field->oneof || add_if_new(&index->by_oneof, field->oneof_name, field));
 }
 
-/* False if the first version has no place for it. */
+/* Adapts a later version's field to the first version. Returns false if the two conflict. */
 static bool adapt_field(const struct field_index *index, struct proto_field *field) {
     if (name_table_find(&index->by_name, field->name) ||
         name_table_find(&index->by_name, field->json_name))
@@ -49,8 +49,8 @@ static bool adapt_field(const struct field_index *index, struct proto_field *fie
     return true;
 }
 
-static bool merge_messages(struct proto_pool *pool, struct proto_message *first,
-                           const struct proto_message *later) {
+static bool join_messages(struct proto_pool *pool, struct proto_message *first,
+                          const struct proto_message *later) {
     struct proto_field *fields =
         copy_array(pool, first->fields, first->field_count, later->field_count, sizeof *fields);
     if (!fields)
@@ -72,8 +72,8 @@ static bool merge_messages(struct proto_pool *pool, struct proto_message *first,
     return has_memory || pool_fail_memory(pool);
 }
 
-static bool merge_enums(struct proto_pool *pool, struct proto_enum *first,
-                        const struct proto_enum *later) {
+static bool join_enums(struct proto_pool *pool, struct proto_enum *first,
+                       const struct proto_enum *later) {
     size_t count = first->value_count, size = sizeof(struct proto_enum_value);
     struct proto_enum_value *by_name =
         copy_array(pool, first->by_name, count, later->value_count, size);
@@ -99,8 +99,8 @@ static bool merge_enums(struct proto_pool *pool, struct proto_enum *first,
     return true;
 }
 
-static bool merge_services(struct proto_pool *pool, struct proto_service *first,
-                           const struct proto_service *later) {
+static bool join_services(struct proto_pool *pool, struct proto_service *first,
+                          const struct proto_service *later) {
     size_t count = first->method_count;
     struct proto_method *methods =
         copy_array(pool, first->methods, count, later->method_count, sizeof *methods);
@@ -118,18 +118,16 @@ static bool merge_services(struct proto_pool *pool, struct proto_service *first,
     return true;
 }
 
-bool pool_merge_versions(struct proto_pool *pool, struct symbol *first,
-                         const struct symbol *later) {
+bool pool_join_versions(struct proto_pool *pool, struct symbol *first, const struct symbol *later) {
     if (first->kind != later->kind || text_equals(first->serialized, later->serialized))
         return true;
     switch (first->kind) {
     case SYMBOL_MESSAGE:
-        return first->message.is_map_entry ||
-               merge_messages(pool, &first->message, &later->message);
+        return first->message.is_map_entry || join_messages(pool, &first->message, &later->message);
     case SYMBOL_ENUM:
-        return merge_enums(pool, &first->enumeration, &later->enumeration);
+        return join_enums(pool, &first->enumeration, &later->enumeration);
     case SYMBOL_SERVICE:
-        return merge_services(pool, &first->service, &later->service);
+        return join_services(pool, &first->service, &later->service);
     case SYMBOL_EXTENSION:
         break;
     }

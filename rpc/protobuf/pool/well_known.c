@@ -1,4 +1,4 @@
-/* Knows the messages that have a JSON form of their own, by name and by shape. */
+/* Recognises the well-known types that have a special JSON form, by their names and fields. */
 #include "rpc/protobuf/pool/state.h"
 #include "rpc/protobuf/scalar.h"
 
@@ -37,7 +37,7 @@ static bool skip(struct text *shape, struct text expected) {
 }
 
 static bool skip_type(struct text *shape, const struct proto_field *field) {
-    /* Only Google's names are compared, so a message called "string" cannot pass for one. */
+    /* Only google.protobuf names match, so a message named "string" cannot pass as the scalar. */
     if (field->type == PROTO_MESSAGE || field->type == PROTO_ENUM) {
         struct text name =
             field->message ? field->message->full_name : field->enumeration->full_name;
