@@ -1,6 +1,6 @@
-/* Descriptors, and the use of whatever types they turn out to describe. The input is a
- * FileDescriptorSet, with three more fields: a message and a JSON text, to try as each method's,
- * and another set, as a later version. */
+/* Fuzzes descriptor loading, and conversions with the resulting types. The input is a
+ * FileDescriptorSet with three extra fields: a message and a JSON text to try on each method, and a
+ * second set to add as a later version. */
 #include "rpc/protobuf/json.h"
 #include "rpc/protobuf/merge.h"
 #include "rpc/protobuf/schema.h"
@@ -56,7 +56,7 @@ static void try_merge(const struct proto_message *type, struct text wire) {
     string_fini(&merged);
 }
 
-/* As with reflection, whatever is sound in a faulty set is used. */
+/* As with reflection, the valid parts of an invalid set are used. */
 static struct schema *load(struct text input) {
     struct proto_pool *pool = proto_pool_new(fuzz_pool());
     CHECK(pool);

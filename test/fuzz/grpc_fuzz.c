@@ -1,5 +1,5 @@
-/* gRPC's framing, timeouts and statuses. The input is a byte that chooses the encoding and the size
- * of the pieces, and then bytes that are tried as each of the three. */
+/* Fuzzes gRPC's framing, timeouts and statuses. The input's first byte chooses the encoding and the
+ * size of the pieces. The rest is tried as a stream, as a timeout and as a status. */
 #include "rpc/base/budget.h"
 #include "rpc/call/metadata.h"
 #include "rpc/grpc/message.h"
@@ -47,7 +47,7 @@ static void check_framing(struct text stream, enum grpc_encoding encoding, size_
     string_fini(&pieced);
 }
 
-/* Passing a timeout on must never lengthen it, nor cut it by more than rounding does. */
+/* Forwarding a timeout must never lengthen it, or shorten it by more than rounding does. */
 static void check_timeout(struct text value) {
     int64_t timeout_ns, passed_ns;
     if (!grpc_timeout_parse(value, &timeout_ns))
@@ -59,7 +59,7 @@ static void check_timeout(struct text value) {
     CHECK(passed_ns <= timeout_ns && timeout_ns - passed_ns <= timeout_ns / 100000);
 }
 
-/* The value is "CODE:MESSAGE". What is sent on must be a legal field that says the same. */
+/* `value` is "CODE:MESSAGE". The forwarded status must be a legal field with the same meaning. */
 static void check_status(struct text value) {
     struct headers received = {0}, sent = {0};
     headers_add(&received, TEXT("grpc-status"), text_split(&value, ':'));

@@ -1,4 +1,4 @@
-/* JSON bodies. The input is a byte that chooses the type, and then the text. */
+/* Fuzzes JSON bodies. The input's first byte chooses the type, and the rest is the text. */
 #include "rpc/protobuf/json/splitter.h"
 #include "test/fuzz/support/mapping.h"
 

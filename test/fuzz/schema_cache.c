@@ -1,5 +1,5 @@
-/* Each configuration links the same descriptors again, which would be most of a fuzzer's time. So
- * in a fuzzer, the linker sends calls of schema_from_set here. */
+/* Caches linked descriptors, because linking them for each configuration would take most of a
+ * fuzzer's time. The linker redirects a fuzzer's calls of schema_from_set here. */
 #include "rpc/protobuf/schema.h"
 #include "test/fuzz/support/fuzz.h"
 

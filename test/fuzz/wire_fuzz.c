@@ -1,5 +1,5 @@
-/* Protobuf's binary format: reading it, printing it as JSON, and merging replies. The input is a
- * byte that chooses the type, a byte that chooses the merge, and then the message. */
+/* Fuzzes reading the wire format, printing it as JSON, and merging replies. The input is a byte
+ * that chooses the type, a byte that chooses the merge, and then the message. */
 #include "rpc/protobuf/merge.h"
 #include "test/fuzz/support/mapping.h"
 
@@ -28,7 +28,7 @@ static bool rewrite(struct text message, struct string *out) {
     return !reader.error;
 }
 
-/* The rewritten message goes through the general reader, so that it checks the inline one. */
+/* The rewritten message goes through wire_next_general, to cross-check the inline fast path. */
 static bool check_fields(struct text message) {
     struct string copy = {0};
     bool is_valid = rewrite(message, &copy);
@@ -70,7 +70,7 @@ static struct merge_plan choose_plan(uint8_t choice) {
     return plan;
 }
 
-/* Gateways stack, so merging a merged reply must change nothing. */
+/* Gateways can be chained, so merging a merged reply must change nothing. */
 static void check_merge(struct merge_plan plan, struct text reply, bool is_valid) {
     struct string merged = {0}, again = {0};
     struct status status = merge_apply(&plan, (struct text[]){reply, reply}, 2, &merged);

@@ -17,7 +17,7 @@ const struct proto_message *mapping_take_type(struct text *input) {
     return type;
 }
 
-/* A limit must stop an output that would pass it, and a failure must leave the string as it was. */
+/* An output over the size limit must fail, and a failure must leave the string unchanged. */
 static bool convert(converter *run, const struct proto_message *type, struct text input,
                     struct string *output) {
     struct text isolated = fuzz_isolate(input);

@@ -96,7 +96,7 @@ static void ranking_equals_a_stable_sort(void **state) {
         for (size_t i = 0; i < LENGTH(entries); i++) {
             int zigzag = (int)unit_random(&seed, 21);
             offsets[i] = zigzag % 2 ? -(zigzag + 1) / 2 : zigzag / 2;
-            /* Its place goes in `serial`, which tells equal entries apart. */
+            /* `serial` holds the entry's position, which tells equal entries apart. */
             memcpy(entries[i], (char[]){0x0a, 4, 0x18, (char)zigzag, 0x20, (char)(i % 128)}, 6);
             string_add(&wires[i / 60], (struct text){entries[i], 6});
             replies[i / 60] = string_text(&wires[i / 60]);
@@ -133,7 +133,7 @@ static void each_reply_is_read_as_a_parser_would(void **state) {
     rule.sums = &TEXT("total");
     rule.sum_count = 1;
     assert_ok(merge_plan_init(&plan, type_named("shop.Page"), &rule));
-    /* The first sets its total twice, and replaces a price of 8 with is_free. */
+    /* The first reply sets its total twice, and replaces a price of 8 with is_free. */
     struct text replies[] = {TEXT("\x10\x09\x10\x01\x0a\x0b\x29\0\0\0\0\0\0\x20\x40\x30\x01"),
                              TEXT("\x10\x02\x0a\x09\x29\0\0\0\0\0\0\x00\x40"),
                              TEXT("\x0a\x01\x29")};

@@ -2,7 +2,7 @@
 
 #include "test/rpc/protobuf/fixture.h"
 
-/* A FileDescriptorProto, from its JSON form. descriptor.proto is among the fixture's types. */
+/* Builds a FileDescriptorProto from JSON. descriptor.proto is among the fixture's types. */
 static struct text file_from(const char *json) {
     assert_ok(from_json("google.protobuf.FileDescriptorProto", quoted(json)));
     return string_text(&fixture.wire);

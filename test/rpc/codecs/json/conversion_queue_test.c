@@ -1,4 +1,4 @@
-/* The test's own thread is the pool. */
+/* Tests the order of conversion jobs. The test's thread acts as the pool. */
 #include "rpc/codecs/json/conversion_queue.h"
 
 #include "test/support/unit.h"
@@ -38,7 +38,7 @@ static void assert_runs(const char *expected) {
     string_fini(&order);
 }
 
-/* Classes are taken in turn, so running a job of this size decides which class is next. */
+/* Classes are served round-robin, so running a job of this size decides which class is next. */
 static void run_one_of(size_t size) {
     struct named_job job = {.name = 'x'};
     submit(&job, size, 0);

@@ -1,4 +1,4 @@
-/* Where and when messages are converted. The test is the conversion pool's thread too. */
+/* Tests where and when messages are converted. The test's thread acts as the conversion pool. */
 #include "rpc/base/budget.h"
 #include "rpc/codecs/json/transcoder.h"
 #include "rpc/grpc/stream.h"
@@ -80,7 +80,7 @@ static struct slice with_letters(const char *format, size_t length) {
     return slice_of(string_text(&rig.text));
 }
 
-/* Pages, all in one piece: L is a large one, s a small one, and ! one that cannot be read. */
+/* Sends pages in one piece: L is a large page, s a small page, and ! an invalid page. */
 static size_t reply(const char *kinds) {
     struct string pages = {0};
     for (const char *kind = kinds; *kind; kind++) {
@@ -205,7 +205,7 @@ static void the_deadline_holds_after_the_backend_has_finished(void **state) {
     finish(RPC_DEADLINE_EXCEEDED);
 }
 
-/* Before its completion has run, or after. */
+/* The call ends either before or after the conversion's completion has run. */
 static void a_call_may_end_while_either_message_is_on_the_pool(void **state) {
     size_t used = budget_used();
     for (int round = 0; round < 4; round++) {

@@ -22,7 +22,7 @@ static void split(struct text stream, size_t piece_size, struct string *listing)
     string_fini(&value);
 }
 
-/* However the stream is cut into pieces. */
+/* The result must not depend on how the stream is cut into pieces. */
 static void assert_splits(const char *stream, const char *expected) {
     for (size_t size = 1; size <= strlen(stream); size++) {
         struct string listing = {0};
