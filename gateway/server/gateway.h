@@ -1,41 +1,8 @@
-/* The running process. The calling thread becomes the control thread: it accepts clients and deals
- * them to the reactors, keeps the directory, learns schemas, and handles signals. */
+/* Runs the gateway. The calling thread becomes the control thread: it accepts clients, assigns them
+ * to reactors, runs discovery, fetches schemas and handles signals. */
 #pragma once
 
-#include "gateway/admin/status_report.h"
-#include "gateway/server/admin_server.h"
-#include "gateway/server/admission.h"
-#include "gateway/server/memory_limit.h"
-#include "rpc/upstream/channel.h"
+#include "gateway/config/config.h"
 
-/* The control thread's own. */
-struct gateway {
-    enum { GATEWAY_SERVING, GATEWAY_DRAINING, GATEWAY_STOPPING } state;
-    struct loop *loop;
-    struct engine *engine;
-    struct snapshot *snapshot; /* The one in force; NULL until the first is. */
-    struct discovery discovery;
-    struct channel_pool channel_pool; /* For learning schemas. */
-    struct task refresh;
-    struct listeners listeners;
-
-    struct reactor_callbacks callbacks;
-    struct reactor **reactors;
-    size_t reactor_count, reloading_count, drained_count;
-    bool has_reactor_failed; /* In the current step of a reload. */
-    struct admission admission;
-    struct memory_limit memory_limit;
-
-    struct admin_server admin;
-    struct log_writer *access_log;
-    int64_t started_ns;
-    struct reload_counts reloads;
-
-    struct event *signals;
-    bool wants_reload;
-    struct timer drain_timeout, ticket_sweep;
-};
-
-/* Takes `config`, and serves until told to stop. False if it could not start, which it has logged.
- */
+/* Takes `config` and serves until stopped. Returns false, after logging why, if it cannot start. */
 MUST_USE bool gateway_run(struct config *config);

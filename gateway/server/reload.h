@@ -2,7 +2,7 @@
  * while they wait, so they are not for its callbacks. */
 #pragma once
 
-#include "gateway/server/gateway.h"
+#include "gateway/server/state.h"
 
 enum applied {
     APPLIED_NOTHING, /* The cause has been logged. */

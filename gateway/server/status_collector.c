@@ -3,7 +3,7 @@
 #include "engine/engine.h"
 #include "engine/slots/device_endpoint.h"
 #include "gateway/config/certificates.h"
-#include "gateway/server/gateway.h"
+#include "gateway/server/state.h"
 #include "rpc/base/budget.h"
 #include "rpc/base/name_table.h"
 

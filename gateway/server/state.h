@@ -1,0 +1,34 @@
+/* The state of the running process. Only the control thread may use it. */
+#pragma once
+
+#include "gateway/server/admin_server.h"
+#include "gateway/server/admission.h"
+#include "gateway/server/memory_limit.h"
+#include "rpc/upstream/channel.h"
+
+struct gateway {
+    enum { GATEWAY_SERVING, GATEWAY_DRAINING, GATEWAY_STOPPING } state;
+    struct loop *loop;
+    struct engine *engine;
+    struct snapshot *snapshot; /* The one in force; NULL until the first is. */
+    struct discovery discovery;
+    struct channel_pool channel_pool; /* For learning schemas. */
+    struct task refresh;
+    struct listeners listeners;
+
+    struct reactor_callbacks callbacks;
+    struct reactor **reactors;
+    size_t reactor_count, reloading_count, drained_count;
+    bool has_reactor_failed; /* In the current step of a reload. */
+    struct admission admission;
+    struct memory_limit memory_limit;
+
+    struct admin_server admin;
+    struct log_writer *access_log;
+    int64_t started_ns;
+    struct reload_counts reloads;
+
+    struct event *signals;
+    bool wants_reload;
+    struct timer drain_timeout, ticket_sweep;
+};
