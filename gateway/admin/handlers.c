@@ -120,7 +120,7 @@ static void reply_free(struct call *call) {
     free(reply);
 }
 
-static void add_precautions(struct headers *head) {
+static void add_security_headers(struct headers *head) {
     headers_add(head, TEXT("cache-control"), TEXT("no-store"));
     headers_add(head, TEXT("x-content-type-options"), TEXT("nosniff"));
 }
@@ -133,7 +133,7 @@ static void compose(struct reply *reply, const struct resource *resource) {
     headers_add(&reply->head, TEXT("content-type"), text_of(resource->content_type));
     headers_add_number(&reply->head, TEXT("content-length"), reply->body.length);
     headers_add(&reply->head, TEXT("content-security-policy"), string_text(&reply->policy));
-    add_precautions(&reply->head);
+    add_security_headers(&reply->head);
     if (reply->head.is_broken || reply->body.is_broken || reply->policy.is_broken)
         call_fail_to_hold(&reply->call);
 }
@@ -143,7 +143,7 @@ static struct status refusal(enum rpc_code code, uint16_t http_status) {
         code, "this is the admin address: GET /, /status, /metrics, /healthz or /readyz");
     status.http_status = http_status;
     headers_add(&status.trailers, TEXT("allow"), TEXT("GET, HEAD"));
-    add_precautions(&status.trailers);
+    add_security_headers(&status.trailers);
     return status;
 }
 

@@ -4,55 +4,51 @@
 
 static void write_calls(struct prometheus_writer *page, const struct status_report *report) {
     const struct route_totals *first = report->routes, *end = first + report->route_count;
-    prometheus_write_family(page, "fangate_calls_total", "counter", "Calls that have ended.");
+    prometheus_family(page, "fangate_calls_total", "counter", "Calls that have ended.");
     for (const struct route_totals *route = first; route < end; route++)
         for (enum rpc_code code = RPC_OK; code < RPC_CODE_COUNT; code++)
             if (code == RPC_OK || counter_read(&route->sum.codes[code]))
-                prometheus_write_value(
-                    page, LABELS({"route", route->match}, {"code", rpc_code_name(code)}),
-                    counter_read(&route->sum.codes[code]));
+                prometheus_sample(page,
+                                  LABELS({"route", route->match}, {"code", rpc_code_name(code)}),
+                                  counter_read(&route->sum.codes[code]));
 
-    prometheus_write_family(page, "fangate_calls_in_flight", "gauge",
-                            "Calls that have yet to end.");
+    prometheus_family(page, "fangate_calls_in_flight", "gauge", "Calls that have yet to end.");
     for (const struct route_totals *route = first; route < end; route++)
-        prometheus_write_value(page, LABELS({"route", route->match}), route->in_flight);
+        prometheus_sample(page, LABELS({"route", route->match}), route->in_flight);
 
-    prometheus_write_family(page, "fangate_call_duration_seconds", "histogram",
-                            "From a request's head to its status, queueing included.");
+    prometheus_family(page, "fangate_call_duration_seconds", "histogram",
+                      "From a request's head to its status, queueing included.");
     for (const struct route_totals *route = first; route < end; route++)
-        prometheus_write_histogram(page, LABELS({"route", route->match}), &route->sum.duration);
+        prometheus_histogram(page, LABELS({"route", route->match}), &route->sum.duration);
 }
 
 static void write_inner_calls(struct prometheus_writer *page, const struct status_report *report) {
     const struct route_totals *first = report->routes, *end = first + report->route_count;
-    prometheus_write_family(page, "fangate_fanouts_total", "counter",
-                            "Fan-outs and Gathers, by verdict.");
+    prometheus_family(page, "fangate_fanouts_total", "counter",
+                      "Fan-outs and Gathers, by verdict.");
     for (const struct route_totals *route = first; route < end; route++)
         for (enum fanout_outcome i = 0; route->fans_out && i < FANOUT_OUTCOME_COUNT; i++)
-            prometheus_write_value(
-                page, LABELS({"route", route->match}, {"outcome", fanout_outcome_name(i)}),
-                counter_read(&route->sum.fanouts[i]));
+            prometheus_sample(page,
+                              LABELS({"route", route->match}, {"outcome", fanout_outcome_name(i)}),
+                              counter_read(&route->sum.fanouts[i]));
 
-    prometheus_write_family(page, "fangate_retries_total", "counter",
-                            "Retries of calls that have ended.");
+    prometheus_family(page, "fangate_retries_total", "counter",
+                      "Retries of calls that have ended.");
     for (const struct route_totals *route = first; route < end; route++)
-        prometheus_write_value(page, LABELS({"route", route->match}),
-                               counter_read(&route->sum.retries));
+        prometheus_sample(page, LABELS({"route", route->match}), counter_read(&route->sum.retries));
 
-    prometheus_write_family(page, "fangate_hedges_total", "counter",
-                            "Hedges of calls that have ended.");
+    prometheus_family(page, "fangate_hedges_total", "counter", "Hedges of calls that have ended.");
     for (const struct route_totals *route = first; route < end; route++)
-        prometheus_write_value(page, LABELS({"route", route->match}),
-                               counter_read(&route->sum.hedges));
+        prometheus_sample(page, LABELS({"route", route->match}), counter_read(&route->sum.hedges));
 }
 
 static void write_endpoints(struct prometheus_writer *page, const struct status_report *report) {
-    prometheus_write_family(page, "fangate_endpoint_up", "gauge",
-                            "0 if it fails its health check, is ejected, or cannot be reached.");
+    prometheus_family(page, "fangate_endpoint_up", "gauge",
+                      "0 if it fails its health check, is ejected, or cannot be reached.");
     for (size_t i = 0; i < report->upstream_count; i++) {
         const struct upstream_status *upstream = &report->upstreams[i];
         for (size_t j = 0; j < upstream->endpoint_count; j++)
-            prometheus_write_value(
+            prometheus_sample(
                 page,
                 LABELS({"upstream", upstream->name}, {"endpoint", upstream->endpoints[j].name}),
                 upstream->endpoints[j].health.state == ENDPOINT_UP);
@@ -75,35 +71,35 @@ static void write_devices(struct prometheus_writer *page, const struct status_re
         {"fangate_device_pinned_bytes", "What its work has pinned.", FIELD(pinned_bytes), true},
     };
     for (size_t i = 0; i < LENGTH(gauges); i++) {
-        prometheus_write_family(page, gauges[i].name, "gauge", gauges[i].help);
+        prometheus_family(page, gauges[i].name, "gauge", gauges[i].help);
         for (const struct device_status *one = report->devices; one; one = one->next)
             if (one->has_memory || !gauges[i].is_of_memory)
-                prometheus_write_value(
+                prometheus_sample(
                     page, LABELS({"device", one->name}),
                     *(const size_t *)(const void *)((const char *)one + gauges[i].offset));
     }
-    prometheus_write_family(page, "fangate_device_wait_seconds", "histogram",
-                            "How long each call that ran had waited.");
+    prometheus_family(page, "fangate_device_wait_seconds", "histogram",
+                      "How long each call that ran had waited.");
     for (const struct device_status *one = report->devices; one; one = one->next)
-        prometheus_write_histogram(page, LABELS({"device", one->name}), &one->waits);
+        prometheus_histogram(page, LABELS({"device", one->name}), &one->waits);
 }
 
 static void write_tls(struct prometheus_writer *page, const struct status_report *report) {
-    prometheus_write_family(page, "fangate_tls_handshakes_total", "counter",
-                            "TLS handshakes with clients.");
-    prometheus_write_value(page, LABELS({"result", "succeeded"}), report->handshakes.succeeded);
-    prometheus_write_value(page, LABELS({"result", "failed"}), report->handshakes.failed);
-    prometheus_write_family(
+    prometheus_family(page, "fangate_tls_handshakes_total", "counter",
+                      "TLS handshakes with clients.");
+    prometheus_sample(page, LABELS({"result", "succeeded"}), report->handshakes.succeeded);
+    prometheus_sample(page, LABELS({"result", "failed"}), report->handshakes.failed);
+    prometheus_family(
         page, "fangate_certificate_expiry_timestamp_seconds", "gauge",
         "When a certificate that the gateway presents, or one in its chain, expires.");
     for (const struct certificate_status *one = report->certificates; one; one = one->next)
-        prometheus_write_value(page, LABELS({"file", one->path}), one->expiry_s);
+        prometheus_sample(page, LABELS({"file", one->path}), one->expiry_s);
 }
 
 static void write_one(struct prometheus_writer *page, const char *name, const char *type,
                       const char *help, uint64_t value) {
-    prometheus_write_family(page, name, type, help);
-    prometheus_write_value(page, NO_LABELS, value);
+    prometheus_family(page, name, type, help);
+    prometheus_sample(page, NO_LABELS, value);
 }
 
 static void write_process(struct prometheus_writer *page, const struct status_report *report) {
@@ -117,12 +113,11 @@ static void write_process(struct prometheus_writer *page, const struct status_re
               "Lines that the access log could not take.", report->dropped_log_lines);
     write_one(page, "fangate_last_reload_succeeded", "gauge", "0 if the last reload failed.",
               !report->reloads.has_last_failed);
-    prometheus_write_family(page, "fangate_reloads_total", "counter",
-                            "Reloads of the configuration.");
-    prometheus_write_value(page, LABELS({"result", "succeeded"}), report->reloads.succeeded);
-    prometheus_write_value(page, LABELS({"result", "failed"}), report->reloads.failed);
-    prometheus_write_family(page, "fangate_build_info", "gauge", "Always 1.");
-    prometheus_write_value(page, LABELS({"version", FANGATE_VERSION}), 1);
+    prometheus_family(page, "fangate_reloads_total", "counter", "Reloads of the configuration.");
+    prometheus_sample(page, LABELS({"result", "succeeded"}), report->reloads.succeeded);
+    prometheus_sample(page, LABELS({"result", "failed"}), report->reloads.failed);
+    prometheus_family(page, "fangate_build_info", "gauge", "Always 1.");
+    prometheus_sample(page, LABELS({"version", FANGATE_VERSION}), 1);
 }
 
 void status_report_write_metrics(const struct status_report *report, struct string *out) {

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-void prometheus_write_family(struct prometheus_writer *writer, const char *name, const char *type,
-                             const char *help) {
+void prometheus_family(struct prometheus_writer *writer, const char *name, const char *type,
+                       const char *help) {
     writer->family = name;
     string_printf(writer->out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
 }
@@ -51,14 +51,13 @@ static void add_count(struct string *out, uint64_t count) {
     string_add(out, TEXT("\n"));
 }
 
-void prometheus_write_value(struct prometheus_writer *writer, struct labels labels,
-                            uint64_t value) {
+void prometheus_sample(struct prometheus_writer *writer, struct labels labels, uint64_t value) {
     add_series(writer, "", labels, NULL);
     add_count(writer->out, value);
 }
 
-void prometheus_write_histogram(struct prometheus_writer *writer, struct labels labels,
-                                const struct histogram *histogram) {
+void prometheus_histogram(struct prometheus_writer *writer, struct labels labels,
+                          const struct histogram *histogram) {
     uint64_t count = 0, sum_us = counter_read(&histogram->sum_us);
     for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++) {
         char bound[16] = "+Inf";

@@ -20,8 +20,8 @@ struct labels {
 #define NO_LABELS LABELS({0})
 
 /* `type` is "counter", "gauge" or "histogram". */
-void prometheus_write_family(struct prometheus_writer *writer, const char *name, const char *type,
-                             const char *help);
-void prometheus_write_value(struct prometheus_writer *writer, struct labels labels, uint64_t value);
-void prometheus_write_histogram(struct prometheus_writer *writer, struct labels labels,
-                                const struct histogram *histogram);
+void prometheus_family(struct prometheus_writer *writer, const char *name, const char *type,
+                       const char *help);
+void prometheus_sample(struct prometheus_writer *writer, struct labels labels, uint64_t value);
+void prometheus_histogram(struct prometheus_writer *writer, struct labels labels,
+                          const struct histogram *histogram);

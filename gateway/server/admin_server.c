@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MOST_CONNECTIONS = 64, MOST_STREAMS = 8, HEADER_SIZE = 32 << 10, PATIENCE_S = 10 };
+enum { MOST_CONNECTIONS = 64, MOST_STREAMS = 8, HEADER_SIZE = 32 << 10, TIMEOUT_S = 10 };
 
 struct admin_connection {
     struct connection connection;
@@ -73,13 +73,13 @@ static void on_close(struct connection *connection) {
     free(client);
 }
 
-static void dismiss(struct admin_connection *client) {
+static void close_client(struct admin_connection *client) {
     link_remove(&client->link);
     socket_close(&client->connection.socket, 0);
 }
 
-void admin_server_adopt(struct admin_server *admin, int fd,
-                        struct listener_generation *generation) {
+void admin_server_add_client(struct admin_server *admin, int fd,
+                             struct listener_generation *generation) {
     struct admin_connection *client = malloc(sizeof *client);
     if (!client) {
         close(fd);
@@ -87,12 +87,12 @@ void admin_server_adopt(struct admin_server *admin, int fd,
     }
     /* Turning the newcomer away would let idle connections fail a liveness probe. */
     if (admin->clients.length == MOST_CONNECTIONS)
-        dismiss(admin_connection_of(admin->clients.first));
+        close_client(admin_connection_of(admin->clients.first));
     *client = (struct admin_connection){.service = {.open = open_call,
                                                     .header_size = HEADER_SIZE,
                                                     .streams = MOST_STREAMS,
-                                                    .handshake_timeout_ns = PATIENCE_S * SECOND,
-                                                    .header_timeout_ns = PATIENCE_S * SECOND},
+                                                    .handshake_timeout_ns = TIMEOUT_S * SECOND,
+                                                    .header_timeout_ns = TIMEOUT_S * SECOND},
                                         .admin = admin,
                                         .generation = listener_generation_retain(generation)};
     list_append(&admin->clients, &client->link);
@@ -103,10 +103,10 @@ void admin_server_reload(struct admin_server *admin, const struct config_address
     admin->address = address;
     LIST_EACH (link, &admin->clients)
         if (admin_connection_of(link)->generation->is_closed)
-            dismiss(admin_connection_of(link));
+            close_client(admin_connection_of(link));
 }
 
 void admin_server_close(struct admin_server *admin) {
     LIST_EACH (link, &admin->clients)
-        dismiss(admin_connection_of(link));
+        close_client(admin_connection_of(link));
 }

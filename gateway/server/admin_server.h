@@ -13,7 +13,8 @@ struct admin_server {
 };
 
 /* Takes `fd`, a new client. */
-void admin_server_adopt(struct admin_server *admin, int fd, struct listener_generation *generation);
+void admin_server_add_client(struct admin_server *admin, int fd,
+                             struct listener_generation *generation);
 
 /* Borrows the new configuration's `address` until the next call, and closes the connections of
  * closed listener generations. Call it after listeners_update, before the loop turns again. */

@@ -7,7 +7,7 @@
 
 enum {
     TLS_HANDSHAKE_RECORD = 0x16,
-    DRAINING_SILENCE_MS = 500,
+    DRAIN_GRACE_MS = 500,
     AGE_JITTER_PERCENT = 10, /* Clients that came together must not all reconnect together. */
     IDLE_RECHECK_S = 60,     /* While there is no idle timeout: a reload may bring one. */
 };
@@ -16,9 +16,9 @@ static struct connection *connection_of(struct socket *socket) {
     return CONTAINER_OF(socket, struct connection, socket);
 }
 
-static struct call *remind_of_tls(struct service *service, struct request *request,
-                                  struct caller *caller) {
-    struct connection *connection = CONTAINER_OF(service, struct connection, tls_reminder);
+static struct call *refuse_plaintext(struct service *service, struct request *request,
+                                     struct caller *caller) {
+    struct connection *connection = CONTAINER_OF(service, struct connection, tls_required);
     struct status status =
         status_new(RPC_UNAVAILABLE, "this port speaks TLS, and the request came in clear text");
     status.http_status = 400;
@@ -27,7 +27,7 @@ static struct call *remind_of_tls(struct service *service, struct request *reque
 
 /* Whether these bytes show that they are no HTTP/1 request. Such a client is answered in HTTP/2,
  * as one that garbled its preface (RFC 9113 §3.4). */
-static bool has_foreign_first_line(struct slice data) {
+static bool is_not_http1(struct slice data) {
     struct text rest = {(const char *)data.data, data.length};
     struct text line = text_split(&rest, '\n');
     return rest.data && line.length > 1 && !memchr(line.data, '/', line.length);
@@ -35,8 +35,8 @@ static bool has_foreign_first_line(struct slice data) {
 
 /* Calls do not touch the timer. It fires at the earliest time that the timeout could have passed.
  */
-static void check_idleness(struct timer *timer) {
-    struct connection *connection = CONTAINER_OF(timer, struct connection, silence);
+static void check_idle_timeout(struct timer *timer) {
+    struct connection *connection = CONTAINER_OF(timer, struct connection, timeout);
     const struct client_usage *usage = &connection->frontend->usage;
     struct loop *loop = connection->socket.loop;
     int64_t timeout_ns = connection->service->idle_timeout_ns;
@@ -59,18 +59,18 @@ static void choose_protocol(struct connection *connection, struct slice *input) 
         connection->preface_length += slice_take(input, data.length).length;
         return;
     }
-    is_http2 |= (socket->tls && tls_session_is_http2(socket->tls)) || has_foreign_first_line(data);
+    is_http2 |= (socket->tls && tls_session_is_http2(socket->tls)) || is_not_http1(data);
 
     bool lacks_tls = connection->tls && !socket->tls;
-    struct service *service = lacks_tls ? &connection->tls_reminder : connection->service;
+    struct service *service = lacks_tls ? &connection->tls_required : connection->service;
     struct frontend *frontend = (is_http2 ? http2_server_new : http1_server_new)(socket, service);
     if (!frontend) {
         socket_close(socket, ENOMEM);
         return;
     }
     connection->frontend = frontend;
-    connection->silence.on_due = check_idleness;
-    check_idleness(&connection->silence);
+    connection->timeout.on_due = check_idle_timeout;
+    check_idle_timeout(&connection->timeout);
     while (seen.length)
         frontend->ops->receive(frontend, &seen);
     frontend->ops->receive(frontend, input); /* Before a drain, which would take it for idle. */
@@ -96,20 +96,20 @@ static void on_flush(struct socket *socket) {
 
 static void on_socket_close(struct socket *socket) {
     struct connection *connection = connection_of(socket);
-    timer_stop(&connection->silence);
-    timer_stop(&connection->old_age);
+    timer_stop(&connection->timeout);
+    timer_stop(&connection->max_age);
     if (connection->frontend)
         connection->frontend->ops->free(connection->frontend);
     tls_context_release(connection->tls);
     connection->on_close(connection);
 }
 
-static void on_silence(struct timer *timer) {
-    socket_close(&CONTAINER_OF(timer, struct connection, silence)->socket, ETIMEDOUT);
+static void on_handshake_timeout(struct timer *timer) {
+    socket_close(&CONTAINER_OF(timer, struct connection, timeout)->socket, ETIMEDOUT);
 }
 
-static void on_old_age(struct timer *timer) {
-    connection_drain(CONTAINER_OF(timer, struct connection, old_age));
+static void on_max_age(struct timer *timer) {
+    connection_drain(CONTAINER_OF(timer, struct connection, max_age));
 }
 
 static int64_t with_jitter(int64_t age_ns, struct loop *loop) {
@@ -126,14 +126,14 @@ void connection_init(struct connection *connection, struct loop *loop, int fd,
                                       .on_close = on_close,
                                       .service = service,
                                       .tls = tls_context_retain(tls),
-                                      .silence.on_due = on_silence,
-                                      .old_age.on_due = on_old_age,
-                                      .tls_reminder = *service};
-    connection->tls_reminder.open = remind_of_tls;
+                                      .timeout.on_due = on_handshake_timeout,
+                                      .max_age.on_due = on_max_age,
+                                      .tls_required = *service};
+    connection->tls_required.open = refuse_plaintext;
     socket_init(&connection->socket, &ops, loop, fd);
-    timer_start_in(&connection->silence, loop, service->handshake_timeout_ns);
+    timer_start_in(&connection->timeout, loop, service->handshake_timeout_ns);
     if (service->connection_age_ns)
-        timer_start_in(&connection->old_age, loop, with_jitter(service->connection_age_ns, loop));
+        timer_start_in(&connection->max_age, loop, with_jitter(service->connection_age_ns, loop));
 }
 
 void connection_drain(struct connection *connection) {
@@ -144,7 +144,7 @@ void connection_drain(struct connection *connection) {
     if (connection->frontend)
         connection->frontend->ops->drain(connection->frontend);
     else /* Its first request may be on the way. */
-        timer_start_in(&connection->silence, loop, DRAINING_SILENCE_MS * MILLISECOND);
+        timer_start_in(&connection->timeout, loop, DRAIN_GRACE_MS * MILLISECOND);
 }
 
 void connection_abandon(struct connection *connection) {

@@ -17,9 +17,9 @@ struct connection {
     struct service *service;
     struct tls_context *tls;
     size_t preface_length; /* How much of HTTP/2's preface has come so far. */
-    struct timer silence;  /* The handshake timeout, and from then on the idle timeout. */
-    struct timer old_age;
-    struct service tls_reminder;
+    struct timer timeout;  /* The handshake timeout, and from then on the idle timeout. */
+    struct timer max_age;
+    struct service tls_required;
     bool is_draining;
 };
 

@@ -14,17 +14,14 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-static struct gateway *gateway_of(struct reactor_callbacks *callbacks) {
-    return CONTAINER_OF(callbacks, struct gateway, callbacks);
-}
-
 static bool on_accept(void *argument, int fd, struct listener_generation *generation,
                       struct tls_context *tls) {
     struct gateway *gateway = argument;
     if (!generation->is_admin)
-        return admission_add(&gateway->admission, gateway->snapshot->config->limits.connections, fd,
-                             generation, tls);
-    admin_server_adopt(&gateway->admin, fd, generation);
+        return connection_limit_add(&gateway->connection_limit,
+                                    gateway->snapshot->config->limits.connections, fd, generation,
+                                    tls);
+    admin_server_add_client(&gateway->admin, fd, generation);
     return true;
 }
 
@@ -33,10 +30,10 @@ static bool is_ready(void *argument) {
     return gateway->state == GATEWAY_SERVING;
 }
 
-static void on_news(void *argument) {
+static void on_discovery_update(void *argument) {
     struct gateway *gateway = argument;
     for (size_t i = 0; i < gateway->reactor_count; i++)
-        reactor_notify(gateway->reactors[i]);
+        reactor_refresh(gateway->reactors[i]);
     loop_defer(gateway->loop, &gateway->refresh);
 }
 
@@ -45,20 +42,22 @@ static void refresh(struct task *task) {
 }
 
 static void on_reactor_reloaded(struct reactor_callbacks *callbacks, bool has_succeeded) {
-    gateway_of(callbacks)->reloading_count--;
-    gateway_of(callbacks)->has_reactor_failed |= !has_succeeded;
+    struct gateway *gateway = CONTAINER_OF(callbacks, struct gateway, callbacks);
+    gateway->reloading_count--;
+    gateway->has_reactor_failed |= !has_succeeded;
 }
 
-static void sweep_ticket_keys(struct timer *timer) {
+static void expire_ticket_keys(struct timer *timer) {
     tls_tickets_erase_old_keys();
-    timer_start_in(timer, CONTAINER_OF(timer, struct gateway, ticket_sweep)->loop, 60 * SECOND);
+    timer_start_in(timer, CONTAINER_OF(timer, struct gateway, ticket_key_expiry)->loop,
+                   60 * SECOND);
 }
 
 /* Stopping. */
 
 /* A drained reactor runs on until all are, since a slot that others wait for may be in its mail. */
 static void on_reactor_drained(struct reactor_callbacks *callbacks) {
-    struct gateway *gateway = gateway_of(callbacks);
+    struct gateway *gateway = CONTAINER_OF(callbacks, struct gateway, callbacks);
     if (++gateway->drained_count == gateway->reactor_count)
         gateway->state = GATEWAY_STOPPING;
 }
@@ -71,7 +70,7 @@ static void on_drain_timeout(struct timer *timer) {
 static void drain(struct gateway *gateway) {
     gateway->state = GATEWAY_DRAINING;
     listeners_drain(&gateway->listeners);
-    admission_refuse_waiting(&gateway->admission);
+    connection_limit_refuse_waiting(&gateway->connection_limit);
     log_line("draining: finishing the calls in flight");
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_drain(gateway->reactors[i]);
@@ -95,12 +94,12 @@ static void on_signal(evutil_socket_t fd, short what, void *argument) {
 static void gateway_fini(struct gateway *gateway) {
     gateway->state = GATEWAY_STOPPING;
     listeners_close(&gateway->listeners);
-    admission_refuse_waiting(&gateway->admission);
-    shortage_close(gateway->admission.shortage);
-    shortage_close(gateway->memory_limit.shortage);
+    connection_limit_refuse_waiting(&gateway->connection_limit);
+    overload_close(&gateway->connection_limit.overload);
+    overload_close(&gateway->memory_limit.overload);
     admin_server_close(&gateway->admin);
     timer_stop(&gateway->drain_timeout);
-    timer_stop(&gateway->ticket_sweep);
+    timer_stop(&gateway->ticket_key_expiry);
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_stop(gateway->reactors[i]);
     engine_stop(gateway->engine); /* Its last mail is for the reactors' loops. */
@@ -113,7 +112,7 @@ static void gateway_fini(struct gateway *gateway) {
     free(gateway->reactors);
     engine_free(gateway->engine);
     log_writer_free(gateway->access_log);
-    admission_fini(&gateway->admission);
+    connection_limit_fini(&gateway->connection_limit);
     memory_limit_fini(&gateway->memory_limit);
     if (gateway->signals) {
         int fd = event_get_fd(gateway->signals);
@@ -144,7 +143,7 @@ static bool listen_for_signals(struct gateway *gateway) {
 
 static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t workers) {
     *gateway = (struct gateway){.loop = loop,
-                                .discovery = {loop, on_news, .argument = gateway},
+                                .discovery = {loop, on_discovery_update, .argument = gateway},
                                 .channel_pool.loop = loop,
                                 .refresh.run = refresh,
                                 .listeners = {loop, on_accept, .argument = gateway},
@@ -154,23 +153,21 @@ static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t work
                                 .access_log = log_writer_new(),
                                 .started_ns = loop_now(loop),
                                 .drain_timeout.on_due = on_drain_timeout,
-                                .ticket_sweep.on_due = sweep_ticket_keys};
-    sweep_ticket_keys(&gateway->ticket_sweep);
-    if (!(gateway->engine = engine_new(engine_drivers, cgroup_cpus())) ||
-        !listen_for_signals(gateway))
-        return false;
-    if (!gateway->reactors || !gateway->access_log ||
-        !admission_init(&gateway->admission, loop, &gateway->listeners, workers) ||
+                                .ticket_key_expiry.on_due = expire_ticket_keys};
+    expire_ticket_keys(&gateway->ticket_key_expiry);
+    gateway->engine = engine_new(engine_drivers, cgroup_cpus());
+    if (!gateway->engine || !listen_for_signals(gateway) || !gateway->reactors ||
+        !gateway->access_log ||
+        !connection_limit_init(&gateway->connection_limit, loop, &gateway->listeners,
+                               gateway->reactors, workers) ||
         !memory_limit_init(&gateway->memory_limit, workers))
         return false;
     for (size_t i = 0; i < workers; gateway->reactor_count = ++i) {
         if (!(gateway->reactors[i] = reactor_new(&gateway->callbacks, i, gateway->access_log)))
             return false;
-        reactor_join_shortage(gateway->reactors[i], gateway->admission.shortage);
-        reactor_join_shortage(gateway->reactors[i], gateway->memory_limit.shortage);
+        reactor_join_overload(gateway->reactors[i], &gateway->connection_limit.overload);
+        reactor_join_overload(gateway->reactors[i], &gateway->memory_limit.overload);
     }
-    gateway->admission.reactors = gateway->reactors;
-    gateway->admission.reactor_count = workers;
     return true;
 }
 
@@ -178,7 +175,7 @@ static void serve(struct gateway *gateway) {
     while (gateway->state != GATEWAY_STOPPING) {
         bool wants_reload = gateway->wants_reload;
         gateway->wants_reload = false;
-        listeners_reserve_descriptors(&gateway->listeners);
+        listeners_reserve_fds(&gateway->listeners);
         if (!wants_reload)
             loop_turn(gateway->loop, true);
         else if (gateway->state == GATEWAY_SERVING)
@@ -192,17 +189,16 @@ bool gateway_run(struct config *config) {
     struct gateway gateway;
     budget_exempt_thread(); /* Probes, ours and others', must pass however much calls hold. */
     struct loop *loop = loop_new();
-    bool is_sound = loop && gateway_init(&gateway, loop, config->workers);
-    if (is_sound) {
-        is_sound =
-            gateway_apply(&gateway, config) == APPLIED_ALL || gateway.state == GATEWAY_STOPPING;
+    bool is_ok = loop && gateway_init(&gateway, loop, config->workers);
+    if (is_ok) {
+        is_ok = gateway_apply(&gateway, config) == APPLIED_ALL || gateway.state == GATEWAY_STOPPING;
     } else {
         log_line("cannot start: %s", errno_text(errno));
         config_free(config);
     }
-    if (is_sound)
+    if (is_ok)
         serve(&gateway);
     if (loop)
         gateway_fini(&gateway);
-    return is_sound;
+    return is_ok;
 }

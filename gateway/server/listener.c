@@ -1,7 +1,7 @@
 #include "gateway/server/listener.h"
 
 #include "rpc/base/log.h"
-#include "rpc/net/descriptors.h"
+#include "rpc/net/fd_limit.h"
 #include "rpc/net/socket.h"
 
 #include <errno.h>
@@ -12,17 +12,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { BACKLOG = 4096, ACCEPTS_PER_TURN = 64, PAUSE_MS = 100, ADMIN_DESCRIPTORS = 8 };
+enum { BACKLOG = 4096, ACCEPTS_PER_TURN = 64, PAUSE_MS = 100, ADMIN_FDS = 8 };
 
 struct listener {
     struct link link;
     struct listeners *owner;
     struct address wanted, address; /* They differ if the kernel chose the port. */
     int fd;
-    bool is_bound, is_starved;
+    bool is_bound, has_logged_failure;
     struct event *readable;
     struct timer pause;
-    int reserved[ADMIN_DESCRIPTORS]; /* Copies of `fd`, which are closed to make room. */
+    int reserved[ADMIN_FDS]; /* Copies of `fd`, which are closed to make room. */
     size_t reserved_count;
     struct listener_generation *generation;
     struct tls_context *tls;
@@ -57,21 +57,21 @@ static bool accept_some(struct listener *listener, int most, bool may_pause) {
     struct listeners *owner = listener->owner;
     while (most--) {
         int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        bool is_scarce = descriptors_note_new(fd) && !listener->generation->is_admin;
+        bool is_near_limit = fd_limit_check(fd) && !listener->generation->is_admin;
         if (fd >= 0) {
-            listener->is_starved = false;
+            listener->has_logged_failure = false;
             bool wants_more =
                 owner->on_accept(owner->argument, fd, listener->generation, listener->tls);
-            if (may_pause && (is_scarce || !wants_more))
+            if (may_pause && (is_near_limit || !wants_more))
                 return false;
         } else if (errno == EAGAIN) {
             return true;
         } else if (errno == EMFILE && listener->reserved_count) {
             close(listener->reserved[--listener->reserved_count]);
         } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
-            if (!listener->is_starved)
+            if (!listener->has_logged_failure)
                 log_line("cannot accept a connection: %s", errno_text(errno));
-            listener->is_starved = true;
+            listener->has_logged_failure = true;
             return false; /* The socket stays readable, so the loop would spin. */
         }
     }
@@ -96,15 +96,15 @@ void listeners_resume(struct listeners *listeners) {
             timer_start_in(&listener_of(link)->pause, listeners->loop, 0);
 }
 
-static void reserve_descriptors(struct listener *listener) {
-    for (int fd; listener->generation->is_admin && listener->reserved_count < ADMIN_DESCRIPTORS &&
+static void reserve_fds(struct listener *listener) {
+    for (int fd; listener->generation->is_admin && listener->reserved_count < ADMIN_FDS &&
                  (fd = fcntl(listener->fd, F_DUPFD_CLOEXEC, 0)) >= 0;)
         listener->reserved[listener->reserved_count++] = fd;
 }
 
-void listeners_reserve_descriptors(struct listeners *listeners) {
+void listeners_reserve_fds(struct listeners *listeners) {
     LIST_EACH (link, &listeners->all)
-        reserve_descriptors(listener_of(link));
+        reserve_fds(listener_of(link));
 }
 
 /* Opening and closing. */
@@ -144,12 +144,12 @@ static void remove_stale_socket(const struct address *address) {
     struct stat file;
     if (lstat(address->local.sun_path, &file) < 0 || !S_ISSOCK(file.st_mode))
         return;
-    int checker = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (checker < 0)
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
         return;
-    if (connect(checker, &address->any, address->length) < 0 && errno == ECONNREFUSED)
+    if (connect(fd, &address->any, address->length) < 0 && errno == ECONNREFUSED)
         unlink(address->local.sun_path);
-    close(checker);
+    close(fd);
 }
 
 /* [::] takes IPv4 clients too, unless another listener has the same port. */
@@ -229,8 +229,8 @@ static const char *listen_on_name(struct update *update, const struct listener_c
     if (failure)
         return failure;
     bool is_listening = false, is_blocked = false;
-    for (const struct addrinfo *one = found; one && !is_blocked; one = one->ai_next) {
-        if (listen_on(update, config, address_with_port(one->ai_addr, location->port))) {
+    for (const struct addrinfo *info = found; info && !is_blocked; info = info->ai_next) {
+        if (listen_on(update, config, address_with_port(info->ai_addr, location->port))) {
             is_listening = true;
             continue;
         }
@@ -242,7 +242,7 @@ static const char *listen_on_name(struct update *update, const struct listener_c
 }
 
 /* False after logging a failure. */
-static bool listen_as(struct update *update, const struct listener_config *config) {
+static bool open_or_keep(struct update *update, const struct listener_config *config) {
     const char *path = update->config->path;
     const struct location *location = &config->address.location;
     const char *failure = location->host.data ? listen_on_name(update, config)
@@ -258,13 +258,13 @@ static bool listen_as(struct update *update, const struct listener_config *confi
 
 static bool find_sockets(struct update *update) {
     const struct config *config = update->config;
-    bool is_sound = !config->admin.address.text || listen_as(update, &config->admin);
-    for (size_t i = 0; i < config->listeners.count && is_sound; i++)
-        is_sound = listen_as(update, &config->listeners.at[i]);
-    return is_sound;
+    bool is_ok = !config->admin.address.text || open_or_keep(update, &config->admin);
+    for (size_t i = 0; i < config->listeners.count && is_ok; i++)
+        is_ok = open_or_keep(update, &config->listeners.at[i]);
+    return is_ok;
 }
 
-static void announce(const struct listener *listener, const char *what) {
+static void log_listener(const struct listener *listener, const char *what) {
     char text[ADDRESS_TEXT_SIZE];
     log_line("%s %s%s", what, address_format(&listener->address, text),
              listener->tls ? " with TLS" : "");
@@ -273,12 +273,12 @@ static void announce(const struct listener *listener, const char *what) {
 static void retire(struct listener *listener) {
     accept_some(listener, BACKLOG, false);
     listener->generation->is_closed = true;
-    announce(listener, listener->generation->is_admin ? "closed the admin address"
-                                                      : "closed the listener at");
+    log_listener(listener, listener->generation->is_admin ? "closed the admin address"
+                                                          : "closed the listener at");
     listener_free(listener);
 }
 
-static void renew(struct listener *listener) {
+static void update_tls(struct listener *listener) {
     struct tls_context *tls = listener->next->tls;
     struct listener_generation *generation =
         tls_context_admits_alike(listener->tls, tls) ? NULL : listener_generation_new(false);
@@ -302,13 +302,13 @@ bool listeners_update(struct listeners *listeners, const struct config *config,
         return false;
     }
     LIST_EACH (link, &listeners->all)
-        (listener_of(link)->next ? renew : retire)(listener_of(link));
+        (listener_of(link)->next ? update_tls : retire)(listener_of(link));
     for (struct link *link; (link = list_shift(&update.opened));) {
         listener_of(link)->tls = tls_context_retain(listener_of(link)->next->tls);
         list_append(&listeners->all, link);
-        reserve_descriptors(listener_of(link));
-        announce(listener_of(link),
-                 listener_of(link)->generation->is_admin ? "admin on" : "listening on");
+        reserve_fds(listener_of(link));
+        log_listener(listener_of(link),
+                     listener_of(link)->generation->is_admin ? "admin on" : "listening on");
     }
     return true;
 }

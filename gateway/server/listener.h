@@ -38,7 +38,7 @@ void listeners_resume(struct listeners *listeners);
 
 /* The admin address keeps a few descriptors for itself, so that probes are answered when clients
  * have taken all the others. This takes back those that it has used. Call it after every turn. */
-void listeners_reserve_descriptors(struct listeners *listeners);
+void listeners_reserve_fds(struct listeners *listeners);
 
 /* Closes all but the admin address. It first accepts the clients that the kernel has let in
  * already, so that none of them is reset. */

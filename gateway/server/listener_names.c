@@ -29,9 +29,10 @@ void listener_names_release(struct listener_names *names) {
 
 static void *resolve(void *argument) {
     struct listener_names *names = argument;
-    for (struct name_lookup *one = names->lookups; one < names->lookups + names->count; one++)
-        one->error = getaddrinfo(one->name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM},
-                                 &one->found);
+    for (struct name_lookup *lookup = names->lookups; lookup < names->lookups + names->count;
+         lookup++)
+        lookup->error = getaddrinfo(lookup->name, NULL,
+                                    &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &lookup->found);
     atomic_store(&names->is_resolved, true);
     listener_names_release(names);
     return NULL;
@@ -71,10 +72,10 @@ bool listener_names_are_resolved(const struct listener_names *names) {
 const char *listener_names_find(const struct listener_names *names, struct text host,
                                 const struct addrinfo **found) {
     for (size_t i = 0; i < names->count && listener_names_are_resolved(names); i++) {
-        const struct name_lookup *one = &names->lookups[i];
-        if (text_equals(host, text_of(one->name))) {
-            *found = one->found;
-            return one->error ? gai_strerror(one->error) : NULL;
+        const struct name_lookup *lookup = &names->lookups[i];
+        if (text_equals(host, text_of(lookup->name))) {
+            *found = lookup->found;
+            return lookup->error ? gai_strerror(lookup->error) : NULL;
         }
     }
     return "its name was not resolved in time";

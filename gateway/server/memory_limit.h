@@ -1,14 +1,11 @@
 /* Brings the memory budget back within `limits.buffered_bytes`, by the rule in rpc/call/usage.h. */
 #pragma once
 
-#include "gateway/server/shortage.h"
+#include "gateway/server/overload.h"
 
 struct memory_limit {
-    struct shortage *shortage; /* The owner adds the reactors to it, and closes it. */
-
-    /* The rest is private. */
-    struct shared_resource resource;
-    _Atomic int64_t next_round_ns;
+    struct overload overload;      /* The owner adds the reactors to it, and closes it. */
+    _Atomic int64_t next_round_ns; /* Private. */
 };
 
 /* There is one in a process. False when memory runs out; it must be finished in either case. */

@@ -17,7 +17,7 @@ struct reactor {
     struct reactor_callbacks *callbacks;
 
     /* Mail, each with one sender. */
-    struct task news, reloading, reloaded, drain, drained, stop;
+    struct task refresh, reloading, reloaded, drain, drained, stop;
     struct {
         enum reload_step step;
         struct snapshot *snapshot;
@@ -32,7 +32,7 @@ struct reactor {
 
     struct {
         atomic_size_t connection_count;
-        atomic_bool is_news_posted;
+        atomic_bool is_refresh_posted;
     } shared;
 };
 
@@ -69,9 +69,9 @@ static void on_arrival(struct task *task) {
     tls_context_release(client->tls);
 }
 
-static void on_news(struct task *task) {
-    struct reactor *reactor = CONTAINER_OF(task, struct reactor, news);
-    atomic_store(&reactor->shared.is_news_posted, false);
+static void on_refresh(struct task *task) {
+    struct reactor *reactor = CONTAINER_OF(task, struct reactor, refresh);
+    atomic_store(&reactor->shared.is_refresh_posted, false);
     channel_pool_refresh(&reactor->own.context.channel_pool);
 }
 
@@ -143,7 +143,7 @@ struct reactor *reactor_new(struct reactor_callbacks *callbacks, size_t index,
         return NULL;
     *reactor = (struct reactor){.loop = loop_new(),
                                 .callbacks = callbacks,
-                                .news.run = on_news,
+                                .refresh.run = on_refresh,
                                 .reloading.run = on_reloading,
                                 .reloaded.run = on_reloaded,
                                 .drain.run = on_drain,
@@ -158,8 +158,8 @@ struct reactor *reactor_new(struct reactor_callbacks *callbacks, size_t index,
     return NULL;
 }
 
-void reactor_join_shortage(struct reactor *reactor, struct shortage *shortage) {
-    shortage_add_reactor(shortage, reactor->loop, &reactor->own.clients);
+void reactor_join_overload(struct reactor *reactor, struct overload *overload) {
+    overload_add_reactor(overload, reactor->loop, &reactor->own.clients);
 }
 
 void reactor_reload(struct reactor *reactor, enum reload_step step, struct snapshot *snapshot) {
@@ -168,8 +168,8 @@ void reactor_reload(struct reactor *reactor, enum reload_step step, struct snaps
     loop_post(reactor->loop, &reactor->reloading);
 }
 
-void reactor_adopt(struct reactor *reactor, int fd, struct listener_generation *generation,
-                   struct tls_context *tls) {
+void reactor_add_client(struct reactor *reactor, int fd, struct listener_generation *generation,
+                        struct tls_context *tls) {
     struct client *client = malloc(sizeof *client);
     if (!client) {
         close(fd);
@@ -188,9 +188,9 @@ size_t reactor_connection_count(struct reactor *reactor) {
     return atomic_load(&reactor->shared.connection_count);
 }
 
-void reactor_notify(struct reactor *reactor) {
-    if (!atomic_exchange(&reactor->shared.is_news_posted, true))
-        loop_post(reactor->loop, &reactor->news);
+void reactor_refresh(struct reactor *reactor) {
+    if (!atomic_exchange(&reactor->shared.is_refresh_posted, true))
+        loop_post(reactor->loop, &reactor->refresh);
 }
 
 void reactor_drain(struct reactor *reactor) {

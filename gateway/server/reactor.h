@@ -4,7 +4,7 @@
 
 #include "gateway/routing/snapshot.h"
 #include "gateway/server/listener.h"
-#include "gateway/server/shortage.h"
+#include "gateway/server/overload.h"
 #include "gateway/stats/log_writer.h"
 
 struct reactor;
@@ -23,8 +23,8 @@ struct reactor_callbacks {
 struct reactor *reactor_new(struct reactor_callbacks *callbacks, size_t index,
                             struct log_writer *access_log);
 
-/* Has its clients give way in that shortage. Before it has a plan. */
-void reactor_join_shortage(struct reactor *reactor, struct shortage *shortage);
+/* Has its clients give way in that overload. Before it has a plan. */
+void reactor_join_overload(struct reactor *reactor, struct overload *overload);
 
 enum reload_step {
     RELOAD_PREPARE, /* Make a router for the plan. One of the others must follow. */
@@ -36,12 +36,12 @@ enum reload_step {
 void reactor_reload(struct reactor *reactor, enum reload_step step, struct snapshot *snapshot);
 
 /* Takes `fd`, a new client. */
-void reactor_adopt(struct reactor *reactor, int fd, struct listener_generation *generation,
-                   struct tls_context *tls);
+void reactor_add_client(struct reactor *reactor, int fd, struct listener_generation *generation,
+                        struct tls_context *tls);
 size_t reactor_connection_count(struct reactor *reactor);
 
 /* Has it refresh its fleet. */
-void reactor_notify(struct reactor *reactor);
+void reactor_refresh(struct reactor *reactor);
 
 /* At most once. No client may be adopted afterwards. */
 void reactor_drain(struct reactor *reactor);

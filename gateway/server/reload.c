@@ -81,13 +81,13 @@ static bool commit(struct gateway *gateway, const struct preparation *prepared) 
     struct snapshot *snapshot = prepared->snapshot;
     budget_set_limit(snapshot->config->limits.buffered_bytes);
     engine_commit(prepared->engine);
-    bool is_whole = discovery_settle(&gateway->discovery, snapshot->config);
-    is_whole &= channel_pool_refresh(&gateway->channel_pool);
+    bool is_complete = discovery_settle(&gateway->discovery, snapshot->config);
+    is_complete &= channel_pool_refresh(&gateway->channel_pool);
     admin_server_reload(&gateway->admin, &snapshot->config->admin.address);
     schema_cache_take_over(snapshot->schemas);
     snapshot_release(gateway->snapshot);
     gateway->snapshot = snapshot;
-    return run_on_reactors(gateway, RELOAD_SWITCH, snapshot) && is_whole;
+    return run_on_reactors(gateway, RELOAD_SWITCH, snapshot) && is_complete;
 }
 
 enum applied gateway_apply(struct gateway *gateway, struct config *config) {
@@ -108,7 +108,7 @@ enum applied gateway_apply(struct gateway *gateway, struct config *config) {
 }
 
 /* NULL after logging its mistakes. */
-static struct config *read_again(const struct config *current) {
+static struct config *reread_config(const struct config *current) {
     const char *path = current->path;
     struct stat file;
     if (stat(path, &file) == 0 && !S_ISREG(file.st_mode)) { /* A pipe would block this thread. */
@@ -129,7 +129,7 @@ static struct config *read_again(const struct config *current) {
     return config;
 }
 
-static void name_what_needs_a_restart(const struct gateway *gateway) {
+static void log_changes_that_need_a_restart(const struct gateway *gateway) {
     const struct config *config = gateway->snapshot->config;
     if (config->workers != gateway->reactor_count)
         log_line("workers stays at %zu: a change needs a restart", gateway->reactor_count);
@@ -142,14 +142,14 @@ void gateway_reload(struct gateway *gateway) {
         log_line("there is no file to reload: the configuration came from flags");
         return;
     }
-    struct config *config = read_again(gateway->snapshot->config);
+    struct config *config = reread_config(gateway->snapshot->config);
     enum applied applied = config ? gateway_apply(gateway, config) : APPLIED_NOTHING;
     bool has_failed = applied != APPLIED_ALL;
     ++*(has_failed ? &gateway->reloads.failed : &gateway->reloads.succeeded);
     gateway->reloads.has_last_failed = has_failed;
     log_writer_open(gateway->access_log, gateway->snapshot->config->access_log);
     if (!has_failed) {
-        name_what_needs_a_restart(gateway);
+        log_changes_that_need_a_restart(gateway);
         log_line("reloaded %s", gateway->snapshot->config->path);
     } else if (applied == APPLIED_IN_PART) {
         log_line("the reload failed: memory ran out, and some upstreams keep their old endpoints "

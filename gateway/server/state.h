@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gateway/server/admin_server.h"
-#include "gateway/server/admission.h"
+#include "gateway/server/connection_limit.h"
 #include "gateway/server/memory_limit.h"
 #include "rpc/upstream/channel.h"
 
@@ -20,7 +20,7 @@ struct gateway {
     struct reactor **reactors;
     size_t reactor_count, reloading_count, drained_count;
     bool has_reactor_failed; /* In the current step of a reload. */
-    struct admission admission;
+    struct connection_limit connection_limit;
     struct memory_limit memory_limit;
 
     struct admin_server admin;
@@ -30,5 +30,5 @@ struct gateway {
 
     struct event *signals;
     bool wants_reload;
-    struct timer drain_timeout, ticket_sweep;
+    struct timer drain_timeout, ticket_key_expiry;
 };

@@ -111,18 +111,18 @@ static bool add_upstream(struct builder *builder, struct gateway *gateway,
     *out = (struct upstream_status){
         upstream->name, arena_allocate(builder->arena, endpoint_set->count, sizeof *out->endpoints),
         endpoint_set->count};
-    bool is_sound = out->endpoints != NULL;
-    for (size_t i = 0; i < endpoint_set->count && is_sound; i++) {
+    bool is_ok = out->endpoints != NULL;
+    for (size_t i = 0; i < endpoint_set->count && is_ok; i++) {
         struct endpoint *endpoint = endpoint_set->entries[i].endpoint;
         struct endpoint_status *status = &out->endpoints[i];
         status->name = make_unique(builder, &names, "", endpoint->name);
         status->health = endpoint_health(endpoint);
-        is_sound = status->name && name_device(builder, gateway, upstream->name,
-                                               device_endpoint_slots(endpoint), &status->device);
+        is_ok = status->name && name_device(builder, gateway, upstream->name,
+                                            device_endpoint_slots(endpoint), &status->device);
     }
     name_table_fini(&names);
     endpoint_set_release(endpoint_set);
-    return is_sound;
+    return is_ok;
 }
 
 static bool add_upstreams_and_devices(struct status_report *report, struct gateway *gateway) {
@@ -130,13 +130,13 @@ static bool add_upstreams_and_devices(struct status_report *report, struct gatew
     report->upstream_count = gateway->snapshot->config->upstreams.count;
     report->upstreams =
         arena_allocate(builder.arena, report->upstream_count + 1, sizeof *report->upstreams);
-    bool is_sound = report->upstreams && add_named_devices(&builder, gateway) &&
-                    add_local_devices(&builder, gateway->engine);
-    for (size_t i = 0; i < report->upstream_count && is_sound; i++)
-        is_sound =
+    bool is_ok = report->upstreams && add_named_devices(&builder, gateway) &&
+                 add_local_devices(&builder, gateway->engine);
+    for (size_t i = 0; i < report->upstream_count && is_ok; i++)
+        is_ok =
             add_upstream(&builder, gateway, gateway->snapshot->upstreams[i], &report->upstreams[i]);
     name_table_fini(&builder.device_names);
-    return is_sound;
+    return is_ok;
 }
 
 static bool add_routes(struct status_report *report, const struct stats_store *stats) {

@@ -11,14 +11,14 @@ enum {
 
 #define KEY(name) TEXT(",\"" name "\":")
 
-static void hand_over(struct access_log *log) {
+static void flush(struct access_log *log) {
     timer_stop(&log->delay);
     log_writer_submit(log->writer, &log->lines, log->line_count);
     log->line_count = 0;
 }
 
 static void on_delay_over(struct timer *timer) {
-    hand_over(CONTAINER_OF(timer, struct access_log, delay));
+    flush(CONTAINER_OF(timer, struct access_log, delay));
 }
 
 void access_log_init(struct access_log *log, struct log_writer *writer, struct loop *loop) {
@@ -27,7 +27,7 @@ void access_log_init(struct access_log *log, struct log_writer *writer, struct l
 
 void access_log_fini(struct access_log *log) {
     if (log->line_count)
-        hand_over(log);
+        flush(log);
 }
 
 static void begin_batch(struct access_log *log) {
@@ -124,5 +124,5 @@ void access_log_add(struct access_log *log, const struct access_entry *entry) {
     add_outcome(&log->lines, entry);
     string_add(&log->lines, TEXT("}\n"));
     if (log->lines.length >= BATCH_SIZE)
-        hand_over(log);
+        flush(log);
 }

@@ -14,7 +14,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { QUEUE_SIZE = 16 << 20, EXIT_PATIENCE_S = 3, STALL_MS = 100 };
+enum { QUEUE_SIZE = 16 << 20, EXIT_TIMEOUT_S = 3, STALL_MS = 100 };
 
 struct batch {
     struct link link;
@@ -25,14 +25,14 @@ struct log_writer {
     pthread_t thread;
     bool has_thread;
 
-    atomic_bool is_on, has_complained;
+    atomic_bool is_on, has_logged_drop;
     _Atomic uint64_t dropped;
 
     struct {
         int fd; /* Or -1. */
         bool is_regular;
-        size_t torn; /* How much of an unfinished line has been written. */
-    } own;           /* The writer's thread only. */
+        size_t partial_length; /* How much of an unfinished line has been written. */
+    } own;                     /* The writer's thread only. */
 
     struct {
         pthread_mutex_t lock; /* Never held across a system call on the file. */
@@ -46,7 +46,7 @@ struct log_writer {
 
 static void drop(struct log_writer *writer, size_t count, const char *cause) {
     atomic_fetch_add(&writer->dropped, count);
-    if (!atomic_exchange(&writer->has_complained, true))
+    if (!atomic_exchange(&writer->has_logged_drop, true))
         log_line("the access log is dropping lines: %s", cause);
 }
 
@@ -57,7 +57,7 @@ static void close_if_open(int fd) {
 
 /* The writer's thread. */
 
-static void follow_reopening(struct log_writer *writer) {
+static void switch_to_next_fd(struct log_writer *writer) {
     pthread_mutex_lock(&writer->shared.lock);
     bool has_next = writer->shared.has_next_fd;
     int next = writer->shared.next_fd;
@@ -89,18 +89,20 @@ static int write_piece(struct log_writer *writer, struct text *lines) {
         return errno == EAGAIN || errno == EINTR ? 0 : errno;
     size_t written = (size_t)result;
     const char *last = memrchr(lines->data, '\n', written);
-    writer->own.torn =
-        last ? written - (size_t)(last - lines->data) - 1 : writer->own.torn + written;
+    writer->own.partial_length =
+        last ? written - (size_t)(last - lines->data) - 1 : writer->own.partial_length + written;
     *lines = text_after(*lines, written);
     return 0;
 }
 
 /* A disk fills in mid-line. What comes once there is room again must not be joined to that. */
-static void remove_torn_line(struct log_writer *writer) {
-    off_t start = writer->own.torn ? lseek(writer->own.fd, -(off_t)writer->own.torn, SEEK_CUR) : -1;
+static void remove_partial_line(struct log_writer *writer) {
+    off_t start = writer->own.partial_length
+                      ? lseek(writer->own.fd, -(off_t)writer->own.partial_length, SEEK_CUR)
+                      : -1;
     if (start >= 0 && ftruncate(writer->own.fd, start) < 0)
         log_line("the access log has an unfinished line: %s", errno_text(errno));
-    writer->own.torn = 0;
+    writer->own.partial_length = 0;
 }
 
 static size_t count_lines(struct text lines) {
@@ -113,13 +115,13 @@ static size_t count_lines(struct text lines) {
 static void write_lines(struct log_writer *writer, struct text lines) {
     int error = 0;
     while (lines.length && !error) {
-        if (!writer->own.torn)
-            follow_reopening(writer);
+        if (!writer->own.partial_length)
+            switch_to_next_fd(writer);
         error = write_piece(writer, &lines);
     }
     if (!error)
         return;
-    remove_torn_line(writer);
+    remove_partial_line(writer);
     drop(writer, count_lines(lines), errno_text(error));
 }
 
@@ -142,7 +144,7 @@ static void *run(void *argument) {
     struct log_writer *writer = argument;
     pthread_setname_np(pthread_self(), "access-log");
     for (struct batch *batch; await_work(writer, &batch); free(batch)) {
-        follow_reopening(writer);
+        switch_to_next_fd(writer);
         if (batch) {
             write_lines(writer, string_text(&batch->lines));
             string_fini(&batch->lines);
@@ -209,7 +211,7 @@ static bool start_thread(struct log_writer *writer) {
     return writer->has_thread = errno == 0;
 }
 
-static void hand_over(struct log_writer *writer, int fd) {
+static void set_next_fd(struct log_writer *writer, int fd) {
     pthread_mutex_lock(&writer->shared.lock);
     int unused = writer->shared.has_next_fd ? writer->shared.next_fd : -1;
     writer->shared.next_fd = fd;
@@ -230,7 +232,7 @@ bool log_writer_open(struct log_writer *writer, const char *target) {
     if (!target) {
         /* The file stays until the next time, for the lines that are still on their way. */
         if (!atomic_exchange(&writer->is_on, false) && writer->has_thread)
-            hand_over(writer, -1);
+            set_next_fd(writer, -1);
         return true;
     }
     int fd = open_target(target);
@@ -240,8 +242,8 @@ bool log_writer_open(struct log_writer *writer, const char *target) {
         close_if_open(fd);
         return false;
     }
-    hand_over(writer, fd);
-    atomic_store(&writer->has_complained, false);
+    set_next_fd(writer, fd);
+    atomic_store(&writer->has_logged_drop, false);
     atomic_store(&writer->is_on, true);
     return true;
 }
@@ -253,7 +255,7 @@ static bool stop_thread(struct log_writer *writer) {
     pthread_mutex_unlock(&writer->shared.lock);
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += EXIT_PATIENCE_S;
+    deadline.tv_sec += EXIT_TIMEOUT_S;
     return pthread_timedjoin_np(writer->thread, NULL, &deadline) == 0;
 }
 

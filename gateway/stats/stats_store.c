@@ -111,7 +111,7 @@ size_t stats_store_route_count(const struct stats_store *stats) {
     return stats->entry_count;
 }
 
-static void add_page(struct route_totals *totals, const struct route_stats_shard *shard) {
+static void add_shard(struct route_totals *totals, const struct route_stats_shard *shard) {
     uint64_t ended = 0;
     for (size_t code = 0; code < RPC_CODE_COUNT; code++) {
         uint64_t count = counter_read(&shard->codes[code]);
@@ -135,7 +135,7 @@ void stats_store_read(const struct stats_store *stats, size_t route_stats,
     const struct entry *entry = &stats->entries[route_stats];
     *out = (struct route_totals){.match = entry->match, .routes = entry->first};
     for (size_t i = 0; i < stats->reactor_count; i++)
-        add_page(out, &entry->route_stats->reactors[i].shard);
+        add_shard(out, &entry->route_stats->reactors[i].shard);
     for (const struct stats_route *route = entry->first; route; route = route->next)
         out->fans_out |= config_is_set(&route->config->fanout.item);
 }

@@ -6,23 +6,23 @@
 #include <stdint.h>
 
 /* Evictions free this share of the limit beyond what is owed, so that they come in batches. */
-enum { ROOM_AFTER_EVICTION = 32 };
+enum { HEADROOM_DIVISOR = 32 };
 /* A client is small while it holds no more than this share of the limit. */
-enum { SMALL_CLIENT_SHARE = 16 };
+enum { SMALL_CLIENT_DIVISOR = 16 };
 
 static const size_t batch = 64 << 10;
-static atomic_size_t limit = SIZE_MAX, drawn;
+static atomic_size_t limit = SIZE_MAX, reserved;
 static _Thread_local size_t spare; /* Drawn by this thread and not in use. */
-/* Zero during a shortage, or what was charged by force would be free for the next call to take. */
+/* Zero during a overload, or what was charged by force would be free for the next call to take. */
 static _Thread_local size_t most_spare;
 static _Thread_local bool is_exempt;
 
 static struct {
     void (*notify)(void *argument);
     void *argument;
-} shortage;
+} overload;
 
-static size_t peek(atomic_size_t *counter) {
+static size_t load(atomic_size_t *counter) {
     return atomic_load_explicit(counter, memory_order_relaxed);
 }
 
@@ -30,9 +30,9 @@ void budget_set_limit(size_t bytes) {
     atomic_store(&limit, bytes);
 }
 
-void budget_on_shortage(void (*on_shortage)(void *argument), void *argument) {
-    shortage.notify = on_shortage;
-    shortage.argument = argument;
+void budget_on_overload(void (*on_overload)(void *argument), void *argument) {
+    overload.notify = on_overload;
+    overload.argument = argument;
 }
 
 void budget_exempt_thread(void) {
@@ -48,7 +48,7 @@ struct budget_account *budget_account_open(struct budget_account *client) {
     return account;
 }
 
-static void free_if_settled(struct budget_account *account) {
+static void free_if_done(struct budget_account *account) {
     if (account->is_closed && account->held == 0)
         memory_free(account);
 }
@@ -57,14 +57,14 @@ void budget_account_close(struct budget_account *account) {
     if (!account)
         return;
     account->is_closed = true;
-    free_if_settled(account);
+    free_if_done(account);
 }
 
 /* Taking and giving. */
 
-static bool draw(size_t bytes, size_t ceiling) {
-    if (atomic_fetch_add_explicit(&drawn, bytes, memory_order_relaxed) + bytes > ceiling) {
-        atomic_fetch_sub_explicit(&drawn, bytes, memory_order_relaxed);
+static bool reserve(size_t bytes, size_t ceiling) {
+    if (atomic_fetch_add_explicit(&reserved, bytes, memory_order_relaxed) + bytes > ceiling) {
+        atomic_fetch_sub_explicit(&reserved, bytes, memory_order_relaxed);
         return false;
     }
     spare += bytes;
@@ -74,27 +74,28 @@ static bool draw(size_t bytes, size_t ceiling) {
 /* No one call may hold more than the limit. A client may hold four times what is left of the
  * margin, which leaves room for a client that holds less (a dynamic threshold, as in a switch).
  * Charges that cannot be refused may fill that room, so a small client has as much again. */
-static bool overdraw(const struct budget_account *account, size_t bytes, size_t needed) {
-    size_t most = peek(&limit), ceiling = most + most / 2;
-    size_t left = ceiling - size_min(ceiling, peek(&drawn));
+static bool overcommit(const struct budget_account *account, size_t bytes, size_t needed) {
+    size_t most = load(&limit), ceiling = most + most / 2;
+    size_t left = ceiling - size_min(ceiling, load(&reserved));
     size_t held = account ? account->held : 0;
     size_t client_held = account && account->client ? account->client->held : held;
-    if (client_held + bytes <= most / SMALL_CLIENT_SHARE)
-        return draw(needed, 2 * most);
-    return held + bytes <= most && client_held / 4 <= left && draw(needed, ceiling);
+    if (client_held + bytes <= most / SMALL_CLIENT_DIVISOR)
+        return reserve(needed, 2 * most);
+    return held + bytes <= most && client_held / 4 <= left && reserve(needed, ceiling);
 }
 
 OUT_OF_LINE static bool refill(const struct budget_account *account, size_t bytes,
                                bool may_refuse) {
     size_t needed = bytes - spare;
-    most_spare = draw(needed + batch, peek(&limit)) ? 2 * batch : 0;
-    if (most_spare || draw(needed, peek(&limit)))
+    most_spare = reserve(needed + batch, load(&limit)) ? 2 * batch : 0;
+    if (most_spare || reserve(needed, load(&limit)))
         return true;
-    bool is_drawn = is_exempt || !may_refuse ? draw(needed, SIZE_MAX)
-                                             : shortage.notify && overdraw(account, bytes, needed);
-    if (shortage.notify)
-        shortage.notify(shortage.argument);
-    return is_drawn;
+    bool is_reserved = is_exempt || !may_refuse
+                           ? reserve(needed, SIZE_MAX)
+                           : overload.notify && overcommit(account, bytes, needed);
+    if (overload.notify)
+        overload.notify(overload.argument);
+    return is_reserved;
 }
 
 static bool take(struct budget_account *account, size_t bytes, bool may_refuse) {
@@ -120,29 +121,29 @@ void budget_give(struct budget_account *account, size_t bytes) {
     for (struct budget_account *client; account; account = client) {
         client = account->client;
         account->held -= bytes;
-        free_if_settled(account);
+        free_if_done(account);
     }
     spare += bytes;
     if (spare > most_spare) {
-        atomic_fetch_sub_explicit(&drawn, spare - most_spare / 2, memory_order_relaxed);
+        atomic_fetch_sub_explicit(&reserved, spare - most_spare / 2, memory_order_relaxed);
         spare = most_spare / 2;
     }
 }
 
 void budget_trim(void) {
-    atomic_fetch_sub_explicit(&drawn, spare, memory_order_relaxed);
+    atomic_fetch_sub_explicit(&reserved, spare, memory_order_relaxed);
     spare = 0;
 }
 
 size_t budget_excess(void) {
-    size_t used = budget_used(), most = peek(&limit);
-    return used > most ? used - most + most / ROOM_AFTER_EVICTION : 0;
+    size_t used = budget_used(), most = load(&limit);
+    return used > most ? used - most + most / HEADROOM_DIVISOR : 0;
 }
 
 bool budget_is_tight(void) {
-    return peek(&drawn) > peek(&limit) / 2;
+    return load(&reserved) > load(&limit) / 2;
 }
 
 size_t budget_used(void) {
-    return peek(&drawn) - spare;
+    return load(&reserved) - spare;
 }

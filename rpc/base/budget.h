@@ -41,10 +41,10 @@ void budget_give(struct budget_account *account, size_t bytes);
 /* There is no limit until this is called. */
 void budget_set_limit(size_t bytes);
 
-/* `on_shortage` is called, from any thread and from inside budget_take, whenever bytes are taken
+/* `on_overload` is called, from any thread and from inside budget_take, whenever bytes are taken
  * beyond the limit. It must arrange for budget_excess to be freed. Without one, the limit is never
  * exceeded. Set it while no other thread uses the budget. */
-void budget_on_shortage(void (*on_shortage)(void *argument), void *argument);
+void budget_on_overload(void (*on_overload)(void *argument), void *argument);
 
 /* How much to free: zero within the limit, and otherwise enough to leave a little room. */
 size_t budget_excess(void);

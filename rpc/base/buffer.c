@@ -27,7 +27,7 @@ struct chunk {
     uint8_t storage[];
 };
 
-static bool pay(const struct buffer *buffer, size_t charge) {
+static bool charge_budget(const struct buffer *buffer, size_t charge) {
     if (!buffer->is_unbudgeted)
         return budget_take(buffer->account, charge);
     budget_charge(buffer->account, charge);
@@ -35,19 +35,19 @@ static bool pay(const struct buffer *buffer, size_t charge) {
 }
 
 /* `size` is how many bytes it keeps alive that nobody has paid for. */
-static struct chunk *chunk_allocate(const struct buffer *payer, size_t capacity, size_t size) {
-    size_t charge = payer->is_unbudgeted && !payer->account ? 0 : sizeof(struct chunk) + size;
-    if (charge && !pay(payer, charge))
+static struct chunk *chunk_allocate(const struct buffer *buffer, size_t capacity, size_t size) {
+    size_t charge = buffer->is_unbudgeted && !buffer->account ? 0 : sizeof(struct chunk) + size;
+    if (charge && !charge_budget(buffer, charge))
         return NULL;
     struct chunk *chunk = memory_allocate(sizeof *chunk + capacity);
     if (!chunk) {
-        budget_give(payer->account, charge);
+        budget_give(buffer->account, charge);
         return NULL;
     }
     *chunk = (struct chunk){.data = chunk->storage,
                             .room = capacity,
                             .charge = charge,
-                            .account = payer->account,
+                            .account = buffer->account,
                             .references = 1};
     return chunk;
 }
@@ -169,7 +169,7 @@ OUT_OF_LINE static bool buffer_extend(struct buffer *buffer, const uint8_t *data
         buffer->first = buffer->last = chunk;
     }
     size_t charge = size_max(sizeof *chunk + length, chunk->charge);
-    if (!pay(buffer, charge - chunk->charge))
+    if (!charge_budget(buffer, charge - chunk->charge))
         return false;
     chunk->charge = charge;
     buffer->length += extra;

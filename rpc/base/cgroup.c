@@ -45,8 +45,8 @@ static size_t memory_of(const char *folder) {
     return text_to_number(limit, SIZE_MAX, &bytes) ? bytes : SIZE_MAX;
 }
 
-static size_t tightest(const char *membership, const char *mount, struct text controller,
-                       size_t (*quota_of)(const char *folder)) {
+static size_t lowest_limit(const char *membership, const char *mount, struct text controller,
+                           size_t (*limit_of)(const char *folder)) {
     size_t least = SIZE_MAX;
     char line[PATH_MAX / 2], folder[PATH_MAX];
     FILE *file = fopen(membership, "re");
@@ -61,7 +61,7 @@ static size_t tightest(const char *membership, const char *mount, struct text co
                  TEXT_ARGS(path));
         for (char *end; (end = strrchr(folder, '/')) && (size_t)(end - folder) >= root_length;) {
             *end = '\0';
-            least = size_min(least, quota_of(folder));
+            least = size_min(least, limit_of(folder));
         }
     }
     if (file)
@@ -70,11 +70,11 @@ static size_t tightest(const char *membership, const char *mount, struct text co
 }
 
 size_t cgroup_cpus_in(const char *membership, const char *mount) {
-    return tightest(membership, mount, TEXT("cpu"), cpus_of);
+    return lowest_limit(membership, mount, TEXT("cpu"), cpus_of);
 }
 
 size_t cgroup_memory_in(const char *membership, const char *mount) {
-    return tightest(membership, mount, TEXT("memory"), memory_of);
+    return lowest_limit(membership, mount, TEXT("memory"), memory_of);
 }
 
 size_t cgroup_memory(void) {

@@ -15,10 +15,10 @@
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 /* Guards an invariant of ours, in release builds too. Never use it on what a peer sent. */
-#define CHECK(claim) \
-    (__builtin_expect(!!(claim), 1) ? (void)0 : check_fail(#claim, __FILE__, __LINE__))
+#define CHECK(condition) \
+    (__builtin_expect(!!(condition), 1) ? (void)0 : check_fail(#condition, __FILE__, __LINE__))
 
-_Noreturn void check_fail(const char *claim, const char *file, int line);
+_Noreturn void check_fail(const char *condition, const char *file, int line);
 
 /* Starts to bring memory that is about to be written into the CPU's cache. */
 static inline void prefetch(const void *memory, size_t size) {

@@ -18,7 +18,7 @@ enum {
 };
 
 /* A descriptor that is read as a counter, and its event. */
-struct bell {
+struct notifier {
     int fd;
     struct event *event;
 };
@@ -30,7 +30,7 @@ struct loop {
 
     /* libevent's precise timers cost a system call every turn; this costs one only when the
      * earliest timer moves closer. */
-    struct bell alarm;
+    struct notifier alarm;
     int64_t alarm_ns;
     struct timer_node *timers;
     int64_t stopped_clock_ns; /* Zero while the clock runs. */
@@ -39,36 +39,37 @@ struct loop {
     struct chunk *read_pool[READ_POOL_SIZE];
     uint8_t *unshared_space, *scratch;
 
-    struct bell doorbell; /* Set once. Any thread may ring it. */
+    struct notifier wakeup; /* Set once. Any thread may ring it. */
     struct {
         pthread_mutex_t lock;
-        struct list mail;
+        struct list posted;
     } shared; /* Any thread, holding `lock`. */
 };
 
-static void bell_silence(struct bell *bell) {
-    uint64_t rings;
-    CHECK(read(bell->fd, &rings, sizeof rings) > 0 || errno == EAGAIN);
+static void notifier_clear(struct notifier *notifier) {
+    uint64_t count;
+    CHECK(read(notifier->fd, &count, sizeof count) > 0 || errno == EAGAIN);
 }
 
-static bool bell_listen(struct bell *bell, struct loop *loop, event_callback_fn on_ring) {
-    if (bell->fd >= 0)
-        bell->event = event_new(loop->base, bell->fd, EV_READ | EV_PERSIST, on_ring, loop);
-    return bell->event && event_add(bell->event, NULL) == 0;
+static bool notifier_listen(struct notifier *notifier, struct loop *loop,
+                            event_callback_fn on_ready) {
+    if (notifier->fd >= 0)
+        notifier->event = event_new(loop->base, notifier->fd, EV_READ | EV_PERSIST, on_ready, loop);
+    return notifier->event && event_add(notifier->event, NULL) == 0;
 }
 
-static void bell_fini(struct bell *bell) {
-    if (bell->event)
-        event_free(bell->event);
-    if (bell->fd >= 0)
-        close(bell->fd);
+static void notifier_fini(struct notifier *notifier) {
+    if (notifier->event)
+        event_free(notifier->event);
+    if (notifier->fd >= 0)
+        close(notifier->fd);
 }
 
-static void on_doorbell(evutil_socket_t fd, short what, void *argument) {
+static void on_wakeup(evutil_socket_t fd, short what, void *argument) {
     struct loop *loop = argument;
-    bell_silence(&loop->doorbell); /* First, or a ring for later mail could be swallowed. */
+    notifier_clear(&loop->wakeup); /* First, or a ring for later posted could be swallowed. */
     pthread_mutex_lock(&loop->shared.lock);
-    for (struct link *link; (link = list_shift(&loop->shared.mail));)
+    for (struct link *link; (link = list_shift(&loop->shared.posted));)
         list_append(&loop->tasks, link);
     pthread_mutex_unlock(&loop->shared.lock);
 }
@@ -84,7 +85,7 @@ static void fire_timers(struct loop *loop) {
 
 static void on_alarm(evutil_socket_t fd, short what, void *argument) {
     struct loop *loop = argument;
-    bell_silence(&loop->alarm);
+    notifier_clear(&loop->alarm);
     loop->alarm_ns = NEVER;
     fire_timers(loop);
 }
@@ -120,13 +121,13 @@ struct loop *loop_new(void) {
     loop->trimming.on_due = trim;
     loop->alarm_ns = NEVER;
     loop->alarm.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-    loop->doorbell.fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    loop->wakeup.fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     loop->base = event_base_new();
     loop->unshared_space = malloc(LOOP_READ_SIZE);
     loop->scratch = malloc(LOOP_READ_SIZE);
     if (loop->base && loop->unshared_space && loop->scratch &&
-        bell_listen(&loop->alarm, loop, on_alarm) &&
-        bell_listen(&loop->doorbell, loop, on_doorbell))
+        notifier_listen(&loop->alarm, loop, on_alarm) &&
+        notifier_listen(&loop->wakeup, loop, on_wakeup))
         return loop;
     loop_free(loop);
     return NULL;
@@ -136,13 +137,13 @@ void loop_free(struct loop *loop) {
     if (!loop)
         return;
     timer_stop(&loop->trimming);
-    CHECK(!has_work(loop) && !loop->shared.mail.first && !loop->timers);
+    CHECK(!has_work(loop) && !loop->shared.posted.first && !loop->timers);
     for (size_t i = 0; i < READ_POOL_SIZE; i++)
         chunk_release(loop->read_pool[i]);
     free(loop->unshared_space);
     free(loop->scratch);
-    bell_fini(&loop->alarm);
-    bell_fini(&loop->doorbell);
+    notifier_fini(&loop->alarm);
+    notifier_fini(&loop->wakeup);
     if (loop->base)
         event_base_free(loop->base);
     pthread_mutex_destroy(&loop->shared.lock);
@@ -219,11 +220,11 @@ void loop_defer_step(struct loop *loop, struct task *task) {
 
 void loop_post(struct loop *loop, struct task *task) {
     pthread_mutex_lock(&loop->shared.lock);
-    bool is_first = !loop->shared.mail.first;
-    list_append(&loop->shared.mail, &task->link);
+    bool is_first = !loop->shared.posted.first;
+    list_append(&loop->shared.posted, &task->link);
     pthread_mutex_unlock(&loop->shared.lock);
     if (is_first)
-        CHECK(eventfd_write(loop->doorbell.fd, 1) == 0);
+        CHECK(eventfd_write(loop->wakeup.fd, 1) == 0);
 }
 
 int64_t clock_now(void) {

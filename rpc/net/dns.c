@@ -89,7 +89,8 @@ static void on_answer(void *argument, int status, int timeouts, struct ares_addr
     query->on_done(query);
 }
 
-void dns_ask(struct dns_client *client, struct dns_query *query, const char *name, int family) {
+void dns_query_start(struct dns_client *client, struct dns_query *query, const char *name,
+                     int family) {
     *query = (struct dns_query){.on_done = query->on_done, .ttl_s = INT_MAX};
     struct ares_addrinfo_hints hints = {.ai_family = family, .ai_socktype = SOCK_STREAM};
     ares_getaddrinfo(client->channel, name, NULL, &hints, on_answer, query);

@@ -25,4 +25,5 @@ void dns_client_free(struct dns_client *client);
 
 /* `name` has its final dot, and `family` is AF_INET or AF_INET6. Borrows `query`, which must hold
  * no addresses, until on_done. That fires once, and may fire from inside this call. */
-void dns_ask(struct dns_client *client, struct dns_query *query, const char *name, int family);
+void dns_query_start(struct dns_client *client, struct dns_query *query, const char *name,
+                     int family);

@@ -47,7 +47,7 @@ struct host_query {
 struct host {
     struct link link;
     struct resolver *resolver;
-    struct timer renewal; /* Runs between searches. */
+    struct timer refresh; /* Runs between searches. */
     enum family family;
     size_t source;            /* The place that the addresses came from. */
     atomic_size_t references; /* The resolver has one. */
@@ -91,7 +91,7 @@ static int read_system_file(const char *path, struct string *out) {
 
 /* Ending a search. */
 
-static void end_search(struct host *host, const char *failure, int ttl_s, bool is_news) {
+static void end_search(struct host *host, const char *failure, int ttl_s, bool has_changed) {
     struct resolver *resolver = host->resolver;
     clear_queries(host);
     if (failure && !host->shared.failure && host->source != NOWHERE)
@@ -101,8 +101,8 @@ static void end_search(struct host *host, const char *failure, int ttl_s, bool i
     pthread_mutex_unlock(&host->shared.lock);
     if (failure || ttl_s < SHORTEST_TTL_S)
         ttl_s = SHORTEST_TTL_S;
-    timer_start_in(&host->renewal, resolver->loop, ttl_s * SECOND);
-    if (is_news)
+    timer_start_in(&host->refresh, resolver->loop, ttl_s * SECOND);
+    if (has_changed)
         resolver->on_change(resolver->argument);
 }
 
@@ -124,25 +124,25 @@ static void publish(struct host *host) {
     bool is_ipv4_unknown =
         ipv4->has_failed && (host->source == NOWHERE || host->shared.ipv4_failure);
     int ttl_s = is_ipv4_unknown ? SHORTEST_TTL_S : LONGEST_TTL_S;
-    bool is_news = is_ipv4_unknown != (host->shared.ipv4_failure != NULL);
+    bool has_changed = is_ipv4_unknown != (host->shared.ipv4_failure != NULL);
     pthread_mutex_lock(&host->shared.lock);
     host->shared.ipv4_failure = is_ipv4_unknown ? ipv4->cause : NULL;
     for (size_t i = 0; i < FAMILIES; i++) {
         struct dns_query *query = query_of(host, i);
-        struct address_list former = host->shared.addresses[i];
+        struct address_list previous = host->shared.addresses[i];
         if (query->has_failed && host->source == host->search.place) {
-            failure = former.count ? query->cause : failure;
+            failure = previous.count ? query->cause : failure;
             continue;
         }
         if (query->addresses.count && query->ttl_s < ttl_s)
             ttl_s = query->ttl_s;
-        is_news |= !lists_equal(&former, &query->addresses);
+        has_changed |= !lists_equal(&previous, &query->addresses);
         host->shared.addresses[i] = query->addresses;
-        query->addresses = former;
+        query->addresses = previous;
     }
     pthread_mutex_unlock(&host->shared.lock);
     host->source = host->search.place;
-    end_search(host, failure, ttl_s, is_news);
+    end_search(host, failure, ttl_s, has_changed);
 }
 
 /* Searching. */
@@ -151,23 +151,23 @@ static size_t count_found(struct host *host) {
     return query_of(host, IPV4)->addresses.count + query_of(host, IPV6)->addresses.count;
 }
 
-static void find_in(struct host *host, struct text hosts, struct text name, bool is_whole) {
+static void find_in(struct host *host, struct text hosts, struct text name, bool is_readable) {
     for (size_t i = 0; i < FAMILIES; i++) {
         struct dns_query *query = query_of(host, i);
         if (!wants(host, i))
             continue;
         query->has_failed =
-            !is_whole || !hosts_file_find(hosts, name, socket_families[i], &query->addresses);
+            !is_readable || !hosts_file_find(hosts, name, socket_families[i], &query->addresses);
         query->cause = query->has_failed ? "/etc/hosts cannot be read" : NULL;
         if (query->has_failed)
             address_list_fini(&query->addresses);
     }
 }
 
-static void ask_hosts_file(struct host *host) {
+static void query_hosts_file(struct host *host) {
     struct string file = {0};
-    bool is_whole = read_system_file("/etc/hosts", &file) == 0;
-    find_in(host, string_text(&file), text_of(host->name), is_whole);
+    bool is_readable = read_system_file("/etc/hosts", &file) == 0;
+    find_in(host, string_text(&file), text_of(host->name), is_readable);
     string_fini(&file);
     if (!count_found(host) && name_is_localhost(text_of(host->name)))
         find_in(host, TEXT("127.0.0.1 localhost\n::1 localhost"), TEXT("localhost"), true);
@@ -199,7 +199,7 @@ static void on_query_done(struct dns_query *query) {
 }
 
 /* Each family has a query of its own, because c-ares hides a failure of one of a pair. */
-static void ask_next_name(struct host *host) {
+static void query_next_name(struct host *host) {
     struct resolver *resolver = host->resolver;
     char name[ABSOLUTE_NAME_SIZE];
     size_t index = ++host->search.place - FIRST_DNS_NAME;
@@ -211,11 +211,11 @@ static void ask_next_name(struct host *host) {
     host->search.queries_in_flight = host->family == FAMILY_ANY ? FAMILIES : 1;
     for (size_t i = 0; i < FAMILIES; i++)
         if (wants(host, i))
-            dns_ask(resolver->dns, query_of(host, i), name, socket_families[i]);
+            dns_query_start(resolver->dns, query_of(host, i), name, socket_families[i]);
 }
 
 /* The first failure explains more than the places that merely lack the name. */
-static void note_cause(struct host *host, const struct dns_query *query) {
+static void record_cause(struct host *host, const struct dns_query *query) {
     if (!query->cause || host->search.has_failed)
         return;
     host->search.cause = query->cause;
@@ -227,41 +227,41 @@ static void on_step(struct task *task) {
     const struct dns_query *ipv4 = query_of(host, IPV4), *ipv6 = query_of(host, IPV6);
     const struct dns_query *failed = ipv4->has_failed ? ipv4 : ipv6->has_failed ? ipv6 : NULL;
     bool is_source = host->search.place == host->source;
-    note_cause(host, ipv4);
-    note_cause(host, ipv6);
+    record_cause(host, ipv4);
+    record_cause(host, ipv6);
     if (count_found(host) && (is_source || host->source == NOWHERE || !ipv4->has_failed))
         publish(host);
     else if (failed && (is_source || count_found(host)))
         fail_search(host, failed->cause);
     else
-        ask_next_name(host);
+        query_next_name(host);
 }
 
-static void forget(struct host *host) {
+static void remove_host(struct host *host) {
     link_remove(&host->link);
     name_table_remove(&host->resolver->hosts_by_name[host->family], text_of(host->name));
-    timer_stop(&host->renewal);
+    timer_stop(&host->refresh);
     timer_stop(&host->search.ipv6_wait);
     task_cancel(&host->search.step);
     clear_queries(host);
     host_release(host);
 }
 
-static void on_renewal(struct timer *timer) {
-    struct host *host = CONTAINER_OF(timer, struct host, renewal);
+static void on_refresh(struct timer *timer) {
+    struct host *host = CONTAINER_OF(timer, struct host, refresh);
     if (atomic_load(&host->references) == 1) {
-        forget(host);
+        remove_host(host);
         return;
     }
     host->search.place = HOSTS_FILE;
     host->search.cause = "it is too long";
     host->search.has_failed = false;
-    ask_hosts_file(host);
+    query_hosts_file(host);
 }
 
 /* Starting and ending. */
 
-static struct text variable(const char *name) {
+static struct text environment_variable(const char *name) {
     const char *value = secure_getenv(name);
     return value ? text_of(value) : (struct text){0};
 }
@@ -273,8 +273,8 @@ static bool load_search_list(struct search_list *list) {
                      gethostname(hostname, sizeof hostname) == 0 &&
                      search_list_init(list, &(struct search_settings){
                                                 .resolv_conf = string_text(&file),
-                                                .localdomain = variable("LOCALDOMAIN"),
-                                                .res_options = variable("RES_OPTIONS"),
+                                                .localdomain = environment_variable("LOCALDOMAIN"),
+                                                .res_options = environment_variable("RES_OPTIONS"),
                                                 .hostname = text_of(hostname),
                                             });
     string_fini(&file);
@@ -301,7 +301,7 @@ void resolver_free(struct resolver *resolver) {
         return;
     dns_client_free(resolver->dns); /* First, because it borrows the hosts' queries. */
     LIST_EACH (link, &resolver->hosts)
-        forget(CONTAINER_OF(link, struct host, link));
+        remove_host(CONTAINER_OF(link, struct host, link));
     search_list_fini(&resolver->search_list);
     free(resolver);
 }
@@ -321,14 +321,14 @@ struct host *resolver_host(struct resolver *resolver, struct text name, enum fam
     host->resolver = resolver;
     host->family = family;
     host->references = 2;
-    host->renewal.on_due = on_renewal;
+    host->refresh.on_due = on_refresh;
     host->search.ipv6_wait.on_due = on_ipv6_wait_over;
     host->search.step.run = on_step;
     for (size_t i = 0; i < FAMILIES; i++)
         host->search.queries[i] = (struct host_query){.dns.on_done = on_query_done, .host = host};
     pthread_mutex_init(&host->shared.lock, NULL);
     list_append(&resolver->hosts, &host->link);
-    timer_start(&host->renewal, resolver->loop, loop_now(resolver->loop));
+    timer_start(&host->refresh, resolver->loop, loop_now(resolver->loop));
     return host;
 }
 

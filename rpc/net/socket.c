@@ -1,7 +1,7 @@
 #include "rpc/net/socket.h"
 
 #include "rpc/base/log.h"
-#include "rpc/net/descriptors.h"
+#include "rpc/net/fd_limit.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -48,12 +48,12 @@ static bool on_record(void *argument, const uint8_t *bytes, size_t length) {
     return buffer_add(&socket->records, (struct slice){.data = bytes, .length = length});
 }
 
-static bool is_shaking_hands(const struct socket *socket) {
+static bool is_in_handshake(const struct socket *socket) {
     return socket->tls && !tls_session_is_established(socket->tls);
 }
 
 static bool encrypt_output(struct socket *socket) {
-    if (is_shaking_hands(socket)) {
+    if (is_in_handshake(socket)) {
         if (socket->state == SOCKET_FINISHING)
             buffer_clear(&socket->output);
         return true;
@@ -126,7 +126,7 @@ static void on_flush(struct task *task) {
     struct socket *socket = CONTAINER_OF(task, struct socket, flush);
     for (int round = 0; round < WRITES_PER_TURN; round++) {
         bool has_more =
-            socket->state == SOCKET_OPEN && socket_is_full(socket) && !is_shaking_hands(socket);
+            socket->state == SOCKET_OPEN && socket_is_full(socket) && !is_in_handshake(socket);
         if (!transmit(socket))
             break;
         if (socket->state == SOCKET_FINISHING)
@@ -141,7 +141,7 @@ static void on_flush(struct task *task) {
         socket_close(socket, ENOMEM);
 }
 
-static void announce_connection(struct socket *socket) {
+static void report_connected(struct socket *socket) {
     socket->is_connecting = false;
     socket_wake(socket);
     if (socket->ops->on_connect && socket->state == SOCKET_OPEN)
@@ -156,7 +156,7 @@ struct address socket_peer(const struct socket *socket) {
 static void on_writable(evutil_socket_t fd, short what, void *argument) {
     struct socket *socket = argument;
     if (socket->is_connecting && !socket->tls && socket_peer(socket).any.sa_family != AF_UNSPEC)
-        announce_connection(socket);
+        report_connected(socket);
     socket->is_blocked = false;
     socket_wake(socket);
 }
@@ -173,8 +173,8 @@ void socket_write(struct socket *socket, struct slice data) {
 /* Reading. */
 
 static void deliver(struct socket *socket, struct slice data) {
-    if (socket->is_connecting && !is_shaking_hands(socket))
-        announce_connection(socket);
+    if (socket->is_connecting && !is_in_handshake(socket))
+        report_connected(socket);
     while (data.length && socket->state == SOCKET_OPEN) {
         socket->ops->on_read(socket, &data);
         loop_settle(socket->loop);
@@ -221,7 +221,7 @@ static bool receive(struct socket *socket) {
     else if (length <= 0)
         socket_close(socket, length < 0 ? errno : 0);
     else if (socket->state == SOCKET_FINISHING)
-        socket->linger.has_heard = true;
+        socket->linger.has_new_input = true;
     else if (socket->tls)
         decrypt(socket, space, (size_t)length);
     else
@@ -270,12 +270,12 @@ static void on_linger_tick(struct timer *timer) {
     struct socket *socket = CONTAINER_OF(timer, struct socket, linger.timer);
     size_t unsent = socket->output.length + socket->records.length + count_unacknowledged(socket);
     socket->linger.stalls = unsent < socket->linger.unsent ? 0 : socket->linger.stalls + 1;
-    if ((unsent == 0 && !socket->linger.has_heard) || socket->linger.stalls >= LINGER_STALLS) {
+    if ((unsent == 0 && !socket->linger.has_new_input) || socket->linger.stalls >= LINGER_STALLS) {
         socket_close(socket, 0);
         return;
     }
     socket->linger.unsent = unsent;
-    socket->linger.has_heard = false;
+    socket->linger.has_new_input = false;
     start_timer(socket, timer, LINGER_TICK_MS);
 }
 
@@ -372,7 +372,7 @@ void socket_connect(struct socket *out, const struct socket_ops *ops, struct loo
                     const struct dial *dial) {
     const struct address *address = &dial->address;
     int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    descriptors_note_new(fd);
+    fd_limit_check(fd);
     if (fd >= 0 && connect(fd, &address->any, address->length) < 0 && errno != EINPROGRESS) {
         int error = errno;
         close(fd);

@@ -62,7 +62,7 @@ struct socket {
         struct timer timer;
         size_t unsent;
         unsigned stalls;
-        bool has_heard;
+        bool has_new_input;
     } linger;
 };
 

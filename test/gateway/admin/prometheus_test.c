@@ -5,9 +5,9 @@
 static void a_label_may_be_any_text(void **state) {
     struct string out = {0};
     struct prometheus_writer writer = {.out = &out};
-    prometheus_write_family(&writer, "x_total", "counter", "Help.");
-    prometheus_write_value(&writer, NO_LABELS, UINT64_MAX);
-    prometheus_write_value(&writer, LABELS({"a", "\"}\\\n\xc3\xa9\xff"}, {"b", ""}), 0);
+    prometheus_family(&writer, "x_total", "counter", "Help.");
+    prometheus_sample(&writer, NO_LABELS, UINT64_MAX);
+    prometheus_sample(&writer, LABELS({"a", "\"}\\\n\xc3\xa9\xff"}, {"b", ""}), 0);
     assert_text(string_text(&out), "# HELP x_total Help.\n# TYPE x_total counter\n"
                                    "x_total 18446744073709551615\n"
                                    "x_total{a=\"\\\"}\\\\\\n\xc3\xa9\xef\xbf\xbd\",b=\"\"} 0\n");
@@ -20,8 +20,7 @@ static void buckets_include_their_bound_and_all_below(void **state) {
     for (size_t i = 0; i < LENGTH(durations_ns); i++)
         histogram_note(&histogram, durations_ns[i]);
     struct string out = {0};
-    prometheus_write_histogram(&(struct prometheus_writer){&out, "x"}, LABELS({"a", "b"}),
-                               &histogram);
+    prometheus_histogram(&(struct prometheus_writer){&out, "x"}, LABELS({"a", "b"}), &histogram);
     assert_text_contains(string_text(&out), "x_bucket{a=\"b\",le=\"0.0001\"} 2\n"
                                             "x_bucket{a=\"b\",le=\"0.00025\"} 3\n");
     assert_text_contains(string_text(&out), "x_bucket{a=\"b\",le=\"30\"} 3\n"

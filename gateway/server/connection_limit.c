@@ -1,7 +1,7 @@
-#include "gateway/server/admission.h"
+#include "gateway/server/connection_limit.h"
 
 #include "rpc/base/log.h"
-#include "rpc/net/descriptors.h"
+#include "rpc/net/fd_limit.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -14,7 +14,7 @@ enum {
     /* A client that is busy, or is shaking hands, has gaps shorter than this. */
     IDLE_AFTER_MS = 250,
     UNREAD_AFTER_MS = 8000, /* As for the first burst of a reply. */
-    DESCRIPTORS_AT_A_TIME = 8,
+    FDS_PER_ROUND = 8,
 };
 
 struct new_client {
@@ -44,9 +44,9 @@ static int64_t stall_time(const struct connection *connection) {
     return stall_ns;
 }
 
-/* Closing a connection that has no call loses nothing, so those go first. A weight of one stands
+/* Closing a connection that has no call loses nothing, so those go first. A score of one stands
  * for a connection that is not stalled yet, but will be unless its client acts. */
-static uint64_t weigh_client(struct connection *connection) {
+static uint64_t score_client(struct connection *connection) {
     enum { NO_CALL_SHIFT = 30 };
     int64_t now_ns = loop_recent(connection->socket.loop), stall_ns = stall_time(connection);
     if (stall_ns >= now_ns)
@@ -58,42 +58,37 @@ static uint64_t weigh_client(struct connection *connection) {
 }
 
 static size_t close_client(struct connection *connection, size_t amount) {
-    if (weigh_client(connection) <= 1)
+    if (score_client(connection) <= 1)
         return 0;
     connection_abandon(connection);
     return 1;
 }
 
-static struct admission *admission_of(struct shared_resource *resource) {
-    return CONTAINER_OF(resource, struct admission, resource);
+static size_t needed(struct overload *overload) {
+    struct connection_limit *self = CONTAINER_OF(overload, struct connection_limit, overload);
+    bool needs_fds = atomic_exchange(&self->shared.needs_fds, false);
+    return size_max(atomic_exchange(&self->shared.waiting_count, 0), needs_fds ? FDS_PER_ROUND : 0);
 }
 
-static size_t needed(struct shared_resource *resource) {
-    struct admission *self = admission_of(resource);
-    bool wants_descriptors = atomic_exchange(&self->shared.wants_descriptors, false);
-    return size_max(atomic_exchange(&self->shared.waiting_count, 0),
-                    wants_descriptors ? DESCRIPTORS_AT_A_TIME : 0);
-}
-
-static void on_round_over(struct shared_resource *resource, uint64_t heaviest, size_t freed) {
-    struct admission *self = admission_of(resource);
-    atomic_store(&self->shared.are_all_busy, heaviest == 0);
+static void on_round_over(struct overload *overload, uint64_t top_score, size_t freed) {
+    struct connection_limit *self = CONTAINER_OF(overload, struct connection_limit, overload);
+    atomic_store(&self->shared.are_all_busy, top_score == 0);
     if (freed)
         atomic_store(&self->shared.has_freed, true);
     if (!atomic_exchange(&self->shared.is_report_posted, true))
         loop_post(self->loop, &self->report);
 }
 
-static void on_scarce_descriptors(void *argument) {
-    struct admission *self = argument;
-    atomic_store(&self->shared.wants_descriptors, true);
-    shortage_raise(self->shortage);
+static void on_near_fd_limit(void *argument) {
+    struct connection_limit *self = argument;
+    atomic_store(&self->shared.needs_fds, true);
+    overload_trigger(&self->overload);
 }
 
 /* Letting clients in, on the control thread. */
 
 /* The reactor with the fewest clients; or NULL at the limit. */
-static struct reactor *choose_reactor(struct admission *self) {
+static struct reactor *choose_reactor(struct connection_limit *self) {
     size_t total = 0, fewest = SIZE_MAX, chosen = 0;
     for (size_t i = 0; i < self->reactor_count; i++) {
         size_t index = (self->next_reactor + i) % self->reactor_count;
@@ -104,17 +99,17 @@ static struct reactor *choose_reactor(struct admission *self) {
             chosen = index;
         }
     }
-    if (total >= self->limit)
+    if (total >= self->most_connections)
         return NULL;
     self->next_reactor = chosen + 1;
     return self->reactors[chosen];
 }
 
 /* With no reactor, it is closed. */
-static void hand_over_first(struct admission *self, struct reactor *reactor) {
+static void dispatch_first(struct connection_limit *self, struct reactor *reactor) {
     struct new_client *client = CONTAINER_OF(list_shift(&self->waiting), struct new_client, link);
     if (reactor)
-        reactor_adopt(reactor, client->fd, client->generation, client->tls);
+        reactor_add_client(reactor, client->fd, client->generation, client->tls);
     else
         close(client->fd);
     listener_generation_release(client->generation);
@@ -122,9 +117,9 @@ static void hand_over_first(struct admission *self, struct reactor *reactor) {
     free(client);
 }
 
-static void admit_waiting(struct admission *self) {
+static void admit_waiting(struct connection_limit *self) {
     for (struct reactor *reactor; self->waiting.first && (reactor = choose_reactor(self));) {
-        hand_over_first(self, reactor);
+        dispatch_first(self, reactor);
         self->waiting_since_ns = 0;
         self->is_refusing = false;
     }
@@ -132,24 +127,24 @@ static void admit_waiting(struct admission *self) {
         self->waiting_since_ns = loop_now(self->loop);
 }
 
-static void ask_for_room(struct timer *timer) {
-    struct admission *self = CONTAINER_OF(timer, struct admission, retry);
+static void admit_or_evict(struct timer *timer) {
+    struct connection_limit *self = CONTAINER_OF(timer, struct connection_limit, retry);
     admit_waiting(self);
     if (!self->waiting.first)
         return;
     atomic_store(&self->shared.waiting_count, self->waiting.length);
-    shortage_raise(self->shortage);
+    overload_trigger(&self->overload);
     timer_start_in(timer, self->loop, RETRY_MS * MILLISECOND);
 }
 
-void admission_refuse_waiting(struct admission *self) {
+void connection_limit_refuse_waiting(struct connection_limit *self) {
     timer_stop(&self->retry);
     while (self->waiting.first)
-        hand_over_first(self, NULL);
+        dispatch_first(self, NULL);
 }
 
 static void on_report(struct task *task) {
-    struct admission *self = CONTAINER_OF(task, struct admission, report);
+    struct connection_limit *self = CONTAINER_OF(task, struct connection_limit, report);
     atomic_store(&self->shared.is_report_posted, false);
     bool has_freed = atomic_exchange(&self->shared.has_freed, false);
     admit_waiting(self);
@@ -161,16 +156,16 @@ static void on_report(struct task *task) {
         loop_now(self->loop) - self->waiting_since_ns > LONGEST_WAIT_MS * MILLISECOND) {
         if (!self->is_refusing)
             log_line("closing new connections while %zu are open (limits.connections)",
-                     self->limit);
+                     self->most_connections);
         self->is_refusing = true;
-        admission_refuse_waiting(self);
+        connection_limit_refuse_waiting(self);
     }
     /* A round visits every client, so a flood of new ones must not keep rounds running. */
     timer_start_in(&self->retry, self->loop, has_freed ? 0 : RETRY_MS * MILLISECOND);
 }
 
-bool admission_add(struct admission *self, size_t limit, int fd,
-                   struct listener_generation *generation, struct tls_context *tls) {
+bool connection_limit_add(struct connection_limit *self, size_t most_connections, int fd,
+                          struct listener_generation *generation, struct tls_context *tls) {
     struct new_client *client = malloc(sizeof *client);
     if (!client) {
         close(fd);
@@ -180,28 +175,32 @@ bool admission_add(struct admission *self, size_t limit, int fd,
                                   .generation = listener_generation_retain(generation),
                                   .tls = tls_context_retain(tls)};
     list_append(&self->waiting, &client->link);
-    self->limit = limit;
+    self->most_connections = most_connections;
     if (timer_is_running(&self->retry))
         admit_waiting(self);
     else
-        ask_for_room(&self->retry);
+        admit_or_evict(&self->retry);
     return self->waiting.length < MOST_WAITING;
 }
 
-bool admission_init(struct admission *self, struct loop *loop, struct listeners *listeners,
-                    size_t reactor_count) {
-    *self = (struct admission){.loop = loop,
-                               .listeners = listeners,
-                               .resource = {weigh_client, close_client, needed, on_round_over},
-                               .retry.on_due = ask_for_room,
-                               .report.run = on_report};
-    self->shortage = shortage_new(&self->resource, reactor_count);
-    if (self->shortage)
-        descriptors_on_scarcity(on_scarce_descriptors, self);
-    return self->shortage != NULL;
+bool connection_limit_init(struct connection_limit *self, struct loop *loop,
+                           struct listeners *listeners, struct reactor **reactors,
+                           size_t reactor_count) {
+    *self =
+        (struct connection_limit){.loop = loop,
+                                  .listeners = listeners,
+                                  .reactors = reactors,
+                                  .reactor_count = reactor_count,
+                                  .overload = {score_client, close_client, needed, on_round_over},
+                                  .retry.on_due = admit_or_evict,
+                                  .report.run = on_report};
+    if (!overload_init(&self->overload, reactor_count))
+        return false;
+    fd_limit_on_near(on_near_fd_limit, self);
+    return true;
 }
 
-void admission_fini(struct admission *self) {
-    descriptors_on_scarcity(NULL, NULL);
-    shortage_free(self->shortage);
+void connection_limit_fini(struct connection_limit *self) {
+    fd_limit_on_near(NULL, NULL);
+    overload_fini(&self->overload);
 }

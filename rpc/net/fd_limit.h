@@ -3,10 +3,10 @@
 
 #include <stdbool.h>
 
-/* `on_scarcity` is called from inside descriptors_note_new, and should have some closed. Set it
+/* `on_near` is called from inside fd_limit_check, and should have some closed. Set it
  * while no other thread makes sockets. */
-void descriptors_on_scarcity(void (*on_scarcity)(void *argument), void *argument);
+void fd_limit_on_near(void (*on_near)(void *argument), void *argument);
 
 /* Takes the result of a call that makes a descriptor, with errno if it failed, and keeps errno.
  * Returns whether descriptors are scarce. */
-bool descriptors_note_new(int new_fd);
+bool fd_limit_check(int new_fd);
