@@ -3,9 +3,6 @@
 #include "rpc/base/log.h"
 #include "rpc/net/fd_limit.h"
 
-#include <stdlib.h>
-#include <unistd.h>
-
 enum {
     MOST_WAITING = 64, /* Others wait in the kernel's queue. */
     /* Long enough for a connection that was new at the start to count as idle or stalled. */
@@ -15,13 +12,6 @@ enum {
     IDLE_AFTER_MS = 250,
     UNREAD_AFTER_MS = 8000, /* As for the first burst of a reply. */
     FDS_PER_ROUND = 8,
-};
-
-struct new_client {
-    struct link link;
-    int fd;
-    struct listener_generation *generation; /* A reference. */
-    struct tls_context *tls;                /* Likewise, or NULL. */
 };
 
 /* Making room, on the reactors. */
@@ -105,21 +95,13 @@ static struct reactor *choose_reactor(struct connection_limit *self) {
     return self->reactors[chosen];
 }
 
-/* With no reactor, it is closed. */
-static void dispatch_first(struct connection_limit *self, struct reactor *reactor) {
-    struct new_client *client = CONTAINER_OF(list_shift(&self->waiting), struct new_client, link);
-    if (reactor)
-        reactor_add_client(reactor, client->fd, client->generation, client->tls);
-    else
-        close(client->fd);
-    listener_generation_release(client->generation);
-    tls_context_release(client->tls);
-    free(client);
+static struct client *take_first(struct connection_limit *self) {
+    return CONTAINER_OF(list_shift(&self->waiting), struct client, connection.link);
 }
 
 static void admit_waiting(struct connection_limit *self) {
     for (struct reactor *reactor; self->waiting.first && (reactor = choose_reactor(self));) {
-        dispatch_first(self, reactor);
+        reactor_add_client(reactor, take_first(self));
         self->waiting_since_ns = 0;
         self->is_refusing = false;
     }
@@ -140,7 +122,7 @@ static void admit_or_evict(struct timer *timer) {
 void connection_limit_refuse_waiting(struct connection_limit *self) {
     timer_stop(&self->retry);
     while (self->waiting.first)
-        dispatch_first(self, NULL);
+        client_refuse(take_first(self));
 }
 
 static void on_report(struct task *task) {
@@ -166,15 +148,10 @@ static void on_report(struct task *task) {
 
 bool connection_limit_add(struct connection_limit *self, size_t most_connections, int fd,
                           struct listener_generation *generation, struct tls_context *tls) {
-    struct new_client *client = malloc(sizeof *client);
-    if (!client) {
-        close(fd);
+    struct client *client = client_new(fd, generation, tls);
+    if (!client)
         return true;
-    }
-    *client = (struct new_client){.fd = fd,
-                                  .generation = listener_generation_retain(generation),
-                                  .tls = tls_context_retain(tls)};
-    list_append(&self->waiting, &client->link);
+    list_append(&self->waiting, &client->connection.link);
     self->most_connections = most_connections;
     if (timer_is_running(&self->retry))
         admit_waiting(self);

@@ -1,6 +1,5 @@
 #include "gateway/server/reactor.h"
 
-#include "gateway/server/connection.h"
 #include "gateway/services/local.h"
 #include "rpc/base/memory.h"
 
@@ -34,15 +33,6 @@ struct reactor {
         atomic_size_t connection_count;
         atomic_bool is_refresh_posted;
     } shared;
-};
-
-struct client {
-    struct connection connection;
-    struct reactor *reactor;
-    struct task arrival;
-    int fd;
-    struct listener_generation *generation;
-    struct tls_context *tls; /* A reference, until it has arrived. */
 };
 
 static void report_if_drained(struct reactor *reactor) {
@@ -168,18 +158,28 @@ void reactor_reload(struct reactor *reactor, enum reload_step step, struct snaps
     loop_post(reactor->loop, &reactor->reloading);
 }
 
-void reactor_add_client(struct reactor *reactor, int fd, struct listener_generation *generation,
-                        struct tls_context *tls) {
+struct client *client_new(int fd, struct listener_generation *generation, struct tls_context *tls) {
     struct client *client = malloc(sizeof *client);
     if (!client) {
         close(fd);
-        return;
+        return NULL;
     }
-    *client = (struct client){.reactor = reactor,
-                              .arrival.run = on_arrival,
+    *client = (struct client){.arrival.run = on_arrival,
                               .fd = fd,
                               .generation = listener_generation_retain(generation),
                               .tls = tls_context_retain(tls)};
+    return client;
+}
+
+void client_refuse(struct client *client) {
+    close(client->fd);
+    listener_generation_release(client->generation);
+    tls_context_release(client->tls);
+    free(client);
+}
+
+void reactor_add_client(struct reactor *reactor, struct client *client) {
+    client->reactor = reactor;
     atomic_fetch_add(&reactor->shared.connection_count, 1);
     loop_post(reactor->loop, &client->arrival);
 }

@@ -7,7 +7,20 @@
 #include "gateway/server/overload.h"
 #include "gateway/stats/log_writer.h"
 
-struct reactor;
+/* An accepted connection. The control thread owns it until reactor_add_client. */
+struct client {
+    struct connection connection; /* Only `link` may be used before the reactor has the client. */
+    struct reactor *reactor;
+    struct task arrival;
+    int fd;
+    struct listener_generation *generation;
+    struct tls_context *tls; /* A reference, which passes to `connection`. May be NULL. */
+};
+
+/* Takes `fd` and retains the rest. When memory runs out, closes `fd` and returns NULL. */
+struct client *client_new(int fd, struct listener_generation *generation, struct tls_context *tls);
+/* Closes and frees a client that was never added to a reactor. */
+void client_refuse(struct client *client);
 
 /* Embedded by whoever starts reactors. Both run on the control thread. */
 struct reactor_callbacks {
@@ -35,9 +48,8 @@ enum reload_step {
 /* The plan is borrowed until on_reloaded, and there may be no other step before that. */
 void reactor_reload(struct reactor *reactor, enum reload_step step, struct snapshot *snapshot);
 
-/* Takes `fd`, a new client. */
-void reactor_add_client(struct reactor *reactor, int fd, struct listener_generation *generation,
-                        struct tls_context *tls);
+/* Takes `client`, which the reactor frees once its connection has closed. */
+void reactor_add_client(struct reactor *reactor, struct client *client);
 size_t reactor_connection_count(struct reactor *reactor);
 
 /* Has it refresh its fleet. */
