@@ -18,28 +18,31 @@ static const char *parse_path(const char *path, struct address *out) {
     return NULL;
 }
 
+bool address_parse_ip(struct text text, int family, uint16_t port, struct address *out) {
+    char copy[INET6_ADDRSTRLEN];
+    struct address parsed = {.any.sa_family = (sa_family_t)family};
+    void *bytes = family == AF_INET6 ? (void *)&parsed.ipv6.sin6_addr : &parsed.ipv4.sin_addr;
+    snprintf(copy, sizeof copy, "%.*s", TEXT_ARGS(text));
+    if (text.length >= sizeof copy || inet_pton(family, copy, bytes) != 1)
+        return false;
+    *out = address_with_port(&parsed.any, port);
+    return true;
+}
+
 static const char *parse_host(struct text host, struct location *out) {
-    char name[LONGEST_DNS_NAME + 1];
     if (host.length == 0)
         return "it has no host; write 127.0.0.1:PORT, or 0.0.0.0:PORT to listen on every interface";
     if (host.length > LONGEST_DNS_NAME)
         return "a host name has at most 253 characters";
     bool is_bracketed = host.data[0] == '[' && host.data[host.length - 1] == ']';
-    snprintf(name, sizeof name, "%.*s", (int)host.length - 2 * is_bracketed,
-             host.data + is_bracketed);
-
-    struct address literal = {.any.sa_family = is_bracketed ? AF_INET6 : AF_INET};
-    void *bytes = is_bracketed ? (void *)&literal.ipv6.sin6_addr : (void *)&literal.ipv4.sin_addr;
-    if (inet_pton(literal.any.sa_family, name, bytes) == 1) {
-        out->address = address_with_port(&literal.any, out->port);
+    struct text ip = is_bracketed ? (struct text){host.data + 1, host.length - 2} : host;
+    if (address_parse_ip(ip, is_bracketed ? AF_INET6 : AF_INET, out->port, &out->address))
         return NULL;
-    }
-    if (is_bracketed || strchr(name, ':'))
+    if (is_bracketed || memchr(host.data, ':', host.length))
         return "write an IPv6 address in brackets, then the port, as in \"[::1]:8080\"";
-    if (strspn(name, "0123456789.") == host.length)
+    if (strspn(host.data, "0123456789.") == host.length) /* A colon follows the host. */
         return "an IPv4 address is four numbers from 0 to 255, as in 127.0.0.1:8080";
-    if (strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_") !=
-        host.length)
+    if (!text_is_made_of(host, ".-_"))
         return "a host name has only letters, digits, dots and dashes";
     out->host = host;
     return NULL;
@@ -63,15 +66,17 @@ const char *location_parse(const char *text, struct location *out) {
     return parse_host((struct text){text, (size_t)(colon - text)}, out);
 }
 
+static const char *format_ip(const struct address *address, char out[INET6_ADDRSTRLEN]) {
+    if (address->any.sa_family == AF_INET6)
+        return inet_ntop(AF_INET6, &address->ipv6.sin6_addr, out, INET6_ADDRSTRLEN);
+    return inet_ntop(AF_INET, &address->ipv4.sin_addr, out, INET6_ADDRSTRLEN);
+}
+
 struct text location_host(const struct location *location, char storage[INET6_ADDRSTRLEN]) {
-    const struct address *address = &location->address;
     if (location->host.data)
         return location->host;
-    if (address->any.sa_family == AF_UNIX)
-        return TEXT("localhost");
-    const void *bytes = address->any.sa_family == AF_INET6 ? (const void *)&address->ipv6.sin6_addr
-                                                           : (const void *)&address->ipv4.sin_addr;
-    return text_of(inet_ntop(address->any.sa_family, bytes, storage, INET6_ADDRSTRLEN));
+    bool is_unix = location->address.any.sa_family == AF_UNIX;
+    return text_of(is_unix ? "localhost" : format_ip(&location->address, storage));
 }
 
 struct address address_with_port(const struct sockaddr *address, uint16_t port) {
@@ -87,12 +92,10 @@ const char *address_format(const struct address *address, char out[ADDRESS_TEXT_
     if (address->any.sa_family == AF_UNIX)
         snprintf(out, ADDRESS_TEXT_SIZE, "unix:%s", address->local.sun_path);
     else if (address->any.sa_family == AF_INET6)
-        snprintf(out, ADDRESS_TEXT_SIZE, "[%s]:%u",
-                 inet_ntop(AF_INET6, &address->ipv6.sin6_addr, host, sizeof host),
+        snprintf(out, ADDRESS_TEXT_SIZE, "[%s]:%u", format_ip(address, host),
                  ntohs(address->ipv6.sin6_port));
     else
-        snprintf(out, ADDRESS_TEXT_SIZE, "%s:%u",
-                 inet_ntop(AF_INET, &address->ipv4.sin_addr, host, sizeof host),
+        snprintf(out, ADDRESS_TEXT_SIZE, "%s:%u", format_ip(address, host),
                  ntohs(address->ipv4.sin_port));
     return out;
 }

@@ -47,6 +47,9 @@ static inline bool address_equals(const struct address *a, const struct address 
  * localhost. */
 struct text location_host(const struct location *location, char storage[INET6_ADDRSTRLEN]);
 
+/* Parses an IP address of `family` (AF_INET or AF_INET6). Leaves `out` unchanged on failure. */
+bool address_parse_ip(struct text text, int family, uint16_t port, struct address *out);
+
 /* Copies an IPv4 or IPv6 address, and gives it that port. */
 struct address address_with_port(const struct sockaddr *address, uint16_t port);
 

@@ -1,6 +1,5 @@
 #include "rpc/net/name_files.h"
 
-#include <arpa/inet.h>
 #include <stdio.h>
 
 enum { MOST_NDOTS = 15 };
@@ -40,19 +39,6 @@ static bool has_name(struct text names, struct text name) {
     return false;
 }
 
-static bool parse_ip(struct text word, int family, struct address *out) {
-    char copy[INET6_ADDRSTRLEN];
-    struct address parsed = {.any.sa_family = (sa_family_t)family};
-    void *bytes = family == AF_INET6 ? (void *)&parsed.ipv6.sin6_addr : &parsed.ipv4.sin_addr;
-    if (word.length >= sizeof copy)
-        return false;
-    snprintf(copy, sizeof copy, "%.*s", TEXT_ARGS(word));
-    if (inet_pton(family, copy, bytes) != 1)
-        return false;
-    *out = address_with_port(&parsed.any, 0);
-    return true;
-}
-
 static bool is_listed(const struct address_list *list, const struct address *address) {
     for (size_t i = 0; i < list->count; i++)
         if (address_equals(&list->at[i], address))
@@ -64,8 +50,8 @@ bool hosts_file_find(struct text file, struct text name, int family, struct addr
     while (file.length) {
         struct text line = take_line(&file), ip = take_word(&line);
         struct address address;
-        if (has_name(line, name) && parse_ip(ip, family, &address) && !is_listed(out, &address) &&
-            !address_list_add(out, address))
+        if (has_name(line, name) && address_parse_ip(ip, family, 0, &address) &&
+            !is_listed(out, &address) && !address_list_add(out, address))
             return false;
     }
     return true;
