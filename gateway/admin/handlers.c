@@ -21,7 +21,7 @@ struct reply {
     struct string policy; /* Content-Security-Policy. */
 };
 
-/* The resources. */
+/* The handlers. */
 
 /* Lets the browser run the page's one element with that tag, and no other. */
 static void allow_inline(struct reply *reply, const char *tag) {
@@ -73,10 +73,10 @@ static void write_readiness(struct reply *reply) {
     reply->http_status = is_ready ? 200 : 503;
 }
 
-static const struct resource {
+static const struct handler {
     const char *path, *content_type;
     void (*write)(struct reply *reply);
-} resources[] = {
+} handlers[] = {
     {"/", "text/html; charset=utf-8", write_page},
     {"/status", "application/json", write_status},
     {"/metrics", "text/plain; version=0.0.4; charset=utf-8", write_metrics},
@@ -84,10 +84,10 @@ static const struct resource {
     {"/readyz", PLAIN_TEXT, write_readiness},
 };
 
-static const struct resource *find_resource(struct text path) {
-    for (size_t i = 0; i < LENGTH(resources); i++)
-        if (text_equals(path, text_of(resources[i].path)))
-            return &resources[i];
+static const struct handler *find_handler(struct text path) {
+    for (size_t i = 0; i < LENGTH(handlers); i++)
+        if (text_equals(path, text_of(handlers[i].path)))
+            return &handlers[i];
     return NULL;
 }
 
@@ -125,12 +125,12 @@ static void add_security_headers(struct headers *head) {
     headers_add(head, TEXT("x-content-type-options"), TEXT("nosniff"));
 }
 
-static void compose(struct reply *reply, const struct resource *resource) {
+static void compose(struct reply *reply, const struct handler *handler) {
     string_add(&reply->policy, TEXT("default-src 'none'; base-uri 'none'; form-action 'none'; "
                                     "frame-ancestors 'none'"));
-    resource->write(reply);
+    handler->write(reply);
     headers_add_number(&reply->head, TEXT(":status"), reply->http_status);
-    headers_add(&reply->head, TEXT("content-type"), text_of(resource->content_type));
+    headers_add(&reply->head, TEXT("content-type"), text_of(handler->content_type));
     headers_add_number(&reply->head, TEXT("content-length"), reply->body.length);
     headers_add(&reply->head, TEXT("content-security-policy"), string_text(&reply->policy));
     add_security_headers(&reply->head);
@@ -151,18 +151,18 @@ struct call *admin_handler_open(const struct admin_callbacks *callbacks, struct 
                                 const struct request *request, struct caller *caller) {
     static const struct call_ops ops = {
         .start = reply_start, .stop = reply_stop, .free = reply_free};
-    const struct resource *resource = find_resource(request->path);
+    const struct handler *handler = find_handler(request->path);
     bool is_head = text_equals(request->method, TEXT("HEAD"));
     if (!is_head && !text_equals(request->method, TEXT("GET")))
         return call_new_ended(loop, caller, refusal(RPC_UNIMPLEMENTED, 405));
-    if (!resource)
+    if (!handler)
         return call_new_ended(loop, caller, refusal(RPC_NOT_FOUND, 404));
     struct reply *reply = malloc(sizeof *reply);
     if (!reply)
         return NULL;
     *reply = (struct reply){.callbacks = callbacks, .delivery.run = deliver, .http_status = 200};
     call_init(&reply->call, &ops, loop, caller);
-    compose(reply, resource);
+    compose(reply, handler);
     if (is_head)
         reply->body.length = 0;
     return &reply->call;

@@ -26,7 +26,8 @@ struct listener {
     size_t reserved_count;
     struct listener_generation *generation;
     struct tls_context *tls;
-    const struct listener_config *next; /* During an update: what it is to be, if it is to stay. */
+    const struct listener_config
+        *next_config; /* During an update: what it is to be, if it is to stay. */
 };
 
 static struct listener_generation *listener_generation_new(bool is_admin) {
@@ -189,14 +190,15 @@ struct update {
     struct list opened;
 };
 
-/* False with the cause in errno. */
+/* Keeps or opens the socket for `address`. Returns false on failure, with the cause in errno. */
 static bool listen_on(struct update *update, const struct listener_config *config,
                       struct address address) {
     bool is_admin = config == &update->config->admin;
     LIST_EACH (link, &update->listeners->all) {
-        if (!listener_of(link)->next && listener_of(link)->generation->is_admin == is_admin &&
+        if (!listener_of(link)->next_config &&
+            listener_of(link)->generation->is_admin == is_admin &&
             address_equals(&listener_of(link)->wanted, &address)) {
-            listener_of(link)->next = config;
+            listener_of(link)->next_config = config;
             return true;
         }
     }
@@ -209,7 +211,7 @@ static bool listen_on(struct update *update, const struct listener_config *confi
                                   .fd = -1,
                                   .pause.on_due = on_pause_over,
                                   .generation = listener_generation_new(is_admin),
-                                  .next = config};
+                                  .next_config = config};
     if (listener->generation &&
         open_socket(listener, is_port_shared(update->config, config->address.location.port))) {
         list_append(&update->opened, &listener->link);
@@ -256,14 +258,6 @@ static bool open_or_keep(struct update *update, const struct listener_config *co
     return !failure;
 }
 
-static bool find_sockets(struct update *update) {
-    const struct config *config = update->config;
-    bool is_ok = !config->admin.address.text || open_or_keep(update, &config->admin);
-    for (size_t i = 0; i < config->listeners.count && is_ok; i++)
-        is_ok = open_or_keep(update, &config->listeners.at[i]);
-    return is_ok;
-}
-
 static void log_listener(const struct listener *listener, const char *what) {
     char text[ADDRESS_TEXT_SIZE];
     log_line("%s %s%s", what, address_format(&listener->address, text),
@@ -279,7 +273,7 @@ static void retire(struct listener *listener) {
 }
 
 static void update_tls(struct listener *listener) {
-    struct tls_context *tls = listener->next->tls;
+    struct tls_context *tls = listener->next_config->tls;
     struct listener_generation *generation =
         tls_context_admits_alike(listener->tls, tls) ? NULL : listener_generation_new(false);
     if (generation) {
@@ -295,20 +289,23 @@ bool listeners_update(struct listeners *listeners, const struct config *config,
                       const struct listener_names *names) {
     struct update update = {.listeners = listeners, .config = config, .names = names};
     LIST_EACH (link, &listeners->all)
-        listener_of(link)->next = NULL;
-    if (!find_sockets(&update)) {
+        listener_of(link)->next_config = NULL;
+    bool is_ok = !config->admin.address.text || open_or_keep(&update, &config->admin);
+    for (size_t i = 0; i < config->listeners.count && is_ok; i++)
+        is_ok = open_or_keep(&update, &config->listeners.at[i]);
+    if (!is_ok) {
         LIST_EACH (link, &update.opened)
             listener_free(listener_of(link));
         return false;
     }
     LIST_EACH (link, &listeners->all)
-        (listener_of(link)->next ? update_tls : retire)(listener_of(link));
+        (listener_of(link)->next_config ? update_tls : retire)(listener_of(link));
     for (struct link *link; (link = list_shift(&update.opened));) {
-        listener_of(link)->tls = tls_context_retain(listener_of(link)->next->tls);
+        struct listener *listener = listener_of(link);
+        listener->tls = tls_context_retain(listener->next_config->tls);
         list_append(&listeners->all, link);
-        reserve_fds(listener_of(link));
-        log_listener(listener_of(link),
-                     listener_of(link)->generation->is_admin ? "admin on" : "listening on");
+        reserve_fds(listener);
+        log_listener(listener, listener->generation->is_admin ? "admin on" : "listening on");
     }
     return true;
 }

@@ -22,15 +22,6 @@ static bool is_near_top(uint64_t score, uint64_t top_score) {
     return score && score >= top_score - top_score / 8;
 }
 
-static uint64_t find_top_score(const struct overload *overload, const struct list *connections) {
-    uint64_t top_score = 0;
-    LIST_EACH (link, connections) {
-        uint64_t score = score_of(overload, link);
-        top_score = score > top_score ? score : top_score;
-    }
-    return top_score;
-}
-
 static void end_round(struct task *task) {
     struct participant *self = CONTAINER_OF(task, struct participant, ending);
     struct overload *overload = self->overload;
@@ -59,7 +50,11 @@ static void score_clients(struct task *task) {
     struct overload *overload = self->overload;
     if (atomic_load(&overload->is_closed))
         return;
-    self->top_score = find_top_score(overload, self->connections);
+    self->top_score = 0;
+    LIST_EACH (link, self->connections) {
+        uint64_t score = score_of(overload, link);
+        self->top_score = score > self->top_score ? score : self->top_score;
+    }
     if (atomic_fetch_sub(&overload->unscored_count, 1) > 1)
         return;
     struct participant *chosen = self;

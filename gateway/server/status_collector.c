@@ -12,9 +12,12 @@
 /* Each function here returns false, or NULL, when memory runs out. */
 
 struct builder {
+    struct gateway *gateway;
     struct arena *arena;
     struct device_status **next_device;
-    struct name_table device_names;
+    struct certificate_status **next_certificate;
+    struct name_table device_names, certificate_paths;
+    bool is_broken; /* Set by add_certificate, which cannot return an error. */
 };
 
 /* Prometheus refuses two series with the same labels. Yet the endpoints that `expect` misses all
@@ -46,9 +49,9 @@ static struct device_status *append_device(struct builder *builder, const char *
 
 /* `upstream` is empty for a device that has a name of its own. */
 static struct device_status *add_device(struct builder *builder, const char *upstream,
-                                        struct slot_queue *device) {
-    struct slot_queue_settings settings = slot_queue_settings(device);
-    struct slot_queue_load load = slot_queue_load(device);
+                                        struct slot_queue *queue) {
+    struct slot_queue_settings settings = slot_queue_settings(queue);
+    struct slot_queue_load load = slot_queue_load(queue);
     struct device_status *added = append_device(builder, upstream, settings.name);
     if (!added)
         return NULL;
@@ -56,16 +59,15 @@ static struct device_status *add_device(struct builder *builder, const char *ups
     added->queue_limit = settings.queue_limit;
     added->running = load.running;
     added->queued = load.queued;
-    histogram_add(&added->waits, slot_queue_waits(device));
+    histogram_add(&added->waits, slot_queue_waits(queue));
     return added;
 }
 
-static bool add_named_devices(struct builder *builder, struct gateway *gateway) {
-    const struct config *config = gateway->snapshot->config;
+static bool add_named_devices(struct builder *builder, const struct config *config) {
+    struct slot_registry *registry = &builder->gateway->discovery.devices;
     for (size_t i = 0; i < config->devices.count; i++) {
-        struct slot_queue *device =
-            slot_registry_find(&gateway->discovery.devices, config->devices.at[i].item.name);
-        if (device && !add_device(builder, "", device))
+        struct slot_queue *queue = slot_registry_find(registry, config->devices.at[i].item.name);
+        if (queue && !add_device(builder, "", queue))
             return false;
     }
     return true;
@@ -92,88 +94,71 @@ static bool add_local_devices(struct builder *builder, struct engine *engine) {
     return true;
 }
 
-static bool name_device(struct builder *builder, struct gateway *gateway, const char *upstream,
-                        struct slot_queue *device, const char **out) {
-    if (!device)
+/* Sets the name of the endpoint's device, and adds the device unless it is a named one. */
+static bool add_endpoint_device(struct builder *builder, const char *upstream,
+                                struct slot_queue *queue, const char **name) {
+    if (!queue)
         return true;
-    *out = slot_queue_settings(device).name;
-    if (slot_registry_find(&gateway->discovery.devices, *out) == device)
+    *name = slot_queue_settings(queue).name;
+    if (slot_registry_find(&builder->gateway->discovery.devices, *name) == queue)
         return true;
-    const struct device_status *own = add_device(builder, upstream, device);
-    *out = own ? own->name : NULL;
-    return own != NULL;
+    const struct device_status *added = add_device(builder, upstream, queue);
+    *name = added ? added->name : NULL;
+    return added != NULL;
 }
 
-static bool add_upstream(struct builder *builder, struct gateway *gateway,
-                         struct upstream *upstream, struct upstream_status *out) {
-    struct endpoint_set *endpoint_set = upstream_endpoint_set(upstream);
+static bool add_upstream(struct builder *builder, struct upstream *upstream,
+                         struct upstream_status *out) {
+    struct endpoint_set *set = upstream_endpoint_set(upstream);
     struct name_table names = {0};
-    *out = (struct upstream_status){
-        upstream->name, arena_allocate(builder->arena, endpoint_set->count, sizeof *out->endpoints),
-        endpoint_set->count};
+    *out = (struct upstream_status){.name = upstream->name, .endpoint_count = set->count};
+    out->endpoints = arena_allocate(builder->arena, set->count, sizeof *out->endpoints);
     bool is_ok = out->endpoints != NULL;
-    for (size_t i = 0; i < endpoint_set->count && is_ok; i++) {
-        struct endpoint *endpoint = endpoint_set->entries[i].endpoint;
+    for (size_t i = 0; i < set->count && is_ok; i++) {
+        struct endpoint *endpoint = set->entries[i].endpoint;
+        struct slot_queue *queue = device_endpoint_slots(endpoint);
         struct endpoint_status *status = &out->endpoints[i];
         status->name = make_unique(builder, &names, "", endpoint->name);
         status->health = endpoint_health(endpoint);
-        is_ok = status->name && name_device(builder, gateway, upstream->name,
-                                            device_endpoint_slots(endpoint), &status->device);
+        is_ok = status->name && add_endpoint_device(builder, out->name, queue, &status->device);
     }
     name_table_fini(&names);
-    endpoint_set_release(endpoint_set);
+    endpoint_set_release(set);
     return is_ok;
 }
-
-static bool add_upstreams_and_devices(struct status_report *report, struct gateway *gateway) {
-    struct builder builder = {.arena = &report->arena, .next_device = &report->devices};
-    report->upstream_count = gateway->snapshot->config->upstreams.count;
-    report->upstreams =
-        arena_allocate(builder.arena, report->upstream_count + 1, sizeof *report->upstreams);
-    bool is_ok = report->upstreams && add_named_devices(&builder, gateway) &&
-                 add_local_devices(&builder, gateway->engine);
-    for (size_t i = 0; i < report->upstream_count && is_ok; i++)
-        is_ok =
-            add_upstream(&builder, gateway, gateway->snapshot->upstreams[i], &report->upstreams[i]);
-    name_table_fini(&builder.device_names);
-    return is_ok;
-}
-
-static bool add_routes(struct status_report *report, const struct stats_store *stats) {
-    report->route_count = stats_store_route_count(stats);
-    report->routes = arena_allocate(&report->arena, report->route_count, sizeof *report->routes);
-    for (size_t i = 0; report->routes && i < report->route_count; i++)
-        stats_store_read(stats, i, &report->routes[i]);
-    return report->routes != NULL;
-}
-
-struct certificate_list {
-    struct arena *arena;
-    struct certificate_status **next;
-    struct name_table paths;
-    bool is_broken;
-};
 
 static void add_certificate(const struct certificate_file *file, void *argument) {
-    struct certificate_list *list = argument;
-    if (file->certificates.file == TLS_FILE_CA ||
-        name_table_find(&list->paths, text_of(file->path)))
+    struct builder *builder = argument;
+    struct name_table *paths = &builder->certificate_paths;
+    if (file->certificates.file == TLS_FILE_CA || name_table_find(paths, text_of(file->path)))
         return;
-    struct certificate_status *added = arena_allocate(list->arena, 1, sizeof *added);
-    if (!added || !name_table_add(&list->paths, text_of(file->path), added)) {
-        list->is_broken = true;
+    struct certificate_status *added = arena_allocate(builder->arena, 1, sizeof *added);
+    if (!added || !name_table_add(paths, text_of(file->path), added)) {
+        builder->is_broken = true;
         return;
     }
     *added = (struct certificate_status){NULL, file->path, tls_earliest_expiry(file->certificates)};
-    *list->next = added;
-    list->next = &added->next;
+    *builder->next_certificate = added;
+    builder->next_certificate = &added->next;
 }
 
-static bool add_certificates(struct status_report *report, const struct config *config) {
-    struct certificate_list list = {.arena = &report->arena, .next = &report->certificates};
-    config_each_certificate_file(config, add_certificate, &list);
-    name_table_fini(&list.paths);
-    return !list.is_broken;
+static bool add_lists(struct status_report *report, struct gateway *gateway) {
+    const struct snapshot *snapshot = gateway->snapshot;
+    struct arena *arena = &report->arena;
+    struct builder builder = {gateway, arena, &report->devices,
+                              .next_certificate = &report->certificates};
+    report->routes = stats_store_read(snapshot->stats, arena, &report->route_count);
+    report->upstream_count = snapshot->config->upstreams.count;
+    report->upstreams = arena_allocate(arena, report->upstream_count, sizeof *report->upstreams);
+    config_each_certificate_file(snapshot->config, add_certificate, &builder);
+    bool is_ok = report->routes && report->upstreams && !builder.is_broken &&
+                 add_named_devices(&builder, snapshot->config) &&
+                 add_local_devices(&builder, gateway->engine);
+    for (size_t i = 0; i < report->upstream_count && is_ok; i++)
+        is_ok = add_upstream(&builder, snapshot->upstreams[i], &report->upstreams[i]);
+    name_table_fini(&builder.device_names);
+    name_table_fini(&builder.certificate_paths);
+    return is_ok;
 }
 
 bool status_collect(void *argument, struct status_report *report) {
@@ -187,7 +172,5 @@ bool status_collect(void *argument, struct status_report *report) {
                                      .handshakes = handshakes_read()};
     for (size_t i = 0; i < gateway->reactor_count; i++)
         report->connections += reactor_connection_count(gateway->reactors[i]);
-    return add_routes(report, gateway->snapshot->stats) &&
-           add_certificates(report, gateway->snapshot->config) &&
-           add_upstreams_and_devices(report, gateway);
+    return add_lists(report, gateway);
 }

@@ -40,11 +40,6 @@ static void begin_batch(struct access_log *log) {
 
 /* Fields. printf would cost more than all the rest of a line. */
 
-static void add_digits(struct string *line, uint64_t value) {
-    char digits[NUMBER_TEXT_SIZE];
-    string_add(line, text_from_number(value, digits));
-}
-
 static void add_thousandths(struct string *line, uint64_t value) {
     char fraction[] = {'.', (char)('0' + value / 100 % 10), (char)('0' + value / 10 % 10),
                        (char)('0' + value % 10)};
@@ -52,8 +47,9 @@ static void add_thousandths(struct string *line, uint64_t value) {
 }
 
 static void add_number(struct string *line, struct text key, uint64_t value) {
+    char digits[NUMBER_TEXT_SIZE];
     string_add(line, key);
-    add_digits(line, value);
+    string_add(line, text_from_number(value, digits));
 }
 
 static void add_milliseconds(struct string *line, struct text key, int64_t duration_ns) {

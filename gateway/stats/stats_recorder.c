@@ -15,30 +15,21 @@ struct stats_recorder stats_recorder_of(const struct stats_store *stats,
 /* What an HTTP server means by a status. grpc_code_from_http differs: it is for a status that came
  * where gRPC was expected, and so from some proxy on the way. */
 static enum rpc_code code_of_http_reply(unsigned http_status) {
+    static const struct {
+        unsigned http_status;
+        enum rpc_code code;
+    } known[] = {
+        {401, RPC_UNAUTHENTICATED},   {403, RPC_PERMISSION_DENIED}, {404, RPC_NOT_FOUND},
+        {408, RPC_DEADLINE_EXCEEDED}, {409, RPC_ABORTED},           {429, RPC_RESOURCE_EXHAUSTED},
+        {501, RPC_UNIMPLEMENTED},     {502, RPC_UNAVAILABLE},       {503, RPC_UNAVAILABLE},
+        {504, RPC_DEADLINE_EXCEEDED},
+    };
     if (http_status < 400)
         return RPC_OK;
-    switch (http_status) {
-    case 401:
-        return RPC_UNAUTHENTICATED;
-    case 403:
-        return RPC_PERMISSION_DENIED;
-    case 404:
-        return RPC_NOT_FOUND;
-    case 408:
-    case 504:
-        return RPC_DEADLINE_EXCEEDED;
-    case 409:
-        return RPC_ABORTED;
-    case 429:
-        return RPC_RESOURCE_EXHAUSTED;
-    case 501:
-        return RPC_UNIMPLEMENTED;
-    case 502:
-    case 503:
-        return RPC_UNAVAILABLE;
-    default:
-        return http_status < 500 ? RPC_INVALID_ARGUMENT : RPC_INTERNAL;
-    }
+    for (size_t i = 0; i < LENGTH(known); i++)
+        if (known[i].http_status == http_status)
+            return known[i].code;
+    return http_status < 500 ? RPC_INVALID_ARGUMENT : RPC_INTERNAL;
 }
 
 static enum fanout_outcome outcome_of(const struct request_stats *stats, enum rpc_code code) {

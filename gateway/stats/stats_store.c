@@ -14,17 +14,15 @@ struct route_stats {
 
 struct entry {
     const char *match;
-    struct route_stats *route_stats;
+    struct route_stats *counters;
     struct stats_route *first, *last;
 };
 
 struct stats_store {
-    const struct config *config;
     size_t reactor_count;
     struct entry *entries;
     size_t entry_count;
     struct name_table entries_by_match;
-    struct stats_route *routes; /* In the configuration's order. */
     struct arena arena;
 };
 
@@ -33,10 +31,10 @@ static struct entry *find_entry(const struct stats_store *stats, const char *mat
 }
 
 static struct route_stats *route_stats_new(size_t reactor_count) {
-    struct route_stats *route_stats;
-    size_t size = sizeof *route_stats + reactor_count * sizeof *route_stats->reactors;
-    route_stats = aligned_alloc(_Alignof(struct route_stats), size);
-    return route_stats ? memset(route_stats, 0, size) : NULL;
+    struct route_stats *counters;
+    size_t size = sizeof *counters + reactor_count * sizeof *counters->reactors;
+    counters = aligned_alloc(_Alignof(struct route_stats), size);
+    return counters ? memset(counters, 0, size) : NULL;
 }
 
 /* The entry for `match`, which is made if need be. NULL when memory runs out. */
@@ -46,24 +44,25 @@ static struct entry *open_entry(struct stats_store *stats, const char *match,
     if (entry)
         return entry;
     const struct entry *inherited = find_entry(previous, match);
-    struct route_stats *route_stats =
-        inherited ? inherited->route_stats : route_stats_new(stats->reactor_count);
-    if (!route_stats)
+    struct route_stats *counters =
+        inherited ? inherited->counters : route_stats_new(stats->reactor_count);
+    if (!counters)
         return NULL;
-    atomic_fetch_add(&route_stats->references, 1);
+    atomic_fetch_add(&counters->references, 1);
     entry = &stats->entries[stats->entry_count++];
-    *entry = (struct entry){.match = match, .route_stats = route_stats};
+    *entry = (struct entry){.match = match, .counters = counters};
     return name_table_add(&stats->entries_by_match, text_of(match), entry) ? entry : NULL;
 }
 
-static bool open_entries(struct stats_store *stats, const struct stats_store *previous) {
-    size_t count = stats->config->routes.count;
+static bool open_entries(struct stats_store *stats, const struct config *config,
+                         const struct stats_store *previous) {
+    size_t count = config->routes.count;
+    struct stats_route *routes = arena_allocate(&stats->arena, count, sizeof *routes);
     stats->entries = arena_allocate(&stats->arena, count + 1, sizeof *stats->entries);
-    stats->routes = arena_allocate(&stats->arena, count + 1, sizeof *stats->routes);
-    if (!stats->entries || !stats->routes)
+    if (!routes || !stats->entries)
         return false;
-    for (struct stats_route *route = stats->routes; route < stats->routes + count; route++) {
-        route->config = &stats->config->routes.at[route - stats->routes];
+    for (struct stats_route *route = routes; route < routes + count; route++) {
+        route->config = &config->routes.at[route - routes];
         struct entry *entry = open_entry(stats, route->config->match, previous);
         if (!entry)
             return false;
@@ -81,9 +80,9 @@ struct stats_store *stats_store_new(const struct config *config,
     struct stats_store *stats = malloc(sizeof *stats);
     if (!stats)
         return NULL;
-    *stats = (struct stats_store){
-        .config = config, .reactor_count = previous ? previous->reactor_count : config->workers};
-    if (open_entries(stats, previous))
+    *stats =
+        (struct stats_store){.reactor_count = previous ? previous->reactor_count : config->workers};
+    if (open_entries(stats, config, previous))
         return stats;
     stats_store_free(stats);
     return NULL;
@@ -93,8 +92,8 @@ void stats_store_free(struct stats_store *stats) {
     if (!stats)
         return;
     for (size_t i = 0; i < stats->entry_count; i++)
-        if (atomic_fetch_sub(&stats->entries[i].route_stats->references, 1) == 1)
-            free(stats->entries[i].route_stats);
+        if (atomic_fetch_sub(&stats->entries[i].counters->references, 1) == 1)
+            free(stats->entries[i].counters);
     name_table_fini(&stats->entries_by_match);
     arena_fini(&stats->arena);
     free(stats);
@@ -102,13 +101,7 @@ void stats_store_free(struct stats_store *stats) {
 
 struct route_stats_shard *stats_store_shard(const struct stats_store *stats,
                                             const struct route_config *route, size_t reactor) {
-    return &find_entry(stats, route ? route->match : UNROUTED)
-                ->route_stats->reactors[reactor]
-                .shard;
-}
-
-size_t stats_store_route_count(const struct stats_store *stats) {
-    return stats->entry_count;
+    return &find_entry(stats, route ? route->match : UNROUTED)->counters->reactors[reactor].shard;
 }
 
 static void add_shard(struct route_totals *totals, const struct route_stats_shard *shard) {
@@ -130,14 +123,19 @@ static void add_shard(struct route_totals *totals, const struct route_stats_shar
     }
 }
 
-void stats_store_read(const struct stats_store *stats, size_t route_stats,
-                      struct route_totals *out) {
-    const struct entry *entry = &stats->entries[route_stats];
-    *out = (struct route_totals){.match = entry->match, .routes = entry->first};
-    for (size_t i = 0; i < stats->reactor_count; i++)
-        add_shard(out, &entry->route_stats->reactors[i].shard);
-    for (const struct stats_route *route = entry->first; route; route = route->next)
-        out->fans_out |= config_is_set(&route->config->fanout.item);
+struct route_totals *stats_store_read(const struct stats_store *stats, struct arena *arena,
+                                      size_t *count) {
+    *count = stats->entry_count;
+    struct route_totals *totals = arena_allocate(arena, *count, sizeof *totals);
+    for (size_t i = 0; totals && i < *count; i++) {
+        const struct entry *entry = &stats->entries[i];
+        totals[i] = (struct route_totals){.match = entry->match, .routes = entry->first};
+        for (size_t reactor = 0; reactor < stats->reactor_count; reactor++)
+            add_shard(&totals[i], &entry->counters->reactors[reactor].shard);
+        for (const struct stats_route *route = entry->first; route; route = route->next)
+            totals[i].fans_out |= config_is_set(&route->config->fanout.item);
+    }
+    return totals;
 }
 
 const char *fanout_outcome_name(enum fanout_outcome outcome) {

@@ -46,10 +46,10 @@ struct route_totals {
     bool fans_out;
 };
 
-/* At least one, in the file's order, with the unrouted last. */
-size_t stats_store_route_count(const struct stats_store *stats);
-void stats_store_read(const struct stats_store *stats, size_t route_stats,
-                      struct route_totals *out);
+/* Returns the totals of every `match`, allocated in `arena`, or NULL when memory runs out. They are
+ * in the configuration's order, and UNROUTED is always last. */
+struct route_totals *stats_store_read(const struct stats_store *stats, struct arena *arena,
+                                      size_t *count);
 
 /* As in "degraded". */
 const char *fanout_outcome_name(enum fanout_outcome outcome);
