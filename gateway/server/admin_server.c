@@ -12,7 +12,7 @@ struct admin_connection {
     struct connection connection;
     struct service service;
     struct admin_server *admin;
-    struct link link; /* In no list once it is closing. */
+    struct link link; /* In no list once the connection is closing. */
     struct listener_generation *generation;
 };
 
@@ -28,7 +28,7 @@ static bool is_loopback(const struct address *address) {
            authority_is_loopback(&authority);
 }
 
-/* For an admin address that is a name, the socket tells what the name stands for. */
+/* If the admin address is a host name, checks the local address of the client's socket. */
 static bool is_on_loopback(const struct location *location, int fd) {
     struct address local = {.length = sizeof local.local};
     if (!location->host.data)
@@ -36,8 +36,8 @@ static bool is_on_loopback(const struct location *location, int fd) {
     return getsockname(fd, &local.any, &local.length) < 0 || is_loopback(&local);
 }
 
-/* A web page can reach loopback by having its own name resolve to it (DNS rebinding). Its requests
- * still carry that name. */
+/* A web page can reach loopback by making its own host name resolve to it (DNS rebinding). The
+ * page's requests still carry that host name, so they are rejected here. */
 static struct status check_host(const struct admin_connection *client, struct text host) {
     const struct config_address *address = client->admin->address;
     struct authority asked, own;
@@ -85,7 +85,7 @@ void admin_server_add_client(struct admin_server *admin, int fd,
         close(fd);
         return;
     }
-    /* Turning the newcomer away would let idle connections fail a liveness probe. */
+    /* Rejecting the new client would let idle connections fail a liveness probe. */
     if (admin->clients.length == MOST_CONNECTIONS)
         close_client(admin_connection_of(admin->clients.first));
     *client = (struct admin_connection){.service = {.open = open_call,

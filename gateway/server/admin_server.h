@@ -12,7 +12,7 @@ struct admin_server {
     struct list clients; /* Ordered by their latest request, oldest first. */
 };
 
-/* Takes `fd`, a new client. */
+/* Takes `fd`, a newly accepted connection. */
 void admin_server_add_client(struct admin_server *admin, int fd,
                              struct listener_generation *generation);
 

@@ -8,8 +8,8 @@
 enum {
     TLS_HANDSHAKE_RECORD = 0x16,
     DRAIN_GRACE_MS = 500,
-    AGE_JITTER_PERCENT = 10, /* Clients that came together must not all reconnect together. */
-    IDLE_RECHECK_S = 60,     /* While there is no idle timeout: a reload may bring one. */
+    AGE_JITTER_PERCENT = 10, /* Keeps clients that connected together from reconnecting together. */
+    IDLE_RECHECK_S = 60,     /* Used when there is no idle timeout, since a reload may add one. */
 };
 
 static struct connection *connection_of(struct socket *socket) {
@@ -25,16 +25,15 @@ static struct call *refuse_plaintext(struct service *service, struct request *re
     return call_new_ended(connection->socket.loop, caller, status);
 }
 
-/* Whether these bytes show that they are no HTTP/1 request. Such a client is answered in HTTP/2,
- * as one that garbled its preface (RFC 9113 §3.4). */
+/* True if the first line cannot be an HTTP/1 request. Such a client is answered in HTTP/2, as if it
+ * had sent an invalid preface (RFC 9113 §3.4). */
 static bool is_not_http1(struct slice data) {
     struct text rest = {(const char *)data.data, data.length};
     struct text line = text_split(&rest, '\n');
     return rest.data && line.length > 1 && !memchr(line.data, '/', line.length);
 }
 
-/* Calls do not touch the timer. It fires at the earliest time that the timeout could have passed.
- */
+/* Calls never restart the timer. It fires at the earliest time that the timeout could expire. */
 static void check_idle_timeout(struct timer *timer) {
     struct connection *connection = CONTAINER_OF(timer, struct connection, timeout);
     const struct client_usage *usage = &connection->frontend->usage;
@@ -48,7 +47,7 @@ static void check_idle_timeout(struct timer *timer) {
         connection_drain(connection);
 }
 
-/* Takes the bytes only if they do not tell yet. */
+/* Starts the frontend, or consumes `input` and waits if it is an incomplete HTTP/2 preface. */
 static void choose_protocol(struct connection *connection, struct slice *input) {
     struct slice data = *input;
     struct socket *socket = &connection->socket;
@@ -73,7 +72,7 @@ static void choose_protocol(struct connection *connection, struct slice *input) 
     check_idle_timeout(&connection->timeout);
     while (seen.length)
         frontend->ops->receive(frontend, &seen);
-    frontend->ops->receive(frontend, input); /* Before a drain, which would take it for idle. */
+    frontend->ops->receive(frontend, input); /* First, or a drain would see an idle connection. */
     if (connection->is_draining)
         frontend->ops->drain(frontend);
 }
@@ -143,7 +142,7 @@ void connection_drain(struct connection *connection) {
     connection->is_draining = true;
     if (connection->frontend)
         connection->frontend->ops->drain(connection->frontend);
-    else /* Its first request may be on the way. */
+    else /* The client's first request may be in transit. */
         timer_start_in(&connection->timeout, loop, DRAIN_GRACE_MS * MILLISECOND);
 }
 

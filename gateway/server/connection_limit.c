@@ -4,23 +4,23 @@
 #include "rpc/net/fd_limit.h"
 
 enum {
-    MOST_WAITING = 64, /* Others wait in the kernel's queue. */
-    /* Long enough for a connection that was new at the start to count as idle or stalled. */
+    MOST_WAITING = 64, /* Further clients wait in the kernel's backlog. */
+    /* Long enough for a connection that has just opened to count as idle or stalled. */
     LONGEST_WAIT_MS = 5000,
     RETRY_MS = 50,
-    /* A client that is busy, or is shaking hands, has gaps shorter than this. */
+    /* A client that is busy, or in a handshake, has shorter gaps than this. */
     IDLE_AFTER_MS = 250,
-    UNREAD_AFTER_MS = 8000, /* As for the first burst of a reply. */
+    UNREAD_AFTER_MS = 8000, /* The same allowance as for the first burst of a reply. */
     FDS_PER_ROUND = 8,
 };
 
-/* Making room, on the reactors. */
+/* Eviction, on the reactors. */
 
 static int64_t later(int64_t a_ns, int64_t b_ns) {
     return a_ns > b_ns ? a_ns : b_ns;
 }
 
-/* The time from which the connection is idle, or all its calls are stalled. */
+/* Returns the time from which the connection counts as idle, or all its calls as stalled. */
 static int64_t stall_time(const struct connection *connection) {
     const struct socket *socket = &connection->socket;
     if (!connection->frontend)
@@ -34,8 +34,8 @@ static int64_t stall_time(const struct connection *connection) {
     return stall_ns;
 }
 
-/* Closing a connection that has no call loses nothing, so those go first. A score of one stands
- * for a connection that is not stalled yet, but will be unless its client acts. */
+/* Connections without calls score highest, because closing them loses nothing. A score of 1 means
+ * that the connection is not stalled yet, but will be unless its client acts. */
 static uint64_t score_client(struct connection *connection) {
     enum { NO_CALL_SHIFT = 30 };
     int64_t now_ns = loop_recent(connection->socket.loop), stall_ns = stall_time(connection);
@@ -75,9 +75,9 @@ static void on_near_fd_limit(void *argument) {
     overload_trigger(&self->overload);
 }
 
-/* Letting clients in, on the control thread. */
+/* Admission, on the control thread. */
 
-/* The reactor with the fewest clients; or NULL at the limit. */
+/* Returns the reactor with the fewest clients, or NULL if the limit is reached. */
 static struct reactor *choose_reactor(struct connection_limit *self) {
     size_t total = 0, fewest = SIZE_MAX, chosen = 0;
     for (size_t i = 0; i < self->reactor_count; i++) {

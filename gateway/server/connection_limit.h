@@ -1,6 +1,6 @@
-/* Deals new clients to the reactors, within `limits.connections` and the limit on file descriptors.
- * Near either limit, the connection that has gone longest without progress is closed to make room.
- * It belongs to the control thread. */
+/* Assigns new clients to reactors, within `limits.connections` and the file descriptor limit. Near
+ * either limit, the connection that has gone longest without progress is closed to make room. Only
+ * the control thread may call these functions. */
 #pragma once
 
 #include "gateway/server/reactor.h"
@@ -13,27 +13,27 @@ struct connection_limit {
     struct listeners *listeners;
     struct reactor **reactors;
     size_t reactor_count, most_connections, next_reactor;
-    struct list waiting;      /* New clients, for whom there is no room yet. */
-    int64_t waiting_since_ns; /* When a client first had to wait since one was let in; or zero. */
+    struct list waiting;      /* Accepted clients for which there is no room yet. */
+    int64_t waiting_since_ns; /* When the queue last began to wait without progress, or zero. */
     bool is_refusing;
     struct timer retry;
-    struct task report; /* Posted by a reactor, after a round. */
+    struct task report; /* Posted by a reactor after an overload round. */
     struct {
         atomic_size_t waiting_count;
         atomic_bool needs_fds, has_freed, are_all_busy, is_report_posted;
     } shared;
 };
 
-/* There is one in a process. False when memory runs out; it must be finished in either case. */
+/* A process has one instance. Returns false when memory runs out. Needs a fini in either case. */
 MUST_USE bool connection_limit_init(struct connection_limit *limit, struct loop *loop,
                                     struct listeners *listeners, struct reactor **reactors,
                                     size_t reactor_count);
-/* Once no other thread is running, and the control loop has turned. */
+/* Call it once no other thread is running and the control loop has turned. */
 void connection_limit_fini(struct connection_limit *limit);
 
-/* As listener_accept_fn. `limit` is the most clients, from now on. */
+/* Behaves as listener_accept_fn. `most_connections` is the limit from now on. */
 bool connection_limit_add(struct connection_limit *limit, size_t most_connections, int fd,
                           struct listener_generation *generation, struct tls_context *tls);
 
-/* Closes the clients that wait. Call it when no more can come. */
+/* Closes the waiting clients. The owner calls it once it has stopped accepting. */
 void connection_limit_refuse_waiting(struct connection_limit *limit);

@@ -17,12 +17,12 @@
 static bool on_accept(void *argument, int fd, struct listener_generation *generation,
                       struct tls_context *tls) {
     struct gateway *gateway = argument;
-    if (!generation->is_admin)
-        return connection_limit_add(&gateway->connection_limit,
-                                    gateway->snapshot->config->limits.connections, fd, generation,
-                                    tls);
-    admin_server_add_client(&gateway->admin, fd, generation);
-    return true;
+    if (generation->is_admin) {
+        admin_server_add_client(&gateway->admin, fd, generation);
+        return true;
+    }
+    size_t limit = gateway->snapshot->config->limits.connections;
+    return connection_limit_add(&gateway->connection_limit, limit, fd, generation, tls);
 }
 
 static bool is_ready(void *argument) {
@@ -49,13 +49,11 @@ static void on_reactor_reloaded(struct reactor_callbacks *callbacks, bool has_su
 
 static void expire_ticket_keys(struct timer *timer) {
     tls_tickets_erase_old_keys();
-    timer_start_in(timer, CONTAINER_OF(timer, struct gateway, ticket_key_expiry)->loop,
-                   60 * SECOND);
+    timer_start_in(timer, CONTAINER_OF(timer, struct gateway, ticket_expiry)->loop, 60 * SECOND);
 }
 
-/* Stopping. */
-
-/* A drained reactor runs on until all are, since a slot that others wait for may be in its mail. */
+/* A drained reactor keeps running until all have drained, because a slot that other reactors wait
+ * for may be in a task that was posted to it. */
 static void on_reactor_drained(struct reactor_callbacks *callbacks) {
     struct gateway *gateway = CONTAINER_OF(callbacks, struct gateway, callbacks);
     if (++gateway->drained_count == gateway->reactor_count)
@@ -99,14 +97,14 @@ static void gateway_fini(struct gateway *gateway) {
     overload_close(&gateway->memory_limit.overload);
     admin_server_close(&gateway->admin);
     timer_stop(&gateway->drain_timeout);
-    timer_stop(&gateway->ticket_key_expiry);
+    timer_stop(&gateway->ticket_expiry);
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_stop(gateway->reactors[i]);
-    engine_stop(gateway->engine); /* Its last mail is for the reactors' loops. */
+    engine_stop(gateway->engine); /* Posts its last tasks to the reactors' loops. */
     discovery_fini(&gateway->discovery);
     channel_pool_close(&gateway->channel_pool);
     snapshot_release(gateway->snapshot);
-    loop_turn(gateway->loop, false); /* The reactors' last mail. */
+    loop_turn(gateway->loop, false); /* Runs the last tasks that the reactors posted. */
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_free(gateway->reactors[i]);
     free(gateway->reactors);
@@ -120,13 +118,11 @@ static void gateway_fini(struct gateway *gateway) {
         close(fd);
     }
     loop_free(gateway->loop);
-    CHECK(slot_queue_count() == 0); /* Rule L13. */
+    CHECK(slot_queue_count() == 0); /* Lifetime rule L13. */
 }
 
-/* Starting. */
-
-/* They stay blocked, in every thread, and are read rather than handled. PoCL's compiler installs
- * handlers of its own, which delete its files and then briefly restore the default action. */
+/* The signals stay blocked in every thread and are read from a signalfd. Handlers would not work:
+ * PoCL's compiler installs its own, which delete its files and briefly restore the default. */
 static bool listen_for_signals(struct gateway *gateway) {
     sigset_t signals;
     sigemptyset(&signals);
@@ -153,8 +149,8 @@ static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t work
                                 .access_log = log_writer_new(),
                                 .started_ns = loop_now(loop),
                                 .drain_timeout.on_due = on_drain_timeout,
-                                .ticket_key_expiry.on_due = expire_ticket_keys};
-    expire_ticket_keys(&gateway->ticket_key_expiry);
+                                .ticket_expiry.on_due = expire_ticket_keys};
+    expire_ticket_keys(&gateway->ticket_expiry);
     gateway->engine = engine_new(engine_drivers, cgroup_cpus());
     if (!gateway->engine || !listen_for_signals(gateway) || !gateway->reactors ||
         !gateway->access_log ||
@@ -187,7 +183,7 @@ static void serve(struct gateway *gateway) {
 
 bool gateway_run(struct config *config) {
     struct gateway gateway;
-    budget_exempt_thread(); /* Probes, ours and others', must pass however much calls hold. */
+    budget_exempt_thread(); /* Health checks and admin probes must pass under overload. */
     struct loop *loop = loop_new();
     bool is_ok = loop && gateway_init(&gateway, loop, config->workers);
     if (is_ok) {

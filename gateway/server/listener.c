@@ -22,12 +22,11 @@ struct listener {
     bool is_bound, has_logged_failure;
     struct event *readable;
     struct timer pause;
-    int reserved[ADMIN_FDS]; /* Copies of `fd`, which are closed to make room. */
+    int reserved[ADMIN_FDS]; /* Duplicates of `fd`, closed when accept needs a free number. */
     size_t reserved_count;
     struct listener_generation *generation;
     struct tls_context *tls;
-    const struct listener_config
-        *next_config; /* During an update: what it is to be, if it is to stay. */
+    const struct listener_config *next_config; /* During an update: NULL if it is being removed. */
 };
 
 static struct listener_generation *listener_generation_new(bool is_admin) {
@@ -53,7 +52,7 @@ static struct listener *listener_of(struct link *link) {
 
 /* Accepting. */
 
-/* False if it is time for a pause. */
+/* Returns false if accepting should pause. */
 static bool accept_some(struct listener *listener, int most, bool may_pause) {
     struct listeners *owner = listener->owner;
     while (most--) {
@@ -140,7 +139,7 @@ void listeners_close(struct listeners *listeners) {
         listener_free(listener_of(link));
 }
 
-/* Removes the socket file of a process that has died; anything else there is left alone. */
+/* Removes a socket file that a dead process left. Any other file at the path is left alone. */
 static void remove_stale_socket(const struct address *address) {
     struct stat file;
     if (lstat(address->local.sun_path, &file) < 0 || !S_ISSOCK(file.st_mode))
@@ -153,7 +152,7 @@ static void remove_stale_socket(const struct address *address) {
     close(fd);
 }
 
-/* [::] takes IPv4 clients too, unless another listener has the same port. */
+/* A listener on [::] accepts IPv4 clients too, unless another listener has the same port. */
 static bool is_port_shared(const struct config *config, uint16_t port) {
     size_t users = 0;
     for (size_t i = 0; i < config->listeners.count; i++)
@@ -181,7 +180,7 @@ static bool open_socket(struct listener *listener, bool is_ipv6_only) {
     return listener->readable && event_add(listener->readable, NULL) == 0;
 }
 
-/* Updating. First every socket is found or opened, and only then does anything change. */
+/* Updating. Every socket is found or opened before any existing listener changes. */
 
 struct update {
     struct listeners *listeners;
@@ -223,7 +222,7 @@ static bool listen_on(struct update *update, const struct listener_config *confi
     return false;
 }
 
-/* Listens on each address of a name. Returns NULL, or the cause of a failure. */
+/* Listens on each address of a host name. Returns the cause of a failure, or NULL on success. */
 static const char *listen_on_name(struct update *update, const struct listener_config *config) {
     const struct location *location = &config->address.location;
     const struct addrinfo *found;
@@ -243,7 +242,7 @@ static const char *listen_on_name(struct update *update, const struct listener_c
     return is_listening && !is_blocked ? NULL : failure;
 }
 
-/* False after logging a failure. */
+/* Returns false after logging a failure. */
 static bool open_or_keep(struct update *update, const struct listener_config *config) {
     const char *path = update->config->path;
     const struct location *location = &config->address.location;

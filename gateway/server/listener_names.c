@@ -13,7 +13,7 @@ struct name_lookup {
 
 struct listener_names {
     atomic_size_t references;
-    atomic_bool is_resolved; /* Until then, the results belong to the thread. */
+    atomic_bool is_resolved; /* Until it is set, only the lookup thread may use the results. */
     size_t count;
     struct name_lookup lookups[];
 };

@@ -3,7 +3,7 @@
 enum {
     /* A client that has read nothing for this long will not read a reset either. */
     UNREAD_SOCKET_MS = 2000,
-    /* The pause after a round that could only wait for earlier evictions to take effect. */
+    /* The pause after a round that freed nothing, while earlier evictions take effect. */
     PAUSE_MS = 10,
 };
 
@@ -30,8 +30,7 @@ static uint64_t score_client(struct connection *connection) {
                                 socket_has_output(socket) ? socket->transmitted_ns : NEVER);
 }
 
-/* An evicted call is held until its client has been told, which takes a socket that is being read.
- */
+/* True if the client has stopped reading. Evicted calls keep memory until the client is told. */
 static bool is_unread(const struct connection *connection) {
     const struct socket *socket = &connection->socket;
     const struct client_usage *client = &connection->frontend->usage;
@@ -43,9 +42,8 @@ static bool is_unread(const struct connection *connection) {
             loop_recent(socket->loop) - socket->transmitted_ns > UNREAD_SOCKET_MS * MILLISECOND);
 }
 
-/* The heaviest calls go first, and of calls within a factor of two, the newest. What calls that
- * have ended still hold, as on a worker thread, is on its way back: no other call is evicted for
- * that much. */
+/* Evicts the calls that have at least half the top memory weight, newest first. Bytes that ended
+ * calls still hold, as on a worker thread, will soon be freed, so they count towards `amount`. */
 static size_t evict_calls(struct connection *connection, size_t amount) {
     struct client_usage *client = &connection->frontend->usage;
     size_t being_freed = client->account->held;

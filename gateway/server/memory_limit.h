@@ -1,4 +1,4 @@
-/* Brings the memory budget back within `limits.buffered_bytes`, by the rule in rpc/call/usage.h. */
+/* Evicts calls when `limits.buffered_bytes` is exceeded, by the rule in rpc/call/usage.h. */
 #pragma once
 
 #include "gateway/server/overload.h"
@@ -8,7 +8,7 @@ struct memory_limit {
     _Atomic int64_t next_round_ns; /* Private. */
 };
 
-/* There is one in a process. False when memory runs out; it must be finished in either case. */
+/* A process has one instance. Returns false when memory runs out. Needs a fini in either case. */
 MUST_USE bool memory_limit_init(struct memory_limit *limit, size_t reactor_count);
-/* Once no other thread is running. */
+/* Call it once no other thread is running. */
 void memory_limit_fini(struct memory_limit *limit);

@@ -17,7 +17,7 @@ static uint64_t score_of(const struct overload *overload, struct link *link) {
     return connection->socket.state == SOCKET_CLOSED ? 0 : overload->score(connection);
 }
 
-/* Whether two weights are too close to be worth another round. */
+/* True if `score` is close enough to the top score to be evicted in the same round. */
 static bool is_near_top(uint64_t score, uint64_t top_score) {
     return score && score >= top_score - top_score / 8;
 }

@@ -1,16 +1,15 @@
-/* Finds the client that must give way when the whole process is short of a resource.
+/* Chooses the clients to evict when the whole process is short of a resource.
  *
- * Clients belong to reactors, so this takes a round of posts. Every reactor weighs its clients, and
- * the reactor that has the top_score evicts. One round runs at a time, and none while there is
- * enough of the resource. */
+ * Clients belong to reactors, so this takes a round of posted tasks: every reactor scores its
+ * clients, and the reactor with the top score evicts. One round runs at a time, and none runs while
+ * there is enough of the resource. */
 #pragma once
 
 #include "gateway/server/connection.h"
 
 #include <stdatomic.h>
 
-/* Embedded by the resource's owner, which zeroes it and sets the callbacks. They run on reactors.
- */
+/* The resource's owner embeds and zeroes this, and sets the callbacks, which run on reactors. */
 struct overload {
     /* Returns the client's priority for eviction. A client that scores zero is never evicted. */
     uint64_t (*score)(struct connection *connection);

@@ -15,13 +15,13 @@ struct reactor {
     struct loop *loop;
     struct reactor_callbacks *callbacks;
 
-    /* Mail, each with one sender. */
+    /* Posted between threads. Each task has one sender. */
     struct task refresh, reloading, reloaded, drain, drained, stop;
     struct {
         enum reload_step step;
         struct snapshot *snapshot;
         bool has_succeeded;
-    } reload; /* Goes with `reloading`, and comes back with `reloaded`. */
+    } reload; /* Passed to the reactor with `reloading`, and back with `reloaded`. */
 
     struct {
         struct reactor_context context;
@@ -204,7 +204,7 @@ void reactor_stop(struct reactor *reactor) {
 
 void reactor_free(struct reactor *reactor) {
     if (reactor->loop)
-        loop_turn(reactor->loop, false); /* The last mail: slots to give back, and answers. */
+        loop_turn(reactor->loop, false); /* Runs the last slot releases and replies. */
     CHECK(!reactor->own.context.channel_pool.channels.first);
     reactor_context_fini(&reactor->own.context);
     loop_free(reactor->loop);

@@ -1,5 +1,5 @@
-/* One thread with one loop. It owns its client connections, its upstream connections and their
- * calls. These functions are for the control thread, and work by mail. */
+/* A reactor is one thread with one loop. It owns its client connections, its upstream connections
+ * and their calls. Only the control thread calls these functions, which post to the reactor. */
 #pragma once
 
 #include "gateway/routing/snapshot.h"
@@ -22,44 +22,44 @@ struct client *client_new(int fd, struct listener_generation *generation, struct
 /* Closes and frees a client that was never added to a reactor. */
 void client_refuse(struct client *client);
 
-/* Embedded by whoever starts reactors. Both run on the control thread. */
+/* Embedded by the owner of the reactors. Both callbacks run on `loop`, the control loop. */
 struct reactor_callbacks {
     struct loop *loop;
-    /* A step of a reload is over. */
+    /* The reactor has finished a reload step. */
     void (*on_reloaded)(struct reactor_callbacks *callbacks, bool has_succeeded);
-    /* A drain has left the reactor no client. */
+    /* The reactor is draining, and its last client has closed. */
     void (*on_drained)(struct reactor_callbacks *callbacks);
 };
 
-/* Starts the thread. It needs a plan before any client. NULL on failure, with the cause in errno.
- */
+/* Starts the thread. The reactor needs a snapshot before it is given a client. Returns NULL on
+ * failure, with the cause in errno. */
 struct reactor *reactor_new(struct reactor_callbacks *callbacks, size_t index,
                             struct log_writer *access_log);
 
-/* Has its clients give way in that overload. Before it has a plan. */
+/* Lets `overload` evict the reactor's clients. Call it before the first reload step. */
 void reactor_join_overload(struct reactor *reactor, struct overload *overload);
 
 enum reload_step {
-    RELOAD_PREPARE, /* Make a router for the plan. One of the others must follow. */
-    RELOAD_SWITCH,  /* Route new calls by it, and drain the clients of doors that have closed. */
+    RELOAD_PREPARE, /* Builds a router for the snapshot. A switch or a discard must follow. */
+    RELOAD_SWITCH,  /* Routes new calls by that router, and drains closed listener generations. */
     RELOAD_DISCARD,
 };
 
-/* The plan is borrowed until on_reloaded, and there may be no other step before that. */
+/* Borrows `snapshot` until on_reloaded. No other step may start before then. */
 void reactor_reload(struct reactor *reactor, enum reload_step step, struct snapshot *snapshot);
 
 /* Takes `client`, which the reactor frees once its connection has closed. */
 void reactor_add_client(struct reactor *reactor, struct client *client);
 size_t reactor_connection_count(struct reactor *reactor);
 
-/* Has it refresh its fleet. */
+/* Makes the reactor refresh its channel pool. */
 void reactor_refresh(struct reactor *reactor);
 
-/* At most once. No client may be adopted afterwards. */
+/* Call it at most once. No client may be added afterwards. */
 void reactor_drain(struct reactor *reactor);
 
-/* Closes whatever is left, and joins the thread. */
+/* Closes the remaining connections and joins the thread. */
 void reactor_stop(struct reactor *reactor);
-/* Only once every reactor has stopped and the control loop has turned, since they mail one another.
- */
+/* Call it after every reactor has stopped and the control loop has turned, because the reactors
+ * post to each other. */
 void reactor_free(struct reactor *reactor);

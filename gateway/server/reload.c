@@ -7,14 +7,14 @@
 #include <sys/stat.h>
 
 enum {
-    /* Beyond this, endpoints that DNS has yet to list count as missing until it does. */
+    /* After this wait, endpoints that DNS has not yet returned count as missing until it does. */
     DISCOVERY_MS = 2500,
-    /* Beyond this, a listener's name has failed to resolve. */
+    /* After this wait, a listener's host name counts as having failed to resolve. */
     LISTENER_NAMES_MS = 30000,
     POLL_MS = 5,
 };
 
-/* What a configuration needs before it can come into force. */
+/* The objects that must exist before a configuration can be applied. */
 struct preparation {
     struct snapshot *snapshot;
     struct listener_names *names;
@@ -23,8 +23,7 @@ struct preparation {
 
 static void wake_up(struct timer *timer) {}
 
-/* Without discovery, the first calls would fail for want of an answer that is a millisecond away.
- */
+/* Waits for DNS, so that the first calls do not fail just before its answer arrives. */
 static void await_names(struct gateway *gateway, const struct config *config,
                         const struct listener_names *names) {
     struct timer poll = {.on_due = wake_up};
@@ -39,7 +38,7 @@ static void await_names(struct gateway *gateway, const struct config *config,
     timer_stop(&poll);
 }
 
-/* Returns once every reactor has taken the step, and whether they all succeeded. */
+/* Waits until every reactor has run the step. Returns true if they all succeeded. */
 static bool run_on_reactors(struct gateway *gateway, enum reload_step step,
                             struct snapshot *snapshot) {
     gateway->reloading_count = gateway->reactor_count;
@@ -51,7 +50,7 @@ static bool run_on_reactors(struct gateway *gateway, enum reload_step step,
     return !gateway->has_reactor_failed;
 }
 
-/* All that can fail, short of the listeners. Takes `config`. False after logging a failure. */
+/* Does everything that can fail, except listening. Takes `config`. Logs any failure. */
 static bool prepare(struct gateway *gateway, struct config *config, struct preparation *out) {
     out->names = listener_names_new(config);
     if (!out->names || !discovery_resolve(&gateway->discovery, config)) {
@@ -76,7 +75,7 @@ static bool prepare(struct gateway *gateway, struct config *config, struct prepa
     return is_prepared;
 }
 
-/* False if some upstream or device could not be brought into line. */
+/* Returns false if some upstream or device could not be updated. */
 static bool commit(struct gateway *gateway, const struct preparation *prepared) {
     struct snapshot *snapshot = prepared->snapshot;
     budget_set_limit(snapshot->config->limits.buffered_bytes);
@@ -107,7 +106,7 @@ enum applied gateway_apply(struct gateway *gateway, struct config *config) {
     return applied;
 }
 
-/* NULL after logging its mistakes. */
+/* Returns NULL after logging the configuration's errors. */
 static struct config *reread_config(const struct config *current) {
     const char *path = current->path;
     struct stat file;

@@ -10,9 +10,9 @@ struct gateway {
     enum { GATEWAY_SERVING, GATEWAY_DRAINING, GATEWAY_STOPPING } state;
     struct loop *loop;
     struct engine *engine;
-    struct snapshot *snapshot; /* The one in force; NULL until the first is. */
+    struct snapshot *snapshot; /* The active snapshot. NULL during startup. */
     struct discovery discovery;
-    struct channel_pool channel_pool; /* For learning schemas. */
+    struct channel_pool channel_pool; /* For fetching schemas. */
     struct task refresh;
     struct listeners listeners;
 
@@ -30,5 +30,5 @@ struct gateway {
 
     struct event *signals;
     bool wants_reload;
-    struct timer drain_timeout, ticket_key_expiry;
+    struct timer drain_timeout, ticket_expiry;
 };

@@ -9,7 +9,7 @@
 
 #include <stdio.h>
 
-/* Each function here returns false, or NULL, when memory runs out. */
+/* Each function here returns false or NULL when memory runs out. */
 
 struct builder {
     struct gateway *gateway;
@@ -20,8 +20,8 @@ struct builder {
     bool is_broken; /* Set by add_certificate, which cannot return an error. */
 };
 
-/* Prometheus refuses two series with the same labels. Yet the endpoints that `expect` misses all
- * have one name, and a file may list an address twice. `taken` counts the uses of each name. */
+/* Prometheus rejects two series with the same labels, but endpoints that are missing from `expect`
+ * share a name, and a file may list an address twice. `taken` counts the uses of each name. */
 static const char *make_unique(struct builder *builder, struct name_table *taken,
                                const char *prefix, const char *name) {
     size_t size = strlen(prefix) + strlen(name) + sizeof "/ #" + NUMBER_TEXT_SIZE;
@@ -47,7 +47,7 @@ static struct device_status *append_device(struct builder *builder, const char *
     return device;
 }
 
-/* `upstream` is empty for a device that has a name of its own. */
+/* `upstream` is "" for a device that is declared under `devices`. */
 static struct device_status *add_device(struct builder *builder, const char *upstream,
                                         struct slot_queue *queue) {
     struct slot_queue_settings settings = slot_queue_settings(queue);
@@ -94,7 +94,7 @@ static bool add_local_devices(struct builder *builder, struct engine *engine) {
     return true;
 }
 
-/* Sets the name of the endpoint's device, and adds the device unless it is a named one. */
+/* Sets the name of an endpoint's device. Adds the device, unless add_named_devices has done so. */
 static bool add_endpoint_device(struct builder *builder, const char *upstream,
                                 struct slot_queue *queue, const char **name) {
     if (!queue)
