@@ -10,7 +10,7 @@ extern const size_t admin_page_size;
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 
-/* A whole reply, made before the call starts. */
+/* A call whose whole reply is built before it starts. */
 struct reply {
     struct call call;
     const struct admin_callbacks *callbacks;
@@ -21,9 +21,7 @@ struct reply {
     struct string policy; /* Content-Security-Policy. */
 };
 
-/* The handlers. */
-
-/* Lets the browser run the page's one element with that tag, and no other. */
+/* Adds the hash of the page's only `tag` element to the Content-Security-Policy. */
 static void allow_inline(struct reply *reply, const char *tag) {
     char opening[16], closing[16];
     snprintf(opening, sizeof opening, "<%s>", tag);
@@ -90,8 +88,6 @@ static const struct handler *find_handler(struct text path) {
             return &handlers[i];
     return NULL;
 }
-
-/* The call. */
 
 static struct reply *reply_of(struct call *call) {
     return CONTAINER_OF(call, struct reply, call);

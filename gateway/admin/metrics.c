@@ -1,4 +1,4 @@
-/* /metrics. */
+/* Writes the body of /metrics. */
 #include "gateway/admin/prometheus.h"
 #include "gateway/admin/status_report.h"
 

@@ -31,7 +31,7 @@ static void add_label(struct string *out, bool is_first, const char *name, const
     string_add(out, TEXT("\""));
 }
 
-/* All of a sample but its value. `bound` is a bucket's, or NULL. */
+/* Writes a sample's name and labels. `bound` is the `le` label, which only a bucket has. */
 static void add_series(struct prometheus_writer *writer, const char *suffix, struct labels labels,
                        const char *bound) {
     struct string *out = writer->out;

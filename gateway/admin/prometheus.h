@@ -1,4 +1,4 @@
-/* Prometheus's text format. A family is opened, and its samples follow. */
+/* Writes the Prometheus text format: the header of a metric family, then the family's samples. */
 #pragma once
 
 #include "rpc/base/counter.h"
@@ -9,7 +9,7 @@ struct prometheus_writer {
     const char *family;
 };
 
-/* Up to two. The first with no name ends them. A value may be any text. */
+/* Up to two labels. A NULL name ends the list. A value may be any text. */
 struct labels {
     struct {
         const char *name, *value;

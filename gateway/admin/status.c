@@ -1,7 +1,7 @@
-/* /status, which page.html reads. */
+/* Writes the JSON body of /status, which page.html reads. */
 #include "gateway/admin/status_report.h"
 
-/* Starts a member, or with no key an element, with a comma unless it is the first. */
+/* Starts an object member, or an array element if `key` is NULL. Adds a comma if one is needed. */
 static void begin(struct string *out, const char *key) {
     if (out->length && !strchr("{[", out->data[out->length - 1]))
         string_add(out, TEXT(","));
@@ -9,7 +9,7 @@ static void begin(struct string *out, const char *key) {
         string_printf(out, "\"%s\":", key);
 }
 
-/* A literal, or an opening bracket. */
+/* `json` is a literal or an opening bracket. */
 static void put(struct string *out, const char *key, const char *json) {
     begin(out, key);
     string_add(out, text_of(json));

@@ -1,17 +1,16 @@
-/* The gateway at one moment, as plain values, and the two forms in which it is shown. It borrows
- * names, so it lasts no longer than one callback on the control thread. */
+/* The gateway's state at one moment, as shown by /status and /metrics. A report borrows names, so
+ * it is valid only within one callback on the control thread. */
 #pragma once
 
 #include "gateway/stats/handshakes.h"
 #include "gateway/stats/stats_store.h"
 #include "rpc/upstream/endpoint.h"
 
-/* The names of an upstream's endpoints differ from one another, and so do those of devices: a
- * second one of a name is "NAME #2". */
+/* Device names are unique, as are endpoint names within an upstream. A duplicate is "NAME #2". */
 
 struct endpoint_status {
     const char *name;
-    const char *device; /* Or NULL. */
+    const char *device; /* NULL if the endpoint has no device. */
     struct endpoint_health health;
 };
 
@@ -26,14 +25,14 @@ struct device_status {
     const char *name;
     size_t slots, queue_limit, running, queued;
     struct histogram waits;
-    bool has_memory; /* Only a local device does. */
+    bool has_memory; /* True only for a local device. */
     size_t memory_bytes, used_bytes, pinned_bytes;
 };
 
 struct certificate_status {
     struct certificate_status *next;
     const char *path;
-    uint64_t expiry_s; /* Of the first in its chain to expire, since 1970. */
+    uint64_t expiry_s; /* The earliest expiry in the chain, in Unix time. */
 };
 
 struct reload_counts {
@@ -48,7 +47,7 @@ struct status_report {
     uint64_t dropped_log_lines;
     struct reload_counts reloads;
     struct handshake_counts handshakes;
-    struct certificate_status *certificates; /* Each `cert` file, once. */
+    struct certificate_status *certificates; /* One entry for each `cert` file. */
     struct route_totals *routes;
     size_t route_count;
     struct upstream_status *upstreams;

@@ -3,8 +3,8 @@
 #include <time.h>
 
 enum {
-    BATCH_SIZE = 60 << 10, /* So that with the line that passes it, a batch fits 64 KiB. */
-    /* A client chooses these texts. Clipped, a line of printable ones fits one write to a pipe. */
+    BATCH_SIZE = 60 << 10, /* With the line that crosses this size, a batch still fits 64 KiB. */
+    /* Limits on client-supplied text, so that a line of printable text fits one pipe write. */
     LONG_TEXT_SIZE = 1024,
     SHORT_TEXT_SIZE = 256,
 };
@@ -38,7 +38,7 @@ static void begin_batch(struct access_log *log) {
     timer_start(&log->delay, log->loop, now_ns + ACCESS_LOG_DELAY_MS * MILLISECOND);
 }
 
-/* Fields. printf would cost more than all the rest of a line. */
+/* Fields are formatted without printf, which would cost more than the rest of the line. */
 
 static void add_thousandths(struct string *line, uint64_t value) {
     char fraction[] = {'.', (char)('0' + value / 100 % 10), (char)('0' + value / 10 % 10),

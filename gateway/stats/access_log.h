@@ -1,13 +1,11 @@
-/* One reactor's end of the access log. It makes a line of JSON of each call, and hands lines to the
- * writer in batches. */
+/* Formats one reactor's finished calls as JSON lines, and submits them to the writer in batches. */
 #pragma once
 
 #include "gateway/stats/log_writer.h"
 #include "rpc/call/request.h"
 
-enum { ACCESS_LOG_DELAY_MS = 50 }; /* The longest that a line waits for others. */
+enum { ACCESS_LOG_DELAY_MS = 50 }; /* The longest that a line waits in a batch. */
 
-/* Embedded by its owner. */
 struct access_log {
     struct log_writer *writer;
     struct loop *loop;
@@ -16,7 +14,7 @@ struct access_log {
     struct string lines;
     size_t line_count;
     struct timer delay;
-    int64_t wall_offset_ns; /* From the loop's clock to the calendar's. */
+    int64_t wall_offset_ns; /* Wall-clock time minus the loop's clock. */
     int64_t second;
     char second_text[sizeof "2000-01-01T00:00:00"];
 };
@@ -30,7 +28,7 @@ struct access_entry {
 };
 
 void access_log_init(struct access_log *log, struct log_writer *writer, struct loop *loop);
-/* Hands over the lines that are left. */
+/* Submits the remaining lines. */
 void access_log_fini(struct access_log *log);
 
 void access_log_add(struct access_log *log, const struct access_entry *entry);

@@ -10,7 +10,7 @@
 
 enum { QUIET_S = 10, MOST_CAUSES = 16 };
 
-/* Each cause has its own limit, so that a scanner's failures cannot hide a real client's. */
+/* Each cause has its own rate limit, so that a scanner's failures cannot hide a real client's. */
 struct log_limit {
     const char *cause;
     int64_t quiet_until_ns;
@@ -24,7 +24,7 @@ static struct {
     struct log_limit limits[MOST_CAUSES];
 } shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* With the lock. The cause's own limit, or else one that has run out; NULL if all are in use. */
+/* Returns the cause's limit, or reuses an expired one. NULL if all are in use. Needs the lock. */
 static struct log_limit *find_limit(const char *cause, int64_t now_ns) {
     struct log_limit *oldest = shared.limits;
     for (struct log_limit *limit = shared.limits; limit < shared.limits + MOST_CAUSES; limit++) {
@@ -58,7 +58,7 @@ void handshakes_note(const struct tls_handshake *handshake) {
     atomic_fetch_add_explicit(handshake->failure ? &failed : &succeeded, 1, memory_order_relaxed);
     if (!handshake->failure || !may_log(handshake->failure, &skipped))
         return;
-    const struct socket *socket = handshake->argument; /* As socket_accept_tls gave it. */
+    const struct socket *socket = handshake->argument; /* Set by socket_accept_tls. */
     struct address peer = socket ? socket_peer(socket) : (struct address){0};
     char client[ADDRESS_TEXT_SIZE] = "a client", more[64] = "";
     if (peer.any.sa_family == AF_INET || peer.any.sa_family == AF_INET6)

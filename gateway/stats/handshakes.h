@@ -1,5 +1,4 @@
-/* Counts the TLS handshakes of the process's clients, and logs those that fail. Any thread may use
- * these functions. */
+/* Counts TLS handshakes with clients, and logs the failures. Any thread may call these. */
 #pragma once
 
 #include "tls/session.h"

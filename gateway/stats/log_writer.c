@@ -29,7 +29,7 @@ struct log_writer {
     _Atomic uint64_t dropped;
 
     struct {
-        int fd; /* Or -1. */
+        int fd; /* -1 when no file is open. */
         bool is_regular;
         size_t partial_length; /* How much of an unfinished line has been written. */
     } own;                     /* The writer's thread only. */
@@ -38,7 +38,7 @@ struct log_writer {
         pthread_mutex_t lock; /* Never held across a system call on the file. */
         pthread_cond_t changed;
         struct list batches;
-        size_t size; /* Of the batches' memory. */
+        size_t size; /* The memory that `batches` hold. */
         bool has_next_fd, is_stopping;
         int next_fd;
     } shared; /* Any thread, holding `lock`. */
@@ -71,7 +71,7 @@ static void switch_to_next_fd(struct log_writer *writer) {
     writer->own.is_regular = fstat(next, &file) == 0 && S_ISREG(file.st_mode);
 }
 
-/* A pipe keeps a write apart from those of other writers only if it is within PIPE_BUF. */
+/* A write to a pipe is atomic only up to PIPE_BUF bytes. */
 static size_t piece_length(const struct log_writer *writer, struct text lines) {
     if (writer->own.is_regular || lines.length <= PIPE_BUF)
         return lines.length;
@@ -79,7 +79,7 @@ static size_t piece_length(const struct log_writer *writer, struct text lines) {
     return last ? (size_t)(last - lines.data) + 1 : PIPE_BUF;
 }
 
-/* Returns zero, having written some of `lines` or waited a while, or an errno value. */
+/* Writes part of `lines`, or waits briefly for room. Returns zero or an errno value. */
 static int write_piece(struct log_writer *writer, struct text *lines) {
     struct pollfd output = {.fd = writer->own.fd, .events = POLLOUT};
     if (!writer->own.is_regular && output.fd >= 0 && poll(&output, 1, STALL_MS) == 0)
@@ -95,7 +95,7 @@ static int write_piece(struct log_writer *writer, struct text *lines) {
     return 0;
 }
 
-/* A disk fills in mid-line. What comes once there is room again must not be joined to that. */
+/* A full disk can cut a line short. Later lines must not be appended to that fragment. */
 static void remove_partial_line(struct log_writer *writer) {
     off_t start = writer->own.partial_length
                       ? lseek(writer->own.fd, -(off_t)writer->own.partial_length, SEEK_CUR)
@@ -125,7 +125,7 @@ static void write_lines(struct log_writer *writer, struct text lines) {
     drop(writer, count_lines(lines), errno_text(error));
 }
 
-/* Waits for something to do. False when it is time to stop; otherwise `*batch` may be NULL. */
+/* Waits for a batch or a new fd, so `*batch` may be NULL. Returns false when it is time to stop. */
 static bool await_work(struct log_writer *writer, struct batch **batch) {
     pthread_mutex_lock(&writer->shared.lock);
     while (!writer->shared.batches.first && !writer->shared.has_next_fd &&
@@ -154,7 +154,7 @@ static void *run(void *argument) {
     return NULL;
 }
 
-/* Those who submit. */
+/* Any thread. */
 
 bool log_writer_is_on(const struct log_writer *writer) {
     return atomic_load_explicit(&writer->is_on, memory_order_relaxed);
@@ -184,12 +184,12 @@ void log_writer_submit(struct log_writer *writer, struct string *lines, size_t c
         *lines = (struct string){0};
         return;
     }
-    drop(writer, count, batch ? "they come faster than it takes them" : errno_text(ENOMEM));
+    drop(writer, count, batch ? "they arrive faster than they can be written" : errno_text(ENOMEM));
     string_fini(lines);
     free(batch);
 }
 
-/* The owner. */
+/* The thread that made the writer. */
 
 struct log_writer *log_writer_new(void) {
     struct log_writer *writer = calloc(1, sizeof *writer);
@@ -201,7 +201,7 @@ struct log_writer *log_writer_new(void) {
     return writer;
 }
 
-/* With every signal blocked, so that a limit on file size is an error and not SIGXFSZ. */
+/* The thread blocks every signal, so that a file size limit causes an error and not SIGXFSZ. */
 static bool start_thread(struct log_writer *writer) {
     sigset_t all, before;
     sigfillset(&all);
@@ -221,7 +221,7 @@ static void set_next_fd(struct log_writer *writer, int fd) {
     close_if_open(unused);
 }
 
-/* O_NONBLOCK, or a named pipe that has no reader would hold up the caller. */
+/* Without O_NONBLOCK, opening a named pipe that has no reader would block. */
 static int open_target(const char *target) {
     if (strcmp(target, "stdout") == 0)
         return fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
@@ -230,7 +230,7 @@ static int open_target(const char *target) {
 
 bool log_writer_open(struct log_writer *writer, const char *target) {
     if (!target) {
-        /* The file stays until the next time, for the lines that are still on their way. */
+        /* The file stays open until the next call, for lines that reactors have yet to submit. */
         if (!atomic_exchange(&writer->is_on, false) && writer->has_thread)
             set_next_fd(writer, -1);
         return true;
@@ -263,7 +263,7 @@ void log_writer_free(struct log_writer *writer) {
     if (!writer)
         return;
     if (writer->has_thread && !stop_thread(writer)) {
-        /* It may be inside a write that never returns. It keeps the writer, until the exit. */
+        /* The thread may be stuck in a write, so the writer stays allocated until exit. */
         log_line("the access log is stuck: leaving its last lines unwritten");
         pthread_detach(writer->thread);
         return;

@@ -12,8 +12,8 @@ struct stats_recorder stats_recorder_of(const struct stats_store *stats,
     return recorder;
 }
 
-/* What an HTTP server means by a status. grpc_code_from_http differs: it is for a status that came
- * where gRPC was expected, and so from some proxy on the way. */
+/* Maps an HTTP backend's status to a gRPC code. grpc_code_from_http differs: it maps a status that
+ * arrived in place of a gRPC reply, and so came from an intermediate proxy. */
 static enum rpc_code code_of_http_reply(unsigned http_status) {
     static const struct {
         unsigned http_status;

@@ -10,7 +10,7 @@ struct stats_recorder {
     struct text route, upstream;
 };
 
-/* Borrows its arguments. `route` is as for stats_store_shard. */
+/* Borrows the arguments. `route` is NULL for calls that match no route. */
 struct stats_recorder stats_recorder_of(const struct stats_store *stats,
                                         const struct route_config *route, size_t reactor,
                                         struct access_log *log);
@@ -19,6 +19,6 @@ static inline void stats_recorder_start(const struct stats_recorder *recorder) {
     counter_add(&recorder->shard->started, 1);
 }
 
-/* Once for each stats_recorder_start. */
+/* Call it once for each stats_recorder_start. */
 void stats_recorder_finish(const struct stats_recorder *recorder, const struct request *request,
                            const struct status *status);

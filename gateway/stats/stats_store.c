@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-/* Shared by the ledgers of successive configurations. */
+/* Shared by the stores of successive configurations. */
 struct route_stats {
     atomic_size_t references;
     struct {
@@ -37,7 +37,7 @@ static struct route_stats *route_stats_new(size_t reactor_count) {
     return counters ? memset(counters, 0, size) : NULL;
 }
 
-/* The entry for `match`, which is made if need be. NULL when memory runs out. */
+/* Finds or creates the entry for `match`. Returns NULL when memory runs out. */
 static struct entry *open_entry(struct stats_store *stats, const char *match,
                                 const struct stats_store *previous) {
     struct entry *entry = find_entry(stats, match);
@@ -111,7 +111,7 @@ static void add_shard(struct route_totals *totals, const struct route_stats_shar
         counter_add(&totals->sum.codes[code], count);
         ended += count;
     }
-    uint64_t started = counter_read(&shard->started); /* Relaxed, so it may be the older. */
+    uint64_t started = counter_read(&shard->started); /* A relaxed load, so it may lag `ended`. */
     totals->calls += ended;
     totals->in_flight += started > ended ? started - ended : 0;
     counter_add(&totals->sum.retries, counter_read(&shard->retries));

@@ -1,11 +1,10 @@
-/* What one configuration's routes have done. There is an account for each `match`, which the next
- * configuration inherits, and in it a page for each reactor, which only that reactor writes. */
+/* Counters for each route `match`, kept across reloads. Each reactor writes only its own shard. */
 #pragma once
 
 #include "gateway/config/config.h"
 #include "rpc/base/counter.h"
 
-/* The account of the calls that no route took. No `match` can be spelled so. */
+/* The name under which calls that match no route are counted. It is not a valid `match`. */
 #define UNROUTED "unrouted"
 
 enum fanout_outcome { FANOUT_COMPLETE, FANOUT_DEGRADED, FANOUT_FAILED, FANOUT_OUTCOME_COUNT };
@@ -20,28 +19,28 @@ struct route_stats_shard {
 
 struct stats_store;
 
-/* For the control thread. Borrows `config`. The first ledger, with no `previous`, fixes the
- * number of reactors. NULL when memory runs out. */
+/* Control thread only. Borrows `config`, and shares counters with `previous`. The first store has
+ * no `previous`, and fixes the number of reactors. Returns NULL when memory runs out. */
 struct stats_store *stats_store_new(const struct config *config,
                                     const struct stats_store *previous);
-/* On any thread. Accepts NULL. */
+/* Any thread may call it. Accepts NULL. */
 void stats_store_free(struct stats_store *stats);
 
-/* For any thread. `route` is one of the configuration's, or NULL for the unrouted. */
+/* Any thread may call it. `route` is in the store's configuration, or is NULL for UNROUTED. */
 struct route_stats_shard *stats_store_shard(const struct stats_store *stats,
                                             const struct route_config *route, size_t reactor);
 
-/* The routes that share a `match`, in the file's order. */
+/* A list of the routes that share a `match`, in the configuration's order. */
 struct stats_route {
     const struct route_config *config;
     const struct stats_route *next;
 };
 
-/* An account, with its pages added up. */
+/* The counters of one `match`, summed over all reactors. */
 struct route_totals {
     struct route_stats_shard sum;
     const char *match;
-    const struct stats_route *routes; /* NULL for the unrouted. */
+    const struct stats_route *routes; /* NULL for UNROUTED. */
     uint64_t calls, in_flight;
     bool fans_out;
 };
@@ -51,5 +50,5 @@ struct route_totals {
 struct route_totals *stats_store_read(const struct stats_store *stats, struct arena *arena,
                                       size_t *count);
 
-/* As in "degraded". */
+/* Returns the outcome's label, such as "degraded". */
 const char *fanout_outcome_name(enum fanout_outcome outcome);
