@@ -5,15 +5,15 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-/* Evictions free this share of the limit beyond what is owed, so that they come in batches. */
+/* Evictions free the excess plus the limit divided by this, so that they come in batches. */
 enum { HEADROOM_DIVISOR = 32 };
-/* A client is small while it holds no more than this share of the limit. */
+/* A client is small while it holds at most the limit divided by this. */
 enum { SMALL_CLIENT_DIVISOR = 16 };
 
 static const size_t batch = 64 << 10;
 static atomic_size_t limit = SIZE_MAX, reserved;
-static _Thread_local size_t spare; /* Drawn by this thread and not in use. */
-/* Zero during a overload, or what was charged by force would be free for the next call to take. */
+static _Thread_local size_t spare; /* Reserved by this thread and not in use. */
+/* Zero during an overload. Otherwise bytes released after a forced charge could be taken again. */
 static _Thread_local size_t most_spare;
 static _Thread_local bool is_exempt;
 
@@ -39,8 +39,6 @@ void budget_exempt_thread(void) {
     is_exempt = true;
 }
 
-/* Accounts. */
-
 struct budget_account *budget_account_open(struct budget_account *client) {
     struct budget_account *account = memory_allocate(sizeof *account);
     if (account)
@@ -60,8 +58,6 @@ void budget_account_close(struct budget_account *account) {
     free_if_done(account);
 }
 
-/* Taking and giving. */
-
 static bool reserve(size_t bytes, size_t ceiling) {
     if (atomic_fetch_add_explicit(&reserved, bytes, memory_order_relaxed) + bytes > ceiling) {
         atomic_fetch_sub_explicit(&reserved, bytes, memory_order_relaxed);
@@ -71,9 +67,9 @@ static bool reserve(size_t bytes, size_t ceiling) {
     return true;
 }
 
-/* No one call may hold more than the limit. A client may hold four times what is left of the
- * margin, which leaves room for a client that holds less (a dynamic threshold, as in a switch).
- * Charges that cannot be refused may fill that room, so a small client has as much again. */
+/* Reserves beyond the limit. No single call may hold more than the limit. A client may hold four
+ * times the remaining margin, which leaves room for smaller clients (a dynamic threshold, as in a
+ * network switch). Forced charges can fill the margin, so a small client gets a second margin. */
 static bool overcommit(const struct budget_account *account, size_t bytes, size_t needed) {
     size_t most = load(&limit), ceiling = most + most / 2;
     size_t left = ceiling - size_min(ceiling, load(&reserved));
@@ -116,7 +112,7 @@ void budget_charge(struct budget_account *account, size_t bytes) {
 }
 
 void budget_give(struct budget_account *account, size_t bytes) {
-    if (bytes == 0) /* The account may be gone. */
+    if (bytes == 0) /* The account may have been freed. */
         return;
     for (struct budget_account *client; account; account = client) {
         client = account->client;

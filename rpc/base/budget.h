@@ -1,63 +1,62 @@
-/* The process-wide count of bytes held for calls, its limit (`limits.buffered_bytes`), and the
- * accounts that say whose bytes they are.
+/* The memory budget: the process-wide count of bytes held for calls, its limit
+ * (`limits.buffered_bytes`), and the accounts that attribute bytes to calls and clients.
  *
- * When the limit is reached, the bytes that are needed next are usually not the ones to refuse. So
- * the count may exceed the limit for as long as it takes to evict the right calls, and never by
- * more than the limit again. The less a client holds, the further into that margin it may go.
+ * The call that reaches the limit is usually not the one that should fail. So the count may exceed
+ * the limit, up to double, while the right calls are evicted. The less a client holds, the more of
+ * that margin it may use.
  *
- * Any thread may call these. Each draws on the shared count in batches, so the call path seldom
- * touches it; a thread can be ahead of its real use by 128 KiB at most. */
+ * Any thread may call these. Each thread reserves from the shared count in batches, so the call
+ * path seldom touches it. A thread reserves at most 128 KiB more than it uses. */
 #pragma once
 
 #include "rpc/base/check.h"
 
 #include <stdbool.h>
 
-/* The message for a call that failed to hold its bytes. */
+/* The status message of a call whose bytes the budget refused. */
 #define BUDGET_SPENT "the gateway cannot hold more data (limits.buffered_bytes)"
 
 /* The bytes of one call, or of one client and all its calls. Only the thread that opened an account
- * may use it. Wherever an account is taken, NULL stands for the gateway itself. */
+ * may use it. A NULL account stands for the gateway itself. */
 struct budget_account {
     size_t held;
 
     /* The rest is private. */
-    struct budget_account *client; /* For a call's account: its client's. */
+    struct budget_account *client; /* Set only in a call's account. */
     bool is_closed;
 };
 
-/* For a call of `client`; or, with NULL, for a client. NULL when memory runs out. */
+/* Opens a call's account, or a client's if `client` is NULL. Returns NULL when memory runs out. */
 struct budget_account *budget_account_open(struct budget_account *client);
-/* Nothing more may be taken. The account is freed once it has given everything back, so a call
- * keeps its client's account alive only by holding bytes. Accepts NULL. */
+/* No more bytes may be taken afterwards. The account is freed once it holds none, so a call keeps
+ * its client's account alive only by holding bytes. Accepts NULL. */
 void budget_account_close(struct budget_account *account);
 
-/* False, with nothing taken, if there is no room for this account. */
+/* Returns false, and takes nothing, if there is no room for this account. */
 MUST_USE bool budget_take(struct budget_account *account, size_t bytes);
-/* For bytes that are bounded by other means, and cannot be refused. */
+/* Takes bytes even beyond the limit. The caller must bound them by other means. */
 void budget_charge(struct budget_account *account, size_t bytes);
 void budget_give(struct budget_account *account, size_t bytes);
 
 /* There is no limit until this is called. */
 void budget_set_limit(size_t bytes);
 
-/* `on_overload` is called, from any thread and from inside budget_take, whenever bytes are taken
- * beyond the limit. It must arrange for budget_excess to be freed. Without one, the limit is never
- * exceeded. Set it while no other thread uses the budget. */
+/* `on_overload` runs inside budget_take or budget_charge, on any thread, whenever bytes are
+ * requested beyond the limit. It must arrange for budget_excess bytes to be freed. Without it,
+ * budget_take refuses at the limit. Set it while no other thread uses the budget. */
 void budget_on_overload(void (*on_overload)(void *argument), void *argument);
 
-/* How much to free: zero within the limit, and otherwise enough to leave a little room. */
+/* Returns how much to free: zero within the limit, or else the excess plus a little headroom. */
 size_t budget_excess(void);
 
-/* From now on the calling thread's bytes are counted, but never refused. It must bound them itself.
- */
+/* Makes the calling thread's bytes count but never be refused. The thread must bound them. */
 void budget_exempt_thread(void);
 
-/* Gives back what this thread has drawn and is not using. Call it before the thread ends. */
+/* Releases this thread's unused reservation. Call it before the thread ends. */
 void budget_trim(void);
 
-/* Whether half is used: the point at which bytes that are merely nice to have are let go. */
+/* True once half the budget is used. Callers then drop optional data, such as replay buffers. */
 bool budget_is_tight(void);
 
-/* What is held, which is exact when no other thread has taken any. */
+/* Returns the bytes in use. The result includes other threads' unused reservations. */
 size_t budget_used(void);

@@ -12,18 +12,18 @@ enum {
     ADOPT_FROM = 16 << 10,
 };
 
-/* A chunk either owns its bytes or is a view, which keeps another chunk alive. It is a member of
- * one buffer at most, and lives on after leaving it for as long as views refer to it. */
+/* A chunk either owns its bytes or is a view, which keeps another chunk alive. A chunk belongs to
+ * at most one buffer, and outlives its removal for as long as views refer to it. */
 struct chunk {
     struct chunk *next;
     struct chunk *viewed;
     const uint8_t *data; /* The bytes that its buffer still holds. */
     size_t length;
     size_t room;   /* Unused storage after `data`. */
-    size_t charge; /* Taken from the budget, for `account`. */
+    size_t charge; /* The bytes charged to `account`. */
     struct budget_account *account;
     uint32_t references;
-    bool is_adopted; /* `storage` holds only a pointer to its bytes, which came from malloc. */
+    bool is_adopted; /* `storage` holds only a pointer to the bytes, which came from malloc. */
     uint8_t storage[];
 };
 
@@ -34,7 +34,7 @@ static bool charge_budget(const struct buffer *buffer, size_t charge) {
     return true;
 }
 
-/* `size` is how many bytes it keeps alive that nobody has paid for. */
+/* `size` is the number of bytes that the chunk keeps alive and that are not yet charged. */
 static struct chunk *chunk_allocate(const struct buffer *buffer, size_t capacity, size_t size) {
     size_t charge = buffer->is_unbudgeted && !buffer->account ? 0 : sizeof(struct chunk) + size;
     if (charge && !charge_budget(buffer, charge))
@@ -93,7 +93,7 @@ static void buffer_link(struct buffer *buffer, struct chunk *first, struct chunk
     buffer->last = last;
 }
 
-/* This and the functions below take the parts of a slice, which are passed in registers. */
+/* This function and those below take a slice's fields separately, so that they go in registers. */
 OUT_OF_LINE static bool buffer_share(struct buffer *buffer, struct chunk *chunk,
                                      const uint8_t *data, size_t length) {
     /* Bytes are charged once, by the first budgeted buffer to hold them. */
@@ -150,8 +150,8 @@ static bool buffer_join(struct buffer *buffer) {
     return true;
 }
 
-/* The kernel moves a large block without copying it, and the room that is not yet written takes no
- * memory. So only the bytes themselves are paid for. */
+/* The kernel moves a large block without copying it, and unwritten pages take no memory. So only
+ * the written bytes are charged. */
 OUT_OF_LINE static bool buffer_extend(struct buffer *buffer, const uint8_t *data, size_t extra) {
     struct chunk *chunk = buffer->first;
     bool may_move = chunk == buffer->last && chunk->data == chunk->storage &&

@@ -1,5 +1,5 @@
-/* Queues of bytes that share storage, so that a payload crosses the gateway, or fans out to many
- * endpoints, without being copied. Buffers, and the chunks they share, belong to one thread. */
+/* Byte queues that share storage, so that a payload is proxied or fanned out without being copied.
+ * A buffer and the chunks that it shares belong to one thread. */
 #pragma once
 
 #include "rpc/base/budget.h"
@@ -7,27 +7,27 @@
 
 #include <sys/uio.h>
 
-/* Reference-counted storage. Bytes in it never change while anything else refers to it. */
+/* Reference-counted storage. Its bytes never change while it is shared. */
 struct chunk;
 
-/* Bytes on loan for the length of one function call. To keep them, add them to a buffer. */
+/* Bytes that are borrowed for one function call. To keep them, add them to a buffer. */
 struct slice {
     const uint8_t *data;
     size_t length;
-    struct chunk *chunk; /* What keeps `data` alive; NULL if the bytes can only be copied. */
+    struct chunk *chunk; /* Keeps `data` alive. NULL if the bytes can only be copied. */
 };
 
-/* A zeroed buffer is empty, and counts against the budget. */
+/* A zeroed buffer is empty, and charges what is added to the budget. */
 struct buffer {
     struct chunk *first, *last;
     size_t length;
-    /* Who pays for what is added: see request.account. It must be open whenever bytes are added. */
+    /* The account to charge (see request.account). It must be open whenever bytes are added. */
     struct budget_account *account;
-    /* Set on a socket's own queues. They are bounded by other means, and must not fail because
-     * some call has spent the budget. They are counted only if they have an account. */
+    /* Set on a socket's own queues, which are bounded by other means and must not fail when the
+     * budget is exhausted. Such a buffer is charged only if it has an account. */
     bool is_unbudgeted;
-    /* buffer_add keeps the contents in one piece, by copying bytes as they come. So a large message
-     * is never copied all at once. */
+    /* Makes buffer_add keep the contents in one piece, by copying bytes as they arrive. A large
+     * message then never has to be copied all at once. */
     bool is_contiguous;
 };
 
@@ -47,35 +47,33 @@ static inline struct slice slice_take(struct slice *slice, size_t length) {
     return head;
 }
 
-/* Storage to read into, outside the budget. The caller has the only reference. */
+/* Allocates storage to read into, outside the budget. The caller owns the only reference. */
 struct chunk *chunk_new(size_t capacity);
 void chunk_release(struct chunk *chunk);
 uint8_t *chunk_storage(struct chunk *chunk);
-/* Keeps a slice's bytes with no copy, until chunk_release, if the budget counts them already. */
+/* Retains the slice's chunk until chunk_release. Returns false if the chunk is not budgeted. */
 MUST_USE bool slice_retain(struct slice slice);
 bool chunk_is_shared(const struct chunk *chunk);
 
-/* Empties the buffer and frees what it held. */
 void buffer_clear(struct buffer *buffer);
 
 /* Shares a large slice and copies a small one. Every function that adds to a buffer returns false
  * when memory or the budget runs out. */
 MUST_USE bool buffer_add(struct buffer *buffer, struct slice slice);
 
-/* Moves a string's bytes, with no copy if they are many. It leaves the string empty in any case. */
+/* Moves in the string's bytes, without a copy if they are many. Always leaves the string empty. */
 MUST_USE bool buffer_add_string(struct buffer *buffer, struct string *string);
 
-/* As buffer_add, and points `slice` at the held bytes, which others can then share. */
+/* Like buffer_add, and also points `slice` at the added bytes, so that others can share them. */
 MUST_USE bool buffer_hold(struct buffer *buffer, struct slice *slice);
 
-/* Adds the first `length` bytes of `from`, and leaves them there. */
+/* Adds the first `length` bytes of `from`, which is left unchanged. */
 MUST_USE bool buffer_add_from(struct buffer *buffer, const struct buffer *from, size_t length);
 
-/* Moves everything from one buffer to the end of another. */
+/* Moves all of `from` to the end of `buffer`. */
 void buffer_splice(struct buffer *buffer, struct buffer *from);
 
-/* Joins the contents into one piece, if they are not so already, and lends that until the buffer
- * next changes. */
+/* Makes the contents contiguous. `*out` borrows them until the buffer next changes. */
 MUST_USE bool buffer_flatten(struct buffer *buffer, struct slice *out);
 
 void buffer_drop(struct buffer *buffer, size_t length);
@@ -83,13 +81,13 @@ void buffer_drop(struct buffer *buffer, size_t length);
 /* Copies up to `length` bytes from the front, and returns how many. */
 size_t buffer_peek(const struct buffer *buffer, void *out, size_t length);
 
-/* Walks the buffer in order. Start with an empty slice; the end is an empty slice too. */
+/* Returns the piece after `previous`. An empty slice starts the iteration, and marks its end. */
 struct slice buffer_next(const struct buffer *buffer, struct slice previous);
 
 /* Describes the front of the buffer for writev, and returns how many entries it used. */
 size_t buffer_gather(const struct buffer *buffer, struct iovec *vector, size_t capacity);
 
-/* Sends for the start of its first piece, if it has one. */
+/* Prefetches the start of the buffer's first chunk into the CPU cache. */
 static inline void buffer_prefetch(const struct buffer *buffer) {
     enum { SMALL_PIECE = 192 };
     if (buffer->first)

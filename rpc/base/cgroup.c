@@ -12,7 +12,7 @@
 
 enum { LINE_SIZE = 64 };
 
-/* Absent if the file cannot be read. */
+/* Returns absent text if the file cannot be read. */
 static struct text first_line(const char *folder, const char *name, char storage[LINE_SIZE]) {
     char path[PATH_MAX + 32];
     snprintf(path, sizeof path, "%s/%s", folder, name);

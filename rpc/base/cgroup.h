@@ -1,14 +1,14 @@
-/* What a container or a systemd unit allows this process. */
+/* The CPU and memory limits that a container or a systemd unit sets on this process. */
 #pragma once
 
 #include <stddef.h>
 
-/* How many CPUs it can keep busy, given its affinity too. */
+/* Returns how many CPUs the process can keep busy, given its quota and its affinity. */
 size_t cgroup_cpus(void);
-/* In bytes. SIZE_MAX if there is no limit. */
+/* Returns the memory limit in bytes, or SIZE_MAX if there is none. */
 size_t cgroup_memory(void);
 
-/* The tightest quota of the cgroups that the file `membership` lists and of their ancestors, under
- * the folder `mount`. SIZE_MAX if there is none. CPUs are rounded up. */
+/* These return the lowest limit among the cgroups listed in the file `membership` and their
+ * ancestors under the folder `mount`, or SIZE_MAX if there is none. CPUs are rounded up. */
 size_t cgroup_cpus_in(const char *membership, const char *mount);
 size_t cgroup_memory_in(const char *membership, const char *mount);

@@ -1,12 +1,12 @@
-/* Compile-time and run-time guards, and the two macros that intrusive structures need. */
+/* Assertions, compiler attributes, and small helpers that every layer uses. */
 #pragma once
 
 #include <stddef.h>
 
 #define MUST_USE __attribute__((warn_unused_result))
-/* For the rare half of a hot function, so that the common half needs no stack frame. */
+/* Marks the rare path of a hot function, so that the common path needs no stack frame. */
 #define OUT_OF_LINE __attribute__((noinline))
-/* For a function that only failures call. The code around its calls is moved off the hot path. */
+/* Marks a function that only failures call. The code around its calls moves off the hot path. */
 #define COLD __attribute__((cold))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
@@ -14,13 +14,13 @@
 #define CONTAINER_OF(pointer, type, member) \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
-/* Guards an invariant of ours, in release builds too. Never use it on what a peer sent. */
+/* Asserts an internal invariant, in release builds too. Never use it on a peer's input. */
 #define CHECK(condition) \
     (__builtin_expect(!!(condition), 1) ? (void)0 : check_fail(#condition, __FILE__, __LINE__))
 
 _Noreturn void check_fail(const char *condition, const char *file, int line);
 
-/* Starts to bring memory that is about to be written into the CPU's cache. */
+/* Prefetches memory that is about to be written into the CPU cache. */
 static inline void prefetch(const void *memory, size_t size) {
     enum { LINE_SIZE = 64 };
     for (size_t offset = 0; offset < size; offset += LINE_SIZE)

@@ -1,5 +1,5 @@
-/* Counters and histograms that have one writer at a time and any number of readers. With one writer
- * an addition is a plain load and store, not a locked instruction. Zero them to begin. */
+/* Counters and histograms with one writer at a time and any number of readers. With one writer, an
+ * addition is a plain load and store, not a locked instruction. Initialise them to zero. */
 #pragma once
 
 #include <stdatomic.h>
@@ -20,10 +20,10 @@ static inline void counter_add(struct counter *counter, uint64_t amount) {
 
 enum { HISTOGRAM_BUCKETS = 19 };
 
-/* The longest duration that each bucket takes. The last takes any. */
+/* The inclusive upper bound of each bucket. The last bucket is unbounded. */
 extern const int64_t histogram_bounds_ns[HISTOGRAM_BUCKETS];
 
-/* Of durations. */
+/* A histogram of durations. */
 struct histogram {
     struct counter sum_us; /* Nanoseconds would overflow in days, with many long streams. */
     struct counter buckets[HISTOGRAM_BUCKETS];

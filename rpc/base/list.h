@@ -15,14 +15,14 @@ struct list {
     size_t length;
 };
 
-/* The body may remove or free the link `name`, but no other member. */
+/* The loop body may remove or free the link `name`, but no other link. */
 // NOLINTBEGIN(bugprone-macro-parentheses): `name` is being declared.
 #define LIST_EACH(name, list)                                    \
     for (struct link *name = (list)->first, *name##_next = NULL; \
          name && (name##_next = name->next, true); name = name##_next)
 // NOLINTEND(bugprone-macro-parentheses)
 
-/* A NULL `previous` means the front. */
+/* Inserts at the front if `previous` is NULL. */
 static inline void list_insert_after(struct list *list, struct link *previous, struct link *link) {
     struct link *next = previous ? previous->next : list->first;
     *link = (struct link){.previous = previous, .next = next, .list = list};
@@ -46,7 +46,7 @@ static inline void link_remove(struct link *link) {
     *link = (struct link){0};
 }
 
-/* Removes and returns the first link, or NULL. */
+/* Removes and returns the first link. Returns NULL if the list is empty. */
 static inline struct link *list_shift(struct list *list) {
     struct link *link = list->first;
     if (!link)

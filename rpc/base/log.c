@@ -20,7 +20,7 @@ void log_line(const char *format, ...) {
 
     struct pollfd output = {.fd = STDERR_FILENO, .events = POLLOUT};
     if (poll(&output, 1, 0) == 1 && write(STDERR_FILENO, line, length) < 0)
-        return; /* There is nowhere left to report it. */
+        return; /* The error cannot be reported anywhere. */
 }
 
 const char *errno_text(int error) {

@@ -7,5 +7,5 @@
  * a line. If standard error is full the line is dropped, because a reactor must not wait. */
 PRINTF_LIKE(1) void log_line(const char *format, ...);
 
-/* The description of an errno value. Valid until this thread asks again. */
+/* Returns the description of an errno value, valid until this thread's next call. */
 const char *errno_text(int error);

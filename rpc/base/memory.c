@@ -15,48 +15,48 @@
 #endif
 
 #if defined(__SANITIZE_ADDRESS__) || defined(MEMORY_KEEPS_NOTHING)
-enum { STEP = 1, CLASSES = 1, KEPT_SIZE = 0 };
+enum { STEP = 1, CLASSES = 1, CACHE_SIZE = 0 };
 #else
-enum { STEP = 32, CLASSES = 65, KEPT_SIZE = 64 << 20 };
+enum { STEP = 32, CLASSES = 65, CACHE_SIZE = 64 << 20 };
 #endif
 
-/* A block of these sizes is a call or a stream, which has been free for long enough to have left
- * the cache, and is about to be filled. Smaller ones are mostly reused at once. */
+/* Blocks of these sizes hold calls and streams. They stay free long enough to leave the CPU cache,
+ * so they are prefetched before reuse. Smaller blocks are mostly reused at once. */
 enum { SMALLEST_COLD = 224, LARGEST_COLD = 704 };
 
 struct block {
     union {
-        size_t size;              /* While it is in use. */
-        struct block *after_next; /* While it is kept: the block to prefetch when it is reused. */
+        size_t size;              /* For a block in use. */
+        struct block *after_next; /* For a cached block: the block to prefetch on reuse. */
     };
     struct block *next;
     alignas(max_align_t) char memory[];
 };
 
 static _Thread_local struct {
-    struct block *blocks[CLASSES]; /* By size, in steps. */
+    struct block *blocks[CLASSES]; /* Free lists, indexed by size divided by STEP. */
     size_t size;
-} kept;
+} cache;
 
-/* What this thread has from malloc. A block that another thread frees is counted there. */
+/* The bytes that this thread has from malloc. A free is counted on the thread that does it. */
 static _Thread_local struct {
     ptrdiff_t size;
-    ptrdiff_t peak, recent_peak; /* Since pages were last returned; since the last trim. */
-} taken;
+    ptrdiff_t peak, recent_peak; /* Since the last malloc_trim, and the last memory_trim. */
+} usage;
 
-/* Smaller falls in use are not worth the page faults of the next rise. */
+/* Returning less than this is not worth the page faults when use rises again. */
 static const ptrdiff_t surplus_size = 4 << 20;
 
-static void note_taken(ptrdiff_t change) {
-    taken.size += change;
-    if (taken.size > taken.recent_peak)
-        taken.recent_peak = taken.size;
-    if (taken.size > taken.peak)
-        taken.peak = taken.size;
+static void add_usage(ptrdiff_t change) {
+    usage.size += change;
+    if (usage.size > usage.recent_peak)
+        usage.recent_peak = usage.size;
+    if (usage.size > usage.peak)
+        usage.peak = usage.size;
 }
 
 OUT_OF_LINE static void free_block(struct block *block, size_t size) {
-    note_taken(-(ptrdiff_t)size);
+    add_usage(-(ptrdiff_t)size);
     free(block);
 }
 
@@ -68,19 +68,19 @@ OUT_OF_LINE static void *allocate_new(size_t size) {
     if (!block)
         return NULL;
     block->size = size;
-    note_taken((ptrdiff_t)size);
+    add_usage((ptrdiff_t)size);
     return block->memory;
 }
 
 void *memory_allocate(size_t size) {
     size_t class = (size + STEP - 1) / STEP;
-    struct block *block = size <= (size_t)(CLASSES - 1) * STEP ? kept.blocks[class] : NULL;
+    struct block *block = size <= (size_t)(CLASSES - 1) * STEP ? cache.blocks[class] : NULL;
     if (!block)
         return allocate_new(size);
     struct block *later = block->after_next;
-    kept.blocks[class] = block->next;
-    kept.size -= block->size = class * STEP;
-    if (!later) /* To prefetch a null pointer costs a walk of the page tables. */
+    cache.blocks[class] = block->next;
+    cache.size -= block->size = class * STEP;
+    if (!later) /* Prefetching a null pointer costs a page table walk. */
         return block->memory;
     __builtin_prefetch(later, 1);
     if (size >= SMALLEST_COLD)
@@ -93,14 +93,14 @@ void memory_free(void *memory) {
         return;
     struct block *block = CONTAINER_OF(memory, struct block, memory);
     size_t class = block->size / STEP;
-    if (class >= CLASSES || kept.size + block->size > KEPT_SIZE) {
+    if (class >= CLASSES || cache.size + block->size > CACHE_SIZE) {
         free_block(block, block->size);
         return;
     }
-    kept.size += block->size;
-    block->next = kept.blocks[class];
+    cache.size += block->size;
+    block->next = cache.blocks[class];
     block->after_next = block->next ? block->next->next : NULL;
-    kept.blocks[class] = block;
+    cache.blocks[class] = block;
 }
 
 void *memory_resize(void *memory, size_t size) {
@@ -109,7 +109,7 @@ void *memory_resize(void *memory, size_t size) {
         struct block *block = CONTAINER_OF(memory, struct block, memory);
         if (!(block = realloc(block, sizeof *block + class * STEP)))
             return NULL;
-        note_taken((ptrdiff_t)(class * STEP) - (ptrdiff_t)block->size);
+        add_usage((ptrdiff_t)(class * STEP) - (ptrdiff_t)block->size);
         block->size = class * STEP;
         return block->memory;
     }
@@ -122,21 +122,21 @@ void *memory_resize(void *memory, size_t size) {
 }
 
 bool memory_has_surplus(void) {
-    return taken.peak - (taken.size - (ptrdiff_t)kept.size) > surplus_size;
+    return usage.peak - (usage.size - (ptrdiff_t)cache.size) > surplus_size;
 }
 
 void memory_trim(void) {
     for (size_t class = 0; class < CLASSES; class ++) {
-        for (struct block *block; (block = kept.blocks[class]);) {
-            kept.blocks[class] = block->next;
+        for (struct block *block; (block = cache.blocks[class]);) {
+            cache.blocks[class] = block->next;
             free_block(block, class * STEP);
         }
     }
-    kept.size = 0;
-    /* free() gives the kernel only the top of the heap, which one live block pins. */
-    if (taken.peak - taken.recent_peak > surplus_size) {
+    cache.size = 0;
+    /* free() returns only the top of the heap to the kernel, and one live block can pin that. */
+    if (usage.peak - usage.recent_peak > surplus_size) {
         malloc_trim(0);
-        taken.peak = taken.recent_peak;
+        usage.peak = usage.recent_peak;
     }
-    taken.recent_peak = taken.size;
+    usage.recent_peak = usage.size;
 }

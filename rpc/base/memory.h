@@ -1,21 +1,21 @@
-/* Allocation for the call path. A turn creates and ends calls by the thousand, which overflows
- * malloc's own cache of seven blocks a size; this one keeps up to 64 MiB for each thread.
+/* The allocator for the call path. A turn creates and ends thousands of calls, which overflows
+ * malloc's cache of seven blocks per size. This allocator caches up to 64 MiB per thread.
  *
- * Under AddressSanitizer it keeps nothing, so that a use after free is still caught. */
+ * Under AddressSanitizer it caches nothing, so that a use after free is still caught. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Uninitialised. NULL when memory runs out. */
+/* Returns uninitialised memory, or NULL when memory runs out. */
 __attribute__((malloc, alloc_size(1))) void *memory_allocate(size_t size);
 /* Accepts NULL. Any thread may free a block. */
 void memory_free(void *memory);
-/* As realloc. */
+/* Behaves as realloc. */
 void *memory_resize(void *memory, size_t size);
 
-/* Whether this thread uses much less than it has lately. */
+/* True if this thread uses much less memory than at its recent peak. */
 bool memory_has_surplus(void);
-/* Frees the blocks that this thread has kept. If its use has stayed well below its peak since the
- * last trim, free pages go back to the kernel too. Call it before the thread ends. */
+/* Frees this thread's cached blocks. If the thread's use has stayed well below its peak since the
+ * last trim, also returns free pages to the kernel. Call it before the thread ends. */
 void memory_trim(void);

@@ -16,12 +16,12 @@ struct name_entry {
 static uint64_t random_key(const void *address) {
     uint64_t key;
     if (getrandom(&key, sizeof key, GRND_NONBLOCK) != sizeof key)
-        key = (uintptr_t)address * UINT64_C(0x9e3779b97f4a7c15); /* Addresses are random too. */
+        key = (uintptr_t)address * UINT64_C(0x9e3779b97f4a7c15); /* ASLR randomises addresses. */
     return key % PRIME;
 }
 
-/* The name is a polynomial, evaluated at the key modulo a prime. Two of degree n agree at no more
- * than n of the 2^61 keys. */
+/* Treats the name as a polynomial, and evaluates it at the key modulo a prime. Two polynomials of
+ * degree n agree for at most n of the 2^61 keys. */
 static uint64_t hash(uint64_t key, struct text name) {
     uint64_t sum = name.length;
     for (size_t i = 0; i < name.length; i += CHUNK_SIZE) {
@@ -35,7 +35,7 @@ static uint64_t hash(uint64_t key, struct text name) {
     return (sum ^ sum >> 31) * UINT64_C(0x9e3779b97f4a7c15) >> 32;
 }
 
-/* The entry with that name, or the empty one where it belongs. */
+/* Returns the entry for `name`, or the empty entry where `name` belongs. */
 static struct name_entry *locate(const struct name_table *table, struct text name) {
     for (uint64_t i = hash(table->key, name);; i++) {
         struct name_entry *entry = &table->entries[i & (table->capacity - 1)];
@@ -75,7 +75,7 @@ void name_table_remove(struct name_table *table, struct text name) {
     struct name_entry *entry = locate(table, name);
     CHECK(entry->value);
     entry->value = NULL;
-    /* A search stops at a gap, so the rest of the run must find its places again. */
+    /* A search stops at a gap, so the entries that follow must be reinserted. */
     for (size_t i = (size_t)(entry - table->entries) + 1;; i++) {
         entry = &table->entries[i & (table->capacity - 1)];
         struct name_entry moved = *entry;

@@ -1,5 +1,5 @@
-/* A hash table from names to pointers, both borrowed. A zeroed one is empty. Any number of threads
- * may search it while none adds. The hash has a random key, so a peer cannot choose collisions. */
+/* A hash table from borrowed names to borrowed pointers. A zeroed table is empty. Many threads may
+ * search it while none changes it. The hash has a random key, so a peer cannot force collisions. */
 #pragma once
 
 #include "rpc/base/check.h"
@@ -11,16 +11,16 @@ struct name_table {
     uint64_t key;
 };
 
-/* For a table of pointers: the bytes of a variable that holds one, and that outlasts its entry. */
+/* Uses a pointer as a name. `variable` holds the pointer, and must outlive the entry. */
 #define NAME_OF_POINTER(variable) ((struct text){(const char *)&(variable), sizeof(void *)})
 
 void name_table_fini(struct name_table *table);
 
-/* The name must be new, and the value not NULL. False when memory runs out. */
+/* `name` must be new, and `value` must not be NULL. Returns false when memory runs out. */
 MUST_USE bool name_table_add(struct name_table *table, struct text name, void *value);
 
-/* The name must be there. A table that this leaves empty holds no memory. */
+/* `name` must be in the table. Removing the last entry frees the table's memory. */
 void name_table_remove(struct name_table *table, struct text name);
 
-/* NULL if there is no such name. */
+/* Returns NULL if `name` is not in the table. */
 void *name_table_find(const struct name_table *table, struct text name);

@@ -51,7 +51,7 @@ void string_printf(struct string *string, const char *format, ...) {
 }
 
 void string_add_json(struct string *string, struct text text) {
-    size_t plain = 0; /* Where the run that needs no escape began. */
+    size_t plain = 0; /* The start of the current run that needs no escaping. */
     string_add(string, TEXT("\""));
     for (size_t i = 0; i < text.length;) {
         unsigned char c = (unsigned char)text.data[i];

@@ -1,7 +1,6 @@
-/* A growing, contiguous, NUL-terminated string. A zeroed one is empty.
+/* A growable, NUL-terminated string. A zeroed string is empty.
  *
- * A failed allocation is remembered in `is_broken` and later additions do nothing, so a writer
- * checks once, at the end. */
+ * A failed allocation sets `is_broken`, and later additions do nothing, so check it only once. */
 #pragma once
 
 #include "rpc/base/check.h"
@@ -15,7 +14,7 @@ struct string {
 
 void string_fini(struct string *string);
 
-/* Lengthens the string by `length` bytes for the caller to fill. NULL if it is broken. */
+/* Appends `length` bytes and returns them for the caller to fill. NULL if `is_broken` is set. */
 char *string_extend(struct string *string, size_t length);
 
 void string_add(struct string *string, struct text text);

@@ -1,4 +1,4 @@
-/* A borrowed run of characters, which need not end in NUL. */
+/* A borrowed string view, which need not end in NUL, and functions to parse it. */
 #pragma once
 
 #include <stdbool.h>
@@ -24,7 +24,7 @@ static inline struct text text_of(const char *string) {
     return (struct text){string, strlen(string)};
 }
 
-/* What follows the first `length` bytes, which it must have. */
+/* Skips the first `length` bytes, which `text` must have. */
 static inline struct text text_after(struct text text, size_t length) {
     return (struct text){text.data + length, text.length - length};
 }
@@ -43,42 +43,41 @@ static inline bool text_equals_ignoring_case(struct text a, struct text b) {
            (text_equals(a, b) || strncasecmp(a.data, b.data, a.length) == 0);
 }
 
-/* FNV-1a. It has no seed, so every gateway gets the same value, and a peer can choose collisions.
- */
+/* FNV-1a. It has no seed, so all gateways get the same value, and a peer can force collisions. */
 uint64_t text_hash(struct text text);
 
-/* Without the spaces and tabs at either end. */
+/* Strips spaces and tabs from both ends. */
 struct text text_trim(struct text text);
 
-/* Returns what precedes the first `separator` and leaves what follows it in `rest`. Without a
- * separator it returns everything, and `rest` becomes absent. */
+/* Returns the text before the first `separator`, and leaves the text after it in `rest`. If there
+ * is no separator, returns everything and makes `rest` absent. */
 struct text text_split(struct text *rest, char separator);
 
-/* As text_split, at a line's ending: LF, CRLF or CR. */
+/* Like text_split, with a line ending (LF, CRLF or CR) as the separator. */
 struct text text_split_line(struct text *rest);
 
-/* Takes one byte from text that is not empty, decoding it if it is a whole escape such as %2F. */
+/* Removes and returns one byte, decoding an escape such as %2F. `rest` must not be empty. */
 char text_take_unescaped(struct text *rest);
 
-/* Whether it has only ASCII letters, digits and characters of `punctuation`. */
+/* True if `text` has only ASCII letters, digits and characters from `punctuation`. */
 bool text_is_made_of(struct text text, const char *punctuation);
 
-/* Whether a comma-separated header value has `token` in it, in any letter case. */
+/* True if the comma-separated header value `list` contains `token`, ignoring case. */
 bool text_has_token(struct text list, struct text token);
 
-/* At most `limit` bytes, cut between UTF-8 characters. */
+/* Truncates to at most `limit` bytes, at a UTF-8 character boundary. */
 struct text text_clip(struct text text, size_t limit);
 
-/* Reads decimal digits and nothing else. False if there are none, or the value exceeds `max`. */
+/* Parses decimal digits. Returns false for empty text, other characters, or a value over `max`. */
 bool text_to_number(struct text text, uint64_t max, uint64_t *out);
 
 enum { NUMBER_TEXT_SIZE = 20 };
-/* The decimal form, which lives in `storage`. */
+/* Formats `value` in decimal. The result points into `storage`. */
 struct text text_from_number(uint64_t value, char storage[NUMBER_TEXT_SIZE]);
 
-/* The length of the well-formed UTF-8 character that `text` starts with, or 0. */
+/* Returns the length of the first UTF-8 character, or 0 if it is invalid or `text` is empty. */
 size_t text_character_length(struct text text);
-/* How much of it, from the start, is well-formed UTF-8. */
+/* Returns the length of the longest prefix that is valid UTF-8. */
 size_t text_utf8_length(struct text text);
 
 static inline bool text_is_utf8(struct text text) {

@@ -13,11 +13,11 @@
 
 enum {
     READ_POOL_SIZE = 32,
-    TRIM_DELAY_S = 4, /* Surplus memory is kept for as long as a burst is likely to need it. */
+    TRIM_DELAY_S = 4, /* Surplus memory is kept this long, in case another burst needs it. */
     STEPS_MS = 1,
 };
 
-/* A descriptor that is read as a counter, and its event. */
+/* An eventfd or a timerfd, and its event. */
 struct notifier {
     int fd;
     struct event *event;
@@ -26,9 +26,9 @@ struct notifier {
 struct loop {
     struct event_base *base;
     struct list tasks, outputs, flushes, steps;
-    int64_t recent_ns; /* Zero until it is first asked for in a turn. */
+    int64_t recent_ns; /* Zero until the turn's first loop_recent. */
 
-    /* libevent's precise timers cost a system call every turn; this costs one only when the
+    /* libevent's precise timers cost a system call every turn. This timerfd costs one only when the
      * earliest timer moves closer. */
     struct notifier alarm;
     int64_t alarm_ns;
@@ -39,7 +39,7 @@ struct loop {
     struct chunk *read_pool[READ_POOL_SIZE];
     uint8_t *unshared_space, *scratch;
 
-    struct notifier wakeup; /* Set once. Any thread may ring it. */
+    struct notifier wakeup; /* Set once. Any thread may signal it. */
     struct {
         pthread_mutex_t lock;
         struct list posted;
@@ -67,7 +67,7 @@ static void notifier_fini(struct notifier *notifier) {
 
 static void on_wakeup(evutil_socket_t fd, short what, void *argument) {
     struct loop *loop = argument;
-    notifier_clear(&loop->wakeup); /* First, or a ring for later posted could be swallowed. */
+    notifier_clear(&loop->wakeup); /* First, or the wakeup for a later post could be lost. */
     pthread_mutex_lock(&loop->shared.lock);
     for (struct link *link; (link = list_shift(&loop->shared.posted));)
         list_append(&loop->tasks, link);
@@ -166,7 +166,7 @@ void loop_settle(struct loop *loop) {
     }
 }
 
-/* Steps get as long as the rest of the turn took, so that a busy loop does not starve them. */
+/* Steps may run for as long as the rest of the turn took, so a busy loop does not starve them. */
 static void run_steps(struct loop *loop) {
     int64_t began_ns = clock_now(), allowed_ns = STEPS_MS * MILLISECOND;
     if (loop->recent_ns && loop_now(loop) - loop->recent_ns > allowed_ns)

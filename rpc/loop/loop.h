@@ -1,6 +1,6 @@
-/* One thread's event loop. A turn handles what is ready (sockets, timers, mail), then runs the
- * tasks which that deferred, then has connections prepare their output, then flushes them: so all
- * that a turn produced for a connection leaves in one write.
+/* One thread's event loop. A turn handles ready sockets, timers and posted tasks, then runs
+ * deferred tasks, then lets connections prepare their output, then flushes it. So everything that a
+ * turn produces for a connection is sent in one write.
  *
  * Only loop_post may be called from another thread. */
 #pragma once
@@ -17,7 +17,7 @@
 struct event_base;
 struct loop;
 
-/* Work for later. Its owner embeds it, and cancels it before freeing it. */
+/* Deferred work. The owner embeds the task, and cancels it before freeing it. */
 struct task {
     void (*run)(struct task *task); /* May free the task, or queue it again. */
     struct link link;
@@ -32,47 +32,46 @@ struct loop *loop_new(void);
 void loop_free(struct loop *loop);
 struct event_base *loop_base(struct loop *loop);
 
-/* One turn. With `may_wait` it first sleeps until there is something to do. */
+/* Runs one turn. With `may_wait`, first sleeps until there is work. */
 void loop_turn(struct loop *loop, bool may_wait);
 
 /* Runs `task` later in this turn, in the order of deferral. A queued task keeps its place. */
 void loop_defer(struct loop *loop, struct task *task);
-/* The same, but only once no deferred task is left. */
+/* Like loop_defer, but `task` runs only once no deferred task is left. */
 void loop_defer_output(struct loop *loop, struct task *task);
-/* The same, but last of all, at the end of the turn. */
+/* Like loop_defer, but `task` runs at the end of the turn, after all output tasks. */
 void loop_defer_flush(struct loop *loop, struct task *task);
 
-/* For work whose size a peer chooses. `task` does a step of it, of LOOP_STEP_SIZE bytes or about as
- * long, and queues itself again. Such tasks take turns, and share a bounded part of each turn, so
- * no amount of them keeps other calls waiting. */
+/* For work whose size a peer chooses. `task` processes about LOOP_STEP_SIZE bytes and queues itself
+ * again. Steps run round-robin within a bounded part of each turn, so they cannot starve calls. */
 void loop_defer_step(struct loop *loop, struct task *task);
 enum { LOOP_STEP_SIZE = 64 << 10 };
 
-/* Runs the deferred tasks and output now, while what they touch is still in the CPU's cache. Only
- * from an event's own callback, when no call or session is in mid-operation. */
+/* Runs the deferred and output tasks now, while their data is still in the CPU cache. Call it only
+ * directly from an event callback, when no call or session is in the middle of an operation. */
 void loop_settle(struct loop *loop);
 
 static inline void task_cancel(struct task *task) {
     link_remove(&task->link);
 }
 
-/* Runs `task` on the loop's thread, in the order of posting. It cannot be cancelled, and must not
- * be posted again before it runs. */
+/* Runs `task` on the loop's thread, in the order of posting. A posted task cannot be cancelled, and
+ * must not be posted again before it runs. */
 void loop_post(struct loop *loop, struct task *task);
 
-/* For code that has no loop. Tests cannot stop it. */
+/* The current time, for code that has no loop. loop_advance does not affect it. */
 int64_t clock_now(void);
 
 int64_t loop_now(const struct loop *loop);
-/* A time in this turn, for those who need it often and only roughly. */
+/* A time that is read once per turn, for callers that need it often but only roughly. */
 int64_t loop_recent(struct loop *loop);
-/* `delay_ns` from now, or NEVER if the clock cannot count that far. */
+/* Returns the time `delay_ns` from now, or NEVER on overflow. */
 int64_t loop_after(const struct loop *loop, int64_t delay_ns);
 
-/* For tests: stops the clock if it was running, moves it on, and fires the timers that are due. */
+/* For tests: freezes the loop's clock, advances it, and fires the timers that are due. */
 void loop_advance(struct loop *loop, int64_t delay_ns);
 
-/* Starts or moves a timer. NEVER stops it. */
+/* Starts or reschedules a timer. A `due_ns` of NEVER stops the timer. */
 void timer_start(struct timer *timer, struct loop *loop, int64_t due_ns);
 
 static inline void timer_start_in(struct timer *timer, struct loop *loop, int64_t delay_ns) {
@@ -90,10 +89,10 @@ static inline void timer_stop(struct timer *timer) {
 
 enum { LOOP_READ_SIZE = 256 << 10 };
 
-/* LOOP_READ_SIZE bytes to read into, until the next call. `*chunk` is set to what a slice of them
- * should name: NULL once stalled streams have pinned the whole pool, so that later reads are
- * copied and a few held bytes cannot pin memory without bound. */
+/* Returns LOOP_READ_SIZE bytes to read into, valid until the next call, and sets `*chunk` to their
+ * chunk. `*chunk` is NULL once stalled streams have pinned the whole pool. Later reads are then
+ * copied, so a few held bytes cannot pin unbounded memory. */
 uint8_t *loop_read_space(struct loop *loop, struct chunk **chunk);
 
-/* Another LOOP_READ_SIZE bytes, for use within one callback. */
+/* Returns a separate LOOP_READ_SIZE bytes, for use within one callback. */
 uint8_t *loop_scratch(struct loop *loop);

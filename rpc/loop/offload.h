@@ -18,16 +18,15 @@ struct offload {
  * four fields, and uses it only on that loop. Each run ends in either `on_done` or `release`. */
 struct offload_job {
     struct loop *loop;
-    void (*work)(struct offload_job *job);    /* On a worker, unless it was cancelled first. */
+    void (*work)(struct offload_job *job);    /* On a worker. Skipped if the job was cancelled. */
     void (*on_done)(struct offload_job *job); /* On the loop. May free or resubmit the job. */
     void (*release)(struct offload_job *job); /* On the loop, after a cancel. May free the job. */
-    bool is_running;          /* From submission until one of those two is called. */
+    bool is_running;          /* From submission until on_done or release is called. */
     atomic_bool is_cancelled; /* Long work may poll this. */
     struct task task;         /* Private. */
 };
 
-/* Borrows `job` while it is running. Returns false, and calls nothing, if the pool has no thread.
- */
+/* Borrows `job` while it runs. Returns false, and calls nothing, if the pool has no thread. */
 MUST_USE bool offload_job_submit(struct offload_job *job, struct offload *offload);
 /* For an owner that queues the job itself and has set `is_running`. Call it on the worker. */
 void offload_job_run(struct offload_job *job);

@@ -44,7 +44,7 @@ void timer_heap_insert(struct timer_node **heap, struct timer_node *node) {
 }
 
 void timer_heap_remove(struct timer_node *node) {
-    /* Its descendants are due no sooner than its parent, so they can take its place. */
+    /* The node's descendants are due no sooner than its parent, so they can take its place. */
     struct timer_node *replacement = meld_siblings(node->child);
     if (replacement)
         place(&replacement->sibling, node->sibling);

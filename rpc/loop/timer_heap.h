@@ -10,6 +10,6 @@ struct timer_node {
     struct timer_node **slot; /* The pointer to this node; NULL when it is in no heap. */
 };
 
-/* A heap is a pointer to its earliest node, and must not move while it has any. */
+/* A heap is a pointer to its earliest node. That pointer must not move while the heap has nodes. */
 void timer_heap_insert(struct timer_node **heap, struct timer_node *node);
 void timer_heap_remove(struct timer_node *node);

@@ -14,7 +14,7 @@ struct dns_client {
     struct list sockets;
 };
 
-/* c-ares opens and closes these. */
+/* Watches one of the sockets that c-ares opens and closes. */
 struct dns_socket {
     struct link link;
     struct event *event;
@@ -39,7 +39,7 @@ static void on_timeout(struct timer *timer) {
     on_socket_ready(ARES_SOCKET_BAD, 0, CONTAINER_OF(timer, struct dns_client, timeout));
 }
 
-/* If memory runs out here, the query times out and is asked again. */
+/* If memory runs out here, the query times out and is retried. */
 static void on_socket_state(void *argument, ares_socket_t fd, int wants_read, int wants_write) {
     struct dns_client *client = argument;
     LIST_EACH (link, &client->sockets) {
@@ -105,13 +105,13 @@ static int open_channel(struct dns_client *client) {
                                    .sock_state_cb_data = client};
     int mask = ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_LOOKUPS | ARES_OPT_SOCK_STATE_CB;
 #ifdef ARES_OPT_QUERY_CACHE
-    /* The cache would keep an answer that a name does not exist for up to an hour. */
+    /* The c-ares cache would keep an NXDOMAIN answer for up to an hour. */
     options.qcache_max_ttl = 0;
     mask |= ARES_OPT_QUERY_CACHE;
 #endif
 #ifdef ARES_OPT_MAXTIMEOUTMS
-    /* Newer versions wait only 250 ms for a server that is usually quick, double that at each try,
-     * and drop an answer to an earlier try. The fourth waits as long as older versions' second. */
+    /* Newer c-ares waits only 250 ms for a usually fast server, doubles the wait at each try, and
+     * drops answers to earlier tries. Its fourth try waits as long as older versions' second. */
     options.tries = 4;
     options.maxtimeout = 2 * QUERY_TIMEOUT_MS;
     mask |= ARES_OPT_MAXTIMEOUTMS;

@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <sys/resource.h>
 
-/* The last descriptors are for the connections to backends that calls will need. */
+/* The headroom is kept for the connections to backends that calls will need. */
 enum { HEADROOM_DIVISOR = 4, LARGEST_HEADROOM = 512 };
 
 static struct {
@@ -18,7 +18,7 @@ void fd_limit_on_near(void (*on_near)(void *argument), void *argument) {
     handler.argument = argument;
 }
 
-/* A new descriptor has the lowest free number, so all those below it are in use. */
+/* A new descriptor gets the lowest free number, so all lower numbers are in use. */
 static bool is_near_the_limit(int fd) {
     struct rlimit limit;
     return getrlimit(RLIMIT_NOFILE, &limit) == 0 &&

@@ -1,12 +1,12 @@
-/* Warns that the process is about to run out of file descriptors. Any thread may call these. */
+/* Detects when the process is close to its file descriptor limit. */
 #pragma once
 
 #include <stdbool.h>
 
-/* `on_near` is called from inside fd_limit_check, and should have some closed. Set it
- * while no other thread makes sockets. */
+/* `on_near` runs inside fd_limit_check, and should arrange for some descriptors to be closed. Set
+ * it while no other thread creates sockets. */
 void fd_limit_on_near(void (*on_near)(void *argument), void *argument);
 
-/* Takes the result of a call that makes a descriptor, with errno if it failed, and keeps errno.
- * Returns whether descriptors are scarce. */
+/* Returns true if the limit is near. `new_fd` is the result of a system call that creates a
+ * descriptor, with errno set if the call failed. Preserves errno. Any thread may call it. */
 bool fd_limit_check(int new_fd);

@@ -4,7 +4,7 @@
 
 enum { MOST_NDOTS = 15 };
 
-/* Empty when none is left. */
+/* Returns empty text when no word is left. */
 static struct text take_word(struct text *rest) {
     if (!rest->length)
         return TEXT("");
@@ -17,7 +17,7 @@ static struct text take_word(struct text *rest) {
     return word;
 }
 
-/* Without its comment. */
+/* Returns the next line, without its comment. */
 static struct text take_line(struct text *rest) {
     struct text line = text_split_line(rest);
     if (text_starts_with(line, TEXT(UTF8_BOM)))
@@ -29,8 +29,6 @@ static struct text without_final_dot(struct text name) {
     name.length -= name.length && name.data[name.length - 1] == '.';
     return name;
 }
-
-/* The hosts file. */
 
 static bool has_name(struct text names, struct text name) {
     for (struct text word; (word = take_word(&names)).length;)
@@ -63,8 +61,6 @@ bool name_is_localhost(struct text name) {
         last_label = text_split(&name, '.');
     return text_equals_ignoring_case(last_label, TEXT("localhost"));
 }
-
-/* The search list. */
 
 static void read_options(struct search_list *list, struct text options) {
     for (struct text word; (word = take_word(&options)).length;) {

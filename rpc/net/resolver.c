@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 enum {
-    /* The floor is also the TTL of the hosts file's addresses, and the wait after a failure. */
+    /* The shortest TTL also applies to the hosts file, and is the retry delay after a failure. */
     SHORTEST_TTL_S = 2,
     LONGEST_TTL_S = 300,
     /* How long a name's first IPv4 addresses wait for the IPv6 query, which some networks drop. */
@@ -25,8 +25,7 @@ enum {
 enum { IPV4, IPV6, FAMILIES };
 static const int socket_families[FAMILIES] = {AF_INET, AF_INET6};
 
-/* The places that a name is looked for in are numbered in order: the hosts file, and then each name
- * that the search list makes of it. */
+/* A search tries places in order: the hosts file, then each name from the search list. */
 enum { NOWHERE, HOSTS_FILE, FIRST_DNS_NAME };
 
 struct resolver {
@@ -50,20 +49,20 @@ struct host {
     struct timer refresh; /* Runs between searches. */
     enum family family;
     size_t source;            /* The place that the addresses came from. */
-    atomic_size_t references; /* The resolver has one. */
+    atomic_size_t references; /* The resolver holds one reference. */
     struct {
         size_t place, queries_in_flight;
-        struct host_query queries[FAMILIES]; /* What that place says. */
-        struct task step;                    /* Runs once it has said all. */
+        struct host_query queries[FAMILIES]; /* The results from `place`. */
+        struct task step;                    /* Runs once all those queries are done. */
         struct timer ipv6_wait;
         const char *cause; /* Why the places so far gave no address. */
-        bool has_failed;   /* One of them gave no answer. */
+        bool has_failed;   /* A query to one of those places failed. */
     } search;
     struct {
         pthread_mutex_t lock;
         struct address_list addresses[FAMILIES];
         const char *failure, *ipv4_failure;
-    } shared; /* Any thread, holding `lock`. The resolver's alone writes, so it reads with none. */
+    } shared; /* Guarded by `lock`. Only the resolver's thread writes, so it reads unlocked. */
     char name[];
 };
 
@@ -83,7 +82,7 @@ static void clear_queries(struct host *host) {
     }
 }
 
-/* A file that is missing or forbidden counts as empty. Returns zero or an errno value. */
+/* A missing or forbidden file counts as empty. Returns zero or an errno value. */
 static int read_system_file(const char *path, struct string *out) {
     int error = file_read(path, LARGEST_FILE, out);
     return error == ENOENT || error == EACCES ? 0 : error;
@@ -117,7 +116,7 @@ static bool lists_equal(const struct address_list *a, const struct address_list 
     return a->count == b->count;
 }
 
-/* A family whose query failed keeps the addresses that this place gave it before. */
+/* If one family's query failed, that family keeps its earlier addresses from the same place. */
 static void publish(struct host *host) {
     const char *failure = NULL;
     const struct dns_query *ipv4 = query_of(host, IPV4);
@@ -174,7 +173,7 @@ static void query_hosts_file(struct host *host) {
     loop_defer(host->resolver->loop, &host->search.step);
 }
 
-/* The search goes on, and publishes all that it finds when it ends. */
+/* Publishes the IPv4 addresses early. The search continues, and publishes again when it ends. */
 static void on_ipv6_wait_over(struct timer *timer) {
     struct host *host = CONTAINER_OF(timer, struct host, search.ipv6_wait);
     struct address_list copy = query_of(host, IPV4)->addresses;
@@ -198,7 +197,7 @@ static void on_query_done(struct dns_query *query) {
         timer_start_in(&host->search.ipv6_wait, loop, IPV6_WAIT_MS * MILLISECOND);
 }
 
-/* Each family has a query of its own, because c-ares hides a failure of one of a pair. */
+/* Each family has its own query, because c-ares hides the failure of one query in a pair. */
 static void query_next_name(struct host *host) {
     struct resolver *resolver = host->resolver;
     char name[ABSOLUTE_NAME_SIZE];
@@ -214,7 +213,7 @@ static void query_next_name(struct host *host) {
             dns_query_start(resolver->dns, query_of(host, i), name, socket_families[i]);
 }
 
-/* The first failure explains more than the places that merely lack the name. */
+/* Keeps the first failed query's cause, which is more useful than "not found" from other places. */
 static void record_cause(struct host *host, const struct dns_query *query) {
     if (!query->cause || host->search.has_failed)
         return;
@@ -346,7 +345,7 @@ void host_release(struct host *host) {
     free(host);
 }
 
-/* With the families in turn (RFC 8305 §4), one that cannot be reached does not hide the other. */
+/* Alternates the families (RFC 8305 §4), so that an unreachable family does not hide the other. */
 static struct address interleaved(const struct address_list lists[FAMILIES], size_t index) {
     size_t pairs = size_min(lists[IPV4].count, lists[IPV6].count);
     if (index < pairs * FAMILIES)

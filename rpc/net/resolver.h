@@ -1,8 +1,8 @@
-/* Keeps host names resolved. The resolver lives on one loop, which is not a reactor's, and reactors
- * read its latest answers. An answer is renewed as its TTL ends, and outlives a failure to renew.
+/* Keeps host names resolved. The resolver runs on the control loop, and reactors read its latest
+ * answers. An answer is refreshed when its TTL expires, and is kept if the refresh fails.
  *
- * A query that fails says nothing about the name, so it never changes which servers the name stands
- * for: they are replaced neither by the other family's addresses nor by another search domain's. */
+ * A failed query says nothing about the name, so it never changes the name's addresses. They are
+ * not replaced by those of the other family, or by those of another search domain. */
 #pragma once
 
 #include "rpc/loop/loop.h"
@@ -14,21 +14,21 @@ struct host;
 
 struct host_answer {
     size_t count;
-    struct address address;   /* The one that was asked for. Its port is zero. */
-    const char *failure;      /* When there are none: why, or NULL if it is too early to say. */
-    const char *ipv4_failure; /* Why it is not known whether there are IPv4 ones too; or NULL. */
+    struct address address;   /* The address at `index`. Its port is zero. */
+    const char *failure;      /* Why `count` is zero. NULL until the first lookup ends. */
+    const char *ipv4_failure; /* If not NULL, why it is unknown whether IPv4 addresses exist. */
 };
 
-/* `servers` is a comma-separated list of IP:PORT, or NULL for those of resolv.conf. `on_change`
- * runs on `loop` when there is news of a name. NULL on failure. */
+/* `servers` is a comma-separated list of IP:PORT, or NULL to use resolv.conf. `on_change` runs on
+ * `loop` when a host's answer changes. Returns NULL on failure. */
 struct resolver *resolver_new(struct loop *loop, const char *servers, void (*on_change)(void *),
                               void *argument);
 void resolver_free(struct resolver *resolver);
 
-/* A reference to a name, which is kept resolved while there is one. NULL when memory runs out. */
+/* Returns a reference to a host, which is kept resolved while referenced. NULL if out of memory. */
 struct host *resolver_host(struct resolver *resolver, struct text name, enum family family);
 
-/* These three are for any thread. */
+/* Any thread may call the rest. */
 
 struct host *host_retain(struct host *host);
 /* Accepts NULL. */

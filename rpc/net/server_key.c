@@ -5,7 +5,7 @@
 
 enum { MOST_LINKS = 8 };
 
-/* As realpath, but the end of the path need not exist: a server may not have started yet. */
+/* Like realpath, but the end of the path need not exist, since the server may not have started. */
 static void add_real_path(struct string *out, struct text path, unsigned links) {
     char *given = strndup(path.length ? path.data : ".", size_max(path.length, 1));
     char *real = given ? realpath(given, NULL) : NULL;

@@ -1,9 +1,9 @@
-/* Tells when two addresses lead to one server. */
+/* Normalises addresses, to detect two that lead to the same server. */
 #pragma once
 
 #include "rpc/base/string.h"
 #include "rpc/net/address.h"
 
-/* Adds text that is the same for every spelling of the address. It reads the file system for a Unix
- * socket, so it is not for reactors. */
+/* Appends a key that is the same for every spelling of `address`. Reads the file system for a Unix
+ * socket, so reactors must not call it. */
 void server_key_add(struct string *out, const struct address *address);

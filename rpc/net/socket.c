@@ -12,11 +12,11 @@
 #include <unistd.h>
 
 enum {
-    WRITES_PER_TURN = 4, /* Of a full output each; then other sockets get their turn. */
-    READS_PER_TURN = 3,  /* One backend's bytes go to many clients, in fewer and fuller writes. */
+    WRITES_PER_TURN = 4, /* Full outputs to write before other sockets get their turn. */
+    READS_PER_TURN = 3,  /* Lets a backend's bytes reach many clients in fewer, fuller writes. */
     VECTOR_SIZE = 128,
     LINGER_TICK_MS = 50,
-    LINGER_STALLS = 200, /* Ticks without progress, after which the peer is given up on. */
+    LINGER_STALLS = 200, /* Ticks without progress before a finishing socket is closed. */
     HANGUP_CHECK_MS = 250,
 };
 
@@ -32,7 +32,7 @@ static void set_abortive(struct socket *socket, bool is_abortive) {
                sizeof(struct linger));
 }
 
-/* A Unix socket counts what its peer has not read, but that has arrived, and survives a close. */
+/* Returns zero for a Unix socket, whose SIOCOUTQ counts delivered bytes that survive a close. */
 static size_t count_unacknowledged(const struct socket *socket) {
     int family = 0, count = 0;
     getsockopt(socket->fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
@@ -70,7 +70,7 @@ static bool encrypt_output(struct socket *socket) {
     return true;
 }
 
-/* Whether everything has left. */
+/* Returns true if no output is left to send. */
 static bool transmit(struct socket *socket) {
     if (socket->tls && !encrypt_output(socket))
         socket_finish(socket); /* There may be an alert to send. */
@@ -79,7 +79,7 @@ static bool transmit(struct socket *socket) {
         struct iovec vector[VECTOR_SIZE];
         struct msghdr message = {.msg_iov = vector,
                                  .msg_iovlen = buffer_gather(wire, vector, LENGTH(vector))};
-        /* The kernel reads send's arguments more quickly. */
+        /* send is cheaper than sendmsg for a single piece. */
         ssize_t sent = message.msg_iovlen == 1
                            ? send(socket->fd, vector->iov_base, vector->iov_len, MSG_NOSIGNAL)
                            : sendmsg(socket->fd, &message, MSG_NOSIGNAL);
@@ -92,7 +92,7 @@ static bool transmit(struct socket *socket) {
         } else if (errno == EAGAIN || errno == EINTR) {
             return false;
         } else {
-            /* Reading closes the socket, so a reply that came before the failure survives. */
+            /* The read path closes the socket, so a reply that arrived earlier is not lost. */
             socket->error = errno;
             shutdown(socket->fd, SHUT_RD);
             socket_set_reading(socket, true);
@@ -105,7 +105,7 @@ static bool transmit(struct socket *socket) {
 static void fill(struct socket *socket) {
     if (socket->state == SOCKET_OPEN && !socket_is_full(socket))
         socket->ops->on_flush(socket);
-    task_cancel(&socket->fill); /* Producing may have woken it again, for nothing. */
+    task_cancel(&socket->fill); /* on_flush may have woken the socket again needlessly. */
 }
 
 static void on_fill(struct task *task) {
@@ -196,7 +196,7 @@ static void decrypt(struct socket *socket, const uint8_t *records, size_t length
     }
 }
 
-/* A FIN acknowledges all that came before it. A reset, after which reads end too, does not. */
+/* A FIN acknowledges all the data that the peer received. A reset also ends reads, but does not. */
 static void note_end_of_input(struct socket *socket) {
     if (!socket->tls)
         socket->has_all_input = !socket->error;
@@ -204,7 +204,7 @@ static void note_end_of_input(struct socket *socket) {
         socket->unreceived = count_unacknowledged(socket);
 }
 
-/* Whether there is probably more. */
+/* Returns true if there is probably more to read. */
 static bool receive(struct socket *socket) {
     /* Leaves the room that decrypting needs, even before TLS has begun. */
     enum { READ_SIZE = LOOP_READ_SIZE - TLS_RECORD_SIZE };
@@ -236,7 +236,7 @@ static void on_readable(evutil_socket_t fd, short what, void *socket) {
 
 void socket_accept_tls(struct socket *socket, struct tls_context *context, struct slice hello) {
     socket->tls = tls_session_accept(context, on_record, socket);
-    if (socket->tls) /* Copied, because it lies where the plain text will go. */
+    if (socket->tls) /* `hello` is copied, because the plaintext will overwrite it. */
         decrypt(socket, memcpy(loop_scratch(socket->loop), hello.data, hello.length), hello.length);
     else
         socket_close(socket, ENOMEM);
@@ -334,10 +334,11 @@ void socket_close(struct socket *socket, int error) {
     task_cancel(&socket->flush);
     timer_stop(&socket->hangup_check);
     timer_stop(&socket->linger.timer);
-    loop_defer_flush(socket->loop, &socket->closure); /* So that settling never frees a socket. */
+    /* A flush task, so that loop_settle never frees a socket. */
+    loop_defer_flush(socket->loop, &socket->closure);
 }
 
-/* On a Unix socket these fail or do nothing, which is as good. */
+/* On a Unix socket these options fail or do nothing, which is harmless. */
 void socket_set_options(int fd) {
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
@@ -367,7 +368,7 @@ void socket_init(struct socket *socket, const struct socket_ops *ops, struct loo
         socket_close(socket, ENOMEM);
 }
 
-/* A failure to connect shows as any other would, in the first read or write. */
+/* A failure to connect is reported like any other, by the first read or write. */
 void socket_connect(struct socket *out, const struct socket_ops *ops, struct loop *loop,
                     const struct dial *dial) {
     const struct address *address = &dial->address;

@@ -1,7 +1,7 @@
-/* A non-blocking stream socket on one loop, with or without TLS. Its owner embeds it.
+/* A non-blocking stream socket on one loop, with or without TLS. The owner embeds it.
  *
- * Output is pulled: the owner says that it has something with socket_wake, and on_flush then
- * produces it, as far as there is room. It is written at the end of the turn. */
+ * Output is pulled: the owner calls socket_wake when it has data, and on_flush then produces as
+ * much as there is room for. The output is written at the end of the turn. */
 #pragma once
 
 #include "rpc/loop/loop.h"
@@ -13,25 +13,25 @@ enum { SOCKET_OUTPUT_SIZE = 256 << 10 };
 struct socket;
 
 struct socket_ops {
-    /* Takes at least one byte from `data`. The loop settles before the rest is offered, so an owner
-     * that takes a few requests at a time does all its work on them while they are in cache. */
+    /* Must consume at least one byte of `data`. Deferred tasks run before the rest is offered, so
+     * an owner that consumes a few requests at a time processes them while they are in cache. */
     void (*on_read)(struct socket *socket, struct slice *data);
-    /* Add to `output` until there is no more, or socket_is_full. */
+    /* Adds to `output` until the owner has no more data, or socket_is_full. */
     void (*on_flush)(struct socket *socket);
-    /* Once, at the end of a turn, however the socket ended. Its resources are gone by then, and the
-     * owner may free it. */
+    /* Runs once, at the end of a turn, however the socket ended. The socket's resources are already
+     * released, and the owner may free it. */
     void (*on_close)(struct socket *socket);
-    /* After socket_connect, once the peer has accepted and any TLS handshake is over. It comes
-     * before the first on_read. May be NULL. */
+    /* Optional. Runs when an outgoing socket has connected and finished any TLS handshake, before
+     * the first on_read. */
     void (*on_connect)(struct socket *socket);
 };
 
-/* How to reach a server. */
+/* The options for connecting to a server. */
 struct dial {
     struct address address;
-    struct tls_context *tls; /* A client's context; or NULL, for clear text. */
+    struct tls_context *tls; /* A client context, or NULL for plaintext. */
     const char *server_name; /* With `tls`: the host name or IP address to verify. */
-    bool is_http1;           /* With `tls`: what ALPN offers, in place of HTTP/2. */
+    bool is_http1;           /* With `tls`: ALPN offers HTTP/1.1 in place of HTTP/2. */
 };
 
 enum socket_state { SOCKET_OPEN, SOCKET_FINISHING, SOCKET_CLOSED };
@@ -39,14 +39,14 @@ enum socket_state { SOCKET_OPEN, SOCKET_FINISHING, SOCKET_CLOSED };
 struct socket {
     struct loop *loop;
     struct buffer output;
-    struct tls_session *tls; /* Or NULL. */
+    struct tls_session *tls; /* NULL for plaintext. */
     enum socket_state state;
-    int error; /* The first failure, as an errno value; or zero. */
-    /* After socket_connect: the peer ended its output in good order, which with TLS takes a
-     * close_notify. So what was read is all that it sent. */
+    int error; /* The errno value of the first failure. Zero if there was none. */
+    /* Outgoing sockets only. True if the peer closed cleanly, which with TLS requires a
+     * close_notify. Everything that the peer sent has then been read. */
     bool has_all_input;
     size_t transmitted;     /* Bytes given to the kernel so far. */
-    int64_t transmitted_ns; /* When the kernel last took any. */
+    int64_t transmitted_ns; /* When the kernel last accepted bytes. */
 
     /* The rest is private. */
     const struct socket_ops *ops;
@@ -56,7 +56,7 @@ struct socket {
     struct task fill, flush, closure;
     bool is_blocked; /* Waiting for `writable`. */
     bool is_reading, is_abortive, is_outgoing, is_connecting;
-    size_t unreceived;         /* Of `transmitted`, when the peer closed. */
+    size_t unreceived;         /* Bytes still unacknowledged when the peer closed. */
     struct timer hangup_check; /* Runs while an open socket is not being read. */
     struct {
         struct timer timer;
@@ -66,26 +66,26 @@ struct socket {
     } linger;
 };
 
-/* For a listening socket, from which the clients that it accepts inherit them. */
+/* Sets TCP_NODELAY and SO_KEEPALIVE. Accepted sockets inherit them from a listening socket. */
 void socket_set_options(int fd);
 
-/* Takes `fd`. These two report a failure through on_close. */
+/* Takes `fd`. This function and socket_connect report failure through on_close. */
 void socket_init(struct socket *socket, const struct socket_ops *ops, struct loop *loop, int fd);
-/* Borrows nothing of `dial`. Output may be added at once, and waits for the handshake. */
+/* Does not borrow `dial`. Output may be added at once, and is sent after the handshake. */
 void socket_connect(struct socket *socket, const struct socket_ops *ops, struct loop *loop,
                     const struct dial *dial);
 
-/* Why a socket from socket_connect is ending, as in "it does not speak TLS" or "Connection
- * refused"; or NULL if nothing failed. Valid until on_close returns, or errno_text is called. */
+/* Returns why an outgoing socket is closing, such as "Connection refused", or NULL if nothing
+ * failed. The text is valid until on_close returns or errno_text is called. */
 const char *socket_failure(const struct socket *socket);
 
-/* Its family is AF_UNSPEC unless it is connected. */
+/* Returns the peer's address, whose family is AF_UNSPEC if the socket is not connected. */
 struct address socket_peer(const struct socket *socket);
 
-/* From on_read: treats `hello`, and all that follows in either direction, as TLS. */
+/* Call it from on_read. Treats `hello`, and all later bytes in both directions, as TLS. */
 void socket_accept_tls(struct socket *socket, struct tls_context *context, struct slice hello);
 
-/* Has `account`, which may be NULL, pay for the output from now on. */
+/* Charges later output to `account`, which may be NULL. */
 static inline void socket_set_account(struct socket *socket, struct budget_account *account) {
     socket->output.account = socket->records.account = account;
 }
@@ -103,32 +103,32 @@ static inline bool socket_has_output(const struct socket *socket) {
     return socket->output.length || socket->records.length;
 }
 
-/* From on_close, after socket_connect: whether it is certain that the peer had none of what was
- * written since `transmitted` was at `offset`. */
+/* Call it from on_close of an outgoing socket. True if the peer certainly received nothing that was
+ * written after `transmitted` reached `offset`. */
 static inline bool socket_peer_missed(const struct socket *socket, size_t offset) {
     return socket->transmitted - offset <= socket->unreceived;
 }
 
-/* Adds to the output and wakes the socket. If memory runs out it closes the socket. */
+/* Adds to the output and wakes the socket. Closes the socket if memory runs out. */
 void socket_write(struct socket *socket, struct slice data);
 
-/* A client that leaves is noticed even while it is not being read. A server is not, since what it
- * sent first is still wanted. */
+/* Pauses or resumes reading. A client that hangs up is noticed even during a pause. A server's
+ * hangup is not, because the data that it sent before is still needed. */
 void socket_set_reading(struct socket *socket, bool is_reading);
 
-/* For output whose end is shown only by closing. From now on, any ending but a finish that sent
- * everything resets the connection, so that the peer cannot take a part for the whole. */
+/* For output that is delimited only by the close. From now on, any close but a completed finish
+ * resets the connection, so that the peer cannot mistake a truncated body for a whole one. */
 void socket_abort_unless_finished(struct socket *socket);
 
-/* Sends the output that is left, then closes once the peer has it all. Closing sooner, with input
- * unread, would make the kernel reset the connection and destroy the end of the reply. */
+/* Sends the remaining output, and closes once the peer has acknowledged it. Closing sooner with
+ * unread input would make the kernel reset the connection and discard the end of the reply. */
 void socket_finish(struct socket *socket);
 
-/* socket_finish gives up on a peer that has stopped reading. This waits for as long as any of the
- * output is still ours to lose. */
+/* socket_finish times out if the peer stops reading. This variant starts that timeout only once all
+ * the output has been given to the kernel. */
 void socket_finish_patiently(struct socket *socket);
 
-/* Sends what the kernel will take at once, and closes. */
+/* Sends as much as the kernel accepts without blocking, then closes. */
 void socket_abandon(struct socket *socket);
 
 /* Closes now, and drops the output. */
