@@ -1,10 +1,10 @@
-/* A file that is read both as the hosts file and as resolv.conf. */
+/* Parses the input both as a hosts file and as resolv.conf. */
 #include "rpc/net/name_files.h"
 #include "test/fuzz/support/fuzz.h"
 
 void fuzz_set_up(void) {}
 
-/* Whatever the lines before it say, a name's own line gives it that address and no other. */
+/* Appending a line for a name adds that line's address and no other, whatever precedes it. */
 static void check_hosts(struct text file) {
     struct string longer = {0};
     struct address_list before = {0}, after = {0};
@@ -29,7 +29,7 @@ static void check_hosts(struct text file) {
     string_fini(&longer);
 }
 
-/* Each name of a search is absolute, and one is the name as it was given. */
+/* Every name in a search is absolute, and exactly one is the name as it was given. */
 static void check_search(struct text file) {
     struct search_list list;
     char name[ABSOLUTE_NAME_SIZE];

@@ -1,5 +1,5 @@
-/* Linked into a copy of the gateway, so that a test can make allocations fail: the libraries' as
- * well as our own. It is steered through the file that FANGATE_SHORTAGE names, which both map. */
+/* Linked into a copy of the gateway, so that a test can make any allocation fail, including those
+ * in libraries. The test controls it through a shared mapping of the file FANGATE_SHORTAGE. */
 #include "rpc/base/check.h"
 
 #include <dlfcn.h>
@@ -16,8 +16,8 @@
 /* A sanitizer's own start-up allocates, before instrumented code may run. */
 #define UNINSTRUMENTED __attribute__((no_sanitize("address", "thread", "undefined")))
 
-/* Allocations are numbered from 1. Those from `first` to `last` fail; or, if `one_in` is above 1,
- * that share of them, as `seed` decides. */
+/* Allocations are numbered from 1, and those from `first` to `last` fail. If `one_in` is above 1,
+ * only one in that many of them fails, chosen by `seed`. */
 static struct shortage {
     _Atomic uint64_t last, first, one_in, seed;
     _Atomic uint64_t allocations, failures;
@@ -45,7 +45,7 @@ __attribute__((constructor)) static void map_shortage(void) {
 
 static _Thread_local bool is_exempt;
 
-/* A sanitizer calls this on each new thread, and aborts if it fails. The gateway never does. */
+/* A sanitizer calls this on each new thread, and aborts if it fails. The gateway never calls it. */
 UNINSTRUMENTED int pthread_getattr_np(pthread_t thread, pthread_attr_t *attributes) {
     int (*next)(pthread_t, pthread_attr_t *);
     is_exempt = true;
@@ -55,7 +55,7 @@ UNINSTRUMENTED int pthread_getattr_np(pthread_t thread, pthread_attr_t *attribut
     return error;
 }
 
-/* Relaxed, so that counting orders no threads, which would hide their races. */
+/* Relaxed, because counters that synchronised threads would hide their data races. */
 #define READ(field) atomic_load_explicit(&shortage->field, memory_order_relaxed)
 #define COUNT(field) (atomic_fetch_add_explicit(&shortage->field, 1, memory_order_relaxed) + 1)
 

@@ -61,7 +61,7 @@ static void refresh(struct task *task) {
     channel_pool_refresh(&stage.context.channel_pool);
 }
 
-static void on_news(void *argument) {
+static void on_discovery_update(void *argument) {
     loop_defer(stage.loop, &stage.refresh);
 }
 
@@ -84,7 +84,7 @@ void stage_open(const char *configuration) {
     CHECK(loop);
     loop_advance(loop, 0);
     stage = (struct stage){.loop = loop,
-                           .discovery = {.loop = loop, .on_news = on_news},
+                           .discovery = {.loop = loop, .on_news = on_discovery_update},
                            .channel_pool.loop = loop,
                            .refresh.run = refresh};
     struct config *config = load(configuration);
@@ -131,13 +131,13 @@ void stage_pass_timeouts(void) {
         stage_pass(step_ns);
 }
 
-void stage_close(struct string *heard) {
+void stage_close(struct string *received) {
     shutdown(stage.client.fd, SHUT_WR);
     for (int step = 0; stage.is_connected; step++) {
         CHECK(step < 10);
         stage_pass(step * (100 * SECOND));
     }
-    *heard = stage.client.heard;
+    *received = stage.client.heard;
     close(stage.client.fd);
 
     reactor_context_close(&stage.context);

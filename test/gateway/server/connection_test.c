@@ -1,4 +1,4 @@
-/* A connection's limits in time, which only a stopped clock can try exactly. */
+/* A connection's timeouts and rate limits, tested exactly on a frozen clock. */
 #include "gateway/server/connection.h"
 
 #include "rpc/transport/http2/server.h"
@@ -23,7 +23,7 @@ struct fixture {
     bool is_closed;
     int client;
     uint32_t stream_id;
-    struct string heard;
+    struct string received;
 };
 
 static struct call *refuse(struct service *service, struct request *request,
@@ -59,35 +59,35 @@ static int tear_down(void **state) {
     loop_turn(f->loop, false);
     close(f->client);
     loop_free(f->loop);
-    string_fini(&f->heard);
+    string_fini(&f->received);
     free(f);
     return 0;
 }
 
-static void pass(struct fixture *f, int64_t delay_ns) {
+static void advance(struct fixture *f, int64_t delay_ns) {
     loop_advance(f->loop, delay_ns);
     loop_turn(f->loop, false);
     char part[4096];
     for (ssize_t length; (length = read(f->client, part, sizeof part)) > 0;)
-        string_add(&f->heard, (struct text){part, (size_t)length});
+        string_add(&f->received, (struct text){part, (size_t)length});
 }
 
-static void say(struct fixture *f, struct text text) {
+static void send_text(struct fixture *f, struct text text) {
     assert_int_equal(write(f->client, text.data, text.length), text.length);
-    pass(f, 0);
+    advance(f, 0);
 }
 
 static bool is_open(const struct fixture *f) {
     return !f->is_closed && f->connection.socket.state == SOCKET_OPEN;
 }
 
-static void assert_told_to_calm_down(const struct fixture *f) {
+static void assert_got_enhance_your_calm(const struct fixture *f) {
     struct text end = TEXT(CALM_GOAWAY_END);
     assert_false(is_open(f));
-    assert_memory_equal(f->heard.data + f->heard.length - end.length, end.data, end.length);
+    assert_memory_equal(f->received.data + f->received.length - end.length, end.data, end.length);
 }
 
-/* Frames that are rationed. */
+/* Rate-limited frames. */
 
 static void add_ping(struct fixture *f, struct string *out) {
     string_add(out, TEXT(PING));
@@ -112,46 +112,46 @@ static void flood(struct fixture *f, frame_maker *add, size_t count) {
         batch = size_min(count, 50);
         for (size_t i = 0; i < batch; i++)
             add(f, &frames);
-        say(f, string_text(&frames));
+        send_text(f, string_text(&frames));
         string_fini(&frames);
     }
 }
 
-static void assert_ration(struct fixture *f, frame_maker *add, size_t burst, int seconds) {
-    say(f, TEXT(HTTP2_PREFACE SETTINGS));
+static void assert_rate_limit(struct fixture *f, frame_maker *add, size_t burst, int seconds) {
+    send_text(f, TEXT(HTTP2_PREFACE SETTINGS));
     flood(f, add, burst);
     while (seconds--) {
-        pass(f, SECOND);
+        advance(f, SECOND);
         flood(f, add, PER_SECOND);
     }
     assert_true(is_open(f));
     flood(f, add, 1);
-    assert_told_to_calm_down(f);
+    assert_got_enhance_your_calm(f);
 }
 
 /* The preface's SETTINGS is the first of the burst. */
 static void idle_frames_have_a_burst(void **state) {
-    assert_ration(*state, add_ping, BURST - 1, 0);
+    assert_rate_limit(*state, add_ping, BURST - 1, 0);
 }
 
 static void idle_frames_then_have_a_rate(void **state) {
-    assert_ration(*state, add_ping, BURST - 1, 3);
+    assert_rate_limit(*state, add_ping, BURST - 1, 3);
 }
 
 static void early_resets_have_a_burst(void **state) {
-    assert_ration(*state, add_early_reset, BURST, 0);
+    assert_rate_limit(*state, add_early_reset, BURST, 0);
 }
 
 static void early_resets_then_have_a_rate(void **state) {
-    assert_ration(*state, add_early_reset, BURST, 3);
+    assert_rate_limit(*state, add_early_reset, BURST, 3);
 }
 
 /* Timeouts. */
 
 static void await_timeout(struct fixture *f) {
-    pass(f, TIMEOUT_S * SECOND - 1);
+    advance(f, TIMEOUT_S * SECOND - 1);
     assert_true(is_open(f));
-    pass(f, 1);
+    advance(f, 1);
     assert_false(is_open(f));
 }
 
@@ -161,19 +161,19 @@ static void a_silent_client_has_the_handshake_timeout(void **state) {
 
 static void an_http1_head_has_the_header_timeout(void **state) {
     struct fixture *f = *state;
-    pass(f, SECOND);
-    say(f, TEXT("GET / HTTP/1.1\r\n"));
+    advance(f, SECOND);
+    send_text(f, TEXT("GET / HTTP/1.1\r\n"));
     await_timeout(f);
-    assert_text_contains(string_text(&f->heard), "HTTP/1.1 408 ");
+    assert_text_contains(string_text(&f->received), "HTTP/1.1 408 ");
 }
 
 static void an_http2_block_has_the_header_timeout(void **state) {
     struct fixture *f = *state;
-    say(f, TEXT(HTTP2_PREFACE SETTINGS));
-    pass(f, 3600 * SECOND);
-    say(f, (struct text){HEADERS, TEXT(HEADERS).length - 1});
+    send_text(f, TEXT(HTTP2_PREFACE SETTINGS));
+    advance(f, 3600 * SECOND);
+    send_text(f, (struct text){HEADERS, TEXT(HEADERS).length - 1});
     await_timeout(f);
-    assert_told_to_calm_down(f);
+    assert_got_enhance_your_calm(f);
 }
 
 int main(void) {

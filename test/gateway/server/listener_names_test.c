@@ -8,7 +8,7 @@
 
 static struct latch asked, may_answer;
 
-/* Stands in for a name server that is slow, and then fails. */
+/* Replaces the C library's function with a lookup that is slow and then fails. */
 int getaddrinfo(const char *name, const char *service, const struct addrinfo *hints,
                 struct addrinfo **out) {
     latch_open(&asked);

@@ -34,7 +34,7 @@ static int tear_down(void **state) {
     return result;
 }
 
-/* Each line is its own number. They take up `memory` bytes, or more if they must. */
+/* Submits `count` numbered lines, in a string whose capacity is at least `memory` bytes. */
 static void submit_in(struct fixture *f, size_t count, size_t memory) {
     struct string lines = {.data = malloc(memory), .capacity = memory};
     CHECK(lines.data);
@@ -73,7 +73,7 @@ static void every_line_is_written_across_reopenings_and_before_the_end(void **st
     assert_int_equal(count_whole_lines(f->path), f->submitted);
 }
 
-static void lines_on_their_way_when_it_is_turned_off_are_written(void **state) {
+static void lines_submitted_just_after_logging_is_turned_off_are_written(void **state) {
     struct fixture *f = *state;
     assert_true(log_writer_open(f->writer, f->path) && log_writer_is_on(f->writer));
     assert_true(log_writer_open(f->writer, NULL) && !log_writer_is_on(f->writer));
@@ -103,13 +103,14 @@ static void a_file_that_fills_in_mid_line_keeps_only_whole_lines(void **state) {
     assert_int_equal(count_whole_lines(f->path), 2);
 }
 
-static void a_stuck_pipe_costs_the_lines_past_16_mib_and_can_be_left_for_a_file(void **state) {
+static void a_stuck_pipe_drops_lines_past_16_mib_and_can_be_replaced_by_a_file(void **state) {
     struct fixture *f = *state;
     assert_int_equal(mkfifo(f->path, 0600), 0);
-    assert_false(log_writer_open(f->writer, f->path)); /* It has no reader yet. */
+    assert_false(log_writer_open(f->writer, f->path)); /* The pipe has no reader yet. */
     int reader = open(f->path, O_RDONLY | O_NONBLOCK);
     assert_true(log_writer_open(f->writer, f->path));
-    /* More than a pipe holds. Once some has come, the writer is stuck and the queue is empty. */
+    /* This is more than a pipe holds. Once data arrives, the writer is stuck with an empty
+     * queue. */
     submit(f, 12000);
     assert_int_equal(poll(&(struct pollfd){.fd = reader, .events = POLLIN}, 1, -1), 1);
 
@@ -138,10 +139,10 @@ int main(void) {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
     const struct CMUnitTest tests[] = {
         TEST(every_line_is_written_across_reopenings_and_before_the_end),
-        TEST(lines_on_their_way_when_it_is_turned_off_are_written),
+        TEST(lines_submitted_just_after_logging_is_turned_off_are_written),
         TEST(a_target_that_cannot_be_opened_leaves_the_old_one),
         TEST(a_file_that_fills_in_mid_line_keeps_only_whole_lines),
-        TEST(a_stuck_pipe_costs_the_lines_past_16_mib_and_can_be_left_for_a_file),
+        TEST(a_stuck_pipe_drops_lines_past_16_mib_and_can_be_replaced_by_a_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

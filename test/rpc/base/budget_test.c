@@ -4,14 +4,14 @@
 
 enum { LIMIT = 16 << 20, STEP = 256 << 10, CLIENTS = 4 };
 
-static size_t overloads;
+static size_t overload_count;
 
 static void count_overload(void *unused) {
-    overloads++;
+    overload_count++;
 }
 
 static int set_up(void **state) {
-    overloads = 0;
+    overload_count = 0;
     budget_set_limit(LIMIT);
     budget_on_overload(count_overload, NULL);
     return 0;
@@ -47,7 +47,7 @@ static void greedy_clients_leave_room_for_a_small_one_until_they_are_evicted(voi
         fill(calls[i]);
     assert_true(budget_take(calls[0], STEP));
     assert_in_range(budget_used(), LIMIT + 1, LIMIT + LIMIT / 2);
-    assert_true(overloads > 0 && budget_excess() > budget_used() - LIMIT);
+    assert_true(overload_count > 0 && budget_excess() > budget_used() - LIMIT);
     for (size_t i = 0; i < CLIENTS; i++) {
         empty_and_close(calls[i]);
         budget_account_close(clients[i]);

@@ -44,7 +44,7 @@ static void shared_bytes_are_charged_once_until_the_last_holder_lets_go(void **s
     }
 }
 
-static void spent_budget_refuses_a_call_but_not_a_socket(void **state) {
+static void exhausted_budget_refuses_a_call_but_not_a_socket(void **state) {
     struct slice slice = large_slice_new();
     struct buffer call = {0}, socket = {.is_unbudgeted = true};
     budget_set_limit(2 * LARGE + LARGE / 2);
@@ -139,7 +139,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(large_slices_are_shared_and_small_ones_copied),
         cmocka_unit_test(shared_bytes_are_charged_once_until_the_last_holder_lets_go),
-        cmocka_unit_test(spent_budget_refuses_a_call_but_not_a_socket),
+        cmocka_unit_test(exhausted_budget_refuses_a_call_but_not_a_socket),
         cmocka_unit_test(random_operations_match_flat_arrays_and_return_the_budget),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

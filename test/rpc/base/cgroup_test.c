@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Builds a made-up tree, asks it, and removes it. `entries` is pairs of a name and its contents
- * (NULL for a folder), ending with a NULL name. The mount is its folder "fs". */
+/* Builds a fake cgroup tree, calls `ask` on it, and removes it. `entries` holds pairs of a name and
+ * its contents (NULL for a folder), and ends with a NULL name. The mount is the folder "fs". */
 static size_t quota_in(size_t (*ask)(const char *membership, const char *mount),
                        const char *const entries[][2]) {
     char root[] = "cgroups-XXXXXX", path[PATH_MAX], mount[PATH_MAX];

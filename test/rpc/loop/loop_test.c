@@ -3,7 +3,7 @@
 #include "test/support/stepped_loop.h"
 #include "test/support/unit.h"
 
-/* Adds its letter to a trace, then defers `next`. */
+/* A task that adds its letter to a trace, then defers `next`. */
 struct step {
     struct task task;
     struct loop *loop;
@@ -19,7 +19,7 @@ static void run_step(struct task *task) {
         loop_defer(step->loop, &step->next->task);
 }
 
-static void tasks_run_in_order_then_mail_then_flushes(void **state) {
+static void deferred_tasks_run_in_order_then_posted_tasks_then_flushes(void **state) {
     struct loop *loop = *state;
     struct string trace = {0};
     struct step steps[9];
@@ -45,66 +45,66 @@ static void tasks_run_in_order_then_mail_then_flushes(void **state) {
 
 struct alarm {
     struct timer timer;
-    size_t rang_at; /* From next_moment, or zero. */
+    size_t fired_at; /* From next_moment, or zero. */
 };
 
-static void ring(struct timer *timer) {
-    CONTAINER_OF(timer, struct alarm, timer)->rang_at = next_moment();
+static void on_alarm(struct timer *timer) {
+    CONTAINER_OF(timer, struct alarm, timer)->fired_at = next_moment();
 }
 
-enum { SENDERS = 3, LETTERS = 2000 };
+enum { SENDERS = 3, MESSAGES = 2000 };
 
 struct sender {
     pthread_t thread;
     struct loop *loop;
     size_t received, misordered; /* On the loop. */
-    struct letter {
+    struct message {
         struct task task;
         struct sender *sender;
-    } letters[LETTERS];
+    } messages[MESSAGES];
 };
 
 static void receive(struct task *task) {
-    struct sender *sender = CONTAINER_OF(task, struct letter, task)->sender;
-    sender->misordered += task != &sender->letters[sender->received++].task;
+    struct sender *sender = CONTAINER_OF(task, struct message, task)->sender;
+    sender->misordered += task != &sender->messages[sender->received++].task;
 }
 
-static void *send_letters(void *argument) {
+static void *post_messages(void *argument) {
     struct sender *sender = argument;
-    for (size_t i = 0; i < LETTERS; i++) {
-        sender->letters[i] = (struct letter){.task.run = receive, .sender = sender};
-        loop_post(sender->loop, &sender->letters[i].task);
+    for (size_t i = 0; i < MESSAGES; i++) {
+        sender->messages[i] = (struct message){.task.run = receive, .sender = sender};
+        loop_post(sender->loop, &sender->messages[i].task);
     }
     return NULL;
 }
 
-static void mail_from_other_threads_wakes_the_loop_and_keeps_its_order(void **state) {
+static void posts_from_other_threads_wake_the_loop_and_keep_their_order(void **state) {
     static struct sender senders[SENDERS];
     struct loop *loop = loop_new();
-    struct alarm patience = {.timer.on_due = ring};
-    timer_start(&patience.timer, loop, loop_after(loop, PATIENCE_SECONDS * SECOND));
+    struct alarm timeout = {.timer.on_due = on_alarm};
+    timer_start(&timeout.timer, loop, loop_after(loop, PATIENCE_SECONDS * SECOND));
     for (size_t i = 0; i < SENDERS; i++) {
         senders[i].loop = loop;
-        assert_int_equal(pthread_create(&senders[i].thread, NULL, send_letters, &senders[i]), 0);
+        assert_int_equal(pthread_create(&senders[i].thread, NULL, post_messages, &senders[i]), 0);
     }
     for (size_t i = 0; i < SENDERS; i++) {
-        while (senders[i].received < LETTERS && !patience.rang_at)
+        while (senders[i].received < MESSAGES && !timeout.fired_at)
             loop_turn(loop, true);
         assert_int_equal(pthread_join(senders[i].thread, NULL), 0);
         assert_int_equal(senders[i].misordered, 0);
     }
-    assert_int_equal(patience.rang_at, 0);
-    timer_stop(&patience.timer);
+    assert_int_equal(timeout.fired_at, 0);
+    timer_stop(&timeout.timer);
     loop_free(loop);
 }
 
 static void overdue_timer_wakes_a_loop_on_the_real_clock(void **state) {
     struct loop *loop = loop_new();
     for (int64_t due_ns = -1; due_ns <= 1; due_ns++) {
-        struct alarm alarm = {.timer.on_due = ring};
+        struct alarm alarm = {.timer.on_due = on_alarm};
         timer_start(&alarm.timer, loop, due_ns);
         loop_turn(loop, true);
-        assert_int_not_equal(alarm.rang_at, 0);
+        assert_int_not_equal(alarm.fired_at, 0);
     }
     loop_free(loop);
 }
@@ -112,17 +112,17 @@ static void overdue_timer_wakes_a_loop_on_the_real_clock(void **state) {
 static void timers_fire_when_due_and_earliest_first(void **state) {
     struct loop *loop = *state;
     struct alarm alarms[3] = {
-        {.timer.on_due = ring}, {.timer.on_due = ring}, {.timer.on_due = ring}};
+        {.timer.on_due = on_alarm}, {.timer.on_due = on_alarm}, {.timer.on_due = on_alarm}};
     for (size_t i = 0; i < LENGTH(alarms); i++)
         timer_start(&alarms[i].timer, loop, loop_after(loop, 10 + (int64_t)i));
     timer_start(&alarms[0].timer, loop, loop_after(loop, 20));
     timer_start(&alarms[1].timer, loop, loop_after(loop, INT64_MAX));
     assert_false(timer_is_running(&alarms[1].timer));
     loop_advance(loop, 11);
-    assert_int_equal(alarms[0].rang_at + alarms[2].rang_at, 0);
+    assert_int_equal(alarms[0].fired_at + alarms[2].fired_at, 0);
     loop_advance(loop, 9);
-    assert_in_range(alarms[2].rang_at, 1, alarms[0].rang_at);
-    assert_int_equal(alarms[1].rang_at, 0);
+    assert_in_range(alarms[2].fired_at, 1, alarms[0].fired_at);
+    assert_int_equal(alarms[1].fired_at, 0);
 }
 
 static void read_space_is_never_reused_while_shared_and_its_pool_is_bounded(void **state) {
@@ -171,8 +171,8 @@ static void endless_steps_take_turns_and_let_the_turn_end(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        loop_test(tasks_run_in_order_then_mail_then_flushes),
-        cmocka_unit_test(mail_from_other_threads_wakes_the_loop_and_keeps_its_order),
+        loop_test(deferred_tasks_run_in_order_then_posted_tasks_then_flushes),
+        cmocka_unit_test(posts_from_other_threads_wake_the_loop_and_keep_their_order),
         cmocka_unit_test(overdue_timer_wakes_a_loop_on_the_real_clock),
         loop_test(endless_steps_take_turns_and_let_the_turn_end),
         loop_test(timers_fire_when_due_and_earliest_first),

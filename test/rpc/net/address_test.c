@@ -23,7 +23,7 @@ static void name_is_left_for_the_resolver(void **state) {
     assert_int_equal(location.port, 9001);
 }
 
-static void each_mistake_gets_its_own_mend(void **state) {
+static void each_error_suggests_its_own_fix(void **state) {
     static const char *const cases[][2] = {{"", "both a host and a port"},
                                            {"[::1]", "both a host and a port"},
                                            {":80", "no host"},
@@ -37,8 +37,8 @@ static void each_mistake_gets_its_own_mend(void **state) {
                                            {"a:1,b:2", "as a list"},
                                            {"unix:", "no path"}};
     for (size_t i = 0; i < LENGTH(cases); i++) {
-        const char *mend = location_parse(cases[i][0], &(struct location){0});
-        assert_text_contains(text_of(mend ? mend : "accepted"), cases[i][1]);
+        const char *fix = location_parse(cases[i][0], &(struct location){0});
+        assert_text_contains(text_of(fix ? fix : "accepted"), cases[i][1]);
     }
 }
 
@@ -63,7 +63,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(literals_are_read_and_written_back),
         cmocka_unit_test(name_is_left_for_the_resolver),
-        cmocka_unit_test(each_mistake_gets_its_own_mend),
+        cmocka_unit_test(each_error_suggests_its_own_fix),
         cmocka_unit_test(length_limits_are_exact),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-/* Names in the hosts file. test/e2e/upstream/dns_test.py has those in DNS. */
+/* Resolving from the hosts file. test/e2e/upstream/dns_test.py covers DNS. */
 #include "rpc/base/file.h"
 #include "rpc/net/resolver.h"
 #include "test/support/stepped_loop.h"
@@ -16,7 +16,7 @@ static struct fixture {
     size_t changes;
 } f;
 
-/* This takes the place of the library's. */
+/* Replaces the real file_read. */
 int file_read(const char *path, size_t limit, struct string *out) {
     if (strcmp(path, "/etc/hosts") != 0 || !f.hosts)
         return ENOENT;
@@ -50,7 +50,7 @@ static bool dns_was_asked(void) {
     return recv(f.dns_socket, (char[1]){0}, 1, MSG_DONTWAIT) > 0;
 }
 
-/* Lets the name be looked up, for the first time or again. */
+/* Runs the next lookup of `name`, and checks its addresses. */
 static void assert_resolves(const char *name, enum family family, const char *expected) {
     struct host *host = resolver_host(f.resolver, text_of(name), family);
     loop_advance(f.loop, 2 * SECOND);

@@ -1,4 +1,4 @@
-/* How a socket ends when its peer is slow, on a clock that the test moves. */
+/* How a socket closes when its peer is slow, on a clock that the test advances. */
 #include "rpc/net/socket.h"
 
 #include "test/support/unit.h"
@@ -56,7 +56,7 @@ static void pass_a_minute(struct fixture *f) {
     }
 }
 
-static void finishing_gives_up_on_a_peer_that_never_reads(void **state) {
+static void finishing_times_out_on_a_peer_that_never_reads(void **state) {
     struct fixture *f = *state;
     socket_finish(&f->socket);
     pass_a_minute(f);
@@ -96,7 +96,7 @@ static void finishing_patiently_ends_when_the_peer_leaves(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(finishing_gives_up_on_a_peer_that_never_reads),
+        TEST(finishing_times_out_on_a_peer_that_never_reads),
         TEST(finishing_patiently_delivers_everything_to_a_peer_that_pauses),
         TEST(finishing_patiently_ends_when_the_peer_leaves),
     };
