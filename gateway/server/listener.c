@@ -17,7 +17,7 @@ enum { BACKLOG = 4096, ACCEPTS_PER_TURN = 64, PAUSE_MS = 100, ADMIN_FDS = 8 };
 struct listener {
     struct link link;
     struct listeners *owner;
-    struct address wanted, address; /* They differ if the kernel chose the port. */
+    struct address wanted, address; /* These differ if the kernel chose the port. */
     int fd;
     bool is_bound, has_logged_failure;
     struct event *readable;

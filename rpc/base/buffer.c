@@ -17,7 +17,7 @@ enum {
 struct chunk {
     struct chunk *next;
     struct chunk *viewed;
-    const uint8_t *data; /* The bytes that its buffer still holds. */
+    const uint8_t *data; /* The bytes that the chunk's buffer still holds. */
     size_t length;
     size_t room;   /* Unused storage after `data`. */
     size_t charge; /* The bytes charged to `account`. */

@@ -1,4 +1,4 @@
-/* The operator's log, on standard error. */
+/* The process's log, on standard error. */
 #pragma once
 
 #include "rpc/base/check.h"

@@ -138,7 +138,7 @@ struct dns_client *dns_client_new(struct loop *loop, const char *servers) {
 void dns_client_free(struct dns_client *client) {
     if (!client)
         return;
-    ares_destroy(client->channel); /* Closes its sockets, which frees their events. */
+    ares_destroy(client->channel); /* Closes the sockets, which frees their events. */
     timer_stop(&client->timeout);
     free(client);
 }

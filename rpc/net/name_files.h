@@ -25,7 +25,7 @@ struct search_list {
 struct search_settings {
     struct text resolv_conf;
     struct text localdomain, res_options; /* The environment variables, which override the file. */
-    struct text hostname;                 /* Its domain is searched when no other is given. */
+    struct text hostname;                 /* Supplies the search domain if no other is given. */
 };
 
 /* Returns false when memory runs out. The list needs search_list_fini in either case. */

@@ -298,7 +298,7 @@ struct resolver *resolver_new(struct loop *loop, const char *servers, void (*on_
 void resolver_free(struct resolver *resolver) {
     if (!resolver)
         return;
-    dns_client_free(resolver->dns); /* First, because it borrows the hosts' queries. */
+    dns_client_free(resolver->dns); /* First, because DNS borrows the hosts' queries. */
     LIST_EACH (link, &resolver->hosts)
         remove_host(CONTAINER_OF(link, struct host, link));
     search_list_fini(&resolver->search_list);
