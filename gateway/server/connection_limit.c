@@ -163,14 +163,14 @@ bool connection_limit_add(struct connection_limit *self, size_t most_connections
 bool connection_limit_init(struct connection_limit *self, struct loop *loop,
                            struct listeners *listeners, struct reactor **reactors,
                            size_t reactor_count) {
-    *self =
-        (struct connection_limit){.loop = loop,
-                                  .listeners = listeners,
-                                  .reactors = reactors,
-                                  .reactor_count = reactor_count,
-                                  .overload = {score_client, close_client, needed, on_round_over},
-                                  .retry.on_due = admit_or_evict,
-                                  .report.run = on_report};
+    *self = (struct connection_limit){
+        .loop = loop,
+        .listeners = listeners,
+        .reactors = reactors,
+        .reactor_count = reactor_count,
+        .overload = {score_client, close_client, needed, .on_round_over = on_round_over},
+        .retry.on_due = admit_or_evict,
+        .report.run = on_report};
     if (!overload_init(&self->overload, reactor_count))
         return false;
     fd_limit_on_near(on_near_fd_limit, self);

@@ -90,7 +90,8 @@ static void on_round_over(struct overload *overload, uint64_t top_score, size_t 
 }
 
 bool memory_limit_init(struct memory_limit *limit, size_t reactor_count) {
-    *limit = (struct memory_limit){.overload = {score_client, evict_calls, needed, on_round_over}};
+    *limit = (struct memory_limit){
+        .overload = {score_client, evict_calls, needed, .on_round_over = on_round_over}};
     if (!overload_init(&limit->overload, reactor_count))
         return false;
     budget_on_overload(on_overload, limit);
