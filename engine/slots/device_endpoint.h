@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/slots/slot_queue.h"
-#include "rpc/upstream/endpoint.h"
+#include "rpc/upstream/upstream.h"
 
 struct device_endpoint {
     struct endpoint endpoint;
@@ -16,3 +16,6 @@ struct endpoint *device_endpoint_new(const char *upstream_name, const char *name
 static inline struct slot_queue *device_endpoint_slots(const struct endpoint *endpoint) {
     return CONTAINER_OF(endpoint, const struct device_endpoint, endpoint)->device;
 }
+
+/* Sets the `device_index` of each entry. Returns false when memory runs out. */
+MUST_USE bool endpoint_set_index_devices(struct endpoint_set *set);

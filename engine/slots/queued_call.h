@@ -11,6 +11,3 @@
 
 /* For a target whose backends came from device_endpoint_new. */
 const struct admission_control *slot_admission(enum priority priority);
-
-/* Sets each seat's `place`. False when memory runs out. */
-MUST_USE bool endpoint_set_index_devices(struct endpoint_set *endpoint_set);

@@ -1,6 +1,5 @@
 #include "engine/slots/slot_wait.h"
 
-#include "engine/slots/queued_call.h"
 #include "rpc/call/usage.h"
 
 _Static_assert((int)PRIORITY_COUNT == (int)WATCHER_RANKS, "a priority is a rank among watches");
@@ -68,10 +67,8 @@ static void fail_as_full(struct slot_wait *self, struct slot_queue *device, cons
 }
 
 static bool join_queue(struct slot_wait *self, const struct subchannel *subchannel) {
-    size_t place =
-        self->is_pinned
-            ? 0
-            : self->channel->subchannel_list->endpoint_set->entries[subchannel->index].place;
+    const struct endpoint_set *set = self->channel->subchannel_list->endpoint_set;
+    size_t place = self->is_pinned ? 0 : set->entries[subchannel->index].device_index;
     return slot_request_join(self->slot_request, place, device_of(subchannel), self->was_admitted);
 }
 
@@ -212,20 +209,4 @@ void slot_wait_init(struct slot_wait *self, struct call *call,
 
 void slot_wait_fini(struct slot_wait *self) {
     subchannel_release(self->choice);
-}
-
-bool endpoint_set_index_devices(struct endpoint_set *endpoint_set) {
-    struct name_table firsts = {0};
-    bool is_sound = true;
-    for (size_t i = 0; i < endpoint_set->count && is_sound; i++) {
-        struct endpoint_entry *entry = &endpoint_set->entries[i];
-        struct device_endpoint *worker =
-            CONTAINER_OF(entry->endpoint, struct device_endpoint, endpoint);
-        const struct endpoint_entry *first =
-            name_table_find(&firsts, NAME_OF_POINTER(worker->device));
-        entry->place = first ? first->place : i;
-        is_sound = first || name_table_add(&firsts, NAME_OF_POINTER(worker->device), entry);
-    }
-    name_table_fini(&firsts);
-    return is_sound;
 }

@@ -11,7 +11,7 @@ struct endpoint_set {
     size_t count;
     struct endpoint_entry {
         struct endpoint *endpoint; /* A reference. */
-        size_t place;              /* The first seat whose calls queue at the same device. */
+        size_t device_index;       /* The first seat whose calls queue at the same device. */
         bool is_repeat;            /* It is the same server as another seat. */
         bool may_be_repeat; /* It shares an address with another, and may be another server. */
     } entries[];
