@@ -67,11 +67,21 @@ static void start_hearing(struct container *container) {
                     end_ns < container->late_ns ? end_ns : container->late_ns);
 }
 
+static struct status final_status(const struct container *container) {
+    if (is_met(container))
+        return (struct status){0};
+    if (!container->failures.first)
+        return status_new(RPC_FAILED_PRECONDITION, "a quorum of %zu is out of reach of %zu calls",
+                          container->rules.quorum, container->member_count);
+    return error_summary_of(&container->failures, container->member_count,
+                            container->successes.first);
+}
+
 static void review(struct container *container) {
     if (container->outstanding == 0) {
         if (container->ops->is_ready && is_met(container) && !container->ops->is_ready(container))
             return;
-        struct status status = is_met(container) ? (struct status){0} : error_summary_of(container);
+        struct status status = final_status(container);
         container->ops->on_verdict(container, &status);
         call_end(&container->call, status);
     } else if (!container->is_decided && (!container->rules.wait_for_all || container->is_late) &&

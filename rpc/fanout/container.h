@@ -5,8 +5,8 @@
  * the container's call_ops. Their `stop` must call container_stop, and `free` container_fini. */
 #pragma once
 
-#include "rpc/call/call.h"
 #include "rpc/call/request.h"
+#include "rpc/fanout/member.h"
 
 enum policy { POLICY_ALL, POLICY_PARTIAL, POLICY_FIRST, POLICY_QUORUM, POLICY_TRY };
 
@@ -14,23 +14,6 @@ struct container_rules {
     enum policy policy;
     size_t quorum; /* Zero means a majority. */
     bool wait_for_all;
-};
-
-enum member_state {
-    MEMBER_RUNNING,
-    MEMBER_DISMISSED, /* Cancelled by the container, so neither a success nor a failure. */
-    MEMBER_SUCCEEDED,
-    MEMBER_FAILED,
-};
-
-struct member {
-    struct container *container;
-    size_t index;
-    enum member_state state;
-    struct call *call;    /* NULL once it has completed. */
-    struct status status; /* Valid once it has completed. Never a relayed one. */
-    struct caller caller;
-    struct link link; /* In `successes` or `failures`. */
 };
 
 struct container_ops {
@@ -91,7 +74,3 @@ void container_answer_in_time(struct container *container, const struct request 
 
 void container_stop(struct call *call);
 void container_fini(struct container *container);
-
-static inline struct member *member_of(struct link *link) {
-    return CONTAINER_OF(link, struct member, link);
-}

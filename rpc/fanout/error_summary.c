@@ -23,26 +23,26 @@ static bool is_an_answer(const struct status *status) {
 }
 
 /* The first failure of those that answered, if all who answered gave that code; or NULL. */
-static const struct status *find_agreement(const struct container *container) {
+static const struct status *find_agreement(const struct list *failures) {
     const struct status *agreed = NULL;
-    LIST_EACH (link, &container->failures) {
+    LIST_EACH (link, failures) {
         const struct status *status = &member_of(link)->status;
         if (is_an_answer(status) && agreed && status->code != agreed->code)
             return NULL;
         if (is_an_answer(status) && !agreed)
             agreed = status;
     }
-    return container->successes.first ? NULL : agreed;
+    return agreed;
 }
 
-static const struct status *find_root(const struct container *container) {
-    const struct status *agreed = find_agreement(container);
+static const struct status *find_root(const struct list *failures, bool has_success) {
+    const struct status *agreed = has_success ? NULL : find_agreement(failures);
     if (agreed)
         return agreed;
-    LIST_EACH (link, &container->failures)
+    LIST_EACH (link, failures)
         if (member_of(link)->status.code != RPC_CANCELLED)
             return &member_of(link)->status;
-    return &member_of(container->failures.first)->status;
+    return &member_of(failures->first)->status;
 }
 
 static void tally_add(struct tally *tally, const struct status *status) {
@@ -89,12 +89,8 @@ static void tally_write(const struct tally *tally, struct string *out) {
             string_printf(out, "; %zu more x %s", tally->others[code], rpc_code_name(code));
 }
 
-struct status error_summary_of(const struct container *container) {
-    const struct list *failures = &container->failures;
-    if (!failures->first)
-        return status_new(RPC_FAILED_PRECONDITION, "a quorum of %zu is out of reach of %zu calls",
-                          container->rules.quorum, container->member_count);
-    const struct status *root = find_root(container);
+struct status error_summary_of(const struct list *failures, size_t call_count, bool has_success) {
+    const struct status *root = find_root(failures, has_success);
     struct tally tally = {0};
     tally_add(&tally, root);
     LIST_EACH (link, failures)
@@ -109,8 +105,7 @@ struct status error_summary_of(const struct container *container) {
     if (is_verbatim) {
         string_add(&message, status_message(root));
     } else {
-        string_printf(&message, "%zu of %zu calls failed", failures->length,
-                      container->member_count);
+        string_printf(&message, "%zu of %zu calls failed", failures->length, call_count);
         tally_write(&tally, &message);
     }
     struct status status = {.code = root->code, .message = message.data};
