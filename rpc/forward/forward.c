@@ -109,8 +109,9 @@ static void make_attempt(struct forward *self) {
     if (target->admission && subchannel->endpoint->needs_slot) {
         struct attempt attempt = {.channel = target->channel,
                                   .subchannel = subchannel,
-                                  .is_pinned = target->subchannel ||
-                                               balancer_is_sticky(target->channel, self->request),
+                                  .is_pinned =
+                                      target->subchannel ||
+                                      channel_hash_key(target->channel, self->request).data,
                                   .is_repeat = self->spent > 0,
                                   .tried = target->tried,
                                   .request = self->request,

@@ -1,18 +1,9 @@
 #include "rpc/upstream/balancer.h"
 
+#include "rpc/upstream/rendezvous.h"
+
 /* least_request compares this many, so that its cost does not grow with the upstream. */
 enum { CANDIDATES = 8 };
-
-/* SplitMix64's finaliser: each input bit flips about half of the output. */
-static uint64_t scramble(uint64_t bits) {
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebU;
-    return bits ^ bits >> 31;
-}
-
-uint64_t balancer_hash_name(const char *name) {
-    return scramble(text_hash(text_of(name)));
-}
 
 struct filter {
     bool accepts_last_resort;
@@ -30,13 +21,12 @@ static bool is_silent(const struct subchannel *subchannel, struct filter filter)
            atomic_load_explicit(&subchannel->endpoint->silent_loops, memory_order_relaxed);
 }
 
-/* Rendezvous hashing: when an endpoint goes, only its own keys move. */
 static struct subchannel *pick_by_key(const struct subchannel_list *subchannel_list,
                                       struct text key, struct filter filter) {
     struct subchannel *best = NULL;
     uint64_t best_weight = 0, key_hash = text_hash(key);
     for (size_t i = 0; i < subchannel_list->count; i++) {
-        uint64_t weight = scramble(key_hash ^ subchannel_list->entries[i].name_hash);
+        uint64_t weight = rendezvous_mix(key_hash ^ subchannel_list->entries[i].name_hash);
         if ((!best || weight > best_weight) &&
             passes(subchannel_list_at(subchannel_list, i), filter) &&
             !is_silent(subchannel_list_at(subchannel_list, i), filter)) {
@@ -88,15 +78,9 @@ static struct subchannel *pick_in_turn(struct channel *channel, size_t candidate
     return best;
 }
 
-struct text balancer_hash_key(const struct channel *channel, const struct request *request) {
-    const struct balance_settings *balance = &channel->subchannel_list->endpoint_set->balance;
-    return balance->kind == BALANCE_HASH ? headers_find(&request->headers, balance->hash_header)
-                                         : (struct text){0};
-}
-
 static struct subchannel *pick(struct channel *channel, const struct request *request,
                                bool was_refused, struct filter filter) {
-    struct text key = balancer_hash_key(channel, request);
+    struct text key = channel_hash_key(channel, request);
     bool ignores_load =
         was_refused || channel->subchannel_list->endpoint_set->balance.kind == BALANCE_ROUND_ROBIN;
     return key.data ? pick_by_key(channel->subchannel_list, key, filter)
@@ -118,19 +102,4 @@ struct subchannel *balancer_pick(struct channel *channel, const struct request *
 struct subchannel *balancer_pick_other(struct channel *channel, const struct request *request,
                                        const struct tried_endpoints *tried) {
     return pick(channel, request, false, (struct filter){.tried = tried});
-}
-
-void balancer_skip_turn(struct channel *channel) {
-    channel->cursor = (channel->cursor + 1) % channel->subchannel_list->count;
-}
-
-void balancer_repeat_turn(struct subchannel *subchannel) {
-    if (subchannel->is_removed)
-        return;
-    subchannel->channel->cursor = subchannel->index;
-    subchannel->last_pick = 0;
-}
-
-bool balancer_is_sticky(const struct channel *channel, const struct request *request) {
-    return balancer_hash_key(channel, request).data != NULL;
 }

@@ -1,6 +1,6 @@
 #include "rpc/upstream/channel.h"
 
-#include "rpc/upstream/balancer.h"
+#include "rpc/upstream/rendezvous.h"
 
 #include <stdlib.h>
 
@@ -61,8 +61,8 @@ static struct subchannel_list *subchannel_list_new(struct channel *channel,
         struct subchannel *subchannel = subchannel_for(channel, &present, endpoint);
         if (!subchannel)
             break;
-        subchannel_list->entries[subchannel_list->count++] =
-            (struct subchannel_entry){subchannel, balancer_hash_name(endpoint->name)};
+        subchannel_list->entries[subchannel_list->count++] = (struct subchannel_entry){
+            subchannel, rendezvous_mix(text_hash(text_of(endpoint->name)))};
     }
     name_table_fini(&present);
     if (subchannel_list->count == endpoint_set->count)

@@ -71,6 +71,14 @@ struct channel {
     bool has_started; /* Its cursor has been set apart from other loops'. */
 };
 
+/* Returns the header value that ties the request to one endpoint, or absent text. */
+static inline struct text channel_hash_key(const struct channel *channel,
+                                           const struct request *request) {
+    const struct balance_settings *balance = &channel->subchannel_list->endpoint_set->balance;
+    return balance->kind == BALANCE_HASH ? headers_find(&request->headers, balance->hash_header)
+                                         : (struct text){0};
+}
+
 /* All the upstreams of one loop. Zero it, then set the loop. */
 struct channel_pool {
     struct loop *loop;

@@ -1,7 +1,7 @@
 #include "rpc/upstream/outlier_detection.h"
 
 #include "rpc/call/usage.h"
-#include "rpc/upstream/balancer.h"
+#include "rpc/upstream/channel.h"
 
 enum {
     HISTORY_SIZE = 32,
@@ -15,7 +15,7 @@ static const double LEAST_CHANCE = 1e-9;
 
 struct call_identity call_identity_of(const struct channel *channel,
                                       const struct request *request) {
-    struct text key = balancer_hash_key(channel, request);
+    struct text key = channel_hash_key(channel, request);
     return (struct call_identity){key.data ? text_hash(key) : usage_client_id(request->usage),
                                   text_hash(request->path)};
 }
@@ -82,8 +82,10 @@ bool outlier_note_failure(struct subchannel *subchannel, struct call_identity id
     /* A caller whose bad calls recur in step with the rotation sends them all to one endpoint. So
      * that endpoint gets the next calls too, which would have gone to its peers. */
     if (outlier->healthy_peer && !outlier->has_many_sources &&
-        outlier->failures >= SUSPICIOUS_RUN && outlier->failures < threshold)
-        balancer_repeat_turn(subchannel);
+        outlier->failures >= SUSPICIOUS_RUN && outlier->failures < threshold) {
+        channel->cursor = subchannel->index;
+        subchannel->last_pick = 0;
+    }
     if (outlier->failures < threshold)
         return false;
     if (outlier->healthy_peer)
@@ -93,7 +95,7 @@ bool outlier_note_failure(struct subchannel *subchannel, struct call_identity id
         return true;
     /* Callers that take turns can each keep to one endpoint, and so never be compared. */
     if (outlier->failures == threshold)
-        balancer_skip_turn(channel);
+        channel->cursor = (channel->cursor + 1) % channel->subchannel_list->count;
     return false;
 }
 
