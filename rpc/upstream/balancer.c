@@ -5,24 +5,24 @@
 /* least_request compares this many, so that its cost does not grow with the upstream. */
 enum { CANDIDATES = 8 };
 
-struct filter {
+struct pick_filter {
     bool accepts_last_resort;
     const struct tried_endpoints *tried; /* Or NULL. */
 };
 
-static bool passes(const struct subchannel *subchannel, struct filter filter) {
+static bool passes(const struct subchannel *subchannel, struct pick_filter filter) {
     return subchannel_is_usable(subchannel, filter.accepts_last_resort) &&
            !tried_endpoints_has(filter.tried, subchannel);
 }
 
 /* As another loop may have found, before this one has a call stuck there too. */
-static bool is_silent(const struct subchannel *subchannel, struct filter filter) {
+static bool is_silent(const struct subchannel *subchannel, struct pick_filter filter) {
     return !filter.accepts_last_resort &&
            atomic_load_explicit(&subchannel->endpoint->silent_loops, memory_order_relaxed);
 }
 
 static struct subchannel *pick_by_key(const struct subchannel_list *subchannel_list,
-                                      struct text key, struct filter filter) {
+                                      struct text key, struct pick_filter filter) {
     struct subchannel *best = NULL;
     uint64_t best_weight = 0, key_hash = text_hash(key);
     for (size_t i = 0; i < subchannel_list->count; i++) {
@@ -51,7 +51,7 @@ static bool has_had_its_share(const struct channel *channel, const struct subcha
 
 /* The least busy of the next few in turn. With one candidate, that is round robin. */
 static struct subchannel *pick_in_turn(struct channel *channel, size_t candidates,
-                                       struct filter filter) {
+                                       struct pick_filter filter) {
     const struct subchannel_list *subchannel_list = channel->subchannel_list;
     struct subchannel *best = NULL;
     size_t count = subchannel_list->count, least = SIZE_MAX;
@@ -79,7 +79,7 @@ static struct subchannel *pick_in_turn(struct channel *channel, size_t candidate
 }
 
 static struct subchannel *pick(struct channel *channel, const struct request *request,
-                               bool was_refused, struct filter filter) {
+                               bool was_refused, struct pick_filter filter) {
     struct text key = channel_hash_key(channel, request);
     bool ignores_load =
         was_refused || channel->subchannel_list->endpoint_set->balance.kind == BALANCE_ROUND_ROBIN;
@@ -93,13 +93,13 @@ struct subchannel *balancer_pick(struct channel *channel, const struct request *
         channel->has_started = true;
         channel->cursor = channel->upstream->next_start++ % channel->subchannel_list->count;
     }
-    struct subchannel *choice = pick(channel, request, was_refused, (struct filter){0});
-    return choice
-               ? choice
-               : pick(channel, request, was_refused, (struct filter){.accepts_last_resort = true});
+    struct subchannel *choice = pick(channel, request, was_refused, (struct pick_filter){0});
+    return choice ? choice
+                  : pick(channel, request, was_refused,
+                         (struct pick_filter){.accepts_last_resort = true});
 }
 
 struct subchannel *balancer_pick_other(struct channel *channel, const struct request *request,
                                        const struct tried_endpoints *tried) {
-    return pick(channel, request, false, (struct filter){.tried = tried});
+    return pick(channel, request, false, (struct pick_filter){.tried = tried});
 }

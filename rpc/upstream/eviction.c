@@ -1,7 +1,7 @@
 #include "rpc/upstream/eviction.h"
 
 #include "rpc/call/usage.h"
-#include "rpc/upstream/connection.h"
+#include "rpc/upstream/pooled_connection.h"
 
 #include <stdio.h>
 
@@ -27,7 +27,8 @@ struct holders {
     size_t stalled;
 };
 
-static void add_holders(struct holders *out, const struct pool *pool, const struct list *list) {
+static void add_holders(struct holders *out, const struct connection_pool *pool,
+                        const struct list *list) {
     LIST_EACH (link, list) {
         struct client_connection *client = client_at(link);
         for (struct client_call *call = NULL; (call = pool->transport->next_call(client, call));) {
@@ -37,7 +38,8 @@ static void add_holders(struct holders *out, const struct pool *pool, const stru
     }
 }
 
-static struct holders find_holders(const struct pool *pool, const struct connection_group *group) {
+static struct holders find_holders(const struct connection_pool *pool,
+                                   const struct connection_group *group) {
     struct holders holders = {0};
     add_holders(&holders, pool, &group->connections);
     add_holders(&holders, pool, &pool->busy);
@@ -76,7 +78,7 @@ static void ask_for_descriptors(struct loop *loop, size_t wanted) {
 }
 
 static void give_up_descriptors(struct subchannel *subchannel) {
-    struct connection_group *group = &subchannel->pool.groups[POOL_SHARED];
+    struct connection_group *group = &subchannel->pool.groups[GROUP_SHARED];
     size_t idle = group->connections.length - group->connecting;
     size_t spare = idle + find_holders(&subchannel->pool, group).stalled;
     if (spare > shortage.most_spare)
@@ -99,7 +101,7 @@ static void give_up_descriptors(struct subchannel *subchannel) {
 /* Reviews. */
 
 static void schedule(struct subchannel *subchannel, int64_t gap_ns) {
-    struct pool *pool = &subchannel->pool;
+    struct connection_pool *pool = &subchannel->pool;
     int64_t due_ns = pool->reviewed_ns + gap_ns;
     if (subchannel->is_closed || (timer_is_running(&pool->review) && pool->review_due_ns <= due_ns))
         return;
@@ -118,22 +120,22 @@ void eviction_watch(struct subchannel *subchannel) {
 
 void eviction_review(struct timer *timer) {
     struct subchannel *subchannel = CONTAINER_OF(timer, struct subchannel, pool.review);
-    struct pool *pool = &subchannel->pool;
+    struct connection_pool *pool = &subchannel->pool;
     pool->reviewed_ns = loop_now(subchannel->loop);
     size_t unmet = 0;
     bool has_waiters = false, is_in_need = false;
-    for (size_t kind = 0; kind < POOL_KINDS; kind++) {
+    for (size_t kind = 0; kind < GROUP_COUNT; kind++) {
         struct connection_group *group = &pool->groups[kind];
         size_t ready = wait_queue_review(&group->waiting, pool->reviewed_ns);
         has_waiters |= group->waiting.length > 0;
-        if (ready && pool_is_exhausted(pool, group)) {
+        if (ready && connection_pool_is_exhausted(pool, group)) {
             is_in_need = true;
             unmet += ready - evict(subchannel, group, ready);
         }
     }
     /* Its calls fail at once, so none waits to ask for the descriptor that would end that. */
     bool is_cut_off = subchannel->health.reach == REACH_LOCAL_FAILURE;
-    bool has_own_descriptors = pool->transport->most_idle && !pool_is_empty(pool);
+    bool has_own_descriptors = pool->transport->most_idle && !connection_pool_is_empty(pool);
     if (is_cut_off || (is_in_need && pool->local_failure_ns))
         ask_for_descriptors(subchannel->loop, is_cut_off ? 1 : unmet);
     else if (has_own_descriptors && eviction_lacks_descriptors(subchannel->loop))

@@ -1,26 +1,27 @@
 #include "rpc/upstream/pool.h"
 
-#include "rpc/upstream/connection.h"
 #include "rpc/upstream/eviction.h"
+#include "rpc/upstream/pooled_connection.h"
 
 enum { SWEEP_MS = 5000 };
 
 /* Placing calls. */
 
-static bool is_isolated(const struct pool *pool, const struct connection_group *group) {
-    return group == &pool->groups[POOL_ISOLATED];
+static bool is_isolated(const struct connection_pool *pool, const struct connection_group *group) {
+    return group == &pool->groups[GROUP_ISOLATED];
 }
 
-static bool is_at_limit(const struct pool *pool, const struct connection_group *group) {
+static bool is_at_limit(const struct connection_pool *pool, const struct connection_group *group) {
     return group->connections.length + pool->busy.length >= pool->transport->most_connections;
 }
 
-bool pool_is_exhausted(const struct pool *pool, const struct connection_group *group) {
+bool connection_pool_is_exhausted(const struct connection_pool *pool,
+                                  const struct connection_group *group) {
     return pool->backoff_ns || (is_at_limit(pool, group) && !group->connecting);
 }
 
 static bool needs_connection(struct subchannel *subchannel, const struct connection_group *group) {
-    const struct pool *pool = &subchannel->pool;
+    const struct connection_pool *pool = &subchannel->pool;
     if (subchannel->is_closed || timer_is_running(&pool->retry) || is_at_limit(pool, group))
         return false;
     if (subchannel->health.reach != REACH_FINE || subchannel->health.is_silent)
@@ -33,8 +34,8 @@ static bool needs_connection(struct subchannel *subchannel, const struct connect
     return group->connecting * (is_isolated(pool, group) ? 1 : pool->capacity) < wanted;
 }
 
-static struct connection *find_room(struct subchannel *subchannel, struct connection_group *group,
-                                    enum room least) {
+static struct pooled_connection *find_room(struct subchannel *subchannel,
+                                           struct connection_group *group, enum room least) {
     const struct transport *transport = subchannel->pool.transport;
     bool must_be_idle = least == ROOM_GOOD && is_isolated(&subchannel->pool, group);
     if (subchannel->health.is_silent)
@@ -46,74 +47,75 @@ static struct connection *find_room(struct subchannel *subchannel, struct connec
         struct client_connection *client = client_at(link);
         if (transport->room(client) >= least &&
             !(must_be_idle && transport->next_call(client, NULL)))
-            return connection_of(link);
+            return connection_at(link);
     }
     return NULL;
 }
 
-static void open_call(struct connection *connection, struct client_call *call) {
-    struct pool *pool = &connection->subchannel->pool;
+static void open_call(struct pooled_connection *connection, struct client_call *call) {
+    struct connection_pool *pool = &connection->subchannel->pool;
     connection->was_used = true;
-    connection_move_to_front(connection, &connection->group->connections);
+    move_to_front(connection, &connection->group->connections);
     pool->transport->open(&connection->client, call);
     if (pool->transport->most_idle && pool->transport->room(&connection->client) == ROOM_NONE)
-        connection_move_to_front(connection, &pool->busy);
+        move_to_front(connection, &pool->busy);
 }
 
 /* Puts the waiting calls of `group` on the connections of `host`. */
 static void fill_room(struct subchannel *subchannel, struct connection_group *group,
                       struct connection_group *host, enum room least) {
-    for (struct connection *connection;
+    for (struct pooled_connection *connection;
          group->waiting.length && (connection = find_room(subchannel, host, least));)
         open_call(connection, wait_queue_take(&group->waiting));
 }
 
-static void place_group(struct subchannel *subchannel, struct connection_group *group) {
+static void dispatch_group(struct subchannel *subchannel, struct connection_group *group) {
     fill_room(subchannel, group, group, ROOM_GOOD);
     while (needs_connection(subchannel, group))
-        connection_open(subchannel, group, subchannel->pool.address_index, MOST_ADDRESSES_TRIED);
-    if (!group->waiting.length || !pool_is_exhausted(&subchannel->pool, group))
+        pooled_connection_open(subchannel, group, subchannel->pool.address_index,
+                               MOST_ADDRESSES_TRIED);
+    if (!group->waiting.length || !connection_pool_is_exhausted(&subchannel->pool, group))
         return;
     fill_room(subchannel, group, group, ROOM_POOR);
     /* With no connection of its own to hope for, a call may share one after all. */
     struct connection_group *other =
         &subchannel->pool
-             .groups[is_isolated(&subchannel->pool, group) ? POOL_SHARED : POOL_ISOLATED];
+             .groups[is_isolated(&subchannel->pool, group) ? GROUP_SHARED : GROUP_ISOLATED];
     if (!group->connections.first)
         fill_room(subchannel, group, other, ROOM_POOR);
     if (group->waiting.length)
         eviction_note_wait(subchannel);
 }
 
-void pool_place_calls(struct subchannel *subchannel) {
+void connection_pool_dispatch(struct subchannel *subchannel) {
     struct connection_group *groups = subchannel->pool.groups;
     const struct subchannel_health *health = &subchannel->health;
-    if (groups[POOL_SHARED].waiting.length || health->reach != REACH_FINE || health->is_silent)
-        place_group(subchannel, &groups[POOL_SHARED]);
-    if (groups[POOL_ISOLATED].waiting.length)
-        place_group(subchannel, &groups[POOL_ISOLATED]);
+    if (groups[GROUP_SHARED].waiting.length || health->reach != REACH_FINE || health->is_silent)
+        dispatch_group(subchannel, &groups[GROUP_SHARED]);
+    if (groups[GROUP_ISOLATED].waiting.length)
+        dispatch_group(subchannel, &groups[GROUP_ISOLATED]);
 }
 
-void pool_start_call(struct subchannel *subchannel, struct waiter *waiter) {
-    struct pool *pool = &subchannel->pool;
+void connection_pool_start_call(struct subchannel *subchannel, struct connection_waiter *waiter) {
+    struct connection_pool *pool = &subchannel->pool;
     struct client_call *call = waiter->call;
     bool is_risky = !pool->transport->most_idle &&
                     http2_head_is_risky(&call->request->headers, pool->limits.header_size);
-    struct connection_group *group = &pool->groups[is_risky ? POOL_ISOLATED : POOL_SHARED];
-    struct connection *connection =
+    struct connection_group *group = &pool->groups[is_risky ? GROUP_ISOLATED : GROUP_SHARED];
+    struct pooled_connection *connection =
         group->waiting.length ? NULL : find_room(subchannel, group, ROOM_GOOD);
     /* The backend may close the connection for it. */
     call->is_blameless = is_risky;
     if (connection)
         open_call(connection, call);
     else if (wait_queue_add(&group->waiting, waiter))
-        place_group(subchannel, group);
+        dispatch_group(subchannel, group);
     else
         call_fail_to_hold(&call->call);
 }
 
-void pool_fail_waiting_calls(struct subchannel *subchannel) {
-    for (size_t kind = 0; kind < POOL_KINDS; kind++) {
+void connection_pool_fail_waiting(struct subchannel *subchannel) {
+    for (size_t kind = 0; kind < GROUP_COUNT; kind++) {
         struct wait_queue *waiting = &subchannel->pool.groups[kind].waiting;
         while (waiting->length)
             call_end(&wait_queue_take(waiting)->call, subchannel_down_status(subchannel));
@@ -122,16 +124,16 @@ void pool_fail_waiting_calls(struct subchannel *subchannel) {
 
 static void on_retry(struct timer *timer) {
     struct subchannel *subchannel = CONTAINER_OF(timer, struct subchannel, pool.retry);
-    struct pool *pool = &subchannel->pool;
-    pool_place_calls(subchannel);
-    if (!timer_is_running(timer) && !pool->groups[POOL_SHARED].connecting &&
-        !pool->groups[POOL_ISOLATED].connecting)
+    struct connection_pool *pool = &subchannel->pool;
+    connection_pool_dispatch(subchannel);
+    if (!timer_is_running(timer) && !pool->groups[GROUP_SHARED].connecting &&
+        !pool->groups[GROUP_ISOLATED].connecting)
         pool->local_failure_ns = 0;
 }
 
 /* Spare connections. */
 
-void pool_schedule_sweep(struct subchannel *subchannel) {
+void connection_pool_schedule_sweep(struct subchannel *subchannel) {
     if (!timer_is_running(&subchannel->pool.sweep))
         timer_start_in(&subchannel->pool.sweep, subchannel->loop, SWEEP_MS * MILLISECOND);
 }
@@ -139,18 +141,18 @@ void pool_schedule_sweep(struct subchannel *subchannel) {
 /* Keeps one HTTP/2 connection for shared use, and any other for as long as it gets calls. */
 static void sweep(struct timer *timer) {
     struct subchannel *subchannel = CONTAINER_OF(timer, struct subchannel, pool.sweep);
-    struct pool *pool = &subchannel->pool;
-    for (size_t kind = 0; kind < POOL_KINDS; kind++) {
+    struct connection_pool *pool = &subchannel->pool;
+    for (size_t kind = 0; kind < GROUP_COUNT; kind++) {
         struct list *connections = &pool->groups[kind].connections;
         LIST_EACH (link, connections) {
-            struct connection *connection = connection_of(link);
-            if (kind == POOL_SHARED && link == connections->first)
+            struct pooled_connection *connection = connection_at(link);
+            if (kind == GROUP_SHARED && link == connections->first)
                 continue;
             if (connection->was_used || connection->is_connecting ||
                 pool->transport->next_call(&connection->client, NULL))
-                pool_schedule_sweep(subchannel);
+                connection_pool_schedule_sweep(subchannel);
             else
-                connection_retire(connection);
+                pooled_connection_retire(connection);
             connection->was_used = false;
         }
     }
@@ -158,13 +160,13 @@ static void sweep(struct timer *timer) {
 
 /* Starting and ending. */
 
-void pool_refresh(struct subchannel *subchannel) {
+void connection_pool_refresh(struct subchannel *subchannel) {
     if (!subchannel->pool.is_resolving)
         return;
     struct host_answer answer = host_read(subchannel->endpoint->host, 0);
     if (answer.count || (answer.failure && subchannel->health.reach == REACH_FINE)) {
         timer_stop(&subchannel->pool.retry);
-        pool_place_calls(subchannel);
+        connection_pool_dispatch(subchannel);
     }
 }
 
@@ -173,30 +175,31 @@ static void close_all(struct list *connections) {
         client_close(client_at(link), 0);
 }
 
-void pool_close(struct subchannel *subchannel) {
-    struct pool *pool = &subchannel->pool;
+void connection_pool_close(struct subchannel *subchannel) {
+    struct connection_pool *pool = &subchannel->pool;
     timer_stop(&pool->retry);
     timer_stop(&pool->sweep);
     timer_stop(&pool->review);
-    pool_fail_waiting_calls(subchannel);
-    for (size_t kind = 0; kind < POOL_KINDS; kind++)
+    connection_pool_fail_waiting(subchannel);
+    for (size_t kind = 0; kind < GROUP_COUNT; kind++)
         close_all(&pool->groups[kind].connections);
     close_all(&pool->busy);
     close_all(&pool->retired);
 }
 
-bool pool_is_empty(const struct pool *pool) {
-    return !pool->groups[POOL_SHARED].connections.first &&
-           !pool->groups[POOL_ISOLATED].connections.first && !pool->busy.first &&
+bool connection_pool_is_empty(const struct connection_pool *pool) {
+    return !pool->groups[GROUP_SHARED].connections.first &&
+           !pool->groups[GROUP_ISOLATED].connections.first && !pool->busy.first &&
            !pool->retired.first;
 }
 
-void pool_init(struct subchannel *subchannel) {
+void connection_pool_init(struct subchannel *subchannel) {
     bool is_http1 = subchannel->endpoint->settings.protocol == PROTOCOL_HTTP1;
-    subchannel->pool = (struct pool){.transport = is_http1 ? &http1_transport : &http2_transport,
-                                     .limits = HTTP2_USUAL_LIMITS,
-                                     .capacity = UINT32_MAX,
-                                     .retry.on_due = on_retry,
-                                     .sweep.on_due = sweep,
-                                     .review.on_due = eviction_review};
+    subchannel->pool =
+        (struct connection_pool){.transport = is_http1 ? &http1_transport : &http2_transport,
+                                 .limits = HTTP2_USUAL_LIMITS,
+                                 .capacity = UINT32_MAX,
+                                 .retry.on_due = on_retry,
+                                 .sweep.on_due = sweep,
+                                 .review.on_due = eviction_review};
 }

@@ -9,7 +9,7 @@
 struct subchannel;
 
 enum { MOST_ADDRESSES_TRIED = 16 }; /* Of a name. */
-enum { POOL_SHARED, POOL_ISOLATED, POOL_KINDS };
+enum { GROUP_SHARED, GROUP_ISOLATED, GROUP_COUNT };
 
 /* The connections that take one kind of call. */
 struct connection_group {
@@ -18,9 +18,9 @@ struct connection_group {
     size_t connecting;
 };
 
-struct pool {
+struct connection_pool {
     const struct transport *transport;
-    struct connection_group groups[POOL_KINDS];
+    struct connection_group groups[GROUP_COUNT];
     struct client_limits limits;
     struct list busy;    /* HTTP/1.1 connections that have their one call. */
     struct list retired; /* Connections that take no more calls, and only finish their own. */
@@ -41,21 +41,22 @@ struct pool {
     int64_t review_due_ns, reviewed_ns;
 };
 
-void pool_init(struct subchannel *subchannel);
+void connection_pool_init(struct subchannel *subchannel);
 /* Closes every connection, and fails the waiting calls. */
-void pool_close(struct subchannel *subchannel);
-bool pool_is_empty(const struct pool *pool);
+void connection_pool_close(struct subchannel *subchannel);
+bool connection_pool_is_empty(const struct connection_pool *pool);
 
 /* Opens the call, now or when there is a connection for it. The endpoint must not be down. */
-void pool_start_call(struct subchannel *subchannel, struct waiter *waiter);
-void pool_fail_waiting_calls(struct subchannel *subchannel);
+void connection_pool_start_call(struct subchannel *subchannel, struct connection_waiter *waiter);
+void connection_pool_fail_waiting(struct subchannel *subchannel);
 
 /* For connections, when one has opened, changed or closed. */
-void pool_place_calls(struct subchannel *subchannel);
-void pool_schedule_sweep(struct subchannel *subchannel);
+void connection_pool_dispatch(struct subchannel *subchannel);
+void connection_pool_schedule_sweep(struct subchannel *subchannel);
 
 /* Catches up with the resolver. */
-void pool_refresh(struct subchannel *subchannel);
+void connection_pool_refresh(struct subchannel *subchannel);
 
 /* Whether its waiting calls cannot count on a new connection. */
-bool pool_is_exhausted(const struct pool *pool, const struct connection_group *group);
+bool connection_pool_is_exhausted(const struct connection_pool *pool,
+                                  const struct connection_group *group);

@@ -18,7 +18,7 @@ struct subchannel_call {
     const struct request *request; /* NULL if the call may outlive it. */
     struct call_identity identity; /* In that case. */
     struct request *edited;        /* What is sent in its place, or NULL. */
-    struct waiter waiter;
+    struct connection_waiter waiter;
 };
 
 /* Starting and ending. */
@@ -27,16 +27,16 @@ void subchannel_refresh(struct subchannel *subchannel) {
     bool was_down = subchannel->health.is_down;
     subchannel_health_refresh(subchannel);
     if (subchannel->health.is_down)
-        pool_fail_waiting_calls(subchannel);
+        connection_pool_fail_waiting(subchannel);
     if (subchannel->health.is_down && !was_down && subchannel->channel)
         channel_notify_watchers(subchannel->channel, subchannel);
-    pool_refresh(subchannel);
+    connection_pool_refresh(subchannel);
 }
 
 void subchannel_close(struct subchannel *subchannel) {
     subchannel->is_closed = true;
     subchannel_health_close(subchannel);
-    pool_close(subchannel);
+    connection_pool_close(subchannel);
 }
 
 void subchannel_dispose_if_unused(struct subchannel *subchannel) {
@@ -49,7 +49,7 @@ static void dispose(struct task *task) {
     struct subchannel *subchannel = CONTAINER_OF(task, struct subchannel, disposal);
     CHECK(subchannel->references == 0 && subchannel->call_count == 0);
     subchannel_close(subchannel);
-    if (!pool_is_empty(&subchannel->pool))
+    if (!connection_pool_is_empty(&subchannel->pool))
         return; /* The last of them to close brings us back. */
     if (subchannel->channel)
         channel_forget(subchannel->channel, subchannel);
@@ -74,7 +74,7 @@ struct subchannel *subchannel_new(struct loop *loop, struct endpoint *endpoint,
                                       .loop = loop,
                                       .references = 1,
                                       .disposal.run = dispose};
-    pool_init(subchannel);
+    connection_pool_init(subchannel);
     subchannel_health_init(subchannel);
     return subchannel;
 }
@@ -90,7 +90,7 @@ static void subchannel_call_start(struct call *call) {
     if (subchannel->health.is_down)
         call_end(call, subchannel_down_status(subchannel));
     else
-        pool_start_call(subchannel, &subchannel_call_of(call)->waiter);
+        connection_pool_start_call(subchannel, &subchannel_call_of(call)->waiter);
 }
 
 static void subchannel_call_describe(struct call *call, struct string *out) {

@@ -48,7 +48,7 @@ struct subchannel {
     /* The rest is private. */
     struct loop *loop;
     size_t references;
-    struct pool pool;
+    struct connection_pool pool;
     struct link link; /* Among all that its upstream has, or has had. */
     struct task disposal;
 };

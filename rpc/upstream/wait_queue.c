@@ -14,8 +14,8 @@ struct client_queue {
     struct list waiters;
 };
 
-static struct waiter *waiter_of(struct link *link) {
-    return CONTAINER_OF(link, struct waiter, link);
+static struct connection_waiter *waiter_of(struct link *link) {
+    return CONTAINER_OF(link, struct connection_waiter, link);
 }
 
 static struct client_queue *client_of(struct link *link) {
@@ -36,7 +36,7 @@ static struct client_queue *find_client(struct wait_queue *queue, uintptr_t id) 
     return client;
 }
 
-static bool join_client(struct wait_queue *queue, struct waiter *waiter) {
+static bool join_client(struct wait_queue *queue, struct connection_waiter *waiter) {
     waiter->client = find_client(queue, usage_client_id(waiter->call->usage));
     if (!waiter->client)
         return false;
@@ -45,7 +45,7 @@ static bool join_client(struct wait_queue *queue, struct waiter *waiter) {
     return true;
 }
 
-static void unlink_waiter(struct waiter *waiter) {
+static void unlink_waiter(struct connection_waiter *waiter) {
     struct client_queue *client = waiter->client;
     link_remove(&waiter->link);
     waiter->client = NULL;
@@ -56,7 +56,7 @@ static void unlink_waiter(struct waiter *waiter) {
     free(client);
 }
 
-static bool set_aside_if_stalled(struct waiter *waiter) {
+static bool set_aside_if_stalled(struct connection_waiter *waiter) {
     if (!usage_is_stalled(waiter->call->usage))
         return false;
     unlink_waiter(waiter);
@@ -64,7 +64,7 @@ static bool set_aside_if_stalled(struct waiter *waiter) {
     return true;
 }
 
-bool wait_queue_add(struct wait_queue *queue, struct waiter *waiter) {
+bool wait_queue_add(struct wait_queue *queue, struct connection_waiter *waiter) {
     if (!join_client(queue, waiter))
         return false;
     waiter->queue = queue;
@@ -73,7 +73,7 @@ bool wait_queue_add(struct wait_queue *queue, struct waiter *waiter) {
     return true;
 }
 
-void wait_queue_remove(struct waiter *waiter) {
+void wait_queue_remove(struct connection_waiter *waiter) {
     if (!waiter->queue)
         return;
     unlink_waiter(waiter);
@@ -81,10 +81,10 @@ void wait_queue_remove(struct waiter *waiter) {
     waiter->queue = NULL;
 }
 
-static struct waiter *find_next(struct wait_queue *queue) {
+static struct connection_waiter *find_next(struct wait_queue *queue) {
     for (struct link *link; (link = list_shift(&queue->clients));) {
         list_append(&queue->clients, link);
-        struct waiter *waiter = waiter_of(client_of(link)->waiters.first);
+        struct connection_waiter *waiter = waiter_of(client_of(link)->waiters.first);
         if (!set_aside_if_stalled(waiter))
             return waiter;
     }
@@ -92,13 +92,13 @@ static struct waiter *find_next(struct wait_queue *queue) {
 }
 
 struct client_call *wait_queue_take(struct wait_queue *queue) {
-    struct waiter *waiter = find_next(queue);
+    struct connection_waiter *waiter = find_next(queue);
     wait_queue_remove(waiter);
     return waiter->call;
 }
 
 /* A request that has only just begun is not stalled yet, whether or not it will be. */
-static bool is_ready(const struct waiter *waiter, int64_t now_ns) {
+static bool is_ready(const struct connection_waiter *waiter, int64_t now_ns) {
     const struct call_usage *usage = waiter->call->usage;
     return !usage || usage_stall_time(usage) == NEVER ||
            now_ns - waiter->since_ns >= PROOF_MS * MILLISECOND;
@@ -111,7 +111,7 @@ size_t wait_queue_review(struct wait_queue *queue, int64_t now_ns) {
     size_t count = 0;
     LIST_EACH (client, &queue->clients) {
         LIST_EACH (link, &client_of(client)->waiters) {
-            struct waiter *waiter = waiter_of(link);
+            struct connection_waiter *waiter = waiter_of(link);
             if (set_aside_if_stalled(waiter) || !is_ready(waiter, now_ns) ||
                 now_ns - waiter->counted_ns < USAGE_CHECK_MS * MILLISECOND)
                 continue;

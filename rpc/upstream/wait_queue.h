@@ -6,7 +6,7 @@
 #include "rpc/transport/client.h"
 
 /* Embedded beside a call, and zeroed. */
-struct waiter {
+struct connection_waiter {
     struct client_call *call;
     struct wait_queue *queue; /* NULL unless it waits. */
 
@@ -27,9 +27,9 @@ struct wait_queue {
 };
 
 /* False when memory runs out. */
-MUST_USE bool wait_queue_add(struct wait_queue *queue, struct waiter *waiter);
+MUST_USE bool wait_queue_add(struct wait_queue *queue, struct connection_waiter *waiter);
 /* Does nothing to one that is not waiting. */
-void wait_queue_remove(struct waiter *waiter);
+void wait_queue_remove(struct connection_waiter *waiter);
 /* Removes the call whose turn it is. The queue must not be empty. */
 struct client_call *wait_queue_take(struct wait_queue *queue);
 

@@ -6,7 +6,7 @@
 #include "rpc/transport/http2/client.h"
 #include "rpc/upstream/subchannel.h"
 
-struct connection {
+struct pooled_connection {
     struct link link;
     struct subchannel *subchannel;
     struct connection_group *group; /* NULL for a probe, which carries no calls. */
@@ -22,21 +22,21 @@ struct connection {
 };
 
 /* Tries up to `addresses_left` of a name's addresses in turn, from that index. */
-void connection_open(struct subchannel *subchannel, struct connection_group *group,
-                     size_t address_index, size_t addresses_left);
+void pooled_connection_open(struct subchannel *subchannel, struct connection_group *group,
+                            size_t address_index, size_t addresses_left);
 
 /* For HTTP/2: it takes no more calls, and closes after its last. */
-void connection_retire(struct connection *connection);
+void pooled_connection_retire(struct pooled_connection *connection);
 
-static inline struct connection *connection_of(struct link *link) {
-    return CONTAINER_OF(link, struct connection, link);
+static inline struct pooled_connection *connection_at(struct link *link) {
+    return CONTAINER_OF(link, struct pooled_connection, link);
 }
 
 static inline struct client_connection *client_at(struct link *link) {
-    return &connection_of(link)->client;
+    return &connection_at(link)->client;
 }
 
-static inline void connection_move_to_front(struct connection *connection, struct list *list) {
+static inline void move_to_front(struct pooled_connection *connection, struct list *list) {
     if (list->first == &connection->link)
         return;
     link_remove(&connection->link);

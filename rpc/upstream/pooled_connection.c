@@ -1,4 +1,4 @@
-#include "rpc/upstream/connection.h"
+#include "rpc/upstream/pooled_connection.h"
 
 #include "rpc/base/log.h"
 #include "rpc/upstream/channel.h"
@@ -14,7 +14,7 @@ enum { FIRST_BACKOFF_MS = 50, LONGEST_BACKOFF_MS = 1500 };
 /* Failures to connect. */
 
 static void back_off(struct subchannel *subchannel, int64_t longest_ms) {
-    struct pool *pool = &subchannel->pool;
+    struct connection_pool *pool = &subchannel->pool;
     int64_t backoff_ns = pool->backoff_ns ? 2 * pool->backoff_ns : FIRST_BACKOFF_MS * MILLISECOND;
     pool->backoff_ns =
         backoff_ns < longest_ms * MILLISECOND ? backoff_ns : longest_ms * MILLISECOND;
@@ -24,12 +24,12 @@ static void back_off(struct subchannel *subchannel, int64_t longest_ms) {
 }
 
 static bool has_usable_connection(struct subchannel *subchannel) {
-    struct pool *pool = &subchannel->pool;
-    for (size_t kind = 0; kind < POOL_KINDS; kind++) {
+    struct connection_pool *pool = &subchannel->pool;
+    for (size_t kind = 0; kind < GROUP_COUNT; kind++) {
         if (pool->groups[kind].connecting)
             return true;
         LIST_EACH (link, &pool->groups[kind].connections)
-            if (!subchannel->health.is_silent && !connection_of(link)->was_silent &&
+            if (!subchannel->health.is_silent && !connection_at(link)->was_silent &&
                 pool->transport->is_usable(client_at(link)))
                 return true;
     }
@@ -46,7 +46,7 @@ static bool may_be_computing(const struct subchannel *subchannel) {
 
 /* `error` is an errno value, or zero. */
 static void on_connect_failure(struct subchannel *subchannel, const char *cause, int error) {
-    struct pool *pool = &subchannel->pool;
+    struct connection_pool *pool = &subchannel->pool;
     int64_t now_ns = loop_now(subchannel->loop);
     enum reach reach = client_error_is_local(error)            ? REACH_LOCAL_FAILURE
                        : error == ETIMEDOUT || error == EAGAIN ? REACH_TIMED_OUT
@@ -63,23 +63,23 @@ static void on_connect_failure(struct subchannel *subchannel, const char *cause,
                                              subchannel->endpoint->settings.connect_timeout_ns);
     if (!is_worth_waiting) {
         subchannel_health_note_unreachable(subchannel, reach, cause);
-        pool_fail_waiting_calls(subchannel);
+        connection_pool_fail_waiting(subchannel);
         eviction_watch(subchannel);
     }
-    pool_place_calls(subchannel);
+    connection_pool_dispatch(subchannel);
 }
 
 /* Connections. */
 
 static void note_answer(struct subchannel *subchannel) {
-    struct pool *pool = &subchannel->pool;
+    struct connection_pool *pool = &subchannel->pool;
     pool->answered_ns = loop_now(subchannel->loop);
     pool->backoff_ns = pool->local_failure_ns = 0;
     timer_stop(&pool->retry);
     subchannel_health_note_connected(subchannel);
 }
 
-static bool stop_connecting(struct connection *connection) {
+static bool stop_connecting(struct pooled_connection *connection) {
     if (!connection->is_connecting)
         return false;
     connection->is_connecting = false;
@@ -91,37 +91,37 @@ static bool stop_connecting(struct connection *connection) {
     return true;
 }
 
-void connection_retire(struct connection *connection) {
-    connection_move_to_front(connection, &connection->subchannel->pool.retired);
+void pooled_connection_retire(struct pooled_connection *connection) {
+    move_to_front(connection, &connection->subchannel->pool.retired);
     connection->client.is_retired = true;
     socket_wake(&connection->client.socket);
 }
 
 /* The latest is used first, so that those which only a peak needed go idle and close. */
-static void return_to_pool(struct connection *connection) {
-    struct pool *pool = &connection->subchannel->pool;
+static void return_to_pool(struct pooled_connection *connection) {
+    struct connection_pool *pool = &connection->subchannel->pool;
     struct connection_group *group = connection->group;
-    connection_move_to_front(connection, &group->connections);
+    move_to_front(connection, &group->connections);
     if (group->connections.length - group->connecting <= pool->transport->most_idle)
         return;
-    connection_move_to_front(connection, &pool->retired);
+    move_to_front(connection, &pool->retired);
     client_close(&connection->client, 0);
 }
 
-static void on_connected(struct connection *connection) {
+static void on_connected(struct pooled_connection *connection) {
     struct subchannel *subchannel = connection->subchannel;
-    struct pool *pool = &subchannel->pool;
+    struct connection_pool *pool = &subchannel->pool;
     stop_connecting(connection);
     pool->address_index = connection->address_index;
     pool->capacity = pool->transport->capacity(&connection->client);
     if (pool->transport->most_idle)
         eviction_watch(subchannel);
     else
-        pool_schedule_sweep(subchannel);
+        connection_pool_schedule_sweep(subchannel);
     note_answer(subchannel);
 }
 
-static void on_silence_change(struct connection *connection) {
+static void on_silence_change(struct pooled_connection *connection) {
     struct subchannel *subchannel = connection->subchannel;
     connection->was_silent = connection->client.is_silent;
     if (!connection->was_silent) {
@@ -135,13 +135,13 @@ static void on_silence_change(struct connection *connection) {
 }
 
 static void on_connection_change(struct client_connection *client) {
-    struct connection *connection = CONTAINER_OF(client, struct connection, client);
+    struct pooled_connection *connection = CONTAINER_OF(client, struct pooled_connection, client);
     struct subchannel *subchannel = connection->subchannel;
     const struct transport *transport = subchannel->pool.transport;
     if (!connection->group) {
         stop_connecting(connection);
         subchannel->pool.answered_ns = loop_now(subchannel->loop);
-        connection_retire(connection);
+        pooled_connection_retire(connection);
         return;
     }
     /* One that allows no streams yet is still connecting, and will time out if it stays so. */
@@ -151,16 +151,16 @@ static void on_connection_change(struct client_connection *client) {
         on_silence_change(connection);
     /* One long stream can keep it open for ever, so it must not count towards the limit. */
     if (client->is_ready && !transport->is_usable(client))
-        connection_move_to_front(connection, &subchannel->pool.retired);
+        move_to_front(connection, &subchannel->pool.retired);
     else if (transport->most_idle)
         return_to_pool(connection);
-    pool_place_calls(subchannel);
+    connection_pool_dispatch(subchannel);
 }
 
 static void on_connection_close(struct client_connection *client, const char *cause) {
-    struct connection *connection = CONTAINER_OF(client, struct connection, client);
+    struct pooled_connection *connection = CONTAINER_OF(client, struct pooled_connection, client);
     struct subchannel *subchannel = connection->subchannel;
-    struct pool *pool = &subchannel->pool;
+    struct connection_pool *pool = &subchannel->pool;
     int error = client->socket.error;
     link_remove(&connection->link);
     pool->silent_count -= connection->was_silent;
@@ -169,13 +169,13 @@ static void on_connection_close(struct client_connection *client, const char *ca
     if (client->is_ready && pool->local_failure_ns)
         timer_stop(&pool->retry); /* Its descriptor is free. */
     if (!stop_connecting(connection) || subchannel->is_closed)
-        pool_place_calls(subchannel);
+        connection_pool_dispatch(subchannel);
     else if (!connection->group) /* A refusal is an answer too. */
         pool->answered_ns =
             error == ETIMEDOUT || error == EAGAIN ? pool->answered_ns : loop_now(subchannel->loop);
     else if (connection->addresses_left && !client_error_is_local(error))
-        connection_open(subchannel, connection->group, connection->address_index + 1,
-                        connection->addresses_left);
+        pooled_connection_open(subchannel, connection->group, connection->address_index + 1,
+                               connection->addresses_left);
     else
         on_connect_failure(subchannel, cause, error);
     free(connection);
@@ -183,17 +183,17 @@ static void on_connection_close(struct client_connection *client, const char *ca
 }
 
 static bool probe(struct client_connection *client, int64_t since_ns) {
-    struct connection *connection = CONTAINER_OF(client, struct connection, client);
-    struct pool *pool = &connection->subchannel->pool;
+    struct pooled_connection *connection = CONTAINER_OF(client, struct pooled_connection, client);
+    struct connection_pool *pool = &connection->subchannel->pool;
     if (pool->answered_ns >= since_ns)
         return true;
     if (!pool->is_probing)
-        connection_open(connection->subchannel, NULL, connection->address_index, 1);
+        pooled_connection_open(connection->subchannel, NULL, connection->address_index, 1);
     return false;
 }
 
 static void on_connect_timeout(struct timer *timer) {
-    client_close(&CONTAINER_OF(timer, struct connection, timeout)->client, ETIMEDOUT);
+    client_close(&CONTAINER_OF(timer, struct pooled_connection, timeout)->client, ETIMEDOUT);
 }
 
 static void await_name(struct subchannel *subchannel, const char *failure) {
@@ -210,11 +210,11 @@ static void await_name(struct subchannel *subchannel, const char *failure) {
     on_connect_failure(subchannel, cause, 0);
 }
 
-void connection_open(struct subchannel *subchannel, struct connection_group *group,
-                     size_t address_index, size_t addresses_left) {
+void pooled_connection_open(struct subchannel *subchannel, struct connection_group *group,
+                            size_t address_index, size_t addresses_left) {
     static const struct client_ops ops = {on_connection_change, on_connection_close, probe};
     const struct endpoint *endpoint = subchannel->endpoint;
-    struct pool *pool = &subchannel->pool;
+    struct connection_pool *pool = &subchannel->pool;
     struct host_answer answer =
         endpoint->host ? host_read(endpoint->host, address_index)
                        : (struct host_answer){.count = 1, .address = endpoint->address};
@@ -227,17 +227,18 @@ void connection_open(struct subchannel *subchannel, struct connection_group *gro
     struct address address =
         endpoint->host ? address_with_port(&answer.address.any, endpoint->port) : answer.address;
 
-    struct connection *connection = malloc(sizeof *connection);
+    struct pooled_connection *connection = malloc(sizeof *connection);
     if (!connection) {
         on_connect_failure(subchannel, errno_text(ENOMEM), ENOMEM);
         return;
     }
-    *connection = (struct connection){.subchannel = subchannel,
-                                      .group = group,
-                                      .is_connecting = true,
-                                      .timeout.on_due = on_connect_timeout,
-                                      .address_index = address_index,
-                                      .addresses_left = size_min(addresses_left, answer.count) - 1};
+    *connection =
+        (struct pooled_connection){.subchannel = subchannel,
+                                   .group = group,
+                                   .is_connecting = true,
+                                   .timeout.on_due = on_connect_timeout,
+                                   .address_index = address_index,
+                                   .addresses_left = size_min(addresses_left, answer.count) - 1};
     list_append(group ? &group->connections : &pool->retired, &connection->link);
     if (group)
         group->connecting++;
