@@ -6,15 +6,15 @@
 
 struct device_endpoint {
     struct endpoint endpoint;
-    struct slot_queue *device; /* A reference, or NULL. */
+    struct slot_queue *queue; /* A reference, or NULL. */
 };
 
 /* As endpoint_init. Retains `device`, which may be NULL. NULL when memory runs out. */
 struct endpoint *device_endpoint_new(const char *upstream_name, const char *name,
-                                     struct slot_queue *device);
+                                     struct slot_queue *queue);
 
 static inline struct slot_queue *device_endpoint_slots(const struct endpoint *endpoint) {
-    return CONTAINER_OF(endpoint, const struct device_endpoint, endpoint)->device;
+    return CONTAINER_OF(endpoint, const struct device_endpoint, endpoint)->queue;
 }
 
 /* Sets the `device_index` of each entry. Returns false when memory runs out. */

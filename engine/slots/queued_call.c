@@ -31,25 +31,26 @@ struct queued_call {
 
     /* The request. */
     struct send_progress progress;
-    bool is_ready;   /* Its first message has come. Until then, any slot of its is provisional. */
-    bool is_flowing; /* `work` has been sent all that has come, and so cannot be started again. */
+    bool is_ready; /* Its first message has come. Until then, any slot of its is provisional. */
+    bool
+        is_forwarding; /* `work` has been sent all that has come, and so cannot be started again. */
     struct buffer held;
     size_t credited;
-    struct task crediting;
+    struct task early_credit;
 
     /* While it runs. */
-    struct slot_queue *device; /* Whose slot it has, if any. */
+    struct slot_queue *queue; /* Whose slot it has, if any. */
     struct slot_holder holder;
     struct slot_offer *offer;
     int64_t started_ns;    /* Until it is ready, this moves on with each piece of the reply. */
     int64_t hold_limit_ns; /* Zero unless the slot is held beyond a cancel. */
     struct caller caller;
-    struct call *work;
-    const char *subchannel_name; /* It lasts as long as `work`. */
-    bool is_preempted;           /* `work` was cancelled, and another will follow. */
-    bool has_head;               /* The caller has had one, maybe from an earlier `work`. */
+    struct call *inner;
+    const char *endpoint_name; /* It lasts as long as `work`. */
+    bool is_preempted;         /* `work` was cancelled, and another will follow. */
+    bool has_head;             /* The caller has had one, maybe from an earlier `work`. */
     uint64_t head_hash;
-    int64_t spoke_ns; /* When the reply's data began, or zero. */
+    int64_t reply_began_ns; /* When the reply's data began, or zero. */
     size_t reply_uncredited;
     bool is_completed; /* A held slot keeps the dispatch alive after that. */
 };
@@ -72,22 +73,22 @@ static void withdraw_offer(struct queued_call *self) {
 static void release_slot(struct queued_call *self) {
     withdraw_offer(self);
     timer_stop(&self->timer);
-    if (self->device)
-        slot_queue_return_slot(self->device);
-    self->device = NULL;
+    if (self->queue)
+        slot_queue_return_slot(self->queue);
+    self->queue = NULL;
 }
 
 /* The time from which the call would give its slot to another, unless its client catches up. */
 static int64_t stall_time(const struct queued_call *self) {
     if (self->is_ready)
         return self->request.usage ? usage_stall_time(self->request.usage) : NEVER;
-    return self->spoke_ns ? self->spoke_ns + ANSWER_GRACE_MS * MILLISECOND : 0;
+    return self->reply_began_ns ? self->reply_began_ns + ANSWER_GRACE_MS * MILLISECOND : 0;
 }
 
 static void evict(struct queued_call *self) {
     struct call_usage *usage = self->request.usage;
-    const char *name = slot_queue_settings(self->device).name;
-    slot_queue_demote(self->device, self->wait.waiter.client);
+    const char *name = slot_queue_settings(self->queue).name;
+    slot_queue_demote(self->queue, self->wait.waiter.client);
     if (!self->progress.is_whole && !self->reply_uncredited)
         self->hold_limit_ns = 0; /* The worker waits for the request, and would never answer. */
     if (!self->is_ready) {
@@ -107,13 +108,13 @@ static void on_preempt(struct slot_holder *holder) {
     self->offer = NULL;
     if (stall_time(self) > loop_recent(self->call.loop))
         return;
-    if (self->is_flowing && !call_has_ended(self->work)) {
+    if (self->is_forwarding && !call_has_ended(self->inner)) {
         evict(self);
     } else {
-        self->is_preempted = !call_has_ended(self->work);
-        call_cancel(self->work);
+        self->is_preempted = !call_has_ended(self->inner);
+        call_cancel(self->inner);
     }
-    if (call_has_ended(self->work))
+    if (call_has_ended(self->inner))
         release_slot(self); /* Now, or the device would pick another holder for the same call. */
 }
 
@@ -122,7 +123,7 @@ static void check_for_stall(struct queued_call *self) {
     int64_t now_ns = loop_recent(loop), stall_ns = stall_time(self);
     int64_t next_ns = now_ns + USAGE_CHECK_MS * MILLISECOND;
     if (!self->is_ready && now_ns - self->started_ns >= PROVISIONAL_TURN_MS * MILLISECOND &&
-        slot_queue_has_newer_provisional(self->device, self->request.arrival_ns)) {
+        slot_queue_has_newer_provisional(self->queue, self->request.arrival_ns)) {
         withdraw_offer(self);
         on_preempt(&self->holder);
         return;
@@ -130,56 +131,57 @@ static void check_for_stall(struct queued_call *self) {
     if (stall_ns > now_ns)
         withdraw_offer(self);
     else if (!self->offer)
-        self->offer = slot_offer_new(self->device, loop, &self->holder, self->wait.waiter.client,
-                                     self->is_flowing ? OFFER_STALLED : OFFER_HARMLESS);
+        self->offer = slot_offer_new(self->queue, loop, &self->holder, self->wait.waiter.client,
+                                     self->is_forwarding ? OFFER_STALLED : OFFER_RESTARTABLE);
     timer_start(&self->timer, loop, stall_ns > now_ns && stall_ns < next_ns ? stall_ns : next_ns);
 }
 
 /* Starting. */
 
-static void let_flow(struct queued_call *self) {
-    if (self->is_flowing)
+static void start_forwarding(struct queued_call *self) {
+    if (self->is_forwarding)
         return;
-    self->is_flowing = true;
+    self->is_forwarding = true;
     withdraw_offer(self);
-    call_send_buffer(self->work, &self->held);
+    call_send_buffer(self->inner, &self->held);
     buffer_clear(&self->held);
     if (self->call.state == CALL_HALF_CLOSED)
-        call_half_close(self->work);
+        call_half_close(self->inner);
 }
 
-static void run(struct slot_wait *wait, struct subchannel *subchannel, struct slot_queue *device) {
+static void on_slot(struct slot_wait *wait, struct subchannel *subchannel,
+                    struct slot_queue *queue) {
     struct queued_call *self = CONTAINER_OF(wait, struct queued_call, wait);
     timer_stop(&self->timer);
-    self->device = device;
-    self->is_ready |= !device;
+    self->queue = queue;
+    self->is_ready |= !queue;
     self->started_ns = loop_now(self->call.loop);
     if (wait->waiter.deadline_ns <= self->started_ns) {
         call_expire(&self->call); /* Its timer has yet to fire. */
         return;
     }
-    if (device && slot_queue_shed(device, &wait->waiter, self->started_ns)) {
+    if (queue && slot_queue_shed(queue, &wait->waiter, self->started_ns)) {
         call_fail(&self->call, RPC_DEADLINE_EXCEEDED,
                   "upstream %s: the wait for device %s left too little time for the call",
-                  wait->channel->upstream->name, slot_queue_settings(device).name);
+                  wait->channel->upstream->name, slot_queue_settings(queue).name);
         return;
     }
     struct slot_queue_settings settings =
-        device ? slot_queue_settings(device) : (struct slot_queue_settings){0};
+        queue ? slot_queue_settings(queue) : (struct slot_queue_settings){0};
     bool holds = settings.on_cancel == ON_CANCEL_HOLD;
     self->hold_limit_ns = holds ? settings.hold_limit_ns : 0;
     self->request.deadline_ns = holds ? NEVER : wait->waiter.deadline_ns;
-    tried_endpoints_note(wait->tried, subchannel);
-    self->subchannel_name = subchannel->endpoint->name;
-    self->work = subchannel_call_new(subchannel, &self->request, &self->caller);
-    if (!self->work) {
+    tried_endpoints_add(wait->tried, subchannel);
+    self->endpoint_name = subchannel->endpoint->name;
+    self->inner = subchannel_call_new(subchannel, &self->request, &self->caller);
+    if (!self->inner) {
         call_fail_to_hold(&self->call);
         return;
     }
-    call_start(self->work);
+    call_start(self->inner);
     if (self->is_ready || !self->progress.is_grpc)
-        let_flow(self);
-    if (device && !call_has_ended(&self->call))
+        start_forwarding(self);
+    if (queue && !call_has_ended(&self->call))
         check_for_stall(self);
 }
 
@@ -187,24 +189,24 @@ static void run(struct slot_wait *wait, struct subchannel *subchannel, struct sl
  * message, or has given its body's length, is not. */
 static void await_request(struct call *call) {
     struct queued_call *self = queued_call_of(call);
-    bool may_be_listening =
-        self->progress.is_grpc ? self->progress.sent == 0
+    bool may_await_reply = self->progress.is_grpc
+                               ? self->progress.received == 0
                                : !headers_find(&self->request.headers, TEXT("content-length")).data;
     timer_start(&self->timer, call->loop,
-                may_be_listening ? loop_recent(call->loop) + self->silence_ns : NEVER);
+                may_await_reply ? loop_recent(call->loop) + self->silence_ns : NEVER);
     slot_wait_watch(&self->wait);
 }
 
 static void on_timer(struct timer *timer) {
     struct queued_call *self = CONTAINER_OF(timer, struct queued_call, timer);
-    if (self->device)
+    if (self->queue)
         check_for_stall(self);
     else
         slot_wait_start(&self->wait, true);
 }
 
-static void start_again(struct queued_call *self) {
-    self->is_preempted = self->progress.is_acknowledged = false;
+static void restart(struct queued_call *self) {
+    self->is_preempted = self->progress.has_reply = false;
     if (self->silence_ns < LONGEST_SILENCE_MS * MILLISECOND)
         self->silence_ns *= 2;
     await_request(&self->call);
@@ -218,13 +220,13 @@ static void become_ready(struct queued_call *self) {
     if (self->is_ready)
         return;
     self->is_ready = true;
-    if (!self->work) {
+    if (!self->inner) {
         timer_stop(&self->timer);
         slot_wait_start(&self->wait, false);
     } else if (!self->is_preempted) {
         self->started_ns = loop_now(self->call.loop);
         withdraw_offer(self);
-        let_flow(self);
+        start_forwarding(self);
     }
 }
 
@@ -241,7 +243,7 @@ static uint64_t hash_head(const struct headers *head) {
 
 static void on_head(struct caller *caller, const struct headers *head) {
     struct queued_call *self = queued_call_of_caller(caller);
-    self->progress.is_acknowledged = true;
+    self->progress.has_reply = true;
     if (self->has_head) {
         if (hash_head(head) != self->head_hash)
             call_fail(&self->call, RPC_UNAVAILABLE,
@@ -250,26 +252,26 @@ static void on_head(struct caller *caller, const struct headers *head) {
         return;
     }
     self->has_head = true;
-    if (!self->is_flowing)
+    if (!self->is_forwarding)
         self->head_hash = hash_head(head);
-    else if (!self->progress.is_grpc && self->progress.sent)
+    else if (!self->progress.is_grpc && self->progress.received)
         become_ready(self);
     else if (!self->is_ready)
-        self->spoke_ns = self->started_ns = loop_recent(self->call.loop);
+        self->reply_began_ns = self->started_ns = loop_recent(self->call.loop);
     call_deliver_head(&self->call, head);
 }
 
 static void on_data(struct caller *caller, struct slice data) {
     struct queued_call *self = queued_call_of_caller(caller);
     if (call_has_ended(&self->call)) {
-        call_credit(self->work, data.length); /* Nobody is listening; let the worker finish. */
+        call_credit(self->inner, data.length); /* Nobody is listening; let the worker finish. */
         return;
     }
     if (!self->is_ready)
         self->started_ns = loop_recent(self->call.loop);
-    if (!self->is_flowing) {
-        self->spoke_ns = self->started_ns;
-        let_flow(self);
+    if (!self->is_forwarding) {
+        self->reply_began_ns = self->started_ns;
+        start_forwarding(self);
     }
     self->reply_uncredited += data.length;
     call_deliver_data(&self->call, data);
@@ -289,18 +291,18 @@ static void on_credit(struct caller *caller, size_t length) {
 
 static void on_done(struct caller *caller, struct status *status) {
     struct queued_call *self = queued_call_of_caller(caller);
-    self->work = NULL;
-    if (self->device && status->code == RPC_OK)
-        slot_queue_note_success(self->device, self->wait.waiter.kind,
+    self->inner = NULL;
+    if (self->queue && status->code == RPC_OK)
+        slot_queue_note_success(self->queue, self->wait.waiter.method,
                                 loop_now(self->call.loop) - self->started_ns);
     if (call_has_ended(&self->call)) {
         release_slot(self);
         if (self->is_completed)
             free(self);
     } else if (self->is_preempted) {
-        start_again(self);
+        restart(self);
     } else {
-        if (self->has_head && !self->progress.is_acknowledged && status->is_relayed)
+        if (self->has_head && !self->progress.has_reply && status->is_relayed)
             status_adopt(status); /* It is a whole head, and the caller has had one. */
         call_end(&self->call, status_take(status));
     }
@@ -311,91 +313,91 @@ static void on_done(struct caller *caller, struct status *status) {
 /* A first message may be larger than the sender's window. If the gateway will not hold more of it,
  * the wait is no longer the client's doing. */
 static void credit_early(struct task *task) {
-    struct queued_call *self = CONTAINER_OF(task, struct queued_call, crediting);
-    if (self->is_ready || self->is_flowing)
+    struct queued_call *self = CONTAINER_OF(task, struct queued_call, early_credit);
+    if (self->is_ready || self->is_forwarding)
         return;
-    if (self->progress.sent > LARGEST_AWAITED || budget_is_tight())
+    if (self->progress.received > LARGEST_AWAITED || budget_is_tight())
         become_ready(self);
     else
-        credit_up_to(self, self->progress.sent);
+        credit_up_to(self, self->progress.received);
 }
 
 static void queued_call_send(struct call *call, struct slice data) {
     struct queued_call *self = queued_call_of(call);
     struct send_progress *progress = &self->progress;
     send_progress_note(progress, data);
-    if (self->is_flowing)
-        call_send(self->work, data);
+    if (self->is_forwarding)
+        call_send(self->inner, data);
     else if (!buffer_add(&self->held, data))
         call_fail_to_hold(call);
     if (self->is_ready || call_has_ended(call))
         return;
-    if (send_progress_covers_message(progress, progress->sent) ||
-        (!progress->is_grpc && (self->has_head || progress->sent > LARGEST_AWAITED))) {
+    if (send_progress_covers_message(progress, progress->received) ||
+        (!progress->is_grpc && (self->has_head || progress->received > LARGEST_AWAITED))) {
         become_ready(self);
         return;
     }
-    if (progress->sent - self->credited >= CREDIT_FROM)
-        loop_defer(call->loop, &self->crediting);
-    if (!self->work)
+    if (progress->received - self->credited >= CREDIT_FROM)
+        loop_defer(call->loop, &self->early_credit);
+    if (!self->inner)
         await_request(call);
 }
 
 static void queued_call_half_close(struct call *call) {
     struct queued_call *self = queued_call_of(call);
     self->progress.is_whole = true;
-    if (self->is_flowing)
-        call_half_close(self->work);
+    if (self->is_forwarding)
+        call_half_close(self->inner);
     become_ready(self);
 }
 
 static void queued_call_credit(struct call *call, size_t length) {
     struct queued_call *self = queued_call_of(call);
     self->reply_uncredited -= length;
-    call_credit(self->work, length);
+    call_credit(self->inner, length);
 }
 
 static void queued_call_describe(struct call *call, struct string *out) {
     struct queued_call *self = queued_call_of(call);
-    struct slot_queue *device = self->device ? self->device : slot_wait_device(&self->wait);
+    struct slot_queue *queue = self->queue ? self->queue : slot_wait_queue(&self->wait);
     if (!self->is_ready)
         string_add(out, TEXT("the request"));
-    else if (self->work)
-        call_describe(self->work, out);
+    else if (self->inner)
+        call_describe(self->inner, out);
     else
         string_printf(out, "a slot for upstream %s (device %s)", self->wait.channel->upstream->name,
-                      slot_queue_settings(device).name);
+                      slot_queue_settings(queue).name);
 }
 
 /* A client's own deadline passes a little before ours, and comes as a cancel. */
-static void note_if_late(const struct queued_call *self) {
+static void note_deadline_miss(const struct queued_call *self) {
     const struct slot_waiter *waiter = &self->wait.waiter;
-    if (!self->device || !self->is_ready || !self->is_flowing || self->call.status.code == RPC_OK)
+    if (!self->queue || !self->is_ready || !self->is_forwarding || self->call.status.code == RPC_OK)
         return;
     int64_t now_ns = loop_now(self->call.loop), taken_ns = now_ns - self->started_ns;
     if (waiter->deadline_ns - now_ns <= taken_ns)
-        slot_queue_note_miss(self->device, waiter->kind, taken_ns, now_ns);
+        slot_queue_note_miss(self->queue, waiter->method, taken_ns, now_ns);
 }
 
 static void queued_call_stop(struct call *call) {
     struct queued_call *self = queued_call_of(call);
     slot_wait_stop(&self->wait);
-    task_cancel(&self->crediting);
+    task_cancel(&self->early_credit);
     timer_stop(&self->timer);
     withdraw_offer(self);
-    note_if_late(self);
-    if (!self->work) {
+    note_deadline_miss(self);
+    if (!self->inner) {
         release_slot(self);
         return;
     }
-    call->status.endpoint = self->subchannel_name;
-    if (self->hold_limit_ns && self->is_ready && subchannel_call_has_left(self->work) &&
+    call->status.endpoint = self->endpoint_name;
+    if (self->hold_limit_ns && self->is_ready && subchannel_call_has_sent_head(self->inner) &&
         send_progress_may_have_started_work(&self->progress)) {
         /* The one inner call that outlives its maker. It borrows nothing, now that it has left. */
-        call_credit(self->work, self->reply_uncredited);
-        call_set_deadline(self->work, loop_after(call->loop, self->hold_limit_ns));
+        call_credit(self->inner, self->reply_uncredited);
+        call_set_deadline(self->inner, loop_after(call->loop, self->hold_limit_ns));
     } else {
-        call_cancel(self->work);
+        call_cancel(self->inner);
     }
 }
 
@@ -404,7 +406,7 @@ static void queued_call_free(struct call *call) {
     buffer_clear(&self->held);
     slot_wait_fini(&self->wait);
     self->is_completed = true;
-    if (!self->work)
+    if (!self->inner)
         free(self);
 }
 
@@ -428,11 +430,11 @@ static struct call *queued_call_new(const struct admission_control *admission,
         .silence_ns = (request->is_grpc ? FIRST_SILENCE_MS : HTTP_SILENCE_MS) * MILLISECOND,
         .progress.is_grpc = request->is_grpc,
         .held.account = request->account,
-        .crediting.run = credit_early,
+        .early_credit.run = credit_early,
         .holder.on_preempt = on_preempt,
         .caller.ops = &caller_ops};
     call_init(&self->call, &ops, attempt->channel->loop, attempt->caller);
-    slot_wait_init(&self->wait, &self->call, admission, attempt, run);
+    slot_wait_init(&self->wait, &self->call, admission, attempt, on_slot);
     return &self->call;
 }
 

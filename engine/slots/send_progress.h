@@ -8,17 +8,17 @@
 /* Its owner sets every field but `sent` and `prefix`. */
 struct send_progress {
     bool is_grpc;
-    bool is_whole;        /* The request has ended. */
-    bool is_acknowledged; /* The worker has begun to reply. */
-    size_t sent, delivered;
+    bool is_whole;  /* The request has ended. */
+    bool has_reply; /* The worker has begun to reply. */
+    size_t received, delivered;
     uint8_t prefix[GRPC_PREFIX_SIZE]; /* Of the first message. */
 };
 
 static inline void send_progress_note(struct send_progress *progress, struct slice data) {
-    if (progress->sent < GRPC_PREFIX_SIZE)
-        memcpy(progress->prefix + progress->sent, data.data,
-               size_min(data.length, GRPC_PREFIX_SIZE - progress->sent));
-    progress->sent += data.length;
+    if (progress->received < GRPC_PREFIX_SIZE)
+        memcpy(progress->prefix + progress->received, data.data,
+               size_min(data.length, GRPC_PREFIX_SIZE - progress->received));
+    progress->received += data.length;
 }
 
 /* Whether the first `length` bytes of the request include a gRPC message. */
@@ -29,7 +29,6 @@ static inline bool send_progress_covers_message(const struct send_progress *prog
 }
 
 static inline bool send_progress_may_have_started_work(const struct send_progress *progress) {
-    return send_progress_covers_message(progress, progress->delivered) ||
-           progress->is_acknowledged ||
-           (progress->is_whole && progress->delivered == progress->sent);
+    return send_progress_covers_message(progress, progress->delivered) || progress->has_reply ||
+           (progress->is_whole && progress->delivered == progress->received);
 }

@@ -12,7 +12,7 @@ struct slot_queue {
         struct slot_queue_settings settings;
         size_t references, running;
         struct latency_history history;
-        struct queue queue;      /* Of places. */
+        struct queue waiting;    /* Of places. */
         struct list provisional; /* Of the places of provisional tickets. */
         struct shares offers[OFFER_KIND_COUNT];
         size_t picked_offers;      /* Whose holders have yet to answer. */
@@ -22,10 +22,10 @@ struct slot_queue {
     char name[];
 };
 
-struct place {
-    struct slot_request *slot_request;
-    struct slot_queue *device; /* NULL while the place is not in use. */
-    struct queue_entry entry;  /* Under the device's lock. */
+struct position {
+    struct slot_request *request;
+    struct slot_queue *queue; /* NULL while the place is not in use. */
+    struct queue_entry entry; /* Under the device's lock. */
 };
 
 /* Other threads reach a ticket only through a queue, under that device's lock, unless they have
@@ -39,17 +39,17 @@ struct slot_request {
     /* The winning device writes these, before it posts `delivery`. */
     struct slot_queue *winner;
     bool is_displaced;
-    struct task progress;
+    struct task delivery;
 
     struct slot_waiter *waiter; /* Its own loop only. NULL once withdrawn. */
-    size_t place_count;
-    struct place places[];
+    size_t position_count;
+    struct position positions[];
 };
 
 /* It has a reference to its device, and is freed once it is withdrawn and its notice has arrived.
  */
 struct slot_offer {
-    struct slot_queue *device;
+    struct slot_queue *queue;
     struct loop *loop;
     uintptr_t client;
     enum offer_kind kind;
@@ -57,420 +57,418 @@ struct slot_offer {
     /* These are under the device's lock. */
     struct share share;
     bool is_picked;
-    struct task notice;
+    struct task notification;
 };
 
-static atomic_size_t devices_alive;
+static atomic_size_t live_queues;
 
 size_t slot_queue_count(void) {
-    return atomic_load(&devices_alive);
+    return atomic_load(&live_queues);
 }
 
-static size_t count_queued(const struct slot_queue *device) {
-    return queue_length(&device->shared.queue);
+static size_t count_queued(const struct slot_queue *queue) {
+    return queue_length(&queue->shared.waiting);
 }
 
-static struct place *place_at(struct link *link) {
-    return CONTAINER_OF(link, struct place, entry.link);
+static struct position *position_at(struct link *link) {
+    return CONTAINER_OF(link, struct position, entry.link);
 }
 
 struct slot_queue *slot_queue_new(const struct slot_queue_settings *settings) {
     size_t name_size = strlen(settings->name) + 1;
-    struct slot_queue *device = calloc(1, sizeof *device + name_size);
-    if (!device)
+    struct slot_queue *queue = calloc(1, sizeof *queue + name_size);
+    if (!queue)
         return NULL;
-    device->shared.settings = *settings;
-    device->shared.settings.name = memcpy(device->name, settings->name, name_size);
-    device->shared.references = 1;
-    atomic_fetch_add(&devices_alive, 1);
-    pthread_mutex_init(&device->shared.lock, NULL);
-    return device;
+    queue->shared.settings = *settings;
+    queue->shared.settings.name = memcpy(queue->name, settings->name, name_size);
+    queue->shared.references = 1;
+    atomic_fetch_add(&live_queues, 1);
+    pthread_mutex_init(&queue->shared.lock, NULL);
+    return queue;
 }
 
-struct slot_queue *slot_queue_retain(struct slot_queue *device) {
-    pthread_mutex_lock(&device->shared.lock);
-    device->shared.references++;
-    pthread_mutex_unlock(&device->shared.lock);
-    return device;
+struct slot_queue *slot_queue_retain(struct slot_queue *queue) {
+    pthread_mutex_lock(&queue->shared.lock);
+    queue->shared.references++;
+    pthread_mutex_unlock(&queue->shared.lock);
+    return queue;
 }
 
-static void unlock_or_free(struct slot_queue *device) {
-    bool is_over = device->shared.references == 0 && device->shared.running == 0;
-    pthread_mutex_unlock(&device->shared.lock);
-    if (!is_over)
+static void unlock_or_free(struct slot_queue *queue) {
+    bool is_unused = queue->shared.references == 0 && queue->shared.running == 0;
+    pthread_mutex_unlock(&queue->shared.lock);
+    if (!is_unused)
         return;
-    CHECK(count_queued(device) == 0 && !device->shared.provisional.first);
-    pthread_mutex_destroy(&device->shared.lock);
-    free(device);
-    atomic_fetch_sub(&devices_alive, 1);
+    CHECK(count_queued(queue) == 0 && !queue->shared.provisional.first);
+    pthread_mutex_destroy(&queue->shared.lock);
+    free(queue);
+    atomic_fetch_sub(&live_queues, 1);
 }
 
-void slot_queue_release(struct slot_queue *device) {
-    if (!device)
+void slot_queue_release(struct slot_queue *queue) {
+    if (!queue)
         return;
-    pthread_mutex_lock(&device->shared.lock);
-    device->shared.references--;
-    unlock_or_free(device);
+    pthread_mutex_lock(&queue->shared.lock);
+    queue->shared.references--;
+    unlock_or_free(queue);
 }
 
-bool slot_queue_is_in_use(struct slot_queue *device) {
-    pthread_mutex_lock(&device->shared.lock);
-    bool is_in_use = device->shared.references > 1 || device->shared.running;
-    pthread_mutex_unlock(&device->shared.lock);
+bool slot_queue_is_in_use(struct slot_queue *queue) {
+    pthread_mutex_lock(&queue->shared.lock);
+    bool is_in_use = queue->shared.references > 1 || queue->shared.running;
+    pthread_mutex_unlock(&queue->shared.lock);
     return is_in_use;
 }
 
-struct slot_queue_settings slot_queue_settings(struct slot_queue *device) {
-    pthread_mutex_lock(&device->shared.lock);
-    struct slot_queue_settings settings = device->shared.settings;
-    pthread_mutex_unlock(&device->shared.lock);
+struct slot_queue_settings slot_queue_settings(struct slot_queue *queue) {
+    pthread_mutex_lock(&queue->shared.lock);
+    struct slot_queue_settings settings = queue->shared.settings;
+    pthread_mutex_unlock(&queue->shared.lock);
     return settings;
 }
 
-struct slot_queue_load slot_queue_load(struct slot_queue *device) {
-    pthread_mutex_lock(&device->shared.lock);
-    struct slot_queue_load load = {device->shared.running, count_queued(device)};
-    pthread_mutex_unlock(&device->shared.lock);
+struct slot_queue_load slot_queue_load(struct slot_queue *queue) {
+    pthread_mutex_lock(&queue->shared.lock);
+    struct slot_queue_load load = {queue->shared.running, count_queued(queue)};
+    pthread_mutex_unlock(&queue->shared.lock);
     return load;
 }
 
-const struct histogram *slot_queue_waits(const struct slot_queue *device) {
-    return &device->waits;
+const struct histogram *slot_queue_waits(const struct slot_queue *queue) {
+    return &queue->waits;
 }
 
-static void take_slot(struct slot_queue *device, const struct slot_request *slot_request) {
-    device->shared.running++;
-    if (slot_request && slot_request->options.is_provisional) {
-        device->shared.provisional_grants++;
-        device->shared.references++;
+static void take_slot(struct slot_queue *queue, const struct slot_request *request) {
+    queue->shared.running++;
+    if (request && request->options.is_provisional) {
+        queue->shared.provisional_grants++;
+        queue->shared.references++;
     }
-    histogram_note(&device->waits, slot_request ? clock_now() - slot_request->issued_ns : 0);
+    histogram_note(&queue->waits, request ? clock_now() - request->issued_ns : 0);
 }
 
-bool slot_queue_try_take(struct slot_queue *device) {
-    pthread_mutex_lock(&device->shared.lock);
-    bool is_free = device->shared.running < device->shared.settings.slots;
+bool slot_queue_try_take(struct slot_queue *queue) {
+    pthread_mutex_lock(&queue->shared.lock);
+    bool is_free = queue->shared.running < queue->shared.settings.slots;
     if (is_free)
-        take_slot(device, NULL);
-    pthread_mutex_unlock(&device->shared.lock);
+        take_slot(queue, NULL);
+    pthread_mutex_unlock(&queue->shared.lock);
     return is_free;
 }
 
-void slot_queue_note_success(struct slot_queue *device, uint64_t kind, int64_t taken_ns) {
-    pthread_mutex_lock(&device->shared.lock);
-    latency_history_note_success(&device->shared.history, kind, taken_ns);
-    pthread_mutex_unlock(&device->shared.lock);
+void slot_queue_note_success(struct slot_queue *queue, uint64_t method, int64_t taken_ns) {
+    pthread_mutex_lock(&queue->shared.lock);
+    latency_history_note_success(&queue->shared.history, method, taken_ns);
+    pthread_mutex_unlock(&queue->shared.lock);
 }
 
-void slot_queue_note_miss(struct slot_queue *device, uint64_t kind, int64_t taken_ns,
+void slot_queue_note_miss(struct slot_queue *queue, uint64_t method, int64_t taken_ns,
                           int64_t now_ns) {
-    pthread_mutex_lock(&device->shared.lock);
-    latency_history_note_miss(&device->shared.history, kind, taken_ns, now_ns);
-    pthread_mutex_unlock(&device->shared.lock);
+    pthread_mutex_lock(&queue->shared.lock);
+    latency_history_note_miss(&queue->shared.history, method, taken_ns, now_ns);
+    pthread_mutex_unlock(&queue->shared.lock);
 }
 
 /* The newest calls are the likeliest to have time. */
-static bool has_waiter_with_time(const struct slot_queue *device, int64_t now_ns) {
+static bool has_waiter_with_time(const struct slot_queue *queue, int64_t now_ns) {
     for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
-        struct link *newest = device->shared.queue.levels[priority].last;
-        const struct slot_waiter *options =
-            newest ? &place_at(newest)->slot_request->options : NULL;
+        struct link *newest = queue->shared.waiting.levels[priority].last;
+        const struct slot_waiter *options = newest ? &position_at(newest)->request->options : NULL;
         if (options && options->deadline_ns - now_ns >=
-                           latency_history_quickest_ns(&device->shared.history, options->kind))
+                           latency_history_fastest_ns(&queue->shared.history, options->method))
             return true;
     }
     return false;
 }
 
-bool slot_queue_shed(struct slot_queue *device, const struct slot_waiter *waiter, int64_t now_ns) {
-    pthread_mutex_lock(&device->shared.lock);
-    bool sheds = has_waiter_with_time(device, now_ns) &&
-                 latency_history_shed(&device->shared.history, waiter->kind,
+bool slot_queue_shed(struct slot_queue *queue, const struct slot_waiter *waiter, int64_t now_ns) {
+    pthread_mutex_lock(&queue->shared.lock);
+    bool sheds = has_waiter_with_time(queue, now_ns) &&
+                 latency_history_shed(&queue->shared.history, waiter->method,
                                       waiter->deadline_ns - now_ns, now_ns);
-    pthread_mutex_unlock(&device->shared.lock);
+    pthread_mutex_unlock(&queue->shared.lock);
     return sheds;
 }
 
 /* Granting. */
 
-static bool pin_set(struct slot_request *slot_request) {
-    return !atomic_exchange(&slot_request->is_claimed, true);
+static bool claim(struct slot_request *request) {
+    return !atomic_exchange(&request->is_claimed, true);
 }
 
-static void answer(struct slot_request *slot_request, struct slot_queue *device) {
-    slot_request->winner = device;
-    if (slot_request->loop)
-        loop_post(slot_request->loop, &slot_request->progress);
+static void post_result(struct slot_request *request, struct slot_queue *queue) {
+    request->winner = queue;
+    if (request->loop)
+        loop_post(request->loop, &request->delivery);
     else
-        slot_request->progress.run(&slot_request->progress);
+        request->delivery.run(&request->delivery);
 }
 
 /* The first ticket in the queue, or NULL. Drops the tickets on the way that another device, or
  * their owner, has claimed. */
-static struct place *first_waiter(struct slot_queue *device) {
+static struct position *first_waiter(struct slot_queue *queue) {
     for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
-        LIST_EACH (link, &device->shared.queue.levels[priority]) {
-            if (!atomic_load(&place_at(link)->slot_request->is_claimed))
-                return place_at(link);
-            queue_remove(&place_at(link)->entry);
+        LIST_EACH (link, &queue->shared.waiting.levels[priority]) {
+            if (!atomic_load(&position_at(link)->request->is_claimed))
+                return position_at(link);
+            queue_remove(&position_at(link)->entry);
         }
     }
     return NULL;
 }
 
-static struct slot_request *pin_set_first(struct slot_queue *device) {
+static struct slot_request *claim_first(struct slot_queue *queue) {
     for (;;) {
-        struct place *place = first_waiter(device);
-        if (!place && !device->shared.provisional.first)
+        struct position *position = first_waiter(queue);
+        if (!position && !queue->shared.provisional.first)
             return NULL;
-        place = place ? place : place_at(device->shared.provisional.first);
-        queue_remove(&place->entry);
-        if (pin_set(place->slot_request))
-            return place->slot_request;
+        position = position ? position : position_at(queue->shared.provisional.first);
+        queue_remove(&position->entry);
+        if (claim(position->request))
+            return position->request;
     }
 }
 
 /* If a slot is free and a ticket waits, takes the one for the other. */
-static struct slot_request *pin_set_heir(struct slot_queue *device) {
-    struct slot_request *heir =
-        device->shared.running < device->shared.settings.slots ? pin_set_first(device) : NULL;
-    if (heir)
-        take_slot(device, heir);
-    return heir;
+static struct slot_request *grant_free_slot(struct slot_queue *queue) {
+    struct slot_request *granted =
+        queue->shared.running < queue->shared.settings.slots ? claim_first(queue) : NULL;
+    if (granted)
+        take_slot(queue, granted);
+    return granted;
 }
 
-void slot_queue_return_slot(struct slot_queue *device) {
-    pthread_mutex_lock(&device->shared.lock);
-    CHECK(device->shared.running > 0);
-    device->shared.running--;
-    struct slot_request *heir = pin_set_heir(device);
-    if (!heir) {
-        unlock_or_free(device);
+void slot_queue_return_slot(struct slot_queue *queue) {
+    pthread_mutex_lock(&queue->shared.lock);
+    CHECK(queue->shared.running > 0);
+    queue->shared.running--;
+    struct slot_request *granted = grant_free_slot(queue);
+    if (!granted) {
+        unlock_or_free(queue);
         return;
     }
-    pthread_mutex_unlock(&device->shared.lock);
-    answer(heir, device);
+    pthread_mutex_unlock(&queue->shared.lock);
+    post_result(granted, queue);
 }
 
-void slot_queue_configure(struct slot_queue *device, const struct slot_queue_settings *settings) {
-    struct list heirs = {0};
-    pthread_mutex_lock(&device->shared.lock);
-    device->shared.settings = *settings;
-    device->shared.settings.name = device->name;
-    for (struct slot_request *heir; (heir = pin_set_heir(device));)
-        list_append(&heirs, &heir->progress.link);
-    pthread_mutex_unlock(&device->shared.lock);
-    for (struct link *link; (link = list_shift(&heirs));)
-        answer(CONTAINER_OF(link, struct slot_request, progress.link), device);
+void slot_queue_configure(struct slot_queue *queue, const struct slot_queue_settings *settings) {
+    struct list grants = {0};
+    pthread_mutex_lock(&queue->shared.lock);
+    queue->shared.settings = *settings;
+    queue->shared.settings.name = queue->name;
+    for (struct slot_request *granted; (granted = grant_free_slot(queue));)
+        list_append(&grants, &granted->delivery.link);
+    pthread_mutex_unlock(&queue->shared.lock);
+    for (struct link *link; (link = list_shift(&grants));)
+        post_result(CONTAINER_OF(link, struct slot_request, delivery.link), queue);
 }
 
 /* Offers. */
 
-static size_t count_offers(const struct slot_queue *device) {
-    return device->shared.offers[OFFER_HARMLESS].count +
-           device->shared.offers[OFFER_STALLED].count + device->shared.picked_offers +
-           device->shared.provisional_grants;
+static size_t count_offers(const struct slot_queue *queue) {
+    return queue->shared.offers[OFFER_RESTARTABLE].count +
+           queue->shared.offers[OFFER_STALLED].count + queue->shared.picked_offers +
+           queue->shared.provisional_grants;
 }
 
 /* Picks one offer for each ticket in the queue. */
-static void pick_offers(struct slot_queue *device) {
+static void pick_offers(struct slot_queue *queue) {
     for (int kind = 0; kind < OFFER_KIND_COUNT; kind++) {
-        for (struct share *share; (share = shares_largest(&device->shared.offers[kind])) &&
-                                  first_waiter(device) &&
-                                  device->shared.picked_offers < count_queued(device);) {
+        for (struct share *share; (share = shares_largest(&queue->shared.offers[kind])) &&
+                                  first_waiter(queue) &&
+                                  queue->shared.picked_offers < count_queued(queue);) {
             struct slot_offer *offer = CONTAINER_OF(share, struct slot_offer, share);
             share_remove(share);
             offer->is_picked = true;
-            device->shared.picked_offers++;
-            loop_post(offer->loop, &offer->notice);
+            queue->shared.picked_offers++;
+            loop_post(offer->loop, &offer->notification);
         }
     }
 }
 
-static void list_offer(struct slot_offer *offer) {
-    shares_add(&offer->device->shared.offers[offer->kind], &offer->share, offer->client, 1);
+static void add_offer(struct slot_offer *offer) {
+    shares_add(&offer->queue->shared.offers[offer->kind], &offer->share, offer->client, 1);
 }
 
-static void on_notice(struct task *task) {
-    struct slot_offer *offer = CONTAINER_OF(task, struct slot_offer, notice);
-    struct slot_queue *device = offer->device;
-    pthread_mutex_lock(&device->shared.lock);
-    if (offer->holder && !first_waiter(device)) { /* The ticket has been served or withdrawn. */
+static void on_picked(struct task *task) {
+    struct slot_offer *offer = CONTAINER_OF(task, struct slot_offer, notification);
+    struct slot_queue *queue = offer->queue;
+    pthread_mutex_lock(&queue->shared.lock);
+    if (offer->holder && !first_waiter(queue)) { /* The ticket has been served or withdrawn. */
         offer->is_picked = false;
-        device->shared.picked_offers--;
-        list_offer(offer);
-        pthread_mutex_unlock(&device->shared.lock);
+        queue->shared.picked_offers--;
+        add_offer(offer);
+        pthread_mutex_unlock(&queue->shared.lock);
         return;
     }
-    pthread_mutex_unlock(&device->shared.lock);
+    pthread_mutex_unlock(&queue->shared.lock);
     if (offer->holder)
         offer->holder->on_preempt(offer->holder);
-    pthread_mutex_lock(&device->shared.lock);
-    device->shared.picked_offers--;
-    pick_offers(device);
-    device->shared.references--;
-    unlock_or_free(device);
+    pthread_mutex_lock(&queue->shared.lock);
+    queue->shared.picked_offers--;
+    pick_offers(queue);
+    queue->shared.references--;
+    unlock_or_free(queue);
     free(offer);
 }
 
-struct slot_offer *slot_offer_new(struct slot_queue *device, struct loop *loop,
+struct slot_offer *slot_offer_new(struct slot_queue *queue, struct loop *loop,
                                   struct slot_holder *holder, uintptr_t client,
                                   enum offer_kind kind) {
     struct slot_offer *offer = malloc(sizeof *offer);
     if (!offer)
         return NULL;
-    *offer = (struct slot_offer){device, loop, client, kind, holder, .notice.run = on_notice};
-    pthread_mutex_lock(&device->shared.lock);
-    device->shared.references++;
-    list_offer(offer);
-    pick_offers(device);
-    pthread_mutex_unlock(&device->shared.lock);
+    *offer = (struct slot_offer){queue, loop, client, kind, holder, .notification.run = on_picked};
+    pthread_mutex_lock(&queue->shared.lock);
+    queue->shared.references++;
+    add_offer(offer);
+    pick_offers(queue);
+    pthread_mutex_unlock(&queue->shared.lock);
     return offer;
 }
 
 void slot_offer_withdraw(struct slot_offer *offer) {
     if (!offer)
         return;
-    struct slot_queue *device = offer->device;
+    struct slot_queue *queue = offer->queue;
     offer->holder = NULL;
-    pthread_mutex_lock(&device->shared.lock);
-    bool is_in_the_mail = offer->is_picked;
+    pthread_mutex_lock(&queue->shared.lock);
+    bool is_posted = offer->is_picked;
     share_remove(&offer->share);
-    device->shared.references -= !is_in_the_mail;
-    unlock_or_free(device);
-    if (!is_in_the_mail)
+    queue->shared.references -= !is_posted;
+    unlock_or_free(queue);
+    if (!is_posted)
         free(offer);
 }
 
-void slot_queue_demote(struct slot_queue *device, uintptr_t client) {
-    pthread_mutex_lock(&device->shared.lock);
-    queue_move_to_back(&device->shared.queue, client);
-    pthread_mutex_unlock(&device->shared.lock);
+void slot_queue_demote(struct slot_queue *queue, uintptr_t client) {
+    pthread_mutex_lock(&queue->shared.lock);
+    queue_move_to_back(&queue->shared.waiting, client);
+    pthread_mutex_unlock(&queue->shared.lock);
 }
 
 /* Tickets. */
 
-static void leave_queues(struct slot_request *slot_request) {
-    for (size_t i = 0; i < slot_request->place_count; i++) {
-        struct place *place = &slot_request->places[i];
-        if (!place->device)
+static void leave_queues(struct slot_request *request) {
+    for (size_t i = 0; i < request->position_count; i++) {
+        struct position *position = &request->positions[i];
+        if (!position->queue)
             continue;
-        pthread_mutex_lock(&place->device->shared.lock);
-        queue_remove(&place->entry);
-        pthread_mutex_unlock(&place->device->shared.lock);
-        place->device = NULL;
+        pthread_mutex_lock(&position->queue->shared.lock);
+        queue_remove(&position->entry);
+        pthread_mutex_unlock(&position->queue->shared.lock);
+        position->queue = NULL;
     }
 }
 
 static void deliver(struct task *task) {
-    struct slot_request *slot_request = CONTAINER_OF(task, struct slot_request, progress);
-    struct slot_waiter *waiter = slot_request->waiter;
-    struct slot_queue *device = slot_request->winner;
-    bool is_displaced = slot_request->is_displaced,
-         is_provisional = slot_request->options.is_provisional;
-    leave_queues(slot_request);
-    free(slot_request);
+    struct slot_request *request = CONTAINER_OF(task, struct slot_request, delivery);
+    struct slot_waiter *waiter = request->waiter;
+    struct slot_queue *queue = request->winner;
+    bool is_displaced = request->is_displaced, is_provisional = request->options.is_provisional;
+    leave_queues(request);
+    free(request);
     if (waiter)
-        (is_displaced ? waiter->on_displaced : waiter->on_grant)(waiter, device);
+        (is_displaced ? waiter->on_displaced : waiter->on_grant)(waiter, queue);
     bool is_orphaned = !waiter && !is_displaced;
     if (is_provisional) {
-        pthread_mutex_lock(&device->shared.lock);
-        device->shared.provisional_grants--;
-        device->shared.references -= is_orphaned; /* Its slot still keeps the device alive. */
-        pthread_mutex_unlock(&device->shared.lock);
+        pthread_mutex_lock(&queue->shared.lock);
+        queue->shared.provisional_grants--;
+        queue->shared.references -= is_orphaned; /* Its slot still keeps the device alive. */
+        pthread_mutex_unlock(&queue->shared.lock);
     }
     if (is_orphaned)
-        slot_queue_return_slot(device);
+        slot_queue_return_slot(queue);
     else if (is_provisional)
-        slot_queue_release(device);
+        slot_queue_release(queue);
 }
 
 struct slot_request *slot_request_new(struct loop *loop, struct slot_waiter *waiter,
-                                      size_t places) {
-    struct slot_request *slot_request =
-        calloc(1, sizeof *slot_request + places * sizeof(struct place));
-    if (!slot_request)
+                                      size_t position_count) {
+    struct slot_request *request =
+        calloc(1, sizeof *request + position_count * sizeof(struct position));
+    if (!request)
         return NULL;
-    slot_request->loop = loop;
-    slot_request->options = *waiter;
-    slot_request->issued_ns = clock_now();
-    slot_request->progress.run = deliver;
-    slot_request->waiter = waiter;
-    slot_request->place_count = places;
-    return slot_request;
+    request->loop = loop;
+    request->options = *waiter;
+    request->issued_ns = clock_now();
+    request->delivery.run = deliver;
+    request->waiter = waiter;
+    request->position_count = position_count;
+    return request;
 }
 
-static bool has_newer_provisional(const struct slot_queue *device, int64_t arrival_ns) {
-    struct link *first = device->shared.provisional.first;
-    return first && place_at(first)->slot_request->options.arrival_ns > arrival_ns;
+static bool has_newer_provisional(const struct slot_queue *queue, int64_t arrival_ns) {
+    struct link *first = queue->shared.provisional.first;
+    return first && position_at(first)->request->options.arrival_ns > arrival_ns;
 }
 
-bool slot_queue_has_newer_provisional(struct slot_queue *device, int64_t arrival_ns) {
-    pthread_mutex_lock(&device->shared.lock);
-    bool has_newer = has_newer_provisional(device, arrival_ns);
-    pthread_mutex_unlock(&device->shared.lock);
+bool slot_queue_has_newer_provisional(struct slot_queue *queue, int64_t arrival_ns) {
+    pthread_mutex_lock(&queue->shared.lock);
+    bool has_newer = has_newer_provisional(queue, arrival_ns);
+    pthread_mutex_unlock(&queue->shared.lock);
     return has_newer;
 }
 
 /* A ticket that loses a place keeps its others, and fails with the last. `*displaced` is then set,
  * for the caller to answer. Each offer will free a slot, so it counts as room. */
-static bool make_room(struct slot_queue *device, const struct slot_waiter *options,
+static bool make_room(struct slot_queue *queue, const struct slot_waiter *options,
                       struct slot_request **displaced) {
-    if (count_queued(device) < device->shared.settings.queue_limit + count_offers(device))
+    if (count_queued(queue) < queue->shared.settings.queue_limit + count_offers(queue))
         return true;
     struct queue_entry *victim =
-        queue_victim(&device->shared.queue, options->priority, options->client);
+        queue_victim(&queue->shared.waiting, options->priority, options->client);
     if (!victim)
         return false;
-    struct slot_request *slot_request = place_at(&victim->link)->slot_request;
+    struct slot_request *request = position_at(&victim->link)->request;
     queue_remove(victim);
-    if (atomic_fetch_sub(&slot_request->queue_count, 1) == 1 && pin_set(slot_request)) {
-        slot_request->is_displaced = true;
-        *displaced = slot_request;
+    if (atomic_fetch_sub(&request->queue_count, 1) == 1 && claim(request)) {
+        request->is_displaced = true;
+        *displaced = request;
     }
     return true;
 }
 
-bool slot_request_join(struct slot_request *slot_request, size_t place_index,
-                       struct slot_queue *device, bool was_admitted) {
-    CHECK(place_index < slot_request->place_count);
-    struct place *place = &slot_request->places[place_index];
-    const struct slot_waiter *options = &slot_request->options;
-    if (place->device || atomic_load(&slot_request->is_claimed))
+bool slot_request_join(struct slot_request *request, size_t index, struct slot_queue *queue,
+                       bool was_admitted) {
+    CHECK(index < request->position_count);
+    struct position *position = &request->positions[index];
+    const struct slot_waiter *options = &request->options;
+    if (position->queue || atomic_load(&request->is_claimed))
         return true;
-    struct slot_request *answered = NULL;
+    struct slot_request *resolved = NULL;
     bool has_room = true;
-    pthread_mutex_lock(&device->shared.lock);
-    if (device->shared.running < device->shared.settings.slots) {
-        answered = pin_set(slot_request) ? slot_request : NULL;
-        if (answered)
-            take_slot(device, slot_request);
+    pthread_mutex_lock(&queue->shared.lock);
+    if (queue->shared.running < queue->shared.settings.slots) {
+        resolved = claim(request) ? request : NULL;
+        if (resolved)
+            take_slot(queue, request);
     } else if (options->is_provisional) {
-        *place = (struct place){.slot_request = slot_request, .device = device};
-        struct list *list = &device->shared.provisional;
+        *position = (struct position){.request = request, .queue = queue};
+        struct list *list = &queue->shared.provisional;
         list_insert_after(list,
-                          has_newer_provisional(device, options->arrival_ns) ? list->last : NULL,
-                          &place->entry.link);
-    } else if ((has_room = was_admitted || make_room(device, options, &answered))) {
-        *place = (struct place){.slot_request = slot_request, .device = device};
-        atomic_fetch_add(&slot_request->queue_count, 1);
-        queue_add(&device->shared.queue, &place->entry, options->priority, options->client,
+                          has_newer_provisional(queue, options->arrival_ns) ? list->last : NULL,
+                          &position->entry.link);
+    } else if ((has_room = was_admitted || make_room(queue, options, &resolved))) {
+        *position = (struct position){.request = request, .queue = queue};
+        atomic_fetch_add(&request->queue_count, 1);
+        queue_add(&queue->shared.waiting, &position->entry, options->priority, options->client,
                   options->arrival_ns);
-        pick_offers(device);
+        pick_offers(queue);
     }
-    pthread_mutex_unlock(&device->shared.lock);
-    if (answered)
-        answer(answered, device);
+    pthread_mutex_unlock(&queue->shared.lock);
+    if (resolved)
+        post_result(resolved, queue);
     return has_room;
 }
 
-void slot_request_withdraw(struct slot_request *slot_request) {
-    if (!slot_request)
+void slot_request_withdraw(struct slot_request *request) {
+    if (!request)
         return;
-    bool is_in_the_mail = !pin_set(slot_request);
-    leave_queues(slot_request);
-    if (is_in_the_mail)
-        slot_request->waiter = NULL;
+    bool is_posted = !claim(request);
+    leave_queues(request);
+    if (is_posted)
+        request->waiter = NULL;
     else
-        free(slot_request);
+        free(request);
 }

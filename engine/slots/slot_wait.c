@@ -4,7 +4,7 @@
 
 _Static_assert((int)PRIORITY_COUNT == (int)WATCHER_RANKS, "a priority is a rank among watches");
 
-static struct slot_queue *device_of(const struct subchannel *subchannel) {
+static struct slot_queue *queue_of(const struct subchannel *subchannel) {
     return device_endpoint_slots(subchannel->endpoint);
 }
 
@@ -13,7 +13,7 @@ static size_t count_candidates(const struct slot_wait *self) {
 }
 
 /* A worker that fails its calls at once always has a free slot, so it gets only its own turns. */
-static bool will_do(const struct slot_wait *self, const struct subchannel *subchannel) {
+static bool is_eligible(const struct slot_wait *self, const struct subchannel *subchannel) {
     bool is_worse = subchannel_is_failing(subchannel) && !subchannel_is_failing(self->choice);
     return subchannel_is_usable(subchannel, self->accepts_last_resort) && !is_worse &&
            (subchannel == self->choice || !tried_endpoints_has(self->tried, subchannel));
@@ -23,34 +23,32 @@ static bool will_do(const struct slot_wait *self, const struct subchannel *subch
  */
 static struct subchannel *candidate(const struct slot_wait *self, size_t rank) {
     CHECK(self->choice);
-    const struct subchannel_list *subchannel_list = self->channel->subchannel_list;
+    const struct subchannel_list *list = self->channel->subchannel_list;
     struct subchannel *subchannel =
-        rank ? subchannel_list_at(subchannel_list,
-                                  (self->choice->index + rank) % subchannel_list->count)
-             : self->choice;
-    return will_do(self, subchannel) ? subchannel : NULL;
+        rank ? subchannel_list_at(list, (self->choice->index + rank) % list->count) : self->choice;
+    return is_eligible(self, subchannel) ? subchannel : NULL;
 }
 
-static void forget_slot_request(struct slot_wait *self) {
-    if (self->slot_request)
+static void forget_request(struct slot_wait *self) {
+    if (self->request)
         request_stats_add_wait(self->stats, self->queued_since_ns, loop_now(self->call->loop));
-    self->slot_request = NULL;
+    self->request = NULL;
 }
 
 void slot_wait_stop(struct slot_wait *self) {
-    slot_request_withdraw(self->slot_request);
-    forget_slot_request(self);
+    slot_request_withdraw(self->request);
+    forget_request(self);
     link_remove(&self->watcher.link);
 }
 
 static void finish(struct slot_wait *self, struct subchannel *subchannel,
-                   struct slot_queue *device) {
+                   struct slot_queue *queue) {
     slot_wait_stop(self);
-    self->on_slot(self, subchannel, device);
+    self->on_slot(self, subchannel, queue);
 }
 
 /* Whoever made this call makes another, which keeps its turn. */
-static void start_over(struct slot_wait *self) {
+static void end_for_replay(struct slot_wait *self) {
     struct status status = status_new(RPC_UNAVAILABLE, "the endpoints of upstream %s changed",
                                       self->channel->upstream->name);
     status.replay = REPLAY_UNSENT;
@@ -59,22 +57,22 @@ static void start_over(struct slot_wait *self) {
 
 /* Queueing. */
 
-static void fail_as_full(struct slot_wait *self, struct slot_queue *device, const char *outcome) {
-    struct slot_queue_settings settings = slot_queue_settings(device);
+static void fail_as_full(struct slot_wait *self, struct slot_queue *queue, const char *suffix) {
+    struct slot_queue_settings settings = slot_queue_settings(queue);
     call_fail(self->call, RPC_RESOURCE_EXHAUSTED,
               "upstream %s: the queue of device %s is full (queue_limit: %zu)%s",
-              self->channel->upstream->name, settings.name, settings.queue_limit, outcome);
+              self->channel->upstream->name, settings.name, settings.queue_limit, suffix);
 }
 
 static bool join_queue(struct slot_wait *self, const struct subchannel *subchannel) {
     const struct endpoint_set *set = self->channel->subchannel_list->endpoint_set;
-    size_t place = self->is_pinned ? 0 : set->entries[subchannel->index].device_index;
-    return slot_request_join(self->slot_request, place, device_of(subchannel), self->was_admitted);
+    size_t position = self->is_pinned ? 0 : set->entries[subchannel->index].device_index;
+    return slot_request_join(self->request, position, queue_of(subchannel), self->was_admitted);
 }
 
 static void join_queues(struct slot_wait *self) {
-    self->slot_request = slot_request_new(self->call->loop, &self->waiter, count_candidates(self));
-    if (!self->slot_request) {
+    self->request = slot_request_new(self->call->loop, &self->waiter, count_candidates(self));
+    if (!self->request) {
         call_fail_to_hold(self->call);
         return;
     }
@@ -88,7 +86,7 @@ static void join_queues(struct slot_wait *self) {
         if (join_queue(self, subchannel))
             is_queued = true;
         else
-            full = device_of(subchannel);
+            full = queue_of(subchannel);
     }
     if (is_queued) {
         self->was_admitted |= !self->waiter.is_provisional;
@@ -105,8 +103,8 @@ void slot_wait_start(struct slot_wait *self, bool is_provisional) {
     self->waiter.is_provisional = is_provisional;
     for (size_t rank = 0; rank < count_candidates(self); rank++) {
         struct subchannel *subchannel = candidate(self, rank);
-        if (subchannel && (!device_of(subchannel) || slot_queue_try_take(device_of(subchannel)))) {
-            finish(self, subchannel, device_of(subchannel));
+        if (subchannel && (!queue_of(subchannel) || slot_queue_try_take(queue_of(subchannel)))) {
+            finish(self, subchannel, queue_of(subchannel));
             return;
         }
     }
@@ -115,11 +113,11 @@ void slot_wait_start(struct slot_wait *self, bool is_provisional) {
 
 /* Workers may share a device, and the balancer's choice dates from before the wait. */
 static struct subchannel *pick_on_device(const struct slot_wait *self,
-                                         const struct slot_queue *device) {
+                                         const struct slot_queue *queue) {
     struct subchannel *best = NULL;
     for (size_t rank = 0; rank < count_candidates(self); rank++) {
         struct subchannel *subchannel = candidate(self, rank);
-        if (!subchannel || device_of(subchannel) != device)
+        if (!subchannel || queue_of(subchannel) != queue)
             continue;
         if (!best || subchannel->call_count < best->call_count)
             best = subchannel;
@@ -130,23 +128,23 @@ static struct subchannel *pick_on_device(const struct slot_wait *self,
     return best;
 }
 
-static void on_grant(struct slot_waiter *waiter, struct slot_queue *device) {
+static void on_grant(struct slot_waiter *waiter, struct slot_queue *queue) {
     struct slot_wait *self = CONTAINER_OF(waiter, struct slot_wait, waiter);
-    struct subchannel *subchannel = pick_on_device(self, device);
-    forget_slot_request(self);
+    struct subchannel *subchannel = pick_on_device(self, queue);
+    forget_request(self);
     if (subchannel) {
-        finish(self, subchannel, device);
+        finish(self, subchannel, queue);
         return;
     }
     /* The device's workers went down while the call waited. It keeps its turn elsewhere. */
-    slot_queue_return_slot(device);
+    slot_queue_return_slot(queue);
     slot_wait_start(self, waiter->is_provisional);
 }
 
-static void on_displaced(struct slot_waiter *waiter, struct slot_queue *device) {
+static void on_displaced(struct slot_waiter *waiter, struct slot_queue *queue) {
     struct slot_wait *self = CONTAINER_OF(waiter, struct slot_wait, waiter);
-    forget_slot_request(self);
-    fail_as_full(self, device, DEVICE_DISPLACED);
+    forget_request(self);
+    fail_as_full(self, queue, DEVICE_DISPLACED);
 }
 
 /* Changes to the endpoints. */
@@ -157,17 +155,17 @@ static void on_pinned_change(struct connectivity_watcher *watcher, struct subcha
     if (self->choice->health.is_down)
         call_end(self->call, subchannel_down_status(self->choice));
     else if (!subchannel && self->choice->is_removed)
-        start_over(self);
+        end_for_replay(self);
 }
 
 static void on_change(struct connectivity_watcher *watcher, struct subchannel *subchannel) {
     struct slot_wait *self = CONTAINER_OF(watcher, struct slot_wait, watcher);
     if (!subchannel) {
-        if (self->slot_request || self->choice->is_removed)
-            start_over(self);
-    } else if (!self->slot_request || subchannel->is_removed || !will_do(self, subchannel)) {
+        if (self->request || self->choice->is_removed)
+            end_for_replay(self);
+    } else if (!self->request || subchannel->is_removed || !is_eligible(self, subchannel)) {
         return;
-    } else if (device_of(subchannel)) { /* It serves the calls that queued while it was away. */
+    } else if (queue_of(subchannel)) { /* It serves the calls that queued while it was away. */
         CHECK(join_queue(self, subchannel));
     } else {
         finish(self, subchannel, NULL);
@@ -177,7 +175,7 @@ static void on_change(struct connectivity_watcher *watcher, struct subchannel *s
 void slot_wait_watch(struct slot_wait *self) {
     slot_wait_stop(self);
     if (self->choice->is_removed && !self->is_pinned)
-        start_over(self);
+        end_for_replay(self);
     else
         list_append(&self->channel->watchers, &self->watcher.link);
 }
@@ -194,12 +192,12 @@ void slot_wait_init(struct slot_wait *self, struct call *call,
                    .on_grant = on_grant,
                    .on_displaced = on_displaced,
                    .client = usage_client_id(request->usage),
-                   .kind = text_hash(request->path),
+                   .method = text_hash(request->path),
                    .deadline_ns = request->deadline_ns},
         .on_slot = on_slot,
         .choice = subchannel_retain(attempt->subchannel),
         .is_pinned = attempt->is_pinned,
-        .was_admitted = attempt->is_repeat,
+        .was_admitted = attempt->is_replay,
         .accepts_last_resort = attempt->is_pinned || attempt->subchannel->health.is_last_resort,
         .tried = attempt->tried,
         .stats = request->stats,

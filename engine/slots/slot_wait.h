@@ -12,7 +12,7 @@ struct slot_wait {
     /* The wait is over. `device` is NULL if that endpoint needs no slot. It may fire from inside
      * slot_wait_start. */
     void (*on_slot)(struct slot_wait *wait, struct subchannel *subchannel,
-                    struct slot_queue *device);
+                    struct slot_queue *queue);
 
     /* The rest is private. */
     struct subchannel *choice; /* The balancer's. A reference. */
@@ -20,7 +20,7 @@ struct slot_wait {
     bool accepts_last_resort;      /* A shunned endpoint will do. */
     struct tried_endpoints *tried; /* Or NULL. Borrowed until the call ends. */
     struct request_stats *stats;
-    struct slot_request *slot_request;
+    struct slot_request *request;
     int64_t queued_since_ns;
     struct connectivity_watcher watcher;
 };
@@ -37,6 +37,6 @@ void slot_wait_start(struct slot_wait *wait, bool is_provisional);
 void slot_wait_stop(struct slot_wait *wait);
 
 /* The device of the balancer's choice. */
-static inline struct slot_queue *slot_wait_device(const struct slot_wait *wait) {
+static inline struct slot_queue *slot_wait_queue(const struct slot_wait *wait) {
     return device_endpoint_slots(wait->choice->endpoint);
 }

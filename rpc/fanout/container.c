@@ -3,11 +3,11 @@
 #include "rpc/base/memory.h"
 #include "rpc/fanout/error_summary.h"
 
-enum { MARGIN_PERCENT = 10, LONGEST_MARGIN_MS = 50, STARTS_IN_A_STEP = 64, HEARING_MS = 250 };
+enum { MARGIN_PERCENT = 10, LONGEST_MARGIN_MS = 50, STARTS_IN_A_STEP = 64, GRACE_MS = 250 };
 /* The calls of a wide container leave the cache between their creation and their start. */
 enum { STARTS_AHEAD = 2 };
 
-static bool makes_do(enum policy policy) {
+static bool accepts_partial_results(enum policy policy) {
     return policy == POLICY_PARTIAL || policy == POLICY_TRY;
 }
 
@@ -26,20 +26,20 @@ static size_t successes_needed(const struct container *container) {
     __builtin_unreachable();
 }
 
-static bool is_met(const struct container *container) {
+static bool is_policy_met(const struct container *container) {
     return container->member_count == 0 ||
            container->successes.length >= successes_needed(container);
 }
 
 /* Whether the calls that are still out can no longer change the reply or the status code. */
 static bool is_settled(const struct container *container) {
-    if (is_met(container))
-        return !makes_do(container->rules.policy);
+    if (is_policy_met(container))
+        return !accepts_partial_results(container->rules.policy);
     return container->successes.length + container->outstanding < successes_needed(container);
 }
 
 /* A call that has ended but not yet completed is left to report what really happened to it. */
-static void dismiss_members(struct container *container) {
+static void cancel_members(struct container *container) {
     for (size_t i = 0; i < container->member_count; i++) {
         struct member *member = &container->members[i];
         if (member->call && !call_has_ended(member->call)) {
@@ -56,19 +56,19 @@ static void expire_members(struct container *container) {
 }
 
 /* After any success, the endpoints that answered no longer agree on a failure. */
-static bool is_hearing_answers(const struct container *container) {
-    return timer_is_running(&container->hearing) && !container->successes.first;
+static bool is_in_grace_period(const struct container *container) {
+    return timer_is_running(&container->grace) && !container->successes.first;
 }
 
-static void start_hearing(struct container *container) {
-    int64_t end_ns = loop_after(container->call.loop, HEARING_MS * MILLISECOND);
-    if (container->late_ns && !container->rules.wait_for_all)
-        timer_start(&container->hearing, container->call.loop,
-                    end_ns < container->late_ns ? end_ns : container->late_ns);
+static void start_grace_period(struct container *container) {
+    int64_t end_ns = loop_after(container->call.loop, GRACE_MS * MILLISECOND);
+    if (container->cutoff_ns && !container->rules.wait_for_all)
+        timer_start(&container->grace, container->call.loop,
+                    end_ns < container->cutoff_ns ? end_ns : container->cutoff_ns);
 }
 
 static struct status final_status(const struct container *container) {
-    if (is_met(container))
+    if (is_policy_met(container))
         return (struct status){0};
     if (!container->failures.first)
         return status_new(RPC_FAILED_PRECONDITION, "a quorum of %zu is out of reach of %zu calls",
@@ -77,31 +77,33 @@ static struct status final_status(const struct container *container) {
                             container->successes.first);
 }
 
-static void review(struct container *container) {
+static void evaluate(struct container *container) {
     if (container->outstanding == 0) {
-        if (container->ops->is_ready && is_met(container) && !container->ops->is_ready(container))
+        if (container->ops->is_ready && is_policy_met(container) &&
+            !container->ops->is_ready(container))
             return;
         struct status status = final_status(container);
         container->ops->on_verdict(container, &status);
         call_end(&container->call, status);
-    } else if (!container->is_decided && (!container->rules.wait_for_all || container->is_late) &&
-               is_settled(container) && !is_hearing_answers(container)) {
+    } else if (!container->is_decided &&
+               (!container->rules.wait_for_all || container->is_past_cutoff) &&
+               is_settled(container) && !is_in_grace_period(container)) {
         container->is_decided = true;
-        (container->is_late ? expire_members : dismiss_members)(container);
+        (container->is_past_cutoff ? expire_members : cancel_members)(container);
     }
 }
 
-static void on_late(struct timer *timer) {
-    struct container *container = CONTAINER_OF(timer, struct container, late);
-    container->is_late = true;
+static void on_cutoff(struct timer *timer) {
+    struct container *container = CONTAINER_OF(timer, struct container, cutoff);
+    container->is_past_cutoff = true;
     if (container->outstanding)
-        review(container);
+        evaluate(container);
 }
 
-static void on_hearing_over(struct timer *timer) {
-    struct container *container = CONTAINER_OF(timer, struct container, hearing);
+static void on_grace_over(struct timer *timer) {
+    struct container *container = CONTAINER_OF(timer, struct container, grace);
     if (container->outstanding)
-        review(container);
+        evaluate(container);
 }
 
 /* No call completes within a step, so none is freed under this loop. */
@@ -146,7 +148,7 @@ static void on_done(struct caller *caller, struct status *status) {
     container->outstanding--;
     if (status->code == RPC_UNAVAILABLE && !status->is_relayed && !container->failures.first &&
         !call_has_ended(&container->call))
-        start_hearing(container);
+        start_grace_period(container);
     member->status = status_take(status);
     status_adopt(&member->status);
     if (member->state == MEMBER_RUNNING && !call_has_ended(&container->call)) {
@@ -156,7 +158,7 @@ static void on_done(struct caller *caller, struct status *status) {
         list_append(is_success ? &container->successes : &container->failures, &member->link);
     }
     if (!call_has_ended(&container->call))
-        review(container);
+        evaluate(container);
 }
 
 void container_init(struct container *container, const struct call_ops *call_ops,
@@ -165,8 +167,8 @@ void container_init(struct container *container, const struct call_ops *call_ops
     *container = (struct container){.ops = ops,
                                     .rules = rules,
                                     .starting.run = start_members,
-                                    .late.on_due = on_late,
-                                    .hearing.on_due = on_hearing_over};
+                                    .cutoff.on_due = on_cutoff,
+                                    .grace.on_due = on_grace_over};
     call_init(&container->call, call_ops, loop, caller);
 }
 
@@ -193,12 +195,12 @@ void container_launch(struct container *container, size_t member_count) {
     open_members(container, member_count);
     start_members(&container->starting);
     if (member_count == 0 && !call_has_ended(&container->call))
-        review(container);
+        evaluate(container);
 }
 
 void container_resume(struct container *container) {
     if (!call_has_ended(&container->call))
-        review(container);
+        evaluate(container);
 }
 
 static int64_t shortly_before_deadline(const struct request *request) {
@@ -210,22 +212,23 @@ static int64_t shortly_before_deadline(const struct request *request) {
 }
 
 int64_t container_members_deadline(enum policy policy, const struct request *request) {
-    return makes_do(policy) ? shortly_before_deadline(request) : request->deadline_ns;
+    return accepts_partial_results(policy) ? shortly_before_deadline(request)
+                                           : request->deadline_ns;
 }
 
 void container_answer_in_time(struct container *container, const struct request *request) {
-    container->late_ns = shortly_before_deadline(request);
-    if (container->rules.wait_for_all && !makes_do(container->rules.policy) &&
+    container->cutoff_ns = shortly_before_deadline(request);
+    if (container->rules.wait_for_all && !accepts_partial_results(container->rules.policy) &&
         !call_has_ended(&container->call))
-        timer_start(&container->late, container->call.loop, container->late_ns);
+        timer_start(&container->cutoff, container->call.loop, container->cutoff_ns);
 }
 
 void container_stop(struct call *call) {
     struct container *container = CONTAINER_OF(call, struct container, call);
     task_cancel(&container->starting);
-    timer_stop(&container->late);
-    timer_stop(&container->hearing);
-    dismiss_members(container);
+    timer_stop(&container->cutoff);
+    timer_stop(&container->grace);
+    cancel_members(container);
 }
 
 void container_fini(struct container *container) {

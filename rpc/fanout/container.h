@@ -46,10 +46,10 @@ struct container {
 
     /* The rest is private. */
     struct task starting;
-    struct timer late;    /* Runs until it is too late to wait for all. */
-    struct timer hearing; /* Runs while live endpoints may yet outrank one that is dead. */
-    int64_t late_ns;      /* Zero until container_answer_in_time. */
-    bool is_late;
+    struct timer cutoff; /* Runs until it is too late to wait for all. */
+    struct timer grace;  /* Runs while live endpoints may yet outrank one that is dead. */
+    int64_t cutoff_ns;   /* Zero until container_answer_in_time. */
+    bool is_past_cutoff;
 };
 
 void container_init(struct container *container, const struct call_ops *call_ops,

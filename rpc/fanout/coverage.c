@@ -61,17 +61,17 @@ void coverage_add(struct coverage_report *report, const struct member *member,
     report->sum.is_degraded |= coverage.is_degraded;
     report->has_failure |= member->state == MEMBER_FAILED;
 
-    bool is_explained = false,
-         is_whole = member->state == MEMBER_SUCCEEDED && !coverage.is_degraded;
-    struct headers *failures = is_whole ? &report->harmless_failures : &report->failures;
+    bool is_listed = false,
+         is_complete = member->state == MEMBER_SUCCEEDED && !coverage.is_degraded;
+    struct headers *failures = is_complete ? &report->tolerated_failures : &report->failures;
     const struct headers *trailers = &member->status.trailers;
     for (size_t i = 0; coverage.is_subtree && i < trailers->count; i++) {
         if (text_equals(trailers->fields[i].name, FAILED)) {
             add_failure(failures, trailers->fields[i].value, FAILURES_SIZE);
-            is_explained = true;
+            is_listed = true;
         }
     }
-    if (member->state == MEMBER_FAILED && !is_explained) {
+    if (member->state == MEMBER_FAILED && !is_listed) {
         char failure[320];
         snprintf(failure, sizeof failure, "%s %s", name, rpc_code_name(member->status.code));
         add_failure(failures, text_of(failure), FAILURES_SIZE);
@@ -80,17 +80,17 @@ void coverage_add(struct coverage_report *report, const struct member *member,
 
 /* The status's own message and metadata come first, and failures get the room that is left. */
 static void write_failures(struct coverage_report *report, struct status *status) {
-    struct headers *failures = &report->failures, ending = {0};
-    for (size_t i = 0; i < report->harmless_failures.count; i++)
-        add_failure(failures, report->harmless_failures.fields[i].value, FAILURES_SIZE);
+    struct headers *failures = &report->failures, status_fields = {0};
+    for (size_t i = 0; i < report->tolerated_failures.count; i++)
+        add_failure(failures, report->tolerated_failures.fields[i].value, FAILURES_SIZE);
     if (failures->count)
-        grpc_add_status(&ending, status);
+        grpc_add_status(&status_fields, status);
     for (size_t i = 0; i < failures->count; i++)
         add_failure(&status->trailers, failures->fields[i].value,
-                    TRAILERS_SIZE - headers_size(&ending));
-    headers_fini(&ending);
+                    TRAILERS_SIZE - headers_size(&status_fields));
+    headers_fini(&status_fields);
     headers_fini(failures);
-    headers_fini(&report->harmless_failures);
+    headers_fini(&report->tolerated_failures);
 }
 
 bool coverage_is_degraded(const struct coverage_report *report, enum policy policy) {

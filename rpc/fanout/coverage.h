@@ -26,7 +26,7 @@ struct coverage_report {
     struct headers failures;
     /* From subtrees that were complete without them. They are listed last, since the gateway above
      * takes the first failure for the reason why this one is degraded. */
-    struct headers harmless_failures;
+    struct headers tolerated_failures;
     bool has_failure;
 };
 

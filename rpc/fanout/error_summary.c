@@ -8,7 +8,7 @@ enum {
     QUOTATION_SIZE = 1000,
 };
 
-struct tally {
+struct summary {
     struct {
         const struct status *status;
         size_t count;
@@ -17,7 +17,7 @@ struct tally {
     size_t others[RPC_CODE_COUNT];
 };
 
-static bool is_an_answer(const struct status *status) {
+static bool is_backend_answer(const struct status *status) {
     return status->code != RPC_CANCELLED && status->code != RPC_UNAVAILABLE &&
            status->code != RPC_DEADLINE_EXCEEDED;
 }
@@ -27,9 +27,9 @@ static const struct status *find_agreement(const struct list *failures) {
     const struct status *agreed = NULL;
     LIST_EACH (link, failures) {
         const struct status *status = &member_of(link)->status;
-        if (is_an_answer(status) && agreed && status->code != agreed->code)
+        if (is_backend_answer(status) && agreed && status->code != agreed->code)
             return NULL;
-        if (is_an_answer(status) && !agreed)
+        if (is_backend_answer(status) && !agreed)
             agreed = status;
     }
     return agreed;
@@ -45,19 +45,19 @@ static const struct status *find_root(const struct list *failures, bool has_succ
     return &member_of(failures->first)->status;
 }
 
-static void tally_add(struct tally *tally, const struct status *status) {
+static void summary_add(struct summary *summary, const struct status *status) {
     size_t i = 0;
-    while (i < tally->cause_count &&
-           (tally->causes[i].status->code != status->code ||
-            !text_equals(status_message(tally->causes[i].status), status_message(status))))
+    while (i < summary->cause_count &&
+           (summary->causes[i].status->code != status->code ||
+            !text_equals(status_message(summary->causes[i].status), status_message(status))))
         i++;
     if (i == QUOTED_CAUSES) {
-        tally->others[status->code]++;
+        summary->others[status->code]++;
         return;
     }
-    if (i == tally->cause_count)
-        tally->causes[tally->cause_count++].status = status;
-    tally->causes[i].count++;
+    if (i == summary->cause_count)
+        summary->causes[summary->cause_count++].status = status;
+    summary->causes[i].count++;
 }
 
 /* A byte that is not UTF-8 is sent as U+FFFD, so it costs three. */
@@ -73,40 +73,40 @@ static struct text clip_quotation(struct text whole, size_t size) {
     return (struct text){whole.data, length};
 }
 
-static void tally_write(const struct tally *tally, struct string *out) {
-    for (size_t i = 0; i < tally->cause_count; i++) {
-        const struct status *status = tally->causes[i].status;
+static void summary_write(const struct summary *summary, struct string *out) {
+    for (size_t i = 0; i < summary->cause_count; i++) {
+        const struct status *status = summary->causes[i].status;
         struct text whole = status_message(status);
-        struct text quoted = clip_quotation(whole, QUOTATION_SIZE / tally->cause_count);
-        string_printf(out, "%s %zu x %s", i ? ";" : ":", tally->causes[i].count,
+        struct text quoted = clip_quotation(whole, QUOTATION_SIZE / summary->cause_count);
+        string_printf(out, "%s %zu x %s", i ? ";" : ":", summary->causes[i].count,
                       rpc_code_name(status->code));
         if (whole.length)
             string_printf(out, " (%.*s%s)", TEXT_ARGS(quoted),
                           quoted.length < whole.length ? "..." : "");
     }
     for (enum rpc_code code = RPC_OK; code < RPC_CODE_COUNT; code++)
-        if (tally->others[code])
-            string_printf(out, "; %zu more x %s", tally->others[code], rpc_code_name(code));
+        if (summary->others[code])
+            string_printf(out, "; %zu more x %s", summary->others[code], rpc_code_name(code));
 }
 
 struct status error_summary_of(const struct list *failures, size_t call_count, bool has_success) {
     const struct status *root = find_root(failures, has_success);
-    struct tally tally = {0};
-    tally_add(&tally, root);
+    struct summary summary = {0};
+    summary_add(&summary, root);
     LIST_EACH (link, failures)
         if (&member_of(link)->status != root)
-            tally_add(&tally, &member_of(link)->status);
+            summary_add(&summary, &member_of(link)->status);
 
     /* Details repeat the message, and clients reject a status in which the two differ. */
     struct text details = GRPC_DETAILS_HEADER;
     bool is_verbatim = failures->length == 1 ||
-                       (tally.cause_count == 1 && headers_find(&root->trailers, details).data);
+                       (summary.cause_count == 1 && headers_find(&root->trailers, details).data);
     struct string message = {0};
     if (is_verbatim) {
         string_add(&message, status_message(root));
     } else {
         string_printf(&message, "%zu of %zu calls failed", failures->length, call_count);
-        tally_write(&tally, &message);
+        summary_write(&summary, &message);
     }
     struct status status = {.code = root->code, .message = message.data};
     headers_add_all(&status.trailers, &root->trailers);

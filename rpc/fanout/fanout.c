@@ -15,7 +15,7 @@ struct fanout {
     struct offload *offload;
     struct schema *schema;
     struct target target;
-    struct subchannel_list *subchannel_list;
+    struct subchannel_list *subchannels;
     struct request request; /* What the members are lent. */
     int64_t deadline_ns;    /* Of the whole call. The members' may be sooner. */
     struct sole_message body;
@@ -32,7 +32,7 @@ static struct fanout *fanout_of_call(struct call *call) {
 }
 
 static struct subchannel *subchannel_of(const struct member *member) {
-    return subchannel_list_at(fanout_of(member->container)->subchannel_list, member->index);
+    return subchannel_list_at(fanout_of(member->container)->subchannels, member->index);
 }
 
 /* The members. */
@@ -120,7 +120,7 @@ static void launch(struct fanout *self) {
     /* The members' deadlines take over, so that the policy decides what a late one means. */
     call_set_deadline(&self->container.call, NEVER);
     if (frame_message(self))
-        container_launch(&self->container, self->subchannel_list->count);
+        container_launch(&self->container, self->subchannels->count);
     else
         call_fail_to_hold(&self->container.call);
     container_answer_in_time(&self->container, &self->request);
@@ -163,7 +163,7 @@ static void fanout_free(struct call *call) {
     buffer_clear(&self->framed);
     merge_fini(&self->merge);
     container_fini(&self->container);
-    subchannel_list_release(self->subchannel_list);
+    subchannel_list_release(self->subchannels);
     memory_free(self);
 }
 
@@ -225,7 +225,7 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
     /* It tells a gRPC server nothing, and HPACK would spell it out again for every endpoint. */
     headers_remove(&request->headers, TEXT("content-length"));
     self->target = *target;
-    self->subchannel_list = subchannel_list_retain(target->channel->subchannel_list);
+    self->subchannels = subchannel_list_retain(target->channel->subchannel_list);
     self->deadline_ns = request->deadline_ns;
     self->request = *request;
     self->request.deadline_ns = container_members_deadline(settings->rules.policy, request);

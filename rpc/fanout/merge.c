@@ -9,7 +9,7 @@ struct reply {
     struct grpc_reader reader;
     struct headers head; /* Empty if it said no more than every gRPC reply does. */
     bool has_message;
-    size_t owed;
+    size_t withheld;
     size_t counted;   /* In the merge's `total`. */
     struct link link; /* In `indebted`. */
 };
@@ -76,11 +76,11 @@ void merge_on_head(struct merge *merge, struct member *member, const struct head
         deliver_head(merge, reply);
 }
 
-static void pay(struct merge *merge, struct reply *reply) {
+static void release_credit(struct merge *merge, struct reply *reply) {
     struct call *call = merge->container->members[reply - merge->replies].call;
     if (call)
-        call_credit(call, reply->owed);
-    reply->owed = 0;
+        call_credit(call, reply->withheld);
+    reply->withheld = 0;
 }
 
 struct status merge_too_large(size_t message_size) {
@@ -105,7 +105,7 @@ static bool wants_every_reply(struct container_rules rules) {
 void merge_on_data(struct merge *merge, struct member *member, struct slice data,
                    const char *label) {
     struct reply *reply = &merge->replies[member->index];
-    reply->owed += data.length;
+    reply->withheld += data.length;
     while (data.length && !call_has_ended(member->call)) {
         if (reply->has_message) {
             call_fail(member->call, RPC_INTERNAL,
@@ -127,28 +127,29 @@ void merge_on_data(struct merge *merge, struct member *member, struct slice data
     if (wants_every_reply(merge->container->rules) && !call_has_ended(member->call))
         count_towards_total(merge, reply);
     if (merge->uncredited < CALL_WINDOW)
-        pay(merge, reply);
+        release_credit(merge, reply);
     else if (!reply->link.list)
-        list_append(&merge->indebted, &reply->link);
+        list_append(&merge->awaiting_credit, &reply->link);
 }
 
 void merge_credit(struct merge *merge, size_t length) {
     merge->uncredited -= length;
-    while (merge->uncredited < CALL_WINDOW && merge->indebted.first)
-        pay(merge, CONTAINER_OF(list_shift(&merge->indebted), struct reply, link));
+    while (merge->uncredited < CALL_WINDOW && merge->awaiting_credit.first)
+        release_credit(merge,
+                       CONTAINER_OF(list_shift(&merge->awaiting_credit), struct reply, link));
 }
 
 void merge_on_result(struct merge *merge, struct member *member, const char *label) {
     struct reply *reply = &merge->replies[member->index];
-    const char *fault = grpc_reader_is_in_message(&reply->reader)            ? "in mid-message"
-                        : !reply->has_message && merge->kind != MERGE_STREAM ? "with no message"
-                                                                             : NULL;
-    if (member->status.code == RPC_OK && fault) {
+    const char *defect = grpc_reader_is_in_message(&reply->reader)            ? "in mid-message"
+                         : !reply->has_message && merge->kind != MERGE_STREAM ? "with no message"
+                                                                              : NULL;
+    if (member->status.code == RPC_OK && defect) {
         status_fini(&member->status);
-        member->status = status_new(RPC_INTERNAL, "%s ended its reply %s", label, fault);
+        member->status = status_new(RPC_INTERNAL, "%s ended its reply %s", label, defect);
     }
-    bool is_runner_up = merge->kind == MERGE_ONE && merge->container->successes.first;
-    if (member->status.code != RPC_OK || is_runner_up)
+    bool is_superseded = merge->kind == MERGE_ONE && merge->container->successes.first;
+    if (member->status.code != RPC_OK || is_superseded)
         reply_clear(reply);
     count_towards_total(merge, reply);
 }

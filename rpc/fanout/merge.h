@@ -24,8 +24,8 @@ struct merge {
 
     /* For MERGE_STREAM. */
     bool has_head;
-    size_t uncredited;    /* Delivered, and not yet moved on by the caller. */
-    struct list indebted; /* The replies whose credit is withheld meanwhile. */
+    size_t uncredited;           /* Delivered, and not yet moved on by the caller. */
+    struct list awaiting_credit; /* The replies whose credit is withheld meanwhile. */
 };
 
 /* It charges `account` for the members' calls too. False when memory or the budget runs out. */

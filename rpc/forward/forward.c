@@ -10,8 +10,8 @@ enum {
     REPLAY_SIZE = (4 << 20) + 1024,
     /* Repeats are paid for from an allowance. A refusal is dear, since a backend that refuses
      * everything must not be hammered; a dead endpoint or a retired connection is cheap. */
-    ALLOWANCE = 128,
-    PRICE_OF_REFUSAL = 16,
+    REPLAY_COST_LIMIT = 128,
+    REFUSAL_COST = 16,
 };
 
 struct forward {
@@ -22,9 +22,9 @@ struct forward {
 
     struct call *attempt; /* NULL while it waits for an endpoint. */
     struct connectivity_watcher watcher;
-    size_t spent;
-    size_t earlier_visits; /* On the target's trail, before the latest attempt. */
-    bool was_refused;      /* The latest attempt. */
+    size_t replay_cost;
+    size_t earlier_total; /* On the target's trail, before the latest attempt. */
+    bool was_refused;     /* The latest attempt. */
 
     struct replay_buffer replay;
     /* In place of the replay's bytes, a request of one piece. A fan-out's calls all share theirs,
@@ -46,8 +46,8 @@ static void drop_shared_piece(struct forward *self) {
     self->shared_piece = (struct slice){0};
 }
 
-static void give_up_replay(struct forward *self) {
-    replay_give_up(&self->replay);
+static void discard_replay(struct forward *self) {
+    replay_discard(&self->replay);
     drop_shared_piece(self);
 }
 
@@ -68,19 +68,19 @@ static bool keep_for_replay(struct forward *self, struct slice *data) {
 }
 
 static void fail_unreachable(struct forward *self) {
-    const struct subchannel_list *subchannel_list = self->target.channel->subchannel_list;
+    const struct subchannel_list *list = self->target.channel->subchannel_list;
     const struct subchannel *subchannel =
-        self->target.subchannel ? self->target.subchannel : subchannel_list_at(subchannel_list, 0);
-    bool has_others = !self->target.subchannel && subchannel_list->count > 1;
+        self->target.subchannel ? self->target.subchannel : subchannel_list_at(list, 0);
+    bool has_others = !self->target.subchannel && list->count > 1;
     call_fail(&self->call, RPC_UNAVAILABLE, "%s is down: %s%s", subchannel->endpoint->label,
               subchannel->health.failure, has_others ? "; its other endpoints are down too" : "");
 }
 
 /* Once every endpoint has been tried, it is the one that was tried longest ago. */
-static struct subchannel *choose_endpoint(struct forward *self) {
+static struct subchannel *pick_subchannel(struct forward *self) {
     struct channel *channel = self->target.channel;
     for (struct tried_endpoints *tried = self->target.tried; tried && tried->count;
-         tried_endpoints_forget_oldest(tried)) {
+         tried_endpoints_drop_oldest(tried)) {
         struct subchannel *other = balancer_pick_other(channel, self->request, tried);
         if (other || tried->is_strict)
             return other;
@@ -90,7 +90,7 @@ static struct subchannel *choose_endpoint(struct forward *self) {
 
 static void make_attempt(struct forward *self) {
     const struct target *target = &self->target;
-    struct subchannel *subchannel = target->subchannel ? target->subchannel : choose_endpoint(self);
+    struct subchannel *subchannel = target->subchannel ? target->subchannel : pick_subchannel(self);
     if (!subchannel && target->tried && target->tried->is_strict) {
         call_fail(&self->call, RPC_UNAVAILABLE, "upstream %s has no other endpoint that is up",
                   target->channel->upstream->name);
@@ -105,20 +105,20 @@ static void make_attempt(struct forward *self) {
     }
     link_remove(&self->watcher.link);
     if (target->tried)
-        self->earlier_visits = target->tried->visits;
+        self->earlier_total = target->tried->total;
     if (target->admission && subchannel->endpoint->needs_slot) {
+        bool is_pinned =
+            target->subchannel || channel_hash_key(target->channel, self->request).data;
         struct attempt attempt = {.channel = target->channel,
                                   .subchannel = subchannel,
-                                  .is_pinned =
-                                      target->subchannel ||
-                                      channel_hash_key(target->channel, self->request).data,
-                                  .is_repeat = self->spent > 0,
+                                  .is_pinned = is_pinned,
+                                  .is_replay = self->replay_cost > 0,
                                   .tried = target->tried,
                                   .request = self->request,
                                   .caller = &self->caller};
         self->attempt = target->admission->open(target->admission, &attempt);
     } else {
-        tried_endpoints_note(target->tried, subchannel);
+        tried_endpoints_add(target->tried, subchannel);
         self->attempt = subchannel_call_new(subchannel, self->request, &self->caller);
     }
     if (!self->attempt || !move_shared_piece_to_replay(self)) {
@@ -139,7 +139,7 @@ static void on_change(struct connectivity_watcher *watcher, struct subchannel *s
 
 static void on_head(struct caller *caller, const struct headers *head) {
     struct forward *self = forward_of_caller(caller);
-    give_up_replay(self);
+    discard_replay(self);
     call_deliver_head(&self->call, head);
 }
 
@@ -151,9 +151,9 @@ static void on_credit(struct caller *caller, size_t length) {
     struct forward *self = forward_of_caller(caller);
     length = replay_credit(&self->replay, &self->attempt_credited, length);
     /* Bytes that have not moved on are held anyway, so only credited ones count. */
-    if (length && !self->replay.is_given_up &&
+    if (length && !self->replay.is_discarded &&
         (self->replay.credited > REPLAY_SIZE || budget_is_tight()))
-        give_up_replay(self);
+        discard_replay(self);
     call_deliver_credit(&self->call, length);
 }
 
@@ -163,12 +163,12 @@ static void on_done(struct caller *caller, struct status *status) {
     struct tried_endpoints *tried = self->target.tried;
     /* A retired connection must not move a call off the endpoint that its hash ties it to. */
     if (tried && !tried->is_strict && status->replay == REPLAY_UNSENT)
-        tried_endpoints_undo_note(tried, self->earlier_visits);
+        tried_endpoints_undo_add(tried, self->earlier_total);
     self->was_refused = status->replay == REPLAY_REFUSED;
-    self->spent += self->was_refused ? PRICE_OF_REFUSAL : 1;
-    if (status->replay != REPLAY_UNSAFE && !self->replay.is_given_up &&
+    self->replay_cost += self->was_refused ? REFUSAL_COST : 1;
+    if (status->replay != REPLAY_UNSAFE && !self->replay.is_discarded &&
         !call_has_ended(&self->call) &&
-        self->spent < ALLOWANCE + self->target.channel->subchannel_list->count)
+        self->replay_cost < REPLAY_COST_LIMIT + self->target.channel->subchannel_list->count)
         make_attempt(self);
     else
         call_end_taking(&self->call, status);
@@ -182,11 +182,11 @@ static void forward_start(struct call *call) {
 
 static void forward_send(struct call *call, struct slice data) {
     struct forward *self = forward_of(call);
-    if (!self->replay.is_given_up && !keep_for_replay(self, &data))
-        give_up_replay(self);
+    if (!self->replay.is_discarded && !keep_for_replay(self, &data))
+        discard_replay(self);
     if (self->attempt)
         call_send(self->attempt, data);
-    else if (self->replay.is_given_up)
+    else if (self->replay.is_discarded)
         call_fail_to_hold(call);
 }
 
@@ -218,7 +218,7 @@ static void forward_stop(struct call *call) {
 }
 
 static void forward_free(struct call *call) {
-    give_up_replay(forward_of(call)); /* Not sooner: it may have been in mid-send. */
+    discard_replay(forward_of(call)); /* Not sooner: it may have been in mid-send. */
     memory_free(forward_of(call));
 }
 

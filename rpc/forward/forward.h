@@ -9,7 +9,7 @@ struct attempt {
     struct channel *channel;
     struct subchannel *subchannel; /* The balancer's choice. It is not down. */
     bool is_pinned;                /* No other endpoint will do. */
-    bool is_repeat;
+    bool is_replay;
     struct tried_endpoints
         *tried; /* Or NULL. Of those on it only the choice will do; note the one used. */
     const struct request *request;

@@ -12,11 +12,11 @@ struct hedge_attempt {
 
 struct hedge {
     struct call call;
-    struct retry_state *retries;
+    struct retry_state *state;
     const struct request *first_request;
     struct request second_request;
     struct replay_buffer replay;
-    size_t earlier_visits; /* retries->tried.visits before the first attempt. */
+    size_t earlier_total; /* retries->tried.visits before the first attempt. */
     struct timer delay;
     struct hedge_attempt first, second;
     struct hedge_attempt *winner; /* NULL until commit. */
@@ -42,9 +42,9 @@ static bool are_both_running(const struct hedge *self) {
 static void commit(struct hedge_attempt *winner) {
     struct hedge *self = winner->hedge;
     self->winner = winner;
-    self->retries->tried.is_strict = false;
+    self->state->tried.is_strict = false;
     timer_stop(&self->delay);
-    replay_give_up(&self->replay);
+    replay_discard(&self->replay);
     call_cancel(other_attempt(winner)->call);
 }
 
@@ -54,7 +54,7 @@ static void commit(struct hedge_attempt *winner) {
 static void on_head(struct caller *caller, const struct headers *head) {
     struct hedge_attempt *attempt = attempt_of(caller);
     struct hedge *self = attempt->hedge;
-    bool loses = are_both_running(self) && retry_policy_covers_head(self->retries->policy, head);
+    bool loses = are_both_running(self) && retry_policy_covers_head(self->state->policy, head);
     commit(loses ? other_attempt(attempt) : attempt);
     if (!loses)
         call_deliver_head(&self->call, head);
@@ -75,7 +75,7 @@ static void on_done(struct caller *caller, struct status *status) {
     struct hedge *self = attempt->hedge;
     bool is_local_failure = status->code != RPC_OK && !status->is_relayed;
     bool loses = are_both_running(self) &&
-                 (is_local_failure || retry_policy_covers_status(self->retries->policy, status));
+                 (is_local_failure || retry_policy_covers_status(self->state->policy, status));
     attempt->call = NULL;
     if (call_has_ended(&self->call) || self->winner == other_attempt(attempt))
         return;
@@ -88,32 +88,32 @@ static void on_done(struct caller *caller, struct status *status) {
 
 static bool start_attempt(struct hedge_attempt *attempt, const struct request *request) {
     struct hedge *self = attempt->hedge;
-    attempt->call = forward_new(&self->retries->target, request, &attempt->caller);
+    attempt->call = forward_new(&self->state->target, request, &attempt->caller);
     if (attempt->call)
         call_start_inner(&self->call, attempt->call, &self->replay.bytes);
     return attempt->call != NULL;
 }
 
 static void start_delay(struct hedge *self) {
-    timer_start_in(&self->delay, self->call.loop, self->retries->policy->hedge_ns);
+    timer_start_in(&self->delay, self->call.loop, self->state->policy->hedge_ns);
 }
 
 static void on_delay_over(struct timer *timer) {
     struct hedge *self = CONTAINER_OF(timer, struct hedge, delay);
-    struct retry_state *retries = self->retries;
+    struct retry_state *state = self->state;
     /* The first attempt is still queued in the gateway. A second would only lengthen the queue. */
-    if (retries->tried.visits == self->earlier_visits) {
+    if (state->tried.total == self->earlier_total) {
         start_delay(self);
         return;
     }
     bool may_hedge =
         !call_has_ended(self->first.call) &&
-        balancer_pick_other(retries->target.channel, self->first_request, &retries->tried) &&
-        retry_state_take_budget(retries);
+        balancer_pick_other(state->target.channel, self->first_request, &state->tried) &&
+        retry_state_take_budget(state);
     const struct request *request =
-        may_hedge ? retry_state_next_request(retries, &self->second_request) : NULL;
-    retries->tried.is_strict = true;
-    retries->request->stats->hedges += request != NULL;
+        may_hedge ? retry_state_next_request(state, &self->second_request) : NULL;
+    state->tried.is_strict = true;
+    state->request->stats->hedges += request != NULL;
     if (!request || !start_attempt(&self->second, request))
         commit(&self->first);
 }
@@ -122,7 +122,7 @@ static void on_delay_over(struct timer *timer) {
 
 static void hedge_start(struct call *call) {
     struct hedge *self = hedge_of(call);
-    self->earlier_visits = self->retries->tried.visits;
+    self->earlier_total = self->state->tried.total;
     if (start_attempt(&self->first, self->first_request))
         start_delay(self);
     else
@@ -133,7 +133,7 @@ static void hedge_send(struct call *call, struct slice data) {
     struct hedge *self = hedge_of(call);
     retry_keep_body(&self->replay, &data);
     /* Credit follows the faster attempt, so a long request would pile up behind the slower one. */
-    if (self->replay.is_given_up && !self->winner)
+    if (self->replay.is_discarded && !self->winner)
         commit(self->second.credited > self->first.credited ? &self->second : &self->first);
     if (self->first.call)
         call_send(self->first.call, data);
@@ -165,19 +165,19 @@ static void hedge_stop(struct call *call) {
     struct hedge *self = hedge_of(call);
     struct hedge_attempt *reported = winner_or_first(self);
     timer_stop(&self->delay);
-    self->retries->tried.is_strict = false;
+    self->state->tried.is_strict = false;
     call_cancel_inner(call, reported->call);
     call_cancel(other_attempt(reported)->call);
 }
 
 static void hedge_free(struct call *call) {
     struct hedge *self = hedge_of(call);
-    replay_give_up(&self->replay);
+    replay_discard(&self->replay);
     request_fini(&self->second_request);
     memory_free(self);
 }
 
-struct call *hedge_new(struct retry_state *retries, const struct request *request,
+struct call *hedge_new(struct retry_state *state, const struct request *request,
                        struct caller *caller) {
     static const struct call_ops ops = {.start = hedge_start,
                                         .send = hedge_send,
@@ -190,12 +190,12 @@ struct call *hedge_new(struct retry_state *retries, const struct request *reques
     struct hedge *self = memory_allocate(sizeof *self);
     if (!self)
         return NULL;
-    *self = (struct hedge){.retries = retries,
+    *self = (struct hedge){.state = state,
                            .first_request = request,
                            .replay.bytes.account = request->account,
                            .delay.on_due = on_delay_over,
                            .first = {.hedge = self, .caller.ops = &caller_ops},
                            .second = {.hedge = self, .caller.ops = &caller_ops}};
-    call_init(&self->call, &ops, retries->target.channel->loop, caller);
+    call_init(&self->call, &ops, state->target.channel->loop, caller);
     return &self->call;
 }

@@ -5,5 +5,5 @@
 #include "rpc/forward/retry_policy.h"
 
 /* As forward_new, with the first attempt's request. Borrows `series`. */
-struct call *hedge_new(struct retry_state *retries, const struct request *request,
+struct call *hedge_new(struct retry_state *state, const struct request *request,
                        struct caller *caller);

@@ -7,12 +7,12 @@
 /* A zeroed one is empty. */
 struct replay_buffer {
     struct buffer bytes;
-    bool is_given_up;
+    bool is_discarded;
     size_t credited; /* To the sender. */
 };
 
-static inline void replay_give_up(struct replay_buffer *replay) {
-    replay->is_given_up = true;
+static inline void replay_discard(struct replay_buffer *replay) {
+    replay->is_discarded = true;
     buffer_clear(&replay->bytes);
 }
 
@@ -20,7 +20,7 @@ static inline void replay_give_up(struct replay_buffer *replay) {
 static inline size_t replay_credit(struct replay_buffer *replay, size_t *attempt_credited,
                                    size_t length) {
     *attempt_credited += length;
-    size_t news = *attempt_credited - size_min(*attempt_credited, replay->credited);
-    replay->credited += news;
-    return news;
+    size_t fresh = *attempt_credited - size_min(*attempt_credited, replay->credited);
+    replay->credited += fresh;
+    return fresh;
 }

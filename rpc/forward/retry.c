@@ -11,7 +11,7 @@ enum {
 
 struct retry {
     struct call call;
-    struct retry_state retries;
+    struct retry_state state;
     struct request copy;
     struct replay_buffer replay;
     size_t rounds; /* Attempts, not counting hedges. */
@@ -34,12 +34,12 @@ static struct retry *retry_of_caller(struct caller *caller) {
 }
 
 static void make_attempt(struct retry *self) {
-    struct retry_state *retries = &self->retries;
-    const struct request *request = retry_state_next_request(retries, &self->copy);
-    if (request && retries->policy->hedge_ns && !retries->target.subchannel)
-        self->attempt = hedge_new(retries, request, &self->caller);
+    struct retry_state *state = &self->state;
+    const struct request *request = retry_state_next_request(state, &self->copy);
+    if (request && state->policy->hedge_ns && !state->target.subchannel)
+        self->attempt = hedge_new(state, request, &self->caller);
     else if (request)
-        self->attempt = forward_new(&retries->target, request, &self->caller);
+        self->attempt = forward_new(&state->target, request, &self->caller);
     if (!self->attempt) {
         call_fail_to_hold(&self->call);
         return;
@@ -47,8 +47,8 @@ static void make_attempt(struct retry *self) {
     self->resume_ns = 0;
     self->attempt_credited = 0;
     call_start_inner(&self->call, self->attempt, &self->replay.bytes);
-    if (++self->rounds == retries->policy->attempts || self->replay.bytes.length > RETRY_BODY_SIZE)
-        replay_give_up(&self->replay);
+    if (++self->rounds == state->policy->attempts || self->replay.bytes.length > RETRY_BODY_SIZE)
+        replay_discard(&self->replay);
 }
 
 static void on_backoff_over(struct timer *timer) {
@@ -67,7 +67,7 @@ static int64_t choose_delay(struct retry *self, const struct headers *metadata) 
                    ? (int64_t)asked_ms * MILLISECOND
                    : NEVER;
     }
-    int64_t longest_ns = self->retries.policy->backoff_ns << self->doublings;
+    int64_t longest_ns = self->state.policy->backoff_ns << self->doublings;
     self->doublings += self->doublings < MOST_DOUBLINGS;
     /* The clock's low digits are jitter enough to part calls that failed together. */
     return longest_ns - loop_now(self->call.loop) % 1009 * (longest_ns / 2 / 1009);
@@ -75,13 +75,13 @@ static int64_t choose_delay(struct retry *self, const struct headers *metadata) 
 
 /* For a failure that may be mended. */
 static bool decide_to_retry(struct retry *self, const struct headers *metadata) {
-    if (self->replay.is_given_up || call_has_ended(&self->call))
+    if (self->replay.is_discarded || call_has_ended(&self->call))
         return false;
     int64_t resume_ns = loop_after(self->call.loop, choose_delay(self, metadata));
-    if (resume_ns >= self->retries.request->deadline_ns || !retry_state_take_budget(&self->retries))
+    if (resume_ns >= self->state.request->deadline_ns || !retry_state_take_budget(&self->state))
         return false;
     self->resume_ns = resume_ns;
-    self->retries.request->stats->retries++;
+    self->state.request->stats->retries++;
     return true;
 }
 
@@ -89,11 +89,11 @@ static bool decide_to_retry(struct retry *self, const struct headers *metadata) 
 
 static void on_head(struct caller *caller, const struct headers *head) {
     struct retry *self = retry_of_caller(caller);
-    if (retry_policy_covers_head(self->retries.policy, head) && decide_to_retry(self, head)) {
+    if (retry_policy_covers_head(self->state.policy, head) && decide_to_retry(self, head)) {
         call_cancel(self->attempt);
         return;
     }
-    replay_give_up(&self->replay);
+    replay_discard(&self->replay);
     call_deliver_head(&self->call, head);
 }
 
@@ -109,9 +109,9 @@ static void on_credit(struct caller *caller, size_t length) {
 static void on_done(struct caller *caller, struct status *status) {
     struct retry *self = retry_of_caller(caller);
     self->attempt = NULL;
-    bool goes_on = self->resume_ns || (retry_policy_covers_status(self->retries.policy, status) &&
-                                       decide_to_retry(self, &status->trailers));
-    if (goes_on && !call_has_ended(&self->call))
+    bool is_retrying = self->resume_ns || (retry_policy_covers_status(self->state.policy, status) &&
+                                           decide_to_retry(self, &status->trailers));
+    if (is_retrying && !call_has_ended(&self->call))
         timer_start(&self->backoff, self->call.loop, self->resume_ns);
     else
         call_end(&self->call, status_take(status));
@@ -121,7 +121,7 @@ static void on_done(struct caller *caller, struct status *status) {
 
 static void retry_start(struct call *call) {
     struct retry *self = retry_of(call);
-    retry_budget_note_call(&self->retries.target.channel->retry_budget, loop_now(call->loop));
+    retry_budget_note_call(&self->state.target.channel->retry_budget, loop_now(call->loop));
     make_attempt(self);
 }
 
@@ -150,7 +150,7 @@ static void retry_describe(struct call *call, struct string *out) {
     if (self->attempt && !call_has_ended(self->attempt))
         call_describe(self->attempt, out);
     else
-        string_printf(out, "upstream %s", self->retries.target.channel->upstream->name);
+        string_printf(out, "upstream %s", self->state.target.channel->upstream->name);
 }
 
 static void retry_stop(struct call *call) {
@@ -160,7 +160,7 @@ static void retry_stop(struct call *call) {
 
 static void retry_free(struct call *call) {
     struct retry *self = retry_of(call);
-    replay_give_up(&self->replay); /* Not sooner: it may have been in mid-send. */
+    replay_discard(&self->replay); /* Not sooner: it may have been in mid-send. */
     request_fini(&self->copy);
     memory_free(self);
 }
@@ -179,11 +179,11 @@ struct call *retry_new(const struct target *target, const struct request *reques
     if (!self)
         return NULL;
     *self =
-        (struct retry){.retries = {.policy = target->policy, .target = *target, .request = request},
+        (struct retry){.state = {.policy = target->policy, .target = *target, .request = request},
                        .replay.bytes.account = request->account,
                        .caller.ops = &caller_ops,
                        .backoff.on_due = on_backoff_over};
-    self->retries.target.tried = &self->retries.tried;
+    self->state.target.tried = &self->state.tried;
     call_init(&self->call, &ops, target->channel->loop, caller);
     return &self->call;
 }

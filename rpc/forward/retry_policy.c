@@ -19,22 +19,22 @@ bool retry_policy_covers_status(const struct retry_policy *policy, const struct 
                                   : has_code(policy, status->code);
 }
 
-bool retry_state_take_budget(struct retry_state *retries) {
-    struct channel *channel = retries->target.channel;
-    return retry_budget_take(&channel->retry_budget, retries->policy->budget,
+bool retry_state_take_budget(struct retry_state *state) {
+    struct channel *channel = state->target.channel;
+    return retry_budget_take(&channel->retry_budget, state->policy->budget,
                              loop_now(channel->loop));
 }
 
-const struct request *retry_state_next_request(struct retry_state *retries, struct request *copy) {
+const struct request *retry_state_next_request(struct retry_state *state, struct request *copy) {
     struct text name = TEXT("grpc-previous-rpc-attempts");
-    size_t earlier = retries->attempts++;
+    size_t earlier = state->attempts++;
     if (earlier == 0)
-        return retries->request;
+        return state->request;
     request_fini(copy);
-    *copy = *retries->request; /* Its method, host and path go on pointing into the original. */
+    *copy = *state->request; /* Its method, host and path go on pointing into the original. */
     copy->headers = (struct headers){0};
     copy->charge = 0;
-    headers_add_all(&copy->headers, &retries->request->headers);
+    headers_add_all(&copy->headers, &state->request->headers);
     headers_remove(&copy->headers, name);
     headers_add_number(&copy->headers, name, earlier);
     if (copy->headers.is_broken || !budget_take(copy->account, copy->headers.capacity))
@@ -44,7 +44,7 @@ const struct request *retry_state_next_request(struct retry_state *retries, stru
 }
 
 void retry_keep_body(struct replay_buffer *replay, struct slice *data) {
-    if (!replay->is_given_up && (replay->bytes.length + data->length > RETRY_BODY_SIZE ||
-                                 !buffer_hold(&replay->bytes, data)))
-        replay_give_up(replay);
+    if (!replay->is_discarded && (replay->bytes.length + data->length > RETRY_BODY_SIZE ||
+                                  !buffer_hold(&replay->bytes, data)))
+        replay_discard(replay);
 }

@@ -30,12 +30,12 @@ struct retry_state {
 };
 
 /* Draws on the upstream's budget. */
-MUST_USE bool retry_state_take_budget(struct retry_state *retries);
+MUST_USE bool retry_state_take_budget(struct retry_state *state);
 
 /* Counts an attempt, and returns its request: the original at first, and after that one that it
  * builds in `copy`, which is zeroed or was used so before, and which the caller finishes. NULL when
  * memory runs out. */
-const struct request *retry_state_next_request(struct retry_state *retries, struct request *copy);
+const struct request *retry_state_next_request(struct retry_state *state, struct request *copy);
 
 /* Holds `data`, and points it at the held bytes; or gives up, as for too long a body. */
 void retry_keep_body(struct replay_buffer *replay, struct slice *data);

@@ -10,7 +10,7 @@ struct pick_filter {
     const struct tried_endpoints *tried; /* Or NULL. */
 };
 
-static bool passes(const struct subchannel *subchannel, struct pick_filter filter) {
+static bool is_eligible(const struct subchannel *subchannel, struct pick_filter filter) {
     return subchannel_is_usable(subchannel, filter.accepts_last_resort) &&
            !tried_endpoints_has(filter.tried, subchannel);
 }
@@ -21,16 +21,15 @@ static bool is_silent(const struct subchannel *subchannel, struct pick_filter fi
            atomic_load_explicit(&subchannel->endpoint->silent_loops, memory_order_relaxed);
 }
 
-static struct subchannel *pick_by_key(const struct subchannel_list *subchannel_list,
-                                      struct text key, struct pick_filter filter) {
+static struct subchannel *pick_by_key(const struct subchannel_list *list, struct text key,
+                                      struct pick_filter filter) {
     struct subchannel *best = NULL;
     uint64_t best_weight = 0, key_hash = text_hash(key);
-    for (size_t i = 0; i < subchannel_list->count; i++) {
-        uint64_t weight = rendezvous_mix(key_hash ^ subchannel_list->entries[i].name_hash);
-        if ((!best || weight > best_weight) &&
-            passes(subchannel_list_at(subchannel_list, i), filter) &&
-            !is_silent(subchannel_list_at(subchannel_list, i), filter)) {
-            best = subchannel_list_at(subchannel_list, i);
+    for (size_t i = 0; i < list->count; i++) {
+        uint64_t weight = rendezvous_mix(key_hash ^ list->entries[i].name_hash);
+        if ((!best || weight > best_weight) && is_eligible(subchannel_list_at(list, i), filter) &&
+            !is_silent(subchannel_list_at(list, i), filter)) {
+            best = subchannel_list_at(list, i);
             best_weight = weight;
         }
     }
@@ -44,23 +43,23 @@ static size_t load_of(const struct subchannel *subchannel) {
 }
 
 /* An endpoint that is failing gets its turn and no more; under load, every other turn. */
-static bool has_had_its_share(const struct channel *channel, const struct subchannel *subchannel) {
+static bool is_throttled(const struct channel *channel, const struct subchannel *subchannel) {
     size_t gap = channel->subchannel_list->count * (channel->busy_subchannels ? 2 : 1);
     return subchannel_is_failing(subchannel) && channel->picks + 1 - subchannel->last_pick < gap;
 }
 
 /* The least busy of the next few in turn. With one candidate, that is round robin. */
-static struct subchannel *pick_in_turn(struct channel *channel, size_t candidates,
-                                       struct pick_filter filter) {
-    const struct subchannel_list *subchannel_list = channel->subchannel_list;
+static struct subchannel *pick_least_busy(struct channel *channel, size_t candidates,
+                                          struct pick_filter filter) {
+    const struct subchannel_list *list = channel->subchannel_list;
     struct subchannel *best = NULL;
-    size_t count = subchannel_list->count, least = SIZE_MAX;
+    size_t count = list->count, least = SIZE_MAX;
     for (size_t i = 0, index = channel->cursor; i < count && candidates && least; i++, index++) {
         struct subchannel *subchannel =
-            subchannel_list_at(subchannel_list, index < count ? index : index - count);
-        if (!passes(subchannel, filter))
+            subchannel_list_at(list, index < count ? index : index - count);
+        if (!is_eligible(subchannel, filter))
             continue;
-        size_t penalty = has_had_its_share(channel, subchannel) ? SIZE_MAX / 2 : 0;
+        size_t penalty = is_throttled(channel, subchannel) ? SIZE_MAX / 2 : 0;
         /* Only one that might win is worth a look at what other loops say of it. */
         if (penalty + subchannel->call_count < least) {
             if (is_silent(subchannel, filter))
@@ -84,7 +83,7 @@ static struct subchannel *pick(struct channel *channel, const struct request *re
     bool ignores_load =
         was_refused || channel->subchannel_list->endpoint_set->balance.kind == BALANCE_ROUND_ROBIN;
     return key.data ? pick_by_key(channel->subchannel_list, key, filter)
-                    : pick_in_turn(channel, ignores_load ? 1 : CANDIDATES, filter);
+                    : pick_least_busy(channel, ignores_load ? 1 : CANDIDATES, filter);
 }
 
 struct subchannel *balancer_pick(struct channel *channel, const struct request *request,
@@ -94,9 +93,9 @@ struct subchannel *balancer_pick(struct channel *channel, const struct request *
         channel->cursor = channel->upstream->next_start++ % channel->subchannel_list->count;
     }
     struct subchannel *choice = pick(channel, request, was_refused, (struct pick_filter){0});
-    return choice ? choice
-                  : pick(channel, request, was_refused,
-                         (struct pick_filter){.accepts_last_resort = true});
+    if (choice)
+        return choice;
+    return pick(channel, request, was_refused, (struct pick_filter){.accepts_last_resort = true});
 }
 
 struct subchannel *balancer_pick_other(struct channel *channel, const struct request *request,

@@ -6,37 +6,36 @@
 
 /* Lineups. */
 
-void subchannel_list_release(struct subchannel_list *subchannel_list) {
-    if (!subchannel_list || --subchannel_list->references)
+void subchannel_list_release(struct subchannel_list *list) {
+    if (!list || --list->references)
         return;
-    for (size_t i = 0; i < subchannel_list->count; i++)
-        subchannel_release(subchannel_list_at(subchannel_list, i));
-    endpoint_set_release(subchannel_list->endpoint_set);
-    free(subchannel_list);
+    for (size_t i = 0; i < list->count; i++)
+        subchannel_release(subchannel_list_at(list, i));
+    endpoint_set_release(list->endpoint_set);
+    free(list);
 }
 
-struct subchannel *subchannel_list_find(const struct subchannel_list *subchannel_list,
-                                        struct text name) {
-    for (size_t i = 0; i < subchannel_list->count; i++)
-        if (text_equals(name, text_of(subchannel_list_at(subchannel_list, i)->endpoint->name)))
-            return subchannel_list_at(subchannel_list, i);
+struct subchannel *subchannel_list_find(const struct subchannel_list *list, struct text name) {
+    for (size_t i = 0; i < list->count; i++)
+        if (text_equals(name, text_of(subchannel_list_at(list, i)->endpoint->name)))
+            return subchannel_list_at(list, i);
     return NULL;
 }
 
 /* False when memory runs out. */
-static bool index_by_endpoint(const struct subchannel_list *subchannel_list,
-                              struct name_table *out) {
-    for (size_t i = 0; subchannel_list && i < subchannel_list->count; i++) {
-        struct subchannel *subchannel = subchannel_list_at(subchannel_list, i);
+static bool index_by_endpoint(const struct subchannel_list *list, struct name_table *out) {
+    for (size_t i = 0; list && i < list->count; i++) {
+        struct subchannel *subchannel = subchannel_list_at(list, i);
         if (!name_table_add(out, NAME_OF_POINTER(subchannel->endpoint), subchannel))
             return false;
     }
     return true;
 }
 
-static struct subchannel *subchannel_for(struct channel *channel, const struct name_table *present,
-                                         struct endpoint *endpoint) {
-    struct subchannel *subchannel = name_table_find(present, NAME_OF_POINTER(endpoint));
+static struct subchannel *retain_or_add_subchannel(struct channel *channel,
+                                                   const struct name_table *existing,
+                                                   struct endpoint *endpoint) {
+    struct subchannel *subchannel = name_table_find(existing, NAME_OF_POINTER(endpoint));
     if (subchannel)
         return subchannel_retain(subchannel);
     if ((subchannel = subchannel_new(channel->loop, endpoint, channel)))
@@ -46,28 +45,27 @@ static struct subchannel *subchannel_for(struct channel *channel, const struct n
 
 /* Takes `roster`. A backend that is in the present lineup keeps its endpoint. */
 static struct subchannel_list *subchannel_list_new(struct channel *channel,
-                                                   struct endpoint_set *endpoint_set) {
-    struct subchannel_list *subchannel_list =
-        malloc(sizeof *subchannel_list + endpoint_set->count * sizeof *subchannel_list->entries);
-    if (!subchannel_list) {
-        endpoint_set_release(endpoint_set);
+                                                   struct endpoint_set *set) {
+    struct subchannel_list *list = malloc(sizeof *list + set->count * sizeof *list->entries);
+    if (!list) {
+        endpoint_set_release(set);
         return NULL;
     }
-    *subchannel_list = (struct subchannel_list){.references = 1, .endpoint_set = endpoint_set};
-    struct name_table present = {0};
-    bool is_indexed = index_by_endpoint(channel->subchannel_list, &present);
-    while (is_indexed && subchannel_list->count < endpoint_set->count) {
-        struct endpoint *endpoint = endpoint_set->entries[subchannel_list->count].endpoint;
-        struct subchannel *subchannel = subchannel_for(channel, &present, endpoint);
+    *list = (struct subchannel_list){.references = 1, .endpoint_set = set};
+    struct name_table existing = {0};
+    bool is_indexed = index_by_endpoint(channel->subchannel_list, &existing);
+    while (is_indexed && list->count < set->count) {
+        struct endpoint *endpoint = set->entries[list->count].endpoint;
+        struct subchannel *subchannel = retain_or_add_subchannel(channel, &existing, endpoint);
         if (!subchannel)
             break;
-        subchannel_list->entries[subchannel_list->count++] = (struct subchannel_entry){
+        list->entries[list->count++] = (struct subchannel_entry){
             subchannel, rendezvous_mix(text_hash(text_of(endpoint->name)))};
     }
-    name_table_fini(&present);
-    if (subchannel_list->count == endpoint_set->count)
-        return subchannel_list;
-    subchannel_list_release(subchannel_list);
+    name_table_fini(&existing);
+    if (list->count == set->count)
+        return list;
+    subchannel_list_release(list);
     return NULL;
 }
 
@@ -90,15 +88,15 @@ static void replace_subchannels(struct channel *channel, struct subchannel_list 
 
 /* False if memory runs out. The lineup then stays as it is until the next refresh. */
 static bool follow_endpoint_set(struct channel *channel) {
-    struct endpoint_set *endpoint_set = upstream_endpoint_set(channel->upstream);
-    if (channel->subchannel_list && channel->subchannel_list->endpoint_set == endpoint_set) {
-        endpoint_set_release(endpoint_set);
+    struct endpoint_set *set = upstream_endpoint_set(channel->upstream);
+    if (channel->subchannel_list && channel->subchannel_list->endpoint_set == set) {
+        endpoint_set_release(set);
         return true;
     }
-    struct subchannel_list *subchannel_list = subchannel_list_new(channel, endpoint_set);
-    if (subchannel_list)
-        replace_subchannels(channel, subchannel_list);
-    return subchannel_list != NULL;
+    struct subchannel_list *list = subchannel_list_new(channel, set);
+    if (list)
+        replace_subchannels(channel, list);
+    return list != NULL;
 }
 
 /* Upstreams. */
@@ -114,19 +112,18 @@ void channel_notify_watchers(struct channel *channel, struct subchannel *subchan
     }
 }
 
-static void free_if_over(struct channel *channel) {
+static void free_if_unused(struct channel *channel) {
     if (channel->references || channel->subchannels.first)
         return;
     link_remove(&channel->link);
-    name_table_remove(&channel->channel_pool->channels_by_upstream,
-                      NAME_OF_POINTER(channel->upstream));
+    name_table_remove(&channel->pool->channels_by_upstream, NAME_OF_POINTER(channel->upstream));
     upstream_release(channel->upstream);
     free(channel);
 }
 
-void channel_forget(struct channel *channel, struct subchannel *subchannel) {
+void channel_remove_subchannel(struct channel *channel, struct subchannel *subchannel) {
     link_remove(&subchannel->link);
-    free_if_over(channel);
+    free_if_unused(channel);
 }
 
 void channel_release(struct channel *channel) {
@@ -134,7 +131,7 @@ void channel_release(struct channel *channel) {
         return;
     CHECK(!channel->watchers.first);
     replace_subchannels(channel, NULL);
-    free_if_over(channel);
+    free_if_unused(channel);
 }
 
 /* Fleets. */
@@ -143,24 +140,23 @@ static struct channel *channel_of(struct link *link) {
     return CONTAINER_OF(link, struct channel, link);
 }
 
-static struct channel *find_upstream(struct channel_pool *channel_pool, struct upstream *upstream) {
-    struct name_table *table = &channel_pool->channels_by_upstream;
+static struct channel *find_or_add_channel(struct channel_pool *pool, struct upstream *upstream) {
+    struct name_table *table = &pool->channels_by_upstream;
     struct channel *channel = name_table_find(table, NAME_OF_POINTER(upstream));
     if (channel || !(channel = malloc(sizeof *channel)))
         return channel;
-    *channel = (struct channel){
-        .upstream = upstream, .loop = channel_pool->loop, .channel_pool = channel_pool};
+    *channel = (struct channel){.upstream = upstream, .loop = pool->loop, .pool = pool};
     if (!name_table_add(table, NAME_OF_POINTER(channel->upstream), channel)) {
         free(channel);
         return NULL;
     }
     upstream_retain(upstream);
-    list_append(&channel_pool->channels, &channel->link);
+    list_append(&pool->channels, &channel->link);
     return channel;
 }
 
-struct channel *channel_pool_get(struct channel_pool *channel_pool, struct upstream *upstream) {
-    struct channel *channel = find_upstream(channel_pool, upstream);
+struct channel *channel_pool_get(struct channel_pool *pool, struct upstream *upstream) {
+    struct channel *channel = find_or_add_channel(pool, upstream);
     if (!channel)
         return NULL;
     channel->references++;
@@ -171,22 +167,23 @@ struct channel *channel_pool_get(struct channel_pool *channel_pool, struct upstr
     return NULL;
 }
 
-static void visit_endpoints(struct channel *channel, void (*visit)(struct subchannel *subchannel)) {
+static void visit_subchannels(struct channel *channel,
+                              void (*visit)(struct subchannel *subchannel)) {
     LIST_EACH (link, &channel->subchannels)
         visit(CONTAINER_OF(link, struct subchannel, link));
 }
 
-bool channel_pool_refresh(struct channel_pool *channel_pool) {
-    bool is_whole = true;
-    LIST_EACH (link, &channel_pool->channels) {
+bool channel_pool_refresh(struct channel_pool *pool) {
+    bool is_ok = true;
+    LIST_EACH (link, &pool->channels) {
         if (channel_of(link)->references)
-            is_whole &= follow_endpoint_set(channel_of(link));
-        visit_endpoints(channel_of(link), subchannel_refresh);
+            is_ok &= follow_endpoint_set(channel_of(link));
+        visit_subchannels(channel_of(link), subchannel_refresh);
     }
-    return is_whole;
+    return is_ok;
 }
 
-void channel_pool_close(struct channel_pool *channel_pool) {
-    LIST_EACH (link, &channel_pool->channels)
-        visit_endpoints(channel_of(link), subchannel_close);
+void channel_pool_close(struct channel_pool *pool) {
+    LIST_EACH (link, &pool->channels)
+        visit_subchannels(channel_of(link), subchannel_close);
 }

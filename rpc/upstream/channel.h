@@ -23,23 +23,21 @@ struct subchannel_list {
     } entries[];
 };
 
-static inline struct subchannel_list *
-subchannel_list_retain(struct subchannel_list *subchannel_list) {
-    subchannel_list->references++;
-    return subchannel_list;
+static inline struct subchannel_list *subchannel_list_retain(struct subchannel_list *list) {
+    list->references++;
+    return list;
 }
 
 /* Accepts NULL. */
-void subchannel_list_release(struct subchannel_list *subchannel_list);
+void subchannel_list_release(struct subchannel_list *list);
 
-static inline struct subchannel *subchannel_list_at(const struct subchannel_list *subchannel_list,
+static inline struct subchannel *subchannel_list_at(const struct subchannel_list *list,
                                                     size_t index) {
-    return subchannel_list->entries[index].subchannel;
+    return list->entries[index].subchannel;
 }
 
 /* The first endpoint with that name, or NULL. */
-struct subchannel *subchannel_list_find(const struct subchannel_list *subchannel_list,
-                                        struct text name);
+struct subchannel *subchannel_list_find(const struct subchannel_list *list, struct text name);
 
 enum { WATCHER_RANKS = 3 };
 
@@ -60,12 +58,13 @@ struct channel {
     struct retry_budget retry_budget;
 
     /* The rest is private. */
-    struct channel_pool *channel_pool;
+    struct channel_pool *pool;
     struct link link;
     struct list subchannels; /* With those that have left the lineup, and still have calls. */
     size_t references;
-    struct list suspects; /* Of struct outlier_state: the endpoints whose latest calls failed. */
-    int busy_subchannels; /* Those that have calls. */
+    struct list
+        outlier_candidates; /* Of struct outlier_state: the endpoints whose latest calls failed. */
+    int busy_subchannels;   /* Those that have calls. */
     size_t cursor;
     uint64_t picks;
     bool has_started; /* Its cursor has been set apart from other loops'. */
@@ -87,16 +86,16 @@ struct channel_pool {
 };
 
 /* A reference to this loop's upstream for the cluster. NULL when memory runs out. */
-struct channel *channel_pool_get(struct channel_pool *channel_pool, struct upstream *upstream);
+struct channel *channel_pool_get(struct channel_pool *pool, struct upstream *upstream);
 /* Catches up with rosters, verdicts and the resolver. False if memory ran out, and some lineup is
  * as it was. */
-bool channel_pool_refresh(struct channel_pool *channel_pool);
+bool channel_pool_refresh(struct channel_pool *pool);
 /* Closes every connection and fails their calls. */
-void channel_pool_close(struct channel_pool *channel_pool);
+void channel_pool_close(struct channel_pool *pool);
 
 /* With the last reference its connections close, each once its calls are over. Accepts NULL. */
 void channel_release(struct channel *channel);
 
 /* For endpoints. */
 void channel_notify_watchers(struct channel *channel, struct subchannel *subchannel);
-void channel_forget(struct channel *channel, struct subchannel *subchannel);
+void channel_remove_subchannel(struct channel *channel, struct subchannel *subchannel);

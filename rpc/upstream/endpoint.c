@@ -38,54 +38,54 @@ static void copy_cause(char to[CAUSE_SIZE], const char *from) {
     snprintf(to, CAUSE_SIZE, "%.*s", TEXT_ARGS(text_clip(text_of(from), CAUSE_SIZE - 1)));
 }
 
-bool endpoint_set_health_status(struct endpoint *endpoint, enum health_status health_status,
+bool endpoint_set_health_status(struct endpoint *endpoint, enum health_status status,
                                 const char *cause) {
     char clipped[CAUSE_SIZE];
     copy_cause(clipped, cause ? cause : "");
     pthread_mutex_lock(&endpoint->shared.lock);
-    bool is_news = atomic_exchange(&endpoint->health_status, health_status) != health_status ||
-                   strcmp(endpoint->shared.unhealthy_cause, clipped) != 0;
+    bool has_changed = atomic_exchange(&endpoint->health_status, status) != status ||
+                       strcmp(endpoint->shared.unhealthy_cause, clipped) != 0;
     copy_cause(endpoint->shared.unhealthy_cause, clipped);
     pthread_mutex_unlock(&endpoint->shared.lock);
-    return is_news;
+    return has_changed;
 }
 
 enum health_status endpoint_health_status(struct endpoint *endpoint, char cause[CAUSE_SIZE]) {
     if (atomic_load(&endpoint->health_status) == HEALTH_STATUS_HEALTHY)
         return HEALTH_STATUS_HEALTHY;
     pthread_mutex_lock(&endpoint->shared.lock);
-    enum health_status health_status = atomic_load(&endpoint->health_status);
-    if (health_status == HEALTH_STATUS_UNHEALTHY)
+    enum health_status status = atomic_load(&endpoint->health_status);
+    if (status == HEALTH_STATUS_UNHEALTHY)
         copy_cause(cause, endpoint->shared.unhealthy_cause);
     pthread_mutex_unlock(&endpoint->shared.lock);
-    return health_status;
+    return status;
 }
 
-static bool tally(size_t *count, bool is_so) {
-    return is_so ? ++*count == 1 : --*count == 0;
+static bool update_count(size_t *count, bool is_increment) {
+    return is_increment ? ++*count == 1 : --*count == 0;
 }
 
-bool endpoint_note_unreachable(struct endpoint *endpoint, bool is_so, const char *cause) {
+bool endpoint_note_unreachable(struct endpoint *endpoint, bool is_unreachable, const char *cause) {
     pthread_mutex_lock(&endpoint->shared.lock);
-    bool is_news = tally(&endpoint->shared.unreachable_count, is_so);
+    bool has_changed = update_count(&endpoint->shared.unreachable_count, is_unreachable);
     if (cause)
-        copy_cause(endpoint->shared.unreachability, cause);
+        copy_cause(endpoint->shared.unreachable_cause, cause);
     pthread_mutex_unlock(&endpoint->shared.lock);
-    return is_news;
+    return has_changed;
 }
 
-bool endpoint_note_ejected(struct endpoint *endpoint, bool is_so) {
+bool endpoint_note_ejected(struct endpoint *endpoint, bool is_ejected) {
     pthread_mutex_lock(&endpoint->shared.lock);
-    bool is_news = tally(&endpoint->shared.ejected_count, is_so);
+    bool has_changed = update_count(&endpoint->shared.ejected_count, is_ejected);
     pthread_mutex_unlock(&endpoint->shared.lock);
-    return is_news;
+    return has_changed;
 }
 
 struct endpoint_health endpoint_health(struct endpoint *endpoint) {
     struct endpoint_health health = {.state = ENDPOINT_DOWN};
     pthread_mutex_lock(&endpoint->shared.lock);
     if (endpoint->shared.unreachable_count)
-        copy_cause(health.cause, endpoint->shared.unreachability);
+        copy_cause(health.cause, endpoint->shared.unreachable_cause);
     else if (atomic_load(&endpoint->health_status) == HEALTH_STATUS_UNHEALTHY)
         copy_cause(health.cause, endpoint->shared.unhealthy_cause);
     else if (endpoint->shared.ejected_count)

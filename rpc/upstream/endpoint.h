@@ -10,6 +10,7 @@
 #include <stdatomic.h>
 
 enum { CAUSE_SIZE = 160 };
+enum { MOST_ADDRESSES_TRIED = 16 }; /* How many addresses of one name a connection tries. */
 
 /* What the control thread has to say. Each loop adds its own experience: see endpoint.h. */
 enum health_status {
@@ -38,7 +39,7 @@ struct endpoint {
     _Atomic enum health_status health_status;
     struct {
         pthread_mutex_t lock;
-        char unhealthy_cause[CAUSE_SIZE], unreachability[CAUSE_SIZE];
+        char unhealthy_cause[CAUSE_SIZE], unreachable_cause[CAUSE_SIZE];
         size_t unreachable_count, ejected_count; /* Of the loops that find it so. */
     } shared;                                    /* Holding `lock`. */
 };
@@ -51,15 +52,15 @@ struct endpoint *endpoint_retain(struct endpoint *endpoint);
 void endpoint_release(struct endpoint *endpoint);
 
 /* Whether anything changed, in which case each loop's fleet needs a refresh. */
-bool endpoint_set_health_status(struct endpoint *endpoint, enum health_status health_status,
+bool endpoint_set_health_status(struct endpoint *endpoint, enum health_status status,
                                 const char *cause);
 /* Writes `cause` only if the backend is unfit. */
 enum health_status endpoint_health_status(struct endpoint *endpoint, char cause[CAUSE_SIZE]);
 
 /* For endpoints. Each returns whether this loop is the first to say so, or the last to take it
  * back. `cause` may be NULL. */
-bool endpoint_note_unreachable(struct endpoint *endpoint, bool is_so, const char *cause);
-bool endpoint_note_ejected(struct endpoint *endpoint, bool is_so);
+bool endpoint_note_unreachable(struct endpoint *endpoint, bool is_unreachable, const char *cause);
+bool endpoint_note_ejected(struct endpoint *endpoint, bool is_ejected);
 
 /* The worst that any thread knows of it, for the operator. */
 struct endpoint_health {

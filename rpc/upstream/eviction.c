@@ -68,7 +68,7 @@ bool eviction_lacks_descriptors(struct loop *loop) {
     return loop_recent(loop) < shortage.until_ns;
 }
 
-static void ask_for_descriptors(struct loop *loop, size_t wanted) {
+static void report_shortage(struct loop *loop, size_t wanted) {
     if (!eviction_lacks_descriptors(loop)) {
         shortage.most_spare = 0;
         shortage.since_ns = loop_recent(loop);
@@ -77,7 +77,7 @@ static void ask_for_descriptors(struct loop *loop, size_t wanted) {
     shortage.wanted = wanted;
 }
 
-static void give_up_descriptors(struct subchannel *subchannel) {
+static void release_descriptors(struct subchannel *subchannel) {
     struct connection_group *group = &subchannel->pool.groups[GROUP_SHARED];
     size_t idle = group->connections.length - group->connecting;
     size_t spare = idle + find_holders(&subchannel->pool, group).stalled;
@@ -102,11 +102,12 @@ static void give_up_descriptors(struct subchannel *subchannel) {
 
 static void schedule(struct subchannel *subchannel, int64_t gap_ns) {
     struct connection_pool *pool = &subchannel->pool;
-    int64_t due_ns = pool->reviewed_ns + gap_ns;
-    if (subchannel->is_closed || (timer_is_running(&pool->review) && pool->review_due_ns <= due_ns))
+    int64_t due_ns = pool->eviction_ran_ns + gap_ns;
+    if (subchannel->is_closed ||
+        (timer_is_running(&pool->eviction) && pool->eviction_due_ns <= due_ns))
         return;
-    pool->review_due_ns = due_ns;
-    timer_start(&pool->review, subchannel->loop, due_ns);
+    pool->eviction_due_ns = due_ns;
+    timer_start(&pool->eviction, subchannel->loop, due_ns);
 }
 
 void eviction_note_wait(struct subchannel *subchannel) {
@@ -114,32 +115,32 @@ void eviction_note_wait(struct subchannel *subchannel) {
              SHORTEST_GAP_MS * MILLISECOND + (int64_t)subchannel->call_count * GAP_PER_CALL_NS);
 }
 
-void eviction_watch(struct subchannel *subchannel) {
+void eviction_schedule_check(struct subchannel *subchannel) {
     schedule(subchannel, USAGE_CHECK_MS * MILLISECOND);
 }
 
-void eviction_review(struct timer *timer) {
-    struct subchannel *subchannel = CONTAINER_OF(timer, struct subchannel, pool.review);
+void eviction_check(struct timer *timer) {
+    struct subchannel *subchannel = CONTAINER_OF(timer, struct subchannel, pool.eviction);
     struct connection_pool *pool = &subchannel->pool;
-    pool->reviewed_ns = loop_now(subchannel->loop);
+    pool->eviction_ran_ns = loop_now(subchannel->loop);
     size_t unmet = 0;
-    bool has_waiters = false, is_in_need = false;
+    bool has_waiters = false, is_starved = false;
     for (size_t kind = 0; kind < GROUP_COUNT; kind++) {
         struct connection_group *group = &pool->groups[kind];
-        size_t ready = wait_queue_review(&group->waiting, pool->reviewed_ns);
+        size_t ready = wait_queue_count_ready(&group->waiting, pool->eviction_ran_ns);
         has_waiters |= group->waiting.length > 0;
         if (ready && connection_pool_is_exhausted(pool, group)) {
-            is_in_need = true;
+            is_starved = true;
             unmet += ready - evict(subchannel, group, ready);
         }
     }
     /* Its calls fail at once, so none waits to ask for the descriptor that would end that. */
-    bool is_cut_off = subchannel->health.reach == REACH_LOCAL_FAILURE;
+    bool cannot_connect = subchannel->health.connect_result == CONNECT_LOCAL_FAILURE;
     bool has_own_descriptors = pool->transport->most_idle && !connection_pool_is_empty(pool);
-    if (is_cut_off || (is_in_need && pool->local_failure_ns))
-        ask_for_descriptors(subchannel->loop, is_cut_off ? 1 : unmet);
+    if (cannot_connect || (is_starved && pool->local_failure_ns))
+        report_shortage(subchannel->loop, cannot_connect ? 1 : unmet);
     else if (has_own_descriptors && eviction_lacks_descriptors(subchannel->loop))
-        give_up_descriptors(subchannel);
-    if (has_waiters || is_cut_off || has_own_descriptors)
-        eviction_watch(subchannel);
+        release_descriptors(subchannel);
+    if (has_waiters || cannot_connect || has_own_descriptors)
+        eviction_schedule_check(subchannel);
 }

@@ -10,10 +10,10 @@
 /* Calls are waiting, and cannot count on a new connection. */
 void eviction_note_wait(struct subchannel *subchannel);
 /* It has an HTTP/1.1 connection, whose descriptor another endpoint may come to need. */
-void eviction_watch(struct subchannel *subchannel);
+void eviction_schedule_check(struct subchannel *subchannel);
 
 /* Whether a ready call on any loop has just lacked a descriptor. */
 bool eviction_lacks_descriptors(struct loop *loop);
 
 /* For the pool's `review` timer. */
-void eviction_review(struct timer *timer);
+void eviction_check(struct timer *timer);

@@ -13,7 +13,7 @@ enum {
     /* A backend that has just failed is often just restarting, so it is asked again sooner. */
     FIRST_RECHECK_MS = 50,
     /* Of a check that cannot have arrived, as when it crosses a GOAWAY. */
-    MOST_REPEATS = 3,
+    MOST_REPLAYS = 3,
 };
 
 struct health_checker {
@@ -24,8 +24,8 @@ struct health_checker {
     void *argument;
     struct timer next;
     int64_t recheck_ns;
-    unsigned repeats;
-    bool was_late; /* The latest check, while the backend had no work to excuse that. */
+    unsigned replays;
+    bool had_timeout; /* The latest check, while the backend had no work to excuse that. */
 
     /* The check in progress. */
     struct caller caller;
@@ -73,7 +73,7 @@ static void on_data(struct caller *caller, struct slice data) {
 static void on_credit(struct caller *caller, size_t length) {}
 
 /* It has no health service, or will not tell a stranger. */
-static bool is_sign_of_life(const struct health_checker *checker, const struct status *status) {
+static bool is_accepted_error(const struct health_checker *checker, const struct status *status) {
     if (!is_grpc(checker))
         return checker->http_status == 401 || checker->http_status == 403;
     return status->code == RPC_UNIMPLEMENTED || status->code == RPC_UNAUTHENTICATED ||
@@ -81,10 +81,10 @@ static bool is_sign_of_life(const struct health_checker *checker, const struct s
 }
 
 /* Adds nothing if the backend passed. */
-static void find_fault(const struct health_checker *checker, const struct status *status,
-                       struct string *out) {
+static void describe_failure(const struct health_checker *checker, const struct status *status,
+                             struct string *out) {
     const struct subchannel_health *health = &checker->subchannel->health;
-    if (is_sign_of_life(checker, status))
+    if (is_accepted_error(checker, status))
         return;
     if (status->code != RPC_OK && health->is_down)
         string_add(out, text_of(health->failure));
@@ -101,62 +101,62 @@ static void find_fault(const struct health_checker *checker, const struct status
         string_printf(out, "its health check answered HTTP %u", (unsigned)checker->http_status);
 }
 
-static void pronounce(struct health_checker *checker, const char *fault) {
+static void publish_result(struct health_checker *checker, const char *failure) {
     struct endpoint *endpoint = checker->subchannel->endpoint;
     char before[CAUSE_SIZE];
     bool was_unhealthy = endpoint_health_status(endpoint, before) == HEALTH_STATUS_UNHEALTHY;
-    if (!endpoint_set_health_status(endpoint,
-                                    fault ? HEALTH_STATUS_UNHEALTHY : HEALTH_STATUS_HEALTHY, fault))
+    enum health_status status = failure ? HEALTH_STATUS_UNHEALTHY : HEALTH_STATUS_HEALTHY;
+    if (!endpoint_set_health_status(endpoint, status, failure))
         return;
     checker->on_change(checker->argument);
-    if (fault && !was_unhealthy &&
+    if (failure && !was_unhealthy &&
         !checker->subchannel->health.is_down) /* Which is logged already. */
-        log_line("%s is down: %s", endpoint->label, fault);
-    else if (!fault && was_unhealthy)
+        log_line("%s is down: %s", endpoint->label, failure);
+    else if (!failure && was_unhealthy)
         log_line("%s passes its health check", endpoint->label);
 }
 
 static bool has_healthy_peer(const struct health_checker *checker) {
-    struct endpoint_set *endpoint_set = upstream_endpoint_set(checker->upstream);
+    struct endpoint_set *set = upstream_endpoint_set(checker->upstream);
     char unused[CAUSE_SIZE];
-    bool is_so = false;
-    for (size_t i = 0; i < endpoint_set->count && !is_so; i++) {
-        struct endpoint *peer = endpoint_set->entries[i].endpoint;
-        is_so = peer != checker->subchannel->endpoint &&
-                endpoint_health_status(peer, unused) == HEALTH_STATUS_HEALTHY;
+    bool is_found = false;
+    for (size_t i = 0; i < set->count && !is_found; i++) {
+        struct endpoint *peer = set->entries[i].endpoint;
+        is_found = peer != checker->subchannel->endpoint &&
+                   endpoint_health_status(peer, unused) == HEALTH_STATUS_HEALTHY;
     }
-    endpoint_set_release(endpoint_set);
-    return is_so;
+    endpoint_set_release(set);
+    return is_found;
 }
 
 /* A worker may be unable to answer while it computes. If its calls have nowhere else to go, taking
  * it out would only fail them. */
-static bool excuses_lateness(struct health_checker *checker, const struct status *status) {
+static bool ignores_timeout(struct health_checker *checker, const struct status *status) {
     const struct endpoint *endpoint = checker->subchannel->endpoint;
-    bool is_late = status->code == RPC_DEADLINE_EXCEEDED ||
-                   checker->subchannel->health.reach == REACH_TIMED_OUT;
+    bool is_timeout = status->code == RPC_DEADLINE_EXCEEDED ||
+                      checker->subchannel->health.connect_result == CONNECT_TIMED_OUT;
     bool is_working = endpoint->needs_slot && endpoint->busy_loops;
-    bool is_first = !checker->was_late;
-    checker->was_late = is_late && !is_working;
-    return is_late && (is_first || is_working) && !has_healthy_peer(checker);
+    bool is_first = !checker->had_timeout;
+    checker->had_timeout = is_timeout && !is_working;
+    return is_timeout && (is_first || is_working) && !has_healthy_peer(checker);
 }
 
 /* How long after the start of the last check the next one is due. */
-static int64_t judge(struct health_checker *checker, const struct status *status) {
+static int64_t handle_result(struct health_checker *checker, const struct status *status) {
     if (status->replay != REPLAY_UNSAFE && !checker->subchannel->health.is_down &&
-        checker->repeats++ < MOST_REPEATS)
+        checker->replays++ < MOST_REPLAYS)
         return 0;
-    checker->repeats = 0;
-    bool is_our_failure = status->code != RPC_OK && checker->subchannel->pool.local_failure_ns;
-    if (is_our_failure || excuses_lateness(checker, status))
+    checker->replays = 0;
+    bool is_local_failure = status->code != RPC_OK && checker->subchannel->pool.local_failure_ns;
+    if (is_local_failure || ignores_timeout(checker, status))
         return checker->settings->interval_ns;
-    struct string fault = {0};
-    find_fault(checker, status, &fault);
-    pronounce(checker, fault.data);
-    checker->recheck_ns = !fault.data           ? 0
+    struct string failure = {0};
+    describe_failure(checker, status, &failure);
+    publish_result(checker, failure.data);
+    checker->recheck_ns = !failure.data         ? 0
                           : checker->recheck_ns ? 2 * checker->recheck_ns
                                                 : FIRST_RECHECK_MS * MILLISECOND;
-    string_fini(&fault);
+    string_fini(&failure);
     if (checker->recheck_ns > checker->settings->interval_ns)
         checker->recheck_ns = checker->settings->interval_ns;
     return checker->recheck_ns ? checker->recheck_ns : checker->settings->interval_ns;
@@ -168,7 +168,7 @@ static void on_done(struct caller *caller, struct status *status) {
         on_head(caller, &status->trailers);
     if (checker->settings)
         timer_start(&checker->next, checker->subchannel->loop,
-                    checker->request.arrival_ns + judge(checker, status));
+                    checker->request.arrival_ns + handle_result(checker, status));
     checker->call = NULL;
     request_fini(&checker->request);
     grpc_reader_fini(&checker->reader);
@@ -178,17 +178,17 @@ static void on_done(struct caller *caller, struct status *status) {
 
 /* The request. */
 
-static void send_question(struct health_checker *checker) {
-    struct string question = {0};
+static void send_request(struct health_checker *checker) {
+    struct string message = {0};
     if (checker->settings->service)
-        wire_add_bytes(&question, HEALTH_REQUEST_SERVICE, text_of(checker->settings->service));
-    if (question.is_broken)
+        wire_add_bytes(&message, HEALTH_REQUEST_SERVICE, text_of(checker->settings->service));
+    if (message.is_broken)
         call_fail_to_hold(checker->call);
-    grpc_send_message(checker->call, slice_of(string_text(&question)));
-    string_fini(&question);
+    grpc_send_message(checker->call, slice_of(string_text(&message)));
+    string_fini(&message);
 }
 
-static void check(struct timer *timer) {
+static void start_check(struct timer *timer) {
     struct health_checker *checker = CONTAINER_OF(timer, struct health_checker, next);
     const struct health_check_settings *settings = checker->settings;
     struct loop *loop = checker->subchannel->loop;
@@ -210,7 +210,7 @@ static void check(struct timer *timer) {
     call_set_deadline(checker->call, checker->request.deadline_ns);
     call_start(checker->call);
     if (is_grpc(checker))
-        send_question(checker);
+        send_request(checker);
     call_half_close(checker->call);
 }
 
@@ -226,7 +226,7 @@ struct health_checker *health_checker_start(struct loop *loop, struct upstream *
                                        .settings = settings,
                                        .on_change = on_change,
                                        .argument = argument,
-                                       .next.on_due = check,
+                                       .next.on_due = start_check,
                                        .caller.ops = &ops};
     if (!checker->subchannel) {
         free(checker);

@@ -5,8 +5,8 @@
 
 enum {
     HISTORY_SIZE = 32,
-    SUSPECTS_PER_SUCCESS = 4,
-    SUSPICIOUS_RUN = 3,
+    CANDIDATES_PER_SUCCESS = 4,
+    RUN_TO_REPEAT_PICK = 3,
     LONGEST_RUN = 1000, /* A longer one is no likelier to be by chance. */
 };
 
@@ -29,28 +29,28 @@ static void record(struct outlier_state *outlier, bool is_failure) {
     outlier->samples += outlier->samples < HISTORY_SIZE;
 }
 
-static bool is_like_failures(const struct outlier_state *suspect,
+static bool matches_failures(const struct outlier_state *candidate,
                              const struct call_identity *identity) {
-    return (suspect->has_many_sources || suspect->latest.source == identity->source) &&
-           (suspect->has_many_paths || suspect->latest.path == identity->path);
+    return (candidate->has_many_sources || candidate->latest.source == identity->source) &&
+           (candidate->has_many_paths || candidate->latest.path == identity->path);
 }
 
 void outlier_note_success(struct subchannel *subchannel, const struct call_identity *identity) {
     struct outlier_state *outlier = &subchannel->health.outlier;
-    struct list *suspects = &subchannel->channel->suspects;
+    struct list *outlier_candidates = &subchannel->channel->outlier_candidates;
     record(outlier, false);
     if (!identity)
         return;
     outlier_clear(outlier);
-    for (size_t left = size_min(suspects->length, SUSPECTS_PER_SUCCESS); left; left--) {
-        struct link *link = list_shift(suspects);
-        list_append(suspects, link);
-        if (is_like_failures(outlier_of(link), identity))
+    for (size_t left = size_min(outlier_candidates->length, CANDIDATES_PER_SUCCESS); left; left--) {
+        struct link *link = list_shift(outlier_candidates);
+        list_append(outlier_candidates, link);
+        if (matches_failures(outlier_of(link), identity))
             outlier_of(link)->healthy_peer = outlier;
     }
 }
 
-static bool is_beyond_chance(size_t failures, const struct outlier_state *peer) {
+static bool is_significant(size_t failures, const struct outlier_state *peer) {
     double rate = (double)__builtin_popcount(peer->history) / peer->samples, chance = 1;
     for (size_t i = 0; i < size_min(failures, LONGEST_RUN) && chance > LEAST_CHANCE; i++)
         chance *= rate;
@@ -58,9 +58,9 @@ static bool is_beyond_chance(size_t failures, const struct outlier_state *peer) 
 }
 
 static bool has_peer_that_is_up(const struct subchannel *subchannel) {
-    const struct subchannel_list *subchannel_list = subchannel->channel->subchannel_list;
-    for (size_t i = 0; i < subchannel_list->count; i++)
-        if (i != subchannel->index && !subchannel_list_at(subchannel_list, i)->health.is_down)
+    const struct subchannel_list *list = subchannel->channel->subchannel_list;
+    for (size_t i = 0; i < list->count; i++)
+        if (i != subchannel->index && !subchannel_list_at(list, i)->health.is_down)
             return true;
     return false;
 }
@@ -76,20 +76,20 @@ bool outlier_note_failure(struct subchannel *subchannel, struct call_identity id
         outlier->has_many_sources |= identity.source != outlier->latest.source;
         outlier->has_many_paths |= identity.path != outlier->latest.path;
     } else {
-        list_append(&channel->suspects, &outlier->link);
+        list_append(&channel->outlier_candidates, &outlier->link);
     }
     outlier->latest = identity;
     /* A caller whose bad calls recur in step with the rotation sends them all to one endpoint. So
      * that endpoint gets the next calls too, which would have gone to its peers. */
     if (outlier->healthy_peer && !outlier->has_many_sources &&
-        outlier->failures >= SUSPICIOUS_RUN && outlier->failures < threshold) {
+        outlier->failures >= RUN_TO_REPEAT_PICK && outlier->failures < threshold) {
         channel->cursor = subchannel->index;
         subchannel->last_pick = 0;
     }
     if (outlier->failures < threshold)
         return false;
     if (outlier->healthy_peer)
-        return is_beyond_chance(outlier->failures, outlier->healthy_peer);
+        return is_significant(outlier->failures, outlier->healthy_peer);
     /* No peer can have answered since a first failure, or while all are down. */
     if (threshold == 1 || (outlier->failures == threshold && !has_peer_that_is_up(subchannel)))
         return true;
@@ -105,6 +105,6 @@ void outlier_clear(struct outlier_state *outlier) {
 }
 
 void outlier_forget_peers(struct channel *channel) {
-    LIST_EACH (link, &channel->suspects)
+    LIST_EACH (link, &channel->outlier_candidates)
         outlier_of(link)->healthy_peer = NULL;
 }

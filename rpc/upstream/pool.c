@@ -22,9 +22,9 @@ bool connection_pool_is_exhausted(const struct connection_pool *pool,
 
 static bool needs_connection(struct subchannel *subchannel, const struct connection_group *group) {
     const struct connection_pool *pool = &subchannel->pool;
-    if (subchannel->is_closed || timer_is_running(&pool->retry) || is_at_limit(pool, group))
+    if (subchannel->is_closed || timer_is_running(&pool->reconnect) || is_at_limit(pool, group))
         return false;
-    if (subchannel->health.reach != REACH_FINE || subchannel->health.is_silent)
+    if (subchannel->health.connect_result != CONNECT_OK || subchannel->health.is_silent)
         return !group->connecting && !is_isolated(pool, group);
     size_t wanted = group->waiting.length;
     if (wanted && eviction_lacks_descriptors(subchannel->loop))
@@ -34,16 +34,16 @@ static bool needs_connection(struct subchannel *subchannel, const struct connect
     return group->connecting * (is_isolated(pool, group) ? 1 : pool->capacity) < wanted;
 }
 
-static struct pooled_connection *find_room(struct subchannel *subchannel,
-                                           struct connection_group *group, enum room least) {
+static struct pooled_connection *find_connection(struct subchannel *subchannel,
+                                                 struct connection_group *group, enum room least) {
     const struct transport *transport = subchannel->pool.transport;
+    bool is_forward = least == ROOM_GOOD;
     bool must_be_idle = least == ROOM_GOOD && is_isolated(&subchannel->pool, group);
     if (subchannel->health.is_silent)
         return NULL;
     /* Poor room is looked for from the back, so that all connections share it. */
-    for (struct link *link = least == ROOM_GOOD ? group->connections.first
-                                                : group->connections.last;
-         link; link = least == ROOM_GOOD ? link->next : link->previous) {
+    for (struct link *link = is_forward ? group->connections.first : group->connections.last; link;
+         link = is_forward ? link->next : link->previous) {
         struct client_connection *client = client_at(link);
         if (transport->room(client) >= least &&
             !(must_be_idle && transport->next_call(client, NULL)))
@@ -62,27 +62,26 @@ static void open_call(struct pooled_connection *connection, struct client_call *
 }
 
 /* Puts the waiting calls of `group` on the connections of `host`. */
-static void fill_room(struct subchannel *subchannel, struct connection_group *group,
-                      struct connection_group *host, enum room least) {
+static void open_waiting_calls(struct subchannel *subchannel, struct connection_group *group,
+                               struct connection_group *target, enum room least) {
     for (struct pooled_connection *connection;
-         group->waiting.length && (connection = find_room(subchannel, host, least));)
+         group->waiting.length && (connection = find_connection(subchannel, target, least));)
         open_call(connection, wait_queue_take(&group->waiting));
 }
 
 static void dispatch_group(struct subchannel *subchannel, struct connection_group *group) {
-    fill_room(subchannel, group, group, ROOM_GOOD);
+    struct connection_pool *pool = &subchannel->pool;
+    open_waiting_calls(subchannel, group, group, ROOM_GOOD);
     while (needs_connection(subchannel, group))
-        pooled_connection_open(subchannel, group, subchannel->pool.address_index,
-                               MOST_ADDRESSES_TRIED);
-    if (!group->waiting.length || !connection_pool_is_exhausted(&subchannel->pool, group))
+        pooled_connection_open(subchannel, group, pool->address_index, MOST_ADDRESSES_TRIED);
+    if (!group->waiting.length || !connection_pool_is_exhausted(pool, group))
         return;
-    fill_room(subchannel, group, group, ROOM_POOR);
+    open_waiting_calls(subchannel, group, group, ROOM_POOR);
     /* With no connection of its own to hope for, a call may share one after all. */
     struct connection_group *other =
-        &subchannel->pool
-             .groups[is_isolated(&subchannel->pool, group) ? GROUP_SHARED : GROUP_ISOLATED];
+        &pool->groups[is_isolated(pool, group) ? GROUP_SHARED : GROUP_ISOLATED];
     if (!group->connections.first)
-        fill_room(subchannel, group, other, ROOM_POOR);
+        open_waiting_calls(subchannel, group, other, ROOM_POOR);
     if (group->waiting.length)
         eviction_note_wait(subchannel);
 }
@@ -90,7 +89,8 @@ static void dispatch_group(struct subchannel *subchannel, struct connection_grou
 void connection_pool_dispatch(struct subchannel *subchannel) {
     struct connection_group *groups = subchannel->pool.groups;
     const struct subchannel_health *health = &subchannel->health;
-    if (groups[GROUP_SHARED].waiting.length || health->reach != REACH_FINE || health->is_silent)
+    if (groups[GROUP_SHARED].waiting.length || health->connect_result != CONNECT_OK ||
+        health->is_silent)
         dispatch_group(subchannel, &groups[GROUP_SHARED]);
     if (groups[GROUP_ISOLATED].waiting.length)
         dispatch_group(subchannel, &groups[GROUP_ISOLATED]);
@@ -103,7 +103,7 @@ void connection_pool_start_call(struct subchannel *subchannel, struct connection
                     http2_head_is_risky(&call->request->headers, pool->limits.header_size);
     struct connection_group *group = &pool->groups[is_risky ? GROUP_ISOLATED : GROUP_SHARED];
     struct pooled_connection *connection =
-        group->waiting.length ? NULL : find_room(subchannel, group, ROOM_GOOD);
+        group->waiting.length ? NULL : find_connection(subchannel, group, ROOM_GOOD);
     /* The backend may close the connection for it. */
     call->is_blameless = is_risky;
     if (connection)
@@ -122,8 +122,8 @@ void connection_pool_fail_waiting(struct subchannel *subchannel) {
     }
 }
 
-static void on_retry(struct timer *timer) {
-    struct subchannel *subchannel = CONTAINER_OF(timer, struct subchannel, pool.retry);
+static void on_reconnect(struct timer *timer) {
+    struct subchannel *subchannel = CONTAINER_OF(timer, struct subchannel, pool.reconnect);
     struct connection_pool *pool = &subchannel->pool;
     connection_pool_dispatch(subchannel);
     if (!timer_is_running(timer) && !pool->groups[GROUP_SHARED].connecting &&
@@ -164,8 +164,8 @@ void connection_pool_refresh(struct subchannel *subchannel) {
     if (!subchannel->pool.is_resolving)
         return;
     struct host_answer answer = host_read(subchannel->endpoint->host, 0);
-    if (answer.count || (answer.failure && subchannel->health.reach == REACH_FINE)) {
-        timer_stop(&subchannel->pool.retry);
+    if (answer.count || (answer.failure && subchannel->health.connect_result == CONNECT_OK)) {
+        timer_stop(&subchannel->pool.reconnect);
         connection_pool_dispatch(subchannel);
     }
 }
@@ -177,9 +177,9 @@ static void close_all(struct list *connections) {
 
 void connection_pool_close(struct subchannel *subchannel) {
     struct connection_pool *pool = &subchannel->pool;
-    timer_stop(&pool->retry);
+    timer_stop(&pool->reconnect);
     timer_stop(&pool->sweep);
-    timer_stop(&pool->review);
+    timer_stop(&pool->eviction);
     connection_pool_fail_waiting(subchannel);
     for (size_t kind = 0; kind < GROUP_COUNT; kind++)
         close_all(&pool->groups[kind].connections);
@@ -199,7 +199,7 @@ void connection_pool_init(struct subchannel *subchannel) {
         (struct connection_pool){.transport = is_http1 ? &http1_transport : &http2_transport,
                                  .limits = HTTP2_USUAL_LIMITS,
                                  .capacity = UINT32_MAX,
-                                 .retry.on_due = on_retry,
+                                 .reconnect.on_due = on_reconnect,
                                  .sweep.on_due = sweep,
-                                 .review.on_due = eviction_review};
+                                 .eviction.on_due = eviction_check};
 }

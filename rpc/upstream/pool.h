@@ -8,7 +8,6 @@
 
 struct subchannel;
 
-enum { MOST_ADDRESSES_TRIED = 16 }; /* Of a name. */
 enum { GROUP_SHARED, GROUP_ISOLATED, GROUP_COUNT };
 
 /* The connections that take one kind of call. */
@@ -33,12 +32,12 @@ struct connection_pool {
     int64_t silent_since_ns;
     int64_t backoff_ns;       /* Zero unless the latest attempt to connect failed. */
     int64_t local_failure_ns; /* Since when attempts have failed for lack of our own resources. */
-    struct timer retry;       /* While it runs, no connection is opened. */
+    struct timer reconnect;   /* While it runs, no connection is opened. */
     struct timer sweep;       /* Runs while there are HTTP/2 connections to spare. */
 
     /* For eviction.c. */
-    struct timer review;
-    int64_t review_due_ns, reviewed_ns;
+    struct timer eviction;
+    int64_t eviction_due_ns, eviction_ran_ns;
 };
 
 void connection_pool_init(struct subchannel *subchannel);

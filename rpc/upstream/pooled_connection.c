@@ -20,7 +20,7 @@ static void back_off(struct subchannel *subchannel, int64_t longest_ms) {
         backoff_ns < longest_ms * MILLISECOND ? backoff_ns : longest_ms * MILLISECOND;
     /* The clock's low digits are jitter enough to keep gateways from retrying in step. */
     int64_t jitter_ns = loop_now(subchannel->loop) % 1009 * pool->backoff_ns / 4 / 1009;
-    timer_start_in(&pool->retry, subchannel->loop, pool->backoff_ns - jitter_ns);
+    timer_start_in(&pool->reconnect, subchannel->loop, pool->backoff_ns - jitter_ns);
 }
 
 static bool has_usable_connection(struct subchannel *subchannel) {
@@ -44,27 +44,31 @@ static bool may_be_computing(const struct subchannel *subchannel) {
            (endpoint->needs_slot || silence_ns < endpoint->settings.client.keepalive.interval_ns);
 }
 
+static bool is_timeout(int error) {
+    return error == ETIMEDOUT || error == EAGAIN;
+}
+
 /* `error` is an errno value, or zero. */
 static void on_connect_failure(struct subchannel *subchannel, const char *cause, int error) {
     struct connection_pool *pool = &subchannel->pool;
     int64_t now_ns = loop_now(subchannel->loop);
-    enum reach reach = client_error_is_local(error)            ? REACH_LOCAL_FAILURE
-                       : error == ETIMEDOUT || error == EAGAIN ? REACH_TIMED_OUT
-                                                               : REACH_FAILED;
-    bool is_local = reach == REACH_LOCAL_FAILURE;
+    enum connect_result result = client_error_is_local(error) ? CONNECT_LOCAL_FAILURE
+                                 : is_timeout(error)          ? CONNECT_TIMED_OUT
+                                                              : CONNECT_FAILED;
+    bool is_local = result == CONNECT_LOCAL_FAILURE;
     if (!is_local || !pool->local_failure_ns)
         pool->local_failure_ns = is_local ? now_ns : 0;
     back_off(subchannel, is_local ? FIRST_BACKOFF_MS : LONGEST_BACKOFF_MS);
     bool has_stopped_listening = error == ECONNREFUSED || error == ENOENT;
-    bool is_worth_waiting = has_usable_connection(subchannel) ||
-                            (pool->busy.first && !has_stopped_listening) ||
-                            (reach == REACH_TIMED_OUT && may_be_computing(subchannel)) ||
-                            (is_local && now_ns - pool->local_failure_ns <
-                                             subchannel->endpoint->settings.connect_timeout_ns);
-    if (!is_worth_waiting) {
-        subchannel_health_note_unreachable(subchannel, reach, cause);
+    bool keeps_waiting = has_usable_connection(subchannel) ||
+                         (pool->busy.first && !has_stopped_listening) ||
+                         (result == CONNECT_TIMED_OUT && may_be_computing(subchannel)) ||
+                         (is_local && now_ns - pool->local_failure_ns <
+                                          subchannel->endpoint->settings.connect_timeout_ns);
+    if (!keeps_waiting) {
+        subchannel_health_note_unreachable(subchannel, result, cause);
         connection_pool_fail_waiting(subchannel);
-        eviction_watch(subchannel);
+        eviction_schedule_check(subchannel);
     }
     connection_pool_dispatch(subchannel);
 }
@@ -75,7 +79,7 @@ static void note_answer(struct subchannel *subchannel) {
     struct connection_pool *pool = &subchannel->pool;
     pool->answered_ns = loop_now(subchannel->loop);
     pool->backoff_ns = pool->local_failure_ns = 0;
-    timer_stop(&pool->retry);
+    timer_stop(&pool->reconnect);
     subchannel_health_note_connected(subchannel);
 }
 
@@ -115,7 +119,7 @@ static void on_connected(struct pooled_connection *connection) {
     pool->address_index = connection->address_index;
     pool->capacity = pool->transport->capacity(&connection->client);
     if (pool->transport->most_idle)
-        eviction_watch(subchannel);
+        eviction_schedule_check(subchannel);
     else
         connection_pool_schedule_sweep(subchannel);
     note_answer(subchannel);
@@ -167,12 +171,11 @@ static void on_connection_close(struct client_connection *client, const char *ca
     if (client->is_ready && !client->is_retired && subchannel->channel && !subchannel->is_closed)
         subchannel->channel->upstream->disturbed_ns = loop_now(subchannel->loop);
     if (client->is_ready && pool->local_failure_ns)
-        timer_stop(&pool->retry); /* Its descriptor is free. */
+        timer_stop(&pool->reconnect); /* Its descriptor is free. */
     if (!stop_connecting(connection) || subchannel->is_closed)
         connection_pool_dispatch(subchannel);
     else if (!connection->group) /* A refusal is an answer too. */
-        pool->answered_ns =
-            error == ETIMEDOUT || error == EAGAIN ? pool->answered_ns : loop_now(subchannel->loop);
+        pool->answered_ns = is_timeout(error) ? pool->answered_ns : loop_now(subchannel->loop);
     else if (connection->addresses_left && !client_error_is_local(error))
         pooled_connection_open(subchannel, connection->group, connection->address_index + 1,
                                connection->addresses_left);
@@ -196,12 +199,12 @@ static void on_connect_timeout(struct timer *timer) {
     client_close(&CONTAINER_OF(timer, struct pooled_connection, timeout)->client, ETIMEDOUT);
 }
 
-static void await_name(struct subchannel *subchannel, const char *failure) {
+static void wait_for_dns(struct subchannel *subchannel, const char *failure) {
     char cause[CAUSE_SIZE];
     bool is_first_wait = !subchannel->pool.is_resolving;
     subchannel->pool.is_resolving = true;
     if (!failure && is_first_wait) {
-        timer_start_in(&subchannel->pool.retry, subchannel->loop,
+        timer_start_in(&subchannel->pool.reconnect, subchannel->loop,
                        subchannel->endpoint->settings.connect_timeout_ns);
         return;
     }
@@ -219,7 +222,7 @@ void pooled_connection_open(struct subchannel *subchannel, struct connection_gro
         endpoint->host ? host_read(endpoint->host, address_index)
                        : (struct host_answer){.count = 1, .address = endpoint->address};
     if (answer.count == 0) {
-        await_name(subchannel, answer.failure);
+        wait_for_dns(subchannel, answer.failure);
         return;
     }
     pool->is_resolving = false;

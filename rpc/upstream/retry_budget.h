@@ -15,8 +15,8 @@ struct retry_budget_settings {
 struct retry_budget {
     int64_t period;
     struct retry_counts {
-        size_t calls, repeats;
-    } present, previous;
+        size_t calls, retries;
+    } current, previous;
 };
 
 void retry_budget_note_call(struct retry_budget *budget, int64_t now_ns);

@@ -52,7 +52,7 @@ static void dispose(struct task *task) {
     if (!connection_pool_is_empty(&subchannel->pool))
         return; /* The last of them to close brings us back. */
     if (subchannel->channel)
-        channel_forget(subchannel->channel, subchannel);
+        channel_remove_subchannel(subchannel->channel, subchannel);
     endpoint_release(subchannel->endpoint);
     free(subchannel);
 }
@@ -100,35 +100,38 @@ static void subchannel_call_describe(struct call *call, struct string *out) {
 }
 
 /* What a backend says of a call when the trouble is its own, and not the caller's. */
-static bool is_fault(const struct status *status) {
+static bool is_server_error(const struct status *status) {
     return status->code == RPC_UNAVAILABLE || status->code == RPC_INTERNAL ||
            status->code == RPC_UNKNOWN || status->code == RPC_DATA_LOSS;
 }
 
-static enum outcome judge(const struct client_call *call) {
+static enum outcome classify_outcome(const struct client_call *call) {
     const struct status *status = &call->call.status;
     if (call->http_status >= 500) /* Even if a retry has cancelled it. */
-        return OUTCOME_FAULT;
-    if (call->http_status >= 400 && !is_fault(status))
-        return OUTCOME_ERROR;
+        return OUTCOME_SERVER_ERROR;
+    if (call->http_status >= 400 && !is_server_error(status))
+        return OUTCOME_CLIENT_ERROR;
     if (status->code == RPC_OK)
         return OUTCOME_SUCCESS;
     if (status->is_relayed)
-        return is_fault(status)                ? OUTCOME_FAULT
+        return is_server_error(status)         ? OUTCOME_SERVER_ERROR
                : status->code == RPC_CANCELLED ? OUTCOME_NONE
-                                               : OUTCOME_ERROR;
+                                               : OUTCOME_CLIENT_ERROR;
     if (call->is_blameless || status->replay == REPLAY_UNSENT || status->code == RPC_CANCELLED)
         return OUTCOME_NONE;
-    return is_fault(status) ? OUTCOME_FAULT : call->was_rejected ? OUTCOME_ERROR : OUTCOME_NONE;
+    return is_server_error(status) ? OUTCOME_SERVER_ERROR
+           : call->was_rejected    ? OUTCOME_CLIENT_ERROR
+                                   : OUTCOME_NONE;
 }
 
 static void note_outcome(struct subchannel_call *self) {
     struct subchannel *subchannel = self->subchannel;
-    enum outcome outcome = judge(&self->base);
+    enum outcome outcome = classify_outcome(&self->base);
     if (outcome == OUTCOME_NONE || !subchannel->channel || subchannel->is_removed ||
         subchannel->is_closed)
         return;
-    bool needs_identity = outcome == OUTCOME_FAULT || subchannel->channel->suspects.first;
+    bool needs_identity =
+        outcome == OUTCOME_SERVER_ERROR || subchannel->channel->outlier_candidates.first;
     if (needs_identity && self->request)
         self->identity = call_identity_of(subchannel->channel, self->request);
     subchannel_health_note_outcome(subchannel, outcome, needs_identity ? &self->identity : NULL);
@@ -136,8 +139,8 @@ static void note_outcome(struct subchannel_call *self) {
 
 /* A health check is no load. Other loops hear only of the first call and the last. */
 static void count_call(struct subchannel *subchannel, bool is_starting) {
-    bool is_news = is_starting ? subchannel->call_count++ == 0 : --subchannel->call_count == 0;
-    if (!is_news || !subchannel->channel)
+    bool has_changed = is_starting ? subchannel->call_count++ == 0 : --subchannel->call_count == 0;
+    if (!has_changed || !subchannel->channel)
         return;
     subchannel->channel->busy_subchannels += is_starting ? 1 : -1;
     atomic_fetch_add_explicit(&subchannel->endpoint->busy_loops, is_starting ? 1 : -1,
@@ -202,7 +205,7 @@ struct call *subchannel_call_new(struct subchannel *subchannel, const struct req
     return &self->base.call;
 }
 
-bool subchannel_call_has_left(const struct call *call) {
+bool subchannel_call_has_sent_head(const struct call *call) {
     const struct subchannel_call *self =
         CONTAINER_OF(call, const struct subchannel_call, base.call);
     return !call_has_ended(call) && self->subchannel->pool.transport->has_left(&self->base);

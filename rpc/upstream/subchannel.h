@@ -12,11 +12,11 @@
 struct channel;
 
 /* How the latest attempts to connect have gone. */
-enum reach {
-    REACH_FINE,
-    REACH_FAILED,
-    REACH_TIMED_OUT,
-    REACH_LOCAL_FAILURE, /* The gateway lacks descriptors or memory. */
+enum connect_result {
+    CONNECT_OK,
+    CONNECT_FAILED,
+    CONNECT_TIMED_OUT,
+    CONNECT_LOCAL_FAILURE, /* The gateway lacks descriptors or memory. */
 };
 
 /* What this loop makes of the backend's health. standing.c keeps it. */
@@ -26,7 +26,7 @@ struct subchannel_health {
     bool is_last_resort;
     bool is_silent;       /* From an unanswered ping until it answers anything. */
     unsigned error_score; /* Errors of any kind raise it, and successes lower it. */
-    enum reach reach;
+    enum connect_result connect_result;
 
     /* For rpc/upstream/. */
     struct outlier_state outlier;
@@ -49,7 +49,7 @@ struct subchannel {
     struct loop *loop;
     size_t references;
     struct connection_pool pool;
-    struct link link; /* Among all that its upstream has, or has had. */
+    struct link link; /* In its channel's `subchannels`. */
     struct task disposal;
 };
 
@@ -99,4 +99,4 @@ struct call *subchannel_call_new(struct subchannel *subchannel, const struct req
                                  struct caller *caller);
 
 /* Whether a call from subchannel_call_new is running, and its head has gone to the backend. */
-bool subchannel_call_has_left(const struct call *call);
+bool subchannel_call_has_sent_head(const struct call *call);

@@ -11,10 +11,10 @@ static bool is_ejected(const struct subchannel *subchannel) {
     return timer_is_running(&subchannel->health.ejection);
 }
 
-static void reassess(struct subchannel *subchannel) {
+static void update_state(struct subchannel *subchannel) {
     struct subchannel_health *health = &subchannel->health;
     bool was_down = health->is_down, was_last_resort = health->is_last_resort;
-    health->is_down = subchannel->is_closed || health->reach != REACH_FINE ||
+    health->is_down = subchannel->is_closed || health->connect_result != CONNECT_OK ||
                       health->health_status == HEALTH_STATUS_UNHEALTHY;
     health->is_last_resort = is_ejected(subchannel) || health->is_silent ||
                              health->health_status == HEALTH_STATUS_UNKNOWN;
@@ -34,7 +34,7 @@ static void eject(struct subchannel *subchannel, const struct ejection_settings 
         log_line("%s is ejected for %gs: it failed %zu calls in a row", subchannel->endpoint->label,
                  (double)time_ns / SECOND, health->outlier.failures);
     health->outlier.healthy_peer = NULL;
-    reassess(subchannel);
+    update_state(subchannel);
 }
 
 /* Its count of failures stands, so one more ejects it again, if its peers still do better. */
@@ -42,10 +42,10 @@ static void on_ejection_over(struct timer *timer) {
     struct subchannel *subchannel = CONTAINER_OF(timer, struct subchannel, health.ejection);
     if (endpoint_note_ejected(subchannel->endpoint, false))
         log_line("%s is no longer ejected", subchannel->endpoint->label);
-    reassess(subchannel);
+    update_state(subchannel);
 }
 
-static void pardon(struct subchannel *subchannel) {
+static void reset_ejection(struct subchannel *subchannel) {
     if (is_ejected(subchannel))
         endpoint_note_ejected(subchannel->endpoint, false);
     timer_stop(&subchannel->health.ejection);
@@ -61,7 +61,7 @@ void subchannel_health_note_outcome(struct subchannel *subchannel, enum outcome 
     else
         health->error_score =
             (unsigned)size_min(health->error_score + ERROR_WEIGHT, HIGHEST_ERROR_SCORE);
-    if (outcome != OUTCOME_FAULT) {
+    if (outcome != OUTCOME_SERVER_ERROR) {
         health->ejections = 0;
         outlier_note_success(subchannel, identity);
     } else if (outlier_note_failure(subchannel, *identity) && !is_ejected(subchannel)) {
@@ -72,26 +72,26 @@ void subchannel_health_note_outcome(struct subchannel *subchannel, enum outcome 
 /* Reachability and fitness. */
 
 static bool is_backend_unreachable(const struct subchannel_health *health) {
-    return health->reach != REACH_FINE && health->reach != REACH_LOCAL_FAILURE;
+    return health->connect_result != CONNECT_OK && health->connect_result != CONNECT_LOCAL_FAILURE;
 }
 
-void subchannel_health_note_unreachable(struct subchannel *subchannel, enum reach reach,
+void subchannel_health_note_unreachable(struct subchannel *subchannel, enum connect_result result,
                                         const char *cause) {
     struct subchannel_health *health = &subchannel->health;
     bool is_known = is_backend_unreachable(health);
-    if (reach == REACH_LOCAL_FAILURE && is_known)
+    if (result == CONNECT_LOCAL_FAILURE && is_known)
         return;
-    health->reach = reach;
-    if (reach == REACH_LOCAL_FAILURE) {
+    health->connect_result = result;
+    if (result == CONNECT_LOCAL_FAILURE) {
         snprintf(health->failure, sizeof health->failure,
                  "the gateway cannot open a connection (%s)", cause);
     } else {
         snprintf(health->failure, sizeof health->failure, "%s", cause);
         if (!is_known && endpoint_note_unreachable(subchannel->endpoint, true, cause))
             log_line("%s is down: %s", subchannel->endpoint->label, cause);
-        pardon(subchannel); /* What comes back is a new process. */
+        reset_ejection(subchannel); /* What comes back is a new process. */
     }
-    reassess(subchannel);
+    update_state(subchannel);
 }
 
 /* Whether this loop is the first to say so, or the last to take it back. */
@@ -106,30 +106,30 @@ static bool set_silent(struct subchannel *subchannel, bool is_silent) {
 void subchannel_health_note_silent(struct subchannel *subchannel) {
     if (set_silent(subchannel, true))
         log_line("%s is avoided: it does not answer a ping", subchannel->endpoint->label);
-    reassess(subchannel);
+    update_state(subchannel);
 }
 
 void subchannel_health_note_connected(struct subchannel *subchannel) {
     struct subchannel_health *health = &subchannel->health;
-    if (health->reach == REACH_FINE && !health->is_silent)
+    if (health->connect_result == CONNECT_OK && !health->is_silent)
         return;
-    bool is_news = set_silent(subchannel, false);
+    bool has_changed = set_silent(subchannel, false);
     if (is_backend_unreachable(health))
-        is_news = endpoint_note_unreachable(subchannel->endpoint, false, NULL);
-    if (is_news)
+        has_changed = endpoint_note_unreachable(subchannel->endpoint, false, NULL);
+    if (has_changed)
         log_line("%s is up", subchannel->endpoint->label);
-    health->reach = REACH_FINE;
+    health->connect_result = CONNECT_OK;
     subchannel_health_refresh(subchannel);
 }
 
 void subchannel_health_refresh(struct subchannel *subchannel) {
     struct subchannel_health *health = &subchannel->health;
     char unused[CAUSE_SIZE];
-    bool has_own_cause = health->reach != REACH_FINE || subchannel->is_closed;
+    bool has_own_cause = health->connect_result != CONNECT_OK || subchannel->is_closed;
     if (subchannel->channel)
         health->health_status =
             endpoint_health_status(subchannel->endpoint, has_own_cause ? unused : health->failure);
-    reassess(subchannel);
+    update_state(subchannel);
 }
 
 void subchannel_health_init(struct subchannel *subchannel) {
@@ -141,9 +141,9 @@ void subchannel_health_close(struct subchannel *subchannel) {
     struct subchannel_health *health = &subchannel->health;
     if (is_backend_unreachable(health))
         endpoint_note_unreachable(subchannel->endpoint, false, NULL);
-    health->reach = REACH_FINE;
+    health->connect_result = CONNECT_OK;
     set_silent(subchannel, false);
-    pardon(subchannel);
+    reset_ejection(subchannel);
     snprintf(health->failure, sizeof health->failure, "the gateway is stopping");
-    reassess(subchannel);
+    update_state(subchannel);
 }

@@ -9,7 +9,7 @@ void subchannel_health_init(struct subchannel *subchannel);
 void subchannel_health_close(struct subchannel *subchannel);
 
 void subchannel_health_refresh(struct subchannel *subchannel);
-void subchannel_health_note_unreachable(struct subchannel *subchannel, enum reach reach,
+void subchannel_health_note_unreachable(struct subchannel *subchannel, enum connect_result result,
                                         const char *cause);
 void subchannel_health_note_silent(struct subchannel *subchannel);
 /* The backend has answered a new connection, or a silent one. */
@@ -19,8 +19,8 @@ void subchannel_health_note_connected(struct subchannel *subchannel);
 enum outcome {
     OUTCOME_NONE,
     OUTCOME_SUCCESS,
-    OUTCOME_ERROR, /* It turned the call down, as a sound backend may. */
-    OUTCOME_FAULT,
+    OUTCOME_CLIENT_ERROR, /* It turned the call down, as a sound backend may. */
+    OUTCOME_SERVER_ERROR,
 };
 
 /* The endpoint must be in its upstream's lineup. `identity` is needed for a fault, and while the

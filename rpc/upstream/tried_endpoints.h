@@ -12,7 +12,7 @@ enum { MOST_TRIED_ENDPOINTS = 8 };
 struct tried_endpoints {
     const struct subchannel *subchannels[MOST_TRIED_ENDPOINTS]; /* The latest, oldest first. */
     size_t count;
-    size_t visits;  /* Ever noted. It does not move while an attempt waits for a slot. */
+    size_t total;   /* Ever noted. It does not move while an attempt waits for a slot. */
     bool is_strict; /* Two attempts are running, so the same endpoint will not do at all. */
 };
 
@@ -25,26 +25,26 @@ static inline bool tried_endpoints_has(const struct tried_endpoints *tried,
     return false;
 }
 
-static inline void tried_endpoints_forget_oldest(struct tried_endpoints *tried) {
+static inline void tried_endpoints_drop_oldest(struct tried_endpoints *tried) {
     tried->count--;
     memmove(tried->subchannels, tried->subchannels + 1, tried->count * sizeof(void *));
 }
 
 /* For an attempt that was never sent to the endpoint that it noted, if it noted one. */
-static inline void tried_endpoints_undo_note(struct tried_endpoints *tried, size_t earlier_visits) {
-    if (tried->visits == earlier_visits + 1 && tried->count) {
+static inline void tried_endpoints_undo_add(struct tried_endpoints *tried, size_t earlier_total) {
+    if (tried->total == earlier_total + 1 && tried->count) {
         tried->count--;
-        tried->visits--;
+        tried->total--;
     }
 }
 
 /* Accepts NULL. */
-static inline void tried_endpoints_note(struct tried_endpoints *tried,
-                                        const struct subchannel *subchannel) {
+static inline void tried_endpoints_add(struct tried_endpoints *tried,
+                                       const struct subchannel *subchannel) {
     if (!tried)
         return;
     if (tried->count == MOST_TRIED_ENDPOINTS)
-        tried_endpoints_forget_oldest(tried);
+        tried_endpoints_drop_oldest(tried);
     tried->subchannels[tried->count++] = subchannel;
-    tried->visits++;
+    tried->total++;
 }

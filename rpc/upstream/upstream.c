@@ -5,15 +5,14 @@
 struct endpoint_set *endpoint_set_new(const struct balance_settings *balance, size_t capacity) {
     struct text header = balance->hash_header;
     size_t size = sizeof(struct endpoint_set) + capacity * sizeof(struct endpoint_entry);
-    struct endpoint_set *endpoint_set = calloc(1, size + header.length);
-    if (!endpoint_set)
+    struct endpoint_set *set = calloc(1, size + header.length);
+    if (!set)
         return NULL;
-    endpoint_set->references = 1;
-    endpoint_set->balance = *balance;
+    set->references = 1;
+    set->balance = *balance;
     if (header.data)
-        endpoint_set->balance.hash_header.data =
-            memcpy((char *)endpoint_set + size, header.data, header.length);
-    return endpoint_set;
+        set->balance.hash_header.data = memcpy((char *)set + size, header.data, header.length);
+    return set;
 }
 
 bool endpoint_set_equals(const struct endpoint_set *a, const struct endpoint_set *b) {
@@ -24,12 +23,12 @@ bool endpoint_set_equals(const struct endpoint_set *a, const struct endpoint_set
            memcmp(a->entries, b->entries, a->count * sizeof(struct endpoint_entry)) == 0;
 }
 
-void endpoint_set_release(struct endpoint_set *endpoint_set) {
-    if (!endpoint_set || atomic_fetch_sub(&endpoint_set->references, 1) > 1)
+void endpoint_set_release(struct endpoint_set *set) {
+    if (!set || atomic_fetch_sub(&set->references, 1) > 1)
         return;
-    for (size_t i = 0; i < endpoint_set->count; i++)
-        endpoint_release(endpoint_set->entries[i].endpoint);
-    free(endpoint_set);
+    for (size_t i = 0; i < set->count; i++)
+        endpoint_release(set->entries[i].endpoint);
+    free(set);
 }
 
 struct upstream *upstream_new(const char *name, enum protocol protocol) {
@@ -57,18 +56,18 @@ void upstream_release(struct upstream *upstream) {
     free(upstream);
 }
 
-void upstream_publish(struct upstream *upstream, struct endpoint_set *endpoint_set) {
+void upstream_publish(struct upstream *upstream, struct endpoint_set *set) {
     pthread_mutex_lock(&upstream->shared.lock);
     struct endpoint_set *previous = upstream->shared.endpoint_set;
-    upstream->shared.endpoint_set = endpoint_set;
+    upstream->shared.endpoint_set = set;
     pthread_mutex_unlock(&upstream->shared.lock);
     endpoint_set_release(previous);
 }
 
 struct endpoint_set *upstream_endpoint_set(struct upstream *upstream) {
     pthread_mutex_lock(&upstream->shared.lock);
-    struct endpoint_set *endpoint_set = upstream->shared.endpoint_set;
-    atomic_fetch_add(&endpoint_set->references, 1);
+    struct endpoint_set *set = upstream->shared.endpoint_set;
+    atomic_fetch_add(&set->references, 1);
     pthread_mutex_unlock(&upstream->shared.lock);
-    return endpoint_set;
+    return set;
 }

@@ -21,7 +21,7 @@ struct endpoint_set {
 struct endpoint_set *endpoint_set_new(const struct balance_settings *balance, size_t capacity);
 bool endpoint_set_equals(const struct endpoint_set *a, const struct endpoint_set *b);
 /* Accepts NULL. */
-void endpoint_set_release(struct endpoint_set *endpoint_set);
+void endpoint_set_release(struct endpoint_set *set);
 
 struct upstream {
     atomic_size_t references;
@@ -43,6 +43,6 @@ struct upstream *upstream_retain(struct upstream *upstream);
 void upstream_release(struct upstream *upstream);
 
 /* Takes `roster`. Each loop sees it at its fleet's next refresh. */
-void upstream_publish(struct upstream *upstream, struct endpoint_set *endpoint_set);
+void upstream_publish(struct upstream *upstream, struct endpoint_set *set);
 /* A reference to the latest. */
 struct endpoint_set *upstream_endpoint_set(struct upstream *upstream);

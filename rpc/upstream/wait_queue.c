@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 /* A request that is still coming, and is not stalled after this long, is keeping up. */
-enum { PROOF_MS = 1500 };
+enum { READY_AFTER_MS = 1500 };
 
 /* One client's waiting calls. It is never empty. */
 struct client_queue {
@@ -23,7 +23,7 @@ static struct client_queue *client_of(struct link *link) {
 }
 
 /* NULL when memory runs out. */
-static struct client_queue *find_client(struct wait_queue *queue, uintptr_t id) {
+static struct client_queue *find_or_add_client(struct wait_queue *queue, uintptr_t id) {
     struct client_queue *client = name_table_find(&queue->clients_by_id, NAME_OF_POINTER(id));
     if (client || !(client = malloc(sizeof *client)))
         return client;
@@ -37,7 +37,7 @@ static struct client_queue *find_client(struct wait_queue *queue, uintptr_t id) 
 }
 
 static bool join_client(struct wait_queue *queue, struct connection_waiter *waiter) {
-    waiter->client = find_client(queue, usage_client_id(waiter->call->usage));
+    waiter->client = find_or_add_client(queue, usage_client_id(waiter->call->usage));
     if (!waiter->client)
         return false;
     link_remove(&waiter->link);
@@ -101,10 +101,10 @@ struct client_call *wait_queue_take(struct wait_queue *queue) {
 static bool is_ready(const struct connection_waiter *waiter, int64_t now_ns) {
     const struct call_usage *usage = waiter->call->usage;
     return !usage || usage_stall_time(usage) == NEVER ||
-           now_ns - waiter->since_ns >= PROOF_MS * MILLISECOND;
+           now_ns - waiter->since_ns >= READY_AFTER_MS * MILLISECOND;
 }
 
-size_t wait_queue_review(struct wait_queue *queue, int64_t now_ns) {
+size_t wait_queue_count_ready(struct wait_queue *queue, int64_t now_ns) {
     LIST_EACH (link, &queue->stalled)
         if (!usage_is_stalled(waiter_of(link)->call->usage) && !join_client(queue, waiter_of(link)))
             break;

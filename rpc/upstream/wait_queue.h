@@ -35,4 +35,4 @@ struct client_call *wait_queue_take(struct wait_queue *queue);
 
 /* Looks again at which calls are stalled. Returns how many have shown that they would use a
  * connection, counting each at most once in USAGE_CHECK_MS. */
-size_t wait_queue_review(struct wait_queue *queue, int64_t now_ns);
+size_t wait_queue_count_ready(struct wait_queue *queue, int64_t now_ns);

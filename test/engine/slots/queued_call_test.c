@@ -33,7 +33,7 @@ struct call *subchannel_call_new(struct subchannel *subchannel, const struct req
     return fake_open(&f->workers[subchannel->index], f->loop, caller);
 }
 
-bool subchannel_call_has_left(const struct call *call) {
+bool subchannel_call_has_sent_head(const struct call *call) {
     return true;
 }
 
@@ -45,24 +45,22 @@ static struct fixture *fixture_new(enum on_cancel on_cancel, size_t queue_limit)
     struct fixture *f = calloc(1, sizeof *f);
     CHECK(f);
     f->loop = stepped_loop_new();
-    struct endpoint_set *endpoint_set = endpoint_set_new(&(struct balance_settings){0}, ENDPOINTS);
-    struct subchannel_list *subchannel_list =
-        calloc(1, sizeof *subchannel_list + ENDPOINTS * sizeof *subchannel_list->entries);
-    CHECK(endpoint_set && subchannel_list);
-    *subchannel_list = (struct subchannel_list){.endpoint_set = endpoint_set, .count = ENDPOINTS};
-    f->channel = (struct channel){.upstream = upstream_new("embed", PROTOCOL_GRPC),
-                                  .loop = f->loop,
-                                  .subchannel_list = subchannel_list};
+    struct endpoint_set *set = endpoint_set_new(&(struct balance_settings){0}, ENDPOINTS);
+    struct subchannel_list *list = calloc(1, sizeof *list + ENDPOINTS * sizeof *list->entries);
+    CHECK(set && list);
+    *list = (struct subchannel_list){.endpoint_set = set, .count = ENDPOINTS};
+    f->channel = (struct channel){
+        .upstream = upstream_new("embed", PROTOCOL_GRPC), .loop = f->loop, .subchannel_list = list};
     for (size_t i = 0; i < ENDPOINTS; i++) {
         f->devices[i] = slot_queue_new(
             &(struct slot_queue_settings){"gpu", 1, queue_limit, on_cancel, HOLD_LIMIT});
         CHECK(f->devices[i] && slot_queue_try_take(f->devices[i]));
         f->endpoints[i] = (struct subchannel){
             .endpoint = device_endpoint_new("embed", "worker", f->devices[i]), .index = i};
-        endpoint_set->entries[endpoint_set->count++].endpoint = f->endpoints[i].endpoint;
-        subchannel_list->entries[i].subchannel = &f->endpoints[i];
+        set->entries[set->count++].endpoint = f->endpoints[i].endpoint;
+        list->entries[i].subchannel = &f->endpoints[i];
     }
-    assert_true(endpoint_set_index_devices(endpoint_set));
+    assert_true(endpoint_set_index_devices(set));
     f->request = (struct request){.stats = &f->request.own_stats,
                                   .arrival_ns = loop_now(f->loop),
                                   .deadline_ns = loop_after(f->loop, SECOND),
@@ -248,14 +246,15 @@ static void call_that_cannot_be_in_time_gives_its_turn_to_one_that_can(void **st
                  {16, 4, SECOND, 2 * SECOND, "/other", true}};
     for (size_t i = 0; i < LENGTH(cases); i++) {
         struct fixture *f = fixture_new(ON_CANCEL_RELEASE, 8);
-        uint64_t kind = text_hash(TEXT("/slow"));
+        uint64_t method = text_hash(TEXT("/slow"));
         for (size_t j = 0; j < cases[i].successes; j++)
-            slot_queue_note_success(f->devices[0], kind, j == 3 ? 2 * SECOND : 9 * SECOND);
+            slot_queue_note_success(f->devices[0], method, j == 3 ? 2 * SECOND : 9 * SECOND);
         for (size_t j = 0; j < cases[i].misses; j++)
-            slot_queue_note_miss(f->devices[0], kind, cases[i].missed_ns, loop_now(f->loop));
+            slot_queue_note_miss(f->devices[0], method, cases[i].missed_ns, loop_now(f->loop));
         f->request.path = text_of(cases[i].path);
         dispatch(f, true);
-        struct slot_waiter another = {PRIORITY_LOW, .on_grant = on_grant_to_another, .kind = kind,
+        struct slot_waiter another = {PRIORITY_LOW, .on_grant = on_grant_to_another,
+                                      .method = method,
                                       .deadline_ns = loop_after(f->loop, cases[i].others_time_ns)};
         assert_true(
             slot_request_join(slot_request_new(f->loop, &another, 1), 0, f->devices[0], false));

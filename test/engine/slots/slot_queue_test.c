@@ -5,37 +5,37 @@
 
 #include <stdatomic.h>
 
-#define assert_load(device, expected_running, expected_queued)               \
-    do {                                                                     \
-        assert_int_equal(slot_queue_load(device).running, expected_running); \
-        assert_int_equal(slot_queue_load(device).queued, expected_queued);   \
+#define assert_load(queue, expected_running, expected_queued)               \
+    do {                                                                    \
+        assert_int_equal(slot_queue_load(queue).running, expected_running); \
+        assert_int_equal(slot_queue_load(queue).queued, expected_queued);   \
     } while (0)
 
 /* A device whose one slot is taken. */
 static struct slot_queue *busy_device_new(size_t queue_limit) {
-    struct slot_queue *device = slot_queue_new(
+    struct slot_queue *queue = slot_queue_new(
         &(struct slot_queue_settings){.name = "gpu", .slots = 1, .queue_limit = queue_limit});
-    CHECK(device && slot_queue_try_take(device));
-    return device;
+    CHECK(queue && slot_queue_try_take(queue));
+    return queue;
 }
 
 struct test_waiter {
     struct slot_waiter waiter;
     struct slot_request *slot_request;
-    struct slot_queue *device;
+    struct slot_queue *queue;
     size_t grants, displacements;
 };
 
-static void on_displaced(struct slot_waiter *base, struct slot_queue *device) {
+static void on_displaced(struct slot_waiter *base, struct slot_queue *queue) {
     struct test_waiter *waiter = CONTAINER_OF(base, struct test_waiter, waiter);
     waiter->slot_request = NULL;
     waiter->displacements++;
 }
 
-static void on_grant(struct slot_waiter *base, struct slot_queue *device) {
+static void on_grant(struct slot_waiter *base, struct slot_queue *queue) {
     struct test_waiter *waiter = CONTAINER_OF(base, struct test_waiter, waiter);
     waiter->slot_request = NULL;
-    waiter->device = device;
+    waiter->queue = queue;
     waiter->grants++;
 }
 
@@ -47,27 +47,27 @@ static void waiter_init(struct test_waiter *waiter, struct loop *loop, enum prio
     assert_non_null(waiter->slot_request);
 }
 
-static void waiter_queue(struct test_waiter *waiter, struct loop *loop, struct slot_queue *device) {
+static void waiter_queue(struct test_waiter *waiter, struct loop *loop, struct slot_queue *queue) {
     waiter_init(waiter, loop, PRIORITY_NORMAL, 0);
-    assert_true(slot_request_join(waiter->slot_request, 0, device, false));
+    assert_true(slot_request_join(waiter->slot_request, 0, queue, false));
 }
 
 /* Another reactor, which gives a slot back when it is told to. */
 struct releaser {
     pthread_t thread;
-    struct slot_queue *device;
+    struct slot_queue *queue;
     struct latch may_release;
 };
 
 static void *run_releaser(void *argument) {
     struct releaser *releaser = argument;
     if (latch_wait(&releaser->may_release))
-        slot_queue_return_slot(releaser->device);
+        slot_queue_return_slot(releaser->queue);
     return NULL;
 }
 
-static void releaser_start(struct releaser *releaser, struct slot_queue *device) {
-    releaser->device = device;
+static void releaser_start(struct releaser *releaser, struct slot_queue *queue) {
+    releaser->queue = queue;
     latch_init(&releaser->may_release);
     assert_int_equal(pthread_create(&releaser->thread, NULL, run_releaser, releaser), 0);
 }
@@ -77,55 +77,55 @@ static void releaser_join(struct releaser *releaser) {
     latch_fini(&releaser->may_release);
 }
 
-static void release_on_another_thread(struct slot_queue *device) {
+static void release_on_another_thread(struct slot_queue *queue) {
     struct releaser releaser;
-    releaser_start(&releaser, device);
+    releaser_start(&releaser, queue);
     latch_open(&releaser.may_release);
     releaser_join(&releaser);
 }
 
 static void l13_ticket_withdrawn_before_the_release_gets_no_slot(void **state) {
-    struct slot_queue *device = busy_device_new(8);
+    struct slot_queue *queue = busy_device_new(8);
     struct test_waiter waiter;
-    waiter_queue(&waiter, *state, device);
+    waiter_queue(&waiter, *state, queue);
     slot_request_withdraw(waiter.slot_request);
-    assert_load(device, 1, 0);
-    release_on_another_thread(device);
-    assert_load(device, 0, 0);
+    assert_load(queue, 1, 0);
+    release_on_another_thread(queue);
+    assert_load(queue, 0, 0);
     loop_turn(*state, false);
     assert_int_equal(waiter.grants, 0);
-    slot_queue_release(device);
+    slot_queue_release(queue);
 }
 
 static void l13_grant_in_the_mail_to_a_withdrawn_ticket_is_given_back(void **state) {
-    struct slot_queue *device = busy_device_new(8);
+    struct slot_queue *queue = busy_device_new(8);
     struct test_waiter waiter;
-    waiter_queue(&waiter, *state, device);
-    release_on_another_thread(device);
+    waiter_queue(&waiter, *state, queue);
+    release_on_another_thread(queue);
     slot_request_withdraw(waiter.slot_request);
-    assert_load(device, 1, 0);
+    assert_load(queue, 1, 0);
     loop_turn(*state, false);
     assert_int_equal(waiter.grants, 0);
-    assert_load(device, 0, 0);
-    slot_queue_release(device);
+    assert_load(queue, 0, 0);
+    slot_queue_release(queue);
 }
 
 static void l13_orphaned_grant_passes_to_the_next_waiter(void **state) {
-    struct slot_queue *device = busy_device_new(8);
+    struct slot_queue *queue = busy_device_new(8);
     struct loop *other_loop = stepped_loop_new();
     struct test_waiter gone, next;
-    waiter_queue(&gone, *state, device);
-    waiter_queue(&next, other_loop, device);
-    release_on_another_thread(device);
+    waiter_queue(&gone, *state, queue);
+    waiter_queue(&next, other_loop, queue);
+    release_on_another_thread(queue);
     slot_request_withdraw(gone.slot_request);
     loop_turn(*state, false);
-    assert_false(slot_queue_try_take(device));
+    assert_false(slot_queue_try_take(queue));
     assert_int_equal(gone.grants + next.grants, 0);
     loop_turn(other_loop, false);
     assert_int_equal(next.grants, 1);
-    slot_queue_return_slot(device);
-    assert_load(device, 0, 0);
-    slot_queue_release(device);
+    slot_queue_return_slot(queue);
+    assert_load(queue, 0, 0);
+    slot_queue_release(queue);
     loop_free(other_loop);
 }
 
@@ -139,8 +139,8 @@ static void l13_two_devices_that_free_for_one_ticket_grant_one_slot(void **state
     release_on_another_thread(b);
     loop_turn(*state, false);
     assert_int_equal(both.grants, 1);
-    assert_ptr_equal(both.device, a);
-    assert_ptr_equal(behind.device, b);
+    assert_ptr_equal(both.queue, a);
+    assert_ptr_equal(behind.queue, b);
     slot_queue_return_slot(a);
     slot_queue_return_slot(b);
     assert_load(a, 0, 0);
@@ -199,7 +199,7 @@ static void granted_ticket_leaves_its_other_queues(void **state) {
     slot_queue_return_slot(b);
     assert_int_equal(waiter.grants, 0);
     loop_turn(*state, false);
-    assert_ptr_equal(waiter.device, b);
+    assert_ptr_equal(waiter.queue, b);
     assert_load(a, 1, 0);
     slot_queue_return_slot(a);
     slot_queue_return_slot(b);
@@ -215,65 +215,65 @@ static void slots_go_by_priority_then_arrival_then_order_of_joining(void **state
                  {PRIORITY_HIGH, 90},   {PRIORITY_NORMAL, 30}, {PRIORITY_NORMAL, 10},
                  {PRIORITY_NORMAL, 10}, {PRIORITY_HIGH, 80}};
     static const size_t order[LENGTH(joins)] = {7, 3, 5, 6, 1, 4, 2, 0};
-    struct slot_queue *device = busy_device_new(8);
+    struct slot_queue *queue = busy_device_new(8);
     struct test_waiter waiters[LENGTH(joins)];
     for (size_t i = 0; i < LENGTH(joins); i++) {
         waiter_init(&waiters[i], *state, joins[i].priority, joins[i].arrival_ns);
-        assert_true(slot_request_join(waiters[i].slot_request, 0, device, false));
+        assert_true(slot_request_join(waiters[i].slot_request, 0, queue, false));
     }
     for (size_t i = 0; i < LENGTH(order); i++) {
-        slot_queue_return_slot(device);
-        assert_false(slot_queue_try_take(device));
+        slot_queue_return_slot(queue);
+        assert_false(slot_queue_try_take(queue));
         loop_turn(*state, false);
         assert_int_equal(waiters[order[i]].grants, 1);
-        assert_load(device, 1, LENGTH(order) - 1 - i);
+        assert_load(queue, 1, LENGTH(order) - 1 - i);
     }
-    slot_queue_return_slot(device);
-    slot_queue_release(device);
+    slot_queue_return_slot(queue);
+    slot_queue_release(queue);
 }
 
 static void new_slots_go_to_the_queue_and_surplus_ones_lapse(void **state) {
-    struct slot_queue *device = busy_device_new(8);
+    struct slot_queue *queue = busy_device_new(8);
     struct test_waiter first, second;
-    waiter_queue(&first, *state, device);
-    waiter_queue(&second, *state, device);
-    slot_queue_configure(device, &(struct slot_queue_settings){.slots = 2});
+    waiter_queue(&first, *state, queue);
+    waiter_queue(&second, *state, queue);
+    slot_queue_configure(queue, &(struct slot_queue_settings){.slots = 2});
     loop_turn(*state, false);
-    assert_int_equal(slot_queue_load(device).running, 2);
-    assert_int_equal(slot_queue_load(device).queued, 1);
+    assert_int_equal(slot_queue_load(queue).running, 2);
+    assert_int_equal(slot_queue_load(queue).queued, 1);
 
-    slot_queue_configure(device, &(struct slot_queue_settings){.slots = 1});
-    slot_queue_return_slot(device);
-    assert_int_equal(slot_queue_load(device).running, 1);
-    assert_int_equal(slot_queue_load(device).queued, 1);
-    slot_queue_return_slot(device);
+    slot_queue_configure(queue, &(struct slot_queue_settings){.slots = 1});
+    slot_queue_return_slot(queue);
+    assert_int_equal(slot_queue_load(queue).running, 1);
+    assert_int_equal(slot_queue_load(queue).queued, 1);
+    slot_queue_return_slot(queue);
     loop_turn(*state, false);
-    assert_int_equal(slot_queue_load(device).queued, 0);
-    assert_string_equal(slot_queue_settings(device).name, "gpu");
+    assert_int_equal(slot_queue_load(queue).queued, 0);
+    assert_string_equal(slot_queue_settings(queue).name, "gpu");
 
     size_t count = slot_queue_count();
-    slot_queue_release(device);
+    slot_queue_release(queue);
     assert_int_equal(slot_queue_count(), count);
-    slot_queue_return_slot(device);
+    slot_queue_return_slot(queue);
     assert_int_equal(slot_queue_count(), count - 1);
 }
 
 static void full_queue_refuses_all_but_those_admitted_before(void **state) {
-    struct slot_queue *device = busy_device_new(1);
+    struct slot_queue *queue = busy_device_new(1);
     struct test_waiter queued, late;
-    waiter_queue(&queued, *state, device);
-    assert_true(slot_request_join(queued.slot_request, 0, device, false));
+    waiter_queue(&queued, *state, queue);
+    assert_true(slot_request_join(queued.slot_request, 0, queue, false));
     waiter_init(&late, *state, PRIORITY_NORMAL, 0);
-    assert_false(slot_request_join(late.slot_request, 0, device, false));
-    assert_load(device, 1, 1);
-    assert_true(slot_request_join(late.slot_request, 0, device, true));
-    assert_load(device, 1, 2);
+    assert_false(slot_request_join(late.slot_request, 0, queue, false));
+    assert_load(queue, 1, 1);
+    assert_true(slot_request_join(late.slot_request, 0, queue, true));
+    assert_load(queue, 1, 2);
     slot_request_withdraw(queued.slot_request);
     slot_request_withdraw(late.slot_request);
-    waiter_queue(&queued, *state, device);
+    waiter_queue(&queued, *state, queue);
     slot_request_withdraw(queued.slot_request);
-    slot_queue_return_slot(device);
-    slot_queue_release(device);
+    slot_queue_return_slot(queue);
+    slot_queue_release(queue);
 }
 
 static void slot_request_is_displaced_only_when_it_has_lost_every_place(void **state) {
@@ -295,30 +295,30 @@ static void slot_request_is_displaced_only_when_it_has_lost_every_place(void **s
 }
 
 static void l13_ticket_withdrawn_as_it_is_displaced_gives_no_slot_back(void **state) {
-    struct slot_queue *device = busy_device_new(1);
+    struct slot_queue *queue = busy_device_new(1);
     struct test_waiter low, high;
-    waiter_queue(&low, *state, device);
+    waiter_queue(&low, *state, queue);
     waiter_init(&high, *state, PRIORITY_HIGH, 0);
-    assert_true(slot_request_join(high.slot_request, 0, device, false));
+    assert_true(slot_request_join(high.slot_request, 0, queue, false));
     slot_request_withdraw(low.slot_request);
     loop_turn(*state, false);
     assert_int_equal(low.displacements + high.grants, 0);
-    assert_load(device, 1, 1);
+    assert_load(queue, 1, 1);
     slot_request_withdraw(high.slot_request);
-    slot_queue_return_slot(device);
-    slot_queue_release(device);
+    slot_queue_return_slot(queue);
+    slot_queue_release(queue);
 }
 
 struct offerer {
     struct slot_holder holder;
-    struct slot_queue *device;
+    struct slot_queue *queue;
     struct slot_offer *offer;
 };
 
 static void on_preempt(struct slot_holder *holder) {
     struct offerer *offerer = CONTAINER_OF(holder, struct offerer, holder);
     offerer->offer = NULL;
-    slot_queue_return_slot(offerer->device);
+    slot_queue_return_slot(offerer->queue);
 }
 
 static void offers_go_harmless_first_and_then_by_client_one_for_each_ticket(void **state) {
@@ -329,20 +329,20 @@ static void offers_go_harmless_first_and_then_by_client_one_for_each_ticket(void
                   {2, OFFER_STALLED},
                   {2, OFFER_STALLED},
                   {3, OFFER_STALLED},
-                  {4, OFFER_HARMLESS}};
-    struct slot_queue *device =
+                  {4, OFFER_RESTARTABLE}};
+    struct slot_queue *queue =
         slot_queue_new(&(struct slot_queue_settings){"gpu", .slots = LENGTH(offers)});
     struct loop *other_loop = stepped_loop_new();
     struct offerer offerers[LENGTH(offers)];
     for (size_t i = 0; i < LENGTH(offers); i++) {
-        assert_true(slot_queue_try_take(device));
-        offerers[i] = (struct offerer){{on_preempt}, .device = device};
-        offerers[i].offer = slot_offer_new(device, other_loop, &offerers[i].holder,
-                                           offers[i].client, offers[i].kind);
+        assert_true(slot_queue_try_take(queue));
+        offerers[i] = (struct offerer){{on_preempt}, .queue = queue};
+        offerers[i].offer = slot_offer_new(queue, other_loop, &offerers[i].holder, offers[i].client,
+                                           offers[i].kind);
     }
     struct test_waiter waiters[2];
     for (size_t round = 0; round < LENGTH(waiters); round++) {
-        waiter_queue(&waiters[round], *state, device); /* Though its queue_limit is zero. */
+        waiter_queue(&waiters[round], *state, queue); /* Though its queue_limit is zero. */
         loop_turn(other_loop, false);
         loop_turn(*state, false);
         assert_int_equal(waiters[round].grants, 1);
@@ -351,28 +351,28 @@ static void offers_go_harmless_first_and_then_by_client_one_for_each_ticket(void
     }
     for (size_t i = 0; i < LENGTH(offers); i++) {
         slot_offer_withdraw(offerers[i].offer);
-        slot_queue_return_slot(device);
+        slot_queue_return_slot(queue);
     }
-    slot_queue_release(device);
+    slot_queue_release(queue);
     loop_free(other_loop);
 }
 
 static void l13_offer_that_is_picked_in_vain_keeps_its_slot_or_outlives_its_device(void **state) {
     size_t count = slot_queue_count();
-    struct slot_queue *device = busy_device_new(8);
-    struct offerer offerer = {{on_preempt}, .device = device};
-    offerer.offer = slot_offer_new(device, *state, &offerer.holder, 1, OFFER_STALLED);
+    struct slot_queue *queue = busy_device_new(8);
+    struct offerer offerer = {{on_preempt}, .queue = queue};
+    offerer.offer = slot_offer_new(queue, *state, &offerer.holder, 1, OFFER_STALLED);
     struct test_waiter waiter;
-    waiter_queue(&waiter, *state, device);
+    waiter_queue(&waiter, *state, queue);
     slot_request_withdraw(waiter.slot_request);
     loop_turn(*state, false);
     assert_non_null(offerer.offer);
 
-    waiter_queue(&waiter, *state, device);
+    waiter_queue(&waiter, *state, queue);
     slot_request_withdraw(waiter.slot_request);
     slot_offer_withdraw(offerer.offer);
-    slot_queue_return_slot(device);
-    slot_queue_release(device);
+    slot_queue_return_slot(queue);
+    slot_queue_release(queue);
     assert_int_equal(slot_queue_count(), count + 1);
     loop_turn(*state, false);
     assert_int_equal(slot_queue_count(), count);
@@ -395,7 +395,7 @@ struct client {
     struct reactor *reactor;
     struct slot_request *slot_request;
     struct slot_offer *offer;
-    struct slot_queue *device;
+    struct slot_queue *queue;
 };
 
 struct reactor {
@@ -409,26 +409,26 @@ struct reactor {
 
 static atomic_size_t *users_of(struct client *client) {
     /* Each device has one more slot than its index. */
-    return &client->reactor->storm->in_use[slot_queue_settings(client->device).slots - 1];
+    return &client->reactor->storm->in_use[slot_queue_settings(client->queue).slots - 1];
 }
 
-static void client_occupy(struct client *client, struct slot_queue *device) {
-    client->device = device;
+static void client_occupy(struct client *client, struct slot_queue *queue) {
+    client->queue = queue;
     if (atomic_fetch_add_explicit(users_of(client), 1, memory_order_relaxed) >=
-        slot_queue_settings(device).slots)
+        slot_queue_settings(queue).slots)
         client->reactor->storm->excesses++;
     struct reactor *reactor = client->reactor;
     size_t kind = unit_random(&reactor->random, (size_t)2 * OFFER_KIND_COUNT);
     if (kind < OFFER_KIND_COUNT)
-        client->offer = slot_offer_new(device, reactor->loop, &client->holder, (uintptr_t)reactor,
+        client->offer = slot_offer_new(queue, reactor->loop, &client->holder, (uintptr_t)reactor,
                                        (enum offer_kind)kind);
 }
 
-static void on_client_grant(struct slot_waiter *base, struct slot_queue *device) {
+static void on_client_grant(struct slot_waiter *base, struct slot_queue *queue) {
     struct client *client = CONTAINER_OF(base, struct client, waiter);
     client->slot_request = NULL;
     client->reactor->grants++;
-    client_occupy(client, device);
+    client_occupy(client, queue);
 }
 
 static void client_leave(struct client *client) {
@@ -437,14 +437,14 @@ static void client_leave(struct client *client) {
     client->slot_request = NULL;
     slot_offer_withdraw(client->offer);
     client->offer = NULL;
-    if (!client->device)
+    if (!client->queue)
         return;
     atomic_fetch_sub_explicit(users_of(client), 1, memory_order_relaxed);
-    slot_queue_return_slot(client->device);
-    client->device = NULL;
+    slot_queue_return_slot(client->queue);
+    client->queue = NULL;
 }
 
-static void on_client_displaced(struct slot_waiter *base, struct slot_queue *device) {
+static void on_client_displaced(struct slot_waiter *base, struct slot_queue *queue) {
     CONTAINER_OF(base, struct client, waiter)->slot_request = NULL;
 }
 
@@ -484,9 +484,9 @@ static void *run_reactor(void *argument) {
         struct client *client = &reactor->clients[unit_random(&reactor->random, CLIENTS)];
         if (unit_random(&reactor->random, 4) == 0)
             loop_turn(reactor->loop, false);
-        else if (!client->slot_request && !client->device)
+        else if (!client->slot_request && !client->queue)
             client_arrive(client, step);
-        else if (client->device || unit_random(&reactor->random, 2))
+        else if (client->queue || unit_random(&reactor->random, 2))
             client_leave(client);
     }
     for (size_t i = 0; i < CLIENTS; i++)

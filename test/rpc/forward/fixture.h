@@ -32,7 +32,7 @@ struct call *forward_new(const struct target *target, const struct request *requ
     struct fixture *f = CONTAINER_OF(target->channel, struct fixture, channel);
     CHECK(f->count < LENGTH(f->attempts));
     if (!f->has_no_slot)
-        tried_endpoints_note(target->tried, &f->subchannel);
+        tried_endpoints_add(target->tried, &f->subchannel);
     text_to_number(headers_find(&request->headers, TEXT("grpc-previous-rpc-attempts")), 100,
                    &f->announced[f->count]);
     return fake_open(&f->attempts[f->count++], f->loop, caller);
