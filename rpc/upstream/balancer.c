@@ -2,12 +2,12 @@
 
 #include "rpc/upstream/rendezvous.h"
 
-/* least_request compares this many, so that its cost does not grow with the upstream. */
+/* least_request compares only this many endpoints, so its cost is bounded. */
 enum { CANDIDATES = 8 };
 
 struct pick_filter {
     bool accepts_last_resort;
-    const struct tried_endpoints *tried; /* Or NULL. */
+    const struct tried_endpoints *tried; /* May be NULL. */
 };
 
 static bool is_eligible(const struct subchannel *subchannel, struct pick_filter filter) {
@@ -15,7 +15,7 @@ static bool is_eligible(const struct subchannel *subchannel, struct pick_filter 
            !tried_endpoints_has(filter.tried, subchannel);
 }
 
-/* As another loop may have found, before this one has a call stuck there too. */
+/* True if any loop has a ping to the endpoint that is unanswered. */
 static bool is_silent(const struct subchannel *subchannel, struct pick_filter filter) {
     return !filter.accepts_last_resort &&
            atomic_load_explicit(&subchannel->endpoint->silent_loops, memory_order_relaxed);
@@ -36,19 +36,19 @@ static struct subchannel *pick_by_key(const struct subchannel_list *list, struct
     return best;
 }
 
-/* This loop's calls, and one for each other loop that has any. */
+/* Counts this loop's calls, plus one for each other loop that has any. */
 static size_t load_of(const struct subchannel *subchannel) {
     int loops = atomic_load_explicit(&subchannel->endpoint->busy_loops, memory_order_relaxed);
     return subchannel->call_count + (size_t)loops - (subchannel->call_count > 0);
 }
 
-/* An endpoint that is failing gets its turn and no more; under load, every other turn. */
+/* A failing endpoint is picked at most once in each rotation, or in every two under load. */
 static bool is_throttled(const struct channel *channel, const struct subchannel *subchannel) {
     size_t gap = channel->subchannel_list->count * (channel->busy_subchannels ? 2 : 1);
     return subchannel_is_failing(subchannel) && channel->picks + 1 - subchannel->last_pick < gap;
 }
 
-/* The least busy of the next few in turn. With one candidate, that is round robin. */
+/* Picks the least busy of the next `candidates` endpoints. One candidate gives round robin. */
 static struct subchannel *pick_least_busy(struct channel *channel, size_t candidates,
                                           struct pick_filter filter) {
     const struct subchannel_list *list = channel->subchannel_list;
@@ -60,7 +60,7 @@ static struct subchannel *pick_least_busy(struct channel *channel, size_t candid
         if (!is_eligible(subchannel, filter))
             continue;
         size_t penalty = is_throttled(channel, subchannel) ? SIZE_MAX / 2 : 0;
-        /* Only one that might win is worth a look at what other loops say of it. */
+        /* Read other loops' atomics only for a subchannel that could win. */
         if (penalty + subchannel->call_count < least) {
             if (is_silent(subchannel, filter))
                 continue;

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-/* Lineups. */
+/* Subchannel lists. */
 
 void subchannel_list_release(struct subchannel_list *list) {
     if (!list || --list->references)
@@ -22,7 +22,7 @@ struct subchannel *subchannel_list_find(const struct subchannel_list *list, stru
     return NULL;
 }
 
-/* False when memory runs out. */
+/* Returns false when memory runs out. */
 static bool index_by_endpoint(const struct subchannel_list *list, struct name_table *out) {
     for (size_t i = 0; list && i < list->count; i++) {
         struct subchannel *subchannel = subchannel_list_at(list, i);
@@ -43,7 +43,7 @@ static struct subchannel *retain_or_add_subchannel(struct channel *channel,
     return subchannel;
 }
 
-/* Takes `roster`. A backend that is in the present lineup keeps its endpoint. */
+/* Takes ownership of `set`. An endpoint that is in the current list keeps its subchannel. */
 static struct subchannel_list *subchannel_list_new(struct channel *channel,
                                                    struct endpoint_set *set) {
     struct subchannel_list *list = malloc(sizeof *list + set->count * sizeof *list->entries);
@@ -86,7 +86,7 @@ static void replace_subchannels(struct channel *channel, struct subchannel_list 
     subchannel_list_release(previous);
 }
 
-/* False if memory runs out. The lineup then stays as it is until the next refresh. */
+/* Returns false when memory runs out. The list then stays unchanged until the next refresh. */
 static bool follow_endpoint_set(struct channel *channel) {
     struct endpoint_set *set = upstream_endpoint_set(channel->upstream);
     if (channel->subchannel_list && channel->subchannel_list->endpoint_set == set) {
@@ -99,7 +99,7 @@ static bool follow_endpoint_set(struct channel *channel) {
     return list != NULL;
 }
 
-/* Upstreams. */
+/* Channels. */
 
 void channel_notify_watchers(struct channel *channel, struct subchannel *subchannel) {
     for (unsigned rank = 0; rank < WATCHER_RANKS; rank++) {
@@ -134,7 +134,7 @@ void channel_release(struct channel *channel) {
     free_if_unused(channel);
 }
 
-/* Fleets. */
+/* Channel pools. */
 
 static struct channel *channel_of(struct link *link) {
     return CONTAINER_OF(link, struct channel, link);

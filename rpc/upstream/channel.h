@@ -1,10 +1,10 @@
-/* One loop's view of a cluster: an endpoint for each of its backends, and the balancer over them.
+/* A channel is one loop's view of an upstream: a subchannel for each endpoint, and the balancer's
+ * state. Each shared type has a counterpart that belongs to one loop:
  *
  *     shared by all threads    one loop's own
- *     cluster                  upstream
- *     roster                   lineup
- *     backend                  endpoint
- */
+ *     upstream                 channel
+ *     endpoint_set             subchannel_list
+ *     endpoint                 subchannel */
 #pragma once
 
 #include "rpc/base/name_table.h"
@@ -12,7 +12,7 @@
 #include "rpc/upstream/subchannel.h"
 #include "rpc/upstream/upstream.h"
 
-/* The endpoints at one time. Whoever goes on using one by its index must retain this. */
+/* The subchannels for one endpoint set. Retain the list to keep using an index into it. */
 struct subchannel_list {
     size_t references;
     struct endpoint_set *endpoint_set;
@@ -36,38 +36,37 @@ static inline struct subchannel *subchannel_list_at(const struct subchannel_list
     return list->entries[index].subchannel;
 }
 
-/* The first endpoint with that name, or NULL. */
+/* Returns the first subchannel whose endpoint has that name, or NULL. */
 struct subchannel *subchannel_list_find(const struct subchannel_list *list, struct text name);
 
 enum { WATCHER_RANKS = 3 };
 
-/* Told when an endpoint comes back up, or is found unfit; or, with NULL, that there is a new
- * lineup. It may unlink itself, but no other watch. */
+/* on_change runs when a subchannel comes back up or fails its health check. A NULL subchannel means
+ * that the list was replaced. The callback may unlink its own watcher, but no other. */
 struct connectivity_watcher {
     struct link link;
-    unsigned rank; /* The lowest are told first, and so get the endpoint's free slots. */
+    unsigned rank; /* Lower ranks are notified first, and so get the endpoint's free slots. */
     void (*on_change)(struct connectivity_watcher *watcher, struct subchannel *subchannel);
 };
 
 struct channel {
     struct upstream *upstream;
     struct loop *loop;
-    struct subchannel_list
-        *subchannel_list; /* The latest. It changes only in the fleet's functions. */
-    struct list watchers; /* Of struct connectivity_watcher. Append to join; unlink to leave. */
+    struct subchannel_list *subchannel_list; /* Replaced only by channel_pool_* functions. */
+    struct list watchers; /* Append a connectivity_watcher to subscribe, unlink it to leave. */
     struct retry_budget retry_budget;
 
-    /* The rest is private. */
+    /* The rest is private to rpc/upstream/. */
     struct channel_pool *pool;
     struct link link;
-    struct list subchannels; /* With those that have left the lineup, and still have calls. */
+    struct list subchannels; /* Includes removed subchannels that still have calls. */
     size_t references;
     struct list
-        outlier_candidates; /* Of struct outlier_state: the endpoints whose latest calls failed. */
-    int busy_subchannels;   /* Those that have calls. */
+        outlier_candidates; /* The outlier_state of each subchannel whose last call failed. */
+    int busy_subchannels;   /* How many subchannels have calls. */
     size_t cursor;
     uint64_t picks;
-    bool has_started; /* Its cursor has been set apart from other loops'. */
+    bool has_started; /* `cursor` has been offset from other loops' cursors. */
 };
 
 /* Returns the header value that ties the request to one endpoint, or absent text. */
@@ -78,24 +77,24 @@ static inline struct text channel_hash_key(const struct channel *channel,
                                          : (struct text){0};
 }
 
-/* All the upstreams of one loop. Zero it, then set the loop. */
+/* All the channels of one loop. Zero the struct, then set `loop`. */
 struct channel_pool {
     struct loop *loop;
     struct list channels;
     struct name_table channels_by_upstream;
 };
 
-/* A reference to this loop's upstream for the cluster. NULL when memory runs out. */
+/* Returns a new reference to this loop's channel for `upstream`, or NULL when memory runs out. */
 struct channel *channel_pool_get(struct channel_pool *pool, struct upstream *upstream);
-/* Catches up with rosters, verdicts and the resolver. False if memory ran out, and some lineup is
- * as it was. */
+/* Applies changes to endpoint sets, health statuses and DNS answers. Returns false if memory ran
+ * out, which leaves some subchannel list out of date. */
 bool channel_pool_refresh(struct channel_pool *pool);
 /* Closes every connection and fails their calls. */
 void channel_pool_close(struct channel_pool *pool);
 
-/* With the last reference its connections close, each once its calls are over. Accepts NULL. */
+/* After the last release, each connection closes once its calls have ended. Accepts NULL. */
 void channel_release(struct channel *channel);
 
-/* For endpoints. */
+/* For subchannels. */
 void channel_notify_watchers(struct channel *channel, struct subchannel *subchannel);
 void channel_remove_subchannel(struct channel *channel, struct subchannel *subchannel);

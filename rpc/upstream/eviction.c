@@ -6,18 +6,18 @@
 #include <stdio.h>
 
 enum {
-    /* Reviews are this far apart at least, and further for each call that they must look at. */
+    /* The least gap between checks, plus an extra gap for each call that a check must visit. */
     SHORTEST_GAP_MS = 10,
     GAP_PER_CALL_NS = 2000,
-    MOST_VISITS = 1 << 16, /* To holders, in one review, unless a single search takes more. */
+    MOST_VISITS = 1 << 16, /* Calls visited in one check. A single search may exceed this. */
     SHORTAGE_MS = 2 * USAGE_CHECK_MS,
 };
 
-/* Any thread. A lost update only moves an eviction to the next review. */
+/* Shared by all threads. A lost update only delays an eviction until the next check. */
 static struct {
     _Atomic int64_t since_ns, until_ns;
     atomic_size_t wanted;
-    atomic_size_t most_spare; /* The most idle and stalled connections that any endpoint has. */
+    atomic_size_t most_spare; /* The most idle and stalled connections of any subchannel. */
 } shortage;
 
 /* Holders. */
@@ -46,7 +46,7 @@ static struct holders find_holders(const struct connection_pool *pool,
     return holders;
 }
 
-/* Returns how many it evicted. */
+/* Returns how many calls were evicted. */
 static size_t evict(struct subchannel *subchannel, const struct connection_group *group,
                     size_t wanted) {
     char resource[CAUSE_SIZE];
@@ -83,7 +83,7 @@ static void release_descriptors(struct subchannel *subchannel) {
     size_t spare = idle + find_holders(&subchannel->pool, group).stalled;
     if (spare > shortage.most_spare)
         shortage.most_spare = spare;
-    /* By then every endpoint has said what it has. */
+    /* After one check interval, every subchannel has updated `most_spare`. */
     bool is_settled =
         loop_recent(subchannel->loop) - shortage.since_ns >= USAGE_CHECK_MS * MILLISECOND;
     if (!idle && (!spare || !is_settled || spare < shortage.most_spare / 2))
@@ -98,7 +98,7 @@ static void release_descriptors(struct subchannel *subchannel) {
         evict(subchannel, group, wanted);
 }
 
-/* Reviews. */
+/* Periodic checks. */
 
 static void schedule(struct subchannel *subchannel, int64_t gap_ns) {
     struct connection_pool *pool = &subchannel->pool;
@@ -134,7 +134,7 @@ void eviction_check(struct timer *timer) {
             unmet += ready - evict(subchannel, group, ready);
         }
     }
-    /* Its calls fail at once, so none waits to ask for the descriptor that would end that. */
+    /* Calls to such a subchannel fail at once, so no waiting call would report the shortage. */
     bool cannot_connect = subchannel->health.connect_result == CONNECT_LOCAL_FAILURE;
     bool has_own_descriptors = pool->transport->most_idle && !connection_pool_is_empty(pool);
     if (cannot_connect || (is_starved && pool->local_failure_ns))

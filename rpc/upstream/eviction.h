@@ -1,19 +1,19 @@
-/* Applies the rule of rpc/call/usage.h to an endpoint's connections and streams: while a call that
- * is ready waits for one, a stalled call gives way. Private to rpc/upstream/.
+/* Applies the rule of rpc/call/usage.h to a subchannel's connections and streams: while a ready
+ * call waits for one, a stalled call is evicted. Private to rpc/upstream/.
  *
- * Descriptors belong to the whole process. So an endpoint that lacks them says so to all loops, and
- * the endpoints with the most idle or stalled HTTP/1.1 connections close some. */
+ * File descriptors belong to the whole process. A subchannel that lacks one tells all loops, and
+ * the subchannels with the most idle or stalled HTTP/1.1 connections close some. */
 #pragma once
 
 #include "rpc/upstream/subchannel.h"
 
-/* Calls are waiting, and cannot count on a new connection. */
+/* Schedules an early check, because calls are waiting and cannot expect a new connection. */
 void eviction_note_wait(struct subchannel *subchannel);
-/* It has an HTTP/1.1 connection, whose descriptor another endpoint may come to need. */
+/* Schedules a regular check, for a subchannel that holds HTTP/1.1 connections or cannot connect. */
 void eviction_schedule_check(struct subchannel *subchannel);
 
-/* Whether a ready call on any loop has just lacked a descriptor. */
+/* True if a ready call on any loop has recently lacked a file descriptor. */
 bool eviction_lacks_descriptors(struct loop *loop);
 
-/* For the pool's `review` timer. */
+/* The callback of the pool's `eviction` timer. */
 void eviction_check(struct timer *timer);

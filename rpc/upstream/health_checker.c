@@ -10,22 +10,22 @@
 
 enum {
     LARGEST_REPLY = 4096,
-    /* A backend that has just failed is often just restarting, so it is asked again sooner. */
+    /* A backend that has just failed is often restarting, so it is checked again sooner. */
     FIRST_RECHECK_MS = 50,
-    /* Of a check that cannot have arrived, as when it crosses a GOAWAY. */
+    /* How often to resend a check that cannot have arrived, as when it crosses a GOAWAY. */
     MOST_REPLAYS = 3,
 };
 
 struct health_checker {
     struct subchannel *subchannel;
     struct upstream *upstream;                    /* A reference. */
-    const struct health_check_settings *settings; /* NULL once it has been stopped. */
+    const struct health_check_settings *settings; /* NULL once the checker has been stopped. */
     void (*on_change)(void *argument);
     void *argument;
     struct timer next;
     int64_t recheck_ns;
     unsigned replays;
-    bool had_timeout; /* The latest check, while the backend had no work to excuse that. */
+    bool had_timeout; /* The last check timed out, and the backend had no call to explain that. */
 
     /* The check in progress. */
     struct caller caller;
@@ -72,7 +72,7 @@ static void on_data(struct caller *caller, struct slice data) {
 
 static void on_credit(struct caller *caller, size_t length) {}
 
-/* It has no health service, or will not tell a stranger. */
+/* True for an error that shows a live backend: it has no health service, or needs credentials. */
 static bool is_accepted_error(const struct health_checker *checker, const struct status *status) {
     if (!is_grpc(checker))
         return checker->http_status == 401 || checker->http_status == 403;
@@ -109,8 +109,8 @@ static void publish_result(struct health_checker *checker, const char *failure) 
     if (!endpoint_set_health_status(endpoint, status, failure))
         return;
     checker->on_change(checker->argument);
-    if (failure && !was_unhealthy &&
-        !checker->subchannel->health.is_down) /* Which is logged already. */
+    /* A subchannel that is down has logged that already. */
+    if (failure && !was_unhealthy && !checker->subchannel->health.is_down)
         log_line("%s is down: %s", endpoint->label, failure);
     else if (!failure && was_unhealthy)
         log_line("%s passes its health check", endpoint->label);
@@ -129,8 +129,8 @@ static bool has_healthy_peer(const struct health_checker *checker) {
     return is_found;
 }
 
-/* A worker may be unable to answer while it computes. If its calls have nowhere else to go, taking
- * it out would only fail them. */
+/* A backend may be unable to answer while it computes. If there is no healthy peer, marking it
+ * unhealthy would only fail its calls. */
 static bool ignores_timeout(struct health_checker *checker, const struct status *status) {
     const struct endpoint *endpoint = checker->subchannel->endpoint;
     bool is_timeout = status->code == RPC_DEADLINE_EXCEEDED ||
@@ -141,7 +141,7 @@ static bool ignores_timeout(struct health_checker *checker, const struct status 
     return is_timeout && (is_first || is_working) && !has_healthy_peer(checker);
 }
 
-/* How long after the start of the last check the next one is due. */
+/* Returns the time from the start of this check until the next one is due. */
 static int64_t handle_result(struct health_checker *checker, const struct status *status) {
     if (status->replay != REPLAY_UNSAFE && !checker->subchannel->health.is_down &&
         checker->replays++ < MOST_REPLAYS)
@@ -202,7 +202,7 @@ static void start_check(struct timer *timer) {
         checker->call =
             subchannel_call_new(checker->subchannel, &checker->request, &checker->caller);
     status_fini(&status);
-    if (!checker->call) { /* Our own lack of memory says nothing about the backend. */
+    if (!checker->call) { /* The gateway's lack of memory says nothing about the backend. */
         request_fini(&checker->request);
         timer_start_in(timer, loop, settings->interval_ns);
         return;
@@ -241,7 +241,7 @@ void health_checker_configure(struct health_checker *checker,
                               const struct health_check_settings *settings) {
     struct loop *loop = checker->subchannel->loop;
     checker->settings = settings;
-    if (!checker->call) /* The interval may have been a long one. */
+    if (!checker->call) /* Do not wait out the old interval, which may be long. */
         timer_start(&checker->next, loop, loop_now(loop));
 }
 

@@ -7,10 +7,10 @@ enum {
     HISTORY_SIZE = 32,
     CANDIDATES_PER_SUCCESS = 4,
     RUN_TO_REPEAT_PICK = 3,
-    LONGEST_RUN = 1000, /* A longer one is no likelier to be by chance. */
+    LONGEST_RUN = 1000, /* Failures beyond this many add no evidence. */
 };
 
-/* A run that is less likely than this, at the peer's rate of failure, is not by chance. */
+/* A run of failures is significant if it is at most this likely at the peer's failure rate. */
 static const double LEAST_CHANCE = 1e-9;
 
 struct call_identity call_identity_of(const struct channel *channel,
@@ -79,8 +79,8 @@ bool outlier_note_failure(struct subchannel *subchannel, struct call_identity id
         list_append(&channel->outlier_candidates, &outlier->link);
     }
     outlier->latest = identity;
-    /* A caller whose bad calls recur in step with the rotation sends them all to one endpoint. So
-     * that endpoint gets the next calls too, which would have gone to its peers. */
+    /* A client whose bad calls recur in step with round robin sends them all to one endpoint. To
+     * rule that out, the endpoint also gets the next call, which would have gone to a peer. */
     if (outlier->healthy_peer && !outlier->has_many_sources &&
         outlier->failures >= RUN_TO_REPEAT_PICK && outlier->failures < threshold) {
         channel->cursor = subchannel->index;
@@ -90,10 +90,10 @@ bool outlier_note_failure(struct subchannel *subchannel, struct call_identity id
         return false;
     if (outlier->healthy_peer)
         return is_significant(outlier->failures, outlier->healthy_peer);
-    /* No peer can have answered since a first failure, or while all are down. */
+    /* No comparison is possible after only one failure, or while all peers are down. */
     if (threshold == 1 || (outlier->failures == threshold && !has_peer_that_is_up(subchannel)))
         return true;
-    /* Callers that take turns can each keep to one endpoint, and so never be compared. */
+    /* Clients that alternate may each stay on one endpoint. Skip a turn, so that they move. */
     if (outlier->failures == threshold)
         channel->cursor = (channel->cursor + 1) % channel->subchannel_list->count;
     return false;

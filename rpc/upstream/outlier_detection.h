@@ -1,8 +1,7 @@
-/* Decides when an endpoint's failures are its own. Private to rpc/upstream/.
+/* Decides when to eject an endpoint for failing calls. Private to rpc/upstream/.
  *
- * A call can fail because of what it asks, and then fails on any endpoint. So a run of failures
- * counts only once a peer has answered a call like them, and the more that peer fails too, the
- * longer the run must be. */
+ * A bad request fails on every endpoint. So a run of failures counts only once a peer has answered
+ * a similar call. The more often that peer fails too, the longer the run must be. */
 #pragma once
 
 #include "rpc/base/list.h"
@@ -11,36 +10,35 @@
 struct subchannel;
 struct channel;
 
-/* Calls are alike if both of these are the same. */
+/* Two calls are similar if both fields are equal. */
 struct call_identity {
-    uint64_t source; /* Its client; or its key, if a hash picks its endpoint. */
+    uint64_t source; /* The hash key if the balancer uses one, otherwise the client. */
     uint64_t path;
 };
 
 struct call_identity call_identity_of(const struct channel *channel, const struct request *request);
 
-/* Embedded by an endpoint, and zeroed. */
+/* Each subchannel embeds one, initially zeroed. */
 struct outlier_state {
-    uint32_t history; /* A bit for each of its latest calls, set for a failure. */
-    uint32_t samples; /* How many of those bits are in use. */
-    size_t failures;  /* In a row. */
+    uint32_t history; /* One bit for each recent call, set for a failure. */
+    uint32_t samples; /* How many bits of `history` are in use. */
+    size_t failures;  /* Consecutive failures. */
 
-    /* About that run. */
-    struct link link; /* Among its upstream's suspects. */
+    /* The rest describes the current run of failures. */
+    struct link link; /* In the channel's `outlier_candidates`. */
     struct call_identity latest;
     bool has_many_sources, has_many_paths;
-    const struct outlier_state
-        *healthy_peer; /* The latest peer to answer a call like them; or NULL. */
+    const struct outlier_state *healthy_peer; /* The last to answer a similar call, or NULL. */
 };
 
-/* These need an endpoint that is in its upstream's lineup. */
+/* The next two functions need a subchannel that has not been removed from its channel. */
 
-/* `identity` may be NULL if the upstream has no suspects. */
+/* `identity` may be NULL if the channel has no outlier candidates. */
 void outlier_note_success(struct subchannel *subchannel, const struct call_identity *identity);
-/* Whether the endpoint should be ejected. */
+/* Returns true if the endpoint should be ejected. */
 bool outlier_note_failure(struct subchannel *subchannel, struct call_identity identity);
 
 /* Ends the run of failures. */
 void outlier_clear(struct outlier_state *outlier);
-/* For a new lineup, which may lack some of them. */
+/* Clears every `healthy_peer`. A new subchannel list may no longer contain those peers. */
 void outlier_forget_peers(struct channel *channel);

@@ -5,7 +5,7 @@
 
 enum { SWEEP_MS = 5000 };
 
-/* Placing calls. */
+/* Assigning calls to connections. */
 
 static bool is_isolated(const struct connection_pool *pool, const struct connection_group *group) {
     return group == &pool->groups[GROUP_ISOLATED];
@@ -41,7 +41,8 @@ static struct pooled_connection *find_connection(struct subchannel *subchannel,
     bool must_be_idle = least == ROOM_GOOD && is_isolated(&subchannel->pool, group);
     if (subchannel->health.is_silent)
         return NULL;
-    /* Poor room is looked for from the back, so that all connections share it. */
+    /* Search for poor room from the least recently used end, to spread calls over all
+     * connections. */
     for (struct link *link = is_forward ? group->connections.first : group->connections.last; link;
          link = is_forward ? link->next : link->previous) {
         struct client_connection *client = client_at(link);
@@ -61,7 +62,7 @@ static void open_call(struct pooled_connection *connection, struct client_call *
         move_to_front(connection, &pool->busy);
 }
 
-/* Puts the waiting calls of `group` on the connections of `host`. */
+/* Opens the waiting calls of `group` on the connections of `target`. */
 static void open_waiting_calls(struct subchannel *subchannel, struct connection_group *group,
                                struct connection_group *target, enum room least) {
     for (struct pooled_connection *connection;
@@ -77,7 +78,7 @@ static void dispatch_group(struct subchannel *subchannel, struct connection_grou
     if (!group->waiting.length || !connection_pool_is_exhausted(pool, group))
         return;
     open_waiting_calls(subchannel, group, group, ROOM_POOR);
-    /* With no connection of its own to hope for, a call may share one after all. */
+    /* A group that has no connection, and can open none, borrows the other group's. */
     struct connection_group *other =
         &pool->groups[is_isolated(pool, group) ? GROUP_SHARED : GROUP_ISOLATED];
     if (!group->connections.first)
@@ -104,7 +105,7 @@ void connection_pool_start_call(struct subchannel *subchannel, struct connection
     struct connection_group *group = &pool->groups[is_risky ? GROUP_ISOLATED : GROUP_SHARED];
     struct pooled_connection *connection =
         group->waiting.length ? NULL : find_connection(subchannel, group, ROOM_GOOD);
-    /* The backend may close the connection for it. */
+    /* The backend may close the connection because of such a head. */
     call->is_blameless = is_risky;
     if (connection)
         open_call(connection, call);
@@ -138,7 +139,7 @@ void connection_pool_schedule_sweep(struct subchannel *subchannel) {
         timer_start_in(&subchannel->pool.sweep, subchannel->loop, SWEEP_MS * MILLISECOND);
 }
 
-/* Keeps one HTTP/2 connection for shared use, and any other for as long as it gets calls. */
+/* Retires the HTTP/2 connections that had no call since the last sweep, except one shared one. */
 static void sweep(struct timer *timer) {
     struct subchannel *subchannel = CONTAINER_OF(timer, struct subchannel, pool.sweep);
     struct connection_pool *pool = &subchannel->pool;

@@ -18,7 +18,7 @@ static void back_off(struct subchannel *subchannel, int64_t longest_ms) {
     int64_t backoff_ns = pool->backoff_ns ? 2 * pool->backoff_ns : FIRST_BACKOFF_MS * MILLISECOND;
     pool->backoff_ns =
         backoff_ns < longest_ms * MILLISECOND ? backoff_ns : longest_ms * MILLISECOND;
-    /* The clock's low digits are jitter enough to keep gateways from retrying in step. */
+    /* The clock's low digits give enough jitter to keep gateways from reconnecting in step. */
     int64_t jitter_ns = loop_now(subchannel->loop) % 1009 * pool->backoff_ns / 4 / 1009;
     timer_start_in(&pool->reconnect, subchannel->loop, pool->backoff_ns - jitter_ns);
 }
@@ -36,7 +36,7 @@ static bool has_usable_connection(struct subchannel *subchannel) {
     return false;
 }
 
-/* A worker that answers nothing may be computing. Its slots are what its calls should wait for. */
+/* A silent backend may be computing. If it has slots, its calls should keep waiting for them. */
 static bool may_be_computing(const struct subchannel *subchannel) {
     const struct endpoint *endpoint = subchannel->endpoint;
     int64_t silence_ns = loop_now(subchannel->loop) - subchannel->pool.silent_since_ns;
@@ -101,7 +101,7 @@ void pooled_connection_retire(struct pooled_connection *connection) {
     socket_wake(&connection->client.socket);
 }
 
-/* The latest is used first, so that those which only a peak needed go idle and close. */
+/* The most recent connection is reused first, so those opened for a peak go idle and close. */
 static void return_to_pool(struct pooled_connection *connection) {
     struct connection_pool *pool = &connection->subchannel->pool;
     struct connection_group *group = connection->group;
@@ -148,12 +148,12 @@ static void on_connection_change(struct client_connection *client) {
         pooled_connection_retire(connection);
         return;
     }
-    /* One that allows no streams yet is still connecting, and will time out if it stays so. */
+    /* A connection that allows no streams yet counts as connecting, and so can time out. */
     if (connection->is_connecting && transport->room(client) != ROOM_NONE)
         on_connected(connection);
     if (client->is_silent != connection->was_silent)
         on_silence_change(connection);
-    /* One long stream can keep it open for ever, so it must not count towards the limit. */
+    /* One long stream can keep an unusable connection open, so it must not count to the limit. */
     if (client->is_ready && !transport->is_usable(client))
         move_to_front(connection, &subchannel->pool.retired);
     else if (transport->most_idle)
@@ -171,10 +171,10 @@ static void on_connection_close(struct client_connection *client, const char *ca
     if (client->is_ready && !client->is_retired && subchannel->channel && !subchannel->is_closed)
         subchannel->channel->upstream->disturbed_ns = loop_now(subchannel->loop);
     if (client->is_ready && pool->local_failure_ns)
-        timer_stop(&pool->reconnect); /* Its descriptor is free. */
+        timer_stop(&pool->reconnect); /* This close has freed a file descriptor. */
     if (!stop_connecting(connection) || subchannel->is_closed)
         connection_pool_dispatch(subchannel);
-    else if (!connection->group) /* A refusal is an answer too. */
+    else if (!connection->group) /* For a probe, a refused connection is an answer too. */
         pool->answered_ns = is_timeout(error) ? pool->answered_ns : loop_now(subchannel->loop);
     else if (connection->addresses_left && !client_error_is_local(error))
         pooled_connection_open(subchannel, connection->group, connection->address_index + 1,

@@ -1,5 +1,5 @@
-/* One connection of a pool, from the attempt to open it until it closes. It frees itself. Private
- * to rpc/upstream/. */
+/* One connection of a connection pool, from the connect until it closes. It then frees itself.
+ * Private to rpc/upstream/. */
 #pragma once
 
 #include "rpc/transport/http1/client.h"
@@ -11,7 +11,7 @@ struct pooled_connection {
     struct subchannel *subchannel;
     struct connection_group *group; /* NULL for a probe, which carries no calls. */
     bool is_connecting, was_silent;
-    bool was_used; /* Since the latest sweep. */
+    bool was_used; /* The connection has had a call since the last sweep. */
     struct timer timeout;
     size_t address_index, addresses_left;
     union {
@@ -21,11 +21,11 @@ struct pooled_connection {
     };
 };
 
-/* Tries up to `addresses_left` of a name's addresses in turn, from that index. */
+/* Tries up to `addresses_left` of the host's addresses in order, starting at `address_index`. */
 void pooled_connection_open(struct subchannel *subchannel, struct connection_group *group,
                             size_t address_index, size_t addresses_left);
 
-/* For HTTP/2: it takes no more calls, and closes after its last. */
+/* Makes an HTTP/2 connection take no more calls, and close after its last one. */
 void pooled_connection_retire(struct pooled_connection *connection);
 
 static inline struct pooled_connection *connection_at(struct link *link) {

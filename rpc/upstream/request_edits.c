@@ -39,7 +39,7 @@ static bool is_replaced(const struct headers *set, struct text name) {
                                     text_equals(name, TEXT("host")) ? TEXT(":authority") : name);
 }
 
-/* Adds the fields that are pseudo-headers, or those that are not. */
+/* Adds either the pseudo-headers or the regular headers. Fields in `set` replace those in `own`. */
 static void add_fields(struct headers *out, const struct headers *own, const struct headers *set,
                        bool are_pseudo) {
     for (size_t i = 0; i < own->count; i++)

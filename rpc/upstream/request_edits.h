@@ -1,5 +1,5 @@
-/* The headers that an upstream sets on every request to it. Immutable once shared, and then any
- * thread may use it. The values may be secrets. */
+/* The headers that the gateway sets on every request to an upstream. They are immutable once
+ * shared, and any thread may then use them. The values may be secrets. */
 #pragma once
 
 #include "rpc/call/request.h"
@@ -7,11 +7,11 @@
 #include <stdatomic.h>
 
 struct request_edits {
-    struct headers fields; /* :authority comes first, if it is among them. */
+    struct headers fields; /* :authority comes first, if present. */
     atomic_size_t references;
 };
 
-/* With no fields. NULL when memory runs out. */
+/* Returns an empty set, or NULL when memory runs out. */
 struct request_edits *request_edits_new(void);
 
 /* These three accept NULL. */
@@ -19,8 +19,8 @@ void request_edits_retain(struct request_edits *edits);
 void request_edits_release(struct request_edits *edits);
 bool request_edits_equal(const struct request_edits *a, const struct request_edits *b);
 
-/* A copy of `request` with those fields in place of its own. It borrows from both. NULL when memory
- * or the budget runs out. */
+/* Returns a copy of `request` with the edits applied. The copy borrows from both arguments. Returns
+ * NULL when memory or the budget runs out. */
 struct request *edited_request_new(const struct request *request,
                                    const struct request_edits *edits);
 /* Accepts NULL. */

@@ -1,5 +1,5 @@
-/* Keeps retries and hedges to a share of recent calls, so that they cannot multiply the load on an
- * upstream that is already failing. A zeroed budget is fresh. It belongs to one loop. */
+/* Limits retries and hedges to a share of recent calls, so that they cannot multiply the load on a
+ * failing upstream. A budget starts zeroed, and belongs to one loop. */
 #pragma once
 
 #include "rpc/loop/loop.h"
@@ -8,8 +8,8 @@
 #define RETRY_BUDGET_PERIOD (5 * SECOND)
 
 struct retry_budget_settings {
-    size_t percent; /* Of recent calls. */
-    size_t floor;   /* Allowed besides, so that a quiet upstream may retry too. */
+    size_t percent; /* The allowed share of recent calls. */
+    size_t floor;   /* Allowed in addition, so that a quiet upstream may retry too. */
 };
 
 struct retry_budget {
@@ -21,6 +21,6 @@ struct retry_budget {
 
 void retry_budget_note_call(struct retry_budget *budget, int64_t now_ns);
 
-/* Counts a repeat, if there is room for one. */
+/* Counts a retry or a hedge and returns true, unless the budget is spent. */
 MUST_USE bool retry_budget_take(struct retry_budget *budget, struct retry_budget_settings settings,
                                 int64_t now_ns);

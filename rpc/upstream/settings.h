@@ -1,4 +1,4 @@
-/* What the configuration says about an upstream. */
+/* An upstream's settings for connections and load balancing. */
 #pragma once
 
 #include "rpc/transport/client.h"
@@ -8,14 +8,15 @@
 enum protocol { PROTOCOL_GRPC, PROTOCOL_HTTP2, PROTOCOL_HTTP1 };
 enum balance { BALANCE_LEAST_REQUEST, BALANCE_ROUND_ROBIN, BALANCE_HASH };
 
-/* How to reach each endpoint. A reload that changes any of it makes new connections. */
+/* How to connect to an endpoint. A reload that changes any field makes new connections. */
 struct connection_settings {
     enum protocol protocol;
     int64_t connect_timeout_ns;
     struct client_settings client;
-    struct tls_context *tls;     /* Or NULL. A configuration and a backend each hold a reference. */
-    struct request_edits *edits; /* Likewise. */
-    char server_name[256];       /* With `tls`. It is set for each backend. */
+    /* The next two may be NULL. The configuration and each endpoint own a reference to each. */
+    struct tls_context *tls;
+    struct request_edits *edits;
+    char server_name[256]; /* Used with `tls`. Each endpoint has its own. */
 };
 
 static inline bool connection_settings_equal(const struct connection_settings *a,
@@ -29,7 +30,7 @@ static inline bool connection_settings_equal(const struct connection_settings *a
 }
 
 struct ejection_settings {
-    size_t failures; /* In a row. Zero never ejects. */
+    size_t failures; /* Consecutive failures. Zero disables ejection. */
     int64_t time_ns;
 };
 

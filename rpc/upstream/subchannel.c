@@ -15,9 +15,9 @@ struct subchannel_call {
         struct http1_call http1;
     };
     struct subchannel *subchannel;
-    const struct request *request; /* NULL if the call may outlive it. */
-    struct call_identity identity; /* In that case. */
-    struct request *edited;        /* What is sent in its place, or NULL. */
+    const struct request *request; /* NULL if the call may outlive its request. */
+    struct call_identity identity; /* Computed in advance if `request` is NULL. */
+    struct request *edited;        /* Sent instead of the original request, unless NULL. */
     struct connection_waiter waiter;
 };
 
@@ -44,13 +44,13 @@ void subchannel_dispose_if_unused(struct subchannel *subchannel) {
         loop_defer_flush(subchannel->loop, &subchannel->disposal);
 }
 
-/* Last in the turn, so that a status may borrow the endpoint's name until then. */
+/* Runs last in the turn, so that a status may borrow the endpoint's name until then. */
 static void dispose(struct task *task) {
     struct subchannel *subchannel = CONTAINER_OF(task, struct subchannel, disposal);
     CHECK(subchannel->references == 0 && subchannel->call_count == 0);
     subchannel_close(subchannel);
     if (!connection_pool_is_empty(&subchannel->pool))
-        return; /* The last of them to close brings us back. */
+        return; /* Each connection schedules this task again when it closes. */
     if (subchannel->channel)
         channel_remove_subchannel(subchannel->channel, subchannel);
     endpoint_release(subchannel->endpoint);
@@ -99,7 +99,7 @@ static void subchannel_call_describe(struct call *call, struct string *out) {
                   self->subchannel->endpoint->label);
 }
 
-/* What a backend says of a call when the trouble is its own, and not the caller's. */
+/* True for the codes that blame the backend rather than the caller. */
 static bool is_server_error(const struct status *status) {
     return status->code == RPC_UNAVAILABLE || status->code == RPC_INTERNAL ||
            status->code == RPC_UNKNOWN || status->code == RPC_DATA_LOSS;
@@ -107,7 +107,7 @@ static bool is_server_error(const struct status *status) {
 
 static enum outcome classify_outcome(const struct client_call *call) {
     const struct status *status = &call->call.status;
-    if (call->http_status >= 500) /* Even if a retry has cancelled it. */
+    if (call->http_status >= 500) /* This counts even if a retry has cancelled the call. */
         return OUTCOME_SERVER_ERROR;
     if (call->http_status >= 400 && !is_server_error(status))
         return OUTCOME_CLIENT_ERROR;
@@ -137,7 +137,7 @@ static void note_outcome(struct subchannel_call *self) {
     subchannel_health_note_outcome(subchannel, outcome, needs_identity ? &self->identity : NULL);
 }
 
-/* A health check is no load. Other loops hear only of the first call and the last. */
+/* Health checks do not count as load. Only the first and last call update the shared counter. */
 static void count_call(struct subchannel *subchannel, bool is_starting) {
     bool has_changed = is_starting ? subchannel->call_count++ == 0 : --subchannel->call_count == 0;
     if (!has_changed || !subchannel->channel)

@@ -1,7 +1,5 @@
-/* One loop's view of one backend: its connections, and its health.
- *
- * It lives for as long as it has a reference or a call, so one that a reload removes still finishes
- * its calls. */
+/* A subchannel is one loop's view of an endpoint: its connections and its health. It lives while it
+ * has a reference or a call, so calls to an endpoint that a reload removes still finish. */
 #pragma once
 
 #include "rpc/call/call.h"
@@ -11,7 +9,7 @@
 
 struct channel;
 
-/* How the latest attempts to connect have gone. */
+/* The result of the most recent attempts to connect. */
 enum connect_result {
     CONNECT_OK,
     CONNECT_FAILED,
@@ -19,12 +17,12 @@ enum connect_result {
     CONNECT_LOCAL_FAILURE, /* The gateway lacks descriptors or memory. */
 };
 
-/* What this loop makes of the backend's health. standing.c keeps it. */
+/* This loop's view of the endpoint's health, maintained by subchannel_health.c. */
 struct subchannel_health {
-    bool is_down; /* It is unreachable or unfit, and calls to it fail at once. */
-    /* It is ejected, silent or untried, so the balancer takes it only as a last resort. */
+    bool is_down; /* The endpoint is unreachable or unhealthy, so calls to it fail at once. */
+    /* The endpoint is ejected, silent or not yet checked, so the balancer prefers any other. */
     bool is_last_resort;
-    bool is_silent;       /* From an unanswered ping until it answers anything. */
+    bool is_silent;       /* A ping went unanswered, and nothing has been received since. */
     unsigned error_score; /* Errors of any kind raise it, and successes lower it. */
     enum connect_result connect_result;
 
@@ -32,16 +30,16 @@ struct subchannel_health {
     struct outlier_state outlier;
     enum health_status health_status;
     unsigned ejections;
-    struct timer ejection;    /* Runs while it is ejected. */
-    char failure[CAUSE_SIZE]; /* Why it is down. */
+    struct timer ejection;    /* Runs while the endpoint is ejected. */
+    char failure[CAUSE_SIZE]; /* Why the endpoint is down. */
 };
 
 struct subchannel {
     struct endpoint *endpoint;
-    struct channel *channel; /* NULL for one that stands alone, and heeds no verdict. */
-    size_t index;            /* In its upstream's lineup, unless it has left that. */
+    struct channel *channel; /* NULL for a standalone subchannel, which ignores health_status. */
+    size_t index;            /* In the channel's subchannel list, unless `is_removed`. */
     size_t call_count;
-    uint64_t last_pick; /* The balancer's count of picks, when it last picked this one. */
+    uint64_t last_pick; /* The channel's `picks` when this subchannel was last picked. */
     bool is_removed, is_closed;
     struct subchannel_health health;
 
@@ -53,7 +51,7 @@ struct subchannel {
     struct task disposal;
 };
 
-/* Takes a reference to `backend`. `upstream` may be NULL. NULL when memory runs out. */
+/* Retains `endpoint`. `channel` may be NULL. Returns NULL when memory runs out. */
 struct subchannel *subchannel_new(struct loop *loop, struct endpoint *endpoint,
                                   struct channel *channel);
 
@@ -62,16 +60,16 @@ static inline struct subchannel *subchannel_retain(struct subchannel *subchannel
     return subchannel;
 }
 
-/* It is freed no sooner than the end of the turn. Accepts NULL. */
+/* The subchannel is freed no sooner than the end of the turn. Accepts NULL. */
 void subchannel_release(struct subchannel *subchannel);
 
-/* For its pool, when a connection has closed. */
+/* The connection pool calls this when a connection has closed. */
 void subchannel_dispose_if_unused(struct subchannel *subchannel);
 
 /* Closes every connection, and fails their calls and all later ones. */
 void subchannel_close(struct subchannel *subchannel);
 
-/* Catches up with the resolver, and with the backend's verdict. */
+/* Applies new DNS answers and the endpoint's health_status. */
 void subchannel_refresh(struct subchannel *subchannel);
 
 static inline bool subchannel_is_usable(const struct subchannel *subchannel,
@@ -80,12 +78,12 @@ static inline bool subchannel_is_usable(const struct subchannel *subchannel,
            (accepts_last_resort || !subchannel->health.is_last_resort);
 }
 
-/* Whether its latest calls have mostly ended in errors. Errors are quick, so it looks idle. */
+/* True if recent calls mostly ended in errors. Errors are fast, so such an endpoint looks idle. */
 static inline bool subchannel_is_failing(const struct subchannel *subchannel) {
     return subchannel->health.error_score > 1;
 }
 
-/* For a call that was never sent, because the endpoint is down. */
+/* Returns the status for a call that was never sent because the endpoint is down. */
 static inline struct status subchannel_down_status(const struct subchannel *subchannel) {
     struct status status = status_new(RPC_UNAVAILABLE, "%s is down: %s",
                                       subchannel->endpoint->label, subchannel->health.failure);
@@ -93,10 +91,10 @@ static inline struct status subchannel_down_status(const struct subchannel *subc
     return status;
 }
 
-/* One attempt at a call on this endpoint. If the backend needs a slot, it stops using `request`
- * once it has left. NULL when memory runs out. */
+/* Returns a call to this endpoint, or NULL when memory runs out. If the endpoint needs a slot, the
+ * call stops borrowing `request` once it has sent its head. */
 struct call *subchannel_call_new(struct subchannel *subchannel, const struct request *request,
                                  struct caller *caller);
 
-/* Whether a call from subchannel_call_new is running, and its head has gone to the backend. */
+/* True if a call from subchannel_call_new is running, and has sent its head to the backend. */
 bool subchannel_call_has_sent_head(const struct call *call);

@@ -37,7 +37,7 @@ static void eject(struct subchannel *subchannel, const struct ejection_settings 
     update_state(subchannel);
 }
 
-/* Its count of failures stands, so one more ejects it again, if its peers still do better. */
+/* The failure count is kept, so one more failure ejects it again if its peers still do better. */
 static void on_ejection_over(struct timer *timer) {
     struct subchannel *subchannel = CONTAINER_OF(timer, struct subchannel, health.ejection);
     if (endpoint_note_ejected(subchannel->endpoint, false))
@@ -69,7 +69,7 @@ void subchannel_health_note_outcome(struct subchannel *subchannel, enum outcome 
     }
 }
 
-/* Reachability and fitness. */
+/* Reachability and health checks. */
 
 static bool is_backend_unreachable(const struct subchannel_health *health) {
     return health->connect_result != CONNECT_OK && health->connect_result != CONNECT_LOCAL_FAILURE;
@@ -89,12 +89,12 @@ void subchannel_health_note_unreachable(struct subchannel *subchannel, enum conn
         snprintf(health->failure, sizeof health->failure, "%s", cause);
         if (!is_known && endpoint_note_unreachable(subchannel->endpoint, true, cause))
             log_line("%s is down: %s", subchannel->endpoint->label, cause);
-        reset_ejection(subchannel); /* What comes back is a new process. */
+        reset_ejection(subchannel); /* The backend that comes back will be a new process. */
     }
     update_state(subchannel);
 }
 
-/* Whether this loop is the first to say so, or the last to take it back. */
+/* Returns true if this loop is the first to report silence, or the last to clear it. */
 static bool set_silent(struct subchannel *subchannel, bool is_silent) {
     if (subchannel->health.is_silent == is_silent)
         return false;

@@ -1,5 +1,5 @@
-/* Where the attempts of one call have been, so that the next can go elsewhere. A zeroed trail is
- * empty. It only compares its endpoints, so it needs no references to them. */
+/* The endpoints that one call has tried, so that its next attempt can go elsewhere. A zeroed struct
+ * is empty. The subchannel pointers are only compared, so they need no references. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,10 +10,10 @@ struct subchannel;
 enum { MOST_TRIED_ENDPOINTS = 8 };
 
 struct tried_endpoints {
-    const struct subchannel *subchannels[MOST_TRIED_ENDPOINTS]; /* The latest, oldest first. */
+    const struct subchannel *subchannels[MOST_TRIED_ENDPOINTS]; /* Oldest first. */
     size_t count;
-    size_t total;   /* Ever noted. It does not move while an attempt waits for a slot. */
-    bool is_strict; /* Two attempts are running, so the same endpoint will not do at all. */
+    size_t total;   /* How many were ever added. An attempt that waits for a slot adds none yet. */
+    bool is_strict; /* Two attempts are running, so a tried endpoint must never be reused. */
 };
 
 /* Accepts NULL. */
@@ -30,7 +30,7 @@ static inline void tried_endpoints_drop_oldest(struct tried_endpoints *tried) {
     memmove(tried->subchannels, tried->subchannels + 1, tried->count * sizeof(void *));
 }
 
-/* For an attempt that was never sent to the endpoint that it noted, if it noted one. */
+/* Removes the endpoint that an unsent attempt added, if it added one. */
 static inline void tried_endpoints_undo_add(struct tried_endpoints *tried, size_t earlier_total) {
     if (tried->total == earlier_total + 1 && tried->count) {
         tried->count--;

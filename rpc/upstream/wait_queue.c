@@ -4,10 +4,10 @@
 
 #include <stdlib.h>
 
-/* A request that is still coming, and is not stalled after this long, is keeping up. */
+/* An incomplete request that has not stalled after this long counts as ready. */
 enum { READY_AFTER_MS = 1500 };
 
-/* One client's waiting calls. It is never empty. */
+/* One client's waiting calls. The list is never empty. */
 struct client_queue {
     struct link link;
     uintptr_t id;
@@ -22,7 +22,7 @@ static struct client_queue *client_of(struct link *link) {
     return CONTAINER_OF(link, struct client_queue, link);
 }
 
-/* NULL when memory runs out. */
+/* Returns NULL when memory runs out. */
 static struct client_queue *find_or_add_client(struct wait_queue *queue, uintptr_t id) {
     struct client_queue *client = name_table_find(&queue->clients_by_id, NAME_OF_POINTER(id));
     if (client || !(client = malloc(sizeof *client)))
@@ -97,7 +97,7 @@ struct client_call *wait_queue_take(struct wait_queue *queue) {
     return waiter->call;
 }
 
-/* A request that has only just begun is not stalled yet, whether or not it will be. */
+/* A new request cannot have stalled yet, so an incomplete one must first wait READY_AFTER_MS. */
 static bool is_ready(const struct connection_waiter *waiter, int64_t now_ns) {
     const struct call_usage *usage = waiter->call->usage;
     return !usage || usage_stall_time(usage) == NEVER ||
