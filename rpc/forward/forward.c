@@ -8,8 +8,8 @@
 enum {
     /* Covers the largest message that a gRPC server accepts by default. */
     REPLAY_SIZE = (4 << 20) + 1024,
-    /* Repeats are paid for from an allowance. A refusal is dear, since a backend that refuses
-     * everything must not be hammered; a dead endpoint or a retired connection is cheap. */
+    /* Each replay has a cost, and their total is limited. A refusal costs more, to spare a backend
+     * that refuses every call. A dead endpoint or a retired connection costs 1. */
     REPLAY_COST_LIMIT = 128,
     REFUSAL_COST = 16,
 };
@@ -20,17 +20,17 @@ struct forward {
     struct target target;
     const struct request *request;
 
-    struct call *attempt; /* NULL while it waits for an endpoint. */
+    struct call *attempt; /* NULL while the call waits for an endpoint. */
     struct connectivity_watcher watcher;
     size_t replay_cost;
-    size_t earlier_total; /* On the target's trail, before the latest attempt. */
-    bool was_refused;     /* The latest attempt. */
+    size_t earlier_total; /* target.tried->total before the latest attempt. */
+    bool was_refused;     /* The backend refused the latest attempt. */
 
     struct replay_buffer replay;
-    /* In place of the replay's bytes, a request of one piece. A fan-out's calls all share theirs,
-     * so keeping it costs each no allocation. */
+    /* Holds a one-piece request instead of `replay.bytes`. All calls of a fan-out share that piece,
+     * so keeping it needs no allocation. */
     struct slice shared_piece;
-    size_t attempt_credited; /* By this attempt, which may be going over old ground. */
+    size_t attempt_credited; /* Includes bytes that an earlier attempt already credited. */
 };
 
 static struct forward *forward_of(struct call *call) {
@@ -76,7 +76,7 @@ static void fail_unreachable(struct forward *self) {
               subchannel->health.failure, has_others ? "; its other endpoints are down too" : "");
 }
 
-/* Once every endpoint has been tried, it is the one that was tried longest ago. */
+/* Once every endpoint has been tried, this picks the one that was tried longest ago. */
 static struct subchannel *pick_subchannel(struct forward *self) {
     struct channel *channel = self->target.channel;
     for (struct tried_endpoints *tried = self->target.tried; tried && tried->count;
@@ -150,7 +150,7 @@ static void on_data(struct caller *caller, struct slice data) {
 static void on_credit(struct caller *caller, size_t length) {
     struct forward *self = forward_of_caller(caller);
     length = replay_credit(&self->replay, &self->attempt_credited, length);
-    /* Bytes that have not moved on are held anyway, so only credited ones count. */
+    /* Uncredited bytes are held anyway, so only credited bytes count towards the limit. */
     if (length && !self->replay.is_discarded &&
         (self->replay.credited > REPLAY_SIZE || budget_is_tight()))
         discard_replay(self);
@@ -161,7 +161,7 @@ static void on_done(struct caller *caller, struct status *status) {
     struct forward *self = forward_of_caller(caller);
     self->attempt = NULL;
     struct tried_endpoints *tried = self->target.tried;
-    /* A retired connection must not move a call off the endpoint that its hash ties it to. */
+    /* A retired connection must not move a call off the endpoint that its hash key selects. */
     if (tried && !tried->is_strict && status->replay == REPLAY_UNSENT)
         tried_endpoints_undo_add(tried, self->earlier_total);
     self->was_refused = status->replay == REPLAY_REFUSED;
@@ -218,7 +218,8 @@ static void forward_stop(struct call *call) {
 }
 
 static void forward_free(struct call *call) {
-    discard_replay(forward_of(call)); /* Not sooner: it may have been in mid-send. */
+    /* Not in `stop`, which may run during a send of these bytes. */
+    discard_replay(forward_of(call));
     memory_free(forward_of(call));
 }
 

@@ -1,5 +1,5 @@
-/* A call to an upstream. It picks an endpoint and makes an attempt there, and makes another for as
- * long as the failures are ones that prove the call never started. */
+/* A call to an upstream. It picks an endpoint and makes an attempt there. If the failure proves
+ * that the call never started, it replays the call, as gRPC's transparent retry does. */
 #pragma once
 
 #include "rpc/upstream/channel.h"
@@ -8,31 +8,31 @@
 struct attempt {
     struct channel *channel;
     struct subchannel *subchannel; /* The balancer's choice. It is not down. */
-    bool is_pinned;                /* No other endpoint will do. */
+    bool is_pinned;                /* The call may not use another endpoint. */
     bool is_replay;
-    struct tried_endpoints
-        *tried; /* Or NULL. Of those on it only the choice will do; note the one used. */
+    /* May be NULL. Avoid these endpoints, except `subchannel`, and add the one that is used. */
+    struct tried_endpoints *tried;
     const struct request *request;
     struct caller *caller;
 };
 
-/* Stands between the choice of an endpoint and the call to it. Device slots are one. */
+/* A hook between picking an endpoint and calling it. The engine uses it to wait for a slot. */
 struct admission_control {
-    /* Returns the attempt's call, not yet started. NULL when memory runs out. */
+    /* Returns the attempt's call, not yet started, or NULL when memory runs out. */
     struct call *(*open)(const struct admission_control *admission, const struct attempt *attempt);
-    unsigned rank; /* Of its calls, while they watch for an endpoint. */
+    unsigned rank; /* The connectivity_watcher rank of its calls. */
 };
 
 struct target {
     struct channel *channel;
     struct subchannel *subchannel; /* Borrowed. NULL leaves the choice to the balancer. */
-    const struct admission_control *admission; /* For backends that need a slot; or NULL. */
+    const struct admission_control *admission; /* For endpoints with `needs_slot`. May be NULL. */
     bool wait_for_ready;               /* Wait for an endpoint that is down, rather than fail. */
-    const struct retry_policy *policy; /* Or NULL. For target_call_new, in retry.h. */
-    struct tried_endpoints *tried; /* Or NULL. Endpoints to avoid, to which each attempt adds. */
+    const struct retry_policy *policy; /* May be NULL. Read by target_call_new. */
+    struct tried_endpoints *tried;     /* Endpoints to avoid, or NULL. Each attempt adds its own. */
 };
 
-/* Copies `target`. It passes the request's deadline on, but enforcing it is for whoever made the
- * call, with call_set_deadline. NULL when memory runs out. */
+/* Copies `target`. The call sends the request's deadline to the backend, but the caller must
+ * enforce it, with call_set_deadline. Returns NULL when memory runs out. */
 struct call *forward_new(const struct target *target, const struct request *request,
                          struct caller *caller);

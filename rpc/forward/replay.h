@@ -1,14 +1,13 @@
-/* Keeps a request's body, so that another attempt can send it again and the sender is credited only
- * once for each byte. */
+/* Keeps a request's body so that another attempt can resend it. Each byte is credited once. */
 #pragma once
 
 #include "rpc/base/buffer.h"
 
-/* A zeroed one is empty. */
+/* A zeroed buffer is empty. */
 struct replay_buffer {
     struct buffer bytes;
     bool is_discarded;
-    size_t credited; /* To the sender. */
+    size_t credited; /* Bytes credited to the sender, over all attempts. */
 };
 
 static inline void replay_discard(struct replay_buffer *replay) {
@@ -16,7 +15,7 @@ static inline void replay_discard(struct replay_buffer *replay) {
     buffer_clear(&replay->bytes);
 }
 
-/* Adds `length` to an attempt's credit, and returns how much of that is news to the sender. */
+/* Adds `length` to an attempt's credit. Returns the part that the sender has not had yet. */
 static inline size_t replay_credit(struct replay_buffer *replay, size_t *attempt_credited,
                                    size_t length) {
     *attempt_credited += length;

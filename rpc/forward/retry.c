@@ -5,7 +5,7 @@
 
 enum {
     MOST_DOUBLINGS = 4,
-    /* A backend that asks for a longer wait is better heard by the caller. */
+    /* If a backend asks for a longer wait, the caller gets the failure instead. */
     LONGEST_PUSHBACK_MS = 60000,
 };
 
@@ -17,10 +17,10 @@ struct retry {
     size_t rounds; /* Attempts, not counting hedges. */
 
     struct caller caller;
-    struct call *attempt; /* NULL while it backs off. */
+    struct call *attempt; /* NULL during the backoff. */
     size_t attempt_credited;
 
-    int64_t resume_ns; /* From the decision to retry until the next attempt. Otherwise zero. */
+    int64_t resume_ns; /* When the next attempt starts. Zero unless a retry is pending. */
     unsigned doublings;
     struct timer backoff;
 };
@@ -55,9 +55,9 @@ static void on_backoff_over(struct timer *timer) {
     make_attempt(CONTAINER_OF(timer, struct retry, backoff));
 }
 
-/* Deciding. */
+/* Deciding whether to retry. */
 
-/* NEVER if the backend asks for no retry. */
+/* Returns NEVER if the backend forbids a retry. */
 static int64_t choose_delay(struct retry *self, const struct headers *metadata) {
     struct text pushback = headers_find(metadata, TEXT("grpc-retry-pushback-ms"));
     uint64_t asked_ms;
@@ -69,11 +69,11 @@ static int64_t choose_delay(struct retry *self, const struct headers *metadata) 
     }
     int64_t longest_ns = self->state.policy->backoff_ns << self->doublings;
     self->doublings += self->doublings < MOST_DOUBLINGS;
-    /* The clock's low digits are jitter enough to part calls that failed together. */
+    /* The clock's low digits give enough jitter to separate calls that failed together. */
     return longest_ns - loop_now(self->call.loop) % 1009 * (longest_ns / 2 / 1009);
 }
 
-/* For a failure that may be mended. */
+/* Call this only for a failure that the policy covers. */
 static bool decide_to_retry(struct retry *self, const struct headers *metadata) {
     if (self->replay.is_discarded || call_has_ended(&self->call))
         return false;
@@ -131,7 +131,7 @@ static void retry_send(struct call *call, struct slice data) {
         retry_keep_body(&self->replay, &data);
         if (self->attempt)
             call_send(self->attempt, data);
-    } else if (!buffer_add(&self->replay.bytes, data)) { /* Uncredited, and so bounded. */
+    } else if (!buffer_add(&self->replay.bytes, data)) { /* Flow control bounds these bytes. */
         call_fail_to_hold(call);
     }
 }
@@ -160,7 +160,7 @@ static void retry_stop(struct call *call) {
 
 static void retry_free(struct call *call) {
     struct retry *self = retry_of(call);
-    replay_discard(&self->replay); /* Not sooner: it may have been in mid-send. */
+    replay_discard(&self->replay); /* Not in `stop`, which may run during a send of these bytes. */
     request_fini(&self->copy);
     memory_free(self);
 }

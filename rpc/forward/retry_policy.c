@@ -31,7 +31,7 @@ const struct request *retry_state_next_request(struct retry_state *state, struct
     if (earlier == 0)
         return state->request;
     request_fini(copy);
-    *copy = *state->request; /* Its method, host and path go on pointing into the original. */
+    *copy = *state->request; /* The method, host and path still point into the original. */
     copy->headers = (struct headers){0};
     copy->charge = 0;
     headers_add_all(&copy->headers, &state->request->headers);
