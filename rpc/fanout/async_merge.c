@@ -4,10 +4,10 @@
 
 struct async_merge {
     struct container *container; /* Loop thread only. */
-    struct offload_job job;      /* While it is running, the worker owns the fields below. */
+    struct offload_job job;      /* While the job runs, the worker owns the fields below. */
     struct merge_plan plan;
     struct schema *schema;
-    struct buffer bytes; /* Every reply, end to end. The other thread only reads it. */
+    struct buffer bytes; /* All replies, concatenated. The worker only reads them. */
     struct status status;
     struct string merged;
     size_t reply_count;
@@ -68,7 +68,7 @@ void async_merge_add(struct async_merge *self, struct buffer *reply) {
 void async_merge_start(struct async_merge *self, struct offload *offload) {
     if (offload_job_submit(&self->job, offload))
         return;
-    self->job.is_running = true; /* The pool has no thread, so this one does the work. */
+    self->job.is_running = true; /* The pool has no thread, so the loop does the work. */
     offload_job_run(&self->job);
 }
 

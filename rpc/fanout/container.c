@@ -4,7 +4,7 @@
 #include "rpc/fanout/error_summary.h"
 
 enum { MARGIN_PERCENT = 10, LONGEST_MARGIN_MS = 50, STARTS_IN_A_STEP = 64, GRACE_MS = 250 };
-/* The calls of a wide container leave the cache between their creation and their start. */
+/* In a wide container, calls leave the CPU cache before they start, so they are prefetched. */
 enum { STARTS_AHEAD = 2 };
 
 static bool accepts_partial_results(enum policy policy) {
@@ -31,14 +31,14 @@ static bool is_policy_met(const struct container *container) {
            container->successes.length >= successes_needed(container);
 }
 
-/* Whether the calls that are still out can no longer change the reply or the status code. */
+/* True if the outstanding calls can no longer change the reply or the status code. */
 static bool is_settled(const struct container *container) {
     if (is_policy_met(container))
         return !accepts_partial_results(container->rules.policy);
     return container->successes.length + container->outstanding < successes_needed(container);
 }
 
-/* A call that has ended but not yet completed is left to report what really happened to it. */
+/* Skips a call that has ended but not completed, so that it reports its real result. */
 static void cancel_members(struct container *container) {
     for (size_t i = 0; i < container->member_count; i++) {
         struct member *member = &container->members[i];
@@ -55,7 +55,7 @@ static void expire_members(struct container *container) {
             call_expire(container->members[i].call);
 }
 
-/* After any success, the endpoints that answered no longer agree on a failure. */
+/* A success ends the grace period, since the backends can no longer all agree on one failure. */
 static bool is_in_grace_period(const struct container *container) {
     return timer_is_running(&container->grace) && !container->successes.first;
 }
@@ -106,7 +106,7 @@ static void on_grace_over(struct timer *timer) {
         evaluate(container);
 }
 
-/* No call completes within a step, so none is freed under this loop. */
+/* No call completes within a step, so none is freed during this loop. */
 static void start_members(struct task *task) {
     struct container *container = CONTAINER_OF(task, struct container, starting);
     size_t end = size_min(container->started_count + STARTS_IN_A_STEP, container->member_count);
@@ -138,7 +138,7 @@ static void on_data(struct caller *caller, struct slice data) {
     member->container->ops->on_data(member, data);
 }
 
-/* A container holds its whole request, and has credited that itself. */
+/* The container buffers its whole request, and has already credited it. */
 static void on_credit(struct caller *caller, size_t length) {}
 
 static void on_done(struct caller *caller, struct status *status) {

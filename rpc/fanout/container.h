@@ -1,8 +1,8 @@
-/* A call made of many calls. It starts them, applies a policy to their outcomes, cancels those that
- * no longer matter, and ends with one status.
+/* A call made of many calls, its members. The container starts them, applies a policy to their
+ * results, cancels those that no longer matter, and ends with one status.
  *
- * What the calls are, and what becomes of their replies, is up to the embedder, which also supplies
- * the container's call_ops. Their `stop` must call container_stop, and `free` container_fini. */
+ * The embedder creates the members' calls, handles their replies and supplies the container's
+ * call_ops. Its `stop` must call container_stop, and its `free` must call container_fini. */
 #pragma once
 
 #include "rpc/call/request.h"
@@ -17,19 +17,21 @@ struct container_rules {
 };
 
 struct container_ops {
-    /* Creates a member's call, with `member->caller`, and does not start it. NULL is a failure of
-     * the whole container, which this must not end in any other way. */
+    /* Creates a member's call with `member->caller`, and does not start it. Returning NULL fails
+     * the whole container. The callback must not end the container in any other way. */
     struct call *(*open)(struct member *member);
-    /* Just after a member's call has started: sends it its request. */
+    /* Sends the member its request. Runs just after the member's call has started. */
     void (*feed)(struct member *member);
     void (*on_head)(struct member *member, const struct headers *head);
     void (*on_data)(struct member *member, struct slice data);
-    /* A member that was not dismissed has completed. May replace its status, before that counts. */
+    /* Runs when a member that was not cancelled completes. May replace the status before it
+     * counts. */
     void (*on_result)(struct member *member);
-    /* Every member has completed. Delivers the reply, if any, and may amend `status`. Not called if
-     * the container was ended from outside. */
+    /* Runs when every member has completed. Delivers the reply, if any, and may change `status`.
+     * Does not run if the container was ended from outside. */
     void (*on_verdict)(struct container *container, struct status *status);
-    /* Optional, just before a successful verdict. False puts that off until container_resume. */
+    /* Optional. Runs just before a successful on_verdict. False delays that until
+     * container_resume. */
     bool (*is_ready)(struct container *container);
 };
 
@@ -39,15 +41,15 @@ struct container {
     struct container_rules rules;
     struct member *members;
     size_t member_count;
-    struct list successes, failures; /* Of members, in the order in which they completed. */
+    struct list successes, failures; /* Members, in order of completion. */
     size_t outstanding;
     size_t started_count;
     bool is_decided;
 
     /* The rest is private. */
     struct task starting;
-    struct timer cutoff; /* Runs until it is too late to wait for all. */
-    struct timer grace;  /* Runs while live endpoints may yet outrank one that is dead. */
+    struct timer cutoff; /* Fires when the container must stop waiting for all members. */
+    struct timer grace;  /* Runs while a live backend's error may still replace UNAVAILABLE. */
     int64_t cutoff_ns;   /* Zero until container_answer_in_time. */
     bool is_past_cutoff;
 };
@@ -56,20 +58,20 @@ void container_init(struct container *container, const struct call_ops *call_ops
                     const struct container_ops *ops, struct container_rules rules,
                     struct loop *loop, struct caller *caller);
 
-/* Creates all the calls, then starts them (rule L1). Once, after the container has started. A
- * great many are started over several turns, in the order of their indexes. */
+/* Creates all the calls, then starts them (rule L1). Call it once, after the container has started.
+ * A wide container starts its calls over several turns, in index order. */
 void container_launch(struct container *container, size_t member_count);
 
-/* From the task queue, after is_ready has said no. It asks again. */
+/* Calls is_ready again, after that has returned false. Call it from the task queue. */
 void container_resume(struct container *container);
 
-/* The deadline for the members of a request's container. Under a policy that makes do with what it
- * has, that is a little early, so that the answer is in time. */
+/* Returns the members' deadline. For `partial` and `try` it is a little before the request's, so
+ * that the container can still answer in time. */
 int64_t container_members_deadline(enum policy policy, const struct request *request);
 
-/* With `wait_for_all`, stops waiting for calls that cannot change the outcome a little before the
- * request's deadline, so that the answer is in time. They fail as DEADLINE_EXCEEDED. Without it, a
- * failure that a dead endpoint has decided waits a moment for the answers of the live ones. */
+/* With `wait_for_all`, sets a cutoff a little before the request's deadline. Calls that cannot
+ * change the outcome then fail as DEADLINE_EXCEEDED, so that the answer is in time. Without it, a
+ * container that fails because an endpoint is down first waits briefly for the live ones. */
 void container_answer_in_time(struct container *container, const struct request *request);
 
 void container_stop(struct call *call);

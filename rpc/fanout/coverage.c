@@ -11,8 +11,8 @@
 
 enum {
     FAILURES_SIZE = 3 << 10,
-    /* By default gRPC clients refuse 8 KiB of trailers, and report that in place of the status. A
-     * little is kept for :status and content-type, which join them in a reply with no head. */
+    /* By default, gRPC clients reject 8 KiB of trailers and report that instead of the status. The
+     * margin is for :status and content-type, which a trailers-only reply also carries. */
     TRAILERS_SIZE = (8 << 10) - 256,
 };
 
@@ -24,7 +24,7 @@ struct coverage coverage_read(const struct status *status) {
     if (!text_to_number(total, UINT32_MAX, &subtree.total) ||
         !text_to_number(succeeded, subtree.total, &subtree.succeeded))
         return (struct coverage){.succeeded = is_ok, .total = 1};
-    if (!is_ok) /* Whatever its endpoints answered, none of it has reached us. */
+    if (!is_ok) /* A failed subtree passed on none of its endpoints' replies. */
         subtree.succeeded = 0;
     subtree.is_degraded = is_ok && subtree.succeeded < subtree.total &&
                           !headers_find(&status->trailers, COMPLETE).data;
@@ -78,7 +78,7 @@ void coverage_add(struct coverage_report *report, const struct member *member,
     }
 }
 
-/* The status's own message and metadata come first, and failures get the room that is left. */
+/* The status's own message and metadata come first. Failures get the space that is left. */
 static void write_failures(struct coverage_report *report, struct status *status) {
     struct headers *failures = &report->failures, status_fields = {0};
     for (size_t i = 0; i < report->tolerated_failures.count; i++)
@@ -94,7 +94,7 @@ static void write_failures(struct coverage_report *report, struct status *status
 }
 
 bool coverage_is_degraded(const struct coverage_report *report, enum policy policy) {
-    /* A subtree that was complete with fewer than all leaves `all` and `partial` complete too. */
+    /* A complete subtree counts as a full success, even if some of its endpoints failed. */
     bool needs_no_more = policy == POLICY_FIRST || policy == POLICY_QUORUM || !report->has_failure;
     return !needs_no_more || report->sum.is_degraded;
 }
@@ -105,7 +105,8 @@ void coverage_write(struct coverage_report *report, enum policy policy, struct s
     headers_remove(trailers, FAILED);
     headers_remove(trailers, COMPLETE);
 
-    /* Digits end where their storage does, so the second number is moved up to the slash. */
+    /* text_from_number writes at the end of its storage, so `total` is copied to after the
+     * slash. */
     char counts[2 * NUMBER_TEXT_SIZE + 1], digits[NUMBER_TEXT_SIZE];
     struct text value = text_from_number(report->sum.succeeded, counts);
     struct text total = text_from_number(report->sum.total, digits);

@@ -8,33 +8,34 @@
 
 #include "rpc/fanout/container.h"
 
-/* What one member stands for: one call, or a whole subtree if its endpoint is a gateway. */
+/* The calls that one member represents: one, or a whole subtree if its backend is a gateway. */
 struct coverage {
     uint64_t succeeded, total;
-    bool is_degraded; /* It answered OK, but without some of its own endpoints. */
+    bool is_degraded; /* The subtree answered OK, but lacked some of its endpoints. */
     bool is_subtree;
 };
 
 struct coverage coverage_read(const struct status *status);
 
-/* Makes a degraded success into the failure that `all` must count it as. */
+/* Turns a degraded success into a failure, as the `all` policy requires. */
 void coverage_reject(struct status *status, struct coverage coverage, const char *label);
 
-/* Adds up the members of a container. Zero it to begin. */
+/* The total over a container's members. Starts zeroed. */
 struct coverage_report {
     struct coverage sum;
     struct headers failures;
-    /* From subtrees that were complete without them. They are listed last, since the gateway above
-     * takes the first failure for the reason why this one is degraded. */
+    /* Failures in subtrees that were still complete. They are listed last, because the parent
+     * gateway reports the first failure as the reason why this one is degraded. */
     struct headers tolerated_failures;
     bool has_failure;
 };
 
-/* `coverage` is what was read from the member's status; for a dismissed member it is not used. */
+/* `coverage` comes from coverage_read on the member's status. It is ignored for a cancelled
+ * member. */
 void coverage_add(struct coverage_report *report, const struct member *member,
                   struct coverage coverage, const char *name);
 
-/* Whether a success would lack endpoints that should have been in it. */
+/* True if a successful reply would lack endpoints that the policy expects. */
 bool coverage_is_degraded(const struct coverage_report *report, enum policy policy);
 
 /* Replaces the coverage fields in `status`, and frees the report. */

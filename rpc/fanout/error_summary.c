@@ -4,7 +4,7 @@
 
 enum {
     QUOTED_CAUSES = 6,
-    /* For all the quotations, which percent-encoding may treble. */
+    /* The total size of the quoted messages. Percent-encoding may triple it. */
     QUOTATION_SIZE = 1000,
 };
 
@@ -22,7 +22,7 @@ static bool is_backend_answer(const struct status *status) {
            status->code != RPC_DEADLINE_EXCEEDED;
 }
 
-/* The first failure of those that answered, if all who answered gave that code; or NULL. */
+/* Returns the first backend answer if all such answers have the same code, and otherwise NULL. */
 static const struct status *find_agreement(const struct list *failures) {
     const struct status *agreed = NULL;
     LIST_EACH (link, failures) {
@@ -60,7 +60,7 @@ static void summary_add(struct summary *summary, const struct status *status) {
     summary->causes[i].count++;
 }
 
-/* A byte that is not UTF-8 is sent as U+FFFD, so it costs three. */
+/* A byte that is not valid UTF-8 is sent as U+FFFD, so it counts as three. */
 static struct text clip_quotation(struct text whole, size_t size) {
     size_t length = 0;
     for (size_t spent = 0; length < whole.length;) {
@@ -97,7 +97,7 @@ struct status error_summary_of(const struct list *failures, size_t call_count, b
         if (&member_of(link)->status != root)
             summary_add(&summary, &member_of(link)->status);
 
-    /* Details repeat the message, and clients reject a status in which the two differ. */
+    /* The details repeat the message, and clients reject a status in which the two differ. */
     struct text details = GRPC_DETAILS_HEADER;
     bool is_verbatim = failures->length == 1 ||
                        (summary.cause_count == 1 && headers_find(&root->trailers, details).data);

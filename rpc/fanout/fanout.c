@@ -16,10 +16,10 @@ struct fanout {
     struct schema *schema;
     struct target target;
     struct subchannel_list *subchannels;
-    struct request request; /* What the members are lent. */
-    int64_t deadline_ns;    /* Of the whole call. The members' may be sooner. */
+    struct request request; /* The members borrow this copy. */
+    int64_t deadline_ns;    /* For the whole call. The members' deadline may be sooner. */
     struct sole_message body;
-    struct buffer framed;       /* The message with its prefix, while the members are being fed. */
+    struct buffer framed;       /* The prefixed message, until every member has been sent it. */
     struct coverage coverage[]; /* One for each member. */
 };
 
@@ -80,7 +80,7 @@ static bool is_ready(struct container *container) {
     struct fanout *self = fanout_of(container);
     if (merge_is_ready(&self->merge, self->offload, self->schema))
         return true;
-    /* Unless the policy has already weighed that deadline, and made do. */
+    /* Restore the deadline for the merge, unless it has passed and the policy accepted that. */
     if (self->deadline_ns > loop_now(container->call.loop))
         call_set_deadline(&container->call, self->deadline_ns);
     return false;
@@ -104,7 +104,7 @@ static void on_verdict(struct container *container, struct status *status) {
 
 /* The request. */
 
-/* A small message is made one piece, since each piece costs every member as much again. */
+/* Flattens a small message, because every member pays a cost for each piece. */
 static bool frame_message(struct fanout *self) {
     struct buffer *message = &self->body.reader.message;
     uint8_t prefix[GRPC_PREFIX_SIZE];
@@ -117,7 +117,7 @@ static bool frame_message(struct fanout *self) {
 }
 
 static void launch(struct fanout *self) {
-    /* The members' deadlines take over, so that the policy decides what a late one means. */
+    /* The members' deadlines take over, so that the policy decides what a late member means. */
     call_set_deadline(&self->container.call, NEVER);
     if (frame_message(self))
         container_launch(&self->container, self->subchannels->count);
@@ -167,8 +167,8 @@ static void fanout_free(struct call *call) {
     memory_free(self);
 }
 
-/* Replies end here, so the endpoints must not be offered an encoding that we cannot inflate. A
- * server also takes the request's own encoding as an offer. */
+/* The gateway reads the replies, so it offers backends only encodings that it can decompress. A
+ * server also treats the request's own encoding as an offer. */
 static struct status restrict_encodings(struct request *request) {
     struct text name = TEXT("grpc-accept-encoding"), readable = TEXT(GRPC_READABLE_ENCODINGS);
     bool offers_others = false;
@@ -222,7 +222,7 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
         self->offload = settings->offload;
         self->schema = settings->schema;
     }
-    /* It tells a gRPC server nothing, and HPACK would spell it out again for every endpoint. */
+    /* gRPC servers ignore content-length, and HPACK would encode it again for every endpoint. */
     headers_remove(&request->headers, TEXT("content-length"));
     self->target = *target;
     self->subchannels = subchannel_list_retain(target->channel->subchannel_list);
@@ -231,7 +231,7 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
     self->request.deadline_ns = container_members_deadline(settings->rules.policy, request);
     self->body.reader.message_size = settings->message_size;
     self->body.reader.encoding = GRPC_ENCODING_OPAQUE;
-    /* In one piece, since each piece costs every member as much again. */
+    /* The buffer is contiguous, because every member pays a cost for each piece. */
     self->body.reader.message = (struct buffer){.account = request->account, .is_contiguous = true};
     self->framed.account = request->account;
     call_set_deadline(call, request->deadline_ns);

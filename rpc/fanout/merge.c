@@ -7,16 +7,16 @@
 
 struct reply {
     struct grpc_reader reader;
-    struct headers head; /* Empty if it said no more than every gRPC reply does. */
+    struct headers head; /* Empty if the head was grpc_plain_head. */
     bool has_message;
     size_t withheld;
-    size_t counted;   /* In the merge's `total`. */
-    struct link link; /* In `indebted`. */
+    size_t counted;   /* Bytes included in the merge's `total`. */
+    struct link link; /* In `awaiting_credit`. */
 };
 
-/* What a member takes besides its buffers: its state here and in the container, and its stream. */
+/* A member's memory apart from buffers: its state here and in the container, and its stream. */
 enum { MEMBER_OVERHEAD = 1536 };
-/* Replies have left the cache by the time that they are delivered, and are prefetched. */
+/* Replies leave the CPU cache before they are delivered, so they are prefetched. */
 enum { REPLIES_AHEAD = 6 };
 
 bool merge_init(struct merge *merge, struct container *container, enum merge_kind kind,
@@ -49,7 +49,7 @@ static void deliver_head(struct merge *merge, struct reply *reply) {
     struct call *call = &merge->container->call;
     merge->has_head = true;
     headers_remove(&reply->head, TEXT("grpc-encoding"));
-    headers_remove(&reply->head, TEXT("grpc-accept-encoding")); /* Ours are fewer. */
+    headers_remove(&reply->head, TEXT("grpc-accept-encoding")); /* The gateway accepts fewer. */
     headers_remove(&reply->head, TEXT("content-length"));
     if (reply->head.is_broken)
         call_fail_to_hold(call);
@@ -97,7 +97,7 @@ static void count_towards_total(struct merge *merge, struct reply *reply) {
         call_end(&merge->container->call, merge->refuse_total(merge->message_size));
 }
 
-/* Otherwise a reply that is on its way may well be cancelled, and so counts only once it is in. */
+/* If this is false, a reply in progress may be cancelled, so it counts only once it is complete. */
 static bool wants_every_reply(struct container_rules rules) {
     return rules.wait_for_all || (rules.policy != POLICY_FIRST && rules.policy != POLICY_QUORUM);
 }
@@ -169,7 +169,7 @@ bool merge_is_ready(struct merge *merge, struct offload *offload, struct schema 
         return true;
     size_t length = 0;
     for (size_t i = 0; i < container->member_count; i++)
-        length += merge->replies[i].reader.message.length; /* A failure's is empty. */
+        length += merge->replies[i].reader.message.length; /* A failed member's message is empty. */
     if (length >= OFFLOAD_FROM)
         merge->async = async_merge_new(container, merge->fields, schema);
     if (!merge->async)
