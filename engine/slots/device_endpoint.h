@@ -1,4 +1,4 @@
-/* A backend, and the device that its calls need a slot of. Every backend is made here. */
+/* An endpoint, and the slot queue of the device that serves it. Every endpoint is created here. */
 #pragma once
 
 #include "engine/slots/slot_queue.h"
@@ -9,7 +9,7 @@ struct device_endpoint {
     struct slot_queue *queue; /* A reference, or NULL. */
 };
 
-/* As endpoint_init. Retains `device`, which may be NULL. NULL when memory runs out. */
+/* Like endpoint_init. Retains `queue`, which may be NULL. Returns NULL when memory runs out. */
 struct endpoint *device_endpoint_new(const char *upstream_name, const char *name,
                                      struct slot_queue *queue);
 

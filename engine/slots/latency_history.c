@@ -4,7 +4,7 @@ enum {
     SUCCESSES_PER_WINDOW = 16,
     MISSES_TO_SHED = 4,
     SHEDS_PER_MISS = 8,
-    /* Misses are forgotten after this long without one, plus twice the quickest success. */
+    /* Misses expire after this long without a new one, plus twice the fastest success. */
     MISS_MEMORY_S = 30,
 };
 

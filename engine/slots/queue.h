@@ -1,6 +1,5 @@
-/* A device's waiting calls, by priority and then arrival, and the choice of which one gives way
- * when there are too many. A zeroed one is empty. It must not move, and its owner provides any
- * lock. */
+/* A priority queue of waiting calls, ordered by arrival within each priority. A zeroed queue is
+ * empty. The struct must not move, and its owner provides any lock. */
 #pragma once
 
 #include "engine/slots/shares.h"
@@ -8,11 +7,11 @@
 enum priority { PRIORITY_HIGH, PRIORITY_NORMAL, PRIORITY_LOW, PRIORITY_COUNT };
 
 struct queue {
-    struct list levels[PRIORITY_COUNT]; /* Of entries, by arrival. */
+    struct list levels[PRIORITY_COUNT]; /* Entries, oldest first. */
     struct shares shares[PRIORITY_COUNT];
 };
 
-/* Embedded by whatever waits. A zeroed one is in no queue. */
+/* Each waiter embeds an entry. A zeroed entry is in no queue. */
 struct queue_entry {
     struct link link;
     struct share share;
@@ -30,9 +29,9 @@ void queue_add(struct queue *queue, struct queue_entry *entry, enum priority pri
 /* Does nothing to an entry that is in no queue. */
 void queue_remove(struct queue_entry *entry);
 
-/* The entry that gives its place in a full queue to a new call, or NULL if that call is refused.
- * It is the newest of a lower priority. Failing that, it is the newest of the client with the most
- * places at this priority, if that client would still have as many as the new call's. */
+/* Returns the entry to displace from a full queue for a new call, or NULL to reject that call. The
+ * victim is the newest entry of the lowest priority below `priority`. Failing that, it is the
+ * newest of the client with the most entries at `priority`, if that has two more than `client`. */
 struct queue_entry *queue_victim(const struct queue *queue, enum priority priority,
                                  uintptr_t client);
 

@@ -7,12 +7,12 @@
 #include <stdlib.h>
 
 enum {
-    /* A call counts as ready after this much, which a forward can still replay. */
+    /* A call counts as ready after this many bytes, which a forward can still replay. */
     LARGEST_AWAITED = (4 << 20) + GRPC_PREFIX_SIZE,
-    /* Less than any sender's window, so a request that is smaller needs no early credit. */
+    /* This is less than any sender's window, so a smaller request needs no early credit. */
     CREDIT_FROM = 128 << 10,
-    /* How long a gRPC call may send nothing before it starts provisionally. It doubles with each
-     * preemption. An HTTP call cannot start again, so it waits longer. */
+    /* How long a gRPC call may send nothing before it starts provisionally. The time doubles with
+     * each preemption. An HTTP call cannot restart, so it waits longer. */
     FIRST_SILENCE_MS = 50,
     LONGEST_SILENCE_MS = 1600,
     HTTP_SILENCE_MS = 1500,
@@ -26,33 +26,32 @@ struct queued_call {
     struct call call;
     struct request request;
     struct slot_wait wait;
-    struct timer timer; /* For the client's silence, or to look for a stall. */
+    struct timer timer; /* Times the client's silence, or the next check for a stall. */
     int64_t silence_ns;
 
     /* The request. */
     struct send_progress progress;
-    bool is_ready; /* Its first message has come. Until then, any slot of its is provisional. */
-    bool
-        is_forwarding; /* `work` has been sent all that has come, and so cannot be started again. */
+    bool is_ready;      /* The first message has arrived. Until then, any slot is provisional. */
+    bool is_forwarding; /* `inner` gets the request as it arrives, so the call cannot restart. */
     struct buffer held;
     size_t credited;
     struct task early_credit;
 
-    /* While it runs. */
-    struct slot_queue *queue; /* Whose slot it has, if any. */
+    /* The running call. */
+    struct slot_queue *queue; /* The queue whose slot the call holds, or NULL. */
     struct slot_holder holder;
     struct slot_offer *offer;
-    int64_t started_ns;    /* Until it is ready, this moves on with each piece of the reply. */
+    int64_t started_ns;    /* Until the call is ready, each piece of the reply resets this. */
     int64_t hold_limit_ns; /* Zero unless the slot is held beyond a cancel. */
     struct caller caller;
     struct call *inner;
-    const char *endpoint_name; /* It lasts as long as `work`. */
-    bool is_preempted;         /* `work` was cancelled, and another will follow. */
-    bool has_head;             /* The caller has had one, maybe from an earlier `work`. */
+    const char *endpoint_name; /* Valid as long as `inner` is. */
+    bool is_preempted;         /* `inner` was cancelled, and another will follow. */
+    bool has_head;             /* The caller got a head, maybe from an earlier `inner`. */
     uint64_t head_hash;
     int64_t reply_began_ns; /* When the reply's data began, or zero. */
     size_t reply_uncredited;
-    bool is_completed; /* A held slot keeps the dispatch alive after that. */
+    bool is_completed; /* With a held slot, the struct outlives the call's completion. */
 };
 
 static struct queued_call *queued_call_of(struct call *call) {
@@ -63,7 +62,7 @@ static struct queued_call *queued_call_of_caller(struct caller *caller) {
     return CONTAINER_OF(caller, struct queued_call, caller);
 }
 
-/* Giving way. */
+/* Preemption. */
 
 static void withdraw_offer(struct queued_call *self) {
     slot_offer_withdraw(self->offer);
@@ -78,7 +77,7 @@ static void release_slot(struct queued_call *self) {
     self->queue = NULL;
 }
 
-/* The time from which the call would give its slot to another, unless its client catches up. */
+/* Returns the time from which the call may be preempted, unless its client catches up. */
 static int64_t stall_time(const struct queued_call *self) {
     if (self->is_ready)
         return self->request.usage ? usage_stall_time(self->request.usage) : NEVER;
@@ -90,7 +89,7 @@ static void evict(struct queued_call *self) {
     const char *name = slot_queue_settings(self->queue).name;
     slot_queue_demote(self->queue, self->wait.waiter.client);
     if (!self->progress.is_whole && !self->reply_uncredited)
-        self->hold_limit_ns = 0; /* The worker waits for the request, and would never answer. */
+        self->hold_limit_ns = 0; /* The backend awaits the request, and would never answer. */
     if (!self->is_ready) {
         call_fail(&self->call, RPC_RESOURCE_EXHAUSTED,
                   "the gateway ran short of slots on %s, and this client had not sent its request",
@@ -115,7 +114,7 @@ static void on_preempt(struct slot_holder *holder) {
         call_cancel(self->inner);
     }
     if (call_has_ended(self->inner))
-        release_slot(self); /* Now, or the device would pick another holder for the same call. */
+        release_slot(self); /* Release now, or the queue would preempt a second holder. */
 }
 
 static void check_for_stall(struct queued_call *self) {
@@ -157,7 +156,7 @@ static void on_slot(struct slot_wait *wait, struct subchannel *subchannel,
     self->is_ready |= !queue;
     self->started_ns = loop_now(self->call.loop);
     if (wait->waiter.deadline_ns <= self->started_ns) {
-        call_expire(&self->call); /* Its timer has yet to fire. */
+        call_expire(&self->call); /* The deadline's timer has not fired yet. */
         return;
     }
     if (queue && slot_queue_shed(queue, &wait->waiter, self->started_ns)) {
@@ -185,8 +184,8 @@ static void on_slot(struct slot_wait *wait, struct subchannel *subchannel,
         check_for_stall(self);
 }
 
-/* A client that sends nothing may be waiting for the server to speak first. One that has begun a
- * message, or has given its body's length, is not. */
+/* A client that sends nothing may be waiting for the server to speak first. That is not so for a
+ * client that has begun a message, or has declared its body's length. */
 static void await_request(struct call *call) {
     struct queued_call *self = queued_call_of(call);
     bool may_await_reply = self->progress.is_grpc
@@ -230,9 +229,9 @@ static void become_ready(struct queued_call *self) {
     }
 }
 
-/* From the worker to our caller. */
+/* From the backend to our caller. */
 
-/* Leaves out the date, which differs between two heads that mean the same. */
+/* Skips `date`, which differs between otherwise equal heads. */
 static uint64_t hash_head(const struct headers *head) {
     uint64_t hash = 0;
     for (const struct header *field = head->fields; field < head->fields + head->count; field++)
@@ -264,7 +263,7 @@ static void on_head(struct caller *caller, const struct headers *head) {
 static void on_data(struct caller *caller, struct slice data) {
     struct queued_call *self = queued_call_of_caller(caller);
     if (call_has_ended(&self->call)) {
-        call_credit(self->inner, data.length); /* Nobody is listening; let the worker finish. */
+        call_credit(self->inner, data.length); /* The caller is gone. Let the backend finish. */
         return;
     }
     if (!self->is_ready)
@@ -303,15 +302,15 @@ static void on_done(struct caller *caller, struct status *status) {
         restart(self);
     } else {
         if (self->has_head && !self->progress.has_reply && status->is_relayed)
-            status_adopt(status); /* It is a whole head, and the caller has had one. */
+            status_adopt(status); /* It is a trailers-only reply, but the caller has had a head. */
         call_end(&self->call, status_take(status));
     }
 }
 
-/* From our caller to the worker. */
+/* From our caller to the backend. */
 
-/* A first message may be larger than the sender's window. If the gateway will not hold more of it,
- * the wait is no longer the client's doing. */
+/* Credits a first message that may exceed the sender's window. If the gateway cannot hold more of
+ * it, the client is not the cause of the wait, so the call becomes ready. */
 static void credit_early(struct task *task) {
     struct queued_call *self = CONTAINER_OF(task, struct queued_call, early_credit);
     if (self->is_ready || self->is_forwarding)
@@ -369,7 +368,7 @@ static void queued_call_describe(struct call *call, struct string *out) {
                       slot_queue_settings(queue).name);
 }
 
-/* A client's own deadline passes a little before ours, and comes as a cancel. */
+/* A client's own deadline passes just before the gateway's, and arrives as a cancel. */
 static void note_deadline_miss(const struct queued_call *self) {
     const struct slot_waiter *waiter = &self->wait.waiter;
     if (!self->queue || !self->is_ready || !self->is_forwarding || self->call.status.code == RPC_OK)
@@ -393,7 +392,7 @@ static void queued_call_stop(struct call *call) {
     call->status.endpoint = self->endpoint_name;
     if (self->hold_limit_ns && self->is_ready && subchannel_call_has_sent_head(self->inner) &&
         send_progress_may_have_started_work(&self->progress)) {
-        /* The one inner call that outlives its maker. It borrows nothing, now that it has left. */
+        /* Only this inner call outlives its creator. It borrows nothing once its head is sent. */
         call_credit(self->inner, self->reply_uncredited);
         call_set_deadline(self->inner, loop_after(call->loop, self->hold_limit_ns));
     } else {

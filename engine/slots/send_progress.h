@@ -1,17 +1,17 @@
-/* Tracks how much of a request has come, and how much a worker has been given. A call is ready for
- * a slot once its first message has come. A worker with half a message is not working but waiting,
- * and would never answer, which `on_cancel: hold` needs to know. */
+/* Tracks how much of a request the gateway has received, and how much it has delivered to the
+ * backend. A call is ready for a slot once its first message is received. `on_cancel: hold` must
+ * not wait for a backend that has only part of a message, since that would never answer. */
 #pragma once
 
 #include "rpc/grpc/message.h"
 
-/* Its owner sets every field but `sent` and `prefix`. */
+/* The owner sets every field except `received` and `prefix`. */
 struct send_progress {
     bool is_grpc;
     bool is_whole;  /* The request has ended. */
-    bool has_reply; /* The worker has begun to reply. */
+    bool has_reply; /* The backend has begun to reply. */
     size_t received, delivered;
-    uint8_t prefix[GRPC_PREFIX_SIZE]; /* Of the first message. */
+    uint8_t prefix[GRPC_PREFIX_SIZE]; /* The first message's prefix. */
 };
 
 static inline void send_progress_note(struct send_progress *progress, struct slice data) {
@@ -21,7 +21,7 @@ static inline void send_progress_note(struct send_progress *progress, struct sli
     progress->received += data.length;
 }
 
-/* Whether the first `length` bytes of the request include a gRPC message. */
+/* True if the first `length` bytes of the request include a whole gRPC message. */
 static inline bool send_progress_covers_message(const struct send_progress *progress,
                                                 size_t length) {
     return progress->is_grpc &&

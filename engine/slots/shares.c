@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 struct client {
-    uintptr_t id; /* First, for the tree. */
+    uintptr_t id; /* Must be first, for compare_ids. */
     struct shares *owner;
     struct list shares;
     struct timer_node node;

@@ -12,49 +12,50 @@ struct slot_queue {
         struct slot_queue_settings settings;
         size_t references, running;
         struct latency_history history;
-        struct queue waiting;    /* Of places. */
-        struct list provisional; /* Of the places of provisional tickets. */
+        struct queue waiting;    /* The positions of ordinary requests. */
+        struct list provisional; /* The positions of provisional requests. */
         struct shares offers[OFFER_KIND_COUNT];
-        size_t picked_offers;      /* Whose holders have yet to answer. */
-        size_t provisional_grants; /* In the mail. Each has a reference, and will be offered. */
-    } shared;                      /* Any thread, holding `lock`. */
-    struct histogram waits;        /* Written holding `lock`. */
+        size_t picked_offers;      /* Offers whose holders have not answered yet. */
+        size_t provisional_grants; /* Posted grants. Each owns a reference, and will be offered. */
+    } shared;                      /* Guarded by `lock`. */
+    struct histogram waits;        /* Written under `lock`. */
     char name[];
 };
 
 struct position {
     struct slot_request *request;
-    struct slot_queue *queue; /* NULL while the place is not in use. */
-    struct queue_entry entry; /* Under the device's lock. */
+    struct slot_queue *queue; /* NULL while the position is not in use. */
+    struct queue_entry entry; /* Guarded by the queue's lock. */
 };
 
-/* Other threads reach a ticket only through a queue, under that device's lock, unless they have
- * won `is_claimed`. So it can be freed once it has left every queue, and any grant has arrived. */
+/* Other threads reach a request only through a queue, under its lock, unless they have won
+ * `is_claimed`. So a request can be freed once it has left every queue and any grant has
+ * arrived. */
 struct slot_request {
     struct loop *loop;
     struct slot_waiter options; /* A copy, for other threads. */
     int64_t issued_ns;
-    atomic_size_t queue_count; /* How many of its places have not been displaced. */
-    atomic_bool is_claimed; /* Won once: by a device, to answer it, or by its owner, to withdraw. */
-    /* The winning device writes these, before it posts `delivery`. */
+    atomic_size_t queue_count; /* How many of the positions have not been displaced. */
+    atomic_bool is_claimed;    /* Set once: by a queue, to answer, or by the owner, to withdraw. */
+    /* The queue that claimed the request writes the next two before it posts `delivery`. */
     struct slot_queue *winner;
     bool is_displaced;
     struct task delivery;
 
-    struct slot_waiter *waiter; /* Its own loop only. NULL once withdrawn. */
+    struct slot_waiter *waiter; /* Loop thread only. NULL once withdrawn. */
     size_t position_count;
     struct position positions[];
 };
 
-/* It has a reference to its device, and is freed once it is withdrawn and its notice has arrived.
- */
+/* An offer owns a reference to its queue. It is freed once withdrawn, or when notified if
+ * picked. */
 struct slot_offer {
     struct slot_queue *queue;
     struct loop *loop;
     uintptr_t client;
     enum offer_kind kind;
-    struct slot_holder *holder; /* Its own loop only. NULL once withdrawn. */
-    /* These are under the device's lock. */
+    struct slot_holder *holder; /* Loop thread only. NULL once withdrawn. */
+    /* The rest is guarded by the queue's lock. */
     struct share share;
     bool is_picked;
     struct task notification;
@@ -169,7 +170,7 @@ void slot_queue_note_miss(struct slot_queue *queue, uint64_t method, int64_t tak
     pthread_mutex_unlock(&queue->shared.lock);
 }
 
-/* The newest calls are the likeliest to have time. */
+/* Checks only the newest call of each priority, which is the likeliest to have time left. */
 static bool has_waiter_with_time(const struct slot_queue *queue, int64_t now_ns) {
     for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
         struct link *newest = queue->shared.waiting.levels[priority].last;
@@ -204,8 +205,7 @@ static void post_result(struct slot_request *request, struct slot_queue *queue) 
         request->delivery.run(&request->delivery);
 }
 
-/* The first ticket in the queue, or NULL. Drops the tickets on the way that another device, or
- * their owner, has claimed. */
+/* Returns the first position, or NULL. Removes requests that are already claimed on the way. */
 static struct position *first_waiter(struct slot_queue *queue) {
     for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
         LIST_EACH (link, &queue->shared.waiting.levels[priority]) {
@@ -229,7 +229,7 @@ static struct slot_request *claim_first(struct slot_queue *queue) {
     }
 }
 
-/* If a slot is free and a ticket waits, takes the one for the other. */
+/* If a slot is free and a request waits, takes the slot for that request and returns it. */
 static struct slot_request *grant_free_slot(struct slot_queue *queue) {
     struct slot_request *granted =
         queue->shared.running < queue->shared.settings.slots ? claim_first(queue) : NULL;
@@ -271,7 +271,7 @@ static size_t count_offers(const struct slot_queue *queue) {
            queue->shared.provisional_grants;
 }
 
-/* Picks one offer for each ticket in the queue. */
+/* Picks one offer for each waiting request. */
 static void pick_offers(struct slot_queue *queue) {
     for (int kind = 0; kind < OFFER_KIND_COUNT; kind++) {
         for (struct share *share; (share = shares_largest(&queue->shared.offers[kind])) &&
@@ -294,7 +294,7 @@ static void on_picked(struct task *task) {
     struct slot_offer *offer = CONTAINER_OF(task, struct slot_offer, notification);
     struct slot_queue *queue = offer->queue;
     pthread_mutex_lock(&queue->shared.lock);
-    if (offer->holder && !first_waiter(queue)) { /* The ticket has been served or withdrawn. */
+    if (offer->holder && !first_waiter(queue)) { /* The request was served or withdrawn. */
         offer->is_picked = false;
         queue->shared.picked_offers--;
         add_offer(offer);
@@ -347,7 +347,7 @@ void slot_queue_demote(struct slot_queue *queue, uintptr_t client) {
     pthread_mutex_unlock(&queue->shared.lock);
 }
 
-/* Tickets. */
+/* Requests. */
 
 static void leave_queues(struct slot_request *request) {
     for (size_t i = 0; i < request->position_count; i++) {
@@ -374,7 +374,7 @@ static void deliver(struct task *task) {
     if (is_provisional) {
         pthread_mutex_lock(&queue->shared.lock);
         queue->shared.provisional_grants--;
-        queue->shared.references -= is_orphaned; /* Its slot still keeps the device alive. */
+        queue->shared.references -= is_orphaned; /* The slot still keeps the queue alive. */
         pthread_mutex_unlock(&queue->shared.lock);
     }
     if (is_orphaned)
@@ -410,8 +410,8 @@ bool slot_queue_has_newer_provisional(struct slot_queue *queue, int64_t arrival_
     return has_newer;
 }
 
-/* A ticket that loses a place keeps its others, and fails with the last. `*displaced` is then set,
- * for the caller to answer. Each offer will free a slot, so it counts as room. */
+/* A request that loses one position keeps its others, and fails when it loses the last. That sets
+ * `*displaced`, which the caller must answer. Each offer will free a slot, so it counts as room. */
 static bool make_room(struct slot_queue *queue, const struct slot_waiter *options,
                       struct slot_request **displaced) {
     if (count_queued(queue) < queue->shared.settings.queue_limit + count_offers(queue))

@@ -2,7 +2,7 @@
 
 #include "rpc/call/usage.h"
 
-_Static_assert((int)PRIORITY_COUNT == (int)WATCHER_RANKS, "a priority is a rank among watches");
+_Static_assert((int)PRIORITY_COUNT == (int)WATCHER_RANKS, "a priority is a watcher rank");
 
 static struct slot_queue *queue_of(const struct subchannel *subchannel) {
     return device_endpoint_slots(subchannel->endpoint);
@@ -12,15 +12,15 @@ static size_t count_candidates(const struct slot_wait *self) {
     return self->is_pinned ? 1 : self->channel->subchannel_list->count;
 }
 
-/* A worker that fails its calls at once always has a free slot, so it gets only its own turns. */
+/* A backend that fails calls at once always has a free slot, so it must be the balancer's
+ * choice. */
 static bool is_eligible(const struct slot_wait *self, const struct subchannel *subchannel) {
     bool is_worse = subchannel_is_failing(subchannel) && !subchannel_is_failing(self->choice);
     return subchannel_is_usable(subchannel, self->accepts_last_resort) && !is_worse &&
            (subchannel == self->choice || !tried_endpoints_has(self->tried, subchannel));
 }
 
-/* In order of preference: the balancer's choice, then the others in turn. NULL if it will not do.
- */
+/* Rank 0 is the balancer's choice, and the others follow in list order. NULL if not eligible. */
 static struct subchannel *candidate(const struct slot_wait *self, size_t rank) {
     CHECK(self->choice);
     const struct subchannel_list *list = self->channel->subchannel_list;
@@ -47,7 +47,7 @@ static void finish(struct slot_wait *self, struct subchannel *subchannel,
     self->on_slot(self, subchannel, queue);
 }
 
-/* Whoever made this call makes another, which keeps its turn. */
+/* The forward call above replays the attempt, which keeps its arrival time and so its position. */
 static void end_for_replay(struct slot_wait *self) {
     struct status status = status_new(RPC_UNAVAILABLE, "the endpoints of upstream %s changed",
                                       self->channel->upstream->name);
@@ -111,7 +111,7 @@ void slot_wait_start(struct slot_wait *self, bool is_provisional) {
     join_queues(self);
 }
 
-/* Workers may share a device, and the balancer's choice dates from before the wait. */
+/* Picks again, since endpoints may share a device and the balancer chose before the wait. */
 static struct subchannel *pick_on_device(const struct slot_wait *self,
                                          const struct slot_queue *queue) {
     struct subchannel *best = NULL;
@@ -136,7 +136,7 @@ static void on_grant(struct slot_waiter *waiter, struct slot_queue *queue) {
         finish(self, subchannel, queue);
         return;
     }
-    /* The device's workers went down while the call waited. It keeps its turn elsewhere. */
+    /* The device's endpoints went down during the wait. The call keeps its position elsewhere. */
     slot_queue_return_slot(queue);
     slot_wait_start(self, waiter->is_provisional);
 }
@@ -149,7 +149,7 @@ static void on_displaced(struct slot_waiter *waiter, struct slot_queue *queue) {
 
 /* Changes to the endpoints. */
 
-/* A frozen worker frees no slot, so a call that waits for it alone must not wait to find out. */
+/* A frozen backend frees no slot, so a pinned call fails as soon as its endpoint is down. */
 static void on_pinned_change(struct connectivity_watcher *watcher, struct subchannel *subchannel) {
     struct slot_wait *self = CONTAINER_OF(watcher, struct slot_wait, watcher);
     if (self->choice->health.is_down)
@@ -165,7 +165,7 @@ static void on_change(struct connectivity_watcher *watcher, struct subchannel *s
             end_for_replay(self);
     } else if (!self->request || subchannel->is_removed || !is_eligible(self, subchannel)) {
         return;
-    } else if (queue_of(subchannel)) { /* It serves the calls that queued while it was away. */
+    } else if (queue_of(subchannel)) { /* The endpoint is back up. */
         CHECK(join_queue(self, subchannel));
     } else {
         finish(self, subchannel, NULL);

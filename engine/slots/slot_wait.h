@@ -1,5 +1,5 @@
 /* A proxied call's wait for a slot, at the device of any endpoint that could serve it. Private to
- * engine/. It belongs to the call's loop, and ends the call if there is no slot to wait for. */
+ * engine/slots/. The wait belongs to the call's loop, and ends the call if it cannot queue. */
 #pragma once
 
 #include "engine/slots/device_endpoint.h"
@@ -9,16 +9,16 @@ struct slot_wait {
     struct call *call;
     struct channel *channel;
     struct slot_waiter waiter;
-    /* The wait is over. `device` is NULL if that endpoint needs no slot. It may fire from inside
-     * slot_wait_start. */
+    /* Runs when the wait is over, maybe from inside slot_wait_start. `queue` is NULL if the
+     * endpoint needs no slot. */
     void (*on_slot)(struct slot_wait *wait, struct subchannel *subchannel,
                     struct slot_queue *queue);
 
     /* The rest is private. */
-    struct subchannel *choice; /* The balancer's. A reference. */
+    struct subchannel *choice; /* The balancer's choice. A reference. */
     bool is_pinned, was_admitted;
-    bool accepts_last_resort;      /* A shunned endpoint will do. */
-    struct tried_endpoints *tried; /* Or NULL. Borrowed until the call ends. */
+    bool accepts_last_resort;
+    struct tried_endpoints *tried; /* May be NULL. Borrowed until the call ends. */
     struct request_stats *stats;
     struct slot_request *request;
     int64_t queued_since_ns;
@@ -30,13 +30,13 @@ void slot_wait_init(struct slot_wait *wait, struct call *call,
                     void (*on_slot)(struct slot_wait *, struct subchannel *, struct slot_queue *));
 void slot_wait_fini(struct slot_wait *wait);
 
-/* For a call that does not want a slot yet: leaves any queue, and only follows its endpoints. */
+/* For a call that wants no slot yet. Leaves every queue, and only watches for endpoint changes. */
 void slot_wait_watch(struct slot_wait *wait);
-/* Takes a slot, or queues for one, in place of any earlier wait. See claimant.is_provisional. */
+/* Takes a slot or queues for one, replacing any earlier wait. See slot_waiter.is_provisional. */
 void slot_wait_start(struct slot_wait *wait, bool is_provisional);
 void slot_wait_stop(struct slot_wait *wait);
 
-/* The device of the balancer's choice. */
+/* Returns the slot queue of the balancer's choice. */
 static inline struct slot_queue *slot_wait_queue(const struct slot_wait *wait) {
     return device_endpoint_slots(wait->choice->endpoint);
 }
