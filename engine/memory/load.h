@@ -3,7 +3,8 @@
 
 #include "engine/memory/object.h"
 
-/* Starts to fill a pinned replica, if it is empty and its source is ready. A home is read from the
- * object's file, and any other replica is copied from the home, which must be pinned too. The
- * object's waiters are woken when the load ends. */
+/* Starts to fill a replica, if it is empty and its sources are ready. The replica and its sources
+ * must be pinned. A home is read from the object's file, a copy is uploaded from the home, and an
+ * op's state is built from the home and the copy on its device. The object's waiters are woken when
+ * the load ends. */
 void replica_load(struct replica *replica);

@@ -6,6 +6,10 @@
 
 #include <stdlib.h>
 
+static struct replica *replica_at(struct link *link) {
+    return CONTAINER_OF(link, struct replica, link);
+}
+
 /* Objects. */
 
 struct status object_check_name(struct text name) {
@@ -54,20 +58,25 @@ void object_report(const struct object *object, struct object_report *out) {
                                   .is_pending = object->state == OBJECT_PENDING,
                                   .status = status_copy(&object->failure)};
     memcpy(out->name, object->name, strlen(object->name));
-    LIST_EACH (link, &object->replicas) {
-        const struct replica *replica = CONTAINER_OF(link, struct replica, link);
-        if (replica->memory && replica->state == REPLICA_READY)
-            out->devices |= replica->memory->bit;
-    }
+    LIST_EACH (link, &object->replicas)
+        if (replica_at(link)->memory && replica_at(link)->state == REPLICA_READY)
+            out->devices |= replica_at(link)->memory->bit;
 }
 
 /* Replicas. */
 
-struct replica *replica_find(const struct object *object, const struct device_memory *memory) {
+struct replica *replica_find(const struct object *object, const struct device_memory *memory,
+                             const struct op *op) {
     LIST_EACH (link, &object->replicas)
-        if (CONTAINER_OF(link, struct replica, link)->memory == memory)
-            return CONTAINER_OF(link, struct replica, link);
+        if (replica_at(link)->memory == memory && replica_at(link)->op == op)
+            return replica_at(link);
     return NULL;
+}
+
+static void uncount(struct replica *replica) {
+    replica->memory->kept -= replica->is_kept ? replica->size : 0;
+    replica->memory->idle -= replica->idle_link.list ? replica->size : 0;
+    link_remove(&replica->idle_link);
 }
 
 void replica_recount(struct replica *replica) {
@@ -77,9 +86,7 @@ void replica_recount(struct replica *replica) {
     struct device_memory *memory = replica->memory;
     bool is_ready = replica->state == REPLICA_READY;
     bool must_stay = replica_is_only_copy(replica) && !object->is_evictable;
-    memory->kept -= replica->is_kept ? replica->size : 0;
-    memory->idle -= replica->idle_link.list ? replica->size : 0;
-    link_remove(&replica->idle_link);
+    uncount(replica);
     replica->is_kept = is_ready && must_stay && object_is_named(object);
     if (is_ready && !must_stay && !replica->pins)
         list_append(&memory->evictable, &replica->idle_link);
@@ -92,6 +99,8 @@ static void free_replica(struct task *task) {
     const struct device_memory *memory = replica->memory;
     if (!memory)
         free(replica->buffer);
+    else if (replica->op && replica->state == REPLICA_READY)
+        replica->op->unload(replica->buffer);
     else if (replica->buffer)
         memory->driver->release(memory->info->context, replica->buffer);
     status_fini(&replica->failure);
@@ -99,43 +108,42 @@ static void free_replica(struct task *task) {
 }
 
 void replica_drop(struct replica *replica) {
+    struct object *object = replica->object;
     struct device_memory *memory = replica->memory;
     CHECK(replica->pins == 0);
-    replica->state = REPLICA_EMPTY;
-    replica_recount(replica);
+    LIST_EACH (link, &object->replicas)
+        if (replica_at(link)->parent == replica)
+            replica_drop(replica_at(link));
     link_remove(&replica->link);
-    if (replica->object->home == replica)
-        replica->object->home = NULL;
+    if (object->home == replica)
+        object->home = NULL;
     if (memory) {
+        uncount(replica);
         memory->used -= replica->size;
         memory->unwritten -= replica->unwritten;
+        object->lock->has_freed_memory = true;
     }
-    replica->object->lock->has_freed_memory |= memory != NULL;
-    bool is_quick = (!memory || memory->driver->is_host) && replica->size <= LARGEST_FREED_AT_ONCE;
+    bool is_quick = (!memory || memory->driver->is_host) && !replica->op &&
+                    replica->size <= LARGEST_FREED_AT_ONCE;
+    struct pool *pool = memory ? memory->transfer_pool : object->lock->housekeeping;
     replica->task.run = free_replica;
-    struct pool *pool = memory ? memory->transfer_pool : replica->object->lock->housekeeping;
     if (is_quick || !pool_submit(pool, &replica->task))
         free_replica(&replica->task);
 }
 
 void object_drop_replicas(struct object *object) {
-    LIST_EACH (link, &object->replicas)
-        replica_drop(CONTAINER_OF(link, struct replica, link));
+    while (object->replicas.first)
+        replica_drop(replica_at(object->replicas.first));
 }
 
-struct replica *replica_new(struct object *object, struct device_memory *memory,
-                            bool is_for_write) {
-    size_t size = object->layout.size, unwritten = is_for_write ? size : 0;
+struct replica *replica_new(struct object *object, struct device_memory *memory, size_t size) {
     struct replica *replica = malloc(sizeof *replica);
     if (!replica)
         return NULL;
-    if (memory) {
-        memory->used += size;
-        memory->unwritten += unwritten;
-    }
-    *replica =
-        (struct replica){.object = object, .memory = memory, .size = size, .unwritten = unwritten};
+    *replica = (struct replica){.object = object, .memory = memory, .size = size};
     list_append(&object->replicas, &replica->link);
+    if (memory)
+        memory->used += size;
     return replica;
 }
 

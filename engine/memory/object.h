@@ -5,6 +5,7 @@
 #include "engine/memory/device_memory.h"
 #include "engine/memory/lock.h"
 #include "engine/memory/object_report.h"
+#include "engine/ops/op.h"
 
 enum object_state { OBJECT_PENDING, OBJECT_READY, OBJECT_FAILED };
 
@@ -32,9 +33,16 @@ struct object {
     struct list waiters;  /* Jobs that wait for the state of the object or a replica to change. */
 };
 
-enum replica_state { REPLICA_EMPTY, REPLICA_LOADING, REPLICA_READY, REPLICA_FAILED };
+enum replica_state {
+    REPLICA_EMPTY,
+    REPLICA_LOADING,
+    REPLICA_READY,
+    REPLICA_FAILED,
+    REPLICA_NO_ROOM
+};
 
-/* A replica that is not ready is freed when its last pin is released. */
+/* A replica that is not ready is freed when its last pin is released. The state that an op loads is
+ * a replica too, so it is pinned, counted and evicted like any other. */
 struct replica {
     struct object *object;
     struct device_memory *memory; /* NULL for an inline object's home. */
@@ -49,6 +57,10 @@ struct replica {
     struct link link;      /* In the object's `replicas`. */
     struct link idle_link; /* In the memory's `evictable`. */
     struct task task;      /* Loads or frees the replica. */
+
+    const struct op *op;    /* If this is set, `buffer` is the state that the op loaded. */
+    struct replica *parent; /* What the state was loaded from. The state is freed with it. */
+    size_t needed_size;     /* In REPLICA_NO_ROOM: the size of the state, which did not fit. */
 };
 
 /* Returns a pending object that is in no store, with one reference. NULL when memory runs out. */
@@ -66,11 +78,12 @@ static inline bool object_is_named(const struct object *object) {
 
 /* Adds an empty replica, and charges it to `memory` without evicting. NULL when memory runs out. An
  * inline object's home needs no lock, and its job charges it to the budget. */
-struct replica *replica_new(struct object *object, struct device_memory *memory, bool is_for_write);
+struct replica *replica_new(struct object *object, struct device_memory *memory, size_t size);
 /* Frees a replica that has no pins. */
 void replica_drop(struct replica *replica);
-/* Returns NULL if the object has no replica there. */
-struct replica *replica_find(const struct object *object, const struct device_memory *memory);
+/* Finds the state that `op` loaded there, or with a NULL `op` the bytes. NULL if there is none. */
+struct replica *replica_find(const struct object *object, const struct device_memory *memory,
+                             const struct op *op);
 /* Allocates the buffer if there is none. May block, and needs no lock. */
 MUST_USE struct status replica_allocate(struct replica *replica);
 /* Raises a write's reservation to `size` bytes. False if there is no room now. */

@@ -8,17 +8,19 @@ struct demand {
     size_t idle;     /* Idle replicas, which can no longer be evicted to make room. */
     size_t uncapped; /* An op's inputs that no other op has pinned. */
     size_t unkept;   /* Replicas that are not counted in the memory's `kept`. */
-    size_t largest;  /* The largest replica. */
+    size_t largest;  /* The largest buffer. */
 };
 
 void pin_set_add(struct pin_set *set, struct pin pin) {
-    for (size_t i = 0; i < set->count; i++) {
-        if (set->pins[i].object == pin.object && set->pins[i].memory == pin.memory) {
-            set->pins[i].is_home |= pin.is_home;
+    for (struct pin *old = set->pins; old < set->pins + set->count; old++) {
+        if (old->object == pin.object && old->memory == pin.memory && old->op == pin.op) {
+            old->is_home |= pin.is_home;
             return;
         }
     }
     CHECK(set->count < LENGTH(set->pins));
+    pin.replica = replica_find(pin.object, pin.memory, pin.op);
+    pin.size = pin.replica ? pin.replica->size : pin.op ? pin.size : pin.object->layout.size;
     set->pins[set->count++] = pin;
 }
 
@@ -42,12 +44,12 @@ static struct demand demand_on(const struct pin_set *set, const struct device_me
         if (pin->memory != memory)
             continue;
         const struct replica *replica = pin->replica;
-        size_t size = pin->object->layout.size;
+        size_t size = pin->size;
         demand.absent += replica ? 0 : size;
         demand.idle += replica && replica->idle_link.list ? size : 0;
         demand.uncapped += is_capped(set, pin) && !(replica && replica->op_pins) ? size : 0;
         demand.unkept += is_kept(pin) ? 0 : size;
-        demand.largest = size_max(demand.largest, size);
+        demand.largest = size_max(demand.largest, pin->op ? 0 : size);
     }
     return demand;
 }
@@ -83,9 +85,7 @@ static struct status check_device(const struct pin_set *set, const struct device
     return (struct status){0};
 }
 
-struct status pin_set_check(struct pin_set *set, struct shortage *shortage) {
-    for (size_t i = 0; i < set->count; i++)
-        set->pins[i].replica = replica_find(set->pins[i].object, set->pins[i].memory);
+struct status pin_set_check(const struct pin_set *set, struct shortage *shortage) {
     struct status status = {0};
     *shortage = (struct shortage){0};
     uint64_t checked = 0;
@@ -101,7 +101,7 @@ struct status pin_set_check(struct pin_set *set, struct shortage *shortage) {
 
 bool pin_set_adds_to(const struct pin_set *set, struct shortage shortage) {
     for (const struct pin *pin = set->pins; pin < set->pins + set->count; pin++) {
-        uint64_t bit = pin->memory && pin->object->layout.size ? pin->memory->bit : 0;
+        uint64_t bit = pin->memory && (pin->size || pin->op) ? pin->memory->bit : 0;
         if (((shortage.room & bit) && !is_kept(pin)) ||
             ((shortage.cap & bit) && is_capped(set, pin)))
             return true;
@@ -115,7 +115,7 @@ static void count_once(const struct pin_set *set, const struct device_memory *me
     for (const struct pin *pin = set->pins; pin < set->pins + set->count; pin++) {
         if (pin->memory != memory)
             continue;
-        struct replica absent = {.size = pin->object->layout.size};
+        struct replica absent = {.size = pin->size};
         struct replica *replica = pin->replica ? pin->replica : &absent;
         *unkept += replica->room_pass == pass || is_kept(pin) ? 0 : replica->size;
         replica->room_pass = pass;
@@ -160,10 +160,14 @@ static void hold_pin(const struct pin_set *set, const struct pin *pin) {
 
 /* A write evicts only as its values arrive. */
 static bool add_replica(const struct pin_set *set, struct pin *pin) {
+    size_t unwritten = set->is_for_write ? pin->size : 0;
     if (pin->memory)
-        store_make_room(pin->memory, set->is_for_write ? 0 : pin->object->layout.size);
-    if (!(pin->replica = replica_new(pin->object, pin->memory, set->is_for_write)))
+        store_make_room(pin->memory, pin->size - unwritten);
+    if (!(pin->replica = replica_new(pin->object, pin->memory, pin->size)))
         return false;
+    if (pin->memory)
+        pin->memory->unwritten += pin->replica->unwritten = unwritten;
+    pin->replica->op = pin->op;
     pin->replica->is_output = pin->is_output;
     hold_pin(set, pin);
     return true;

@@ -1,11 +1,10 @@
 /* The replicas that a job needs. Private to engine/. Hold the engine lock.
  *
  * A job takes all the memory that it will need in one step, or none, so jobs cannot deadlock over
- * memory. The exception is a write with no shape: see job_admit_growth. */
+ * memory. The exception is a write with no shape: see admit_growth. */
 #pragma once
 
 #include "engine/memory/store.h"
-#include "engine/ops/op.h"
 
 struct pin_set {
     bool is_for_op, is_for_write;
@@ -16,8 +15,10 @@ struct pin_set {
         struct object *object;
         struct device_memory *memory; /* NULL for an inline object's home. */
         bool is_home, is_output;
+        const struct op *op;     /* Set for the state that this op loads. */
+        size_t size;             /* The caller sets this only for state, to the room to reserve. */
         struct replica *replica; /* Pinned once the set is taken. */
-    } pins[2 * OP_MOST_INPUTS + 2];
+    } pins[2 * (OP_MOST_INPUTS + OP_MOST_OUTPUTS) + 1];
 };
 
 /* The devices on which a pin set lacks room, and those on which it would exceed the cap on pins. */
@@ -25,12 +26,11 @@ struct shortage {
     uint64_t room, cap;
 };
 
-/* Ignores a duplicate. */
+/* Ignores a duplicate. Do not unlock between adding the pins and checking or taking the set. */
 void pin_set_add(struct pin_set *set, struct pin pin);
 
-/* Finds what the set must wait for, or fails if waiting cannot help. Call it before any of the next
- * three functions, without unlocking in between. */
-MUST_USE struct status pin_set_check(struct pin_set *set, struct shortage *shortage);
+/* Finds what the set must wait for, or fails if waiting cannot help. */
+MUST_USE struct status pin_set_check(const struct pin_set *set, struct shortage *shortage);
 /* Whether taking the set would add to another set's shortage. */
 bool pin_set_adds_to(const struct pin_set *set, struct shortage shortage);
 /* Whether the set's shortage would end if only the sets numbered below `number` were held. */

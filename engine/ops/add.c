@@ -5,16 +5,16 @@ static struct status plan(struct op_call *call) {
     const struct layout *a = call->inputs[0].layout, *b = call->inputs[1].layout;
     if (a->type != TENSOR_FLOAT32 || b->type != TENSOR_FLOAT32 || a->rank != b->rank ||
         memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) != 0)
-        return op_misfit(call, "add takes two FLOAT32 tensors of one shape");
-    *call->output.layout = *a;
+        return op_input_error(call, "add takes two FLOAT32 tensors of one shape");
+    *call->outputs[0].layout = *a;
     call->cost = a->size / sizeof(float);
     return (struct status){0};
 }
 
 static struct status run(struct op_call *call) {
-    size_t count = call->output.layout->size / sizeof(float);
+    size_t count = call->outputs[0].layout->size / sizeof(float);
     return count ? call->driver->add(call->context, call->inputs[0].buffer, call->inputs[1].buffer,
-                                     call->output.buffer, count)
+                                     call->outputs[0].buffer, count)
                  : (struct status){0};
 }
 

@@ -42,7 +42,7 @@ static struct status plan(struct op_call *call) {
                           "the duration of a delay cannot be \"%.*s\"; write a number and a unit, "
                           "such as 50ms, up to 24h",
                           TEXT_ARGS(text_clip(duration, 40)));
-    *call->output.layout = (struct layout){TENSOR_BYTES, .rank = 1};
+    *call->outputs[0].layout = (struct layout){TENSOR_BYTES, .rank = 1};
     call->cost = call->argument ? SIZE_MAX : 0;
     return (struct status){0};
 }
@@ -58,5 +58,7 @@ static struct status run(struct op_call *call) {
     return (struct status){0};
 }
 
-const struct op delay_op = {"delay", .most_inputs = OP_MOST_INPUTS, .attribute = "duration",
+static const char *const attributes[] = {"duration", NULL};
+
+const struct op delay_op = {"delay", .most_inputs = OP_MOST_INPUTS, .attributes = attributes,
                             .plan = plan, .run = run};

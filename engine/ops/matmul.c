@@ -17,7 +17,7 @@ static struct product product_of(const struct op_call *call) {
                             .k = b->shape[0],
                             .a.buffer = call->inputs[0].buffer,
                             .b.buffer = call->inputs[1].buffer,
-                            .c.buffer = call->output.buffer};
+                            .c.buffer = call->outputs[0].buffer};
 }
 
 static struct status plan(struct op_call *call) {
@@ -25,10 +25,10 @@ static struct status plan(struct op_call *call) {
     struct product product = product_of(call);
     if (a->type != TENSOR_FLOAT32 || b->type != TENSOR_FLOAT32 || a->rank > 2 || b->rank > 2 ||
         a->shape[a->rank - 1] != product.k)
-        return op_misfit(call, "matmul takes FLOAT32 tensors of shapes [m, k] and [k, n]");
+        return op_input_error(call, "matmul takes FLOAT32 tensors of shapes [m, k] and [k, n]");
     if (product.m > INT_MAX || product.n > INT_MAX || product.k > INT_MAX)
-        return op_misfit(call, "matmul takes dimensions below 2^31");
-    struct layout *c = call->output.layout;
+        return op_input_error(call, "matmul takes dimensions below 2^31");
+    struct layout *c = call->outputs[0].layout;
     *c = (struct layout){.type = TENSOR_FLOAT32};
     if (a->rank == 2)
         c->shape[c->rank++] = product.m;
@@ -41,10 +41,10 @@ static struct status plan(struct op_call *call) {
 
 /* An empty sum is zero, but BLAS refuses the dimension. */
 static struct status clear_output(struct op_call *call) {
-    size_t size = call->output.layout->size;
+    size_t size = call->outputs[0].layout->size;
     void *zeros = calloc(1, size);
     struct status status =
-        zeros ? call->driver->upload(call->context, call->output.buffer, zeros, size)
+        zeros ? call->driver->upload(call->context, call->outputs[0].buffer, zeros, size)
               : failure_of_memory(size);
     free(zeros);
     return status;

@@ -1,5 +1,7 @@
-/* An op is a check and a computation. It knows nothing of queues, memory or threads: all that it
- * needs is in its `op_call` (rule L10). To add one, write its file and a row in table.c. */
+/* An op checks its inputs and computes its outputs. It knows nothing of queues, memory or threads:
+ * all that it needs is in its `op_call` (rule L10).
+ *
+ * To add an op, write one new file in this folder and add its row to the table in table.c. */
 #pragma once
 
 #include "engine/devices/driver.h"
@@ -8,63 +10,77 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
-enum { OP_MOST_INPUTS = 16, OP_LARGEST_BATCH = 256 };
+enum { OP_MOST_INPUTS = 16, OP_MOST_OUTPUTS = 8, OP_LARGEST_BATCH = 256 };
 
 struct operand {
     struct layout *layout;
     int64_t first_id;
-    /* These are for `run`. */
-    void *buffer;         /* On the device. */
-    void *host;           /* In host memory, if the op `uses_host`. */
-    _Atomic double *memo; /* An input's longest row, once a search has measured it; or zero. */
+    /* The rest is for `load` and `run`. */
+    void *buffer;         /* The values on the device. */
+    void *host;           /* The values in host memory, if the op `uses_host`. */
+    _Atomic double *memo; /* Where a search caches the length of an input's longest row, or zero. */
 };
 
 struct op_call {
-    size_t input_count;
-    struct operand inputs[OP_MOST_INPUTS], output;
+    size_t input_count, output_count;
+    struct operand inputs[OP_MOST_INPUTS], outputs[OP_MOST_OUTPUTS];
     struct headers attributes;
-    uint64_t argument; /* For the op to carry something from `plan` to `run`. */
-    size_t cost; /* Roughly in nanoseconds. The cheapest run on the reactor, saving two wake-ups. */
+    uint64_t argument; /* From job_set_op. `plan` may change it, to pass a value to `run`. */
+    size_t cost;       /* Roughly in nanoseconds. The cheapest calls run on the reactor. */
 
-    /* These are for `run`. */
+    /* The rest is for `run`. */
     const struct driver *driver;
-    void *context;
-    struct op_call *next;     /* In a batch. */
-    atomic_bool is_cancelled; /* Long work should look now and then, and give up. */
-    sem_t cancellation;       /* Posted just after. */
+    void *context;            /* The first argument of the driver's functions. */
+    void *state;              /* From `load`. Calls on several slots may share it at once. */
+    struct op_call *next;     /* The next call of a batch, or NULL. */
+    atomic_bool is_cancelled; /* Long work should check this now and then, and stop. */
+    sem_t cancellation;       /* Posted just after `is_cancelled` is set. */
 };
 
 struct op {
     const char *name;
     size_t least_inputs, most_inputs;
-    const char *attribute; /* The one that it takes, or NULL. */
+    const char *const *attributes; /* The names that it accepts, ending in NULL. May be NULL. */
 
-    /* It reads its inputs and writes its output in host memory, whatever the device. Only the first
-     * `device_inputs` are then on the device as well. */
+    /* The op reads its inputs and writes its outputs in host memory, whatever the device. Only the
+     * first `device_inputs` inputs are then on the device as well. */
     bool uses_host;
     size_t device_inputs;
-    /* Queued calls with the same first input run together, on one slot. The rest must be inline. */
-    bool is_batched;
 
-    /* Checks the inputs' layouts and the attribute, then sets the output's type and shape, and the
-     * cost. Nothing has been allocated. It runs under the engine's lock, so it must be brief. */
+    /* Optional, as a pair. `load` builds state on one device from the first input, such as a model
+     * session, and reports its size. That input must be a named object. Its `buffer` and `host` are
+     * valid only until `load` returns. Later calls share the state, which counts against the
+     * device's memory. `unload` frees it when it is evicted, or the input leaves the device. Both
+     * run on the device's transfer pool without the engine lock, unless the engine is stopping. */
+    struct status (*load)(const struct driver *driver, void *context, const struct operand *input,
+                          void **state, size_t *size);
+    void (*unload)(void *state);
+
+    /* Checks the inputs' layouts and the attributes. Sets each output's type and shape, the cost,
+     * and `output_count` unless it is 1. Runs before `load`, and under the engine lock, so it must
+     * be brief. */
     struct status (*plan)(struct op_call *call);
+    /* Optional. Whether `next` may join the batch that begins with `first`, and run on its slot.
+     * Both calls are planned, and have the same op, priority and first input. Their other inputs
+     * are inline. Runs under the engine lock, and must have no side effects. */
+    bool (*can_batch)(const struct op_call *first, const struct op_call *next);
+    /* Fills the outputs of every call in the batch. An error fails them all. */
     struct status (*run)(struct op_call *call);
 };
 
-/* INVALID_ARGUMENT, with the names that there are, if Run has no such op. */
+/* Finds a row of the table, or returns INVALID_ARGUMENT with a list of the ops. */
 MUST_USE struct status op_find(struct text name, const struct op **out);
 
-/* Checks the count of inputs and the attributes' names, then plans and measures the output. */
-MUST_USE struct status op_plan(const struct op *op, struct op_call *call);
+/* Checks the number of inputs and the attributes' names, calls `plan`, and measures the outputs. It
+ * points the outputs at `layouts`, which must be zeroed. */
+MUST_USE struct status op_plan(const struct op *op, struct op_call *call,
+                               struct layout layouts[OP_MOST_OUTPUTS]);
 
-/* INVALID_ARGUMENT, as "WANTS, and got FLOAT32 [2] and BYTES [3]", for an op with two inputs. */
-struct status op_misfit(const struct op_call *call, const char *wants);
+/* For an op with two inputs: INVALID_ARGUMENT, as "RULE, and got FLOAT32 [2] and BYTES [3]". */
+struct status op_input_error(const struct op_call *call, const char *rule);
 
-extern const struct op add_op, delay_op, matmul_op, sha256_op;
-
-/* Engine.Search. Its inputs are a matrix and a query, its argument is k, and its output is the
- * hits, best first. */
+/* Implements Engine.Search, so it is not in the table. Its inputs are a matrix and a query, its
+ * argument is k, and its output is an array of hits, best first. */
 extern const struct op search_op;
 
 struct hit {

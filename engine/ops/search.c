@@ -40,24 +40,30 @@ static struct status plan(struct op_call *call) {
     const struct layout *matrix = call->inputs[0].layout, *query = call->inputs[1].layout;
     if (matrix->type != TENSOR_FLOAT32 || matrix->rank != 2 || matrix->shape[1] == 0 ||
         matrix->shape[1] > INT_MAX || matrix->shape[1] != query->shape[0])
-        return op_misfit(call, "a search takes an object of FLOAT32 [n, d] and a query of [d]");
+        return op_input_error(call,
+                              "a search takes an object of FLOAT32 [n, d] and a query of [d]");
     if (call->argument == 0)
         return status_new(RPC_INVALID_ARGUMENT, "a search takes a k of 1 or more");
     if (matrix->shape[0] && call->inputs[0].first_id > INT64_MAX - (int64_t)(matrix->shape[0] - 1))
         return status_new(RPC_INVALID_ARGUMENT, "the object's first_id plus its rows overflows");
     size_t k = size_min(call->argument, matrix->shape[0]);
-    *call->output.layout =
+    *call->outputs[0].layout =
         (struct layout){TENSOR_BYTES, .rank = 2, .shape = {k, sizeof(struct hit)}};
     call->cost = SIZE_MAX;
     return (struct status){0};
+}
+
+/* Queries with different values of k can share a product. */
+static bool can_batch(const struct op_call *first, const struct op_call *next) {
+    return true;
 }
 
 static double dot(const float *a, const float *b, size_t width) {
     double sums[4] = {0};
     size_t i = 0;
     for (; i + 4 <= width; i += 4)
-        for (size_t transfer_pool = 0; transfer_pool < 4; transfer_pool++)
-            sums[transfer_pool] += (double)a[i + transfer_pool] * b[i + transfer_pool];
+        for (size_t lane = 0; lane < 4; lane++)
+            sums[lane] += (double)a[i + lane] * b[i + lane];
     for (; i < width; i++)
         sums[0] += (double)a[i] * b[i];
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
@@ -169,8 +175,8 @@ static struct status batch_init(struct batch *batch, const struct op_call *first
     for (const struct op_call *call = first; call; call = call->next)
         batch->queries[batch->count++] =
             (struct query){.vector = call->inputs[1].host,
-                           .hits = call->output.host,
-                           .k = call->output.layout->shape[0],
+                           .hits = call->outputs[0].host,
+                           .k = call->outputs[0].layout->shape[0],
                            .margin = margin_of(call->inputs[1].host, batch->width, row_length),
                            .cutoff = -INFINITY};
     batch->block_rows = size_min(
@@ -247,5 +253,5 @@ static struct status run(struct op_call *call) {
 }
 
 const struct op search_op = {"a search",        .least_inputs = 2,  .most_inputs = 2,
-                             .uses_host = true, .device_inputs = 1, .is_batched = true,
+                             .uses_host = true, .device_inputs = 1, .can_batch = can_batch,
                              .plan = plan,      .run = run};

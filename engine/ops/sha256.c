@@ -4,14 +4,14 @@
 #include <openssl/sha.h>
 
 static struct status plan(struct op_call *call) {
-    *call->output.layout =
+    *call->outputs[0].layout =
         (struct layout){TENSOR_BYTES, .rank = 1, .shape = {SHA256_DIGEST_LENGTH}};
     call->cost = 2 * call->inputs[0].layout->size;
     return (struct status){0};
 }
 
 static struct status run(struct op_call *call) {
-    return SHA256(call->inputs[0].host, call->inputs[0].layout->size, call->output.host)
+    return SHA256(call->inputs[0].host, call->inputs[0].layout->size, call->outputs[0].host)
                ? (struct status){0}
                : status_new(RPC_RESOURCE_EXHAUSTED, "no memory to compute SHA-256");
 }

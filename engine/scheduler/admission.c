@@ -10,10 +10,10 @@ enum { MOST_CONSIDERED = 8 };
 
 /* The bytes that releasing the job would free, or make evictable, on one device. */
 static size_t count_releasable(const struct job *job, struct device_memory **memory) {
-    size_t size = 0;
-    *memory = NULL;
-    for (size_t i = 0; i <= job->call.input_count; i++) {
-        const struct object *object = i < job->call.input_count ? job->inputs[i] : job->output;
+    size_t size = 0, input_count = job->call.input_count;
+    for (size_t i = 0; i < input_count + job->output_count; i++) {
+        const struct object *object =
+            i < input_count ? job->inputs[i] : job->outputs[i - input_count];
         const struct replica *home = object ? object->home : NULL;
         if (!home || !home->memory || home->is_kept || (*memory && *memory != home->memory) ||
             (object_is_named(object) && job->state != JOB_LENDING))
@@ -87,7 +87,35 @@ bool job_confirm_victim(struct job *victim) {
     return is_wanted;
 }
 
-/* Claims. */
+/* Writes that grow. */
+
+void job_stop_growing(struct job *job) {
+    if (job->is_waiting_to_grow)
+        job->outputs[0]->home->memory->blocked -= job->outputs[0]->home->size;
+    job->is_waiting_to_grow = false;
+}
+
+/* Writes that each hold a part could wait for each other. So a write waits only if there would be
+ * room with none of the other waiting ones gone. */
+static struct status admit_growth(struct job *job) {
+    struct replica *home = job->outputs[0]->home;
+    struct device_memory *memory = home->memory;
+    job_stop_growing(job);
+    if (replica_grow(home, job->wanted_size))
+        return (struct status){0};
+    if (memory->kept + memory->blocked + job->wanted_size > memory->limit)
+        return status_new(RPC_RESOURCE_EXHAUSTED,
+                          "%s has no room for %zu bytes in its memory of %zu (devices.%s.memory)",
+                          memory->name, job->wanted_size, memory->limit, memory->name);
+    memory->blocked += home->size;
+    job->is_waiting_to_grow = true;
+    job->is_delayed_by_newer = false;
+    job->shortage = (struct shortage){.room = memory->bit};
+    pick_victims(job->engine, job->shortage.room);
+    return (struct status){0};
+}
+
+/* Pins. */
 
 static struct device_memory *home_for(const struct job *job, const struct object *object) {
     if (object->home || object->is_inline)
@@ -97,32 +125,42 @@ static struct device_memory *home_for(const struct job *job, const struct object
                : device_set_roomiest_host(&job->engine->device_set);
 }
 
+static bool is_ready(const struct replica *replica) {
+    return replica && replica->state == REPLICA_READY;
+}
+
 static void add_input_pins(struct job *job, size_t index) {
     struct object *input = job->inputs[index];
-    struct local_device *device = job->device;
-    bool is_accelerator = device && !device->driver->is_host;
-    bool is_on_device = is_accelerator ? !job->op->uses_host || index < job->op->device_inputs
-                                       : device && !input->is_inline;
-    const struct replica *there = is_on_device ? replica_find(input, &device->memory) : NULL;
-    if (!there || there->state != REPLICA_READY || input->is_evictable ||
+    struct device_memory *memory = job->device ? &job->device->memory : NULL;
+    const struct op *loader = memory && index == 0 && job->op->load ? job->op : NULL;
+    bool is_accelerator = memory && !memory->driver->is_host;
+    bool is_on_device = is_accelerator
+                            ? !job->op->uses_host || index < job->op->device_inputs || loader
+                            : memory && !input->is_inline;
+    /* Loaded state never outlives its parent, so ready state implies ready bytes. */
+    if (!is_on_device || !is_ready(replica_find(input, memory, loader)) || input->is_evictable ||
         (is_accelerator && job->op->uses_host))
         pin_set_add(&job->pin_set, (struct pin){input, home_for(job, input), .is_home = true});
     if (is_on_device)
-        pin_set_add(&job->pin_set, (struct pin){.object = input, .memory = &device->memory});
+        pin_set_add(&job->pin_set, (struct pin){.object = input, .memory = memory});
+    if (loader)
+        pin_set_add(&job->pin_set, (struct pin){input, memory, .op = loader, job->state_size});
 }
 
 static void list_pins(struct job *job) {
-    struct pin_set *pin_set = &job->pin_set;
-    pin_set->is_for_op = job->kind == JOB_OP;
-    pin_set->is_for_write = job->kind == JOB_WRITE;
-    pin_set->count = 0;
+    struct pin_set *set = &job->pin_set;
+    set->is_for_op = job->kind == JOB_OP;
+    set->is_for_write = job->kind == JOB_WRITE;
+    set->count = 0;
     for (size_t i = 0; i < job->call.input_count; i++)
         add_input_pins(job, i);
-    if (job->output)
-        pin_set_add(pin_set, (struct pin){job->output, home_for(job, job->output), .is_home = true,
-                                          .is_output = true});
-    if (job->device && !job->device->driver->is_host && !job->op->uses_host)
-        pin_set_add(pin_set, (struct pin){job->output, &job->device->memory, .is_output = true});
+    for (size_t i = 0; i < job->output_count; i++) {
+        struct object *output = job->outputs[i];
+        pin_set_add(
+            set, (struct pin){output, home_for(job, output), .is_home = true, .is_output = true});
+        if (job->device && !job->device->driver->is_host && !job->op->uses_host)
+            pin_set_add(set, (struct pin){output, &job->device->memory, .is_output = true});
+    }
 }
 
 /* Whether the job would take what a job ahead of it is waiting for. */
@@ -152,7 +190,19 @@ static void note_shortage(struct job *job) {
     pick_victims(engine, job->shortage.room);
 }
 
+/* An object that is several of the job's inputs counts once. */
+static void count_pins(struct job *job, int change) {
+    for (size_t i = 0; i < job->call.input_count; i++) {
+        size_t first = 0;
+        while (job->inputs[first] != job->inputs[i])
+            first++;
+        job->inputs[i]->pins += first == i ? (size_t)change : 0;
+    }
+}
+
 struct status job_admit(struct job *job) {
+    if (job->is_admitted)
+        return job->wanted_size ? admit_growth(job) : (struct status){0};
     list_pins(job);
     struct status status = pin_set_check(&job->pin_set, &job->shortage);
     if (status.code != RPC_OK)
@@ -163,38 +213,19 @@ struct status job_admit(struct job *job) {
     }
     if (must_let_another_go_first(job))
         return status;
-    size_t inline_size = job->output && job->output->is_inline ? job->output->layout.size : 0;
+    /* A job that has learned its state's size took this budget when it was first admitted. */
+    size_t inline_size = job->state_size ? 0 : job_inline_size(job);
     if (!budget_take(NULL, inline_size))
         return status_cannot_hold();
     job->unattributed += inline_size;
-    job->is_admitted = pin_set_take(&job->engine->store, &job->pin_set);
-    return job->is_admitted ? status : status_cannot_hold();
+    if (!(job->is_admitted = pin_set_take(&job->engine->store, &job->pin_set)))
+        return status_cannot_hold();
+    count_pins(job, 1);
+    return status;
 }
 
-/* Writes that grow. */
-
-void job_stop_growing(struct job *job) {
-    if (job->is_waiting_to_grow)
-        job->output->home->memory->blocked -= job->output->home->size;
-    job->is_waiting_to_grow = false;
-}
-
-/* Writes that each hold a part could wait for each other. So a write waits only if there would be
- * room with none of the other waiting ones gone. */
-struct status job_admit_growth(struct job *job) {
-    struct replica *home = job->output->home;
-    struct device_memory *memory = home->memory;
-    job_stop_growing(job);
-    if (replica_grow(home, job->wanted_size))
-        return (struct status){0};
-    if (memory->kept + memory->blocked + job->wanted_size > memory->limit)
-        return status_new(RPC_RESOURCE_EXHAUSTED,
-                          "%s has no room for %zu bytes in its memory of %zu (devices.%s.memory)",
-                          memory->name, job->wanted_size, memory->limit, memory->name);
-    memory->blocked += home->size;
-    job->is_waiting_to_grow = true;
-    job->is_delayed_by_newer = false;
-    job->shortage = (struct shortage){.room = memory->bit};
-    pick_victims(job->engine, job->shortage.room);
-    return (struct status){0};
+void job_unpin(struct job *job) {
+    count_pins(job, -1);
+    pin_set_release(&job->pin_set);
+    job->is_admitted = false;
 }

@@ -11,15 +11,16 @@ enum {
 
 #define LONGEST_LINGER_NS (10 * MILLISECOND)
 
-static bool is_alike(const struct job *a, const struct job *b) {
-    return a->op == b->op && a->inputs[0] == b->inputs[0] &&
-           a->waiter.priority == b->waiter.priority;
+static bool is_compatible(const struct job *first, const struct job *next) {
+    return first->op == next->op && first->inputs[0] == next->inputs[0] &&
+           first->waiter.priority == next->waiter.priority && next->is_batchable &&
+           first->op->can_batch(&first->call, &next->call);
 }
 
-static size_t count_alike(const struct job *first) {
+static size_t count_compatible(const struct job *first) {
     size_t count = 0;
     LIST_EACH (link, &first->device->queued)
-        count += is_alike(first, job_at(link));
+        count += is_compatible(first, job_at(link));
     return count;
 }
 
@@ -37,7 +38,7 @@ static size_t room_beside(const struct job *first, size_t demand) {
 static bool should_linger(const struct job *first) {
     const struct batching *batching = &first->device->batching;
     return batching->first_input == first->inputs[0] && clock_now() < batching->linger_until_ns &&
-           count_alike(first) < room_beside(first, batching->demand);
+           count_compatible(first) < room_beside(first, batching->demand);
 }
 
 void batch_fill(struct job *first) {
@@ -49,11 +50,11 @@ void batch_fill(struct job *first) {
         nanosleep(&(struct timespec){.tv_nsec = LINGER_STEP_NS}, NULL);
         engine_lock(&first->engine->lock);
     }
-    size_t room = room_beside(first, device->batching.running + count_alike(first));
+    size_t room = room_beside(first, device->batching.running + count_compatible(first));
     struct op_call **end = &first->call.next;
     LIST_EACH (link, &device->queued) {
         struct job *job = job_at(link);
-        if (room && is_alike(first, job) && job_ride_along(job)) {
+        if (room && is_compatible(first, job) && job_join_batch(job)) {
             *end = &job->call;
             end = &job->call.next;
             device->batching.running++;
@@ -67,7 +68,7 @@ void batch_end(const struct job *first, int64_t began_ns) {
     struct batching *batching = &first->device->batching;
     int64_t now_ns = clock_now(), linger_ns = (now_ns - began_ns) / LINGER_DIVISOR;
     batching->first_input = first->inputs[0];
-    batching->demand = batching->running + count_alike(first);
+    batching->demand = batching->running + count_compatible(first);
     batching->linger_until_ns =
         now_ns + (linger_ns < LONGEST_LINGER_NS ? linger_ns : LONGEST_LINGER_NS);
     for (const struct op_call *call = &first->call; call; call = call->next)

@@ -12,7 +12,7 @@ static void find_buffers(const struct job *job, const struct object *object, str
          pin++) {
         if (pin->object == object && pin->is_home)
             out->host = pin->replica->buffer;
-        if (pin->object == object && pin->memory == &job->device->memory)
+        if (pin->object == object && pin->memory == &job->device->memory && !pin->op)
             out->buffer = pin->replica->buffer;
     }
     if (job->device->driver->is_host)
@@ -21,13 +21,18 @@ static void find_buffers(const struct job *job, const struct object *object, str
 
 static struct status prepare(struct job *job) {
     struct status status = {0};
-    for (size_t i = 0; i < job->pin_set.count && status.code == RPC_OK; i++)
-        if (job->pin_set.pins[i].is_output)
-            status = replica_allocate(job->pin_set.pins[i].replica);
     struct op_call *call = &job->call;
+    for (size_t i = 0; i < job->pin_set.count && status.code == RPC_OK; i++) {
+        const struct pin *pin = &job->pin_set.pins[i];
+        if (pin->is_output)
+            status = replica_allocate(pin->replica);
+        else if (pin->op)
+            call->state = pin->replica->buffer;
+    }
     for (size_t i = 0; i < call->input_count; i++)
         find_buffers(job, job->inputs[i], &call->inputs[i]);
-    find_buffers(job, job->output, &call->output);
+    for (size_t i = 0; i < call->output_count; i++)
+        find_buffers(job, job->outputs[i], &call->outputs[i]);
     call->driver = job->device->driver;
     call->context = job->device->info.context;
     return status;
@@ -37,8 +42,10 @@ static void download(struct task *task) {
     struct job *job = CONTAINER_OF(task, struct job, work);
     struct engine *engine = job->engine;
     const struct op_call *call = &job->call;
-    struct status status = call->driver->download(call->context, call->output.buffer,
-                                                  call->output.host, call->output.layout->size);
+    struct status status = {0};
+    for (size_t i = 0; i < call->output_count && status.code == RPC_OK; i++)
+        status = call->driver->download(call->context, call->outputs[i].buffer,
+                                        call->outputs[i].host, call->outputs[i].layout->size);
     engine_lock(&engine->lock);
     job_end(job, status);
     engine_unlock(&engine->lock, NULL);
@@ -59,9 +66,9 @@ void job_compute(struct job *job, struct loop *here) {
     struct engine *engine = job->engine;
     struct status status = {0};
     bool is_wanted = false;
-    if (job->op->is_batched)
+    if (job->is_batchable)
         batch_fill(job);
-    int64_t began_ns = job->op->is_batched ? clock_now() : 0;
+    int64_t began_ns = job->is_batchable ? clock_now() : 0;
     for (struct job *each = job; each && status.code == RPC_OK; each = next_in_batch(each)) {
         status = prepare(each);
         is_wanted |= !each->call.is_cancelled;
@@ -69,7 +76,7 @@ void job_compute(struct job *job, struct loop *here) {
     if (status.code == RPC_OK && is_wanted)
         status = job->op->run(&job->call);
     engine_lock(&engine->lock);
-    if (job->op->is_batched)
+    if (job->is_batchable)
         batch_end(job, began_ns);
     for (; job; job = next_in_batch(job))
         finish(job, &status);

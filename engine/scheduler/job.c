@@ -21,9 +21,8 @@ static void free_if_finished(struct job *job) {
 
 /* An op's inputs have gone by its report, and its inline output is what it holds from then on. */
 static void charge_for_output(struct job *job) {
-    bool has_output = job->status.code == RPC_OK && job->output->is_inline;
-    size_t charge =
-        sizeof *job + job->attributes_size + (has_output ? job->output->layout.size : 0);
+    size_t output_size = job->status.code == RPC_OK ? job_inline_size(job) : 0;
+    size_t charge = sizeof *job + job->attributes_size + output_size;
     budget_give(NULL, job->unattributed);
     job->unattributed = 0;
     if (charge > job->own.charge)
@@ -73,11 +72,11 @@ static void on_patience_spent(struct timer *timer) {
     struct job *job = CONTAINER_OF(timer, struct job, own.patience);
     engine_lock(&job->engine->lock);
     if (job->link.list == &job->engine->starved[job->waiter.priority])
-        job_end(job,
-                status_new(RPC_RESOURCE_EXHAUSTED,
-                           "other work has left no room for %zu bytes for %d s "
-                           "(devices.cpu:N.memory)",
-                           size_max(job->output->layout.size, job->wanted_size), WRITE_PATIENCE_S));
+        job_end(job, status_new(RPC_RESOURCE_EXHAUSTED,
+                                "other work has left no room for %zu bytes for %d s "
+                                "(devices.cpu:N.memory)",
+                                size_max(job->outputs[0]->layout.size, job->wanted_size),
+                                WRITE_PATIENCE_S));
     else
         timer_start_in(timer, job->loop, WRITE_PATIENCE_S * SECOND);
     engine_unlock(&job->engine->lock, job->loop);
@@ -112,13 +111,14 @@ void job_release(struct job *job, const struct status *why) {
     job->is_released = true;
     job_clear_stall(job);
     if (job->state == JOB_ENDED) {
-        job_drop_output(job);
+        job_drop_outputs(job);
     } else {
         status_fini(&job->status);
         job->status = status_copy(why);
         job->call.is_cancelled = true;
         if (job->state == JOB_RUNNING) {
-            store_withdraw(job->output); /* Later work must not wait for it. */
+            for (size_t i = 0; i < job->output_count; i++)
+                store_withdraw(job->outputs[i]); /* Later work must not wait for them. */
             sem_post(&job->call.cancellation);
         } else {
             job_end(job, (struct status){0});
@@ -208,7 +208,7 @@ void *job_add_tensor(struct job *job, const struct layout *layout) {
         job->inputs[job->call.input_count++] = input;
         input->state = OBJECT_READY;
         input->layout = *layout;
-        input->home = replica_new(input, NULL, false);
+        input->home = replica_new(input, NULL, layout->size);
     }
     if (!input || !input->home) {
         job_refuse(job, status_cannot_hold());
@@ -220,11 +220,12 @@ void *job_add_tensor(struct job *job, const struct layout *layout) {
 }
 
 void job_store_as(struct job *job, struct text name) {
-    CHECK(!job->output);
+    CHECK(job->output_count < (job->kind == JOB_OP ? OP_MOST_OUTPUTS : 1));
     struct status status = object_check_name(name);
-    if (status.code == RPC_OK && !(job->output = object_new(&job->engine->lock, name)))
-        status = status_cannot_hold();
-    job_refuse(job, status);
+    struct object *output = status.code == RPC_OK ? object_new(&job->engine->lock, name) : NULL;
+    if (output)
+        job->outputs[job->output_count++] = output;
+    job_refuse(job, output || status.code != RPC_OK ? status : status_cannot_hold());
 }
 
 void job_set_for_copy(struct job *job, uint64_t number) {
@@ -233,12 +234,13 @@ void job_set_for_copy(struct job *job, uint64_t number) {
 }
 
 void job_set_write_options(struct job *job, const struct write_options *options) {
-    if (!job->output)
+    struct object *output = job->outputs[0];
+    if (!output)
         return;
     engine_lock(&job->engine->lock);
-    job->output->layout = options->layout;
-    job->output->first_id = options->first_id;
-    job->output->is_evictable = options->is_evictable;
+    output->layout = options->layout;
+    output->first_id = options->first_id;
+    output->is_evictable = options->is_evictable;
     engine_unlock(&job->engine->lock, NULL);
 }
 
@@ -267,18 +269,11 @@ static void bind_input(struct job *job, size_t index) {
 
 static void note_copy(struct job *job) {
     struct object *replaced = NULL;
-    struct status status = store_find(&job->engine->store, text_of(job->output->name), &replaced);
+    struct status status =
+        store_find(&job->engine->store, text_of(job->outputs[0]->name), &replaced);
     status_fini(&status);
     job->replaced = replaced ? object_retain(replaced) : NULL;
     list_append(&job->engine->copies, &job->copy_link);
-}
-
-static void name_output(struct job *job) {
-    if (job->is_for_copy)
-        note_copy(job);
-    job_refuse(job, store_add(&job->engine->store, job->output));
-    if (job->kind == JOB_OP)
-        job->output->first_id = store_first_id(job->output);
 }
 
 static void submit(struct job *job) {
@@ -286,10 +281,13 @@ static void submit(struct job *job) {
     for (size_t i = 0; i < job->call.input_count; i++)
         if (!job->inputs[i])
             bind_input(job, i);
-    if (job->output && (job->kind == JOB_OP || job->is_for_copy))
-        name_output(job);
-    else if (job->kind == JOB_OP && !(job->output = object_new(&job->engine->lock, TEXT(""))))
-        job_refuse(job, status_cannot_hold());
+    if (job->is_for_copy && job->output_count)
+        note_copy(job);
+    for (size_t i = 0; i < job->output_count && (job->kind == JOB_OP || job->is_for_copy); i++) {
+        job_refuse(job, store_add(&job->engine->store, job->outputs[i]));
+        if (job->kind == JOB_OP)
+            job->outputs[i]->first_id = store_first_id(job->outputs[i]);
+    }
 }
 
 void job_submit(struct job *job) {
@@ -322,7 +320,9 @@ void job_set_stalled(struct job *job, struct slot_holder *holder) {
 
 bool job_is_awaited(struct job *job) {
     engine_lock(&job->engine->lock);
-    bool is_awaited = job->state == JOB_UNSTARTED && job->output && job->output->waiters.first;
+    bool is_awaited = false;
+    for (size_t i = 0; i < job->output_count && job->state == JOB_UNSTARTED; i++)
+        is_awaited |= job->outputs[i]->waiters.length > 0;
     engine_unlock(&job->engine->lock, NULL);
     return is_awaited;
 }
@@ -363,13 +363,13 @@ const char *job_device(struct job *job) {
     return name;
 }
 
-static const struct object *subject_of(const struct job *job) {
-    return job->kind == JOB_READ ? job->inputs[0] : job->output;
+size_t job_value_count(const struct job *job) {
+    return job->kind == JOB_READ ? 1 : job->output_count;
 }
 
-/* No lock: a read has pinned this home, and an inline output is the job's alone. */
-struct job_value job_value(const struct job *job) {
-    const struct object *object = subject_of(job);
+/* Needs no lock: a read has pinned this home, and an inline output belongs to the job alone. */
+struct job_value job_value_at(const struct job *job, size_t index) {
+    const struct object *object = job->kind == JOB_READ ? job->inputs[0] : job->outputs[index];
     if (job->kind != JOB_READ && !object->is_inline)
         return (struct job_value){0};
     return (struct job_value){&object->layout, {object->home->buffer, object->layout.size}};
@@ -377,7 +377,7 @@ struct job_value job_value(const struct job *job) {
 
 void job_report(struct job *job, struct object_report *out) {
     engine_lock(&job->engine->lock);
-    object_report(subject_of(job), out);
+    object_report(job->kind == JOB_READ ? job->inputs[0] : job->outputs[0], out);
     out->pins -= job->kind == JOB_READ;
     engine_unlock(&job->engine->lock, NULL);
 }
@@ -385,9 +385,9 @@ void job_report(struct job *job, struct object_report *out) {
 /* Writing. */
 
 bool job_grow(struct job *job, size_t length) {
-    struct replica *home = job->output->home;
+    struct replica *home = job->outputs[0]->home;
     size_t size = job->own.written + length;
-    if (job->output->layout.rank || size <= home->size)
+    if (job->outputs[0]->layout.rank || size <= home->size)
         return true;
     engine_lock(&job->engine->lock);
     bool has_room = replica_grow(home, size);
@@ -402,7 +402,7 @@ bool job_grow(struct job *job, size_t length) {
 }
 
 static bool must_move(const struct job *job, size_t length) {
-    return job->output->home->buffer && !job->output->layout.rank &&
+    return job->outputs[0]->home->buffer && !job->outputs[0]->layout.rank &&
            job->own.written + length > job->own.capacity;
 }
 
@@ -411,11 +411,11 @@ size_t job_write_cost(const struct job *job, size_t length) {
 }
 
 struct status job_write(struct job *job, size_t length, void **to_fill) {
-    struct replica *home = job->output->home;
+    struct replica *home = job->outputs[0]->home;
     size_t size = job->own.written + length;
     if (size > home->size)
         return status_new(RPC_INVALID_ARGUMENT, "%s takes %zu bytes of values, and has more",
-                          layout_name(&job->output->layout).text, home->size);
+                          layout_name(&job->outputs[0]->layout).text, home->size);
     engine_lock(&job->engine->lock);
     store_make_room(home->memory, length);
     home->memory->unwritten -= length;
@@ -438,16 +438,16 @@ struct status job_write(struct job *job, size_t length, void **to_fill) {
 }
 
 bool job_is_filled(const struct job *job) {
-    return job->own.written == job->output->home->size;
+    return job->own.written == job->outputs[0]->home->size;
 }
 
 struct status job_commit(struct job *job) {
-    struct status status = replica_allocate(job->output->home);
+    struct status status = replica_allocate(job->outputs[0]->home);
     engine_lock(&job->engine->lock);
     if (status.code == RPC_OK)
-        status = layout_fill(&job->output->layout, job->own.written);
+        status = layout_fill(&job->outputs[0]->layout, job->own.written);
     if (status.code == RPC_OK && !job->is_for_copy)
-        status = store_add(&job->engine->store, job->output);
+        status = store_add(&job->engine->store, job->outputs[0]);
     job_end(job, status_copy(&status));
     engine_unlock(&job->engine->lock, job->loop);
     return status;

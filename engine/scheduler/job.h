@@ -56,6 +56,7 @@ void job_set_stats(struct job *job, struct request_stats *stats);
 void job_add_object(struct job *job, struct text name);
 /* Returns `layout->size` bytes to fill, or NULL after a mistake. */
 void *job_add_tensor(struct job *job, const struct layout *layout);
+/* Stores the next output under `name`. An op returns the outputs that were given no name. */
 void job_store_as(struct job *job, struct text name);
 
 /* A write is normally named by its commit. As a copy it is named, and pending, from the start. A
@@ -96,8 +97,14 @@ struct job_value {
     struct text bytes;
 };
 
-/* After a success: what an op returned, or what a read lends. */
-struct job_value job_value(const struct job *job);
+/* After a success: the outputs of an op, or the one value that a read lends. */
+size_t job_value_count(const struct job *job);
+struct job_value job_value_at(const struct job *job, size_t index);
+
+static inline struct job_value job_value(const struct job *job) {
+    return job_value_at(job, 0);
+}
+
 /* The object that it reads or stores. */
 void job_report(struct job *job, struct object_report *out);
 

@@ -66,22 +66,13 @@ static void release_inputs(struct job *job) {
     job->replaced = NULL;
 }
 
-void job_drop_output(struct job *job) {
-    object_release(job->output);
-    job->output = NULL;
-}
-
-static void count_pins(struct job *job, int change) {
-    for (size_t i = 0; i < job->call.input_count; i++) {
-        size_t first = 0;
-        while (job->inputs[first] != job->inputs[i])
-            first++;
-        job->inputs[i]->pins += first == i ? (size_t)change : 0;
-    }
+void job_drop_outputs(struct job *job) {
+    for (size_t i = 0; i < job->output_count; i++)
+        object_release(job->outputs[i]);
+    job->output_count = 0;
 }
 
 void job_end(struct job *job, struct status status) {
-    struct engine *engine = job->engine;
     set_state(job, JOB_ENDED);
     if (job->status.code == RPC_OK)
         job->status = status_take(&status);
@@ -90,15 +81,14 @@ void job_end(struct job *job, struct status status) {
         for (size_t i = 0; i < job->pin_set.count && job->status.code == RPC_OK; i++)
             if (job->pin_set.pins[i].is_output)
                 job->pin_set.pins[i].replica->state = REPLICA_READY;
-        count_pins(job, -1);
-        pin_set_release(&job->pin_set);
+        job_unpin(job);
     }
     job_return_slot(job);
-    if (job->output)
-        store_complete(&engine->store, job->output, &job->status);
+    for (size_t i = 0; i < job->output_count; i++)
+        store_complete(&job->engine->store, job->outputs[i], &job->status);
     release_inputs(job);
     if (job->is_released)
-        job_drop_output(job);
+        job_drop_outputs(job);
 }
 
 /* Inputs. */
@@ -114,25 +104,49 @@ static bool await_inputs(struct job *job) {
     return !pending || wait_in(job, &pending->waiters);
 }
 
+/* Gives each planned output an object. Those that were not named are inline. */
+static struct status add_outputs(struct job *job) {
+    struct op_call *call = &job->call;
+    if (job->output_count > call->output_count)
+        return status_new(RPC_INVALID_ARGUMENT, "%s has %zu outputs, and cannot store %zu",
+                          job->op->name, call->output_count, job->output_count);
+    for (; job->output_count < call->output_count; job->output_count++)
+        if (!(job->outputs[job->output_count] = object_new(&job->engine->lock, TEXT(""))))
+            return status_cannot_hold();
+    for (size_t i = 0; i < call->output_count; i++) {
+        job->outputs[i]->layout = *call->outputs[i].layout;
+        call->outputs[i].layout = &job->outputs[i]->layout;
+    }
+    if (job_inline_size(job) <= job->largest_output)
+        return (struct status){0};
+    return status_new(RPC_RESOURCE_EXHAUSTED,
+                      "the output of %s, %zu bytes, exceeds %zu (limits.message_size)%s",
+                      job->op->name, job_inline_size(job), job->largest_output,
+                      job->op == &search_op ? "" : "; keep it with store_as");
+}
+
 static bool await_plan(struct job *job) {
     if (job->is_planned)
         return true;
     job->is_planned = true;
+    job->is_batchable = job->op->can_batch != NULL;
     struct op_call *call = &job->call;
+    if (job->op->load && (!call->input_count || job->inputs[0]->is_inline))
+        return fail(job, status_new(RPC_INVALID_ARGUMENT, "the first input of %s must be an object",
+                                    job->op->name));
     for (size_t i = 0; i < call->input_count; i++) {
         struct object *input = job->inputs[i];
         call->inputs[i] = (struct operand){&input->layout, input->first_id, .memo = &input->memo};
-        /* This input may have been pending when the output took its name's `first_id`. */
-        if (!input->is_inline && strcmp(input->name, job->output->name) == 0)
-            job->output->first_id = input->first_id;
+        job->is_batchable &= i == 0 || input->is_inline;
+        /* This input may have been pending when an output took its name's `first_id`. */
+        for (size_t j = 0; j < job->output_count; j++)
+            if (strcmp(input->name, job->outputs[j]->name) == 0)
+                job->outputs[j]->first_id = input->first_id;
     }
-    struct layout *output = call->output.layout = &job->output->layout;
-    struct status status = op_plan(job->op, call);
-    if (status.code == RPC_OK && job->output->is_inline && output->size > job->largest_output)
-        status = status_new(RPC_RESOURCE_EXHAUSTED,
-                            "the output of %s, %zu bytes, exceeds %zu (limits.message_size)%s",
-                            job->op->name, output->size, job->largest_output,
-                            job->op->is_batched ? "" : "; keep it with store_as");
+    struct layout layouts[OP_MOST_OUTPUTS] = {0}; /* add_outputs moves these to the objects. */
+    struct status status = op_plan(job->op, call, layouts);
+    if (status.code == RPC_OK)
+        status = add_outputs(job);
     return status.code == RPC_OK || fail(job, status);
 }
 
@@ -171,11 +185,13 @@ static bool await_place(struct job *job) {
         return true;
     queue_remove(&job->entry);
     job->device = NULL;
-    struct placement_request placement = {
-        text_of(job->placement), job->op->uses_host && !job->op->device_inputs, job->inputs,
-        job->call.input_count, job->output->layout.size};
+    struct placement_request request = {text_of(job->placement),
+                                        job->op->uses_host && !job->op->device_inputs, job->inputs,
+                                        .input_count = job->call.input_count};
+    for (size_t i = 0; i < job->output_count; i++)
+        request.output_size = size_max(request.output_size, job->outputs[i]->layout.size);
     struct local_device *device;
-    struct status status = device_set_place(&job->engine->device_set, &placement, &device);
+    struct status status = device_set_place(&job->engine->device_set, &request, &device);
     if (status.code != RPC_OK)
         return fail(job, status);
     if (!device)
@@ -218,17 +234,8 @@ static bool await_slot(struct job *job) {
 
 /* Memory. */
 
-static struct status admit(struct job *job) {
-    if (job->is_admitted)
-        return job->wanted_size ? job_admit_growth(job) : (struct status){0};
-    struct status status = job_admit(job);
-    if (job->is_admitted)
-        count_pins(job, 1);
-    return status;
-}
-
 static bool await_pins(struct job *job) {
-    struct status status = admit(job);
+    struct status status = job_admit(job);
     if (status.code != RPC_OK)
         return fail(job, status);
     return (job->is_admitted && !job->is_waiting_to_grow) ||
@@ -244,6 +251,11 @@ static bool await_loads(struct job *job) {
         replica_load(replica);
         if (replica->state == REPLICA_FAILED)
             return fail(job, status_copy(&replica->failure));
+        if (replica->state == REPLICA_NO_ROOM) {
+            job->state_size = replica->needed_size;
+            job_unpin(job);
+            return wait_in(job, &job->engine->lock.woken);
+        }
         if (replica->state != REPLICA_READY && !loading)
             loading = replica->object;
     }
@@ -252,12 +264,16 @@ static bool await_loads(struct job *job) {
 
 /* Dispatch. */
 
-bool job_ride_along(struct job *job) {
-    struct status status = admit(job);
+bool job_join_batch(struct job *job) {
+    struct status status = job_admit(job);
     status_fini(&status);
-    if (job->is_admitted)
-        set_state(job, JOB_RUNNING);
-    return job->is_admitted;
+    if (!job->is_admitted)
+        return false;
+    for (size_t i = 0; i < job->pin_set.count; i++)
+        if (!job->pin_set.pins[i].is_output && job->pin_set.pins[i].replica->state != REPLICA_READY)
+            return false; /* An inline input has yet to be uploaded. */
+    set_state(job, JOB_RUNNING);
+    return true;
 }
 
 static void compute_on_worker(struct task *task) {
@@ -266,7 +282,9 @@ static void compute_on_worker(struct task *task) {
 
 static void dispatch(struct job *job) {
     set_state(job, JOB_RUNNING);
-    job->may_run_here &= job->device->driver->is_host && job->call.cost <= LARGEST_COST_HERE;
+    /* A batch may linger, which would block the reactor. */
+    job->may_run_here &=
+        job->device->driver->is_host && !job->is_batchable && job->call.cost <= LARGEST_COST_HERE;
     job->work.run = compute_on_worker;
     /* A started device has workers, and they stop only once no job is waiting. */
     CHECK(job->may_run_here || pool_submit(job->device->workers, &job->work));

@@ -42,9 +42,11 @@ struct job {
      * replicas without. */
     enum job_state state;
     struct status status;
-    bool is_released, is_planned, is_admitted;
+    bool is_released, is_planned, is_admitted, is_batchable;
     bool has_slot, has_had_slot, may_run_here;
-    struct object *inputs[OP_MOST_INPUTS], *output;
+    struct object *inputs[OP_MOST_INPUTS], *outputs[OP_MOST_OUTPUTS];
+    size_t output_count;     /* Only the named outputs, until the job is planned. */
+    size_t state_size;       /* Of the op's state, once a load has found no room for it. */
     struct object *replaced; /* By a copy, until it ends; or NULL. */
     struct link copy_link;   /* In the engine's `copies`. */
     size_t unattributed;     /* Taken from the budget for no account, away from its loop. */
@@ -77,6 +79,14 @@ static inline struct job *job_at(struct link *link) {
     return CONTAINER_OF(link, struct job, link);
 }
 
+/* The total size of the outputs that the job returns rather than stores. */
+static inline size_t job_inline_size(const struct job *job) {
+    size_t size = 0;
+    for (size_t i = 0; i < job->output_count; i++)
+        size += job->outputs[i]->is_inline ? job->outputs[i]->layout.size : 0;
+    return size;
+}
+
 /* The engine lock's `unlock` callback. */
 void schedule_and_unlock(struct engine_lock *lock, struct loop *here);
 
@@ -90,11 +100,11 @@ void job_begin_growth(struct job *job);
 /* Ends it with `status`, which it takes, unless it has failed already. */
 void job_end(struct job *job, struct status status);
 
-/* Lets go of an ended job's output, which is all that it still holds. */
-void job_drop_output(struct job *job);
+/* Releases an ended job's outputs, which are all that it still holds. */
+void job_drop_outputs(struct job *job);
 
 /* Takes a job out of its device's queue, to run in another's batch. False if it has to stay. */
-MUST_USE bool job_ride_along(struct job *job);
+MUST_USE bool job_join_batch(struct job *job);
 
 void job_return_slot(struct job *job);
 
@@ -110,10 +120,11 @@ void batch_end(const struct job *first, int64_t began_ns);
 
 /* Memory, in admission.c. */
 
-/* A success that does not set `is_admitted` means: try again when memory has been freed. */
+/* Pins the job's memory, or grows an admitted write to its `wanted_size`. After a success the job
+ * must wait for freed memory if `is_admitted` is false or `is_waiting_to_grow` is true. */
 MUST_USE struct status job_admit(struct job *job);
-/* The same, for a write's `wanted_size`. It must wait if `is_waiting_to_grow` is set. */
-MUST_USE struct status job_admit_growth(struct job *job);
+/* Releases an admitted job's pins. */
+void job_unpin(struct job *job);
 void job_stop_growing(struct job *job);
 
 /* Lists the job among its device's stalled ones, if it holds memory that others could use. */

@@ -50,7 +50,7 @@ static struct probe *probe_of_call(const struct op_call *call) {
 }
 
 static struct status plan(struct op_call *call) {
-    *call->output.layout = (struct layout){TENSOR_BYTES, .rank = 1, .shape = {1}};
+    *call->outputs[0].layout = (struct layout){TENSOR_BYTES, .rank = 1, .shape = {1}};
     call->cost = SIZE_MAX;
     return (struct status){0};
 }
@@ -65,7 +65,7 @@ static struct status run(struct op_call *first) {
     if (!latch_wait(&probe->may_return))
         return status_new(RPC_ABORTED, "the op was never let return");
     for (struct op_call *call = first; call; call = call->next) {
-        char *output = call->output.buffer;
+        char *output = call->outputs[0].buffer;
         *output = 1;
         for (size_t i = 0; i < call->input_count; i++)
             *output = (char)(*output + *(const char *)call->inputs[i].buffer);
@@ -74,8 +74,12 @@ static struct status run(struct op_call *first) {
                        : (struct status){0};
 }
 
+static bool can_batch(const struct op_call *first, const struct op_call *next) {
+    return true;
+}
+
 const struct op probe_op = {"probe", .most_inputs = OP_MOST_INPUTS, .plan = plan, .run = run};
-const struct op batched_probe_op = {"probe", .most_inputs = 1, .is_batched = true, .plan = plan,
+const struct op batched_probe_op = {"probe", .most_inputs = 1, .can_batch = can_batch, .plan = plan,
                                     .run = run};
 
 /* The rig. */

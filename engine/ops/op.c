@@ -1,0 +1,44 @@
+#include "engine/ops/op.h"
+
+#include "rpc/base/string.h"
+
+static struct status check_attribute(const struct op *op, struct text name) {
+    size_t count = 0;
+    for (; op->attributes && op->attributes[count]; count++)
+        if (text_equals(name, text_of(op->attributes[count])))
+            return (struct status){0};
+    struct string names = {0};
+    for (size_t i = 0; i < count; i++)
+        string_printf(&names, "%s%s", i ? ", " : "", op->attributes[i]);
+    struct status status =
+        status_new(RPC_INVALID_ARGUMENT, "%s has no attribute \"%.*s\"; it takes %s", op->name,
+                   TEXT_ARGS(text_clip(name, 100)), count ? string_text(&names).data : "none");
+    string_fini(&names);
+    return status;
+}
+
+struct status op_plan(const struct op *op, struct op_call *call,
+                      struct layout layouts[OP_MOST_OUTPUTS]) {
+    if (call->input_count < op->least_inputs || call->input_count > op->most_inputs)
+        return status_new(RPC_INVALID_ARGUMENT, "%s takes %s%zu input%s, and got %zu", op->name,
+                          op->least_inputs < op->most_inputs ? "up to " : "", op->most_inputs,
+                          op->most_inputs == 1 ? "" : "s", call->input_count);
+    struct status status = {0};
+    for (size_t i = 0; i < call->attributes.count && status.code == RPC_OK; i++)
+        status = check_attribute(op, call->attributes.fields[i].name);
+    for (size_t i = 0; i < OP_MOST_OUTPUTS; i++)
+        call->outputs[i].layout = &layouts[i];
+    call->output_count = 1;
+    if (status.code == RPC_OK)
+        status = op->plan(call);
+    CHECK(call->output_count >= 1 && call->output_count <= OP_MOST_OUTPUTS);
+    for (size_t i = 0; i < call->output_count && status.code == RPC_OK; i++)
+        status = layout_measure(call->outputs[i].layout);
+    return status;
+}
+
+struct status op_input_error(const struct op_call *call, const char *rule) {
+    return status_new(RPC_INVALID_ARGUMENT, "%s, and got %s and %s", rule,
+                      layout_name(call->inputs[0].layout).text,
+                      layout_name(call->inputs[1].layout).text);
+}
