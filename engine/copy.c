@@ -8,36 +8,36 @@
 #include <stdlib.h>
 
 enum {
-    /* What a gateway's Get sends fits in this, whatever our own limits.message_size. */
+    /* Every message of a gateway's Get fits in this, whatever our own limits.message_size. */
     SMALLEST_MESSAGE_LIMIT = 1 << 20,
     LONGEST_CAUSE = 1024,
-    /* What any one piece of work counts for, towards a step. */
+    /* The fewest bytes that one piece of work counts towards LOOP_STEP_SIZE. */
     LEAST_COST = 64,
 };
 
 struct copy {
     struct loop *loop;
-    struct job_owner *owner; /* NULL once it has been told. */
+    struct job_owner *owner; /* NULL once its on_done has run. */
     struct job *job;         /* NULL once the copy is released. */
     struct job_owner writer;
     enum { COPY_NEEDS_INFO, COPY_NEEDS_ROOM, COPY_WRITING } state;
 
     struct source *source;
     struct caller caller;
-    struct call *fetch; /* While it is in progress. */
+    struct call *fetch; /* NULL unless the Get is in progress. */
     bool is_fetched;
-    struct buffer input; /* Uncredited, so that the sender waits while we wait for room. */
+    struct buffer input; /* Not yet credited, so the source waits while the copy waits for room. */
     struct grpc_reader reader;
     struct task work;
-    size_t work_done; /* In this step. */
+    size_t work_done; /* The bytes handled in this step of the loop. */
     struct string request;
 
-    /* The message in the reader, until it has been written. */
+    /* These describe the message in the reader, until it has been written. */
     bool has_message;
-    struct wire_reader fields; /* Those that have not been read. */
+    struct wire_reader fields; /* The fields that have not been read. */
     struct text info, data;
 
-    /* While it has its room. */
+    /* These detect a stall while the copy holds memory. */
     size_t size, fetched;
     struct progress progress;
     struct timer check;
@@ -56,8 +56,8 @@ static void free_if_finished(struct copy *self) {
     free(self);
 }
 
-/* May free the copy. */
-static void tell(struct copy *self, struct status status) {
+/* Calls the owner's on_done, which may free the copy. */
+static void finish(struct copy *self, struct status status) {
     struct job_owner *owner = self->owner;
     self->owner = NULL;
     timer_stop(&self->check);
@@ -66,22 +66,23 @@ static void tell(struct copy *self, struct status status) {
     status_fini(&status);
 }
 
-static struct status blame(const struct copy *self, enum rpc_code code, struct status cause) {
+static struct status source_error(const struct copy *self, enum rpc_code code,
+                                  struct status cause) {
     struct text message = text_clip(status_message(&cause), LONGEST_CAUSE);
-    message.length = text_utf8_length(message); /* The name will carry this, in a string field. */
+    message.length = text_utf8_length(message); /* A string field will hold this. */
     struct status status =
         status_new(code, "copying from %s: %.*s", self->source->name, TEXT_ARGS(message));
     status_fini(&cause);
     return status;
 }
 
-static struct status ask_for_room(struct copy *self) {
+static struct status reserve_room(struct copy *self) {
     struct write_options options = {0};
     struct status status = self->info.length > LOOP_STEP_SIZE
                                ? status_new(RPC_INTERNAL, "the object's description is too long")
                                : object_info_read(self->info, &options.layout, &options.first_id);
     if (status.code != RPC_OK)
-        return blame(self, RPC_INTERNAL, status);
+        return source_error(self, RPC_INTERNAL, status);
     self->state = COPY_NEEDS_ROOM;
     self->size = options.layout.size;
     job_set_write_options(self->job, &options);
@@ -93,7 +94,7 @@ static struct status read_field(struct copy *self) {
     /* Skipping a group takes as long as the group is, and no GetResponse has one. */
     struct wire_field field;
     if ((*self->fields.rest.data & 7) == WIRE_GROUP || !wire_next(&self->fields, &field))
-        return blame(self, RPC_INTERNAL, status_new(RPC_INTERNAL, "its reply is malformed"));
+        return source_error(self, RPC_INTERNAL, status_new(RPC_INTERNAL, "its reply is malformed"));
     if (field.type == WIRE_BYTES && field.number == GOT_INFO)
         self->info = field.bytes;
     else if (field.type == WIRE_BYTES && field.number == GOT_DATA)
@@ -109,14 +110,14 @@ static struct status write_data(struct copy *self) {
         memcpy(to, self->data.data, length);
     self->data = text_after(self->data, length);
     self->work_done += length;
-    return status.code == RPC_INVALID_ARGUMENT ? blame(self, RPC_DATA_LOSS, status) : status;
+    return status.code == RPC_INVALID_ARGUMENT ? source_error(self, RPC_DATA_LOSS, status) : status;
 }
 
 static struct status take_message(struct copy *self) {
     if (self->fields.rest.length)
         return read_field(self);
     if (self->state == COPY_NEEDS_INFO)
-        return ask_for_room(self);
+        return reserve_room(self);
     if (self->data.length)
         return write_data(self);
     buffer_clear(&self->reader.message);
@@ -139,14 +140,14 @@ static struct status take_input(struct copy *self) {
     if (self->has_message && !buffer_flatten(&self->reader.message, &message))
         return status_cannot_hold();
     self->fields = (struct wire_reader){.rest = slice_text(message)};
-    return status.code == RPC_OK ? status : blame(self, status.code, status);
+    return status.code == RPC_OK ? status : source_error(self, status.code, status);
 }
 
 static struct status commit(struct copy *self) {
     if (self->state == COPY_WRITING && !grpc_reader_is_in_message(&self->reader) &&
         job_is_filled(self->job))
         return job_commit(self->job);
-    return blame(self, RPC_DATA_LOSS, status_new(RPC_DATA_LOSS, "the object was cut short"));
+    return source_error(self, RPC_DATA_LOSS, status_new(RPC_DATA_LOSS, "the object was cut short"));
 }
 
 static bool has_work(const struct copy *self) {
@@ -163,14 +164,14 @@ static void work(struct task *task) {
          self->work_done += LEAST_COST)
         status = self->has_message ? take_message(self) : take_input(self);
     if (status.code != RPC_OK)
-        tell(self, status);
+        finish(self, status);
     else if (has_work(self))
         loop_defer_step(self->loop, task);
     else if (self->is_fetched && self->state != COPY_NEEDS_ROOM)
-        tell(self, commit(self));
+        finish(self, commit(self));
 }
 
-/* Its room. */
+/* Device memory. */
 
 static bool check_for_stall(struct copy *self) {
     int64_t now_ns = loop_now(self->loop);
@@ -190,16 +191,17 @@ static void on_check(struct timer *timer) {
 static void on_preempt(struct slot_holder *holder) {
     struct copy *self = CONTAINER_OF(holder, struct copy, holder);
     if (check_for_stall(self))
-        tell(self, blame(self, RPC_RESOURCE_EXHAUSTED,
-                         status_new(RPC_RESOURCE_EXHAUSTED,
-                                    "the gateway ran short of device memory, and the object was "
-                                    "coming too slowly")));
+        finish(self,
+               source_error(self, RPC_RESOURCE_EXHAUSTED,
+                            status_new(RPC_RESOURCE_EXHAUSTED,
+                                       "the gateway ran short of device memory, and the object was "
+                                       "coming too slowly")));
 }
 
 static void on_room(struct job_owner *writer, struct status *status) {
     struct copy *self = CONTAINER_OF(writer, struct copy, writer);
     if (status->code != RPC_OK) {
-        tell(self, status_take(status));
+        finish(self, status_take(status));
         return;
     }
     self->state = COPY_WRITING;
@@ -207,7 +209,7 @@ static void on_room(struct job_owner *writer, struct status *status) {
     loop_defer_step(self->loop, &self->work);
 }
 
-/* From the sender. */
+/* Callbacks from the Get. */
 
 static struct copy *copy_of(struct caller *caller) {
     return CONTAINER_OF(caller, struct copy, caller);
@@ -236,10 +238,10 @@ static void on_done(struct caller *caller, struct status *status) {
     else if (self->is_fetched)
         loop_defer_step(self->loop, &self->work);
     else
-        tell(self, blame(self, status->code, status_copy(status)));
+        finish(self, source_error(self, status->code, status_copy(status)));
 }
 
-/* From the owner. */
+/* The owner's functions. */
 
 struct copy *copy_new(struct engine *engine, struct loop *loop, struct text name,
                       struct source *source, size_t message_size) {
@@ -280,7 +282,7 @@ void copy_start(struct copy *self, struct job_owner *owner) {
         self->fetch = self->source->open(self->source, &self->caller);
     if (!self->fetch) {
         job_refuse(self->job, status_cannot_hold());
-        job_start(self->job, &self->writer); /* Only to fail. */
+        job_start(self->job, &self->writer); /* This only reports the error. */
         return;
     }
     call_start(self->fetch);

@@ -18,8 +18,8 @@ struct engine_update {
 const struct driver *const engine_drivers[] = {&cpu_driver, &opencl_driver, NULL};
 
 struct engine *engine_new(const struct driver *const *drivers, size_t cpus) {
-    /* A slot is one thread. OpenBLAS reads this as it loads, and would start its own. */
-    setenv("OPENBLAS_NUM_THREADS", "1", true); // NOLINT(concurrency-mt-unsafe): there are none yet.
+    /* A slot is one thread, so OpenBLAS must not start its own. It reads this as it loads. */
+    setenv("OPENBLAS_NUM_THREADS", "1", true); // NOLINT(concurrency-mt-unsafe): no threads yet.
     struct engine *engine = calloc(1, sizeof *engine);
     if (!engine)
         return NULL;
@@ -45,7 +45,7 @@ void engine_stop(struct engine *engine) {
         return;
     pool_stop(engine->priority_pool);
     pool_stop(engine->json_pool);
-    pool_stop(engine->lock.housekeeping); /* Before the devices, which it adds to. */
+    pool_stop(engine->lock.housekeeping); /* It adds devices, so it stops first. */
     device_set_stop(&engine->device_set);
 }
 
@@ -77,9 +77,8 @@ struct status engine_prepare(struct engine *engine, const struct engine_settings
     struct engine_update *update = malloc(sizeof *update);
     if (!update)
         return failure_of_memory(sizeof *update);
-    *update =
-        (struct engine_update){engine, tunings_copy(settings->tunings, settings->tuning_count),
-                               .tuning_count = settings->tuning_count};
+    *update = (struct engine_update){engine, .tuning_count = settings->tuning_count};
+    update->tunings = tunings_copy(settings->tunings, settings->tuning_count);
     struct status status = update->tunings ? file_set_new(&engine->store, settings->files,
                                                           settings->file_count, &update->files)
                                            : failure_of_memory(sizeof *update->tunings);
@@ -147,7 +146,7 @@ static int compare_reports(const void *left, const void *right) {
                   ((const struct object_report *)right)->name);
 }
 
-/* A name that was deleted and added again during the listing has been reported twice. */
+/* Also removes duplicates: a name that was deleted and added again is reported twice. */
 static size_t sort_reports(struct object_report *reports, size_t count) {
     qsort(reports, count, sizeof *reports, compare_reports);
     size_t kept = 0;
@@ -161,7 +160,7 @@ static size_t sort_reports(struct object_report *reports, size_t count) {
 }
 
 /* Reactors take the lock too, so it is held for a few names at a time. New names go to the end of
- * the store's list, so the first `capacity` include all that last for the whole listing. */
+ * the store's list, so the first `capacity` names include all that exist throughout. */
 struct object_report *engine_list_objects(struct engine *engine, size_t *count) {
     size_t capacity = engine_count_objects(engine), filled = 0;
     struct object_report *reports = calloc(capacity + 1, sizeof *reports);
@@ -170,7 +169,7 @@ struct object_report *engine_list_objects(struct engine *engine, size_t *count) 
         return NULL;
     do {
         size_t room = size_min(REPORTS_PER_LOCK, capacity - filled);
-        memset(reports + filled, 0xff, room * sizeof *reports); /* Page faults need no lock. */
+        memset(reports + filled, 0xff, room * sizeof *reports); /* Takes page faults unlocked. */
         engine_lock(&engine->lock);
         filled += store_report(&engine->store, &cursor, reports + filled, room);
         if (filled == capacity) {

@@ -21,7 +21,7 @@ static void answer(struct executor *self, struct status status) {
     step->status = status;
     step->device = step->job ? job_device(step->job) : NULL;
     if (status.code != RPC_OK) {
-        release(step, &status); /* Now, so that its name carries the failure before the answer. */
+        release(step, &status); /* The output's name must hold the error before on_answer. */
         if (self->poison.code == RPC_OK)
             self->poison = status_copy(&status);
     }
@@ -59,7 +59,7 @@ void executor_init(struct executor *self, struct loop *loop,
 void executor_add(struct executor *self, struct step *step) {
     bool starts_now = !self->steps.first && self->poison.code == RPC_OK;
     list_append(&self->steps, &step->link);
-    if (step->copy || (step->job && !starts_now)) /* A start submits under the same lock. */
+    if (step->copy || (step->job && !starts_now)) /* job_start would submit it anyway. */
         job_submit(step->copy ? copy_job(step->copy) : step->job);
     if (self->steps.length == 1)
         start_first(self);

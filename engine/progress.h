@@ -1,12 +1,12 @@
-/* Whether a transfer that holds device memory keeps up a minimum rate. Unlike the rate in
- * rpc/call/usage.h, this one grows with what is held, and counts the time between messages. */
+/* Checks that a transfer which holds device memory keeps up a minimum rate. Unlike the rate in
+ * rpc/call/usage.h, this rate grows with the memory held, and counts the time between messages. */
 #pragma once
 
 #include "rpc/loop/loop.h"
 
-/* How far a transfer may fall behind. The kernel takes a reply in bursts, so that gets longer. */
+/* How far a transfer may fall behind. A download gets longer, since sockets drain in bursts. */
 enum { UPLOAD_GRACE_MS = 1000, DOWNLOAD_GRACE_MS = 2000 };
-/* How far it may get ahead, since steady clients move bytes in bursts. */
+/* How far a transfer may get ahead, since steady clients move bytes in bursts. */
 enum { MOST_ADVANCE_MS = 3000 };
 
 struct progress {
@@ -14,12 +14,12 @@ struct progress {
     int64_t time_ns; /* When those bytes were due at the minimum rate. */
 };
 
-/* For the start, and for any time when it is the gateway that holds the transfer back. */
+/* Call this at the start, and whenever the gateway itself delays the transfer. */
 static inline void progress_reset(struct progress *progress, uint64_t bytes, int64_t now_ns) {
     *progress = (struct progress){bytes, now_ns};
 }
 
-/* `bytes` have moved in all. Returns how far the transfer is behind, in milliseconds. */
+/* `bytes` is the total moved so far. Returns how far the transfer is behind, in milliseconds. */
 static inline int64_t progress_update(struct progress *progress, uint64_t bytes, size_t held,
                                       int64_t now_ns) {
     enum { LEAST_RATE = 4 << 10, MOST_RATE = 1 << 20, SECONDS_FOR_ALL = 60 };

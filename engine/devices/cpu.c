@@ -1,4 +1,4 @@
-/* cpu:N, one for each NUMA node that has CPUs which this process may use. */
+/* The CPU driver. It has a device cpu:N for each NUMA node whose CPUs this process may use. */
 #include "engine/devices/driver.h"
 #include "engine/devices/failure.h"
 #include "engine/devices/library.h"
@@ -21,7 +21,7 @@
 // clang-format on
 
 enum {
-    MOST_VECTORS = 5, /* Up to here, sgemm spends more on repacking the matrix than it saves. */
+    MOST_VECTORS = 5, /* For so few rows, sgemm spends more on repacking than it saves. */
     HUGE_PAGE_SIZE = 2 << 20,
 };
 
@@ -31,16 +31,16 @@ struct hwloc {
 
 struct node {
     cpu_set_t cpus;
-    bool is_alone;
+    bool is_only_node;
     struct {
         BLAS(LIBRARY_POINTER)
     } blas;
 };
 
-/* `slots` and `memory` are all that the node has, until share_out. */
+/* Sets `slots` and `memory` to all that each node has. apply_limits then reduces them. */
 static size_t find_nodes(const struct hwloc *hwloc, hwloc_topology_t topology,
                          struct device_info *found, size_t capacity) {
-    cpu_set_t taken; /* Nodes of extra memory repeat their neighbour's CPUs. */
+    cpu_set_t taken; /* A memory-only node repeats its neighbour's CPUs. */
     CPU_ZERO(&taken);
     size_t count = 0;
     hwloc_obj_t numa = hwloc->hwloc_get_obj_by_depth(topology, HWLOC_TYPE_DEPTH_NUMANODE, 0);
@@ -64,14 +64,14 @@ static size_t find_nodes(const struct hwloc *hwloc, hwloc_topology_t topology,
     return count;
 }
 
-static void share_out(size_t cpus, struct device_info *found, size_t count) {
+static void apply_limits(size_t cpus, struct device_info *found, size_t count) {
     size_t total = 0, quota = cgroup_memory();
     for (size_t i = 0; i < count; i++)
         total += found[i].slots;
     for (size_t i = 0; i < count; i++) {
         found[i].slots = size_max(1, found[i].slots * size_min(cpus, total) / size_max(total, 1));
         found[i].memory = size_min(found[i].memory, quota / count) / 2;
-        ((struct node *)found[i].context)->is_alone = count == 1;
+        ((struct node *)found[i].context)->is_only_node = count == 1;
     }
 }
 
@@ -90,7 +90,7 @@ static struct status cpu_discover(size_t cpus, struct device_info *found, size_t
                      hwloc.hwloc_topology_load(topology) == 0;
     *count = is_loaded ? find_nodes(&hwloc, topology, found, *count) : 0;
     hwloc.hwloc_topology_destroy(topology);
-    share_out(cpus, found, *count);
+    apply_limits(cpus, found, *count);
     return *count ? status
                   : status_new(RPC_FAILED_PRECONDITION, "libhwloc15 finds no usable NUMA node");
 }
@@ -100,10 +100,10 @@ static struct status cpu_start(void *context) {
     return library_load("libopenblas.so.0", "libopenblas0", BLAS(LIBRARY_NAME), &node->blas);
 }
 
-/* Linux then puts the pages that the thread touches first on its node. */
+/* Binds the thread to the node. Linux then allocates there the pages that the thread touches. */
 static struct status cpu_enter(void *context) {
     const struct node *node = context;
-    if (node->is_alone || sched_setaffinity(0, sizeof node->cpus, &node->cpus) == 0)
+    if (node->is_only_node || sched_setaffinity(0, sizeof node->cpus, &node->cpus) == 0)
         return (struct status){0};
     return status_new(RPC_FAILED_PRECONDITION, "cannot bind a thread to its NUMA node: %s",
                       errno_text(errno));

@@ -1,5 +1,5 @@
-/* The interface to one kind of local device. Everything here may block, so the engine calls it from
- * its pools, several threads at once; only the host's tiniest sums run on a reactor. */
+/* The interface to one kind of local device. Every function may block, so the engine calls them
+ * from its pools, on several threads at once. Only the host's cheapest ops run on a reactor. */
 #pragma once
 
 #include "rpc/call/status.h"
@@ -7,8 +7,8 @@
 /* What discovery learns about a device. */
 struct device_info {
     char description[160];
-    size_t slots, memory;  /* Its natural defaults. */
-    size_t largest_buffer; /* In bytes; or zero, if only its memory limits that. */
+    size_t slots, memory;  /* The defaults for a device that is not tuned. */
+    size_t largest_buffer; /* In bytes. Zero if only the device's memory limits a buffer. */
     bool is_emulated;      /* An accelerator that is really the CPU. */
     void *context;         /* The first argument of the driver's functions. Freed by `close`. */
 };
@@ -19,7 +19,7 @@ struct matrix {
     size_t offset;
 };
 
-/* c[m, n] = a[m, k] × b[k, n], or × the transpose of b[n, k]. Each is from 1 to INT_MAX. */
+/* c[m, n] = a[m, k] × b[k, n], or × the transpose of b[n, k]. Dimensions are 1 to INT_MAX. */
 struct product {
     size_t m, n, k;
     struct matrix a, b, c;
@@ -27,12 +27,12 @@ struct product {
 };
 
 struct driver {
-    const char *kind; /* Its devices are "KIND:0", "KIND:1" and so on. */
-    bool is_host;     /* Its buffers are pointers from malloc, which work before `start`. */
+    const char *kind; /* The devices are named "KIND:0", "KIND:1" and so on. */
+    bool is_host;     /* Buffers are pointers from malloc, and can be allocated before `start`. */
 
     /* Finds from one to `*count` devices, or fails. The process may keep `cpus` CPUs busy. */
     struct status (*discover)(size_t cpus, struct device_info *found, size_t *count);
-    /* On first use: loads libraries and makes queues. It may be tried again after a failure. */
+    /* Loads libraries and makes queues, on first use. May be called again after a failure. */
     struct status (*start)(void *context);
     /* Optional. Runs on each new thread of the device. */
     struct status (*enter)(void *context);
@@ -51,5 +51,5 @@ struct driver {
 
 extern const struct driver cpu_driver, opencl_driver;
 
-/* Whether a started device's arithmetic agrees with plain loops on the CPU. */
+/* Fails unless a started device's arithmetic agrees with plain loops on the CPU. */
 MUST_USE struct status driver_test(const struct driver *driver, void *context);

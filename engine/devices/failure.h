@@ -1,4 +1,4 @@
-/* The failures that any part of the engine may meet. */
+/* The errors that several parts of the engine return. */
 #pragma once
 
 #include "rpc/call/status.h"

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-/* Beyond any memory, and small enough that sums of sizes cannot overflow. */
+/* Larger than any memory, and small enough that sums of sizes cannot overflow. */
 #define LARGEST_SIZE (SIZE_MAX >> 8)
 
 struct status layout_measure(struct layout *layout) {

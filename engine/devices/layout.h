@@ -19,15 +19,15 @@ static inline size_t tensor_type_size(enum tensor_type type) {
     return type == TENSOR_FLOAT32 ? sizeof(float) : 1;
 }
 
-/* Sets `size` from the rest. A size that overflows is INVALID_ARGUMENT. */
+/* Sets `size` from the type and shape. A size that overflows is INVALID_ARGUMENT. */
 MUST_USE struct status layout_measure(struct layout *layout);
 
-/* Checks that `size` bytes of values fill the shape. With no shape, they become one dimension. */
+/* Checks that `size` bytes of values fill the shape. An empty shape becomes one dimension. */
 MUST_USE struct status layout_fill(struct layout *layout, size_t size);
 
 struct layout_name {
     char text[16 + LAYOUT_MOST_DIMENSIONS * (NUMBER_TEXT_SIZE + 2)];
 };
 
-/* As in "FLOAT32 [2, 3]". */
+/* Formats the layout, as in "FLOAT32 [2, 3]". */
 struct layout_name layout_name(const struct layout *layout);

@@ -13,6 +13,6 @@
 #define LIBRARY_NAME(function) #function "\0"
 
 /* Fills a struct of function pointers. A failure is FAILED_PRECONDITION, and names the package.
- * The library stays for good, since it may have threads of its own. Blocks. */
+ * The library is never unloaded, since it may have threads of its own. Blocks. */
 MUST_USE struct status library_load(const char *file, const char *package, const char *names,
                                     void *pointers);

@@ -1,4 +1,4 @@
-/* opencl:N, for every device of every OpenCL platform, with CLBlast. */
+/* The OpenCL driver, with CLBlast. It has a device opencl:N for each device of each platform. */
 #include "engine/devices/driver.h"
 #include "engine/devices/library.h"
 
@@ -20,7 +20,7 @@
 #define CLBLAST(X) X(CLBlastSgemm)
 // clang-format on
 
-enum { MOST_PLATFORMS = 16, MOST_OF_A_PLATFORM = 32, GROUP_SIZE = 64 };
+enum { MOST_PLATFORMS = 16, MOST_DEVICES = 32, GROUP_SIZE = 64 };
 
 /* CLBlast pads each dimension of its scratch copies to a multiple of at most this. */
 enum { PADDING = 128 };
@@ -47,13 +47,13 @@ static const char *const kernels =
     "    if (i < n) sum[i] = a[i] + b[i];"
     "}";
 
-static struct status outcome(const char *doing, int error) {
+static struct status to_status(const char *action, int error) {
     if (error == CL_SUCCESS)
         return (struct status){0};
     bool is_memory = error == CL_MEM_OBJECT_ALLOCATION_FAILURE || error == CL_OUT_OF_RESOURCES ||
                      error == CL_OUT_OF_HOST_MEMORY;
     return status_new(is_memory ? RPC_RESOURCE_EXHAUSTED : RPC_INTERNAL, "%s gave OpenCL error %d",
-                      doing, error);
+                      action, error);
 }
 
 static bool describe(const struct opencl *cl, cl_device_id id, struct device_info *info) {
@@ -93,10 +93,10 @@ static struct status opencl_discover(size_t cpus, struct device_info *found, siz
     cl_uint platform_count = 0;
     cl.clGetPlatformIDs(MOST_PLATFORMS, platforms, &platform_count);
     for (size_t i = 0; i < size_min(platform_count, MOST_PLATFORMS); i++) {
-        cl_device_id ids[MOST_OF_A_PLATFORM];
+        cl_device_id ids[MOST_DEVICES];
         cl_uint id_count = 0;
-        cl.clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, MOST_OF_A_PLATFORM, ids, &id_count);
-        for (size_t j = 0; j < size_min(id_count, MOST_OF_A_PLATFORM) && *count < capacity; j++)
+        cl.clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, MOST_DEVICES, ids, &id_count);
+        for (size_t j = 0; j < size_min(id_count, MOST_DEVICES) && *count < capacity; j++)
             *count += describe(&cl, ids[j], &found[*count]);
     }
     return *count ? status
@@ -105,7 +105,7 @@ static struct status opencl_discover(size_t cpus, struct device_info *found, siz
                                "or the package pocl-opencl-icd");
 }
 
-static void let_go(struct accelerator *self) {
+static void release_handles(struct accelerator *self) {
     if (self->program)
         self->cl.clReleaseProgram(self->program);
     if (self->transfer)
@@ -121,7 +121,7 @@ static void let_go(struct accelerator *self) {
 static struct status opencl_start(void *context) {
     struct accelerator *self = context;
     const struct opencl *cl = &self->cl;
-    let_go(self);
+    release_handles(self);
     struct status status =
         library_load("libclblast.so.1", "libclblast1", CLBLAST(LIBRARY_NAME), &self->blast);
     if (status.code != RPC_OK)
@@ -137,11 +137,11 @@ static struct status opencl_start(void *context) {
         self->program = cl->clCreateProgramWithSource(self->context, 1, &source, NULL, &error);
     if (!error)
         error = cl->clBuildProgram(self->program, 1, &self->id, "", NULL, NULL);
-    return outcome("setting it up", error);
+    return to_status("setting it up", error);
 }
 
 static void opencl_close(void *context) {
-    let_go(context);
+    release_handles(context);
     free(context);
 }
 
@@ -158,32 +158,32 @@ static void opencl_release(void *context, void *buffer) {
 
 static struct status opencl_upload(void *context, void *buffer, const void *from, size_t size) {
     const struct accelerator *self = context;
-    return outcome("an upload", size
-                                    ? self->cl.clEnqueueWriteBuffer(self->transfer, buffer, CL_TRUE,
-                                                                    0, size, from, 0, NULL, NULL)
-                                    : CL_SUCCESS);
+    if (size == 0)
+        return (struct status){0};
+    return to_status("an upload", self->cl.clEnqueueWriteBuffer(self->transfer, buffer, CL_TRUE, 0,
+                                                                size, from, 0, NULL, NULL));
 }
 
 static struct status opencl_download(void *context, void *buffer, void *to, size_t size) {
     const struct accelerator *self = context;
-    return outcome("a download", size
-                                     ? self->cl.clEnqueueReadBuffer(self->transfer, buffer, CL_TRUE,
-                                                                    0, size, to, 0, NULL, NULL)
-                                     : CL_SUCCESS);
+    if (size == 0)
+        return (struct status){0};
+    return to_status("a download", self->cl.clEnqueueReadBuffer(self->transfer, buffer, CL_TRUE, 0,
+                                                                size, to, 0, NULL, NULL));
 }
 
-static struct status finish(const struct accelerator *self, const char *doing, int error) {
+static struct status finish(const struct accelerator *self, const char *action, int error) {
     int late_error = self->cl.clFinish(self->compute); /* Part of the work may be under way. */
-    return outcome(doing, error ? error : late_error);
+    return to_status(action, error ? error : late_error);
 }
 
-/* CLBlast 1.5 fills a global table on its first call, with no lock, so that one goes alone. */
+/* CLBlast 1.5 fills a global table on its first call, with no lock, so that call runs alone. */
 static int enqueue_part(const struct accelerator *self, const struct product *whole,
-                        const struct product *part, bool adds) {
+                        const struct product *part, bool accumulates) {
     static pthread_mutex_t first_call = PTHREAD_MUTEX_INITIALIZER;
     static atomic_bool has_succeeded;
-    bool is_early = !has_succeeded;
-    if (is_early)
+    bool needs_lock = !has_succeeded;
+    if (needs_lock)
         pthread_mutex_lock(&first_call);
     struct matrix a = part->a, b = part->b, c = part->c;
     cl_command_queue queue = self->compute;
@@ -192,8 +192,8 @@ static int enqueue_part(const struct accelerator *self, const struct product *wh
                                  whole->is_b_transposed ? CLBlastTransposeYes : CLBlastTransposeNo,
                                  part->m, part->n, part->k, 1, a.buffer, a.offset, whole->k,
                                  b.buffer, b.offset, whole->is_b_transposed ? whole->k : whole->n,
-                                 adds, c.buffer, c.offset, whole->n, &queue, NULL);
-    if (is_early) {
+                                 accumulates, c.buffer, c.offset, whole->n, &queue, NULL);
+    if (needs_lock) {
         has_succeeded = has_succeeded || !error;
         pthread_mutex_unlock(&first_call);
     }
@@ -203,11 +203,11 @@ static int enqueue_part(const struct accelerator *self, const struct product *wh
 /* CLBlast may copy all three matrices, padded, into one scratch buffer. A product for which that
  * buffer would be too large is halved along its longest dimension, at most 93 levels deep. */
 static int enqueue_product(const struct accelerator *self, const struct product *whole,
-                           struct product part, bool adds) {
+                           struct product part, bool accumulates) {
     size_t m = part.m + PADDING, n = part.n + PADDING, k = part.k + PADDING;
     size_t longest = size_max(part.k, size_max(part.m, part.n)), half = longest / 2;
     if (m * k + n * k + m * n <= self->largest_buffer / sizeof(float) || longest <= PADDING)
-        return enqueue_part(self, whole, &part, adds);
+        return enqueue_part(self, whole, &part, accumulates);
     struct product rest = part;
     if (longest == part.m) {
         part.m = half;
@@ -226,8 +226,8 @@ static int enqueue_product(const struct accelerator *self, const struct product 
         rest.b.offset += whole->is_b_transposed ? half : half * whole->n;
     }
     bool is_same_output = rest.c.offset == part.c.offset;
-    int error = enqueue_product(self, whole, part, adds);
-    return error ? error : enqueue_product(self, whole, rest, adds || is_same_output);
+    int error = enqueue_product(self, whole, part, accumulates);
+    return error ? error : enqueue_product(self, whole, rest, accumulates || is_same_output);
 }
 
 static struct status opencl_multiply(void *context, const struct product *product) {
@@ -252,7 +252,7 @@ static struct status opencl_add(void *context, void *a, void *b, void *sum, size
         error = cl->clSetKernelArg(kernel, i, sizeof(void *), &buffers[i]);
     if (!error)
         error = cl->clSetKernelArg(kernel, LENGTH(buffers), sizeof length, &length);
-    /* One size of group, because PoCL compiles the kernel again for each. */
+    /* The group size is fixed, because PoCL compiles the kernel for each size. */
     size_t group = GROUP_SIZE, total = (count + group - 1) / group * group;
     if (!error)
         error = cl->clEnqueueNDRangeKernel(self->compute, kernel, 1, NULL, &total, &group, 0, NULL,

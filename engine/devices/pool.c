@@ -53,13 +53,13 @@ void pool_free(struct pool *pool) {
     free(pool);
 }
 
-static void note_outcome(struct pool *pool, struct status status) {
+static void note_status(struct pool *pool, struct status status) {
     if (pool->shared.failure.code == RPC_OK)
         pool->shared.failure = status_take(&status);
     status_fini(&status);
 }
 
-/* NULL once the pool is stopping and has run dry. */
+/* Blocks for a task. Returns NULL once the pool is stopping and has no task left. */
 static struct task *next_task(struct pool *pool) {
     pthread_mutex_lock(&pool->shared.lock);
     while (!pool->shared.tasks.first && !pool->shared.is_stopping)
@@ -69,18 +69,18 @@ static struct task *next_task(struct pool *pool) {
     return link ? CONTAINER_OF(link, struct task, link) : NULL;
 }
 
-/* A worker that failed to enter still serves, so that no task is ever stranded. */
+/* A worker whose `enter` failed still runs tasks, so that none is left in the queue. */
 static void *work(void *argument) {
     struct pool *pool = argument;
     const struct pool_settings *settings = &pool->settings;
     pthread_setname_np(pthread_self(), settings->name);
-    /* LLVM, inside PoCL, puts its own in place, and AddressSanitizer unmaps whichever is there. */
+    /* LLVM, inside PoCL, replaces the signal stack, and AddressSanitizer would unmap that. */
     stack_t signal_stack;
     sigaltstack(NULL, &signal_stack);
     struct status status =
         settings->enter ? settings->enter(settings->argument) : (struct status){0};
     pthread_mutex_lock(&pool->shared.lock);
-    note_outcome(pool, status);
+    note_status(pool, status);
     pool->shared.signalled_count++;
     pthread_cond_broadcast(&pool->shared.has_signalled);
     pthread_mutex_unlock(&pool->shared.lock);
@@ -97,8 +97,8 @@ static void add_workers(struct pool *pool, size_t count) {
     for (size_t *index = &pool->shared.worker_count; *index < count; ++*index) {
         int error = pthread_create(&pool->shared.workers[*index], NULL, work, pool);
         if (error) {
-            note_outcome(pool, status_new(RPC_FAILED_PRECONDITION, "cannot start a thread: %s",
-                                          errno_text(error)));
+            note_status(pool, status_new(RPC_FAILED_PRECONDITION, "cannot start a thread: %s",
+                                         errno_text(error)));
             return;
         }
     }
@@ -134,7 +134,7 @@ bool pool_submit(struct pool *pool, struct task *task) {
 void pool_stop(struct pool *pool) {
     pthread_mutex_lock(&pool->shared.lock);
     size_t count = pool->shared.is_stopping ? 0 : pool->shared.worker_count;
-    pool->shared.is_stopping = true; /* Which freezes `workers`. */
+    pool->shared.is_stopping = true; /* `workers` no longer changes. */
     pthread_cond_broadcast(&pool->shared.has_work);
     pthread_mutex_unlock(&pool->shared.lock);
     for (size_t i = 0; i < count; i++)

@@ -1,10 +1,8 @@
-/* A load holds its own pins, because every job that wanted it may end first. */
-#include "engine/memory/load.h"
-
+/* Fills replicas. A load holds its own pins, because every job that wanted it may end first. */
 #include "engine/devices/failure.h"
 #include "engine/devices/pool.h"
 #include "engine/memory/npy.h"
-#include "engine/memory/store.h"
+#include "engine/memory/pin_set.h"
 
 static void end_load(struct replica *replica, struct status status) {
     struct object *object = replica->object;
@@ -34,7 +32,7 @@ static void load_bytes(struct task *task) {
     engine_unlock(lock, NULL);
 }
 
-/* The size of an op's state is known only once it is loaded. State that does not fit is given up,
+/* The size of an op's state is known only once it is loaded. State that does not fit is unloaded,
  * and its jobs wait for that much room before they load it again. */
 static bool keep_state(struct replica *replica, void *state, size_t size) {
     struct device_memory *memory = replica->memory;

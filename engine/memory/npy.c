@@ -108,8 +108,6 @@ bool npy_is_same(const struct npy *file, const struct stat *identity) {
            a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
 }
 
-/* Values. */
-
 static float from_half(unsigned bits) {
     unsigned exponent = bits >> 10 & 31, fraction = bits & 1023;
     float magnitude = exponent == 0 ? (float)fraction * 0x1p-24F

@@ -10,19 +10,17 @@ static struct replica *replica_at(struct link *link) {
     return CONTAINER_OF(link, struct replica, link);
 }
 
-/* Objects. */
-
 struct status object_check_name(struct text name) {
     bool is_valid = name.length && name.length < OBJECT_NAME_SIZE;
     for (size_t at = 0, length = 0; at < name.length && is_valid; at += length) {
         length = text_character_length((struct text){name.data + at, name.length - at});
         is_valid = length && (unsigned char)name.data[at] >= ' ';
     }
-    return is_valid ? (struct status){0}
-                    : status_new(RPC_INVALID_ARGUMENT,
-                                 "an object's name is 1 to %d bytes of text, with no control "
-                                 "characters",
-                                 OBJECT_NAME_SIZE - 1);
+    if (is_valid)
+        return (struct status){0};
+    return status_new(RPC_INVALID_ARGUMENT,
+                      "an object's name is 1 to %d bytes of text, with no control characters",
+                      OBJECT_NAME_SIZE - 1);
 }
 
 struct object *object_new(struct engine_lock *lock, struct text name) {
@@ -31,9 +29,7 @@ struct object *object_new(struct engine_lock *lock, struct text name) {
         return NULL;
     char *copy = (char *)(object + 1);
     *object = (struct object){lock, .name = copy, .references = 1, .is_inline = !name.length};
-    if (name.length)
-        memcpy(copy, name.data, name.length);
-    copy[name.length] = '\0';
+    *(char *)mempcpy(copy, name.length ? name.data : "", name.length) = '\0';
     return object;
 }
 
@@ -62,8 +58,6 @@ void object_report(const struct object *object, struct object_report *out) {
         if (replica_at(link)->memory && replica_at(link)->state == REPLICA_READY)
             out->devices |= replica_at(link)->memory->bit;
 }
-
-/* Replicas. */
 
 struct replica *replica_find(const struct object *object, const struct device_memory *memory,
                              const struct op *op) {

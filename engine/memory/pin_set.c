@@ -36,8 +36,6 @@ static bool is_within_cap(const struct device_memory *memory, size_t capped, siz
     return more == 0 || capped == 0 || capped + more <= memory->limit * PINNED_PERCENT / 100;
 }
 
-/* Checking. */
-
 static struct demand demand_on(const struct pin_set *set, const struct device_memory *memory) {
     struct demand demand = {0};
     for (const struct pin *pin = set->pins; pin < set->pins + set->count; pin++) {
@@ -64,11 +62,10 @@ static struct status check_device(const struct pin_set *set, const struct device
                                   struct shortage *shortage) {
     struct demand demand = demand_on(set, memory);
     if (!memory_can_allocate(memory, demand.largest))
-        return status_new(
-            RPC_RESOURCE_EXHAUSTED,
-            "a tensor on %s has at most %zu bytes, and this one has %zu; split it, or "
-            "use a CPU device",
-            memory->name, memory->info->largest_buffer, demand.largest);
+        return status_new(RPC_RESOURCE_EXHAUSTED,
+                          "a tensor on %s has at most %zu bytes, and this one has %zu; "
+                          "split it, or use a CPU device",
+                          memory->name, memory->info->largest_buffer, demand.largest);
     size_t unevictable = memory->used - memory->idle + demand.idle;
     /* A write may be relying on the eviction of an idle replica for its unwritten values. */
     bool needs_room = demand.absent || (demand.idle && memory->unwritten);
@@ -149,8 +146,6 @@ bool pin_set_fits_beside_older(struct store *store, const struct pin_set *set,
     }
     return true;
 }
-
-/* Taking and releasing. */
 
 static void hold_pin(const struct pin_set *set, const struct pin *pin) {
     replica_pin(pin->replica);

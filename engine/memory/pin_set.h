@@ -40,3 +40,8 @@ bool pin_set_fits_beside_older(struct store *store, const struct pin_set *set,
 MUST_USE bool pin_set_take(struct store *store, struct pin_set *set);
 
 void pin_set_release(struct pin_set *set);
+
+/* Starts to fill a pinned replica on its device's transfer pool, if it is empty and its sources are
+ * ready. The sources must be pinned too: the home for a copy, and the home and the device's copy
+ * for an op's state. A home is read from its file. The end wakes the object's waiters. */
+void replica_load(struct replica *replica);

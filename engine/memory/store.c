@@ -5,8 +5,6 @@
 #include <search.h>
 #include <stdlib.h>
 
-/* Names. */
-
 static int compare_names(const void *left, const void *right) {
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
@@ -107,13 +105,8 @@ static void add_version(struct name *name, struct object *object, bool is_newest
 }
 
 static void remove_older(const struct object *object) {
-    if (!object_is_named(object))
-        return;
-    LIST_EACH (link, object->version_link.list) {
-        if (link == &object->version_link)
-            break;
-        remove_version(version_at(link));
-    }
+    while (object->version_link.previous)
+        remove_version(version_at(object->version_link.list->first));
 }
 
 void name_assign(struct name *name, struct object *object) {

@@ -1,5 +1,5 @@
-/* Holds a slot, and its inputs' pins, for a `duration` or until it is cancelled. It stands in for
- * real work when trying out queues and budgets. Its output is empty. */
+/* Holds a slot, and its inputs' pins, for a `duration` or until it is cancelled. It simulates real
+ * work, to test queues and budgets. Its output is empty. */
 #include "engine/ops/op.h"
 #include "rpc/loop/loop.h"
 

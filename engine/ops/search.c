@@ -1,10 +1,9 @@
-/* The k rows of a matrix with the largest inner product with a query.
+/* Finds the k rows of a matrix with the largest inner product with a query.
  *
  * A batch of queries is multiplied by a block of rows at a time, so that the scores stay in cache.
- * How that rounds depends on the device, the batch and the row's place in the block, so its scores
- * only sift: a row that is within the rounding error of the best k so far is scored again, in
- * double precision and in a fixed order. The hits are thus the same bits however they were found.
- */
+ * That product's rounding depends on the device, the batch and the row's place in the block, so it
+ * is only a filter. A row within the rounding error of the best k so far is scored again, in double
+ * precision and in a fixed order. The hits therefore have the same bits everywhere. */
 #include "engine/devices/failure.h"
 #include "engine/ops/op.h"
 
@@ -13,18 +12,18 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* A block is within a core's cache, or on an accelerator has enough scores to be worth a launch. */
+/* A host block fits a core's cache. An accelerator's is large enough to be worth a launch. */
 enum { HOST_BLOCK_ROWS = 512, ACCELERATOR_BLOCK_SCORES = 1 << 20, STRIDE = 32 };
 
 typedef float floats __attribute__((vector_size(16)));
-typedef int truths __attribute__((vector_size(16)));
+typedef int mask __attribute__((vector_size(16)));
 
 struct query {
     const float *vector;
     struct hit *hits; /* A heap with the worst on top, until it is sorted. */
     size_t count, k;
     double margin; /* The most by which the product's score of a row can be off. */
-    float cutoff;  /* A row that the product scores below this is no hit. */
+    float cutoff;  /* A row that the product scores below this cannot be a hit. */
 };
 
 struct batch {
@@ -33,7 +32,7 @@ struct batch {
     size_t rows, width, count, block_rows;
     struct query queries[OP_LARGEST_BATCH];
     float *vectors, *scores;              /* In host memory. */
-    void *device_vectors, *device_scores; /* The same, where the device has no memory of its own. */
+    void *device_vectors, *device_scores; /* On a host device, these equal the two above. */
 };
 
 static struct status plan(struct op_call *call) {
@@ -89,7 +88,7 @@ static void replace_top(struct hit *heap, size_t count, struct hit hit) {
     heap[at] = hit;
 }
 
-static void offer(struct query *query, struct hit hit) {
+static void add_hit(struct query *query, struct hit hit) {
     struct hit *heap = query->hits;
     if (query->count < query->k) {
         size_t at = query->count++;
@@ -111,10 +110,10 @@ static void sort_hits(struct query *query) {
     }
 }
 
-/* Sifting. */
+/* Filtering. */
 
 static bool are_all_below(const float *scores, float cutoff) {
-    truths all = {-1, -1, -1, -1};
+    mask all = {-1, -1, -1, -1};
 #pragma GCC unroll 8
     for (size_t i = 0; i < STRIDE; i += 4) {
         floats four;
@@ -126,8 +125,8 @@ static bool are_all_below(const float *scores, float cutoff) {
     return (halves[0] & halves[1]) == UINT64_MAX;
 }
 
-static void sift(const struct batch *batch, struct query *query, const float *scores,
-                 size_t first_row, size_t count) {
+static void filter_block(const struct batch *batch, struct query *query, const float *scores,
+                         size_t first_row, size_t count) {
     for (size_t start = 0; start < count; start += STRIDE) {
         if (start + STRIDE <= count && are_all_below(scores + start, query->cutoff))
             continue;
@@ -136,13 +135,13 @@ static void sift(const struct batch *batch, struct query *query, const float *sc
                 continue;
             size_t row = first_row + i;
             double score = dot(query->vector, batch->matrix + row * batch->width, batch->width);
-            offer(query,
-                  (struct hit){batch->first->inputs[0].first_id + (int64_t)row, (float)score});
+            add_hit(query,
+                    (struct hit){batch->first->inputs[0].first_id + (int64_t)row, (float)score});
         }
     }
 }
 
-/* Rows that are not finite are left out: the product scores them as the second scoring does. */
+/* Skips rows that are not finite, because the product scores those as `dot` does. */
 static double longest_row(const struct batch *batch) {
     _Atomic double *memo = batch->first->inputs[0].memo;
     if (*memo > 0)
@@ -224,7 +223,7 @@ static struct status search_block(struct batch *batch, size_t first_row) {
         status = call->driver->download(call->context, batch->device_scores, batch->scores,
                                         batch->count * rows * sizeof(float));
     for (size_t i = 0; i < batch->count && status.code == RPC_OK; i++)
-        sift(batch, &batch->queries[i], batch->scores + i * rows, first_row, rows);
+        filter_block(batch, &batch->queries[i], batch->scores + i * rows, first_row, rows);
     return status;
 }
 

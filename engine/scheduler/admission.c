@@ -1,9 +1,8 @@
-/* Which job gets device memory when it is short (rule L12), and which stalled job gives it up. */
+/* Decides which job gets scarce device memory (rule L12), and which stalled job is preempted. */
 #include "engine/scheduler/schedule.h"
 #include "rpc/base/budget.h"
 
-/* Only the first waiting jobs of each priority hold others back, which bounds an admission's work.
- */
+/* Only this many starved jobs of each priority hold others back, which bounds the work. */
 enum { MOST_CONSIDERED = 8 };
 
 /* Stalled jobs. */
@@ -32,8 +31,7 @@ void job_clear_stall(struct job *job) {
     if (memory->victim == &job->stall)
         memory->victim = NULL;
     job->stalled_on = NULL;
-    job->engine->lock.has_freed_memory =
-        true; /* The jobs that wait must pick another, or give up. */
+    job->engine->lock.has_freed_memory = true; /* Starved jobs pick another victim, or fail. */
 }
 
 void job_note_stall(struct job *job) {
@@ -50,7 +48,7 @@ void job_note_stall(struct job *job) {
     job->engine->lock.has_freed_memory = true;
 }
 
-/* One at a time on each device, since that one may free enough. */
+/* Each device preempts one job at a time, since that job may free enough. */
 static void pick_victims(struct engine *engine, uint64_t devices) {
     for (size_t i = 0; i < engine->device_set.device_count; i++) {
         struct device_memory *memory = &engine->device_set.devices[i]->memory;
@@ -59,9 +57,9 @@ static void pick_victims(struct engine *engine, uint64_t devices) {
             continue;
         memory->victim = share;
         struct job *job = CONTAINER_OF(share, struct job, stall);
-        if (!job->has_notice)
-            loop_post(job->loop, &job->notice);
-        job->has_notice = true;
+        if (!job->has_preemption)
+            loop_post(job->loop, &job->preemption);
+        job->has_preemption = true;
     }
 }
 
@@ -95,8 +93,8 @@ void job_stop_growing(struct job *job) {
     job->is_waiting_to_grow = false;
 }
 
-/* Writes that each hold a part could wait for each other. So a write waits only if there would be
- * room with none of the other waiting ones gone. */
+/* Growing writes that each hold some memory could deadlock. So a write waits only if it would fit
+ * while every other waiting write kept its memory. */
 static struct status admit_growth(struct job *job) {
     struct replica *home = job->outputs[0]->home;
     struct device_memory *memory = home->memory;
@@ -117,16 +115,12 @@ static struct status admit_growth(struct job *job) {
 
 /* Pins. */
 
-static struct device_memory *home_for(const struct job *job, const struct object *object) {
+static struct device_memory *home_memory(const struct job *job, const struct object *object) {
     if (object->home || object->is_inline)
         return object->home ? object->home->memory : NULL;
     return job->device && job->device->driver->is_host
                ? &job->device->memory
                : device_set_roomiest_host(&job->engine->device_set);
-}
-
-static bool is_ready(const struct replica *replica) {
-    return replica && replica->state == REPLICA_READY;
 }
 
 static void add_input_pins(struct job *job, size_t index) {
@@ -137,10 +131,11 @@ static void add_input_pins(struct job *job, size_t index) {
     bool is_on_device = is_accelerator
                             ? !job->op->uses_host || index < job->op->device_inputs || loader
                             : memory && !input->is_inline;
-    /* Loaded state never outlives its parent, so ready state implies ready bytes. */
-    if (!is_on_device || !is_ready(replica_find(input, memory, loader)) || input->is_evictable ||
+    /* State is freed with its parent, so ready state implies ready bytes. */
+    const struct replica *replica = is_on_device ? replica_find(input, memory, loader) : NULL;
+    if (!replica || replica->state != REPLICA_READY || input->is_evictable ||
         (is_accelerator && job->op->uses_host))
-        pin_set_add(&job->pin_set, (struct pin){input, home_for(job, input), .is_home = true});
+        pin_set_add(&job->pin_set, (struct pin){input, home_memory(job, input), .is_home = true});
     if (is_on_device)
         pin_set_add(&job->pin_set, (struct pin){.object = input, .memory = memory});
     if (loader)
@@ -156,15 +151,15 @@ static void list_pins(struct job *job) {
         add_input_pins(job, i);
     for (size_t i = 0; i < job->output_count; i++) {
         struct object *output = job->outputs[i];
-        pin_set_add(
-            set, (struct pin){output, home_for(job, output), .is_home = true, .is_output = true});
+        struct device_memory *home = home_memory(job, output);
+        pin_set_add(set, (struct pin){output, home, .is_home = true, .is_output = true});
         if (job->device && !job->device->driver->is_host && !job->op->uses_host)
             pin_set_add(set, (struct pin){output, &job->device->memory, .is_output = true});
     }
 }
 
 /* Whether the job would take what a job ahead of it is waiting for. */
-static bool must_let_another_go_first(const struct job *job) {
+static bool must_yield(const struct job *job) {
     for (int priority = 0; priority <= (int)job->waiter.priority; priority++) {
         struct link *link = job->engine->starved[priority].first;
         for (size_t i = 0; link && i < MOST_CONSIDERED; link = link->next, i++) {
@@ -177,8 +172,8 @@ static bool must_let_another_go_first(const struct job *job) {
     return false;
 }
 
-/* Newer jobs may pass one that is waiting for older ones anyway. Once only the newer ones are in
- * its way no more pass, so it waits for two rounds of jobs at most. */
+/* Newer jobs may overtake a starved job as long as older jobs block it too. Once only newer jobs
+ * block it, no more may overtake, so it waits for two rounds of jobs at most. */
 static void note_shortage(struct job *job) {
     struct engine *engine = job->engine;
     if (!job->has_lacked_memory)
@@ -211,7 +206,7 @@ struct status job_admit(struct job *job) {
         note_shortage(job);
         return status;
     }
-    if (must_let_another_go_first(job))
+    if (must_yield(job))
         return status;
     /* A job that has learned its state's size took this budget when it was first admitted. */
     size_t inline_size = job->state_size ? 0 : job_inline_size(job);

@@ -1,9 +1,10 @@
+/* Runs compatible queued jobs together, on one slot. */
 #include "engine/scheduler/schedule.h"
 
 #include <time.h>
 
 enum {
-    /* Below this, a product spends its time reading the matrix rather than multiplying. */
+    /* With fewer queries, a product spends its time reading the matrix, not multiplying. */
     SMALLEST_SHARE = 16,
     LINGER_DIVISOR = 8,
     LINGER_STEP_NS = 200 * 1000,
@@ -24,21 +25,21 @@ static size_t count_compatible(const struct job *first) {
     return count;
 }
 
-/* How many should join `first`: a fair share of the demand, or other slots would get only scraps.
+/* How many jobs may join `first`. The demand is split evenly, so that every slot gets a share.
  */
-static size_t room_beside(const struct job *first, size_t demand) {
+static size_t batch_room(const struct job *first, size_t demand) {
     const struct local_device *device = first->device;
     size_t share = (demand + device->slot_count - 1) / device->slot_count;
     return size_min(size_min(size_max(share, SMALLEST_SHARE), OP_LARGEST_BATCH) - 1,
                     demand - size_min(demand, device->batching.running));
 }
 
-/* Callers who have just been answered tend to ask again. Setting off without them splits the demand
- * in two for good, and each half pays for reading the whole matrix. */
+/* Clients that have just had a reply tend to ask again. A batch that starts without them splits the
+ * clients into two lasting groups, and each group pays for reading the whole matrix. */
 static bool should_linger(const struct job *first) {
     const struct batching *batching = &first->device->batching;
     return batching->first_input == first->inputs[0] && clock_now() < batching->linger_until_ns &&
-           count_compatible(first) < room_beside(first, batching->demand);
+           count_compatible(first) < batch_room(first, batching->demand);
 }
 
 void batch_fill(struct job *first) {
@@ -50,7 +51,7 @@ void batch_fill(struct job *first) {
         nanosleep(&(struct timespec){.tv_nsec = LINGER_STEP_NS}, NULL);
         engine_lock(&first->engine->lock);
     }
-    size_t room = room_beside(first, device->batching.running + count_compatible(first));
+    size_t room = batch_room(first, device->batching.running + count_compatible(first));
     struct op_call **end = &first->call.next;
     LIST_EACH (link, &device->queued) {
         struct job *job = job_at(link);

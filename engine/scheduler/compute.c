@@ -1,4 +1,4 @@
-/* A running job: what a worker does with it, and then an accelerator's lane. */
+/* Runs a job on a worker, and then downloads an accelerator's outputs on its transfer pool. */
 #include "engine/devices/failure.h"
 #include "engine/scheduler/schedule.h"
 
@@ -6,10 +6,10 @@ static struct job *next_in_batch(const struct job *job) {
     return job->call.next ? CONTAINER_OF(job->call.next, struct job, call) : NULL;
 }
 
-/* The claim is the only way to replicas without the lock. */
+/* Goes through the pin set, because reading the object's list of replicas needs the lock. */
 static void find_buffers(const struct job *job, const struct object *object, struct operand *out) {
-    for (const struct pin *pin = job->pin_set.pins; pin < job->pin_set.pins + job->pin_set.count;
-         pin++) {
+    for (size_t i = 0; i < job->pin_set.count; i++) {
+        const struct pin *pin = &job->pin_set.pins[i];
         if (pin->object == object && pin->is_home)
             out->host = pin->replica->buffer;
         if (pin->object == object && pin->memory == &job->device->memory && !pin->op)
@@ -51,7 +51,7 @@ static void download(struct task *task) {
     engine_unlock(&engine->lock, NULL);
 }
 
-/* The slot goes back before the output comes home, so the next job computes meanwhile. */
+/* Returns the slot before the download, so that the next job computes meanwhile. */
 static void finish(struct job *job, const struct status *status) {
     struct local_device *device = job->device;
     job_return_slot(job);

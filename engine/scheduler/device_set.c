@@ -8,8 +8,6 @@
 
 enum { DEFAULT_QUEUE_LIMIT = 1024 };
 
-/* Tuning. */
-
 static void tune(struct local_device *device) {
     const struct device_set *set = device->set;
     struct device_tuning tuning = {.queue_limit = DEFAULT_QUEUE_LIMIT};
@@ -51,8 +49,6 @@ void device_set_tune(struct device_set *set, struct device_tuning *tunings, size
     for (size_t i = 0; i < set->device_count; i++)
         tune(set->devices[i]);
 }
-
-/* Starting. */
 
 static enum start_state begin(struct startup *startup, struct pool *pool) {
     if (startup->state != START_NOT_YET)
@@ -96,8 +92,6 @@ static void start_device(struct task *task) {
 enum start_state device_set_start(struct local_device *device) {
     return begin(&device->start, device->memory.transfer_pool);
 }
-
-/* Discovery. */
 
 static void local_device_free(struct local_device *device) {
     pool_free(device->workers);

@@ -1,15 +1,15 @@
-/* A job as its owner sees it. */
+/* The functions that a job's owner calls, and the tasks that run on the owner's loop. */
 #include "engine/devices/failure.h"
 #include "engine/scheduler/schedule.h"
 #include "rpc/call/usage.h"
 
 #include <stdlib.h>
 
-/* Those whom a write waits for may be waiting for it, on another gateway. */
-enum { WRITE_PATIENCE_S = 10, LARGEST_ATTRIBUTES = 16 << 10 };
+/* A write has a timeout, because the jobs that block it may wait for it through another gateway. */
+enum { WRITE_TIMEOUT_S = 10, LARGEST_ATTRIBUTES = 16 << 10 };
 
 static void free_if_finished(struct job *job) {
-    if (!job->is_released || !job->own.has_reported || job->has_notice)
+    if (!job->is_released || !job->own.has_reported || job->has_preemption)
         return;
     sem_destroy(&job->call.cancellation);
     headers_fini(&job->call.attributes);
@@ -19,7 +19,7 @@ static void free_if_finished(struct job *job) {
     free(job);
 }
 
-/* An op's inputs have gone by its report, and its inline output is what it holds from then on. */
+/* By the time of its report, an op has freed its inputs and holds only its inline outputs. */
 static void charge_for_output(struct job *job) {
     size_t output_size = job->status.code == RPC_OK ? job_inline_size(job) : 0;
     size_t charge = sizeof *job + job->attributes_size + output_size;
@@ -32,18 +32,18 @@ static void charge_for_output(struct job *job) {
     job->own.charge = charge;
 }
 
-/* Once it has stopped waiting. */
+/* Call this only once the job has stopped waiting. */
 static void note_wait(struct job *job) {
     if (job->own.stats)
         request_stats_add_wait(job->own.stats, job->placed_ns, job->waited_until_ns);
     job->own.stats = NULL;
 }
 
-/* A job is freed by the last of its report, its release and any notice. */
+/* A job is freed by whichever comes last: its report, its release or a posted preemption. */
 static void on_report(struct task *task) {
     struct job *job = CONTAINER_OF(task, struct job, report);
     job->own.has_reported = true;
-    timer_stop(&job->own.patience);
+    timer_stop(&job->own.timeout);
     if (job->is_released) {
         free_if_finished(job);
         return;
@@ -56,36 +56,36 @@ static void on_report(struct task *task) {
     status_fini(&status);
 }
 
-static void on_notice(struct task *task) {
-    struct job *job = CONTAINER_OF(task, struct job, notice);
+static void on_preemption(struct task *task) {
+    struct job *job = CONTAINER_OF(task, struct job, preemption);
     engine_lock(&job->engine->lock);
-    job->has_notice = false;
-    bool must_give_way = job_confirm_victim(job);
+    job->has_preemption = false;
+    bool is_victim = job_confirm_victim(job);
     engine_unlock(&job->engine->lock, job->loop);
-    if (must_give_way)
+    if (is_victim)
         job->own.holder->on_preempt(job->own.holder);
     else
         free_if_finished(job);
 }
 
-static void on_patience_spent(struct timer *timer) {
-    struct job *job = CONTAINER_OF(timer, struct job, own.patience);
+static void on_timeout(struct timer *timer) {
+    struct job *job = CONTAINER_OF(timer, struct job, own.timeout);
     engine_lock(&job->engine->lock);
     if (job->link.list == &job->engine->starved[job->waiter.priority])
         job_end(job, status_new(RPC_RESOURCE_EXHAUSTED,
                                 "other work has left no room for %zu bytes for %d s "
                                 "(devices.cpu:N.memory)",
                                 size_max(job->outputs[0]->layout.size, job->wanted_size),
-                                WRITE_PATIENCE_S));
+                                WRITE_TIMEOUT_S));
     else
-        timer_start_in(timer, job->loop, WRITE_PATIENCE_S * SECOND);
+        timer_start_in(timer, job->loop, WRITE_TIMEOUT_S * SECOND);
     engine_unlock(&job->engine->lock, job->loop);
 }
 
 struct job *job_new(struct engine *engine, struct loop *loop, enum job_kind kind) {
     struct job *job = malloc(sizeof *job);
-    if (!job ||
-        !budget_take(NULL, sizeof *job)) { /* A step of a few bytes makes a job of thousands. */
+    /* The job is charged, because a request of a few bytes makes a job of thousands. */
+    if (!job || !budget_take(NULL, sizeof *job)) {
         free(job);
         return NULL;
     }
@@ -94,9 +94,9 @@ struct job *job_new(struct engine *engine, struct loop *loop, enum job_kind kind
     job->loop = loop;
     job->kind = kind;
     job->waiter.priority = PRIORITY_NORMAL;
-    job->own.patience.on_due = on_patience_spent;
+    job->own.timeout.on_due = on_timeout;
     job->report.run = on_report;
-    job->notice.run = on_notice;
+    job->preemption.run = on_preemption;
     job->unattributed = sizeof *job;
     sem_init(&job->call.cancellation, false, 0);
     return job;
@@ -106,7 +106,7 @@ void job_release(struct job *job, const struct status *why) {
     if (!job)
         return;
     CHECK(why->code != RPC_OK);
-    timer_stop(&job->own.patience);
+    timer_stop(&job->own.timeout);
     engine_lock(&job->engine->lock);
     job->is_released = true;
     job_clear_stall(job);
@@ -162,8 +162,8 @@ void job_add_attribute(struct job *job, struct text name, struct text value) {
 }
 
 void job_set_device(struct job *job, struct text name) {
-    name = text_clip(text_trim(name), sizeof job->placement - 1);
-    *(char *)mempcpy(job->placement, name.data ? name.data : "", name.length) = '\0';
+    name = text_clip(text_trim(name), sizeof job->device_name - 1);
+    *(char *)mempcpy(job->device_name, name.data ? name.data : "", name.length) = '\0';
 }
 
 void job_set_stats(struct job *job, struct request_stats *stats) {
@@ -246,7 +246,7 @@ void job_set_write_options(struct job *job, const struct write_options *options)
 
 /* Running. */
 
-/* That value was submitted before the copy, so waiting for it cannot deadlock. */
+/* The replaced value was submitted before the copy, so waiting for it cannot deadlock. */
 static struct status find_replaced(const struct job *read, struct object **out) {
     LIST_EACH (link, &read->engine->copies) {
         const struct job *copy = CONTAINER_OF(link, struct job, copy_link);
@@ -264,7 +264,7 @@ static void bind_input(struct job *job, size_t index) {
     if (!input)
         return;
     job->inputs[index] = object_retain(input);
-    replica_recount(input->home); /* It is about to be used, so it is the last to evict. */
+    replica_recount(input->home); /* The input becomes the last to be evicted. */
 }
 
 static void note_copy(struct job *job) {
@@ -299,7 +299,7 @@ void job_submit(struct job *job) {
 void job_start(struct job *job, struct job_owner *owner) {
     job->own.owner = owner;
     if (job->kind == JOB_WRITE)
-        timer_start_in(&job->own.patience, job->loop, WRITE_PATIENCE_S * SECOND);
+        timer_start_in(&job->own.timeout, job->loop, WRITE_TIMEOUT_S * SECOND);
     engine_lock(&job->engine->lock);
     if (!job->own.is_submitted)
         submit(job);
@@ -393,7 +393,7 @@ bool job_grow(struct job *job, size_t length) {
     bool has_room = replica_grow(home, size);
     if (!has_room) {
         job->own.has_reported = false;
-        timer_start_in(&job->own.patience, job->loop, WRITE_PATIENCE_S * SECOND);
+        timer_start_in(&job->own.timeout, job->loop, WRITE_TIMEOUT_S * SECOND);
         job->wanted_size = size;
         job_begin_growth(job);
     }
@@ -401,13 +401,13 @@ bool job_grow(struct job *job, size_t length) {
     return has_room;
 }
 
-static bool must_move(const struct job *job, size_t length) {
+static bool must_reallocate(const struct job *job, size_t length) {
     return job->outputs[0]->home->buffer && !job->outputs[0]->layout.rank &&
            job->own.written + length > job->own.capacity;
 }
 
 size_t job_write_cost(const struct job *job, size_t length) {
-    return length + (must_move(job, length) ? job->own.written : 0);
+    return length + (must_reallocate(job, length) ? job->own.written : 0);
 }
 
 struct status job_write(struct job *job, size_t length, void **to_fill) {
@@ -421,7 +421,7 @@ struct status job_write(struct job *job, size_t length, void **to_fill) {
     home->memory->unwritten -= length;
     home->unwritten -= length;
     engine_unlock(&job->engine->lock, NULL);
-    if (must_move(job, length)) { /* Pages that are never written take no memory. */
+    if (must_reallocate(job, length)) { /* Pages that are never written take no memory. */
         size_t capacity = size + size / 8;
         void *grown = realloc(home->buffer, capacity);
         if (!grown)

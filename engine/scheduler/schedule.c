@@ -1,15 +1,13 @@
-/* A job's way to a worker. Each `await` step is true once the job is past it, and otherwise has
- * either put the job in a list or ended it. A woken job simply takes them all again. */
+/* The steps between a job's start and its worker. Each `await` step returns true if the job may
+ * continue. Otherwise it has put the job in a list or ended it. A woken job repeats every step. */
 #include "engine/scheduler/schedule.h"
-
-#include "engine/memory/load.h"
 
 enum { LARGEST_COST_HERE = 8 << 10 };
 
-static void leave_device_queue(struct job *job, bool is_to_run) {
+static void leave_device_queue(struct job *job, bool will_run) {
     queue_remove(&job->entry);
     job->waited_until_ns = clock_now();
-    if (is_to_run)
+    if (will_run)
         histogram_note(&job->device->waits, job->waited_until_ns - job->placed_ns);
 }
 
@@ -23,7 +21,7 @@ static void set_state(struct job *job, enum job_state next) {
     CHECK(is_legal[job->state][next]);
     job_clear_stall(job);
     if (job->state == JOB_WAITING) {
-        /* Others may have been letting it go first. */
+        /* Other starved jobs may have been yielding to this job. */
         job->engine->lock.has_freed_memory |=
             job->link.list == &job->engine->starved[job->waiter.priority];
         job_stop_growing(job);
@@ -56,16 +54,6 @@ void job_return_slot(struct job *job) {
     job->has_slot = false;
 }
 
-static void release_inputs(struct job *job) {
-    for (size_t i = 0; i < job->call.input_count; i++) {
-        object_release(job->inputs[i]);
-        job->inputs[i] = NULL;
-    }
-    link_remove(&job->copy_link);
-    object_release(job->replaced);
-    job->replaced = NULL;
-}
-
 void job_drop_outputs(struct job *job) {
     for (size_t i = 0; i < job->output_count; i++)
         object_release(job->outputs[i]);
@@ -86,12 +74,18 @@ void job_end(struct job *job, struct status status) {
     job_return_slot(job);
     for (size_t i = 0; i < job->output_count; i++)
         store_complete(&job->engine->store, job->outputs[i], &job->status);
-    release_inputs(job);
+    for (size_t i = 0; i < job->call.input_count; i++) {
+        object_release(job->inputs[i]);
+        job->inputs[i] = NULL;
+    }
+    link_remove(&job->copy_link);
+    object_release(job->replaced);
+    job->replaced = NULL;
     if (job->is_released)
         job_drop_outputs(job);
 }
 
-/* Inputs. */
+/* Inputs and outputs. */
 
 static bool await_inputs(struct job *job) {
     struct object *pending = NULL;
@@ -104,7 +98,7 @@ static bool await_inputs(struct job *job) {
     return !pending || wait_in(job, &pending->waiters);
 }
 
-/* Gives each planned output an object. Those that were not named are inline. */
+/* Gives each planned output an object. An output with no name is inline. */
 static struct status add_outputs(struct job *job) {
     struct op_call *call = &job->call;
     if (job->output_count > call->output_count)
@@ -150,16 +144,16 @@ static bool await_plan(struct job *job) {
     return status.code == RPC_OK || fail(job, status);
 }
 
-/* The device. */
+/* A device, its slot and its memory. */
 
 static bool await_discovery(struct job *job) {
-    struct device_set *device_set = &job->engine->device_set;
-    for (size_t i = 0; i < (job->kind == JOB_LIST_DEVICES ? device_set->driver_count : 1); i++) {
-        enum start_state state = device_set_discover(&device_set->drivers[i]);
+    struct device_set *set = &job->engine->device_set;
+    for (size_t i = 0; i < (job->kind == JOB_LIST_DEVICES ? set->driver_count : 1); i++) {
+        enum start_state state = device_set_discover(&set->drivers[i]);
         if (state == START_UNDER_WAY)
-            return wait_in(job, &device_set->waiters);
+            return wait_in(job, &set->waiters);
         if (state == START_FAILED && i == 0)
-            return fail(job, status_copy(&device_set->drivers[i].discovery.failure));
+            return fail(job, status_copy(&set->drivers[i].discovery.failure));
     }
     return true;
 }
@@ -180,12 +174,12 @@ static bool make_room_in_queue(struct local_device *device, const struct slot_wa
 }
 
 /* queue_limit covers every wait at the device: for its start, a slot, memory and loads. */
-static bool await_place(struct job *job) {
+static bool await_placement(struct job *job) {
     if (job->device && job->device->start.state != START_FAILED)
         return true;
     queue_remove(&job->entry);
     job->device = NULL;
-    struct placement_request request = {text_of(job->placement),
+    struct placement_request request = {text_of(job->device_name),
                                         job->op->uses_host && !job->op->device_inputs, job->inputs,
                                         .input_count = job->call.input_count};
     for (size_t i = 0; i < job->output_count; i++)
@@ -220,7 +214,7 @@ static void on_grant(struct slot_waiter *waiter, struct slot_queue *slots) {
     list_append(&job->engine->lock.woken, &job->link);
 }
 
-/* A job that queues again has its first arrival still, so it goes to the head (rule L11). */
+/* A job that queues again keeps its first arrival time, so it goes to the front (rule L11). */
 static bool await_slot(struct job *job) {
     if (job->has_slot || slot_queue_try_take(job->device->slots))
         return job->has_slot = job->has_had_slot = true;
@@ -231,8 +225,6 @@ static bool await_slot(struct job *job) {
     CHECK(slot_request_join(job->slot_request, 0, job->device->slots, true));
     return false;
 }
-
-/* Memory. */
 
 static bool await_pins(struct job *job) {
     struct status status = job_admit(job);
@@ -290,9 +282,9 @@ static void dispatch(struct job *job) {
     CHECK(job->may_run_here || pool_submit(job->device->workers, &job->work));
 }
 
-/* Memory is taken only when the job's turn has come, and no slot is held while waiting for it. */
+/* A job takes memory only once it has had a slot, and holds no slot while it waits for memory. */
 static void advance_op(struct job *job) {
-    if (!await_plan(job) || !await_discovery(job) || !await_place(job) || !await_start(job) ||
+    if (!await_plan(job) || !await_discovery(job) || !await_placement(job) || !await_start(job) ||
         (!job->has_had_slot && !await_slot(job)))
         return;
     if (!await_pins(job) || !await_loads(job))
@@ -337,7 +329,7 @@ void job_begin_growth(struct job *job) {
     advance(job);
 }
 
-/* The starved go first, or the jobs behind them would take what has just been freed. */
+/* Starved jobs go first. Otherwise later jobs would take the memory that has just been freed. */
 static struct job *next_woken(struct engine *engine) {
     for (int priority = PRIORITY_COUNT; engine->lock.has_freed_memory && priority-- > 0;) {
         for (struct link *link; (link = engine->starved[priority].last);) {

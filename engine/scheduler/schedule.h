@@ -1,5 +1,5 @@
-/* Takes jobs from their start to their end. Private to engine/. Hold the engine's lock, except
- * where it says otherwise. */
+/* The scheduler's state machine, which takes a job from its start to its end. Private to engine/.
+ * Hold the engine lock, except where noted. */
 #pragma once
 
 #include "engine/memory/pin_set.h"
@@ -8,68 +8,67 @@
 
 enum job_state {
     JOB_UNSTARTED,
-    JOB_WAITING, /* In exactly one list. */
-    JOB_RUNNING, /* A worker or a lane has it. Only that thread may end it. */
-    JOB_LENDING, /* A read or a write whose owner has its memory. */
+    JOB_WAITING, /* The job is in exactly one list. */
+    JOB_RUNNING, /* A worker or a transfer pool has the job. Only that thread may end it. */
+    JOB_LENDING, /* The owner of a read or a write is using the job's memory. */
     JOB_ENDED,
 };
 
 struct job {
-    /* Fixed by the time that it starts. */
+    /* These do not change once the job has started. */
     struct engine *engine;
     struct loop *loop;
     enum job_kind kind;
     const struct op *op;
     size_t largest_output;
-    size_t attributes_size; /* With repeats, each of which costs a search and leaves its text. */
+    size_t attributes_size; /* Includes replaced attributes, which still cost time and memory. */
     bool is_for_copy;
     uint64_t copy_number;
-    char placement[DEVICE_NAME_SIZE];
+    char device_name[DEVICE_NAME_SIZE];
     struct text names[OP_MOST_INPUTS];
 
     struct {
         struct job_owner *owner;
         struct request_stats *stats;
         bool is_submitted, has_reported;
-        struct timer patience;
-        size_t written, capacity; /* Of a write's buffer. */
+        struct timer timeout;     /* Limits a write's wait for room. */
+        size_t written, capacity; /* The bytes in a write's buffer, and the room there. */
         struct budget_account *account;
-        size_t charge;              /* Taken from the budget, for `account`. */
-        struct slot_holder *holder; /* While its client is stalled. */
-    } own;                          /* Its loop only. */
+        size_t charge;              /* The bytes taken from the budget for `account`. */
+        struct slot_holder *holder; /* Set while the client is stalled. */
+    } own;                          /* Only the job's loop uses these. */
 
-    /* The rest is shared, under the lock. The thread that runs it may use `call` and the claim's
-     * replicas without. */
+    /* The lock guards the rest. The thread that runs the job uses `call` and the pinned replicas
+     * without the lock. */
     enum job_state state;
     struct status status;
     bool is_released, is_planned, is_admitted, is_batchable;
     bool has_slot, has_had_slot, may_run_here;
     struct object *inputs[OP_MOST_INPUTS], *outputs[OP_MOST_OUTPUTS];
-    size_t output_count;     /* Only the named outputs, until the job is planned. */
-    size_t state_size;       /* Of the op's state, once a load has found no room for it. */
-    struct object *replaced; /* By a copy, until it ends; or NULL. */
+    size_t output_count;     /* Counts only the named outputs until the job is planned. */
+    size_t state_size;       /* The size of the op's state, once a load has found no room. */
+    struct object *replaced; /* The value that a copy replaces, until the copy ends; or NULL. */
     struct link copy_link;   /* In the engine's `copies`. */
-    size_t unattributed;     /* Taken from the budget for no account, away from its loop. */
+    size_t unattributed;     /* The bytes taken from the budget off the loop, for no account. */
     struct local_device *device;
-    struct queue_entry entry; /* In that device's `waiting`. */
-    int64_t placed_ns;        /* Zero until it is placed. */
-    int64_t waited_until_ns;  /* Zero until it then stops waiting. */
+    struct queue_entry entry;           /* In that device's `waiting`. */
+    int64_t placed_ns, waited_until_ns; /* The start and end of the wait there, or zero. */
     struct link link;
     struct slot_waiter waiter;
     struct slot_request *slot_request;
     struct task work, report;
 
-    /* While it waits for memory. */
-    struct shortage shortage; /* None, if it only lets another go first. */
+    /* These apply while the job waits for memory. */
+    struct shortage shortage; /* Empty if the job only yields to another. */
     bool has_lacked_memory, is_delayed_by_newer, is_waiting_to_grow;
     uint64_t first_newer_pin_set;
-    size_t wanted_size; /* Of a write that grows. */
+    size_t wanted_size; /* The size that a write is growing to. */
 
-    /* While it holds memory for a stalled client. */
+    /* These apply while the job holds memory for a stalled client. */
     struct device_memory *stalled_on;
-    struct share stall; /* In that device's `stalled`. */
-    struct task notice; /* Tells its loop that it is the device's victim. */
-    bool has_notice;    /* In the mail, which keeps the job alive. */
+    struct share stall;     /* In that memory's `stalled`. */
+    struct task preemption; /* Tells the job's loop that the job is the victim. */
+    bool has_preemption;    /* That task has been posted, and keeps the job alive. */
 
     struct op_call call;
     struct pin_set pin_set; /* Last, so that it need not be zeroed. */
@@ -90,25 +89,19 @@ static inline size_t job_inline_size(const struct job *job) {
 /* The engine lock's `unlock` callback. */
 void schedule_and_unlock(struct engine_lock *lock, struct loop *here);
 
-/* Takes the job as far as it can go. True if it is so small that the caller is to unlock and then
- * run it, with job_compute. */
+/* Advances a new job. True if it is so cheap that the caller must unlock and call job_compute. */
 MUST_USE bool job_begin(struct job *job);
-
-/* Makes a write that has its room wait for `wanted_size`. */
+/* Makes a lending write wait until it has room for `wanted_size`. */
 void job_begin_growth(struct job *job);
-
-/* Ends it with `status`, which it takes, unless it has failed already. */
+/* Ends the job with `status`, unless it already has an error. Takes ownership of `status`. */
 void job_end(struct job *job, struct status status);
-
 /* Releases an ended job's outputs, which are all that it still holds. */
 void job_drop_outputs(struct job *job);
-
 /* Takes a job out of its device's queue, to run in another's batch. False if it has to stay. */
 MUST_USE bool job_join_batch(struct job *job);
-
 void job_return_slot(struct job *job);
 
-/* Runs a dispatched job and its batch. Without the lock. `here` is as for engine_unlock. */
+/* Runs a dispatched job and its batch. Do not hold the lock. `here` is as for engine_unlock. */
 void job_compute(struct job *job, struct loop *here);
 
 /* Batches, in batch.c. */
@@ -127,9 +120,9 @@ MUST_USE struct status job_admit(struct job *job);
 void job_unpin(struct job *job);
 void job_stop_growing(struct job *job);
 
-/* Lists the job among its device's stalled ones, if it holds memory that others could use. */
+/* Makes the job a candidate for preemption, if it holds memory that other jobs could use. */
 void job_note_stall(struct job *job);
 void job_clear_stall(struct job *job);
-/* When its notice arrives: whether it must still give way. Its client's waiting jobs go behind the
- * others. */
+/* For the `preemption` task: whether the job must still be preempted. Moves the starved jobs of the
+ * same client behind the others. */
 MUST_USE bool job_confirm_victim(struct job *job);

@@ -103,7 +103,7 @@ struct sender {
     struct fake fetch;
     size_t frees;
     struct copy *copy;
-    struct probe *asker;
+    struct probe *owner;
 };
 
 static struct call *open_fetch(struct source *source, struct caller *caller) {
@@ -115,12 +115,12 @@ static void free_source(struct source *source) {
     CONTAINER_OF(source, struct sender, source)->frees++;
 }
 
-/* Returns once "x" has been given room for four bytes, and two of them. */
+/* Returns once "x" has been given room for four bytes, and has received two. */
 static void start_copy(struct engine_rig *rig, struct sender *sender) {
-    *sender = (struct sender){{"peer", 1, open_fetch, free_source}, rig, .asker = probe_new(rig)};
+    *sender = (struct sender){{"peer", 1, open_fetch, free_source}, rig, .owner = probe_new(rig)};
     sender->copy = copy_new(rig->engine, rig->loop, TEXT("x"), &sender->source, 1024);
     job_submit(copy_job(sender->copy));
-    copy_start(sender->copy, &sender->asker->owner);
+    copy_start(sender->copy, &sender->owner->owner);
 
     struct string message = {0};
     size_t mark = wire_begin(&message, GOT_INFO);
@@ -135,16 +135,16 @@ static void start_copy(struct engine_rig *rig, struct sender *sender) {
     assert_int_equal(rig_device(rig, "host:0").used_bytes, 4);
 }
 
-static void L6_a_copy_outlives_whoever_asked_for_it(void **state) {
+static void L6_a_copy_outlives_its_owner(void **state) {
     struct engine_rig *rig = *state;
     struct sender sender;
     start_copy(rig, &sender);
-    fake_succeed(&sender.fetch); /* Its completion is on its way as the asker goes. */
+    fake_succeed(&sender.fetch); /* Its completion is queued when the copy is released. */
     copy_release(sender.copy, &(struct status){.code = RPC_CANCELLED});
     assert_int_equal(sender.frees, 0);
     loop_turn(rig->loop, false);
     assert_int_equal(sender.frees, 1);
-    assert_int_equal(sender.asker->completions, 0);
+    assert_int_equal(sender.owner->completions, 0);
     assert_int_equal(rig_object(rig, "x")->status.code, RPC_CANCELLED);
     assert_int_equal(rig_device(rig, "host:0").used_bytes, 0);
 }
@@ -155,8 +155,8 @@ static void L6_the_senders_error_is_reported_and_the_destination_carries_it(void
     start_copy(rig, &sender);
     struct probe *dependant = probe_start(probe_of_op(rig, "host", "x"));
     fake_fail(&sender.fetch, RPC_PERMISSION_DENIED, "no more");
-    assert_int_equal(probe_finish(sender.asker), RPC_PERMISSION_DENIED);
-    copy_release(sender.copy, &sender.asker->status);
+    assert_int_equal(probe_finish(sender.owner), RPC_PERMISSION_DENIED);
+    copy_release(sender.copy, &sender.owner->status);
     assert_int_equal(probe_finish(dependant), RPC_PERMISSION_DENIED);
     assert_text(status_message(&rig_object(rig, "x")->status), "copying from peer: no more");
 }
@@ -165,8 +165,8 @@ static void a_copy_that_is_cut_short_is_data_loss(void **state) {
     struct sender sender;
     start_copy(*state, &sender);
     fake_succeed(&sender.fetch);
-    assert_int_equal(probe_finish(sender.asker), RPC_DATA_LOSS);
-    copy_release(sender.copy, &sender.asker->status);
+    assert_int_equal(probe_finish(sender.owner), RPC_DATA_LOSS);
+    copy_release(sender.copy, &sender.owner->status);
 }
 
 int main(void) {
@@ -174,7 +174,7 @@ int main(void) {
         engine_test(L4_a_failure_poisons_pending_and_later_steps_until_a_clear),
         engine_test(L4_a_late_failure_from_before_a_clear_cannot_poison_again),
         engine_test(L5_the_steps_of_a_stream_that_has_gone_are_skipped),
-        engine_test(L6_a_copy_outlives_whoever_asked_for_it),
+        engine_test(L6_a_copy_outlives_its_owner),
         engine_test(L6_the_senders_error_is_reported_and_the_destination_carries_it),
         engine_test(a_copy_that_is_cut_short_is_data_loss),
     };

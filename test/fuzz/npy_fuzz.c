@@ -1,4 +1,4 @@
-/* A .npy file: its header, and then its values. */
+/* Fuzzes the .npy reader: the header, and then the values. */
 #include "engine/memory/npy.h"
 #include "test/fuzz/offline.h"
 #include "test/fuzz/support/fuzz.h"

@@ -180,14 +180,14 @@ const struct object_report *rig_object(struct engine_rig *rig, const char *name)
     return &found;
 }
 
-static void on_impatience(struct timer *timer) {}
+static void on_timeout(struct timer *timer) {}
 
 void rig_await(struct engine_rig *rig, const size_t *count, size_t wanted) {
-    struct timer patience = {.on_due = on_impatience};
-    timer_start(&patience, rig->loop, loop_after(rig->loop, PATIENCE_SECONDS * SECOND));
-    while (*count < wanted && timer_is_running(&patience))
+    struct timer timeout = {.on_due = on_timeout};
+    timer_start(&timeout, rig->loop, loop_after(rig->loop, PATIENCE_SECONDS * SECOND));
+    while (*count < wanted && timer_is_running(&timeout))
         loop_turn(rig->loop, true);
-    timer_stop(&patience);
+    timer_stop(&timeout);
     assert_int_equal(*count, wanted);
 }
 

@@ -1,5 +1,5 @@
-/* An engine on pretend devices, and an op that waits for the test. "host:0" is the host, and
- * "card:0" an accelerator whose uploads can be held up. Only the test's thread may use these. */
+/* An engine on fake devices, and an op that waits for the test. "host:0" is the host, and
+ * "card:0" an accelerator whose uploads can be paused. Only the test's thread may use these. */
 #pragma once
 
 #include "engine/engine.h"
@@ -8,18 +8,18 @@
 
 enum { RIG_MOST_PROBES = 64, RIG_MEMORY = 1000 };
 
-/* A job, and what became of it. */
+/* A job and its result. */
 struct probe {
     struct job *job; /* NULL once released. */
     struct job_owner owner;
     size_t completions;
     struct status status;
 
-    /* For the op. It opens `started`, waits for `may_return`, then fails with `code` or outputs the
+    /* The probe op opens `started`, waits for `may_return`, then fails with `code` or outputs the
      * sum of its inputs' first bytes, plus one. */
     struct latch started, may_return;
     enum rpc_code code;
-    _Atomic size_t ran_as; /* 1 if it was the first op to run, and so on; zero if it has not. */
+    _Atomic size_t ran_as; /* 1 for the first op to run, and so on. Zero if it has not run. */
     size_t batch_size;
     struct engine_rig *rig;
 };
@@ -49,14 +49,14 @@ void rig_set_slots(struct engine_rig *rig, size_t slots);
 /* Stores `size` bytes of `value`. */
 void rig_put(struct engine_rig *rig, const char *name, size_t size, char value);
 struct device_report rig_device(struct engine_rig *rig, const char *name);
-/* Valid until the next call. */
+/* The report is valid until the next call. */
 const struct object_report *rig_object(struct engine_rig *rig, const char *name);
 
 void rig_configure(struct engine_rig *rig, const struct engine_settings *settings);
 
-/* A probe with no job. */
+/* Returns a probe with no job. */
 struct probe *probe_new(struct engine_rig *rig);
-/* With a job that is not yet submitted. Each letter of `inputs` is an object's name. */
+/* Returns a probe whose job is not yet submitted. Each letter of `inputs` names an object. */
 struct probe *probe_of_op(struct engine_rig *rig, const char *device, const char *inputs);
 struct probe *probe_start(struct probe *probe);
 void probe_release(struct probe *probe);

@@ -49,7 +49,7 @@ static void L9_a_name_has_the_newest_version_that_succeeded_in_any_order(void **
     }
 }
 
-static void errors_give_up_their_names_when_the_store_is_full(void **state) {
+static void failed_names_are_evicted_when_the_store_is_full(void **state) {
     struct engine_rig *rig = *state;
     for (int i = 0; i < ENGINE_MOST_OBJECTS; i++) {
         char name[16];
@@ -68,11 +68,11 @@ static void errors_give_up_their_names_when_the_store_is_full(void **state) {
 static void settings_that_cannot_all_be_applied_change_nothing(void **state) {
     struct engine_rig *rig = *state;
     rig_put(rig, "v", 5, 1);
-    struct npy *sound = calloc(1, sizeof *sound + 1), *closed = calloc(1, sizeof *closed + 1);
-    CHECK(sound && closed);
-    sound->fd = fileno(stderr);
+    struct npy *valid = calloc(1, sizeof *valid + 1), *closed = calloc(1, sizeof *closed + 1);
+    CHECK(valid && closed);
+    valid->fd = fileno(stderr);
     closed->fd = -1;
-    struct object_file files[] = {{"v", sound, 0}, {"w", sound, 0}, {"x", closed, 0}};
+    struct object_file files[] = {{"v", valid, 0}, {"w", valid, 0}, {"x", closed, 0}};
     struct device_tuning tuning = {"host:0", .slots = 7};
     struct engine_update *update = NULL;
     struct status status = engine_prepare(
@@ -86,7 +86,7 @@ static void settings_that_cannot_all_be_applied_change_nothing(void **state) {
     assert_int_equal(rig_device(rig, "host:0").slots, 1);
     assert_int_equal(engine_count_objects(rig->engine), 1);
     assert_int_equal(rig_object(rig, "v")->layout.size, 5);
-    free(sound);
+    free(valid);
     free(closed);
 }
 
@@ -94,7 +94,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         engine_test(L9_work_submitted_after_a_cancel_gets_the_value_though_the_op_runs_on),
         engine_test(L9_a_name_has_the_newest_version_that_succeeded_in_any_order),
-        engine_test(errors_give_up_their_names_when_the_store_is_full),
+        engine_test(failed_names_are_evicted_when_the_store_is_full),
         engine_test(settings_that_cannot_all_be_applied_change_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

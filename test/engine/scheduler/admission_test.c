@@ -29,7 +29,7 @@ static void start_stalled(struct engine_rig *rig, struct writer *writer, size_t 
     job_set_stalled(writer->probe->job, &writer->holder);
 }
 
-static void only_as_many_stalled_writes_give_way_as_must(void **state) {
+static void only_as_many_stalled_writes_are_preempted_as_necessary(void **state) {
     struct engine_rig *rig = *state;
     struct writer writers[3];
     for (size_t i = 0; i < LENGTH(writers); i++)
@@ -40,7 +40,7 @@ static void only_as_many_stalled_writes_give_way_as_must(void **state) {
     assert_int_equal(writers[0].preemptions + writers[1].preemptions + writers[2].preemptions, 2);
 }
 
-static void a_victim_is_spared_if_it_resumes_or_the_shortage_ends_and_may_go_first(void **state) {
+static void a_victim_is_not_preempted_if_it_resumes_ends_or_is_no_longer_needed(void **state) {
     struct engine_rig *rig = *state;
     struct writer writer;
     start_stalled(rig, &writer, 900);
@@ -53,7 +53,7 @@ static void a_victim_is_spared_if_it_resumes_or_the_shortage_ends_and_may_go_fir
     loop_turn(rig->loop, false);
 
     job_set_stalled(writer.probe->job, &writer.holder);
-    probe_release(writer.probe); /* Its notice is in the mail. */
+    probe_release(writer.probe); /* Its preemption has been posted. */
     assert_int_equal(probe_finish(waiting), RPC_OK);
     loop_turn(rig->loop, false);
     assert_int_equal(writer.preemptions, 0);
@@ -95,8 +95,8 @@ static void a_job_and_its_inline_tensors_are_charged_to_its_call(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        engine_test(only_as_many_stalled_writes_give_way_as_must),
-        engine_test(a_victim_is_spared_if_it_resumes_or_the_shortage_ends_and_may_go_first),
+        engine_test(only_as_many_stalled_writes_are_preempted_as_necessary),
+        engine_test(a_victim_is_not_preempted_if_it_resumes_ends_or_is_no_longer_needed),
         engine_test(of_two_growing_writes_that_would_wait_for_each_other_one_fails),
         engine_test(a_job_and_its_inline_tensors_are_charged_to_its_call),
     };

@@ -3,7 +3,7 @@
 
 #include <sched.h>
 
-enum { ON_HOST = 1, ON_BOTH = 3, RIDERS = 20 };
+enum { ON_HOST = 1, ON_BOTH = 3, FOLLOWERS = 20 };
 
 static struct probe *start(struct engine_rig *rig, const char *device, const char *inputs) {
     return probe_start(probe_of_op(rig, device, inputs));
@@ -137,7 +137,7 @@ static void L11_pins_are_released_however_a_job_ends(void **state) {
     assert_int_equal(rig_device(rig, "card:0").pinned_bytes, 100); /* The upload's own. */
     assert_int_equal(rig_device(rig, "host:0").pinned_bytes, 100);
     latch_open(&rig->may_upload);
-    assert_int_equal(probe_finish(start(rig, "card", "")), RPC_OK); /* By the same lane. */
+    assert_int_equal(probe_finish(start(rig, "card", "")), RPC_OK); /* Follows the upload. */
     assert_int_equal(rig_device(rig, "card:0").pinned_bytes, 0);
     assert_int_equal(rig_device(rig, "host:0").pinned_bytes, 0);
 }
@@ -250,18 +250,18 @@ static void queued_jobs_of_one_object_run_as_a_batch_that_outlives_its_first(voi
     rig_put(rig, "a", 1, 1);
     rig_put(rig, "b", 1, 5);
     struct probe *holder = rig_occupy(rig, "host", ""), *first = start_batched(rig, "a");
-    struct probe *other = start_batched(rig, "b"), *riders[RIDERS];
-    for (size_t i = 0; i < RIDERS; i++)
-        riders[i] = start_batched(rig, "a");
+    struct probe *other = start_batched(rig, "b"), *followers[FOLLOWERS];
+    for (size_t i = 0; i < FOLLOWERS; i++)
+        followers[i] = start_batched(rig, "a");
     assert_int_equal(probe_finish(holder), RPC_OK);
     assert_true(latch_wait(&first->started));
-    assert_int_equal(first->batch_size, 1 + RIDERS);
+    assert_int_equal(first->batch_size, 1 + FOLLOWERS);
     assert_int_equal(rig_device(rig, "host:0").queued, 1);
     probe_release(first);
     latch_open(&first->may_return);
-    for (size_t i = 0; i < RIDERS; i++) {
-        assert_int_equal(probe_finish(riders[i]), RPC_OK);
-        assert_int_equal(probe_output(riders[i]), 2);
+    for (size_t i = 0; i < FOLLOWERS; i++) {
+        assert_int_equal(probe_finish(followers[i]), RPC_OK);
+        assert_int_equal(probe_output(followers[i]), 2);
     }
     assert_int_equal(probe_finish(other), RPC_OK);
     assert_int_equal(probe_output(other), 6);
@@ -269,9 +269,9 @@ static void queued_jobs_of_one_object_run_as_a_batch_that_outlives_its_first(voi
 
 static void a_real_accelerator_takes_work_when_the_host_is_busy(void **state) {
     struct engine_rig *rig = *state;
-    struct probe *survey = probe_new(rig);
-    survey->job = job_new(rig->engine, rig->loop, JOB_LIST_DEVICES);
-    assert_int_equal(probe_finish(probe_start(survey)), RPC_OK);
+    struct probe *listing = probe_new(rig);
+    listing->job = job_new(rig->engine, rig->loop, JOB_LIST_DEVICES);
+    assert_int_equal(probe_finish(probe_start(listing)), RPC_OK);
     assert_string_equal(job_device(rig_occupy(rig, "", "")->job), "host:0");
     assert_string_equal(job_device(rig_occupy(rig, "", "")->job), "card:0");
 }
@@ -288,7 +288,7 @@ static void a_device_that_fails_its_self_test_is_not_used_until_a_reload(void **
     assert_int_equal(probe_finish(start(rig, "card", "")), RPC_OK);
 }
 
-static void a_write_that_others_leave_no_room_for_gives_up(void **state) {
+static void a_write_that_others_leave_no_room_for_times_out(void **state) {
     struct engine_rig *rig = *state;
     rig_put(rig, "a", 600, 1);
     rig_occupy(rig, "host", "a");
@@ -338,7 +338,7 @@ int main(void) {
         engine_test(queued_jobs_of_one_object_run_as_a_batch_that_outlives_its_first),
         engine_test(a_real_accelerator_takes_work_when_the_host_is_busy),
         engine_test(a_device_that_fails_its_self_test_is_not_used_until_a_reload),
-        engine_test(a_write_that_others_leave_no_room_for_gives_up),
+        engine_test(a_write_that_others_leave_no_room_for_times_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

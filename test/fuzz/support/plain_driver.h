@@ -1,7 +1,7 @@
-/* The engine's devices for a stage: one small CPU, which needs no library and starts at once. */
+/* The fuzz targets' engine driver. It has one small CPU device, which needs no library. */
 #pragma once
 
 #include "engine/devices/driver.h"
 
-/* For engine_new. */
+/* Returns the list to pass to engine_new. */
 const struct driver *const *plain_drivers(void);
