@@ -33,6 +33,7 @@ static struct status plan_fill(struct op_call *call) {
 
 static struct status run_fill(struct op_call *call) {
     struct text letters = headers_find(&call->attributes, TEXT("letters"));
+    CHECK(letters.data);
     for (size_t i = 0; i < call->output_count; i++)
         memset(call->outputs[i].buffer, letters.data[i], call->outputs[i].layout->size);
     return letters.data[0] == '!' ? status_new(RPC_DATA_LOSS, "fill failed") : (struct status){0};
@@ -153,7 +154,7 @@ static void a_batch_takes_only_the_calls_that_the_op_and_the_scheduler_allow(voi
                               start_count(rig, "host", "a", 2),  start_count(rig, "host", "a", 1)};
     static const char batch_sizes[] = {3, 2, 1, 3, 2, 3};
     assert_int_equal(probe_finish(holder), RPC_OK);
-    for (size_t i = 0; i < LENGTH(probes); i++) {
+    for (size_t i = 0; i < LENGTH(batch_sizes); i++) {
         assert_int_equal(probe_finish(probes[i]), RPC_OK);
         assert_int_equal(probe_output(probes[i]), batch_sizes[i]);
     }
@@ -273,7 +274,7 @@ static void state_is_loaded_once_on_each_device_and_unloaded_by_a_delete(void **
     rig_put(rig, "m", 100, 30);
     struct probe *probes[] = {start_model(rig, "host", "m"), start_model(rig, "card", "m"),
                               start_model(rig, "host", "m"), start_model(rig, "card", "m")};
-    for (size_t i = 0; i < LENGTH(probes); i++)
+    for (size_t i = 0; i < 4; i++)
         expect_output(probes[i], 30);
     expect_output(start_model(rig, "host", "m"), 30);
     assert_int_equal(models.loads, 2);
