@@ -1,4 +1,4 @@
-/* The command line. */
+/* Parses the command line, loads the configuration, and runs the gateway. */
 #include "gateway/server/gateway.h"
 #include "gateway/stats/handshakes.h"
 #include "tls/reserve.h"
@@ -37,7 +37,7 @@ struct flags {
     bool is_check, is_help, is_version;
 };
 
-PRINTF_LIKE(1) static bool complain(const char *format, ...) {
+PRINTF_LIKE(1) static bool usage_error(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     fputs("fangate: ", stderr);
@@ -49,20 +49,20 @@ PRINTF_LIKE(1) static bool complain(const char *format, ...) {
 
 static bool set_once(const char **flag, const char *name) {
     if (*flag)
-        return complain("%s is given twice", name);
+        return usage_error("%s is given twice", name);
     if (!*optarg || strncmp(optarg, "--", 2) == 0)
-        return complain("%s needs a value", name);
+        return usage_error("%s needs a value", name);
     *flag = optarg;
     return true;
 }
 
-/* Those with no letter of their own are beyond any, so that `optopt` tells the two kinds apart. */
+/* Long flags get values above every character, so `optopt` tells them from short flags. */
 enum { FLAG_LISTEN = 256, FLAG_UPSTREAM, FLAG_CHECK, FLAG_HELP, FLAG_VERSION };
 
-static bool refuse(const char *word) {
+static bool reject_flag(const char *word) {
     if (optopt >= FLAG_LISTEN)
-        return complain("%s takes no value", word);
-    return optopt ? complain("-%c is unknown", optopt) : complain("%s is unknown", word);
+        return usage_error("%s takes no value", word);
+    return optopt ? usage_error("-%c is unknown", optopt) : usage_error("%s is unknown", word);
 }
 
 static bool read_flags(int argc, char **argv, struct flags *flags) {
@@ -73,27 +73,27 @@ static bool read_flags(int argc, char **argv, struct flags *flags) {
                                             {"help", no_argument, NULL, FLAG_HELP},
                                             {"version", no_argument, NULL, FLAG_VERSION},
                                             {0}};
-    /* With getopt_long, -check would name the configuration "heck". */
+    /* With getopt_long, -check would mean -c with the file "heck". */
     // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread so far.
     for (int flag; (flag = getopt_long_only(argc, argv, ":c:h", options, NULL)) != -1;) {
         flags->is_check |= flag == FLAG_CHECK;
         flags->is_help |= flag == FLAG_HELP || flag == 'h';
         flags->is_version |= flag == FLAG_VERSION;
         if (flag == ':')
-            return complain("%s needs a value", argv[optind - 1]);
+            return usage_error("%s needs a value", argv[optind - 1]);
         if (flag == '?')
-            return refuse(argv[optind - 1]);
+            return reject_flag(argv[optind - 1]);
         if ((flag == 'c' && !set_once(&flags->config, "-c")) ||
             (flag == FLAG_LISTEN && !set_once(&flags->listen, "--listen")) ||
             (flag == FLAG_UPSTREAM && !set_once(&flags->upstream, "--upstream")))
             return false;
     }
     if (optind < argc)
-        return complain("%s is not a flag; name a configuration with -c", argv[optind]);
+        return usage_error("%s is not a flag; name a configuration with -c", argv[optind]);
     if (!flags->listen != !flags->upstream)
-        return complain("--listen and --upstream go together");
+        return usage_error("--listen and --upstream go together");
     if (flags->listen && flags->config)
-        return complain("give either -c, or --listen and --upstream");
+        return usage_error("give either -c, or --listen and --upstream");
     return true;
 }
 
@@ -106,8 +106,8 @@ static struct config *read_config(const struct flags *flags, struct string *erro
     for (size_t i = 0; i < LENGTH(defaults); i++)
         if (access(defaults[i], F_OK) == 0)
             return config_from_file(defaults[i], errors);
-    complain("there is no ./%s or %s; name one with -c, or use --listen and --upstream",
-             defaults[0], defaults[1]);
+    usage_error("there is no ./%s or %s; name one with -c, or use --listen and --upstream",
+                defaults[0], defaults[1]);
     return NULL;
 }
 
@@ -120,7 +120,7 @@ static void prepare_process(void) {
         setrlimit(RLIMIT_NOFILE, &files);
     }
 #ifdef M_TRIM_THRESHOLD
-    /* A turn frees what the next one allocates again. Do not hand it to the kernel in between. */
+    /* Each loop iteration frees memory that the next one needs, so keep it from the kernel. */
     mallopt(M_TRIM_THRESHOLD, 4 << 20); // NOLINT(concurrency-mt-unsafe): one thread so far.
 #endif
 }

@@ -1,5 +1,7 @@
 #include "gateway/config/certificates.h"
 
+#include "gateway/config/loader.h"
+
 static void visit_files(struct certificate_file file, const struct config_item *item,
                         const struct tls_files *files, certificate_file_fn *visit, void *argument) {
     const char *const *paths[] = {&files->cert, &files->ca};
@@ -45,15 +47,14 @@ void warn_of_certificate_dates(struct loader *loader) {
 
 /* Reloading. */
 
-/* What the configuration in force has in the place of a file that is not valid. */
+/* Describes the current configuration's files that an invalid `file` would replace. */
 struct predecessors {
     const struct certificate_file *file;
-    bool has_valid_one;
-    bool has_same_one; /* It ran out while in force, which must not hold up other changes. */
+    bool has_valid;
+    bool has_identical; /* The file expired while in use, which must not block other changes. */
 };
 
-static bool has_same_place(const struct certificate_file *next,
-                           const struct certificate_file *old) {
+static bool has_same_role(const struct certificate_file *next, const struct certificate_file *old) {
     if (next->upstream && old->upstream)
         return strcmp(next->upstream->item.name, old->upstream->item.name) == 0;
     if (!next->listener || !old->listener ||
@@ -69,16 +70,16 @@ static void note_predecessor(const struct certificate_file *old, void *argument)
     const struct certificate_file *next = found->file;
     char cause[TLS_CAUSE_SIZE];
     if (old->certificates.file != next->certificates.file ||
-        (strcmp(old->path, next->path) != 0 && !has_same_place(next, old)))
+        (strcmp(old->path, next->path) != 0 && !has_same_role(next, old)))
         return;
-    found->has_valid_one |= tls_check_dates(old->certificates, cause) != TLS_INVALID;
-    found->has_same_one |= tls_certificates_equal(old->certificates, next->certificates);
+    found->has_valid |= tls_check_dates(old->certificates, cause) != TLS_INVALID;
+    found->has_identical |= tls_certificates_equal(old->certificates, next->certificates);
 }
 
 struct comparison {
     const struct config *next, *current;
     struct string *errors;
-    bool is_sound;
+    bool is_valid;
 };
 
 static void compare_with_current(const struct certificate_file *file, void *argument) {
@@ -88,16 +89,16 @@ static void compare_with_current(const struct certificate_file *file, void *argu
     if (tls_check_dates(file->certificates, cause) != TLS_INVALID)
         return;
     config_each_certificate_file(comparison->current, note_predecessor, &found);
-    if (!found.has_valid_one || found.has_same_one)
+    if (!found.has_valid || found.has_identical)
         return;
-    comparison->is_sound = false;
+    comparison->is_valid = false;
     string_printf(comparison->errors, "%s:%u: %s \"%s\" cannot replace one that is valid: %s\n",
                   comparison->next->path, file->line, file->key, file->path, cause);
 }
 
 bool config_keeps_valid_certificates(const struct config *next, const struct config *current,
                                      struct string *errors) {
-    struct comparison comparison = {next, current, errors, .is_sound = true};
+    struct comparison comparison = {next, current, errors, .is_valid = true};
     config_each_certificate_file(next, compare_with_current, &comparison);
-    return comparison.is_sound;
+    return comparison.is_valid;
 }

@@ -1,14 +1,14 @@
-/* The files of certificates that a configuration has loaded, and whether their dates allow them. */
+/* Lists the certificate files that a configuration has loaded, and checks their validity dates. */
 #pragma once
 
-#include "gateway/config/loader.h"
+#include "gateway/config/option.h"
 #include "tls/dates.h"
 
-/* A `cert`, `ca` or `client_ca` of a listener or an upstream. It borrows from the configuration. */
+/* A listener's or an upstream's `cert`, `ca` or `client_ca`. Borrows from the configuration. */
 struct certificate_file {
     const char *key, *path;
     unsigned line;
-    const struct listener_config *listener; /* Either this is NULL, or `upstream` is. */
+    const struct listener_config *listener; /* Exactly one of `listener` and `upstream` is set. */
     const struct upstream_config *upstream;
     struct tls_certificates certificates;
 };
@@ -21,7 +21,7 @@ void config_each_certificate_file(const struct config *config, certificate_file_
 /* Warns of each file with a certificate that has expired, or is not yet valid. */
 void warn_of_certificate_dates(struct loader *loader);
 
-/* Adds a line to `errors` for each file of `next` that is not valid now and would replace one of
- * `current` that is. Returns whether there is none. */
+/* Returns false if an invalid file in `next` would replace a valid one in `current`, and adds a
+ * line to `errors` for each such file. */
 MUST_USE bool config_keeps_valid_certificates(const struct config *next,
                                               const struct config *current, struct string *errors);

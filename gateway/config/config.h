@@ -1,4 +1,5 @@
-/* The configuration, checked and immutable. options.c has the table that defines its keys. */
+/* The configuration, once it has been loaded and checked. It is then immutable, except that
+ * discovery sets each endpoint's `host`. The option table in sections/ defines its keys. */
 #pragma once
 
 #include "engine/engine.h"
@@ -13,15 +14,15 @@
 
 #include <stdio.h>
 
-enum { CONFIG_MOST_KEYS = 32 };
+enum { CONFIG_MAX_KEYS = 32 };
 #define LOCAL_UPSTREAM SIZE_MAX
 
-/* The start of every struct that a YAML mapping is read into. */
+/* The first member of every struct that a YAML mapping is read into. */
 struct config_item {
     const struct section *section;
-    const char *name;                     /* Its key, if it is an entry of a map. */
-    unsigned line;                        /* Zero if the file does not have it. */
-    unsigned key_lines[CONFIG_MOST_KEYS]; /* By row of the section. */
+    const char *name;                    /* The mapping's key. NULL for an entry of a list. */
+    unsigned line;                       /* Zero if the file does not have the mapping. */
+    unsigned key_lines[CONFIG_MAX_KEYS]; /* The line of each key, by row of the section. */
 };
 
 /* Whether the file has this section. */
@@ -49,7 +50,7 @@ struct listener_config {
     struct config_item item;
     struct config_address address;
     CONFIG_LIST(struct identity_config) identities;
-    struct tls_context *tls; /* Made of the sites; NULL if there are none. */
+    struct tls_context *tls; /* Made from the identities. NULL if there are none. */
 };
 
 struct resolver_config {
@@ -60,25 +61,25 @@ struct resolver_config {
 struct device_config {
     struct config_item item;
     struct slot_queue_settings settings;
-    size_t memory;      /* Zero if it is not given. */
-    bool is_only_local; /* It tunes a device of the engine's, and no endpoint names it. */
+    size_t memory;      /* Zero if the key is absent. */
+    bool is_only_local; /* The entry tunes an engine device, and no endpoint names it. */
 };
 
 struct endpoint_config {
     struct config_item item;
-    struct config_address address; /* With `discover`, a copy of that. */
+    struct config_address address; /* A copy of `discover`, if that key is given. */
     struct config_address discover;
     enum family family;
-    size_t expect; /* Zero for any. */
+    size_t expect; /* Zero for `any`, or if the key is absent. */
     const char *device_name;
     const struct device_config *device;
-    struct host *host; /* A reference, which the directory sets if the address has a name. */
+    struct host *host; /* A reference, which discovery sets if the address is a DNS name. */
 };
 
 struct health_check_config {
     struct config_item item;
     struct health_check_settings settings;
-    bool is_on;
+    bool is_on; /* The section is present, and its interval is not `off`. */
 };
 
 struct eject_config {
@@ -122,18 +123,18 @@ struct upstream_config {
     const char *authority;
     CONFIG_LIST(struct header_config) headers;
     const char *descriptors;
-    struct schema *schema;                  /* Read from `descriptors`; or NULL. */
-    struct slot_queue_settings own_devices; /* The `slots` shorthand; no slots without it. */
+    struct schema *schema;                  /* Read from `descriptors`, if that is given. */
+    struct slot_queue_settings own_devices; /* From `slots`. Has zero slots without it. */
     struct health_check_config health_check;
     struct eject_config eject;
     struct keepalive_config keepalive;
     struct retry_budget_config retry_budget;
     struct connection_settings connections;
     struct balance_settings balancing; /* From `balance` and `eject`. */
-    bool discovers;                    /* Some endpoint does. */
-    bool has_fanout;      /* A route fans out to it, so it must list each server once. */
-    bool is_broadcast_to; /* By such a route or by a Gather, so its repeats must be known. */
-    bool lacks_expect;    /* Some `discover` does. */
+    bool discovers;                    /* Some endpoint has `discover`. */
+    bool has_fanout;   /* A route fans out to the upstream, so each server must appear once. */
+    bool may_fan_out;  /* A route or a Gather may call every endpoint, so duplicates are marked. */
+    bool lacks_expect; /* Some endpoint has `discover` without `expect`. */
 };
 
 struct fanout_config {
@@ -155,7 +156,7 @@ struct merge_config {
     enum order order;
     CONFIG_LIST(struct sum_config) sums;
     struct merge_rule rule;
-    bool has_fields; /* Whether `rule` says anything. */
+    bool has_fields; /* The merge has `top_k` or `sum`, so `rule` applies. */
 };
 
 struct client_name_config {
@@ -172,7 +173,7 @@ struct auth_config {
 
 struct code_config {
     struct config_item item;
-    int failure; /* Counting from RPC_CANCELLED. */
+    int failure; /* The status code, minus RPC_CANCELLED. */
 };
 
 struct retry_config {
@@ -208,7 +209,7 @@ struct engine_config {
     struct config_item item;
     CONFIG_LIST(struct object_config) objects;
     const char *peers_name;
-    size_t peers; /* An index into the upstreams, if there is that name. */
+    size_t peers; /* An index into the upstreams. Valid only if `peers_name` is set. */
     struct engine_settings settings;
 };
 
@@ -216,14 +217,14 @@ struct limits_config {
     struct config_item item;
     size_t header_size, message_size, fanout_calls, buffered_bytes, connections, streams;
     int64_t handshake_timeout_ns, header_timeout_ns;
-    int64_t idle_timeout_ns, connection_age_ns; /* Zero if they are off. */
+    int64_t idle_timeout_ns, connection_age_ns; /* Zero for `off`. */
 };
 
 struct config {
     struct config_item item;
     size_t workers;
     const char *access_log;       /* "stdout", a path, or NULL. */
-    struct listener_config admin; /* With no address text if it is off. */
+    struct listener_config admin; /* `address.text` is NULL if the admin port is off. */
     int64_t drain_timeout_ns;
     CONFIG_LIST(struct resolver_config) resolvers;
     CONFIG_LIST(struct listener_config) listeners;
@@ -233,24 +234,25 @@ struct config {
     struct engine_config engine;
     struct limits_config limits;
 
-    const char *path;       /* NULL if it came from flags. */
-    struct schema *builtin; /* The gateway's own services and types. */
+    const char *path;       /* NULL if the configuration came from flags. */
+    struct schema *builtin; /* Describes the gateway's own services and types. */
     struct arena arena;
 };
 
-/* These return NULL after adding a line to `errors` for each mistake. Warnings go there too. */
+/* These add a line to `errors` for each error or warning, and return NULL after any error. */
 struct config *config_from_file(const char *path, struct string *errors);
-/* One listener and one route, to a comma-separated list of endpoints. */
+/* Makes one listener, and one route to a comma-separated list of endpoints. */
 struct config *config_from_flags(const char *listen, const char *upstreams, struct string *errors);
-
+/* Accepts NULL. */
 void config_free(struct config *config);
 
-/* Whether a route's match takes in that path. */
+/* Whether the route's `match` applies to `path`. Ignores the route's host and headers. */
 bool route_covers(const struct route_config *route, struct text path);
 
-/* Whether a route's top_k and sum fit a method that it covers, if it covers any. */
+/* Checks the route's `top_k` and `sum` against the replies of the methods that it covers. Succeeds
+ * if they suit one of those methods, or if the route covers none. */
 MUST_USE struct status route_check_fields(const struct route_config *route,
                                           const struct schema *schema);
 
-/* Every key, with its default and meaning. */
+/* Prints every key, with its default, its meaning and the values that it accepts. */
 void config_print_keys(FILE *out);

@@ -1,6 +1,6 @@
 #include "gateway/config/document.h"
 
-enum { DEEPEST = 32 };
+enum { MAX_DEPTH = 32 };
 
 static struct text line_at(struct text file, size_t index) {
     struct text line = text_split_line(&file);
@@ -23,7 +23,7 @@ static const char *advice_for(const yaml_parser_t *parser, struct text line) {
     if (has(line, "\xc2\xa0"))
         return "it has a no-break space; type an ordinary one";
     if (has(line, "```"))
-        return "that is a Markdown fence; remove it";
+        return "remove the Markdown fence";
     if (has(line, "${"))
         return "inside [ ] or { }, put a variable in quotes: \"${NAME}\"";
     if (has(line, "]:"))
@@ -45,7 +45,7 @@ static void report_syntax(struct loader *loader, const yaml_parser_t *parser, st
         loader_error(loader, line, "%s; save the file as UTF-8 text", problem);
         return;
     }
-    /* A missing colon, bracket or quote is noticed only later than where it belongs. */
+    /* libyaml notices a missing colon, bracket or quote only on a later line. */
     bool began_earlier = parser->context && parser->context_mark.line < parser->problem_mark.line &&
                          (strstr(parser->context, "flow") || strstr(parser->context, "quoted") ||
                           strstr(parser->context, "simple key"));
@@ -55,8 +55,8 @@ static void report_syntax(struct loader *loader, const yaml_parser_t *parser, st
                      "%s; check the indentation, the spaces, the brackets and the quotes", problem);
         return;
     }
-    /* A line that lacks its colon, or the space after it, runs on into the next. If it is the
-     * first, and has a comment, it is taken for the whole document. */
+    /* A line that lacks its colon, or the space after the colon, runs on into the next line.
+     * If it is the first line and has a comment, libyaml takes it for the whole document. */
     bool may_run_on = strstr(problem, "mapping values") || strstr(problem, "<document start>");
     if (index && may_run_on && lacks_colon(line_at(file, index - 1)))
         index--;
@@ -65,8 +65,8 @@ static void report_syntax(struct loader *loader, const yaml_parser_t *parser, st
                  TEXT_ARGS(text_clip(text_trim(line), 100)), advice_for(parser, line));
 }
 
-/* A first pass, because libyaml takes quadratic time over deep nesting, and its loader would
- * silently leave a second document unread. */
+/* Rejects deep nesting, which takes libyaml's loader quadratic time, and a second document, which
+ * the loader would silently ignore. */
 static bool check_structure(struct loader *loader, yaml_parser_t *parser, struct text file) {
     int depth = 0, roots = 0;
     for (;;) {
@@ -81,8 +81,9 @@ static bool check_structure(struct loader *loader, yaml_parser_t *parser, struct
         roots += depth == 0 && (opens || (type == YAML_SCALAR_EVENT && event.data.scalar.length));
         depth += opens - (type == YAML_MAPPING_END_EVENT || type == YAML_SEQUENCE_END_EVENT);
         yaml_event_delete(&event);
-        if (depth > DEEPEST)
-            loader_error(loader, line, "this is nested over %d deep; close some brackets", DEEPEST);
+        if (depth > MAX_DEPTH)
+            loader_error(loader, line, "this is nested over %d deep; close some brackets",
+                         MAX_DEPTH);
         else if (roots > 1)
             loader_error(loader, line, "a second document starts here; remove the --- before it");
         else if (type == YAML_STREAM_END_EVENT && roots == 0)
@@ -102,13 +103,13 @@ static bool open_parser(yaml_parser_t *parser, struct text file) {
 
 bool document_parse(struct loader *loader, struct text text, yaml_document_t *out) {
     yaml_parser_t first = {0}, second = {0};
-    bool is_sound = open_parser(&first, text) && check_structure(loader, &first, text) &&
+    bool is_valid = open_parser(&first, text) && check_structure(loader, &first, text) &&
                     open_parser(&second, text);
-    if (is_sound && !yaml_parser_load(&second, out)) {
+    if (is_valid && !yaml_parser_load(&second, out)) {
         report_syntax(loader, &second, text);
-        is_sound = false;
+        is_valid = false;
     }
     yaml_parser_delete(&first);
     yaml_parser_delete(&second);
-    return is_sound;
+    return is_valid;
 }

@@ -4,9 +4,11 @@
 
 #include <ctype.h>
 
-/* Returns the earlier endpoint that has the key, or NULL. Finishes `key`. */
-static const struct endpoint_config *claim(struct loader *loader, struct name_table *seen,
-                                           struct string *key, struct endpoint_config *endpoint) {
+/* Returns the endpoint that `seen` has under `key`, or adds this one and returns NULL. Frees `key`.
+ */
+static const struct endpoint_config *find_or_add(struct loader *loader, struct name_table *seen,
+                                                 struct string *key,
+                                                 struct endpoint_config *endpoint) {
     struct text copy = text_of(loader_copy(loader, string_text(key)));
     const struct endpoint_config *earlier = key->is_broken ? NULL : name_table_find(seen, copy);
     if (key->is_broken || (!earlier && !name_table_add(seen, copy, endpoint)))
@@ -15,7 +17,8 @@ static const struct endpoint_config *claim(struct loader *loader, struct name_ta
     return earlier;
 }
 
-/* Only DNS can tell about other names, and the directory asks it. */
+/* Returns an earlier endpoint that is the same server, or NULL. Discovery later finds the
+ * duplicates that only DNS reveals. */
 static const struct endpoint_config *find_earlier(struct loader *loader, struct name_table *seen,
                                                   struct endpoint_config *endpoint) {
     const struct location *location = &endpoint->address.location;
@@ -23,19 +26,19 @@ static const struct endpoint_config *find_earlier(struct loader *loader, struct 
     struct string key = {0};
     if (!host.data) {
         server_key_add(&key, &location->address);
-        return claim(loader, seen, &key, endpoint);
+        return find_or_add(loader, seen, &key, endpoint);
     }
     host.length -= host.data[host.length - 1] == '.';
     if (!text_equals_ignoring_case(host, TEXT("localhost"))) {
         for (size_t i = 0; i < host.length; i++)
             string_printf(&key, "%c", tolower((unsigned char)host.data[i]));
         string_printf(&key, ":%u", location->port);
-        return claim(loader, seen, &key, endpoint);
+        return find_or_add(loader, seen, &key, endpoint);
     }
     string_printf(&key, "127.0.0.1:%u", location->port);
-    const struct endpoint_config *earlier = claim(loader, seen, &key, endpoint);
+    const struct endpoint_config *earlier = find_or_add(loader, seen, &key, endpoint);
     string_printf(&key, "[::1]:%u", location->port);
-    const struct endpoint_config *earlier_ipv6 = claim(loader, seen, &key, endpoint);
+    const struct endpoint_config *earlier_ipv6 = find_or_add(loader, seen, &key, endpoint);
     return earlier ? earlier : earlier_ipv6;
 }
 
@@ -46,7 +49,7 @@ static bool lacks_expect(const struct endpoint_config *endpoint) {
 static void check_endpoints(struct loader *loader, struct upstream_config *upstream,
                             unsigned fanout_line) {
     struct name_table seen = {0};
-    for (size_t i = 0; i < upstream->endpoints.count && loader->error_count < MOST_ERRORS; i++) {
+    for (size_t i = 0; i < upstream->endpoints.count && loader->error_count < MAX_ERRORS; i++) {
         struct endpoint_config *endpoint = &upstream->endpoints.at[i];
         const struct endpoint_config *earlier = find_earlier(loader, &seen, endpoint);
         if (earlier)
@@ -77,14 +80,14 @@ void link_fanouts(struct loader *loader) {
     for (size_t i = 0; i < config->routes.count; i++) {
         const struct route_config *route = &config->routes.at[i];
         has_gather |= serves_gather(route);
-        if (!route->fanout.item.line || config->upstreams.at[route->upstream].has_fanout)
+        if (!config_is_set(&route->fanout.item) || config->upstreams.at[route->upstream].has_fanout)
             continue;
         config->upstreams.at[route->upstream].has_fanout = true;
         check_endpoints(loader, &config->upstreams.at[route->upstream], route->fanout.item.line);
     }
     for (size_t i = 0; i < config->upstreams.count; i++) {
         struct upstream_config *upstream = &config->upstreams.at[i];
-        upstream->is_broadcast_to =
+        upstream->may_fan_out =
             upstream->has_fanout || (has_gather && upstream->connections.protocol == PROTOCOL_GRPC);
         for (size_t j = 0; j < upstream->endpoints.count; j++)
             upstream->lacks_expect |= lacks_expect(&upstream->endpoints.at[j]);

@@ -1,8 +1,8 @@
-/* What a fan-out needs of its upstream's endpoints. */
+/* Checks that a fan-out's upstream lists each server once, and has `expect` on each `discover`. */
 #pragma once
 
 #include "gateway/config/loader.h"
 
-/* Notes which upstreams are broadcast to, and checks those that a route fans out to. The routes
- * must have been linked to their upstreams. */
+/* Also sets each upstream's `has_fanout`, `may_fan_out` and `lacks_expect`. The routes must already
+ * be linked to their upstreams. */
 void link_fanouts(struct loader *loader);

@@ -9,7 +9,7 @@
 
 enum { MESSAGE_SIZE = 768 };
 /* Aliases and variables can make a small file expand to many entries, or to long values. */
-enum { MOST_VISITS = 200000, MOST_TEXT_MIB = 32 };
+enum { MAX_VISITS = 200000, MAX_TEXT_MIB = 32 };
 
 static void report(struct loader *loader, unsigned line, const char *kind, char *message) {
     for (char *c = message; *c; c++)
@@ -22,19 +22,19 @@ static void report(struct loader *loader, unsigned line, const char *kind, char 
 }
 
 void loader_error(struct loader *loader, unsigned line, const char *format, ...) {
-    if (loader->error_count++ > MOST_ERRORS)
+    if (loader->error_count++ > MAX_ERRORS)
         return;
     char message[MESSAGE_SIZE] = "there are more mistakes; mend those above first";
     va_list arguments;
     va_start(arguments, format);
-    if (loader->error_count <= MOST_ERRORS)
+    if (loader->error_count <= MAX_ERRORS)
         vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     report(loader, line, "", message);
 }
 
 void loader_warn(struct loader *loader, unsigned line, const char *format, ...) {
-    if (loader->error_count || loader->warning_count++ >= MOST_ERRORS)
+    if (loader->error_count || loader->warning_count++ >= MAX_ERRORS)
         return;
     char message[MESSAGE_SIZE];
     va_list arguments;
@@ -84,29 +84,29 @@ unsigned config_line(const struct config_item *item, const void *field) {
 }
 
 bool loader_is_stopped(const struct loader *loader) {
-    return loader->error_count > MOST_ERRORS;
+    return loader->error_count > MAX_ERRORS;
 }
 
-static void stop_at_excess(struct loader *loader, unsigned line, int limit, const char *unit) {
-    loader_error(loader, line, "the file stands for over %d %s; use fewer aliases or variables",
+static void stop_at_limit(struct loader *loader, unsigned line, int limit, const char *unit) {
+    loader_error(loader, line, "the file expands to over %d %s; use fewer aliases or variables",
                  limit, unit);
-    loader->error_count += MOST_ERRORS;
+    loader->error_count += MAX_ERRORS;
 }
 
 bool loader_count_visit(struct loader *loader, unsigned line) {
-    if (++loader->visits > MOST_VISITS)
-        stop_at_excess(loader, line, MOST_VISITS, "entries");
+    if (++loader->visits > MAX_VISITS)
+        stop_at_limit(loader, line, MAX_VISITS, "entries");
     return !loader_is_stopped(loader);
 }
 
 bool loader_count_text(struct loader *loader, unsigned line, size_t length) {
     loader->text_size += length;
-    if (loader->text_size > (size_t)MOST_TEXT_MIB << 20)
-        stop_at_excess(loader, line, MOST_TEXT_MIB, "MiB of text");
+    if (loader->text_size > (size_t)MAX_TEXT_MIB << 20)
+        stop_at_limit(loader, line, MAX_TEXT_MIB, "MiB of text");
     return !loader_is_stopped(loader);
 }
 
-/* One table serves all maps, so a key starts with its map's address. */
+/* One table serves all maps, so each key starts with the address of its map's entries. */
 static struct text entry_key(struct loader *loader, const void *entries, const char *name) {
     size_t length = sizeof entries + strlen(name);
     char *key = loader_allocate(loader, length + 1, 1);
@@ -134,7 +134,7 @@ const void *loader_resolve_name(struct loader *loader, const void *map,
         return found;
     const struct option *option = &loader->root->options[row_of(&loader->config->item, map)];
     struct spelling spelling = {.word = *name};
-    for (size_t i = 0; i < list.count && loader->error_count < MOST_ERRORS; i++)
+    for (size_t i = 0; i < list.count && loader->error_count < MAX_ERRORS; i++)
         spelling_offer(&spelling, section_entry(option->section, list.at, i)->name);
     const char *noun = strchr(option->section->noun, ' ') + 1; /* Without the article. */
     const char *joint = !list.count ? "" : spelling.nearest ? "; " : ", or ";

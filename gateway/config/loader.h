@@ -7,7 +7,7 @@
 
 #include <yaml.h>
 
-enum { MOST_ERRORS = 20 }; /* The load stops once it has reported this many. */
+enum { MAX_ERRORS = 20 }; /* The load stops once it has reported this many. */
 
 struct loader {
     struct config *config;
@@ -34,8 +34,8 @@ bool loader_count_text(struct loader *loader, unsigned line, size_t length);
 void *loader_allocate(struct loader *loader, size_t count, size_t size);
 char *loader_copy(struct loader *loader, struct text text);
 
-/* Reads the file that `key` names. The caller finishes `out`, unless this reports an error and
- * returns false. */
+/* Reads the file that `key` names. The caller frees `out`. Reports any error, and returns false.
+ */
 MUST_USE bool loader_read_file(struct loader *loader, unsigned line, const char *key,
                                const char *path, size_t limit_mib, struct string *out);
 

@@ -3,7 +3,7 @@
 #include "gateway/config/spelling.h"
 #include "gateway/config/variables.h"
 
-enum { MOST_ENTRIES = 16384, DEEPEST_MERGE = 16, DEEPEST_SECTION = 3, QUOTED_SIZE = 80 };
+enum { MAX_ENTRIES = 16384, MAX_MERGE_DEPTH = 16, MAX_SECTION_DEPTH = 3, QUOTED_SIZE = 80 };
 
 static unsigned line_of(const yaml_node_t *node) {
     return (unsigned)node->start_mark.line + 1;
@@ -39,7 +39,8 @@ static bool count_text_in(struct loader *loader, const yaml_node_t *node) {
     return loader_count_text(loader, line_of(node), text_in(node) ? node->data.scalar.length : 0);
 }
 
-/* What comes with text copied from a document, and YAML takes for part of a value. Or NULL. */
+/* Returns advice if a plain scalar has a character that is typical of text pasted from a document,
+ * which YAML would take as part of the value. Otherwise returns NULL. */
 static const char *advice_on_typography(const yaml_node_t *node) {
     struct text text = text_of(text_in(node));
     if (node->data.scalar.style != YAML_PLAIN_SCALAR_STYLE)
@@ -48,10 +49,10 @@ static const char *advice_on_typography(const yaml_node_t *node) {
         return "curly quotes; type straight quotes";
     if (strstr(text.data, "\u00a0"))
         return "a no-break space; remove it, or type an ordinary one";
-    return strstr(text.data, "\u200b") ? "a zero-width space; type it afresh" : NULL;
+    return strstr(text.data, "\u200b") ? "a zero-width space; retype the value" : NULL;
 }
 
-/* `is_named` is for a value under a name of the user's own, which may well be empty. */
+/* A value under a name that the user chose (`is_named`), such as a header's, may be empty. */
 static void read_scalar(struct loader *loader, const struct option *option, const char *key,
                         bool is_named, const yaml_node_t *node, void *out) {
     struct value value = {.option = option, .key = key, .line = line_of(node)};
@@ -85,7 +86,7 @@ static void read_scalar(struct loader *loader, const struct option *option, cons
 
 static void apply_defaults(struct loader *loader, const struct section *section,
                            struct config_item *item) {
-    CHECK(section->option_count <= CONFIG_MOST_KEYS);
+    CHECK(section->option_count <= CONFIG_MAX_KEYS);
     item->section = section;
     for (size_t i = 0; i < section->option_count; i++) {
         const struct option *option = &section->options[i];
@@ -138,9 +139,9 @@ static void read_collection(struct loader *loader, const struct option *option,
         return;
     }
     CONFIG_LIST(void) list = {.count = count_entries(option, node)};
-    if (list.count > MOST_ENTRIES || (list.count == 0 && option->is_required)) {
+    if (list.count > MAX_ENTRIES || (list.count == 0 && option->is_required)) {
         loader_error(loader, line_of(node), "%s needs 1 to %d entries, such as `%s`, and has %zu",
-                     option->name, MOST_ENTRIES, option->section->example, list.count);
+                     option->name, MAX_ENTRIES, option->section->example, list.count);
         return;
     }
     list.at = loader_allocate(loader, list.count, option->section->size);
@@ -169,32 +170,32 @@ static size_t find_row(const struct section *section, const char *name) {
     return row;
 }
 
-/* Names the sections, that many levels below this one, that have such a key. */
-static void list_homes(const struct section *section, int depth, const char *key,
-                       struct string *out) {
+/* Adds the nouns of the sections, `depth` levels below this one, that have `key`. */
+static void list_owners(const struct section *section, int depth, const char *key,
+                        struct string *out) {
     if (depth == 0 && find_row(section, key) < section->option_count)
         string_printf(out, "%s%s", out->length ? " or " : "it belongs in ", section->noun);
     for (size_t i = 0; depth && i < section->option_count; i++)
         if (section->options[i].section)
-            list_homes(section->options[i].section, depth - 1, key, out);
+            list_owners(section->options[i].section, depth - 1, key, out);
 }
 
-/* Returns the row that was probably meant, or NULL. */
+/* Returns the name of the key that was probably meant, or NULL. */
 static const char *report_unknown_key(struct loader *loader, const struct section *section,
                                       const yaml_node_t *key) {
     struct spelling spelling = {.word = describe(key)};
     for (size_t i = 0; i < section->option_count; i++)
         spelling_offer(&spelling, section->options[i].name);
-    struct string homes = {0};
-    bool is_far = !spelling.nearest || spelling.distance > 1;
-    for (int depth = 0; is_far && depth <= DEEPEST_SECTION && !homes.length; depth++)
-        list_homes(loader->root, depth, spelling.word, &homes);
+    struct string owners = {0};
+    bool is_unlike_any = !spelling.nearest || spelling.distance > 1;
+    for (int depth = 0; is_unlike_any && depth <= MAX_SECTION_DEPTH && !owners.length; depth++)
+        list_owners(loader->root, depth, spelling.word, &owners);
     loader_error(loader, line_of(key), "unknown key \"%.*s\" in %s; %s", TEXT_ARGS(quote(key)),
                  section->noun,
                  strchr(spelling.word, ':') ? "put a space after the colon"
-                 : homes.length             ? homes.data
+                 : owners.length            ? owners.data
                                             : spelling_advice(&spelling));
-    string_fini(&homes);
+    string_fini(&owners);
     return spelling.nearest;
 }
 
@@ -232,7 +233,7 @@ static void read_pair(struct loader *loader, struct config_item *item, const yam
     }
 }
 
-/* Reads a mapping's own keys, then those that `<<: *alias` brings and that are still to give. */
+/* Reads a mapping's own keys, then any other keys that `<<: *alias` merges into it. */
 static void read_pairs(struct loader *loader, struct config_item *item, const yaml_node_t *node,
                        int depth, bool is_misspelt[]);
 
@@ -240,9 +241,9 @@ static void read_merged(struct loader *loader, struct config_item *item, const y
                         int depth, bool is_misspelt[]) {
     if (!loader_count_visit(loader, item->line))
         return;
-    if (depth > DEEPEST_MERGE)
+    if (depth > MAX_MERGE_DEPTH)
         loader_error(loader, item->line, "<< goes over %d deep; do not merge an entry into itself",
-                     DEEPEST_MERGE);
+                     MAX_MERGE_DEPTH);
     else if (node->type == YAML_MAPPING_NODE)
         read_pairs(loader, item, node, depth, is_misspelt);
     else if (node->type == YAML_SEQUENCE_NODE)
@@ -268,7 +269,7 @@ static void read_pairs(struct loader *loader, struct config_item *item, const ya
 
 static void read_mapping(struct loader *loader, const yaml_node_t *node, struct config_item *item) {
     const struct section *section = item->section;
-    bool is_misspelt[CONFIG_MOST_KEYS + 1] = {0};
+    bool is_misspelt[CONFIG_MAX_KEYS + 1] = {0};
     if (node->type == YAML_MAPPING_NODE)
         read_pairs(loader, item, node, 0, is_misspelt);
     for (size_t row = 0; row < section->option_count; row++)

@@ -9,7 +9,7 @@ bool route_covers(const struct route_config *route, struct text path) {
 
 struct status route_check_fields(const struct route_config *route, const struct schema *schema) {
     const struct merge_rule *rule = &route->merge.rule;
-    struct status misfit = {0};
+    struct status mismatch = {0};
     for (size_t i = 0; i < schema->service_count && route->merge.has_fields; i++) {
         for (size_t j = 0; j < schema->services[i]->method_count; j++) {
             const struct proto_method *method = &schema->services[i]->methods[j];
@@ -17,16 +17,16 @@ struct status route_check_fields(const struct route_config *route, const struct 
                 continue;
             struct merge_plan plan;
             struct status status = merge_plan_init(&plan, method->output, rule);
-            /* Of several methods, the one that was meant is the likeliest to have `field`. */
+            /* Report on a method that has `field`, since the route was probably meant for it. */
             bool is_likelier =
-                misfit.code == RPC_OK || proto_field_by_name(method->output, rule->field);
+                mismatch.code == RPC_OK || proto_field_by_name(method->output, rule->field);
             bool fits = status.code == RPC_OK;
-            status_fini(fits || is_likelier ? &misfit : &status);
+            status_fini(fits || is_likelier ? &mismatch : &status);
             if (fits || is_likelier)
-                misfit = status;
+                mismatch = status;
             if (fits)
-                return misfit;
+                return mismatch;
         }
     }
-    return misfit;
+    return mismatch;
 }

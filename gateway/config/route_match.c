@@ -5,7 +5,7 @@
 
 #include <ctype.h>
 
-#define WOULD_MISS "match \"%.120s\" would miss the calls that its auth is to guard: "
+#define WOULD_MISS "match \"%.120s\" would miss the calls that its auth should protect: "
 
 static unsigned line_of(const struct route_config *route) {
     return config_line(&route->item, &route->match);
@@ -15,9 +15,9 @@ static bool ends_with(struct text text, char last) {
     return text.data && text.length && text.data[text.length - 1] == last;
 }
 
-/* Any protocol. */
+/* Checks for any protocol. Each find_ function returns the fix, or NULL if there is no problem. */
 
-static const char *find_segment_fault(struct text segment, bool is_last) {
+static const char *find_segment_problem(struct text segment, bool is_last) {
     bool has_only_dots = segment.length && strspn(segment.data, ".") >= segment.length;
     if (!segment.length && !is_last)
         return "write one slash where it has two";
@@ -32,23 +32,23 @@ static const char *find_segment_fault(struct text segment, bool is_last) {
     return NULL;
 }
 
-static const char *find_path_fault(const char *match) {
+static const char *find_path_problem(const char *match) {
     for (const char *c = match; *c; c++)
         if ((unsigned char)*c > '~' || (unsigned char)*c < ' ')
-            return "write what is not printable ASCII with escapes, as clients send it: %C3%A9";
+            return "write characters outside printable ASCII with escapes, as clients do: %C3%A9";
     if (strpbrk(match, "{}<>[]^|") || strstr(match, ".+"))
         return "there are no patterns; end it at the slash before the part that varies";
     if (strpbrk(match, "#\\\"`"))
         return "a path has no #, backslash or quotes; remove that";
-    const char *fault = NULL;
-    for (struct text rest = text_of(match + 1); rest.data && !fault;) {
+    const char *problem = NULL;
+    for (struct text rest = text_of(match + 1); rest.data && !problem;) {
         struct text segment = text_split(&rest, '/');
-        fault = find_segment_fault(segment, !rest.data);
+        problem = find_segment_problem(segment, !rest.data);
     }
-    return fault;
+    return problem;
 }
 
-/* gRPC. */
+/* Checks for gRPC. */
 
 static struct text last_name(struct text dotted) {
     struct text name = {0};
@@ -57,7 +57,7 @@ static struct text last_name(struct text dotted) {
     return name;
 }
 
-/* By protobuf's style, as Billing is and v1, html and PDF are not. */
+/* Whether `name` is in protobuf's style for types. Billing is; v1, html and PDF are not. */
 static bool is_type_name(struct text name) {
     bool has_lower_case = false;
     for (size_t i = 1; i < name.length; i++)
@@ -65,18 +65,18 @@ static bool is_type_name(struct text name) {
     return has_lower_case && isupper((unsigned char)name.data[0]);
 }
 
-/* As in shop.Billing. */
+/* Whether `name` has a package and a type name, as shop.Billing does. */
 static bool is_full_service_name(struct text name) {
     return last_name(name).length < name.length && isalpha((unsigned char)name.data[0]) &&
            is_type_name(last_name(name));
 }
 
-/* As v1 and v2beta1, which end the names of packages. */
+/* Whether `name` is like v1 or v2beta1, which commonly end a package's name. */
 static bool is_version(struct text name) {
     return name.length > 1 && name.data[0] == 'v' && isdigit((unsigned char)name.data[1]);
 }
 
-/* Adds to `advice` unless a call's path can be the match, or start with it. */
+/* Adds a fix to `advice` if no gRPC path can equal `match` or start with it. */
 static void advise_on_grpc_form(struct text match, struct string *advice) {
     struct text rest = text_after(match, 1), service = text_split(&rest, '/');
     struct text method = text_split(&rest, '/'), package = service;
@@ -117,7 +117,7 @@ static void advise_on_grpc_form(struct text match, struct string *advice) {
                                 "upstream an HTTP protocol"));
 }
 
-/* gRPC passes through an `http2` upstream too. Only a match in gRPC's style is judged as gRPC. */
+/* An `http2` upstream can carry gRPC too, so a match that looks like gRPC is checked as gRPC. */
 static bool is_in_grpc_style(struct text match) {
     struct text rest = text_after(match, 1), service = text_split(&rest, '/');
     service.length -= ends_with(service, '.');
@@ -125,7 +125,7 @@ static bool is_in_grpc_style(struct text match) {
     return is_full_service_name(service) && (!method.length || is_type_name(method));
 }
 
-/* Methods that are known. */
+/* Checks against the upstream's descriptors. */
 
 static bool covers_a_method(const struct route_config *route, const struct schema *schema) {
     for (size_t i = 0; i < schema->service_count; i++)
@@ -135,7 +135,7 @@ static bool covers_a_method(const struct route_config *route, const struct schem
     return false;
 }
 
-/* The start of `path` that is of the same kind as `match`: a package, a service or a method. */
+/* Cuts `path` to the same level as `match`: a package, a service or a method. */
 static struct text same_kind_of_match(struct text match, struct text path,
                                       const struct proto_service *service) {
     if (ends_with(match, '/'))
@@ -145,9 +145,9 @@ static struct text same_kind_of_match(struct text match, struct text path,
     return path;
 }
 
-/* What a match that covers no method was evidently meant to be, or absent text. */
+/* Guesses what a match that covers no method was meant to be. Returns absent text if it cannot. */
 static struct text find_intended_match(const char *match, const struct schema *schema) {
-    enum { MOST_TYPOS = 2 };
+    enum { MAX_TYPOS = 2 };
     struct text rest = text_of(match + 1), name = text_split(&rest, '/'), intended = {0};
     size_t least = SIZE_MAX;
     for (size_t i = 0; i < schema->service_count; i++) {
@@ -158,7 +158,7 @@ static struct text find_intended_match(const char *match, const struct schema *s
             struct text choice =
                 same_kind_of_match(text_of(match), service->methods[j].path, service);
             size_t edits = spelling_distance(text_of(match), choice);
-            if ((is_named || edits <= MOST_TYPOS) && (!intended.data || edits < least)) {
+            if ((is_named || edits <= MAX_TYPOS) && (!intended.data || edits < least)) {
                 intended = choice;
                 least = edits;
             }
@@ -169,7 +169,7 @@ static struct text find_intended_match(const char *match, const struct schema *s
 
 static void report_unknown_method(struct loader *loader, const struct route_config *route,
                                   const struct schema *schema) {
-    /* A server has health and reflection whether or not its descriptors do. */
+    /* A server may serve health and reflection even if its descriptors omit them. */
     if (text_starts_with(text_of(route->match), TEXT("/grpc.")))
         return;
     struct text intended = find_intended_match(route->match, schema);
@@ -188,13 +188,13 @@ static void report_unknown_method(struct loader *loader, const struct route_conf
                     route->match, route->upstream_name);
 }
 
-static void check_guarded_match(struct loader *loader, const struct route_config *route,
-                                enum protocol protocol, const struct schema *schema) {
+static void check_auth_match(struct loader *loader, const struct route_config *route,
+                             enum protocol protocol, const struct schema *schema) {
     struct text match = text_of(route->match);
-    const char *fault = find_path_fault(route->match);
+    const char *problem = find_path_problem(route->match);
     struct string advice = {0};
-    if (fault)
-        string_add(&advice, text_of(fault));
+    if (problem)
+        string_add(&advice, text_of(problem));
     else if (schema && covers_a_method(route, schema))
         return;
     else if (protocol == PROTOCOL_GRPC || (protocol == PROTOCOL_HTTP2 && is_in_grpc_style(match)))
@@ -224,8 +224,8 @@ void check_route_match(struct loader *loader, const struct route_config *route) 
     const struct schema *schema = !upstream                   ? config->builtin
                                   : protocol == PROTOCOL_GRPC ? upstream->schema
                                                               : NULL;
-    if (route->auth.item.line)
-        check_guarded_match(loader, route, protocol, schema);
+    if (config_is_set(&route->auth.item))
+        check_auth_match(loader, route, protocol, schema);
     else if (protocol == PROTOCOL_GRPC)
         warn_of_bare_service(loader, route);
 }

@@ -1,4 +1,5 @@
-/* The checks of a route's `match`, for route_checks.c. */
+/* Checks a route's `match` for forms that no real request path has. Used by route_reachability.c.
+ */
 #pragma once
 
 #include "gateway/config/loader.h"

@@ -7,11 +7,11 @@
 
 #include <arpa/inet.h>
 
-static bool is_guarded(const struct route_config *route) {
-    return route->auth.item.line != 0;
+static bool has_auth(const struct route_config *route) {
+    return config_is_set(&route->auth.item);
 }
 
-/* Headers. Each function returns NULL, or what is wrong and how to mend it. */
+/* Headers. Each why_ function returns the problem and its fix, or NULL if there is none. */
 
 static bool is_one_of(struct text word, const char *words) {
     for (struct text rest = text_of(words); rest.data;)
@@ -20,7 +20,7 @@ static bool is_one_of(struct text word, const char *words) {
     return false;
 }
 
-/* In the form that x-forwarded-for gives it. */
+/* Whether `value` is an address in the form that the gateway writes in x-forwarded-for. */
 static bool is_client_address(const char *value) {
     struct in6_addr address;
     char canonical[INET6_ADDRSTRLEN];
@@ -30,14 +30,14 @@ static bool is_client_address(const char *value) {
     return inet_pton(AF_INET, value, &address) == 1 || strcmp(value, "unix:") == 0;
 }
 
-static const char *find_why_no_request_has(const struct header_config *header) {
+static const char *why_header_never_matches(const struct header_config *header) {
     struct text name = text_of(header->item.name), value = text_of(header->value);
     if (is_one_of(name, ":scheme x-forwarded-proto"))
         return is_one_of(value, "http https") ? NULL : "write http or https";
     if (is_one_of(name, "x-forwarded-for"))
         return is_client_address(header->value)
                    ? NULL
-                   : "it holds the one address that connected; write that, such as 10.0.0.7";
+                   : "it holds only the client's address; write one address, such as 10.0.0.7";
     if (is_one_of(name, "fangate-hops"))
         return is_one_of(value, "1 2 3 4 5 6 7 8") ? NULL : "write a number from 1 to 8";
     if (is_one_of(name, "te"))
@@ -59,7 +59,7 @@ static const char *find_why_no_request_has(const struct header_config *header) {
     return NULL;
 }
 
-static const char *find_why_it_guards_too_little(const struct header_config *header) {
+static const char *why_header_evades_auth(const struct header_config *header) {
     struct text name = text_of(header->item.name);
     if (is_one_of(name, ":authority"))
         return "a host has many spellings; give the route a `host` instead";
@@ -82,15 +82,15 @@ static const struct header_config *find_header(const struct route_config *route,
 static void check_headers(struct loader *loader, const struct route_config *route) {
     for (size_t i = 0; i < route->headers.count; i++) {
         const struct header_config *header = &route->headers.at[i];
-        const char *fault = find_why_no_request_has(header);
-        if (!fault && is_guarded(route))
-            fault = find_header(route, header->item.name) != header
-                        ? "the route names that header twice; write a route for each value"
-                        : find_why_it_guards_too_little(header);
-        if (fault)
-            (is_guarded(route) ? loader_error : loader_warn)(
+        const char *problem = why_header_never_matches(header);
+        if (!problem && has_auth(route))
+            problem = find_header(route, header->item.name) != header
+                          ? "the route names that header twice; write a route for each value"
+                          : why_header_evades_auth(header);
+        if (problem)
+            (has_auth(route) ? loader_error : loader_warn)(
                 loader, header->item.line, "the header \"%.80s\" cannot match as written: %s",
-                header->item.name, fault);
+                header->item.name, problem);
     }
 }
 
@@ -100,13 +100,14 @@ static size_t count_conditions(const struct route_config *route) {
     return route->headers.count + (route->host != NULL);
 }
 
-/* Whether every request for the host `narrow` is one for `wide`. Either may be NULL, for any. */
+/* Whether every request that matches `narrow` also matches `wide`. NULL means any host. */
 static bool host_includes(const struct authority *wide, const struct authority *narrow) {
     return !wide || (narrow && authority_has_same_host(wide, narrow) &&
                      (wide->port == AUTHORITY_NO_PORT || wide->port == narrow->port));
 }
 
-/* What an earlier route with the same match and as many conditions does to a later one. */
+/* Which of a later route's requests an earlier route takes, if they have the same `match` and the
+ * same number of conditions: none, those to which the caller adds headers, or all. */
 enum overlap { OVERLAP_NONE, OVERLAP_BY_ADDING_HEADERS, OVERLAP_WHOLE };
 
 static enum overlap compare_headers(const struct route_config *earlier,
@@ -136,7 +137,7 @@ static void check_precedence(struct loader *loader, size_t index,
                          "this route's auth is never checked, because the route on line %u takes "
                          "all its calls; remove one of them",
                          routes[i].item.line);
-        else if (overlap == OVERLAP_BY_ADDING_HEADERS && !is_guarded(&routes[i]))
+        else if (overlap == OVERLAP_BY_ADDING_HEADERS && !has_auth(&routes[i]))
             loader_error(loader, route->item.line,
                          "a caller can avoid this route's auth by adding the headers of the open "
                          "route on line %u; put this route before that one",
@@ -147,17 +148,17 @@ static void check_precedence(struct loader *loader, size_t index,
     }
 }
 
-/* NULL if the route has no host. One that is not valid equals no valid one. */
+/* Returns NULL if the route has no host. An invalid host equals no valid host. */
 static const struct authority *read_host(struct loader *loader, const struct route_config *route) {
     if (!route->host)
         return NULL;
     struct authority *host = loader_allocate(loader, 1, sizeof *host);
-    const char *fault = authority_parse(text_of(route->host), host);
-    if (fault) {
+    const char *problem = authority_parse(text_of(route->host), host);
+    if (problem) {
         *host = (struct authority){.name = text_of(route->host)};
-        (is_guarded(route) ? loader_error
-                           : loader_warn)(loader, config_line(&route->item, &route->host),
-                                          "host \"%.120s\" cannot match; %s", route->host, fault);
+        (has_auth(route) ? loader_error
+                         : loader_warn)(loader, config_line(&route->item, &route->host),
+                                        "host \"%.120s\" cannot match; %s", route->host, problem);
     }
     return host;
 }
@@ -165,12 +166,12 @@ static const struct authority *read_host(struct loader *loader, const struct rou
 void check_routes_can_match(struct loader *loader) {
     const struct config *config = loader->config;
     const struct authority **hosts = loader_allocate(loader, config->routes.count, sizeof(void *));
-    for (size_t i = 0; i < config->routes.count && loader->error_count <= MOST_ERRORS; i++) {
+    for (size_t i = 0; i < config->routes.count && !loader_is_stopped(loader); i++) {
         const struct route_config *route = &config->routes.at[i];
         check_route_match(loader, route);
         check_headers(loader, route);
         hosts[i] = read_host(loader, route);
-        if (is_guarded(route))
+        if (has_auth(route))
             check_precedence(loader, i, hosts);
     }
 }

@@ -1,8 +1,9 @@
-/* Whether a route can match the requests that it was meant for. Those that a guarded route misses
- * may take an open one, so for a route with `auth` each finding is a mistake, not a warning. */
+/* Checks that each route can match the requests that it was written for. A request that misses a
+ * route with `auth` may take a route without, so for such a route a problem is an error. For other
+ * routes it is a warning. */
 #pragma once
 
 #include "gateway/config/loader.h"
 
-/* Needs a configuration that has no mistakes so far, with its routes linked to their upstreams. */
+/* The configuration must have no errors so far, and its routes must be linked to upstreams. */
 void check_routes_can_match(struct loader *loader);

@@ -3,11 +3,11 @@
 #include <ctype.h>
 #include <stdio.h>
 
-enum { LONGEST_WORD = 127 };
+enum { MAX_WORD_LENGTH = 127 };
 
 size_t spelling_distance(struct text a, struct text b) {
-    size_t row[LONGEST_WORD + 1], length = b.length;
-    if (length > LONGEST_WORD || a.length > LONGEST_WORD)
+    size_t row[MAX_WORD_LENGTH + 1], length = b.length;
+    if (length > MAX_WORD_LENGTH || a.length > MAX_WORD_LENGTH)
         return SIZE_MAX;
     for (size_t j = 0; j <= length; j++)
         row[j] = j;

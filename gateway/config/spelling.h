@@ -1,12 +1,13 @@
-/* Advice for a word that is not among those allowed. */
+/* Suggests a correction for a word that is not among the valid choices. */
 #pragma once
 
 #include "rpc/base/string.h"
 
-/* Levenshtein's distance, ignoring letter case. SIZE_MAX if either text is very long. */
+/* Returns the Levenshtein distance, ignoring letter case, or SIZE_MAX if either text is very long.
+ */
 size_t spelling_distance(struct text a, struct text b);
 
-/* Set `word`, and leave the rest zero. */
+/* Set `word` and zero the rest, then offer each valid choice, then ask for the advice. */
 struct spelling {
     const char *word;
     const char *nearest; /* The choice that was probably meant, or NULL. */
@@ -16,5 +17,5 @@ struct spelling {
 
 void spelling_offer(struct spelling *spelling, const char *choice);
 
-/* Either `did you mean "x"?` or `write one of: a, b, c`. It lives in `spelling`. */
+/* Returns `did you mean "x"?` or `write one of: a, b, c`. The text is stored in `spelling`. */
 const char *spelling_advice(struct spelling *spelling);

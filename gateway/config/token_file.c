@@ -3,12 +3,13 @@
 #include <ctype.h>
 
 enum {
-    LARGEST_FILE_MIB = 16,
-    SHORTEST_KEY = 3,          /* Of NAME=VALUE, where the value is random. */
-    SHORTEST_RANDOM_WORD = 16, /* A run of letters this long may be base32 or base64. */
+    MAX_FILE_MIB = 16,
+    MIN_NAME_LENGTH = 3,    /* For the NAME in NAME=VALUE, when the value looks random. */
+    MIN_RANDOM_LENGTH = 16, /* A run of letters this long may be base32 or base64. */
 };
 
-/* What is left without a comment and spaces. Files that were joined have a mark on any line. */
+/* Strips a line's comment, spaces and byte order mark. Concatenated files have a mark on any line.
+ */
 static struct text token_on(struct text line) {
     if (text_starts_with(line, TEXT(UTF8_BOM)))
         line = text_after(line, TEXT(UTF8_BOM).length);
@@ -33,14 +34,14 @@ static bool has_class(struct text text, int (*is_member)(int c)) {
     return false;
 }
 
-/* As a variable's name or a word is written, and as random text almost never is. */
+/* Whether `text` looks like a word or a variable's name. Random text almost never does. */
 static bool is_name(struct text text) {
     return text_is_made_of(text, "_-.") && has_class(text, isupper) != has_class(text, islower) &&
            (has(text, "_") || !has_class(text, isdigit));
 }
 
-/* An equals sign is padding only after what could be base64, at the end of the token or of one of a
- * JWT's parts. */
+/* Whether `token` has the form NAME=VALUE. An equals sign counts as padding instead if it follows
+ * possible base64, at the end of the token or of one part of a JWT. */
 static bool is_assignment(struct text token) {
     struct text rest = token, key = text_split(&rest, '=');
     if (!rest.data)
@@ -51,7 +52,7 @@ static bool is_assignment(struct text token) {
         return rest.length && rest.data[0] != '.';
     }
     bool is_short_word =
-        key.length < SHORTEST_RANDOM_WORD && text_is_made_of(key, "") && !has_class(key, isdigit);
+        key.length < MIN_RANDOM_LENGTH && text_is_made_of(key, "") && !has_class(key, isdigit);
     return key.length > 1 && (is_short_word ? is_name(key) || token.length % 4
                                             : is_name(key) && !text_is_made_of(key, ""));
 }
@@ -75,22 +76,22 @@ static int class_of(char c) {
                                        : 3;
 }
 
-/* Random text changes between cases, digits and signs at most of its characters, and words do not.
- */
+/* Random text switches character class at most of its characters, and words do not. */
 static bool looks_random(struct text token) {
     size_t changes = 0;
     for (size_t i = 1; i < token.length; i++)
         changes += class_of(token.data[i]) != class_of(token.data[i - 1]);
-    return token.length >= SHORTEST_RANDOM_WORD && changes >= token.length / 2;
+    return token.length >= MIN_RANDOM_LENGTH && changes >= token.length / 2;
 }
 
 static bool starts_with_a_key(struct text token) {
     struct text key = text_split(&token, '=');
-    return token.data && key.length >= SHORTEST_KEY && is_name(key);
+    return token.data && key.length >= MIN_NAME_LENGTH && is_name(key);
 }
 
-/* Anyone could guess a line of YAML, JSON, INI or a shell, or what a failed script prints. */
-static const char *find_why_it_is_no_token(struct text token) {
+/* Rejects guessable lines: YAML, JSON, INI or shell syntax, and the output of a failed script.
+ * Returns NULL for a plausible token. */
+static const char *why_not_a_token(struct text token) {
     static const char words[] =
         "null,nil,none,undefined,nan,true,false,yes,no,on,off,n/a,eof,todo,"
         "tbd,changeme,change-me,change_me,replace-me,replace_me,-n,bearer,token,tokens";
@@ -116,7 +117,7 @@ static const char *find_why_it_is_no_token(struct text token) {
     return NULL;
 }
 
-static const char *find_fault(struct text token) {
+static const char *find_problem(struct text token) {
     for (size_t i = 0; i < token.length; i++) {
         char c = token.data[i];
         if (c == ' ' || c == '\t' || c == ',' || c == ';')
@@ -126,9 +127,9 @@ static const char *find_fault(struct text token) {
             return "has quotes; write the token without them";
         if (c < ' ' || c > '~')
             return "has a character that is not printable ASCII, such as a curly quote or a "
-                   "no-break space; type it afresh";
+                   "no-break space; retype it";
     }
-    return token.length ? find_why_it_is_no_token(token) : NULL;
+    return token.length ? why_not_a_token(token) : NULL;
 }
 
 static struct token_set read_tokens(struct loader *loader, struct text content, const char *path,
@@ -142,12 +143,12 @@ static struct token_set read_tokens(struct loader *loader, struct text content, 
     struct token_set set = {.at = loader_allocate(loader, count + 1, sizeof *set.at)};
     for (size_t number = 1; content.length; number++) {
         struct text token = token_on(text_split_line(&content));
-        const char *fault = find_fault(token);
-        if (!fault && token.length && !token_digest_of(token, &set.at[set.count++]))
-            fault = "cannot be held: out of memory";
-        if (fault) {
+        const char *problem = find_problem(token);
+        if (!problem && token.length && !token_digest_of(token, &set.at[set.count++]))
+            problem = "cannot be stored: out of memory";
+        if (problem) {
             loader_error(loader, line, "line %zu of bearer_tokens_file \"%s\" %s", number, path,
-                         fault);
+                         problem);
             break;
         }
     }
@@ -158,7 +159,7 @@ static struct token_set read_tokens(struct loader *loader, struct text content, 
 struct token_set read_token_file(struct loader *loader, const char *path, unsigned line) {
     struct string file = {0};
     struct token_set set = {0};
-    if (!loader_read_file(loader, line, "bearer_tokens_file", path, LARGEST_FILE_MIB, &file))
+    if (!loader_read_file(loader, line, "bearer_tokens_file", path, MAX_FILE_MIB, &file))
         return set;
     struct text content = string_text(&file);
     if (memchr(content.data, '\0', content.length))

@@ -1,16 +1,16 @@
-/* Bearer tokens, held as digests under a key that never leaves the process. A caller cannot know
- * the digest of its guess, so the time that a search takes tells it nothing about any token. */
+/* Bearer tokens, stored as digests under a key that never leaves the process. A caller cannot know
+ * the digest of its guess, so the time that a search takes reveals nothing about any token. */
 #pragma once
 
 #include "rpc/call/request.h"
 
-/* Sorted. Any thread may search one. */
+/* A sorted array of digests. Any thread may search it. */
 struct token_set {
     struct token_digest *at;
     size_t count;
 };
 
-/* False if memory ran out. */
+/* Returns false if memory runs out. */
 MUST_USE bool token_digest_of(struct text token, struct token_digest *out);
 
 void token_set_sort(struct token_set *set);

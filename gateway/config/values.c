@@ -52,12 +52,12 @@ void describe_range(const struct option *option, struct string *out) {
         string_printf(out, ", or %s", option->type->alternative);
 }
 
-static void reject(struct loader *loader, struct value value, const char *mend) {
+static void reject(struct loader *loader, struct value value, const char *fix) {
     const char *dollar = strchr(value.text, '$');
     bool lacks_braces = dollar && isalpha((unsigned char)dollar[1]);
     loader_error(loader, value.line, "%s cannot be \"%.*s\"; %s", value.key,
                  TEXT_ARGS(text_clip(text_of(value.text), 120)),
-                 lacks_braces ? "write a variable with braces: ${NAME}" : mend);
+                 lacks_braces ? "write a variable with braces: ${NAME}" : fix);
 }
 
 static void reject_with_range(struct loader *loader, struct value value, const char *start) {
@@ -72,7 +72,7 @@ static void parse_text(struct loader *loader, struct value value, void *out) {
     *(const char **)out = value.text;
 }
 
-static const char *beside_the_file(struct loader *loader, const char *prefix, const char *path) {
+static const char *resolve_path(struct loader *loader, const char *prefix, const char *path) {
     const char *file = loader->config->path, *slash = file ? strrchr(file, '/') : NULL;
     int folder_length = slash && *path && *path != '/' ? (int)(slash - file) + 1 : 0;
     size_t size = strlen(prefix) + (size_t)folder_length + strlen(path) + 1;
@@ -82,7 +82,7 @@ static const char *beside_the_file(struct loader *loader, const char *prefix, co
 }
 
 static void parse_path(struct loader *loader, struct value value, void *out) {
-    *(const char **)out = beside_the_file(loader, "", value.text);
+    *(const char **)out = resolve_path(loader, "", value.text);
 }
 
 static void parse_header_name(struct loader *loader, struct value value, void *out) {
@@ -95,7 +95,7 @@ static void parse_header_name(struct loader *loader, struct value value, void *o
     *(const char **)out = name;
 }
 
-/* Its index, or -1 after reporting the mistake. */
+/* Returns the keyword's index, or -1 after reporting an error. */
 static int find_keyword(struct loader *loader, struct value value, const char *const *keywords) {
     struct spelling spelling = {.word = value.text};
     for (int i = 0; keywords[i]; i++) {
@@ -134,7 +134,7 @@ static bool is_one_of(struct value value, const char *words) {
 static void parse_count_or_off(struct loader *loader, struct value value, void *out) {
     if (is_one_of(value, "off,false,no"))
         *(size_t *)out = 0;
-    else if (!is_one_of(value, "on,true,yes")) /* Which leave the default. */
+    else if (!is_one_of(value, "on,true,yes")) /* These words keep the default. */
         parse_count(loader, value, out);
 }
 
@@ -152,7 +152,7 @@ static void parse_workers(struct loader *loader, struct value value, void *out) 
         parse_count(loader, value, out);
 }
 
-/* Reads "1.5GiB" or "1m30s" as a sum. False if it is anything else. */
+/* Reads a sum of terms with units, such as "1.5GiB" or "1m30s". Returns false for other text. */
 static bool read_quantity(const char *text, const struct unit *units, double *out) {
     *out = 0;
     do {
@@ -168,7 +168,7 @@ static bool read_quantity(const char *text, const struct unit *units, double *ou
             unit++;
         text += name.length;
         text += strspn(text, " ");
-        /* Zero needs no unit. A number without one is whole, and is the last term. */
+        /* Zero needs no unit. A number without a unit must be whole, and must be the last term. */
         if ((!unit->name && (number > 0 || name.length)) ||
             (name.length == 0 && (*text || number > floor(number))))
             return false;
@@ -213,17 +213,16 @@ static void parse_address(struct loader *loader, struct value value, void *out) 
     struct config_address *address = out;
     bool is_unix = strncmp(value.text, "unix:", 5) == 0;
     address->text = value.text;
-    const char *fault =
-        location_parse(is_unix ? beside_the_file(loader, "unix:", value.text + 5) : value.text,
-                       &address->location);
-    if (!fault && !is_unix && address->location.port < value.option->min)
-        fault = "the port must be from 1 to 65535";
-    if (value.text[0] == '-') /* It would pass for a host's name. */
-        fault = "put a space after the dash";
-    else if (fault && !is_unix && strchr(value.text, ' '))
-        fault = "write one address with no spaces, or several as a list: [HOST:PORT, HOST:PORT]";
-    if (fault)
-        reject(loader, value, fault);
+    const char *problem = location_parse(
+        is_unix ? resolve_path(loader, "unix:", value.text + 5) : value.text, &address->location);
+    if (!problem && !is_unix && address->location.port < value.option->min)
+        problem = "the port must be from 1 to 65535";
+    if (value.text[0] == '-') /* Otherwise the text would pass for a host name. */
+        problem = "put a space after the dash";
+    else if (problem && !is_unix && strchr(value.text, ' '))
+        problem = "write one address with no spaces, or several as a list: [HOST:PORT, HOST:PORT]";
+    if (problem)
+        reject(loader, value, problem);
 }
 
 static void parse_address_or_off(struct loader *loader, struct value value, void *out) {

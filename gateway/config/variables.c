@@ -2,9 +2,10 @@
 
 #include <stdlib.h>
 
-enum { DEEPEST_DEFAULT = 8 };
+enum { MAX_DEPTH = 8 };
 
-/* The length of the ${...} that `text` starts with, nested ones included; zero if it is open. */
+/* Returns the length of the ${...} that starts `text`, with nested ones, or zero if it is unclosed.
+ */
 static size_t measure_variable(struct text text) {
     size_t depth = 0;
     for (size_t i = 1; i < text.length; i++) {
@@ -43,8 +44,8 @@ static bool add_variable(struct loader *loader, struct string *out, struct text 
 
 static bool add_expanded(struct loader *loader, struct string *out, struct text text, unsigned line,
                          int depth) {
-    if (depth > DEEPEST_DEFAULT) {
-        loader_error(loader, line, "variables are nested over %d deep; use fewer", DEEPEST_DEFAULT);
+    if (depth > MAX_DEPTH) {
+        loader_error(loader, line, "variables are nested over %d deep; use fewer", MAX_DEPTH);
         return false;
     }
     for (const char *start; (start = memmem(text.data, text.length, "${", 2));) {
@@ -67,11 +68,11 @@ static bool add_expanded(struct loader *loader, struct string *out, struct text 
 
 const char *expand_variables(struct loader *loader, const char *text, unsigned line) {
     struct string out = {0};
-    bool is_sound = add_expanded(loader, &out, text_of(text), line, 0);
+    bool is_valid = add_expanded(loader, &out, text_of(text), line, 0);
     if (out.is_broken)
-        loader_error(loader, line, "this value cannot be held: out of memory");
+        loader_error(loader, line, "this value cannot be stored: out of memory");
     const char *expanded =
-        is_sound && !out.is_broken ? loader_copy(loader, string_text(&out)) : NULL;
+        is_valid && !out.is_broken ? loader_copy(loader, string_text(&out)) : NULL;
     string_fini(&out);
     return expanded;
 }

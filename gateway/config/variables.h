@@ -1,7 +1,7 @@
-/* The environment's variables, in the configuration's values. */
+/* Expands environment variables in the configuration's values. */
 #pragma once
 
 #include "gateway/config/loader.h"
 
-/* Replaces ${NAME} and ${NAME:-default}. NULL after reporting a mistake. */
+/* Expands ${NAME} and ${NAME:-default} into the arena. Returns NULL after reporting an error. */
 const char *expand_variables(struct loader *loader, const char *text, unsigned line);

@@ -2,16 +2,16 @@
 
 #include "gateway/discovery/upstream_resolver.h"
 
-static struct upstream_resolver *upstream_resolver_of(struct link *link) {
+static struct upstream_resolver *resolver_of(struct link *link) {
     return CONTAINER_OF(link, struct upstream_resolver, link);
 }
 
-/* Names. */
+/* DNS. */
 
 static void on_resolved(void *argument) {
     struct discovery *discovery = argument;
     LIST_EACH (link, &discovery->resolvers)
-        upstream_resolver_refresh(upstream_resolver_of(link));
+        upstream_resolver_refresh(resolver_of(link));
     discovery->on_news(discovery->argument);
 }
 
@@ -23,21 +23,21 @@ static void add_servers(struct string *out, const struct config *config) {
 bool discovery_uses_resolvers_of(const struct discovery *discovery, const struct config *config) {
     struct string servers = {0};
     add_servers(&servers, config);
-    bool is_so = !discovery->resolver ||
-                 text_equals(string_text(&servers), string_text(&discovery->servers));
+    bool is_same =
+        !discovery->dns || text_equals(string_text(&servers), string_text(&discovery->dns_servers));
     string_fini(&servers);
-    return is_so;
+    return is_same;
 }
 
-static bool open_resolver(struct discovery *discovery, const struct config *config) {
-    if (discovery->resolver)
+static bool open_dns(struct discovery *discovery, const struct config *config) {
+    if (discovery->dns)
         return true;
-    string_fini(&discovery->servers);
-    add_servers(&discovery->servers, config);
-    if (!discovery->servers.is_broken)
-        discovery->resolver =
-            resolver_new(discovery->loop, discovery->servers.data, on_resolved, discovery);
-    return discovery->resolver != NULL;
+    string_fini(&discovery->dns_servers);
+    add_servers(&discovery->dns_servers, config);
+    if (!discovery->dns_servers.is_broken)
+        discovery->dns =
+            resolver_new(discovery->loop, discovery->dns_servers.data, on_resolved, discovery);
+    return discovery->dns != NULL;
 }
 
 bool discovery_resolve(struct discovery *discovery, struct config *config) {
@@ -45,8 +45,8 @@ bool discovery_resolve(struct discovery *discovery, struct config *config) {
         for (size_t j = 0; j < config->upstreams.at[i].endpoints.count; j++) {
             struct endpoint_config *endpoint = &config->upstreams.at[i].endpoints.at[j];
             struct text name = endpoint->address.location.host;
-            if (name.data && open_resolver(discovery, config))
-                endpoint->host = resolver_host(discovery->resolver, name, endpoint->family);
+            if (name.data && open_dns(discovery, config))
+                endpoint->host = resolver_host(discovery->dns, name, endpoint->family);
             if (name.data && !endpoint->host)
                 return false;
         }
@@ -68,7 +68,7 @@ bool discovery_has_discovered(const struct config *config) {
     return true;
 }
 
-/* Clusters. */
+/* Upstreams. */
 
 static struct upstream_resolver *find_resolver(const struct discovery *discovery,
                                                const struct upstream_config *config) {
@@ -108,36 +108,36 @@ struct upstream *discovery_upstream(struct discovery *discovery,
 }
 
 bool discovery_settle(struct discovery *discovery, const struct config *config) {
-    bool is_whole = true;
-    struct list former = {0};
+    bool is_complete = true;
+    struct list unused = {0};
     for (struct link *link; (link = list_shift(&discovery->resolvers));)
-        list_append(&former, link);
+        list_append(&unused, link);
     for (size_t i = 0; config && i < config->upstreams.count; i++) {
         struct upstream_resolver *resolver = find_resolver(discovery, &config->upstreams.at[i]);
         CHECK(resolver);
         link_remove(&resolver->link);
         list_append(&discovery->resolvers, &resolver->link);
-        is_whole &= upstream_resolver_configure(resolver, &config->upstreams.at[i]);
+        is_complete &= upstream_resolver_configure(resolver, &config->upstreams.at[i]);
     }
-    for (struct link *link; (link = list_shift(&former));)
-        drop_resolver(discovery, upstream_resolver_of(link));
+    for (struct link *link; (link = list_shift(&unused));)
+        drop_resolver(discovery, resolver_of(link));
 
     slot_registry_sweep(&discovery->devices);
     for (size_t i = 0; config && i < config->devices.count; i++) {
         if (config->devices.at[i].is_only_local)
             continue;
         const struct slot_queue_settings *settings = &config->devices.at[i].settings;
-        struct slot_queue *device = slot_registry_get(&discovery->devices, settings);
-        if (device)
-            slot_queue_configure(device, settings);
-        is_whole &= device != NULL;
+        struct slot_queue *queue = slot_registry_get(&discovery->devices, settings);
+        if (queue)
+            slot_queue_configure(queue, settings);
+        is_complete &= queue != NULL;
     }
-    return is_whole;
+    return is_complete;
 }
 
 void discovery_fini(struct discovery *discovery) {
     discovery_settle(discovery, NULL);
     slot_registry_fini(&discovery->devices);
-    resolver_free(discovery->resolver);
-    string_fini(&discovery->servers);
+    resolver_free(discovery->dns);
+    string_fini(&discovery->dns_servers);
 }

@@ -1,47 +1,47 @@
-/* The control thread's book of upstreams and devices. It outlives reloads: it resolves names, keeps
- * each cluster's roster, and has health checked. */
+/* Keeps every upstream's endpoint set current, from the configuration, DNS and health checks, and
+ * owns the named devices' slot queues. It outlives reloads. Only the control thread uses it. */
 #pragma once
 
 #include "engine/slots/slot_registry.h"
 #include "gateway/config/config.h"
 #include "rpc/upstream/upstream.h"
 
-/* Zero it, then set the first three fields. */
+/* Zero the struct, then set its first three fields. */
 struct discovery {
     struct loop *loop;
-    /* There is news of a roster, a verdict or a name: every fleet needs a refresh. */
+    /* Runs when an endpoint set, a health status or a DNS answer may have changed. Every channel
+     * pool then needs a refresh. */
     void (*on_news)(void *argument);
     void *argument;
 
     struct slot_registry devices;
 
     /* The rest is private. */
-    struct resolver *resolver; /* NULL until an endpoint has a name. */
-    struct string servers;
+    struct resolver *dns; /* NULL until an endpoint's address is a DNS name. */
+    struct string dns_servers;
     struct list resolvers;
-    /* By protocol, since an upstream that changes its protocol is a new one. */
+    /* Indexed by protocol, because an upstream that changes its protocol is a new upstream. */
     struct name_table resolvers_by_name[PROTOCOL_HTTP1 + 1];
 };
 
-/* A configuration comes into force in three steps. Only the last changes what is in use. */
+/* A configuration takes effect in three steps: discovery_resolve, discovery_upstream for each
+ * upstream, and discovery_settle. Only the last step changes anything that is in use. */
 
-/* Starts to resolve its names, and sets each endpoint's `host`. False on failure. */
+/* Starts resolving the endpoints' DNS names, and sets each `host`. Returns false on failure. */
 MUST_USE bool discovery_resolve(struct discovery *discovery, struct config *config);
-/* Whether DNS has had its say, good or bad, on every name that decides how many endpoints an
- * upstream has. */
+/* True once the lookup of every name that affects an endpoint set has succeeded or failed. */
 bool discovery_has_discovered(const struct config *config);
 
-/* A reference to the cluster for an upstream. NULL when memory runs out. */
+/* Returns a reference to the upstream, creating it if it is new, or NULL if memory runs out. */
 struct upstream *discovery_upstream(struct discovery *discovery,
                                     const struct upstream_config *config);
 
-/* Brings clusters and devices into line, and stops looking after those that `config` lacks. It is
- * borrowed until the next settling. It is NULL to stop looking after all. False if memory ran
- * out, and some are as they were. */
+/* Applies `config` to the upstreams and devices, and drops those that it lacks. NULL drops all.
+ * Borrows `config` until the next call. Returns false if memory ran out, leaving some unchanged. */
 bool discovery_settle(struct discovery *discovery, const struct config *config);
 
 /* Whether the DNS servers in use are the ones that `config` names. */
 bool discovery_uses_resolvers_of(const struct discovery *discovery, const struct config *config);
 
-/* Let the loop turn afterwards. */
+/* Run the loop once more afterwards, so that it can finish the deferred cleanup. */
 void discovery_fini(struct discovery *discovery);

@@ -3,8 +3,8 @@
 
 #include "gateway/discovery/resolved_endpoints.h"
 
-/* Sets `original` in each vacancy that repeats another. A name that shares only some of its
- * addresses with another endpoint `may_differ` from it. False when
- * memory runs out. */
+/* Sets `original` in each endpoint that duplicates another, if the upstream `may_fan_out`. Also
+ * sets `may_differ` for a name that shares only some addresses. Returns false if memory runs out.
+ */
 MUST_USE bool duplicates_mark(const struct upstream_config *upstream,
-                              struct resolved_endpoint *resolved_endpoints, size_t count);
+                              struct resolved_endpoint *list, size_t count);

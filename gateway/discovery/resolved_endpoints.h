@@ -1,4 +1,4 @@
-/* The endpoints that an upstream should have now, by its configuration and the latest DNS. */
+/* Lists the endpoints that an upstream should have now, from its configuration and DNS. */
 #pragma once
 
 #include "gateway/config/config.h"
@@ -6,15 +6,15 @@
 
 struct resolved_endpoint {
     const struct endpoint_config *config;
-    struct address address; /* Unless it has a `host`, or is missing. */
+    struct address address; /* Unset if the endpoint has a `host`, or is missing. */
     struct host *host;
-    char discovered[ADDRESS_TEXT_SIZE];       /* The address as text, if DNS gave it. */
-    char absence[CAUSE_SIZE];                 /* Why DNS did not, for one that is expected. */
-    const struct resolved_endpoint *original; /* Another that has its address. */
-    bool may_differ;                          /* From `original`, as a server. */
+    char discovered[ADDRESS_TEXT_SIZE];       /* The address as text, if `discover` found it. */
+    char missing_reason[CAUSE_SIZE];          /* Empty unless the endpoint is missing. */
+    const struct resolved_endpoint *original; /* The endpoint that this one duplicates, or NULL. */
+    bool may_differ;                          /* The two may yet be different servers. */
 };
 
-/* At least one. The caller frees them. NULL when memory runs out. */
+/* Returns an array of at least one endpoint, which the caller frees, or NULL if memory runs out. */
 struct resolved_endpoint *resolved_endpoints_list(const struct upstream_config *upstream,
                                                   size_t *count);
 
@@ -22,6 +22,8 @@ static inline const char *resolved_endpoint_name(const struct resolved_endpoint 
     return *resolved->discovered ? resolved->discovered : resolved->config->address.text;
 }
 
+/* A missing endpoint is expected but has no usable address. It counts as an endpoint that is down.
+ */
 static inline bool resolved_endpoint_is_missing(const struct resolved_endpoint *resolved) {
-    return *resolved->absence;
+    return *resolved->missing_reason;
 }

@@ -6,23 +6,23 @@
 
 #include <stdlib.h>
 
-enum { MOST_DUPLICATES_LOGGED = 8 };
+enum { MAX_DUPLICATES_LOGGED = 8 };
 
-/* One backend of the latest roster. */
+/* One endpoint of the current endpoint set. */
 struct tracked_endpoint {
     struct endpoint *endpoint;      /* A reference. */
-    struct health_checker *checker; /* Or NULL. */
-    bool owns_device;               /* From the `slots` shorthand. */
-    bool was_distinct;              /* At some time, its name has stood for a server of its own. */
+    struct health_checker *checker; /* NULL if the endpoint is not being checked. */
+    bool owns_device;               /* The endpoint has a slot queue of its own, from `slots`. */
+    bool was_distinct; /* The endpoint's name has at some time been a distinct server. */
 
-    /* During an update. */
-    struct tracked_endpoint *heir;     /* Who takes its place. */
-    struct tracked_endpoint *namesake; /* The next of its name. */
-    struct tracked_endpoint
-        *heirless; /* In the last of its name: the first of them that has no heir. */
+    /* These are used only during an update. */
+    struct tracked_endpoint *successor;     /* The new entry that replaces this one. */
+    struct tracked_endpoint *next_of_name;  /* The next entry with the same name. */
+    struct tracked_endpoint *first_untaken; /* Heads that list; see struct predecessors. */
 };
 
-/* The last entry of each name. Those that DNS has not listed are kept apart. */
+/* Maps each name to its last current entry, whose `first_untaken` lists the entries of that name
+ * that have no successor yet. Missing endpoints have a separate table. */
 struct predecessors {
     struct name_table by_is_missing[2];
 };
@@ -39,7 +39,7 @@ static bool is_missing(const struct endpoint *endpoint) {
     return !endpoint->host && endpoint->address.length == 0;
 }
 
-/* Filling a vacancy. */
+/* Reusing or creating one endpoint. */
 
 static bool predecessors_init(struct predecessors *predecessors,
                               struct upstream_resolver *resolver) {
@@ -48,9 +48,9 @@ static bool predecessors_init(struct predecessors *predecessors,
         struct tracked_endpoint *entry = &resolver->entries[i];
         struct name_table *table = &predecessors->by_is_missing[is_missing(entry->endpoint)];
         struct tracked_endpoint *last = name_table_find(table, text_of(entry->endpoint->name));
-        entry->heir = NULL;
-        entry->namesake = last ? last->heirless : NULL;
-        (last ? last : entry)->heirless = entry;
+        entry->successor = NULL;
+        entry->next_of_name = last ? last->first_untaken : NULL;
+        (last ? last : entry)->first_untaken = entry;
         if (!last && !name_table_add(table, text_of(entry->endpoint->name), entry))
             return false;
     }
@@ -67,34 +67,33 @@ static struct tracked_endpoint *take_predecessor(struct predecessors *predecesso
     struct tracked_endpoint *last =
         name_table_find(&predecessors->by_is_missing[resolved_endpoint_is_missing(resolved)],
                         text_of(resolved_endpoint_name(resolved)));
-    struct tracked_endpoint *taken = last ? last->heirless : NULL;
+    struct tracked_endpoint *taken = last ? last->first_untaken : NULL;
     if (taken)
-        last->heirless = taken->namesake;
+        last->first_untaken = taken->next_of_name;
     return taken;
 }
 
-static struct slot_queue_settings own_device(const struct upstream_resolver *resolver,
-                                             const char *name) {
+static struct slot_queue_settings own_queue_settings(const struct upstream_resolver *resolver,
+                                                     const char *name) {
     struct slot_queue_settings settings = resolver->config->own_devices;
     settings.name = name;
     return settings;
 }
 
-/* Sets a reference, or NULL if it needs no device. False when memory runs out. */
-static bool find_device(struct upstream_resolver *resolver,
-                        const struct resolved_endpoint *resolved,
-                        const struct tracked_endpoint *predecessor, struct slot_queue **out) {
-    struct slot_queue_settings own = own_device(resolver, resolved_endpoint_name(resolved));
+/* Sets `out` to a reference, or to NULL if the endpoint has no device. False if memory runs out. */
+static bool find_slot_queue(struct upstream_resolver *resolver,
+                            const struct resolved_endpoint *resolved,
+                            const struct tracked_endpoint *predecessor, struct slot_queue **out) {
+    struct slot_queue_settings own = own_queue_settings(resolver, resolved_endpoint_name(resolved));
     const struct device_config *named = resolved->config->device;
     *out = NULL;
     if (resolved_endpoint_is_missing(resolved) || (!named && !own.slots))
         return true;
     if (!named && !(predecessor && predecessor->owns_device))
         return (*out = slot_queue_new(&own)) != NULL;
-    struct slot_queue *device = named
-                                    ? slot_registry_get(resolver->context.devices, &named->settings)
-                                    : device_endpoint_slots(predecessor->endpoint);
-    return device && (*out = slot_queue_retain(device));
+    *out = named ? slot_registry_get(resolver->context.devices, &named->settings)
+                 : device_endpoint_slots(predecessor->endpoint);
+    return *out && slot_queue_retain(*out);
 }
 
 static struct connection_settings settings_for(const struct upstream_resolver *resolver,
@@ -109,27 +108,28 @@ static struct connection_settings settings_for(const struct upstream_resolver *r
     return settings;
 }
 
-static bool still_fits(const struct endpoint *endpoint, const struct upstream_resolver *resolver,
-                       const struct resolved_endpoint *resolved, const struct slot_queue *device) {
+static bool can_reuse(const struct endpoint *endpoint, const struct upstream_resolver *resolver,
+                      const struct resolved_endpoint *resolved, const struct slot_queue *queue) {
     struct connection_settings settings = settings_for(resolver, resolved);
-    return endpoint->host == resolved->host && device_endpoint_slots(endpoint) == device &&
+    return endpoint->host == resolved->host && device_endpoint_slots(endpoint) == queue &&
            address_equals(&endpoint->address, &resolved->address) &&
            connection_settings_equal(&endpoint->settings, &settings);
 }
 
-static bool has_passed_its_check(const struct tracked_endpoint *entry) {
+static bool is_known_healthy(const struct tracked_endpoint *entry) {
     char unused[CAUSE_SIZE];
     return entry && entry->checker &&
            endpoint_health_status(entry->endpoint, unused) == HEALTH_STATUS_HEALTHY;
 }
 
-/* Were all untried after a reload, calls would go to those that are known to be unfit as well. */
-static struct endpoint *hire(const struct upstream_resolver *resolver,
-                             const struct resolved_endpoint *resolved,
-                             const struct tracked_endpoint *predecessor,
-                             struct slot_queue *device) {
+/* The new endpoint inherits a healthy status. If every endpoint's health were unknown after a
+ * reload, calls would also go to those that are known to be unhealthy. */
+static struct endpoint *create_endpoint(const struct upstream_resolver *resolver,
+                                        const struct resolved_endpoint *resolved,
+                                        const struct tracked_endpoint *predecessor,
+                                        struct slot_queue *queue) {
     struct endpoint *endpoint =
-        device_endpoint_new(resolver->upstream->name, resolved_endpoint_name(resolved), device);
+        device_endpoint_new(resolver->upstream->name, resolved_endpoint_name(resolved), queue);
     if (!endpoint)
         return NULL;
     endpoint->address = resolved->address;
@@ -138,30 +138,31 @@ static struct endpoint *hire(const struct upstream_resolver *resolver,
     endpoint->settings = settings_for(resolver, resolved);
     tls_context_retain(endpoint->settings.tls);
     request_edits_retain(endpoint->settings.edits);
-    if (resolver->config->health_check.is_on && !has_passed_its_check(predecessor))
+    if (resolver->config->health_check.is_on && !is_known_healthy(predecessor))
         endpoint_set_health_status(endpoint, HEALTH_STATUS_UNKNOWN, NULL);
     return endpoint;
 }
 
-static bool fill(struct upstream_resolver *resolver, const struct resolved_endpoint *resolved,
-                 struct predecessors *predecessors, struct tracked_endpoint *out) {
+static bool track(struct upstream_resolver *resolver, const struct resolved_endpoint *resolved,
+                  struct predecessors *predecessors, struct tracked_endpoint *out) {
     struct tracked_endpoint *predecessor = take_predecessor(predecessors, resolved);
-    struct slot_queue *device;
-    if (!find_device(resolver, resolved, predecessor, &device))
+    struct slot_queue *queue;
+    if (!find_slot_queue(resolver, resolved, predecessor, &queue))
         return false;
     if (predecessor)
-        predecessor->heir = out;
-    out->owns_device = device && !resolved->config->device;
-    out->endpoint = predecessor && still_fits(predecessor->endpoint, resolver, resolved, device)
+        predecessor->successor = out;
+    out->owns_device = queue && !resolved->config->device;
+    out->endpoint = predecessor && can_reuse(predecessor->endpoint, resolver, resolved, queue)
                         ? endpoint_retain(predecessor->endpoint)
-                        : hire(resolver, resolved, predecessor, device);
-    slot_queue_release(device);
+                        : create_endpoint(resolver, resolved, predecessor, queue);
+    slot_queue_release(queue);
     if (out->endpoint && resolved_endpoint_is_missing(resolved))
-        endpoint_set_health_status(out->endpoint, HEALTH_STATUS_UNHEALTHY, resolved->absence);
+        endpoint_set_health_status(out->endpoint, HEALTH_STATUS_UNHEALTHY,
+                                   resolved->missing_reason);
     return out->endpoint != NULL;
 }
 
-/* Repeated servers. */
+/* Duplicate servers. */
 
 static bool was_distinct(const struct predecessors *predecessors,
                          const struct resolved_endpoint *resolved) {
@@ -174,33 +175,34 @@ static bool was_distinct(const struct predecessors *predecessors,
     return false;
 }
 
-static bool are_all_resolved(const struct resolved_endpoint *resolved_endpoints, size_t count) {
+static bool are_all_resolved(const struct resolved_endpoint *list, size_t count) {
     for (size_t i = 0; i < count; i++)
-        if (resolved_endpoints[i].host && !host_read(resolved_endpoints[i].host, 0).count)
+        if (list[i].host && !host_read(list[i].host, 0).count)
             return false;
     return true;
 }
 
-/* A name that has been a server of its own and now has another's address is a shard that is out of
- * reach, as when an address is reused. A fan-out must count it as failed, and not forget it. */
-static void judge_repeat(const struct upstream_resolver *resolver,
-                         struct resolved_endpoint *resolved, bool was_own) {
+/* A name that used to be a distinct server, and now has another's address, is an unreachable shard
+ * whose address was reused. A fan-out must count it as failed, so it becomes a missing endpoint.
+ * So does a name that shares only some of its addresses. */
+static void keep_ambiguous_duplicate(const struct upstream_resolver *resolver,
+                                     struct resolved_endpoint *resolved, bool used_to_differ) {
     if (!resolved->original)
         return;
-    resolved->may_differ |= was_own;
+    resolved->may_differ |= used_to_differ;
     if (!resolved->may_differ || !resolver->config->has_fanout)
         return;
     resolved->host = NULL;
-    snprintf(resolved->absence, sizeof resolved->absence,
+    snprintf(resolved->missing_reason, sizeof resolved->missing_reason,
              "it shares an address with %.60s, so they may be one server",
              resolved_endpoint_name(resolved->original));
     resolved->original = NULL;
     resolved->may_differ = false;
 }
 
-/* Putting the new list in force. */
+/* Publishing the new endpoint set. */
 
-static void start_checking(struct upstream_resolver *resolver, struct tracked_endpoint *entry) {
+static void start_health_check(struct upstream_resolver *resolver, struct tracked_endpoint *entry) {
     const struct health_check_config *check = &resolver->config->health_check;
     const struct resolver_context *context = &resolver->context;
     if (entry->checker || is_missing(entry->endpoint))
@@ -213,13 +215,13 @@ static void start_checking(struct upstream_resolver *resolver, struct tracked_en
         endpoint_set_health_status(entry->endpoint, HEALTH_STATUS_HEALTHY, NULL);
 }
 
-/* Whether the roster was news. */
+/* Takes `endpoint_set`. If it differs from the current set, publishes it and returns true. */
 static bool publish(struct upstream_resolver *resolver, struct endpoint_set *endpoint_set) {
     struct endpoint_set *previous =
         resolver->count ? upstream_endpoint_set(resolver->upstream) : NULL;
-    bool is_news = !previous || !endpoint_set_equals(previous, endpoint_set);
+    bool has_changed = !previous || !endpoint_set_equals(previous, endpoint_set);
     endpoint_set_release(previous);
-    if (!is_news) {
+    if (!has_changed) {
         endpoint_set_release(endpoint_set);
         return false;
     }
@@ -234,31 +236,30 @@ static bool publish(struct upstream_resolver *resolver, struct endpoint_set *end
     return true;
 }
 
-/* A fan-out that is in flight may be waiting for a name that has turned out to repeat a server. */
+/* Marks each dropped duplicate unhealthy, because a fan-out in flight may be waiting for it. */
 static void drop_duplicates(const struct upstream_resolver *resolver,
-                            const struct resolved_endpoint *resolved_endpoints, size_t count,
+                            const struct resolved_endpoint *list, size_t count,
                             struct predecessors *predecessors) {
     for (size_t i = 0, logged = 0; i < count; i++) {
-        if (!resolved_endpoints[i].original)
+        if (!list[i].original)
             continue;
-        struct tracked_endpoint *predecessor =
-            take_predecessor(predecessors, &resolved_endpoints[i]);
-        if (logged++ < MOST_DUPLICATES_LOGGED)
+        struct tracked_endpoint *predecessor = take_predecessor(predecessors, &list[i]);
+        if (logged++ < MAX_DUPLICATES_LOGGED)
             log_line("upstream %s: %s is the same server as %s, and counts once",
-                     resolver->upstream->name, resolved_endpoint_name(&resolved_endpoints[i]),
-                     resolved_endpoint_name(resolved_endpoints[i].original));
+                     resolver->upstream->name, resolved_endpoint_name(&list[i]),
+                     resolved_endpoint_name(list[i].original));
         if (predecessor)
             endpoint_set_health_status(predecessor->endpoint, HEALTH_STATUS_UNHEALTHY,
                                        "it repeats another endpoint");
     }
 }
 
-static void succeed(struct upstream_resolver *resolver, struct tracked_endpoint *entries,
-                    size_t count) {
+static void replace_entries(struct upstream_resolver *resolver, struct tracked_endpoint *entries,
+                            size_t count) {
     for (size_t i = 0; i < resolver->count; i++) {
         struct tracked_endpoint *entry = &resolver->entries[i];
-        if (entry->heir && entry->heir->endpoint == entry->endpoint) {
-            entry->heir->checker = entry->checker;
+        if (entry->successor && entry->successor->endpoint == entry->endpoint) {
+            entry->successor->checker = entry->checker;
             entry->checker = NULL;
         }
     }
@@ -266,62 +267,60 @@ static void succeed(struct upstream_resolver *resolver, struct tracked_endpoint 
     resolver->entries = entries;
     resolver->count = count;
     for (size_t i = 0; i < count; i++) {
-        struct slot_queue_settings own = own_device(resolver, entries[i].endpoint->name);
+        struct slot_queue_settings own = own_queue_settings(resolver, entries[i].endpoint->name);
         if (entries[i].owns_device)
             slot_queue_configure(device_endpoint_slots(entries[i].endpoint), &own);
-        start_checking(resolver, &entries[i]);
+        start_health_check(resolver, &entries[i]);
     }
 }
 
-/* False after logging that memory ran out. */
-static bool upstream_resolver_update(struct upstream_resolver *resolver) {
+/* Rebuilds the endpoint set. Returns false after logging that memory ran out. */
+static bool update(struct upstream_resolver *resolver) {
     size_t count = 0;
-    struct resolved_endpoint *resolved_endpoints =
-        resolved_endpoints_list(resolver->config, &count);
-    bool is_listed =
-        resolved_endpoints && duplicates_mark(resolver->config, resolved_endpoints, count);
+    struct resolved_endpoint *list = resolved_endpoints_list(resolver->config, &count);
+    bool is_listed = list && duplicates_mark(resolver->config, list, count);
     struct tracked_endpoint *entries = is_listed ? calloc(count, sizeof *entries) : NULL;
     struct endpoint_set *endpoint_set =
         entries ? endpoint_set_new(&resolver->config->balancing, count) : NULL;
     struct predecessors predecessors;
     bool is_ready = predecessors_init(&predecessors, resolver) && endpoint_set;
-    size_t filled = 0;
-    bool is_resolved = is_ready && are_all_resolved(resolved_endpoints, count);
-    for (struct resolved_endpoint *resolved = resolved_endpoints;
-         is_ready && resolved < resolved_endpoints + count; resolved++) {
-        bool was_own = resolved->host && was_distinct(&predecessors, resolved);
-        bool is_own = resolved->host && is_resolved && !resolved->original &&
-                      resolver->config->is_broadcast_to;
-        judge_repeat(resolver, resolved, was_own);
+    size_t tracked = 0;
+    bool is_resolved = is_ready && are_all_resolved(list, count);
+    for (struct resolved_endpoint *resolved = list; is_ready && resolved < list + count;
+         resolved++) {
+        bool used_to_differ = resolved->host && was_distinct(&predecessors, resolved);
+        bool is_distinct =
+            resolved->host && is_resolved && !resolved->original && resolver->config->may_fan_out;
+        keep_ambiguous_duplicate(resolver, resolved, used_to_differ);
         if (resolved->original && resolver->config->has_fanout)
             continue;
-        if (!(is_ready = fill(resolver, resolved, &predecessors, &entries[filled])))
+        if (!(is_ready = track(resolver, resolved, &predecessors, &entries[tracked])))
             break;
         struct endpoint_entry *entry = &endpoint_set->entries[endpoint_set->count++];
-        entries[filled].was_distinct = was_own || is_own;
-        entry->endpoint = endpoint_retain(entries[filled++].endpoint);
+        entries[tracked].was_distinct = used_to_differ || is_distinct;
+        entry->endpoint = endpoint_retain(entries[tracked++].endpoint);
         entry->is_repeat = resolved->original && !resolved->may_differ;
         entry->may_be_repeat = resolved->may_differ;
     }
     is_ready = is_ready && endpoint_set_index_devices(endpoint_set);
     if (is_ready) {
         if (publish(resolver, endpoint_set) && resolver->config->has_fanout)
-            drop_duplicates(resolver, resolved_endpoints, count, &predecessors);
-        succeed(resolver, entries, filled);
+            drop_duplicates(resolver, list, count, &predecessors);
+        replace_entries(resolver, entries, tracked);
     } else {
         log_line("upstream %s keeps its endpoints: out of memory", resolver->upstream->name);
-        entries_free(entries, filled);
+        entries_free(entries, tracked);
         endpoint_set_release(endpoint_set);
     }
     predecessors_fini(&predecessors);
-    free(resolved_endpoints);
+    free(list);
     return is_ready;
 }
 
 bool upstream_resolver_depends_on(const struct upstream_config *config,
                                   const struct endpoint_config *endpoint) {
     return endpoint->discover.text ||
-           (endpoint->host && config->is_broadcast_to && config->endpoints.count > 1);
+           (endpoint->host && config->may_fan_out && config->endpoints.count > 1);
 }
 
 void upstream_resolver_refresh(struct upstream_resolver *resolver) {
@@ -330,7 +329,7 @@ void upstream_resolver_refresh(struct upstream_resolver *resolver) {
     for (size_t i = 0; i < config->endpoints.count && !may_have_changed; i++)
         may_have_changed = upstream_resolver_depends_on(config, &config->endpoints.at[i]);
     if (may_have_changed)
-        upstream_resolver_update(resolver);
+        update(resolver);
     for (size_t i = 0; i < resolver->count; i++)
         health_checker_refresh(resolver->entries[i].checker);
 }
@@ -349,7 +348,7 @@ bool upstream_resolver_configure(struct upstream_resolver *resolver,
             entry->checker = NULL;
         }
     }
-    return upstream_resolver_update(resolver);
+    return update(resolver);
 }
 
 struct upstream_resolver *upstream_resolver_new(struct resolver_context context,
@@ -361,14 +360,14 @@ struct upstream_resolver *upstream_resolver_new(struct resolver_context context,
         .context = context,
         .config = config,
         .upstream = upstream_new(config->item.name, config->connections.protocol)};
-    if (resolver->upstream && upstream_resolver_update(resolver))
+    if (resolver->upstream && update(resolver))
         return resolver;
     upstream_resolver_free(resolver);
     return NULL;
 }
 
 void upstream_resolver_free(struct upstream_resolver *resolver) {
-    /* Calls may still wait for these backends, and no check is left to change a verdict. */
+    /* Calls may still wait for these endpoints, and no check is left to mark them healthy. */
     for (size_t i = 0; i < resolver->count; i++)
         if (resolver->entries[i].checker)
             endpoint_set_health_status(resolver->entries[i].endpoint, HEALTH_STATUS_HEALTHY, NULL);

@@ -1,5 +1,6 @@
-/* The directory's page for one upstream. It makes rosters out of the configuration and DNS, and
- * keeps every backend that it can, so that connections and queues carry on. */
+/* Builds one upstream's endpoint sets from the configuration and DNS, and runs its health checks.
+ * It reuses each endpoint that has not changed, so that connections and queues survive an update.
+ */
 #pragma once
 
 #include "engine/slots/slot_registry.h"
@@ -24,18 +25,19 @@ struct upstream_resolver {
     size_t count;
 };
 
-/* Borrows `config` until upstream_resolver_configure. NULL when memory runs out. */
+/* Borrows `config` until upstream_resolver_configure. Returns NULL if memory runs out. */
 struct upstream_resolver *upstream_resolver_new(struct resolver_context context,
                                                 const struct upstream_config *config);
 void upstream_resolver_free(struct upstream_resolver *resolver);
 
-/* False if memory ran out, and it keeps its endpoints. */
+/* Borrows `config` instead. Returns false if memory ran out; the endpoints then stay as they were.
+ */
 bool upstream_resolver_configure(struct upstream_resolver *resolver,
                                  const struct upstream_config *config);
 
-/* Whether the endpoint's DNS answers can change the upstream's roster. */
+/* Whether the endpoint's DNS answers can change the upstream's endpoint set. */
 bool upstream_resolver_depends_on(const struct upstream_config *config,
                                   const struct endpoint_config *endpoint);
 
-/* Catches up with the resolver: publishes a new roster, if one is called for. */
+/* Call this after a DNS answer changes. It publishes a new endpoint set if one is needed. */
 void upstream_resolver_refresh(struct upstream_resolver *resolver);

@@ -1,4 +1,4 @@
-/* The configuration file. It is only loaded. */
+/* Fuzzes the loading of a configuration file. Nothing is served. */
 #include "gateway/config/config.h"
 #include "test/fuzz/offline.h"
 #include "test/fuzz/support/fuzz.h"
@@ -13,7 +13,7 @@ void fuzz_set_up(void) {
     fuzz_set_files();
 }
 
-/* Each mistake is one line that starts with its place. */
+/* Each error is one line that starts with the file and the line number. */
 static void check_errors(struct text errors) {
     CHECK(errors.length && errors.data[errors.length - 1] == '\n');
     while (errors.length) {
@@ -27,7 +27,7 @@ static void check_errors(struct text errors) {
     }
 }
 
-/* What the rest of the gateway takes for granted. */
+/* Checks the invariants that the rest of the gateway relies on. */
 static void check_config(const struct config *config) {
     CHECK(config->workers && config->listeners.count && config->routes.count);
     CHECK(config->limits.message_size && config->limits.streams && config->drain_timeout_ns >= 0);

@@ -1,4 +1,4 @@
-/* A file of bearer tokens. */
+/* Fuzzes the reading of a file of bearer tokens. */
 #include "gateway/config/token_file.h"
 #include "test/fuzz/offline.h"
 #include "test/fuzz/support/fuzz.h"

@@ -20,12 +20,12 @@ static bool asks_for_certificates(const struct config *config) {
     return false;
 }
 
-/* A file is read once, so routes that share it agree even if it is being replaced. */
+/* Each token file is read once, so routes that share it agree even while it is being replaced. */
 static void link_auth(struct loader *loader, void *item) {
     struct auth_config *auth = item;
     if (auth->client_names.count && !asks_for_certificates(loader->config))
         loader_error(loader, config_line(&auth->item, &auth->client_names),
-                     "client_names needs clients to show certificates; give a listener's tls a "
+                     "client_names needs clients to present certificates; give a listener's tls a "
                      "client_ca");
     if (!auth->tokens_file)
         return;

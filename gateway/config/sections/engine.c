@@ -72,7 +72,7 @@ static void link_peers(struct loader *loader, struct engine_config *engine) {
     engine->peers = (size_t)(peers - loader->config->upstreams.at);
     if (peers->connections.protocol != PROTOCOL_GRPC)
         loader_error(loader, config_line(&engine->item, &engine->peers_name),
-                     "peers are gateways; give upstream \"%s\" `protocol: grpc`",
+                     "peers must be gateways; give upstream \"%s\" `protocol: grpc`",
                      engine->peers_name);
 }
 

@@ -24,13 +24,14 @@ const struct section fanout_section = {"fanout", "fanout: {policy: quorum, quoru
 
 static void check_merge(struct loader *loader, void *item) {
     struct merge_config *merge = item;
-    bool ranks = merge->rule.top_k || merge->field || merge->by || config_line(item, &merge->order);
-    merge->has_fields = ranks || merge->sums.count;
+    bool has_ranking =
+        merge->rule.top_k || merge->field || merge->by || config_line(item, &merge->order);
+    merge->has_fields = has_ranking || merge->sums.count;
     const char *missing = !merge->rule.top_k ? "top_k"
                           : !merge->field    ? "field"
                           : !merge->by       ? "by"
                                              : NULL;
-    if (ranks && missing)
+    if (has_ranking && missing)
         loader_error(loader, merge->item.line,
                      "merge lacks \"%s\"; write it as in `{top_k: 10, field: hits, by: score}`",
                      missing);
@@ -96,7 +97,7 @@ void check_fanout_upstream(struct loader *loader, const struct route_config *rou
                      "\"local\" has no endpoints to fan out to; remove fanout");
         return;
     }
-    size_t count = 0; /* With `discover`, there may be more. */
+    size_t count = 0; /* A lower bound, since `discover` may find more. */
     for (size_t i = 0; i < upstream->endpoints.count; i++)
         count += size_max(upstream->endpoints.at[i].expect, 1);
     if (upstream->schema && route->match)
@@ -106,10 +107,11 @@ void check_fanout_upstream(struct loader *loader, const struct route_config *rou
                      "fanout merges gRPC replies; give upstream \"%s\" `protocol: grpc`",
                      route->upstream_name);
     if (count && route->fanout.rules.quorum > count && !upstream->discovers)
-        loader_error(loader, config_line(&route->fanout.item, &route->fanout.rules.quorum),
-                     "a quorum of %zu is out of reach; write at most %zu, the number of endpoints "
-                     "of \"%s\"",
-                     route->fanout.rules.quorum, count, route->upstream_name);
+        loader_error(
+            loader, config_line(&route->fanout.item, &route->fanout.rules.quorum),
+            "a quorum of %zu cannot be reached; write at most %zu, the number of endpoints "
+            "of \"%s\"",
+            route->fanout.rules.quorum, count, route->upstream_name);
     if (count > loader->config->limits.fanout_calls)
         loader_error(loader, route->fanout.item.line,
                      "fanout to the %zu endpoints of \"%s\" is too wide; raise limits.fanout_calls "

@@ -20,13 +20,13 @@ const struct section header_section = {"a header", "x-tier: interactive",
 
 #define LOWER_CASE_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
 
-/* These say how a request is framed or encoded, or are the gateway's to work out for each call. */
+/* These headers frame or encode a request, or the gateway computes them for each call. */
 static const char reserved_names[] =
     "connection,keep-alive,proxy-connection,transfer-encoding,upgrade,te,trailer,expect,"
     "content-length,content-type,content-encoding,grpc-encoding,grpc-accept-encoding,grpc-timeout,"
     "fangate-hops";
 
-static const char *find_fault_in_value(const char *name, struct text value) {
+static const char *find_value_problem(const char *name, struct text value) {
     for (size_t i = 0; i < value.length; i++) {
         uint8_t byte = (uint8_t)value.data[i];
         if (byte == '\n' || byte == '\r')
@@ -46,16 +46,15 @@ static void check_upstream_header(struct loader *loader, void *item) {
     unsigned line = header->item.line;
     check_header(loader, item);
     const char *name = header->item.name;
-    const char *fault = find_fault_in_value(name, text_of(header->value));
+    const char *problem = find_value_problem(name, text_of(header->value));
     if (text_has_token(TEXT("host,:authority"), text_of(name)))
         loader_error(loader, line, "headers cannot set \"%s\"; write `authority: HOST` beside it",
                      name);
     else if (*name == ':' || text_has_token(text_of(reserved_names), text_of(name)))
         loader_error(loader, line,
-                     "headers cannot set \"%s\", which each call needs for itself; remove it",
-                     name);
-    else if (fault)
-        loader_error(loader, line, "the value of header \"%s\" %s", name, fault);
+                     "headers cannot set \"%s\", which varies with each call; remove it", name);
+    else if (problem)
+        loader_error(loader, line, "the value of header \"%s\" %s", name, problem);
 }
 
 static const struct option upstream_header_options[] = {
@@ -74,10 +73,10 @@ static void check_authority(struct loader *loader, const struct upstream_config 
     snprintf(with_port, sizeof with_port, "%s:1", authority);
     if (strncmp(authority, "unix:", 5) == 0 ||
         (location_parse(authority, &location) && location_parse(with_port, &location)))
-        loader_error(
-            loader, config_line(&upstream->item, &upstream->authority),
-            "authority cannot be \"%.*s\"; write a host and perhaps a port, as in search.internal",
-            TEXT_ARGS(text_clip(text_of(authority), 120)));
+        loader_error(loader, config_line(&upstream->item, &upstream->authority),
+                     "authority cannot be \"%.*s\"; write a host, with or without a port, as in "
+                     "search.internal",
+                     TEXT_ARGS(text_clip(text_of(authority), 120)));
 }
 
 static void add_header(struct loader *loader, const struct upstream_config *upstream,
@@ -108,7 +107,7 @@ void link_upstream_headers(struct loader *loader, struct upstream_config *upstre
          edits && i < upstream->headers.count && headers_size(&edits->fields) <= limit; i++)
         add_header(loader, upstream, &upstream->headers.at[i], &edits->fields);
     if (!edits || edits->fields.is_broken)
-        loader_error(loader, upstream->item.line, "its headers cannot be held: out of memory");
+        loader_error(loader, upstream->item.line, "headers cannot be stored: out of memory");
     else if (headers_size(&edits->fields) > limit)
         loader_error(loader, config_line(&upstream->item, &upstream->headers),
                      "headers has over %zu bytes; shorten it, or raise limits.header_size", limit);

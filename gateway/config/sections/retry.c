@@ -50,19 +50,19 @@ void link_retry_policy(struct loader *loader, struct route_config *route,
     const struct retry_config *retry = &route->retry;
     struct retry_policy *policy = &route->repeats;
     unsigned hedge_line = policy->hedge_ns ? config_line(&route->item, &policy->hedge_ns) : 0;
-    route->has_repeats = retry->item.line || hedge_line;
+    route->has_repeats = config_is_set(&retry->item) || hedge_line;
     if (!route->has_repeats)
         return;
     if (!upstream) {
         loader_error(loader, hedge_line ? hedge_line : retry->item.line,
-                     "\"local\" has no endpoints to try again; remove %s",
+                     "\"local\" has no endpoints to retry or hedge on; remove %s",
                      hedge_line ? "hedge" : "retry");
         return;
     }
-    if (hedge_line && route->fanout.item.line)
+    if (hedge_line && config_is_set(&route->fanout.item))
         loader_error(loader, hedge_line,
                      "hedge needs a spare endpoint, and fanout calls them all; remove one of them");
-    policy->attempts = retry->item.line ? retry->attempts : 1;
+    policy->attempts = config_is_set(&retry->item) ? retry->attempts : 1;
     policy->backoff_ns = retry->backoff_ns;
     policy->budget = upstream->retry_budget.settings;
     policy->codes = retry->codes.count ? 0 : 1U << RPC_UNAVAILABLE;

@@ -2,16 +2,16 @@
 #include "gateway/config/sections/sections.h"
 
 static void check_match(struct loader *loader, const struct route_config *route) {
-    const char *match = route->match, *mend = NULL;
+    const char *match = route->match, *fix = NULL;
     if (*match != '/')
-        mend = "start it with /, as in /package.Service/Method";
+        fix = "start it with /, as in /package.Service/Method";
     else if (strchr(match, '*'))
-        mend = "there are no wildcards: a match that ends in / or . is a prefix";
+        fix = "there are no wildcards: a match that ends in / or . is a prefix";
     else if (strpbrk(match, "? \t"))
-        mend = "it is compared with the path alone, which has no spaces and no query";
-    if (mend)
+        fix = "it is compared with the path alone, which has no spaces and no query";
+    if (fix)
         loader_error(loader, config_line(&route->item, &route->match), "match cannot be \"%s\"; %s",
-                     match, mend);
+                     match, fix);
     if (route->host && strpbrk(route->host, "*/ "))
         loader_error(loader, config_line(&route->item, &route->host),
                      "host cannot be \"%s\"; write one name, such as api.example.com", route->host);
@@ -22,10 +22,12 @@ static void check_route(struct loader *loader, void *item) {
     check_match(loader, route);
     enum policy policy = route->fanout.rules.policy;
     bool waits_for_every_reply = policy == POLICY_ALL || policy == POLICY_PARTIAL;
-    if (!route->fanout.item.line && route->merge.item.line)
+    bool has_fanout = config_is_set(&route->fanout.item),
+         has_merge = config_is_set(&route->merge.item);
+    if (!has_fanout && has_merge)
         loader_error(loader, route->merge.item.line,
                      "merge has no effect without fanout; add `fanout: all`, or remove it");
-    else if (route->fanout.item.line && !route->merge.item.line && waits_for_every_reply)
+    else if (has_fanout && !has_merge && waits_for_every_reply)
         loader_error(loader, route->fanout.item.line,
                      "fanout \"%s\" needs a merge; add `merge: concat`, `one` or `stream`",
                      policy == POLICY_ALL ? "all" : "partial");

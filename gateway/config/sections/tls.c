@@ -3,7 +3,7 @@
 
 #include <arpa/inet.h>
 
-enum { LONGEST_HOST_NAME = 253 };
+enum { MAX_HOST_LENGTH = 253 };
 
 static void report_failure(struct loader *loader, const struct config_item *item,
                            const struct tls_files *files, const char *ca_key,
@@ -57,7 +57,7 @@ void read_listener_tls(struct loader *loader, void *item) {
 
 /* Upstreams. */
 
-static bool is_half_an_identity(const struct tls_files *files) {
+static bool lacks_cert_or_key(const struct tls_files *files) {
     return !files->cert != !files->key;
 }
 
@@ -65,12 +65,12 @@ static void check_upstream_tls(struct loader *loader, void *item) {
     const struct upstream_tls_config *tls = item;
     const char *name = tls->server_name;
     struct in6_addr address;
-    if (is_half_an_identity(&tls->files))
+    if (lacks_cert_or_key(&tls->files))
         loader_error(loader, tls->item.line,
                      "tls lacks \"%s\"; a client certificate needs both cert and key",
                      tls->files.cert ? "key" : "cert");
     if (name && inet_pton(AF_INET6, name, &address) != 1 &&
-        (strpbrk(name, ":/*[ ") || *name == '.' || strlen(name) > LONGEST_HOST_NAME))
+        (strpbrk(name, ":/*[ ") || *name == '.' || strlen(name) > MAX_HOST_LENGTH))
         loader_error(
             loader, config_line(item, &tls->server_name),
             "server_name cannot be \"%.80s\"; write a host name or an IP address, with no port",
@@ -86,7 +86,7 @@ static void link_upstream_tls(struct loader *loader, void *item) {
     const struct upstream_tls_config *tls = item;
     struct upstream_config *upstream = CONTAINER_OF(item, struct upstream_config, tls);
     struct tls_context **context = &upstream->connections.tls;
-    if (!tls->item.line || !tls->is_enabled || is_half_an_identity(&tls->files))
+    if (!config_is_set(&tls->item) || !tls->is_enabled || lacks_cert_or_key(&tls->files))
         return;
     for (const struct upstream_config *earlier = loader->config->upstreams.at;
          earlier < upstream && !*context; earlier++)

@@ -1,7 +1,7 @@
 /* The `upstreams` section. */
 #include "gateway/config/sections/sections.h"
 
-enum { LARGEST_DESCRIPTORS_MIB = 64 };
+enum { MAX_DESCRIPTORS_MIB = 64 };
 
 #define HOW_TO_MAKE_ONE "make one with `protoc --include_imports -o FILE *.proto`"
 
@@ -11,7 +11,8 @@ static void check_balance(struct loader *loader, void *item) {
         balance->kind = BALANCE_HASH;
     if ((balance->kind == BALANCE_HASH) != (balance->hash != NULL))
         loader_error(loader, balance->item.line,
-                     "hash goes with the name of a header; write `balance: {hash: x-user-id}`");
+                     "the kind \"hash\" goes with a header name; write `balance: {hash: "
+                     "x-user-id}`");
 }
 
 static const struct option balance_options[] = {
@@ -29,8 +30,8 @@ static void read_descriptors(struct loader *loader, struct upstream_config *upst
     unsigned line = config_line(&upstream->item, &upstream->descriptors);
     struct schema *builtin = loader->config->builtin;
     struct string file = {0};
-    if (!loader_read_file(loader, line, "descriptors", upstream->descriptors,
-                          LARGEST_DESCRIPTORS_MIB, &file))
+    if (!loader_read_file(loader, line, "descriptors", upstream->descriptors, MAX_DESCRIPTORS_MIB,
+                          &file))
         return;
     struct status status = schema_from_set(string_text(&file), builtin->pool, &upstream->schema);
     if (status.code != RPC_OK)
@@ -45,24 +46,24 @@ static void read_descriptors(struct loader *loader, struct upstream_config *upst
     string_fini(&file);
 }
 
-static void check_health_check_fits(struct loader *loader, const struct upstream_config *upstream) {
+static void check_health_protocol(struct loader *loader, const struct upstream_config *upstream) {
     const struct health_check_config *check = &upstream->health_check;
     bool is_grpc = upstream->connections.protocol == PROTOCOL_GRPC;
     if (is_grpc && check->settings.path)
         loader_error(loader, config_line(&check->item, &check->settings.path),
-                     "a gRPC upstream is asked through grpc.health.v1; remove path, or give the "
+                     "a gRPC upstream is checked through grpc.health.v1; remove path, or give the "
                      "upstream an HTTP protocol");
     if (!is_grpc && check->settings.service)
         loader_error(loader, config_line(&check->item, &check->settings.service),
-                     "an HTTP upstream has no service to ask about; write `path: /healthz`");
+                     "an HTTP upstream has no service to check; write `path: /healthz`");
 }
 
 static void check_own_devices(struct loader *loader, const struct upstream_config *upstream) {
     const struct slot_queue_settings *own = &upstream->own_devices;
-    const void *dependants[] = {&own->queue_limit, &own->on_cancel, &own->hold_limit_ns};
-    for (size_t i = 0; i < LENGTH(dependants) && !own->slots; i++)
-        if (config_line(&upstream->item, dependants[i]))
-            loader_error(loader, config_line(&upstream->item, dependants[i]),
+    const void *dependents[] = {&own->queue_limit, &own->on_cancel, &own->hold_limit_ns};
+    for (size_t i = 0; i < LENGTH(dependents) && !own->slots; i++)
+        if (config_line(&upstream->item, dependents[i]))
+            loader_error(loader, config_line(&upstream->item, dependents[i]),
                          "queue_limit, on_cancel and hold_limit need \"slots\" beside them; add "
                          "that, or set them under devices");
 }
@@ -70,10 +71,11 @@ static void check_own_devices(struct loader *loader, const struct upstream_confi
 static void check_upstream(struct loader *loader, void *item) {
     struct upstream_config *upstream = item;
     if (strcmp(upstream->item.name, "local") == 0)
-        loader_error(loader, upstream->item.line,
-                     "the name \"local\" is kept for the gateway's own services; choose another");
+        loader_error(
+            loader, upstream->item.line,
+            "the name \"local\" is reserved for the gateway's own services; choose another");
     check_own_devices(loader, upstream);
-    check_health_check_fits(loader, upstream);
+    check_health_protocol(loader, upstream);
     if (upstream->descriptors)
         read_descriptors(loader, upstream);
 

@@ -1,4 +1,4 @@
-"""The configuration and the command line: what is understood, and how mistakes are explained."""
+"""The configuration and the command line: what is understood, and how errors are explained."""
 
 import os
 import re
@@ -16,7 +16,7 @@ pytest_plugins = ["config_support"]
 
 @pytest.fixture
 def echoes(cleanup, backend, tmp_path):
-    """Whether a gateway started from SAMPLE's like takes a call to its upstream."""
+    """Starts a gateway from a variant of SAMPLE, and returns whether it proxies a call."""
 
     def run(text, encoding="utf-8", **variables):
         text = re.sub(r"127\.0\.0\.1:900\d", backend().address, text)
@@ -28,8 +28,8 @@ def echoes(cleanup, backend, tmp_path):
     return run
 
 
-# Each row has the file, then the line, the offending word and the mend.
-MISTAKES = [
+# Each row has the file, then the line, the offending word and the fix.
+ERRORS = [
     # Keys.
     (in_route("timout: 1s"), 13, '"timout"', 'did you mean "timeout"?'),
     (in_route("Timeout: 1s"), 13, '"Timeout"', 'did you mean "timeout"?'),
@@ -132,29 +132,27 @@ MISTAKES = [
 ]
 
 
-@pytest.mark.parametrize("text, line, word, mend", MISTAKES, ids=[row[2] for row in MISTAKES])
-def test_a_mistake_is_reported_once_with_its_line_its_word_and_its_mend(
-    check, text, line, word, mend
-):
+@pytest.mark.parametrize("text, line, word, fix", ERRORS, ids=[row[2] for row in ERRORS])
+def test_an_error_is_reported_once_with_its_line_its_word_and_its_fix(check, text, line, word, fix):
     (report,) = check(text)
     assert report.startswith(f"g.conf:{line}: ")
     assert word in report
-    assert mend in report
+    assert fix in report
 
 
-def test_several_mistakes_are_reported_at_once(check):
+def test_several_errors_are_reported_at_once(check):
     text = in_route("timeout: soon", "prio: high").replace("slots: 1", "slots: none")
     reports = check(text.replace("upstream: search", "upstream: find"))
     assert sorted(int(report.split(":")[1]) for report in reports) == [4, 12, 13, 14]
 
 
-def test_a_flood_of_mistakes_is_cut_short_and_says_so(check):
+def test_a_flood_of_errors_is_cut_short_and_says_so(check):
     reports = check(SAMPLE + "".join(f"key{serial}: 1\n" for serial in range(100)))
     assert reports[19].startswith('g.conf:33: unknown key "key19"')
     assert reports[20:] == ["g.conf:34: there are more mistakes; mend those above first"]
 
 
-def test_a_long_value_is_cut_between_characters_and_keeps_its_mend(check):
+def test_a_long_value_is_cut_between_characters_and_keeps_its_fix(check):
     (report,) = check(in_route("priority: x" + "é" * 1000))
     assert report.endswith('é"; write one of: high, normal, low')
 
@@ -174,7 +172,7 @@ SAVED_AS = {
 
 
 @pytest.mark.parametrize("form", SAVED_AS)
-def test_how_a_file_was_saved_changes_neither_its_meaning_nor_its_mistakes(check, echoes, form):
+def test_how_a_file_was_saved_changes_neither_its_meaning_nor_its_errors(check, echoes, form):
     rewrite, encoding = SAVED_AS[form]
     assert echoes(rewrite(SAMPLE), encoding)
     assert check(rewrite(in_route("timout: 1s")).encode(encoding)) == check(in_route("timout: 1s"))
@@ -390,7 +388,7 @@ def test_flags_alone_make_a_proxy_to_every_upstream(backend, cleanup):
     assert (a.paths, b.paths) == (["/t.T/Echo"], ["/t.T/Echo"])
 
 
-def test_a_mistake_in_a_flags_value_is_explained_as_in_a_file(fangate):
+def test_an_error_in_a_flags_value_is_explained_as_in_a_file(fangate):
     result = fangate("--check", "--listen", "8080", "--upstream", "127.0.0.1:1")
     assert (result.returncode, result.stderr) == (
         1,
