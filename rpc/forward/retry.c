@@ -1,6 +1,7 @@
 #include "rpc/forward/retry.h"
 
 #include "rpc/base/memory.h"
+#include "rpc/call/proxy_call.h"
 #include "rpc/forward/hedge.h"
 
 enum {
@@ -10,14 +11,11 @@ enum {
 };
 
 struct retry {
-    struct call call;
+    struct proxy_call proxy; /* `inner` is the current attempt, or NULL during the backoff. */
     struct retry_state state;
     struct request copy;
     struct replay_buffer replay;
     size_t rounds; /* Attempts, not counting hedges. */
-
-    struct caller caller;
-    struct call *attempt; /* NULL during the backoff. */
     size_t attempt_credited;
 
     int64_t resume_ns; /* When the next attempt starts. Zero unless a retry is pending. */
@@ -26,27 +24,27 @@ struct retry {
 };
 
 static struct retry *retry_of(struct call *call) {
-    return CONTAINER_OF(call, struct retry, call);
+    return CONTAINER_OF(call, struct retry, proxy.call);
 }
 
 static struct retry *retry_of_caller(struct caller *caller) {
-    return CONTAINER_OF(caller, struct retry, caller);
+    return CONTAINER_OF(caller, struct retry, proxy.caller);
 }
 
 static void make_attempt(struct retry *self) {
     struct retry_state *state = &self->state;
     const struct request *request = retry_state_next_request(state, &self->copy);
     if (request && state->policy->hedge_ns && !state->target.subchannel)
-        self->attempt = hedge_new(state, request, &self->caller);
+        self->proxy.inner = hedge_new(state, request, &self->proxy.caller);
     else if (request)
-        self->attempt = forward_new(&state->target, request, &self->caller);
-    if (!self->attempt) {
-        call_fail_to_hold(&self->call);
+        self->proxy.inner = forward_new(&state->target, request, &self->proxy.caller);
+    if (!self->proxy.inner) {
+        call_fail_to_hold(&self->proxy.call);
         return;
     }
     self->resume_ns = 0;
     self->attempt_credited = 0;
-    call_start_inner(&self->call, self->attempt, &self->replay.bytes);
+    call_start_inner(&self->proxy.call, self->proxy.inner, &self->replay.bytes);
     if (++self->rounds == state->policy->attempts || self->replay.bytes.length > RETRY_BODY_SIZE)
         replay_discard(&self->replay);
 }
@@ -70,14 +68,14 @@ static int64_t choose_delay(struct retry *self, const struct headers *metadata) 
     int64_t longest_ns = self->state.policy->backoff_ns << self->doublings;
     self->doublings += self->doublings < MOST_DOUBLINGS;
     /* The clock's low digits give enough jitter to separate calls that failed together. */
-    return longest_ns - loop_now(self->call.loop) % 1009 * (longest_ns / 2 / 1009);
+    return longest_ns - loop_now(self->proxy.call.loop) % 1009 * (longest_ns / 2 / 1009);
 }
 
 /* Call this only for a failure that the policy covers. */
 static bool decide_to_retry(struct retry *self, const struct headers *metadata) {
-    if (self->replay.is_discarded || call_has_ended(&self->call))
+    if (self->replay.is_discarded || call_has_ended(&self->proxy.call))
         return false;
-    int64_t resume_ns = loop_after(self->call.loop, choose_delay(self, metadata));
+    int64_t resume_ns = loop_after(self->proxy.call.loop, choose_delay(self, metadata));
     if (resume_ns >= self->state.request->deadline_ns || !retry_state_take_budget(&self->state))
         return false;
     self->resume_ns = resume_ns;
@@ -90,31 +88,28 @@ static bool decide_to_retry(struct retry *self, const struct headers *metadata) 
 static void on_head(struct caller *caller, const struct headers *head) {
     struct retry *self = retry_of_caller(caller);
     if (retry_policy_covers_head(self->state.policy, head) && decide_to_retry(self, head)) {
-        call_cancel(self->attempt);
+        call_cancel(self->proxy.inner);
         return;
     }
     replay_discard(&self->replay);
-    call_deliver_head(&self->call, head);
-}
-
-static void on_data(struct caller *caller, struct slice data) {
-    call_deliver_data(&retry_of_caller(caller)->call, data);
+    call_deliver_head(&self->proxy.call, head);
 }
 
 static void on_credit(struct caller *caller, size_t length) {
     struct retry *self = retry_of_caller(caller);
-    call_deliver_credit(&self->call, replay_credit(&self->replay, &self->attempt_credited, length));
+    call_deliver_credit(&self->proxy.call,
+                        replay_credit(&self->replay, &self->attempt_credited, length));
 }
 
 static void on_done(struct caller *caller, struct status *status) {
     struct retry *self = retry_of_caller(caller);
-    self->attempt = NULL;
+    self->proxy.inner = NULL;
     bool is_retrying = self->resume_ns || (retry_policy_covers_status(self->state.policy, status) &&
                                            decide_to_retry(self, &status->trailers));
-    if (is_retrying && !call_has_ended(&self->call))
-        timer_start(&self->backoff, self->call.loop, self->resume_ns);
+    if (is_retrying && !call_has_ended(&self->proxy.call))
+        timer_start(&self->backoff, self->proxy.call.loop, self->resume_ns);
     else
-        call_end(&self->call, status_take(status));
+        call_end_taking(&self->proxy.call, status);
 }
 
 /* From our caller to the attempt. */
@@ -129,33 +124,24 @@ static void retry_send(struct call *call, struct slice data) {
     struct retry *self = retry_of(call);
     if (!self->resume_ns) {
         retry_keep_body(&self->replay, &data);
-        if (self->attempt)
-            call_send(self->attempt, data);
+        if (self->proxy.inner)
+            call_send(self->proxy.inner, data);
     } else if (!buffer_add(&self->replay.bytes, data)) { /* Flow control bounds these bytes. */
         call_fail_to_hold(call);
     }
 }
 
-static void retry_half_close(struct call *call) {
-    if (retry_of(call)->attempt)
-        call_half_close(retry_of(call)->attempt);
-}
-
-static void retry_credit(struct call *call, size_t length) {
-    call_credit(retry_of(call)->attempt, length);
-}
-
 static void retry_describe(struct call *call, struct string *out) {
     struct retry *self = retry_of(call);
-    if (self->attempt && !call_has_ended(self->attempt))
-        call_describe(self->attempt, out);
+    if (self->proxy.inner && !call_has_ended(self->proxy.inner))
+        call_describe(self->proxy.inner, out);
     else
         string_printf(out, "upstream %s", self->state.target.channel->upstream->name);
 }
 
 static void retry_stop(struct call *call) {
     timer_stop(&retry_of(call)->backoff);
-    call_cancel_inner(call, retry_of(call)->attempt);
+    proxy_call_stop(call);
 }
 
 static void retry_free(struct call *call) {
@@ -169,21 +155,21 @@ struct call *retry_new(const struct target *target, const struct request *reques
                        struct caller *caller) {
     static const struct call_ops ops = {.start = retry_start,
                                         .send = retry_send,
-                                        .half_close = retry_half_close,
-                                        .credit = retry_credit,
+                                        .half_close = proxy_call_half_close,
+                                        .credit = proxy_call_credit,
                                         .describe = retry_describe,
                                         .stop = retry_stop,
                                         .free = retry_free};
-    static const struct caller_ops caller_ops = {on_head, on_data, on_credit, on_done};
+    static const struct caller_ops caller_ops = {on_head, proxy_call_on_data, on_credit, on_done};
     struct retry *self = memory_allocate(sizeof *self);
     if (!self)
         return NULL;
     *self =
         (struct retry){.state = {.policy = target->policy, .target = *target, .request = request},
                        .replay.bytes.account = request->account,
-                       .caller.ops = &caller_ops,
+                       .proxy.caller.ops = &caller_ops,
                        .backoff.on_due = on_backoff_over};
     self->state.target.tried = &self->state.tried;
-    call_init(&self->call, &ops, target->channel->loop, caller);
-    return &self->call;
+    call_init(&self->proxy.call, &ops, target->channel->loop, caller);
+    return &self->proxy.call;
 }
