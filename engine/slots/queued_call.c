@@ -159,14 +159,14 @@ static void on_slot(struct slot_wait *wait, struct subchannel *subchannel,
         call_expire(&self->call); /* The deadline's timer has not fired yet. */
         return;
     }
+    struct slot_queue_settings settings =
+        queue ? slot_queue_settings(queue) : (struct slot_queue_settings){0};
     if (queue && slot_queue_shed(queue, &wait->waiter, self->started_ns)) {
         call_fail(&self->call, RPC_DEADLINE_EXCEEDED,
                   "upstream %s: the wait for device %s left too little time for the call",
-                  wait->channel->upstream->name, slot_queue_settings(queue).name);
+                  wait->channel->upstream->name, settings.name);
         return;
     }
-    struct slot_queue_settings settings =
-        queue ? slot_queue_settings(queue) : (struct slot_queue_settings){0};
     bool holds = settings.on_cancel == ON_CANCEL_HOLD;
     self->hold_limit_ns = holds ? settings.hold_limit_ns : 0;
     self->request.deadline_ns = holds ? NEVER : wait->waiter.deadline_ns;
@@ -303,7 +303,7 @@ static void on_done(struct caller *caller, struct status *status) {
     } else {
         if (self->has_head && !self->progress.has_reply && status->is_relayed)
             status_adopt(status); /* It is a trailers-only reply, but the caller has had a head. */
-        call_end(&self->call, status_take(status));
+        call_end_taking(&self->call, status);
     }
 }
 
@@ -358,7 +358,8 @@ static void queued_call_credit(struct call *call, size_t length) {
 
 static void queued_call_describe(struct call *call, struct string *out) {
     struct queued_call *self = queued_call_of(call);
-    struct slot_queue *queue = self->queue ? self->queue : slot_wait_queue(&self->wait);
+    struct slot_queue *queue =
+        self->queue ? self->queue : device_endpoint_slots(self->wait.choice->endpoint);
     if (!self->is_ready)
         string_add(out, TEXT("the request"));
     else if (self->inner)
@@ -433,7 +434,8 @@ static struct call *queued_call_new(const struct admission_control *admission,
         .holder.on_preempt = on_preempt,
         .caller.ops = &caller_ops};
     call_init(&self->call, &ops, attempt->channel->loop, attempt->caller);
-    slot_wait_init(&self->wait, &self->call, admission, attempt, on_slot);
+    slot_wait_init(&self->wait, &self->call, admission, attempt);
+    self->wait.on_slot = on_slot;
     return &self->call;
 }
 

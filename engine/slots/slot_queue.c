@@ -217,25 +217,20 @@ static struct position *first_waiter(struct slot_queue *queue) {
     return NULL;
 }
 
-static struct slot_request *claim_first(struct slot_queue *queue) {
-    for (;;) {
-        struct position *position = first_waiter(queue);
-        if (!position && !queue->shared.provisional.first)
-            return NULL;
-        position = position ? position : position_at(queue->shared.provisional.first);
-        queue_remove(&position->entry);
-        if (claim(position->request))
-            return position->request;
-    }
-}
-
 /* If a slot is free and a request waits, takes the slot for that request and returns it. */
 static struct slot_request *grant_free_slot(struct slot_queue *queue) {
-    struct slot_request *granted =
-        queue->shared.running < queue->shared.settings.slots ? claim_first(queue) : NULL;
-    if (granted)
-        take_slot(queue, granted);
-    return granted;
+    while (queue->shared.running < queue->shared.settings.slots) {
+        struct position *position = first_waiter(queue);
+        if (!position && !queue->shared.provisional.first)
+            break;
+        position = position ? position : position_at(queue->shared.provisional.first);
+        queue_remove(&position->entry);
+        if (claim(position->request)) {
+            take_slot(queue, position->request);
+            return position->request;
+        }
+    }
+    return NULL;
 }
 
 void slot_queue_return_slot(struct slot_queue *queue) {

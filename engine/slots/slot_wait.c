@@ -181,8 +181,7 @@ void slot_wait_watch(struct slot_wait *self) {
 }
 
 void slot_wait_init(struct slot_wait *self, struct call *call,
-                    const struct admission_control *admission, const struct attempt *attempt,
-                    void (*on_slot)(struct slot_wait *, struct subchannel *, struct slot_queue *)) {
+                    const struct admission_control *admission, const struct attempt *attempt) {
     const struct request *request = attempt->request;
     *self = (struct slot_wait){
         .call = call,
@@ -194,7 +193,6 @@ void slot_wait_init(struct slot_wait *self, struct call *call,
                    .client = usage_client_id(request->usage),
                    .method = text_hash(request->path),
                    .deadline_ns = request->deadline_ns},
-        .on_slot = on_slot,
         .choice = subchannel_retain(attempt->subchannel),
         .is_pinned = attempt->is_pinned,
         .was_admitted = attempt->is_replay,

@@ -8,14 +8,14 @@
 struct slot_wait {
     struct call *call;
     struct channel *channel;
+    struct subchannel *choice; /* The balancer's choice. A reference. */
     struct slot_waiter waiter;
-    /* Runs when the wait is over, maybe from inside slot_wait_start. `queue` is NULL if the
-     * endpoint needs no slot. */
+    /* Set by the owner after slot_wait_init. Runs when the wait is over, maybe from inside
+     * slot_wait_start. `queue` is NULL if the endpoint needs no slot. */
     void (*on_slot)(struct slot_wait *wait, struct subchannel *subchannel,
                     struct slot_queue *queue);
 
     /* The rest is private. */
-    struct subchannel *choice; /* The balancer's choice. A reference. */
     bool is_pinned, was_admitted;
     bool accepts_last_resort;
     struct tried_endpoints *tried; /* May be NULL. Borrowed until the call ends. */
@@ -26,8 +26,7 @@ struct slot_wait {
 };
 
 void slot_wait_init(struct slot_wait *wait, struct call *call,
-                    const struct admission_control *admission, const struct attempt *attempt,
-                    void (*on_slot)(struct slot_wait *, struct subchannel *, struct slot_queue *));
+                    const struct admission_control *admission, const struct attempt *attempt);
 void slot_wait_fini(struct slot_wait *wait);
 
 /* For a call that wants no slot yet. Leaves every queue, and only watches for endpoint changes. */
@@ -35,8 +34,3 @@ void slot_wait_watch(struct slot_wait *wait);
 /* Takes a slot or queues for one, replacing any earlier wait. See slot_waiter.is_provisional. */
 void slot_wait_start(struct slot_wait *wait, bool is_provisional);
 void slot_wait_stop(struct slot_wait *wait);
-
-/* Returns the slot queue of the balancer's choice. */
-static inline struct slot_queue *slot_wait_queue(const struct slot_wait *wait) {
-    return device_endpoint_slots(wait->choice->endpoint);
-}

@@ -98,9 +98,8 @@ struct status error_summary_of(const struct list *failures, size_t call_count, b
             summary_add(&summary, &member_of(link)->status);
 
     /* The details repeat the message, and clients reject a status in which the two differ. */
-    struct text details = GRPC_DETAILS_HEADER;
-    bool is_verbatim = failures->length == 1 ||
-                       (summary.cause_count == 1 && headers_find(&root->trailers, details).data);
+    bool has_details = headers_find(&root->trailers, GRPC_DETAILS_HEADER).data;
+    bool is_verbatim = failures->length == 1 || (summary.cause_count == 1 && has_details);
     struct string message = {0};
     if (is_verbatim) {
         string_add(&message, status_message(root));
@@ -111,6 +110,6 @@ struct status error_summary_of(const struct list *failures, size_t call_count, b
     struct status status = {.code = root->code, .message = message.data};
     headers_add_all(&status.trailers, &root->trailers);
     if (!is_verbatim)
-        headers_remove(&status.trailers, details);
+        headers_remove(&status.trailers, GRPC_DETAILS_HEADER);
     return status;
 }

@@ -55,7 +55,7 @@ enum health_status endpoint_health_status(struct endpoint *endpoint, char cause[
         return HEALTH_STATUS_HEALTHY;
     pthread_mutex_lock(&endpoint->shared.lock);
     enum health_status status = atomic_load(&endpoint->health_status);
-    if (status == HEALTH_STATUS_UNHEALTHY)
+    if (cause && status == HEALTH_STATUS_UNHEALTHY)
         copy_cause(cause, endpoint->shared.unhealthy_cause);
     pthread_mutex_unlock(&endpoint->shared.lock);
     return status;

@@ -54,7 +54,7 @@ void endpoint_release(struct endpoint *endpoint);
 /* Returns true if anything changed. Every loop must then call channel_pool_refresh. */
 bool endpoint_set_health_status(struct endpoint *endpoint, enum health_status status,
                                 const char *cause);
-/* Writes `cause` only if the endpoint is unhealthy. */
+/* Writes `cause` only if the endpoint is unhealthy. `cause` may be NULL. */
 enum health_status endpoint_health_status(struct endpoint *endpoint, char cause[CAUSE_SIZE]);
 
 /* For subchannels. Each returns true if this loop is the first to report the state, or the last to

@@ -103,8 +103,7 @@ static void describe_failure(const struct health_checker *checker, const struct 
 
 static void publish_result(struct health_checker *checker, const char *failure) {
     struct endpoint *endpoint = checker->subchannel->endpoint;
-    char before[CAUSE_SIZE];
-    bool was_unhealthy = endpoint_health_status(endpoint, before) == HEALTH_STATUS_UNHEALTHY;
+    bool was_unhealthy = endpoint_health_status(endpoint, NULL) == HEALTH_STATUS_UNHEALTHY;
     enum health_status status = failure ? HEALTH_STATUS_UNHEALTHY : HEALTH_STATUS_HEALTHY;
     if (!endpoint_set_health_status(endpoint, status, failure))
         return;
@@ -118,12 +117,11 @@ static void publish_result(struct health_checker *checker, const char *failure) 
 
 static bool has_healthy_peer(const struct health_checker *checker) {
     struct endpoint_set *set = upstream_endpoint_set(checker->upstream);
-    char unused[CAUSE_SIZE];
     bool is_found = false;
     for (size_t i = 0; i < set->count && !is_found; i++) {
         struct endpoint *peer = set->entries[i].endpoint;
         is_found = peer != checker->subchannel->endpoint &&
-                   endpoint_health_status(peer, unused) == HEALTH_STATUS_HEALTHY;
+                   endpoint_health_status(peer, NULL) == HEALTH_STATUS_HEALTHY;
     }
     endpoint_set_release(set);
     return is_found;

@@ -13,11 +13,10 @@ enum { FIRST_BACKOFF_MS = 50, LONGEST_BACKOFF_MS = 1500 };
 
 /* Failures to connect. */
 
-static void back_off(struct subchannel *subchannel, int64_t longest_ms) {
+static void back_off(struct subchannel *subchannel, int64_t longest_ns) {
     struct connection_pool *pool = &subchannel->pool;
     int64_t backoff_ns = pool->backoff_ns ? 2 * pool->backoff_ns : FIRST_BACKOFF_MS * MILLISECOND;
-    pool->backoff_ns =
-        backoff_ns < longest_ms * MILLISECOND ? backoff_ns : longest_ms * MILLISECOND;
+    pool->backoff_ns = backoff_ns < longest_ns ? backoff_ns : longest_ns;
     /* The clock's low digits give enough jitter to keep gateways from reconnecting in step. */
     int64_t jitter_ns = loop_now(subchannel->loop) % 1009 * pool->backoff_ns / 4 / 1009;
     timer_start_in(&pool->reconnect, subchannel->loop, pool->backoff_ns - jitter_ns);
@@ -58,7 +57,7 @@ static void on_connect_failure(struct subchannel *subchannel, const char *cause,
     bool is_local = result == CONNECT_LOCAL_FAILURE;
     if (!is_local || !pool->local_failure_ns)
         pool->local_failure_ns = is_local ? now_ns : 0;
-    back_off(subchannel, is_local ? FIRST_BACKOFF_MS : LONGEST_BACKOFF_MS);
+    back_off(subchannel, (is_local ? FIRST_BACKOFF_MS : LONGEST_BACKOFF_MS) * MILLISECOND);
     bool has_stopped_listening = error == ECONNREFUSED || error == ENOENT;
     bool keeps_waiting = has_usable_connection(subchannel) ||
                          (pool->busy.first && !has_stopped_listening) ||
@@ -218,9 +217,9 @@ void pooled_connection_open(struct subchannel *subchannel, struct connection_gro
     static const struct client_ops ops = {on_connection_change, on_connection_close, probe};
     const struct endpoint *endpoint = subchannel->endpoint;
     struct connection_pool *pool = &subchannel->pool;
-    struct host_answer answer =
-        endpoint->host ? host_read(endpoint->host, address_index)
-                       : (struct host_answer){.count = 1, .address = endpoint->address};
+    struct host_answer answer = {.count = 1, .address = endpoint->address};
+    if (endpoint->host)
+        answer = host_read(endpoint->host, address_index);
     if (answer.count == 0) {
         wait_for_dns(subchannel, answer.failure);
         return;

@@ -7,8 +7,6 @@
 #include "rpc/upstream/outlier_detection.h"
 #include "rpc/upstream/pool.h"
 
-struct channel;
-
 /* The result of the most recent attempts to connect. */
 enum connect_result {
     CONNECT_OK,

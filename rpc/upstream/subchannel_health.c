@@ -124,11 +124,10 @@ void subchannel_health_note_connected(struct subchannel *subchannel) {
 
 void subchannel_health_refresh(struct subchannel *subchannel) {
     struct subchannel_health *health = &subchannel->health;
-    char unused[CAUSE_SIZE];
     bool has_own_cause = health->connect_result != CONNECT_OK || subchannel->is_closed;
     if (subchannel->channel)
         health->health_status =
-            endpoint_health_status(subchannel->endpoint, has_own_cause ? unused : health->failure);
+            endpoint_health_status(subchannel->endpoint, has_own_cause ? NULL : health->failure);
     update_state(subchannel);
 }
 

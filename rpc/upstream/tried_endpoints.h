@@ -5,8 +5,6 @@
 #include <stdbool.h>
 #include <string.h>
 
-struct subchannel;
-
 enum { MOST_TRIED_ENDPOINTS = 8 };
 
 struct tried_endpoints {
