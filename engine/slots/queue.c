@@ -7,8 +7,7 @@ size_t queue_length(const struct queue *queue) {
     return length;
 }
 
-/* Checks the front first: a call that queues again usually belongs there, a new call at the
- * back. */
+/* A new call belongs at the back. A call that queues again usually belongs at the front. */
 void queue_add(struct queue *queue, struct queue_entry *entry, enum priority priority,
                uintptr_t client, int64_t arrival_ns) {
     struct list *level = &queue->levels[priority];

@@ -31,7 +31,8 @@ void queue_remove(struct queue_entry *entry);
 
 /* Returns the entry to displace from a full queue for a new call, or NULL to reject that call. The
  * victim is the newest entry of the lowest priority below `priority`. Failing that, it is the
- * newest of the client with the most entries at `priority`, if that has two more than `client`. */
+ * newest of the client with the most entries at `priority`, if that leads `client` by two or
+ * more. */
 struct queue_entry *queue_victim(const struct queue *queue, enum priority priority,
                                  uintptr_t client);
 

@@ -28,9 +28,8 @@ struct position {
     struct queue_entry entry; /* Guarded by the queue's lock. */
 };
 
-/* Other threads reach a request only through a queue, under its lock, unless they have won
- * `is_claimed`. So a request can be freed once it has left every queue and any grant has
- * arrived. */
+/* Other threads reach a request only under a queue's lock, or after winning `is_claimed`. So a
+ * request can be freed once it has left every queue and any grant has arrived. */
 struct slot_request {
     struct loop *loop;
     struct slot_waiter options; /* A copy, for other threads. */
@@ -47,8 +46,7 @@ struct slot_request {
     struct position positions[];
 };
 
-/* An offer owns a reference to its queue. It is freed once withdrawn, or when notified if
- * picked. */
+/* An offer owns a reference to its queue. While it is picked, only its notification frees it. */
 struct slot_offer {
     struct slot_queue *queue;
     struct loop *loop;

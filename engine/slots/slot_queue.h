@@ -62,8 +62,7 @@ void slot_queue_note_miss(struct slot_queue *queue, uint64_t method, int64_t tak
 struct slot_waiter {
     enum priority priority;
     int64_t arrival_ns;
-    /* Runs from the task queue. The waiter now holds a slot of `queue`, and its request is
-     * freed. */
+    /* Runs from the task queue. The waiter now holds a slot of `queue`. Its request is freed. */
     void (*on_grant)(struct slot_waiter *waiter, struct slot_queue *queue);
     /* Runs instead if another call displaced the request's last position: see queue_victim. */
     void (*on_displaced)(struct slot_waiter *waiter, struct slot_queue *queue);
@@ -105,8 +104,7 @@ struct slot_holder {
     void (*on_preempt)(struct slot_holder *holder);
 };
 
-/* Restartable offers are picked first. Within a kind, the client with the most offers goes
- * first. */
+/* Restartable offers are picked first. Within a kind, the client with the most goes first. */
 enum offer_kind {
     OFFER_RESTARTABLE, /* The call loses nothing, and waits for another slot. */
     OFFER_STALLED,     /* The call fails. */

@@ -12,8 +12,7 @@ static size_t count_candidates(const struct slot_wait *self) {
     return self->is_pinned ? 1 : self->channel->subchannel_list->count;
 }
 
-/* A backend that fails calls at once always has a free slot, so it must be the balancer's
- * choice. */
+/* A failing backend always has a free slot, so it is skipped unless the choice is failing too. */
 static bool is_eligible(const struct slot_wait *self, const struct subchannel *subchannel) {
     bool is_worse = subchannel_is_failing(subchannel) && !subchannel_is_failing(self->choice);
     return subchannel_is_usable(subchannel, self->accepts_last_resort) && !is_worse &&
@@ -54,8 +53,6 @@ static void end_for_replay(struct slot_wait *self) {
     status.replay = REPLAY_UNSENT;
     call_end(self->call, status);
 }
-
-/* Queueing. */
 
 static void fail_as_full(struct slot_wait *self, struct slot_queue *queue, const char *suffix) {
     struct slot_queue_settings settings = slot_queue_settings(queue);
@@ -147,8 +144,6 @@ static void on_displaced(struct slot_waiter *waiter, struct slot_queue *queue) {
     fail_as_full(self, queue, DEVICE_DISPLACED);
 }
 
-/* Changes to the endpoints. */
-
 /* A frozen backend frees no slot, so a pinned call fails as soon as its endpoint is down. */
 static void on_pinned_change(struct connectivity_watcher *watcher, struct subchannel *subchannel) {
     struct slot_wait *self = CONTAINER_OF(watcher, struct slot_wait, watcher);
@@ -165,7 +160,7 @@ static void on_change(struct connectivity_watcher *watcher, struct subchannel *s
             end_for_replay(self);
     } else if (!self->request || subchannel->is_removed || !is_eligible(self, subchannel)) {
         return;
-    } else if (queue_of(subchannel)) { /* The endpoint is back up. */
+    } else if (queue_of(subchannel)) { /* Queued calls also join an endpoint that is back. */
         CHECK(join_queue(self, subchannel));
     } else {
         finish(self, subchannel, NULL);

@@ -105,8 +105,7 @@ void coverage_write(struct coverage_report *report, enum policy policy, struct s
     headers_remove(trailers, FAILED);
     headers_remove(trailers, COMPLETE);
 
-    /* text_from_number writes at the end of its storage, so `total` is copied to after the
-     * slash. */
+    /* text_from_number writes at the end of its storage, so `total` is copied after the slash. */
     char counts[2 * NUMBER_TEXT_SIZE + 1], digits[NUMBER_TEXT_SIZE];
     struct text value = text_from_number(report->sum.succeeded, counts);
     struct text total = text_from_number(report->sum.total, digits);

@@ -30,8 +30,7 @@ struct coverage_report {
     bool has_failure;
 };
 
-/* `coverage` comes from coverage_read on the member's status. It is ignored for a cancelled
- * member. */
+/* `coverage` is the member's result from coverage_read. It is ignored for a cancelled member. */
 void coverage_add(struct coverage_report *report, const struct member *member,
                   struct coverage coverage, const char *name);
 

@@ -35,8 +35,6 @@ static struct subchannel *subchannel_of(const struct member *member) {
     return subchannel_list_at(fanout_of(member->container)->subchannels, member->index);
 }
 
-/* The members. */
-
 static struct call *open_member(struct member *member) {
     struct fanout *self = fanout_of(member->container);
     struct target target = self->target;
@@ -101,8 +99,6 @@ static void on_verdict(struct container *container, struct status *status) {
     stats->is_degraded |= coverage_is_degraded(&report, container->rules.policy);
     coverage_write(&report, container->rules.policy, status);
 }
-
-/* The request. */
 
 /* Flattens a small message, because every member pays a cost for each piece. */
 static bool frame_message(struct fanout *self) {

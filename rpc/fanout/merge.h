@@ -7,8 +7,7 @@
 
 enum merge_kind { MERGE_ONE, MERGE_CONCAT, MERGE_STREAM };
 
-/* The owner embeds this beside its container, and calls merge_on_* from the container's
- * callbacks. */
+/* The owner embeds this beside its container, whose callbacks must call merge_on_*. */
 struct merge {
     struct container *container;
     enum merge_kind kind;
@@ -29,8 +28,7 @@ struct merge {
     struct list awaiting_credit; /* Replies whose credit is withheld until the caller catches up. */
 };
 
-/* Also charges `account` for the members' calls. Returns false when memory or the budget runs
- * out. */
+/* Also charges `account` for the members' calls. Returns false if memory or the budget runs out. */
 MUST_USE bool merge_init(struct merge *merge, struct container *container, enum merge_kind kind,
                          size_t member_count, size_t message_size, struct budget_account *account);
 void merge_fini(struct merge *merge);

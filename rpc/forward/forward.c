@@ -218,7 +218,7 @@ static void forward_stop(struct call *call) {
 }
 
 static void forward_free(struct call *call) {
-    /* Not in `stop`, which may run during a send of these bytes. */
+    /* Not in `stop`: that may run during a send of these bytes. */
     discard_replay(forward_of(call));
     memory_free(forward_of(call));
 }

@@ -53,8 +53,6 @@ static void on_backoff_over(struct timer *timer) {
     make_attempt(CONTAINER_OF(timer, struct retry, backoff));
 }
 
-/* Deciding whether to retry. */
-
 /* Returns NEVER if the backend forbids a retry. */
 static int64_t choose_delay(struct retry *self, const struct headers *metadata) {
     struct text pushback = headers_find(metadata, TEXT("grpc-retry-pushback-ms"));

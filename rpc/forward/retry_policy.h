@@ -37,6 +37,5 @@ MUST_USE bool retry_state_take_budget(struct retry_state *state);
  * call. The caller passes `copy` to request_fini in the end. */
 const struct request *retry_state_next_request(struct retry_state *state, struct request *copy);
 
-/* Adds `data` to the buffer and points it at the held bytes. Discards a body that cannot be
- * held. */
+/* Adds `data` to `replay` and points it at the held bytes. Discards a body that is too long. */
 void retry_keep_body(struct replay_buffer *replay, struct slice *data);

@@ -4,8 +4,6 @@
 
 #include <stdlib.h>
 
-/* Subchannel lists. */
-
 void subchannel_list_release(struct subchannel_list *list) {
     if (!list || --list->references)
         return;
@@ -99,8 +97,6 @@ static bool follow_endpoint_set(struct channel *channel) {
     return list != NULL;
 }
 
-/* Channels. */
-
 void channel_notify_watchers(struct channel *channel, struct subchannel *subchannel) {
     for (unsigned rank = 0; rank < WATCHER_RANKS; rank++) {
         LIST_EACH (link, &channel->watchers) {
@@ -133,8 +129,6 @@ void channel_release(struct channel *channel) {
     replace_subchannels(channel, NULL);
     free_if_unused(channel);
 }
-
-/* Channel pools. */
 
 static struct channel *channel_of(struct link *link) {
     return CONTAINER_OF(link, struct channel, link);

@@ -20,8 +20,6 @@ static struct {
     atomic_size_t most_spare; /* The most idle and stalled connections of any subchannel. */
 } shortage;
 
-/* Holders. */
-
 struct holders {
     struct victim_search search;
     size_t stalled;
@@ -62,8 +60,6 @@ static size_t evict(struct subchannel *subchannel, const struct connection_group
     return count;
 }
 
-/* Descriptors. */
-
 bool eviction_lacks_descriptors(struct loop *loop) {
     return loop_recent(loop) < shortage.until_ns;
 }
@@ -97,8 +93,6 @@ static void release_descriptors(struct subchannel *subchannel) {
     if (!idle)
         evict(subchannel, group, wanted);
 }
-
-/* Periodic checks. */
 
 static void schedule(struct subchannel *subchannel, int64_t gap_ns) {
     struct connection_pool *pool = &subchannel->pool;

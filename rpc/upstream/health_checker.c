@@ -49,8 +49,6 @@ static void health_checker_free(struct health_checker *checker) {
     free(checker);
 }
 
-/* The reply. */
-
 static void on_head(struct caller *caller, const struct headers *head) {
     struct health_checker *checker = health_checker_of(caller);
     headers_read_http_status(head, &checker->http_status);
@@ -173,8 +171,6 @@ static void on_done(struct caller *caller, struct status *status) {
     if (!checker->settings)
         health_checker_free(checker);
 }
-
-/* The request. */
 
 static void send_request(struct health_checker *checker) {
     struct string message = {0};

@@ -5,8 +5,6 @@
 
 enum { SWEEP_MS = 5000 };
 
-/* Assigning calls to connections. */
-
 static bool is_isolated(const struct connection_pool *pool, const struct connection_group *group) {
     return group == &pool->groups[GROUP_ISOLATED];
 }
@@ -41,8 +39,7 @@ static struct pooled_connection *find_connection(struct subchannel *subchannel,
     bool must_be_idle = least == ROOM_GOOD && is_isolated(&subchannel->pool, group);
     if (subchannel->health.is_silent)
         return NULL;
-    /* Search for poor room from the least recently used end, to spread calls over all
-     * connections. */
+    /* Search for poor room from the least recently used end, so that calls spread evenly. */
     for (struct link *link = is_forward ? group->connections.first : group->connections.last; link;
          link = is_forward ? link->next : link->previous) {
         struct client_connection *client = client_at(link);
@@ -132,8 +129,6 @@ static void on_reconnect(struct timer *timer) {
         pool->local_failure_ns = 0;
 }
 
-/* Spare connections. */
-
 void connection_pool_schedule_sweep(struct subchannel *subchannel) {
     if (!timer_is_running(&subchannel->pool.sweep))
         timer_start_in(&subchannel->pool.sweep, subchannel->loop, SWEEP_MS * MILLISECOND);
@@ -158,8 +153,6 @@ static void sweep(struct timer *timer) {
         }
     }
 }
-
-/* Starting and ending. */
 
 void connection_pool_refresh(struct subchannel *subchannel) {
     if (!subchannel->pool.is_resolving)

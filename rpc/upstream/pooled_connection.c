@@ -11,8 +11,6 @@
 
 enum { FIRST_BACKOFF_MS = 50, LONGEST_BACKOFF_MS = 1500 };
 
-/* Failures to connect. */
-
 static void back_off(struct subchannel *subchannel, int64_t longest_ns) {
     struct connection_pool *pool = &subchannel->pool;
     int64_t backoff_ns = pool->backoff_ns ? 2 * pool->backoff_ns : FIRST_BACKOFF_MS * MILLISECOND;
@@ -71,8 +69,6 @@ static void on_connect_failure(struct subchannel *subchannel, const char *cause,
     }
     connection_pool_dispatch(subchannel);
 }
-
-/* Connections. */
 
 static void note_answer(struct subchannel *subchannel) {
     struct connection_pool *pool = &subchannel->pool;

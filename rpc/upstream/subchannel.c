@@ -21,8 +21,6 @@ struct subchannel_call {
     struct connection_waiter waiter;
 };
 
-/* Starting and ending. */
-
 void subchannel_refresh(struct subchannel *subchannel) {
     bool was_down = subchannel->health.is_down;
     subchannel_health_refresh(subchannel);
@@ -78,8 +76,6 @@ struct subchannel *subchannel_new(struct loop *loop, struct endpoint *endpoint,
     subchannel_health_init(subchannel);
     return subchannel;
 }
-
-/* Calls. */
 
 static struct subchannel_call *subchannel_call_of(struct call *call) {
     return CONTAINER_OF(call, struct subchannel_call, base.call);

@@ -24,8 +24,6 @@ static void update_state(struct subchannel *subchannel) {
         channel_notify_watchers(subchannel->channel, subchannel);
 }
 
-/* Ejection. */
-
 static void eject(struct subchannel *subchannel, const struct ejection_settings *settings) {
     struct subchannel_health *health = &subchannel->health;
     int64_t time_ns = settings->time_ns << size_min(health->ejections++, MOST_DOUBLINGS);
@@ -68,8 +66,6 @@ void subchannel_health_note_outcome(struct subchannel *subchannel, enum outcome 
         eject(subchannel, &subchannel->channel->subchannel_list->endpoint_set->balance.ejection);
     }
 }
-
-/* Reachability and health checks. */
 
 static bool is_backend_unreachable(const struct subchannel_health *health) {
     return health->connect_result != CONNECT_OK && health->connect_result != CONNECT_LOCAL_FAILURE;

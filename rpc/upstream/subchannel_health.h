@@ -1,5 +1,5 @@
-/* Maintains a subchannel's health, and notifies the channel's watchers when it improves. Private to
- * rpc/upstream/. */
+/* Maintains a subchannel's health, and notifies the channel's watchers when it improves.
+ * Private to rpc/upstream/. */
 #pragma once
 
 #include "rpc/upstream/subchannel.h"
