@@ -246,8 +246,8 @@ static void on_head(struct caller *caller, const struct headers *head) {
     if (self->has_head) {
         if (hash_head(head) != self->head_hash)
             call_fail(&self->call, RPC_UNAVAILABLE,
-                      "the call gave up its slot before its first message, and the worker's "
-                      "metadata then changed");
+                      "the call was preempted before its first message, and the backend's "
+                      "metadata changed when it restarted");
         return;
     }
     self->has_head = true;
