@@ -1,5 +1,5 @@
-/* A backend's connection. The first byte chooses a client's call, and the rest is what each backend
- * sends, in parts, before it hangs up or falls silent. Whatever that is, the call must end. */
+/* Fuzzes what backends send. The first byte chooses a client's call. Each backend sends the rest of
+ * the input in parts, and then closes or goes silent. The call must always end. */
 #include "rpc/grpc/reflection.h"
 #include "test/fuzz/offline.h"
 #include "test/fuzz/support/speech.h"
@@ -18,11 +18,11 @@ enum { MOST_DIALS = 6, STAYS_SILENT = 0x80 };
 #define TYPES "descriptors: types"
 #define FIND "/shop.Catalog/Find"
 
-static const struct scene {
+static const struct scenario {
     const char *configuration;
     bool is_grpc;
     const char *path, *message;
-} scenes[] = {
+} scenarios[] = {
     {PROXY(ONE, ""), true, FIND, ""},
     {PROXY(ONE TYPES, ""), false, FIND, "{}"},
     {PROXY(ONE TYPES, ""), false, "/shop.Catalog/Watch", "{}"},
@@ -34,24 +34,24 @@ static const struct scene {
      "{\"calls\": [{\"method\": \"" FIND "\", \"target\": \"*\"}]}"},
     {PROXY(ONE "protocol: http2", ""), false, "/page", "body"},
     {PROXY(ONE "health_check: 100ms, keepalive: 1s", ""), true, FIND, ""},
-    {PROXY(ONE, ""), false, FIND, "{}"}, /* Its types come by reflection. */
+    {PROXY(ONE, ""), false, FIND, "{}"}, /* The types come from reflection. */
     {PROXY(ONE, ""), true, REFLECTION_V1, "\x22\x0cshop.Catalog"},
     {PROXY(ONE "protocol: http1", "retry: 2"), false, "/page", "body"},
     {PROXY(ONE "protocol: http1", ""), true, "/page", ""},
     {PROXY(ONE "protocol: http1, health_check: {interval: 100ms, path: /}", ""), false, "/", ""},
 };
 
-static struct speaker {
+static struct backend {
     struct peer peer;
-    struct text script; /* What it has yet to send. */
+    struct text script; /* What the backend has yet to send. */
 } backends[MOST_DIALS];
-static size_t endpoint_count;
+static size_t backend_count;
 static struct text script;
 
 static bool on_dial(int fd) {
-    if (endpoint_count == MOST_DIALS)
+    if (backend_count == MOST_DIALS)
         return false;
-    backends[endpoint_count++] = (struct speaker){.peer.fd = fd, .script = script};
+    backends[backend_count++] = (struct backend){.peer.fd = fd, .script = script};
     return true;
 }
 
@@ -59,29 +59,29 @@ void fuzz_set_up(void) {
     offline_on_dial = on_dial;
 }
 
-/* Has each backend send its next part. False once none has any. */
+/* Has each backend send its next part. Returns false once none has any left. */
 static bool speak(bool hangs_up) {
     bool has_spoken = false;
-    for (struct speaker *endpoint = backends; endpoint < backends + endpoint_count; endpoint++) {
-        peer_listen(&endpoint->peer);
-        if (!endpoint->script.length || endpoint->peer.has_heard_end)
+    for (struct backend *backend = backends; backend < backends + backend_count; backend++) {
+        peer_listen(&backend->peer);
+        if (!backend->script.length || backend->peer.has_heard_end)
             continue;
         has_spoken = true;
-        peer_say(&endpoint->peer, stage_take_part(&endpoint->script));
-        if (!endpoint->script.length && hangs_up)
-            shutdown(endpoint->peer.fd, SHUT_WR);
+        peer_say(&backend->peer, stage_take_part(&backend->script));
+        if (!backend->script.length && hangs_up)
+            shutdown(backend->peer.fd, SHUT_WR);
     }
     return has_spoken;
 }
 
 void fuzz_one(struct text input) {
     uint8_t choice = fuzz_take_byte(&input);
-    const struct scene *scene = &scenes[(size_t)choice % STAYS_SILENT % LENGTH(scenes)];
+    const struct scenario *scenario = &scenarios[(size_t)choice % STAYS_SILENT % LENGTH(scenarios)];
     script = input;
     struct string request = {0}, heard;
-    (scene->is_grpc ? speech_add_grpc : speech_add_post)(&request, text_of(scene->path),
-                                                         text_of(scene->message));
-    stage_open(scene->configuration);
+    (scenario->is_grpc ? speech_add_grpc : speech_add_post)(&request, text_of(scenario->path),
+                                                            text_of(scenario->message));
+    stage_open(scenario->configuration);
     peer_say(stage_client(), string_text(&request));
     do
         stage_pass(30 * MILLISECOND);
@@ -90,12 +90,12 @@ void fuzz_one(struct text input) {
     bool was_cut_off = stage_client()->has_heard_end; /* HTTP/1.1 has no other way to reset. */
     stage_close(&heard);
 
-    bool passes_as_it_is = strstr(scene->configuration, "protocol: http");
+    bool is_pass_through = strstr(scenario->configuration, "protocol: http");
     size_t reply_count =
-        speech_check_replies(string_text(&heard), scene->is_grpc && !passes_as_it_is);
+        speech_check_replies(string_text(&heard), scenario->is_grpc && !is_pass_through);
     CHECK(reply_count == 1 || (reply_count == 0 && was_cut_off));
-    while (endpoint_count)
-        peer_fini(&backends[--endpoint_count].peer);
+    while (backend_count)
+        peer_fini(&backends[--backend_count].peer);
     string_fini(&request);
     string_fini(&heard);
 }

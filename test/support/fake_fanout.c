@@ -44,7 +44,7 @@ static void on_result(struct member *member) {
 }
 
 static void on_verdict(struct container *container, struct status *status) {
-    fanout_of(container)->verdicts++;
+    fanout_of(container)->finishes++;
     if (status->code == RPC_OK)
         call_deliver_data(&container->call, slice_of(TEXT("reply")));
 }

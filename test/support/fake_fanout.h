@@ -9,25 +9,26 @@
 
 struct fake_fanout {
     /* The script. An index of SIZE_MAX, the default, means no member. */
-    size_t unopenable; /* `open` returns NULL for it. */
-    size_t rejected;   /* `on_result` turns its status into DATA_LOSS. */
+    size_t unopenable; /* `open` returns NULL for this member. */
+    size_t rejected;   /* `on_result` turns this member's status into DATA_LOSS. */
     bool cancels_on_result;
 
     struct loop *loop;
     struct recorder recorder;
-    struct container *container; /* NULL once it is freed. */
-    size_t results, verdicts;
+    struct container *container; /* NULL once the container is freed. */
+    size_t results, finishes;
     size_t count;
     struct fake fakes[]; /* The `context` of each is this struct. */
 };
 
-/* Started, and not yet launched. Each member is fed "request"; a verdict of OK delivers "reply". */
+/* Returns a container that is started but not launched. Each member is sent "request", and a
+ * successful finish delivers "reply". */
 struct fake_fanout *fake_fanout_new(struct container_rules rules, size_t count);
-/* The same, launched. */
+/* Like fake_fanout_new, but also launches the container. */
 struct fake_fanout *fake_fanout_launched(struct container_rules rules, size_t count);
 
-/* Turns the loop, and asserts that the container completes with `code` as rule L2 has it: once, and
- * after each call that it opened has stopped and been freed once. */
+/* Turns the loop, and asserts that the container completes with `code` as rule L2 requires: once,
+ * and after each call that it opened has stopped and been freed once. */
 void fake_fanout_expect(struct fake_fanout *fanout, enum rpc_code code);
 
 void fake_fanout_free(struct fake_fanout *fanout);

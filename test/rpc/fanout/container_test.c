@@ -1,4 +1,4 @@
-/* Rules L1 and L2, and the policies. Rule L3 is in causes_test.c. */
+/* Rules L1 and L2, and the policies. Rule L3 is in error_summary_test.c. */
 #include "test/support/fake_fanout.h"
 #include "test/support/unit.h"
 
@@ -18,7 +18,7 @@ static void refuse(struct fake *fake) {
     fake_fail(fake, RPC_UNAVAILABLE, "refused");
 }
 
-/* A cancel that takes its place among the completions of one turn. */
+/* A cancel that runs between the completions of one turn. */
 struct queued_cancel {
     struct task task;
     struct fake_fanout *fanout;
@@ -62,7 +62,7 @@ static void l1_cancel_before_the_launch_creates_no_call(void **state) {
         for (size_t i = 0; i < count; i++)
             assert_int_equal(f->fakes[i].opened_at, 0);
         fake_fanout_expect(f, RPC_CANCELLED);
-        assert_int_equal(f->verdicts, 0);
+        assert_int_equal(f->finishes, 0);
         fake_fanout_free(f);
     }
 }
@@ -119,7 +119,7 @@ static void l1_cancel_just_before_the_last_completion_wins(void **state) {
     fake_succeed(&f->fakes[1]);
     fake_fanout_expect(f, RPC_CANCELLED);
     assert_int_equal(f->results, 1);
-    assert_int_equal(f->verdicts, 0);
+    assert_int_equal(f->finishes, 0);
     fake_fanout_free(f);
 }
 
@@ -128,16 +128,16 @@ static void l1_cancel_inside_the_last_completion_wins(void **state) {
     f->cancels_on_result = true;
     fake_succeed(&f->fakes[0]);
     fake_fanout_expect(f, RPC_CANCELLED);
-    assert_int_equal(f->verdicts, 0);
+    assert_int_equal(f->finishes, 0);
     fake_fanout_free(f);
 }
 
-static void l1_cancel_inside_the_verdict_wins(void **state) {
+static void l1_cancel_inside_on_finish_wins(void **state) {
     struct fake_fanout *f = fake_fanout_launched(all, 1);
     f->recorder.cancel_on_data = &f->container->call;
     fake_succeed(&f->fakes[0]);
     fake_fanout_expect(f, RPC_CANCELLED);
-    assert_int_equal(f->verdicts, 1);
+    assert_int_equal(f->finishes, 1);
     fake_fanout_free(f);
 }
 
@@ -169,20 +169,20 @@ static void l2_members_complete_before_a_cancelled_container(void **state) {
     fake_succeed(&f->fakes[1]);
     cancel(f);
     fake_fanout_expect(f, RPC_CANCELLED);
-    assert_int_equal(f->results + f->verdicts, 0);
+    assert_int_equal(f->results + f->finishes, 0);
     fake_fanout_free(f);
 }
 
-static void l2_members_complete_before_an_early_verdict(void **state) {
+static void l2_members_complete_before_an_early_finish(void **state) {
     struct fake_fanout *f = fake_fanout_launched(first, 3);
     fake_succeed(&f->fakes[1]);
     fake_fanout_expect(f, RPC_OK);
     assert_int_equal(f->results, 1);
-    assert_int_equal(f->verdicts, 1);
+    assert_int_equal(f->finishes, 1);
     fake_fanout_free(f);
 }
 
-static void l2_successes_in_one_turn_make_one_verdict(void **state) {
+static void l2_successes_in_one_turn_finish_once(void **state) {
     struct fake_fanout *f = fake_fanout_launched(first, 3);
     for (size_t i = 0; i < f->count; i++)
         fake_succeed(&f->fakes[i]);
@@ -256,7 +256,7 @@ static void l1_a_wide_container_starts_every_call_once_over_several_steps(void *
     }
 }
 
-/* When the others have decided the outcome before the last moments, and when they do so in them. */
+/* Covers an outcome that is decided before the cutoff, and one that is decided after it. */
 static void waiting_for_all_ends_before_the_deadline_once_the_outcome_is_known(void **state) {
     for (int is_late = 0; is_late < 2; is_late++) {
         struct container_rules rules = {.policy = POLICY_QUORUM, .wait_for_all = true};
@@ -288,11 +288,11 @@ struct model {
     bool has_stopped[MOST_MEMBERS];
     enum rpc_code codes[MOST_MEMBERS];
     size_t endings[MOST_MEMBERS]; /* The members that ended by themselves, in order. */
-    size_t ending_count, heard;
+    size_t ending_count, completed;
     size_t successes, failures;
     enum rpc_code root;
     bool has_internal; /* The only failure here that is an answer from an endpoint. */
-    bool has_ended, has_verdict, has_completed;
+    bool has_ended, has_finished, has_completed;
     enum rpc_code code;
 };
 
@@ -351,8 +351,8 @@ static void model_end(struct model *model, enum rpc_code code) {
 }
 
 static void model_turn(struct model *model) {
-    while (!model->has_ended && model->heard < model->ending_count) {
-        enum rpc_code code = model->codes[model->endings[model->heard++]];
+    while (!model->has_ended && model->completed < model->ending_count) {
+        enum rpc_code code = model->codes[model->endings[model->completed++]];
         model->successes += code == RPC_OK;
         model->failures += code != RPC_OK;
         model->has_internal |= code == RPC_INTERNAL;
@@ -360,9 +360,9 @@ static void model_turn(struct model *model) {
             model->root = code;
     }
     bool is_over =
-        model->heard == model->count || (!model->rules.wait_for_all && model_is_decided(model));
+        model->completed == model->count || (!model->rules.wait_for_all && model_is_decided(model));
     if (is_over && !model->has_ended) {
-        model->has_verdict = true;
+        model->has_finished = true;
         if (model->has_internal && !model->successes)
             model->root = RPC_INTERNAL;
         model_end(model, model_is_ok(model) ? RPC_OK : model->root);
@@ -374,7 +374,7 @@ static bool model_matches(const struct model *model, const struct fake_fanout *f
     for (size_t i = 0; i < model->count; i++)
         if (f->fakes[i].stops != model->has_stopped[i] || f->fakes[i].code != model->codes[i])
             return false;
-    return f->results == model->heard && f->verdicts == model->has_verdict &&
+    return f->results == model->completed && f->finishes == model->has_finished &&
            f->recorder.completions == model->has_completed &&
            (!model->has_completed || f->recorder.status.code == model->code);
 }
@@ -457,12 +457,12 @@ int main(void) {
         cmocka_unit_test(l1_cancel_after_the_launch_reaches_every_running_call),
         cmocka_unit_test(l1_cancel_just_before_the_last_completion_wins),
         cmocka_unit_test(l1_cancel_inside_the_last_completion_wins),
-        cmocka_unit_test(l1_cancel_inside_the_verdict_wins),
+        cmocka_unit_test(l1_cancel_inside_on_finish_wins),
         cmocka_unit_test(l1_cancel_just_after_the_last_completion_is_harmless),
         cmocka_unit_test(l2_many_endings_make_one_completion),
         cmocka_unit_test(l2_members_complete_before_a_cancelled_container),
-        cmocka_unit_test(l2_members_complete_before_an_early_verdict),
-        cmocka_unit_test(l2_successes_in_one_turn_make_one_verdict),
+        cmocka_unit_test(l2_members_complete_before_an_early_finish),
+        cmocka_unit_test(l2_successes_in_one_turn_finish_once),
         cmocka_unit_test(l2_nothing_touches_the_container_after_its_completion),
         cmocka_unit_test(l2_empty_container_completes_once_from_the_loop),
         cmocka_unit_test(replies_pass_through_until_the_ending),

@@ -8,7 +8,7 @@
 #define DETAILS TEXT("grpc-status-details-bin")
 
 static const struct container_rules all = {.policy = POLICY_ALL};
-static const struct container_rules patient = {.policy = POLICY_ALL, .wait_for_all = true};
+static const struct container_rules wait_for_all = {.policy = POLICY_ALL, .wait_for_all = true};
 
 static void fail_with_details(struct fake *fake, const char *message) {
     struct status status = status_new(RPC_NOT_FOUND, "%s", message);
@@ -49,7 +49,7 @@ static void l3_cancellation_by_a_backend_is_a_cause_when_there_is_no_other(void 
 }
 
 static void l3_causes_are_counted_and_the_earliest_gives_the_code(void **state) {
-    struct fake_fanout *f = fake_fanout_launched(patient, 6);
+    struct fake_fanout *f = fake_fanout_launched(wait_for_all, 6);
     fake_fail(&f->fakes[4], RPC_UNAVAILABLE, "down");
     fake_fail(&f->fakes[0], RPC_INTERNAL, "down");
     fake_succeed(&f->fakes[1]);
@@ -66,7 +66,7 @@ static void l3_causes_are_counted_and_the_earliest_gives_the_code(void **state) 
 
 static void l3_details_are_kept_only_with_the_message_they_repeat(void **state) {
     for (int is_same = 0; is_same < 2; is_same++) {
-        struct fake_fanout *f = fake_fanout_launched(patient, 2);
+        struct fake_fanout *f = fake_fanout_launched(wait_for_all, 2);
         fail_with_details(&f->fakes[0], "no key");
         fail_with_details(&f->fakes[1], is_same ? "no key" : "no table");
         fake_fanout_expect(f, RPC_NOT_FOUND);
@@ -92,7 +92,7 @@ static void assert_summary_fits(size_t count, const char *character) {
     struct string filler = {0};
     while (filler.length < 1500)
         string_add(&filler, text_of(character));
-    struct fake_fanout *f = fake_fanout_launched(patient, count);
+    struct fake_fanout *f = fake_fanout_launched(wait_for_all, count);
     for (size_t i = 0; i < count; i++)
         call_fail(f->fakes[i].call, (enum rpc_code)(RPC_CODE_COUNT - 1 - i % (RPC_CODE_COUNT - 1)),
                   "%zu%s", i, filler.data);

@@ -1,4 +1,4 @@
-/* A fan-out whose merge is away on another thread. The test is that thread. */
+/* A fan-out whose merge is offloaded. The test runs the worker's task itself. */
 #include "rpc/fanout/fanout.h"
 #include "rpc/grpc/stream.h"
 #include "test/support/fake_call.h"
@@ -9,16 +9,16 @@
 #include <stdlib.h>
 
 static struct fake shard;
-static struct task *away;
+static struct task *offloaded;
 
-/* So that the linker leaves the real one out. */
+/* Defined here so that the linker leaves the real function out. */
 struct call *forward_new(const struct target *target, const struct request *request,
                          struct caller *caller) {
     return fake_open(&shard, target->channel->loop, caller);
 }
 
-static bool shelve(struct offload *offload, struct task *task) {
-    away = task;
+static bool keep_task(struct offload *offload, struct task *task) {
+    offloaded = task;
     return true;
 }
 
@@ -39,7 +39,7 @@ static void the_deadline_holds_while_the_merge_waits(void **state) {
     struct fanout_settings settings = {.merge = MERGE_CONCAT,
                                        .fields = &(struct merge_plan){.type = &type},
                                        .message_size = 1 << 20,
-                                       .offload = &(struct offload){shelve}};
+                                       .offload = &(struct offload){keep_task}};
     struct recorder client;
     recorder_init(&client);
     struct call *call =
@@ -51,13 +51,13 @@ static void the_deadline_holds_while_the_merge_waits(void **state) {
     call_deliver_data(shard.call, slice_of((struct text){letters, sizeof letters}));
     fake_succeed(&shard);
     loop_turn(loop, false);
-    assert_non_null(away);
+    assert_non_null(offloaded);
 
     loop_advance(loop, SECOND);
     loop_turn(loop, false);
     assert_completed(&client, RPC_DEADLINE_EXCEEDED);
     assert_text(status_message(&client.status), "the deadline passed while waiting for the merge");
-    away->run(away);
+    offloaded->run(offloaded);
     loop_turn(loop, false);
     recorder_fini(&client);
     free(channel.subchannel_list);

@@ -1,5 +1,5 @@
-/* A retrying call over fake attempts. It reaches its upstream through two functions, which this
- * defines, so that the linker leaves the real ones out. For one file of a test program. */
+/* A retrying call over fake attempts. The call reaches its upstream through two functions. This
+ * file defines both, so the linker leaves the real ones out. Include it once in a test program. */
 #pragma once
 
 #include "rpc/forward/retry.h"
