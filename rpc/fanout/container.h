@@ -24,12 +24,12 @@ struct container_ops {
     void (*feed)(struct member *member);
     void (*on_head)(struct member *member, const struct headers *head);
     void (*on_data)(struct member *member, struct slice data);
-    /* Runs when a member completes, unless it was cancelled. May replace the member's status. */
+    /* Runs when a member completes, unless MEMBER_DISMISSED. May replace the member's status. */
     void (*on_result)(struct member *member);
     /* Runs when every member has completed. Delivers the reply, if any, and may change `status`.
      * Does not run if the container was ended from outside. */
     void (*on_verdict)(struct container *container, struct status *status);
-    /* Optional. Runs before a successful on_verdict, which false delays until container_resume. */
+    /* Optional. On success, false delays on_verdict until container_resume. */
     bool (*is_ready)(struct container *container);
 };
 

@@ -7,7 +7,7 @@
 
 struct attempt {
     struct channel *channel;
-    struct subchannel *subchannel; /* The balancer's choice. It is not down. */
+    struct subchannel *subchannel; /* The balancer's choice, which is not down. */
     bool is_pinned;                /* The call may not use another endpoint. */
     bool is_replay;
     /* May be NULL. Avoid these endpoints, except `subchannel`, and add the one that is used. */

@@ -61,9 +61,8 @@ struct channel {
     struct link link;
     struct list subchannels; /* Includes removed subchannels that still have calls. */
     size_t references;
-    struct list
-        outlier_candidates; /* The outlier_state of each subchannel whose last call failed. */
-    int busy_subchannels;   /* How many subchannels have calls. */
+    struct list outlier_candidates; /* The outlier_state of subchannels whose last call failed. */
+    int busy_subchannels;           /* How many subchannels have calls. */
     size_t cursor;
     uint64_t picks;
     bool has_started; /* `cursor` has been offset from other loops' cursors. */

@@ -24,7 +24,7 @@ struct connection_pool {
     struct list busy;    /* HTTP/1.1 connections that are running a call. */
     struct list retired; /* Connections that finish their calls and take no new ones. */
 
-    uint32_t capacity;    /* The newest connection's, as an estimate for the next. */
+    uint32_t capacity;    /* Calls per connection, estimated from the newest connection. */
     size_t address_index; /* Which of the host's addresses last accepted a connection. */
     bool is_resolving, is_probing;
     int64_t answered_ns; /* When the backend last answered a new connection. */

@@ -21,7 +21,7 @@ struct subchannel_health {
     /* The endpoint is ejected, silent or not yet checked, so the balancer prefers any other. */
     bool is_last_resort;
     bool is_silent;       /* A ping went unanswered, and nothing has been received since. */
-    unsigned error_score; /* Errors of any kind raise it, and successes lower it. */
+    unsigned error_score; /* Any error raises the score, and a success lowers it. */
     enum connect_result connect_result;
 
     /* For rpc/upstream/. */

@@ -13,7 +13,7 @@ struct endpoint_set {
         struct endpoint *endpoint; /* A reference. */
         size_t device_index;       /* The first entry whose calls queue at the same device. */
         bool is_repeat;            /* Another entry is the same server. */
-        bool may_be_repeat; /* Another entry has the same address, but may be a different server. */
+        bool may_be_repeat;        /* An entry with the same address may be another server. */
     } entries[];
 };
 
