@@ -23,7 +23,7 @@ Usage: ./build.sh [COMMAND [ARGUMENT...]]
   (none)   a release build, at build/fangate
   run      build, then serve gateway.conf; arguments go to fangate
   test     build, then run every test; arguments go to pytest
-  lint     check formatting, and run the linters and both compilers' warnings
+  lint     check formatting and the order of layers, and run the linters and both compilers' warnings
   fuzz     fuzz each parser for five minutes; or: fuzz TARGET [SECONDS] [--save]
   bench    build, then measure against HAProxy, nginx and nghttpx; see test/bench/peers --help
   install  build, then install under PREFIX (/usr/local), within DESTDIR if that is set
@@ -79,25 +79,22 @@ sources() {
 }
 
 lint() {
-    local c_files python_tools python_files
+    local c_files python_scripts python_files
     mapfile -t c_files < <(sources '*.c' '*.h')
     mapfile -t python_files < <(sources '*.py')
-    python_tools=(test/bench/{peers,report} test/fuzz/run test/bench/*.py examples/*.py)
+    python_scripts=(test/bench/{peers,report} test/fuzz/run test/lint/layers docs/reference/generate)
 
+    test/lint/layers
     clang-format --dry-run --Werror "${c_files[@]}"
     shellcheck build.sh .ci/run deploy/install deploy/man/generate deploy/debian/p*
-    flake8 test/bench/{peers,report} test/fuzz/run "${python_files[@]}"
-    mypy --strict --ignore-missing-imports --scripts-are-modules "${python_tools[@]}"
+    flake8 "${python_scripts[@]}" "${python_files[@]}"
+    mypy --strict --ignore-missing-imports --scripts-are-modules "${python_scripts[@]}" \
+        test/bench/*.py examples/*.py
     local compiler
     for compiler in gcc clang; do
         compile "build-$compiler" -DCMAKE_C_COMPILER="$compiler" -DFANGATE_WERROR=ON -DFANGATE_TESTS=ON
     done
     sources '*.c' | xargs -P "$(nproc)" -n 1 clang-tidy -p build-clang --quiet 2> >(grep -v 'warnings\? generated' >&2)
-    if grep -rnE '#include "gateway/' engine rpc tls || grep -rnE '#include "engine/' rpc tls ||
-        grep -rnE '#include "rpc/' tls; then
-        echo "Includes must point one way: gateway -> engine -> rpc -> tls" >&2
-        return 1
-    fi
     echo "lint: clean"
 }
 
