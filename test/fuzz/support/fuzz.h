@@ -1,5 +1,5 @@
 /* What every fuzz target includes. A target defines the two functions below, and states its
- * properties with CHECK. docs/fuzzing.md says how to run one. */
+ * properties with CHECK. docs/contributing.md says how to run one. */
 #pragma once
 
 #include "rpc/protobuf/pool.h"
