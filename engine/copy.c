@@ -95,9 +95,9 @@ static struct status read_field(struct copy *self) {
     struct wire_field field;
     if ((*self->fields.rest.data & 7) == WIRE_GROUP || !wire_next(&self->fields, &field))
         return source_error(self, RPC_INTERNAL, status_new(RPC_INTERNAL, "its reply is malformed"));
-    if (field.type == WIRE_BYTES && field.number == GOT_INFO)
+    if (field.type == WIRE_BYTES && field.number == GetResponse_info)
         self->info = field.bytes;
-    else if (field.type == WIRE_BYTES && field.number == GOT_DATA)
+    else if (field.type == WIRE_BYTES && field.number == GetResponse_data)
         self->data = field.bytes;
     return (struct status){0};
 }
@@ -138,7 +138,7 @@ static struct status take_input(struct copy *self) {
     if (self->fetch)
         call_credit(self->fetch, data.length - rest.length);
     if (self->has_message && !buffer_flatten(&self->reader.message, &message))
-        return status_cannot_hold();
+        return status_no_memory();
     self->fields = (struct wire_reader){.rest = slice_text(message)};
     return status.code == RPC_OK ? status : source_error(self, status.code, status);
 }
@@ -222,7 +222,7 @@ static void on_head(struct caller *caller, const struct headers *head) {
 static void on_data(struct caller *caller, struct slice data) {
     struct copy *self = copy_of(caller);
     if (!buffer_add(&self->input, data))
-        call_fail_to_hold(self->fetch);
+        call_fail_no_memory(self->fetch);
     self->fetched += data.length;
     loop_defer_step(self->loop, &self->work);
 }
@@ -264,7 +264,7 @@ struct copy *copy_new(struct engine *engine, struct loop *loop, struct text name
                           .holder.on_preempt = on_preempt};
     job_set_for_copy(job, source ? source->number : 0);
     job_store_as(job, name);
-    wire_add_bytes(&self->request, GET_NAME, text_clip(name, OBJECT_NAME_SIZE));
+    wire_add_bytes(&self->request, GetRequest_name, text_clip(name, OBJECT_NAME_SIZE));
     return self;
 }
 
@@ -281,7 +281,7 @@ void copy_start(struct copy *self, struct job_owner *owner) {
     if (!job_is_refused(self->job) && !self->request.is_broken)
         self->fetch = self->source->open(self->source, &self->caller);
     if (!self->fetch) {
-        job_refuse(self->job, status_cannot_hold());
+        job_refuse(self->job, status_no_memory());
         job_start(self->job, &self->writer); /* This only reports the error. */
         return;
     }

@@ -5,8 +5,6 @@
 #include "generated/field_numbers.h"
 #include "rpc/protobuf/wire.h"
 
-enum { GET_NAME = GetRequest_name, GOT_INFO = GetResponse_info, GOT_DATA = GetResponse_data };
-
 /* Returns INVALID_ARGUMENT if the reader has failed, and otherwise OK. */
 struct status reader_status(const struct wire_reader *reader);
 

@@ -113,7 +113,7 @@ static struct config *read_config(const struct flags *flags, struct string *erro
 
 static void prepare_process(void) {
     signal(SIGPIPE, SIG_IGN);
-    tls_session_observe_handshakes(handshakes_note);
+    tls_session_observe_handshakes(handshakes_record);
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;

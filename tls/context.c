@@ -202,7 +202,7 @@ bool tls_context_equals(const struct tls_context *one, const struct tls_context 
     return is_same;
 }
 
-bool tls_context_admits_alike(const struct tls_context *one, const struct tls_context *other) {
+bool tls_context_trust_equals(const struct tls_context *one, const struct tls_context *other) {
     if (!one || !other)
         return one == other;
     if (one->has_mixed_trust || other->has_mixed_trust) /* Then the names decide who gets in. */

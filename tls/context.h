@@ -27,4 +27,4 @@ void tls_context_release(struct tls_context *context);
 /* True if both contexts present the same certificates and trust the same CAs. */
 bool tls_context_equals(const struct tls_context *one, const struct tls_context *other);
 /* True if both servers accept the same clients. Their own certificates may differ. */
-bool tls_context_admits_alike(const struct tls_context *one, const struct tls_context *other);
+bool tls_context_trust_equals(const struct tls_context *one, const struct tls_context *other);

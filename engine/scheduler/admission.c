@@ -211,10 +211,10 @@ struct status job_admit(struct job *job) {
     /* A job that has learned its state's size took this budget when it was first admitted. */
     size_t inline_size = job->state_size ? 0 : job_inline_size(job);
     if (!budget_take(NULL, inline_size))
-        return status_cannot_hold();
+        return status_no_memory();
     job->unattributed += inline_size;
     if (!(job->is_admitted = pin_set_take(&job->engine->store, &job->pin_set)))
-        return status_cannot_hold();
+        return status_no_memory();
     count_pins(job, 1);
     return status;
 }

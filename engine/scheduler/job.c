@@ -158,7 +158,7 @@ void job_add_attribute(struct job *job, struct text name, struct text value) {
         headers_add(attributes, name, value);
     job->attributes_size = size_min(job->attributes_size, LARGEST_ATTRIBUTES) + HEADER_OVERHEAD;
     if (attributes->is_broken)
-        job_refuse(job, status_cannot_hold());
+        job_refuse(job, status_no_memory());
 }
 
 void job_set_device(struct job *job, struct text name) {
@@ -211,7 +211,7 @@ void *job_add_tensor(struct job *job, const struct layout *layout) {
         input->home = replica_new(input, NULL, layout->size);
     }
     if (!input || !input->home) {
-        job_refuse(job, status_cannot_hold());
+        job_refuse(job, status_no_memory());
         return NULL;
     }
     input->home->state = REPLICA_READY;
@@ -225,7 +225,7 @@ void job_store_as(struct job *job, struct text name) {
     struct object *output = status.code == RPC_OK ? object_new(&job->engine->lock, name) : NULL;
     if (output)
         job->outputs[job->output_count++] = output;
-    job_refuse(job, output || status.code != RPC_OK ? status : status_cannot_hold());
+    job_refuse(job, output || status.code != RPC_OK ? status : status_no_memory());
 }
 
 void job_set_for_copy(struct job *job, uint64_t number) {

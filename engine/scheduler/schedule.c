@@ -8,7 +8,7 @@ static void leave_device_queue(struct job *job, bool will_run) {
     queue_remove(&job->entry);
     job->waited_until_ns = clock_now();
     if (will_run)
-        histogram_note(&job->device->waits, job->waited_until_ns - job->placed_ns);
+        histogram_record(&job->device->waits, job->waited_until_ns - job->placed_ns);
 }
 
 static void set_state(struct job *job, enum job_state next) {
@@ -106,7 +106,7 @@ static struct status add_outputs(struct job *job) {
                           job->op->name, call->output_count, job->output_count);
     for (; job->output_count < call->output_count; job->output_count++)
         if (!(job->outputs[job->output_count] = object_new(&job->engine->lock, TEXT(""))))
-            return status_cannot_hold();
+            return status_no_memory();
     for (size_t i = 0; i < call->output_count; i++) {
         job->outputs[i]->layout = *call->outputs[i].layout;
         call->outputs[i].layout = &job->outputs[i]->layout;
@@ -169,7 +169,8 @@ static bool make_room_in_queue(struct local_device *device, const struct slot_wa
         return true;
     struct queue_entry *victim = queue_victim(&device->waiting, waiter->priority, waiter->client);
     if (victim)
-        job_end(CONTAINER_OF(victim, struct job, entry), queue_is_full(device, DEVICE_DISPLACED));
+        job_end(CONTAINER_OF(victim, struct job, entry),
+                queue_is_full(device, SLOT_QUEUE_DISPLACED));
     return victim != NULL;
 }
 
@@ -220,7 +221,7 @@ static bool await_slot(struct job *job) {
         return job->has_slot = job->has_had_slot = true;
     job->slot_request = slot_request_new(NULL, &job->waiter, 1);
     if (!job->slot_request)
-        return fail(job, status_cannot_hold());
+        return fail(job, status_no_memory());
     wait_in(job, &job->device->queued);
     CHECK(slot_request_join(job->slot_request, 0, job->device->slots, true));
     return false;

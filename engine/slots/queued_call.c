@@ -174,7 +174,7 @@ static void on_slot(struct slot_wait *wait, struct subchannel *subchannel,
     self->endpoint_name = subchannel->endpoint->name;
     self->inner = subchannel_call_new(subchannel, &self->request, &self->caller);
     if (!self->inner) {
-        call_fail_to_hold(&self->call);
+        call_fail_no_memory(&self->call);
         return;
     }
     call_start(self->inner);
@@ -328,7 +328,7 @@ static void queued_call_send(struct call *call, struct slice data) {
     if (self->is_forwarding)
         call_send(self->inner, data);
     else if (!buffer_add(&self->held, data))
-        call_fail_to_hold(call);
+        call_fail_no_memory(call);
     if (self->is_ready || call_has_ended(call))
         return;
     if (send_progress_covers_message(progress, progress->received) ||
@@ -391,7 +391,7 @@ static void queued_call_stop(struct call *call) {
         return;
     }
     call->status.endpoint = self->endpoint_name;
-    if (self->hold_limit_ns && self->is_ready && subchannel_call_has_sent_head(self->inner) &&
+    if (self->hold_limit_ns && self->is_ready && subchannel_call_is_head_sent(self->inner) &&
         send_progress_may_have_started_work(&self->progress)) {
         /* Only this inner call outlives its creator. It borrows nothing once its head is sent. */
         call_credit(self->inner, self->reply_uncredited);

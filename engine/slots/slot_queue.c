@@ -143,7 +143,7 @@ static void take_slot(struct slot_queue *queue, const struct slot_request *reque
         queue->shared.provisional_grants++;
         queue->shared.references++;
     }
-    histogram_note(&queue->waits, request ? clock_now() - request->issued_ns : 0);
+    histogram_record(&queue->waits, request ? clock_now() - request->issued_ns : 0);
 }
 
 bool slot_queue_try_take(struct slot_queue *queue) {

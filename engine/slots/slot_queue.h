@@ -13,7 +13,7 @@
 #include "rpc/loop/loop.h"
 
 /* Follows "the queue is full" in the error message of a displaced call. */
-#define DEVICE_DISPLACED \
+#define SLOT_QUEUE_DISPLACED \
     ", and this call gave way to one of a higher priority, or of a client with fewer calls there"
 
 enum on_cancel { ON_CANCEL_RELEASE, ON_CANCEL_HOLD };

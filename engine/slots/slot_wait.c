@@ -70,7 +70,7 @@ static bool join_queue(struct slot_wait *self, const struct subchannel *subchann
 static void join_queues(struct slot_wait *self) {
     self->request = slot_request_new(self->call->loop, &self->waiter, count_candidates(self));
     if (!self->request) {
-        call_fail_to_hold(self->call);
+        call_fail_no_memory(self->call);
         return;
     }
     self->queued_since_ns = loop_now(self->call->loop);
@@ -141,7 +141,7 @@ static void on_grant(struct slot_waiter *waiter, struct slot_queue *queue) {
 static void on_displaced(struct slot_waiter *waiter, struct slot_queue *queue) {
     struct slot_wait *self = CONTAINER_OF(waiter, struct slot_wait, waiter);
     forget_request(self);
-    fail_as_full(self, queue, DEVICE_DISPLACED);
+    fail_as_full(self, queue, SLOT_QUEUE_DISPLACED);
 }
 
 /* A frozen backend frees no slot, so a pinned call fails as soon as its endpoint is down. */

@@ -131,7 +131,7 @@ static void compose(struct reply *reply, const struct handler *handler) {
     headers_add(&reply->head, TEXT("content-security-policy"), string_text(&reply->policy));
     add_security_headers(&reply->head);
     if (reply->head.is_broken || reply->body.is_broken || reply->policy.is_broken)
-        call_fail_to_hold(&reply->call);
+        call_fail_no_memory(&reply->call);
 }
 
 static struct status refusal(enum rpc_code code, uint16_t http_status) {

@@ -191,11 +191,11 @@ struct route_config {
     struct fanout_config fanout;
     struct merge_config merge;
     int64_t timeout_ns; /* Zero for none. */
-    bool wait_for_ready, has_repeats;
+    bool wait_for_ready, has_retry_policy;
     enum priority priority;
     struct retry_config retry;
-    struct retry_policy repeats; /* From `retry`, `hedge` and the upstream's budget. */
-    size_t upstream;             /* An index into the upstreams, or LOCAL_UPSTREAM. */
+    struct retry_policy retry_policy; /* From `retry`, `hedge` and the upstream's budget. */
+    size_t upstream;                  /* An index into the upstreams, or LOCAL_UPSTREAM. */
 };
 
 struct object_config {

@@ -12,7 +12,7 @@ static void on_resolved(void *argument) {
     struct discovery *discovery = argument;
     LIST_EACH (link, &discovery->resolvers)
         upstream_resolver_refresh(resolver_of(link));
-    discovery->on_news(discovery->argument);
+    discovery->on_update(discovery->argument);
 }
 
 static void add_servers(struct string *out, const struct config *config) {
@@ -54,7 +54,7 @@ bool discovery_resolve(struct discovery *discovery, struct config *config) {
     return true;
 }
 
-bool discovery_has_discovered(const struct config *config) {
+bool discovery_has_dns_answers(const struct config *config) {
     for (size_t i = 0; i < config->upstreams.count; i++) {
         for (size_t j = 0; j < config->upstreams.at[i].endpoints.count; j++) {
             const struct endpoint_config *endpoint = &config->upstreams.at[i].endpoints.at[j];
@@ -78,7 +78,7 @@ static struct upstream_resolver *find_resolver(const struct discovery *discovery
 
 static struct upstream_resolver *add_resolver(struct discovery *discovery,
                                               const struct upstream_config *config) {
-    struct resolver_context context = {discovery->loop, &discovery->devices, discovery->on_news,
+    struct resolver_context context = {discovery->loop, &discovery->devices, discovery->on_update,
                                        discovery->argument};
     struct upstream_resolver *resolver = upstream_resolver_new(context, config);
     if (!resolver)
@@ -107,7 +107,7 @@ struct upstream *discovery_upstream(struct discovery *discovery,
     return resolver ? upstream_retain(resolver->upstream) : NULL;
 }
 
-bool discovery_settle(struct discovery *discovery, const struct config *config) {
+bool discovery_apply(struct discovery *discovery, const struct config *config) {
     bool is_complete = true;
     struct list unused = {0};
     for (struct link *link; (link = list_shift(&discovery->resolvers));)
@@ -136,7 +136,7 @@ bool discovery_settle(struct discovery *discovery, const struct config *config) 
 }
 
 void discovery_fini(struct discovery *discovery) {
-    discovery_settle(discovery, NULL);
+    discovery_apply(discovery, NULL);
     slot_registry_fini(&discovery->devices);
     resolver_free(discovery->dns);
     string_fini(&discovery->dns_servers);

@@ -11,7 +11,7 @@ struct discovery {
     struct loop *loop;
     /* Runs when an endpoint set, a health status or a DNS answer may have changed. Every channel
      * pool then needs a refresh. */
-    void (*on_news)(void *argument);
+    void (*on_update)(void *argument);
     void *argument;
 
     struct slot_registry devices;
@@ -25,12 +25,12 @@ struct discovery {
 };
 
 /* A configuration takes effect in three steps: discovery_resolve, discovery_upstream for each
- * upstream, and discovery_settle. Only the last step changes anything that is in use. */
+ * upstream, and discovery_apply. Only the last step changes anything that is in use. */
 
 /* Starts resolving the endpoints' DNS names, and sets each `host`. Returns false on failure. */
 MUST_USE bool discovery_resolve(struct discovery *discovery, struct config *config);
 /* True once the lookup of every name that affects an endpoint set has succeeded or failed. */
-bool discovery_has_discovered(const struct config *config);
+bool discovery_has_dns_answers(const struct config *config);
 
 /* Returns a reference to the upstream, creating it if it is new, or NULL if memory runs out. */
 struct upstream *discovery_upstream(struct discovery *discovery,
@@ -38,7 +38,7 @@ struct upstream *discovery_upstream(struct discovery *discovery,
 
 /* Applies `config` to the upstreams and devices, and drops those that it lacks. NULL drops all.
  * Borrows `config` until the next call. Returns false if memory ran out, leaving some unchanged. */
-bool discovery_settle(struct discovery *discovery, const struct config *config);
+bool discovery_apply(struct discovery *discovery, const struct config *config);
 
 /* Whether the DNS servers in use are the ones that `config` names. */
 bool discovery_uses_resolvers_of(const struct discovery *discovery, const struct config *config);

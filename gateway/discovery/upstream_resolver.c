@@ -299,8 +299,8 @@ static bool update(struct upstream_resolver *resolver) {
         struct endpoint_entry *entry = &endpoint_set->entries[endpoint_set->count++];
         entries[tracked].was_distinct = used_to_differ || is_distinct;
         entry->endpoint = endpoint_retain(entries[tracked++].endpoint);
-        entry->is_repeat = resolved->original && !resolved->may_differ;
-        entry->may_be_repeat = resolved->may_differ;
+        entry->is_duplicate = resolved->original && !resolved->may_differ;
+        entry->may_be_duplicate = resolved->may_differ;
     }
     is_ready = is_ready && endpoint_set_index_devices(endpoint_set);
     if (is_ready) {

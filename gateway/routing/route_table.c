@@ -267,8 +267,8 @@ static struct status check_in_order(const struct route_table *table,
     struct normal_path path, match;
     bool is_held = normal_path_init(&path, request->path, order);
     is_held &= normal_path_init(&match, text_of(chosen->match), PATH_DECODE_FIRST);
-    struct status status = is_held ? check_reading(table, chosen, request, path.text, match.text)
-                                   : status_cannot_hold();
+    struct status status =
+        is_held ? check_reading(table, chosen, request, path.text, match.text) : status_no_memory();
     normal_path_fini(&path);
     normal_path_fini(&match);
     return status;

@@ -42,7 +42,7 @@ struct destination destination_of(const struct route_context *route,
     destination.upstream = config->upstream;
     destination.target.channel = route->router->channels[config->upstream];
     destination.target.wait_for_ready = config->wait_for_ready;
-    destination.target.policy = config->has_repeats ? &config->repeats : NULL;
+    destination.target.policy = config->has_retry_policy ? &config->retry_policy : NULL;
     if (!is_health_or_reflection(request->path))
         destination.target.admission = slot_admission(config->priority);
     return destination;

@@ -90,7 +90,7 @@ static void on_found(struct schema_lookup *lookup) {
     if (inner)
         start_inner(self);
     else
-        call_fail_to_hold(call);
+        call_fail_no_memory(call);
 }
 
 static void look_up(struct typed_call *self) {
@@ -113,7 +113,7 @@ static void typed_send(struct call *call, struct slice data) {
     if (self->proxy.inner && !self->is_replaying)
         call_send(self->proxy.inner, data);
     else if (!buffer_add(&self->held, data))
-        call_fail_to_hold(call);
+        call_fail_no_memory(call);
 }
 
 static void typed_half_close(struct call *call) {
@@ -168,7 +168,7 @@ struct call *typed_call_new(const struct destination *destination, struct reques
     if (budget_take(self->account, sizeof *self))
         self->charge = sizeof *self;
     else
-        call_fail_to_hold(&self->proxy.call);
+        call_fail_no_memory(&self->proxy.call);
     return &self->proxy.call;
 }
 

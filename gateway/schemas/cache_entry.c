@@ -10,7 +10,7 @@ enum {
     COOLDOWN_MS = 250,
     ENDPOINTS_PER_COOLDOWN = 16,
     BURST = 4, /* Rounds for new unknowns may run this many cooldowns ahead of that rate. */
-    MOST_PER_ROUND = 8 * UNKNOWNS_MOST,
+    MOST_PER_ROUND = 8 * UNKNOWNS_MAX,
     MOST_QUERIED = 4096,
 };
 
@@ -71,7 +71,7 @@ static void schedule_round(struct cache_entry *entry) {
                     entry->control.throttle_end_ns - BURST * cooldown_ns(entry));
 }
 
-/* The unknowns that one round queries. Each client gets at most UNKNOWNS_MOST of them. */
+/* The unknowns that one round queries. Each client gets at most UNKNOWNS_MAX of them. */
 struct selection {
     struct name_table unknowns;
     struct string queries;
@@ -88,7 +88,7 @@ static bool select_unknowns(struct cache_entry *entry, struct selection *selecti
     for (struct text list = request->subject, unknown; unknowns_next(&list, &unknown, &kind);) {
         if (name_table_find(&selection->unknowns, unknown))
             continue;
-        if (share++ == UNKNOWNS_MOST || selection->unknowns.count == MOST_PER_ROUND ||
+        if (share++ == UNKNOWNS_MAX || selection->unknowns.count == MOST_PER_ROUND ||
             !name_table_add(&selection->unknowns, unknown, request))
             return false;
         selection->clients[selection->unknowns.count - 1] = request->client;
@@ -142,7 +142,7 @@ static void start_round(struct timer *timer) {
     if (entry->control.fetcher || make_fetcher(entry)) {
         schema_fetcher_start_round(entry->control.fetcher, string_text(&selection.queries));
     } else {
-        struct status failure = status_cannot_hold();
+        struct status failure = status_no_memory();
         on_round_done(&entry->control.owner, &failure);
         status_fini(&failure);
     }

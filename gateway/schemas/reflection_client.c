@@ -10,8 +10,9 @@
 
 enum { TIMEOUT_S = 10, MOST_BYTES = 64 << 20, MOST_CALLS = 128, MOST_MISSING_TYPES = 256 };
 
-_Static_assert((int)UNKNOWN_FILE == ASK_FILE_BY_NAME && (int)UNKNOWN_SYMBOL == ASK_FILE_OF_SYMBOL &&
-                   (int)UNKNOWN_EXTENSION == ASK_FILE_OF_EXTENSION,
+_Static_assert((int)UNKNOWN_FILE == REFLECTION_FILE_BY_FILENAME &&
+                   (int)UNKNOWN_SYMBOL == REFLECTION_FILE_CONTAINING_SYMBOL &&
+                   (int)UNKNOWN_EXTENSION == REFLECTION_FILE_CONTAINING_EXTENSION,
                "an entry of struct unknowns is a reflection query");
 
 struct reflection_client {
@@ -57,7 +58,7 @@ static bool is_waiting(const struct reflection_client *client) {
 static void add_missing_types(struct reflection_client *client) {
     for (struct text name; client->missing_type_count < MOST_MISSING_TYPES &&
                            (name = proto_pool_next_missing_type(client->pool)).data;) {
-        wire_add_bytes(&client->queries, ASK_FILE_OF_SYMBOL, name);
+        wire_add_bytes(&client->queries, REFLECTION_FILE_CONTAINING_SYMBOL, name);
         client->missing_type_count++;
     }
 }
@@ -66,7 +67,7 @@ static void add_queries(struct reflection_client *client) {
     if (is_waiting(client))
         return;
     for (struct text name; (name = proto_pool_next_missing(client->pool)).data;)
-        wire_add_bytes(&client->queries, ASK_FILE_BY_NAME, name);
+        wire_add_bytes(&client->queries, REFLECTION_FILE_BY_FILENAME, name);
     if (!is_waiting(client))
         add_missing_types(client);
     if (!is_waiting(client) && client->extra.length) {
@@ -82,7 +83,7 @@ static void send_queries(struct reflection_client *client) {
     add_queries(client);
     const struct reflection_result *result = &client->result;
     if (client->queries.is_broken || result->files.is_broken || result->services.is_broken)
-        call_fail_to_hold(client->call);
+        call_fail_no_memory(client->call);
     if (call_has_ended(client->call))
         return;
     while (client->sent < client->queries.length)
@@ -97,11 +98,11 @@ static void send_queries(struct reflection_client *client) {
 static void on_services(struct reflection_client *client, struct text list) {
     struct wire_reader reader = {.rest = list};
     for (struct wire_field service; wire_next(&reader, &service);) {
-        struct text name = wire_find_bytes(service.bytes, SERVICE_NAME);
+        struct text name = wire_find_bytes(service.bytes, REFLECTION_SERVICE_NAME);
         if (name.length == 0 || text_starts_with(name, TEXT("grpc.reflection.")))
             continue;
         string_printf(&client->result.services, "%.*s\n", TEXT_ARGS(name));
-        wire_add_bytes(&client->queries, ASK_FILE_OF_SYMBOL, name);
+        wire_add_bytes(&client->queries, REFLECTION_FILE_CONTAINING_SYMBOL, name);
     }
 }
 
@@ -124,9 +125,9 @@ static void on_response(struct reflection_client *client, struct text response) 
     size_t file_count = proto_pool_file_count(client->pool);
     struct wire_reader reader = {.rest = response};
     for (struct wire_field field; wire_next(&reader, &field);) {
-        if (field.number == ANSWER_SERVICES && !client->has_services)
+        if (field.number == REFLECTION_LIST_SERVICES_RESPONSE && !client->has_services)
             on_services(client, field.bytes);
-        else if (field.number == ANSWER_FILES)
+        else if (field.number == REFLECTION_FILE_DESCRIPTOR_RESPONSE)
             on_files(client, field.bytes);
     }
     client->has_services = true;
@@ -225,7 +226,7 @@ static void on_call_done(struct caller *caller, struct status *status) {
     if (retries && open_call(client))
         return;
     struct status outcome = client->is_complete ? (struct status){0}
-                            : retries           ? status_cannot_hold()
+                            : retries           ? status_no_memory()
                             : status->code != RPC_OK
                                 ? status_take(status)
                                 : status_new(RPC_INTERNAL, "its reflection call ended early");
@@ -250,7 +251,7 @@ struct reflection_client *reflection_client_start(struct loop *loop, struct subc
                                          .deadline_ns = loop_after(loop, TIMEOUT_S * SECOND),
                                          .caller.ops = &ops,
                                          .pool = proto_pool_new(NULL)};
-    wire_add_bytes(&client->queries, ASK_SERVICES, TEXT("*"));
+    wire_add_bytes(&client->queries, REFLECTION_LIST_SERVICES, TEXT("*"));
     string_add(&client->extra, queries);
     if (client->pool && !client->queries.is_broken && !client->extra.is_broken && open_call(client))
         return client;

@@ -119,7 +119,7 @@ bool schema_lookup_start(struct schema_lookup *lookup, struct schema_cache *sche
         .entry = entry, .reactor = loop, .lookup = lookup, .subject = path};
     if (post_request(&request, timeout_ns))
         return false;
-    lookup->failure = status_cannot_hold();
+    lookup->failure = status_no_memory();
     return true;
 }
 

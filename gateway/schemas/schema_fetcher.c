@@ -71,7 +71,7 @@ static void on_timer(struct timer *timer) {
     if (self->state != ROUND_NO_RESULTS)
         status_fini(&status);
     if (status.code == RPC_OK && (self->state == ROUND_NO_RESULTS || self->versions.has_changed))
-        status = status_cannot_hold();
+        status = status_no_memory();
     LIST_EACH (link, &self->fetches)
         CONTAINER_OF(link, struct fetch, link)->is_awaited = false;
     self->state = ROUND_NONE;
@@ -171,7 +171,7 @@ static void start_clients(struct schema_fetcher *self) {
             self->client_count++;
             continue;
         }
-        struct status failure = status_cannot_hold();
+        struct status failure = status_no_memory();
         record_result(fetch, &failure);
         status_fini(&failure);
     }

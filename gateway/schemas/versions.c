@@ -54,7 +54,7 @@ struct status versions_replace(struct versions *versions, struct version **refer
         return status_new(RPC_RESOURCE_EXHAUSTED, "its endpoints' descriptors exceed 128 MiB");
     struct version *version = malloc(sizeof *version);
     if (!version)
-        return status_cannot_hold();
+        return status_no_memory();
     *version =
         (struct version){.references = 1, .files = result->files, .services = result->services};
     result->files = result->services = (struct string){0};

@@ -147,7 +147,7 @@ void connection_drain(struct connection *connection) {
 }
 
 void connection_abandon(struct connection *connection) {
-    if (connection->frontend && connection->frontend->ops->abandon)
-        connection->frontend->ops->abandon(connection->frontend);
+    if (connection->frontend && connection->frontend->ops->before_close)
+        connection->frontend->ops->before_close(connection->frontend);
     socket_abandon(&connection->socket);
 }

@@ -274,7 +274,7 @@ static void retire(struct listener *listener) {
 static void update_tls(struct listener *listener) {
     struct tls_context *tls = listener->next_config->tls;
     struct listener_generation *generation =
-        tls_context_admits_alike(listener->tls, tls) ? NULL : listener_generation_new(false);
+        tls_context_trust_equals(listener->tls, tls) ? NULL : listener_generation_new(false);
     if (generation) {
         listener->generation->is_closed = true;
         listener_generation_release(listener->generation);

@@ -29,7 +29,7 @@ static void await_names(struct gateway *gateway, const struct config *config,
     struct timer poll = {.on_due = wake_up};
     for (int64_t start_ns = loop_now(gateway->loop); gateway->state == GATEWAY_SERVING;) {
         int64_t waited_ms = (loop_now(gateway->loop) - start_ns) / MILLISECOND;
-        if ((waited_ms >= DISCOVERY_MS || discovery_has_discovered(config)) &&
+        if ((waited_ms >= DISCOVERY_MS || discovery_has_dns_answers(config)) &&
             (waited_ms >= LISTENER_NAMES_MS || listener_names_are_resolved(names)))
             break;
         timer_start_in(&poll, gateway->loop, POLL_MS * MILLISECOND);
@@ -80,7 +80,7 @@ static bool commit(struct gateway *gateway, const struct preparation *prepared) 
     struct snapshot *snapshot = prepared->snapshot;
     budget_set_limit(snapshot->config->limits.buffered_bytes);
     engine_commit(prepared->engine);
-    bool is_complete = discovery_settle(&gateway->discovery, snapshot->config);
+    bool is_complete = discovery_apply(&gateway->discovery, snapshot->config);
     is_complete &= channel_pool_refresh(&gateway->channel_pool);
     admin_server_reload(&gateway->admin, &snapshot->config->admin.address);
     schema_cache_take_over(snapshot->schemas);
@@ -99,7 +99,7 @@ enum applied gateway_apply(struct gateway *gateway, struct config *config) {
     } else {
         engine_discard(prepared.engine);
         run_on_reactors(gateway, RELOAD_DISCARD, NULL);
-        discovery_settle(&gateway->discovery, gateway->snapshot ? gateway->snapshot->config : NULL);
+        discovery_apply(&gateway->discovery, gateway->snapshot ? gateway->snapshot->config : NULL);
         snapshot_release(prepared.snapshot);
     }
     listener_names_release(prepared.names);

@@ -57,7 +57,7 @@ static void on_message(struct server_call *server_call, struct text request) {
     else if (self->has_message)
         fail_message_count(server_call);
     else if (self->service.is_broken)
-        call_fail_to_hold(&server_call->call);
+        call_fail_no_memory(&server_call->call);
     self->has_message = true;
 }
 

@@ -53,7 +53,7 @@ static bool may_log(const char *cause, uint64_t *skipped) {
     return is_due;
 }
 
-void handshakes_note(const struct tls_handshake *handshake) {
+void handshakes_record(const struct tls_handshake *handshake) {
     uint64_t skipped = 0;
     atomic_fetch_add_explicit(handshake->failure ? &failed : &succeeded, 1, memory_order_relaxed);
     if (!handshake->failure || !may_log(handshake->failure, &skipped))

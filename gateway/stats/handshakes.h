@@ -8,6 +8,6 @@ struct handshake_counts {
 };
 
 /* For tls_session_observe_handshakes. Each cause is logged at most once in ten seconds. */
-tls_handshake_fn handshakes_note;
+tls_handshake_fn handshakes_record;
 
 struct handshake_counts handshakes_read(void);

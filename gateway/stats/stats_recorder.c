@@ -43,7 +43,7 @@ void stats_recorder_finish(const struct stats_recorder *recorder, const struct r
     enum rpc_code code =
         status->code == RPC_OK ? code_of_http_reply(stats->http_status) : status->code;
     counter_add(&recorder->shard->codes[code], 1);
-    histogram_note(&recorder->shard->duration, now_ns - request->arrival_ns);
+    histogram_record(&recorder->shard->duration, now_ns - request->arrival_ns);
     if (stats->retries || stats->hedges) {
         counter_add(&recorder->shard->retries, stats->retries);
         counter_add(&recorder->shard->hedges, stats->hedges);

@@ -14,7 +14,7 @@
 #include <stdbool.h>
 
 /* The status message of a call whose bytes the budget refused. */
-#define BUDGET_SPENT "the gateway cannot hold more data (limits.buffered_bytes)"
+#define BUDGET_EXHAUSTED "the gateway cannot hold more data (limits.buffered_bytes)"
 
 /* The bytes of one call, or of one client and all its calls. Only the thread that opened an account
  * may use it. A NULL account stands for the gateway itself. */

@@ -29,7 +29,7 @@ struct histogram {
     struct counter buckets[HISTOGRAM_BUCKETS];
 };
 
-static inline void histogram_note(struct histogram *histogram, int64_t duration_ns) {
+static inline void histogram_record(struct histogram *histogram, int64_t duration_ns) {
     size_t bucket = 0;
     while (duration_ns > histogram_bounds_ns[bucket])
         bucket++;

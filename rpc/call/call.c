@@ -95,8 +95,8 @@ void call_fail(struct call *call, enum rpc_code code, const char *format, ...) {
     va_end(arguments);
 }
 
-void call_fail_to_hold(struct call *call) {
-    call_end(call, status_cannot_hold());
+void call_fail_no_memory(struct call *call) {
+    call_end(call, status_no_memory());
 }
 
 void call_cancel(struct call *call) {

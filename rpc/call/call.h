@@ -119,7 +119,7 @@ void call_end(struct call *call, struct status status);
 void call_end_taking(struct call *call, struct status *status);
 COLD PRINTF_LIKE(3) void call_fail(struct call *call, enum rpc_code code, const char *format, ...);
 /* Ends the call as RESOURCE_EXHAUSTED, after a failed allocation or when the budget is full. */
-COLD void call_fail_to_hold(struct call *call);
+COLD void call_fail_no_memory(struct call *call);
 /* Ends the call as DEADLINE_EXCEEDED now, without waiting for its timer. */
 void call_expire(struct call *call);
 

@@ -70,7 +70,7 @@ OUT_OF_LINE static struct status check_unusual_path(struct request *request) {
     struct normal_path normal;
     struct status status = {0};
     if (!normal_path_init(&normal, path, PATH_DECODE_FIRST))
-        status = status_cannot_hold();
+        status = status_no_memory();
     else if (path_has_dot_segment(normal.text))
         status = status_invalid("the path", path, "has a dot segment, as written or once decoded");
     normal_path_fini(&normal);
@@ -110,7 +110,7 @@ static void add_header(struct request *request, struct text name, struct text va
 
 static struct status charge(struct request *request) {
     if (request->headers.is_broken || !budget_take(request->account, request->headers.capacity))
-        return status_cannot_hold();
+        return status_no_memory();
     request->charge = request->headers.capacity;
     return (struct status){0};
 }
@@ -239,7 +239,7 @@ static struct status split_binary_headers(struct request *request, size_t header
     }
     if (status.code == RPC_OK &&
         (split.is_broken || !budget_take(request->account, split.capacity)))
-        status = status_cannot_hold();
+        status = status_no_memory();
     if (status.code == RPC_OK) {
         request_fini(request);
         request->charge = split.capacity;

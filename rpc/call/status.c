@@ -48,8 +48,8 @@ struct status status_new(enum rpc_code code, const char *format, ...) {
     return status;
 }
 
-struct status status_cannot_hold(void) {
-    return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_SPENT);
+struct status status_no_memory(void) {
+    return status_new(RPC_RESOURCE_EXHAUSTED, BUDGET_EXHAUSTED);
 }
 
 struct status status_invalid(const char *what, struct text value, const char *why) {

@@ -52,7 +52,7 @@ struct status {
 COLD PRINTF_LIKE(2) struct status status_new(enum rpc_code code, const char *format, ...);
 struct status status_from_arguments(enum rpc_code code, const char *format, va_list arguments);
 /* Returns RESOURCE_EXHAUSTED, for a failed allocation or a full budget. */
-COLD struct status status_cannot_hold(void);
+COLD struct status status_no_memory(void);
 /* Returns INVALID_ARGUMENT with the message: WHAT "VALUE" WHY. A long value is shortened. */
 COLD struct status status_invalid(const char *what, struct text value, const char *why);
 void status_fini(struct status *status);

@@ -18,7 +18,7 @@ static void apply(struct offload_job *job) {
     struct async_merge *self = CONTAINER_OF(job, struct async_merge, job);
     char *joined = malloc(self->bytes.length);
     if (!joined) {
-        self->status = status_cannot_hold();
+        self->status = status_no_memory();
         return;
     }
     buffer_peek(&self->bytes, joined, self->bytes.length);

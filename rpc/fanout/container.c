@@ -43,7 +43,7 @@ static void cancel_members(struct container *container) {
     for (size_t i = 0; i < container->member_count; i++) {
         struct member *member = &container->members[i];
         if (member->call && !call_has_ended(member->call)) {
-            member->state = MEMBER_DISMISSED;
+            member->state = MEMBER_CANCELLED;
             call_cancel(member->call);
         }
     }
@@ -83,7 +83,7 @@ static void evaluate(struct container *container) {
             !container->ops->is_ready(container))
             return;
         struct status status = final_status(container);
-        container->ops->on_verdict(container, &status);
+        container->ops->on_finish(container, &status);
         call_end(&container->call, status);
     } else if (!container->is_decided &&
                (!container->rules.wait_for_all || container->is_past_cutoff) &&
@@ -181,7 +181,7 @@ static void open_members(struct container *container, size_t member_count) {
         if (member->call)
             container->outstanding++;
         else
-            call_fail_to_hold(&container->call);
+            call_fail_no_memory(&container->call);
     }
 }
 
@@ -189,7 +189,7 @@ void container_launch(struct container *container, size_t member_count) {
     CHECK(container->call.state != CALL_NEW && !container->members);
     container->members = memory_allocate(size_max(member_count, 1) * sizeof(struct member));
     if (!container->members) {
-        call_fail_to_hold(&container->call);
+        call_fail_no_memory(&container->call);
         return;
     }
     open_members(container, member_count);
@@ -216,7 +216,7 @@ int64_t container_members_deadline(enum policy policy, const struct request *req
                                            : request->deadline_ns;
 }
 
-void container_answer_in_time(struct container *container, const struct request *request) {
+void container_set_cutoff(struct container *container, const struct request *request) {
     container->cutoff_ns = shortly_before_deadline(request);
     if (container->rules.wait_for_all && !accepts_partial_results(container->rules.policy) &&
         !call_has_ended(&container->call))

@@ -24,12 +24,12 @@ struct container_ops {
     void (*feed)(struct member *member);
     void (*on_head)(struct member *member, const struct headers *head);
     void (*on_data)(struct member *member, struct slice data);
-    /* Runs when a member completes, unless MEMBER_DISMISSED. May replace the member's status. */
+    /* Runs when a member completes, unless MEMBER_CANCELLED. May replace the member's status. */
     void (*on_result)(struct member *member);
     /* Runs when every member has completed. Delivers the reply, if any, and may change `status`.
      * Does not run if the container was ended from outside. */
-    void (*on_verdict)(struct container *container, struct status *status);
-    /* Optional. On success, false delays on_verdict until container_resume. */
+    void (*on_finish)(struct container *container, struct status *status);
+    /* Optional. On success, false delays on_finish until container_resume. */
     bool (*is_ready)(struct container *container);
 };
 
@@ -48,7 +48,7 @@ struct container {
     struct task starting;
     struct timer cutoff; /* Fires when the container must stop waiting for all members. */
     struct timer grace;  /* Runs while a live backend's error may still replace UNAVAILABLE. */
-    int64_t cutoff_ns;   /* Zero until container_answer_in_time. */
+    int64_t cutoff_ns;   /* Zero until container_set_cutoff. */
     bool is_past_cutoff;
 };
 
@@ -70,7 +70,7 @@ int64_t container_members_deadline(enum policy policy, const struct request *req
 /* With `wait_for_all`, sets a cutoff a little before the request's deadline. Calls that cannot
  * change the outcome then fail as DEADLINE_EXCEEDED, so that the answer is in time. Without it, a
  * container that fails because an endpoint is down first waits briefly for the live ones. */
-void container_answer_in_time(struct container *container, const struct request *request);
+void container_set_cutoff(struct container *container, const struct request *request);
 
 void container_stop(struct call *call);
 void container_fini(struct container *container);

@@ -52,7 +52,7 @@ static void add_failure(struct headers *headers, struct text failure, size_t mos
 
 void coverage_add(struct coverage_report *report, const struct member *member,
                   struct coverage coverage, const char *name) {
-    if (member->state == MEMBER_DISMISSED) {
+    if (member->state == MEMBER_CANCELLED) {
         report->sum.total++;
         return;
     }

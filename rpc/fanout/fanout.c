@@ -18,7 +18,7 @@ struct fanout {
     struct subchannel_list *subchannels;
     struct request request; /* The members borrow this copy. */
     int64_t deadline_ns;    /* For the whole call. The members' deadline may be sooner. */
-    struct sole_message body;
+    struct unary_request body;
     struct buffer framed;       /* The prefixed message, until every member has been sent it. */
     struct coverage coverage[]; /* One for each member. */
 };
@@ -84,7 +84,7 @@ static bool is_ready(struct container *container) {
     return false;
 }
 
-static void on_verdict(struct container *container, struct status *status) {
+static void on_finish(struct container *container, struct status *status) {
     struct fanout *self = fanout_of(container);
     struct coverage_report report = {0};
     for (size_t i = 0; i < container->member_count; i++) {
@@ -118,13 +118,13 @@ static void launch(struct fanout *self) {
     if (frame_message(self))
         container_launch(&self->container, self->subchannels->count);
     else
-        call_fail_to_hold(&self->container.call);
-    container_answer_in_time(&self->container, &self->request);
+        call_fail_no_memory(&self->container.call);
+    container_set_cutoff(&self->container, &self->request);
 }
 
 static void fanout_send(struct call *call, struct slice data) {
     struct fanout *self = fanout_of_call(call);
-    sole_message_add(&self->body, call, data);
+    unary_request_add(&self->body, call, data);
     /* A subscriber keeps its request open, and expects replies meanwhile. */
     if (self->body.is_whole && self->merge.kind == MERGE_STREAM && !call_has_ended(call))
         launch(self);
@@ -133,7 +133,7 @@ static void fanout_send(struct call *call, struct slice data) {
 static void fanout_half_close(struct call *call) {
     struct fanout *self = fanout_of_call(call);
     struct container *container = &self->container;
-    if (!sole_message_end(&self->body, call))
+    if (!unary_request_end(&self->body, call))
         return;
     if (!container->members) {
         launch(self);
@@ -174,7 +174,7 @@ static struct status restrict_encodings(struct request *request) {
             offers_others |= !text_has_token(readable, text_trim(text_split(&field.value, ',')));
     }
     if (offers_others && !request_set_header(request, name, readable))
-        return status_cannot_hold();
+        return status_no_memory();
     return grpc_check_encoding(&request->headers);
 }
 
@@ -191,7 +191,7 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
                                              .on_head = on_member_head,
                                              .on_data = on_member_data,
                                              .on_result = on_member_result,
-                                             .on_verdict = on_verdict,
+                                             .on_finish = on_finish,
                                              .is_ready = is_ready};
     size_t count = target->channel->subchannel_list->count;
     size_t size = sizeof(struct fanout) + count * sizeof(struct coverage);
@@ -205,13 +205,13 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
     struct status refusal = merge_init(&self->merge, &self->container, settings->merge, count,
                                        settings->message_size, request->account)
                                 ? restrict_encodings(request)
-                                : status_cannot_hold();
+                                : status_no_memory();
     if (refusal.code != RPC_OK)
         call_end(call, refusal);
     if (settings->merge != MERGE_STREAM)
         usage_expect_end(request->usage);
     if (settings->merge == MERGE_CONCAT && !settings->fields)
-        self->merge.refuse_total = merge_too_large;
+        self->merge.on_too_large = merge_too_large;
     if (settings->fields) {
         self->fields = *settings->fields;
         self->merge.fields = &self->fields;

@@ -5,7 +5,7 @@
 
 enum member_state {
     MEMBER_RUNNING,
-    MEMBER_DISMISSED, /* The container cancelled the call. It is neither a success nor a failure. */
+    MEMBER_CANCELLED, /* The container cancelled the call. It is neither a success nor a failure. */
     MEMBER_SUCCEEDED,
     MEMBER_FAILED,
 };

@@ -52,7 +52,7 @@ static void deliver_head(struct merge *merge, struct reply *reply) {
     headers_remove(&reply->head, TEXT("grpc-accept-encoding")); /* The gateway accepts fewer. */
     headers_remove(&reply->head, TEXT("content-length"));
     if (reply->head.is_broken)
-        call_fail_to_hold(call);
+        call_fail_no_memory(call);
     call_deliver_head(call, reply->head.count ? &reply->head : &grpc_plain_head);
 }
 
@@ -89,12 +89,12 @@ struct status merge_too_large(size_t message_size) {
 }
 
 static void count_towards_total(struct merge *merge, struct reply *reply) {
-    if (!merge->refuse_total)
+    if (!merge->on_too_large)
         return;
     merge->total += reply->reader.message.length - reply->counted;
     reply->counted = reply->reader.message.length;
     if (merge->total > merge->message_size)
-        call_end(&merge->container->call, merge->refuse_total(merge->message_size));
+        call_end(&merge->container->call, merge->on_too_large(merge->message_size));
 }
 
 /* If this is false, a reply in progress may be cancelled, so it counts only once it is complete. */
@@ -197,7 +197,7 @@ static struct status merge_fields(struct merge *merge, struct string *out) {
             replies[count++] = slice_text(whole);
     }
     struct status status =
-        is_held ? merge_apply(merge->fields, replies, count, out) : status_cannot_hold();
+        is_held ? merge_apply(merge->fields, replies, count, out) : status_no_memory();
     memory_free(replies);
     return status;
 }
@@ -230,7 +230,7 @@ void merge_finish(struct merge *merge, struct status *status) {
         struct string result = {0};
         *status = merge_fields(merge, &result);
         if (status->code == RPC_OK && !buffer_add_string(&merged, &result))
-            *status = status_cannot_hold();
+            *status = status_no_memory();
         string_fini(&result);
         length = merged.length;
     }

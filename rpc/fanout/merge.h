@@ -15,7 +15,7 @@ struct merge {
     size_t message_size;
     /* Set by an owner that sends every successful reply whole in one message. It returns the error
      * that ends the call as soon as the replies total more than `message_size`. */
-    struct status (*refuse_total)(size_t message_size);
+    struct status (*on_too_large)(size_t message_size);
     size_t total; /* The reply bytes counted towards that limit so far. */
     struct budget_account *account;
     struct reply *replies; /* One for each member. */
@@ -51,7 +51,7 @@ void merge_credit(struct merge *merge, size_t length);
  * thread. `schema` owns the types of `fields`. */
 bool merge_is_ready(struct merge *merge, struct offload *offload, struct schema *schema);
 
-/* The default error for `refuse_total`. */
+/* The default error for `on_too_large`. */
 struct status merge_too_large(size_t message_size);
 
 /* On success, delivers the merged reply and adds one member's metadata to `status`. If the merge

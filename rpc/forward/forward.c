@@ -122,7 +122,7 @@ static void make_attempt(struct forward *self) {
         self->attempt = subchannel_call_new(subchannel, self->request, &self->caller);
     }
     if (!self->attempt || !move_shared_piece_to_replay(self)) {
-        call_fail_to_hold(&self->call);
+        call_fail_no_memory(&self->call);
         return;
     }
     self->attempt_credited = 0;
@@ -187,7 +187,7 @@ static void forward_send(struct call *call, struct slice data) {
     if (self->attempt)
         call_send(self->attempt, data);
     else if (self->replay.is_discarded)
-        call_fail_to_hold(call);
+        call_fail_no_memory(call);
 }
 
 static void forward_half_close(struct call *call) {

@@ -126,7 +126,7 @@ static void hedge_start(struct call *call) {
     if (start_attempt(&self->first, self->first_request))
         start_delay(self);
     else
-        call_fail_to_hold(call);
+        call_fail_no_memory(call);
 }
 
 static void hedge_send(struct call *call, struct slice data) {

@@ -39,7 +39,7 @@ static void make_attempt(struct retry *self) {
     else if (request)
         self->proxy.inner = forward_new(&state->target, request, &self->proxy.caller);
     if (!self->proxy.inner) {
-        call_fail_to_hold(&self->proxy.call);
+        call_fail_no_memory(&self->proxy.call);
         return;
     }
     self->resume_ns = 0;
@@ -125,7 +125,7 @@ static void retry_send(struct call *call, struct slice data) {
         if (self->proxy.inner)
             call_send(self->proxy.inner, data);
     } else if (!buffer_add(&self->replay.bytes, data)) { /* Flow control bounds these bytes. */
-        call_fail_to_hold(call);
+        call_fail_no_memory(call);
     }
 }
 

@@ -20,11 +20,11 @@ enum grpc_encoding grpc_encoding_of(const struct headers *head) {
     if (!name.data || text_equals(name, TEXT("identity")))
         return GRPC_ENCODING_NONE;
     bool is_zlib = text_equals(name, TEXT("gzip")) || text_equals(name, TEXT("deflate"));
-    return is_zlib ? GRPC_ENCODING_ZLIB : GRPC_ENCODING_FOREIGN;
+    return is_zlib ? GRPC_ENCODING_ZLIB : GRPC_ENCODING_UNSUPPORTED;
 }
 
 struct status grpc_check_encoding(const struct headers *head) {
-    if (grpc_encoding_of(head) != GRPC_ENCODING_FOREIGN)
+    if (grpc_encoding_of(head) != GRPC_ENCODING_UNSUPPORTED)
         return (struct status){0};
     struct text name = text_clip(headers_find(head, TEXT("grpc-encoding")), 100);
     struct status status = status_new(
@@ -77,7 +77,7 @@ static bool too_large(const struct grpc_reader *reader, struct status *failure) 
 static bool append(struct grpc_reader *reader, struct slice part, struct status *failure) {
     if (reader->message.length + part.length > reader->message_size)
         return too_large(reader, failure);
-    return buffer_add(&reader->message, part) || fail(failure, status_cannot_hold());
+    return buffer_add(&reader->message, part) || fail(failure, status_no_memory());
 }
 
 static bool append_inflated(struct grpc_reader *reader, struct slice part, struct status *failure) {
@@ -116,7 +116,7 @@ static bool begin_message(struct grpc_reader *reader, struct status *failure) {
         return fail(failure, status_new(RPC_INTERNAL, "a message is compressed, and grpc-encoding "
                                                       "is neither gzip nor deflate"));
     reader->inflater = inflater_new(reader->message.account);
-    return reader->inflater || fail(failure, status_cannot_hold());
+    return reader->inflater || fail(failure, status_no_memory());
 }
 
 static bool end_message(struct grpc_reader *reader, struct status *failure) {

@@ -8,10 +8,10 @@
 #define GRPC_READABLE_ENCODINGS "identity,deflate,gzip"
 
 enum grpc_encoding {
-    GRPC_ENCODING_NONE,    /* A compressed message is an error. */
-    GRPC_ENCODING_ZLIB,    /* gzip or deflate, which is inflated as it arrives. */
-    GRPC_ENCODING_FOREIGN, /* Any other encoding. A compressed message is an error. */
-    GRPC_ENCODING_OPAQUE,  /* Messages stay compressed, whatever their encoding. */
+    GRPC_ENCODING_NONE,        /* A compressed message is an error. */
+    GRPC_ENCODING_ZLIB,        /* gzip or deflate, which is inflated as it arrives. */
+    GRPC_ENCODING_UNSUPPORTED, /* Any other encoding. A compressed message is an error. */
+    GRPC_ENCODING_OPAQUE,      /* Messages stay compressed, whatever their encoding. */
 };
 
 /* The compressed bytes to read in one step of a loop. Inflating can grow them 1000 times. */

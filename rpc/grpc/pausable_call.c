@@ -80,7 +80,7 @@ static void on_data(struct caller *caller, struct slice data) {
     if (!self->is_compressed && !self->buffered.length && may_deliver(self))
         slice_take(&data, deliver(self, data));
     if (!buffer_add(&self->buffered, data))
-        call_fail_to_hold(&self->proxy.call);
+        call_fail_no_memory(&self->proxy.call);
     else if (self->buffered.length)
         schedule(self);
 }
@@ -147,14 +147,14 @@ struct call *pausable_call_new(struct loop *loop, const struct request *request,
         return NULL;
     self->proxy.inner = open(argument, &self->proxy.caller);
     if (!self->proxy.inner)
-        call_fail_to_hold(&self->proxy.call);
+        call_fail_no_memory(&self->proxy.call);
     return &self->proxy.call;
 }
 
 struct call *pausable_call_insert(struct call *inner, const struct request *request) {
     struct pausable_call *self = allocate(inner->loop, request, inner->caller);
     if (!self) {
-        call_fail_to_hold(inner);
+        call_fail_no_memory(inner);
         return inner;
     }
     call_start(&self->proxy.call);

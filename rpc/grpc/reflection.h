@@ -6,28 +6,28 @@
 #define REFLECTION_V1ALPHA REFLECTION_PREFIX "v1alpha.ServerReflection/ServerReflectionInfo"
 
 /* The fields of ServerReflectionRequest. */
-enum reflection_question {
-    ASK_HOST = 1,
-    ASK_FILE_BY_NAME = 3,
-    ASK_FILE_OF_SYMBOL,
-    ASK_FILE_OF_EXTENSION,
-    ASK_EXTENSION_NUMBERS,
-    ASK_SERVICES,
+enum reflection_request_field {
+    REFLECTION_HOST = 1,
+    REFLECTION_FILE_BY_FILENAME = 3,
+    REFLECTION_FILE_CONTAINING_SYMBOL,
+    REFLECTION_FILE_CONTAINING_EXTENSION,
+    REFLECTION_ALL_EXTENSION_NUMBERS_OF_TYPE,
+    REFLECTION_LIST_SERVICES,
 };
 
 /* The fields of ServerReflectionResponse. */
-enum reflection_answer {
-    ANSWER_HOST = 1,
-    ANSWER_QUESTION,
-    ANSWER_FILES = 4,
-    ANSWER_EXTENSION_NUMBERS,
-    ANSWER_SERVICES,
-    ANSWER_ERROR,
+enum reflection_response_field {
+    REFLECTION_VALID_HOST = 1,
+    REFLECTION_ORIGINAL_REQUEST,
+    REFLECTION_FILE_DESCRIPTOR_RESPONSE = 4,
+    REFLECTION_ALL_EXTENSION_NUMBERS_RESPONSE,
+    REFLECTION_LIST_SERVICES_RESPONSE,
+    REFLECTION_ERROR_RESPONSE,
 };
 
 /* The fields of the messages nested in a request or a response. */
-enum { FILES_FILE = 1 };                       /* FileDescriptorResponse */
-enum { SERVICES_SERVICE = 1 };                 /* ListServiceResponse */
-enum { SERVICE_NAME = 1 };                     /* ServiceResponse */
+enum { REFLECTION_FILE_DESCRIPTOR_PROTO = 1 }; /* FileDescriptorResponse */
+enum { REFLECTION_SERVICE = 1 };               /* ListServiceResponse */
+enum { REFLECTION_SERVICE_NAME = 1 };          /* ServiceResponse */
 enum { EXTENSION_TYPE = 1, EXTENSION_NUMBER }; /* ExtensionRequest, ExtensionNumberResponse */
 enum { ERROR_CODE = 1, ERROR_MESSAGE };        /* ErrorResponse */

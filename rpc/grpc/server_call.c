@@ -29,7 +29,7 @@ static void dispatch_message(struct server_call *self) {
     else if (buffer_flatten(&self->reader.message, &message))
         self->ops->on_message(self, slice_text(message));
     else
-        call_fail_to_hold(&self->call);
+        call_fail_no_memory(&self->call);
     buffer_clear(&self->reader.message);
 }
 
@@ -93,7 +93,7 @@ void server_call_fini(struct server_call *self) {
 
 static void deliver(struct server_call *self, struct string *message, size_t more) {
     if (message->is_broken)
-        call_fail_to_hold(&self->call);
+        call_fail_no_memory(&self->call);
     if (!self->has_head)
         grpc_deliver_head(&self->call);
     self->has_head = true;
@@ -122,7 +122,7 @@ void server_call_set_paused(struct server_call *self, bool is_paused) {
 
 void server_call_send(struct call *call, struct slice data) {
     if (!buffer_add(&server_call_of(call)->input, data))
-        call_fail_to_hold(call);
+        call_fail_no_memory(call);
     schedule(server_call_of(call));
 }
 

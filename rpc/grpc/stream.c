@@ -31,21 +31,21 @@ bool grpc_next_message(struct grpc_reader *reader, struct slice *input, struct c
     if (!grpc_read_message(reader, input, call))
         return false;
     if (!buffer_flatten(&reader->message, message))
-        call_fail_to_hold(call);
+        call_fail_no_memory(call);
     return !call_has_ended(call);
 }
 
-void sole_message_add(struct sole_message *sole, struct call *call, struct slice data) {
+void unary_request_add(struct unary_request *request, struct call *call, struct slice data) {
     call_deliver_credit(call, data.length);
-    sole->is_whole = sole->is_whole || grpc_read_message(&sole->reader, &data, call);
-    if (sole->is_whole && data.length)
+    request->is_whole = request->is_whole || grpc_read_message(&request->reader, &data, call);
+    if (request->is_whole && data.length)
         call_fail(call, RPC_UNIMPLEMENTED, "a fan-out takes one request message, and got a second");
 }
 
-bool sole_message_end(struct sole_message *sole, struct call *call) {
-    if (grpc_reader_is_in_message(&sole->reader))
+bool unary_request_end(struct unary_request *request, struct call *call) {
+    if (grpc_reader_is_in_message(&request->reader))
         call_fail(call, RPC_INTERNAL, "the request ended in mid-message");
-    else if (!sole->is_whole)
+    else if (!request->is_whole)
         call_fail(call, RPC_UNIMPLEMENTED, "a fan-out takes one request message, and got none");
     return !call_has_ended(call);
 }

@@ -20,12 +20,12 @@ MUST_USE bool grpc_next_message(struct grpc_reader *reader, struct slice *input,
                                 struct slice *message);
 
 /* Reads a request that must have exactly one message. Zero it, then set up `reader`. */
-struct sole_message {
+struct unary_request {
     struct grpc_reader reader;
     bool is_whole;
 };
 
 /* For call_ops.send. Credits the bytes, and ends `call` on invalid input or a second message. */
-void sole_message_add(struct sole_message *sole, struct call *call, struct slice data);
+void unary_request_add(struct unary_request *request, struct call *call, struct slice data);
 /* For call_ops.half_close. Returns true if the message is complete, and otherwise ends `call`. */
-MUST_USE bool sole_message_end(struct sole_message *sole, struct call *call);
+MUST_USE bool unary_request_end(struct unary_request *request, struct call *call);

@@ -161,7 +161,7 @@ static bool run_first(struct list *list) {
     return link != NULL;
 }
 
-void loop_settle(struct loop *loop) {
+void loop_run_deferred(struct loop *loop) {
     while (run_first(&loop->tasks) || run_first(&loop->outputs)) {
     }
 }
@@ -172,7 +172,7 @@ static void run_steps(struct loop *loop) {
     if (loop->recent_ns && loop_now(loop) - loop->recent_ns > allowed_ns)
         allowed_ns = loop_now(loop) - loop->recent_ns;
     while (run_first(&loop->steps)) {
-        loop_settle(loop);
+        loop_run_deferred(loop);
         if (clock_now() - began_ns >= allowed_ns)
             return;
     }
@@ -180,7 +180,7 @@ static void run_steps(struct loop *loop) {
 
 static void run_flushes(struct loop *loop) {
     do
-        loop_settle(loop);
+        loop_run_deferred(loop);
     while (run_first(&loop->flushes));
 }
 

@@ -49,7 +49,7 @@ enum { LOOP_STEP_SIZE = 64 << 10 };
 
 /* Runs the deferred and output tasks now, while their data is still in the CPU cache. Call it only
  * directly from an event callback, when no call or session is in the middle of an operation. */
-void loop_settle(struct loop *loop);
+void loop_run_deferred(struct loop *loop);
 
 static inline void task_cancel(struct task *task) {
     link_remove(&task->link);

@@ -177,7 +177,7 @@ static void deliver(struct socket *socket, struct slice data) {
         report_connected(socket);
     while (data.length && socket->state == SOCKET_OPEN) {
         socket->ops->on_read(socket, &data);
-        loop_settle(socket->loop);
+        loop_run_deferred(socket->loop);
     }
 }
 
@@ -284,7 +284,7 @@ void socket_abort_unless_finished(struct socket *socket) {
         set_abortive(socket, true);
 }
 
-void socket_finish_patiently(struct socket *socket) {
+void socket_finish_after_flush(struct socket *socket) {
     if (socket->state != SOCKET_OPEN)
         return;
     socket->state = SOCKET_FINISHING;
@@ -296,7 +296,7 @@ void socket_finish(struct socket *socket) {
     if (socket->state != SOCKET_OPEN)
         return;
     start_timer(socket, &socket->linger.timer, LINGER_TICK_MS);
-    socket_finish_patiently(socket);
+    socket_finish_after_flush(socket);
 }
 
 void socket_abandon(struct socket *socket) {
@@ -334,7 +334,7 @@ void socket_close(struct socket *socket, int error) {
     task_cancel(&socket->flush);
     timer_stop(&socket->hangup_check);
     timer_stop(&socket->linger.timer);
-    /* A flush task, so that loop_settle never frees a socket. */
+    /* A flush task, so that loop_run_deferred never frees a socket. */
     loop_defer_flush(socket->loop, &socket->closure);
 }
 

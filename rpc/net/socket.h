@@ -126,7 +126,7 @@ void socket_finish(struct socket *socket);
 
 /* socket_finish times out if the peer stops reading. This variant starts that timeout only once all
  * the output has been given to the kernel. */
-void socket_finish_patiently(struct socket *socket);
+void socket_finish_after_flush(struct socket *socket);
 
 /* Sends as much as the kernel accepts without blocking, then closes. */
 void socket_abandon(struct socket *socket);

@@ -39,7 +39,7 @@ struct status schema_from_set(struct text serialized, const struct proto_pool *f
                               struct schema **out) {
     struct proto_pool *pool = proto_pool_new(fallback);
     if (!pool)
-        return status_cannot_hold();
+        return status_no_memory();
     struct status status = proto_pool_add_set(pool, serialized);
     if (status.code == RPC_OK)
         status = proto_pool_link(pool);
@@ -48,7 +48,7 @@ struct status schema_from_set(struct text serialized, const struct proto_pool *f
         return status;
     }
     *out = schema_new(pool, (struct text){0});
-    return *out ? status : status_cannot_hold();
+    return *out ? status : status_no_memory();
 }
 
 struct schema *schema_retain(struct schema *schema) {

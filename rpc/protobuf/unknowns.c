@@ -20,7 +20,7 @@ bool unknowns_list_has(struct text list, struct text entry) {
 /* Removes the entry that begins at `start` if it is a duplicate or the list is full. */
 static void keep_if_new(struct unknowns *unknowns, size_t start) {
     struct text list = string_text(&unknowns->list);
-    if (unknowns->list.is_broken || unknowns->count == UNKNOWNS_MOST ||
+    if (unknowns->list.is_broken || unknowns->count == UNKNOWNS_MAX ||
         unknowns_list_has((struct text){list.data, start}, text_after(list, start)))
         output_rewind(&unknowns->list, start);
     else

@@ -12,10 +12,10 @@ enum unknown_kind {
     UNKNOWN_NUMBER = 15, /* A field number in any other message, or an enum number. */
 };
 
-enum { UNKNOWNS_MOST = 64 };
+enum { UNKNOWNS_MAX = 64 };
 
 struct unknowns {
-    /* Up to UNKNOWNS_MOST distinct wire fields. Each field's number is its unknown_kind. */
+    /* Up to UNKNOWNS_MAX distinct wire fields. Each field's number is its unknown_kind. */
     struct string list;
     bool has_name;    /* JSON named an unknown field or enum value. Such names are not listed. */
     bool has_skipped; /* A conversion skipped an unknown Any, continued, and failed at the end. */

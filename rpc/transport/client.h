@@ -58,9 +58,9 @@ struct client_call {
     bool enforces_grpc;                 /* A gRPC request must get a gRPC reply. */
     bool has_slot; /* The call may outlive its request, and its cancel is not delayed. */
 
-    bool is_blameless;    /* A reset or loss does not count against the backend's health. */
-    bool was_rejected;    /* The backend reset the stream. */
-    uint16_t http_status; /* Zero until the reply's head arrives. */
+    bool is_failure_ignored; /* A reset or loss does not count against the backend's health. */
+    bool was_reset;          /* The backend reset the stream. */
+    uint16_t http_status;    /* Zero until the reply's head arrives. */
 
     /* For the protocol. */
     bool is_grpc_request;
@@ -71,7 +71,7 @@ struct client_call {
 /* Whether a connection can take another call. */
 enum room {
     ROOM_NONE,
-    ROOM_POOR, /* A last resort: the calls may delay or fail each other. */
+    ROOM_CONGESTED, /* A last resort: the calls may delay or fail each other. */
     ROOM_GOOD,
 };
 
@@ -95,7 +95,7 @@ struct transport {
     /* Call this from call_ops.stop. */
     void (*stop)(struct client_call *call);
     /* True once the request's head has been written to the socket. */
-    bool (*has_left)(const struct client_call *call);
+    bool (*is_head_sent)(const struct client_call *call);
 };
 
 static inline void client_close(struct client_connection *client, int error) {

@@ -47,7 +47,7 @@ void exchange_open(struct exchange *exchange, struct frontend *frontend, struct 
     /* Headers that ran out of memory may look invalid only because fields are missing. */
     if (request->headers.is_broken || exchange->is_over_budget) {
         status_fini(&refusal);
-        refusal = status_cannot_hold();
+        refusal = status_no_memory();
     }
     if (!request->charge) /* A refused request also uses memory until its reply is sent. */
         usage_add_overhead(&exchange->usage, request->headers.capacity);
@@ -78,7 +78,7 @@ void exchange_set_trailers(struct exchange *exchange, struct headers trailers) {
     usage_add_overhead(&exchange->usage, trailers.capacity);
     exchange->trailers = trailers;
     if (trailers.is_broken && exchange->call)
-        call_fail_to_hold(exchange->call);
+        call_fail_no_memory(exchange->call);
 }
 
 void exchange_half_close(struct exchange *exchange) {

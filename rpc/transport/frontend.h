@@ -34,7 +34,7 @@ struct frontend_ops {
     /* Finishes the calls in flight, accepts no more, and closes. */
     void (*drain)(struct frontend *frontend);
     /* Optional. Writes a final message, such as GOAWAY, just before the socket is closed. */
-    void (*abandon)(struct frontend *frontend);
+    void (*before_close)(struct frontend *frontend);
     /* Cancels the calls in flight, and frees the front end. */
     void (*free)(struct frontend *frontend);
 };

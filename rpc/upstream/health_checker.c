@@ -177,7 +177,7 @@ static void send_request(struct health_checker *checker) {
     if (checker->settings->service)
         wire_add_bytes(&message, HEALTH_REQUEST_SERVICE, text_of(checker->settings->service));
     if (message.is_broken)
-        call_fail_to_hold(checker->call);
+        call_fail_no_memory(checker->call);
     grpc_send_message(checker->call, slice_of(string_text(&message)));
     string_fini(&message);
 }

@@ -113,10 +113,11 @@ static enum outcome classify_outcome(const struct client_call *call) {
         return is_server_error(status)         ? OUTCOME_SERVER_ERROR
                : status->code == RPC_CANCELLED ? OUTCOME_NONE
                                                : OUTCOME_CLIENT_ERROR;
-    if (call->is_blameless || status->replay == REPLAY_UNSENT || status->code == RPC_CANCELLED)
+    if (call->is_failure_ignored || status->replay == REPLAY_UNSENT ||
+        status->code == RPC_CANCELLED)
         return OUTCOME_NONE;
     return is_server_error(status) ? OUTCOME_SERVER_ERROR
-           : call->was_rejected    ? OUTCOME_CLIENT_ERROR
+           : call->was_reset       ? OUTCOME_CLIENT_ERROR
                                    : OUTCOME_NONE;
 }
 
@@ -201,8 +202,8 @@ struct call *subchannel_call_new(struct subchannel *subchannel, const struct req
     return &self->base.call;
 }
 
-bool subchannel_call_has_sent_head(const struct call *call) {
+bool subchannel_call_is_head_sent(const struct call *call) {
     const struct subchannel_call *self =
         CONTAINER_OF(call, const struct subchannel_call, base.call);
-    return !call_has_ended(call) && self->subchannel->pool.transport->has_left(&self->base);
+    return !call_has_ended(call) && self->subchannel->pool.transport->is_head_sent(&self->base);
 }

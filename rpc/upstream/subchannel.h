@@ -3,9 +3,9 @@
 #pragma once
 
 #include "rpc/call/call.h"
+#include "rpc/upstream/connection_pool.h"
 #include "rpc/upstream/endpoint.h"
 #include "rpc/upstream/outlier_detection.h"
-#include "rpc/upstream/pool.h"
 
 /* The result of the most recent attempts to connect. */
 enum connect_result {
@@ -95,4 +95,4 @@ struct call *subchannel_call_new(struct subchannel *subchannel, const struct req
                                  struct caller *caller);
 
 /* True if a call from subchannel_call_new is running, and has sent its head to the backend. */
-bool subchannel_call_has_sent_head(const struct call *call);
+bool subchannel_call_is_head_sent(const struct call *call);

@@ -12,8 +12,8 @@ struct endpoint_set {
     struct endpoint_entry {
         struct endpoint *endpoint; /* A reference. */
         size_t device_index;       /* The first entry whose calls queue at the same device. */
-        bool is_repeat;            /* Another entry is the same server. */
-        bool may_be_repeat;        /* An entry with the same address may be another server. */
+        bool is_duplicate;         /* Another entry is the same server. */
+        bool may_be_duplicate;     /* An entry with the same address may be another server. */
     } entries[];
 };
 

@@ -123,10 +123,10 @@ static void start_copy(struct engine_rig *rig, struct sender *sender) {
     copy_start(sender->copy, &sender->owner->owner);
 
     struct string message = {0};
-    size_t mark = wire_begin(&message, GOT_INFO);
+    size_t mark = wire_begin(&message, GetResponse_info);
     object_info_add(&message, &(struct object_report){.layout = {TENSOR_BYTES, 1, {4}, 4}}, NULL);
     wire_end(&message, mark);
-    wire_add_bytes(&message, GOT_DATA, TEXT("ab"));
+    wire_add_bytes(&message, GetResponse_data, TEXT("ab"));
     grpc_deliver_prefix(sender->fetch.call, message.length);
     call_deliver_data(sender->fetch.call, slice_of(string_text(&message)));
     grpc_deliver_prefix(sender->fetch.call, 0); /* This is read only once there is room. */

@@ -89,10 +89,10 @@ static bool is_valid_path(struct text path) {
 
 /* Gives the engine's threads time to answer before the deadline. Either outcome is valid. */
 static void await_engine(void) {
-    for (int i = 0; i < 20 && !speech_check_replies(string_text(&stage_client()->heard), false);
+    for (int i = 0; i < 20 && !speech_check_replies(string_text(&stage_client()->received), false);
          i++) {
         usleep(100);
-        stage_pass(0);
+        stage_advance(0);
     }
 }
 
@@ -101,36 +101,36 @@ static void make_call(enum form form, struct text input) {
     struct text path = text_split(&input, '\n');
     if (!input.data || !is_valid_path(path))
         return;
-    struct string request = {0}, heard;
+    struct string request = {0}, received;
     (form == FORM_GRPC ? speech_add_grpc : speech_add_post)(&request, path, input);
     stage_open(configuration);
-    peer_say(stage_client(), string_text(&request));
-    stage_pass(0);
+    peer_send(stage_client(), string_text(&request));
+    stage_advance(0);
     await_engine();
-    stage_pass_timeouts();
-    stage_close(&heard);
-    CHECK(speech_check_replies(string_text(&heard), form == FORM_GRPC) == 1);
+    stage_advance_past_timeouts();
+    stage_close(&received);
+    CHECK(speech_check_replies(string_text(&received), form == FORM_GRPC) == 1);
     string_fini(&request);
-    string_fini(&heard);
+    string_fini(&received);
 }
 
 static void send_bytes(struct text input) {
     stage_open(configuration);
-    for (struct text rest = input; rest.length && !stage_client()->has_heard_end;) {
+    for (struct text rest = input; rest.length && !stage_client()->has_received_end;) {
         struct text part = stage_take_part(&rest);
-        peer_say(stage_client(), part);
-        stage_pass(part.length ? 30 * MILLISECOND : 6 * SECOND);
+        peer_send(stage_client(), part);
+        stage_advance(part.length ? 30 * MILLISECOND : 6 * SECOND);
     }
-    struct string heard;
-    stage_close(&heard);
+    struct string received;
+    stage_close(&received);
     /* The end of a reply to HEAD cannot be found without parsing the requests. */
     struct string joined = {0};
     while (input.length)
         string_add(&joined, stage_take_part(&input));
     if (!memmem(string_text(&joined).data, joined.length, "HEAD", 4))
-        speech_check_replies(string_text(&heard), false);
+        speech_check_replies(string_text(&received), false);
     string_fini(&joined);
-    string_fini(&heard);
+    string_fini(&received);
 }
 
 void fuzz_one(struct text input) {

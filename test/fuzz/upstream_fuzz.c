@@ -63,11 +63,11 @@ void fuzz_set_up(void) {
 static bool speak(bool hangs_up) {
     bool has_spoken = false;
     for (struct backend *backend = backends; backend < backends + backend_count; backend++) {
-        peer_listen(&backend->peer);
-        if (!backend->script.length || backend->peer.has_heard_end)
+        peer_receive(&backend->peer);
+        if (!backend->script.length || backend->peer.has_received_end)
             continue;
         has_spoken = true;
-        peer_say(&backend->peer, stage_take_part(&backend->script));
+        peer_send(&backend->peer, stage_take_part(&backend->script));
         if (!backend->script.length && hangs_up)
             shutdown(backend->peer.fd, SHUT_WR);
     }
@@ -78,24 +78,24 @@ void fuzz_one(struct text input) {
     uint8_t choice = fuzz_take_byte(&input);
     const struct scenario *scenario = &scenarios[(size_t)choice % STAYS_SILENT % LENGTH(scenarios)];
     script = input;
-    struct string request = {0}, heard;
+    struct string request = {0}, received;
     (scenario->is_grpc ? speech_add_grpc : speech_add_post)(&request, text_of(scenario->path),
                                                             text_of(scenario->message));
     stage_open(scenario->configuration);
-    peer_say(stage_client(), string_text(&request));
+    peer_send(stage_client(), string_text(&request));
     do
-        stage_pass(30 * MILLISECOND);
+        stage_advance(30 * MILLISECOND);
     while (speak(!(choice & STAYS_SILENT)));
-    stage_pass_timeouts();
-    bool was_cut_off = stage_client()->has_heard_end; /* HTTP/1.1 has no other way to reset. */
-    stage_close(&heard);
+    stage_advance_past_timeouts();
+    bool was_cut_off = stage_client()->has_received_end; /* HTTP/1.1 has no other way to reset. */
+    stage_close(&received);
 
     bool is_pass_through = strstr(scenario->configuration, "protocol: http");
     size_t reply_count =
-        speech_check_replies(string_text(&heard), scenario->is_grpc && !is_pass_through);
+        speech_check_replies(string_text(&received), scenario->is_grpc && !is_pass_through);
     CHECK(reply_count == 1 || (reply_count == 0 && was_cut_off));
     while (backend_count)
         peer_fini(&backends[--backend_count].peer);
     string_fini(&request);
-    string_fini(&heard);
+    string_fini(&received);
 }

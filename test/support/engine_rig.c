@@ -184,7 +184,7 @@ static void on_timeout(struct timer *timer) {}
 
 void rig_await(struct engine_rig *rig, const size_t *count, size_t wanted) {
     struct timer timeout = {.on_due = on_timeout};
-    timer_start(&timeout, rig->loop, loop_after(rig->loop, PATIENCE_SECONDS * SECOND));
+    timer_start(&timeout, rig->loop, loop_after(rig->loop, TEST_TIMEOUT_S * SECOND));
     while (*count < wanted && timer_is_running(&timeout))
         loop_turn(rig->loop, true);
     timer_stop(&timeout);

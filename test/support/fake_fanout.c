@@ -43,7 +43,7 @@ static void on_result(struct member *member) {
         call_cancel(&member->container->call);
 }
 
-static void on_verdict(struct container *container, struct status *status) {
+static void on_finish(struct container *container, struct status *status) {
     fanout_of(container)->finishes++;
     if (status->code == RPC_OK)
         call_deliver_data(&container->call, slice_of(TEXT("reply")));
@@ -58,8 +58,8 @@ static void embedder_free(struct call *call) {
 
 struct fake_fanout *fake_fanout_new(struct container_rules rules, size_t count) {
     static const struct call_ops call_ops = {.stop = container_stop, .free = embedder_free};
-    static const struct container_ops ops = {open_member, feed,       on_head, on_data,
-                                             on_result,   on_verdict, NULL};
+    static const struct container_ops ops = {open_member, feed,      on_head, on_data,
+                                             on_result,   on_finish, NULL};
     struct fake_fanout *fanout = calloc(1, sizeof *fanout + count * sizeof(struct fake));
     struct embedder *embedder = malloc(sizeof *embedder);
     CHECK(fanout && embedder);

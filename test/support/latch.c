@@ -23,7 +23,7 @@ void latch_open(struct latch *latch) {
 bool latch_wait(struct latch *latch) {
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += PATIENCE_SECONDS;
+    deadline.tv_sec += TEST_TIMEOUT_S;
     pthread_mutex_lock(&latch->lock);
     for (int error = 0; !latch->is_open && !error;)
         error = pthread_cond_timedwait(&latch->opened, &latch->lock, &deadline);

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 
 /* How long a test waits for another thread. Only a failing test reaches it. */
-enum { PATIENCE_SECONDS = 30 };
+enum { TEST_TIMEOUT_S = 30 };
 
 struct latch {
     pthread_mutex_t lock;

@@ -48,10 +48,10 @@ const struct section retry_budget_section = {
 void link_retry_policy(struct loader *loader, struct route_config *route,
                        const struct upstream_config *upstream) {
     const struct retry_config *retry = &route->retry;
-    struct retry_policy *policy = &route->repeats;
+    struct retry_policy *policy = &route->retry_policy;
     unsigned hedge_line = policy->hedge_ns ? config_line(&route->item, &policy->hedge_ns) : 0;
-    route->has_repeats = config_is_set(&retry->item) || hedge_line;
-    if (!route->has_repeats)
+    route->has_retry_policy = config_is_set(&retry->item) || hedge_line;
+    if (!route->has_retry_policy)
         return;
     if (!upstream) {
         loader_error(loader, hedge_line ? hedge_line : retry->item.line,

@@ -78,7 +78,7 @@ static const struct option route_options[] = {
      .help = "The priority of the route's calls in device queues."},
     {"retry", offsetof(struct route_config, retry), .section = &retry_section,
      .help = "Send a failed call again, even though it may have run. Off unless present."},
-    {"hedge", offsetof(struct route_config, repeats.hedge_ns), &duration_or_off_type,
+    {"hedge", offsetof(struct route_config, retry_policy.hedge_ns), &duration_or_off_type,
      .help = "If a call has no answer after this long, send it to a second endpoint too."},
 };
 const struct section route_section = {"a route", "- {match: /, upstream: search}",

@@ -85,7 +85,7 @@ static void run_or_defer(struct engine_call *self, struct task *task) {
 static void read_message(struct engine_call *self) {
     struct slice whole = {0};
     if (!buffer_flatten(&self->held, &whole)) {
-        call_fail_to_hold(&self->server_call.call);
+        call_fail_no_memory(&self->server_call.call);
         return;
     }
     self->message = slice_text(whole);
@@ -139,7 +139,7 @@ void engine_call_send(struct engine_call *self, struct string *start, struct tex
     self->work_done += MESSAGE_COST + start->length + rest.length;
     if (start->length >= LOOP_STEP_SIZE && !start->is_broken && !rest.length) {
         if (!budget_take(self->account, start->length)) {
-            call_fail_to_hold(&self->server_call.call);
+            call_fail_no_memory(&self->server_call.call);
             return;
         }
         self->reply = *start;

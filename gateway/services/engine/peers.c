@@ -37,7 +37,7 @@ static struct status derive_request(struct request *request, const struct reques
     if (status.code == RPC_OK &&
         !(request_set_header(request, TEXT("grpc-accept-encoding"), TEXT("identity")) &&
           request_set_header(request, TEXT(COPIER_HEADER), text_of(copier))))
-        return status_cannot_hold();
+        return status_no_memory();
     return status;
 }
 
@@ -55,7 +55,7 @@ struct status peer_source_new(struct router *router, const struct request *paren
                           TEXT_ARGS(text_clip(name, 100)), config->peers_name);
     struct peer *self = malloc(sizeof *self);
     if (!self)
-        return status_cannot_hold();
+        return status_no_memory();
     *self =
         (struct peer){.source = {subchannel->endpoint->name, ++copies_made, open_get, peer_free},
                       .target = {.channel = channel, .subchannel = subchannel_retain(subchannel)}};

@@ -133,7 +133,7 @@ static void on_message(struct engine_call *call) {
     bool has_floats = self->tensor.size > self->tensor.data.length;
     self->has_client = self->has_client || (self->job && job_set_client(self->job, call->request));
     if (!self->has_client)
-        call_fail_to_hold(engine_call_base(call));
+        call_fail_no_memory(engine_call_base(call));
     else if (self->status.code != RPC_OK)
         call_end(engine_call_base(call), status_take(&self->status));
     else if (has_floats && self->options.layout.type == TENSOR_BYTES)

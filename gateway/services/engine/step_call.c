@@ -102,7 +102,7 @@ static void on_message(struct engine_call *call) {
     struct job *job = parsed ? job_of(&parsed->step) : NULL;
     if (!parsed || (!job && (parsed->step.kind == STEP_JOB || parsed->step.kind == STEP_COPY)) ||
         (job && !job_set_client(job, call->request))) {
-        call_fail_to_hold(engine_call_base(call));
+        call_fail_no_memory(engine_call_base(call));
         return;
     }
     self->incoming = NULL;

@@ -27,7 +27,7 @@ struct gather {
     size_t message_size;
 
     struct buffer input; /* Not yet read into `body`. */
-    struct sole_message body;
+    struct unary_request body;
     struct task reading;
     struct slice message; /* `body`, flattened. The calls' payloads point into it. */
     struct gather_request parsed;
@@ -120,7 +120,7 @@ static struct gather_result result_of(const struct member *member) {
                                                         : sub_call->call->target,
         .status = &member->status,
         .elapsed_ns = sub_call->elapsed_ns,
-        .is_cancelled = member->state == MEMBER_DISMISSED};
+        .is_cancelled = member->state == MEMBER_CANCELLED};
 }
 
 static void deliver(struct gather *self, struct buffer *message) {
@@ -134,7 +134,7 @@ static void deliver(struct gather *self, struct buffer *message) {
 
 static void append_or_fail(struct gather *self, struct buffer *into, struct string *string) {
     if (!buffer_add_string(into, string))
-        call_fail_to_hold(&self->container.call);
+        call_fail_no_memory(&self->container.call);
 }
 
 static void record_result(struct member *member) {
@@ -201,10 +201,10 @@ static void deliver_response(struct gather *self, struct status *status) {
     buffer_clear(&response);
 }
 
-static void on_verdict(struct container *container, struct status *status) {
+static void on_finish(struct container *container, struct status *status) {
     struct gather *self = gather_of(container);
     for (size_t i = 0; i < container->member_count; i++) {
-        if (container->members[i].state == MEMBER_DISMISSED) {
+        if (container->members[i].state == MEMBER_CANCELLED) {
             record_endpoint(&container->members[i]);
             record_result(&container->members[i]);
         }
@@ -218,7 +218,7 @@ static void on_verdict(struct container *container, struct status *status) {
 /* The call. */
 
 static struct subchannel *next_subchannel(const struct subchannel_list *list, size_t *entry) {
-    while (list->endpoint_set->entries[*entry].is_repeat)
+    while (list->endpoint_set->entries[*entry].is_duplicate)
         ++*entry;
     return subchannel_list_at(list, (*entry)++);
 }
@@ -268,7 +268,7 @@ static void find_devices(struct gather *self) {
     if (self->devices_job)
         job_start(self->devices_job, &self->job_owner);
     else
-        call_fail_to_hold(&self->container.call);
+        call_fail_no_memory(&self->container.call);
 }
 
 static void launch(struct gather *self) {
@@ -278,22 +278,22 @@ static void launch(struct gather *self) {
     struct status status = buffer_flatten(&self->body.reader.message, &self->message)
                                ? gather_request_read(&self->parsed, slice_text(self->message),
                                                      self->router, self->request)
-                               : status_cannot_hold();
+                               : status_no_memory();
     if (self->parsed.targets_all_devices && !self->devices_job) {
         status_fini(&status);
         find_devices(self);
     } else if (status.code != RPC_OK) {
         call_end(call, status);
     } else if (!list_sub_calls(self)) {
-        call_fail_to_hold(call);
+        call_fail_no_memory(call);
     } else {
         self->json.message_size = self->message_size;
         self->container.rules = self->parsed.rules;
         self->launched_ns = loop_now(call->loop);
         call_set_deadline(call, NEVER); /* The members' deadlines take over. */
-        self->merge.refuse_total = self->is_stream ? NULL : results_too_large;
+        self->merge.on_too_large = self->is_stream ? NULL : results_too_large;
         container_launch(&self->container, self->sub_call_count);
-        container_answer_in_time(&self->container, self->request);
+        container_set_cutoff(&self->container, self->request);
     }
 }
 
@@ -312,11 +312,11 @@ static void read_input(struct task *task) {
     struct slice piece = buffer_next(&self->input, (struct slice){0});
     if (is_compressed(self))
         piece.length = size_min(piece.length, GRPC_COMPRESSED_STEP_SIZE);
-    sole_message_add(&self->body, call, piece);
+    unary_request_add(&self->body, call, piece);
     buffer_drop(&self->input, piece.length);
     if (self->input.length && !call_has_ended(call))
         schedule_reading(self);
-    else if (call->state == CALL_HALF_CLOSED && sole_message_end(&self->body, call))
+    else if (call->state == CALL_HALF_CLOSED && unary_request_end(&self->body, call))
         launch(self);
 }
 
@@ -324,7 +324,7 @@ static void gather_send(struct call *call, struct slice data) {
     if (buffer_add(&gather_of_call(call)->input, data))
         schedule_reading(gather_of_call(call));
     else
-        call_fail_to_hold(call);
+        call_fail_no_memory(call);
 }
 
 static void gather_half_close(struct call *call) {
@@ -372,7 +372,7 @@ struct call *gather_new(const struct destination *destination, struct request *r
                                              .on_head = on_member_head,
                                              .on_data = on_member_data,
                                              .on_result = on_member_result,
-                                             .on_verdict = on_verdict};
+                                             .on_finish = on_finish};
     struct router *router = destination->router;
     size_t message_size = router->snapshot->config->limits.message_size;
     struct gather *self = malloc(sizeof *self);

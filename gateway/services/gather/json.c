@@ -69,7 +69,7 @@ static struct status value_from_reply(const struct proto_method *method, struct 
     const struct proto_message *type = value_type(method);
     struct string json = {0};
     struct status status =
-        type ? json_from_reply_with(method, wire, options, &json) : no_value_type_error();
+        type ? json_from_reply(method, wire, options, &json) : no_value_type_error();
     if (status.code == RPC_OK)
         status = protobuf_from_json(type, string_text(&json), for_value(options), value);
     string_fini(&json);
@@ -153,7 +153,7 @@ static void send_request(struct json_call *self) {
     self->inner =
         pausable_call_new(self->call.loop, self->request, &self->caller, open_destination, self);
     if (!self->inner) {
-        call_fail_to_hold(&self->call);
+        call_fail_no_memory(&self->call);
         return;
     }
     uint8_t prefix[GRPC_PREFIX_SIZE];
@@ -265,7 +265,7 @@ struct call *gather_json_call_new(struct gather_json *json, const struct typed_c
                   "the calls' JSON adds up to over %zu bytes (limits.message_size)",
                   json->message_size);
     else if (value.data && !(self->conversion = convert_request(json, value, &self->converter)))
-        call_fail_to_hold(&self->call);
+        call_fail_no_memory(&self->call);
     return &self->call;
 }
 

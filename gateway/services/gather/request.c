@@ -85,12 +85,12 @@ static struct status count_broadcast(struct gather_call *call, enum policy polic
                           destination_name(destination));
     for (size_t i = 0; i < endpoint_set->count; i++) {
         const struct endpoint_entry *entry = &endpoint_set->entries[i];
-        if (entry->may_be_repeat)
+        if (entry->may_be_duplicate)
             return status_new(RPC_FAILED_PRECONDITION,
                               "%s shares an address with another endpoint, so \"*\" could call one "
                               "server twice",
                               entry->endpoint->label);
-        call->broadcast_count += !entry->is_repeat;
+        call->broadcast_count += !entry->is_duplicate;
     }
     call->is_broadcast = true;
     return (struct status){0};
@@ -218,7 +218,7 @@ static struct status read_request(struct parse_state *state, struct text message
         return status;
     out->calls = calloc(count + 1, sizeof *out->calls);
     if (!out->calls)
-        return status_cannot_hold();
+        return status_no_memory();
     out->default_body = state->defaults.body;
     state->parent.deadline_ns = container_members_deadline(out->rules.policy, &state->parent);
 
@@ -251,7 +251,7 @@ static struct status read_request(struct parse_state *state, struct text message
 static struct status withhold_tokens(struct gather_request *request, const struct request *parent) {
     struct token_set consumed = {.at = calloc(request->call_count + 1, sizeof *consumed.at)};
     if (!consumed.at)
-        return status_cannot_hold();
+        return status_no_memory();
     if (parent->has_consumed_token)
         consumed.at[consumed.count++] = parent->consumed_token;
     for (size_t i = 0; i < request->call_count; i++)

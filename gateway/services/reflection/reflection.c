@@ -68,14 +68,14 @@ static bool is_listed_earlier(const struct upstream_view *view, struct text name
 }
 
 static void add_services(const struct reflection *self, struct string *out) {
-    size_t list = wire_begin(out, ANSWER_SERVICES);
+    size_t list = wire_begin(out, REFLECTION_LIST_SERVICES_RESPONSE);
     for (const struct upstream_view *view = self->views; view < views_end(self); view++) {
         for (size_t i = 0; view->is_visible && i < view->lookup.schema->service_count; i++) {
             const struct proto_service *service = view->lookup.schema->services[i];
             if (!view_serves(view, service) || is_listed_earlier(view, service->full_name))
                 continue;
-            size_t entry = wire_begin(out, SERVICES_SERVICE);
-            wire_add_bytes(out, SERVICE_NAME, service->full_name);
+            size_t entry = wire_begin(out, REFLECTION_SERVICE);
+            wire_add_bytes(out, REFLECTION_SERVICE_NAME, service->full_name);
             wire_end(out, entry);
         }
     }
@@ -83,7 +83,7 @@ static void add_services(const struct reflection *self, struct string *out) {
 }
 
 static void add_extension_numbers(const struct proto_message *type, struct string *out) {
-    size_t mark = wire_begin(out, ANSWER_EXTENSION_NUMBERS);
+    size_t mark = wire_begin(out, REFLECTION_ALL_EXTENSION_NUMBERS_RESPONSE);
     wire_add_bytes(out, EXTENSION_TYPE, type->full_name);
     for (size_t i = 0; i < type->field_count; i++)
         if (type->fields[i].is_extension)
@@ -92,7 +92,7 @@ static void add_extension_numbers(const struct proto_message *type, struct strin
 }
 
 static void add_error(enum rpc_code code, const char *message, struct string *out) {
-    size_t mark = wire_begin(out, ANSWER_ERROR);
+    size_t mark = wire_begin(out, REFLECTION_ERROR_RESPONSE);
     wire_add_varint(out, ERROR_CODE, code);
     wire_add_bytes(out, ERROR_MESSAGE, text_of(message));
     wire_end(out, mark);
@@ -117,17 +117,18 @@ static bool add_response_from(const struct upstream_view *view, struct wire_fiel
     if (!view || !view->is_visible)
         return false;
     const struct proto_pool *pool = view_pool(view);
-    if (query.number == ASK_EXTENSION_NUMBERS) {
+    if (query.number == REFLECTION_ALL_EXTENSION_NUMBERS_OF_TYPE) {
         const struct proto_message *type = proto_pool_message(pool, query.bytes);
         if (!type || view_hides(view, type->file))
             return false;
         add_extension_numbers(type, out);
         return true;
     }
-    const struct proto_file *file =
-        query.number == ASK_FILE_BY_NAME     ? view_find_file(view, query.bytes)
-        : query.number == ASK_FILE_OF_SYMBOL ? proto_pool_file_of_symbol(pool, query.bytes)
-                                             : find_extension(pool, query.bytes);
+    const struct proto_file *file = query.number == REFLECTION_FILE_BY_FILENAME
+                                        ? view_find_file(view, query.bytes)
+                                    : query.number == REFLECTION_FILE_CONTAINING_SYMBOL
+                                        ? proto_pool_file_of_symbol(pool, query.bytes)
+                                        : find_extension(pool, query.bytes);
     if (!file || view_hides(view, file))
         return false;
     view_add_files(view, file, out);
@@ -157,11 +158,11 @@ static const struct upstream_view *find_serving_view(const struct reflection *se
 
 /* Returns false if no view has what the query asks for. */
 static bool add_response(struct reflection *self, struct wire_field query, struct string *out) {
-    if (query.number == ASK_SERVICES) {
+    if (query.number == REFLECTION_LIST_SERVICES) {
         add_services(self, out);
         return true;
     }
-    bool is_found = (query.number == ASK_FILE_OF_SYMBOL &&
+    bool is_found = (query.number == REFLECTION_FILE_CONTAINING_SYMBOL &&
                      add_response_from(find_serving_view(self, query.bytes), query, out)) ||
                     add_response_from(self->latest, query, out);
     for (size_t i = 0; i < self->scope.view_count && !is_found; i++)
@@ -174,8 +175,8 @@ static const char *read_query(struct text request, struct wire_field *query) {
     *query = (struct wire_field){0};
     struct wire_reader reader = {.rest = request};
     for (struct wire_field field; wire_next(&reader, &field);)
-        if (field.type == WIRE_BYTES && field.number >= ASK_FILE_BY_NAME &&
-            field.number <= ASK_SERVICES)
+        if (field.type == WIRE_BYTES && field.number >= REFLECTION_FILE_BY_FILENAME &&
+            field.number <= REFLECTION_LIST_SERVICES)
             *query = field;
     return reader.error;
 }
@@ -185,8 +186,8 @@ static bool reply(struct reflection *self, struct text request, bool is_final) {
     struct wire_field query;
     read_query(request, &query);
     struct string response = {0};
-    wire_add_bytes(&response, ANSWER_HOST, wire_find_bytes(request, ASK_HOST));
-    wire_add_bytes(&response, ANSWER_QUESTION, request);
+    wire_add_bytes(&response, REFLECTION_VALID_HOST, wire_find_bytes(request, REFLECTION_HOST));
+    wire_add_bytes(&response, REFLECTION_ORIGINAL_REQUEST, request);
     if (!query.number) {
         add_error(RPC_INVALID_ARGUMENT, "the request has no query", &response);
     } else if (!add_response(self, query, &response)) {
@@ -237,12 +238,13 @@ static void on_refreshed(struct schema_refresh *refresh) {
 }
 
 static void add_unknown(struct unknowns *unknowns, struct wire_field query) {
-    if (query.number == ASK_FILE_OF_EXTENSION)
+    if (query.number == REFLECTION_FILE_CONTAINING_EXTENSION)
         unknowns_add_number(unknowns, UNKNOWN_EXTENSION,
                             wire_find_bytes(query.bytes, EXTENSION_TYPE),
                             extension_number(query.bytes));
     else
-        unknowns_add(unknowns, query.number == ASK_FILE_BY_NAME ? UNKNOWN_FILE : UNKNOWN_SYMBOL,
+        unknowns_add(unknowns,
+                     query.number == REFLECTION_FILE_BY_FILENAME ? UNKNOWN_FILE : UNKNOWN_SYMBOL,
                      query.bytes);
 }
 
@@ -278,7 +280,7 @@ static void on_message(struct server_call *server_call, struct text request) {
     if (reply(self, request, !self->pending_count))
         cancel_refreshes(self);
     else if (!buffer_add(&self->pending_request, slice_of(request)))
-        call_fail_to_hold(&server_call->call);
+        call_fail_no_memory(&server_call->call);
 }
 
 static void resume(struct task *task) {
@@ -364,6 +366,6 @@ struct call *reflection_new(const struct destination *destination, struct reques
     if (budget_take(self->account, size))
         self->charged_size = size;
     else
-        call_fail_to_hold(&self->server_call.call);
+        call_fail_no_memory(&self->server_call.call);
     return &self->server_call.call;
 }

@@ -119,7 +119,7 @@ const struct proto_file *view_find_file(const struct upstream_view *view, struct
 
 static void add_file(const struct upstream_view *view, const struct proto_file *file,
                      struct string *out) {
-    size_t mark = wire_begin(out, FILES_FILE);
+    size_t mark = wire_begin(out, REFLECTION_FILE_DESCRIPTOR_PROTO);
     struct wire_reader reader = {.rest = file->serialized};
     struct text before = reader.rest;
     for (struct wire_field field; wire_next(&reader, &field); before = reader.rest) {
@@ -143,7 +143,7 @@ void view_add_files(const struct upstream_view *view, const struct proto_file *r
         closure_add(&closure, root);
     else
         out->is_broken = true;
-    size_t mark = wire_begin(out, ANSWER_FILES);
+    size_t mark = wire_begin(out, REFLECTION_FILE_DESCRIPTOR_RESPONSE);
     for (size_t i = 0; i < closure.count; i++)
         add_file(view, closure.files[i], out);
     wire_end(out, mark);

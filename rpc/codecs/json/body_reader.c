@@ -21,7 +21,7 @@ static void append_json(struct body_reader *self, struct slice part) {
                   "a JSON message exceeds %zu bytes (limits.message_size)",
                   self->parser.message_size);
     else if (!buffer_add(&self->value, part))
-        call_fail_to_hold(self->inner);
+        call_fail_no_memory(self->inner);
 }
 
 static void on_message(struct converter *parser, struct status *status, struct buffer *wire) {
@@ -104,7 +104,7 @@ void body_reader_send(struct body_reader *self, struct slice data) {
     } else if (buffer_add(&self->unread, data)) {
         read_body(self);
     } else {
-        call_fail_to_hold(self->inner);
+        call_fail_no_memory(self->inner);
     }
     give_credit(self);
 }

@@ -65,7 +65,7 @@ static void report(struct conversion *self) {
     struct buffer output = {.account = converter->request->account};
     buffer_clear(&self->message);
     if (self->status.code == RPC_OK && !buffer_add_string(&output, &self->output))
-        self->status = status_cannot_hold();
+        self->status = status_no_memory();
     converter->on_result(converter, &self->status, &output);
     buffer_clear(&output);
     converter->current = NULL;
@@ -194,7 +194,7 @@ void converter_take(struct converter *converter, struct buffer *message,
     struct conversion *self =
         buffer_flatten(message, &input) ? memory_allocate(sizeof *self) : NULL;
     if (!self) {
-        struct status failure = status_cannot_hold();
+        struct status failure = status_no_memory();
         buffer_clear(message);
         converter->on_result(converter, &failure, &(struct buffer){0});
         status_fini(&failure);

@@ -4,10 +4,9 @@
 #include "rpc/protobuf/json.h"
 
 /* Appends a method's reply as JSON. An invalid reply is the backend's error, so it is INTERNAL. */
-MUST_USE static inline struct status json_from_reply_with(const struct proto_method *method,
-                                                          struct text wire,
-                                                          struct json_options options,
-                                                          struct string *out) {
+MUST_USE static inline struct status json_from_reply(const struct proto_method *method,
+                                                     struct text wire, struct json_options options,
+                                                     struct string *out) {
     struct status status = protobuf_to_json(method->output, wire, options, out);
     if (status.code == RPC_OK)
         return status;

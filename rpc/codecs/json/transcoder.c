@@ -85,7 +85,7 @@ static void deliver_head(struct transcoder *self, bool is_complete) {
     json_add_metadata(&head, &self->metadata);
     json_add_metadata(&head, &self->result.status.trailers);
     if (head.is_broken)
-        call_fail_to_hold(&self->call);
+        call_fail_no_memory(&self->call);
     call_deliver_head(&self->call, &head);
     self->has_head = true;
     headers_fini(&head);
@@ -105,7 +105,7 @@ static void deliver_reply(struct transcoder *self) {
 
 static struct status print_reply(const struct proto_method *method, struct text wire,
                                  struct json_options options, struct string *json) {
-    struct status status = json_from_reply_with(method, wire, options, json);
+    struct status status = json_from_reply(method, wire, options, json);
     if (status.code == RPC_OK)
         string_add(json, TEXT("\n"));
     return status;
@@ -154,7 +154,7 @@ static void on_head(struct caller *caller, const struct headers *head) {
     self->reader.encoding = grpc_encoding_of(head);
     json_add_metadata(&self->metadata, head);
     if (!charge(self, self->metadata.capacity))
-        call_fail_to_hold(self->inner);
+        call_fail_no_memory(self->inner);
     else if (self->has_many_replies)
         timer_start_in(&self->head_delay, self->call.loop, HEAD_DELAY_MS * MILLISECOND);
 }
@@ -206,7 +206,7 @@ static void finish_with_error(struct transcoder *self, struct text details) {
     if (buffer_add_string(&self->reply, &line))
         finish(self);
     else
-        call_fail_to_hold(&self->call);
+        call_fail_no_memory(&self->call);
 }
 
 static struct status print_details(const struct proto_method *method, struct text encoded,
@@ -335,6 +335,6 @@ struct call *transcoder_new(const struct codec_settings *settings, struct loop *
     if (self->inner)
         body_reader_init(&self->body, &self->printer, &self->call, self->inner);
     else
-        call_fail_to_hold(&self->call);
+        call_fail_no_memory(&self->call);
     return &self->call;
 }

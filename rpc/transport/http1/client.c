@@ -92,7 +92,7 @@ static void on_read(struct socket *socket, struct slice *data) {
     else if (client->parser.state == HTTP1_REPLY_TOO_LARGE)
         client_call_fail_too_large(call, client->settings.header_size);
     else if (client->parser.last_block.is_broken)
-        call_fail_to_hold(&call->call);
+        call_fail_no_memory(&call->call);
     else if (client->parser.state == HTTP1_REPLY_BROKEN)
         call_fail(&call->call, RPC_UNAVAILABLE, "%s %s HTTP/1.1 (%s)", call->peer,
                   call->http_status || client->is_reused ? "broke the rules of" : "does not speak",
@@ -141,7 +141,7 @@ static void open_call(struct client_connection *base, struct client_call *call) 
 void http1_call_send(struct call *call, struct slice data) {
     struct http1_call *self = call_of(call);
     if (!buffer_add(&self->output, data))
-        call_fail_to_hold(call);
+        call_fail_no_memory(call);
     else if (self->client)
         socket_wake(&self->client->base.socket);
 }
@@ -212,7 +212,7 @@ static void stop_call(struct client_call *call) {
     detach(self->client);
 }
 
-static bool has_left(const struct client_call *call) {
+static bool is_head_sent(const struct client_call *call) {
     return !call->request;
 }
 
@@ -237,7 +237,7 @@ static void end_with_connection(struct http1_client *client, const char *cause) 
     }
     struct status status = status_new(RPC_UNAVAILABLE, "%s was lost: %s", call->peer, cause);
     status.replay = replay;
-    call->is_blameless = client_error_is_local(client->base.socket.error);
+    call->is_failure_ignored = client_error_is_local(client->base.socket.error);
     call_end(&call->call, status);
 }
 
@@ -298,4 +298,4 @@ const struct transport http1_transport = {.most_connections = 1024,
                                           .next_call = next_call,
                                           .open = open_call,
                                           .stop = stop_call,
-                                          .has_left = has_left};
+                                          .is_head_sent = is_head_sent};

@@ -114,5 +114,5 @@ struct status http1_write_request_head(struct string *out, const struct request 
     options->is_closing |= is_last;
     write_framing(out, request->method, options);
     string_add(out, TEXT("\r\n"));
-    return out->is_broken ? status_cannot_hold() : (struct status){0};
+    return out->is_broken ? status_no_memory() : (struct status){0};
 }

@@ -82,7 +82,7 @@ static void on_reply_data(struct caller *caller, struct slice data) {
     struct buffer held = {.account = server->reply.account};
     if (!exchange_relay(&server->exchange, data, &held)) {
         buffer_clear(&held);
-        call_fail_to_hold(server->exchange.call);
+        call_fail_no_memory(server->exchange.call);
     }
     if (held.length == 0)
         return;
@@ -238,7 +238,7 @@ static void advance(struct task *task) {
     server->is_busy = server->has_head = false;
     server->reply_uncredited = 0;
     if (server->is_closing)
-        socket_finish_patiently(server->socket);
+        socket_finish_after_flush(server->socket);
     while (server->backlog.length && may_parse(server) && server->socket->state == SOCKET_OPEN) {
         struct slice data = buffer_next(&server->backlog, (struct slice){0});
         buffer_drop(&server->backlog, parse(server, data));
@@ -287,7 +287,7 @@ static void server_drain(struct frontend *frontend) {
     struct server *server = server_of(frontend);
     server->is_closing = true;
     if (!server->is_busy && server->parser.state == HTTP1_BETWEEN_REQUESTS)
-        socket_finish_patiently(server->socket);
+        socket_finish_after_flush(server->socket);
     socket_wake(server->socket);
 }
 

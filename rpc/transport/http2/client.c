@@ -128,7 +128,7 @@ static void open_call(struct client_connection *base, struct client_call *call) 
                                             timeout.value.data ? &timeout : NULL,
                                             request->is_bodyless, stream);
     if (id < 0) {
-        call_fail_to_hold(&call->call);
+        call_fail_no_memory(&call->call);
         return;
     }
     stream->input = (struct http2_message){
@@ -142,7 +142,7 @@ static void open_call(struct client_connection *base, struct client_call *call) 
 
 void http2_call_send(struct call *call, struct slice data) {
     if (!http2_stream_write(stream_of(call), data))
-        call_fail_to_hold(call);
+        call_fail_no_memory(call);
 }
 
 static bool is_named_in(const struct header *field, const void *block) {
@@ -159,7 +159,7 @@ void http2_call_half_close(struct call *call) {
     if (base->fixed_fields)
         headers_remove_if(&trailers, is_named_in, base->fixed_fields);
     if (trailers.is_broken)
-        call_fail_to_hold(call);
+        call_fail_no_memory(call);
     else if (trailers.count && http2_head_is_risky(&trailers, HTTP2_USUAL_HEADER_SIZE))
         call_fail(call, RPC_INVALID_ARGUMENT,
                   "the request's trailers must be plain ASCII, and under 8 KiB and 100 fields");
@@ -198,7 +198,7 @@ static struct client_call *next_call(struct client_connection *client, struct cl
     return link ? call_of(CONTAINER_OF(link, struct http2_stream, link)) : NULL;
 }
 
-static bool has_left(const struct client_call *call) {
+static bool is_head_sent(const struct client_call *call) {
     return CONTAINER_OF(call, const struct http2_call, base)->stream.state != HTTP2_OUTPUT_HEAD;
 }
 
@@ -220,7 +220,7 @@ static void on_reply_block(struct http2_session *session, struct http2_stream *s
     if (block->is_too_large)
         client_call_fail_too_large(call_of(stream), session->header_size);
     else if (block->fields.is_broken)
-        call_fail_to_hold(&call_of(stream)->call);
+        call_fail_no_memory(&call_of(stream)->call);
     else if (stream->input.has_plain_head && !block->is_last)
         client_call_take_plain_head(call_of(stream));
     else
@@ -289,8 +289,8 @@ static void on_reset(struct http2_client *client, struct http2_call *self, uint3
         status.replay = REPLAY_UNSENT;
         client->base.is_retired = true;
     }
-    call->is_blameless |= client->is_loss_ignored;
-    call->was_rejected = true;
+    call->is_failure_ignored |= client->is_loss_ignored;
+    call->was_reset = true;
     client_call_end(call, status);
 }
 
@@ -327,11 +327,11 @@ static void on_stream_lost(struct http2_session *session, struct http2_stream *s
     struct client_call *call = call_of(stream);
     struct status status =
         status_new(RPC_UNAVAILABLE, "%s was lost: %s", call->peer, close_cause(client));
-    call->is_blameless |= client->is_loss_ignored || client->resets.sent ||
-                          session->goaway_error == NGHTTP2_INTERNAL_ERROR ||
-                          client_error_is_local(client->base.socket.error);
-    client->is_loss_ignored |= has_left(call);
-    status.replay = has_left(call) ? REPLAY_UNSAFE : REPLAY_UNSENT;
+    call->is_failure_ignored |= client->is_loss_ignored || client->resets.sent ||
+                                session->goaway_error == NGHTTP2_INTERNAL_ERROR ||
+                                client_error_is_local(client->base.socket.error);
+    client->is_loss_ignored |= is_head_sent(call);
+    status.replay = is_head_sent(call) ? REPLAY_UNSAFE : REPLAY_UNSENT;
     call_end(&call->call, status);
 }
 
@@ -483,7 +483,7 @@ static enum room room(struct client_connection *base) {
     struct http2_client *client = client_of_base(base);
     if (client->open_streams >= client->most_streams || base->is_silent || !is_usable(base))
         return ROOM_NONE;
-    return is_crowded(client) || is_blocked(client) ? ROOM_POOR : ROOM_GOOD;
+    return is_crowded(client) || is_blocked(client) ? ROOM_CONGESTED : ROOM_GOOD;
 }
 
 const struct transport http2_transport = {.most_connections = 256,
@@ -494,4 +494,4 @@ const struct transport http2_transport = {.most_connections = 256,
                                           .next_call = next_call,
                                           .open = open_call,
                                           .stop = stop_call,
-                                          .has_left = has_left};
+                                          .is_head_sent = is_head_sent};

@@ -84,7 +84,7 @@ static void on_reply_data(struct caller *caller, struct slice data) {
     }
     buffer_clear(&stream->output);
     exchange->usage.unread = 0;
-    call_fail_to_hold(exchange->call);
+    call_fail_no_memory(exchange->call);
 }
 
 static void on_request_credit(struct caller *caller, size_t length) {
@@ -338,7 +338,7 @@ static void server_drain(struct frontend *frontend) {
 }
 
 /* The GOAWAY names the last stream, so a client may safely send a later request again. */
-static void server_abandon(struct frontend *frontend) {
+static void server_before_close(struct frontend *frontend) {
     struct http2_session *session = &server_of(frontend)->session;
     http2_session_abort(session,
                         session->streams.first ? NGHTTP2_ENHANCE_YOUR_CALM : NGHTTP2_NO_ERROR);
@@ -355,7 +355,7 @@ static void server_free(struct frontend *frontend) {
 
 struct frontend *http2_server_new(struct socket *socket, struct service *service) {
     static const struct frontend_ops ops = {server_receive, server_produce, server_drain,
-                                            server_abandon, server_free};
+                                            server_before_close, server_free};
     static const struct http2_role role = {.on_block = on_request_block,
                                            .on_data = on_request_data,
                                            .on_input_end = on_request_end,

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "rpc/net/socket.h"
-#include "rpc/transport/http2/messaging.h"
+#include "rpc/transport/http2/message.h"
 
 #include <nghttp2/nghttp2.h>
 

@@ -58,7 +58,7 @@ static void failed_names_are_evicted_when_the_store_is_full(void **state) {
         job_store_as(job, text_of(name));
         job_submit(job);
         job_release(job, &(struct status){.code = RPC_CANCELLED});
-        loop_settle(rig->loop);
+        loop_run_deferred(rig->loop);
     }
     rig_put(rig, "v", 1, 1);
     assert_int_equal(engine_count_objects(rig->engine), ENGINE_MOST_OBJECTS);

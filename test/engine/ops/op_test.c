@@ -248,7 +248,7 @@ static int tear_down_models(void **state) {
 
 /* No job waits for an unload, so this polls. */
 static void await_unloads(struct engine_rig *rig, size_t count) {
-    int64_t deadline_ns = loop_after(rig->loop, PATIENCE_SECONDS * SECOND);
+    int64_t deadline_ns = loop_after(rig->loop, TEST_TIMEOUT_S * SECOND);
     for (; models.unloads < count; sched_yield())
         assert_true(clock_now() < deadline_ns);
     assert_int_equal(models.unloads, count);

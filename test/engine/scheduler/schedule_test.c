@@ -17,7 +17,7 @@ static struct probe *start_storing(struct engine_rig *rig, const char *inputs, c
 
 /* A load has no owner to tell when it ends. */
 static void await_on_card(struct engine_rig *rig, const char *name) {
-    int64_t deadline_ns = loop_after(rig->loop, PATIENCE_SECONDS * SECOND);
+    int64_t deadline_ns = loop_after(rig->loop, TEST_TIMEOUT_S * SECOND);
     for (; rig_object(rig, name)->devices != ON_BOTH; sched_yield())
         assert_true(loop_now(rig->loop) < deadline_ns);
 }

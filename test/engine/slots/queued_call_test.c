@@ -33,7 +33,7 @@ struct call *subchannel_call_new(struct subchannel *subchannel, const struct req
     return fake_open(&f->backends[subchannel->index], f->loop, caller);
 }
 
-bool subchannel_call_has_sent_head(const struct call *call) {
+bool subchannel_call_is_head_sent(const struct call *call) {
     return true;
 }
 

@@ -28,24 +28,24 @@ static struct stage {
     struct peer client;
 } stage;
 
-void peer_say(struct peer *peer, struct text bytes) {
+void peer_send(struct peer *peer, struct text bytes) {
     ssize_t sent = send(peer->fd, bytes.data, bytes.length, MSG_NOSIGNAL);
     CHECK(sent >= 0 || errno == EPIPE || errno == ECONNRESET || errno == EAGAIN);
 }
 
-bool peer_listen(struct peer *peer) {
+bool peer_receive(struct peer *peer) {
     static char block[64 << 10];
-    ssize_t length = peer->has_heard_end ? 0 : read(peer->fd, block, sizeof block);
+    ssize_t length = peer->has_received_end ? 0 : read(peer->fd, block, sizeof block);
     if (length > 0)
-        string_add(&peer->heard, (struct text){block, (size_t)length});
+        string_add(&peer->received, (struct text){block, (size_t)length});
     else if (length == 0 || errno != EAGAIN)
-        peer->has_heard_end = true;
+        peer->has_received_end = true;
     return length > 0;
 }
 
 void peer_fini(struct peer *peer) {
     close(peer->fd);
-    string_fini(&peer->heard);
+    string_fini(&peer->received);
 }
 
 struct text stage_take_part(struct text *script) {
@@ -84,7 +84,7 @@ void stage_open(const char *configuration) {
     CHECK(loop);
     loop_advance(loop, 0);
     stage = (struct stage){.loop = loop,
-                           .discovery = {.loop = loop, .on_news = on_discovery_update},
+                           .discovery = {.loop = loop, .on_update = on_discovery_update},
                            .channel_pool.loop = loop,
                            .refresh.run = refresh};
     struct config *config = load(configuration);
@@ -96,7 +96,7 @@ void stage_open(const char *configuration) {
           engine_prepare(stage.engine, &config->engine.settings, &update).code == RPC_OK);
     engine_commit(update);
     stage.snapshot->engine = stage.engine;
-    discovery_settle(&stage.discovery, config);
+    discovery_apply(&stage.discovery, config);
     channel_pool_refresh(&stage.channel_pool);
     stage.log_writer = log_writer_new(); /* It is never opened. */
     reactor_context_init(&stage.context, loop, 0, stage.log_writer, local_call_new);
@@ -118,26 +118,26 @@ struct peer *stage_client(void) {
     return &stage.client;
 }
 
-void stage_pass(int64_t duration_ns) {
+void stage_advance(int64_t duration_ns) {
     loop_advance(stage.loop, duration_ns);
     do {
         for (int turn = 0; turn < QUIET_TURNS; turn++)
             loop_turn(stage.loop, false);
-    } while (peer_listen(&stage.client));
+    } while (peer_receive(&stage.client));
 }
 
-void stage_pass_timeouts(void) {
+void stage_advance_past_timeouts(void) {
     for (int64_t step_ns = 100 * MILLISECOND; step_ns <= 100 * SECOND; step_ns *= 10)
-        stage_pass(step_ns);
+        stage_advance(step_ns);
 }
 
 void stage_close(struct string *received) {
     shutdown(stage.client.fd, SHUT_WR);
     for (int step = 0; stage.is_connected; step++) {
         CHECK(step < 10);
-        stage_pass(step * (100 * SECOND));
+        stage_advance(step * (100 * SECOND));
     }
-    *received = stage.client.heard;
+    *received = stage.client.received;
     close(stage.client.fd);
 
     reactor_context_close(&stage.context);

@@ -8,8 +8,8 @@
 /* The fuzz target's end of a connection. */
 struct peer {
     int fd;
-    struct string heard;
-    bool has_heard_end;
+    struct string received;
+    bool has_received_end;
 };
 
 /* Removes and returns the part of `script` before the next "~~". Time passes between parts. */
@@ -25,12 +25,12 @@ struct loop *stage_loop(void);
 struct peer *stage_client(void);
 
 /* Advances the clock, and runs the gateway until it has no more output for the client. */
-void stage_pass(int64_t duration_ns);
+void stage_advance(int64_t duration_ns);
 /* Advances the clock past every timeout. */
-void stage_pass_timeouts(void);
+void stage_advance_past_timeouts(void);
 
 /* Sends `bytes`. A closed connection is not an error. */
-void peer_say(struct peer *peer, struct text bytes);
+void peer_send(struct peer *peer, struct text bytes);
 /* Reads once. Returns true if any bytes arrived. */
-bool peer_listen(struct peer *peer);
+bool peer_receive(struct peer *peer);
 void peer_fini(struct peer *peer);

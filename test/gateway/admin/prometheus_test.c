@@ -18,7 +18,7 @@ static void buckets_include_their_bound_and_all_below(void **state) {
     struct histogram histogram = {0};
     const int64_t durations_ns[] = {0, 100000, 100001, 60000000000, 60000000001};
     for (size_t i = 0; i < LENGTH(durations_ns); i++)
-        histogram_note(&histogram, durations_ns[i]);
+        histogram_record(&histogram, durations_ns[i]);
     struct string out = {0};
     prometheus_histogram(&(struct prometheus_writer){&out, "x"}, LABELS({"a", "b"}), &histogram);
     assert_text_contains(string_text(&out), "x_bucket{a=\"b\",le=\"0.0001\"} 2\n"

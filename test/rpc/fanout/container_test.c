@@ -263,7 +263,7 @@ static void waiting_for_all_ends_before_the_deadline_once_the_outcome_is_known(v
         struct fake_fanout *f = fake_fanout_launched(rules, 3);
         struct request request = {.arrival_ns = loop_now(f->loop),
                                   .deadline_ns = loop_after(f->loop, SECOND)};
-        container_answer_in_time(f->container, &request);
+        container_set_cutoff(f->container, &request);
         call_end(f->fakes[0].call, (struct status){0});
         loop_advance(f->loop, is_late ? 990 * MILLISECOND : 0);
         loop_turn(f->loop, false);

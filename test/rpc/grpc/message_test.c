@@ -127,7 +127,8 @@ static void prefix_alone_is_enough_to_refuse_a_message(void **state) {
     assert_text_contains(transcribe_whole(GRPC_ENCODING_NONE, TEXT("\0\0\1\0\1")), "exceeds");
     assert_text(transcribe_whole(GRPC_ENCODING_NONE, TEXT("\0\0\1\0\0")), "...");
     assert_text_contains(transcribe_whole(GRPC_ENCODING_NONE, TEXT("\1\0\0\0\1")), "neither");
-    assert_text_contains(transcribe_whole(GRPC_ENCODING_FOREIGN, TEXT("\1\0\0\0\1")), "neither");
+    assert_text_contains(transcribe_whole(GRPC_ENCODING_UNSUPPORTED, TEXT("\1\0\0\0\1")),
+                         "neither");
 }
 
 static void opaque_reader_leaves_a_message_compressed(void **state) {

@@ -82,7 +82,7 @@ static void posts_from_other_threads_wake_the_loop_and_keep_their_order(void **s
     static struct sender senders[SENDERS];
     struct loop *loop = loop_new();
     struct alarm timeout = {.timer.on_due = on_alarm};
-    timer_start(&timeout.timer, loop, loop_after(loop, PATIENCE_SECONDS * SECOND));
+    timer_start(&timeout.timer, loop, loop_after(loop, TEST_TIMEOUT_S * SECOND));
     for (size_t i = 0; i < SENDERS; i++) {
         senders[i].loop = loop;
         assert_int_equal(pthread_create(&senders[i].thread, NULL, post_messages, &senders[i]), 0);

@@ -63,9 +63,9 @@ static void finishing_times_out_on_a_peer_that_never_reads(void **state) {
     assert_true(f->is_closed);
 }
 
-static void finishing_patiently_delivers_everything_to_a_peer_that_pauses(void **state) {
+static void finishing_after_flush_delivers_everything_to_a_peer_that_pauses(void **state) {
     struct fixture *f = *state;
-    socket_finish_patiently(&f->socket);
+    socket_finish_after_flush(&f->socket);
     pass_a_minute(f);
     size_t total = 0;
     for (int turn = 0; turn < 1000; turn++) {
@@ -79,9 +79,9 @@ static void finishing_patiently_delivers_everything_to_a_peer_that_pauses(void *
     assert_true(f->is_closed);
 }
 
-static void finishing_patiently_ends_when_the_peer_leaves(void **state) {
+static void finishing_after_flush_ends_when_the_peer_leaves(void **state) {
     struct fixture *f = *state;
-    socket_finish_patiently(&f->socket);
+    socket_finish_after_flush(&f->socket);
     pass_a_minute(f);
     shutdown(f->peer, SHUT_WR);
     pass_a_minute(f);
@@ -97,8 +97,8 @@ static void finishing_patiently_ends_when_the_peer_leaves(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(finishing_times_out_on_a_peer_that_never_reads),
-        TEST(finishing_patiently_delivers_everything_to_a_peer_that_pauses),
-        TEST(finishing_patiently_ends_when_the_peer_leaves),
+        TEST(finishing_after_flush_delivers_everything_to_a_peer_that_pauses),
+        TEST(finishing_after_flush_ends_when_the_peer_leaves),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

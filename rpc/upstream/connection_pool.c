@@ -1,4 +1,4 @@
-#include "rpc/upstream/pool.h"
+#include "rpc/upstream/connection_pool.h"
 
 #include "rpc/upstream/eviction.h"
 #include "rpc/upstream/pooled_connection.h"
@@ -74,12 +74,12 @@ static void dispatch_group(struct subchannel *subchannel, struct connection_grou
         pooled_connection_open(subchannel, group, pool->address_index, MOST_ADDRESSES_TRIED);
     if (!group->waiting.length || !connection_pool_is_exhausted(pool, group))
         return;
-    open_waiting_calls(subchannel, group, group, ROOM_POOR);
+    open_waiting_calls(subchannel, group, group, ROOM_CONGESTED);
     /* A group that has no connection, and can open none, borrows the other group's. */
     struct connection_group *other =
         &pool->groups[is_isolated(pool, group) ? GROUP_SHARED : GROUP_ISOLATED];
     if (!group->connections.first)
-        open_waiting_calls(subchannel, group, other, ROOM_POOR);
+        open_waiting_calls(subchannel, group, other, ROOM_CONGESTED);
     if (group->waiting.length)
         eviction_note_wait(subchannel);
 }
@@ -103,13 +103,13 @@ void connection_pool_start_call(struct subchannel *subchannel, struct connection
     struct pooled_connection *connection =
         group->waiting.length ? NULL : find_connection(subchannel, group, ROOM_GOOD);
     /* The backend may close the connection because of such a head. */
-    call->is_blameless = is_risky;
+    call->is_failure_ignored = is_risky;
     if (connection)
         open_call(connection, call);
     else if (wait_queue_add(&group->waiting, waiter))
         dispatch_group(subchannel, group);
     else
-        call_fail_to_hold(&call->call);
+        call_fail_no_memory(&call->call);
 }
 
 void connection_pool_fail_waiting(struct subchannel *subchannel) {

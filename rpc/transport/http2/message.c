@@ -1,4 +1,4 @@
-#include "rpc/transport/http2/messaging.h"
+#include "rpc/transport/http2/message.h"
 
 #include "rpc/call/metadata.h"
 

@@ -1,6 +1,6 @@
 /* Compares the gateway's validation of HTTP/2 messages with nghttp2's. */
 #include "rpc/base/string.h"
-#include "rpc/transport/http2/messaging.h"
+#include "rpc/transport/http2/message.h"
 #include "test/support/unit.h"
 
 #include <nghttp2/nghttp2.h>
