@@ -12,7 +12,7 @@ enum {
     SMALLEST_MESSAGE_LIMIT = 1 << 20,
     LONGEST_CAUSE = 1024,
     /* The fewest bytes that one piece of work counts towards LOOP_STEP_SIZE. */
-    LEAST_COST = 64,
+    MIN_COST = 64,
 };
 
 struct copy {
@@ -161,7 +161,7 @@ static void work(struct task *task) {
         return;
     for (self->work_done = 0;
          status.code == RPC_OK && has_work(self) && self->work_done < LOOP_STEP_SIZE;
-         self->work_done += LEAST_COST)
+         self->work_done += MIN_COST)
         status = self->has_message ? take_message(self) : take_input(self);
     if (status.code != RPC_OK)
         finish(self, status);

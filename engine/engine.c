@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-enum { MOST_PRIORITY_WORKERS = 2, MOST_JSON_WORKERS = 8, REPORTS_PER_LOCK = 64 };
+enum { MAX_PRIORITY_WORKERS = 2, MAX_JSON_WORKERS = 8, REPORTS_PER_LOCK = 64 };
 
 struct engine_update {
     struct engine *engine;
@@ -27,11 +27,11 @@ struct engine *engine_new(const struct driver *const *drivers, size_t cpus) {
     engine->lock.unlock = schedule_and_unlock;
     engine->store.lock = &engine->lock;
     engine->priority_pool = pool_new(&(struct pool_settings){
-        .name = "urgent", .least_workers = size_min(cpus, MOST_PRIORITY_WORKERS)});
-    engine->json_pool = pool_new(&(struct pool_settings){
-        .name = "json", .least_workers = size_min(cpus, MOST_JSON_WORKERS)});
+        .name = "urgent", .min_workers = size_min(cpus, MAX_PRIORITY_WORKERS)});
+    engine->json_pool = pool_new(
+        &(struct pool_settings){.name = "json", .min_workers = size_min(cpus, MAX_JSON_WORKERS)});
     engine->lock.housekeeping =
-        pool_new(&(struct pool_settings){.name = "housekeeping", .least_workers = 1});
+        pool_new(&(struct pool_settings){.name = "housekeeping", .min_workers = 1});
     device_set_init(&engine->device_set, &engine->store, drivers, cpus);
     if (engine->priority_pool && engine->json_pool && engine->lock.housekeeping &&
         getentropy(&engine->identity, sizeof engine->identity) == 0)
@@ -68,7 +68,7 @@ bool engine_is_device_name(struct text name) {
     uint64_t index;
     for (const struct driver *const *driver = engine_drivers; *driver; driver++)
         if (text_equals(kind, text_of((*driver)->kind)))
-            return text_to_number(name, ENGINE_MOST_DEVICES, &index);
+            return text_to_number(name, ENGINE_MAX_DEVICES, &index);
     return false;
 }
 

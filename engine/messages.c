@@ -34,9 +34,9 @@ struct status message_find_bytes(struct text message, uint32_t number, struct te
 static struct status add_dimension(struct layout *layout, uint64_t length) {
     if (length > INT64_MAX)
         return status_new(RPC_INVALID_ARGUMENT, "a dimension cannot be %" PRId64, (int64_t)length);
-    if (layout->rank == LAYOUT_MOST_DIMENSIONS)
+    if (layout->rank == LAYOUT_MAX_DIMENSIONS)
         return status_new(RPC_INVALID_ARGUMENT, "a tensor has at most %d dimensions",
-                          LAYOUT_MOST_DIMENSIONS);
+                          LAYOUT_MAX_DIMENSIONS);
     layout->shape[layout->rank++] = length;
     return (struct status){0};
 }
@@ -160,7 +160,7 @@ void object_info_add(struct string *out, const struct object_report *object,
     add_shape(out, ObjectInfo_shape, &object->layout);
     wire_add_varint(out, ObjectInfo_size_bytes, object->layout.size);
     wire_add_varint(out, ObjectInfo_pins, object->pins);
-    for (size_t i = 0; i < ENGINE_MOST_DEVICES; i++)
+    for (size_t i = 0; i < ENGINE_MAX_DEVICES; i++)
         if (object->devices >> i & 1)
             wire_add_bytes(out, ObjectInfo_devices, text_of(devices[i].name));
     wire_add_varint(out, ObjectInfo_first_id, (uint64_t)object->first_id);
@@ -172,7 +172,7 @@ void object_info_add(struct string *out, const struct object_report *object,
 /* Devices are never removed, so the current list has every device that the report can name. */
 void object_info_add_taking(struct string *out, struct engine *engine,
                             struct object_report *object) {
-    struct device_report devices[ENGINE_MOST_DEVICES];
+    struct device_report devices[ENGINE_MAX_DEVICES];
     engine_list_devices(engine, devices);
     object_info_add(out, object, devices);
     status_fini(&object->status);

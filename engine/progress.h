@@ -7,7 +7,7 @@
 /* How far a transfer may fall behind. A download gets longer, since sockets drain in bursts. */
 enum { UPLOAD_GRACE_MS = 1000, DOWNLOAD_GRACE_MS = 2000 };
 /* How far a transfer may get ahead, since steady clients move bytes in bursts. */
-enum { MOST_ADVANCE_MS = 3000 };
+enum { MAX_ADVANCE_MS = 3000 };
 
 struct progress {
     uint64_t bytes;
@@ -22,11 +22,11 @@ static inline void progress_reset(struct progress *progress, uint64_t bytes, int
 /* `bytes` is the total moved so far. Returns how far the transfer is behind, in milliseconds. */
 static inline int64_t progress_update(struct progress *progress, uint64_t bytes, size_t held,
                                       int64_t now_ns) {
-    enum { LEAST_RATE = 4 << 10, MOST_RATE = 1 << 20, SECONDS_FOR_ALL = 60 };
-    size_t rate = size_min(size_max(held / SECONDS_FOR_ALL, LEAST_RATE), MOST_RATE);
+    enum { MIN_RATE = 4 << 10, MAX_RATE = 1 << 20, SECONDS_FOR_ALL = 60 };
+    size_t rate = size_min(size_max(held / SECONDS_FOR_ALL, MIN_RATE), MAX_RATE);
     size_t moved = size_min(bytes - size_min(bytes, progress->bytes), UINT32_MAX);
     int64_t time_ns = progress->time_ns + (int64_t)(moved * SECOND / rate);
-    int64_t latest_ns = now_ns + MOST_ADVANCE_MS * MILLISECOND;
+    int64_t latest_ns = now_ns + MAX_ADVANCE_MS * MILLISECOND;
     progress_reset(progress, bytes, time_ns < latest_ns ? time_ns : latest_ns);
     return (now_ns - progress->time_ns) / MILLISECOND;
 }

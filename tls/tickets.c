@@ -9,7 +9,7 @@
 
 enum {
     KEPT_S = TLS_TICKET_KEY_LIFETIME_S + TLS_TICKET_LIFETIME_S,
-    MOST_KEYS = KEPT_S / TLS_TICKET_KEY_LIFETIME_S,
+    MAX_KEYS = KEPT_S / TLS_TICKET_KEY_LIFETIME_S,
     NAME_SIZE = 16,
     SECRET_SIZE = 32,
     IV_SIZE = 16,
@@ -25,12 +25,12 @@ struct key {
 
 static struct {
     pthread_mutex_t lock;
-    struct key keys[MOST_KEYS]; /* The newest is first. */
+    struct key keys[MAX_KEYS]; /* The newest is first. */
 } shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* Needs the lock. A key dated in the future is erased too: the clock may have been set back. */
 static void erase_old_keys(time_t now) {
-    for (struct key *key = shared.keys; key < shared.keys + MOST_KEYS; key++)
+    for (struct key *key = shared.keys; key < shared.keys + MAX_KEYS; key++)
         if (now - key->made >= KEPT_S || key->made - now >= TLS_TICKET_KEY_LIFETIME_S)
             OPENSSL_cleanse(key, sizeof *key);
 }
@@ -39,7 +39,7 @@ static void erase_old_keys(time_t now) {
 static const struct key *find_current_key(time_t now) {
     struct key *newest = shared.keys;
     if (!newest->exists || now - newest->made >= TLS_TICKET_KEY_LIFETIME_S) {
-        memmove(newest + 1, newest, (MOST_KEYS - 1) * sizeof *newest);
+        memmove(newest + 1, newest, (MAX_KEYS - 1) * sizeof *newest);
         newest->made = now;
         newest->exists =
             RAND_priv_bytes((unsigned char *)&newest->random, sizeof newest->random) == 1;
@@ -49,7 +49,7 @@ static const struct key *find_current_key(time_t now) {
 
 /* Needs the lock. */
 static const struct key *find_key(const unsigned char *name) {
-    for (const struct key *key = shared.keys; key < shared.keys + MOST_KEYS; key++)
+    for (const struct key *key = shared.keys; key < shared.keys + MAX_KEYS; key++)
         if (key->exists && memcmp(key->random.name, name, NAME_SIZE) == 0)
             return key;
     return NULL;

@@ -21,7 +21,7 @@
 // clang-format on
 
 enum {
-    MOST_VECTORS = 5, /* For so few rows, sgemm spends more on repacking than it saves. */
+    MAX_VECTORS = 5, /* For so few rows, sgemm spends more on repacking than it saves. */
     HUGE_PAGE_SIZE = 2 << 20,
 };
 
@@ -140,7 +140,7 @@ static struct status cpu_multiply(void *context, const struct product *product) 
     const struct node *node = context;
     int m = (int)product->m, n = (int)product->n, k = (int)product->k;
     float *a = floats_of(product->a), *b = floats_of(product->b), *c = floats_of(product->c);
-    if (m <= MOST_VECTORS && product->is_b_transposed) {
+    if (m <= MAX_VECTORS && product->is_b_transposed) {
         memset(c, 0, product->m * product->n * sizeof *c); /* Scaling by zero might keep a NaN. */
         for (size_t i = 0; i < product->m; i++)
             node->blas.cblas_sgemv(CblasRowMajor, CblasNoTrans, n, k, 1, b, k, a + i * product->k,

@@ -3,7 +3,7 @@
 
 #include "rpc/call/status.h"
 
-enum { LAYOUT_MOST_DIMENSIONS = 8 };
+enum { LAYOUT_MAX_DIMENSIONS = 8 };
 
 /* Numbered as in engine.proto. */
 enum tensor_type { TENSOR_UNSPECIFIED, TENSOR_FLOAT32, TENSOR_BYTES };
@@ -11,8 +11,8 @@ enum tensor_type { TENSOR_UNSPECIFIED, TENSOR_FLOAT32, TENSOR_BYTES };
 struct layout {
     enum tensor_type type;
     size_t rank;
-    size_t shape[LAYOUT_MOST_DIMENSIONS]; /* Row-major. */
-    size_t size;                          /* In bytes. */
+    size_t shape[LAYOUT_MAX_DIMENSIONS]; /* Row-major. */
+    size_t size;                         /* In bytes. */
 };
 
 static inline size_t tensor_type_size(enum tensor_type type) {
@@ -26,7 +26,7 @@ MUST_USE struct status layout_measure(struct layout *layout);
 MUST_USE struct status layout_fill(struct layout *layout, size_t size);
 
 struct layout_name {
-    char text[16 + LAYOUT_MOST_DIMENSIONS * (NUMBER_TEXT_SIZE + 2)];
+    char text[16 + LAYOUT_MAX_DIMENSIONS * (NUMBER_TEXT_SIZE + 2)];
 };
 
 /* Formats the layout, as in "FLOAT32 [2, 3]". */

@@ -20,7 +20,7 @@
 #define CLBLAST(X) X(CLBlastSgemm)
 // clang-format on
 
-enum { MOST_PLATFORMS = 16, MOST_DEVICES = 32, GROUP_SIZE = 64 };
+enum { MAX_PLATFORMS = 16, MAX_DEVICES = 32, GROUP_SIZE = 64 };
 
 /* CLBlast pads each dimension of its scratch copies to a multiple of at most this. */
 enum { PADDING = 128 };
@@ -89,14 +89,14 @@ static struct status opencl_discover(size_t cpus, struct device_info *found, siz
         return status;
     size_t capacity = *count;
     *count = 0;
-    cl_platform_id platforms[MOST_PLATFORMS];
+    cl_platform_id platforms[MAX_PLATFORMS];
     cl_uint platform_count = 0;
-    cl.clGetPlatformIDs(MOST_PLATFORMS, platforms, &platform_count);
-    for (size_t i = 0; i < size_min(platform_count, MOST_PLATFORMS); i++) {
-        cl_device_id ids[MOST_DEVICES];
+    cl.clGetPlatformIDs(MAX_PLATFORMS, platforms, &platform_count);
+    for (size_t i = 0; i < size_min(platform_count, MAX_PLATFORMS); i++) {
+        cl_device_id ids[MAX_DEVICES];
         cl_uint id_count = 0;
-        cl.clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, MOST_DEVICES, ids, &id_count);
-        for (size_t j = 0; j < size_min(id_count, MOST_DEVICES) && *count < capacity; j++)
+        cl.clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, MAX_DEVICES, ids, &id_count);
+        for (size_t j = 0; j < size_min(id_count, MAX_DEVICES) && *count < capacity; j++)
             *count += describe(&cl, ids[j], &found[*count]);
     }
     return *count ? status

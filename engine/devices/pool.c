@@ -15,7 +15,7 @@ struct pool {
         pthread_mutex_t lock;
         pthread_cond_t has_work, has_signalled;
         struct list tasks;
-        pthread_t workers[POOL_MOST_WORKERS];
+        pthread_t workers[POOL_MAX_WORKERS];
         size_t worker_count, signalled_count;
         struct status failure;
         bool is_stopping;
@@ -93,7 +93,7 @@ static void *work(void *argument) {
 }
 
 static void add_workers(struct pool *pool, size_t count) {
-    count = pool->shared.is_stopping ? 0 : size_min(count, POOL_MOST_WORKERS);
+    count = pool->shared.is_stopping ? 0 : size_min(count, POOL_MAX_WORKERS);
     for (size_t *index = &pool->shared.worker_count; *index < count; ++*index) {
         int error = pthread_create(&pool->shared.workers[*index], NULL, work, pool);
         if (error) {
@@ -121,7 +121,7 @@ struct status pool_await(struct pool *pool) {
 
 bool pool_submit(struct pool *pool, struct task *task) {
     pthread_mutex_lock(&pool->shared.lock);
-    add_workers(pool, pool->settings.least_workers);
+    add_workers(pool, pool->settings.min_workers);
     bool is_taken = pool->shared.worker_count && !pool->shared.is_stopping;
     if (is_taken) {
         list_append(&pool->shared.tasks, &task->link);

@@ -5,11 +5,11 @@
 #include "rpc/call/status.h"
 #include "rpc/loop/offload.h"
 
-enum { POOL_MOST_WORKERS = 256 };
+enum { POOL_MAX_WORKERS = 256 };
 
 struct pool_settings {
-    const char *name;     /* The threads' name, a string literal. */
-    size_t least_workers; /* Started by the first task, so an unused pool has no thread. */
+    const char *name;   /* The threads' name, a string literal. */
+    size_t min_workers; /* Started by the first task, so an unused pool has no thread. */
     /* Optional. Each worker runs it first, and pool_await returns its error. */
     struct status (*enter)(void *argument);
     void *argument;

@@ -135,7 +135,7 @@ static float from_item(const struct npy_format *format, const char *item) {
 /* Where the file's next value belongs in the row-major output. */
 struct cursor {
     size_t at;
-    size_t index[LAYOUT_MOST_DIMENSIONS], strides[LAYOUT_MOST_DIMENSIONS];
+    size_t index[LAYOUT_MAX_DIMENSIONS], strides[LAYOUT_MAX_DIMENSIONS];
 };
 
 static void step_first_axis_fastest(struct cursor *cursor, const struct layout *layout) {

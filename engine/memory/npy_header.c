@@ -77,9 +77,9 @@ static struct status read_shape(struct text *rest, struct layout *layout) {
         uint64_t length;
         if (!may_continue || !text_to_number(advance(rest, digits), INT64_MAX, &length))
             return invalid("its shape is not a tuple of lengths");
-        if (layout->rank == LAYOUT_MOST_DIMENSIONS)
+        if (layout->rank == LAYOUT_MAX_DIMENSIONS)
             return status_new(RPC_INVALID_ARGUMENT, "it has over %d dimensions",
-                              LAYOUT_MOST_DIMENSIONS);
+                              LAYOUT_MAX_DIMENSIONS);
         layout->shape[layout->rank++] = length;
         take(rest, "L"); /* Python 2 wrote this suffix. */
     }

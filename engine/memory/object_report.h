@@ -3,7 +3,7 @@
 
 #include "engine/devices/layout.h"
 
-enum { ENGINE_MOST_OBJECTS = 100000, OBJECT_NAME_SIZE = 256 };
+enum { ENGINE_MAX_OBJECTS = 100000, OBJECT_NAME_SIZE = 256 };
 
 /* A copy of an object's state at one time. The report owns `status`. */
 struct object_report {

@@ -18,7 +18,7 @@ struct pin_set {
         const struct op *op;     /* Set for the state that this op loads. */
         size_t size;             /* The caller sets this only for state, to the room to reserve. */
         struct replica *replica; /* Pinned once the set is taken. */
-    } pins[2 * (OP_MOST_INPUTS + OP_MOST_OUTPUTS) + 1];
+    } pins[2 * (OP_MAX_INPUTS + OP_MAX_OUTPUTS) + 1];
 };
 
 /* The devices on which a pin set lacks room, and those on which it would exceed the cap on pins. */

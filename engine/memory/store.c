@@ -30,11 +30,11 @@ struct object *name_value(const struct name *name) {
 /* When the store is full, the oldest name that holds only an error makes room. */
 static struct status add_name(struct store *store, const char *text, struct name **out) {
 
-    while (store->names.length >= ENGINE_MOST_OBJECTS && store->failed.first) {
+    while (store->names.length >= ENGINE_MAX_OBJECTS && store->failed.first) {
         const struct name *oldest = CONTAINER_OF(store->failed.first, struct name, failed_link);
         store_remove(store, version_at(oldest->versions.first));
     }
-    if (store->names.length >= ENGINE_MOST_OBJECTS)
+    if (store->names.length >= ENGINE_MAX_OBJECTS)
         return status_new(RPC_RESOURCE_EXHAUSTED, "there are %zu objects already; delete some",
                           store->names.length);
     size_t size = strlen(text) + 1;

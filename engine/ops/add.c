@@ -18,4 +18,4 @@ static struct status run(struct op_call *call) {
                  : (struct status){0};
 }
 
-const struct op add_op = {"add", .least_inputs = 2, .most_inputs = 2, .plan = plan, .run = run};
+const struct op add_op = {"add", .min_inputs = 2, .max_inputs = 2, .plan = plan, .run = run};

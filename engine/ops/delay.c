@@ -60,5 +60,5 @@ static struct status run(struct op_call *call) {
 
 static const char *const attributes[] = {"duration", NULL};
 
-const struct op delay_op = {"delay", .most_inputs = OP_MOST_INPUTS, .attributes = attributes,
+const struct op delay_op = {"delay", .max_inputs = OP_MAX_INPUTS, .attributes = attributes,
                             .plan = plan, .run = run};

@@ -68,5 +68,4 @@ static struct status run(struct op_call *call) {
     return status;
 }
 
-const struct op matmul_op = {"matmul", .least_inputs = 2, .most_inputs = 2, .plan = plan,
-                             .run = run};
+const struct op matmul_op = {"matmul", .min_inputs = 2, .max_inputs = 2, .plan = plan, .run = run};

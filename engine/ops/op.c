@@ -18,20 +18,20 @@ static struct status check_attribute(const struct op *op, struct text name) {
 }
 
 struct status op_plan(const struct op *op, struct op_call *call,
-                      struct layout layouts[OP_MOST_OUTPUTS]) {
-    if (call->input_count < op->least_inputs || call->input_count > op->most_inputs)
+                      struct layout layouts[OP_MAX_OUTPUTS]) {
+    if (call->input_count < op->min_inputs || call->input_count > op->max_inputs)
         return status_new(RPC_INVALID_ARGUMENT, "%s takes %s%zu input%s, and got %zu", op->name,
-                          op->least_inputs < op->most_inputs ? "up to " : "", op->most_inputs,
-                          op->most_inputs == 1 ? "" : "s", call->input_count);
+                          op->min_inputs < op->max_inputs ? "up to " : "", op->max_inputs,
+                          op->max_inputs == 1 ? "" : "s", call->input_count);
     struct status status = {0};
     for (size_t i = 0; i < call->attributes.count && status.code == RPC_OK; i++)
         status = check_attribute(op, call->attributes.fields[i].name);
-    for (size_t i = 0; i < OP_MOST_OUTPUTS; i++)
+    for (size_t i = 0; i < OP_MAX_OUTPUTS; i++)
         call->outputs[i].layout = &layouts[i];
     call->output_count = 1;
     if (status.code == RPC_OK)
         status = op->plan(call);
-    CHECK(call->output_count >= 1 && call->output_count <= OP_MOST_OUTPUTS);
+    CHECK(call->output_count >= 1 && call->output_count <= OP_MAX_OUTPUTS);
     for (size_t i = 0; i < call->output_count && status.code == RPC_OK; i++)
         status = layout_measure(call->outputs[i].layout);
     return status;

@@ -10,7 +10,7 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
-enum { OP_MOST_INPUTS = 16, OP_MOST_OUTPUTS = 8, OP_LARGEST_BATCH = 256 };
+enum { OP_MAX_INPUTS = 16, OP_MAX_OUTPUTS = 8, OP_LARGEST_BATCH = 256 };
 
 struct operand {
     struct layout *layout;
@@ -23,7 +23,7 @@ struct operand {
 
 struct op_call {
     size_t input_count, output_count;
-    struct operand inputs[OP_MOST_INPUTS], outputs[OP_MOST_OUTPUTS];
+    struct operand inputs[OP_MAX_INPUTS], outputs[OP_MAX_OUTPUTS];
     struct headers attributes;
     uint64_t argument; /* From job_set_op. `plan` may change it, to pass a value to `run`. */
     size_t cost;       /* Roughly in nanoseconds. The cheapest calls run on the reactor. */
@@ -39,7 +39,7 @@ struct op_call {
 
 struct op {
     const char *name;
-    size_t least_inputs, most_inputs;
+    size_t min_inputs, max_inputs;
     const char *const *attributes; /* The names that it accepts, ending in NULL. May be NULL. */
 
     /* The op reads its inputs and writes its outputs in host memory, whatever the device. Only the
@@ -74,7 +74,7 @@ MUST_USE struct status op_find(struct text name, const struct op **out);
 /* Checks the number of inputs and the attributes' names, calls `plan`, and measures the outputs. It
  * points the outputs at `layouts`, which must be zeroed. */
 MUST_USE struct status op_plan(const struct op *op, struct op_call *call,
-                               struct layout layouts[OP_MOST_OUTPUTS]);
+                               struct layout layouts[OP_MAX_OUTPUTS]);
 
 /* For an op with two inputs: INVALID_ARGUMENT, as "RULE, and got FLOAT32 [2] and BYTES [3]". */
 struct status op_input_error(const struct op_call *call, const char *rule);

@@ -251,6 +251,6 @@ static struct status run(struct op_call *call) {
     return status;
 }
 
-const struct op search_op = {"a search",        .least_inputs = 2,  .most_inputs = 2,
+const struct op search_op = {"a search",        .min_inputs = 2,    .max_inputs = 2,
                              .uses_host = true, .device_inputs = 1, .can_batch = can_batch,
                              .plan = plan,      .run = run};

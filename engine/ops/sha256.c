@@ -16,5 +16,5 @@ static struct status run(struct op_call *call) {
                : status_new(RPC_RESOURCE_EXHAUSTED, "no memory to compute SHA-256");
 }
 
-const struct op sha256_op = {"sha256",          .least_inputs = 1, .most_inputs = 1,
-                             .uses_host = true, .plan = plan,      .run = run};
+const struct op sha256_op = {"sha256",          .min_inputs = 1, .max_inputs = 1,
+                             .uses_host = true, .plan = plan,    .run = run};

@@ -3,7 +3,7 @@
 #include "rpc/base/budget.h"
 
 /* Only this many starved jobs of each priority hold others back, which bounds the work. */
-enum { MOST_CONSIDERED = 8 };
+enum { MAX_CONSIDERED = 8 };
 
 /* Stalled jobs. */
 
@@ -162,7 +162,7 @@ static void list_pins(struct job *job) {
 static bool must_yield(const struct job *job) {
     for (int priority = 0; priority <= (int)job->waiter.priority; priority++) {
         struct link *link = job->engine->starved[priority].first;
-        for (size_t i = 0; link && i < MOST_CONSIDERED; link = link->next, i++) {
+        for (size_t i = 0; link && i < MAX_CONSIDERED; link = link->next, i++) {
             const struct job *ahead = job_at(link);
             if ((priority < (int)job->waiter.priority || ahead->is_delayed_by_newer) &&
                 pin_set_adds_to(&job->pin_set, ahead->shortage))
@@ -179,7 +179,7 @@ static void note_shortage(struct job *job) {
     if (!job->has_lacked_memory)
         job->first_newer_pin_set = engine->store.pin_sets_taken;
     job->has_lacked_memory = true;
-    job->is_delayed_by_newer = engine->starved[job->waiter.priority].length < MOST_CONSIDERED &&
+    job->is_delayed_by_newer = engine->starved[job->waiter.priority].length < MAX_CONSIDERED &&
                                pin_set_fits_beside_older(&engine->store, &job->pin_set,
                                                          job->shortage, job->first_newer_pin_set);
     pick_victims(engine, job->shortage.room);

@@ -15,7 +15,7 @@ static void tune(struct local_device *device) {
         if (strcmp(set->tunings[i].name, device->name) == 0)
             tuning = set->tunings[i];
     device->slot_count =
-        size_min(tuning.slots ? tuning.slots : device->info.slots, POOL_MOST_WORKERS);
+        size_min(tuning.slots ? tuning.slots : device->info.slots, POOL_MAX_WORKERS);
     device->queue_limit = tuning.queue_limit;
     if (device->start.state == START_FAILED)
         device->start.state = START_NOT_YET;
@@ -131,10 +131,10 @@ static void discover(struct task *task) {
     struct driver_state *state = CONTAINER_OF(task, struct driver_state, discovery.task);
     struct device_set *set = state->set;
     struct engine_lock *lock = set->store->lock;
-    struct device_info found[ENGINE_MOST_DEVICES];
-    size_t count = size_min(ENGINE_MOST_DEVICES / 2, ENGINE_MOST_DEVICES - set->device_count);
+    struct device_info found[ENGINE_MAX_DEVICES];
+    size_t count = size_min(ENGINE_MAX_DEVICES / 2, ENGINE_MAX_DEVICES - set->device_count);
     struct status status = state->driver->discover(set->cpus, found, &count);
-    struct local_device *devices[ENGINE_MOST_DEVICES];
+    struct local_device *devices[ENGINE_MAX_DEVICES];
     size_t added = 0;
     for (size_t i = 0; i < count && status.code == RPC_OK; i++)
         if ((devices[added] = local_device_new(state, &found[i], i)))
@@ -163,7 +163,7 @@ void device_set_init(struct device_set *set, struct store *store,
     CHECK(drivers[0]->is_host);
     *set = (struct device_set){.store = store, .cpus = cpus};
     for (; *drivers; drivers++) {
-        CHECK(set->driver_count < MOST_DRIVERS);
+        CHECK(set->driver_count < MAX_DRIVERS);
         set->drivers[set->driver_count++] =
             (struct driver_state){set, *drivers, .discovery.task.run = discover};
     }

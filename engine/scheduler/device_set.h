@@ -7,7 +7,7 @@
 #include "engine/scheduler/devices.h"
 #include "engine/slots/slot_queue.h"
 
-enum { MOST_DRIVERS = 4, DEVICE_NAME_SIZE = 32 };
+enum { MAX_DRIVERS = 4, DEVICE_NAME_SIZE = 32 };
 
 enum start_state { START_NOT_YET, START_UNDER_WAY, START_DONE, START_FAILED };
 
@@ -54,8 +54,8 @@ struct driver_state {
 struct device_set {
     struct store *store;
     size_t cpus;
-    struct driver_state drivers[MOST_DRIVERS];         /* The host's is first. */
-    struct local_device *devices[ENGINE_MOST_DEVICES]; /* None is ever removed. */
+    struct driver_state drivers[MAX_DRIVERS];         /* The host's is first. */
+    struct local_device *devices[ENGINE_MAX_DEVICES]; /* None is ever removed. */
     struct device_tuning *tunings;
     size_t driver_count, device_count, tuning_count;
     struct list waiters; /* Jobs that wait for a discovery or a start. */

@@ -4,7 +4,7 @@
 #include "engine/devices/driver.h"
 #include "rpc/base/counter.h"
 
-enum { ENGINE_MOST_DEVICES = 64 };
+enum { ENGINE_MAX_DEVICES = 64 };
 
 struct engine;
 
@@ -24,4 +24,4 @@ struct device_report {
 };
 
 /* Reports the devices found so far, which are none before the first job. Starts nothing. */
-size_t engine_list_devices(struct engine *engine, struct device_report out[ENGINE_MOST_DEVICES]);
+size_t engine_list_devices(struct engine *engine, struct device_report out[ENGINE_MAX_DEVICES]);

@@ -187,9 +187,9 @@ bool job_set_client(struct job *job, const struct request *request) {
 }
 
 static bool may_add_input(struct job *job) {
-    if (job->call.input_count == OP_MOST_INPUTS)
+    if (job->call.input_count == OP_MAX_INPUTS)
         job_refuse(
-            job, status_new(RPC_INVALID_ARGUMENT, "an op takes at most %d inputs", OP_MOST_INPUTS));
+            job, status_new(RPC_INVALID_ARGUMENT, "an op takes at most %d inputs", OP_MAX_INPUTS));
     return job->status.code == RPC_OK;
 }
 
@@ -220,7 +220,7 @@ void *job_add_tensor(struct job *job, const struct layout *layout) {
 }
 
 void job_store_as(struct job *job, struct text name) {
-    CHECK(job->output_count < (job->kind == JOB_OP ? OP_MOST_OUTPUTS : 1));
+    CHECK(job->output_count < (job->kind == JOB_OP ? OP_MAX_OUTPUTS : 1));
     struct status status = object_check_name(name);
     struct object *output = status.code == RPC_OK ? object_new(&job->engine->lock, name) : NULL;
     if (output)
@@ -335,7 +335,7 @@ static size_t reported_use(const struct device_memory *memory) {
     return memory->used - size_min(excess, memory->unwritten);
 }
 
-size_t engine_list_devices(struct engine *engine, struct device_report out[ENGINE_MOST_DEVICES]) {
+size_t engine_list_devices(struct engine *engine, struct device_report out[ENGINE_MAX_DEVICES]) {
     engine_lock(&engine->lock);
     size_t count = engine->device_set.device_count;
     for (size_t i = 0; i < count; i++) {

@@ -25,7 +25,7 @@ struct job {
     bool is_for_copy;
     uint64_t copy_number;
     char device_name[DEVICE_NAME_SIZE];
-    struct text names[OP_MOST_INPUTS];
+    struct text names[OP_MAX_INPUTS];
 
     struct {
         struct job_owner *owner;
@@ -44,7 +44,7 @@ struct job {
     struct status status;
     bool is_released, is_planned, is_admitted, is_batchable;
     bool has_slot, has_had_slot, may_run_here;
-    struct object *inputs[OP_MOST_INPUTS], *outputs[OP_MOST_OUTPUTS];
+    struct object *inputs[OP_MAX_INPUTS], *outputs[OP_MAX_OUTPUTS];
     size_t output_count;     /* Counts only the named outputs until the job is planned. */
     size_t state_size;       /* The size of the op's state, once a load has found no room. */
     struct object *replaced; /* The value that a copy replaces, until the copy ends; or NULL. */

@@ -52,7 +52,7 @@ static struct address address_at(const struct resolved_endpoint *resolved, size_
 
 /* A name duplicates other endpoints if they have all its addresses of one family. */
 static void mark_name(struct owners *owners, struct resolved_endpoint *resolved) {
-    size_t count = size_min(host_read(resolved->host, 0).count, MOST_ADDRESSES_TRIED);
+    size_t count = size_min(host_read(resolved->host, 0).count, MAX_ADDRESSES_TRIED);
     size_t shared[2] = {0}, total[2] = {0};
     const struct resolved_endpoint *other = NULL;
     for (size_t i = 0; i < count; i++) {

@@ -10,8 +10,8 @@ enum {
     COOLDOWN_MS = 250,
     ENDPOINTS_PER_COOLDOWN = 16,
     BURST = 4, /* Rounds for new unknowns may run this many cooldowns ahead of that rate. */
-    MOST_PER_ROUND = 8 * UNKNOWNS_MAX,
-    MOST_QUERIED = 4096,
+    MAX_PER_ROUND = 8 * UNKNOWNS_MAX,
+    MAX_QUERIED = 4096,
 };
 
 static struct cache_entry *cache_entry_of(struct schema_fetcher_owner *owner) {
@@ -42,7 +42,7 @@ static void clear_queried(struct cache_entry *entry) {
 }
 
 static void mark_queried(struct cache_entry *entry, struct text unknown) {
-    if (entry->shared.queried.count == MOST_QUERIED)
+    if (entry->shared.queried.count == MAX_QUERIED)
         clear_queried(entry);
     int64_t *queried_ns = name_table_find(&entry->shared.queried, unknown);
     if (!queried_ns) {
@@ -75,7 +75,7 @@ static void schedule_round(struct cache_entry *entry) {
 struct selection {
     struct name_table unknowns;
     struct string queries;
-    uintptr_t clients[MOST_PER_ROUND]; /* The client that requested each unknown. */
+    uintptr_t clients[MAX_PER_ROUND]; /* The client that requested each unknown. */
 };
 
 /* Returns false if some of the request's unknowns must wait for another round. */
@@ -88,7 +88,7 @@ static bool select_unknowns(struct cache_entry *entry, struct selection *selecti
     for (struct text list = request->subject, unknown; unknowns_next(&list, &unknown, &kind);) {
         if (name_table_find(&selection->unknowns, unknown))
             continue;
-        if (share++ == UNKNOWNS_MAX || selection->unknowns.count == MOST_PER_ROUND ||
+        if (share++ == UNKNOWNS_MAX || selection->unknowns.count == MAX_PER_ROUND ||
             !name_table_add(&selection->unknowns, unknown, request))
             return false;
         selection->clients[selection->unknowns.count - 1] = request->client;

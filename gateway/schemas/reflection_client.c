@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-enum { TIMEOUT_S = 10, MOST_BYTES = 64 << 20, MOST_CALLS = 128, MOST_MISSING_TYPES = 256 };
+enum { TIMEOUT_S = 10, MAX_BYTES = 64 << 20, MAX_CALLS = 128, MAX_MISSING_TYPES = 256 };
 
 _Static_assert((int)UNKNOWN_FILE == REFLECTION_FILE_BY_FILENAME &&
                    (int)UNKNOWN_SYMBOL == REFLECTION_FILE_CONTAINING_SYMBOL &&
@@ -56,7 +56,7 @@ static bool is_waiting(const struct reflection_client *client) {
 
 /* A server may know a type's file by a name other than the one in the import. */
 static void add_missing_types(struct reflection_client *client) {
-    for (struct text name; client->missing_type_count < MOST_MISSING_TYPES &&
+    for (struct text name; client->missing_type_count < MAX_MISSING_TYPES &&
                            (name = proto_pool_next_missing_type(client->pool)).data;) {
         wire_add_bytes(&client->queries, REFLECTION_FILE_CONTAINING_SYMBOL, name);
         client->missing_type_count++;
@@ -149,7 +149,7 @@ static void on_data(struct caller *caller, struct slice data) {
     struct slice message;
     while (grpc_next_message(&client->reader, &data, client->call, &message)) {
         /* Some servers repeat every import in each response, so only the kept bytes count. */
-        if (client->result.files.length + client->queries.length + message.length > MOST_BYTES)
+        if (client->result.files.length + client->queries.length + message.length > MAX_BYTES)
             call_fail(client->call, RPC_RESOURCE_EXHAUSTED, "its descriptors exceed 64 MiB");
         else
             on_response(client, slice_text(message));
@@ -165,7 +165,7 @@ static bool open_call(struct reflection_client *client) {
     struct text path = client->uses_v1alpha ? TEXT(REFLECTION_V1ALPHA) : TEXT(REFLECTION_V1);
     request_fini(&client->request);
     grpc_reader_fini(&client->reader);
-    client->reader = (struct grpc_reader){.message_size = MOST_BYTES};
+    client->reader = (struct grpc_reader){.message_size = MAX_BYTES};
     struct status status =
         endpoint_request_init(&client->request, client->subchannel->endpoint, path, client->loop);
     client->request.deadline_ns = client->deadline_ns;
@@ -208,7 +208,7 @@ static bool prepare_retry(struct reflection_client *client, const struct status 
     if (is_query_error(client, status)) {
         next_query(client, &client->answered);
         add_queries(client);
-        client->is_complete = !is_waiting(client) || client->call_count == MOST_CALLS;
+        client->is_complete = !is_waiting(client) || client->call_count == MAX_CALLS;
         return !client->is_complete;
     }
     if (status->code == RPC_UNIMPLEMENTED && !client->has_services && !client->uses_v1alpha) {

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 
 enum {
-    MOST_CLIENTS = 32,
+    MAX_CLIENTS = 32,
     FIRST_RESULTS_MS = 100, /* After the first result, how long to wait for the others. */
-    MOST_KEPT_QUERIES = 512,
+    MAX_KEPT_QUERIES = 512,
 };
 
 /* The state of fetching from one endpoint. It lasts across rounds. */
@@ -88,7 +88,7 @@ static void keep_queries(struct schema_fetcher *self, struct text queries) {
             continue;
         string_add(kept, query);
         struct text rest = string_text(kept), oldest;
-        if (++self->kept_count > MOST_KEPT_QUERIES && unknowns_next(&rest, &oldest, &kind)) {
+        if (++self->kept_count > MAX_KEPT_QUERIES && unknowns_next(&rest, &oldest, &kind)) {
             memmove(kept->data, rest.data, rest.length);
             output_rewind(kept, rest.length);
             self->kept_count--;
@@ -164,7 +164,7 @@ static struct reflection_client *start_client(struct schema_fetcher *self, struc
 }
 
 static void start_clients(struct schema_fetcher *self) {
-    while (self->queue.first && self->client_count < MOST_CLIENTS) {
+    while (self->queue.first && self->client_count < MAX_CLIENTS) {
         struct fetch *fetch = CONTAINER_OF(list_shift(&self->queue), struct fetch, queue_link);
         fetch->client = start_client(self, fetch);
         if (fetch->client) {

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_BYTES = 128 << 20 };
+enum { MAX_BYTES = 128 << 20 };
 
 struct version {
     struct link link;
@@ -50,7 +50,7 @@ struct status versions_replace(struct versions *versions, struct version **refer
         }
         previous = order > 0 ? link : previous;
     }
-    if (versions->size + result->files.length > MOST_BYTES)
+    if (versions->size + result->files.length > MAX_BYTES)
         return status_new(RPC_RESOURCE_EXHAUSTED, "its endpoints' descriptors exceed 128 MiB");
     struct version *version = malloc(sizeof *version);
     if (!version)

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MOST_CONNECTIONS = 64, MOST_STREAMS = 8, HEADER_SIZE = 32 << 10, TIMEOUT_S = 10 };
+enum { MAX_CONNECTIONS = 64, MAX_STREAMS = 8, HEADER_SIZE = 32 << 10, TIMEOUT_S = 10 };
 
 struct admin_connection {
     struct connection connection;
@@ -86,11 +86,11 @@ void admin_server_add_client(struct admin_server *admin, int fd,
         return;
     }
     /* Rejecting the new client would let idle connections fail a liveness probe. */
-    if (admin->clients.length == MOST_CONNECTIONS)
+    if (admin->clients.length == MAX_CONNECTIONS)
         close_client(admin_connection_of(admin->clients.first));
     *client = (struct admin_connection){.service = {.open = open_call,
                                                     .header_size = HEADER_SIZE,
-                                                    .streams = MOST_STREAMS,
+                                                    .streams = MAX_STREAMS,
                                                     .handshake_timeout_ns = TIMEOUT_S * SECOND,
                                                     .header_timeout_ns = TIMEOUT_S * SECOND},
                                         .admin = admin,

@@ -4,7 +4,7 @@
 #include "rpc/net/fd_limit.h"
 
 enum {
-    MOST_WAITING = 64, /* Further clients wait in the kernel's backlog. */
+    MAX_WAITING = 64, /* Further clients wait in the kernel's backlog. */
     /* Long enough for a connection that has just opened to count as idle or stalled. */
     LONGEST_WAIT_MS = 5000,
     RETRY_MS = 50,
@@ -89,7 +89,7 @@ static struct reactor *choose_reactor(struct connection_limit *self) {
             chosen = index;
         }
     }
-    if (total >= self->most_connections)
+    if (total >= self->max_connections)
         return NULL;
     self->next_reactor = chosen + 1;
     return self->reactors[chosen];
@@ -138,7 +138,7 @@ static void on_report(struct task *task) {
         loop_now(self->loop) - self->waiting_since_ns > LONGEST_WAIT_MS * MILLISECOND) {
         if (!self->is_refusing)
             log_line("closing new connections while %zu are open (limits.connections)",
-                     self->most_connections);
+                     self->max_connections);
         self->is_refusing = true;
         connection_limit_refuse_waiting(self);
     }
@@ -146,18 +146,18 @@ static void on_report(struct task *task) {
     timer_start_in(&self->retry, self->loop, has_freed ? 0 : RETRY_MS * MILLISECOND);
 }
 
-bool connection_limit_add(struct connection_limit *self, size_t most_connections, int fd,
+bool connection_limit_add(struct connection_limit *self, size_t max_connections, int fd,
                           struct listener_generation *generation, struct tls_context *tls) {
     struct client *client = client_new(fd, generation, tls);
     if (!client)
         return true;
     list_append(&self->waiting, &client->connection.link);
-    self->most_connections = most_connections;
+    self->max_connections = max_connections;
     if (timer_is_running(&self->retry))
         admit_waiting(self);
     else
         admit_or_evict(&self->retry);
-    return self->waiting.length < MOST_WAITING;
+    return self->waiting.length < MAX_WAITING;
 }
 
 bool connection_limit_init(struct connection_limit *self, struct loop *loop,

@@ -12,7 +12,7 @@ struct connection_limit {
     struct loop *loop;
     struct listeners *listeners;
     struct reactor **reactors;
-    size_t reactor_count, most_connections, next_reactor;
+    size_t reactor_count, max_connections, next_reactor;
     struct list waiting;      /* Accepted clients for which there is no room yet. */
     int64_t waiting_since_ns; /* When the queue last began to wait without progress, or zero. */
     bool is_refusing;
@@ -31,8 +31,8 @@ MUST_USE bool connection_limit_init(struct connection_limit *limit, struct loop 
 /* Call it once no other thread is running and the control loop has turned. */
 void connection_limit_fini(struct connection_limit *limit);
 
-/* Behaves as listener_accept_fn. `most_connections` is the limit from now on. */
-bool connection_limit_add(struct connection_limit *limit, size_t most_connections, int fd,
+/* Behaves as listener_accept_fn. `max_connections` is the limit from now on. */
+bool connection_limit_add(struct connection_limit *limit, size_t max_connections, int fd,
                           struct listener_generation *generation, struct tls_context *tls);
 
 /* Closes the waiting clients. The owner calls it once it has stopped accepting. */

@@ -74,7 +74,7 @@ static bool add_named_devices(struct builder *builder, const struct config *conf
 }
 
 static bool add_local_devices(struct builder *builder, struct engine *engine) {
-    struct device_report reports[ENGINE_MOST_DEVICES];
+    struct device_report reports[ENGINE_MAX_DEVICES];
     size_t count = engine_list_devices(engine, reports);
     for (const struct device_report *report = reports; report < reports + count; report++) {
         struct device_status *added = append_device(builder, "", report->name);

@@ -8,7 +8,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-enum { QUIET_S = 10, MOST_CAUSES = 16 };
+enum { QUIET_S = 10, MAX_CAUSES = 16 };
 
 /* Each cause has its own rate limit, so that a scanner's failures cannot hide a real client's. */
 struct log_limit {
@@ -21,13 +21,13 @@ static _Atomic uint64_t succeeded, failed;
 
 static struct {
     pthread_mutex_t lock;
-    struct log_limit limits[MOST_CAUSES];
+    struct log_limit limits[MAX_CAUSES];
 } shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* Returns the cause's limit, or reuses an expired one. NULL if all are in use. Needs the lock. */
 static struct log_limit *find_limit(const char *cause, int64_t now_ns) {
     struct log_limit *oldest = shared.limits;
-    for (struct log_limit *limit = shared.limits; limit < shared.limits + MOST_CAUSES; limit++) {
+    for (struct log_limit *limit = shared.limits; limit < shared.limits + MAX_CAUSES; limit++) {
         if (limit->cause == cause)
             return limit;
         oldest = limit->quiet_until_ns < oldest->quiet_until_ns ? limit : oldest;

@@ -14,7 +14,7 @@ static const size_t batch = 64 << 10;
 static atomic_size_t limit = SIZE_MAX, reserved;
 static _Thread_local size_t spare; /* Reserved by this thread and not in use. */
 /* Zero during an overload. Otherwise bytes released after a forced charge could be taken again. */
-static _Thread_local size_t most_spare;
+static _Thread_local size_t max_spare;
 static _Thread_local bool is_exempt;
 
 static struct {
@@ -83,8 +83,8 @@ static bool overcommit(const struct budget_account *account, size_t bytes, size_
 OUT_OF_LINE static bool refill(const struct budget_account *account, size_t bytes,
                                bool may_refuse) {
     size_t needed = bytes - spare;
-    most_spare = reserve(needed + batch, load(&limit)) ? 2 * batch : 0;
-    if (most_spare || reserve(needed, load(&limit)))
+    max_spare = reserve(needed + batch, load(&limit)) ? 2 * batch : 0;
+    if (max_spare || reserve(needed, load(&limit)))
         return true;
     bool is_reserved = is_exempt || !may_refuse
                            ? reserve(needed, SIZE_MAX)
@@ -120,9 +120,9 @@ void budget_give(struct budget_account *account, size_t bytes) {
         free_if_done(account);
     }
     spare += bytes;
-    if (spare > most_spare) {
-        atomic_fetch_sub_explicit(&reserved, spare - most_spare / 2, memory_order_relaxed);
-        spare = most_spare / 2;
+    if (spare > max_spare) {
+        atomic_fetch_sub_explicit(&reserved, spare - max_spare / 2, memory_order_relaxed);
+        spare = max_spare / 2;
     }
 }
 

@@ -45,10 +45,10 @@ static int64_t now(const struct call_usage *usage) {
 
 /* Each byte advances the progress by the time that it would have taken at the minimum rate. */
 static inline void advance(struct pace *pace, size_t length, int64_t byte_ns, int64_t now_ns,
-                           int64_t most_advance_ms) {
+                           int64_t max_advance_ms) {
     int64_t earned_ns = (int64_t)length * earlier(byte_ns, SECOND / BURST_BYTES_PER_SECOND);
     pace->earned_ns = earlier(later(pace->earned_ns, pace->progress_ns) + earned_ns,
-                              now_ns + most_advance_ms * MILLISECOND);
+                              now_ns + max_advance_ms * MILLISECOND);
     pace->progress_ns = earlier(pace->progress_ns + (int64_t)length * byte_ns, now_ns);
 }
 

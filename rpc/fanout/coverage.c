@@ -45,8 +45,8 @@ void coverage_reject(struct status *status, struct coverage coverage, const char
     *status = rejection;
 }
 
-static void add_failure(struct headers *headers, struct text failure, size_t most_size) {
-    if (headers_size(headers) + HEADER_OVERHEAD + FAILED.length + failure.length <= most_size)
+static void add_failure(struct headers *headers, struct text failure, size_t max_size) {
+    if (headers_size(headers) + HEADER_OVERHEAD + FAILED.length + failure.length <= max_size)
         headers_add(headers, FAILED, failure);
 }
 

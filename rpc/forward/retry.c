@@ -5,7 +5,7 @@
 #include "rpc/forward/hedge.h"
 
 enum {
-    MOST_DOUBLINGS = 4,
+    MAX_DOUBLINGS = 4,
     /* If a backend asks for a longer wait, the caller gets the failure instead. */
     LONGEST_PUSHBACK_MS = 60000,
 };
@@ -64,7 +64,7 @@ static int64_t choose_delay(struct retry *self, const struct headers *metadata) 
                    : NEVER;
     }
     int64_t longest_ns = self->state.policy->backoff_ns << self->doublings;
-    self->doublings += self->doublings < MOST_DOUBLINGS;
+    self->doublings += self->doublings < MAX_DOUBLINGS;
     /* The clock's low digits give enough jitter to separate calls that failed together. */
     return longest_ns - loop_now(self->proxy.call.loop) % 1009 * (longest_ns / 2 / 1009);
 }

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-enum { MOST_NDOTS = 15 };
+enum { MAX_NDOTS = 15 };
 
 /* Returns empty text when no word is left. */
 static struct text take_word(struct text *rest) {
@@ -67,7 +67,7 @@ static void read_options(struct search_list *list, struct text options) {
         uint64_t ndots;
         if (text_equals(text_split(&word, ':'), TEXT("ndots")) &&
             text_to_number(word, UINT32_MAX, &ndots))
-            list->ndots = size_min(ndots, MOST_NDOTS);
+            list->ndots = size_min(ndots, MAX_NDOTS);
     }
 }
 

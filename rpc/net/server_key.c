@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MOST_LINKS = 8 };
+enum { MAX_LINKS = 8 };
 
 /* Like realpath, but the end of the path need not exist, since the server may not have started. */
 static void add_real_path(struct string *out, struct text path, unsigned links) {
@@ -37,7 +37,7 @@ static void add_real_path(struct string *out, struct text path, unsigned links) 
 void server_key_add(struct string *out, const struct address *address) {
     struct address plain = *address;
     if (address->any.sa_family == AF_UNIX) {
-        add_real_path(out, text_of(address->local.sun_path), MOST_LINKS);
+        add_real_path(out, text_of(address->local.sun_path), MAX_LINKS);
         return;
     }
     if (plain.any.sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&plain.ipv6.sin6_addr)) {

@@ -10,7 +10,7 @@ static bool is_isolated(const struct connection_pool *pool, const struct connect
 }
 
 static bool is_at_limit(const struct connection_pool *pool, const struct connection_group *group) {
-    return group->connections.length + pool->busy.length >= pool->transport->most_connections;
+    return group->connections.length + pool->busy.length >= pool->transport->max_connections;
 }
 
 bool connection_pool_is_exhausted(const struct connection_pool *pool,
@@ -55,7 +55,7 @@ static void open_call(struct pooled_connection *connection, struct client_call *
     connection->was_used = true;
     move_to_front(connection, &connection->group->connections);
     pool->transport->open(&connection->client, call);
-    if (pool->transport->most_idle && pool->transport->room(&connection->client) == ROOM_NONE)
+    if (pool->transport->max_idle && pool->transport->room(&connection->client) == ROOM_NONE)
         move_to_front(connection, &pool->busy);
 }
 
@@ -71,7 +71,7 @@ static void dispatch_group(struct subchannel *subchannel, struct connection_grou
     struct connection_pool *pool = &subchannel->pool;
     open_waiting_calls(subchannel, group, group, ROOM_GOOD);
     while (needs_connection(subchannel, group))
-        pooled_connection_open(subchannel, group, pool->address_index, MOST_ADDRESSES_TRIED);
+        pooled_connection_open(subchannel, group, pool->address_index, MAX_ADDRESSES_TRIED);
     if (!group->waiting.length || !connection_pool_is_exhausted(pool, group))
         return;
     open_waiting_calls(subchannel, group, group, ROOM_CONGESTED);
@@ -97,7 +97,7 @@ void connection_pool_dispatch(struct subchannel *subchannel) {
 void connection_pool_start_call(struct subchannel *subchannel, struct connection_waiter *waiter) {
     struct connection_pool *pool = &subchannel->pool;
     struct client_call *call = waiter->call;
-    bool is_risky = !pool->transport->most_idle &&
+    bool is_risky = !pool->transport->max_idle &&
                     http2_head_is_risky(&call->request->headers, pool->limits.header_size);
     struct connection_group *group = &pool->groups[is_risky ? GROUP_ISOLATED : GROUP_SHARED];
     struct pooled_connection *connection =

@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 
 enum { CAUSE_SIZE = 160 };
-enum { MOST_ADDRESSES_TRIED = 16 }; /* How many addresses of one name a connection tries. */
+enum { MAX_ADDRESSES_TRIED = 16 }; /* How many addresses of one name a connection tries. */
 
 /* Set by the control thread. Each loop adds its own observations, in subchannel_health. */
 enum health_status {

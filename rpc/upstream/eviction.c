@@ -9,7 +9,7 @@ enum {
     /* The least gap between checks, plus an extra gap for each call that a check must visit. */
     SHORTEST_GAP_MS = 10,
     GAP_PER_CALL_NS = 2000,
-    MOST_VISITS = 1 << 16, /* Calls visited in one check. A single search may exceed this. */
+    MAX_VISITS = 1 << 16, /* Calls visited in one check. A single search may exceed this. */
     SHORTAGE_MS = 2 * USAGE_CHECK_MS,
 };
 
@@ -17,7 +17,7 @@ enum {
 static struct {
     _Atomic int64_t since_ns, until_ns;
     atomic_size_t wanted;
-    atomic_size_t most_spare; /* The most idle and stalled connections of any subchannel. */
+    atomic_size_t max_spare; /* The most idle and stalled connections of any subchannel. */
 } shortage;
 
 struct holders {
@@ -50,7 +50,7 @@ static size_t evict(struct subchannel *subchannel, const struct connection_group
     char resource[CAUSE_SIZE];
     snprintf(resource, sizeof resource, "connections to %s", subchannel->endpoint->label);
     size_t count = 0;
-    for (size_t visits = 0; count < wanted && visits < MOST_VISITS; count++) {
+    for (size_t visits = 0; count < wanted && visits < MAX_VISITS; count++) {
         struct call_usage *victim = find_holders(&subchannel->pool, group).search.victim;
         if (!victim)
             break;
@@ -66,7 +66,7 @@ bool eviction_lacks_descriptors(struct loop *loop) {
 
 static void report_shortage(struct loop *loop, size_t wanted) {
     if (!eviction_lacks_descriptors(loop)) {
-        shortage.most_spare = 0;
+        shortage.max_spare = 0;
         shortage.since_ns = loop_recent(loop);
     }
     shortage.until_ns = loop_recent(loop) + SHORTAGE_MS * MILLISECOND;
@@ -77,12 +77,12 @@ static void release_descriptors(struct subchannel *subchannel) {
     struct connection_group *group = &subchannel->pool.groups[GROUP_SHARED];
     size_t idle = group->connections.length - group->connecting;
     size_t spare = idle + find_holders(&subchannel->pool, group).stalled;
-    if (spare > shortage.most_spare)
-        shortage.most_spare = spare;
-    /* After one check interval, every subchannel has updated `most_spare`. */
+    if (spare > shortage.max_spare)
+        shortage.max_spare = spare;
+    /* After one check interval, every subchannel has updated `max_spare`. */
     bool is_settled =
         loop_recent(subchannel->loop) - shortage.since_ns >= USAGE_CHECK_MS * MILLISECOND;
-    if (!idle && (!spare || !is_settled || spare < shortage.most_spare / 2))
+    if (!idle && (!spare || !is_settled || spare < shortage.max_spare / 2))
         return;
     size_t wanted = atomic_exchange(&shortage.wanted, 0);
     LIST_EACH (link, &group->connections)
@@ -130,7 +130,7 @@ void eviction_check(struct timer *timer) {
     }
     /* Calls to such a subchannel fail at once, so no waiting call would report the shortage. */
     bool cannot_connect = subchannel->health.connect_result == CONNECT_LOCAL_FAILURE;
-    bool has_own_descriptors = pool->transport->most_idle && !connection_pool_is_empty(pool);
+    bool has_own_descriptors = pool->transport->max_idle && !connection_pool_is_empty(pool);
     if (cannot_connect || (is_starved && pool->local_failure_ns))
         report_shortage(subchannel->loop, cannot_connect ? 1 : unmet);
     else if (has_own_descriptors && eviction_lacks_descriptors(subchannel->loop))

@@ -13,7 +13,7 @@ enum {
     /* A backend that has just failed is often restarting, so it is checked again sooner. */
     FIRST_RECHECK_MS = 50,
     /* How often to resend a check that cannot have arrived, as when it crosses a GOAWAY. */
-    MOST_REPLAYS = 3,
+    MAX_REPLAYS = 3,
 };
 
 struct health_checker {
@@ -140,7 +140,7 @@ static bool ignores_timeout(struct health_checker *checker, const struct status 
 /* Returns the time from the start of this check until the next one is due. */
 static int64_t handle_result(struct health_checker *checker, const struct status *status) {
     if (status->replay != REPLAY_UNSAFE && !checker->subchannel->health.is_down &&
-        checker->replays++ < MOST_REPLAYS)
+        checker->replays++ < MAX_REPLAYS)
         return 0;
     checker->replays = 0;
     bool is_local_failure = status->code != RPC_OK && checker->subchannel->pool.local_failure_ns;

@@ -11,7 +11,7 @@ enum {
 };
 
 /* A run of failures is significant if it is at most this likely at the peer's failure rate. */
-static const double LEAST_CHANCE = 1e-9;
+static const double MIN_CHANCE = 1e-9;
 
 struct call_identity call_identity_of(const struct channel *channel,
                                       const struct request *request) {
@@ -52,9 +52,9 @@ void outlier_note_success(struct subchannel *subchannel, const struct call_ident
 
 static bool is_significant(size_t failures, const struct outlier_state *peer) {
     double rate = (double)__builtin_popcount(peer->history) / peer->samples, chance = 1;
-    for (size_t i = 0; i < size_min(failures, LONGEST_RUN) && chance > LEAST_CHANCE; i++)
+    for (size_t i = 0; i < size_min(failures, LONGEST_RUN) && chance > MIN_CHANCE; i++)
         chance *= rate;
-    return chance <= LEAST_CHANCE;
+    return chance <= MIN_CHANCE;
 }
 
 static bool has_peer_that_is_up(const struct subchannel *subchannel) {

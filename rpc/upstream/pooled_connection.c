@@ -101,7 +101,7 @@ static void return_to_pool(struct pooled_connection *connection) {
     struct connection_pool *pool = &connection->subchannel->pool;
     struct connection_group *group = connection->group;
     move_to_front(connection, &group->connections);
-    if (group->connections.length - group->connecting <= pool->transport->most_idle)
+    if (group->connections.length - group->connecting <= pool->transport->max_idle)
         return;
     move_to_front(connection, &pool->retired);
     client_close(&connection->client, 0);
@@ -113,7 +113,7 @@ static void on_connected(struct pooled_connection *connection) {
     stop_connecting(connection);
     pool->address_index = connection->address_index;
     pool->capacity = pool->transport->capacity(&connection->client);
-    if (pool->transport->most_idle)
+    if (pool->transport->max_idle)
         eviction_schedule_check(subchannel);
     else
         connection_pool_schedule_sweep(subchannel);
@@ -151,7 +151,7 @@ static void on_connection_change(struct client_connection *client) {
     /* One long stream can keep an unusable connection open, so it must not count to the limit. */
     if (client->is_ready && !transport->is_usable(client))
         move_to_front(connection, &subchannel->pool.retired);
-    else if (transport->most_idle)
+    else if (transport->max_idle)
         return_to_pool(connection);
     connection_pool_dispatch(subchannel);
 }

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-enum { MOST_DOUBLINGS = 3, ERROR_WEIGHT = 2, HIGHEST_ERROR_SCORE = 4 };
+enum { MAX_DOUBLINGS = 3, ERROR_WEIGHT = 2, HIGHEST_ERROR_SCORE = 4 };
 
 static bool is_ejected(const struct subchannel *subchannel) {
     return timer_is_running(&subchannel->health.ejection);
@@ -26,7 +26,7 @@ static void update_state(struct subchannel *subchannel) {
 
 static void eject(struct subchannel *subchannel, const struct ejection_settings *settings) {
     struct subchannel_health *health = &subchannel->health;
-    int64_t time_ns = settings->time_ns << size_min(health->ejections++, MOST_DOUBLINGS);
+    int64_t time_ns = settings->time_ns << size_min(health->ejections++, MAX_DOUBLINGS);
     timer_start_in(&health->ejection, subchannel->loop, time_ns);
     if (endpoint_note_ejected(subchannel->endpoint, true))
         log_line("%s is ejected for %gs: it failed %zu calls in a row", subchannel->endpoint->label,

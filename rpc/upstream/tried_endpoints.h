@@ -5,10 +5,10 @@
 #include <stdbool.h>
 #include <string.h>
 
-enum { MOST_TRIED_ENDPOINTS = 8 };
+enum { MAX_TRIED_ENDPOINTS = 8 };
 
 struct tried_endpoints {
-    const struct subchannel *subchannels[MOST_TRIED_ENDPOINTS]; /* Oldest first. */
+    const struct subchannel *subchannels[MAX_TRIED_ENDPOINTS]; /* Oldest first. */
     size_t count;
     size_t total;   /* How many were ever added. An attempt that waits for a slot adds none yet. */
     bool is_strict; /* Two attempts are running, so a tried endpoint must never be reused. */
@@ -41,7 +41,7 @@ static inline void tried_endpoints_add(struct tried_endpoints *tried,
                                        const struct subchannel *subchannel) {
     if (!tried)
         return;
-    if (tried->count == MOST_TRIED_ENDPOINTS)
+    if (tried->count == MAX_TRIED_ENDPOINTS)
         tried_endpoints_drop_oldest(tried);
     tried->subchannels[tried->count++] = subchannel;
     tried->total++;

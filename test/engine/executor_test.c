@@ -7,13 +7,13 @@
 
 /* Executors. */
 
-enum { MOST_STEPS = 8 };
+enum { MAX_STEPS = 8 };
 
 struct script {
     struct executor executor;
-    struct step steps[MOST_STEPS];
+    struct step steps[MAX_STEPS];
     size_t step_count, answer_count;
-    enum rpc_code codes[MOST_STEPS];
+    enum rpc_code codes[MAX_STEPS];
 };
 
 static void on_answer(struct executor *executor, struct step *step) {

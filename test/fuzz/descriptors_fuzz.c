@@ -6,7 +6,7 @@
 #include "rpc/protobuf/schema.h"
 #include "test/fuzz/support/fuzz.h"
 
-enum { SAMPLE_WIRE = 2, SAMPLE_JSON = 3, LATER_VERSION = 4, MOST_METHODS = 4 };
+enum { SAMPLE_WIRE = 2, SAMPLE_JSON = 3, LATER_VERSION = 4, MAX_METHODS = 4 };
 
 void fuzz_set_up(void) {}
 
@@ -75,7 +75,7 @@ void fuzz_one(struct text input) {
     struct text json = fuzz_isolate(wire_find_bytes(input, SAMPLE_JSON));
     size_t tried = 0;
     for (size_t i = 0; i < schema->service_count; i++) {
-        for (size_t j = 0; j < schema->services[i]->method_count && tried++ < MOST_METHODS; j++) {
+        for (size_t j = 0; j < schema->services[i]->method_count && tried++ < MAX_METHODS; j++) {
             const struct proto_method *method = &schema->services[i]->methods[j];
             CHECK(proto_pool_method(schema->pool, method->path) ==
                   (method->problem ? NULL : method));

@@ -9,7 +9,7 @@ void fuzz_set_up(void) {}
 
 static size_t count_values(const struct npy_format *format) {
     const struct layout *layout = &format->layout;
-    CHECK(layout->type == TENSOR_FLOAT32 && layout->rank <= LAYOUT_MOST_DIMENSIONS);
+    CHECK(layout->type == TENSOR_FLOAT32 && layout->rank <= LAYOUT_MAX_DIMENSIONS);
     CHECK(format->item_size == 2 || format->item_size == 4 || format->item_size == 8);
     size_t count = 1;
     for (size_t axis = 0; axis < layout->rank; axis++)

@@ -7,7 +7,7 @@
 
 #include <sys/socket.h>
 
-enum { MOST_DIALS = 6, STAYS_SILENT = 0x80 };
+enum { MAX_DIALS = 6, STAYS_SILENT = 0x80 };
 
 #define START "listeners: unix:stage\nworkers: 1\nlimits: {header_size: 2KiB, message_size: 2KiB}\n"
 #define PROXY(upstream, route)                  \
@@ -44,12 +44,12 @@ static const struct scenario {
 static struct backend {
     struct peer peer;
     struct text script; /* What the backend has yet to send. */
-} backends[MOST_DIALS];
+} backends[MAX_DIALS];
 static size_t backend_count;
 static struct text script;
 
 static bool on_dial(int fd) {
-    if (backend_count == MOST_DIALS)
+    if (backend_count == MAX_DIALS)
         return false;
     backends[backend_count++] = (struct backend){.peer.fd = fd, .script = script};
     return true;

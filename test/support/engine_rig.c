@@ -78,8 +78,8 @@ static bool can_batch(const struct op_call *first, const struct op_call *next) {
     return true;
 }
 
-const struct op probe_op = {"probe", .most_inputs = OP_MOST_INPUTS, .plan = plan, .run = run};
-const struct op batched_probe_op = {"probe", .most_inputs = 1, .can_batch = can_batch, .plan = plan,
+const struct op probe_op = {"probe", .max_inputs = OP_MAX_INPUTS, .plan = plan, .run = run};
+const struct op batched_probe_op = {"probe", .max_inputs = 1, .can_batch = can_batch, .plan = plan,
                                     .run = run};
 
 /* The rig. */
@@ -135,8 +135,8 @@ void rig_configure(struct engine_rig *rig, const struct engine_settings *setting
 }
 
 void rig_set_slots(struct engine_rig *rig, size_t slots) {
-    struct device_tuning tunings[] = {{"host:0", slots, .queue_limit = RIG_MOST_PROBES},
-                                      {"card:0", slots, .queue_limit = RIG_MOST_PROBES}};
+    struct device_tuning tunings[] = {{"host:0", slots, .queue_limit = RIG_MAX_PROBES},
+                                      {"card:0", slots, .queue_limit = RIG_MAX_PROBES}};
     rig_configure(rig, &(struct engine_settings){tunings, .tuning_count = LENGTH(tunings)});
 }
 
@@ -155,7 +155,7 @@ void rig_put(struct engine_rig *rig, const char *name, size_t size, char value) 
 }
 
 struct device_report rig_device(struct engine_rig *rig, const char *name) {
-    struct device_report devices[ENGINE_MOST_DEVICES];
+    struct device_report devices[ENGINE_MAX_DEVICES];
     for (size_t i = engine_list_devices(rig->engine, devices); i-- > 0;)
         if (strcmp(devices[i].name, name) == 0)
             return devices[i];
@@ -206,7 +206,7 @@ static void on_done(struct job_owner *owner, struct status *status) {
 }
 
 struct probe *probe_new(struct engine_rig *rig) {
-    CHECK(rig->probe_count < RIG_MOST_PROBES);
+    CHECK(rig->probe_count < RIG_MAX_PROBES);
     struct probe *probe = &rig->probes[rig->probe_count++];
     probe->rig = rig;
     probe->owner.on_done = on_done;

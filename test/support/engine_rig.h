@@ -6,7 +6,7 @@
 #include "engine/scheduler/job.h"
 #include "test/support/latch.h"
 
-enum { RIG_MOST_PROBES = 64, RIG_MEMORY = 1000 };
+enum { RIG_MAX_PROBES = 64, RIG_MEMORY = 1000 };
 
 /* A job and its result. */
 struct probe {
@@ -27,7 +27,7 @@ struct probe {
 struct engine_rig {
     struct loop *loop;
     struct engine *engine;
-    struct probe probes[RIG_MOST_PROBES];
+    struct probe probes[RIG_MAX_PROBES];
     size_t probe_count;
     _Atomic size_t run_count;
 

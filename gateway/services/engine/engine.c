@@ -192,7 +192,7 @@ static void read_list_devices(struct engine_call *call, struct parsed_step *pars
 
 static void write_list_devices(struct engine_call *call, const struct parsed_step *parsed,
                                struct step_reply *out) {
-    struct device_report devices[ENGINE_MOST_DEVICES];
+    struct device_report devices[ENGINE_MAX_DEVICES];
     size_t count = engine_list_devices(call->engine, devices);
     for (const struct device_report *device = devices; device < devices + count; device++) {
         if (call->device.length && !text_equals(call->device, text_of(device->name)))

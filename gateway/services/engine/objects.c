@@ -120,7 +120,7 @@ static void write_list(struct engine_call *call) {
     struct string *reply = &list_call_of(call)->reply;
     size_t count = 0;
     struct object_report *objects = engine_list_objects(call->engine, &count);
-    struct device_report devices[ENGINE_MOST_DEVICES];
+    struct device_report devices[ENGINE_MAX_DEVICES];
     engine_list_devices(call->engine, devices);
     reply->is_broken = !objects;
     for (size_t i = 0; objects && i < count; i++) {

@@ -6,7 +6,7 @@
 #include "rpc/call/usage.h"
 
 /* The limits on reading ahead. A client that reads no replies therefore blocks its own stream. */
-enum { MOST_STEPS = 64, MOST_BYTES = 16 << 20 };
+enum { MAX_STEPS = 64, MAX_BYTES = 16 << 20 };
 
 struct step_call {
     struct engine_call call;
@@ -87,7 +87,7 @@ static void make_copy(struct step_call *self, struct parsed_step *parsed) {
 }
 
 static bool is_at_limit(const struct step_call *self) {
-    return self->executor.steps.length >= MOST_STEPS || self->held_bytes >= MOST_BYTES;
+    return self->executor.steps.length >= MAX_STEPS || self->held_bytes >= MAX_BYTES;
 }
 
 static struct job *job_of(const struct step *step) {

@@ -228,7 +228,7 @@ static bool list_sub_calls(struct gather *self) {
     self->sub_calls = calloc(count + 1, sizeof *self->sub_calls);
     if (!self->sub_calls)
         return false;
-    struct device_report devices[ENGINE_MOST_DEVICES];
+    struct device_report devices[ENGINE_MAX_DEVICES];
     size_t device_count =
         self->devices_job ? engine_list_devices(self->router->snapshot->engine, devices) : 0;
     for (struct gather_call *call = self->parsed.calls; self->sub_call_count < count; call++) {

@@ -63,7 +63,7 @@ static struct status derive_request(struct parse_state *state, const struct gath
 
 /* The engine rejects an unknown device name later. */
 static struct status resolve_device_target(struct gather_call *call) {
-    struct device_report devices[ENGINE_MOST_DEVICES];
+    struct device_report devices[ENGINE_MAX_DEVICES];
     call->is_broadcast = text_equals(call->target, TEXT("*"));
     if (call->is_broadcast)
         call->broadcast_count =
@@ -161,7 +161,7 @@ static struct status too_many_calls(size_t limit) {
                       "a Gather makes at most %zu calls (limits.fanout_calls)", limit);
 }
 
-static size_t most_fields(const struct limits_config *limits) {
+static size_t max_fields(const struct limits_config *limits) {
     return limits->fanout_calls * FIELDS_PER_CALL + limits->header_size / HEADER_BYTES_PER_FIELD;
 }
 
@@ -172,7 +172,7 @@ static struct status check_parser(const struct parse_state *state) {
     if (state->parser.has_too_many_fields)
         return status_new(RPC_RESOURCE_EXHAUSTED,
                           "the request has over %zu fields (%d for each of limits.fanout_calls)",
-                          most_fields(&state->router->snapshot->config->limits), FIELDS_PER_CALL);
+                          max_fields(&state->router->snapshot->config->limits), FIELDS_PER_CALL);
     return (struct status){0};
 }
 
@@ -222,7 +222,7 @@ static struct status read_request(struct parse_state *state, struct text message
     out->default_body = state->defaults.body;
     state->parent.deadline_ns = container_members_deadline(out->rules.policy, &state->parent);
 
-    size_t most_metadata = limit * METADATA_PER_CALL + state->parser.header_size;
+    size_t max_metadata = limit * METADATA_PER_CALL + state->parser.header_size;
     struct wire_reader reader = {.rest = message}; /* read_options has counted these fields. */
     for (struct wire_field field; wire_next(&reader, &field) && total <= limit;) {
         if (field.number != GatherRequest_calls || field.type != WIRE_BYTES)
@@ -231,11 +231,11 @@ static struct status read_request(struct parse_state *state, struct text message
         total += read_call(state, field.bytes, call);
         out->result_count += gather_call_result_count(call);
         out->targets_all_devices |= call->is_broadcast && !call->subchannels;
-        if (state->metadata_size > most_metadata)
+        if (state->metadata_size > max_metadata)
             return status_new(RPC_RESOURCE_EXHAUSTED,
                               "the calls' metadata adds up to over %zu bytes (8 KiB for each of "
                               "limits.fanout_calls)",
-                              most_metadata);
+                              max_metadata);
         if ((status = check_parser(state)).code != RPC_OK)
             return status;
     }
@@ -270,7 +270,7 @@ struct status gather_request_read(struct gather_request *out, struct text messag
     struct parse_state state = {
         .router = router,
         .parent = *parent,
-        .parser = {.header_size = limits->header_size, .fields_left = most_fields(limits)}};
+        .parser = {.header_size = limits->header_size, .fields_left = max_fields(limits)}};
     *out = (struct gather_request){0};
     struct status status = read_request(&state, message, out);
     gather_fields_fini(&state.defaults);

@@ -10,7 +10,7 @@
 enum {
     LOOKUP_TIMEOUT_MS = 2000, /* An upstream that takes longer is left out. */
     LARGEST_REQUEST = 64 << 10,
-    MOST_FAILED_REFRESHES = 8, /* After this many, the call uses only cached schemas. */
+    MAX_FAILED_REFRESHES = 8, /* After this many, the call uses only cached schemas. */
 };
 
 struct reflection {
@@ -274,7 +274,7 @@ static void on_message(struct server_call *server_call, struct text request) {
         return;
     }
     server_call_set_paused(server_call, true);
-    if (reply(self, request, self->failed_refreshes == MOST_FAILED_REFRESHES))
+    if (reply(self, request, self->failed_refreshes == MAX_FAILED_REFRESHES))
         return;
     start_refreshes(self, query);
     if (reply(self, request, !self->pending_count))
@@ -337,10 +337,10 @@ struct call *reflection_new(const struct destination *destination, struct reques
     static const struct server_call_ops ops = {.on_message = on_message, .on_end = on_end};
     struct router *router = destination->router;
     const struct config *config = router->snapshot->config;
-    size_t most_views = config->upstreams.count + 1;
-    size_t size = sizeof(struct reflection) + most_views * sizeof(struct upstream_view);
+    size_t max_views = config->upstreams.count + 1;
+    size_t size = sizeof(struct reflection) + max_views * sizeof(struct upstream_view);
     struct reflection *self = calloc(1, size);
-    bool *has_view = calloc(most_views, sizeof *has_view);
+    bool *has_view = calloc(max_views, sizeof *has_view);
     if (!self || !has_view) {
         free(self);
         free(has_view);

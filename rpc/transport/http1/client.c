@@ -289,8 +289,8 @@ static uint32_t capacity(struct client_connection *client) {
     return 1;
 }
 
-const struct transport http1_transport = {.most_connections = 1024,
-                                          .most_idle = 128,
+const struct transport http1_transport = {.max_connections = 1024,
+                                          .max_idle = 128,
                                           .dial = dial_backend,
                                           .is_usable = client_is_open,
                                           .room = room,

@@ -7,7 +7,7 @@
 #include <errno.h>
 
 enum {
-    MOST_STREAMS = 4096, /* On one connection, whatever the backend allows. */
+    MAX_STREAMS = 4096, /* On one connection, whatever the backend allows. */
     LOWEST_RESET_LIMIT = 8,
     HOST_GONE_MS = 20000,
     /* A reply is held back from when this much is unread until under LARGE_REPLY_SIZE is. */
@@ -102,15 +102,15 @@ static bool is_node_refusal(struct http2_client *client, const struct http2_call
 /* If the head exceeds the backend's limit, ends the call and returns false. */
 static bool fits_header_limit(const struct http2_client *client, struct client_call *call,
                               const struct headers *head, struct text timeout) {
-    if (headers_size(head) + HTTP2_HEAD_GROWTH <= client->most_header_size)
+    if (headers_size(head) + HTTP2_HEAD_GROWTH <= client->max_header_size)
         return true;
-    size_t size = http2_head_least_size(head, timeout, client->base.socket.tls);
-    if (size <= client->most_header_size)
+    size_t size = http2_head_min_size(head, timeout, client->base.socket.tls);
+    if (size <= client->max_header_size)
         return true;
     struct status status = status_new(
         RPC_RESOURCE_EXHAUSTED,
         "the request's headers are %zu bytes, and %s takes at most %u (MAX_HEADER_LIST_SIZE)", size,
-        call->peer, client->most_header_size);
+        call->peer, client->max_header_size);
     status.http_status = 431;
     call_end(&call->call, status);
     return false;
@@ -380,8 +380,8 @@ static void take_settings(struct http2_client *client, const nghttp2_settings *s
         nghttp2_session_get_remote_settings(nghttp2, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
     uint32_t size =
         nghttp2_session_get_remote_settings(nghttp2, NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE);
-    client->most_streams = streams < MOST_STREAMS ? streams : MOST_STREAMS;
-    client->most_header_size = size;
+    client->max_streams = streams < MAX_STREAMS ? streams : MAX_STREAMS;
+    client->max_header_size = size;
     client->limits->header_size = size == UINT32_MAX ? HTTP2_USUAL_HEADER_SIZE : size;
     client->may_be_node = settings->niv == 0 && (client->may_be_node || !client->base.is_ready);
     client->base.is_ready = true;
@@ -475,18 +475,17 @@ static bool is_usable(const struct client_connection *client) {
 
 static uint32_t capacity(struct client_connection *base) {
     const struct http2_client *client = client_of_base(base);
-    return client->most_streams < client->resets.limit ? client->most_streams
-                                                       : client->resets.limit;
+    return client->max_streams < client->resets.limit ? client->max_streams : client->resets.limit;
 }
 
 static enum room room(struct client_connection *base) {
     struct http2_client *client = client_of_base(base);
-    if (client->open_streams >= client->most_streams || base->is_silent || !is_usable(base))
+    if (client->open_streams >= client->max_streams || base->is_silent || !is_usable(base))
         return ROOM_NONE;
     return is_crowded(client) || is_blocked(client) ? ROOM_CONGESTED : ROOM_GOOD;
 }
 
-const struct transport http2_transport = {.most_connections = 256,
+const struct transport http2_transport = {.max_connections = 256,
                                           .dial = dial_backend,
                                           .is_usable = is_usable,
                                           .room = room,

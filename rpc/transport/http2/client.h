@@ -19,11 +19,11 @@ struct http2_client {
 
     /* The rest is private. */
     struct http2_session session;
-    uint32_t open_streams;                   /* Includes streams whose reset is delayed. */
-    uint32_t most_streams, most_header_size; /* From the backend's SETTINGS. */
-    int32_t last_accepted_id;                /* From the backend's GOAWAY. */
-    uint32_t heads;                          /* Counts the header blocks received. */
-    struct list held_back;                   /* Calls with unread replies, oldest first. */
+    uint32_t open_streams;                 /* Includes streams whose reset is delayed. */
+    uint32_t max_streams, max_header_size; /* From the backend's SETTINGS. */
+    int32_t last_accepted_id;              /* From the backend's GOAWAY. */
+    uint32_t heads;                        /* Counts the header blocks received. */
+    struct list held_back;                 /* Calls with unread replies, oldest first. */
     struct {
         uint32_t finished; /* Calls finished since `start_ns`. */
         uint32_t estimate; /* Calls finished per THROUGHPUT_PERIOD_MS. */

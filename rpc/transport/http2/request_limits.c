@@ -52,7 +52,7 @@ static size_t decoded_length(struct text base64) {
     return base64.length * 3 / 4;
 }
 
-size_t http2_head_least_size(const struct headers *head, struct text timeout, bool is_tls) {
+size_t http2_head_min_size(const struct headers *head, struct text timeout, bool is_tls) {
     size_t size = timeout.data ? TEXT("grpc-timeout").length + timeout.length + HEADER_OVERHEAD : 0;
     for (size_t i = 0; i < head->count; i++) {
         const struct header *field = &head->fields[i];

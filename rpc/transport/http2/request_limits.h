@@ -12,7 +12,7 @@ bool http2_head_is_risky(const struct headers *head, size_t header_size);
 
 /* Returns the smallest size that any server computes for the head as sent, with `timeout` if set.
  * Binary values count after decoding, as in the gRPC C core. */
-size_t http2_head_least_size(const struct headers *head, struct text timeout, bool is_tls);
+size_t http2_head_min_size(const struct headers *head, struct text timeout, bool is_tls);
 
 /* The most that a head grows when it is sent: a grpc-timeout field, and the "s" of "https". */
 enum { HTTP2_HEAD_GROWTH = 12 + 9 + HEADER_OVERHEAD + 1 };

@@ -17,7 +17,7 @@ enum {
     /* How long a stream gets to end by itself, after an early reply or an eviction. */
     RESET_GRACE_MS = 1000,
     /* A stream that is refused for lack of memory still uses memory until its refusal is sent. */
-    MOST_UNSENT_REFUSALS = 32,
+    MAX_UNSENT_REFUSALS = 32,
 };
 
 struct server {
@@ -312,7 +312,7 @@ static void server_receive(struct frontend *frontend, struct slice *data) {
     http2_session_prefetch(&server->session);
     if (server->unsent_refusals && !socket_is_full(server->session.socket))
         server->unsent_refusals = 0;
-    if (server->unsent_refusals > MOST_UNSENT_REFUSALS) {
+    if (server->unsent_refusals > MAX_UNSENT_REFUSALS) {
         http2_session_abort(&server->session, NGHTTP2_ENHANCE_YOUR_CALM);
         return;
     }

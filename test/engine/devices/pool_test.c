@@ -72,7 +72,7 @@ static void count(struct task *task) {
 
 static void L8_stopping_straight_after_starting_is_safe(void **state) {
     for (size_t cycle = 0; cycle < CYCLES; cycle++) {
-        struct pool *pool = pool_new(&(struct pool_settings){"test", .least_workers = WORKERS});
+        struct pool *pool = pool_new(&(struct pool_settings){"test", .min_workers = WORKERS});
         f.tasks[0].run = count;
         assert_true(pool_submit(pool, &f.tasks[0]));
         if (cycle % 2)
@@ -102,7 +102,7 @@ static void hold_then_submit(struct task *task) {
 
 /* Lets the first task go once a stop is waiting for it. */
 static pthread_t stop_during_first(size_t task_count) {
-    f.pool = pool_new(&(struct pool_settings){"test", .least_workers = 1});
+    f.pool = pool_new(&(struct pool_settings){"test", .min_workers = 1});
     for (size_t i = 0; i < task_count; i++)
         assert_true(pool_submit(f.pool, &f.tasks[i]));
     assert_true(latch_wait(&f.started));

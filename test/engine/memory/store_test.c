@@ -51,7 +51,7 @@ static void L9_a_name_has_the_newest_version_that_succeeded_in_any_order(void **
 
 static void failed_names_are_evicted_when_the_store_is_full(void **state) {
     struct engine_rig *rig = *state;
-    for (int i = 0; i < ENGINE_MOST_OBJECTS; i++) {
+    for (int i = 0; i < ENGINE_MAX_OBJECTS; i++) {
         char name[16];
         snprintf(name, sizeof name, "%d", i);
         struct job *job = job_new(rig->engine, rig->loop, JOB_OP);
@@ -61,7 +61,7 @@ static void failed_names_are_evicted_when_the_store_is_full(void **state) {
         loop_run_deferred(rig->loop);
     }
     rig_put(rig, "v", 1, 1);
-    assert_int_equal(engine_count_objects(rig->engine), ENGINE_MOST_OBJECTS);
+    assert_int_equal(engine_count_objects(rig->engine), ENGINE_MAX_OBJECTS);
     assert_int_equal(rig_object(rig, "1")->status.code, RPC_CANCELLED);
 }
 

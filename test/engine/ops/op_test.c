@@ -130,8 +130,8 @@ static struct status run_count(struct op_call *first) {
 }
 
 static const struct op count_op = {"count",
-                                   .least_inputs = 2,
-                                   .most_inputs = 2,
+                                   .min_inputs = 2,
+                                   .max_inputs = 2,
                                    .plan = plan_two_bytes,
                                    .can_batch = has_same_argument,
                                    .run = run_count};
@@ -220,7 +220,7 @@ static struct status run_model(struct op_call *call) {
 }
 
 static const struct op model_op = {"model",
-                                   .most_inputs = 1,
+                                   .max_inputs = 1,
                                    .uses_host = true,
                                    .load = load_model,
                                    .unload = unload_model,

@@ -6,7 +6,7 @@
 #include <nghttp2/nghttp2.h>
 #include <stdio.h>
 
-enum { FRAME_HEAD_SIZE = 9, MOST_STREAMS = 1024 };
+enum { FRAME_HEAD_SIZE = 9, MAX_STREAMS = 1024 };
 
 /* Requests. */
 
@@ -61,7 +61,7 @@ struct reply {
 static struct reply *find_reply(struct reply *replies, uint32_t stream) {
     size_t i = 0;
     while (replies[i].stream && replies[i].stream != stream)
-        CHECK(++i < MOST_STREAMS);
+        CHECK(++i < MAX_STREAMS);
     replies[i].stream = stream;
     return &replies[i];
 }
@@ -95,7 +95,7 @@ static void check_block(nghttp2_hd_inflater *inflater, struct reply *reply, stru
 }
 
 static size_t check_http2(struct slice heard, bool is_grpc_call) {
-    struct reply replies[MOST_STREAMS] = {0};
+    struct reply replies[MAX_STREAMS] = {0};
     nghttp2_hd_inflater *inflater;
     CHECK(nghttp2_hd_inflate_new(&inflater) == 0);
     while (heard.length >= FRAME_HEAD_SIZE) {

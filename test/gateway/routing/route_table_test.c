@@ -1,7 +1,7 @@
 #include "gateway/routing/route_table.h"
 #include "test/support/unit.h"
 
-enum { MOST_ROUTES = 24, PATH_SIZE = 7 };
+enum { MAX_ROUTES = 24, PATH_SIZE = 7 };
 
 /* Each authority, and whether it is the host "api" of a route. */
 static const struct {
@@ -63,9 +63,9 @@ static void table_agrees_with_trying_every_route(void **state) {
     size_t hits = 0;
     for (uint64_t seed = 0; seed < 200; seed++) {
         uint64_t random = seed;
-        struct route_config routes[MOST_ROUTES];
-        char matches[MOST_ROUTES][PATH_SIZE];
-        size_t count = 1 + seed % MOST_ROUTES;
+        struct route_config routes[MAX_ROUTES];
+        char matches[MAX_ROUTES][PATH_SIZE];
+        size_t count = 1 + seed % MAX_ROUTES;
         for (size_t i = 0; i < count; i++) {
             random_path(matches[i], 4, &random);
             routes[i] = (struct route_config){.match = matches[i], .headers.at = conditions};

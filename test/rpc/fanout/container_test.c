@@ -280,14 +280,14 @@ static void waiting_for_all_ends_before_the_deadline_once_the_outcome_is_known(v
 /* The model. It is written from the table of policies, and counts failures where the container
  * counts what is outstanding. */
 
-enum { MOST_MEMBERS = 7, SEEDS = 500 };
+enum { MAX_MEMBERS = 7, SEEDS = 500 };
 
 struct model {
     struct container_rules rules;
     size_t count;
-    bool has_stopped[MOST_MEMBERS];
-    enum rpc_code codes[MOST_MEMBERS];
-    size_t endings[MOST_MEMBERS]; /* The members that ended by themselves, in order. */
+    bool has_stopped[MAX_MEMBERS];
+    enum rpc_code codes[MAX_MEMBERS];
+    size_t endings[MAX_MEMBERS]; /* The members that ended by themselves, in order. */
     size_t ending_count, completed;
     size_t successes, failures;
     enum rpc_code root;
@@ -408,7 +408,7 @@ static void take_random_step(struct model *model, struct fake_fanout *f, uint64_
 
 static enum rpc_code run_against_the_model(struct container_rules rules, unsigned seed) {
     uint64_t random = seed;
-    uint32_t count = 1 + unit_random(&random, MOST_MEMBERS);
+    uint32_t count = 1 + unit_random(&random, MAX_MEMBERS);
     if (rules.policy == POLICY_QUORUM)
         rules.quorum = unit_random(&random, count + 1);
     struct model model = {.rules = rules, .count = count};

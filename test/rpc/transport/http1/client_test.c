@@ -10,11 +10,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MOST_TURNS = 100000 };
+enum { MAX_TURNS = 100000 };
 #define OK_REPLY "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
 #define RUN_UNTIL(f, condition)                \
     for (int turn = 0; !(condition); turn++) { \
-        assert_true(turn < MOST_TURNS);        \
+        assert_true(turn < MAX_TURNS);         \
         loop_turn((f)->loop, false);           \
         usleep(turn ? 100 : 0);                \
     }

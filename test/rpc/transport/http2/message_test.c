@@ -5,17 +5,17 @@
 
 #include <nghttp2/nghttp2.h>
 
-enum { MOST_FIELDS = 12, MOST_FRAMES = 4, HEAD_SIZE = 9 };
+enum { MAX_FIELDS = 12, MAX_FRAMES = 4, HEAD_SIZE = 9 };
 
 /* HEADERS if it has fields, and otherwise DATA. A message's last frame ends the stream. */
 struct frame {
-    struct header fields[MOST_FIELDS];
+    struct header fields[MAX_FIELDS];
     size_t count, data_length;
 };
 
 struct message {
     bool is_reply, is_to_head;
-    struct frame frames[MOST_FRAMES];
+    struct frame frames[MAX_FRAMES];
     size_t count;
 };
 
@@ -251,7 +251,7 @@ static void random_messages_get_nghttp2s_verdict(void **state) {
     for (size_t round = 0; round < ROUNDS; round++) {
         struct message message = {.is_reply = round % 2,
                                   .is_to_head = round % 8 == 1,
-                                  .count = 1 + unit_random(&random, MOST_FRAMES)};
+                                  .count = 1 + unit_random(&random, MAX_FRAMES)};
         for (size_t i = 0; i < message.count; i++) {
             struct frame *frame = &message.frames[i];
             uint32_t kind = i ? unit_random(&random, 8) : 0;
