@@ -1,6 +1,5 @@
 #include "engine/devices/pool.h"
 
-#include "rpc/base/budget.h"
 #include "rpc/base/log.h"
 #include "rpc/base/memory.h"
 

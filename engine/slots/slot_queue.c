@@ -3,7 +3,6 @@
 #include "engine/slots/latency_history.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 
 struct slot_queue {

@@ -2,7 +2,6 @@
 
 #include <openssl/evp.h>
 #include <openssl/sha.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 extern const unsigned char admin_page[]; /* page.html, embedded by the build. */

@@ -1,8 +1,6 @@
 #include "gateway/discovery/duplicates.h"
 
-#include "rpc/base/name_table.h"
 #include "rpc/net/server_key.h"
-#include "rpc/upstream/endpoint.h"
 
 /* Maps each address to the first endpoint that has it. */
 struct owners {

@@ -2,7 +2,6 @@
 
 #include "gateway/server/reload.h"
 #include "gateway/server/status_collector.h"
-#include "rpc/base/budget.h"
 #include "rpc/base/cgroup.h"
 #include "rpc/base/log.h"
 #include "tls/tickets.h"

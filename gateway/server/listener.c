@@ -2,14 +2,12 @@
 
 #include "rpc/base/log.h"
 #include "rpc/net/fd_limit.h"
-#include "rpc/net/socket.h"
 
 #include <errno.h>
 #include <event2/event.h>
 #include <fcntl.h>
 #include <netdb.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum { BACKLOG = 4096, ACCEPTS_PER_TURN = 64, PAUSE_MS = 100, ADMIN_FDS = 8 };

@@ -1,8 +1,6 @@
 #include "gateway/server/listener_names.h"
 
 #include <netdb.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 
 struct name_lookup {

@@ -4,8 +4,6 @@
 #include "rpc/base/memory.h"
 
 #include <errno.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 

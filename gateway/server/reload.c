@@ -1,10 +1,7 @@
 #include "gateway/server/reload.h"
 
 #include "gateway/config/certificates.h"
-#include "rpc/base/budget.h"
 #include "rpc/base/log.h"
-
-#include <sys/stat.h>
 
 enum {
     /* After this wait, endpoints that DNS has not yet returned count as missing until it does. */

@@ -1,13 +1,8 @@
 #include "gateway/server/status_collector.h"
 
-#include "engine/engine.h"
 #include "engine/slots/device_endpoint.h"
 #include "gateway/config/certificates.h"
 #include "gateway/server/state.h"
-#include "rpc/base/budget.h"
-#include "rpc/base/name_table.h"
-
-#include <stdio.h>
 
 /* Each function here returns false or NULL when memory runs out. */
 

@@ -1,7 +1,5 @@
 #include "gateway/stats/stats_store.h"
 
-#include "rpc/base/name_table.h"
-
 #include <stdlib.h>
 
 /* Shared by the stores of successive configurations. */

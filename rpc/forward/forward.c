@@ -1,6 +1,5 @@
 #include "rpc/forward/forward.h"
 
-#include "rpc/base/budget.h"
 #include "rpc/base/memory.h"
 #include "rpc/forward/replay.h"
 #include "rpc/upstream/balancer.h"

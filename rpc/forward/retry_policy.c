@@ -1,7 +1,5 @@
 #include "rpc/forward/retry_policy.h"
 
-#include "rpc/base/budget.h"
-
 static bool has_code(const struct retry_policy *policy, enum rpc_code code) {
     return policy->codes >> code & 1;
 }

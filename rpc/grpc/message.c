@@ -1,7 +1,5 @@
 #include "rpc/grpc/message.h"
 
-#include "rpc/base/budget.h"
-
 #include <arpa/inet.h>
 #include <stdlib.h>
 #define ZLIB_CONST

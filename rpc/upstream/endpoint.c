@@ -1,7 +1,5 @@
 #include "rpc/upstream/endpoint.h"
 
-#include "rpc/base/string.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 

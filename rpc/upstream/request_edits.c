@@ -1,6 +1,5 @@
 #include "rpc/upstream/request_edits.h"
 
-#include "rpc/base/budget.h"
 #include "rpc/base/memory.h"
 
 #include <stdlib.h>

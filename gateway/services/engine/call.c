@@ -1,7 +1,6 @@
 #include "gateway/services/engine/call.h"
 
 #include "rpc/base/memory.h"
-#include "rpc/call/usage.h"
 
 /* The fixed cost of a message, in bytes, that counts towards LOOP_STEP_SIZE. */
 enum { MESSAGE_COST = 512 };

@@ -3,8 +3,6 @@
 #include "gateway/services/methods.h"
 
 #include <inttypes.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #define COPIER_HEADER "fangate-copier" /* Its value is ENGINE_IDENTITY/COPY_NUMBER. */

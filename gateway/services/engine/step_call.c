@@ -3,7 +3,6 @@
 #include "engine/messages.h"
 #include "gateway/services/engine/peers.h"
 #include "rpc/base/memory.h"
-#include "rpc/call/usage.h"
 
 /* The limits on reading ahead. A client that reads no replies therefore blocks its own stream. */
 enum { MAX_STEPS = 64, MAX_BYTES = 16 << 20 };

@@ -3,7 +3,6 @@
 #include "rpc/grpc/details.h"
 #include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/json/base64.h"
-#include "rpc/protobuf/wire.h"
 
 enum {
     STATUS_SIZE = 4096,

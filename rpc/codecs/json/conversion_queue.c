@@ -1,7 +1,6 @@
 #include "rpc/codecs/json/conversion_queue.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 
 /* The number of classes also bounds how deeply yields nest. */

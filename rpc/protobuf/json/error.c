@@ -1,7 +1,5 @@
 #include "rpc/protobuf/json/error.h"
 
-#include "rpc/protobuf/wire.h"
-
 void json_error_set(struct json_error *error, const char *format, ...) {
     CHECK(error->status.code == RPC_OK);
     va_list arguments;

@@ -1,7 +1,5 @@
 #include "rpc/protobuf/json/lexer.h"
 
-#include "rpc/protobuf/output.h"
-
 #include <endian.h>
 
 static struct text rest(const struct lexer *lexer) {

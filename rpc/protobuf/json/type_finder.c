@@ -1,7 +1,5 @@
 #include "rpc/protobuf/json/type_finder.h"
 
-#include "rpc/protobuf/wire.h"
-
 /* Each level of messages takes up to two brackets: its object, and an enclosing array or map. */
 enum { MAX_BRACKET_DEPTH = 2 * WIRE_MAX_DEPTH };
 
