@@ -4,41 +4,41 @@
 
 #include <ctype.h>
 
-/* Returns the endpoint that `seen` has under `key`, or adds this one and returns NULL. Frees `key`.
- */
-static const struct endpoint_config *find_or_add(struct loader *loader, struct name_table *seen,
+/* As loader_find_or_add. Frees `key`. */
+static const struct endpoint_config *find_or_add(struct loader *loader, const void *scope,
                                                  struct string *key,
                                                  struct endpoint_config *endpoint) {
-    struct text copy = text_of(loader_copy(loader, string_text(key)));
-    const struct endpoint_config *earlier = key->is_broken ? NULL : name_table_find(seen, copy);
-    if (key->is_broken || (!earlier && !name_table_add(seen, copy, endpoint)))
+    const struct endpoint_config *earlier = NULL;
+    if (key->is_broken)
         loader_error(loader, endpoint->item.line, "this endpoint cannot be checked: out of memory");
+    else
+        earlier = loader_find_or_add(loader, scope, string_text(key), endpoint);
     string_fini(key);
     return earlier;
 }
 
 /* Returns an earlier endpoint that is the same server, or NULL. Discovery later finds the
  * duplicates that only DNS reveals. */
-static const struct endpoint_config *find_earlier(struct loader *loader, struct name_table *seen,
+static const struct endpoint_config *find_earlier(struct loader *loader, const void *scope,
                                                   struct endpoint_config *endpoint) {
     const struct location *location = &endpoint->address.location;
     struct text host = location->host;
     struct string key = {0};
     if (!host.data) {
         server_key_add(&key, &location->address);
-        return find_or_add(loader, seen, &key, endpoint);
+        return find_or_add(loader, scope, &key, endpoint);
     }
     host.length -= host.data[host.length - 1] == '.';
     if (!text_equals_ignoring_case(host, TEXT("localhost"))) {
         for (size_t i = 0; i < host.length; i++)
             string_printf(&key, "%c", tolower((unsigned char)host.data[i]));
         string_printf(&key, ":%u", location->port);
-        return find_or_add(loader, seen, &key, endpoint);
+        return find_or_add(loader, scope, &key, endpoint);
     }
     string_printf(&key, "127.0.0.1:%u", location->port);
-    const struct endpoint_config *earlier = find_or_add(loader, seen, &key, endpoint);
+    const struct endpoint_config *earlier = find_or_add(loader, scope, &key, endpoint);
     string_printf(&key, "[::1]:%u", location->port);
-    const struct endpoint_config *earlier_ipv6 = find_or_add(loader, seen, &key, endpoint);
+    const struct endpoint_config *earlier_ipv6 = find_or_add(loader, scope, &key, endpoint);
     return earlier ? earlier : earlier_ipv6;
 }
 
@@ -48,10 +48,10 @@ static bool lacks_expect(const struct endpoint_config *endpoint) {
 
 static void check_endpoints(struct loader *loader, struct upstream_config *upstream,
                             unsigned fanout_line) {
-    struct name_table seen = {0};
     for (size_t i = 0; i < upstream->endpoints.count && loader->error_count < MAX_ERRORS; i++) {
         struct endpoint_config *endpoint = &upstream->endpoints.at[i];
-        const struct endpoint_config *earlier = find_earlier(loader, &seen, endpoint);
+        const struct endpoint_config *earlier =
+            find_earlier(loader, &upstream->endpoints, endpoint);
         if (earlier)
             loader_error(loader, endpoint->item.line,
                          "\"%s\" is the same server as \"%s\" on line %u, and the fanout on line "
@@ -65,7 +65,6 @@ static void check_endpoints(struct loader *loader, struct upstream_config *upstr
                 "left DNS; add `expect: N`, or `expect: any` if the set is meant to change",
                 fanout_line);
     }
-    name_table_fini(&seen);
 }
 
 static bool serves_gather(const struct route_config *route) {

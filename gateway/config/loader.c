@@ -106,30 +106,27 @@ bool loader_count_text(struct loader *loader, unsigned line, size_t length) {
     return !loader_is_stopped(loader);
 }
 
-/* One table serves all maps, so each key starts with the address of its map's entries. */
-static struct text entry_key(struct loader *loader, const void *entries, const char *name) {
-    size_t length = sizeof entries + strlen(name);
-    char *key = loader_allocate(loader, length + 1, 1);
-    memcpy(key, &entries, sizeof entries);
-    memcpy(key + sizeof entries, name, strlen(name) + 1);
-    return (struct text){key, length};
+/* One table serves all scopes, so each key starts with its scope's address. */
+static struct text entry_key(struct loader *loader, const void *scope, struct text name) {
+    char *key = loader_allocate(loader, sizeof scope + name.length, 1);
+    memcpy(key, &scope, sizeof scope);
+    memcpy(key + sizeof scope, name.data, name.length);
+    return (struct text){key, sizeof scope + name.length};
 }
 
-const struct config_item *loader_find_entry(struct loader *loader, const void *entries,
-                                            const char *name) {
-    return name_table_find(&loader->entries, entry_key(loader, entries, name));
-}
-
-void loader_add_entry(struct loader *loader, const void *entries, struct config_item *entry) {
-    if (!name_table_add(&loader->entries, entry_key(loader, entries, entry->name), entry))
+void *loader_find_or_add(struct loader *loader, const void *scope, struct text name, void *item) {
+    struct text key = entry_key(loader, scope, name);
+    void *earlier = name_table_find(&loader->entries, key);
+    if (!earlier && !name_table_add(&loader->entries, key, item))
         exit_out_of_memory();
+    return earlier;
 }
 
-const void *loader_resolve_name(struct loader *loader, const void *map,
-                                const struct config_item *item, const char *const *name) {
+void *loader_resolve_name(struct loader *loader, const void *map, const struct config_item *item,
+                          const char *const *name) {
     CONFIG_LIST(char) list;
     memcpy(&list, map, sizeof list);
-    const struct config_item *found = loader_find_entry(loader, list.at, *name);
+    void *found = name_table_find(&loader->entries, entry_key(loader, list.at, text_of(*name)));
     if (found)
         return found;
     const struct option *option = &loader->root->options[row_of(&loader->config->item, map)];

@@ -15,7 +15,7 @@ struct loader {
     yaml_document_t *document;
     struct string *errors;
     size_t error_count, warning_count, visits, text_size;
-    struct name_table entries; /* The named entries of all maps; see loader_find_entry. */
+    struct name_table entries; /* See loader_find_or_add. */
 };
 
 /* Reports an error. The message should quote what is wrong, then say how to fix it. */
@@ -34,20 +34,17 @@ bool loader_count_text(struct loader *loader, unsigned line, size_t length);
 void *loader_allocate(struct loader *loader, size_t count, size_t size);
 char *loader_copy(struct loader *loader, struct text text);
 
-/* Reads the file that `key` names. The caller frees `out`. Reports any error, and returns false.
- */
+/* Reads the file that `key` names. The caller frees `out`. False after reporting an error. */
 MUST_USE bool loader_read_file(struct loader *loader, unsigned line, const char *key,
                                const char *path, size_t limit_mib, struct string *out);
 
-/* These index a map's entries by name. `entries` is the `at` of the map's CONFIG_LIST. */
-void loader_add_entry(struct loader *loader, const void *entries, struct config_item *entry);
-/* Returns NULL if the map has no such entry. */
-const struct config_item *loader_find_entry(struct loader *loader, const void *entries,
-                                            const char *name);
+/* Returns the item that already has `name` in `scope`, or records `item` and returns NULL. A scope
+ * is any address. For a map's entries, it is the `at` of the map's CONFIG_LIST. */
+void *loader_find_or_add(struct loader *loader, const void *scope, struct text name, void *item);
 /* Looks up `name`, a field of `item`, in a top-level map such as `&config->upstreams`. Returns the
  * entry, or NULL after reporting an error. */
-const void *loader_resolve_name(struct loader *loader, const void *map,
-                                const struct config_item *item, const char *const *name);
+void *loader_resolve_name(struct loader *loader, const void *map, const struct config_item *item,
+                          const char *const *name);
 
 /* Returns the line of the key that set `field`, a member of `item`; zero if the key is absent. */
 unsigned config_line(const struct config_item *item, const void *field);

@@ -112,13 +112,11 @@ static void name_entry(struct loader *loader, const struct option *option, void 
     if (!*name)
         loader_error(loader, line_of(key), "an entry of %s has no name; write it as in `%s`",
                      option->name, option->section->example);
-    const struct config_item *earlier = loader_find_entry(loader, entries, name);
+    const struct config_item *earlier = loader_find_or_add(loader, entries, text_of(name), entry);
     if (earlier)
         loader_error(loader, line_of(key),
                      "\"%s\" is already in %s, on line %u; rename or remove one of them", name,
                      option->name, earlier->line);
-    else
-        loader_add_entry(loader, entries, entry);
 }
 
 static size_t count_entries(const struct option *option, const yaml_node_t *node) {

@@ -29,13 +29,10 @@ static void link_auth(struct loader *loader, void *item) {
                      "client_ca");
     if (!auth->tokens_file)
         return;
-    const struct route_config *first = loader->config->routes.at;
-    while (!first->auth.tokens_file || strcmp(first->auth.tokens_file, auth->tokens_file) != 0)
-        first++;
-    auth->tokens = &first->auth != auth
-                       ? first->auth.tokens
-                       : read_token_file(loader, auth->tokens_file,
-                                         config_line(&auth->item, &auth->tokens_file));
+    const struct auth_config *first =
+        loader_find_or_add(loader, &auth_section, text_of(auth->tokens_file), auth);
+    unsigned line = config_line(item, &auth->tokens_file);
+    auth->tokens = first ? first->tokens : read_token_file(loader, auth->tokens_file, line);
 }
 
 static const struct option client_name_options[] = {
