@@ -72,7 +72,7 @@ struct endpoint_config {
     enum family family;
     size_t expect; /* Zero for `any`, or if the key is absent. */
     const char *device_name;
-    const struct device_config *device;
+    struct device_config *device;
     struct host *host; /* A reference, which discovery sets if the address is a DNS name. */
 };
 

@@ -4,6 +4,12 @@
 static void link_device(struct loader *loader, void *item) {
     struct device_config *device = item;
     device->settings.name = device->item.name;
+    /* An endpoint that names the device clears this later. */
+    device->is_only_local = engine_is_device_name(text_of(device->item.name));
+    if (device->memory && !device->is_only_local)
+        loader_error(loader, config_line(item, &device->memory),
+                     "memory is only for a local device, such as \"cpu:0\"; remove it from \"%s\"",
+                     device->item.name);
 }
 
 static const struct option device_options[] = {

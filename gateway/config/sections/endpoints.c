@@ -27,6 +27,8 @@ static void link_endpoint(struct loader *loader, void *item) {
     if (endpoint->device_name)
         endpoint->device =
             loader_resolve_name(loader, &loader->config->devices, item, &endpoint->device_name);
+    if (endpoint->device)
+        endpoint->device->is_only_local = false;
 }
 
 static void release_endpoint(void *item) {

@@ -32,30 +32,15 @@ static const struct section object_section = {"an object",
                                               .check = check_object,
                                               .release = release_object};
 
-static bool has_endpoints(const struct config *config, const struct device_config *device) {
-    for (size_t i = 0; i < config->upstreams.count; i++)
-        for (size_t j = 0; j < config->upstreams.at[i].endpoints.count; j++)
-            if (config->upstreams.at[i].endpoints.at[j].device == device)
-                return true;
-    return false;
-}
-
 static void list_tunings(struct loader *loader, struct engine_settings *settings) {
-    struct config *config = loader->config;
+    const struct config *config = loader->config;
     struct device_tuning *tunings = loader_allocate(loader, config->devices.count, sizeof *tunings);
     settings->tunings = tunings;
     for (size_t i = 0; i < config->devices.count; i++) {
-        struct device_config *device = &config->devices.at[i];
+        const struct device_config *device = &config->devices.at[i];
         const struct config_item *item = &device->item;
-        if (!engine_is_device_name(text_of(item->name))) {
-            if (device->memory)
-                loader_error(loader, config_line(item, &device->memory),
-                             "memory is only for a local device, such as \"cpu:0\"; remove it from "
-                             "\"%s\"",
-                             item->name);
+        if (!engine_is_device_name(text_of(item->name)))
             continue;
-        }
-        device->is_only_local = !has_endpoints(config, device);
         tunings[settings->tuning_count++] = (struct device_tuning){
             .name = item->name,
             .slots = config_line(item, &device->settings.slots) ? device->settings.slots : 0,

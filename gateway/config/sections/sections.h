@@ -43,3 +43,6 @@ void link_retry_policy(struct loader *loader, struct route_config *route,
                        const struct upstream_config *upstream);
 void check_fanout_upstream(struct loader *loader, const struct route_config *route,
                            const struct upstream_config *upstream);
+
+/* Once the routes are linked, checks each fan-out's endpoints, and sets the upstreams' flags. */
+void link_fanouts(struct loader *loader);
