@@ -246,6 +246,15 @@ struct config *config_from_flags(const char *listen, const char *upstreams, stru
 /* Accepts NULL. */
 void config_free(struct config *config);
 
+static inline bool route_has_auth(const struct route_config *route) {
+    return config_is_set(&route->auth.item);
+}
+
+/* Among routes with the same `match`, the one with the most conditions wins. */
+static inline size_t route_condition_count(const struct route_config *route) {
+    return route->headers.count + (route->host != NULL);
+}
+
 /* Whether the route's `match` applies to `path`. Ignores the route's host and headers. */
 bool route_covers(const struct route_config *route, struct text path);
 

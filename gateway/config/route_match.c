@@ -224,7 +224,7 @@ void check_route_match(struct loader *loader, const struct route_config *route) 
     const struct schema *schema = !upstream                   ? config->builtin
                                   : protocol == PROTOCOL_GRPC ? upstream->schema
                                                               : NULL;
-    if (config_is_set(&route->auth.item))
+    if (route_has_auth(route))
         check_auth_match(loader, route, protocol, schema);
     else if (protocol == PROTOCOL_GRPC)
         warn_of_bare_service(loader, route);

@@ -7,10 +7,6 @@
 
 #include <arpa/inet.h>
 
-static bool has_auth(const struct route_config *route) {
-    return config_is_set(&route->auth.item);
-}
-
 /* Headers. Each why_ function returns the problem and its fix, or NULL if there is none. */
 
 static bool is_one_of(struct text word, const char *words) {
@@ -83,22 +79,18 @@ static void check_headers(struct loader *loader, const struct route_config *rout
     for (size_t i = 0; i < route->headers.count; i++) {
         const struct header_config *header = &route->headers.at[i];
         const char *problem = why_header_never_matches(header);
-        if (!problem && has_auth(route))
+        if (!problem && route_has_auth(route))
             problem = find_header(route, header->item.name) != header
                           ? "the route names that header twice; write a route for each value"
                           : why_header_evades_auth(header);
         if (problem)
-            (has_auth(route) ? loader_error : loader_warn)(
+            (route_has_auth(route) ? loader_error : loader_warn)(
                 loader, header->item.line, "the header \"%.80s\" cannot match as written: %s",
                 header->item.name, problem);
     }
 }
 
 /* Precedence. */
-
-static size_t count_conditions(const struct route_config *route) {
-    return route->headers.count + (route->host != NULL);
-}
 
 /* Whether every request that matches `narrow` also matches `wide`. NULL means any host. */
 static bool host_includes(const struct authority *wide, const struct authority *narrow) {
@@ -128,7 +120,7 @@ static void check_precedence(struct loader *loader, size_t index,
                              const struct authority *const *hosts) {
     const struct route_config *routes = loader->config->routes.at, *route = &routes[index];
     for (size_t i = 0; i < index; i++) {
-        if (count_conditions(&routes[i]) != count_conditions(route) ||
+        if (route_condition_count(&routes[i]) != route_condition_count(route) ||
             !host_includes(hosts[i], hosts[index]) || strcmp(routes[i].match, route->match) != 0)
             continue;
         enum overlap overlap = compare_headers(&routes[i], route);
@@ -137,7 +129,7 @@ static void check_precedence(struct loader *loader, size_t index,
                          "this route's auth is never checked, because the route on line %u takes "
                          "all its calls; remove one of them",
                          routes[i].item.line);
-        else if (overlap == OVERLAP_BY_ADDING_HEADERS && !has_auth(&routes[i]))
+        else if (overlap == OVERLAP_BY_ADDING_HEADERS && !route_has_auth(&routes[i]))
             loader_error(loader, route->item.line,
                          "a caller can avoid this route's auth by adding the headers of the open "
                          "route on line %u; put this route before that one",
@@ -156,9 +148,9 @@ static const struct authority *read_host(struct loader *loader, const struct rou
     const char *problem = authority_parse(text_of(route->host), host);
     if (problem) {
         *host = (struct authority){.name = text_of(route->host)};
-        (has_auth(route) ? loader_error
-                         : loader_warn)(loader, config_line(&route->item, &route->host),
-                                        "host \"%.120s\" cannot match; %s", route->host, problem);
+        unsigned line = config_line(&route->item, &route->host);
+        (route_has_auth(route) ? loader_error : loader_warn)(
+            loader, line, "host \"%.120s\" cannot match; %s", route->host, problem);
     }
     return host;
 }
@@ -171,7 +163,7 @@ void check_routes_can_match(struct loader *loader) {
         check_route_match(loader, route);
         check_headers(loader, route);
         hosts[i] = read_host(loader, route);
-        if (has_auth(route))
+        if (route_has_auth(route))
             check_precedence(loader, i, hosts);
     }
 }

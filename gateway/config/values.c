@@ -21,13 +21,6 @@ static const struct unit size_units[] = {
 static const struct unit time_units[] = {{"h", 3600e9}, {"m", 60e9},   {"s", 1e9},   {"ms", 1e6},
                                          {"us", 1e3},   {"min", 60e9}, {"sec", 1e9}, {NULL, 0}};
 
-/* Returns the largest unit that divides `amount`. */
-static const struct unit *unit_for(uint64_t amount, const struct unit *units) {
-    while (amount && amount % (uint64_t)units->scale)
-        units++;
-    return units;
-}
-
 static uint64_t min_of(const struct option *option) {
     return option->type->units == time_units && !option->max ? MILLISECOND : option->min;
 }
@@ -36,9 +29,12 @@ static uint64_t max_of(const struct option *option) {
     return option->type->units == time_units && !option->max ? WEEK : option->max;
 }
 
+/* Uses the largest unit that divides `amount`. */
 static void add_amount(struct string *out, const char *prefix, uint64_t amount,
                        const struct unit *units) {
-    const struct unit *unit = units && amount ? unit_for(amount, units) : &(struct unit){"", 1};
+    const struct unit *unit = units && amount ? units : &(struct unit){"", 1};
+    while (amount % (uint64_t)unit->scale)
+        unit++;
     string_printf(out, " %s %" PRIu64 "%s", prefix, amount / (uint64_t)unit->scale, unit->name);
 }
 
@@ -89,7 +85,7 @@ static void parse_header_name(struct loader *loader, struct value value, void *o
     for (char *c = name; *c; c++)
         *c = (char)tolower((unsigned char)*c);
     const char *token = name + (*name == ':');
-    if (!*token || token[strspn(token, "abcdefghijklmnopqrstuvwxyz0123456789!#$%&'*+-.^_`|~")])
+    if (!*token || !text_is_made_of(text_of(token), "!#$%&'*+-.^_`|~"))
         reject(loader, value, "write a header's name, such as x-user-id");
     *(const char **)out = name;
 }
@@ -232,8 +228,7 @@ static void parse_address_or_off(struct loader *loader, struct value value, void
 static void parse_log_target(struct loader *loader, struct value value, void *out) {
     if (strcasecmp(value.text, "stdout") == 0)
         *(const char **)out = "stdout";
-    else if (!*value.text ||
-             text_has_token(TEXT("on,true,yes,false,no,none,stderr,-"), text_of(value.text)))
+    else if (is_one_of(value, "on,true,yes,false,no,none,stderr,-"))
         reject(loader, value, "write off, stdout, or a path such as calls.log");
     else if (strcasecmp(value.text, "off") != 0)
         parse_path(loader, value, out);

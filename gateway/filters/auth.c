@@ -50,10 +50,6 @@ static struct status refuse(const struct request *request, enum auth_result resu
     return status;
 }
 
-static bool is_used_by(const struct route_config *route) {
-    return config_is_set(&route->auth.item);
-}
-
 /* Consumes an accepted token, so that it does not reach the backend. */
 static struct status on_request(const struct filter *filter, size_t reactor,
                                 struct request *request) {
@@ -74,4 +70,4 @@ static bool allows(const struct filter *filter, const struct credentials *creden
 }
 
 const struct filter_ops auth_filter = {
-    .is_used_by = is_used_by, .on_request = on_request, .allows = allows};
+    .is_used_by = route_has_auth, .on_request = on_request, .allows = allows};

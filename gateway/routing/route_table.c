@@ -14,10 +14,6 @@ struct route_entry {
 
 /* Building. */
 
-static size_t count_conditions(const struct route_config *route) {
-    return route->headers.count + (route->host != NULL);
-}
-
 /* Any total order would do. Lengths are cheaper to compare than the prefixes that paths share. */
 static int compare_matches(struct text a, struct text b) {
     return a.length == b.length ? memcmp(a.data, b.data, a.length) : a.length < b.length ? -1 : 1;
@@ -27,16 +23,15 @@ static int compare_entries(const void *left, const void *right) {
     const struct route_entry *one = left, *other = right;
     const struct route_config *a = one->route, *b = other->route;
     int order = compare_matches(one->match, other->match);
-    if (order == 0 && count_conditions(a) != count_conditions(b))
-        return count_conditions(a) > count_conditions(b) ? -1 : 1;
+    if (order == 0 && route_condition_count(a) != route_condition_count(b))
+        return route_condition_count(a) > route_condition_count(b) ? -1 : 1;
     return order ? order : (a > b) - (a < b);
 }
 
 static bool add_entry(struct route_table *table, const struct route_config *route) {
     struct route_entry *entry = &table->entries[table->count++];
-    *entry = (struct route_entry){.match = text_of(route->match),
-                                  .route = route,
-                                  .is_guarded = config_is_set(&route->auth.item)};
+    *entry = (struct route_entry){
+        .match = text_of(route->match), .route = route, .is_guarded = route_has_auth(route)};
     table->longest_match = size_max(table->longest_match, entry->match.length);
     table->has_auth |= entry->is_guarded;
     if (!route->host)

@@ -18,8 +18,6 @@ const struct section header_section = {"a header", "x-tier: interactive",
 
 /* Upstreams. A header's value may be a secret, so no message quotes it. */
 
-#define LOWER_CASE_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
-
 /* These headers frame or encode a request, or the gateway computes them for each call. */
 static const char reserved_names[] =
     "connection,keep-alive,proxy-connection,transfer-encoding,upgrade,te,trailer,expect,"
@@ -82,8 +80,7 @@ static void check_authority(struct loader *loader, const struct upstream_config 
 static void add_header(struct loader *loader, const struct upstream_config *upstream,
                        const struct header_config *header, struct headers *out) {
     const char *name = header->item.name;
-    if (upstream->connections.protocol == PROTOCOL_GRPC &&
-        name[strspn(name, LOWER_CASE_AND_DIGITS "-_.")])
+    if (upstream->connections.protocol == PROTOCOL_GRPC && !text_is_made_of(text_of(name), "-_."))
         loader_error(loader, header->item.line,
                      "\"%s\" is no name for gRPC metadata; use only letters, digits, - _ and .",
                      name);
