@@ -14,7 +14,8 @@ struct resolved_endpoint {
     bool may_differ;                          /* The two may yet be different servers. */
 };
 
-/* Returns an array of at least one endpoint, which the caller frees, or NULL if memory runs out. */
+/* Returns an array of at least one endpoint, which the caller frees, or NULL if memory runs out.
+ * Sets `original` and `may_differ` only if the upstream `may_fan_out`. */
 struct resolved_endpoint *resolved_endpoints_list(const struct upstream_config *upstream,
                                                   size_t *count);
 
@@ -22,8 +23,7 @@ static inline const char *resolved_endpoint_name(const struct resolved_endpoint 
     return *resolved->discovered ? resolved->discovered : resolved->config->address.text;
 }
 
-/* A missing endpoint is expected but has no usable address. It counts as an endpoint that is down.
- */
+/* A missing endpoint is expected but has no usable address. It counts as down. */
 static inline bool resolved_endpoint_is_missing(const struct resolved_endpoint *resolved) {
     return *resolved->missing_reason;
 }

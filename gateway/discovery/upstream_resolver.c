@@ -1,7 +1,7 @@
 #include "gateway/discovery/upstream_resolver.h"
 
 #include "engine/slots/queued_call.h"
-#include "gateway/discovery/duplicates.h"
+#include "gateway/discovery/resolved_endpoints.h"
 #include "rpc/base/log.h"
 
 #include <stdlib.h>
@@ -278,8 +278,7 @@ static void replace_entries(struct upstream_resolver *resolver, struct tracked_e
 static bool update(struct upstream_resolver *resolver) {
     size_t count = 0;
     struct resolved_endpoint *list = resolved_endpoints_list(resolver->config, &count);
-    bool is_listed = list && duplicates_mark(resolver->config, list, count);
-    struct tracked_endpoint *entries = is_listed ? calloc(count, sizeof *entries) : NULL;
+    struct tracked_endpoint *entries = list ? calloc(count, sizeof *entries) : NULL;
     struct endpoint_set *endpoint_set =
         entries ? endpoint_set_new(&resolver->config->balancing, count) : NULL;
     struct predecessors predecessors;
