@@ -58,10 +58,10 @@ static struct call *open_fanout(const struct destination *destination, struct re
 struct call *destination_open(const struct destination *destination, struct request *request,
                               struct caller *caller) {
     if (destination_speaks_grpc(destination)) {
-        struct status fault =
+        struct status error =
             request_tidy_binary_headers(request, limits_of(destination)->header_size);
-        if (fault.code != RPC_OK)
-            return call_new_ended(destination->router->loop, caller, fault);
+        if (error.code != RPC_OK)
+            return call_new_ended(destination->router->loop, caller, error);
     }
     if (destination->route->action == ROUTE_LOCAL)
         return destination->router->context->open_local(destination, request, caller);
@@ -75,30 +75,25 @@ struct call *destination_open(const struct destination *destination, struct requ
 
 /* The codec. */
 
-static struct call *open_action(void *destination, struct request *request, struct caller *caller) {
-    return destination_open(destination, request, caller);
+static struct call *open_action(void *context, struct request *request, struct caller *caller) {
+    return destination_open(((struct typed_context *)context)->destination, request, caller);
 }
 
-static struct call *open_codec(struct destination destination, const struct proto_method *method,
-                               struct schema *schema, struct request *request,
-                               struct caller *caller) {
-    struct codec_settings settings = {
-        .method = method,
-        .schema = schema,
-        .offload = engine_conversions(destination.router->snapshot->engine),
-        .message_size = limits_of(&destination)->message_size,
-        .has_many_replies = destination_fans_out(&destination) &&
-                            destination.route->config->merge.kind == MERGE_STREAM,
-        .open = open_action,
-        .argument = &destination};
-    return request->codec->open(&settings, destination.router->loop, request, caller);
-}
-
-static struct call *open_typed_codec(struct typed_context *context, struct caller *caller) {
-    if (!context->method)
+static struct call *open_codec(struct typed_context *context, struct caller *caller) {
+    const struct destination *destination = context->destination;
+    const struct codec *codec = context->request->codec;
+    if (codec->find_method && !context->method)
         return typed_refuse(context, caller);
-    return open_codec(*context->destination, context->method, context->schema, context->request,
-                      caller);
+    struct codec_settings settings = {
+        .method = context->method,
+        .schema = context->schema,
+        .offload = engine_conversions(destination->router->snapshot->engine),
+        .message_size = limits_of(destination)->message_size,
+        .has_many_replies = destination_fans_out(destination) &&
+                            destination->route->config->merge.kind == MERGE_STREAM,
+        .open = open_action,
+        .argument = context};
+    return codec->open(&settings, destination->router->loop, context->request, caller);
 }
 
 static struct call *open_after_filters(void *route, struct request *request,
@@ -112,8 +107,9 @@ static struct call *open_after_filters(void *route, struct request *request,
     if (!request->codec->open)
         return destination_open(&destination, request, caller);
     if (request->codec->find_method)
-        return typed_call_new(&destination, request, open_typed_codec, NULL, caller);
-    return open_codec(destination, NULL, NULL, request, caller);
+        return typed_call_new(&destination, request, open_codec, NULL, caller);
+    return open_codec(&(struct typed_context){.destination = &destination, .request = request},
+                      caller);
 }
 
 struct call *router_open(struct router *router, struct request *request, struct caller *caller) {
