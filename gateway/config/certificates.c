@@ -35,18 +35,6 @@ void config_each_certificate_file(const struct config *config, certificate_file_
     }
 }
 
-static void warn_of_dates(const struct certificate_file *file, void *loader) {
-    char cause[TLS_CAUSE_SIZE];
-    if (tls_check_dates(file->certificates, cause) != TLS_VALID)
-        loader_warn(loader, file->line, "in %s \"%s\", %s", file->key, file->path, cause);
-}
-
-void warn_of_certificate_dates(struct loader *loader) {
-    config_each_certificate_file(loader->config, warn_of_dates, loader);
-}
-
-/* Reloading. */
-
 /* Describes the current configuration's files that an invalid `file` would replace. */
 struct predecessors {
     const struct certificate_file *file;

@@ -1,7 +1,7 @@
 /* Lists the certificate files that a configuration has loaded, and checks their validity dates. */
 #pragma once
 
-#include "gateway/config/option.h"
+#include "gateway/config/config.h"
 #include "tls/dates.h"
 
 /* A listener's or an upstream's `cert`, `ca` or `client_ca`. Borrows from the configuration. */
@@ -17,9 +17,6 @@ typedef void certificate_file_fn(const struct certificate_file *file, void *argu
 
 void config_each_certificate_file(const struct config *config, certificate_file_fn *visit,
                                   void *argument);
-
-/* Warns of each file with a certificate that has expired, or is not yet valid. */
-void warn_of_certificate_dates(struct loader *loader);
 
 /* Returns false if an invalid file in `next` would replace a valid one in `current`, and adds a
  * line to `errors` for each such file. */

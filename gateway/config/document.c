@@ -1,4 +1,5 @@
-#include "gateway/config/document.h"
+/* Parses text into a YAML document, and explains common syntax errors. */
+#include "gateway/config/reader.h"
 
 enum { MAX_DEPTH = 32 };
 

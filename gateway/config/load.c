@@ -1,5 +1,4 @@
 /* Loads a configuration: parses the YAML, reads it by the option table, then links the sections. */
-#include "gateway/config/document.h"
 #include "gateway/config/reader.h"
 #include "gateway/config/sections/sections.h"
 #include "rpc/base/file.h"

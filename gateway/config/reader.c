@@ -1,7 +1,6 @@
 #include "gateway/config/reader.h"
 
 #include "gateway/config/spelling.h"
-#include "gateway/config/variables.h"
 
 enum { MAX_ENTRIES = 16384, MAX_MERGE_DEPTH = 16, MAX_SECTION_DEPTH = 3, QUOTED_SIZE = 80 };
 

@@ -1,8 +1,14 @@
-/* Reads YAML nodes into the configuration's structs, as the option table directs. */
+/* Reads a file's text into the configuration's structs, as the option table directs. */
 #pragma once
 
 #include "gateway/config/loader.h"
 
+/* Returns false after reporting an error. Otherwise `out` has a root, and the caller deletes it. */
+MUST_USE bool document_parse(struct loader *loader, struct text text, yaml_document_t *out);
+
 /* Fills `item` from `node`: applies the defaults, reads the keys, then runs the section's check. */
 void read_section(struct loader *loader, const struct section *section, const yaml_node_t *node,
                   struct config_item *item);
+
+/* Expands ${NAME} and ${NAME:-default} into the arena. Returns NULL after reporting an error. */
+const char *expand_variables(struct loader *loader, const char *text, unsigned line);

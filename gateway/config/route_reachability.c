@@ -1,6 +1,5 @@
 #include "gateway/config/route_reachability.h"
 
-#include "gateway/config/route_match.h"
 #include "rpc/call/authority.h"
 #include "rpc/transport/http1/fields.h"
 #include "rpc/transport/proxy_headers.h"

@@ -7,3 +7,5 @@
 
 /* The configuration must have no errors so far, and its routes must be linked to upstreams. */
 void check_routes_can_match(struct loader *loader);
+/* The part of that check that concerns one route's `match`. */
+void check_route_match(struct loader *loader, const struct route_config *route);

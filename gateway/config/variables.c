@@ -1,11 +1,11 @@
-#include "gateway/config/variables.h"
+/* Expands environment variables in the configuration's values. */
+#include "gateway/config/reader.h"
 
 #include <stdlib.h>
 
 enum { MAX_DEPTH = 8 };
 
-/* Returns the length of the ${...} that starts `text`, with nested ones, or zero if it is unclosed.
- */
+/* Returns the length of the ${...} that starts `text`, with nested ones. Zero if unclosed. */
 static size_t measure_variable(struct text text) {
     size_t depth = 0;
     for (size_t i = 1; i < text.length; i++) {

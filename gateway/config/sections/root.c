@@ -55,13 +55,19 @@ static const struct option limits_options[] = {
 static const struct section limits_section = {"limits", "limits: {message_size: 64MiB}",
                                               OPTIONS(struct limits_config, limits_options)};
 
+static void warn_of_dates(const struct certificate_file *file, void *loader) {
+    char cause[TLS_CAUSE_SIZE];
+    if (tls_check_dates(file->certificates, cause) != TLS_VALID)
+        loader_warn(loader, file->line, "in %s \"%s\", %s", file->key, file->path, cause);
+}
+
 static void link_config(struct loader *loader, void *item) {
     struct config *config = item;
     config->admin.item.line = config_line(item, &config->admin.address);
     check_listener_is_new(loader, &config->admin);
     /* Each of these steps relies on everything before it being valid. */
     if (!loader->error_count) {
-        warn_of_certificate_dates(loader);
+        config_each_certificate_file(config, warn_of_dates, loader);
         check_routes_can_match(loader);
     }
     if (!loader->error_count)
