@@ -17,15 +17,16 @@ struct status route_check_fields(const struct route_config *route, const struct 
                 continue;
             struct merge_plan plan;
             struct status status = merge_plan_init(&plan, method->output, rule);
+            if (status.code == RPC_OK) {
+                status_fini(&mismatch);
+                return status;
+            }
             /* Report on a method that has `field`, since the route was probably meant for it. */
-            bool is_likelier =
-                mismatch.code == RPC_OK || proto_field_by_name(method->output, rule->field);
-            bool fits = status.code == RPC_OK;
-            status_fini(fits || is_likelier ? &mismatch : &status);
-            if (fits || is_likelier)
-                mismatch = status;
-            if (fits)
-                return mismatch;
+            if (mismatch.code == RPC_OK || proto_field_by_name(method->output, rule->field)) {
+                status_fini(&mismatch);
+                mismatch = status_take(&status);
+            }
+            status_fini(&status);
         }
     }
     return mismatch;

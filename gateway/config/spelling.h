@@ -3,8 +3,7 @@
 
 #include "rpc/base/string.h"
 
-/* Returns the Levenshtein distance, ignoring letter case, or SIZE_MAX if either text is very long.
- */
+/* Returns the Levenshtein distance, ignoring case, or SIZE_MAX if either text is very long. */
 size_t spelling_distance(struct text a, struct text b);
 
 /* Set `word` and zero the rest, then offer each valid choice, then ask for the advice. */

@@ -8,8 +8,7 @@ enum {
     MIN_RANDOM_LENGTH = 16, /* A run of letters this long may be base32 or base64. */
 };
 
-/* Strips a line's comment, spaces and byte order mark. Concatenated files have a mark on any line.
- */
+/* Strips a comment, spaces and a byte order mark, which joined files can have on any line. */
 static struct text token_on(struct text line) {
     if (text_starts_with(line, TEXT(UTF8_BOM)))
         line = text_after(line, TEXT(UTF8_BOM).length);

@@ -4,7 +4,6 @@
 
 #include "engine/slots/slot_registry.h"
 #include "gateway/config/config.h"
-#include "rpc/upstream/upstream.h"
 
 /* Zero the struct, then set its first three fields. */
 struct discovery {

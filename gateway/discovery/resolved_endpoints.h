@@ -2,7 +2,6 @@
 #pragma once
 
 #include "gateway/config/config.h"
-#include "rpc/upstream/endpoint.h"
 
 struct resolved_endpoint {
     const struct endpoint_config *config;

@@ -1,6 +1,5 @@
 /* Builds one upstream's endpoint sets from the configuration and DNS, and runs its health checks.
- * It reuses each endpoint that has not changed, so that connections and queues survive an update.
- */
+ * It reuses each unchanged endpoint, so that connections and queues survive an update. */
 #pragma once
 
 #include "engine/slots/slot_registry.h"
@@ -30,8 +29,7 @@ struct upstream_resolver *upstream_resolver_new(struct resolver_context context,
                                                 const struct upstream_config *config);
 void upstream_resolver_free(struct upstream_resolver *resolver);
 
-/* Borrows `config` instead. Returns false if memory ran out; the endpoints then stay as they were.
- */
+/* Borrows the new `config`. Returns false if memory ran out, leaving the endpoints unchanged. */
 bool upstream_resolver_configure(struct upstream_resolver *resolver,
                                  const struct upstream_config *config);
 

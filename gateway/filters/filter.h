@@ -6,7 +6,7 @@
 #include "gateway/config/config.h"
 #include "gateway/filters/credentials.h"
 
-/* One filter of one route. A chain is an array of them that ends in one with no `ops`. */
+/* One filter of one route. A chain is an array of filters, whose last has no `ops`. */
 struct filter {
     const struct filter_ops *ops;
     const struct route_config *route;

@@ -5,10 +5,9 @@
 #include "gateway/routing/snapshot.h"
 #include "gateway/stats/stats_recorder.h"
 #include "rpc/transport/frontend.h"
-#include "rpc/upstream/channel.h"
 
-/* Opens a call to a built-in service. Returns as service.open does. */
 struct destination;
+/* Opens a call to a built-in service. Returns as call_open_fn does. */
 typedef struct call *local_open_fn(const struct destination *destination, struct request *request,
                                    struct caller *caller);
 

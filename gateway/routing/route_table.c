@@ -84,11 +84,10 @@ struct search {
     const struct request *request;
     const struct route_entry *first, *end;
     const struct route_entry *next; /* The next entry that may have `prefix` as its match. */
-    struct text prefix;  /* The prefix of the path that is being tried. It only shrinks. */
-    size_t exact_length; /* A prefix this long or longer counts as the whole path. */
-    const char
-        *host_fault; /* Why the host is invalid. If NULL, `host` is set when any route has one. */
-    struct authority host;
+    struct text prefix;     /* The prefix of the path that is being tried. It only shrinks. */
+    size_t exact_length;    /* A prefix this long or longer counts as the whole path. */
+    const char *host_error; /* Why the request's host is invalid, or NULL. */
+    struct authority host;  /* Set only if it is valid, and some route has a host. */
 };
 
 static void search_init(struct search *search, const struct route_table *table,
@@ -99,7 +98,7 @@ static void search_init(struct search *search, const struct route_table *table,
     search->next = search->end = entries + table->count;
     search->prefix = (struct text){path.data, size_min(path.length, table->longest_match) + 1};
     search->exact_length = path.length;
-    search->host_fault = table->has_hosts ? authority_parse(request->host, &search->host) : NULL;
+    search->host_error = table->has_hosts ? authority_parse(request->host, &search->host) : NULL;
 }
 
 /* Only the whole path, and its prefixes that end in / or a dot, can be a match. */
@@ -123,7 +122,7 @@ static bool search_shorter_prefix(struct search *search) {
 
 static bool has_host(const struct search *search, const struct route_entry *entry) {
     const struct authority *wanted = entry->host;
-    if (!wanted || search->host_fault || !authority_has_same_host(wanted, &search->host))
+    if (!wanted || search->host_error || !authority_has_same_host(wanted, &search->host))
         return false;
     if (wanted->port == AUTHORITY_NO_PORT || wanted->port == search->host.port)
         return true;
@@ -187,8 +186,8 @@ static bool has_element(struct text list, struct text element) {
     return false;
 }
 
-static enum certainty judge_header(const struct headers *headers,
-                                   const struct header_config *wanted) {
+static enum certainty certainty_of_header(const struct headers *headers,
+                                          const struct header_config *wanted) {
     struct text name = text_of(wanted->item.name), value = text_of(wanted->value), rest = value;
     struct text first_element = text_trim(text_split(&rest, ','));
     bool may_hold = false, may_fail = false;
@@ -203,18 +202,17 @@ static enum certainty judge_header(const struct headers *headers,
     return !may_hold ? NEVER_HOLDS : may_fail ? MAY_HOLD : ALWAYS_HOLDS;
 }
 
-static enum certainty judge_headers(const struct request *request,
-                                    const struct route_config *route) {
+static enum certainty certainty_of_headers(const struct request *request,
+                                           const struct route_config *route) {
     enum certainty least = ALWAYS_HOLDS;
     for (size_t i = 0; i < route->headers.count && least != NEVER_HOLDS; i++) {
-        enum certainty certainty = judge_header(&request->headers, &route->headers.at[i]);
+        enum certainty certainty = certainty_of_header(&request->headers, &route->headers.at[i]);
         least = certainty < least ? certainty : least;
     }
     return least;
 }
 
-/* Returns a guarded route, other than `chosen`, that a backend may match the request to; or NULL.
- */
+/* Returns another guarded route that a backend may match the request to, or NULL. */
 static const struct route_config *find_guarded_alternative(struct search *search,
                                                            const struct route_config *chosen,
                                                            struct text chosen_match) {
@@ -224,7 +222,7 @@ static const struct route_config *find_guarded_alternative(struct search *search
         /* A file with both /a/ and /A/ states that its backends tell them apart. */
         if (text_equals(entry->match, chosen_match) && strcmp(route->match, chosen->match) != 0)
             continue;
-        enum certainty certainty = judge_headers(request, route);
+        enum certainty certainty = certainty_of_headers(request, route);
         if (certainty != NEVER_HOLDS && route != chosen && entry->is_guarded)
             return route;
         if (certainty == ALWAYS_HOLDS && route_covers(route, request->path))
@@ -233,13 +231,14 @@ static const struct route_config *find_guarded_alternative(struct search *search
     return NULL;
 }
 
-static struct status check_reading(const struct route_table *table,
-                                   const struct route_config *chosen, const struct request *request,
-                                   struct text path, struct text chosen_match) {
+static struct status check_normalized_path(const struct route_table *table,
+                                           const struct route_config *chosen,
+                                           const struct request *request, struct text path,
+                                           struct text chosen_match) {
     struct search search;
     search_init(&search, table, table->normalized, request, path);
-    if (search.host_fault && table->has_guarded_hosts)
-        return request_refuse_host(request->host, search.host_fault);
+    if (search.host_error && table->has_guarded_hosts)
+        return request_refuse_host(request->host, search.host_error);
     /* Many servers take /admin/ for /admin. */
     search.exact_length -= path.length && path.data[path.length - 1] == '/';
     const struct route_config *other = find_guarded_alternative(&search, chosen, chosen_match);
@@ -260,10 +259,11 @@ static struct status check_in_order(const struct route_table *table,
                                     const struct route_config *chosen,
                                     const struct request *request, enum path_order order) {
     struct normal_path path, match;
-    bool is_held = normal_path_init(&path, request->path, order);
-    is_held &= normal_path_init(&match, text_of(chosen->match), PATH_DECODE_FIRST);
+    bool is_allocated = normal_path_init(&path, request->path, order);
+    is_allocated &= normal_path_init(&match, text_of(chosen->match), PATH_DECODE_FIRST);
     struct status status =
-        is_held ? check_reading(table, chosen, request, path.text, match.text) : status_no_memory();
+        is_allocated ? check_normalized_path(table, chosen, request, path.text, match.text)
+                     : status_no_memory();
     normal_path_fini(&path);
     normal_path_fini(&match);
     return status;

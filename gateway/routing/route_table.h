@@ -3,13 +3,10 @@
 
 #include "gateway/config/config.h"
 
-struct route_entry;
-
 struct route_table {
     /* Both arrays are sorted by match, then by precedence. */
     struct route_entry *entries;
-    struct route_entry
-        *normalized; /* The entries with normalized matches. NULL unless `has_auth`. */
+    struct route_entry *normalized; /* With normalized matches. NULL unless `has_auth`. */
     size_t count, longest_match;
     bool has_auth;                     /* Some route is guarded: it has `auth`. */
     bool has_hosts, has_guarded_hosts; /* Some route, or some guarded route, has a `host`. */

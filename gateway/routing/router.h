@@ -29,7 +29,7 @@ struct router *router_new(struct reactor_context *context, struct snapshot *snap
 /* The router is freed no sooner than the end of the turn. Accepts NULL. */
 void router_release(struct router *router);
 
-/* Finds a client's request's route, and starts counting the request there. The router then stays
+/* Finds the route for a client's request, and starts counting the request there. The router stays
  * alive until the request's call is done. */
 struct route_context *router_accept(struct router *router, struct request *request);
 
@@ -38,8 +38,8 @@ struct destination {
     struct router *router;
     const struct route *route;
     size_t upstream;      /* An index, or LOCAL_UPSTREAM. */
-    struct target target; /* Zero if it is local. Setting its subchannel turns a fan-out off. */
-    struct text device;   /* If it is local, the device that a Gather chose; or empty. */
+    struct target target; /* Zero for a local route. A set subchannel turns fan-out off. */
+    struct text device;   /* For a local route, the device that a Gather chose, if any. */
 };
 
 struct destination destination_of(const struct route_context *route, const struct request *request);

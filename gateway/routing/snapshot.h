@@ -23,7 +23,7 @@ struct snapshot {
     struct engine *engine; /* The process's engine. The caller of snapshot_new sets it. */
     struct stats_store *stats;
 
-    /* These three are private. */
+    /* These three fields are private. */
     struct loop *control;
     atomic_size_t references;
     struct task disposal;

@@ -5,7 +5,6 @@
 
 #include "gateway/config/config.h"
 #include "gateway/schemas/schema_fetcher.h"
-#include "rpc/base/arena.h"
 #include "rpc/protobuf/schema_refresh.h"
 
 #include <pthread.h>

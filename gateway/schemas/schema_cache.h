@@ -4,10 +4,9 @@
 #pragma once
 
 #include "gateway/config/config.h"
+#include "rpc/upstream/channel.h"
 
 struct schema_cache;
-struct channel_pool;
-struct upstream;
 
 /* Call this on the control thread, which owns `channel_pool`. Borrows `config`. `upstreams` has one
  * element for each of its upstreams. Keeps what `previous`, which may be NULL, has cached for them.
@@ -16,8 +15,7 @@ struct schema_cache *schema_cache_new(struct channel_pool *channel_pool,
                                       const struct config *config,
                                       struct upstream *const *upstreams,
                                       const struct schema_cache *previous);
-/* Call this when the cache's configuration takes effect. Its merge errors are logged from then
- * on. */
+/* Call this when the cache's configuration takes effect, to start logging its merge errors. */
 void schema_cache_take_over(struct schema_cache *schemas);
 /* No lookup may remain, and the tasks that lookups posted must have run. Accepts NULL. */
 void schema_cache_free(struct schema_cache *schemas);

@@ -65,7 +65,7 @@ struct status versions_replace(struct versions *versions, struct version **refer
     return (struct status){0};
 }
 
-/* For errors that proto_pool_link reports again. */
+/* Drops an error that proto_pool_link will report again. */
 static void ignore(struct status status) {
     status_fini(&status);
 }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "gateway/schemas/reflection_client.h"
-#include "rpc/base/list.h"
 #include "rpc/protobuf/schema.h"
 
 struct versions {
