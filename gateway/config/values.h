@@ -11,10 +11,11 @@ extern const struct value_type keyword_type;                           /* An enu
 extern const struct value_type count_type, workers_type, size_type;    /* size_t */
 extern const struct value_type duration_type;                          /* int64_t nanoseconds */
 extern const struct value_type address_type;                           /* config_address */
+extern const struct value_type log_target_type;                        /* const char *, or NULL */
 
 /* With these, `off` or `any` gives a field of zero. */
 extern const struct value_type count_or_off_type, count_or_any_type, duration_or_off_type,
-    address_or_off_type, log_target_type;
+    address_or_off_type;
 
 /* Adds what follows the type's description for this option, as in " from 1 to 10, or off". */
 void describe_range(const struct option *option, struct string *out);

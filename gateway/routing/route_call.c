@@ -7,8 +7,6 @@ static const struct limits_config *limits_of(const struct destination *destinati
     return &destination->router->snapshot->config->limits;
 }
 
-/* Fan-out. */
-
 static struct call *open_merge(const struct destination *destination,
                                const struct merge_plan *fields, struct schema *schema,
                                struct request *request, struct caller *caller) {
@@ -53,8 +51,6 @@ static struct call *open_fanout(const struct destination *destination, struct re
     return open_merge(destination, NULL, NULL, request, caller);
 }
 
-/* The route's action. */
-
 struct call *destination_open(const struct destination *destination, struct request *request,
                               struct caller *caller) {
     if (destination_speaks_grpc(destination)) {
@@ -72,8 +68,6 @@ struct call *destination_open(const struct destination *destination, struct requ
         call_set_deadline(call, request->deadline_ns);
     return call;
 }
-
-/* The codec. */
 
 static struct call *open_action(void *context, struct request *request, struct caller *caller) {
     return destination_open(((struct typed_context *)context)->destination, request, caller);
