@@ -1,6 +1,7 @@
 #include "gateway/config/reader.h"
 
 #include "gateway/config/spelling.h"
+#include "gateway/config/values.h"
 
 enum { MAX_ENTRIES = 16384, MAX_MERGE_DEPTH = 16, MAX_SECTION_DEPTH = 3, QUOTED_SIZE = 80 };
 

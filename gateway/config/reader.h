@@ -9,6 +9,3 @@ MUST_USE bool document_parse(struct loader *loader, struct text text, yaml_docum
 /* Fills `item` from `node`: applies the defaults, reads the keys, then runs the section's check. */
 void read_section(struct loader *loader, const struct section *section, const yaml_node_t *node,
                   struct config_item *item);
-
-/* Expands ${NAME} and ${NAME:-default} into the arena. Returns NULL after reporting an error. */
-const char *expand_variables(struct loader *loader, const char *text, unsigned line);

@@ -32,9 +32,9 @@ static uint64_t max_of(const struct option *option) {
 /* Uses the largest unit that divides `amount`. */
 static void add_amount(struct string *out, const char *prefix, uint64_t amount,
                        const struct unit *units) {
+    while (units && amount % (uint64_t)units->scale)
+        units++;
     const struct unit *unit = units && amount ? units : &(struct unit){"", 1};
-    while (amount % (uint64_t)unit->scale)
-        unit++;
     string_printf(out, " %s %" PRIu64 "%s", prefix, amount / (uint64_t)unit->scale, unit->name);
 }
 

@@ -17,5 +17,8 @@ extern const struct value_type log_target_type;                        /* const 
 extern const struct value_type count_or_off_type, count_or_any_type, duration_or_off_type,
     address_or_off_type;
 
+/* Expands ${NAME} and ${NAME:-default} into the arena. Returns NULL after reporting an error. */
+const char *expand_variables(struct loader *loader, const char *text, unsigned line);
+
 /* Adds what follows the type's description for this option, as in " from 1 to 10, or off". */
 void describe_range(const struct option *option, struct string *out);

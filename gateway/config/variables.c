@@ -1,5 +1,5 @@
 /* Expands environment variables in the configuration's values. */
-#include "gateway/config/reader.h"
+#include "gateway/config/values.h"
 
 #include <stdlib.h>
 

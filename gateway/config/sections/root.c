@@ -1,6 +1,5 @@
 /* The top level of the configuration, with its `resolvers` and `limits`. */
 #include "gateway/config/certificates.h"
-#include "gateway/config/route_reachability.h"
 #include "gateway/config/sections/sections.h"
 
 static void check_resolver(struct loader *loader, void *item) {

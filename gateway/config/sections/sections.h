@@ -44,5 +44,8 @@ void link_retry_policy(struct loader *loader, struct route_config *route,
 void check_fanout_upstream(struct loader *loader, const struct route_config *route,
                            const struct upstream_config *upstream);
 
-/* Once the routes are linked, checks each fan-out's endpoints, and sets the upstreams' flags. */
+/* These need a configuration whose routes are linked, and that has no errors so far. */
+void check_routes_can_match(struct loader *loader);
+void check_route_match(struct loader *loader, const struct route_config *route);
+/* Checks each fan-out's endpoints, and sets `has_fanout`, `may_fan_out` and `lacks_expect`. */
 void link_fanouts(struct loader *loader);

@@ -1,5 +1,7 @@
-#include "gateway/config/route_reachability.h"
-
+/* Checks that each route can match the requests that it was written for. A request that misses a
+ * route with `auth` may take a route without, so for such a route a problem is an error. For other
+ * routes it is a warning. */
+#include "gateway/config/sections/sections.h"
 #include "rpc/call/authority.h"
 #include "rpc/transport/http1/fields.h"
 #include "rpc/transport/proxy_headers.h"

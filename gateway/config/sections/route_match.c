@@ -1,5 +1,5 @@
 /* Checks a route's `match` for forms that no real request path has. */
-#include "gateway/config/route_reachability.h"
+#include "gateway/config/sections/sections.h"
 #include "gateway/config/spelling.h"
 #include "rpc/call/path.h"
 
