@@ -29,6 +29,8 @@ static bool matches(const struct request *request) {
 }
 
 static struct status check(const struct request *request) {
+    if (request->has_encoded_slash) /* codec_check refuses the path, which takes precedence. */
+        return (struct status){0};
     struct text query = headers_find(&request->headers, TEXT(":path"));
     text_split(&query, '?');
     if (query.length)

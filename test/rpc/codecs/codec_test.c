@@ -49,6 +49,16 @@ static void each_request_finds_its_codec_and_is_checked_by_it(void **state) {
     }
 }
 
+static void an_encoded_slash_is_reported_before_a_query(void **state) {
+    struct example example = {"POST", "/a.B/C%2FD?e=1", .content_type = "application/json"};
+    struct request request;
+    make_request(&request, &example, *state);
+    struct status status = codec_check(&request);
+    assert_text(status_message(&status), "the path \"/a.B/C%2FD\" has an encoded slash");
+    status_fini(&status);
+    request_fini(&request);
+}
+
 static void our_failure_is_written_in_the_callers_protocol(void **state) {
     for (const struct example *example = examples; example < examples + LENGTH(examples);
          example++) {
@@ -75,6 +85,7 @@ static void our_failure_is_written_in_the_callers_protocol(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         loop_test(each_request_finds_its_codec_and_is_checked_by_it),
+        loop_test(an_encoded_slash_is_reported_before_a_query),
         loop_test(our_failure_is_written_in_the_callers_protocol),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
