@@ -14,6 +14,8 @@
 #define CONTAINER_OF(pointer, type, member) \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
+__extension__ typedef unsigned __int128 uint128;
+
 /* Asserts an internal invariant, in release builds too. Never use it on a peer's input. */
 #define CHECK(condition) \
     (__builtin_expect(!!(condition), 1) ? (void)0 : check_fail(#condition, __FILE__, __LINE__))

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-__extension__ typedef unsigned __int128 uint128;
-
 enum { FIRST_CAPACITY = 64, CHUNK_SIZE = 7 };
 static const uint64_t PRIME = (UINT64_C(1) << 61) - 1;
 

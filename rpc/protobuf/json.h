@@ -41,6 +41,15 @@ struct json_options {
     struct json_position origin;
 };
 
+static inline struct json_options json_options_with_defaults(struct json_options options,
+                                                             const struct proto_message *type) {
+    if (options.max_size == 0 || options.max_size > WIRE_MAX_SIZE)
+        options.max_size = WIRE_MAX_SIZE;
+    if (!options.any_types)
+        options.any_types = type->file->pool;
+    return options;
+}
+
 /* `json` is one value. Empty or blank text means the empty message. */
 MUST_USE struct status protobuf_from_json(const struct proto_message *type, struct text json,
                                           struct json_options options, struct string *wire);

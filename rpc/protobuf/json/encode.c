@@ -14,18 +14,11 @@ static bool encode_message(struct encoder *encoder, const struct proto_message *
 
 static bool check_output(struct encoder *encoder) {
     size_t size = encoder->out->length - encoder->start + encoder->prefixes.growth;
-    if (encoder->out->is_broken)
-        json_error_no_memory(&encoder->error);
-    else if (size > encoder->options.max_size)
-        json_error_too_large(&encoder->error, encoder->options.max_size);
-    return encoder->error.status.code == RPC_OK && json_check_progress(&encoder->error);
+    return json_check_output(&encoder->error, encoder->out, size, encoder->options.max_size);
 }
 
 static bool enter_message(struct encoder *encoder) {
-    if (++encoder->depth <= WIRE_MAX_DEPTH)
-        return true;
-    json_error_too_deep(&encoder->error);
-    return false;
+    return ++encoder->depth <= WIRE_MAX_DEPTH || JSON_FAIL_TOO_DEEP(&encoder->error);
 }
 
 /* Writes one occurrence of a field, even if it is the default. */
@@ -146,10 +139,8 @@ static bool encode_object(struct encoder *encoder, const struct proto_message *t
         return true;
     size_t seen = encoder->seen.count;
     void *flags = scratch_push(&encoder->seen, type->field_count);
-    if (!flags) {
-        json_error_no_memory(&encoder->error);
-        return false;
-    }
+    if (!flags)
+        return JSON_FAIL_NO_MEMORY(&encoder->error);
     memset(flags, 0, type->field_count);
     do {
         struct text name;
@@ -305,10 +296,8 @@ static bool encode_document(struct encoder *encoder, const struct proto_message 
     lexer_peek(lexer);
     if (lexer->at < lexer->end)
         return lexer_fail_expecting(lexer, "the end of the input");
-    if (encoder->has_skipped) {
-        json_error_unknown_any(&encoder->error);
-        return false;
-    }
+    if (encoder->has_skipped)
+        return JSON_FAIL_UNKNOWN_ANY(&encoder->error);
     if (encoder->prefixes.growth)
         prefixes_widen(&encoder->prefixes);
     encoder->prefixes.growth = 0;

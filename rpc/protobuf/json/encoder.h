@@ -2,7 +2,6 @@
  * encode_scalar.c converts its leaves. A function that returns false has set `error`. */
 #pragma once
 
-#include "rpc/protobuf/json/options.h"
 #include "rpc/protobuf/json/prefixes.h"
 #include "rpc/protobuf/json/type_finder.h"
 

@@ -1,34 +1,11 @@
 #include "rpc/protobuf/json/error.h"
 
-void json_error_set(struct json_error *error, const char *format, ...) {
+void json_error_set(struct json_error *error, enum rpc_code code, const char *format, ...) {
     CHECK(error->status.code == RPC_OK);
     va_list arguments;
     va_start(arguments, format);
-    error->status = status_from_arguments(RPC_INVALID_ARGUMENT, format, arguments);
+    error->status = status_from_arguments(code, format, arguments);
     va_end(arguments);
-}
-
-void json_error_no_memory(struct json_error *error) {
-    json_error_set(error, "out of memory");
-    error->status.code = RPC_RESOURCE_EXHAUSTED;
-}
-
-void json_error_too_large(struct json_error *error, size_t max_size) {
-    json_error_set(error, "the transcoded message is larger than %zu bytes", max_size);
-    error->status.code = RPC_RESOURCE_EXHAUSTED;
-}
-
-void json_error_too_deep(struct json_error *error) {
-    json_error_set(error, "messages are nested more than %d deep", WIRE_MAX_DEPTH);
-}
-
-void json_error_unknown_any(struct json_error *error) {
-    json_error_set(error, "an Any holds a type that is not known");
-}
-
-void json_error_cancelled(struct json_error *error) {
-    json_error_set(error, "the conversion was stopped");
-    error->status.code = RPC_CANCELLED;
 }
 
 static char *path_start(struct json_error *error) {

@@ -23,16 +23,16 @@ static inline void json_error_init(struct json_error *error, struct json_progres
     error->is_path_clipped = false;
 }
 
-/* json_error_set sets INVALID_ARGUMENT. The others set a fixed message and its code. */
-PRINTF_LIKE(2) void json_error_set(struct json_error *error, const char *format, ...);
-void json_error_no_memory(struct json_error *error);
-void json_error_too_large(struct json_error *error, size_t max_size);
-void json_error_too_deep(struct json_error *error);
-void json_error_unknown_any(struct json_error *error);
-void json_error_cancelled(struct json_error *error);
+COLD PRINTF_LIKE(3) void json_error_set(struct json_error *error, enum rpc_code code,
+                                        const char *format, ...);
 
-/* Calls json_error_set, and is false. It is a macro so that the compiler sees the constant. */
-#define JSON_FAIL(...) (json_error_set(__VA_ARGS__), false)
+/* These set the error, and are false. They are macros so that the compiler sees the constant. */
+#define JSON_FAIL_AS(error, code, ...) (json_error_set(error, code, __VA_ARGS__), false)
+#define JSON_FAIL(error, ...) JSON_FAIL_AS(error, RPC_INVALID_ARGUMENT, __VA_ARGS__)
+#define JSON_FAIL_NO_MEMORY(error) JSON_FAIL_AS(error, RPC_RESOURCE_EXHAUSTED, "out of memory")
+#define JSON_FAIL_TOO_DEEP(error) \
+    JSON_FAIL(error, "messages are nested more than %d deep", WIRE_MAX_DEPTH)
+#define JSON_FAIL_UNKNOWN_ANY(error) JSON_FAIL(error, "an Any holds a type that is not known")
 
 /* Counts one value, or a similar amount of work. Returns false if the conversion must stop. */
 static inline bool json_count_progress(struct json_error *error) {
@@ -44,10 +44,19 @@ static inline bool json_count_progress(struct json_error *error) {
 
 /* Like json_count_progress, but sets the error when it returns false. */
 MUST_USE static inline bool json_check_progress(struct json_error *error) {
-    if (json_count_progress(error))
-        return true;
-    json_error_cancelled(error);
-    return false;
+    return json_count_progress(error) ||
+           JSON_FAIL_AS(error, RPC_CANCELLED, "the conversion was stopped");
+}
+
+/* Like json_check_progress, but also fails if `out` is broken or `size` exceeds `max_size`. */
+MUST_USE static inline bool json_check_output(struct json_error *error, const struct string *out,
+                                              size_t size, size_t max_size) {
+    if (out->is_broken)
+        return JSON_FAIL_NO_MEMORY(error);
+    if (size > max_size)
+        return JSON_FAIL_AS(error, RPC_RESOURCE_EXHAUSTED,
+                            "the transcoded message is larger than %zu bytes", max_size);
+    return error->status.code == RPC_OK && json_check_progress(error);
 }
 
 /* Each of these prepends one component to the path. */

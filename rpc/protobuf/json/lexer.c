@@ -46,14 +46,13 @@ static const char *describe_next(struct lexer *lexer) {
     return c == '{' ? "an object" : c == '[' ? "an array" : c == '"' ? "a string" : NULL;
 }
 
-void lexer_set_unexpected(struct lexer *lexer, const char *what) {
+bool lexer_set_unexpected(struct lexer *lexer, const char *what) {
     const char *description = describe_next(lexer);
     if (description)
-        json_error_set(lexer->error, "expected %s, got %s", what, description);
-    else if (*lexer->at > ' ' && *lexer->at <= '~')
-        json_error_set(lexer->error, "expected %s, got '%c'", what, *lexer->at);
-    else
-        json_error_set(lexer->error, "expected %s, got the byte 0x%02x", what, (uint8_t)*lexer->at);
+        return JSON_FAIL(lexer->error, "expected %s, got %s", what, description);
+    if (*lexer->at > ' ' && *lexer->at <= '~')
+        return JSON_FAIL(lexer->error, "expected %s, got '%c'", what, *lexer->at);
+    return JSON_FAIL(lexer->error, "expected %s, got the byte 0x%02x", what, (uint8_t)*lexer->at);
 }
 
 bool lexer_check_encoding(struct lexer *lexer) {
@@ -152,10 +151,8 @@ bool lexer_string(struct lexer *lexer, const char *what, struct text *value) {
                 return false;
             output_text(&lexer->unescaped, *value);
         }
-        if (lexer->unescaped.is_broken) {
-            json_error_no_memory(lexer->error);
-            return false;
-        }
+        if (lexer->unescaped.is_broken)
+            return JSON_FAIL_NO_MEMORY(lexer->error);
         *value = string_text(&lexer->unescaped);
     }
     lexer->at++;

@@ -53,9 +53,10 @@ static inline struct text lexer_token(const struct lexer *lexer) {
     return (struct text){lexer->token, (size_t)(lexer->at - lexer->token)};
 }
 
-/* Sets the error to "expected WHAT, got X", where X describes the next token. */
-void lexer_set_unexpected(struct lexer *lexer, const char *what);
+/* Sets the error to "expected WHAT, got X", where X describes the next token. Returns false. */
+bool lexer_set_unexpected(struct lexer *lexer, const char *what);
 
+/* Inline, so that the compiler sees the constant. */
 MUST_USE static inline bool lexer_fail_expecting(struct lexer *lexer, const char *what) {
     lexer_set_unexpected(lexer, what);
     return false;

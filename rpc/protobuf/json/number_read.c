@@ -3,8 +3,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-__extension__ typedef unsigned __int128 uint128;
-
 /* A point halfway between two doubles has at most 767 significant digits. */
 enum { MAX_SIGNIFICANT_DIGITS = 768 };
 

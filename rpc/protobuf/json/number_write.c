@@ -6,8 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-__extension__ typedef unsigned __int128 uint128;
-
 /* digits × 10^exponent. */
 struct shortest {
     uint64_t digits;

@@ -30,10 +30,7 @@ static void discard(struct printer *printer, struct span message) {
 }
 
 static bool enter_message(struct printer *printer) {
-    if (++printer->depth <= WIRE_MAX_DEPTH)
-        return true;
-    json_error_too_deep(&printer->error);
-    return false;
+    return ++printer->depth <= WIRE_MAX_DEPTH || JSON_FAIL_TOO_DEEP(&printer->error);
 }
 
 /* Adds a comma, unless an array or an object has just begun. No value ends in '[' or '{'. */
@@ -133,10 +130,8 @@ static bool push_entry(struct printer *printer, const struct proto_message *type
     if (!reader.error && runs_is_unknown_enum(&printer->runs, &type->fields[1], &value))
         return true;
     struct entry *entry = scratch_push(&printer->entries, 1);
-    if (!entry) {
-        json_error_no_memory(&printer->error);
-        return false;
-    }
+    if (!entry)
+        return JSON_FAIL_NO_MEMORY(&printer->error);
     uint64_t bias = (uint64_t)(scalar_traits[key_type].kind == SCALAR_SIGNED) << 63;
     *entry = (struct entry){
         .key_text = key.bytes.data,
@@ -145,8 +140,8 @@ static bool push_entry(struct printer *printer, const struct proto_message *type
         .length = (uint32_t)bytes.length,
     };
     if (reader.error)
-        json_error_set(&printer->error, "not a valid map entry: %s", reader.error);
-    return !reader.error && json_check_progress(&printer->error);
+        return JSON_FAIL(&printer->error, "not a valid map entry: %s", reader.error);
+    return json_check_progress(&printer->error);
 }
 
 static bool print_entry(struct printer *printer, const struct proto_message *type,
@@ -352,9 +347,9 @@ struct status protobuf_to_json(const struct proto_message *type, struct text wir
     json_error_init(&printer.error, options.progress);
 
     struct status status = {0};
-    if (print_piece(&printer, type, wire) && printer.has_skipped)
-        json_error_unknown_any(&printer.error);
-    if (printer.error.status.code != RPC_OK) {
+    bool is_printed = print_piece(&printer, type, wire) &&
+                      (!printer.has_skipped || JSON_FAIL_UNKNOWN_ANY(&printer.error));
+    if (!is_printed) {
         status = json_error_take(&printer.error, "");
         output_rewind(json, printer.start);
     }

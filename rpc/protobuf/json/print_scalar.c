@@ -172,7 +172,8 @@ bool print_field_mask(struct printer *printer, struct span message) {
         if (!printer_has_room(printer, path.bytes.length / 2))
             return false;
         if (!print_mask_path(printer->out, path.bytes)) {
-            json_error_set(&printer->error, "a field mask's path is not in lower_snake_case");
+            json_error_set(&printer->error, RPC_INVALID_ARGUMENT,
+                           "a field mask's path is not in lower_snake_case");
             json_error_in_element(&printer->error, i);
             return false;
         }

@@ -2,7 +2,6 @@
  * print_scalar.c writes its leaves. A function that returns false has set `error`. */
 #pragma once
 
-#include "rpc/protobuf/json/options.h"
 #include "rpc/protobuf/json/runs.h"
 
 struct printer {
@@ -18,11 +17,8 @@ struct printer {
 
 /* Returns true if the output has room for `length` more bytes, and the conversion may continue. */
 MUST_USE static inline bool printer_has_room(struct printer *printer, size_t length) {
-    if (printer->out->is_broken)
-        json_error_no_memory(&printer->error);
-    else if (printer->out->length - printer->start + length > printer->options.max_size)
-        json_error_too_large(&printer->error, printer->options.max_size);
-    return printer->error.status.code == RPC_OK && json_check_progress(&printer->error);
+    size_t size = printer->out->length - printer->start + length;
+    return json_check_output(&printer->error, printer->out, size, printer->options.max_size);
 }
 
 /* Prints one occurrence of a field that is not a message. */

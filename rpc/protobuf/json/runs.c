@@ -62,18 +62,15 @@ bool runs_add(struct runs *runs, struct span *message, const struct proto_messag
         }
         if (!run || run->field != field) {
             run = scratch_push(&runs->stack, 1);
-            if (!run) {
-                json_error_no_memory(error);
-                return false;
-            }
+            if (!run)
+                return JSON_FAIL_NO_MEMORY(error);
             *run = (struct run){.field = field, .start = (uint32_t)(bytes.data - runs->wire)};
         }
         run->length += (uint32_t)bytes.length;
     }
     message->end = runs->stack.count;
-    if (reader.error)
-        json_error_set(error, "not a valid %.*s: %s", TEXT_ARGS(type->full_name), reader.error);
-    return !reader.error;
+    return !reader.error ||
+           JSON_FAIL(error, "not a valid %.*s: %s", TEXT_ARGS(type->full_name), reader.error);
 }
 
 static int compare_runs(const void *left, const void *right, void *error) {

@@ -33,10 +33,8 @@ static bool search_object(struct type_finder *finder, struct lexer *lexer, unsig
         return true;
     /* Reserve the entry now, so that entries stay in the order in which their objects begin. */
     size_t index = finder->objects.count;
-    if (!scratch_push(&finder->objects, 1)) {
-        json_error_no_memory(lexer->error);
-        return false;
-    }
+    if (!scratch_push(&finder->objects, 1))
+        return JSON_FAIL_NO_MEMORY(lexer->error);
     do {
         bool is_type;
         if (!read_key(lexer, &is_type))
@@ -65,10 +63,8 @@ static bool search_array(struct type_finder *finder, struct lexer *lexer, unsign
 static bool search_value(struct type_finder *finder, struct lexer *lexer, unsigned depth) {
     struct text string;
     struct decimal number;
-    if (depth > MAX_BRACKET_DEPTH) {
-        json_error_too_deep(lexer->error);
-        return false;
-    }
+    if (depth > MAX_BRACKET_DEPTH)
+        return JSON_FAIL_TOO_DEEP(lexer->error);
     if (!json_check_progress(lexer->error))
         return false;
     if (lexer_take(lexer, '{'))
