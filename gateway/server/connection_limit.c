@@ -16,21 +16,19 @@ enum {
 
 /* Eviction, on the reactors. */
 
-static int64_t later(int64_t a_ns, int64_t b_ns) {
-    return a_ns > b_ns ? a_ns : b_ns;
-}
-
 /* Returns the time from which the connection counts as idle, or all its calls as stalled. */
 static int64_t stall_time(const struct connection *connection) {
     const struct socket *socket = &connection->socket;
     if (!connection->frontend)
-        return later(connection->opened_ns, socket->transmitted_ns) + IDLE_AFTER_MS * MILLISECOND;
+        return time_max(connection->opened_ns, socket->transmitted_ns) +
+               IDLE_AFTER_MS * MILLISECOND;
     const struct client_usage *client = &connection->frontend->usage;
     int64_t stall_ns = client->idle_since_ns + IDLE_AFTER_MS * MILLISECOND;
     if (socket_has_output(socket))
         stall_ns = socket->transmitted_ns + UNREAD_AFTER_MS * MILLISECOND;
     for (struct link *link = client->calls.first; link && stall_ns != NEVER; link = link->next)
-        stall_ns = later(stall_ns, usage_stall_time(CONTAINER_OF(link, struct call_usage, link)));
+        stall_ns =
+            time_max(stall_ns, usage_stall_time(CONTAINER_OF(link, struct call_usage, link)));
     return stall_ns;
 }
 

@@ -1,5 +1,7 @@
 #include "rpc/call/authority.h"
 
+#include "rpc/net/name_files.h"
+
 #include <arpa/inet.h>
 #include <ctype.h>
 
@@ -76,8 +78,8 @@ const char *authority_parse(struct text text, struct authority *out) {
         struct text name = text_split(&text, ':');
         if (text.length && memchr(text.data, ':', text.length))
             return how_to_write_ipv6;
-        const char *fault = parse_name_or_ipv4(name, out);
-        return fault ? fault : parse_port(text, out);
+        const char *error = parse_name_or_ipv4(name, out);
+        return error ? error : parse_port(text, out);
     }
     char string[INET6_ADDRSTRLEN];
     struct text literal = text_after(text_split(&text, ']'), 1);
@@ -123,8 +125,5 @@ bool authority_is_loopback(const struct authority *authority) {
         return IN6_IS_ADDR_LOOPBACK(address) ||
                (IN6_IS_ADDR_V4MAPPED(address) &&
                 address->s6_addr[MAPPED_IPV4_OFFSET] == LOOPBACK_NETWORK);
-    struct text last_label = {0};
-    for (struct text rest = authority->name; rest.data;)
-        last_label = text_split(&rest, '.');
-    return text_equals_ignoring_case(last_label, TEXT("localhost"));
+    return name_is_localhost(authority->name);
 }

@@ -4,7 +4,6 @@
 
 #include "rpc/call/request_stats.h"
 #include "rpc/call/status.h"
-#include "rpc/loop/loop.h"
 
 struct request;
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rpc/call/headers.h"
+#include "rpc/loop/loop.h"
 
 struct request_stats {
     /* Body bytes received from the client, and queued for the client. */
@@ -23,8 +24,7 @@ struct request_stats {
  * parallel calls do not. */
 static inline void request_stats_add_wait(struct request_stats *stats, int64_t from_ns,
                                           int64_t until_ns) {
-    if (from_ns < stats->queued_until_ns)
-        from_ns = stats->queued_until_ns;
+    from_ns = time_max(from_ns, stats->queued_until_ns);
     if (until_ns <= from_ns)
         return;
     stats->queued_ns += until_ns - from_ns;

@@ -29,14 +29,6 @@ enum {
     QUIET_STREAM_SIZE = 64 << 10,
 };
 
-static int64_t earlier(int64_t a_ns, int64_t b_ns) {
-    return a_ns < b_ns ? a_ns : b_ns;
-}
-
-static int64_t later(int64_t a_ns, int64_t b_ns) {
-    return a_ns > b_ns ? a_ns : b_ns;
-}
-
 static int64_t now(const struct call_usage *usage) {
     return usage->client ? loop_recent(usage->client->loop) : 0;
 }
@@ -46,14 +38,14 @@ static int64_t now(const struct call_usage *usage) {
 /* Each byte advances the progress by the time that it would have taken at the minimum rate. */
 static inline void advance(struct pace *pace, size_t length, int64_t byte_ns, int64_t now_ns,
                            int64_t max_advance_ms) {
-    int64_t earned_ns = (int64_t)length * earlier(byte_ns, SECOND / BURST_BYTES_PER_SECOND);
-    pace->earned_ns = earlier(later(pace->earned_ns, pace->progress_ns) + earned_ns,
-                              now_ns + max_advance_ms * MILLISECOND);
-    pace->progress_ns = earlier(pace->progress_ns + (int64_t)length * byte_ns, now_ns);
+    int64_t earned_ns = (int64_t)length * time_min(byte_ns, SECOND / BURST_BYTES_PER_SECOND);
+    pace->earned_ns = time_min(time_max(pace->earned_ns, pace->progress_ns) + earned_ns,
+                               now_ns + max_advance_ms * MILLISECOND);
+    pace->progress_ns = time_min(pace->progress_ns + (int64_t)length * byte_ns, now_ns);
 }
 
 static int64_t stall_time(const struct pace *pace, int64_t grace_ms) {
-    return later(pace->progress_ns, pace->earned_ns) + grace_ms * MILLISECOND;
+    return time_max(pace->progress_ns, pace->earned_ns) + grace_ms * MILLISECOND;
 }
 
 static bool may_send(const struct call_usage *usage) {
@@ -113,7 +105,7 @@ int64_t usage_stall_time(const struct call_usage *usage) {
     if (may_send(usage) && !is_between_messages(usage))
         stall_ns = stall_time(&usage->request, REQUEST_GRACE_MS);
     if (usage->unread)
-        stall_ns = earlier(stall_ns, stall_time(&usage->reply, REPLY_GRACE_MS));
+        stall_ns = time_min(stall_ns, stall_time(&usage->reply, REPLY_GRACE_MS));
     return stall_ns;
 }
 
@@ -125,7 +117,7 @@ bool usage_is_stalled(const struct call_usage *usage) {
 
 uint64_t usage_weigh(const struct client_usage *client, size_t bytes, int64_t progress_ns) {
     int64_t now_ns = loop_recent(client->loop);
-    int64_t steps = (now_ns - earlier(progress_ns, now_ns)) / (WEIGHT_STEP_MS * MILLISECOND);
+    int64_t steps = (now_ns - time_min(progress_ns, now_ns)) / (WEIGHT_STEP_MS * MILLISECOND);
     return bytes * size_min(1 + (size_t)steps, HEAVIEST_WEIGHT);
 }
 
@@ -137,7 +129,7 @@ uint64_t usage_memory_weight(const struct call_usage *usage) {
     bool is_quiet = !usage->unread && held > QUIET_STREAM_SIZE &&
                     usage->reply.progress_ns < usage->request.progress_ns;
     if (may_send(usage) && (!is_between_messages(usage) || is_quiet))
-        progress_ns = earlier(progress_ns, usage->request.progress_ns);
+        progress_ns = time_min(progress_ns, usage->request.progress_ns);
     return usage_weigh(usage->client, held, progress_ns);
 }
 

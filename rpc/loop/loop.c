@@ -93,7 +93,7 @@ static void on_alarm(evutil_socket_t fd, short what, void *argument) {
 static void set_alarm(struct loop *loop) {
     if (!loop->timers || loop->timers->due_ns >= loop->alarm_ns || loop->stopped_clock_ns)
         return;
-    loop->alarm_ns = loop->timers->due_ns > 0 ? loop->timers->due_ns : 1; /* Zero would disarm. */
+    loop->alarm_ns = time_max(loop->timers->due_ns, 1); /* Zero would disarm. */
     struct itimerspec when = {.it_value = {loop->alarm_ns / SECOND, loop->alarm_ns % SECOND}};
     CHECK(timerfd_settime(loop->alarm.fd, TFD_TIMER_ABSTIME, &when, NULL) == 0);
 }
@@ -169,8 +169,8 @@ void loop_run_deferred(struct loop *loop) {
 /* Steps may run for as long as the rest of the turn took, so a busy loop does not starve them. */
 static void run_steps(struct loop *loop) {
     int64_t began_ns = clock_now(), allowed_ns = STEPS_MS * MILLISECOND;
-    if (loop->recent_ns && loop_now(loop) - loop->recent_ns > allowed_ns)
-        allowed_ns = loop_now(loop) - loop->recent_ns;
+    if (loop->recent_ns)
+        allowed_ns = time_max(allowed_ns, loop_now(loop) - loop->recent_ns);
     while (run_first(&loop->steps)) {
         loop_run_deferred(loop);
         if (clock_now() - began_ns >= allowed_ns)

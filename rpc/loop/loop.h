@@ -14,6 +14,14 @@
 #define SECOND INT64_C(1000000000)
 #define NEVER INT64_MAX
 
+static inline int64_t time_min(int64_t a_ns, int64_t b_ns) {
+    return a_ns < b_ns ? a_ns : b_ns;
+}
+
+static inline int64_t time_max(int64_t a_ns, int64_t b_ns) {
+    return a_ns > b_ns ? a_ns : b_ns;
+}
+
 struct event_base;
 struct loop;
 

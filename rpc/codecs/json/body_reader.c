@@ -58,7 +58,7 @@ static void give_credit(struct body_reader *self) {
 }
 
 /* Gives no credit while it reads, because the caller may respond to credit by sending more data. */
-static void read_body(struct body_reader *self) {
+void body_reader_read(struct body_reader *self) {
     self->is_reading = true;
     while (self->unread.length && may_read(self))
         read_next_value(self);
@@ -72,7 +72,7 @@ static void read_body(struct body_reader *self) {
 }
 
 static void on_parser_idle(struct converter *parser) {
-    read_body(reader_of(parser));
+    body_reader_read(reader_of(parser));
     give_credit(reader_of(parser));
 }
 
@@ -102,15 +102,11 @@ void body_reader_send(struct body_reader *self, struct slice data) {
         append_json(self, data);
         self->pending_credit += data.length;
     } else if (buffer_add(&self->unread, data)) {
-        read_body(self);
+        body_reader_read(self);
     } else {
         call_fail_no_memory(self->inner);
     }
     give_credit(self);
-}
-
-void body_reader_half_close(struct body_reader *self) {
-    read_body(self);
 }
 
 void body_reader_on_credit(struct body_reader *self, size_t length) {

@@ -28,7 +28,7 @@ void body_reader_init(struct body_reader *reader, const struct converter *settin
 /* Call these from the call_ops of `outer`. */
 void body_reader_start(struct body_reader *reader);
 void body_reader_send(struct body_reader *reader, struct slice data);
-void body_reader_half_close(struct body_reader *reader);
+void body_reader_read(struct body_reader *reader); /* For half_close. */
 
 /* Call these from the callbacks of `inner`. on_done frees the buffers. Later data is dropped. */
 void body_reader_on_credit(struct body_reader *reader, size_t length);

@@ -91,7 +91,6 @@ void conversion_queue_yield(struct conversion_job *running) {
         return;
     job->run(job);
     /* The running job gets a slice of its own before the next yield, so it always finishes. */
-    int64_t now_ns = clock_now(), max_slice_ns = MAX_SLICE_MS * MILLISECOND;
-    running->next_yield_ns =
-        now_ns + (now_ns - start_ns < max_slice_ns ? now_ns - start_ns : max_slice_ns);
+    int64_t now_ns = clock_now();
+    running->next_yield_ns = now_ns + time_min(now_ns - start_ns, MAX_SLICE_MS * MILLISECOND);
 }

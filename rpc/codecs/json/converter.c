@@ -173,7 +173,7 @@ static void convert_in_step(struct task *task) {
         report_async(self);
 }
 
-/* Returns whether the result is ready. */
+/* Returns true if the result is ready. */
 static bool start(struct conversion *self) {
     struct converter *converter = self->converter;
     converter->converted_inline += MESSAGE_OVERHEAD + self->input.length;

@@ -16,7 +16,6 @@ struct transcoder {
     struct call call;
     const struct proto_method *method;
     size_t charge; /* Bytes charged to the budget for this struct and `metadata`. */
-    struct budget_account *account;
 
     struct caller caller;
     /* A pausable call, or NULL once done. Local errors end it too, so on_done reports them all. */
@@ -47,7 +46,7 @@ static struct transcoder *transcoder_of_printer(struct converter *printer) {
 }
 
 static bool charge(struct transcoder *self, size_t bytes) {
-    bool has_room = budget_take(self->account, bytes);
+    bool has_room = budget_take(self->request.account, bytes);
     self->charge += has_room ? bytes : 0;
     return has_room;
 }
@@ -63,7 +62,7 @@ static void transcoder_send(struct call *call, struct slice data) {
 }
 
 static void transcoder_half_close(struct call *call) {
-    body_reader_half_close(&transcoder_of(call)->body);
+    body_reader_read(&transcoder_of(call)->body);
 }
 
 static void on_credit(struct caller *caller, size_t length) {
@@ -90,7 +89,7 @@ static void deliver_head(struct transcoder *self, bool is_complete) {
     self->has_head = true;
     headers_fini(&head);
     headers_fini(&self->metadata);
-    budget_give(self->account, self->charge - sizeof *self);
+    budget_give(self->request.account, self->charge - sizeof *self);
     self->charge = sizeof *self;
 }
 
@@ -223,7 +222,7 @@ static void on_details(struct converter *printer, struct status *status, struct 
 
 static void report_failure(struct transcoder *self) {
     struct text encoded = headers_find(&self->result.status.trailers, GRPC_DETAILS_HEADER);
-    struct buffer details = {.account = self->account};
+    struct buffer details = {.account = self->request.account};
     if (!encoded.length || !buffer_add(&details, slice_of(encoded))) {
         finish_with_error(self, (struct text){0});
         return;
@@ -281,7 +280,7 @@ static void transcoder_free(struct call *call) {
     headers_fini(&self->metadata);
     buffer_clear(&self->reply);
     saved_status_fini(&self->result, call->loop);
-    budget_give(self->account, self->charge);
+    budget_give(self->request.account, self->charge);
     memory_free(self);
 }
 
@@ -309,7 +308,6 @@ struct call *transcoder_new(const struct codec_settings *settings, struct loop *
         return NULL;
     *self = (struct transcoder){
         .method = settings->method,
-        .account = request->account,
         .caller.ops = &caller_ops,
         .reader.message_size = settings->message_size,
         .reader.message = {.account = request->account, .is_contiguous = true},

@@ -17,25 +17,18 @@ struct features features_of_syntax(struct text syntax) {
 static void override(struct features *features, struct text feature_set) {
     struct wire_reader reader = {.rest = feature_set};
     for (struct wire_field field; wire_next(&reader, &field);) {
-        switch (field.value ? field.number : 0) {
-        case FIELD_PRESENCE:
+        if (!field.value)
+            continue;
+        if (field.number == FIELD_PRESENCE)
             features->has_presence = field.value != IMPLICIT;
-            break;
-        case ENUM_TYPE:
+        else if (field.number == ENUM_TYPE)
             features->is_enum_closed = field.value == CLOSED;
-            break;
-        case REPEATED_FIELD_ENCODING:
+        else if (field.number == REPEATED_FIELD_ENCODING)
             features->is_packed = field.value == PACKED;
-            break;
-        case UTF8_VALIDATION:
+        else if (field.number == UTF8_VALIDATION)
             features->verifies_utf8 = field.value == VERIFY;
-            break;
-        case MESSAGE_ENCODING:
+        else if (field.number == MESSAGE_ENCODING)
             features->is_delimited = field.value == DELIMITED;
-            break;
-        default:
-            break;
-        }
     }
 }
 

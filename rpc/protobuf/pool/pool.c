@@ -86,10 +86,8 @@ bool pool_set_json_name(struct proto_pool *pool, struct proto_field *field, stru
 
 /* Returns the offset just after the last `separator`, or zero if there is none. */
 static size_t after_last(struct text text, char separator) {
-    size_t start = text.length;
-    while (start && text.data[start - 1] != separator)
-        start--;
-    return start;
+    const char *last = text.length ? memrchr(text.data, separator, text.length) : NULL;
+    return last ? (size_t)(last - text.data) + 1 : 0;
 }
 
 struct text pool_pop_name(struct text *name) {

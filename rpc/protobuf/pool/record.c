@@ -28,14 +28,11 @@ bool record_is_printable(struct text text) {
 }
 
 bool record_check_name(struct parser *parser, struct text name, bool may_have_dots) {
-    bool is_valid = name.length > 0 || may_have_dots;
+    bool is_valid =
+        (name.length || may_have_dots) && text_is_made_of(name, may_have_dots ? "_." : "_");
     size_t parts = 1;
-    for (size_t i = 0; i < name.length; i++) {
-        char c = name.data[i];
-        bool is_letter = (c | 0x20) >= 'a' && (c | 0x20) <= 'z';
-        is_valid &= is_letter || (c >= '0' && c <= '9') || c == '_' || (c == '.' && may_have_dots);
-        parts += c == '.';
-    }
+    for (size_t i = 0; i < name.length; i++)
+        parts += name.data[i] == '.';
     if (name.length > POOL_MAX_NAME_LENGTH || parts > POOL_MAX_NAME_PARTS)
         return pool_fail(parser->pool, parser->file, "a name has over %d bytes or %d parts",
                          POOL_MAX_NAME_LENGTH, POOL_MAX_NAME_PARTS);
