@@ -54,7 +54,7 @@ static void write_endpoints(struct prometheus_writer *out, const struct status_r
 }
 
 static void write_devices(struct prometheus_writer *out, const struct status_report *report) {
-#define FIELD(name) offsetof(struct device_status, name)
+#define FIELD(name) offsetof(struct device_status, report.name)
     static const struct {
         const char *name, *help;
         size_t offset;
@@ -72,13 +72,13 @@ static void write_devices(struct prometheus_writer *out, const struct status_rep
         for (const struct device_status *device = report->devices; device; device = device->next)
             if (device->has_memory || !gauges[i].needs_memory)
                 prometheus_sample(
-                    out, LABELS({"device", device->name}),
+                    out, LABELS({"device", device->report.name}),
                     *(const size_t *)(const void *)((const char *)device + gauges[i].offset));
     }
     prometheus_family(out, "fangate_device_wait_seconds", "histogram",
                       "Time that calls waited for a slot before running.");
     for (const struct device_status *device = report->devices; device; device = device->next)
-        prometheus_histogram(out, LABELS({"device", device->name}), &device->waits);
+        prometheus_histogram(out, LABELS({"device", device->report.name}), device->report.waits);
 }
 
 static void write_tls(struct prometheus_writer *out, const struct status_report *report) {

@@ -90,17 +90,17 @@ static void put_upstream(struct string *out, const struct upstream_status *upstr
 
 static void put_device(struct string *out, const struct device_status *device) {
     put(out, NULL, "{");
-    put_text(out, "name", device->name);
-    put_count(out, "slots", device->slots);
-    put_count(out, "running", device->running);
-    put_count(out, "queued", device->queued);
-    put_count(out, "queue_limit", device->queue_limit);
-    put_histogram(out, "wait", &device->waits);
+    put_text(out, "name", device->report.name);
+    put_count(out, "slots", device->report.slots);
+    put_count(out, "running", device->report.running);
+    put_count(out, "queued", device->report.queued);
+    put_count(out, "queue_limit", device->report.queue_limit);
+    put_histogram(out, "wait", device->report.waits);
     if (device->has_memory) {
         put(out, "memory", "{");
-        put_count(out, "limit_bytes", device->memory_bytes);
-        put_count(out, "used_bytes", device->used_bytes);
-        put_count(out, "pinned_bytes", device->pinned_bytes);
+        put_count(out, "limit_bytes", device->report.memory_bytes);
+        put_count(out, "used_bytes", device->report.used_bytes);
+        put_count(out, "pinned_bytes", device->report.pinned_bytes);
         string_add(out, TEXT("}"));
     }
     string_add(out, TEXT("}"));

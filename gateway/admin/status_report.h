@@ -2,6 +2,7 @@
  * it is valid only within one callback on the control thread. */
 #pragma once
 
+#include "engine/scheduler/devices.h"
 #include "gateway/stats/handshakes.h"
 #include "gateway/stats/stats_store.h"
 #include "rpc/upstream/endpoint.h"
@@ -22,11 +23,8 @@ struct upstream_status {
 
 struct device_status {
     struct device_status *next;
-    const char *name;
-    size_t slots, queue_limit, running, queued;
-    struct histogram waits;
+    struct device_report report;
     bool has_memory; /* True only for a local device. */
-    size_t memory_bytes, used_bytes, pinned_bytes;
 };
 
 struct certificate_status {

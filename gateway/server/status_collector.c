@@ -32,37 +32,38 @@ static const char *make_unique(struct builder *builder, struct name_table *taken
     return name_table_add(taken, text_of(unique), own_uses) ? unique : NULL;
 }
 
-static struct device_status *append_device(struct builder *builder, const char *upstream,
-                                           const char *name) {
+/* `upstream` is "" unless the device belongs to one endpoint. Returns the device's unique name. */
+static const char *add_device(struct builder *builder, const char *upstream,
+                              struct device_report report, bool has_memory) {
     struct device_status *device = arena_allocate(builder->arena, 1, sizeof *device);
-    if (!device || !(device->name = make_unique(builder, &builder->device_names, upstream, name)))
+    struct histogram *waits = arena_allocate(builder->arena, 1, sizeof *waits);
+    if (!device || !waits)
         return NULL;
+    histogram_add(waits, report.waits);
+    report.waits = waits;
+    report.name = make_unique(builder, &builder->device_names, upstream, report.name);
+    *device = (struct device_status){.report = report, .has_memory = has_memory};
     *builder->next_device = device;
     builder->next_device = &device->next;
-    return device;
+    return report.name;
 }
 
-/* `upstream` is "" for a device that is declared under `devices`. */
-static struct device_status *add_device(struct builder *builder, const char *upstream,
-                                        struct slot_queue *queue) {
+static struct device_report report_of(struct slot_queue *queue) {
     struct slot_queue_settings settings = slot_queue_settings(queue);
     struct slot_queue_load load = slot_queue_load(queue);
-    struct device_status *added = append_device(builder, upstream, settings.name);
-    if (!added)
-        return NULL;
-    added->slots = settings.slots;
-    added->queue_limit = settings.queue_limit;
-    added->running = load.running;
-    added->queued = load.queued;
-    histogram_add(&added->waits, slot_queue_waits(queue));
-    return added;
+    return (struct device_report){.name = settings.name,
+                                  .slots = settings.slots,
+                                  .queue_limit = settings.queue_limit,
+                                  .running = load.running,
+                                  .queued = load.queued,
+                                  .waits = slot_queue_waits(queue)};
 }
 
 static bool add_named_devices(struct builder *builder, const struct config *config) {
     struct slot_registry *registry = &builder->gateway->discovery.devices;
     for (size_t i = 0; i < config->devices.count; i++) {
         struct slot_queue *queue = slot_registry_find(registry, config->devices.at[i].item.name);
-        if (queue && !add_device(builder, "", queue))
+        if (queue && !add_device(builder, "", report_of(queue), false))
             return false;
     }
     return true;
@@ -71,21 +72,9 @@ static bool add_named_devices(struct builder *builder, const struct config *conf
 static bool add_local_devices(struct builder *builder, struct engine *engine) {
     struct device_report reports[ENGINE_MAX_DEVICES];
     size_t count = engine_list_devices(engine, reports);
-    for (const struct device_report *report = reports; report < reports + count; report++) {
-        struct device_status *added = append_device(builder, "", report->name);
-        if (!added)
+    for (size_t i = 0; i < count; i++)
+        if (!add_device(builder, "", reports[i], true))
             return false;
-        *added = (struct device_status){.name = added->name,
-                                        .slots = report->slots,
-                                        .queue_limit = report->queue_limit,
-                                        .running = report->running,
-                                        .queued = report->queued,
-                                        .has_memory = true,
-                                        .memory_bytes = report->memory_bytes,
-                                        .used_bytes = report->used_bytes,
-                                        .pinned_bytes = report->pinned_bytes};
-        histogram_add(&added->waits, report->waits);
-    }
     return true;
 }
 
@@ -95,11 +84,9 @@ static bool add_endpoint_device(struct builder *builder, const char *upstream,
     if (!queue)
         return true;
     *name = slot_queue_settings(queue).name;
-    if (slot_registry_find(&builder->gateway->discovery.devices, *name) == queue)
-        return true;
-    const struct device_status *added = add_device(builder, upstream, queue);
-    *name = added ? added->name : NULL;
-    return added != NULL;
+    if (slot_registry_find(&builder->gateway->discovery.devices, *name) != queue)
+        *name = add_device(builder, upstream, report_of(queue), false);
+    return *name != NULL;
 }
 
 static bool add_upstream(struct builder *builder, struct upstream *upstream,
