@@ -1,5 +1,5 @@
 /* The interface to a call in progress. A stream to a backend, a call that waits for a device slot
- * and a container of other calls all implement it, and every front end drives it.
+ * and a container of other calls all implement it, and every frontend drives it.
  *
  *     caller ── call_start, call_send, call_half_close, call_credit, call_cancel ──> call
  *     caller <─────────────── on_head, on_data, on_credit, on_done ───────────────── call

@@ -16,8 +16,7 @@ struct header {
 };
 
 struct headers {
-    struct header
-        *fields; /* The array is at the front of the allocation, and the text at the back. */
+    struct header *fields; /* At the front of the allocation. The text is at the back. */
     size_t count;
     size_t text_size, capacity; /* In bytes. A constant block has no capacity. */
     uint32_t removed_size;      /* The part of `text_size` that belongs to removed fields. */
@@ -45,7 +44,7 @@ void headers_add(struct headers *headers, struct text name, struct text value);
 void headers_add_number(struct headers *headers, struct text name, uint64_t value);
 void headers_add_all(struct headers *headers, const struct headers *from);
 
-/* Removes every field that `is_unwanted`. Text that points into the block stays valid. */
+/* Removes the fields that match `is_unwanted`. Text that points into the block stays valid. */
 static inline void headers_remove_if(struct headers *headers,
                                      bool (*is_unwanted)(const struct header *field,
                                                          const void *argument),

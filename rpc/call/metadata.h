@@ -5,8 +5,7 @@
 
 enum {
     GRPC_TIMEOUT_SIZE = NUMBER_TEXT_SIZE + 1,
-    /* The limit on an encoded grpc-message of ours. By default, clients refuse 8 KiB of trailers.
-     */
+    /* Limits the gateway's encoded grpc-message. By default, clients refuse 8 KiB of trailers. */
     GRPC_STATUS_MESSAGE_SIZE = 4096,
 };
 
@@ -22,7 +21,7 @@ struct text grpc_timeout_format(int64_t timeout_ns, char storage[GRPC_TIMEOUT_SI
  * it by its address without reading or copying it. */
 extern const struct headers grpc_plain_head;
 bool grpc_is_plain_head(const struct headers *head);
-/* Trailers with only grpc-status 0. They own no memory, so a copy may be moved and finished. */
+/* Trailers with only grpc-status 0. They own no memory, so headers_fini on a copy is safe. */
 extern const struct headers grpc_plain_success;
 bool grpc_is_plain_success(const struct headers *trailers);
 
@@ -38,8 +37,7 @@ bool grpc_is_binary_value(struct text text);
 /* Adds grpc-status and grpc-message. */
 void grpc_add_status(struct headers *trailers, const struct status *status);
 
-/* Sets the code and message from grpc-status and grpc-message. Returns false with no grpc-status.
- */
+/* Reads grpc-status and grpc-message into `status`. Returns false if grpc-status is missing. */
 MUST_USE bool grpc_read_status(const struct headers *trailers, struct status *status);
 
 /* Returns the gRPC code for an HTTP status that came without grpc-status. */

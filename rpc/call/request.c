@@ -83,9 +83,9 @@ static struct status check_path(struct request *request) {
     return is_plain(request->path) ? (struct status){0} : check_unusual_path(request);
 }
 
-struct status request_refuse_host(struct text host, const char *fault) {
+struct status request_refuse_host(struct text host, const char *error) {
     return status_new(RPC_INVALID_ARGUMENT, "the host cannot be \"%.*s\"; %s",
-                      TEXT_ARGS(text_clip(host, 200)), fault);
+                      TEXT_ARGS(text_clip(host, 200)), error);
 }
 
 /* The gateway routes by :authority, and a backend may go by the Host field (RFC 9113 §8.3.1). */

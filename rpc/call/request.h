@@ -1,5 +1,5 @@
-/* A request's head, checked and indexed. A front end owns the request, and calls borrow it. A call
- * may make a shallow copy to lend with another deadline, and must not finish that copy. */
+/* A request's head, checked and indexed. A frontend owns the request, and calls borrow it. A call
+ * may lend a shallow copy with another deadline, and must not call request_fini on that copy. */
 #pragma once
 
 #include "rpc/call/request_stats.h"
@@ -64,8 +64,8 @@ static inline struct text request_quoted_path(const struct request *request) {
     return text_clip(request->path, 200);
 }
 
-/* The status for a host that authority_parse has refused with the message `fault`. */
-struct status request_refuse_host(struct text host, const char *fault);
+/* The status for a host that authority_parse has refused with the message `error`. */
+struct status request_refuse_host(struct text host, const char *error);
 
 /* Replaces a header. No call may be borrowing the request. Returns false when memory runs out. */
 MUST_USE bool request_set_header(struct request *request, struct text name, struct text value);

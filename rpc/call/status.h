@@ -32,8 +32,7 @@ enum rpc_code {
 enum replay {
     REPLAY_UNSAFE,  /* The backend may have started the call. */
     REPLAY_REFUSED, /* The backend refused the stream. */
-    REPLAY_UNSENT,  /* The call was never sent, or its connection closed before the backend took it.
-                     */
+    REPLAY_UNSENT,  /* Never sent, or the connection closed before the backend took the call. */
 };
 
 struct status {

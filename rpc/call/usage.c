@@ -5,8 +5,7 @@ enum {
     MINIMUM_BYTES_PER_SECOND = 4 << 10,
     /* A large first message must also arrive at a rate that finishes it within this time. */
     FIRST_MESSAGE_SECONDS = 60,
-    /* How far a client may fall behind. The kernel accepts a reply in bursts, so a reader gets
-       longer. */
+    /* How far a client may fall behind. Readers get longer, as the kernel sends in bursts. */
     REQUEST_GRACE_MS = 1000,
     REPLY_GRACE_MS = 2000,
     /* Steady clients move bytes in bursts, as large as their buffers. So bytes also earn time in
@@ -184,8 +183,7 @@ bool usage_init(struct call_usage *usage, struct client_usage *client,
     list_append(&client->calls, &usage->link);
     if (!usage->account)
         return false;
-    /* The overhead is charged even if it does not fit, because it is held until the refusal is
-     * sent. */
+    /* Even a refused call is charged, because it holds the memory until its reply is sent. */
     bool has_room = budget_take(usage->account, CALL_OVERHEAD);
     if (!has_room)
         budget_charge(usage->account, CALL_OVERHEAD);

@@ -17,7 +17,7 @@
 /* How often code that waits for a resource should look for a stalled holder. */
 enum { USAGE_CHECK_MS = 250 };
 
-/* Embedded by a front end, for its connection. */
+/* Embedded by a frontend, for its connection. */
 struct client_usage {
     struct budget_account *account;
     struct list calls;     /* Of call_usage. */
@@ -26,16 +26,16 @@ struct client_usage {
     /* The rest is private. */
     struct loop *loop;
     uint64_t search; /* The id of the latest victim_search that saw this client. */
-    size_t stalled;  /* The amount that that search has counted for the client's stalled calls. */
+    size_t stalled;  /* What that search has counted for the client's stalled calls. */
 };
 
 /* The progress of one direction of a call. Private. */
 struct pace {
     int64_t progress_ns; /* When the bytes so far were due at the minimum rate. At most now. */
-    int64_t earned_ns;   /* The same with credit for bursts, so it may be in the future. */
+    int64_t earned_ns;   /* `progress_ns` with credit for bursts, so it may be in the future. */
 };
 
-/* Embedded by a front end, for each request. It lasts until the whole reply has been sent. */
+/* Embedded by a frontend, for each request. It lasts until the whole reply has been sent. */
 struct call_usage {
     struct budget_account *account;
     struct client_usage *client; /* NULL once the connection has gone. */
@@ -99,7 +99,7 @@ uint64_t usage_memory_weight(const struct call_usage *usage);
 /* Weighs, on the same scale, `bytes` that have made no progress since `progress_ns`. */
 uint64_t usage_weigh(const struct client_usage *client, size_t bytes, int64_t progress_ns);
 
-/* For front ends. */
+/* For frontends. */
 
 /* Returns false when memory runs out. Call client_usage_fini in either case. */
 MUST_USE bool client_usage_init(struct client_usage *client, struct loop *loop);

@@ -2,8 +2,8 @@
 
 #include "rpc/call/metadata.h"
 
-/* A sender that is refused like this is not a gRPC client, whatever its content type. It needs the
- * HTTP status, which only a relayed head can carry beside a gRPC status. */
+/* The refused sender is not a gRPC client, whatever its content type, so it needs the HTTP status.
+ * A gRPC reply can have a status other than 200 only if it is marked as relayed. */
 struct status codec_refusal(const struct request *request, enum rpc_code code, uint16_t http_status,
                             const char *cause) {
     struct status status =

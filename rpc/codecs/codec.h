@@ -8,7 +8,7 @@
 #include "rpc/loop/offload.h"
 #include "rpc/protobuf/schema.h"
 
-/* The arguments of codec.open. The struct is valid only until that returns. */
+/* The arguments of codec.open. The struct is valid only during that call. */
 struct codec_settings {
     const struct proto_method *method; /* Outlives the call. NULL without `find_method`. */
     struct schema *schema;             /* Owns `method`. */
@@ -55,7 +55,7 @@ MUST_USE struct status codec_check(const struct request *request);
 COLD struct status codec_refusal(const struct request *request, enum rpc_code code,
                                  uint16_t http_status, const char *cause);
 
-/* Relays a backend's ending, or writes ours in the request's codec. May take from `status`. */
+/* Relays a backend's status, or has the codec write the gateway's. May take from `status`. */
 struct response_end response_end_new(const struct request *request, struct status *status,
                                      bool has_head);
 void response_end_fini(struct response_end *end);
