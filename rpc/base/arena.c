@@ -1,7 +1,5 @@
 #include "rpc/base/arena.h"
 
-#include "rpc/base/check.h"
-
 #include <stdalign.h>
 #include <stdlib.h>
 

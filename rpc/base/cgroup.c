@@ -1,6 +1,5 @@
 #include "rpc/base/cgroup.h"
 
-#include "rpc/base/check.h"
 #include "rpc/base/text.h"
 
 #include <limits.h>

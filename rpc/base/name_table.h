@@ -2,7 +2,6 @@
  * search it while none changes it. The hash has a random key, so a peer cannot force collisions. */
 #pragma once
 
-#include "rpc/base/check.h"
 #include "rpc/base/text.h"
 
 struct name_table {

@@ -3,7 +3,6 @@
  * A failed allocation sets `is_broken`, and later additions do nothing, so check it only once. */
 #pragma once
 
-#include "rpc/base/check.h"
 #include "rpc/base/text.h"
 
 struct string {

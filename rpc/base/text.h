@@ -1,6 +1,8 @@
 /* A borrowed string view, which need not end in NUL, and functions to parse it. */
 #pragma once
 
+#include "rpc/base/check.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>

@@ -18,7 +18,6 @@
  *    it has consumed, and the sender stops when too many are uncredited. */
 #pragma once
 
-#include "rpc/base/string.h"
 #include "rpc/call/status.h"
 #include "rpc/loop/loop.h"
 

@@ -5,7 +5,6 @@
  * only once, at the end. */
 #pragma once
 
-#include "rpc/base/check.h"
 #include "rpc/base/text.h"
 
 /* What RFC 9113 §6.5.2 counts for a field, besides its name and value. */

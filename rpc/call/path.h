@@ -3,7 +3,6 @@
  * use these functions. */
 #pragma once
 
-#include "rpc/base/check.h"
 #include "rpc/base/text.h"
 
 /* In /a;b%2Fc, the order of the two steps decides whether c is a segment. */

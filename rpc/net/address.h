@@ -1,7 +1,6 @@
 /* Parses and formats addresses: "127.0.0.1:80", "[::1]:80", "unix:/run/x.sock" or "name:80". */
 #pragma once
 
-#include "rpc/base/check.h"
 #include "rpc/base/text.h"
 
 #include <netinet/in.h>

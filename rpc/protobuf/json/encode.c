@@ -1,7 +1,6 @@
 /* Converts JSON to wire bytes by recursive descent. Fields are written in their input order. */
 #include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/json/encoder.h"
-#include "rpc/protobuf/scalar.h"
 
 #include <stdio.h>
 

@@ -2,7 +2,6 @@
  * has set the error, and has left `token` at the error's position. */
 #pragma once
 
-#include "rpc/base/string.h"
 #include "rpc/protobuf/json/error.h"
 #include "rpc/protobuf/json/number.h"
 

@@ -2,7 +2,6 @@
  * functions, which any thread may call. */
 #pragma once
 
-#include "rpc/base/check.h"
 #include "rpc/base/text.h"
 
 enum { MAX_POWER_OF_FIVE = 27 }; /* The highest that fits in 64 bits. */

@@ -1,7 +1,6 @@
 /* The text forms of google.protobuf.Timestamp and Duration. Any thread may call these functions. */
 #pragma once
 
-#include "rpc/base/check.h"
 #include "rpc/base/text.h"
 
 struct time_value {
