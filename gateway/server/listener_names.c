@@ -52,9 +52,9 @@ struct listener_names *listener_names_new(const struct config *config) {
         add_name(names, &config->listeners.at[i]);
     names->is_resolved = names->count == 0;
     names->references = names->is_resolved ? 1 : 2;
-    pthread_t thread;
     if (names->is_resolved)
         return names;
+    pthread_t thread;
     if (pthread_create(&thread, NULL, resolve, names) != 0) {
         free(names);
         return NULL;

@@ -124,7 +124,18 @@ static void add_certificate(const struct certificate_file *file, void *argument)
     builder->next_certificate = &added->next;
 }
 
-static bool add_lists(struct status_report *report, struct gateway *gateway) {
+bool status_collect(void *argument, struct status_report *report) {
+    struct gateway *gateway = argument;
+    *report = (struct status_report){.is_draining = gateway->state != GATEWAY_SERVING,
+                                     .uptime_ns = loop_now(gateway->loop) - gateway->started_ns,
+                                     .workers = gateway->reactor_count,
+                                     .buffered_bytes = budget_used(),
+                                     .dropped_log_lines = log_writer_dropped(gateway->access_log),
+                                     .reloads = gateway->reloads,
+                                     .handshakes = handshakes_read()};
+    for (size_t i = 0; i < gateway->reactor_count; i++)
+        report->connections += reactor_connection_count(gateway->reactors[i]);
+
     const struct snapshot *snapshot = gateway->snapshot;
     struct arena *arena = &report->arena;
     struct builder builder = {gateway, arena, &report->devices,
@@ -141,18 +152,4 @@ static bool add_lists(struct status_report *report, struct gateway *gateway) {
     name_table_fini(&builder.device_names);
     name_table_fini(&builder.certificate_paths);
     return is_ok;
-}
-
-bool status_collect(void *argument, struct status_report *report) {
-    struct gateway *gateway = argument;
-    *report = (struct status_report){.is_draining = gateway->state != GATEWAY_SERVING,
-                                     .uptime_ns = loop_now(gateway->loop) - gateway->started_ns,
-                                     .workers = gateway->reactor_count,
-                                     .buffered_bytes = budget_used(),
-                                     .dropped_log_lines = log_writer_dropped(gateway->access_log),
-                                     .reloads = gateway->reloads,
-                                     .handshakes = handshakes_read()};
-    for (size_t i = 0; i < gateway->reactor_count; i++)
-        report->connections += reactor_connection_count(gateway->reactors[i]);
-    return add_lists(report, gateway);
 }

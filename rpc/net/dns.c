@@ -128,11 +128,10 @@ struct dns_client *dns_client_new(struct loop *loop, const char *servers) {
         free(client);
         return NULL;
     }
-    if (servers && ares_set_servers_ports_csv(client->channel, servers) != ARES_SUCCESS) {
-        dns_client_free(client);
-        return NULL;
-    }
-    return client;
+    if (!servers || ares_set_servers_ports_csv(client->channel, servers) == ARES_SUCCESS)
+        return client;
+    dns_client_free(client);
+    return NULL;
 }
 
 void dns_client_free(struct dns_client *client) {

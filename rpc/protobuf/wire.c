@@ -126,8 +126,7 @@ void wire_add_bytes(struct string *out, uint32_t number, struct text bytes) {
 }
 
 size_t wire_begin(struct string *out, uint32_t number) {
-    wire_write_tag(out, number, WIRE_BYTES);
-    output_byte(out, 0);
+    wire_add_length(out, number, 0);
     return out->length;
 }
 
