@@ -123,9 +123,8 @@ static void on_delay_over(struct timer *timer) {
 static void hedge_start(struct call *call) {
     struct hedge *self = hedge_of(call);
     self->earlier_total = self->state->tried.total;
-    if (start_attempt(&self->first, self->first_request))
-        start_delay(self);
-    else
+    start_delay(self); /* First, so that `stop` clears the timer if the call ends meanwhile. */
+    if (!start_attempt(&self->first, self->first_request))
         call_fail_no_memory(call);
 }
 

@@ -56,6 +56,18 @@ static void a_failure_before_the_delay_is_the_answer(void **state) {
     expect(f, RPC_UNAVAILABLE, 1);
 }
 
+static void cancel_the_call(struct fake *fake) {
+    call_cancel(((struct fixture *)fake->context)->call);
+}
+
+static void a_call_that_ends_while_its_first_attempt_starts_leaves_no_timer(void **state) {
+    struct fixture *f = hedged(state, 1);
+    f->attempts[0] = (struct fake){.on_start = cancel_the_call, .context = f};
+    start(f, 1);
+    pass(f, DELAY);
+    expect(f, RPC_CANCELLED, 1);
+}
+
 static void a_backends_own_verdict_wins_the_race(void **state) {
     struct fixture *f = racing(state, 1);
     relay(f, 1, RPC_NOT_FOUND, NULL);
@@ -194,6 +206,7 @@ int main(void) {
         TEST(the_first_head_wins_and_its_stream_passes_through),
         TEST(a_prompt_head_means_no_hedge),
         TEST(a_failure_before_the_delay_is_the_answer),
+        TEST(a_call_that_ends_while_its_first_attempt_starts_leaves_no_timer),
         TEST(a_backends_own_verdict_wins_the_race),
         TEST(a_failure_of_the_gateways_leaves_the_other_running),
         TEST(an_http_503_leaves_the_other_running),
