@@ -41,14 +41,13 @@ static struct subchannel *retain_or_add_subchannel(struct channel *channel,
     return subchannel;
 }
 
-/* Takes ownership of `set`. An endpoint that is in the current list keeps its subchannel. */
+/* Retains `set`. An endpoint that is in the current list keeps its subchannel. */
 static struct subchannel_list *subchannel_list_new(struct channel *channel,
                                                    struct endpoint_set *set) {
     struct subchannel_list *list = malloc(sizeof *list + set->count * sizeof *list->entries);
-    if (!list) {
-        endpoint_set_release(set);
+    if (!list)
         return NULL;
-    }
+    set->references++;
     *list = (struct subchannel_list){.references = 1, .endpoint_set = set};
     struct name_table existing = {0};
     bool is_indexed = index_by_endpoint(channel->subchannel_list, &existing);
@@ -87,14 +86,12 @@ static void replace_subchannels(struct channel *channel, struct subchannel_list 
 /* Returns false when memory runs out. The list then stays unchanged until the next refresh. */
 static bool follow_endpoint_set(struct channel *channel) {
     struct endpoint_set *set = upstream_endpoint_set(channel->upstream);
-    if (channel->subchannel_list && channel->subchannel_list->endpoint_set == set) {
-        endpoint_set_release(set);
-        return true;
-    }
-    struct subchannel_list *list = subchannel_list_new(channel, set);
+    bool is_current = channel->subchannel_list && channel->subchannel_list->endpoint_set == set;
+    struct subchannel_list *list = is_current ? NULL : subchannel_list_new(channel, set);
+    endpoint_set_release(set);
     if (list)
         replace_subchannels(channel, list);
-    return list != NULL;
+    return is_current || list;
 }
 
 void channel_notify_watchers(struct channel *channel, struct subchannel *subchannel) {
@@ -108,7 +105,7 @@ void channel_notify_watchers(struct channel *channel, struct subchannel *subchan
     }
 }
 
-static void free_if_unused(struct channel *channel) {
+void channel_free_if_unused(struct channel *channel) {
     if (channel->references || channel->subchannels.first)
         return;
     link_remove(&channel->link);
@@ -117,17 +114,12 @@ static void free_if_unused(struct channel *channel) {
     free(channel);
 }
 
-void channel_remove_subchannel(struct channel *channel, struct subchannel *subchannel) {
-    link_remove(&subchannel->link);
-    free_if_unused(channel);
-}
-
 void channel_release(struct channel *channel) {
     if (!channel || --channel->references)
         return;
     CHECK(!channel->watchers.first);
     replace_subchannels(channel, NULL);
-    free_if_unused(channel);
+    channel_free_if_unused(channel);
 }
 
 static struct channel *channel_of(struct link *link) {

@@ -96,4 +96,4 @@ void channel_release(struct channel *channel);
 
 /* For subchannels. */
 void channel_notify_watchers(struct channel *channel, struct subchannel *subchannel);
-void channel_remove_subchannel(struct channel *channel, struct subchannel *subchannel);
+void channel_free_if_unused(struct channel *channel);

@@ -37,7 +37,7 @@ struct connection_pool {
 
     /* For eviction.c. */
     struct timer eviction;
-    int64_t eviction_due_ns, eviction_ran_ns;
+    int64_t eviction_ran_ns;
 };
 
 void connection_pool_init(struct subchannel *subchannel);

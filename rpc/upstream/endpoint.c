@@ -59,22 +59,12 @@ enum health_status endpoint_health_status(struct endpoint *endpoint, char cause[
     return status;
 }
 
-static bool update_count(size_t *count, bool is_increment) {
-    return is_increment ? ++*count == 1 : --*count == 0;
-}
-
 bool endpoint_note_unreachable(struct endpoint *endpoint, bool is_unreachable, const char *cause) {
     pthread_mutex_lock(&endpoint->shared.lock);
-    bool has_changed = update_count(&endpoint->shared.unreachable_count, is_unreachable);
+    size_t *loops = &endpoint->shared.unreachable_loops;
+    bool has_changed = is_unreachable ? ++*loops == 1 : --*loops == 0;
     if (cause)
         copy_cause(endpoint->shared.unreachable_cause, cause);
-    pthread_mutex_unlock(&endpoint->shared.lock);
-    return has_changed;
-}
-
-bool endpoint_note_ejected(struct endpoint *endpoint, bool is_ejected) {
-    pthread_mutex_lock(&endpoint->shared.lock);
-    bool has_changed = update_count(&endpoint->shared.ejected_count, is_ejected);
     pthread_mutex_unlock(&endpoint->shared.lock);
     return has_changed;
 }
@@ -82,11 +72,11 @@ bool endpoint_note_ejected(struct endpoint *endpoint, bool is_ejected) {
 struct endpoint_health endpoint_health(struct endpoint *endpoint) {
     struct endpoint_health health = {.state = ENDPOINT_DOWN};
     pthread_mutex_lock(&endpoint->shared.lock);
-    if (endpoint->shared.unreachable_count)
+    if (endpoint->shared.unreachable_loops)
         copy_cause(health.cause, endpoint->shared.unreachable_cause);
     else if (atomic_load(&endpoint->health_status) == HEALTH_STATUS_UNHEALTHY)
         copy_cause(health.cause, endpoint->shared.unhealthy_cause);
-    else if (endpoint->shared.ejected_count)
+    else if (endpoint->ejected_loops)
         health = (struct endpoint_health){ENDPOINT_EJECTED, "it failed too many calls in a row"};
     else if (endpoint->silent_loops)
         health = (struct endpoint_health){ENDPOINT_EJECTED, "it does not answer a ping"};

@@ -31,8 +31,8 @@ struct endpoint {
     char *name;  /* As written in the configuration, or the discovered address. */
     char *label; /* As in "upstream search: 10.0.0.1:9001". */
 
-    /* How many loops have calls on the endpoint, and how many have an unanswered ping to it. */
-    atomic_int busy_loops, silent_loops;
+    /* How many loops have calls on the endpoint, await its answer to a ping, or have ejected it. */
+    atomic_int busy_loops, silent_loops, ejected_loops;
 
     /* The rest is private. */
     atomic_size_t references;
@@ -40,8 +40,8 @@ struct endpoint {
     struct {
         pthread_mutex_t lock;
         char unhealthy_cause[CAUSE_SIZE], unreachable_cause[CAUSE_SIZE];
-        size_t unreachable_count, ejected_count; /* How many loops report each state. */
-    } shared;                                    /* Guarded by `lock`. */
+        size_t unreachable_loops;
+    } shared; /* Guarded by `lock`. */
 };
 
 /* Zeroes the endpoint and copies the names. The caller owns the only reference. */
@@ -57,10 +57,9 @@ bool endpoint_set_health_status(struct endpoint *endpoint, enum health_status st
 /* Writes `cause` only if the endpoint is unhealthy. `cause` may be NULL. */
 enum health_status endpoint_health_status(struct endpoint *endpoint, char cause[CAUSE_SIZE]);
 
-/* For subchannels. Each returns true if this loop is the first to report the state, or the last to
+/* For subchannels. Returns true if this loop is the first to report the state, or the last to
  * clear it. `cause` may be NULL. */
 bool endpoint_note_unreachable(struct endpoint *endpoint, bool is_unreachable, const char *cause);
-bool endpoint_note_ejected(struct endpoint *endpoint, bool is_ejected);
 
 /* The worst state that any thread reports for an endpoint, as shown to the operator. */
 struct endpoint_health {

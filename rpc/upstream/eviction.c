@@ -25,22 +25,19 @@ struct holders {
     size_t stalled;
 };
 
-static void add_holders(struct holders *out, const struct connection_pool *pool,
-                        const struct list *list) {
-    LIST_EACH (link, list) {
-        struct client_connection *client = client_at(link);
-        for (struct client_call *call = NULL; (call = pool->transport->next_call(client, call));) {
-            victim_search_add(&out->search, call->usage, 1);
-            out->stalled += usage_is_stalled(call->usage);
-        }
-    }
-}
-
 static struct holders find_holders(const struct connection_pool *pool,
                                    const struct connection_group *group) {
+    const struct list *lists[] = {&group->connections, &pool->busy};
     struct holders holders = {0};
-    add_holders(&holders, pool, &group->connections);
-    add_holders(&holders, pool, &pool->busy);
+    for (size_t i = 0; i < LENGTH(lists); i++) {
+        LIST_EACH (link, lists[i]) {
+            struct client_call *call = NULL;
+            while ((call = pool->transport->next_call(client_at(link), call))) {
+                victim_search_add(&holders.search, call->usage, 1);
+                holders.stalled += usage_is_stalled(call->usage);
+            }
+        }
+    }
     return holders;
 }
 
@@ -97,11 +94,9 @@ static void release_descriptors(struct subchannel *subchannel) {
 static void schedule(struct subchannel *subchannel, int64_t gap_ns) {
     struct connection_pool *pool = &subchannel->pool;
     int64_t due_ns = pool->eviction_ran_ns + gap_ns;
-    if (subchannel->is_closed ||
-        (timer_is_running(&pool->eviction) && pool->eviction_due_ns <= due_ns))
-        return;
-    pool->eviction_due_ns = due_ns;
-    timer_start(&pool->eviction, subchannel->loop, due_ns);
+    bool is_due_sooner = timer_is_running(&pool->eviction) && pool->eviction.node.due_ns <= due_ns;
+    if (!subchannel->is_closed && !is_due_sooner)
+        timer_start(&pool->eviction, subchannel->loop, due_ns);
 }
 
 void eviction_note_wait(struct subchannel *subchannel) {

@@ -217,7 +217,6 @@ struct health_checker *health_checker_start(struct loop *loop, struct upstream *
     if (!checker)
         return NULL;
     *checker = (struct health_checker){.subchannel = subchannel_new(loop, endpoint, NULL),
-                                       .settings = settings,
                                        .on_change = on_change,
                                        .argument = argument,
                                        .next.on_due = start_check,
@@ -227,7 +226,7 @@ struct health_checker *health_checker_start(struct loop *loop, struct upstream *
         return NULL;
     }
     checker->upstream = upstream_retain(upstream);
-    timer_start(&checker->next, loop, loop_now(loop));
+    health_checker_configure(checker, settings);
     return checker;
 }
 

@@ -34,8 +34,8 @@ bool request_edits_equal(const struct request_edits *a, const struct request_edi
 }
 
 static bool is_replaced(const struct headers *set, struct text name) {
-    return headers_have_spelling_of(set,
-                                    text_equals(name, TEXT("host")) ? TEXT(":authority") : name);
+    bool is_host = text_equals(name, TEXT("host"));
+    return headers_have_spelling_of(set, is_host ? TEXT(":authority") : name);
 }
 
 /* Adds either the pseudo-headers or the regular headers. Fields in `set` replace those in `own`. */

@@ -49,8 +49,9 @@ static void dispose(struct task *task) {
     subchannel_close(subchannel);
     if (!connection_pool_is_empty(&subchannel->pool))
         return; /* Each connection schedules this task again when it closes. */
+    link_remove(&subchannel->link);
     if (subchannel->channel)
-        channel_remove_subchannel(subchannel->channel, subchannel);
+        channel_free_if_unused(subchannel->channel);
     endpoint_release(subchannel->endpoint);
     free(subchannel);
 }
@@ -73,7 +74,7 @@ struct subchannel *subchannel_new(struct loop *loop, struct endpoint *endpoint,
                                       .references = 1,
                                       .disposal.run = dispose};
     connection_pool_init(subchannel);
-    subchannel_health_init(subchannel);
+    subchannel_health_refresh(subchannel);
     return subchannel;
 }
 

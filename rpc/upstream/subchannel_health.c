@@ -24,28 +24,29 @@ static void update_state(struct subchannel *subchannel) {
         channel_notify_watchers(subchannel->channel, subchannel);
 }
 
+/* The failure count is kept, so one more failure ejects it again if its peers still do better. */
+static void on_ejection_over(struct timer *timer) {
+    struct subchannel *subchannel = CONTAINER_OF(timer, struct subchannel, health.ejection);
+    if (--subchannel->endpoint->ejected_loops == 0)
+        log_line("%s is no longer ejected", subchannel->endpoint->label);
+    update_state(subchannel);
+}
+
 static void eject(struct subchannel *subchannel, const struct ejection_settings *settings) {
     struct subchannel_health *health = &subchannel->health;
     int64_t time_ns = settings->time_ns << size_min(health->ejections++, MAX_DOUBLINGS);
+    health->ejection.on_due = on_ejection_over;
     timer_start_in(&health->ejection, subchannel->loop, time_ns);
-    if (endpoint_note_ejected(subchannel->endpoint, true))
+    if (++subchannel->endpoint->ejected_loops == 1)
         log_line("%s is ejected for %gs: it failed %zu calls in a row", subchannel->endpoint->label,
                  (double)time_ns / SECOND, health->outlier.failures);
     health->outlier.healthy_peer = NULL;
     update_state(subchannel);
 }
 
-/* The failure count is kept, so one more failure ejects it again if its peers still do better. */
-static void on_ejection_over(struct timer *timer) {
-    struct subchannel *subchannel = CONTAINER_OF(timer, struct subchannel, health.ejection);
-    if (endpoint_note_ejected(subchannel->endpoint, false))
-        log_line("%s is no longer ejected", subchannel->endpoint->label);
-    update_state(subchannel);
-}
-
 static void reset_ejection(struct subchannel *subchannel) {
     if (is_ejected(subchannel))
-        endpoint_note_ejected(subchannel->endpoint, false);
+        subchannel->endpoint->ejected_loops--;
     timer_stop(&subchannel->health.ejection);
     outlier_clear(&subchannel->health.outlier);
     subchannel->health.ejections = subchannel->health.error_score = 0;
@@ -125,11 +126,6 @@ void subchannel_health_refresh(struct subchannel *subchannel) {
         health->health_status =
             endpoint_health_status(subchannel->endpoint, has_own_cause ? NULL : health->failure);
     update_state(subchannel);
-}
-
-void subchannel_health_init(struct subchannel *subchannel) {
-    subchannel->health.ejection.on_due = on_ejection_over;
-    subchannel_health_refresh(subchannel);
 }
 
 void subchannel_health_close(struct subchannel *subchannel) {

@@ -4,10 +4,10 @@
 
 #include "rpc/upstream/subchannel.h"
 
-void subchannel_health_init(struct subchannel *subchannel);
 /* Withdraws this loop's reports on the endpoint. The subchannel is down from then on. */
 void subchannel_health_close(struct subchannel *subchannel);
 
+/* Applies the endpoint's health_status. Also call it once on a new subchannel. */
 void subchannel_health_refresh(struct subchannel *subchannel);
 void subchannel_health_note_unreachable(struct subchannel *subchannel, enum connect_result result,
                                         const char *cause);
