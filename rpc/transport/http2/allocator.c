@@ -1,9 +1,7 @@
-#include "rpc/transport/http2/allocator.h"
-
-#include "rpc/base/check.h"
+/* The allocator for nghttp2, built on rpc/base/memory.h. */
 #include "rpc/base/memory.h"
+#include "rpc/transport/http2/session.h"
 
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 

@@ -1,5 +1,7 @@
 #include "rpc/transport/http2/keepalive.h"
 
+#include <sys/param.h>
+
 enum {
     /* Input has no timestamp, so a ping may be one tick late. */
     TICKS_PER_INTERVAL = 4,
@@ -11,19 +13,10 @@ enum {
     SHORTEST_PROBE_GAP_MS = 1000,
 };
 
-static int64_t shorter(int64_t a_ns, int64_t b_ns) {
-    return a_ns < b_ns ? a_ns : b_ns;
-}
-
-static int64_t longer(int64_t a_ns, int64_t b_ns) {
-    return a_ns > b_ns ? a_ns : b_ns;
-}
-
 /* Returns how long a responsive backend may take to answer a ping or a probe. */
 static int64_t grace(const struct keepalive *keepalive) {
-    int64_t grace_ns = longer(keepalive->settings.interval_ns / 2, SHORTEST_GRACE_MS * MILLISECOND);
-    return shorter(shorter(grace_ns, LONGEST_GRACE_MS * MILLISECOND),
-                   keepalive->settings.timeout_ns);
+    int64_t grace_ns = MAX(keepalive->settings.interval_ns / 2, SHORTEST_GRACE_MS * MILLISECOND);
+    return MIN(MIN(grace_ns, LONGEST_GRACE_MS * MILLISECOND), keepalive->settings.timeout_ns);
 }
 
 void keepalive_schedule_tick(struct keepalive *keepalive) {
@@ -60,7 +53,7 @@ static void on_tick(struct keepalive *keepalive) {
     if (!keepalive->ops->has_calls(keepalive))
         return;
     int64_t now_ns = loop_now(keepalive->loop);
-    int64_t gap_ns = longer(keepalive->settings.interval_ns, SHORTEST_PROBE_GAP_MS * MILLISECOND);
+    int64_t gap_ns = MAX(keepalive->settings.interval_ns, SHORTEST_PROBE_GAP_MS * MILLISECOND);
     if (is_overdue && now_ns >= keepalive->next_ping_ns)
         send_ping(keepalive);
     else if (is_overdue && !keepalive->ops->probe(keepalive, now_ns - gap_ns))
@@ -87,7 +80,7 @@ static void on_answer_overdue(struct keepalive *keepalive) {
         keepalive->ops->on_timeout(keepalive);
         return;
     }
-    timer_start_in(&keepalive->timer, keepalive->loop, shorter(left_ns, grace(keepalive)));
+    timer_start_in(&keepalive->timer, keepalive->loop, MIN(left_ns, grace(keepalive)));
     if (keepalive->state == KEEPALIVE_SILENT)
         return;
     keepalive->state = KEEPALIVE_SILENT;

@@ -80,10 +80,6 @@ static enum field identify(struct text name) {
                                                                          : FIELD_FORBIDDEN;
 }
 
-static bool is_control(uint8_t byte) {
-    return (byte < ' ' && byte != '\t') || byte == 0x7f;
-}
-
 typedef uint8_t bytes16 __attribute__((vector_size(16)));
 
 /* Nonzero for each byte that is below a space, or is DEL. */
@@ -107,7 +103,7 @@ static bool may_have_control(struct text text) {
 static bool has_control(struct text text) {
     bool needs_scan = text.length < sizeof(bytes16) || may_have_control(text);
     for (size_t i = 0; needs_scan && i < text.length; i++)
-        if (is_control((uint8_t)text.data[i]))
+        if (iscntrl((unsigned char)text.data[i]) && text.data[i] != '\t')
             return true;
     return false;
 }
@@ -148,22 +144,13 @@ static const char *read_length(struct http2_message *message, struct text length
                : "content-length is not a number";
 }
 
-static bool is_scheme(struct text scheme) {
-    for (size_t i = 0; i < scheme.length; i++) {
-        unsigned char c = (unsigned char)scheme.data[i];
-        if (!isalpha(c) && (i == 0 || !(isdigit(c) || c == '+' || c == '-' || c == '.')))
-            return false;
-    }
-    return true;
-}
-
 static bool is_target(struct text method, struct text scheme, struct text path) {
     bool is_http = text_equals_ignoring_case(scheme, TEXT("http")) ||
                    text_equals_ignoring_case(scheme, TEXT("https"));
     if (!nghttp2_check_path(BYTES(path)))
         return false;
     if (!is_http)
-        return is_scheme(scheme);
+        return isalpha((unsigned char)scheme.data[0]) && text_is_made_of(scheme, "+-.");
     return path.data[0] == '/' ||
            (text_equals(path, TEXT("*")) && text_equals(method, TEXT("OPTIONS")));
 }

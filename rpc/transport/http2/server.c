@@ -169,15 +169,10 @@ static void evict(struct call_usage *usage, struct status status) {
 
 /* From the client to the call. */
 
-static void send_continue(struct http2_stream *stream) {
-    struct header status = {TEXT(":status"), TEXT("100")};
-    http2_session_submit_block(stream->session, stream->id, &(struct headers){0}, &status, false,
-                               NULL);
-}
-
 static struct http2_stream *open_stream(struct server *server, struct http2_block *block) {
     static const struct caller_ops ops = {on_reply_head, on_reply_data, on_request_credit,
                                           on_reply_done};
+    static const struct header interim = {TEXT_INIT(":status"), TEXT_INIT("100")};
     struct http2_session *session = &server->session;
     struct server_stream *self = memory_allocate(sizeof *self);
     if (!self) {
@@ -200,7 +195,8 @@ static struct http2_stream *open_stream(struct server *server, struct http2_bloc
     if (!exchange->call)
         http2_stream_reset(stream, NGHTTP2_REFUSED_STREAM);
     else if (exchange->request.expects_continue && !call_has_ended(exchange->call))
-        send_continue(stream);
+        http2_session_submit_block(session, stream->id, &(struct headers){0}, &interim, false,
+                                   NULL);
     return stream;
 }
 
@@ -252,18 +248,15 @@ static void on_stream_close(struct http2_session *session, struct http2_stream *
 
 /* The connection. */
 
-static void count_instant_reset(struct server *server) {
+static void count_instant_reset(struct http2_session *session) {
     static const int64_t period_ns = SECOND / INSTANT_RESETS_PER_SECOND;
-    int64_t now_ns = loop_now(server->session.socket->loop);
+    struct server *server = CONTAINER_OF(session, struct server, session);
+    int64_t now_ns = loop_now(session->socket->loop);
     if (server->resets_drained_ns < now_ns)
         server->resets_drained_ns = now_ns;
     server->resets_drained_ns += period_ns;
     if (server->resets_drained_ns - now_ns > INSTANT_RESET_BURST * period_ns)
-        http2_session_fail(&server->session, NGHTTP2_ENHANCE_YOUR_CALM);
-}
-
-static void on_stream_error(struct http2_session *session) {
-    count_instant_reset(CONTAINER_OF(session, struct server, session));
+        http2_session_fail(session, NGHTTP2_ENHANCE_YOUR_CALM);
 }
 
 static void send_last_goaway(struct timer *timer) {
@@ -279,7 +272,7 @@ static void on_control(struct http2_session *session, const nghttp2_frame *frame
     struct server *server = CONTAINER_OF(session, struct server, session);
     server->has_preface = true; /* nghttp2 accepts no frame before the client's SETTINGS. */
     if (frame->hd.type == NGHTTP2_RST_STREAM && frame->hd.stream_id > server->last_id_before_read)
-        count_instant_reset(server);
+        count_instant_reset(session);
     if (frame->hd.type == NGHTTP2_PING && (frame->hd.flags & NGHTTP2_FLAG_ACK) &&
         frame->ping.opaque_data[0] == 0 && timer_is_running(&server->drain_grace))
         send_last_goaway(&server->drain_grace);
@@ -364,7 +357,7 @@ struct frontend *http2_server_new(struct socket *socket, struct service *service
                                            .on_close = on_stream_close,
                                            .on_lost = on_stream_lost,
                                            .on_control = on_control,
-                                           .on_stream_error = on_stream_error,
+                                           .on_stream_error = count_instant_reset,
                                            .is_server = true};
     struct server *server = malloc(sizeof *server);
     if (!server)

@@ -1,7 +1,5 @@
 #include "rpc/transport/http2/session.h"
 
-#include "rpc/transport/http2/allocator.h"
-
 #include <errno.h>
 #include <stdlib.h>
 

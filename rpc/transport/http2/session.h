@@ -1,6 +1,6 @@
 /* The HTTP/2 code that client and server share: an nghttp2 session on a socket, its header blocks
- * and its streams. session.c, receive.c and stream.c implement it. Private to rpc/transport/http2/,
- * which is the only folder that calls nghttp2.
+ * and its streams. session.c, receive.c, stream.c and allocator.c implement it. Private to
+ * rpc/transport/http2/, which is the only folder that calls nghttp2.
  *
  * These functions only queue frames, which are serialised when the socket flushes. So a role's
  * callback may call any of them except receive, produce and abort. */
@@ -14,6 +14,8 @@
 /* The tokens that a client earns for each HEADERS or DATA frame, sent or received. */
 enum { HTTP2_TOKENS_PER_FRAME = 4 };
 enum { HTTP2_FRAME_HEAD_SIZE = 9, HTTP2_RECENT_STREAMS = 8 };
+
+extern const nghttp2_mem http2_allocator;
 
 /* Embedded by a role. A zeroed stream is detached, but can already buffer output. */
 struct http2_stream {
