@@ -12,7 +12,6 @@
 
 #define NO_CERTIFICATE "it holds no PEM certificate (-----BEGIN CERTIFICATE-----)"
 #define WRONG_KEY "it is not the key of this certificate"
-#define OUT_OF_MEMORY "out of memory"
 
 static bool fail(struct tls_failure *failure, const char *cause) {
     snprintf(failure->cause, sizeof failure->cause, "%s", cause);
@@ -23,7 +22,7 @@ static bool fail(struct tls_failure *failure, const char *cause) {
 static bool fail_from_openssl(struct tls_failure *failure) {
     const char *cause = ERR_reason_error_string(ERR_peek_error());
     ERR_clear_error();
-    return fail(failure, cause ? cause : OUT_OF_MEMORY);
+    return fail(failure, cause ? cause : "out of memory");
 }
 
 static bool read_bundle(const char *path, STACK_OF(X509) * *out, struct tls_failure *failure) {

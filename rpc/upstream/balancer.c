@@ -1,7 +1,5 @@
 #include "rpc/upstream/balancer.h"
 
-#include "rpc/upstream/rendezvous.h"
-
 /* least_request compares only this many endpoints, so its cost is bounded. */
 enum { CANDIDATES = 8 };
 
@@ -50,7 +48,7 @@ static bool is_throttled(const struct channel *channel, const struct subchannel 
 
 /* Picks the least busy of the next `candidates` endpoints. One candidate gives round robin. */
 static struct subchannel *pick_least_busy(struct channel *channel, size_t candidates,
-                                        struct pick_filter filter) {
+                                          struct pick_filter filter) {
     const struct subchannel_list *list = channel->subchannel_list;
     struct subchannel *best = NULL;
     size_t count = list->count, least = SIZE_MAX;

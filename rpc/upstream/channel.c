@@ -1,7 +1,5 @@
 #include "rpc/upstream/channel.h"
 
-#include "rpc/upstream/rendezvous.h"
-
 #include <stdlib.h>
 
 void subchannel_list_release(struct subchannel_list *list) {

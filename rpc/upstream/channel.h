@@ -19,7 +19,7 @@ struct subchannel_list {
     size_t count;
     struct subchannel_entry {
         struct subchannel *subchannel;
-        uint64_t name_hash;
+        uint64_t name_hash; /* The mixed hash of the endpoint's name. */
     } entries[];
 };
 
@@ -67,6 +67,14 @@ struct channel {
     uint64_t picks;
     bool has_started; /* `cursor` has been offset from other loops' cursors. */
 };
+
+/* Rendezvous hashing sends a key to the endpoint with the highest mix(hash(key) ^ name_hash), so
+ * only a removed endpoint's keys move. The mix is SplitMix64's finaliser. */
+static inline uint64_t rendezvous_mix(uint64_t bits) {
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebU;
+    return bits ^ bits >> 31;
+}
 
 /* Returns the header value that ties the request to one endpoint, or absent text. */
 static inline struct text channel_hash_key(const struct channel *channel,

@@ -214,18 +214,17 @@ struct health_checker *health_checker_start(struct loop *loop, struct upstream *
                                             void (*on_change)(void *argument), void *argument) {
     static const struct caller_ops ops = {on_head, on_data, on_credit, on_done};
     struct health_checker *checker = malloc(sizeof *checker);
-    if (!checker)
+    struct subchannel *subchannel = checker ? subchannel_new(loop, endpoint, NULL) : NULL;
+    if (!subchannel) {
+        free(checker);
         return NULL;
-    *checker = (struct health_checker){.subchannel = subchannel_new(loop, endpoint, NULL),
+    }
+    *checker = (struct health_checker){.subchannel = subchannel,
+                                       .upstream = upstream_retain(upstream),
                                        .on_change = on_change,
                                        .argument = argument,
                                        .next.on_due = start_check,
                                        .caller.ops = &ops};
-    if (!checker->subchannel) {
-        free(checker);
-        return NULL;
-    }
-    checker->upstream = upstream_retain(upstream);
     health_checker_configure(checker, settings);
     return checker;
 }

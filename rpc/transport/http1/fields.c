@@ -13,11 +13,9 @@ bool http1_is_hop_by_hop(struct text name, struct text connection_options) {
 }
 
 bool http1_is_legal_field(const struct header *field) {
-    for (size_t i = 0; i < field->value.length; i++) {
-        unsigned char c = (unsigned char)field->value.data[i];
-        if ((c < ' ' && c != '\t') || c == 0x7f)
+    for (size_t i = 0; i < field->value.length; i++)
+        if (iscntrl((unsigned char)field->value.data[i]) && field->value.data[i] != '\t')
             return false;
-    }
     return field->name.length && text_is_made_of(field->name, "!#$%&'*+-.^_`|~");
 }
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 enum {
     STREAM_WINDOW = 1 << 20,
@@ -33,14 +34,10 @@ static void finish(struct http2_session *session) {
 
 /* Receiving. */
 
-static void ignore_late_frames(struct http2_session *session, int32_t id) {
-    if (id > session->last_ignored_id)
-        session->last_ignored_id = id;
-}
-
 static int on_invalid_frame(nghttp2_session *nghttp2, const nghttp2_frame *frame, int error,
-                            void *session) {
-    ignore_late_frames(session, frame->hd.stream_id);
+                            void *argument) {
+    struct http2_session *session = argument;
+    session->last_ignored_id = MAX(session->last_ignored_id, frame->hd.stream_id);
     return 0;
 }
 
@@ -181,7 +178,7 @@ void http2_session_feed(struct http2_session *session, struct slice data) {
 /* Sending. */
 
 static void on_reset_sent(struct http2_session *session, int32_t id, uint32_t error) {
-    ignore_late_frames(session, id);
+    session->last_ignored_id = MAX(session->last_ignored_id, id);
     bool is_voluntary = error == NGHTTP2_NO_ERROR || error == NGHTTP2_CANCEL ||
                         error == NGHTTP2_INTERNAL_ERROR || error == NGHTTP2_REFUSED_STREAM;
     if (!is_voluntary && session->role->on_stream_error)
