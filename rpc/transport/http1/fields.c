@@ -66,8 +66,12 @@ int http1_on_field(llhttp_t *llhttp) {
     struct http1_fields *fields = llhttp->data;
     for (size_t i = 0; i < fields->name.length; i++)
         fields->name.data[i] = (char)tolower((unsigned char)fields->name.data[i]);
-    headers_add(&fields->block, string_text(&fields->name), text_trim(string_text(&fields->value)));
-    fields->block.is_broken |= fields->name.is_broken || fields->value.is_broken;
+    struct text name = string_text(&fields->name), value = text_trim(string_text(&fields->value));
+    headers_add(&fields->block, name, value);
+    if (text_equals(name, TEXT("connection")))
+        string_printf(&fields->options, "%.*s,", TEXT_ARGS(value));
+    fields->block.is_broken |=
+        fields->name.is_broken || fields->value.is_broken || fields->options.is_broken;
     fields->name.length = fields->value.length = 0;
     return http1_fields_are_too_large(fields) ? -1 : HPE_OK;
 }
@@ -76,5 +80,6 @@ void http1_fields_clear(struct http1_fields *fields) {
     string_fini(&fields->target);
     string_fini(&fields->name);
     string_fini(&fields->value);
+    string_fini(&fields->options);
     headers_fini(&fields->block);
 }

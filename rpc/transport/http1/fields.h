@@ -27,6 +27,7 @@ struct http1_fields {
     size_t size_limit;         /* limits.header_size. */
     struct string target;      /* The request target. Empty in a reply. */
     struct string name, value; /* The field in progress. */
+    struct string options;     /* The values of Connection, joined with commas. */
     struct headers block;      /* The complete fields, with lower-case names and trimmed values. */
 };
 

@@ -13,40 +13,36 @@ static struct http1_reply_parser *parser_of(llhttp_t *llhttp) {
     return CONTAINER_OF(llhttp, struct http1_reply_parser, llhttp);
 }
 
-/* Joins the values of Connection in `options`. Returns an error message or NULL. */
-static const char *check_fields(const struct headers *fields, struct string *options) {
+/* Returns an error message or NULL. */
+static const char *check_fields(const struct http1_fields *fields) {
     size_t codings = 0;
-    for (size_t i = 0; i < fields->count; i++) {
-        const struct header *field = &fields->fields[i];
+    for (size_t i = 0; i < fields->block.count; i++) {
+        const struct header *field = &fields->block.fields[i];
         const char *error = http1_check_field(field);
         if (error || !http1_is_legal_field(field))
             return error ? error : "a header has a character that is not allowed";
-        if (text_equals(field->name, TEXT("connection")))
-            string_printf(options, "%.*s,", TEXT_ARGS(field->value));
-        else if (text_equals(field->name, TEXT("transfer-encoding")) &&
-                 http1_is_unsupported_coding(field->value, &codings))
+        if (text_equals(field->name, TEXT("transfer-encoding")) &&
+            http1_is_unsupported_coding(field->value, &codings))
             return "Transfer-Encoding can only be chunked";
     }
-    bool is_too_long = options->length > HTTP1_CONNECTION_OPTIONS_SIZE;
+    bool is_too_long = fields->options.length > HTTP1_CONNECTION_OPTIONS_SIZE;
     return is_too_long ? "the Connection header is too long" : NULL;
 }
 
 /* Moves the collected fields to `last_block`, in HTTP/2 form. `http_status` is 0 for trailers. */
 static int translate(struct http1_reply_parser *parser, unsigned http_status) {
     struct headers *in = &parser->fields.block, *out = &parser->last_block;
-    struct string options = {0};
-    const char *error = check_fields(in, &options);
+    const char *error = check_fields(&parser->fields);
     bool may_have_length = http_status && http_status != 204;
     if (http_status)
         headers_add_number(out, TEXT(":status"), http_status);
     for (size_t i = 0; i < in->count && !error; i++)
-        if (!http1_is_hop_by_hop(in->fields[i].name, string_text(&options)) &&
+        if (!http1_is_hop_by_hop(in->fields[i].name, string_text(&parser->fields.options)) &&
             (may_have_length || !text_equals(in->fields[i].name, TEXT("content-length"))))
             headers_add(out, in->fields[i].name, in->fields[i].value);
-    out->is_broken |= options.is_broken || in->is_broken;
+    out->is_broken |= in->is_broken;
     if (out->is_broken)
         error = "the gateway has no memory for its headers";
-    string_fini(&options);
     http1_fields_clear(&parser->fields);
     return error ? fail(parser, error) : HPE_OK;
 }

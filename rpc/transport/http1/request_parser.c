@@ -30,9 +30,9 @@ static void split_absolute_target(struct text *target, struct text *host, struct
 }
 
 /* Fills head->fields in HTTP/2 form, without hop-by-hop fields. Returns an error message or NULL.
- * `options` and `path` are scratch space. */
+ * `path` is scratch space. */
 static const char *translate(struct http1_request_parser *parser, struct http1_head *head,
-                             struct string *options, struct string *path) {
+                             struct string *path) {
     const struct headers *in = &parser->fields.block;
     struct headers *out = &head->fields;
     struct text method = text_of(llhttp_method_name(parser->llhttp.method));
@@ -45,8 +45,6 @@ static const char *translate(struct http1_request_parser *parser, struct http1_h
         error = error ? error : http1_check_field(&in->fields[i]);
         if (text_equals(name, TEXT("host")) && hosts++ == 0)
             host = value;
-        else if (text_equals(name, TEXT("connection")))
-            string_printf(options, "%.*s,", TEXT_ARGS(value));
         else if (text_equals(name, TEXT("te")))
             wants_trailers |= text_has_token(value, TEXT("trailers"));
         else if (text_equals(name, TEXT("content-type")))
@@ -61,10 +59,10 @@ static const char *translate(struct http1_request_parser *parser, struct http1_h
     headers_add(out, TEXT(":authority"), host.length ? host : TEXT("localhost"));
     if (!text_equals(method, TEXT("CONNECT")))
         headers_add(out, TEXT(":path"), target);
-    if (options->length > HTTP1_CONNECTION_OPTIONS_SIZE)
+    if (parser->fields.options.length > HTTP1_CONNECTION_OPTIONS_SIZE)
         return "the Connection header is too long";
     for (size_t i = 0; i < in->count; i++)
-        if (!http1_is_hop_by_hop(in->fields[i].name, string_text(options)))
+        if (!http1_is_hop_by_hop(in->fields[i].name, string_text(&parser->fields.options)))
             headers_add(out, in->fields[i].name, in->fields[i].value);
     if (wants_trailers)
         headers_add(out, TEXT("te"), TEXT("trailers"));
@@ -87,13 +85,12 @@ static void deliver_head(struct http1_request_parser *parser, struct status refu
     head.is_keep_alive = llhttp_should_keep_alive(llhttp);
     head.is_bodyless = !(llhttp->flags & F_CHUNKED) && llhttp->content_length == 0;
     head.is_http10 = llhttp->http_major == 1 && llhttp->http_minor == 0;
-    struct string options = {0}, path = {0};
-    const char *error = translate(parser, &head, &options, &path);
+    struct string path = {0};
+    const char *error = translate(parser, &head, &path);
     if (error && refusal.code == RPC_OK)
         head.refusal = status_new(RPC_INVALID_ARGUMENT, "%s", error);
-    head.fields.is_broken |= options.is_broken || path.is_broken ||
-                             parser->fields.target.is_broken || parser->fields.block.is_broken;
-    string_fini(&options);
+    head.fields.is_broken |=
+        path.is_broken || parser->fields.target.is_broken || parser->fields.block.is_broken;
     string_fini(&path);
     http1_fields_clear(&parser->fields);
     parser->state = head.refusal.code == RPC_OK ? HTTP1_IN_BODY : HTTP1_BROKEN;
