@@ -16,7 +16,7 @@ struct hedge {
     const struct request *first_request;
     struct request second_request;
     struct replay_buffer replay;
-    size_t earlier_total; /* retries->tried.visits before the first attempt. */
+    size_t earlier_total; /* state->tried.total before the first attempt. */
     struct timer delay;
     struct hedge_attempt first, second;
     struct hedge_attempt *winner; /* NULL until commit. */

@@ -13,7 +13,7 @@ static const struct text names[] = {
     TEXT_INIT("cf-visitor"), TEXT_INIT("fastly-client-ip"), TEXT_INIT("fastly-ssl"),
     TEXT_INIT("fly-client-ip"), TEXT_INIT("cloudfront-viewer-address"),
     TEXT_INIT("cloudfront-forwarded-proto"), TEXT_INIT("front-end-https"),
-    /* Its certificate. */
+    /* The caller's certificate. */
     TEXT_INIT("client-cert"), TEXT_INIT("client-cert-"), TEXT_INIT("client-certificate"),
     TEXT_INIT("ssl-client-"), TEXT_INIT("tls-client-"), TEXT_INIT("cf-client-cert-"),
     TEXT_INIT("l5d-client-id"), TEXT_INIT("l5d-remote-ip"),
@@ -32,7 +32,7 @@ static const struct text extension_names[] = {
     TEXT_INIT("original-proto"), TEXT_INIT("original-uri"), TEXT_INIT("original-url"),
     TEXT_INIT("rewrite-url"), TEXT_INIT("host"), TEXT_INIT("http-host-override"),
     TEXT_INIT("scheme"), TEXT_INIT("url-scheme"),
-    /* Its certificate. */
+    /* The caller's certificate. */
     TEXT_INIT("ssl"), TEXT_INIT("ssl-"), TEXT_INIT("client-dn"), TEXT_INIT("client-cn"),
     TEXT_INIT("client-subject"), TEXT_INIT("client-verify"), TEXT_INIT("arr-clientcert"),
     TEXT_INIT("arr-ssl"), TEXT_INIT("amzn-mtls-"), TEXT_INIT("spiffe-id"),

@@ -39,7 +39,7 @@ static struct pooled_connection *find_connection(struct subchannel *subchannel,
     bool must_be_idle = least == ROOM_GOOD && is_isolated(&subchannel->pool, group);
     if (subchannel->health.is_silent)
         return NULL;
-    /* Search for poor room from the least recently used end, so that calls spread evenly. */
+    /* Search for congested room from the least recently used end, so that calls spread evenly. */
     for (struct link *link = is_forward ? group->connections.first : group->connections.last; link;
          link = is_forward ? link->next : link->previous) {
         struct client_connection *client = client_at(link);

@@ -10,7 +10,7 @@ enum { MAX_TRIED_ENDPOINTS = 8 };
 struct tried_endpoints {
     const struct subchannel *subchannels[MAX_TRIED_ENDPOINTS]; /* Oldest first. */
     size_t count;
-    size_t total;   /* How many were ever added. An attempt that waits for a slot adds none yet. */
+    size_t total;   /* How many were ever added. An attempt adds none while it awaits a slot. */
     bool is_strict; /* Two attempts are running, so a tried endpoint must never be reused. */
 };
 

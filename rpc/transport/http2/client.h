@@ -1,7 +1,8 @@
 /* An HTTP/2 connection to a backend, with one stream for each call.
  *
- * The connection is ready once the backend's SETTINGS arrive. So the stream limit is never
- * exceeded, and a waiting call can move elsewhere if the backend does not speak HTTP/2. */
+ * No call is sent before the backend's SETTINGS arrive. So the stream limit is never exceeded, and
+ * a waiting call can move elsewhere if the backend does not speak HTTP/2. The connection retires
+ * once it has sent more than two thirds of its reset limit (see reset_limiter.h). */
 #pragma once
 
 #include "rpc/transport/client.h"

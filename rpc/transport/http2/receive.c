@@ -2,13 +2,8 @@
  * control frames, and corrects nghttp2 where it is too lax or too strict with a client. */
 #include "rpc/transport/http2/session.h"
 
-enum {
-    FRAMES_AT_A_TIME = 16,
-    BULK_SIZE = 8 << 10,
-    RESET_SIZE = 4,
-    TYPE_OFFSET = 3,
-    UNASSIGNED_TYPE = 0xff
-};
+enum { FRAMES_AT_A_TIME = 16, BULK_SIZE = 8 << 10 };
+enum { RESET_SIZE = 4, TYPE_OFFSET = 3, UNASSIGNED_TYPE = 0xff }; /* RFC 9113 §4.1 and §6.4. */
 
 /* A token bucket limits the frames without content: PING, SETTINGS, PRIORITY, RST_STREAM, and empty
  * or unknown frames. Time and frames with content both refill it. So a busy client may ping on

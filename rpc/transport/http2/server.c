@@ -56,7 +56,7 @@ static void free_if_done(struct http2_stream *stream) {
     memory_free(self);
 }
 
-/* From the call to the client. Detaching cancels the call, so only on_done can see that. */
+/* From the call to the client. Only on_done can find the stream detached: that cancels the call. */
 
 static void send_head(struct http2_stream *stream, const struct headers *head, bool is_last) {
     stream->state = is_last ? HTTP2_OUTPUT_ENDED : HTTP2_OUTPUT_IDLE;

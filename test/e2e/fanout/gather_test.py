@@ -375,7 +375,7 @@ def test_a_cancel_after_some_results_reaches_the_rest(farm):
     assert second.ended.wait(PATIENCE)
 
 
-def test_cancels_that_race_the_completion_leave_the_gateway_sound(farm):
+def test_cancels_that_race_the_completion_leave_the_gateway_working(farm):
     for _ in range(50):
         gather = farm.start(calls=[dict(method=HELD, payload=b"")])
         farm.held.next().reply()

@@ -59,7 +59,7 @@ def test_poison_ejects_nobody_while_other_clients_succeed(rig, balance, count, b
 
 
 @pytest.mark.parametrize("clients", [1, 2, 12])
-def test_broken_endpoints_are_ejected_in_spite_of_poison_and_sound_ones_are_not(rig, clients):
+def test_broken_endpoints_are_ejected_in_spite_of_poison_and_healthy_ones_are_not(rig, clients):
     broken = [rig.server(failing(UNAVAILABLE)) for _ in range(2)]
     gateway = rig.proxy(*broken, rig.server(choking), rig.server(choking), upstream=FOR_LONG)
     careless = rig.client(gateway)

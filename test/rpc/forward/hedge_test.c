@@ -68,7 +68,7 @@ static void a_call_that_ends_while_its_first_attempt_starts_leaves_no_timer(void
     expect(f, RPC_CANCELLED, 1);
 }
 
-static void a_backends_own_verdict_wins_the_race(void **state) {
+static void a_backends_own_error_wins_the_race(void **state) {
     struct fixture *f = racing(state, 1);
     relay(f, 1, RPC_NOT_FOUND, NULL);
     expect(f, RPC_NOT_FOUND, 2);
@@ -207,7 +207,7 @@ int main(void) {
         TEST(a_prompt_head_means_no_hedge),
         TEST(a_failure_before_the_delay_is_the_answer),
         TEST(a_call_that_ends_while_its_first_attempt_starts_leaves_no_timer),
-        TEST(a_backends_own_verdict_wins_the_race),
+        TEST(a_backends_own_error_wins_the_race),
         TEST(a_failure_of_the_gateways_leaves_the_other_running),
         TEST(an_http_503_leaves_the_other_running),
         TEST(when_both_fail_in_one_turn_the_later_is_seen),

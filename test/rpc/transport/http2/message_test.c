@@ -128,7 +128,7 @@ static bool has_status_below_100(const struct message *message) {
 
 /* Returns true if the gateway accepts the message. It is stricter than nghttp2 only about a
  * content-length in trailers, and a status below 100. */
-static bool assert_same_verdict(const struct message *message) {
+static bool assert_same_result(const struct message *message) {
     bool ours = we_accept(message), theirs = nghttp2_accepts(message);
     bool has_late_length = message->count > 1 &&
                            has_field(&message->frames[message->count - 1], TEXT("content-length"));
@@ -157,7 +157,7 @@ static const struct frame request = {{FIELD(":method", "POST"), FIELD(":scheme",
 static const struct frame reply = {
     {FIELD(":status", "200"), FIELD("content-type", "application/grpc")}, .count = 2};
 
-static void every_byte_in_every_place_gets_nghttp2s_verdict(void **state) {
+static void every_byte_in_every_place_gets_nghttp2s_result(void **state) {
     for (int is_reply = 0; is_reply < 2; is_reply++) {
         const struct frame *valid = is_reply ? &reply : &request;
         for (size_t part = 0; part < 2 * valid->count; part++) {
@@ -171,7 +171,7 @@ static void every_byte_in_every_place_gets_nghttp2s_verdict(void **state) {
                 altered[i / 256] = (char)i;
                 /* Only newer versions of nghttp2 refuse userinfo. */
                 if ((char)i != '@' || !text_equals(field->name, TEXT(":authority")))
-                    assert_same_verdict(&message);
+                    assert_same_result(&message);
             }
         }
     }
@@ -243,7 +243,7 @@ static void mutate(struct frame *frame, uint64_t *random) {
                 (--frame->count - place) * sizeof field);
 }
 
-static void random_messages_get_nghttp2s_verdict(void **state) {
+static void random_messages_get_nghttp2s_result(void **state) {
     enum { ROUNDS = 100000 };
     static const struct frame trailers = {{FIELD("grpc-status", "0")}, .count = 1};
     uint64_t random = 1;
@@ -261,15 +261,15 @@ static void random_messages_get_nghttp2s_verdict(void **state) {
             for (uint32_t left = unit_random(&random, 4); frame->count && left; left--)
                 mutate(frame, &random);
         }
-        accepted += assert_same_verdict(&message);
+        accepted += assert_same_result(&message);
     }
     assert_in_range(accepted, ROUNDS / 10, ROUNDS / 2);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_byte_in_every_place_gets_nghttp2s_verdict),
-        cmocka_unit_test(random_messages_get_nghttp2s_verdict),
+        cmocka_unit_test(every_byte_in_every_place_gets_nghttp2s_result),
+        cmocka_unit_test(random_messages_get_nghttp2s_result),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
