@@ -10,9 +10,6 @@
 /* For TLS 1.2, only what RFC 9113 §9.2.2 allows: ephemeral keys and AEAD. */
 #define TLS12_CIPHERS "ECDHE+AESGCM:ECDHE+CHACHA20"
 
-#define NO_CERTIFICATE "it holds no PEM certificate (-----BEGIN CERTIFICATE-----)"
-#define WRONG_KEY "it is not the key of this certificate"
-
 static bool fail(struct tls_failure *failure, const char *cause) {
     snprintf(failure->cause, sizeof failure->cause, "%s", cause);
     return false;
@@ -27,8 +24,9 @@ static bool fail_from_openssl(struct tls_failure *failure) {
 
 static bool read_bundle(const char *path, STACK_OF(X509) * *out, struct tls_failure *failure) {
     struct tls_pem pem = {0};
-    bool is_valid = (tls_pem_read(&pem, path, NULL) || fail(failure, pem.cause)) &&
-                    (sk_X509_num(pem.certificates) > 0 || fail(failure, NO_CERTIFICATE));
+    bool is_valid = tls_pem_read(&pem, path, NULL) || fail(failure, pem.cause);
+    if (is_valid && sk_X509_num(pem.certificates) == 0)
+        is_valid = fail(failure, "it holds no PEM certificate (-----BEGIN CERTIFICATE-----)");
     *out = pem.certificates;
     pem.certificates = NULL;
     tls_pem_fini(&pem);
@@ -62,9 +60,10 @@ static bool load_key(SSL_CTX *openssl, const char *path, struct tls_failure *fai
         is_valid = SSL_CTX_use_PrivateKey(openssl, pem.key) == 1 || fail_from_openssl(failure);
     else if (pem.has_encrypted_key)
         fail(failure, "it has a passphrase; remove that with `openssl pkey`");
+    else if (pem.has_keys)
+        fail(failure, "it is not the key of this certificate");
     else
-        fail(failure,
-             pem.has_keys ? WRONG_KEY : "it holds no PEM key (-----BEGIN PRIVATE KEY-----)");
+        fail(failure, "it holds no PEM key (-----BEGIN PRIVATE KEY-----)");
     tls_pem_fini(&pem);
     return is_valid;
 }

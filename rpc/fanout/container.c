@@ -157,8 +157,7 @@ static void on_done(struct caller *caller, struct status *status) {
         member->state = is_success ? MEMBER_SUCCEEDED : MEMBER_FAILED;
         list_append(is_success ? &container->successes : &container->failures, &member->link);
     }
-    if (!call_has_ended(&container->call))
-        evaluate(container);
+    container_resume(container);
 }
 
 void container_init(struct container *container, const struct call_ops *call_ops,
@@ -194,8 +193,8 @@ void container_launch(struct container *container, size_t member_count) {
     }
     open_members(container, member_count);
     start_members(&container->starting);
-    if (member_count == 0 && !call_has_ended(&container->call))
-        evaluate(container);
+    if (member_count == 0)
+        container_resume(container);
 }
 
 void container_resume(struct container *container) {
