@@ -27,9 +27,9 @@ struct holders {
 
 static struct holders find_holders(const struct connection_pool *pool,
                                    const struct connection_group *group) {
-    const struct list *lists[] = {&group->connections, &pool->busy};
+    const struct list *lists[] = {&group->connections, &pool->busy, NULL};
     struct holders holders = {0};
-    for (size_t i = 0; i < LENGTH(lists); i++) {
+    for (size_t i = 0; lists[i]; i++) {
         LIST_EACH (link, lists[i]) {
             struct client_call *call = NULL;
             while ((call = pool->transport->next_call(client_at(link), call))) {
