@@ -18,7 +18,7 @@ void pin_set_add(struct pin_set *set, struct pin pin) {
             return;
         }
     }
-    CHECK(set->count < LENGTH(set->pins));
+    CHECK(set->count < set->capacity);
     pin.replica = replica_find(pin.object, pin.memory, pin.op);
     pin.size = pin.replica ? pin.replica->size : pin.op ? pin.size : pin.object->layout.size;
     set->pins[set->count++] = pin;

@@ -10,7 +10,7 @@ struct pin_set {
     bool is_for_op, is_for_write;
     uint64_t number;  /* Once the set is taken: how many sets were taken before it. */
     struct link link; /* Once the set is taken: in the store's `pin_sets`. */
-    size_t count;
+    size_t count, capacity;
     struct pin {
         struct object *object;
         struct device_memory *memory; /* NULL for an inline object's home. */
@@ -18,7 +18,7 @@ struct pin_set {
         const struct op *op;     /* Set for the state that this op loads. */
         size_t size;             /* The caller sets this only for state, to the room to reserve. */
         struct replica *replica; /* Pinned once the set is taken. */
-    } pins[2 * (OP_MAX_INPUTS + OP_MAX_OUTPUTS) + 1];
+    } * pins;                    /* The job owns this array. */
 };
 
 /* The devices on which a pin set lacks room, and those on which it would exceed the cap on pins. */

@@ -27,7 +27,7 @@ struct status op_plan(const struct op *op, struct op_call *call,
     for (size_t i = 0; i < call->attributes.count && status.code == RPC_OK; i++)
         status = check_attribute(op, call->attributes.fields[i].name);
     for (size_t i = 0; i < OP_MAX_OUTPUTS; i++)
-        call->outputs[i].layout = &layouts[i];
+        call->outputs[i] = (struct operand){.layout = &layouts[i]};
     call->output_count = 1;
     if (status.code == RPC_OK)
         status = op->plan(call);

@@ -23,18 +23,19 @@ struct operand {
 
 struct op_call {
     size_t input_count, output_count;
-    struct operand inputs[OP_MAX_INPUTS], outputs[OP_MAX_OUTPUTS];
     struct headers attributes;
     uint64_t argument; /* From job_set_op. `plan` may change it, to pass a value to `run`. */
     size_t cost;       /* Roughly in nanoseconds. The cheapest calls run on the reactor. */
 
-    /* The rest is for `run`. */
+    /* These are for `run`. */
     const struct driver *driver;
     void *context;            /* The first argument of the driver's functions. */
     void *state;              /* From `load`. Calls on several slots may share it at once. */
     struct op_call *next;     /* The next call of a batch, or NULL. */
     atomic_bool is_cancelled; /* Long work should check this now and then, and stop. */
     sem_t cancellation;       /* Posted just after `is_cancelled` is set. */
+
+    struct operand inputs[OP_MAX_INPUTS], outputs[OP_MAX_OUTPUTS]; /* Must be last. */
 };
 
 struct op {
@@ -56,7 +57,7 @@ struct op {
                           void **state, size_t *size);
     void (*unload)(void *state);
 
-    /* Checks the inputs' layouts and the attributes. Sets each output's type and shape, the cost,
+    /* Checks the inputs' layouts and the attributes. Assigns each output's whole layout, the cost,
      * and `output_count` unless it is 1. Runs before `load`, and under the engine lock, so it must
      * be brief. */
     struct status (*plan)(struct op_call *call);
@@ -72,7 +73,7 @@ struct op {
 MUST_USE struct status op_find(struct text name, const struct op **out);
 
 /* Checks the number of inputs and the attributes' names, calls `plan`, and measures the outputs. It
- * points the outputs at `layouts`, which must be zeroed. */
+ * points the outputs at `layouts`. */
 MUST_USE struct status op_plan(const struct op *op, struct op_call *call,
                                struct layout layouts[OP_MAX_OUTPUTS]);
 

@@ -2,6 +2,8 @@
 #include "engine/scheduler/schedule.h"
 #include "rpc/base/budget.h"
 
+#include <stdlib.h>
+
 /* Only this many starved jobs of each priority hold others back, which bounds the work. */
 enum { MAX_CONSIDERED = 8 };
 
@@ -142,8 +144,12 @@ static void add_input_pins(struct job *job, size_t index) {
         pin_set_add(&job->pin_set, (struct pin){input, memory, .op = loader, job->state_size});
 }
 
-static void list_pins(struct job *job) {
+/* Each operand may have a home and a copy on the device, and the op may have loaded state. */
+static bool list_pins(struct job *job) {
     struct pin_set *set = &job->pin_set;
+    set->capacity = 2 * (job->call.input_count + job->output_count) + 1;
+    if (!set->pins && !(set->pins = malloc(set->capacity * sizeof *set->pins)))
+        return false;
     set->is_for_op = job->kind == JOB_OP;
     set->is_for_write = job->kind == JOB_WRITE;
     set->count = 0;
@@ -156,6 +162,7 @@ static void list_pins(struct job *job) {
         if (job->device && !job->device->driver->is_host && !job->op->uses_host)
             pin_set_add(set, (struct pin){output, &job->device->memory, .is_output = true});
     }
+    return true;
 }
 
 /* Whether the job would take what a job ahead of it is waiting for. */
@@ -198,7 +205,8 @@ static void count_pins(struct job *job, int change) {
 struct status job_admit(struct job *job) {
     if (job->is_admitted)
         return job->wanted_size ? admit_growth(job) : (struct status){0};
-    list_pins(job);
+    if (!list_pins(job))
+        return status_no_memory();
     struct status status = pin_set_check(&job->pin_set, &job->shortage);
     if (status.code != RPC_OK)
         return status;

@@ -16,6 +16,7 @@ static void free_if_finished(struct job *job) {
     status_fini(&job->status);
     budget_give(NULL, job->unattributed);
     budget_give(job->own.account, job->own.charge);
+    free(job->pin_set.pins);
     free(job);
 }
 
@@ -89,7 +90,7 @@ struct job *job_new(struct engine *engine, struct loop *loop, enum job_kind kind
         free(job);
         return NULL;
     }
-    memset(job, 0, offsetof(struct job, pin_set));
+    memset(job, 0, offsetof(struct job, call.inputs));
     job->engine = engine;
     job->loop = loop;
     job->kind = kind;

@@ -137,7 +137,7 @@ static bool await_plan(struct job *job) {
             if (strcmp(input->name, job->outputs[j]->name) == 0)
                 job->outputs[j]->first_id = input->first_id;
     }
-    struct layout layouts[OP_MAX_OUTPUTS] = {0}; /* add_outputs moves these to the objects. */
+    struct layout layouts[OP_MAX_OUTPUTS]; /* add_outputs moves these to the objects. */
     struct status status = op_plan(job->op, call, layouts);
     if (status.code == RPC_OK)
         status = add_outputs(job);

@@ -70,8 +70,8 @@ struct job {
     struct task preemption; /* Tells the job's loop that the job is the victim. */
     bool has_preemption;    /* That task has been posted, and keeps the job alive. */
 
-    struct op_call call;
-    struct pin_set pin_set; /* Last, so that it need not be zeroed. */
+    struct pin_set pin_set;
+    struct op_call call; /* Last, so that job_new need not zero its operands. */
 };
 
 static inline struct job *job_at(struct link *link) {

@@ -85,7 +85,7 @@ static void a_job_and_its_inline_tensors_are_charged_to_its_call(void **state) {
     memset(job_add_tensor(probe->job, &layout), 0, INPUT_SIZE);
     assert_true(job_set_client(probe->job, &request));
     size_t job_size = request.account->held - INPUT_SIZE;
-    assert_in_range(job_size, 1, INPUT_SIZE);
+    assert_in_range(job_size, 1, 3000); /* A stream may hold 64 jobs. */
     assert_int_equal(probe_finish(probe_start(probe)), RPC_OK);
     assert_int_equal(request.account->held, job_size + 1);
     probe_release(probe);
