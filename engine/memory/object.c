@@ -6,6 +6,9 @@
 
 #include <stdlib.h>
 
+/* An inline object of up to this many bytes keeps them in its replica's own block. */
+enum { LARGEST_EMBEDDED = 512 };
+
 static struct replica *replica_at(struct link *link) {
     return CONTAINER_OF(link, struct replica, link);
 }
@@ -92,7 +95,7 @@ static void free_replica(struct task *task) {
     struct replica *replica = CONTAINER_OF(task, struct replica, task);
     const struct device_memory *memory = replica->memory;
     if (!memory)
-        free(replica->buffer);
+        free(replica->size > LARGEST_EMBEDDED ? replica->buffer : NULL);
     else if (replica->op && replica->state == REPLICA_READY)
         replica->op->unload(replica->buffer);
     else if (replica->buffer)
@@ -131,10 +134,12 @@ void object_drop_replicas(struct object *object) {
 }
 
 struct replica *replica_new(struct object *object, struct device_memory *memory, size_t size) {
-    struct replica *replica = malloc(sizeof *replica);
+    bool is_embedded = !memory && size <= LARGEST_EMBEDDED;
+    struct replica *replica = malloc(sizeof *replica + (is_embedded ? size : 0));
     if (!replica)
         return NULL;
     *replica = (struct replica){.object = object, .memory = memory, .size = size};
+    replica->buffer = is_embedded ? replica + 1 : NULL;
     list_append(&object->replicas, &replica->link);
     if (memory)
         memory->used += size;
@@ -145,7 +150,7 @@ struct status replica_allocate(struct replica *replica) {
     const struct device_memory *memory = replica->memory;
     if (!replica->buffer)
         replica->buffer = memory ? memory->driver->allocate(memory->info->context, replica->size)
-                                 : malloc(size_max(replica->size, 1));
+                                 : malloc(replica->size);
     return replica->buffer ? (struct status){0} : failure_of_memory(replica->size);
 }
 

@@ -49,14 +49,14 @@ struct replica {
     size_t size;
     void *buffer; /* Until the replica is ready, only its writer uses this, and needs no lock. */
     enum replica_state state;
+    bool is_output, is_kept;
     struct status failure;
     size_t pins, op_pins;
     size_t unwritten;
     uint64_t room_pass, cap_pass; /* The latest passes over the pin sets that counted it. */
-    bool is_output, is_kept;
-    struct link link;      /* In the object's `replicas`. */
-    struct link idle_link; /* In the memory's `evictable`. */
-    struct task task;      /* Loads or frees the replica. */
+    struct link link;             /* In the object's `replicas`. */
+    struct link idle_link;        /* In the memory's `evictable`. */
+    struct task task;             /* Loads or frees the replica. */
 
     const struct op *op;    /* If this is set, `buffer` is the state that the op loaded. */
     struct replica *parent; /* What the state was loaded from. The state is freed with it. */

@@ -134,8 +134,9 @@ void job_release(struct job *job, const struct status *why) {
 
 void job_refuse(struct job *job, struct status status) {
     if (job->status.code == RPC_OK)
-        job->status = status_take(&status);
-    status_fini(&status);
+        job->status = status;
+    else
+        status_fini(&status);
 }
 
 bool job_is_refused(const struct job *job) {
@@ -358,6 +359,8 @@ size_t engine_list_devices(struct engine *engine, struct device_report out[ENGIN
 }
 
 const char *job_device(struct job *job) {
+    if (job->own.has_reported) /* The device no longer changes, so this needs no lock. */
+        return job->device ? job->device->name : NULL;
     engine_lock(&job->engine->lock);
     const char *name = job->device ? job->device->name : NULL;
     engine_unlock(&job->engine->lock, NULL);

@@ -62,9 +62,7 @@ void job_drop_outputs(struct job *job) {
 
 void job_end(struct job *job, struct status status) {
     set_state(job, JOB_ENDED);
-    if (job->status.code == RPC_OK)
-        job->status = status_take(&status);
-    status_fini(&status);
+    job_refuse(job, status);
     if (job->is_admitted) {
         for (size_t i = 0; i < job->pin_set.count && job->status.code == RPC_OK; i++)
             if (job->pin_set.pins[i].is_output)
@@ -164,8 +162,10 @@ static struct status queue_is_full(const struct local_device *device, const char
 }
 
 static bool make_room_in_queue(struct local_device *device, const struct slot_waiter *waiter) {
-    size_t running = size_min(slot_queue_load(device->slots).running, device->slot_count);
-    if (queue_length(&device->waiting) + running < device->slot_count + device->queue_limit)
+    size_t waiting = queue_length(&device->waiting), slots = device->slot_count;
+    if (waiting < device->queue_limit ||
+        waiting + size_min(slot_queue_load(device->slots).running, slots) <
+            slots + device->queue_limit)
         return true;
     struct queue_entry *victim = queue_victim(&device->waiting, waiter->priority, waiter->client);
     if (victim)

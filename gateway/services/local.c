@@ -7,15 +7,15 @@ static const struct {
     struct text path;
     method_open_fn *open;
 } methods[] = {
+    {TEXT_INIT(ENGINE_PREFIX "Run"), run_new}, /* The most frequent calls are first. */
+    {TEXT_INIT(ENGINE_PREFIX "Search"), search_new},
     {TEXT_INIT(FANOUT_PREFIX "Gather"), gather_new},
     {TEXT_INIT(FANOUT_PREFIX "GatherStream"), gather_new},
     {TEXT_INIT(HEALTH_PREFIX "Check"), health_new},
     {TEXT_INIT(HEALTH_PREFIX "Watch"), health_new},
     {TEXT_INIT(REFLECTION_V1), reflection_new},
     {TEXT_INIT(REFLECTION_V1ALPHA), reflection_new},
-    {TEXT_INIT(ENGINE_PREFIX "Run"), run_new},
     {TEXT_INIT(ENGINE_PREFIX "Enqueue"), enqueue_new},
-    {TEXT_INIT(ENGINE_PREFIX "Search"), search_new},
     {TEXT_INIT(ENGINE_PREFIX "ListDevices"), list_devices_new},
     {TEXT_INIT(OBJECTS_PREFIX "Put"), put_new},
     {TEXT_INIT(OBJECTS_PREFIX "Get"), get_new},
