@@ -31,7 +31,7 @@ struct status op_plan(const struct op *op, struct op_call *call,
     call->output_count = 1;
     if (status.code == RPC_OK)
         status = op->plan(call);
-    CHECK(call->output_count >= 1 && call->output_count <= OP_MAX_OUTPUTS);
+    CHECK(status.code != RPC_OK || (call->output_count && call->output_count <= OP_MAX_OUTPUTS));
     for (size_t i = 0; i < call->output_count && status.code == RPC_OK; i++)
         status = layout_measure(call->outputs[i].layout);
     return status;

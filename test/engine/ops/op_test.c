@@ -25,6 +25,8 @@ static void add_byte(struct probe *probe, char value) {
 static struct status plan_fill(struct op_call *call) {
     struct text length = headers_find(&call->attributes, TEXT("length"));
     call->output_count = headers_find(&call->attributes, TEXT("letters")).length;
+    if (call->output_count > OP_MAX_OUTPUTS)
+        return status_new(RPC_OUT_OF_RANGE, "there are too many letters");
     for (size_t i = 0; i < call->output_count; i++)
         *call->outputs[i].layout =
             (struct layout){TENSOR_BYTES, 1, {(size_t)(length.data[0] - '0')}, 0};
@@ -96,6 +98,10 @@ static void outputs_are_limited_by_their_total_size_and_need_to_match_the_names(
     job_store_as(probe->job, TEXT("x"));
     job_store_as(probe->job, TEXT("y"));
     assert_int_equal(run_to_end(probe), RPC_INVALID_ARGUMENT);
+}
+
+static void a_plan_that_fails_may_leave_any_output_count(void **state) {
+    assert_int_equal(run_to_end(fill(*state, "host", "abcdefghi", "1")), RPC_OUT_OF_RANGE);
 }
 
 static void an_unknown_attribute_is_refused_with_the_known_ones(void **state) {
@@ -388,6 +394,7 @@ int main(void) {
         engine_test(named_outputs_are_stored_and_the_rest_are_returned),
         engine_test(a_failure_reaches_every_named_output),
         engine_test(outputs_are_limited_by_their_total_size_and_need_to_match_the_names),
+        engine_test(a_plan_that_fails_may_leave_any_output_count),
         engine_test(an_unknown_attribute_is_refused_with_the_known_ones),
         engine_test(a_batch_takes_only_the_calls_that_the_op_and_the_scheduler_allow),
         engine_test(a_call_joins_no_batch_before_its_inputs_are_on_the_device),
