@@ -21,12 +21,13 @@ static void drop_reply(struct engine_call *self) {
 }
 
 static void free_if_finished(struct engine_call *self) {
-    if (!self->is_completed || self->offloaded.first)
+    if (!self->is_completed || self->reading.job.is_running || self->writing.job.is_running)
         return;
     if (self->ops->fini)
         self->ops->fini(self);
     engine_call_drop_message(self);
     drop_reply(self);
+    status_fini(&self->work_error);
     status_fini(&self->abort_status);
     memory_free(self);
 }
@@ -40,32 +41,32 @@ static void do_work(struct offload_job *job) {
 
 static void on_work_done(struct offload_job *job) {
     struct engine_work *work = CONTAINER_OF(job, struct engine_work, job);
-    link_remove(&work->link);
-    work->then(work->call);
+    if (work->call->work_error.code == RPC_OK)
+        work->then(work->call);
+    else
+        call_end_taking(engine_call_base(work->call), &work->call->work_error);
 }
 
 static void release_work(struct offload_job *job) {
-    struct engine_work *work = CONTAINER_OF(job, struct engine_work, job);
-    link_remove(&work->link);
-    free_if_finished(work->call);
+    free_if_finished(CONTAINER_OF(job, struct engine_work, job)->call);
 }
 
-void engine_call_offload(struct engine_call *self, struct engine_work *storage, size_t size,
-                         engine_call_fn *work, engine_call_fn *then) {
-    *storage = (struct engine_work){.job = {.loop = self->loop,
-                                            .work = do_work,
-                                            .on_done = on_work_done,
-                                            .release = release_work,
-                                            .is_cancelled = self->has_ended},
-                                    .call = self,
-                                    .work = work,
-                                    .then = then};
-    if (size >= OFFLOAD_FROM && offload_job_submit(&storage->job, engine_offload(self->engine))) {
-        list_append(&self->offloaded, &storage->link);
+static void start_work(struct engine_call *self, struct engine_work *storage, size_t size,
+                       engine_call_fn *work, engine_call_fn *then) {
+    *storage = (struct engine_work){{self->loop, do_work, on_work_done, release_work,
+                                     .is_cancelled = call_has_ended(&self->server_call.call)},
+                                    self,
+                                    work,
+                                    then};
+    if (size >= OFFLOAD_FROM && offload_job_submit(&storage->job, engine_offload(self->engine)))
         return;
-    }
     work(self);
-    then(self);
+    on_work_done(&storage->job);
+}
+
+void engine_call_offload(struct engine_call *self, size_t size, engine_call_fn *work,
+                         engine_call_fn *then) {
+    start_work(self, &self->writing, size, work, then);
 }
 
 /* Messages. */
@@ -75,7 +76,7 @@ void engine_call_offload(struct engine_call *self, struct engine_work *storage, 
 static void run_or_defer(struct engine_call *self, struct task *task) {
     if (self->work_done < LOOP_STEP_SIZE) {
         task->run(task);
-    } else if (!self->has_ended) {
+    } else if (!call_has_ended(&self->server_call.call)) {
         self->work_done = 0;
         loop_defer_step(self->loop, task);
     }
@@ -90,8 +91,7 @@ static void read_message(struct engine_call *self) {
     self->message = slice_text(whole);
     self->work_done += MESSAGE_COST + whole.length;
     if (self->ops->read)
-        engine_call_offload(self, &self->reading, whole.length, self->ops->read,
-                            self->ops->on_message);
+        start_work(self, &self->reading, whole.length, self->ops->read, self->ops->on_message);
     else
         self->ops->on_message(self);
 }
@@ -172,12 +172,14 @@ void engine_call_evict(struct engine_call *self, const char *resource) {
 
 static void on_preempt(struct slot_holder *holder) {
     struct engine_call *self = CONTAINER_OF(holder, struct engine_call, holder);
-    if (!self->has_ended && self->ops->check_for_stall(self, holder) && !self->has_ended)
+    if (!call_has_ended(&self->server_call.call) && self->ops->check_for_stall(self, holder) &&
+        !call_has_ended(&self->server_call.call))
         engine_call_evict(self, "device memory");
 }
 
 void engine_call_start_stall_checks(struct engine_call *self) {
-    if (self->request->usage && !self->has_ended && !timer_is_running(&self->check))
+    if (self->request->usage && !call_has_ended(&self->server_call.call) &&
+        !timer_is_running(&self->check))
         timer_start(&self->check, self->loop,
                     loop_recent(self->loop) + USAGE_CHECK_MS * MILLISECOND);
 }
@@ -203,9 +205,8 @@ static void describe(struct call *call, struct string *out) {
 
 static void stop(struct call *call) {
     struct engine_call *self = CONTAINER_OF(call, struct engine_call, server_call.call);
-    self->has_ended = true;
-    LIST_EACH (link, &self->offloaded)
-        offload_job_cancel(&CONTAINER_OF(link, struct engine_work, link)->job);
+    offload_job_cancel(&self->reading.job);
+    offload_job_cancel(&self->writing.job);
     task_cancel(&self->resuming);
     task_cancel(&self->sent);
     timer_stop(&self->check);

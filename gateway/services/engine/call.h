@@ -17,7 +17,7 @@ struct engine_call_ops {
     /* If false, the call takes exactly one message, which is read only after the half-close. */
     bool is_stream;
 
-    /* Optional. Parses `message`, on any thread. */
+    /* Optional. Parses `message`, on any thread. May set `work_error`. */
     engine_call_fn *read;
     /* Follows `read`, on the loop. No further message arrives until engine_call_next. */
     engine_call_fn *on_message;
@@ -42,6 +42,7 @@ struct engine_call {
     struct text device;
     uint64_t own_copy;          /* For a Get: the result of peer_own_copy. */
     struct text message;        /* Valid until engine_call_drop_message. */
+    struct status work_error;   /* Work may set this to end the call, if no other work runs. */
     struct status abort_status; /* Set when the call ends. Unfinished jobs fail with it. */
 
     /* Only for use on the loop, and only until the call completes. */
@@ -58,14 +59,12 @@ struct engine_call {
     struct timer check;
     struct slot_holder holder;
     char device_storage[32];
-    struct list offloaded; /* Of engine_work. */
-    bool has_had_message, has_ended, is_completed;
+    bool has_had_message, is_completed;
     struct engine_work {
         struct offload_job job;
-        struct link link;
         struct engine_call *call;
         engine_call_fn *work, *then;
-    } reading;
+    } reading, writing;
 };
 
 /* Returns NULL when memory runs out. */
@@ -78,9 +77,10 @@ static inline struct call *engine_call_base(struct engine_call *call) {
 }
 
 /* Runs `work`, on the priority pool if it handles a large `size` in bytes. Then runs `then` on the
- * loop, unless the call ends while `work` is on the pool. Borrows `storage` until then. */
-void engine_call_offload(struct engine_call *call, struct engine_work *storage, size_t size,
-                         engine_call_fn *work, engine_call_fn *then);
+ * loop, unless `work` sets `work_error` or the call ends while `work` is on the pool. One such work
+ * may run at a time, beside a `read`. */
+void engine_call_offload(struct engine_call *call, size_t size, engine_call_fn *work,
+                         engine_call_fn *then);
 
 void engine_call_drop_message(struct engine_call *call);
 /* For a stream: drops the message, and resumes reading. */

@@ -68,7 +68,6 @@ struct call *copy_call_new(const struct destination *destination, struct request
 struct delete_call {
     struct engine_call call;
     struct text name;
-    struct status status;
 };
 
 static struct delete_call *delete_call_of(struct engine_call *call) {
@@ -76,16 +75,14 @@ static struct delete_call *delete_call_of(struct engine_call *call) {
 }
 
 static void read_delete(struct engine_call *call) {
-    struct delete_call *self = delete_call_of(call);
-    self->status = message_find_bytes(call->message, DeleteRequest_name, &self->name);
+    call->work_error =
+        message_find_bytes(call->message, DeleteRequest_name, &delete_call_of(call)->name);
 }
 
 static void on_delete(struct engine_call *call) {
     struct object_report object;
     struct string reply = {0};
-    struct status status = status_take(&delete_call_of(call)->status);
-    if (status.code == RPC_OK)
-        status = engine_delete(call->engine, delete_call_of(call)->name, &object);
+    struct status status = engine_delete(call->engine, delete_call_of(call)->name, &object);
     if (status.code == RPC_OK) {
         object_info_add_taking(&reply, call->engine, &object);
         server_call_reply(&call->server_call, &reply);
@@ -93,14 +90,10 @@ static void on_delete(struct engine_call *call) {
     call_end(engine_call_base(call), status);
 }
 
-static void delete_call_fini(struct engine_call *call) {
-    status_fini(&delete_call_of(call)->status);
-}
-
 struct call *delete_new(const struct destination *destination, struct request *request,
                         struct caller *caller) {
     static const struct engine_call_ops ops = {sizeof(struct delete_call), .read = read_delete,
-                                               .on_message = on_delete, .fini = delete_call_fini};
+                                               .on_message = on_delete};
     return engine_call_base(engine_call_new(&ops, destination, request, caller));
 }
 
@@ -108,7 +101,6 @@ struct call *delete_new(const struct destination *destination, struct request *r
 
 struct list_call {
     struct engine_call call;
-    struct engine_work writing;
     struct string reply;
 };
 
@@ -139,7 +131,7 @@ static void send_list(struct engine_call *call) {
 static void on_list(struct engine_call *call) {
     size_t size = engine_count_objects(call->engine) * sizeof(struct object_report);
     engine_call_drop_message(call);
-    engine_call_offload(call, &list_call_of(call)->writing, size, write_list, send_list);
+    engine_call_offload(call, size, write_list, send_list);
 }
 
 static void on_list_sent(struct engine_call *call) {

@@ -14,11 +14,7 @@ struct put {
     struct job_owner owner;
     struct write_options options;
     bool has_client, has_memory, is_half_closed;
-
-    /* The result of parsing the latest message. */
-    struct status status;
-    struct tensor tensor;
-    struct engine_work writing;
+    struct tensor tensor; /* From the latest message. */
 };
 
 static struct put *put_of(struct engine_call *call) {
@@ -40,7 +36,7 @@ static void read_put(struct engine_call *call) {
         else if (field.number == PutRequest_first_id)
             options.first_id = (int64_t)field.value;
     }
-    self->status = reader.error ? reader_status(&reader) : tensor_read(tensor, &self->tensor);
+    call->work_error = reader.error ? reader_status(&reader) : tensor_read(tensor, &self->tensor);
     if (self->job || !(self->job = job_new(call->engine, call->loop, JOB_WRITE)))
         return;
     job_store_as(self->job, name);
@@ -52,21 +48,14 @@ static void read_put(struct engine_call *call) {
 static void write_values(struct engine_call *call) {
     struct put *self = put_of(call);
     void *to;
-    self->status = job_write(self->job, self->tensor.size, &to);
-    if (self->status.code == RPC_OK)
+    call->work_error = job_write(self->job, self->tensor.size, &to);
+    if (call->work_error.code == RPC_OK)
         tensor_copy_values(&self->tensor, to);
 }
 
-static void on_written(struct engine_call *call) {
-    if (put_of(call)->status.code == RPC_OK)
-        engine_call_next(call);
-    else
-        call_end(engine_call_base(call), status_take(&put_of(call)->status));
-}
-
 static void write_message(struct put *self) {
-    engine_call_offload(&self->call, &self->writing, job_write_cost(self->job, self->tensor.size),
-                        write_values, on_written);
+    engine_call_offload(&self->call, job_write_cost(self->job, self->tensor.size), write_values,
+                        engine_call_next);
 }
 
 /* Time spent waiting for memory counts against a client that has not filled its window. */
@@ -134,8 +123,6 @@ static void on_message(struct engine_call *call) {
     self->has_client = self->has_client || (self->job && job_set_client(self->job, call->request));
     if (!self->has_client)
         call_fail_no_memory(engine_call_base(call));
-    else if (self->status.code != RPC_OK)
-        call_end(engine_call_base(call), status_take(&self->status));
     else if (has_floats && self->options.layout.type == TENSOR_BYTES)
         call_fail(engine_call_base(call), RPC_INVALID_ARGUMENT,
                   "a tensor of BYTES has data, not floats");
@@ -167,7 +154,6 @@ static void describe(struct engine_call *call, struct string *out) {
 
 static void put_fini(struct engine_call *call) {
     job_release(put_of(call)->job, &call->abort_status);
-    status_fini(&put_of(call)->status);
 }
 
 struct call *put_new(const struct destination *destination, struct request *request,

@@ -17,7 +17,6 @@ struct step_call {
 
     bool is_replying; /* The first step has ended, and `reply` borrows its result. */
     struct step_reply reply;
-    struct engine_work writing;
 };
 
 static struct step_call *step_call_of(struct engine_call *call) {
@@ -180,7 +179,7 @@ static void on_answer(struct executor *executor, struct step *step) {
                    loop_recent(self->call.loop));
     engine_call_start_stall_checks(&self->call);
     size_t size = self->method->encodes_output ? job_value(step->job).bytes.length : 0;
-    engine_call_offload(&self->call, &self->writing, size, write_reply, send_reply);
+    engine_call_offload(&self->call, size, write_reply, send_reply);
 }
 
 static void on_sent(struct engine_call *call) {
