@@ -244,7 +244,7 @@ static void on_done(struct caller *caller, struct status *status) {
 /* The owner's functions. */
 
 struct copy *copy_new(struct engine *engine, struct loop *loop, struct text name,
-                      struct source *source, size_t message_size) {
+                      struct source *source, size_t message_size, struct budget_account *account) {
     static const struct caller_ops ops = {on_head, on_data, on_credit, on_done};
     struct copy *self = malloc(sizeof *self);
     struct job *job = self ? job_new(engine, loop, JOB_WRITE) : NULL;
@@ -258,7 +258,8 @@ struct copy *copy_new(struct engine *engine, struct loop *loop, struct text name
                           .source = source,
                           .caller.ops = &ops,
                           .reader.message_size = size_max(message_size, SMALLEST_MESSAGE_LIMIT),
-                          .reader.message.is_contiguous = true,
+                          .reader.message = {.account = account, .is_contiguous = true},
+                          .input.account = account,
                           .work.run = work,
                           .check.on_due = on_check,
                           .holder.on_preempt = on_preempt};
@@ -266,10 +267,6 @@ struct copy *copy_new(struct engine *engine, struct loop *loop, struct text name
     job_store_as(job, name);
     wire_add_bytes(&self->request, GetRequest_name, text_clip(name, OBJECT_NAME_SIZE));
     return self;
-}
-
-void copy_set_account(struct copy *self, struct budget_account *account) {
-    self->input.account = self->reader.message.account = account;
 }
 
 struct job *copy_job(struct copy *self) {

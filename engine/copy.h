@@ -16,13 +16,10 @@ struct source {
 };
 
 /* Takes ownership of `source`. Returns NULL, without taking it, when memory runs out. If `source`
- * is NULL, the caller must refuse the copy's job. */
+ * is NULL, the caller must refuse the copy's job. `account` pays for the copy's buffers, and must
+ * stay open until on_done or copy_release. */
 struct copy *copy_new(struct engine *engine, struct loop *loop, struct text name,
-                      struct source *source, size_t message_size);
-
-/* Call this before copy_start. The account pays for the copy's buffers, and must stay open until
- * on_done or copy_release. */
-void copy_set_account(struct copy *copy, struct budget_account *account);
+                      struct source *source, size_t message_size, struct budget_account *account);
 
 /* Returns the copy's write job, for the owner to describe, submit and report on. */
 struct job *copy_job(struct copy *copy);

@@ -25,9 +25,8 @@ bool message_next(struct wire_reader *reader, struct wire_field *field, unsigned
 struct status message_find_bytes(struct text message, uint32_t number, struct text *out) {
     *out = (struct text){0};
     struct wire_reader reader = {.rest = message};
-    for (struct wire_field field; wire_next(&reader, &field);)
-        if (field.number == number && field.type == WIRE_BYTES)
-            *out = field.bytes;
+    for (struct text bytes; wire_next_bytes(&reader, number, &bytes);)
+        *out = bytes;
     return reader_status(&reader);
 }
 

@@ -29,7 +29,6 @@ struct object *name_value(const struct name *name) {
 
 /* When the store is full, the oldest name that holds only an error makes room. */
 static struct status add_name(struct store *store, const char *text, struct name **out) {
-
     while (store->names.length >= ENGINE_MAX_OBJECTS && store->failed.first) {
         const struct name *oldest = CONTAINER_OF(store->failed.first, struct name, failed_link);
         store_remove(store, version_at(oldest->versions.first));

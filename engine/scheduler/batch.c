@@ -25,8 +25,7 @@ static size_t count_compatible(const struct job *first) {
     return count;
 }
 
-/* How many jobs may join `first`. The demand is split evenly, so that every slot gets a share.
- */
+/* How many jobs may join `first`. The demand is split evenly, so that every slot has work. */
 static size_t batch_room(const struct job *first, size_t demand) {
     const struct local_device *device = first->device;
     size_t share = (demand + device->slot_count - 1) / device->slot_count;

@@ -168,16 +168,13 @@ void job_set_device(struct job *job, struct text name) {
     *(char *)mempcpy(job->device_name, name.data ? name.data : "", name.length) = '\0';
 }
 
-void job_set_stats(struct job *job, struct request_stats *stats) {
-    job->own.stats = stats;
-}
-
 void job_set_priority(struct job *job, enum priority priority) {
     job->waiter.priority = priority;
 }
 
 bool job_set_client(struct job *job, const struct request *request) {
     size_t charge = job->unattributed + job->attributes_size;
+    job->own.stats = job->kind == JOB_OP ? request->stats : NULL;
     job->waiter.client = usage_client_id(request->usage);
     budget_give(NULL, job->unattributed);
     job->unattributed = 0;

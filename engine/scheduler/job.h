@@ -45,11 +45,10 @@ void job_add_attribute(struct job *job, struct text name, struct text value);
 void job_set_device(struct job *job, struct text name);
 void job_set_priority(struct job *job, enum priority priority);
 /* Charges the job and its inline tensors to the request's account, which must stay open until an
- * op's on_done or the job's release. Call it on the job's loop, after describing the job. False if
- * the budget has no room. */
+ * op's on_done or the job's release. An op borrows the request's stats for as long, to add its wait
+ * at a device. Call it on the job's loop, after describing the job. False if the budget has no
+ * room. */
 MUST_USE bool job_set_client(struct job *job, const struct request *request);
-/* The job adds its wait at a device to `stats`, which it borrows until on_done or its release. */
-void job_set_stats(struct job *job, struct request_stats *stats);
 /* Adds a stored object as the next input. Borrows `name` until the job is submitted. */
 void job_add_object(struct job *job, struct text name);
 /* Adds an inline input. Returns `layout->size` bytes to fill, or NULL after an error. */

@@ -118,11 +118,10 @@ static struct status add_outputs(struct job *job) {
 }
 
 static bool await_plan(struct job *job) {
-    if (job->is_planned)
-        return true;
-    job->is_planned = true;
-    job->is_batchable = job->op->can_batch != NULL;
     struct op_call *call = &job->call;
+    if (call->output_count) /* The job has been planned already. */
+        return true;
+    job->is_batchable = job->op->can_batch != NULL;
     if (job->op->load && (!call->input_count || job->inputs[0]->is_inline))
         return fail(job, status_new(RPC_INVALID_ARGUMENT, "the first input of %s must be an object",
                                     job->op->name));

@@ -1,10 +1,26 @@
-/* The scheduler's state machine, which takes a job from its start to its end. Private to engine/.
- * Hold the engine lock, except where noted. */
+/* The engine's state, and the state machine that takes a job from its start to its end. Private to
+ * engine/. Hold the engine lock, except where noted. */
 #pragma once
 
 #include "engine/memory/pin_set.h"
+#include "engine/scheduler/device_set.h"
 #include "engine/scheduler/job.h"
-#include "engine/scheduler/state.h"
+
+struct engine {
+    /* These are set once. */
+    uint64_t identity;
+    struct pool *priority_pool, *json_pool;
+
+    /* Any thread may use the rest, holding `lock`. */
+    struct engine_lock lock;
+    struct device_set device_set;
+    struct store store;
+    struct file_set *files;              /* The current set, or NULL. */
+    int64_t arrivals;                    /* Orders jobs in the devices' queues. */
+    struct list copies;                  /* The copies' jobs, from submission to end. */
+    struct list starved[PRIORITY_COUNT]; /* Jobs that wait for room, or for the cap on pins. */
+    struct list reports;                 /* Tasks to post to jobs' owners after unlocking. */
+};
 
 enum job_state {
     JOB_UNSTARTED,
@@ -42,7 +58,7 @@ struct job {
      * without the lock. */
     enum job_state state;
     struct status status;
-    bool is_released, is_planned, is_admitted, is_batchable;
+    bool is_released, is_admitted, is_batchable;
     bool has_slot, has_had_slot, may_run_here;
     struct object *inputs[OP_MAX_INPUTS], *outputs[OP_MAX_OUTPUTS];
     size_t output_count;     /* Counts only the named outputs until the job is planned. */

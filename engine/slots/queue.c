@@ -1,5 +1,9 @@
 #include "engine/slots/queue.h"
 
+static struct queue_entry *entry_at(struct link *link) {
+    return CONTAINER_OF(link, struct queue_entry, link);
+}
+
 size_t queue_length(const struct queue *queue) {
     size_t length = 0;
     for (int priority = 0; priority < PRIORITY_COUNT; priority++)
@@ -11,9 +15,9 @@ size_t queue_length(const struct queue *queue) {
 void queue_add(struct queue *queue, struct queue_entry *entry, enum priority priority,
                uintptr_t client, int64_t arrival_ns) {
     struct list *level = &queue->levels[priority];
-    bool is_oldest = level->first && arrival_ns < queue_entry_at(level->first)->arrival_ns;
+    bool is_oldest = level->first && arrival_ns < entry_at(level->first)->arrival_ns;
     struct link *previous = is_oldest ? NULL : level->last;
-    while (previous && queue_entry_at(previous)->arrival_ns > arrival_ns)
+    while (previous && entry_at(previous)->arrival_ns > arrival_ns)
         previous = previous->previous;
     entry->arrival_ns = arrival_ns;
     list_insert_after(level, previous, &entry->link);
@@ -29,7 +33,7 @@ struct queue_entry *queue_victim(const struct queue *queue, enum priority priori
                                  uintptr_t client) {
     for (int lower = PRIORITY_COUNT - 1; lower > (int)priority; lower--)
         if (queue->levels[lower].last)
-            return queue_entry_at(queue->levels[lower].last);
+            return entry_at(queue->levels[lower].last);
     const struct list *own = shares_of(&queue->shares[priority], client);
     struct share *largest = shares_largest(&queue->shares[priority]);
     if (!largest || largest->link.list->length < (own ? own->length : 0) + 2)
@@ -43,7 +47,7 @@ void queue_move_to_back(struct queue *queue, uintptr_t client) {
         const struct list *own = shares_of(&queue->shares[priority], client);
         for (struct link *link = own ? own->first : NULL; link; link = link->next) {
             struct queue_entry *entry = CONTAINER_OF(link, struct queue_entry, share.link);
-            entry->arrival_ns = queue_entry_at(level->last)->arrival_ns;
+            entry->arrival_ns = entry_at(level->last)->arrival_ns;
             link_remove(&entry->link);
             list_append(level, &entry->link);
         }

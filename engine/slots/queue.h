@@ -18,10 +18,6 @@ struct queue_entry {
     int64_t arrival_ns;
 };
 
-static inline struct queue_entry *queue_entry_at(struct link *link) {
-    return link ? CONTAINER_OF(link, struct queue_entry, link) : NULL;
-}
-
 size_t queue_length(const struct queue *queue);
 
 void queue_add(struct queue *queue, struct queue_entry *entry, enum priority priority,

@@ -22,10 +22,9 @@ static struct client *find_client(const struct shares *shares, uintptr_t id) {
 
 static struct client *add_client(struct shares *shares, uintptr_t id) {
     struct client *client = malloc(sizeof *client);
-    if (!client)
-        return NULL;
-    *client = (struct client){.id = id, .owner = shares};
-    if (tsearch(client, &shares->tree, compare_ids))
+    if (client)
+        *client = (struct client){.id = id, .owner = shares};
+    if (client && tsearch(client, &shares->tree, compare_ids))
         return client;
     free(client);
     return NULL;

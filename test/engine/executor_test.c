@@ -118,7 +118,7 @@ static void free_source(struct source *source) {
 /* Returns once "x" has been given room for four bytes, and has received two. */
 static void start_copy(struct engine_rig *rig, struct sender *sender) {
     *sender = (struct sender){{"peer", 1, open_fetch, free_source}, rig, .owner = probe_new(rig)};
-    sender->copy = copy_new(rig->engine, rig->loop, TEXT("x"), &sender->source, 1024);
+    sender->copy = copy_new(rig->engine, rig->loop, TEXT("x"), &sender->source, 1024, NULL);
     job_submit(copy_job(sender->copy));
     copy_start(sender->copy, &sender->owner->owner);
 

@@ -73,14 +73,12 @@ static void make_copy(struct step_call *self, struct parsed_step *parsed) {
         refuse_step(call, parsed, status);
         return;
     }
-    parsed->step.copy =
-        copy_new(call->engine, call->loop, parsed->name, source, call->message_size);
-    if (parsed->step.copy) {
-        copy_set_account(parsed->step.copy, call->request->account);
+    parsed->step.copy = copy_new(call->engine, call->loop, parsed->name, source, call->message_size,
+                                 call->request->account);
+    if (parsed->step.copy)
         job_refuse(copy_job(parsed->step.copy), status_take(&status));
-    } else if (source) {
+    else if (source)
         source->free(source);
-    }
     status_fini(&status);
 }
 
@@ -105,10 +103,8 @@ static void on_message(struct engine_call *call) {
     }
     self->incoming = NULL;
     self->held_bytes += parsed->size;
-    if (job) {
+    if (job)
         job_set_priority(job, call->priority);
-        job_set_stats(job, call->request->stats);
-    }
     executor_add(&self->executor, &parsed->step);
     engine_call_drop_message(call);
     self->is_full = self->method->is_stream && is_at_limit(self);
