@@ -1,4 +1,4 @@
-/* The methods of the built-in services. local.c maps each path to one of these constructors. */
+/* The methods of the built-in services. local.c maps each path to one of these. */
 #pragma once
 
 #include "gateway/routing/router.h"
@@ -12,8 +12,9 @@ typedef struct call *method_open_fn(const struct destination *destination, struc
                                     struct caller *caller);
 
 method_open_fn health_new, reflection_new, gather_new;
-method_open_fn run_new, enqueue_new, search_new, list_devices_new;
-method_open_fn put_new, get_new, copy_call_new, delete_new, list_objects_new;
+method_open_fn put_new, get_new, delete_new, list_objects_new;
+extern const struct step_method run_method, enqueue_method, search_method, list_devices_method,
+    copy_method;
 
 /* Sends NOT_SERVING on each Health.Watch call and ends the call, so that a drain can finish. */
 void health_end_watches(struct reactor_context *context);

@@ -81,11 +81,7 @@ static void write_run(struct engine_call *call, const struct parsed_step *parsed
     out->rest = output.bytes;
 }
 
-struct call *run_new(const struct destination *destination, struct request *request,
-                     struct caller *caller) {
-    static const struct step_method method = {.read = read_run, .write = write_run};
-    return step_call_new(&method, destination, request, caller);
-}
+const struct step_method run_method = {.read = read_run, .write = write_run};
 
 /* Enqueue. */
 
@@ -126,12 +122,8 @@ static void write_enqueue(struct engine_call *call, const struct parsed_step *pa
     }
 }
 
-struct call *enqueue_new(const struct destination *destination, struct request *request,
-                         struct caller *caller) {
-    static const struct step_method method = {
-        .is_stream = true, .read = read_enqueue, .write = write_enqueue};
-    return step_call_new(&method, destination, request, caller);
-}
+const struct step_method enqueue_method = {
+    .is_stream = true, .read = read_enqueue, .write = write_enqueue};
 
 /* Search. */
 
@@ -176,12 +168,8 @@ static void write_search(struct engine_call *call, const struct parsed_step *par
     }
 }
 
-struct call *search_new(const struct destination *destination, struct request *request,
-                        struct caller *caller) {
-    static const struct step_method method = {
-        .read = read_search, .write = write_search, .encodes_output = true};
-    return step_call_new(&method, destination, request, caller);
-}
+const struct step_method search_method = {
+    .read = read_search, .write = write_search, .encodes_output = true};
 
 /* ListDevices. */
 
@@ -212,9 +200,5 @@ static void write_list_devices(struct engine_call *call, const struct parsed_ste
     }
 }
 
-struct call *list_devices_new(const struct destination *destination, struct request *request,
-                              struct caller *caller) {
-    static const struct step_method method = {.read = read_list_devices,
-                                              .write = write_list_devices};
-    return step_call_new(&method, destination, request, caller);
-}
+const struct step_method list_devices_method = {.read = read_list_devices,
+                                                .write = write_list_devices};

@@ -57,11 +57,7 @@ static void write_copy(struct engine_call *call, const struct parsed_step *parse
     object_info_add_for_job(&out->start, call->engine, copy_job(parsed->step.copy));
 }
 
-struct call *copy_call_new(const struct destination *destination, struct request *request,
-                           struct caller *caller) {
-    static const struct step_method method = {.read = read_copy_step, .write = write_copy};
-    return step_call_new(&method, destination, request, caller);
-}
+const struct step_method copy_method = {.read = read_copy_step, .write = write_copy};
 
 /* Delete. */
 

@@ -232,7 +232,7 @@ static bool list_sub_calls(struct gather *self) {
     size_t device_count =
         self->devices_job ? engine_list_devices(self->router->snapshot->engine, devices) : 0;
     for (struct gather_call *call = self->parsed.calls; self->sub_call_count < count; call++) {
-        for (size_t i = 0, entry = 0; i < gather_call_result_count(call); i++) {
+        for (size_t i = 0, entry = 0; i < call->result_count; i++) {
             struct sub_call *sub_call = &self->sub_calls[self->sub_call_count++];
             *sub_call = (struct sub_call){.call = call,
                                           .destination = call->destination,

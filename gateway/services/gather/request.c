@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { LONGEST_METHOD = 1024, QUOTED_SIZE = 100 };
+enum { LONGEST_METHOD = 1024 };
 
 /* Each call copies the caller's and the defaults' metadata, so the total is limited to this size
  * times limits.fanout_calls. The size is gRPC's customary limit for one call. */
@@ -66,7 +66,7 @@ static struct status resolve_device_target(struct gather_call *call) {
     struct device_report devices[ENGINE_MAX_DEVICES];
     call->is_broadcast = text_equals(call->target, TEXT("*"));
     if (call->is_broadcast)
-        call->broadcast_count =
+        call->result_count =
             engine_list_devices(call->destination.router->snapshot->engine, devices);
     else
         call->destination.device = call->target;
@@ -83,6 +83,7 @@ static struct status count_broadcast(struct gather_call *call, enum policy polic
                           "upstream %s would not notice a server that left DNS; give its discover "
                           "`expect: N`, or `expect: any` if the set is meant to change",
                           destination_name(destination));
+    size_t count = 0;
     for (size_t i = 0; i < endpoint_set->count; i++) {
         const struct endpoint_entry *entry = &endpoint_set->entries[i];
         if (entry->may_be_duplicate)
@@ -90,9 +91,10 @@ static struct status count_broadcast(struct gather_call *call, enum policy polic
                               "%s shares an address with another endpoint, so \"*\" could call one "
                               "server twice",
                               entry->endpoint->label);
-        call->broadcast_count += !entry->is_duplicate;
+        count += !entry->is_duplicate;
     }
     call->is_broadcast = true;
+    call->result_count = count;
     return (struct status){0};
 }
 
@@ -111,9 +113,9 @@ static struct status resolve_target(struct gather_call *call, enum policy policy
     if (call->subchannels &&
         (target->subchannel = subchannel_list_find(call->subchannels, call->target)))
         return (struct status){0};
-    struct text quoted = text_clip(call->target, QUOTED_SIZE);
     return status_new(RPC_INVALID_ARGUMENT, "the target \"%.*s\" is not an endpoint of upstream %s",
-                      TEXT_ARGS(quoted), destination_name(&call->destination));
+                      TEXT_ARGS(text_clip(call->target, 100)),
+                      destination_name(&call->destination));
 }
 
 static struct status route_call(struct parse_state *state, struct gather_fields *fields,
@@ -139,7 +141,8 @@ static size_t read_call(struct parse_state *state, struct text message, struct g
     struct gather_fields fields = {0};
     gather_fields_read(&fields, message, &state->parser);
     gather_fields_apply_defaults(&fields, &state->defaults);
-    *call = (struct gather_call){.target = fields.target, .form = fields.form, .body = fields.body};
+    *call = (struct gather_call){
+        .target = fields.target, .result_count = 1, .form = fields.form, .body = fields.body};
     call->rejection = route_call(state, &fields, call);
     state->metadata_size += headers_size(&state->parent.headers) + headers_size(&fields.metadata) +
                             fields.discarded_size;
@@ -151,7 +154,7 @@ static size_t read_call(struct parse_state *state, struct text message, struct g
     if (call->rejection.code == RPC_OK && !call->is_broadcast &&
         destination_fans_out(&call->destination))
         return call->destination.target.channel->subchannel_list->count;
-    return gather_call_result_count(call);
+    return call->result_count;
 }
 
 /* The request as a whole. */
@@ -229,7 +232,7 @@ static struct status read_request(struct parse_state *state, struct text message
             continue;
         struct gather_call *call = &out->calls[out->call_count++];
         total += read_call(state, field.bytes, call);
-        out->result_count += gather_call_result_count(call);
+        out->result_count += call->result_count;
         out->targets_all_devices |= call->is_broadcast && !call->subchannels;
         if (state->metadata_size > max_metadata)
             return status_new(RPC_RESOURCE_EXHAUSTED,

@@ -11,8 +11,8 @@ struct gather_call {
     struct subchannel_list *subchannels; /* A reference, if `target` selects endpoints. */
     struct status rejection;             /* If this is an error, the call is not made. */
     struct text target;
-    bool is_broadcast;      /* `target` is "*". */
-    size_t broadcast_count; /* How many endpoints or devices "*" stands for. */
+    bool is_broadcast;   /* `target` is "*". */
+    size_t result_count; /* One, or for "*" the number of endpoints or devices. */
     enum body_form form;
     struct text body; /* Bytes, or a google.protobuf.Value. */
 };
@@ -31,7 +31,3 @@ struct gather_request {
 MUST_USE struct status gather_request_read(struct gather_request *out, struct text message,
                                            struct router *router, const struct request *parent);
 void gather_request_fini(struct gather_request *request);
-
-static inline size_t gather_call_result_count(const struct gather_call *call) {
-    return call->is_broadcast ? call->broadcast_count : 1;
-}

@@ -237,20 +237,16 @@ static void on_refreshed(struct schema_refresh *refresh) {
     buffer_clear(&self->pending_request);
 }
 
-static void add_unknown(struct unknowns *unknowns, struct wire_field query) {
+static void start_refreshes(struct reflection *self, struct wire_field query) {
+    struct unknowns unknowns = {0};
     if (query.number == REFLECTION_FILE_CONTAINING_EXTENSION)
-        unknowns_add_number(unknowns, UNKNOWN_EXTENSION,
+        unknowns_add_number(&unknowns, UNKNOWN_EXTENSION,
                             wire_find_bytes(query.bytes, EXTENSION_TYPE),
                             extension_number(query.bytes));
     else
-        unknowns_add(unknowns,
+        unknowns_add(&unknowns,
                      query.number == REFLECTION_FILE_BY_FILENAME ? UNKNOWN_FILE : UNKNOWN_SYMBOL,
                      query.bytes);
-}
-
-static void start_refreshes(struct reflection *self, struct wire_field query) {
-    struct unknowns unknowns = {0};
-    add_unknown(&unknowns, query);
     for (struct upstream_view *view = self->views; view < views_end(self); view++) {
         /* A newer cached schema may lack the symbol too, so repeat until there is none newer. */
         bool is_settled = !view->is_visible;
