@@ -1,4 +1,4 @@
-/* The methods of the built-in services. local.c maps each path to one of these. */
+/* The methods of the built-in services. local.c maps each path to one of them. */
 #pragma once
 
 #include "gateway/routing/router.h"

@@ -9,6 +9,10 @@ static struct engine_call *engine_call_of(struct server_call *server_call) {
     return CONTAINER_OF(server_call, struct engine_call, server_call);
 }
 
+static bool has_ended(const struct engine_call *self) {
+    return call_has_ended(&self->server_call.call);
+}
+
 void engine_call_drop_message(struct engine_call *self) {
     self->message = (struct text){0};
     buffer_clear(&self->held);
@@ -53,11 +57,9 @@ static void release_work(struct offload_job *job) {
 
 static void start_work(struct engine_call *self, struct engine_work *storage, size_t size,
                        engine_call_fn *work, engine_call_fn *then) {
-    *storage = (struct engine_work){{self->loop, do_work, on_work_done, release_work,
-                                     .is_cancelled = call_has_ended(&self->server_call.call)},
-                                    self,
-                                    work,
-                                    then};
+    struct offload_job job = {self->loop, do_work, on_work_done, release_work,
+                              .is_cancelled = has_ended(self)};
+    *storage = (struct engine_work){job, self, work, then};
     if (size >= OFFLOAD_FROM && offload_job_submit(&storage->job, engine_offload(self->engine)))
         return;
     work(self);
@@ -76,7 +78,7 @@ void engine_call_offload(struct engine_call *self, size_t size, engine_call_fn *
 static void run_or_defer(struct engine_call *self, struct task *task) {
     if (self->work_done < LOOP_STEP_SIZE) {
         task->run(task);
-    } else if (!call_has_ended(&self->server_call.call)) {
+    } else if (!has_ended(self)) {
         self->work_done = 0;
         loop_defer_step(self->loop, task);
     }
@@ -172,14 +174,12 @@ void engine_call_evict(struct engine_call *self, const char *resource) {
 
 static void on_preempt(struct slot_holder *holder) {
     struct engine_call *self = CONTAINER_OF(holder, struct engine_call, holder);
-    if (!call_has_ended(&self->server_call.call) && self->ops->check_for_stall(self, holder) &&
-        !call_has_ended(&self->server_call.call))
+    if (!has_ended(self) && self->ops->check_for_stall(self, holder) && !has_ended(self))
         engine_call_evict(self, "device memory");
 }
 
 void engine_call_start_stall_checks(struct engine_call *self) {
-    if (self->request->usage && !call_has_ended(&self->server_call.call) &&
-        !timer_is_running(&self->check))
+    if (self->request->usage && !has_ended(self) && !timer_is_running(&self->check))
         timer_start(&self->check, self->loop,
                     loop_recent(self->loop) + USAGE_CHECK_MS * MILLISECOND);
 }

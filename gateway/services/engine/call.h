@@ -42,7 +42,7 @@ struct engine_call {
     struct text device;
     uint64_t own_copy;          /* For a Get: the result of peer_own_copy. */
     struct text message;        /* Valid until engine_call_drop_message. */
-    struct status work_error;   /* Work may set this to end the call, if no other work runs. */
+    struct status work_error;   /* Work that runs alone may set this, to end the call. */
     struct status abort_status; /* Set when the call ends. Unfinished jobs fail with it. */
 
     /* Only for use on the loop, and only until the call completes. */
@@ -77,8 +77,8 @@ static inline struct call *engine_call_base(struct engine_call *call) {
 }
 
 /* Runs `work`, on the priority pool if it handles a large `size` in bytes. Then runs `then` on the
- * loop, unless `work` sets `work_error` or the call ends while `work` is on the pool. One such work
- * may run at a time, beside a `read`. */
+ * loop, unless `work` sets `work_error` or the call ends while `work` is on the pool. Do not call
+ * it again until then. */
 void engine_call_offload(struct engine_call *call, size_t size, engine_call_fn *work,
                          engine_call_fn *then);
 

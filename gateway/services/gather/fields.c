@@ -2,6 +2,7 @@
 
 #include "rpc/protobuf/field_numbers.h"
 #include "rpc/transport/frontend.h"
+#include "rpc/transport/http1/fields.h"
 #include "rpc/transport/proxy_headers.h"
 
 #include <ctype.h>
@@ -37,15 +38,7 @@ static bool is_printable(struct text text) {
 }
 
 static bool is_reserved(struct text key) {
-    static const struct text names[] = {TEXT_INIT("connection"),
-                                        TEXT_INIT("keep-alive"),
-                                        TEXT_INIT("proxy-connection"),
-                                        TEXT_INIT("te"),
-                                        TEXT_INIT("transfer-encoding"),
-                                        TEXT_INIT("upgrade"),
-                                        TEXT_INIT("http2-settings"),
-                                        TEXT_INIT("host"),
-                                        TEXT_INIT("expect"),
+    static const struct text names[] = {TEXT_INIT("expect"),
                                         TEXT_INIT("content-type"),
                                         TEXT_INIT("content-length"),
                                         TEXT_INIT("content-encoding"),
@@ -56,7 +49,7 @@ static bool is_reserved(struct text key) {
         if (text_equals(key, names[i]))
             return true;
     return text_starts_with(key, TEXT("grpc-")) || text_starts_with(key, TEXT("fangate-")) ||
-           proxy_headers_include(key);
+           proxy_headers_include(key) || http1_is_hop_by_hop(key, (struct text){0});
 }
 
 /* Checks the lengths first, so that oversized text is never scanned. */

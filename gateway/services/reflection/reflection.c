@@ -107,11 +107,6 @@ static uint32_t extension_number(struct text query) {
     return number;
 }
 
-static const struct proto_file *find_extension(const struct proto_pool *pool, struct text query) {
-    return proto_pool_file_of_extension(pool, wire_find_bytes(query, EXTENSION_TYPE),
-                                        extension_number(query));
-}
-
 static bool add_response_from(const struct upstream_view *view, struct wire_field query,
                               struct string *out) {
     if (!view || !view->is_visible)
@@ -124,11 +119,14 @@ static bool add_response_from(const struct upstream_view *view, struct wire_fiel
         add_extension_numbers(type, out);
         return true;
     }
-    const struct proto_file *file = query.number == REFLECTION_FILE_BY_FILENAME
-                                        ? view_find_file(view, query.bytes)
-                                    : query.number == REFLECTION_FILE_CONTAINING_SYMBOL
-                                        ? proto_pool_file_of_symbol(pool, query.bytes)
-                                        : find_extension(pool, query.bytes);
+    const struct proto_file *file;
+    if (query.number == REFLECTION_FILE_BY_FILENAME)
+        file = view_find_file(view, query.bytes);
+    else if (query.number == REFLECTION_FILE_CONTAINING_SYMBOL)
+        file = proto_pool_file_of_symbol(pool, query.bytes);
+    else
+        file = proto_pool_file_of_extension(pool, wire_find_bytes(query.bytes, EXTENSION_TYPE),
+                                            extension_number(query.bytes));
     if (!file || view_hides(view, file))
         return false;
     view_add_files(view, file, out);
