@@ -1,8 +1,8 @@
 #include "engine/slots/queued_call.h"
 
-#include "engine/slots/send_progress.h"
 #include "engine/slots/slot_wait.h"
 #include "rpc/call/usage.h"
+#include "rpc/grpc/message.h"
 
 #include <stdlib.h>
 
@@ -30,11 +30,12 @@ struct queued_call {
     int64_t silence_ns;
 
     /* The request. */
-    struct send_progress progress;
+    size_t received, delivered, credited; /* Bytes from the caller, to the backend, and credited. */
+    uint8_t prefix[GRPC_PREFIX_SIZE];     /* The first message's prefix. */
+    bool is_whole;                        /* The request has ended. */
     bool is_ready;      /* The first message has arrived. Until then, any slot is provisional. */
     bool is_forwarding; /* `inner` gets the request as it arrives, so the call cannot restart. */
     struct buffer held;
-    size_t credited;
     struct task early_credit;
 
     /* The running call. */
@@ -47,6 +48,7 @@ struct queued_call {
     struct call *inner;
     const char *endpoint_name; /* Valid as long as `inner` is. */
     bool is_preempted;         /* `inner` was cancelled, and another will follow. */
+    bool has_reply;            /* This `inner` has sent its head. */
     bool has_head;             /* The caller got a head, maybe from an earlier `inner`. */
     uint64_t head_hash;
     int64_t reply_began_ns; /* When the reply's data began, or zero. */
@@ -88,7 +90,7 @@ static void evict(struct queued_call *self) {
     struct call_usage *usage = self->request.usage;
     const char *name = slot_queue_settings(self->queue).name;
     slot_queue_demote(self->queue, self->wait.waiter.client);
-    if (!self->progress.is_whole && !self->reply_uncredited)
+    if (!self->is_whole && !self->reply_uncredited)
         self->hold_limit_ns = 0; /* The backend awaits the request, and would never answer. */
     if (!self->is_ready) {
         call_fail(&self->call, RPC_RESOURCE_EXHAUSTED,
@@ -178,7 +180,7 @@ static void on_slot(struct slot_wait *wait, struct subchannel *subchannel,
         return;
     }
     call_start(self->inner);
-    if (self->is_ready || !self->progress.is_grpc)
+    if (self->is_ready || !self->request.is_grpc)
         start_forwarding(self);
     if (queue && !call_has_ended(&self->call))
         check_for_stall(self);
@@ -188,8 +190,8 @@ static void on_slot(struct slot_wait *wait, struct subchannel *subchannel,
  * client that has begun a message, or has declared its body's length. */
 static void await_request(struct call *call) {
     struct queued_call *self = queued_call_of(call);
-    bool may_await_reply = self->progress.is_grpc
-                               ? self->progress.received == 0
+    bool may_await_reply = self->request.is_grpc
+                               ? self->received == 0
                                : !headers_find(&self->request.headers, TEXT("content-length")).data;
     timer_start(&self->timer, call->loop,
                 may_await_reply ? loop_recent(call->loop) + self->silence_ns : NEVER);
@@ -205,7 +207,7 @@ static void on_timer(struct timer *timer) {
 }
 
 static void restart(struct queued_call *self) {
-    self->is_preempted = self->progress.has_reply = false;
+    self->is_preempted = self->has_reply = false;
     if (self->silence_ns < LONGEST_SILENCE_MS * MILLISECOND)
         self->silence_ns *= 2;
     await_request(&self->call);
@@ -242,7 +244,7 @@ static uint64_t hash_head(const struct headers *head) {
 
 static void on_head(struct caller *caller, const struct headers *head) {
     struct queued_call *self = queued_call_of_caller(caller);
-    self->progress.has_reply = true;
+    self->has_reply = true;
     if (self->has_head) {
         if (hash_head(head) != self->head_hash)
             call_fail(&self->call, RPC_UNAVAILABLE,
@@ -253,7 +255,7 @@ static void on_head(struct caller *caller, const struct headers *head) {
     self->has_head = true;
     if (!self->is_forwarding)
         self->head_hash = hash_head(head);
-    else if (!self->progress.is_grpc && self->progress.received)
+    else if (!self->request.is_grpc && self->received)
         become_ready(self);
     else if (!self->is_ready)
         self->reply_began_ns = self->started_ns = loop_recent(self->call.loop);
@@ -284,8 +286,8 @@ static void credit_up_to(struct queued_call *self, size_t total) {
 
 static void on_credit(struct caller *caller, size_t length) {
     struct queued_call *self = queued_call_of_caller(caller);
-    self->progress.delivered += length;
-    credit_up_to(self, self->progress.delivered);
+    self->delivered += length;
+    credit_up_to(self, self->delivered);
 }
 
 static void on_done(struct caller *caller, struct status *status) {
@@ -301,7 +303,7 @@ static void on_done(struct caller *caller, struct status *status) {
     } else if (self->is_preempted) {
         restart(self);
     } else {
-        if (self->has_head && !self->progress.has_reply && status->is_relayed)
+        if (self->has_head && !self->has_reply && status->is_relayed)
             status_adopt(status); /* It is a trailers-only reply, but the caller has had a head. */
         call_end_taking(&self->call, status);
     }
@@ -315,28 +317,36 @@ static void credit_early(struct task *task) {
     struct queued_call *self = CONTAINER_OF(task, struct queued_call, early_credit);
     if (self->is_ready || self->is_forwarding)
         return;
-    if (self->progress.received > LARGEST_AWAITED || budget_is_tight())
+    if (self->received > LARGEST_AWAITED || budget_is_tight())
         become_ready(self);
     else
-        credit_up_to(self, self->progress.received);
+        credit_up_to(self, self->received);
+}
+
+/* True if the first `length` bytes of the request include a whole gRPC message. */
+static bool covers_message(const struct queued_call *self, size_t length) {
+    return self->request.is_grpc &&
+           length >= (size_t)GRPC_PREFIX_SIZE + grpc_prefix_length(self->prefix);
 }
 
 static void queued_call_send(struct call *call, struct slice data) {
     struct queued_call *self = queued_call_of(call);
-    struct send_progress *progress = &self->progress;
-    send_progress_note(progress, data);
+    if (self->received < GRPC_PREFIX_SIZE)
+        memcpy(self->prefix + self->received, data.data,
+               size_min(data.length, GRPC_PREFIX_SIZE - self->received));
+    self->received += data.length;
     if (self->is_forwarding)
         call_send(self->inner, data);
     else if (!buffer_add(&self->held, data))
         call_fail_no_memory(call);
     if (self->is_ready || call_has_ended(call))
         return;
-    if (send_progress_covers_message(progress, progress->received) ||
-        (!progress->is_grpc && (self->has_head || progress->received > LARGEST_AWAITED))) {
+    if (covers_message(self, self->received) ||
+        (!self->request.is_grpc && (self->has_head || self->received > LARGEST_AWAITED))) {
         become_ready(self);
         return;
     }
-    if (progress->received - self->credited >= CREDIT_FROM)
+    if (self->received - self->credited >= CREDIT_FROM)
         loop_defer(call->loop, &self->early_credit);
     if (!self->inner)
         await_request(call);
@@ -344,7 +354,7 @@ static void queued_call_send(struct call *call, struct slice data) {
 
 static void queued_call_half_close(struct call *call) {
     struct queued_call *self = queued_call_of(call);
-    self->progress.is_whole = true;
+    self->is_whole = true;
     if (self->is_forwarding)
         call_half_close(self->inner);
     become_ready(self);
@@ -379,6 +389,13 @@ static void note_deadline_miss(const struct queued_call *self) {
         slot_queue_note_miss(self->queue, waiter->method, taken_ns, now_ns);
 }
 
+/* `on_cancel: hold` must not wait for a backend with part of a message, which would never answer.
+ */
+static bool may_have_started_work(const struct queued_call *self) {
+    return covers_message(self, self->delivered) || self->has_reply ||
+           (self->is_whole && self->delivered == self->received);
+}
+
 static void queued_call_stop(struct call *call) {
     struct queued_call *self = queued_call_of(call);
     slot_wait_stop(&self->wait);
@@ -392,7 +409,7 @@ static void queued_call_stop(struct call *call) {
     }
     call->status.endpoint = self->endpoint_name;
     if (self->hold_limit_ns && self->is_ready && subchannel_call_is_head_sent(self->inner) &&
-        send_progress_may_have_started_work(&self->progress)) {
+        may_have_started_work(self)) {
         /* Only this inner call outlives its creator. It borrows nothing once its head is sent. */
         call_credit(self->inner, self->reply_uncredited);
         call_set_deadline(self->inner, loop_after(call->loop, self->hold_limit_ns));
@@ -428,7 +445,6 @@ static struct call *queued_call_new(const struct admission_control *admission,
         .request = *request,
         .timer.on_due = on_timer,
         .silence_ns = (request->is_grpc ? FIRST_SILENCE_MS : HTTP_SILENCE_MS) * MILLISECOND,
-        .progress.is_grpc = request->is_grpc,
         .held.account = request->account,
         .early_credit.run = credit_early,
         .holder.on_preempt = on_preempt,
