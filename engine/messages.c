@@ -20,8 +20,6 @@ bool message_next(struct wire_reader *reader, struct wire_field *field, unsigned
     return false;
 }
 
-/* Reading. */
-
 struct status message_find_bytes(struct text message, uint32_t number, struct text *out) {
     *out = (struct text){0};
     struct wire_reader reader = {.rest = message};
@@ -124,8 +122,6 @@ struct status object_info_read(struct text message, struct layout *layout, int64
                ? layout_measure(layout)
                : status_new(RPC_INVALID_ARGUMENT, "the object has no type or no shape");
 }
-
-/* Writing. */
 
 static size_t shape_size(const struct layout *layout) {
     size_t size = 0;

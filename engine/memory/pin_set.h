@@ -18,7 +18,7 @@ struct pin_set {
         const struct op *op;     /* Set for the state that this op loads. */
         size_t size;             /* The caller sets this only for state, to the room to reserve. */
         struct replica *replica; /* Pinned once the set is taken. */
-    } * pins;                    /* The job owns this array. */
+    } * pins;                    /* Has `capacity` entries. The job owns it. */
 };
 
 /* The devices on which a pin set lacks room, and those on which it would exceed the cap on pins. */

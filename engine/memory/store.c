@@ -73,8 +73,6 @@ void name_release(struct store *store, struct name *name) {
     free_if_unused(store, name);
 }
 
-/* Versions. */
-
 static void remove_version(struct object *object) {
     link_remove(&name_of(object)->failed_link);
     link_remove(&object->version_link);
@@ -148,8 +146,6 @@ int64_t store_first_id(const struct object *object) {
     return value ? value->first_id : 0;
 }
 
-/* Eviction. */
-
 /* Every pin on an evictable object comes with a pin on its home. So if the home is idle, the other
  * replicas are idle too. */
 static void evict(struct store *store, struct replica *replica) {
@@ -168,8 +164,6 @@ void store_make_room(struct device_memory *memory, size_t size) {
     while (memory->used - memory->unwritten + size > memory->limit && memory->evictable.first)
         evict(memory->store, CONTAINER_OF(memory->evictable.first, struct replica, idle_link));
 }
-
-/* Lookups. */
 
 struct status store_find(struct store *store, struct text text, struct object **out) {
     struct status status = object_check_name(text);

@@ -58,7 +58,5 @@ static struct status run(struct op_call *call) {
     return (struct status){0};
 }
 
-static const char *const attributes[] = {"duration", NULL};
-
-const struct op delay_op = {"delay", .max_inputs = OP_MAX_INPUTS, .attributes = attributes,
+const struct op delay_op = {"delay", .max_inputs = OP_MAX_INPUTS, .attributes = "duration",
                             .plan = plan, .run = run};

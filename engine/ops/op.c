@@ -1,20 +1,11 @@
 #include "engine/ops/op.h"
 
-#include "rpc/base/string.h"
-
 static struct status check_attribute(const struct op *op, struct text name) {
-    size_t count = 0;
-    for (; op->attributes && op->attributes[count]; count++)
-        if (text_equals(name, text_of(op->attributes[count])))
+    for (struct text rest = text_of(op->attributes ? op->attributes : ""); rest.length;)
+        if (text_equals(name, text_trim(text_split(&rest, ','))))
             return (struct status){0};
-    struct string names = {0};
-    for (size_t i = 0; i < count; i++)
-        string_printf(&names, "%s%s", i ? ", " : "", op->attributes[i]);
-    struct status status =
-        status_new(RPC_INVALID_ARGUMENT, "%s has no attribute \"%.*s\"; it takes %s", op->name,
-                   TEXT_ARGS(text_clip(name, 100)), count ? string_text(&names).data : "none");
-    string_fini(&names);
-    return status;
+    return status_new(RPC_INVALID_ARGUMENT, "%s has no attribute \"%.*s\"; it takes %s", op->name,
+                      TEXT_ARGS(text_clip(name, 100)), op->attributes ? op->attributes : "none");
 }
 
 struct status op_plan(const struct op *op, struct op_call *call,

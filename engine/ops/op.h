@@ -41,7 +41,7 @@ struct op_call {
 struct op {
     const char *name;
     size_t min_inputs, max_inputs;
-    const char *const *attributes; /* The names that it accepts, ending in NULL. May be NULL. */
+    const char *attributes; /* The names that it accepts, as in "width, height". May be NULL. */
 
     /* The op reads its inputs and writes its outputs in host memory, whatever the device. Only the
      * first `device_inputs` inputs are then on the device as well. */

@@ -50,7 +50,7 @@ void device_set_tune(struct device_set *set, struct device_tuning *tunings, size
         tune(set->devices[i]);
 }
 
-static enum start_state begin(struct startup *startup, struct pool *pool) {
+enum start_state startup_begin(struct startup *startup, struct pool *pool) {
     if (startup->state != START_NOT_YET)
         return startup->state;
     status_fini(&startup->failure);
@@ -87,10 +87,6 @@ static void start_device(struct task *task) {
     engine_wake(lock, &device->set->waiters);
     engine_unlock(lock, NULL);
     status_fini(&status);
-}
-
-enum start_state device_set_start(struct local_device *device) {
-    return begin(&device->start, device->memory.transfer_pool);
 }
 
 static void local_device_free(struct local_device *device) {
@@ -155,7 +151,7 @@ static void discover(struct task *task) {
 }
 
 enum start_state device_set_discover(struct driver_state *driver) {
-    return begin(&driver->discovery, driver->set->store->lock->housekeeping);
+    return startup_begin(&driver->discovery, driver->set->store->lock->housekeeping);
 }
 
 void device_set_init(struct device_set *set, struct store *store,

@@ -73,7 +73,7 @@ void device_set_tune(struct device_set *set, struct device_tuning *tunings, size
 
 /* These begin the work if it has not begun, and wake the set's waiters when it ends. */
 enum start_state device_set_discover(struct driver_state *driver);
-enum start_state device_set_start(struct local_device *device);
+enum start_state startup_begin(struct startup *startup, struct pool *pool);
 
 struct placement_request {
     struct text name; /* A device, a kind of device, or empty for any. */

@@ -369,7 +369,7 @@ size_t job_value_count(const struct job *job) {
 }
 
 /* Needs no lock: a read has pinned this home, and an inline output belongs to the job alone. */
-struct job_value job_value_at(const struct job *job, size_t index) {
+struct job_value job_value(const struct job *job, size_t index) {
     const struct object *object = job->kind == JOB_READ ? job->inputs[0] : job->outputs[index];
     if (job->kind != JOB_READ && !object->is_inline)
         return (struct job_value){0};

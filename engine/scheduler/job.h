@@ -96,11 +96,7 @@ struct job_value {
 
 /* After a success: the outputs of an op, or the one value that a read lends. */
 size_t job_value_count(const struct job *job);
-struct job_value job_value_at(const struct job *job, size_t index);
-
-static inline struct job_value job_value(const struct job *job) {
-    return job_value_at(job, 0);
-}
+struct job_value job_value(const struct job *job, size_t index);
 
 /* Reports the object that the job reads, or the first that it stores. */
 void job_report(struct job *job, struct object_report *out);

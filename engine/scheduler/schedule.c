@@ -200,7 +200,7 @@ static bool await_placement(struct job *job) {
 }
 
 static bool await_start(struct job *job) {
-    enum start_state state = device_set_start(job->device);
+    enum start_state state = startup_begin(&job->device->start, job->device->memory.transfer_pool);
     if (state == START_FAILED)
         return fail(job, status_copy(&job->device->start.failure));
     return state == START_DONE || wait_in(job, &job->engine->device_set.waiters);

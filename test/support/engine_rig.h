@@ -69,5 +69,5 @@ enum rpc_code probe_finish(struct probe *probe);
 struct probe *rig_occupy(struct engine_rig *rig, const char *device, const char *inputs);
 
 static inline char probe_output(const struct probe *probe) {
-    return job_value(probe->job).bytes.data[0];
+    return job_value(probe->job, 0).bytes.data[0];
 }

@@ -74,7 +74,7 @@ static void read_run(struct engine_call *call, struct parsed_step *parsed, struc
 /* The output is the last field, so that its values can be sent without a copy. */
 static void write_run(struct engine_call *call, const struct parsed_step *parsed,
                       struct step_reply *out) {
-    struct job_value output = job_value(parsed->step.job);
+    struct job_value output = job_value(parsed->step.job, 0);
     wire_add_bytes(&out->start, RunResponse_device, text_of(parsed->step.device));
     if (output.layout)
         tensor_add_head(&out->start, RunResponse_output, output.layout, parsed->is_raw);
@@ -155,7 +155,7 @@ static void read_search(struct engine_call *call, struct parsed_step *parsed, st
 
 static void write_search(struct engine_call *call, const struct parsed_step *parsed,
                          struct step_reply *out) {
-    struct job_value output = job_value(parsed->step.job);
+    struct job_value output = job_value(parsed->step.job, 0);
     const struct hit *hits = (const void *)output.bytes.data;
     for (size_t i = 0; i < output.layout->shape[0]; i++) {
         uint32_t score;

@@ -23,7 +23,7 @@ static void read_get(struct engine_call *call, struct parsed_step *parsed, struc
 
 static void write_get(struct engine_call *call, const struct parsed_step *parsed,
                       struct step_reply *out) {
-    struct text bytes = job_value(parsed->step.job).bytes;
+    struct text bytes = job_value(parsed->step.job, 0).bytes;
     if (out->offset == 0) {
         size_t mark = wire_begin(&out->start, GetResponse_info);
         object_info_add_for_job(&out->start, call->engine, parsed->step.job);

@@ -143,7 +143,7 @@ static bool check_for_stall(struct engine_call *call, struct slot_holder *holder
     if (!is_blocked)
         progress_reset(&call->progress, count_read_bytes(call), now_ns);
     size_t held = is_blocked && self->method->pins_object
-                      ? job_value(first_step(self)->step.job).bytes.length
+                      ? job_value(first_step(self)->step.job, 0).bytes.length
                       : 0;
     bool is_stalled =
         progress_update(&call->progress, count_read_bytes(call), held, now_ns) >= DOWNLOAD_GRACE_MS;
@@ -174,7 +174,7 @@ static void on_answer(struct executor *executor, struct step *step) {
     progress_reset(&self->call.progress, count_read_bytes(&self->call),
                    loop_recent(self->call.loop));
     engine_call_start_stall_checks(&self->call);
-    size_t size = self->method->encodes_output ? job_value(step->job).bytes.length : 0;
+    size_t size = self->method->encodes_output ? job_value(step->job, 0).bytes.length : 0;
     engine_call_offload(&self->call, size, write_reply, send_reply);
 }
 

@@ -41,8 +41,7 @@ static struct status run_fill(struct op_call *call) {
     return letters.data[0] == '!' ? status_new(RPC_DATA_LOSS, "fill failed") : (struct status){0};
 }
 
-static const char *const fill_attributes[] = {"letters", "length", NULL};
-static const struct op fill_op = {"fill", .attributes = fill_attributes, .plan = plan_fill,
+static const struct op fill_op = {"fill", .attributes = "letters, length", .plan = plan_fill,
                                   .run = run_fill};
 
 static struct probe *fill(struct engine_rig *rig, const char *device, const char *letters,
@@ -58,10 +57,18 @@ static void every_output_is_returned_from_any_device(void **state) {
         struct probe *probe = fill(*state, i ? "card" : "host", "abc", "2");
         assert_int_equal(run_to_end(probe), RPC_OK);
         assert_int_equal(job_value_count(probe->job), 3);
-        assert_text(job_value_at(probe->job, 0).bytes, "aa");
-        assert_text(job_value_at(probe->job, 1).bytes, "bb");
-        assert_text(job_value_at(probe->job, 2).bytes, "cc");
+        assert_text(job_value(probe->job, 0).bytes, "aa");
+        assert_text(job_value(probe->job, 1).bytes, "bb");
+        assert_text(job_value(probe->job, 2).bytes, "cc");
     }
+}
+
+static void a_job_may_have_the_most_inputs_on_an_accelerator(void **state) {
+    struct probe *probe = probe_of_op(*state, "card", "");
+    for (size_t i = 0; i < OP_MAX_INPUTS; i++)
+        add_byte(probe, 2);
+    assert_int_equal(run_to_end(probe), RPC_OK);
+    assert_int_equal(probe_output(probe), 2 * OP_MAX_INPUTS + 1);
 }
 
 static void named_outputs_are_stored_and_the_rest_are_returned(void **state) {
@@ -73,8 +80,8 @@ static void named_outputs_are_stored_and_the_rest_are_returned(void **state) {
     struct probe *reader = probe_start(probe_of_op(rig, "host", "y"));
     assert_true(job_is_awaited(probe->job));
     assert_int_equal(run_to_end(probe), RPC_OK);
-    assert_null(job_value_at(probe->job, 1).layout);
-    assert_text(job_value_at(probe->job, 2).bytes, "ccccccccc");
+    assert_null(job_value(probe->job, 1).layout);
+    assert_text(job_value(probe->job, 2).bytes, "ccccccccc");
     assert_int_equal(probe_finish(reader), RPC_OK);
     assert_int_equal(probe_output(reader), 'b' + 1);
     assert_int_equal(rig_device(rig, "host:0").used_bytes, 18);
@@ -179,7 +186,7 @@ static void a_call_joins_no_batch_before_its_inputs_are_on_the_device(void **sta
     assert_int_equal(probe_finish(last_blocker), RPC_OK);
     assert_int_equal(probe_finish(first), RPC_OK);
     assert_int_equal(probe_finish(second), RPC_OK);
-    assert_int_equal(job_value(second->job).bytes.data[1], 7);
+    assert_int_equal(job_value(second->job, 0).bytes.data[1], 7);
 }
 
 /* Loaded state. The first byte of a model is the size of its state, in tens of bytes. A negative
@@ -391,6 +398,7 @@ static void an_op_that_loads_needs_a_named_first_input(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         engine_test(every_output_is_returned_from_any_device),
+        engine_test(a_job_may_have_the_most_inputs_on_an_accelerator),
         engine_test(named_outputs_are_stored_and_the_rest_are_returned),
         engine_test(a_failure_reaches_every_named_output),
         engine_test(outputs_are_limited_by_their_total_size_and_need_to_match_the_names),
