@@ -35,7 +35,7 @@ struct op_call {
     atomic_bool is_cancelled; /* Long work should check this now and then, and stop. */
     sem_t cancellation;       /* Posted just after `is_cancelled` is set. */
 
-    struct operand inputs[OP_MAX_INPUTS], outputs[OP_MAX_OUTPUTS]; /* Must be last. */
+    struct operand inputs[OP_MAX_INPUTS], outputs[OP_MAX_OUTPUTS]; /* Last: see job_new. */
 };
 
 struct op {
@@ -57,9 +57,9 @@ struct op {
                           void **state, size_t *size);
     void (*unload)(void *state);
 
-    /* Checks the inputs' layouts and the attributes. Assigns each output's whole layout, the cost,
-     * and `output_count` unless it is 1. Runs before `load`, and under the engine lock, so it must
-     * be brief. */
+    /* Checks the inputs' layouts and the attributes. Sets the cost, `output_count` unless it is 1,
+     * and every field of each output's layout, which starts uninitialised. Runs before `load`, and
+     * under the engine lock, so it must be brief. */
     struct status (*plan)(struct op_call *call);
     /* Optional. Whether `next` may join the batch that begins with `first`, and run on its slot.
      * Both calls are planned, and have the same op, priority and first input. Their other inputs

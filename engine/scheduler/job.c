@@ -90,7 +90,7 @@ struct job *job_new(struct engine *engine, struct loop *loop, enum job_kind kind
         free(job);
         return NULL;
     }
-    memset(job, 0, offsetof(struct job, call.inputs));
+    memset(job, 0, offsetof(struct job, call.inputs)); /* Planning sets the operands. */
     job->engine = engine;
     job->loop = loop;
     job->kind = kind;

@@ -30,7 +30,7 @@ struct queued_call {
     int64_t silence_ns;
 
     /* The request. */
-    size_t received, delivered, credited; /* Bytes from the caller, to the backend, and credited. */
+    size_t received, delivered, credited; /* In bytes. `delivered` went to the backend. */
     uint8_t prefix[GRPC_PREFIX_SIZE];     /* The first message's prefix. */
     bool is_whole;                        /* The request has ended. */
     bool is_ready;      /* The first message has arrived. Until then, any slot is provisional. */
