@@ -131,6 +131,7 @@ struct upstream_config {
     struct retry_budget_config retry_budget;
     struct connection_settings connections;
     struct balance_settings balancing; /* From `balance` and `eject`. */
+    size_t shard_count;                /* Zero unless the endpoints name their shards. */
     bool discovers;                    /* Some endpoint has `discover`. */
     bool has_fanout;   /* A route fans out to the upstream, so each server must appear once. */
     bool may_fan_out;  /* A route or a Gather may call every endpoint, so duplicates are marked. */

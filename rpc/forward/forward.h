@@ -32,6 +32,12 @@ struct target {
     struct tried_endpoints *tried;     /* Endpoints to avoid, or NULL. Each attempt adds its own. */
 };
 
+/* Confines the target to one shard. Keep `list` retained while the target's call lives. */
+static inline void target_select_shard(struct target *target, struct subchannel_list *list,
+                                       size_t shard) {
+    target->subchannel = subchannel_list_at(list, shard);
+}
+
 /* Copies `target`. The call sends the request's deadline to the backend, but the caller must
  * enforce it, with call_set_deadline. Returns NULL when memory runs out. */
 struct call *forward_new(const struct target *target, const struct request *request,

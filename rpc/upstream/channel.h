@@ -36,6 +36,22 @@ static inline struct subchannel *subchannel_list_at(const struct subchannel_list
     return list->entries[index].subchannel;
 }
 
+/* A fan-out makes one call for each shard. Unless shards are named, each endpoint is one. */
+static inline size_t subchannel_list_shard_count(const struct subchannel_list *list) {
+    return list->count;
+}
+
+static inline const char *subchannel_list_shard_name(const struct subchannel_list *list,
+                                                     size_t shard) {
+    return subchannel_list_at(list, shard)->endpoint->name;
+}
+
+/* Returns the prefix for the shard's error messages. */
+static inline const char *subchannel_list_shard_label(const struct subchannel_list *list,
+                                                      size_t shard) {
+    return subchannel_list_at(list, shard)->endpoint->label;
+}
+
 /* Returns the first subchannel whose endpoint has that name, or NULL. */
 struct subchannel *subchannel_list_find(const struct subchannel_list *list, struct text name);
 
