@@ -143,21 +143,37 @@ struct fanout_config {
     struct container_rules rules;
 };
 
-struct sum_config {
+enum order { ORDER_DESCENDING, ORDER_ASCENDING };
+
+/* An entry of one of a merge's lists of fields. */
+struct merge_field_config {
     struct config_item item;
     const char *field;
+    enum order order; /* Only under `by`. */
 };
 
-enum order { ORDER_DESCENDING, ORDER_ASCENDING };
+struct top_k_config {
+    struct config_item item;
+    size_t default_count, max;
+    const char *from;
+};
+
+struct offset_config {
+    struct config_item item;
+    const char *from;
+};
 
 struct merge_config {
     struct config_item item;
     enum merge_kind kind;
-    const char *field, *by;
+    const char *each, *field, *unique;
+    CONFIG_LIST(struct merge_field_config) by, with, reducers[MERGE_REDUCER_COUNT];
     enum order order;
-    CONFIG_LIST(struct sum_config) sums;
-    struct merge_rule rule;
-    bool has_fields; /* The merge has `top_k` or `sum`, so `rule` applies. */
+    struct top_k_config top_k;
+    struct offset_config offset;
+    enum { OTHERS_FAIL, OTHERS_LAST } others;
+    struct merge_rules rules; /* Derived from the keys above. */
+    bool has_rules;           /* Some rule names a field. */
 };
 
 struct client_name_config {

@@ -8,21 +8,24 @@ bool route_covers(const struct route_config *route, struct text path) {
 }
 
 struct status route_check_fields(const struct route_config *route, const struct schema *schema) {
-    const struct merge_rule *rule = &route->merge.rule;
+    const struct merge_rules *rules = &route->merge.rules;
+    struct text path = rules->each.data ? rules->each : rules->field;
+    struct text list_name = text_split(&path, '.');
     struct status mismatch = {0};
-    for (size_t i = 0; i < schema->service_count && route->merge.has_fields; i++) {
+    for (size_t i = 0; i < schema->service_count && route->merge.has_rules; i++) {
         for (size_t j = 0; j < schema->services[i]->method_count; j++) {
             const struct proto_method *method = &schema->services[i]->methods[j];
             if (method->problem || !route_covers(route, method->path))
                 continue;
-            struct merge_plan plan;
-            struct status status = merge_plan_init(&plan, method->output, rule);
+            struct merge_plan *plan;
+            struct status status = merge_plan_new(rules, method, NULL, &plan);
+            merge_plan_release(plan);
             if (status.code == RPC_OK) {
                 status_fini(&mismatch);
                 return status;
             }
             /* Report on a method that has `field`, since the route was probably meant for it. */
-            if (mismatch.code == RPC_OK || proto_field_by_name(method->output, rule->field)) {
+            if (mismatch.code == RPC_OK || proto_field_by_name(method->output, list_name)) {
                 status_fini(&mismatch);
                 mismatch = status_take(&status);
             }

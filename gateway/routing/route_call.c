@@ -1,68 +1,21 @@
 #include "gateway/routing/route_call.h"
 
+#include "gateway/routing/fanout_route.h"
 #include "gateway/routing/typed_call.h"
 #include "rpc/forward/retry.h"
-
-static const struct limits_config *limits_of(const struct destination *destination) {
-    return &destination->router->snapshot->config->limits;
-}
-
-static struct call *open_merge(const struct destination *destination,
-                               const struct merge_plan *fields, struct schema *schema,
-                               struct request *request, struct caller *caller) {
-    const struct route_config *route = destination->route->config;
-    struct fanout_settings settings = {.rules = route->fanout.rules,
-                                       .merge = route->merge.kind,
-                                       .fields = fields,
-                                       .message_size = limits_of(destination)->message_size,
-                                       .offload =
-                                           engine_offload(destination->router->snapshot->engine),
-                                       .schema = schema};
-    return fanout_new(&settings, &destination->target, request, caller);
-}
-
-static struct call *open_field_merge(struct typed_context *context, struct caller *caller) {
-    const struct route_config *route = context->destination->route->config;
-    if (!context->method)
-        return typed_refuse(context, caller);
-    struct merge_plan plan;
-    struct status mismatch = merge_plan_init(&plan, context->method->output, &route->merge.rule);
-    if (mismatch.code == RPC_OK)
-        return open_merge(context->destination, &plan, context->schema, context->request, caller);
-    struct status refusal =
-        status_new(RPC_FAILED_PRECONDITION, "the merge of route %s is wrong: %s", route->match,
-                   status_message(&mismatch).data);
-    status_fini(&mismatch);
-    return call_new_ended(context->call->loop, caller, refusal);
-}
-
-static struct call *open_fanout(const struct destination *destination, struct request *request,
-                                struct caller *caller) {
-    /* The configuration was checked against this limit, but DNS may have added endpoints. */
-    size_t width = destination->target.channel->subchannel_list->count;
-    if (width > limits_of(destination)->fanout_calls)
-        return call_new_ended(destination->router->loop, caller,
-                              status_new(RPC_RESOURCE_EXHAUSTED,
-                                         "upstream %s has %zu endpoints, too many for a fan-out "
-                                         "(limits.fanout_calls)",
-                                         destination_name(destination), width));
-    if (destination->route->config->merge.has_fields)
-        return typed_call_new(destination, request, open_field_merge, NULL, caller);
-    return open_merge(destination, NULL, NULL, request, caller);
-}
 
 struct call *destination_open(const struct destination *destination, struct request *request,
                               struct caller *caller) {
     if (destination_speaks_grpc(destination)) {
         struct status error =
-            request_tidy_binary_headers(request, limits_of(destination)->header_size);
+            request_tidy_binary_headers(request, destination_limits(destination)->header_size);
         if (error.code != RPC_OK)
             return call_new_ended(destination->router->loop, caller, error);
     }
     if (destination->route->action == ROUTE_LOCAL)
         return destination->router->context->open_local(destination, request, caller);
     if (destination_fans_out(destination))
-        return open_fanout(destination, request, caller);
+        return fanout_route_open(destination, request, caller);
     struct call *call = target_call_new(&destination->target, request, caller);
     if (call)
         call_set_deadline(call, request->deadline_ns);
@@ -82,7 +35,7 @@ static struct call *open_codec(struct typed_context *context, struct caller *cal
         .method = context->method,
         .schema = context->schema,
         .offload = engine_conversions(destination->router->snapshot->engine),
-        .message_size = limits_of(destination)->message_size,
+        .message_size = destination_limits(destination)->message_size,
         .has_many_replies = destination_fans_out(destination) &&
                             destination->route->config->merge.kind == MERGE_STREAM,
         .open = open_action,

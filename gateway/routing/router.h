@@ -62,6 +62,11 @@ static inline struct filter_next route_filters(const struct router *router,
                                 argument};
 }
 
+static inline const struct limits_config *
+destination_limits(const struct destination *destination) {
+    return &destination->router->snapshot->config->limits;
+}
+
 static inline const char *destination_name(const struct destination *destination) {
     return destination->target.channel ? destination->target.channel->upstream->name : "local";
 }

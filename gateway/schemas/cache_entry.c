@@ -229,6 +229,7 @@ static void on_schema(struct schema_fetcher_owner *owner, struct schema *schema,
     schema->source = &entry->source;
     pthread_mutex_lock(&entry->shared.lock);
     entry->shared.schema = schema;
+    entry->has_schema = true;
     clear_queried(entry);
     pthread_mutex_unlock(&entry->shared.lock);
     log_link_error(entry, link_error);

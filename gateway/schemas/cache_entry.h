@@ -20,6 +20,7 @@ struct cache_entry {
     struct loop *loop;
     struct upstream *upstream; /* A reference. */
     struct schema_source source;
+    atomic_bool has_schema; /* `shared.schema` is set. Any thread may read this without the lock. */
 
     struct {
         size_t references; /* Held by caches. */

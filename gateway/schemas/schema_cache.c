@@ -86,6 +86,11 @@ static bool is_current(struct cache_entry *entry, struct text path, int64_t now_
             schema_has_method(entry->shared.schema, path));
 }
 
+bool schema_cache_has_schema(struct schema_cache *schemas, size_t upstream) {
+    return schemas->config->upstreams.at[upstream].schema ||
+           atomic_load_explicit(&schemas->entries[upstream]->has_schema, memory_order_relaxed);
+}
+
 bool schema_lookup_start(struct schema_lookup *lookup, struct schema_cache *schemas,
                          struct loop *loop, size_t upstream, struct text path, int64_t timeout_ns,
                          int64_t deadline_ns) {

@@ -20,6 +20,9 @@ void schema_cache_take_over(struct schema_cache *schemas);
 /* No lookup may remain, and the tasks that lookups posted must have run. Accepts NULL. */
 void schema_cache_free(struct schema_cache *schemas);
 
+/* Whether an upstream's descriptors are known, without fetching them. Any thread may call this. */
+bool schema_cache_has_schema(struct schema_cache *schemas, size_t upstream);
+
 /* One reactor's wait for a schema. Its owner embeds it, sets `on_found` and zeroes the rest. */
 struct schema_lookup {
     void (*on_found)(struct schema_lookup *lookup); /* Runs on the loop. */

@@ -7,6 +7,7 @@ enum {
     /* Limits on client-supplied text, so that a line of printable text fits one pipe write. */
     LONG_TEXT_SIZE = 1024,
     SHORT_TEXT_SIZE = 256,
+    LIST_SIZE = 512,
 };
 
 #define KEY(name) TEXT(",\"" name "\":")
@@ -87,6 +88,19 @@ static void add_request(struct string *line, const struct request *request) {
     add_text(line, KEY("traceparent"), headers_find(headers, TEXT("traceparent")), SHORT_TEXT_SIZE);
 }
 
+static void add_fanout(struct string *line, const struct request_stats *stats) {
+    add_number(line, TEXT(",\"coverage\":\""), stats->succeeded);
+    add_number(line, TEXT("/"), stats->total);
+    string_add(line, TEXT("\""));
+    add_text(line, KEY("slowest"), text_of(stats->slowest ? stats->slowest : ""), SHORT_TEXT_SIZE);
+    string_add(line, TEXT(",\"failed\":["));
+    struct text failed = text_of(stats->failed ? stats->failed : "");
+    for (size_t start = line->length; failed.length && line->length - start < LIST_SIZE;)
+        add_text(line, line->length > start ? TEXT(",") : TEXT(""), text_split(&failed, '\n'),
+                 SHORT_TEXT_SIZE);
+    string_add(line, TEXT("]"));
+}
+
 static void add_outcome(struct string *line, const struct access_entry *entry) {
     const struct request_stats *stats = entry->request->stats;
     const char *endpoint = entry->status->endpoint;
@@ -97,11 +111,8 @@ static void add_outcome(struct string *line, const struct access_entry *entry) {
     if (stats->http_status && (!entry->request->is_grpc || stats->http_status != 200))
         add_number(line, KEY("http_status"), stats->http_status);
     add_text(line, KEY("message"), status_message(entry->status), LONG_TEXT_SIZE);
-    if (stats->total) {
-        add_number(line, TEXT(",\"coverage\":\""), stats->succeeded);
-        add_number(line, TEXT("/"), stats->total);
-        string_add(line, TEXT("\""));
-    }
+    if (stats->total)
+        add_fanout(line, stats);
     if (stats->retries)
         add_number(line, KEY("retries"), stats->retries);
     if (stats->hedges)

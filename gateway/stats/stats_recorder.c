@@ -12,26 +12,6 @@ struct stats_recorder stats_recorder_of(const struct stats_store *stats,
     return recorder;
 }
 
-/* Maps an HTTP backend's status to a gRPC code. grpc_code_from_http differs: it maps a status that
- * arrived in place of a gRPC reply, and so came from an intermediate proxy. */
-static enum rpc_code code_of_http_reply(unsigned http_status) {
-    static const struct {
-        unsigned http_status;
-        enum rpc_code code;
-    } known[] = {
-        {401, RPC_UNAUTHENTICATED},   {403, RPC_PERMISSION_DENIED}, {404, RPC_NOT_FOUND},
-        {408, RPC_DEADLINE_EXCEEDED}, {409, RPC_ABORTED},           {429, RPC_RESOURCE_EXHAUSTED},
-        {501, RPC_UNIMPLEMENTED},     {502, RPC_UNAVAILABLE},       {503, RPC_UNAVAILABLE},
-        {504, RPC_DEADLINE_EXCEEDED},
-    };
-    if (http_status < 400)
-        return RPC_OK;
-    for (size_t i = 0; i < LENGTH(known); i++)
-        if (known[i].http_status == http_status)
-            return known[i].code;
-    return http_status < 500 ? RPC_INVALID_ARGUMENT : RPC_INTERNAL;
-}
-
 static enum fanout_outcome outcome_of(const struct request_stats *stats, enum rpc_code code) {
     return code != RPC_OK ? FANOUT_FAILED : stats->is_degraded ? FANOUT_DEGRADED : FANOUT_COMPLETE;
 }
@@ -41,7 +21,7 @@ void stats_recorder_finish(const struct stats_recorder *recorder, const struct r
     const struct request_stats *stats = request->stats;
     int64_t now_ns = loop_now(recorder->log->loop);
     enum rpc_code code =
-        status->code == RPC_OK ? code_of_http_reply(stats->http_status) : status->code;
+        status->code == RPC_OK ? rpc_code_from_http(stats->http_status) : status->code;
     counter_add(&recorder->shard->codes[code], 1);
     histogram_record(&recorder->shard->duration, now_ns - request->arrival_ns);
     if (stats->retries || stats->hedges) {

@@ -5,6 +5,8 @@
 #include "rpc/call/path.h"
 #include "rpc/call/usage.h"
 
+#include <stdlib.h>
+
 enum {
     MAX_HOPS = 8,
     GRPC_FIELDS_SIZE = 128, /* Room for a derived request's content-type and te. */
@@ -204,12 +206,24 @@ struct status request_derive(struct request *request, const struct request *pare
 void request_fini(struct request *request) {
     budget_give(request->account, request->charge);
     headers_fini(&request->headers);
+    if (request->own_stats.total) {
+        free(request->own_stats.slowest);
+        free(request->own_stats.failed);
+    }
 }
 
 bool request_set_header(struct request *request, struct text name, struct text value) {
     headers_remove(&request->headers, name);
     add_header(request, name, value);
-    return !request->headers.is_broken;
+    struct headers *headers = &request->headers;
+    if (headers->is_broken)
+        return false;
+    struct header added = headers->fields[headers->count - 1];
+    if (header_is_pseudo(&added)) { /* These must come first (RFC 9113 §8.3). */
+        memmove(headers->fields + 1, headers->fields, (headers->count - 1) * sizeof added);
+        headers->fields[0] = added;
+    }
+    return true;
 }
 
 static struct status add_binary_values(struct headers *out, struct header field,
@@ -241,7 +255,8 @@ static struct status split_binary_headers(struct request *request, size_t header
         (split.is_broken || !budget_take(request->account, split.capacity)))
         status = status_no_memory();
     if (status.code == RPC_OK) {
-        request_fini(request);
+        budget_give(request->account, request->charge);
+        headers_fini(&request->headers);
         request->charge = split.capacity;
         request->headers = headers_take(&split);
         request_index(request);

@@ -18,6 +18,9 @@ struct request_stats {
     /* A fan-out's coverage. `total` is zero if there was no fan-out. */
     uint64_t succeeded, total;
     bool is_degraded;
+    /* A fan-out's last endpoint to finish, and its failed ones, one on each line. Either may be
+     * NULL. The request owns both. */
+    char *slowest, *failed;
 };
 
 /* Adds a wait. Overlapping time counts once, so consecutive attempts add up and a fan-out's

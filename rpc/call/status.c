@@ -94,3 +94,21 @@ enum rpc_code rpc_code_from_name(struct text name, enum rpc_code otherwise) {
 unsigned rpc_code_to_http(enum rpc_code code) {
     return codes[code].http_status;
 }
+
+enum rpc_code rpc_code_from_http(unsigned http_status) {
+    static const struct {
+        unsigned http_status;
+        enum rpc_code code;
+    } known[] = {
+        {401, RPC_UNAUTHENTICATED},   {403, RPC_PERMISSION_DENIED}, {404, RPC_NOT_FOUND},
+        {408, RPC_DEADLINE_EXCEEDED}, {409, RPC_ABORTED},           {429, RPC_RESOURCE_EXHAUSTED},
+        {501, RPC_UNIMPLEMENTED},     {502, RPC_UNAVAILABLE},       {503, RPC_UNAVAILABLE},
+        {504, RPC_DEADLINE_EXCEEDED},
+    };
+    if (http_status < 400)
+        return RPC_OK;
+    for (size_t i = 0; i < LENGTH(known); i++)
+        if (known[i].http_status == http_status)
+            return known[i].code;
+    return http_status < 500 ? RPC_INVALID_ARGUMENT : RPC_INTERNAL;
+}

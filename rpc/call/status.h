@@ -82,3 +82,7 @@ enum rpc_code rpc_code_from_name(struct text name, enum rpc_code otherwise);
 
 /* Returns the HTTP status that google.rpc.Code gives for the code. */
 unsigned rpc_code_to_http(enum rpc_code code);
+
+/* Maps an HTTP backend's status to a gRPC code. grpc_code_from_http differs: it maps a status that
+ * arrived in place of a gRPC reply, and so came from an intermediate proxy. */
+enum rpc_code rpc_code_from_http(unsigned http_status);

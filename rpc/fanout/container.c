@@ -141,6 +141,13 @@ static void on_data(struct caller *caller, struct slice data) {
 /* The container buffers its whole request, and has already credited it. */
 static void on_credit(struct caller *caller, size_t length) {}
 
+static void record_result(struct member *member) {
+    struct container *container = member->container;
+    bool is_success = member->status.code == RPC_OK;
+    member->state = is_success ? MEMBER_SUCCEEDED : MEMBER_FAILED;
+    list_append(is_success ? &container->successes : &container->failures, &member->link);
+}
+
 static void on_done(struct caller *caller, struct status *status) {
     struct member *member = member_of_caller(caller);
     struct container *container = member->container;
@@ -150,12 +157,15 @@ static void on_done(struct caller *caller, struct status *status) {
         !call_has_ended(&container->call))
         start_grace_period(container);
     member->status = status_take(status);
+    uint64_t http_status;
+    if (member->status.is_relayed &&
+        headers_read_http_status(&member->status.trailers, &http_status))
+        member->http_status = (uint16_t)http_status;
     status_adopt(&member->status);
     if (member->state == MEMBER_RUNNING && !call_has_ended(&container->call)) {
         container->ops->on_result(member);
-        bool is_success = member->status.code == RPC_OK;
-        member->state = is_success ? MEMBER_SUCCEEDED : MEMBER_FAILED;
-        list_append(is_success ? &container->successes : &container->failures, &member->link);
+        if (!member->is_deferred)
+            record_result(member);
     }
     container_resume(container);
 }
@@ -197,6 +207,18 @@ void container_launch(struct container *container, size_t member_count) {
         container_resume(container);
 }
 
+void container_defer_result(struct member *member) {
+    member->is_deferred = true;
+    member->container->outstanding++;
+}
+
+void container_finish_result(struct member *member) {
+    member->is_deferred = false;
+    member->container->outstanding--;
+    record_result(member);
+    container_resume(member->container);
+}
+
 void container_resume(struct container *container) {
     if (!call_has_ended(&container->call))
         evaluate(container);
@@ -231,8 +253,10 @@ void container_stop(struct call *call) {
 }
 
 void container_fini(struct container *container) {
-    CHECK(container->outstanding == 0);
-    for (size_t i = 0; i < container->member_count; i++)
+    for (size_t i = 0; i < container->member_count; i++) {
+        container->outstanding -= container->members[i].is_deferred;
         status_fini(&container->members[i].status);
+    }
+    CHECK(container->outstanding == 0);
     memory_free(container->members);
 }

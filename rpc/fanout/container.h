@@ -60,6 +60,11 @@ void container_init(struct container *container, const struct call_ops *call_ops
  * A wide container starts its calls over several turns, in index order. */
 void container_launch(struct container *container, size_t member_count);
 
+/* From on_result: keeps the member outstanding, so that its status can still be replaced. Call
+ * container_finish_result later, from the task queue, unless the container has been freed. */
+void container_defer_result(struct member *member);
+void container_finish_result(struct member *member);
+
 /* Calls is_ready again, after that has returned false. Call it from the task queue. */
 void container_resume(struct container *container);
 

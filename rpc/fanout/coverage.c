@@ -119,3 +119,23 @@ void coverage_write(struct coverage_report *report, enum policy policy, struct s
         headers_add(trailers, COMPLETE, TEXT("true"));
     write_failures(report, status);
 }
+
+static void add_names(struct string *names, const struct headers *failures) {
+    for (size_t i = 0; i < failures->count; i++) {
+        struct text failure = failures->fields[i].value;
+        const char *code = memrchr(failure.data, ' ', failure.length);
+        failure.length = code ? (size_t)(code - failure.data) : failure.length;
+        string_printf(names, "%s%.*s", names->length ? "\n" : "", TEXT_ARGS(failure));
+    }
+}
+
+char *coverage_failed_names(const struct coverage_report *report) {
+    struct string names = {0};
+    add_names(&names, &report->failures);
+    add_names(&names, &report->tolerated_failures);
+    return names.data;
+}
+
+bool coverage_has_field(struct text name) {
+    return text_equals(name, SUCCEEDED) || text_equals(name, FAILED) || text_equals(name, COMPLETE);
+}

@@ -39,3 +39,10 @@ bool coverage_is_degraded(const struct coverage_report *report, enum policy poli
 
 /* Replaces the coverage fields in `status`, and frees the report. */
 void coverage_write(struct coverage_report *report, enum policy policy, struct status *status);
+
+/* Returns the failed endpoints' names, one on each line, or NULL if there are none. The caller
+ * frees the string. Call it before coverage_write. */
+char *coverage_failed_names(const struct coverage_report *report);
+
+/* Whether a header is one of the three above. */
+bool coverage_has_field(struct text name);

@@ -107,7 +107,8 @@ struct status error_summary_of(const struct list *failures, size_t call_count, b
         string_printf(&message, "%zu of %zu calls failed", failures->length, call_count);
         summary_write(&summary, &message);
     }
-    struct status status = {.code = root->code, .message = message.data};
+    struct status status = {
+        .code = root->code, .message = message.data, .http_status = root->http_status};
     headers_add_all(&status.trailers, &root->trailers);
     if (!is_verbatim)
         headers_remove(&status.trailers, GRPC_DETAILS_HEADER);

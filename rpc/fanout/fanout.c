@@ -3,23 +3,25 @@
 #include "rpc/base/memory.h"
 #include "rpc/call/usage.h"
 #include "rpc/fanout/coverage.h"
+#include "rpc/fanout/http.h"
 #include "rpc/forward/retry.h"
 #include "rpc/grpc/stream.h"
 
-enum { SMALL_MESSAGE = 4096 };
+#include <stdlib.h>
+
+enum { SMALL_MESSAGE = 4096, BAD_GATEWAY = 502 };
 
 struct fanout {
     struct container container;
-    struct merge merge;
-    struct merge_plan fields;
-    struct offload *offload;
-    struct schema *schema;
+    struct replies replies;
+    struct merging merging;
     struct target target;
     struct subchannel_list *subchannels;
-    struct request request; /* The members borrow this copy. */
-    int64_t deadline_ns;    /* For the whole call. The members' deadline may be sooner. */
+    struct request request; /* The members borrow this copy, which has their deadline. */
+    struct request *original;
     struct unary_request body;
-    struct buffer framed;       /* The prefixed message, until every member has been sent it. */
+    struct buffer framed;       /* What each member is sent, until all have been. */
+    char slowest[256];          /* The endpoint of the latest member to finish. */
     struct coverage coverage[]; /* One for each member. */
 };
 
@@ -31,14 +33,16 @@ static struct fanout *fanout_of_call(struct call *call) {
     return CONTAINER_OF(call, struct fanout, container.call);
 }
 
-static struct subchannel *subchannel_of(const struct member *member) {
-    return subchannel_list_at(fanout_of(member->container)->subchannels, member->index);
+static const char *label_of(const struct member *member) {
+    return subchannel_list_shard_label(fanout_of(member->container)->subchannels, member->index);
 }
+
+/* The members. */
 
 static struct call *open_member(struct member *member) {
     struct fanout *self = fanout_of(member->container);
     struct target target = self->target;
-    target.subchannel = subchannel_of(member);
+    target_select_shard(&target, self->subchannels, member->index);
     struct call *call = target_call_new(&target, &self->request, &member->caller);
     if (call)
         call_set_deadline(call, self->request.deadline_ns);
@@ -56,87 +60,146 @@ static void feed_member(struct member *member) {
 
 static void on_member_head(struct member *member, const struct headers *head) {
     struct fanout *self = fanout_of(member->container);
-    merge_on_head(&self->merge, member, head, &self->request);
+    replies_on_head(&self->replies, member, head, &self->request);
 }
 
 static void on_member_data(struct member *member, struct slice data) {
-    merge_on_data(&fanout_of(member->container)->merge, member, data,
-                  subchannel_of(member)->endpoint->label);
+    replies_on_data(&fanout_of(member->container)->replies, member, data, label_of(member));
+}
+
+/* Restores the deadline for work on the replies, unless it has passed and the policy accepted that.
+ */
+static void restore_deadline(struct fanout *self) {
+    if (self->original->deadline_ns > loop_now(self->container.call.loop))
+        call_set_deadline(&self->container.call, self->original->deadline_ns);
+}
+
+static void on_reply_checked(struct member *member, struct status *error) {
+    struct fanout *self = fanout_of(member->container);
+    if (error->code == RPC_OK)
+        return;
+    status_fini(&member->status);
+    member->status = status_new(error->code, "%s sent a reply that cannot be merged: %s",
+                                label_of(member), status_message(error).data);
+    member->status.http_status =
+        self->replies.is_http && error->code == RPC_INTERNAL ? BAD_GATEWAY : 0;
+    self->coverage[member->index].succeeded = 0;
+    self->coverage[member->index].is_degraded = false;
 }
 
 static void on_member_result(struct member *member) {
     struct fanout *self = fanout_of(member->container);
-    const char *label = subchannel_of(member)->endpoint->label;
-    merge_on_result(&self->merge, member, label);
+    if (member->status.endpoint)
+        memccpy(self->slowest, member->status.endpoint, '\0', sizeof self->slowest - 1);
+    replies_on_result(&self->replies, member, label_of(member));
     struct coverage coverage = coverage_read(&member->status);
     self->coverage[member->index] = coverage;
     if (coverage.is_degraded && self->container.rules.policy == POLICY_ALL)
-        coverage_reject(&member->status, coverage, label);
+        coverage_reject(&member->status, coverage, label_of(member));
+    if (self->merging.plan && member->status.code == RPC_OK)
+        merging_check_reply(&self->merging, member);
+    if (member->is_deferred)
+        restore_deadline(self);
 }
 
+/* The result. */
+
 static bool is_ready(struct container *container) {
-    struct fanout *self = fanout_of(container);
-    if (merge_is_ready(&self->merge, self->offload, self->schema))
-        return true;
-    /* Restore the deadline for the merge, unless it has passed and the policy accepted that. */
-    if (self->deadline_ns > loop_now(container->call.loop))
-        call_set_deadline(&container->call, self->deadline_ns);
-    return false;
+    bool is_merged = merging_is_ready(&fanout_of(container)->merging);
+    if (!is_merged)
+        restore_deadline(fanout_of(container));
+    return is_merged;
+}
+
+static void record_stats(const struct fanout *self, const struct coverage_report *report) {
+    struct request_stats *stats = self->request.stats;
+    stats->succeeded = report->sum.succeeded;
+    stats->total = size_max(report->sum.total, 1);
+    stats->is_degraded |= coverage_is_degraded(report, self->container.rules.policy);
+    free(stats->slowest); /* One Gather may make several fan-outs. */
+    free(stats->failed);
+    stats->slowest = strdup(self->slowest);
+    stats->failed = coverage_failed_names(report);
 }
 
 static void on_finish(struct container *container, struct status *status) {
     struct fanout *self = fanout_of(container);
     struct coverage_report report = {0};
-    for (size_t i = 0; i < container->member_count; i++) {
-        const struct member *member = &container->members[i];
-        coverage_add(&report, member, self->coverage[i], subchannel_of(member)->endpoint->name);
-    }
+    for (size_t i = 0; i < container->member_count; i++)
+        coverage_add(&report, &container->members[i], self->coverage[i],
+                     subchannel_list_shard_name(self->subchannels, i));
     if (status->code == RPC_OK)
-        merge_finish(&self->merge, status);
-    struct request_stats *stats = self->request.stats;
-    stats->succeeded = report.sum.succeeded;
-    stats->total = report.sum.total;
-    stats->is_degraded |= coverage_is_degraded(&report, container->rules.policy);
+        *status = merging_finish(&self->merging);
+    if (status->code == RPC_OK)
+        replies_prepare(&self->replies, status);
+    record_stats(self, &report);
     coverage_write(&report, container->rules.policy, status);
+    if (status->code == RPC_OK)
+        replies_deliver(&self->replies, status);
 }
+
+/* The request. */
 
 /* Flattens a small message, because every member pays a cost for each piece. */
-static bool frame_message(struct fanout *self) {
+static bool frame_request(struct fanout *self) {
     struct buffer *message = &self->body.reader.message;
     uint8_t prefix[GRPC_PREFIX_SIZE];
+    char digits[NUMBER_TEXT_SIZE];
     struct slice whole;
-    if (!buffer_add(&self->framed,
-                    grpc_prefix(message->length, self->body.reader.is_compressed, prefix)))
-        return false;
+    bool is_framed =
+        !self->replies.is_http
+            ? buffer_add(&self->framed,
+                         grpc_prefix(message->length, self->body.reader.is_compressed, prefix))
+            : !message->length || request_set_header(self->original, TEXT("content-length"),
+                                                     text_from_number(message->length, digits));
     buffer_splice(&self->framed, message);
-    return self->framed.length > SMALL_MESSAGE || buffer_flatten(&self->framed, &whole);
+    return is_framed &&
+           (self->framed.length > SMALL_MESSAGE || buffer_flatten(&self->framed, &whole));
 }
 
-static void launch(struct fanout *self) {
+static void launch(struct merging *merging) {
+    struct fanout *self = CONTAINER_OF(merging, struct fanout, merging);
+    struct container *container = &self->container;
+    bool is_framed = frame_request(self);
+    self->request = *self->original;
+    self->request.deadline_ns = container_members_deadline(container->rules.policy, self->original);
     /* The members' deadlines take over, so that the policy decides what a late member means. */
-    call_set_deadline(&self->container.call, NEVER);
-    if (frame_message(self))
-        container_launch(&self->container, self->subchannels->count);
+    call_set_deadline(&container->call, NEVER);
+    if (is_framed)
+        container_launch(container, self->replies.count);
     else
-        call_fail_no_memory(&self->container.call);
-    container_set_cutoff(&self->container, &self->request);
+        call_fail_no_memory(&container->call);
+    container_set_cutoff(container, &self->request);
+}
+
+static void add_http_body(struct call *call, struct grpc_reader *body, struct slice data) {
+    call_deliver_credit(call, data.length);
+    if (body->message.length + data.length > body->message_size)
+        call_fail(call, RPC_RESOURCE_EXHAUSTED,
+                  "the request exceeds %zu bytes (limits.message_size)", body->message_size);
+    else if (!buffer_add(&body->message, data))
+        call_fail_no_memory(call);
 }
 
 static void fanout_send(struct call *call, struct slice data) {
     struct fanout *self = fanout_of_call(call);
+    if (self->replies.is_http) {
+        add_http_body(call, &self->body.reader, data);
+        return;
+    }
     unary_request_add(&self->body, call, data);
     /* A subscriber keeps its request open, and expects replies meanwhile. */
-    if (self->body.is_whole && self->merge.kind == MERGE_STREAM && !call_has_ended(call))
-        launch(self);
+    if (self->body.is_whole && self->replies.kind == MERGE_STREAM && !call_has_ended(call))
+        launch(&self->merging);
 }
 
 static void fanout_half_close(struct call *call) {
     struct fanout *self = fanout_of_call(call);
     struct container *container = &self->container;
-    if (!unary_request_end(&self->body, call))
+    if (!self->replies.is_http && !unary_request_end(&self->body, call))
         return;
     if (!container->members) {
-        launch(self);
+        merging_prepare_request(&self->merging, &self->body.reader);
         return;
     }
     for (size_t i = 0; i < container->started_count; i++)
@@ -145,7 +208,8 @@ static void fanout_half_close(struct call *call) {
 }
 
 static void fanout_credit(struct call *call, size_t length) {
-    merge_credit(&fanout_of_call(call)->merge, length);
+    if (!fanout_of_call(call)->replies.is_http)
+        replies_credit(&fanout_of_call(call)->replies, length);
 }
 
 static void fanout_describe(struct call *call, struct string *out) {
@@ -153,11 +217,17 @@ static void fanout_describe(struct call *call, struct string *out) {
                                                             : TEXT("the end of the request"));
 }
 
+static void fanout_stop(struct call *call) {
+    merging_stop(&fanout_of_call(call)->merging);
+    container_stop(call);
+}
+
 static void fanout_free(struct call *call) {
     struct fanout *self = fanout_of_call(call);
     grpc_reader_fini(&self->body.reader);
     buffer_clear(&self->framed);
-    merge_fini(&self->merge);
+    merging_fini(&self->merging);
+    replies_fini(&self->replies);
     container_fini(&self->container);
     subchannel_list_release(self->subchannels);
     memory_free(self);
@@ -173,9 +243,23 @@ static struct status restrict_encodings(struct request *request) {
         while (text_equals(field.name, name) && field.value.data)
             offers_others |= !text_has_token(readable, text_trim(text_split(&field.value, ',')));
     }
+    /* gRPC servers ignore content-length, and HPACK would encode it again for every endpoint. */
+    headers_remove(&request->headers, TEXT("content-length"));
     if (offers_others && !request_set_header(request, name, readable))
         return status_no_memory();
     return grpc_check_encoding(&request->headers);
+}
+
+static struct status prepare_headers(const struct fanout_settings *settings,
+                                     struct request *request) {
+    if (!settings->is_http)
+        return restrict_encodings(request);
+    if (request->is_grpc)
+        return status_new(
+            RPC_UNIMPLEMENTED,
+            "this route fans out plain HTTP; a gRPC call needs an upstream with `protocol: grpc`");
+    return !settings->plan || http_ask_for_plain_bodies(request) ? (struct status){0}
+                                                                 : status_no_memory();
 }
 
 struct call *fanout_new(const struct fanout_settings *settings, const struct target *target,
@@ -184,7 +268,7 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
                                              .half_close = fanout_half_close,
                                              .credit = fanout_credit,
                                              .describe = fanout_describe,
-                                             .stop = container_stop,
+                                             .stop = fanout_stop,
                                              .free = fanout_free};
     static const struct container_ops ops = {.open = open_member,
                                              .feed = feed_member,
@@ -193,7 +277,7 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
                                              .on_result = on_member_result,
                                              .on_finish = on_finish,
                                              .is_ready = is_ready};
-    size_t count = target->channel->subchannel_list->count;
+    size_t count = subchannel_list_shard_count(target->channel->subchannel_list);
     size_t size = sizeof(struct fanout) + count * sizeof(struct coverage);
     struct fanout *self = memory_allocate(size);
     if (!self)
@@ -202,29 +286,29 @@ struct call *fanout_new(const struct fanout_settings *settings, const struct tar
     struct call *call = &self->container.call;
     container_init(&self->container, &call_ops, &ops, settings->rules, target->channel->loop,
                    caller);
-    struct status refusal = merge_init(&self->merge, &self->container, settings->merge, count,
-                                       settings->message_size, request->account)
-                                ? restrict_encodings(request)
+    struct status refusal = replies_init(&self->replies, &self->container, settings->merge, count,
+                                         settings->message_size, request->account)
+                                ? prepare_headers(settings, request)
                                 : status_no_memory();
     if (refusal.code != RPC_OK)
         call_end(call, refusal);
     if (settings->merge != MERGE_STREAM)
         usage_expect_end(request->usage);
-    if (settings->merge == MERGE_CONCAT && !settings->fields)
-        self->merge.on_too_large = merge_too_large;
-    if (settings->fields) {
-        self->fields = *settings->fields;
-        self->merge.fields = &self->fields;
-        self->offload = settings->offload;
-        self->schema = settings->schema;
-    }
-    /* gRPC servers ignore content-length, and HPACK would encode it again for every endpoint. */
-    headers_remove(&request->headers, TEXT("content-length"));
+    self->replies.is_http = settings->is_http;
+    if (settings->merge == MERGE_CONCAT &&
+        (!settings->plan || merge_plan_keeps_everything(settings->plan)))
+        self->replies.on_too_large = replies_too_large;
+    self->merging =
+        (struct merging){.replies = &self->replies,
+                         .request = request,
+                         .plan = settings->plan ? merge_plan_retain(settings->plan) : NULL,
+                         .source = settings->source,
+                         .offload = settings->offload,
+                         .on_request_prepared = launch,
+                         .on_reply_checked = on_reply_checked};
     self->target = *target;
     self->subchannels = subchannel_list_retain(target->channel->subchannel_list);
-    self->deadline_ns = request->deadline_ns;
-    self->request = *request;
-    self->request.deadline_ns = container_members_deadline(settings->rules.policy, request);
+    self->original = request;
     self->body.reader.message_size = settings->message_size;
     self->body.reader.encoding = GRPC_ENCODING_OPAQUE;
     /* The buffer is contiguous, because every member pays a cost for each piece. */

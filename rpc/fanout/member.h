@@ -16,6 +16,8 @@ struct member {
     enum member_state state;
     struct call *call;    /* NULL once the call has completed. */
     struct status status; /* Valid once the call has completed. Never a relayed status. */
+    uint16_t http_status; /* Set if the reply was only a head, whose headers `status` then has. */
+    bool is_deferred;     /* See container_defer_result. */
     struct caller caller;
     struct link link; /* In the container's `successes` or `failures`. */
 };

@@ -152,3 +152,28 @@ void grpc_reader_fini(struct grpc_reader *reader) {
     reader->inflater = NULL;
     buffer_clear(&reader->message);
 }
+
+struct status grpc_inflate(struct text compressed, size_t message_size, struct string *out) {
+    z_stream stream = {.next_in = (const uint8_t *)compressed.data,
+                       .avail_in = (uInt)compressed.length};
+    int result = inflateInit2(&stream, GZIP_OR_ZLIB_WINDOW);
+    while (result == Z_OK && out->length <= message_size && !out->is_broken) {
+        uint8_t plain[32 << 10];
+        stream.next_out = plain;
+        stream.avail_out = sizeof plain;
+        result = inflate(&stream, Z_NO_FLUSH);
+        string_add(out, (struct text){(char *)plain, sizeof plain - stream.avail_out});
+        if (result == Z_STREAM_END && stream.avail_in) /* gzip members may follow one another. */
+            result = inflateReset(&stream);
+    }
+    struct status status = {0};
+    if (out->is_broken || result == Z_MEM_ERROR)
+        status = status_no_memory();
+    else if (out->length > message_size)
+        too_large(&(struct grpc_reader){.message_size = message_size}, &status);
+    else if (result != Z_STREAM_END)
+        status = status_new(RPC_INTERNAL, "a compressed message is corrupt: %s",
+                            stream.msg ? stream.msg : "it is cut short");
+    inflateEnd(&stream);
+    return status;
+}

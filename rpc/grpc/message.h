@@ -51,3 +51,7 @@ void grpc_reader_fini(struct grpc_reader *reader);
 
 /* Writes the prefix of a message into `storage`, and returns a slice of `storage`. */
 struct slice grpc_prefix(size_t length, bool is_compressed, uint8_t storage[GRPC_PREFIX_SIZE]);
+
+/* Inflates a whole gzip or deflate message into `out`. Any thread may call this. */
+MUST_USE struct status grpc_inflate(struct text compressed, size_t message_size,
+                                    struct string *out);

@@ -1,8 +1,8 @@
 /* Fuzzes descriptor loading, and conversions with the resulting types. The input is a
  * FileDescriptorSet with three extra fields: a message and a JSON text to try on each method, and a
  * second set to add as a later version. */
+#include "rpc/merge/merge.h"
 #include "rpc/protobuf/json.h"
-#include "rpc/protobuf/merge.h"
 #include "rpc/protobuf/schema.h"
 #include "test/fuzz/support/fuzz.h"
 
@@ -45,15 +45,22 @@ static void try_samples(const struct proto_message *type, struct text wire, stru
     unknowns_fini(&unknowns);
 }
 
-static void try_merge(const struct proto_message *type, struct text wire) {
-    struct merge_rule rule = {2, TEXT("hits"), TEXT("score"), false, &TEXT("total"), 1};
-    struct merge_plan plan;
-    if (!fuzz_succeeded(merge_plan_init(&plan, type, &rule), RPC_INVALID_ARGUMENT))
-        return;
+static void try_merge(const struct proto_method *method, struct text wire) {
+    struct merge_rules rules = {.field = TEXT("hits"),
+                                .by = &(struct merge_sort_key){TEXT("score"), false},
+                                .by_count = 1,
+                                .reducers = &(struct merge_reducer){MERGE_SUM, TEXT("total")},
+                                .reducer_count = 1};
+    struct merge_plan *plan;
+    if (!fuzz_succeeded(merge_plan_new(&rules, method, NULL, &plan), RPC_INVALID_ARGUMENT))
+        CHECK(merge_plan_new(&(struct merge_rules){0}, method, NULL, &plan).code == RPC_OK);
     struct string merged = {0};
-    struct status status = merge_apply(&plan, (struct text[]){wire, wire}, 2, &merged);
-    fuzz_succeeded(status, status.code == RPC_OUT_OF_RANGE ? status.code : RPC_INTERNAL);
+    struct status status = merge_apply(plan, (struct merge_page){.end = 2},
+                                       (struct text[]){wire, wire}, 2, wire.length, &merged);
+    bool is_about_both = status.code == RPC_OUT_OF_RANGE || status.code == RPC_FAILED_PRECONDITION;
+    fuzz_succeeded(status, is_about_both ? status.code : RPC_INTERNAL);
     string_fini(&merged);
+    merge_plan_release(plan);
 }
 
 /* As with reflection, the valid parts of an invalid set are used. */
@@ -84,7 +91,7 @@ void fuzz_one(struct text input) {
             check_type(schema->pool, method->input);
             check_type(schema->pool, method->output);
             try_samples(method->input, wire, json);
-            try_merge(method->output, wire);
+            try_merge(method, wire);
         }
     }
     fuzz_release(wire);

@@ -1,4 +1,4 @@
-/* A route's `fanout` and `merge`. */
+/* A route's `fanout`, and what it needs of its upstream. */
 #include "gateway/config/sections/sections.h"
 #include "rpc/net/server_key.h"
 
@@ -25,66 +25,6 @@ const struct section fanout_section = {"fanout", "fanout: {policy: quorum, quoru
                                        OPTIONS(struct fanout_config, fanout_options),
                                        .has_shorthand = true, .check = check_fanout};
 
-static void check_merge(struct loader *loader, void *item) {
-    struct merge_config *merge = item;
-    bool has_ranking =
-        merge->rule.top_k || merge->field || merge->by || config_line(item, &merge->order);
-    merge->has_fields = has_ranking || merge->sums.count;
-    const char *missing = !merge->rule.top_k ? "top_k"
-                          : !merge->field    ? "field"
-                          : !merge->by       ? "by"
-                                             : NULL;
-    if (has_ranking && missing)
-        loader_error(loader, merge->item.line,
-                     "merge lacks \"%s\"; write it as in `{top_k: 10, field: hits, by: score}`",
-                     missing);
-    else if (merge->sums.count > MERGE_MAX_SUMS)
-        loader_error(loader, config_line(item, &merge->sums),
-                     "sum has too many fields; name at most %d", MERGE_MAX_SUMS);
-    else if (merge->has_fields && config_line(item, &merge->kind) && merge->kind != MERGE_CONCAT)
-        loader_error(loader, config_line(item, &merge->kind),
-                     "top_k and sum work on concatenated replies; remove \"kind\"");
-    if (!merge->has_fields)
-        return;
-    struct text *sums = loader_allocate(loader, merge->sums.count, sizeof *sums);
-    for (size_t i = 0; i < merge->sums.count; i++)
-        sums[i] = text_of(merge->sums.at[i].field);
-    merge->kind = MERGE_CONCAT;
-    merge->rule.field = text_of(merge->field ? merge->field : "");
-    merge->rule.by = text_of(merge->by ? merge->by : "");
-    merge->rule.is_ascending = merge->order == ORDER_ASCENDING;
-    merge->rule.sums = sums;
-    merge->rule.sum_count = merge->sums.count;
-}
-
-static const struct option sum_options[] = {
-    {"field", offsetof(struct sum_config, field), &text_type, .is_required = true,
-     .help = "The name of a numeric field of the reply."},
-};
-static const struct section sum_section = {
-    "a sum", "sum: [total]", OPTIONS(struct sum_config, sum_options), .has_shorthand = true};
-
-static const struct option merge_options[] = {
-    {"kind", offsetof(struct merge_config, kind), &keyword_type, "one",
-     KEYWORDS("one", "concat", "stream"),
-     .help = "Return the earliest success (`one`), join the replies (`concat`), or pass on each "
-             "message (`stream`). `top_k` and `sum` imply `concat`."},
-    {"top_k", offsetof(struct merge_config, rule.top_k), &count_type, .min = 1, .max = 1000000000,
-     .help = "Keep only this many entries of `field`, ranked by `by`."},
-    {"field", offsetof(struct merge_config, field), &text_type,
-     .help = "The reply's repeated message field that `top_k` applies to."},
-    {"by", offsetof(struct merge_config, by), &text_type,
-     .help = "The numeric field, within each entry of `field`, that ranks the entries."},
-    {"order", offsetof(struct merge_config, order), &keyword_type, "descending",
-     KEYWORDS("descending", "ascending"),
-     .help = "Whether the largest values rank first, or the smallest, as for distances."},
-    {"sum", offsetof(struct merge_config, sums), .section = &sum_section, .shape = SHAPE_LIST,
-     .help = "Fields to add up across the replies."},
-};
-const struct section merge_section = {"merge", "merge: concat",
-                                      OPTIONS(struct merge_config, merge_options),
-                                      .check = check_merge, .has_shorthand = true};
-
 void check_fanout_upstream(struct loader *loader, const struct route_config *route,
                            const struct upstream_config *upstream) {
     if (!upstream) {
@@ -95,17 +35,20 @@ void check_fanout_upstream(struct loader *loader, const struct route_config *rou
     size_t count = 0; /* A lower bound, since `discover` may find more. */
     for (size_t i = 0; i < upstream->endpoints.count; i++)
         count += size_max(upstream->endpoints.at[i].expect, 1);
+    count = upstream->shard_count ? upstream->shard_count : count;
     if (upstream->schema && route->match) {
         struct status status = route_check_fields(route, upstream->schema);
         if (status.code != RPC_OK)
             loader_error(loader, route->merge.item.line, "merge: %s", status_message(&status).data);
         status_fini(&status);
     }
-    if (upstream->connections.protocol != PROTOCOL_GRPC)
-        loader_error(loader, route->fanout.item.line,
-                     "fanout merges gRPC replies; give upstream \"%s\" `protocol: grpc`",
+    if (upstream->connections.protocol != PROTOCOL_GRPC && route->merge.kind == MERGE_STREAM)
+        loader_error(loader, route->merge.item.line,
+                     "merge \"stream\" passes on gRPC messages, and upstream \"%s\" speaks plain "
+                     "HTTP; use `one` or `concat`",
                      route->upstream_name);
-    if (count && route->fanout.rules.quorum > count && !upstream->discovers)
+    if (count && route->fanout.rules.quorum > count &&
+        (upstream->shard_count || !upstream->discovers))
         loader_error(loader, config_line(&route->fanout.item, &route->fanout.rules.quorum),
                      "a quorum of %zu cannot be reached; write at most %zu, the number of "
                      "endpoints of \"%s\"",

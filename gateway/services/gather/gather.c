@@ -20,7 +20,7 @@ struct sub_call {
 
 struct gather {
     struct container container;
-    struct merge merge; /* Only collects the replies. */
+    struct replies replies; /* Only collects the replies. */
     struct router *router;
     const struct request *request;
     bool is_stream, has_head;
@@ -140,7 +140,7 @@ static void append_or_fail(struct gather *self, struct buffer *into, struct stri
 static void record_result(struct member *member) {
     struct gather *self = gather_of(member->container);
     struct sub_call *sub_call = sub_call_of(member);
-    struct buffer *reply = merge_message(&self->merge, member);
+    struct buffer *reply = replies_message(&self->replies, member);
     enum body_form form = member->status.code != RPC_OK ? BODY_NONE
                           : sub_call->is_json           ? BODY_JSON
                                                         : BODY_PAYLOAD;
@@ -162,18 +162,18 @@ static const char *label_of(const struct member *member) {
 }
 
 static void on_member_head(struct member *member, const struct headers *head) {
-    merge_on_head(&gather_of(member->container)->merge, member, head,
-                  &sub_call_of(member)->call->request);
+    replies_on_head(&gather_of(member->container)->replies, member, head,
+                    &sub_call_of(member)->call->request);
 }
 
 static void on_member_data(struct member *member, struct slice data) {
-    merge_on_data(&gather_of(member->container)->merge, member, data, label_of(member));
+    replies_on_data(&gather_of(member->container)->replies, member, data, label_of(member));
 }
 
 static void on_member_result(struct member *member) {
     struct gather *self = gather_of(member->container);
     record_endpoint(member);
-    merge_on_result(&self->merge, member, label_of(member));
+    replies_on_result(&self->replies, member, label_of(member));
     record_result(member);
 }
 
@@ -244,8 +244,8 @@ static bool list_sub_calls(struct gather *self) {
                 sub_call->destination.device = text_of(devices[i].name);
         }
     }
-    return merge_init(&self->merge, &self->container, MERGE_CONCAT, count, self->message_size,
-                      self->request->account);
+    return replies_init(&self->replies, &self->container, MERGE_CONCAT, count, self->message_size,
+                        self->request->account);
 }
 
 static void launch(struct gather *self);
@@ -291,7 +291,7 @@ static void launch(struct gather *self) {
         self->container.rules = self->parsed.rules;
         self->launched_ns = loop_now(call->loop);
         call_set_deadline(call, NEVER); /* The members' deadlines take over. */
-        self->merge.on_too_large = self->is_stream ? NULL : results_too_large;
+        self->replies.on_too_large = self->is_stream ? NULL : results_too_large;
         container_launch(&self->container, self->sub_call_count);
         container_set_cutoff(&self->container, self->request);
     }
@@ -352,7 +352,7 @@ static void gather_free(struct call *call) {
     free(self->sub_calls);
     job_release(self->devices_job, &(struct status){.code = RPC_CANCELLED});
     gather_json_fini(&self->json);
-    merge_fini(&self->merge);
+    replies_fini(&self->replies);
     container_fini(&self->container);
     gather_request_fini(&self->parsed);
     task_cancel(&self->reading);

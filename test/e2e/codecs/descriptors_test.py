@@ -153,7 +153,7 @@ def shards(typed):
     "merge, ids, total",
     [
         ("top_k: 3, field: hits, by: score, sum: [total]", "d b c", 42),
-        ("top_k: 9, field: hits, by: score, order: ascending", "e a b c d nan", 32),
+        ("top_k: 9, field: hits, by: score, order: ascending, others: last", "e a b c d nan", 32),
         ("sum: total", "a nan b c d e", 42),
     ],
 )

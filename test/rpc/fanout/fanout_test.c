@@ -36,8 +36,13 @@ static void the_deadline_holds_while_the_merge_waits(void **state) {
     channel.subchannel_list->references = channel.subchannel_list->count = 1;
     channel.subchannel_list->entries[0].subchannel = &subchannel;
     struct request request = {.deadline_ns = loop_after(loop, SECOND)};
+    struct merge_plan *plan;
+    assert_int_equal(merge_plan_new(&(struct merge_rules){0},
+                                    &(struct proto_method){.output = &type}, NULL, &plan)
+                         .code,
+                     RPC_OK);
     struct fanout_settings settings = {.merge = MERGE_CONCAT,
-                                       .fields = &(struct merge_plan){.type = &type},
+                                       .plan = plan,
                                        .message_size = 1 << 20,
                                        .offload = &(struct offload){keep_task}};
     struct recorder client;
@@ -60,6 +65,7 @@ static void the_deadline_holds_while_the_merge_waits(void **state) {
     offloaded->run(offloaded);
     loop_turn(loop, false);
     recorder_fini(&client);
+    merge_plan_release(plan);
     free(channel.subchannel_list);
 }
 

@@ -1,0 +1,256 @@
+#include "rpc/fanout/merging.h"
+
+#include "rpc/merge/conflict_scan.h"
+
+#include <stdlib.h>
+
+/* Tells a gateway below how many entries to return, if the route has no limit field to set. */
+#define PAGE_END_HEADER TEXT("fangate-page-end")
+
+/* The longest that finished replies wait for their types. */
+enum { LOOKUP_TIMEOUT_MS = 1000, UNSUPPORTED_MEDIA_TYPE = 415 };
+
+/* The check of one member's reply. `job` is NULL unless it is running on a worker. */
+struct check {
+    struct merging *merging;
+    struct member *member;
+    struct merge_job *job;
+};
+
+static struct container *container_of(const struct merging *self) {
+    return self->replies->container;
+}
+
+/* Returns NULL after failing the container. */
+static struct merge_job *job_new(struct merging *self, size_t max_inputs,
+                                 void (*on_done)(struct merge_job *job), void *argument) {
+    struct call *call = &container_of(self)->call;
+    struct merge_job *job =
+        merge_job_new(call->loop, self->plan, self->replies->message_size, max_inputs);
+    if (!job) {
+        call_fail_no_memory(call);
+        return NULL;
+    }
+    job->on_done = on_done;
+    job->argument = argument;
+    return job;
+}
+
+/* The request. */
+
+static bool set_query(struct request *request, struct text query) {
+    struct string target = {0};
+    string_printf(&target, "%.*s?%.*s", TEXT_ARGS(request->path), TEXT_ARGS(query));
+    bool is_set =
+        !target.is_broken && request_set_header(request, TEXT(":path"), string_text(&target));
+    string_fini(&target);
+    return is_set;
+}
+
+static bool apply_paging(struct merging *self, struct merge_job *job) {
+    struct paged_request *paging = &job->paging;
+    char digits[NUMBER_TEXT_SIZE];
+    self->page = paging->page;
+    if (!self->plan->limit && !request_set_header(self->request, PAGE_END_HEADER,
+                                                  text_from_number(self->page.end, digits)))
+        return false;
+    if (paging->new_query.length && !set_query(self->request, string_text(&paging->new_query)))
+        return false;
+    if (!paging->new_body.length) {
+        buffer_splice(&self->body->message, &job->bytes);
+        return true;
+    }
+    self->body->is_compressed = false;
+    return buffer_add_string(&self->body->message, &paging->new_body);
+}
+
+static void on_page_read(struct merge_job *job) {
+    struct merging *self = job->argument;
+    struct call *call = &container_of(self)->call;
+    if (job->status.code != RPC_OK)
+        call_end_taking(call, &job->status);
+    else if (!call_has_ended(call) && !apply_paging(self, job))
+        call_fail_no_memory(call);
+    self->job = NULL;
+    merge_job_free(job);
+    if (!call_has_ended(call))
+        self->on_request_prepared(self);
+}
+
+/* curl sends JSON under the form type. A real form is then refused, since it may hold the page. */
+static bool has_json_body(const struct merging *self) {
+    struct text type = headers_find(&self->request->headers, TEXT("content-type"));
+    return self->body->message.length &&
+           (!type.length || memmem(type.data, type.length, "json", 4) ||
+            text_starts_with(type, TEXT("text/plain")) ||
+            text_starts_with(type, TEXT("application/x-www-form-urlencoded")));
+}
+
+static struct status check_content_encoding(const struct request *request) {
+    struct text coding = headers_find(&request->headers, TEXT("content-encoding"));
+    if (!coding.data || text_equals_ignoring_case(coding, TEXT("identity")))
+        return (struct status){0};
+    struct status status =
+        status_new(RPC_INVALID_ARGUMENT,
+                   "this route reads the page from the body; send it without Content-Encoding");
+    status.http_status = UNSUPPORTED_MEDIA_TYPE;
+    return status;
+}
+
+void merging_prepare_request(struct merging *self, struct grpc_reader *body) {
+    self->body = body;
+    self->page = self->plan ? merge_default_page(self->plan) : (struct merge_page){.end = SIZE_MAX};
+    if (!self->plan || !merge_plan_has_paging(self->plan)) {
+        self->on_request_prepared(self);
+        return;
+    }
+    struct merge_job *job = self->job = job_new(self, 1, on_page_read, self);
+    if (!job)
+        return;
+    job->kind = body->is_compressed ? MERGE_JOB_COMPRESSED_REQUEST : MERGE_JOB_REQUEST;
+    uint64_t page_end = 0;
+    text_to_number(headers_find(&self->request->headers, PAGE_END_HEADER), SIZE_MAX, &page_end);
+    job->paging.min_end = page_end;
+    if (self->replies->is_http) {
+        struct text query = headers_find(&self->request->headers, TEXT(":path"));
+        text_split(&query, '?');
+        string_add(&job->query, query);
+        job->status = job->query.is_broken  ? status_no_memory()
+                      : has_json_body(self) ? check_content_encoding(self->request)
+                                            : (struct status){0};
+    }
+    if (!self->replies->is_http || has_json_body(self))
+        merge_job_add(job, &body->message);
+    if (job->status.code != RPC_OK || merge_job_run(job, self->offload))
+        on_page_read(job);
+}
+
+/* Each reply. */
+
+static void finish_check(struct merging *self, struct member *member, struct merge_job *job) {
+    if (job->status.code == RPC_OK &&
+        !buffer_add_string(replies_message(self->replies, member), &job->merged))
+        job->status = status_no_memory();
+    self->on_reply_checked(member, &job->status);
+    merge_job_free(job);
+    replies_recount(self->replies, member);
+}
+
+static void on_checked(struct merge_job *job) {
+    struct check *check = job->argument;
+    struct member *member = check->member;
+    check->job = NULL;
+    finish_check(check->merging, member, job);
+    container_finish_result(member);
+}
+
+void merging_check_reply(struct merging *self, struct member *member) {
+    if (!self->checks && !(self->checks = calloc(self->replies->count, sizeof *self->checks))) {
+        call_fail_no_memory(&container_of(self)->call);
+        return;
+    }
+    struct check *check = &self->checks[member->index];
+    struct merge_job *job = job_new(self, 1, on_checked, check);
+    if (!job)
+        return;
+    job->paging.page.end = self->page.end;
+    merge_job_add(job, replies_message(self->replies, member));
+    if (merge_job_run(job, self->offload)) {
+        finish_check(self, member, job);
+        return;
+    }
+    *check = (struct check){self, member, job};
+    container_defer_result(member);
+}
+
+/* Looking up the types of a `concat`. */
+
+static bool may_conflict(struct merging *self) {
+    struct container *container = container_of(self);
+    if (container->successes.length < 2)
+        return false;
+    if (self->replies->total >= OFFLOAD_FROM) /* Too much to scan on the loop. */
+        return true;
+    struct conflict_scan scan = {0};
+    LIST_EACH (link, &container->successes) {
+        struct slice whole;
+        if (!buffer_flatten(replies_message(self->replies, member_of(link)), &whole)) {
+            call_fail_no_memory(&container->call);
+            return false;
+        }
+        if (!conflict_scan_add(&scan, slice_text(whole)))
+            return false;
+    }
+    return conflict_scan_has_suspect(&scan);
+}
+
+static void on_looked_up(struct caller *caller, struct status *status) {
+    struct merging *self = CONTAINER_OF(caller, struct merging, caller);
+    self->lookup = NULL;
+    if (status->code == RPC_RESOURCE_EXHAUSTED)
+        call_end_taking(&container_of(self)->call, status);
+    container_resume(container_of(self));
+}
+
+static void look_up_plan(struct merging *self) {
+    static const struct caller_ops ops = {.on_done = on_looked_up};
+    struct call *call = &container_of(self)->call;
+    self->caller.ops = &ops;
+    self->lookup =
+        self->source.open(self->source.argument, self->request, &self->plan, &self->caller);
+    if (!self->lookup) {
+        call_fail_no_memory(call);
+        return;
+    }
+    call_set_deadline(self->lookup,
+                      time_min(container_of(self)->cutoff_ns,
+                               loop_after(call->loop, LOOKUP_TIMEOUT_MS * MILLISECOND)));
+    call_start(self->lookup);
+}
+
+/* All the replies. */
+
+static void on_merged(struct merge_job *job) {
+    container_resume(container_of(job->argument));
+}
+
+bool merging_is_ready(struct merging *self) {
+    struct container *container = container_of(self);
+    if (!self->plan && self->source.open && !self->has_looked_up && may_conflict(self)) {
+        self->has_looked_up = true;
+        look_up_plan(self);
+        return false;
+    }
+    if (!self->plan || self->job)
+        return !call_has_ended(&container->call);
+    if (!(self->job = job_new(self, container->member_count, on_merged, self)))
+        return false;
+    self->job->paging.page = self->page;
+    for (struct member *member = container->members;
+         member < container->members + container->member_count; member++)
+        if (member->state == MEMBER_SUCCEEDED)
+            merge_job_add(self->job, replies_message(self->replies, member));
+    return merge_job_run(self->job, self->offload);
+}
+
+struct status merging_finish(struct merging *self) {
+    if (!self->job)
+        return (struct status){0};
+    struct buffer *message =
+        replies_message(self->replies, member_of(container_of(self)->successes.first));
+    if (self->job->status.code == RPC_OK && !buffer_add_string(message, &self->job->merged))
+        return status_no_memory();
+    return status_take(&self->job->status);
+}
+
+void merging_stop(struct merging *self) {
+    call_cancel(self->lookup);
+}
+
+void merging_fini(struct merging *self) {
+    for (size_t i = 0; self->checks && i < self->replies->count; i++)
+        merge_job_free(self->checks[i].job);
+    free(self->checks);
+    merge_job_free(self->job);
+    merge_plan_release(self->plan);
+}

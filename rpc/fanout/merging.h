@@ -1,0 +1,53 @@
+/* Applies a merge plan during a fan-out. It rewrites the request for paging, validates and trims
+ * each reply as it arrives, and then merges the replies. A step with much to read finishes
+ * later, from the loop. Use it only on the fan-out's loop. */
+#pragma once
+
+#include "rpc/fanout/merge_job.h"
+#include "rpc/fanout/replies.h"
+
+/* Finds the plan of a `concat` whose types have not been needed before. */
+struct plan_source {
+    /* Returns a call, as call_open_fn does, that may set `*plan` to a reference before it ends. */
+    struct call *(*open)(void *argument, struct request *request, struct merge_plan **plan,
+                         struct caller *caller);
+    void *argument;
+};
+
+/* The fan-out embeds this, zeroes it, and sets the fields down to `on_reply_checked`. */
+struct merging {
+    struct replies *replies;
+    struct request *request;   /* The fan-out's request, which it may edit until the launch. */
+    struct merge_plan *plan;   /* A reference, or NULL. */
+    struct plan_source source; /* Used only if there is no plan. Its `open` may be NULL. */
+    struct offload *offload;   /* May be NULL. */
+    /* These report on merging_prepare_request and merging_check_reply, and may run inside them.
+     * `error` is OK if the reply is valid. */
+    void (*on_request_prepared)(struct merging *merging);
+    void (*on_reply_checked)(struct member *member, struct status *error);
+
+    /* The rest is private. */
+    struct merge_page page;
+    struct grpc_reader *body;
+    struct merge_job *job; /* For the request, and later for the final merge. */
+    struct check *checks;  /* One for each member, once any has replied. */
+    struct caller caller;
+    struct call *lookup;
+    bool has_looked_up;
+};
+
+/* From the container's `stop` and `free`. */
+void merging_stop(struct merging *merging);
+void merging_fini(struct merging *merging);
+
+/* Reads the page from the whole request, and rewrites `body` and the query. A bad value ends the
+ * container instead. */
+void merging_prepare_request(struct merging *merging, struct grpc_reader *body);
+
+/* From on_result, for a successful member, if there is a plan. */
+void merging_check_reply(struct merging *merging, struct member *member);
+
+/* Implements container_ops.is_ready. */
+bool merging_is_ready(struct merging *merging);
+/* After that: replaces the members' messages by the merged one, or returns why the merge failed. */
+MUST_USE struct status merging_finish(struct merging *merging);
