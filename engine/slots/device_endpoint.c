@@ -9,10 +9,10 @@ static void device_endpoint_free(struct endpoint *endpoint) {
     free(CONTAINER_OF(endpoint, struct device_endpoint, endpoint));
 }
 
-struct endpoint *device_endpoint_new(const char *upstream_name, const char *name,
+struct endpoint *device_endpoint_new(const char *upstream_name, const char *shard, const char *name,
                                      struct slot_queue *queue) {
     struct device_endpoint *self = malloc(sizeof *self);
-    if (!self || !endpoint_init(&self->endpoint, upstream_name, name)) {
+    if (!self || !endpoint_init(&self->endpoint, upstream_name, shard, name)) {
         free(self);
         return NULL;
     }
@@ -22,17 +22,33 @@ struct endpoint *device_endpoint_new(const char *upstream_name, const char *name
     return &self->endpoint;
 }
 
+/* Returns the first entry that the table has for the entry's queue, or NULL when memory runs out.
+ */
+static struct endpoint_entry *find_or_add(struct name_table *by_queue,
+                                          struct endpoint_entry *entry) {
+    struct text key =
+        NAME_OF_POINTER(CONTAINER_OF(entry->endpoint, struct device_endpoint, endpoint)->queue);
+    struct endpoint_entry *first = name_table_find(by_queue, key);
+    return first ? first : name_table_add(by_queue, key, entry) ? entry : NULL;
+}
+
 bool endpoint_set_index_devices(struct endpoint_set *set) {
-    struct name_table first_by_queue = {0};
-    bool is_ok = true;
-    for (size_t i = 0; i < set->count && is_ok; i++) {
+    struct name_table in_set = {0}, in_shard = {0};
+    size_t i = 0;
+    for (struct endpoint_entry *shard = set->entries; i < set->count; i++) {
         struct endpoint_entry *entry = &set->entries[i];
-        struct text key =
-            NAME_OF_POINTER(CONTAINER_OF(entry->endpoint, struct device_endpoint, endpoint)->queue);
-        const struct endpoint_entry *first = name_table_find(&first_by_queue, key);
-        entry->device_index = first ? first->device_index : i;
-        is_ok = first || name_table_add(&first_by_queue, key, entry);
+        if (endpoint_set_begins_shard(set, i)) {
+            shard = entry;
+            name_table_fini(&in_shard);
+        }
+        const struct endpoint_entry *first = find_or_add(&in_set, entry);
+        const struct endpoint_entry *first_in_shard = find_or_add(&in_shard, entry);
+        if (!first || !first_in_shard)
+            break;
+        entry->device_index = (size_t)(first - set->entries);
+        entry->shard_device_index = (size_t)(first_in_shard - shard);
     }
-    name_table_fini(&first_by_queue);
-    return is_ok;
+    name_table_fini(&in_set);
+    name_table_fini(&in_shard);
+    return i == set->count;
 }

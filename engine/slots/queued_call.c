@@ -165,8 +165,8 @@ static void on_slot(struct slot_wait *wait, struct subchannel *subchannel,
         queue ? slot_queue_settings(queue) : (struct slot_queue_settings){0};
     if (queue && slot_queue_shed(queue, &wait->waiter, self->started_ns)) {
         call_fail(&self->call, RPC_DEADLINE_EXCEEDED,
-                  "upstream %s: the wait for device %s left too little time for the call",
-                  wait->channel->upstream->name, settings.name);
+                  "%s: the wait for device %s left too little time for the call",
+                  subchannel->endpoint->group_label, settings.name);
         return;
     }
     bool holds = settings.on_cancel == ON_CANCEL_HOLD;
@@ -375,7 +375,7 @@ static void queued_call_describe(struct call *call, struct string *out) {
     else if (self->inner)
         call_describe(self->inner, out);
     else
-        string_printf(out, "a slot for upstream %s (device %s)", self->wait.channel->upstream->name,
+        string_printf(out, "a slot for %s (device %s)", self->wait.choice->endpoint->group_label,
                       slot_queue_settings(queue).name);
 }
 

@@ -8,8 +8,13 @@ static struct slot_queue *queue_of(const struct subchannel *subchannel) {
     return device_endpoint_slots(subchannel->endpoint);
 }
 
+/* Not for a pinned call. Any other call is replayed as soon as its choice is removed. */
+static const struct subchannel_group *group_of(const struct slot_wait *self) {
+    return self->stays_in_shard ? self->choice->peers : &self->channel->all;
+}
+
 static size_t count_candidates(const struct slot_wait *self) {
-    return self->is_pinned ? 1 : self->channel->subchannel_list->count;
+    return self->is_pinned ? 1 : group_of(self)->count;
 }
 
 /* A failing backend always has a free slot, so it is skipped unless the choice is failing too. */
@@ -22,9 +27,12 @@ static bool is_eligible(const struct slot_wait *self, const struct subchannel *s
 /* Rank 0 is the balancer's choice, and the others follow in list order. NULL if not eligible. */
 static struct subchannel *candidate(const struct slot_wait *self, size_t rank) {
     CHECK(self->choice);
-    const struct subchannel_list *list = self->channel->subchannel_list;
-    struct subchannel *subchannel =
-        rank ? subchannel_list_at(list, (self->choice->index + rank) % list->count) : self->choice;
+    struct subchannel *subchannel = self->choice;
+    if (rank) {
+        const struct subchannel_group *group = group_of(self);
+        subchannel =
+            subchannel_group_at(group, (subchannel->index - group->first + rank) % group->count);
+    }
     return is_eligible(self, subchannel) ? subchannel : NULL;
 }
 
@@ -48,8 +56,8 @@ static void finish(struct slot_wait *self, struct subchannel *subchannel,
 
 /* The forward call above replays the attempt, which keeps its arrival time and so its position. */
 static void end_for_replay(struct slot_wait *self) {
-    struct status status = status_new(RPC_UNAVAILABLE, "the endpoints of upstream %s changed",
-                                      self->channel->upstream->name);
+    struct status status = status_new(RPC_UNAVAILABLE, "the endpoints of %s changed",
+                                      self->choice->endpoint->group_label);
     status.replay = REPLAY_UNSENT;
     call_end(self->call, status);
 }
@@ -57,13 +65,15 @@ static void end_for_replay(struct slot_wait *self) {
 static void fail_as_full(struct slot_wait *self, struct slot_queue *queue, const char *suffix) {
     struct slot_queue_settings settings = slot_queue_settings(queue);
     call_fail(self->call, RPC_RESOURCE_EXHAUSTED,
-              "upstream %s: the queue of device %s is full (queue_limit: %zu)%s",
-              self->channel->upstream->name, settings.name, settings.queue_limit, suffix);
+              "%s: the queue of device %s is full (queue_limit: %zu)%s",
+              self->choice->endpoint->group_label, settings.name, settings.queue_limit, suffix);
 }
 
 static bool join_queue(struct slot_wait *self, const struct subchannel *subchannel) {
     const struct endpoint_set *set = self->channel->subchannel_list->endpoint_set;
-    size_t position = self->is_pinned ? 0 : set->entries[subchannel->index].device_index;
+    size_t position = self->is_pinned        ? 0
+                      : self->stays_in_shard ? set->entries[subchannel->index].shard_device_index
+                                             : set->entries[subchannel->index].device_index;
     return slot_request_join(self->request, position, queue_of(subchannel), self->was_admitted);
 }
 
@@ -158,7 +168,8 @@ static void on_change(struct connectivity_watcher *watcher, struct subchannel *s
     if (!subchannel) {
         if (self->request || self->choice->is_removed)
             end_for_replay(self);
-    } else if (!self->request || subchannel->is_removed || !is_eligible(self, subchannel)) {
+    } else if (!self->request || subchannel->is_removed || !is_eligible(self, subchannel) ||
+               (self->stays_in_shard && subchannel->peers != self->choice->peers)) {
         return;
     } else if (queue_of(subchannel)) { /* Queued calls also join an endpoint that is back. */
         CHECK(join_queue(self, subchannel));
@@ -190,6 +201,7 @@ void slot_wait_init(struct slot_wait *self, struct call *call,
                    .deadline_ns = request->deadline_ns},
         .choice = subchannel_retain(attempt->subchannel),
         .is_pinned = attempt->is_pinned,
+        .stays_in_shard = attempt->stays_in_shard,
         .was_admitted = attempt->is_replay,
         .accepts_last_resort = attempt->is_pinned || attempt->subchannel->health.is_last_resort,
         .tried = attempt->tried,

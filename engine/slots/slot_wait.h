@@ -16,7 +16,7 @@ struct slot_wait {
                     struct slot_queue *queue);
 
     /* The rest is private. */
-    bool is_pinned, was_admitted;
+    bool is_pinned, stays_in_shard, was_admitted;
     bool accepts_last_resort;
     struct tried_endpoints *tried; /* May be NULL. Borrowed until the call ends. */
     struct request_stats *stats;

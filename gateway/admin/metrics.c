@@ -41,16 +41,50 @@ static void write_fanouts_and_retries(struct prometheus_writer *out,
         prometheus_sample(out, LABELS({"route", route->match}), counter_read(&route->sum.hedges));
 }
 
-static void write_endpoints(struct prometheus_writer *out, const struct status_report *report) {
-    prometheus_family(out, "fangate_endpoint_up", "gauge",
-                      "0 if the endpoint fails its health check, is ejected, or is unreachable.");
+static void write_endpoint_up(struct prometheus_writer *out, struct labels labels,
+                              const struct endpoint_status *endpoint) {
+    prometheus_sample(out, labels, endpoint->health.state == ENDPOINT_UP);
+}
+
+static void write_endpoint_calls(struct prometheus_writer *out, struct labels labels,
+                                 const struct endpoint_status *endpoint) {
+    const struct counter *codes = endpoint->counters.codes;
+    for (enum rpc_code code = RPC_OK; code < RPC_CODE_COUNT; code++)
+        if (code == RPC_OK || counter_read(&codes[code]))
+            prometheus_sample(out,
+                              LABELS(labels.at[0], labels.at[1], {"code", rpc_code_name(code)}),
+                              counter_read(&codes[code]));
+}
+
+/* A histogram is 21 lines, and an upstream may have thousands of endpoints that get no calls. */
+static void write_endpoint_duration(struct prometheus_writer *out, struct labels labels,
+                                    const struct endpoint_status *endpoint) {
+    if (endpoint_status_calls(endpoint))
+        prometheus_histogram(out, labels, &endpoint->counters.duration);
+}
+
+static void write_each_endpoint(struct prometheus_writer *out, const struct status_report *report,
+                                void (*write)(struct prometheus_writer *out, struct labels labels,
+                                              const struct endpoint_status *endpoint)) {
     for (size_t i = 0; i < report->upstream_count; i++) {
         const struct upstream_status *upstream = &report->upstreams[i];
         const struct endpoint_status *end = upstream->endpoints + upstream->endpoint_count;
         for (const struct endpoint_status *at = upstream->endpoints; at < end; at++)
-            prometheus_sample(out, LABELS({"upstream", upstream->name}, {"endpoint", at->name}),
-                              at->health.state == ENDPOINT_UP);
+            write(out, LABELS({"upstream", upstream->name}, {"endpoint", at->name}), at);
     }
+}
+
+static void write_endpoints(struct prometheus_writer *out, const struct status_report *report) {
+    prometheus_family(out, "fangate_endpoint_up", "gauge",
+                      "0 if the endpoint fails its health check, is ejected, or is unreachable.");
+    write_each_endpoint(out, report, write_endpoint_up);
+    prometheus_family(out, "fangate_endpoint_calls_total", "counter",
+                      "Attempts that have ended, including retries, hedges and a fan-out's calls.");
+    write_each_endpoint(out, report, write_endpoint_calls);
+    prometheus_family(
+        out, "fangate_endpoint_duration_seconds", "histogram",
+        "Time from the start of an attempt to its end, excluding any wait for a slot.");
+    write_each_endpoint(out, report, write_endpoint_duration);
 }
 
 static void write_devices(struct prometheus_writer *out, const struct status_report *report) {

@@ -9,11 +9,11 @@ struct prometheus_writer {
     const char *family;
 };
 
-/* Up to two labels. A NULL name ends the list. A value may be any text. */
+/* Up to three labels. A NULL name ends the list. A value may be any text. */
 struct labels {
     struct {
         const char *name, *value;
-    } at[2];
+    } at[3];
 };
 
 #define LABELS(...) ((struct labels){{__VA_ARGS__}})

@@ -40,6 +40,14 @@ static void put_histogram(struct string *out, const char *key, const struct hist
     string_add(out, TEXT("]}"));
 }
 
+static void put_codes(struct string *out, const struct counter codes[RPC_CODE_COUNT]) {
+    put(out, "codes", "{");
+    for (enum rpc_code code = RPC_OK; code < RPC_CODE_COUNT; code++)
+        if (code == RPC_OK || counter_read(&codes[code]))
+            put_count(out, rpc_code_name(code), counter_read(&codes[code]));
+    string_add(out, TEXT("}"));
+}
+
 static void put_route(struct string *out, const struct route_totals *route) {
     put(out, NULL, "{");
     put_text(out, "match", route->match);
@@ -51,11 +59,7 @@ static void put_route(struct string *out, const struct route_totals *route) {
     put_count(out, "in_flight", route->in_flight);
     put_count(out, "retries", counter_read(&route->sum.retries));
     put_count(out, "hedges", counter_read(&route->sum.hedges));
-    put(out, "codes", "{");
-    for (enum rpc_code code = RPC_OK; code < RPC_CODE_COUNT; code++)
-        if (code == RPC_OK || counter_read(&route->sum.codes[code]))
-            put_count(out, rpc_code_name(code), counter_read(&route->sum.codes[code]));
-    string_add(out, TEXT("}"));
+    put_codes(out, route->sum.codes);
     if (route->fans_out) {
         put(out, "fanouts", "{");
         for (enum fanout_outcome i = 0; i < FANOUT_OUTCOME_COUNT; i++)
@@ -71,11 +75,16 @@ static void put_endpoint(struct string *out, const struct endpoint_status *endpo
         [ENDPOINT_UP] = "up", [ENDPOINT_EJECTED] = "ejected", [ENDPOINT_DOWN] = "down"};
     put(out, NULL, "{");
     put_text(out, "name", endpoint->name);
+    if (endpoint->shard)
+        put_text(out, "shard", endpoint->shard);
     put_text(out, "state", states[endpoint->health.state]);
     if (endpoint->health.state != ENDPOINT_UP)
         put_text(out, "cause", endpoint->health.cause);
     if (endpoint->device)
         put_text(out, "device", endpoint->device);
+    put_count(out, "calls", endpoint_status_calls(endpoint));
+    put_codes(out, endpoint->counters.codes);
+    put_histogram(out, "duration", &endpoint->counters.duration);
     string_add(out, TEXT("}"));
 }
 

@@ -12,8 +12,17 @@
 struct endpoint_status {
     const char *name;
     const char *device; /* NULL if the endpoint has no device. */
+    const char *shard;  /* NULL unless the upstream names its shards. */
     struct endpoint_health health;
+    struct endpoint_counters counters;
 };
+
+static inline uint64_t endpoint_status_calls(const struct endpoint_status *endpoint) {
+    uint64_t calls = 0;
+    for (size_t code = 0; code < RPC_CODE_COUNT; code++)
+        calls += counter_read(&endpoint->counters.codes[code]);
+    return calls;
+}
 
 struct upstream_status {
     const char *name;

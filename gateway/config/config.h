@@ -70,7 +70,9 @@ struct endpoint_config {
     struct config_address address; /* A copy of `discover`, if that key is given. */
     struct config_address discover;
     enum family family;
-    size_t expect; /* Zero for `any`, or if the key is absent. */
+    size_t expect;      /* Zero for `any`, or if the key is absent. */
+    const char *shard;  /* NULL if the key is absent. */
+    size_t shard_index; /* Shards are numbered in the order in which the file first names them. */
     const char *device_name;
     struct device_config *device;
     struct host *host; /* A reference, which discovery sets if the address is a DNS name. */
@@ -117,7 +119,7 @@ struct header_config {
 
 struct upstream_config {
     struct config_item item;
-    CONFIG_LIST(struct endpoint_config) endpoints;
+    CONFIG_LIST(struct endpoint_config) endpoints; /* Sorted by `shard_index`. */
     struct balance_config balance;
     struct upstream_tls_config tls;
     const char *authority;

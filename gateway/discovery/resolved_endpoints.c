@@ -104,6 +104,10 @@ static struct address address_at(const struct resolved_endpoint *resolved, size_
     return address_with_port(&address.any, resolved->config->address.location.port);
 }
 
+static bool is_same_shard(const struct resolved_endpoint *a, const struct resolved_endpoint *b) {
+    return a->config->shard_index == b->config->shard_index;
+}
+
 /* A name duplicates other endpoints if they have all its addresses of one family. */
 static void mark_name(struct owners *owners, struct resolved_endpoint *resolved) {
     size_t count = size_min(host_read(resolved->host, 0).count, MAX_ADDRESSES_TRIED);
@@ -114,7 +118,8 @@ static void mark_name(struct owners *owners, struct resolved_endpoint *resolved)
         const struct resolved_endpoint *owner = find_owner(owners, resolved, &address);
         total[address.any.sa_family == AF_INET6]++;
         shared[address.any.sa_family == AF_INET6] += owner != NULL;
-        other = other ? other : owner;
+        if (!other || (owner && !is_same_shard(owner, resolved)))
+            other = owner;
     }
     for (size_t i = 0; !other && i < count; i++) {
         struct address address = address_at(resolved, i);
@@ -138,6 +143,29 @@ static enum rank rank_of(const struct resolved_endpoint *resolved) {
     return resolved->host ? RANK_NAMED : *resolved->discovered ? RANK_DISCOVERED : RANK_LITERAL;
 }
 
+/* A server that DNS puts in two shards holds only one of them. It stays in the shard that names it
+ * more exactly. If neither does, a guess could return one shard's data as the other's, so it is
+ * missing from both. */
+static void mark_rivals(struct resolved_endpoint *list, size_t count) {
+    for (struct resolved_endpoint *resolved = list; resolved < list + count; resolved++) {
+        if (!resolved->original || is_same_shard(resolved, resolved->original))
+            continue;
+        resolved->rival = resolved->original;
+        if (rank_of(resolved) == rank_of(resolved->original))
+            list[resolved->original - list].rival = resolved;
+    }
+    for (struct resolved_endpoint *resolved = list; resolved < list + count; resolved++) {
+        if (!resolved->rival)
+            continue;
+        resolved->address = (struct address){0};
+        resolved->host = NULL;
+        resolved->original = NULL;
+        resolved->may_differ = false;
+        snprintf(resolved->missing_reason, sizeof resolved->missing_reason,
+                 "shard %s has the same address", resolved->rival->config->shard);
+    }
+}
+
 /* Returns false if memory runs out. */
 static bool mark_duplicates(const struct upstream_config *upstream, struct resolved_endpoint *list,
                             size_t count) {
@@ -146,6 +174,7 @@ static bool mark_duplicates(const struct upstream_config *upstream, struct resol
         for (struct resolved_endpoint *resolved = list; resolved < list + count; resolved++)
             if (!resolved_endpoint_is_missing(resolved) && rank_of(resolved) == rank)
                 (rank == RANK_NAMED ? mark_name : mark_address)(&owners, resolved);
+    mark_rivals(list, count);
     name_table_fini(&owners.by_key);
     arena_fini(&owners.keys);
     return !owners.is_broken;

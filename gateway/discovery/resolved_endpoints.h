@@ -10,11 +10,13 @@ struct resolved_endpoint {
     char discovered[ADDRESS_TEXT_SIZE];       /* The address as text, if `discover` found it. */
     char missing_reason[CAUSE_SIZE];          /* Empty unless the endpoint is missing. */
     const struct resolved_endpoint *original; /* The endpoint that this one duplicates, or NULL. */
-    bool may_differ;                          /* The two may yet be different servers. */
+    const struct resolved_endpoint
+        *rival;      /* An endpoint of another shard that makes this one missing. */
+    bool may_differ; /* The two may yet be different servers. */
 };
 
 /* Returns an array of at least one endpoint, which the caller frees, or NULL if memory runs out.
- * Sets `original` and `may_differ` only if the upstream `may_fan_out`. */
+ * Sets `original`, `rival` and `may_differ` only if the upstream `may_fan_out`. */
 struct resolved_endpoint *resolved_endpoints_list(const struct upstream_config *upstream,
                                                   size_t *count);
 

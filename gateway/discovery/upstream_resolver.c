@@ -25,6 +25,7 @@ struct tracked_endpoint {
  * that have no successor yet. Missing endpoints have a separate table. */
 struct predecessors {
     struct name_table by_is_missing[2];
+    struct name_table shards; /* Maps each shard's name to one of its entries. */
 };
 
 static void entries_free(struct tracked_endpoint *entries, size_t count) {
@@ -53,11 +54,16 @@ static bool predecessors_init(struct predecessors *predecessors,
         (last ? last : entry)->first_untaken = entry;
         if (!last && !name_table_add(table, text_of(entry->endpoint->name), entry))
             return false;
+        const char *shard = entry->endpoint->shard;
+        if (shard && !name_table_find(&predecessors->shards, text_of(shard)) &&
+            !name_table_add(&predecessors->shards, text_of(shard), entry))
+            return false;
     }
     return true;
 }
 
 static void predecessors_fini(struct predecessors *predecessors) {
+    name_table_fini(&predecessors->shards);
     for (size_t i = 0; i < LENGTH(predecessors->by_is_missing); i++)
         name_table_fini(&predecessors->by_is_missing[i]);
 }
@@ -112,6 +118,7 @@ static bool can_reuse(const struct endpoint *endpoint, const struct upstream_res
                       const struct resolved_endpoint *resolved, const struct slot_queue *queue) {
     struct connection_settings settings = settings_for(resolver, resolved);
     return endpoint->host == resolved->host && device_endpoint_slots(endpoint) == queue &&
+           shard_names_equal(endpoint->shard, resolved->config->shard) &&
            address_equals(&endpoint->address, &resolved->address) &&
            connection_settings_equal(&endpoint->settings, &settings);
 }
@@ -122,16 +129,22 @@ static bool is_known_healthy(const struct tracked_endpoint *entry) {
            endpoint_health_status(entry->endpoint, unused) == HEALTH_STATUS_HEALTHY;
 }
 
-/* The new endpoint inherits a healthy status. If every endpoint's health were unknown after a
- * reload, calls would also go to those that are known to be unhealthy. */
+/* The new endpoint inherits the stats, and a healthy status. If every endpoint's health were
+ * unknown after a reload, calls would also go to those that are known to be unhealthy. */
 static struct endpoint *create_endpoint(const struct upstream_resolver *resolver,
                                         const struct resolved_endpoint *resolved,
                                         const struct tracked_endpoint *predecessor,
                                         struct slot_queue *queue) {
-    struct endpoint *endpoint =
-        device_endpoint_new(resolver->upstream->name, resolved_endpoint_name(resolved), queue);
+    struct endpoint *endpoint = device_endpoint_new(
+        resolver->upstream->name, resolved->config->shard, resolved_endpoint_name(resolved), queue);
     if (!endpoint)
         return NULL;
+    endpoint->stats =
+        predecessor ? endpoint_stats_retain(predecessor->endpoint->stats) : endpoint_stats_new();
+    if (!endpoint->stats) {
+        endpoint_release(endpoint);
+        return NULL;
+    }
     endpoint->address = resolved->address;
     endpoint->host = resolved->host ? host_retain(resolved->host) : NULL;
     endpoint->port = resolved->config->address.location.port;
@@ -254,6 +267,31 @@ static void drop_duplicates(const struct upstream_resolver *resolver,
     }
 }
 
+static void log_rivals(const struct upstream_resolver *resolver,
+                       const struct resolved_endpoint *list, size_t count) {
+    for (size_t i = 0, logged = 0; i < count && logged < MAX_DUPLICATES_LOGGED; i++) {
+        if (!list[i].rival)
+            continue;
+        logged++;
+        log_line("upstream %s: shard %s: %s is down: %s", resolver->upstream->name,
+                 list[i].config->shard, resolved_endpoint_name(&list[i]), list[i].missing_reason);
+    }
+}
+
+/* A fan-out in flight keeps using the replicas of a shard that has been removed or renamed. It must
+ * not use one that has moved to a shard which the fan-out calls too. */
+static void disable_moved_replicas(const struct upstream_resolver *resolver,
+                                   const struct predecessors *predecessors) {
+    for (size_t i = 0; i < resolver->count; i++) {
+        const struct tracked_endpoint *entry = &resolver->entries[i];
+        const char *shard = entry->successor ? entry->successor->endpoint->shard : NULL;
+        if (shard && !shard_names_equal(shard, entry->endpoint->shard) &&
+            name_table_find(&predecessors->shards, text_of(shard)))
+            endpoint_set_health_status(entry->endpoint, HEALTH_STATUS_UNHEALTHY,
+                                       "it has moved to another shard");
+    }
+}
+
 static void replace_entries(struct upstream_resolver *resolver, struct tracked_endpoint *entries,
                             size_t count) {
     for (size_t i = 0; i < resolver->count; i++) {
@@ -303,8 +341,12 @@ static bool update(struct upstream_resolver *resolver) {
     }
     is_ready = is_ready && endpoint_set_index_devices(endpoint_set);
     if (is_ready) {
-        if (publish(resolver, endpoint_set) && resolver->config->has_fanout)
+        bool has_changed = publish(resolver, endpoint_set);
+        if (has_changed && resolver->config->has_fanout)
             drop_duplicates(resolver, list, count, &predecessors);
+        if (has_changed)
+            log_rivals(resolver, list, count);
+        disable_moved_replicas(resolver, &predecessors);
         replace_entries(resolver, entries, tracked);
     } else {
         log_line("upstream %s keeps its endpoints: out of memory", resolver->upstream->name);

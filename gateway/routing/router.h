@@ -38,7 +38,7 @@ struct destination {
     struct router *router;
     const struct route *route;
     size_t upstream;      /* An index, or LOCAL_UPSTREAM. */
-    struct target target; /* Zero for a local route. A set subchannel turns fan-out off. */
+    struct target target; /* Zero for a local route. A subchannel or shard turns fan-out off. */
     struct text device;   /* For a local route, the device that a Gather chose, if any. */
 };
 
@@ -77,5 +77,6 @@ static inline bool destination_speaks_grpc(const struct destination *destination
 }
 
 static inline bool destination_fans_out(const struct destination *destination) {
-    return destination->route->action == ROUTE_FAN_OUT && !destination->target.subchannel;
+    return destination->route->action == ROUTE_FAN_OUT && !destination->target.subchannel &&
+           !destination->target.shard;
 }

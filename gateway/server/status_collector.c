@@ -101,6 +101,8 @@ static bool add_upstream(struct builder *builder, struct upstream *upstream,
         struct slot_queue *queue = device_endpoint_slots(endpoint);
         struct endpoint_status *status = &out->endpoints[i];
         status->name = make_unique(builder, &names, "", endpoint->name);
+        status->shard = endpoint->shard;
+        endpoint_stats_read(endpoint->stats, &status->counters);
         status->health = endpoint_health(endpoint);
         is_ok = status->name && add_endpoint_device(builder, out->name, queue, &status->device);
     }

@@ -67,12 +67,26 @@ static bool keep_for_replay(struct forward *self, struct slice *data) {
 }
 
 static void fail_unreachable(struct forward *self) {
-    const struct subchannel_list *list = self->target.channel->subchannel_list;
-    const struct subchannel *subchannel =
-        self->target.subchannel ? self->target.subchannel : subchannel_list_at(list, 0);
-    bool has_others = !self->target.subchannel && list->count > 1;
+    const struct target *target = &self->target;
+    const struct subchannel_group *group = channel_group(target->channel, target->shard);
+    struct subchannel *subchannel =
+        target->subchannel ? target->subchannel : subchannel_group_at(group, 0);
+    bool has_others = !target->subchannel && group->count > 1;
+    /* The only endpoint that could serve the call has failed it. A replay has counted already. */
+    if (!has_others && !self->replay_cost)
+        endpoint_recorder_add(&subchannel->recorder, RPC_UNAVAILABLE, 0);
+    const char *others = !has_others     ? ""
+                         : target->shard ? "; the shard's other replicas are down too"
+                                         : "; its other endpoints are down too";
     call_fail(&self->call, RPC_UNAVAILABLE, "%s is down: %s%s", subchannel->endpoint->label,
-              subchannel->health.failure, has_others ? "; its other endpoints are down too" : "");
+              subchannel->health.failure, others);
+}
+
+/* An endpoint or a shard that has left the upstream may never come up again. */
+static bool is_target_removed(const struct target *target) {
+    return target->subchannel ? target->subchannel->is_removed
+                              : channel_group(target->channel, target->shard)->list !=
+                                    target->channel->subchannel_list;
 }
 
 /* Once every endpoint has been tried, this picks the one that was tried longest ago. */
@@ -80,11 +94,12 @@ static struct subchannel *pick_subchannel(struct forward *self) {
     struct channel *channel = self->target.channel;
     for (struct tried_endpoints *tried = self->target.tried; tried && tried->count;
          tried_endpoints_drop_oldest(tried)) {
-        struct subchannel *other = balancer_pick_other(channel, self->request, tried);
+        struct subchannel *other =
+            balancer_pick_other(channel, self->target.shard, self->request, tried);
         if (other || tried->is_strict)
             return other;
     }
-    return balancer_pick(channel, self->request, self->was_refused);
+    return balancer_pick(channel, self->target.shard, self->request, self->was_refused);
 }
 
 static void make_attempt(struct forward *self) {
@@ -96,7 +111,7 @@ static void make_attempt(struct forward *self) {
         return;
     }
     if (!subchannel || subchannel->health.is_down) {
-        if (!target->wait_for_ready || (subchannel && subchannel->is_removed))
+        if (!target->wait_for_ready || is_target_removed(target))
             fail_unreachable(self);
         else if (!self->watcher.link.list)
             list_append(&target->channel->watchers, &self->watcher.link);
@@ -106,11 +121,12 @@ static void make_attempt(struct forward *self) {
     if (target->tried)
         self->earlier_total = target->tried->total;
     if (target->admission && subchannel->endpoint->needs_slot) {
-        bool is_pinned =
-            target->subchannel || channel_hash_key(target->channel, self->request).data;
+        bool is_pinned = target->subchannel || subchannel->is_removed ||
+                         channel_hash_key(target->channel, self->request).data;
         struct attempt attempt = {.channel = target->channel,
                                   .subchannel = subchannel,
                                   .is_pinned = is_pinned,
+                                  .stays_in_shard = target->shard != NULL,
                                   .is_replay = self->replay_cost > 0,
                                   .tried = target->tried,
                                   .request = self->request,
@@ -130,7 +146,11 @@ static void make_attempt(struct forward *self) {
 
 static void on_change(struct connectivity_watcher *watcher, struct subchannel *subchannel) {
     struct forward *self = CONTAINER_OF(watcher, struct forward, watcher);
-    if (!subchannel || !self->target.subchannel || self->target.subchannel == subchannel)
+    const struct target *target = &self->target;
+    if (!subchannel ||
+        (target->subchannel ? target->subchannel == subchannel
+                            : !target->shard || subchannel->peers ==
+                                                    channel_group(target->channel, target->shard)))
         make_attempt(self);
 }
 
@@ -202,10 +222,8 @@ static void forward_describe(struct call *call, struct string *out) {
     struct forward *self = forward_of(call);
     if (self->attempt && !call_has_ended(self->attempt))
         call_describe(self->attempt, out);
-    else if (self->target.subchannel)
-        string_printf(out, "%s", self->target.subchannel->endpoint->label);
     else
-        string_printf(out, "upstream %s", self->target.channel->upstream->name);
+        target_describe(&self->target, out);
     if (!self->attempt)
         string_add(out, TEXT(" to come up"));
 }

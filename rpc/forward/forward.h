@@ -9,6 +9,7 @@ struct attempt {
     struct channel *channel;
     struct subchannel *subchannel; /* The balancer's choice, which is not down. */
     bool is_pinned;                /* The call may not use another endpoint. */
+    bool stays_in_shard;           /* The call may use only the subchannel's peers. */
     bool is_replay;
     /* May be NULL. Avoid these endpoints, except `subchannel`, and add the one that is used. */
     struct tried_endpoints *tried;
@@ -25,7 +26,8 @@ struct admission_control {
 
 struct target {
     struct channel *channel;
-    struct subchannel *subchannel; /* Borrowed. NULL leaves the choice to the balancer. */
+    struct subchannel *subchannel;  /* Borrowed. NULL leaves the choice to the balancer. */
+    struct subchannel_group *shard; /* Borrowed. Unless NULL, the balancer picks a replica of it. */
     const struct admission_control *admission; /* For endpoints with `needs_slot`. May be NULL. */
     bool wait_for_ready;               /* Wait for an endpoint that is down, rather than fail. */
     const struct retry_policy *policy; /* May be NULL. Read by target_call_new. */
@@ -35,7 +37,24 @@ struct target {
 /* Confines the target to one shard. Keep `list` retained while the target's call lives. */
 static inline void target_select_shard(struct target *target, struct subchannel_list *list,
                                        size_t shard) {
-    target->subchannel = subchannel_list_at(list, shard);
+    if (list->shards)
+        target->shard = &list->shards[shard];
+    else
+        target->subchannel = subchannel_list_at(list, shard);
+}
+
+/* Returns the label of the one endpoint or shard that the target is confined to, or NULL. */
+static inline const char *target_label(const struct target *target) {
+    return target->subchannel ? target->subchannel->endpoint->label
+           : target->shard    ? subchannel_group_at(target->shard, 0)->endpoint->group_label
+                              : NULL;
+}
+
+static inline void target_describe(const struct target *target, struct string *out) {
+    if (target_label(target))
+        string_add(out, text_of(target_label(target)));
+    else
+        string_printf(out, "upstream %s", target->channel->upstream->name);
 }
 
 /* Copies `target`. The call sends the request's deadline to the backend, but the caller must

@@ -106,10 +106,10 @@ static void on_delay_over(struct timer *timer) {
         start_delay(self);
         return;
     }
-    bool may_hedge =
-        !call_has_ended(self->first.call) &&
-        balancer_pick_other(state->target.channel, self->first_request, &state->tried) &&
-        retry_state_take_budget(state);
+    bool may_hedge = !call_has_ended(self->first.call) &&
+                     balancer_pick_other(state->target.channel, state->target.shard,
+                                         self->first_request, &state->tried) &&
+                     retry_state_take_budget(state);
     const struct request *request =
         may_hedge ? retry_state_next_request(state, &self->second_request) : NULL;
     state->tried.is_strict = true;

@@ -134,7 +134,7 @@ static void retry_describe(struct call *call, struct string *out) {
     if (self->proxy.inner && !call_has_ended(self->proxy.inner))
         call_describe(self->proxy.inner, out);
     else
-        string_printf(out, "upstream %s", self->state.target.channel->upstream->name);
+        target_describe(&self->state.target, out);
 }
 
 static void retry_stop(struct call *call) {

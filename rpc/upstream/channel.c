@@ -8,6 +8,8 @@ void subchannel_list_release(struct subchannel_list *list) {
     for (size_t i = 0; i < list->count; i++)
         subchannel_release(subchannel_list_at(list, i));
     endpoint_set_release(list->endpoint_set);
+    name_table_fini(&list->shards_by_name);
+    free(list->shards);
     free(list);
 }
 
@@ -39,6 +41,32 @@ static struct subchannel *retain_or_add_subchannel(struct channel *channel,
     return subchannel;
 }
 
+/* Returns false when memory runs out. A shard that `previous` has keeps its place in the rotation.
+ */
+static bool group_by_shard(struct subchannel_list *list, const struct subchannel_list *previous) {
+    size_t count = 0;
+    for (size_t i = 0; i < list->count; i++)
+        count += endpoint_set_begins_shard(list->endpoint_set, i);
+    if (count == 0)
+        return true;
+    if (!(list->shards = calloc(count, sizeof *list->shards)))
+        return false;
+    for (size_t i = 0; i < list->count; i++) {
+        if (endpoint_set_begins_shard(list->endpoint_set, i)) {
+            struct text name = text_of(subchannel_list_at(list, i)->endpoint->shard);
+            const struct subchannel_group *earlier =
+                previous ? subchannel_list_find_shard(previous, name) : NULL;
+            struct subchannel_group *shard = &list->shards[list->named_shard_count++];
+            *shard = (struct subchannel_group){list, i, .cursor = earlier ? earlier->cursor : 0,
+                                               .picks = earlier ? earlier->picks : 0};
+            if (!name_table_add(&list->shards_by_name, name, shard))
+                return false;
+        }
+        list->shards[list->named_shard_count - 1].count++;
+    }
+    return true;
+}
+
 /* Retains `set`. An endpoint that is in the current list keeps its subchannel. */
 static struct subchannel_list *subchannel_list_new(struct channel *channel,
                                                    struct endpoint_set *set) {
@@ -58,25 +86,37 @@ static struct subchannel_list *subchannel_list_new(struct channel *channel,
             subchannel, rendezvous_mix(text_hash(text_of(endpoint->name)))};
     }
     name_table_fini(&existing);
-    if (list->count == set->count)
+    if (list->count == set->count && group_by_shard(list, channel->subchannel_list))
         return list;
     subchannel_list_release(list);
     return NULL;
+}
+
+static void join_group(struct subchannel_group *group) {
+    group->cursor %= group->count;
+    for (size_t i = 0; i < group->count; i++) {
+        struct subchannel *subchannel = subchannel_group_at(group, i);
+        subchannel->is_removed = false;
+        subchannel->index = group->first + i;
+        subchannel->peers = group;
+        outlier_join_peers(subchannel);
+    }
 }
 
 /* `next` may be NULL. */
 static void replace_subchannels(struct channel *channel, struct subchannel_list *next) {
     CHECK(!next || next->count);
     struct subchannel_list *previous = channel->subchannel_list;
-    for (size_t i = 0; previous && i < previous->count; i++)
+    for (size_t i = 0; previous && i < previous->count; i++) {
         subchannel_list_at(previous, i)->is_removed = true;
-    for (size_t i = 0; next && i < next->count; i++) {
-        subchannel_list_at(next, i)->is_removed = false;
-        subchannel_list_at(next, i)->index = i;
+        outlier_leave_peers(subchannel_list_at(previous, i));
     }
-    channel->subchannel_list = next;
-    outlier_forget_peers(channel);
-    channel->cursor = next ? channel->cursor % next->count : 0;
+    channel->subchannel_list = channel->all.list = next;
+    channel->all.count = next ? next->count : 0;
+    if (next)
+        join_group(&channel->all);
+    for (size_t i = 0; next && i < next->named_shard_count; i++)
+        join_group(&next->shards[i]);
     channel_notify_watchers(channel, NULL);
     subchannel_list_release(previous);
 }

@@ -12,10 +12,25 @@
 #include "rpc/upstream/subchannel.h"
 #include "rpc/upstream/upstream.h"
 
+/* Adjacent subchannels of one list, among which the balancer picks and outlier detection compares:
+ * the replicas of a shard, or all of a channel's. */
+struct subchannel_group {
+    struct subchannel_list *list;
+    size_t first, count;
+
+    /* The rest is private to rpc/upstream/. */
+    size_t cursor; /* Counts from `first`. */
+    uint64_t picks;
+    struct list outlier_candidates; /* The outlier_state of subchannels whose last call failed. */
+};
+
 /* The subchannels for one endpoint set. Retain the list to keep using an index into it. */
 struct subchannel_list {
     size_t references;
     struct endpoint_set *endpoint_set;
+    struct subchannel_group *shards; /* NULL unless the upstream names its shards. */
+    size_t named_shard_count;
+    struct name_table shards_by_name;
     size_t count;
     struct subchannel_entry {
         struct subchannel *subchannel;
@@ -36,20 +51,33 @@ static inline struct subchannel *subchannel_list_at(const struct subchannel_list
     return list->entries[index].subchannel;
 }
 
+static inline struct subchannel *subchannel_group_at(const struct subchannel_group *group,
+                                                     size_t index) {
+    return subchannel_list_at(group->list, group->first + index);
+}
+
 /* A fan-out makes one call for each shard. Unless shards are named, each endpoint is one. */
 static inline size_t subchannel_list_shard_count(const struct subchannel_list *list) {
-    return list->count;
+    return list->shards ? list->named_shard_count : list->count;
 }
 
 static inline const char *subchannel_list_shard_name(const struct subchannel_list *list,
                                                      size_t shard) {
-    return subchannel_list_at(list, shard)->endpoint->name;
+    return list->shards ? subchannel_group_at(&list->shards[shard], 0)->endpoint->shard
+                        : subchannel_list_at(list, shard)->endpoint->name;
 }
 
 /* Returns the prefix for the shard's error messages. */
 static inline const char *subchannel_list_shard_label(const struct subchannel_list *list,
                                                       size_t shard) {
-    return subchannel_list_at(list, shard)->endpoint->label;
+    return list->shards ? subchannel_group_at(&list->shards[shard], 0)->endpoint->group_label
+                        : subchannel_list_at(list, shard)->endpoint->label;
+}
+
+/* Returns NULL if no shard has that name. */
+static inline struct subchannel_group *
+subchannel_list_find_shard(const struct subchannel_list *list, struct text name) {
+    return name_table_find(&list->shards_by_name, name);
 }
 
 /* Returns the first subchannel whose endpoint has that name, or NULL. */
@@ -71,18 +99,27 @@ struct channel {
     struct subchannel_list *subchannel_list; /* Replaced only by channel_pool_* functions. */
     struct list watchers; /* Append a connectivity_watcher to subscribe, unlink it to leave. */
     struct retry_budget retry_budget;
+    struct subchannel_group all; /* Covers `subchannel_list`. */
 
     /* The rest is private to rpc/upstream/. */
     struct channel_pool *pool;
     struct link link;
     struct list subchannels; /* Includes removed subchannels that still have calls. */
     size_t references;
-    struct list outlier_candidates; /* The outlier_state of subchannels whose last call failed. */
-    int busy_subchannels;           /* How many subchannels have calls. */
-    size_t cursor;
-    uint64_t picks;
-    bool has_started; /* `cursor` has been offset from other loops' cursors. */
+    int busy_subchannels; /* How many subchannels have calls. */
+    bool has_started;     /* The groups' cursors have been offset from other loops' cursors. */
 };
+
+/* Returns the subchannels that may now serve a call to `shard`, which may be from an earlier list.
+ * NULL stands for any shard. A shard that the channel no longer has keeps its earlier replicas. */
+static inline struct subchannel_group *channel_group(struct channel *channel,
+                                                     struct subchannel_group *shard) {
+    if (!shard || shard->list == channel->subchannel_list)
+        return shard ? shard : &channel->all;
+    struct subchannel_group *successor = subchannel_list_find_shard(
+        channel->subchannel_list, text_of(subchannel_group_at(shard, 0)->endpoint->shard));
+    return successor ? successor : shard;
+}
 
 /* Rendezvous hashing sends a key to the endpoint with the highest mix(hash(key) ^ name_hash), so
  * only a removed endpoint's keys move. The mix is SplitMix64's finaliser. */

@@ -3,15 +3,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-bool endpoint_init(struct endpoint *endpoint, const char *upstream_name, const char *name) {
-    struct string label = {0};
-    string_printf(&label, "upstream %s: %s", upstream_name, name);
-    if (label.is_broken) {
-        string_fini(&label);
+bool endpoint_init(struct endpoint *endpoint, const char *upstream_name, const char *shard,
+                   const char *name) {
+    struct string text = {0}; /* Holds the group's label after the endpoint's. */
+    const char *joint = shard ? ": shard " : "", *suffix = shard ? shard : "";
+    string_printf(&text, "upstream %s%s%s: %s", upstream_name, joint, suffix, name);
+    size_t label_length = text.length;
+    string_printf(&text, "%cupstream %s%s%s", '\0', upstream_name, joint, suffix);
+    if (text.is_broken) {
+        string_fini(&text);
         return false;
     }
-    *endpoint = (struct endpoint){
-        .label = label.data, .name = label.data + label.length - strlen(name), .references = 1};
+    *endpoint = (struct endpoint){.label = text.data,
+                                  .name = text.data + label_length - strlen(name),
+                                  .group_label = text.data + label_length + 1,
+                                  .shard = shard ? text.data + text.length - strlen(shard) : NULL,
+                                  .references = 1};
     pthread_mutex_init(&endpoint->shared.lock, NULL);
     return true;
 }
@@ -27,6 +34,7 @@ void endpoint_release(struct endpoint *endpoint) {
     host_release(endpoint->host);
     tls_context_release(endpoint->settings.tls);
     request_edits_release(endpoint->settings.edits);
+    endpoint_stats_release(endpoint->stats);
     pthread_mutex_destroy(&endpoint->shared.lock);
     free(endpoint->label);
     endpoint->free(endpoint);

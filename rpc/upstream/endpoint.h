@@ -4,6 +4,7 @@
 
 #include "rpc/call/request.h"
 #include "rpc/net/resolver.h"
+#include "rpc/upstream/endpoint_stats.h"
 #include "rpc/upstream/settings.h"
 
 #include <pthread.h>
@@ -25,11 +26,14 @@ struct endpoint {
     struct host *host;      /* A reference, or NULL. */
     uint16_t port;
     struct connection_settings settings;
+    struct endpoint_stats *stats;            /* A reference. */
     bool needs_slot;                         /* Calls must pass admission control. */
     void (*free)(struct endpoint *endpoint); /* Runs on any thread, after the last release. */
 
-    char *name;  /* As written in the configuration, or the discovered address. */
-    char *label; /* As in "upstream search: 10.0.0.1:9001". */
+    const char *name;        /* As written in the configuration, or the discovered address. */
+    const char *shard;       /* NULL unless the upstream names its shards. */
+    const char *group_label; /* As in "upstream search", or "upstream search: shard a". */
+    char *label;             /* As in "upstream search: 10.0.0.1:9001". Begins as `group_label`. */
 
     /* How many loops have calls on the endpoint, await its answer to a ping, or have ejected it. */
     atomic_int busy_loops, silent_loops, ejected_loops;
@@ -44,8 +48,15 @@ struct endpoint {
     } shared; /* Guarded by `lock`. */
 };
 
-/* Zeroes the endpoint and copies the names. The caller owns the only reference. */
-MUST_USE bool endpoint_init(struct endpoint *endpoint, const char *upstream_name, const char *name);
+/* Zeroes the endpoint and copies the names. `shard` may be NULL. The caller owns the only
+ * reference. */
+MUST_USE bool endpoint_init(struct endpoint *endpoint, const char *upstream_name, const char *shard,
+                            const char *name);
+
+/* Each name may be NULL. */
+static inline bool shard_names_equal(const char *a, const char *b) {
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
 
 struct endpoint *endpoint_retain(struct endpoint *endpoint);
 /* Accepts NULL. */

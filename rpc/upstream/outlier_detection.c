@@ -37,7 +37,7 @@ static bool matches_failures(const struct outlier_state *candidate,
 
 void outlier_note_success(struct subchannel *subchannel, const struct call_identity *identity) {
     struct outlier_state *outlier = &subchannel->health.outlier;
-    struct list *outlier_candidates = &subchannel->channel->outlier_candidates;
+    struct list *outlier_candidates = &subchannel->peers->outlier_candidates;
     record(outlier, false);
     if (!identity)
         return;
@@ -58,33 +58,34 @@ static bool is_significant(size_t failures, const struct outlier_state *peer) {
 }
 
 static bool has_peer_that_is_up(const struct subchannel *subchannel) {
-    const struct subchannel_list *list = subchannel->channel->subchannel_list;
-    for (size_t i = 0; i < list->count; i++)
-        if (i != subchannel->index && !subchannel_list_at(list, i)->health.is_down)
+    for (size_t i = 0; i < subchannel->peers->count; i++) {
+        const struct subchannel *peer = subchannel_group_at(subchannel->peers, i);
+        if (peer != subchannel && !peer->health.is_down)
             return true;
+    }
     return false;
 }
 
 bool outlier_note_failure(struct subchannel *subchannel, struct call_identity identity) {
     struct outlier_state *outlier = &subchannel->health.outlier;
-    struct channel *channel = subchannel->channel;
-    size_t threshold = channel->subchannel_list->endpoint_set->balance.ejection.failures;
+    struct subchannel_group *peers = subchannel->peers;
+    size_t threshold = peers->list->endpoint_set->balance.ejection.failures;
     record(outlier, true);
-    if (!threshold || channel->subchannel_list->count == 1)
+    if (!threshold || peers->count == 1)
         return false;
     if (outlier->failures++) {
         outlier->has_many_sources |= identity.source != outlier->latest.source;
         outlier->has_many_paths |= identity.path != outlier->latest.path;
     } else {
-        list_append(&channel->outlier_candidates, &outlier->link);
+        list_append(&peers->outlier_candidates, &outlier->link);
     }
     outlier->latest = identity;
     /* A client whose bad calls recur in step with round robin sends them all to one endpoint. To
      * rule that out, the endpoint also gets the next call, which would have gone to a peer. */
     if (outlier->healthy_peer && !outlier->has_many_sources &&
         outlier->failures >= RUN_TO_REPEAT_PICK && outlier->failures < threshold) {
-        channel->cursor = subchannel->index;
-        subchannel->last_pick = 0;
+        peers->cursor = subchannel->index - peers->first;
+        subchannel->last_picks[peers != &subchannel->channel->all] = 0;
     }
     if (outlier->failures < threshold)
         return false;
@@ -95,7 +96,7 @@ bool outlier_note_failure(struct subchannel *subchannel, struct call_identity id
         return true;
     /* Clients that alternate may each stay on one endpoint. Skip a turn, so that they move. */
     if (outlier->failures == threshold)
-        channel->cursor = (channel->cursor + 1) % channel->subchannel_list->count;
+        peers->cursor = (peers->cursor + 1) % peers->count;
     return false;
 }
 
@@ -104,7 +105,13 @@ void outlier_clear(struct outlier_state *outlier) {
     *outlier = (struct outlier_state){.history = outlier->history, .samples = outlier->samples};
 }
 
-void outlier_forget_peers(struct channel *channel) {
-    LIST_EACH (link, &channel->outlier_candidates)
-        outlier_of(link)->healthy_peer = NULL;
+void outlier_leave_peers(struct subchannel *subchannel) {
+    link_remove(&subchannel->health.outlier.link);
+    subchannel->health.outlier.healthy_peer = NULL;
+}
+
+void outlier_join_peers(struct subchannel *subchannel) {
+    outlier_leave_peers(subchannel);
+    if (subchannel->health.outlier.failures)
+        list_append(&subchannel->peers->outlier_candidates, &subchannel->health.outlier.link);
 }

@@ -18,6 +18,7 @@ struct subchannel_call {
     const struct request *request; /* NULL if the call may outlive its request. */
     struct call_identity identity; /* Computed in advance if `request` is NULL. */
     struct request *edited;        /* Sent instead of the original request, unless NULL. */
+    int64_t started_ns;            /* Zero for the gateway's own requests, which are not counted. */
     struct connection_waiter waiter;
 };
 
@@ -52,6 +53,7 @@ static void dispose(struct task *task) {
     link_remove(&subchannel->link);
     if (subchannel->channel)
         channel_free_if_unused(subchannel->channel);
+    endpoint_stats_detach(subchannel->endpoint->stats, &subchannel->recorder);
     endpoint_release(subchannel->endpoint);
     free(subchannel);
 }
@@ -73,6 +75,7 @@ struct subchannel *subchannel_new(struct loop *loop, struct endpoint *endpoint,
                                       .loop = loop,
                                       .references = 1,
                                       .disposal.run = dispose};
+    endpoint_stats_attach(endpoint->stats, &subchannel->recorder);
     connection_pool_init(subchannel);
     subchannel_health_refresh(subchannel);
     return subchannel;
@@ -129,10 +132,23 @@ static void note_outcome(struct subchannel_call *self) {
         subchannel->is_closed)
         return;
     bool needs_identity =
-        outcome == OUTCOME_SERVER_ERROR || subchannel->channel->outlier_candidates.first;
+        outcome == OUTCOME_SERVER_ERROR || subchannel->peers->outlier_candidates.first;
     if (needs_identity && self->request)
         self->identity = call_identity_of(subchannel->channel, self->request);
     subchannel_health_note_outcome(subchannel, outcome, needs_identity ? &self->identity : NULL);
+}
+
+/* The gateway also cancels an attempt whose HTTP status it rejects, or whose deadline has passed.
+ */
+static enum rpc_code code_to_record(const struct client_call *call) {
+    const struct status *status = &call->call.status;
+    if (status->code != RPC_OK && status->code != RPC_CANCELLED)
+        return status->code;
+    if (call->http_status >= 400)
+        return rpc_code_from_http(call->http_status);
+    return status->code == RPC_CANCELLED && loop_now(call->call.loop) >= call->deadline_ns
+               ? RPC_DEADLINE_EXCEEDED
+               : status->code;
 }
 
 /* Health checks do not count as load. Only the first and last call update the shared counter. */
@@ -150,6 +166,9 @@ static void subchannel_call_stop(struct call *call) {
     struct subchannel *subchannel = self->subchannel;
     call->status.endpoint = subchannel->endpoint->name;
     note_outcome(self);
+    if (self->started_ns)
+        endpoint_recorder_add(&subchannel->recorder, code_to_record(&self->base),
+                              loop_recent(call->loop) - self->started_ns);
     wait_queue_remove(&self->waiter);
     subchannel->pool.transport->stop(&self->base);
     count_call(subchannel, false);
@@ -189,6 +208,8 @@ struct call *subchannel_call_new(struct subchannel *subchannel, const struct req
     self->base.enforces_grpc = protocol != PROTOCOL_HTTP2;
     self->base.usage = request->usage;
     self->base.has_slot = subchannel->endpoint->needs_slot;
+    self->base.deadline_ns = request->deadline_ns;
+    self->started_ns = request->usage ? loop_recent(subchannel->loop) : 0;
     self->subchannel = subchannel;
     self->waiter.call = &self->base;
     if (!self->base.has_slot)

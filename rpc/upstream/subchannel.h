@@ -36,10 +36,14 @@ struct subchannel {
     struct endpoint *endpoint;
     struct channel *channel; /* NULL for a standalone subchannel, which ignores health_status. */
     size_t index;            /* In the channel's subchannel list, unless `is_removed`. */
+    struct subchannel_group *peers; /* Its shard, or else the whole list, unless `is_removed`. */
     size_t call_count;
-    uint64_t last_pick; /* The channel's `picks` when this subchannel was last picked. */
+    /* The group's `picks` when it last picked this subchannel: the whole list's, then the shard's.
+     */
+    uint64_t last_picks[2];
     bool is_removed, is_closed;
     struct subchannel_health health;
+    struct endpoint_recorder recorder;
 
     /* The rest is private. */
     struct loop *loop;

@@ -24,6 +24,6 @@ enum outcome {
 };
 
 /* The subchannel must not be removed. `identity` is required for a server error, and while the
- * channel has outlier candidates. */
+ * subchannel's peers include outlier candidates. */
 void subchannel_health_note_outcome(struct subchannel *subchannel, enum outcome outcome,
                                     const struct call_identity *identity);

@@ -4,7 +4,7 @@
 
 #include "rpc/upstream/endpoint.h"
 
-/* A set is immutable once published, and never empty. */
+/* A set is immutable once published, and never empty. The replicas of a shard are adjacent. */
 struct endpoint_set {
     atomic_size_t references;
     struct balance_settings balance;
@@ -12,10 +12,17 @@ struct endpoint_set {
     struct endpoint_entry {
         struct endpoint *endpoint; /* A reference. */
         size_t device_index;       /* The first entry whose calls queue at the same device. */
+        size_t shard_device_index; /* The same within the shard, counted from its first entry. */
         bool is_duplicate;         /* Another entry is the same server. */
         bool may_be_duplicate;     /* An entry with the same address may be another server. */
     } entries[];
 };
+
+/* True if the entry is the first replica of a named shard. */
+static inline bool endpoint_set_begins_shard(const struct endpoint_set *set, size_t index) {
+    return !shard_names_equal(set->entries[index].endpoint->shard,
+                              index ? set->entries[index - 1].endpoint->shard : NULL);
+}
 
 /* Returns an empty set with room for `capacity`, or NULL when memory runs out. Copies `balance`. */
 struct endpoint_set *endpoint_set_new(const struct balance_settings *balance, size_t capacity);

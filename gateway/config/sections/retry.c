@@ -59,9 +59,10 @@ void link_retry_policy(struct loader *loader, struct route_config *route,
                      hedge_line ? "hedge" : "retry");
         return;
     }
-    if (hedge_line && config_is_set(&route->fanout.item))
+    if (hedge_line && config_is_set(&route->fanout.item) && !upstream->shard_count)
         loader_error(loader, hedge_line,
-                     "hedge needs a spare endpoint, and fanout calls them all; remove one of them");
+                     "hedge needs a spare endpoint, and fanout calls them all; remove one of them, "
+                     "or group the replicas with \"shard\"");
     policy->attempts = config_is_set(&retry->item) ? retry->attempts : 1;
     policy->backoff_ns = retry->backoff_ns;
     policy->budget = upstream->retry_budget.settings;

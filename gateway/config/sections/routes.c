@@ -66,7 +66,7 @@ static const struct option route_options[] = {
     {"auth", offsetof(struct route_config, auth), .section = &auth_section,
      .help = "Who may call the route. If both keys are given, a caller must satisfy both."},
     {"fanout", offsetof(struct route_config, fanout), .section = &fanout_section,
-     .help = "Send each call to every endpoint of the upstream."},
+     .help = "Send each call to every endpoint of the upstream, or to one replica of every shard."},
     {"merge", offsetof(struct route_config, merge), .section = &merge_section,
      .help = "How to combine a fan-out's replies. The `all` and `partial` policies require it."},
     {"timeout", offsetof(struct route_config, timeout_ns), &duration_type,
@@ -79,7 +79,8 @@ static const struct option route_options[] = {
     {"retry", offsetof(struct route_config, retry), .section = &retry_section,
      .help = "Send a failed call again, even though it may have run. Off unless present."},
     {"hedge", offsetof(struct route_config, retry_policy.hedge_ns), &duration_or_off_type,
-     .help = "If a call has no answer after this long, send it to a second endpoint too."},
+     .help = "If a call has no answer after this long, send it to a second endpoint too. In a "
+             "fan-out, that is another replica of the same shard."},
 };
 const struct section route_section = {"a route", "- {match: /, upstream: search}",
                                       OPTIONS(struct route_config, route_options),

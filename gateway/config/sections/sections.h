@@ -35,6 +35,8 @@ extern const struct section config_section, listener_section, listener_tls_secti
 void read_listener_tls(struct loader *loader, void *item);
 void check_listener_is_new(struct loader *loader, void *item);
 
+/* Checks the endpoints' shards, sorts the endpoints by shard, and sets `shard_count`. */
+void link_shards(struct loader *loader, struct upstream_config *upstream);
 /* Checks the upstream's `headers` and `authority`, and sets its `connections.edits`. */
 void link_upstream_headers(struct loader *loader, struct upstream_config *upstream);
 

@@ -91,6 +91,7 @@ static void link_upstream(struct loader *loader, void *item) {
         (struct client_settings){loader->config->limits.header_size, upstream->keepalive.settings};
     for (size_t i = 0; i < upstream->endpoints.count; i++)
         upstream->discovers |= upstream->endpoints.at[i].discover.text != NULL;
+    link_shards(loader, upstream);
 }
 
 static void release_upstream(void *item) {

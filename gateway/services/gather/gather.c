@@ -111,8 +111,11 @@ static void record_endpoint(struct member *member) {
 
 static struct gather_result result_of(const struct member *member) {
     const struct sub_call *sub_call = sub_call_of(member);
-    const struct subchannel *chosen = sub_call->destination.target.subchannel;
-    const char *endpoint_name = chosen ? chosen->endpoint->name : sub_call->endpoint_name;
+    const struct target *target = &sub_call->destination.target;
+    const char *endpoint_name =
+        target->subchannel ? target->subchannel->endpoint->name : sub_call->endpoint_name;
+    if (!endpoint_name && target->shard)
+        endpoint_name = subchannel_group_at(target->shard, 0)->endpoint->shard;
     return (struct gather_result){
         .index = (size_t)(sub_call->call - gather_of(member->container)->parsed.calls),
         .target = endpoint_name                         ? text_of(endpoint_name)
@@ -157,8 +160,8 @@ static void record_result(struct member *member) {
 }
 
 static const char *label_of(const struct member *member) {
-    const struct subchannel *subchannel = sub_call_of(member)->destination.target.subchannel;
-    return subchannel ? subchannel->endpoint->label : "the backend";
+    const char *label = target_label(&sub_call_of(member)->destination.target);
+    return label ? label : "the backend";
 }
 
 static void on_member_head(struct member *member, const struct headers *head) {
@@ -217,10 +220,10 @@ static void on_finish(struct container *container, struct status *status) {
 
 /* The call. */
 
-static struct subchannel *next_subchannel(const struct subchannel_list *list, size_t *entry) {
-    while (list->endpoint_set->entries[*entry].is_duplicate)
-        ++*entry;
-    return subchannel_list_at(list, (*entry)++);
+static void select_next_shard(struct target *target, struct subchannel_list *list, size_t *shard) {
+    while (!list->shards && list->endpoint_set->entries[*shard].is_duplicate)
+        ++*shard;
+    target_select_shard(target, list, (*shard)++);
 }
 
 static bool list_sub_calls(struct gather *self) {
@@ -232,14 +235,13 @@ static bool list_sub_calls(struct gather *self) {
     size_t device_count =
         self->devices_job ? engine_list_devices(self->router->snapshot->engine, devices) : 0;
     for (struct gather_call *call = self->parsed.calls; self->sub_call_count < count; call++) {
-        for (size_t i = 0, entry = 0; i < call->result_count; i++) {
+        for (size_t i = 0, shard = 0; i < call->result_count; i++) {
             struct sub_call *sub_call = &self->sub_calls[self->sub_call_count++];
             *sub_call = (struct sub_call){.call = call,
                                           .destination = call->destination,
                                           .result.account = self->request->account};
             if (call->is_broadcast && call->subchannels)
-                sub_call->destination.target.subchannel =
-                    next_subchannel(call->subchannels, &entry);
+                select_next_shard(&sub_call->destination.target, call->subchannels, &shard);
             else if (call->is_broadcast && i < device_count)
                 sub_call->destination.device = text_of(devices[i].name);
         }

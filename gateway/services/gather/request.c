@@ -73,7 +73,8 @@ static struct status resolve_device_target(struct gather_call *call) {
     return (struct status){0};
 }
 
-/* Counts each server once. Rejects an endpoint set that could omit a server or repeat one. */
+/* Counts each shard or server once. Rejects an endpoint set that could omit a server or repeat one.
+ */
 static struct status count_broadcast(struct gather_call *call, enum policy policy) {
     const struct destination *destination = &call->destination;
     const struct endpoint_set *endpoint_set = call->subchannels->endpoint_set;
@@ -83,8 +84,8 @@ static struct status count_broadcast(struct gather_call *call, enum policy polic
                           "upstream %s would not notice a server that left DNS; give its discover "
                           "`expect: N`, or `expect: any` if the set is meant to change",
                           destination_name(destination));
-    size_t count = 0;
-    for (size_t i = 0; i < endpoint_set->count; i++) {
+    size_t count = call->subchannels->named_shard_count;
+    for (size_t i = 0; !call->subchannels->shards && i < endpoint_set->count; i++) {
         const struct endpoint_entry *entry = &endpoint_set->entries[i];
         if (entry->may_be_duplicate)
             return status_new(RPC_FAILED_PRECONDITION,
@@ -98,7 +99,7 @@ static struct status count_broadcast(struct gather_call *call, enum policy polic
     return (struct status){0};
 }
 
-/* A target only selects among the route's endpoints. It is never used as an address. */
+/* A target only selects among the route's shards and endpoints. It is never used as an address. */
 static struct status resolve_target(struct gather_call *call, enum policy policy) {
     struct target *target = &call->destination.target;
     if (!target->channel && text_starts_with(call->request.path, TEXT(ENGINE_PREFIX)))
@@ -111,10 +112,13 @@ static struct status resolve_target(struct gather_call *call, enum policy policy
     if (!call->target.length || is_broadcast)
         return (struct status){0};
     if (call->subchannels &&
-        (target->subchannel = subchannel_list_find(call->subchannels, call->target)))
+        ((target->shard = subchannel_list_find_shard(call->subchannels, call->target)) ||
+         (target->subchannel = subchannel_list_find(call->subchannels, call->target))))
         return (struct status){0};
-    return status_new(RPC_INVALID_ARGUMENT, "the target \"%.*s\" is not an endpoint of upstream %s",
+    return status_new(RPC_INVALID_ARGUMENT, "the target \"%.*s\" is not %s of upstream %s",
                       TEXT_ARGS(text_clip(call->target, 100)),
+                      call->subchannels && call->subchannels->shards ? "a shard or an endpoint"
+                                                                     : "an endpoint",
                       destination_name(&call->destination));
 }
 
@@ -153,7 +157,7 @@ static size_t read_call(struct parse_state *state, struct text message, struct g
     }
     if (call->rejection.code == RPC_OK && !call->is_broadcast &&
         destination_fans_out(&call->destination))
-        return call->destination.target.channel->subchannel_list->count;
+        return subchannel_list_shard_count(call->destination.target.channel->subchannel_list);
     return call->result_count;
 }
 

@@ -12,7 +12,7 @@ struct gather_call {
     struct status rejection;             /* If this is an error, the call is not made. */
     struct text target;
     bool is_broadcast;   /* `target` is "*". */
-    size_t result_count; /* One, or for "*" the number of endpoints or devices. */
+    size_t result_count; /* One, or for "*" the number of shards, endpoints or devices. */
     enum body_form form;
     struct text body; /* Bytes, or a google.protobuf.Value. */
 };

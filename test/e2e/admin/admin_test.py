@@ -239,7 +239,10 @@ routes:
     assert admin.family("fanouts_total") == {(f"/{n}.", o): 1 for n, o in zip(names, outcomes)}
     assert admin.metrics()["endpoint_up", "holed", dead] == 0
     assert admin.family("endpoint_up") == {("whole", live): 1, ("holed", live): 1}
-    up, down = admin.status()["upstreams"][1]["endpoints"]
+    up, down = (
+        {key: value for key, value in endpoint.items() if key not in ("calls", "codes", "duration")}
+        for endpoint in admin.status()["upstreams"][1]["endpoints"]
+    )
     assert up == {"name": live, "state": "up"}
     assert down == {"name": dead, "state": "down", "cause": "Connection refused"}
 

@@ -49,14 +49,16 @@ static struct fixture *fixture_new(enum on_cancel on_cancel, size_t queue_limit)
     struct subchannel_list *list = calloc(1, sizeof *list + ENDPOINTS * sizeof *list->entries);
     CHECK(set && list);
     *list = (struct subchannel_list){.endpoint_set = set, .count = ENDPOINTS};
-    f->channel = (struct channel){
-        .upstream = upstream_new("embed", PROTOCOL_GRPC), .loop = f->loop, .subchannel_list = list};
+    f->channel = (struct channel){.upstream = upstream_new("embed", PROTOCOL_GRPC),
+                                  .loop = f->loop,
+                                  .subchannel_list = list,
+                                  .all = {list, 0, ENDPOINTS}};
     for (size_t i = 0; i < ENDPOINTS; i++) {
         f->queues[i] = slot_queue_new(
             &(struct slot_queue_settings){"gpu", 1, queue_limit, on_cancel, HOLD_LIMIT});
         CHECK(f->queues[i] && slot_queue_try_take(f->queues[i]));
         f->subchannels[i] = (struct subchannel){
-            .endpoint = device_endpoint_new("embed", "worker", f->queues[i]), .index = i};
+            .endpoint = device_endpoint_new("embed", NULL, "worker", f->queues[i]), .index = i};
         set->entries[set->count++].endpoint = f->subchannels[i].endpoint;
         list->entries[i].subchannel = &f->subchannels[i];
     }

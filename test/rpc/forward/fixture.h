@@ -38,7 +38,8 @@ struct call *forward_new(const struct target *target, const struct request *requ
     return fake_open(&f->attempts[f->count++], f->loop, caller);
 }
 
-struct subchannel *balancer_pick_other(struct channel *channel, const struct request *request,
+struct subchannel *balancer_pick_other(struct channel *channel, struct subchannel_group *shard,
+                                       const struct request *request,
                                        const struct tried_endpoints *tried) {
     struct fixture *f = CONTAINER_OF(channel, struct fixture, channel);
     return f->has_no_other_endpoint ? NULL : &f->subchannel;
