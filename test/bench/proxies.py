@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from harness import HOST, Contender, find, run, serve
 
+SEARCH = "/bench.v1.Bench/Search"  # the method of a duty that has `merge`
+
 
 class Duty(NamedTuple):
     tls: bool = False
@@ -16,6 +18,9 @@ class Duty(NamedTuple):
     has_slots: bool = False  # each backend takes one call at a time
     # The rest are for fangate alone.
     fans_out: bool = False
+    merge: str = ""  # YAML, for a fan-out that has descriptors
+    replicas: int = 1  # of each shard
+    hedge: str = ""
     json: bool = False
     routes: int = 1
     reactors: int = 1
@@ -86,11 +91,18 @@ def nghttpx(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup
 
 def fangate(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup:
     tls = ", tls: {cert: a.pem, key: a.key}" if load.tls else ""
-    upstream = ", descriptors: bench.protoset" * load.json + ", slots: 1" * load.has_slots
-    fanout = ", fanout: all, merge: concat" * load.fans_out
-    endpoints = ", ".join(f"{HOST}:{p}" for p in backends)
+    upstream = ", descriptors: bench.protoset" * (load.json or bool(load.merge))
+    upstream += ", slots: 1" * load.has_slots
+    fanout = f", fanout: all, merge: {load.merge or 'concat'}" * load.fans_out
+    fanout += f", hedge: {load.hedge}" * bool(load.hedge)
+    endpoint = "{{shard: s{shard}, address: {address}}}" if load.replicas > 1 else "{address}"
+    endpoints = ", ".join(
+        endpoint.format(shard=i // load.replicas, address=f"{HOST}:{p}")
+        for i, p in enumerate(backends)
+    )
     # The others share a long prefix with the call's path, and so are not told from it at once.
     matches = [f"/bench.v1.Bench{i or ''}/" for i in range(load.routes)]
+    matches = [SEARCH] if load.merge else matches
     lines = [
         f"workers: {load.reactors}",
         f"listeners: [{{address: {HOST}:{port}{tls}}}]",

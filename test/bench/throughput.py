@@ -19,7 +19,7 @@ from typing import NamedTuple
 from harness import (
     HOST, Contender, Failure, Figure, Ratio, Result, Setting, find, free_ports, run, serve, usage
 )
-from proxies import Duty, proxy
+from proxies import SEARCH, Duty, proxy
 
 PREFIX = 5  # bytes before each gRPC message
 HEADERS = ["content-type: application/grpc", "te: trailers", "grpc-accept-encoding: identity,gzip"]
@@ -33,6 +33,7 @@ ORDER_TEXT = """id: 9007199254740993 customer: "Ada Lovelace" state: SHIPPED exp
     lines {sku: "kettle-1500" count: 2 price: 39.95} lines {sku: "filter-2" count: 120 price: 0.04}
     note: "door 4" """
 CIPHER = "TLS_AES_128_GCM_SHA256"
+PROTOC = ["protoc", f"-I{Path(__file__).resolve().parent}", "bench.proto"]
 
 
 class Workload(NamedTuple):
@@ -45,6 +46,8 @@ class Workload(NamedTuple):
     endpoints: int = 2
     duty: Duty = Duty()
     admin: int = 0  # a port whose metrics are read in each round
+    replies: tuple[bytes, ...] = ()  # one for each endpoint, in place of `message` bytes
+    merged: bytes = b""  # what the gateway must make of `replies`
 
     @property
     def width(self) -> int:
@@ -61,6 +64,7 @@ class Score(NamedTuple):
     per_cpu_s: float
     latency_us: float
     peak_rss_mib: float
+    rss_growth_mib: float  # from the start to the peak
     rounds: list[float]  # per_cpu_s in each
 
 
@@ -75,11 +79,13 @@ def prepare() -> None:
     key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout a.key"
     run(*f"openssl req -x509 {key} -out a.pem -subj /CN=localhost -days 1".split())
     Path("both.pem").write_text(Path("a.pem").read_text() + Path("a.key").read_text())
-    protoc = ["protoc", f"-I{source.parent}", "bench.proto"]
-    run(*protoc, "-obench.protoset")
-    with open("order", "wb") as order:
-        encode = [*protoc, "--encode=bench.v1.Order"]
-        subprocess.run(encode, input=ORDER_TEXT.encode(), stdout=order, check=True)
+    run(*PROTOC, "-obench.protoset")
+    Path("order").write_bytes(encoded("Order", ORDER_TEXT))
+
+
+def encoded(message_type: str, text: str) -> bytes:
+    command = [*PROTOC, f"--encode=bench.v1.{message_type}"]
+    return subprocess.check_output(command, input=text.encode())
 
 
 def framed(message: bytes) -> bytes:
@@ -91,15 +97,19 @@ def backend(load: Workload, ports: list[int], cores: list[int]) -> Iterator[None
     """Write the workload's request, and serve its reply."""
     request = framed(Path("order").read_bytes() if load.duty.json else b"x" * 64)
     Path(f"{load.name}.request").write_bytes(ORDER_JSON.encode() if load.duty.json else request)
-    reply = request if load.duty.json else framed(b"x" * load.message)
-    Path(f"{load.name}.reply").write_bytes(reply)
-    files = [f"{load.name}.calls", str(len(request)), f"{load.name}.reply"]
-    with serve(["./backend", *files, *map(str, ports)], cores[:1], ports[-1]):
+    replies = load.replies or [request[PREFIX:] if load.duty.json else b"x" * load.message]
+    for i, reply in enumerate(replies):
+        Path(f"{load.name}.reply{i}").write_bytes(framed(reply))
+    argv = ["./backend", f"{load.name}.calls", str(len(request))]
+    for i, port in enumerate(ports):
+        argv += [str(port), f"{load.name}.reply{i % len(replies)}"]
+    with serve(argv, cores[:1], ports[-1]):
         yield
 
 
 def call_args(load: Workload, port: int) -> list[str]:
-    url = f"{'https' if load.duty.tls else 'http'}://{HOST}:{port}/bench.v1.Bench/Call"
+    path = SEARCH if load.duty.merge else "/bench.v1.Bench/Call"
+    url = f"{'https' if load.duty.tls else 'http'}://{HOST}:{port}{path}"
     headers = ["content-type: application/json"] if load.duty.json else HEADERS
     return ["-d", f"{load.name}.request", *(f"--header={header}" for header in headers), url]
 
@@ -111,7 +121,8 @@ def drive(who: Contender, load: Workload, port: int, calls: int) -> tuple[float,
     report = run("h2load", "-N10", *shape, *call_args(load, port), timeout=300)
     after = memoryview(Path(f"{load.name}.calls").read_bytes()).cast("Q")
     answered = [now - then for now, then in zip(after, before)]
-    size = len(ORDER_JSON) + 1 if load.duty.json else PREFIX + load.message * load.width
+    message = len(load.merged) or load.message * load.width
+    size = len(ORDER_JSON) + 1 if load.duty.json else PREFIX + message
     proofs = [f" {calls} succeeded", f" {calls} 2xx", f"({calls * size}) data"]
     for proof in proofs + ([f"Cipher: {CIPHER}"] if load.duty.tls else []):
         if proof not in report:
@@ -121,6 +132,17 @@ def drive(who: Contender, load: Workload, port: int, calls: int) -> tuple[float,
     rate = float(find(r"([\d.]+) req/s", report))
     mean = find(r"time for request:\s+\S+\s+\S+\s+(\S+)", report)
     return rate, float(mean.rstrip("ums")) * {"us": 1, "ms": 1e3}.get(mean[-2:], 1e6)
+
+
+def check_one_call(who: Contender, load: Workload, port: int) -> None:
+    """h2load ignores trailers and content, so one call checks that they get through."""
+    proof = re.escape(ORDER_JSON) if load.duty.json else "grpc-status: 0"
+    flags = ["-t10"] if load.duty.json else ["-t10", "-nv"]
+    find(f"({proof})\n", run("nghttp", *flags, *call_args(load, port)))
+    if load.merged:
+        reply = subprocess.check_output(["nghttp", "-t10", *call_args(load, port)])
+        if reply != framed(load.merged):
+            raise Failure(f"{who.name}: the merged reply of {load.name} is wrong")
 
 
 def scrape(port: int) -> None:
@@ -138,6 +160,7 @@ def race(setting: Setting, entries: list[Entry]) -> dict[Entry, Score]:
     fronts = {entry: spare.pop() for entry in entries}
     pids: dict[Entry, int] = {}
     rates: dict[Entry, float] = {}
+    start_mib: dict[Entry, float] = {}
     samples: dict[Entry, list[tuple[float, float]]] = {entry: [] for entry in entries}
     with ExitStack() as servers:
         for load in loads:
@@ -146,10 +169,8 @@ def race(setting: Setting, entries: list[Entry]) -> dict[Entry, Score]:
             print(f"{load.name}: starting {who.name}", file=sys.stderr)
             started = proxy(who, load.duty, port, backends[load], setting.cores)
             pids[load, who] = servers.enter_context(started)
-            # h2load ignores trailers and content, so one call checks that they get through.
-            proof = re.escape(ORDER_JSON) if load.duty.json else "grpc-status: 0"
-            flags = ["-t10"] if load.duty.json else ["-t10", "-nv"]
-            find(f"({proof})\n", run("nghttp", *flags, *call_args(load, port)))
+            _, start_mib[load, who] = usage(pids[load, who])
+            check_one_call(who, load, port)
             rates[load, who], _ = drive(who, load, port, load.warmup)
         for _ in range(0, setting.rounds, 3 if loads[0].calls else 1):  # fixed runs are longer
             for entry in random.sample(entries, len(entries)):
@@ -168,6 +189,7 @@ def race(setting: Setting, entries: list[Entry]) -> dict[Entry, Score]:
             statistics.median(speed for speed, _ in runs),
             statistics.median(latency for _, latency in runs),
             peaks[entry],
+            peaks[entry] - start_mib[entry],
             [speed for speed, _ in runs],
         )
         for entry, runs in samples.items()
