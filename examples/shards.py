@@ -1,9 +1,13 @@
 #!/usr/bin/python3
-"""Three gRPC shards for the shipped gateway.conf, on 127.0.0.1:9001-9003 or the ports given.
+"""A search service in three shards, a, b and c, with two replicas each, for gateway.conf.
 
+Usage: shards.py [SHARD:PORT...]
+
+Each argument starts one replica on 127.0.0.1. With no arguments, all six replicas start.
 Needs Debian's python3-grpcio and python3-protobuf. Stop it with Ctrl-C.
 """
 
+import re
 import signal
 import subprocess
 import sys
@@ -17,11 +21,18 @@ from typing import Any
 import grpc
 from google.protobuf import descriptor_pb2, message_factory  # type: ignore
 
-WORDS = ["fan gate queue slot", "gateway merge shard stream", "date deadline quorum route"]
+# Two shards hold "gateway", as they would while it moves from one to the other.
+WORDS = {
+    "a": ["fan", "gate", "queue", "slot"],
+    "b": ["gateway", "merge", "shard", "stream"],
+    "c": ["date", "deadline", "gateway", "route"],
+}
+REPLICAS = ["a:9001", "b:9002", "c:9003", "a:9011", "b:9012", "c:9013"]
 
 
 def compile_protos() -> Any:
-    folders = [f"-I{Path(__file__).parent}", f"-I{Path(__file__).parent.parent}/proto"]
+    here = Path(__file__).resolve().parent
+    folders = [f"-I{here}", f"-I{here.parent}/proto"]
     sources = ["search.proto", "grpc/reflection/v1/reflection.proto"]
     protoset = subprocess.check_output(["protoc", *folders, "-o/dev/stdout", *sources])
     return descriptor_pb2.FileDescriptorSet.FromString(protoset).file
@@ -43,10 +54,15 @@ def reflect(requests: Iterator[bytes], context: Any) -> Iterator[bytes]:
         yield response.SerializeToString()
 
 
-def start_shard(port: int, words: list[str]) -> Any:
+def start_replica(shard: str, port: str) -> Any:
+    words = WORDS[shard]
+
     def query(request: bytes, context: Any) -> Any:
-        text = TYPES["example.Question"].FromString(request).text
-        hits = [dict(word=w, score=round(SequenceMatcher(a=text, b=w).ratio(), 2)) for w in words]
+        question = TYPES["example.Question"].FromString(request)
+        scores = {w: round(SequenceMatcher(a=question.text, b=w).ratio(), 2) for w in words}
+        ranked = sorted(words, key=lambda word: (-scores[word], word))
+        page = ranked[question.offset :][: question.limit or None]
+        hits = [dict(word=word, score=scores[word]) for word in page]
         return TYPES["example.Answer"](hits=hits, searched=len(words)).SerializeToString()
 
     def describe(request: bytes, context: Any) -> Any:
@@ -59,16 +75,18 @@ def start_shard(port: int, words: list[str]) -> Any:
     }
     handlers = [grpc.method_handlers_generic_handler(*service) for service in services.items()]
     server = grpc.server(ThreadPoolExecutor(8), handlers)
-    port = server.add_insecure_port(f"127.0.0.1:{port}")
+    bound_port = server.add_insecure_port(f"127.0.0.1:{port}")
     server.start()
-    print(f"shard on 127.0.0.1:{port}", flush=True)
+    print(f"shard {shard} on 127.0.0.1:{bound_port}", flush=True)
     return server
 
 
 if __name__ == "__main__":
-    ports = list(map(int, sys.argv[1:])) or [9001, 9002, 9003]
-    shards = [start_shard(port, words.split()) for port, words in zip(ports, WORDS)]
+    replicas = sys.argv[1:] or REPLICAS
+    if not all(re.fullmatch(r"[abc]:\d+", replica) for replica in replicas):
+        sys.exit(__doc__)
+    servers = [start_replica(*replica.split(":")) for replica in replicas]
     with suppress(KeyboardInterrupt):
         signal.pause()
-    for shard in shards:
-        shard.stop(None)
+    for server in servers:
+        server.stop(None)

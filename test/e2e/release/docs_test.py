@@ -24,13 +24,12 @@ EXAMPLE = re.compile(r"^\$ (.*)\n((?:[^$`].*\n)*)", re.MULTILINE)
 @pytest.fixture
 def shipped(serve, cleanup):
     """The shipped configuration and example shards, moved to ports that the kernel picks."""
-    command = [sys.executable, ROOT / "examples/shards.py", "0", "0", "0"]
+    text = (ROOT / "gateway.conf").read_text().replace(":8080", ":0").replace("2s", f"{PATIENCE}s")
+    command = [sys.executable, ROOT / "examples/shards.py"]
+    command += [f"{shard}:0" for shard in re.findall(r"shard: (\w+)", text)]
     shards = cleanup.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
     cleanup.callback(shards.terminate)
-    text = (ROOT / "gateway.conf").read_text().replace(":8080", ":0").replace("2s", f"{PATIENCE}s")
-    for port in ["9001", "9002", "9003"]:
-        text = text.replace(f"127.0.0.1:{port}", shards.stdout.readline().split()[-1])
-    return serve(text)
+    return serve(re.sub(r"127.0.0.1:90\d\d", lambda _: shards.stdout.readline().split()[-1], text))
 
 
 def shell(command, gateway):
@@ -43,7 +42,7 @@ def shell(command, gateway):
 def alone(serve):
     """The shipped configuration, with no backend. Its shards are sockets that do not exist."""
     text = (ROOT / "gateway.conf").read_text().replace(":8080", ":0")
-    return serve(re.sub(r"127.0.0.1:(900\d)", r"unix:\1.sock", text), env=ENVIRONMENT)
+    return serve(re.sub(r"127.0.0.1:(90\d\d)", r"unix:\1.sock", text), env=ENVIRONMENT)
 
 
 @pytest.mark.parametrize("client", ["grpcurl", "h2load"])
