@@ -31,18 +31,19 @@ static void add_label(struct string *out, bool is_first, const char *name, const
     string_add(out, TEXT("\""));
 }
 
-/* Writes a sample's name and labels. `bound` is the `le` label, which only a bucket has. */
-static void add_series(struct prometheus_writer *writer, const char *suffix, struct labels labels,
-                       const char *bound) {
-    struct string *out = writer->out;
-    string_add(out, text_of(writer->family));
+/* Writes a sample's name and labels, without the closing brace. Returns false if it has none. */
+static bool begin_series(struct string *out, const char *family, const char *suffix,
+                         struct labels labels) {
+    string_add(out, text_of(family));
     string_add(out, text_of(suffix));
-    size_t count = 0;
-    for (; count < LENGTH(labels.at) && labels.at[count].name; count++)
-        add_label(out, count == 0, labels.at[count].name, labels.at[count].value);
-    if (bound)
-        add_label(out, count++ == 0, "le", bound);
-    string_add(out, count ? TEXT("} ") : TEXT(" "));
+    for (size_t i = 0; i < LENGTH(labels.at) && labels.at[i].name; i++)
+        add_label(out, i == 0, labels.at[i].name, labels.at[i].value);
+    return labels.at[0].name != NULL;
+}
+
+static void add_series(struct prometheus_writer *writer, const char *suffix, struct labels labels) {
+    bool has_labels = begin_series(writer->out, writer->family, suffix, labels);
+    string_add(writer->out, has_labels ? TEXT("} ") : TEXT(" "));
 }
 
 static void add_count(struct string *out, uint64_t count) {
@@ -52,23 +53,35 @@ static void add_count(struct string *out, uint64_t count) {
 }
 
 void prometheus_sample(struct prometheus_writer *writer, struct labels labels, uint64_t value) {
-    add_series(writer, "", labels, NULL);
+    add_series(writer, "", labels);
     add_count(writer->out, value);
 }
 
+static const char *bound_of(struct prometheus_writer *writer, size_t bucket) {
+    if (!*writer->bounds[bucket] && bucket + 1 < HISTOGRAM_BUCKETS)
+        snprintf(writer->bounds[bucket], sizeof *writer->bounds, "%g",
+                 (double)histogram_bounds_ns[bucket] / 1e9);
+    return bucket + 1 < HISTOGRAM_BUCKETS ? writer->bounds[bucket] : "+Inf";
+}
+
+/* A scrape may have thousands of histograms, so the labels are escaped once for all buckets. */
 void prometheus_histogram(struct prometheus_writer *writer, struct labels labels,
                           const struct histogram *histogram) {
     uint64_t count = 0, sum_us = counter_read(&histogram->sum_us);
+    struct string prefix = {0};
+    bool has_labels = begin_series(&prefix, writer->family, "_bucket", labels);
+    string_add(&prefix, has_labels ? TEXT(",le=\"") : TEXT("{le=\""));
     for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++) {
-        char bound[16] = "+Inf";
-        if (i + 1 < HISTOGRAM_BUCKETS)
-            snprintf(bound, sizeof bound, "%g", (double)histogram_bounds_ns[i] / 1e9);
         count += counter_read(&histogram->buckets[i]);
-        add_series(writer, "_bucket", labels, bound);
+        string_add(writer->out, string_text(&prefix));
+        string_add(writer->out, text_of(bound_of(writer, i)));
+        string_add(writer->out, TEXT("\"} "));
         add_count(writer->out, count);
     }
-    add_series(writer, "_sum", labels, NULL);
+    writer->out->is_broken |= prefix.is_broken;
+    string_fini(&prefix);
+    add_series(writer, "_sum", labels);
     string_printf(writer->out, "%" PRIu64 ".%06" PRIu64 "\n", sum_us / 1000000, sum_us % 1000000);
-    add_series(writer, "_count", labels, NULL);
+    add_series(writer, "_count", labels);
     add_count(writer->out, count);
 }

@@ -7,6 +7,7 @@
 struct prometheus_writer {
     struct string *out;
     const char *family;
+    char bounds[HISTOGRAM_BUCKETS][16]; /* Private. Each bucket's `le` label, once it is used. */
 };
 
 /* Up to three labels. A NULL name ends the list. A value may be any text. */

@@ -20,7 +20,8 @@ static void buckets_include_their_bound_and_all_below(void **state) {
     for (size_t i = 0; i < LENGTH(durations_ns); i++)
         histogram_record(&histogram, durations_ns[i]);
     struct string out = {0};
-    prometheus_histogram(&(struct prometheus_writer){&out, "x"}, LABELS({"a", "b"}), &histogram);
+    prometheus_histogram(&(struct prometheus_writer){.out = &out, .family = "x"},
+                         LABELS({"a", "b"}), &histogram);
     assert_text_contains(string_text(&out), "x_bucket{a=\"b\",le=\"0.0001\"} 2\n"
                                             "x_bucket{a=\"b\",le=\"0.00025\"} 3\n");
     assert_text_contains(string_text(&out), "x_bucket{a=\"b\",le=\"30\"} 3\n"
