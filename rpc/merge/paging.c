@@ -119,8 +119,10 @@ static void rewrite_query(const struct parameter parameters[2], struct paged_req
         struct text copy = rest;
         bool is_replaced = take_pair(&copy, parameters[0].name, &pair) && parameters[0].is_in_query;
         is_replaced |= take_pair(&rest, parameters[1].name, &pair) && parameters[1].is_in_query;
-        if (!is_replaced)
-            string_printf(out, "%s%.*s", out->length ? "&" : "", TEXT_ARGS(pair));
+        if (is_replaced)
+            continue;
+        string_add(out, out->length ? TEXT("&") : TEXT(""));
+        string_add(out, pair);
     }
     for (size_t i = 0; i < 2; i++) {
         if (!parameters[i].is_in_query)
