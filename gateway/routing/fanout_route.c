@@ -42,17 +42,18 @@ static struct call *open_typed(struct typed_context *context, struct caller *cal
     if (context->method)
         return open_with_plan(destination, context->method, context->schema, context->request,
                               caller);
-    if (destination->route->config->merge.has_rules)
+    if (destination->route->config->merge.has_rules ||
+        context->failure.code == RPC_RESOURCE_EXHAUSTED)
         return typed_refuse(context, caller);
     struct fanout_settings settings = settings_of(destination);
     return fanout_new(&settings, &destination->target, context->request, caller);
 }
 
 static struct call *store_plan(struct typed_context *context, struct caller *caller) {
-    struct status status = {0};
-    if (context->method)
-        status = make_plan(context->destination->route->config, context->method, context->schema,
-                           context->argument);
+    if (!context->method)
+        return typed_refuse(context, caller);
+    struct status status = make_plan(context->destination->route->config, context->method,
+                                     context->schema, context->argument);
     return call_new_ended(context->call->loop, caller, status);
 }
 

@@ -39,6 +39,9 @@ static const struct scenario {
     {PROXY(ONE "protocol: http1", "retry: 2"), false, "/page", "body"},
     {PROXY(ONE "protocol: http1", ""), true, "/page", ""},
     {PROXY(ONE "protocol: http1, health_check: {interval: 100ms, path: /}", ""), false, "/", ""},
+    {PROXY(TWO "protocol: http1", "fanout: partial, merge: {top_k: {from: k}, field: a, by: b}"),
+     false, "/page", "{}"},
+    {PROXY(TWO, "fanout: all, merge: concat"), true, FIND, ""},
 };
 
 static struct backend {

@@ -54,6 +54,11 @@ routes:
   - {{match: /search., headers: {{x-way: top}}, upstream: shards{n}, fanout: all,
       merge: {{top_k: 3, field: hits, by: score, sum: total}}}}
   - {{match: /search., headers: {{x-way: concat}}, upstream: shards{n}, fanout: all, merge: concat}}
+  - {{match: /search., headers: {{x-way: page}}, upstream: shards{n}, fanout: all,
+      merge: {{top_k: {{from: page.size}}, offset: {{from: user_id}}, field: hits, by: score,
+              unique: id, sum: total}}}}
+  - {{match: /web/page, headers: {{x-way: page}}, upstream: web{n}, fanout: all,
+      merge: {{top_k: {{from: limit}}, offset: {{from: skip}}, field: hits, by: id}}}}
   - {{match: /search., headers: {{x-way: stream}}, upstream: shards{n}, fanout: all, merge: stream}}
   - {{match: /search., headers: {{x-way: learn}}, upstream: untyped{n}}}
   - {{match: /search., headers: {{x-way: slot}}, upstream: worker{n}}}
@@ -169,6 +174,7 @@ REQUEST = {"text": "words " * 400, "userId": "7", "since": "2024-05-17T09:30:00Z
 SMALL = message(SEARCH["search.Request"](text="hello").SerializeToString())
 LARGE = message(SEARCH["search.Request"](text="x" * 40000).SerializeToString())
 ZIPPED = struct.pack(">BI", 1, len(packed := gzip.compress(SMALL[5:]))) + packed
+MANY_HITS = {"limit": 2, "hits": [{"id": f"\u00e9{n}", "text": "x" * 5000} for n in range(20)]}
 BATCH = {
     "calls": [{"json": REQUEST}, {"method": QUERY, "target": "*"}, {"payload": "CgFh"}],
     "defaults": {"method": ECHO, "metadata": {"x-way": "slot"}, "timeout": "60s"},
@@ -197,6 +203,8 @@ CALLS = {
     "json failure": by_http1(INDEX, {}),
     "top_k": by_http1(QUERY, {}, "top"),
     "concat": by_grpc(ECHO, ZIPPED, "concat", ("grpc-encoding", "gzip")),
+    "paging": by_grpc(QUERY, ZIPPED, "page", ("grpc-encoding", "gzip")),
+    "http paging": by_http1("/web/page?skip=1", MANY_HITS, "page"),
     "stream merge": by_grpc(QUERY, SMALL, "stream"),
     "gather": by_http1(GATHER, BATCH),
     "gather stream": by_http1(GATHER + "Stream", {"calls": [{"method": QUERY}]}),
