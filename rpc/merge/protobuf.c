@@ -11,9 +11,12 @@ enum { NANOS_PER_SECOND = 1000000000, TIME_NANOS = 2, MAP_KEY = 1, MAP_VALUE = 2
 static inline bool next_field(struct merger *merger, const struct item *parent, struct text *rest,
                               struct wire_field *field, struct text *encoded) {
     struct wire_reader reader = {.rest = *rest};
-    if (!wire_next(&reader, field))
-        return reader.error && merger_fail(merger, RPC_INTERNAL, "invalid %.*s: %s",
-                                           TEXT_ARGS(parent->type->full_name), reader.error);
+    if (!wire_next(&reader, field)) {
+        if (reader.error)
+            merger_fail(merger, RPC_INTERNAL, "invalid %.*s: %s",
+                        TEXT_ARGS(parent->type->full_name), reader.error);
+        return false;
+    }
     const char *value = rest->data;
     while (*value++ & 0x80) {
     }

@@ -2,7 +2,6 @@
 #include "gateway/config/sections/sections.h"
 
 enum { MAX_SHARD_NAME = 100 };
-enum { EXPECT_ROW = 2 }; /* In endpoint_options. */
 
 /* A shard's name is a word of the fangate-failed header, and a Gather's target. */
 static void check_shard(struct loader *loader, struct endpoint_config *endpoint) {
@@ -16,9 +15,6 @@ static void check_shard(struct loader *loader, struct endpoint_config *endpoint)
                      "shard cannot be \"%s\"; write a name such as eu-1, of at most %d ASCII "
                      "characters and no spaces",
                      endpoint->shard, MAX_SHARD_NAME);
-    /* A named shard cannot vanish from DNS unnoticed, so `shard` implies `expect: any`. */
-    if (endpoint->discover.text && !endpoint->item.key_lines[EXPECT_ROW])
-        endpoint->item.key_lines[EXPECT_ROW] = line;
 }
 
 static void check_endpoint(struct loader *loader, void *item) {
@@ -63,12 +59,11 @@ static const struct option endpoint_options[] = {
      .help = "One backend. If it is a name with several addresses, they are tried in turn."},
     {"discover", offsetof(struct endpoint_config, discover), &address_type, .min = 1,
      .help = "`NAME:PORT`, instead of `address`. Each address of the name is an endpoint."},
-    [EXPECT_ROW] =
-        {"expect", offsetof(struct endpoint_config, expect), &count_or_any_type, .min = 1,
-         .max = HOST_ADDRESSES,
-         .help = "How many addresses `discover` should find. Each missing address counts as an "
-                 "endpoint that is down. Required if a route fans out to the upstream, unless the "
-                 "entry has a `shard`."},
+    {"expect", offsetof(struct endpoint_config, expect), &count_or_any_type, .min = 1,
+     .max = HOST_ADDRESSES,
+     .help = "How many addresses `discover` should find. Each missing address counts as an "
+             "endpoint that is down. Required if a route fans out to the upstream, unless the "
+             "entry has a `shard`."},
     {"shard", offsetof(struct endpoint_config, shard), &text_type,
      .help = "The shard that the endpoint is a replica of. A fan-out calls one replica of each "
              "shard. Either every endpoint of an upstream has this key, or none does."},

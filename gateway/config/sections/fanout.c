@@ -36,6 +36,7 @@ void check_fanout_upstream(struct loader *loader, const struct route_config *rou
     for (size_t i = 0; i < upstream->endpoints.count; i++)
         count += size_max(upstream->endpoints.at[i].expect, 1);
     count = upstream->shard_count ? upstream->shard_count : count;
+    const char *noun = upstream->shard_count ? "shards" : "endpoints";
     if (upstream->schema && route->match) {
         struct status status = route_check_fields(route, upstream->schema);
         if (status.code != RPC_OK)
@@ -51,13 +52,13 @@ void check_fanout_upstream(struct loader *loader, const struct route_config *rou
         (upstream->shard_count || !upstream->discovers))
         loader_error(loader, config_line(&route->fanout.item, &route->fanout.rules.quorum),
                      "a quorum of %zu cannot be reached; write at most %zu, the number of "
-                     "endpoints of \"%s\"",
-                     route->fanout.rules.quorum, count, route->upstream_name);
+                     "%s of \"%s\"",
+                     route->fanout.rules.quorum, count, noun, route->upstream_name);
     if (count > loader->config->limits.fanout_calls)
         loader_error(loader, route->fanout.item.line,
-                     "fanout to the %zu endpoints of \"%s\" is too wide; raise limits.fanout_calls "
+                     "fanout to the %zu %s of \"%s\" is too wide; raise limits.fanout_calls "
                      "from %zu",
-                     count, route->upstream_name, loader->config->limits.fanout_calls);
+                     count, noun, route->upstream_name, loader->config->limits.fanout_calls);
 }
 
 /* A fan-out's upstream must list each server once, and have `expect` on each `discover`. */
@@ -100,8 +101,10 @@ static const struct endpoint_config *find_earlier(struct loader *loader, const v
     return earlier ? earlier : earlier_ipv6;
 }
 
+/* A named shard cannot vanish from DNS unnoticed. */
 static bool lacks_expect(const struct endpoint_config *endpoint) {
-    return endpoint->discover.text && !config_line(&endpoint->item, &endpoint->expect);
+    return endpoint->discover.text && !endpoint->shard &&
+           !config_line(&endpoint->item, &endpoint->expect);
 }
 
 static void check_endpoints(struct loader *loader, struct upstream_config *upstream,
