@@ -57,9 +57,9 @@ static struct call *store_plan(struct typed_context *context, struct caller *cal
     return call_new_ended(context->call->loop, caller, status);
 }
 
-static struct call *look_up_plan(void *router, struct request *request, struct merge_plan **plan,
+static struct call *look_up_plan(void *route, struct request *request, struct merge_plan **plan,
                                  struct caller *caller) {
-    struct destination destination = router_find(router, request);
+    struct destination destination = destination_of(route, request);
     return typed_call_new(&destination, request, store_plan, plan, caller);
 }
 
@@ -96,6 +96,7 @@ struct call *fanout_route_open(const struct destination *destination, struct req
                                                                         destination->upstream))))
         return typed_call_new(destination, request, open_typed, NULL, caller);
     if (checks_numbers)
-        settings.source = (struct plan_source){look_up_plan, router};
+        settings.source = (struct plan_source){
+            look_up_plan, &router->routes[destination->route - router->snapshot->routes]};
     return fanout_new(&settings, &destination->target, request, caller);
 }

@@ -7,13 +7,14 @@ from admin_support import read_lines
 from fanout_support import METHOD, Fanout, Worker, coverage, listed
 from gateway import PATIENCE, eventually
 from grpc_backend import dead_address, failure
-from typed_backend import SEARCH, Types, hits
+from typed_backend import SEARCH, Types, hits, post
 
 pytest_plugins = ["config_support"]
 
 PAGED = Types("search.proto", edits=[("int64 user_id = 2;", "int64 offset = 2;")])
 Request, Reply = PAGED["search.Request"], PAGED["search.Reply"]
 QUERY = "/search.Search/Query"
+AS_GRPC = ["--http2-prior-knowledge", "-HContent-Type: application/grpc", "-HTE: trailers"]
 RANKED = "field: hits, by: score, sum: total"
 PAGING = f"{RANKED}, top_k: {{from: page.size, default: 2, max: 50}}, offset: {{from: offset}}"
 
@@ -60,6 +61,17 @@ def test_concat_refuses_to_answer_with_one_shards_count(serve, typed, reflection
         assert '"total"' in error.details() and "sum, max, min or last" in error.details()
     assert query(route(serve, shards, "kind: concat, others: last"))(Request()).total == 10
     assert query(route(serve, shards, "sum: total"))(Request()).total == 32
+
+
+def test_concat_finds_its_types_after_the_header_that_chose_its_route_changed(serve, typed):
+    shards = [typed(SEARCH, {"Query": hits(total=n)}) for n in (10, 12)]
+    gateway = serve(f"""
+        upstreams: {{shards: {{endpoints: {listed(*shards)}}}}}
+        routes:
+          - {{match: /, headers: {{content-length: "5"}}, upstream: shards, fanout: all,
+              merge: concat}}""")
+    reply = post(gateway, QUERY, bytes(5), *AS_GRPC)
+    assert reply.header("grpc-status") == ["9"]
 
 
 def test_concat_without_types_concatenates(serve, typed):
