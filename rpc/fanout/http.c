@@ -2,7 +2,7 @@
 
 #include "rpc/fanout/coverage.h"
 
-enum { QUOTED_BODY_SIZE = 200, BAD_GATEWAY = 502 };
+enum { QUOTED_BODY_SIZE = 200, SNIFFED_BODY_SIZE = 256, BAD_GATEWAY = 502 };
 
 /* `names` is a comma-separated list. */
 static bool is_listed(const struct header *field, const void *names) {
@@ -13,6 +13,22 @@ bool http_ask_for_plain_bodies(struct request *request) {
     headers_remove_if(&request->headers, is_listed,
                       "range,if-range,if-none-match,if-modified-since");
     return request_set_header(request, TEXT("accept-encoding"), TEXT("identity"));
+}
+
+static bool starts_like_an_object(const struct buffer *body) {
+    char start[SNIFFED_BODY_SIZE + 1] = {0};
+    buffer_peek(body, start, SNIFFED_BODY_SIZE);
+    return start[strspn(start, " \t\r\n")] == '{';
+}
+
+bool http_has_json_body(const struct request *request, const struct buffer *body) {
+    struct text type = headers_find(&request->headers, TEXT("content-type"));
+    type = text_trim(text_split(&type, ';'));
+    struct text ending = text_after(type, type.length - size_min(type.length, strlen("json")));
+    return body->length &&
+           (!type.length || text_equals_ignoring_case(ending, TEXT("json")) ||
+            text_equals_ignoring_case(type, TEXT("application/x-www-form-urlencoded")) ||
+            starts_like_an_object(body));
 }
 
 static struct status failure_of(unsigned http_status, const struct buffer *body,

@@ -1,5 +1,6 @@
 #include "rpc/fanout/merging.h"
 
+#include "rpc/fanout/http.h"
 #include "rpc/merge/conflict_scan.h"
 
 #include <stdlib.h>
@@ -77,15 +78,6 @@ static void on_page_read(struct merge_job *job) {
         self->on_request_prepared(self);
 }
 
-/* curl sends JSON under the form type. A real form is then refused, since it may hold the page. */
-static bool has_json_body(const struct merging *self) {
-    struct text type = headers_find(&self->request->headers, TEXT("content-type"));
-    return self->body->message.length &&
-           (!type.length || memmem(type.data, type.length, "json", 4) ||
-            text_starts_with(type, TEXT("text/plain")) ||
-            text_starts_with(type, TEXT("application/x-www-form-urlencoded")));
-}
-
 static struct status check_content_encoding(const struct request *request) {
     struct text coding = headers_find(&request->headers, TEXT("content-encoding"));
     if (!coding.data || text_equals_ignoring_case(coding, TEXT("identity")))
@@ -111,15 +103,16 @@ void merging_prepare_request(struct merging *self, struct grpc_reader *body) {
     uint64_t page_end = 0;
     text_to_number(headers_find(&self->request->headers, PAGE_END_HEADER), SIZE_MAX, &page_end);
     job->paging.min_end = page_end;
+    bool reads_body = !self->replies->is_http || http_has_json_body(self->request, &body->message);
     if (self->replies->is_http) {
         struct text query = headers_find(&self->request->headers, TEXT(":path"));
         text_split(&query, '?');
         string_add(&job->query, query);
-        job->status = job->query.is_broken  ? status_no_memory()
-                      : has_json_body(self) ? check_content_encoding(self->request)
-                                            : (struct status){0};
+        job->status = job->query.is_broken ? status_no_memory()
+                      : reads_body         ? check_content_encoding(self->request)
+                                           : (struct status){0};
     }
-    if (!self->replies->is_http || has_json_body(self))
+    if (reads_body)
         merge_job_add(job, &body->message);
     if (job->status.code != RPC_OK || merge_job_run(job, self->offload))
         on_page_read(job);

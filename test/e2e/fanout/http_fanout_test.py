@@ -114,6 +114,22 @@ def test_the_page_is_rewritten_in_a_body_of_the_right_length(tier):
     assert json.loads(client.reply().body) == {"hits": [{"n": 1}, {"n": 0}]}
 
 
+@pytest.mark.parametrize(
+    "type_, body, line, sent",
+    [
+        ("Application/JSON", b'{"offset":2}', "/x", b'{"offset":0,"limit":4}'),
+        ("application/octet-stream", b'\n {"offset":2}', "/x", b'{"offset":0,"limit":4}'),
+        ("text/plain", b'{"offset":2}', "/x", b'{"offset":0,"limit":4}'),
+        ("text/plain", b"SELECT n", "/x?limit=2", b"SELECT n"),
+    ],
+)
+def test_a_json_body_is_recognised_whatever_its_type_says(tier, type_, body, line, sent):
+    client, shards = tier(PAGING)
+    client.request("POST /x", f"Content-Type: {type_}", body=body)
+    exchange, received = answer(shards, response(b"{}"), response(b"{}"))
+    assert (exchange.line, received) == (f"POST {line} HTTP/1.1", sent)
+
+
 def test_the_page_is_rewritten_in_the_query_of_an_http2_backend(rig):
     server = rig.server()
     gateway = rig.proxy(server, upstream="protocol: http2", route=f"fanout: all, merge: {PAGING}")
