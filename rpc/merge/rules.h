@@ -1,7 +1,8 @@
 /* A route's `merge` rules, as configured. They are the same for protobuf and for JSON replies.
  *
  * A path is field names joined by dots, and "." is the value itself. With `each`, a path into the
- * reply starts at an entry of that list, unless it begins with "/". An unused path is absent. */
+ * reply starts at an entry of that list, unless it is a reducer's and begins with "/". An unused
+ * path is absent. */
 #pragma once
 
 #include "rpc/base/text.h"

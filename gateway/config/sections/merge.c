@@ -14,9 +14,10 @@ static bool is_path(struct text path) {
     return true;
 }
 
-/* Returns absent text if `*path`, a field of `item`, is not set. */
-static struct text read_path(struct loader *loader, const struct config_item *item,
-                             const char *const *path) {
+/* `path` points to a field of `item`. Returns absent text if it is not set. A leading "/" is
+ * allowed. */
+static struct text read_rooted_path(struct loader *loader, const struct config_item *item,
+                                    const char *const *path) {
     if (!*path)
         return (struct text){0};
     if (!is_path(text_of(*path + (**path == '/'))))
@@ -25,6 +26,24 @@ static struct text read_path(struct loader *loader, const struct config_item *it
                      "in result.hits",
                      *path, MERGE_MAX_PATH);
     return text_of(*path);
+}
+
+static struct text read_path(struct loader *loader, const struct config_item *item,
+                             const char *const *path) {
+    if (*path && **path == '/')
+        loader_error(loader, config_line(item, path),
+                     "\"%s\" cannot start with \"/\", which is only for sum, max, min, any, all "
+                     "and last; write field names with dots between them, as in result.hits",
+                     *path);
+    return read_rooted_path(loader, item, path);
+}
+
+static struct text read_request_path(struct loader *loader, const struct config_item *item,
+                                     const char *const *path) {
+    if (*path && strcmp(*path, ".") == 0)
+        loader_error(loader, config_line(item, path),
+                     "from must name a field of the request, such as limit or page.size");
+    return read_path(loader, item, path);
 }
 
 static struct text read_entry(struct loader *loader, const struct merge_field_config *entry) {
@@ -55,8 +74,8 @@ static void read_ranking(struct loader *loader, struct merge_config *merge) {
 static void read_paging(struct loader *loader, struct merge_config *merge) {
     struct merge_rules *rules = &merge->rules;
     const struct top_k_config *top_k = &merge->top_k;
-    rules->limit_from = read_path(loader, &top_k->item, &top_k->from);
-    rules->offset_from = read_path(loader, &merge->offset.item, &merge->offset.from);
+    rules->limit_from = read_request_path(loader, &top_k->item, &top_k->from);
+    rules->offset_from = read_request_path(loader, &merge->offset.item, &merge->offset.from);
     rules->default_limit = top_k->default_count;
     if (!top_k->from && !merge->offset.from)
         return;
@@ -79,9 +98,11 @@ static void read_reducers(struct loader *loader, struct merge_config *merge) {
     merge->rules.reducers = reducers = loader_allocate(loader, count, sizeof *reducers);
     merge->rules.reducer_count = count;
     for (enum merge_action action = 0; action < MERGE_REDUCER_COUNT; action++)
-        for (size_t i = 0; i < merge->reducers[action].count; i++)
-            *reducers++ =
-                (struct merge_reducer){action, read_entry(loader, &merge->reducers[action].at[i])};
+        for (size_t i = 0; i < merge->reducers[action].count; i++) {
+            const struct merge_field_config *entry = &merge->reducers[action].at[i];
+            *reducers++ = (struct merge_reducer){
+                action, read_rooted_path(loader, &entry->item, &entry->field)};
+        }
 }
 
 static void check_length(struct loader *loader, struct merge_config *merge, const void *list,
@@ -219,7 +240,8 @@ static const struct option merge_options[] = {
              "itself, and `by` and `unique` name arrays."},
     {"each", offsetof(struct merge_config, each), &text_type,
      .help = "A list whose entries are merged position by position, for a batch of queries. Other "
-             "paths start at an entry, unless they begin with `/`."},
+             "paths start at an entry. A path under `sum` and the like may begin with `/` to start "
+             "at the reply."},
     {"sum", FIELD_LIST(reducers[MERGE_SUM]), .help = "Numbers to add up across the replies."},
     {"max", FIELD_LIST(reducers[MERGE_MAX]),
      .help = "Numbers or times of which to keep the largest."},
