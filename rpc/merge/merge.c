@@ -100,6 +100,8 @@ static void collect_members(struct merger *merger, const struct merge_node *node
             format->write(merger, &member);
             continue;
         }
+        if (rule && rule->action == MERGE_LAST && format->is_protobuf)
+            member.name = (struct text){0}; /* A map is taken whole, and not key by key. */
         ranked = rule && rule->action == MERGE_RANKED ? member.field : ranked;
         member.position = members->count;
         struct item *added = merger_push(merger, members);

@@ -215,6 +215,12 @@ static void times_wrappers_and_maps_are_reduced(void **state) {
                 "{'facets':{'':'1','a':'1','b':'5'}}");
 }
 
+static void last_takes_a_map_whole(void **state) {
+    assert_both(RULES(REDUCE(RULE(LAST, "facets"))),
+                REPLIES("{'facets':{'a':'1','b':'2'}}", "{'facets':{'b':'3','c':'4'}}"),
+                "{'facets':{'b':'3','c':'4'}}");
+}
+
 static void a_number_that_no_rule_covers_is_refused(void **state) {
     const struct {
         const char *reply, *path;
@@ -350,6 +356,7 @@ int main(void) {
         cmocka_unit_test(a_batch_is_merged_position_by_position),
         cmocka_unit_test(an_absent_field_is_zero_only_if_it_has_no_presence),
         cmocka_unit_test(times_wrappers_and_maps_are_reduced),
+        cmocka_unit_test(last_takes_a_map_whole),
         cmocka_unit_test(a_number_that_no_rule_covers_is_refused),
         cmocka_unit_test(the_last_member_of_a_oneof_wins),
         cmocka_unit_test(json_values_keep_their_text),
