@@ -27,7 +27,7 @@ struct item {
 };
 
 /* Values of different kinds, which only JSON can mix, sort in this order. */
-enum value_kind { VALUE_BOOLEAN, VALUE_NUMBER, VALUE_TEXT, VALUE_ABSENT };
+enum value_kind { VALUE_BOOLEAN, VALUE_NUMBER, VALUE_JSON_TIME, VALUE_TEXT, VALUE_ABSENT };
 
 /* An item, decoded for comparing or adding. NaN is VALUE_ABSENT. */
 struct value {
@@ -80,7 +80,8 @@ struct merge_format {
     /* Finds the next member that `step` names, or that clears it. */
     enum match (*find_member)(struct merger *merger, const struct item *object,
                               const struct merge_node *step, struct text *rest, struct item *out);
-    /* `wants_number` also reads a JSON string of digits as a number, as protobuf's JSON needs. */
+    /* `wants_number` also reads a JSON string of digits as a number, and one in RFC 3339 form as a
+     * time, which is how protobuf's JSON writes them. */
     void (*read_value)(struct merger *merger, const struct item *item, bool wants_number,
                        struct value *out);
 

@@ -2,6 +2,7 @@
  * need only find where each value ends. Values are copied with their exact text. */
 #include "rpc/merge/format.h"
 #include "rpc/protobuf/json/lexer.h"
+#include "rpc/protobuf/json/time.h"
 
 #include <math.h>
 
@@ -168,12 +169,20 @@ static bool read_number(struct text text, struct value *out) {
     return true;
 }
 
+static bool read_time(struct text text, struct value *out) {
+    struct time_value time;
+    if (!timestamp_read(text, &time))
+        return false;
+    *out = (struct value){.kind = VALUE_JSON_TIME, .number = time.seconds, .nanos = time.nanos};
+    return true;
+}
+
 static void read_value(struct merger *merger, const struct item *item, bool wants_number,
                        struct value *out) {
     char first = *item->encoded.data;
     if (first == '"') {
         struct text text = unquote(merger, item->encoded);
-        if (!wants_number || !read_number(text, out))
+        if (!wants_number || !(read_number(text, out) || read_time(text, out)))
             *out = (struct value){.kind = VALUE_TEXT, .text = text};
     } else if (first == 't' || first == 'f') {
         *out = (struct value){.kind = VALUE_BOOLEAN, .number = first == 't'};

@@ -222,7 +222,7 @@ static void reduce_sum(struct walk *walk, const struct item *items, size_t count
     for (size_t i = 0; i < count; i++) {
         struct value value;
         merger->format->read_value(merger, &items[i], true, &value);
-        if (value.kind == VALUE_BOOLEAN || value.kind == VALUE_TEXT)
+        if (value.kind != VALUE_NUMBER && value.kind != VALUE_ABSENT)
             fail_at(walk, location, RPC_INTERNAL, "", "is not a number", "");
         total.is_integer &= value.is_integer;
         total.integer += value.is_integer ? (int128)value.number : 0;

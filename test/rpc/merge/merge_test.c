@@ -205,6 +205,19 @@ static void an_absent_field_is_zero_only_if_it_has_no_presence(void **state) {
                     REPLIES("{'low':-3}", "{'flag':true}"), "{'flag':true}");
 }
 
+static void json_times_are_reduced_as_instants(void **state) {
+    assert_both(
+        RULES(REDUCE(RULE(MIN, "oldest"))),
+        REPLIES("{'oldest':'2020-01-01T00:00:00.500Z'}", "{'oldest':'2020-01-01T00:00:00Z'}"),
+        "{'oldest':'2020-01-01T00:00:00Z'}");
+    assert_json(RULES(REDUCE(RULE(MAX, "t"))),
+                REPLIES("{'t':'2020-01-01T09:00:00+02:00'}", "{'t':'2020-01-01T08:00:00+00:00'}"),
+                "{'t':'2020-01-01T08:00:00+00:00'}");
+    assert_status(
+        merge(NULL, RULES(REDUCE(RULE(SUM, "t"))), REPLIES("{'t':'2020-01-01T00:00:00Z'}")),
+        RPC_INTERNAL, "\"t\" is not a number");
+}
+
 static void times_wrappers_and_maps_are_reduced(void **state) {
     assert_protobuf(RULES(REDUCE(RULE(SUM, "took"), RULE(MIN, "oldest"), RULE(SUM, "count"))),
                     REPLIES("{'took':'1.700s','oldest':'2020-01-01T00:00:00.500Z','count':0}",
@@ -355,6 +368,7 @@ int main(void) {
         cmocka_unit_test(parallel_arrays_keep_their_positions),
         cmocka_unit_test(a_batch_is_merged_position_by_position),
         cmocka_unit_test(an_absent_field_is_zero_only_if_it_has_no_presence),
+        cmocka_unit_test(json_times_are_reduced_as_instants),
         cmocka_unit_test(times_wrappers_and_maps_are_reduced),
         cmocka_unit_test(last_takes_a_map_whole),
         cmocka_unit_test(a_number_that_no_rule_covers_is_refused),
