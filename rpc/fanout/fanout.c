@@ -74,6 +74,12 @@ static void restore_deadline(struct fanout *self) {
         call_set_deadline(&self->container.call, self->original->deadline_ns);
 }
 
+/* For HTTP, a merge that fails because of a malformed reply is 502, and not 500. */
+static void blame_backends(const struct fanout *self, struct status *status) {
+    if (self->replies.is_http && status->code == RPC_INTERNAL)
+        status->http_status = BAD_GATEWAY;
+}
+
 static void on_reply_checked(struct member *member, struct status *error) {
     struct fanout *self = fanout_of(member->container);
     if (error->code == RPC_OK)
@@ -81,8 +87,7 @@ static void on_reply_checked(struct member *member, struct status *error) {
     status_fini(&member->status);
     member->status = status_new(error->code, "%s sent a reply that cannot be merged: %s",
                                 label_of(member), status_message(error).data);
-    member->status.http_status =
-        self->replies.is_http && error->code == RPC_INTERNAL ? BAD_GATEWAY : 0;
+    blame_backends(self, &member->status);
     self->coverage[member->index].succeeded = 0;
     self->coverage[member->index].is_degraded = false;
 }
@@ -128,8 +133,10 @@ static void on_finish(struct container *container, struct status *status) {
     for (size_t i = 0; i < container->member_count; i++)
         coverage_add(&report, &container->members[i], self->coverage[i],
                      subchannel_list_shard_name(self->subchannels, i));
-    if (status->code == RPC_OK)
+    if (status->code == RPC_OK) {
         *status = merging_finish(&self->merging);
+        blame_backends(self, status);
+    }
     if (status->code == RPC_OK)
         replies_prepare(&self->replies, status);
     record_stats(self, &report);

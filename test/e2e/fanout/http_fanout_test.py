@@ -105,6 +105,14 @@ def test_a_reply_that_is_not_2xx_json_is_a_failed_call(tier, bad, code, status, 
             assert reply.status == status and words in json.loads(reply.body)["message"]
 
 
+def test_replies_that_contradict_each_other_are_a_bad_gateway(tier):
+    client, shards = tier("concat")
+    client.request("GET /x")
+    answer(shards, response(b'{"a":[]}'), response(b'{"a":{}}'))
+    reply = client.reply()
+    assert reply.status == 502 and '"a" has different types' in json.loads(reply.body)["message"]
+
+
 def test_the_page_is_rewritten_in_a_body_of_the_right_length(tier):
     client, shards = tier(PAGING)
     client.request("POST /x", JSON, body=b'{"id": 12345678901234567890, "offset": 9}')
