@@ -73,14 +73,16 @@ static bool is_protobuf(const struct request *request) {
 struct call *fanout_route_open(const struct destination *destination, struct request *request,
                                struct caller *caller) {
     /* The configuration was checked against this limit, but DNS may have added endpoints. */
-    size_t width = subchannel_list_shard_count(destination->target.channel->subchannel_list);
+    const struct subchannel_list *subchannels = destination->target.channel->subchannel_list;
+    size_t width = subchannel_list_shard_count(subchannels);
     struct router *router = destination->router;
     if (width > destination_limits(destination)->fanout_calls)
         return call_new_ended(router->loop, caller,
                               status_new(RPC_RESOURCE_EXHAUSTED,
-                                         "upstream %s has %zu endpoints, too many for a fan-out "
+                                         "upstream %s has %zu %s, too many for a fan-out "
                                          "(limits.fanout_calls)",
-                                         destination_name(destination), width));
+                                         destination_name(destination), width,
+                                         subchannels->shards ? "shards" : "endpoints"));
     const struct merge_config *merge = &destination->route->config->merge;
     struct fanout_settings settings = settings_of(destination);
     if (settings.is_http && text_equals(request->method, TEXT("HEAD")))

@@ -20,7 +20,7 @@ struct fanout {
     struct request request; /* The members borrow this copy, which has their deadline. */
     struct request *original;
     struct unary_request body;
-    struct buffer framed;       /* What each member is sent, until all have been. */
+    struct buffer framed;       /* The request, kept until every member has been sent it. */
     char slowest[256];          /* The endpoint of the latest member to finish. */
     struct coverage coverage[]; /* One for each member. */
 };
@@ -67,8 +67,8 @@ static void on_member_data(struct member *member, struct slice data) {
     replies_on_data(&fanout_of(member->container)->replies, member, data, label_of(member));
 }
 
-/* Restores the deadline for work on the replies, unless it has passed and the policy accepted that.
- */
+/* Puts the request's deadline back on the call, to bound the work on the replies. A deadline that
+ * has passed stays off, because the policy has already decided what the late members mean. */
 static void restore_deadline(struct fanout *self) {
     if (self->original->deadline_ns > loop_now(self->container.call.loop))
         call_set_deadline(&self->container.call, self->original->deadline_ns);

@@ -75,7 +75,7 @@ static bool is_coverage(const struct header *field, const void *unused) {
 void http_finish_head(struct headers *head, bool is_merged, size_t length,
                       const struct headers *metadata) {
     headers_remove_if(head, is_coverage, NULL);
-    if (is_merged) /* These describe the one member's body. */
+    if (is_merged) /* These describe one member's body, and not the merged one. */
         headers_remove_if(head, is_listed,
                           "content-length,etag,last-modified,accept-ranges,content-md5,content-"
                           "digest,repr-digest,digest");

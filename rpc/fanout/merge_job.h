@@ -9,7 +9,7 @@
 enum merge_job_kind {
     MERGE_JOB_REPLIES,            /* merge_apply on the inputs, with `paging.page`. */
     MERGE_JOB_REQUEST,            /* merge_read_page, with the input as the body if there is one. */
-    MERGE_JOB_COMPRESSED_REQUEST, /* The same, for a compressed gRPC message. */
+    MERGE_JOB_COMPRESSED_REQUEST, /* merge_read_page on a compressed gRPC message. */
 };
 
 struct merge_job {

@@ -6,7 +6,7 @@
 #include "rpc/fanout/merge_job.h"
 #include "rpc/fanout/replies.h"
 
-/* Finds the plan of a `concat` whose types have not been needed before. */
+/* Finds the plan for a plain `concat` whose upstream's types are not loaded yet. */
 struct plan_source {
     /* Returns a call, as call_open_fn does, that may set `*plan` to a reference before it ends. */
     struct call *(*open)(void *argument, struct request *request, struct merge_plan **plan,
@@ -36,7 +36,7 @@ struct merging {
     bool has_looked_up;
 };
 
-/* From the container's `stop` and `free`. */
+/* Call these from the container's `stop` and `free`. */
 void merging_stop(struct merging *merging);
 void merging_fini(struct merging *merging);
 
@@ -44,10 +44,11 @@ void merging_fini(struct merging *merging);
  * container instead. */
 void merging_prepare_request(struct merging *merging, struct grpc_reader *body);
 
-/* From on_result, for a successful member, if there is a plan. */
+/* Validates and trims a successful member's reply. Call it from on_result, if there is a plan. */
 void merging_check_reply(struct merging *merging, struct member *member);
 
 /* Implements container_ops.is_ready. */
 bool merging_is_ready(struct merging *merging);
-/* After that: replaces the members' messages by the merged one, or returns why the merge failed. */
+/* Call this once merging_is_ready has returned true. It replaces the members' messages by the
+ * merged one, or returns why the merge failed. */
 MUST_USE struct status merging_finish(struct merging *merging);

@@ -7,7 +7,7 @@
 /* Zero it to begin. Each mask has a bit for each field number. Large numbers share the last bit. */
 struct conflict_scan {
     uint64_t candidates; /* Some reply has a number there, or what may be a message. */
-    uint64_t shared;     /* Several replies do. */
+    uint64_t shared;     /* Several replies have a candidate there. */
     uint64_t repeated;   /* Some reply has the field twice, which a singular one never is. */
 };
 

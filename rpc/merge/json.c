@@ -188,7 +188,7 @@ static void read_value(struct merger *merger, const struct item *item, bool want
         *out = (struct value){.kind = VALUE_BOOLEAN, .number = first == 't'};
     } else if (!read_number(item->encoded, out)) {
         *out = (struct value){.kind = VALUE_ABSENT};
-        merger_fail(merger, RPC_INTERNAL, "\"%.*s\" is an object or an array, which has no order",
+        merger_fail(merger, RPC_INTERNAL, "\"%.*s\" is an object or an array, and not one value",
                     TEXT_ARGS(item->name.data ? item->name : text_clip(item->encoded, 20)));
     }
 }

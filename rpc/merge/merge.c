@@ -90,7 +90,8 @@ static void collect_members(struct merger *merger, const struct merge_node *node
                             const struct item *object, struct scratch *members) {
     const struct merge_format *format = merger->format;
     struct text rest = object->contents;
-    const struct proto_field *ranked = NULL; /* The ranking has its entries, so one item will do. */
+    const struct proto_field *ranked =
+        NULL; /* The ranking holds its entries, so collect it once. */
     for (struct item member;
          merger_is_ok(merger) && format->next_member(merger, object, &rest, &member);) {
         if (ranked && member.field == ranked)

@@ -4,7 +4,7 @@
 
 #include "rpc/merge/plan.h"
 
-/* The positions to keep of the ranked entries: from `offset` up to, and without, `end`. */
+/* The positions to keep of the ranked entries: from `offset` to just before `end`. */
 struct merge_page {
     size_t offset, end;
 };

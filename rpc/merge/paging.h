@@ -7,7 +7,9 @@
 struct paged_request {
     struct text body;  /* A protobuf message, or JSON. Absent if an HTTP body is not JSON. */
     struct text query; /* An HTTP request's query string, without the "?". */
-    size_t min_end;    /* From a gateway above, whose route has no limit field to set; or zero. */
+    /* How many entries a gateway above needs, if its route has no limit field to set. Otherwise 0.
+     */
+    size_t min_end;
 
     /* The results. A string stays empty if that part of the request is unchanged. */
     struct merge_page page;

@@ -11,12 +11,11 @@ struct ranking {
 
     /* The rest is private. */
     struct visitor visitor;
-    struct scratch
-        parallel;           /* The entries of one reply's `with` arrays, one array after another. */
-    size_t parallel_length; /* The length of each of those arrays. */
-    size_t position;        /* Of the next row, within its reply. */
-    size_t sequence;        /* Of the next row, among all replies. */
-    bool is_full;           /* The first `keep` rows are sorted, and the best so far. */
+    struct scratch parallel; /* The entries of one reply's `with` arrays, end to end. */
+    size_t parallel_length;  /* The length of each of those arrays. */
+    size_t position;         /* Of the next row, within its reply. */
+    size_t sequence;         /* Of the next row, among all replies. */
+    bool is_full;            /* The first `keep` rows are sorted. A worse row is dropped. */
 };
 
 void ranking_init(struct ranking *ranking, struct merger *merger, size_t keep);

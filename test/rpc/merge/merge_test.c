@@ -291,7 +291,7 @@ static void json_of_the_wrong_shape_is_malformed(void **state) {
         {"{'r':1}", "\"r\" is not an object"},
         {"{'r':{'hits':{}}}", "\"hits\" is not an array"},
         {"{'r':{'hits':[7]}}", "expected an object, got 7"},
-        {"{'r':{'hits':[{'score':[]}]}}", "\"score\" is an object or an array, which has no order"},
+        {"{'r':{'hits':[{'score':[]}]}}", "\"score\" is an object or an array, and not one value"},
         {"{'n':'many'}", "\"n\" is not a number"},
         {"{'b':1}", "\"b\" is not true or false"},
     };
