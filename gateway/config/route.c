@@ -7,11 +7,23 @@ bool route_covers(const struct route_config *route, struct text path) {
     return is_prefix ? text_starts_with(path, match) : text_equals(path, match);
 }
 
+/* If no method fits the rules, the error is about the one that they were most likely meant for.
+ * That is one whose reply has the first field that they name, or else one with a field to suggest.
+ */
+static int relevance_of(const struct merge_rules *rules, const struct proto_method *method,
+                        const struct status *mismatch) {
+    struct text path = rules->each.data ? rules->each : rules->field;
+    if (!path.data && rules->reducer_count)
+        path = rules->reducers->path;
+    if (proto_field_by_name(method->output, text_split(&path, '.')))
+        return 2;
+    return strstr(status_message(mismatch).data, MERGE_SUGGESTION) ? 1 : 0;
+}
+
 struct status route_check_fields(const struct route_config *route, const struct schema *schema) {
     const struct merge_rules *rules = &route->merge.rules;
-    struct text path = rules->each.data ? rules->each : rules->field;
-    struct text list_name = text_split(&path, '.');
     struct status mismatch = {0};
+    int best = -1;
     for (size_t i = 0; i < schema->service_count && route->merge.has_rules; i++) {
         for (size_t j = 0; j < schema->services[i]->method_count; j++) {
             const struct proto_method *method = &schema->services[i]->methods[j];
@@ -24,8 +36,9 @@ struct status route_check_fields(const struct route_config *route, const struct 
                 status_fini(&mismatch);
                 return status;
             }
-            /* Report on a method that has `field`, since the route was probably meant for it. */
-            if (mismatch.code == RPC_OK || proto_field_by_name(method->output, list_name)) {
+            int relevance = relevance_of(rules, method, &status);
+            if (relevance > best) {
+                best = relevance;
                 status_fini(&mismatch);
                 mismatch = status_take(&status);
             }

@@ -103,7 +103,7 @@ static void add_candidates(struct string *out, const struct proto_message *type,
     for (const struct proto_field *field = type->fields; field < type->fields + type->field_count;
          field++) {
         if (requirement->is_met_by(field) && (*count)++ < MAX_CANDIDATES)
-            string_printf(out, "%s%.*s%s%.*s", *count == 1 ? "; choose from: " : ", ",
+            string_printf(out, "%s%.*s%s%.*s", *count == 1 ? MERGE_SUGGESTION : ", ",
                           TEXT_ARGS(parent), parent.data ? "." : "", TEXT_ARGS(field->name));
         else if (!parent.data && is_message(field) && field->message->well_known == PROTO_ORDINARY)
             add_candidates(out, field->message, field->name, requirement, count);

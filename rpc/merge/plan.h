@@ -46,6 +46,9 @@ struct merge_plan {
     struct arena arena;
 };
 
+/* In an error of merge_plan_new, this comes before the fields that would do. */
+#define MERGE_SUGGESTION "; choose from: "
+
 /* Compiles `rules` for `method`, or for JSON if that is NULL. Borrows nothing but `method`, and
  * retains `schema`, which owns it and may be NULL. A wrong path or type is INVALID_ARGUMENT, with
  * the fields that would do. On success the caller has the only reference. */

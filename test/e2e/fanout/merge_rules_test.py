@@ -182,3 +182,20 @@ def test_check_explains_rules_that_cannot_work(check, merge, words):
         f"routes: [{{match: /, upstream: s, fanout: all, merge: {merge}}}]\n"
     )
     assert line.startswith("g.conf:3: ") and words in line
+
+
+@pytest.mark.parametrize(
+    "merge, words",
+    [
+        ("{field: hit, by: score}", 'search.Reply has no field "hit"; choose from: hits'),
+        ("{sum: hits}", '"hits" of search.Reply is not a singular number; choose from: total'),
+    ],
+)
+def test_check_of_a_prefix_route_names_the_likeliest_method(check, tmp_path, merge, words):
+    (tmp_path / "search.pb").write_bytes(SEARCH.protoset)
+    (line,) = check(
+        "listeners: [127.0.0.1:0]\n"
+        "upstreams: {s: {endpoints: [127.0.0.1:1], descriptors: search.pb}}\n"
+        f"routes: [{{match: /search.Search/, upstream: s, fanout: all, merge: {merge}}}]\n"
+    )
+    assert words in line
