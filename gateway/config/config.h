@@ -151,7 +151,8 @@ enum order { ORDER_DESCENDING, ORDER_ASCENDING };
 struct merge_field_config {
     struct config_item item;
     const char *field;
-    enum order order; /* Only under `by`. */
+    enum order order; /* These two are only under `by`. */
+    enum merge_text_form form;
 };
 
 struct top_k_config {

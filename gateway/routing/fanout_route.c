@@ -60,6 +60,10 @@ static struct call *store_plan(struct typed_context *context, struct caller *cal
 static struct call *look_up_plan(void *route, struct request *request, struct merge_plan **plan,
                                  struct caller *caller) {
     struct destination destination = destination_of(route, request);
+    struct loop *loop = destination.router->loop;
+    if (schema_cache_is_unavailable(destination.router->snapshot->schemas, destination.upstream,
+                                    loop_now(loop)))
+        return call_new_ended(loop, caller, (struct status){0});
     return typed_call_new(&destination, request, store_plan, plan, caller);
 }
 
@@ -85,17 +89,16 @@ struct call *fanout_route_open(const struct destination *destination, struct req
                                          subchannels->shards ? "shards" : "endpoints"));
     const struct merge_config *merge = &destination->route->config->merge;
     struct fanout_settings settings = settings_of(destination);
-    if (settings.is_http && text_equals(request->method, TEXT("HEAD")))
-        settings.merge = MERGE_ONE; /* There are no bodies to merge. */
-    if (settings.merge == MERGE_CONCAT && settings.is_http)
-        return open_with_plan(destination, NULL, NULL, request, caller);
+    if (settings.is_http) /* A HEAD has no bodies to merge. */
+        return settings.merge == MERGE_CONCAT && !text_equals(request->method, TEXT("HEAD"))
+                   ? open_with_plan(destination, NULL, NULL, request, caller)
+                   : fanout_new(&settings, &destination->target, request, caller);
     /* A plain `concat` needs no descriptors, so it asks for them only if its replies look as if
      * they conflict. Once they are known, it uses them from the start. */
     bool checks_numbers = settings.merge == MERGE_CONCAT && !merge->rules.keeps_last_of_others &&
                           is_protobuf(request);
-    if (!settings.is_http &&
-        (merge->has_rules || (checks_numbers && schema_cache_has_schema(router->snapshot->schemas,
-                                                                        destination->upstream))))
+    if (merge->has_rules || (checks_numbers && schema_cache_has_schema(router->snapshot->schemas,
+                                                                       destination->upstream)))
         return typed_call_new(destination, request, open_typed, NULL, caller);
     if (checks_numbers)
         settings.source = (struct plan_source){

@@ -91,6 +91,19 @@ bool schema_cache_has_schema(struct schema_cache *schemas, size_t upstream) {
            atomic_load_explicit(&schemas->entries[upstream]->has_schema, memory_order_relaxed);
 }
 
+bool schema_cache_is_unavailable(struct schema_cache *schemas, size_t upstream, int64_t now_ns) {
+    struct cache_entry *entry = schemas->entries[upstream];
+    pthread_mutex_lock(&entry->shared.lock);
+    int64_t queried_ns = entry->shared.queried_ns;
+    bool is_recent = queried_ns > atomic_load(&entry->upstream->disturbed_ns) &&
+                     now_ns < queried_ns + RENEWAL_S * SECOND;
+    bool is_unavailable = !entry->shared.schema &&
+                          (is_overdue(entry, now_ns) ||
+                           (is_recent && entry->shared.failure.code == RPC_FAILED_PRECONDITION));
+    pthread_mutex_unlock(&entry->shared.lock);
+    return is_unavailable;
+}
+
 bool schema_lookup_start(struct schema_lookup *lookup, struct schema_cache *schemas,
                          struct loop *loop, size_t upstream, struct text path, int64_t timeout_ns,
                          int64_t deadline_ns) {

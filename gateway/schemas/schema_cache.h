@@ -23,6 +23,9 @@ void schema_cache_free(struct schema_cache *schemas);
 /* Whether an upstream's descriptors are known, without fetching them. Any thread may call this. */
 bool schema_cache_has_schema(struct schema_cache *schemas, size_t upstream);
 
+/* True if an upstream has lately said that it has no reflection, or is overdue with its answer. */
+bool schema_cache_is_unavailable(struct schema_cache *schemas, size_t upstream, int64_t now_ns);
+
 /* One reactor's wait for a schema. Its owner embeds it, sets `on_found` and zeroes the rest. */
 struct schema_lookup {
     void (*on_found)(struct schema_lookup *lookup); /* Runs on the loop. */

@@ -8,7 +8,7 @@ struct fanout_settings {
     struct container_rules rules;
     enum merge_kind merge;
     bool is_http; /* The request and the replies are HTTP bodies, and not gRPC messages. */
-    struct merge_plan *plan;   /* For MERGE_CONCAT. May be NULL, unless `is_http`. */
+    struct merge_plan *plan;   /* For MERGE_CONCAT. With NULL, the replies are joined as bytes. */
     struct plan_source source; /* For MERGE_CONCAT with no plan. May be zero. */
     size_t message_size;
     struct offload *offload; /* Runs large merges. May be NULL. */

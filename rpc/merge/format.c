@@ -1,7 +1,5 @@
 #include "rpc/merge/format.h"
 
-#include "rpc/merge/protobuf.h"
-
 bool merger_fail(struct merger *merger, enum rpc_code code, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
@@ -45,57 +43,6 @@ void merger_push_entries(struct merger *merger, const struct item *list, struct 
         while (merger->format->next_entry(merger, list, &rest, &entry) &&
                (added = merger_push(merger, array)))
             *added = entry;
-}
-
-void merger_visit(struct merger *merger, const struct item *start, const struct merge_node *path,
-                  struct visitor *visitor) {
-    if (start->shape == ITEM_NULL)
-        return;
-    if (!path) {
-        visitor->visit(visitor, start);
-        return;
-    }
-    if (start->shape != ITEM_OBJECT && !merger_expect(merger, start, ITEM_OBJECT))
-        return;
-    struct text rest = start->contents;
-    struct item member;
-    for (enum match match; merger_is_ok(merger) && (match = merger->format->find_member(
-                                                        merger, start, path, &rest, &member));) {
-        if (match == MATCH_FIELD)
-            merger_visit(merger, &member, path->child, visitor);
-        else
-            visitor->visit(visitor, NULL);
-    }
-}
-
-/* Keeps the last value that it visits. */
-struct value_reader {
-    struct visitor visitor;
-    struct merger *merger;
-    struct value *value;
-    bool wants_number, is_found;
-};
-
-static void read_value(struct visitor *visitor, const struct item *item) {
-    struct value_reader *reader = CONTAINER_OF(visitor, struct value_reader, visitor);
-    reader->is_found = item != NULL;
-    if (item)
-        reader->merger->format->read_value(reader->merger, item, reader->wants_number,
-                                           reader->value);
-}
-
-bool merger_read(struct merger *merger, const struct item *start, const struct merge_node *path,
-                 bool wants_number, struct value *out) {
-    struct value_reader reader = {{read_value}, merger, out, wants_number, false};
-    merger_visit(merger, start, path, &reader.visitor);
-    if (reader.is_found)
-        return true;
-    while (path && path->child)
-        path = path->child;
-    bool has_zero = path && path->field && !path->field->has_presence;
-    *out = (struct value){.kind = has_zero ? protobuf_value_kind(path->field) : VALUE_ABSENT,
-                          .is_integer = true};
-    return false;
 }
 
 int value_compare(const struct value *a, const struct value *b) {

@@ -10,11 +10,11 @@ __extension__ typedef __int128 int128;
 enum item_shape { ITEM_NULL, ITEM_NUMBER, ITEM_SCALAR, ITEM_OBJECT, ITEM_LIST };
 
 /* A whole document, a member of an object, or an entry of a list. It borrows from the document. A
- * repeated protobuf field appears as several lists, one for each occurrence. */
+ * repeated protobuf field appears as several lists if its entries are not next to each other. */
 struct item {
     enum item_shape shape;
     uint32_t number;        /* A protobuf field's number. Zero for a whole document. */
-    struct text name;       /* A JSON member's name, or the key of an entry of a protobuf map. */
+    struct text name;       /* A JSON member's name, or the string key of a protobuf map's entry. */
     struct text encoded;    /* The value's bytes, without a tag or a name. */
     struct text contents;   /* The bytes that hold its members or entries. */
     size_t reply;           /* The index of the document. */
@@ -22,6 +22,8 @@ struct item {
 
     /* For protobuf. `field` is NULL if it is unknown, and `type` unless it is a message. */
     enum wire_type wire_type;
+    uint64_t
+        bits; /* A number as it is on the wire. For a map's entry, its key if that is a number. */
     const struct proto_field *field;
     const struct proto_message *type;
 };
@@ -56,15 +58,6 @@ struct merger {
     struct arena texts;  /* Holds the JSON strings that had escapes. */
 };
 
-/* Whether a member is the one that a step of a path names. */
-enum match { MATCH_NONE, MATCH_FIELD, MATCH_ONEOF /* It is another member of the same oneof. */ };
-
-/* Called with each item that a path leads to. `item` is NULL when a oneof clears the earlier ones.
- */
-struct visitor {
-    void (*visit)(struct visitor *visitor, const struct item *item);
-};
-
 struct merge_format {
     /* True if a list may be written in several parts, and `open` checks only the top level. */
     bool is_protobuf;
@@ -77,13 +70,10 @@ struct merge_format {
                         struct item *out);
     bool (*next_entry)(struct merger *merger, const struct item *list, struct text *rest,
                        struct item *out);
-    /* Finds the next member that `step` names, or that clears it. */
-    enum match (*find_member)(struct merger *merger, const struct item *object,
-                              const struct merge_node *step, struct text *rest, struct item *out);
-    /* `wants_number` also reads a JSON string of digits as a number, and one in RFC 3339 form as a
-     * time, which is how protobuf's JSON writes them. */
-    void (*read_value)(struct merger *merger, const struct item *item, bool wants_number,
-                       struct value *out);
+    /* Reads the value that `path` leads to, and returns whether it is there. If not, `out` is
+     * absent, or the zero of a field that has no presence. A NULL path reads `start` itself. */
+    bool (*read_value)(struct merger *merger, const struct item *start,
+                       const struct merge_node *path, enum merge_text_form form, struct value *out);
 
     /* Writing. Each writes a member or an entry that has the name and the shape of `like`. */
     void (*write)(struct merger *merger, const struct item *item);
@@ -115,14 +105,10 @@ void *merger_push(struct merger *merger, struct scratch *array);
 /* Adds the entries of `list` to a working array of items. Fails the merger if it is not a list. */
 void merger_push_entries(struct merger *merger, const struct item *list, struct scratch *array);
 
-/* Visits each item that `path` leads to from `start`, in order. JSON nulls are skipped. */
-void merger_visit(struct merger *merger, const struct item *start, const struct merge_node *path,
-                  struct visitor *visitor);
-
-/* Reads the value that `path` leads to. A missing field without presence reads as its zero. Returns
- * whether the document has the field. */
-bool merger_read(struct merger *merger, const struct item *start, const struct merge_node *path,
-                 bool wants_number, struct value *out);
+/* Whether `member` is the field that `node` names. */
+static inline bool node_names(const struct merge_node *node, const struct item *member) {
+    return node->field ? node->field == member->field : text_equals(node->name, member->name);
+}
 
 /* Orders values by kind, and then by value. Strings are ordered by their bytes. */
 int value_compare(const struct value *a, const struct value *b);

@@ -1,12 +1,22 @@
 /* The merge's view of JSON. A document is validated once, when it is opened, so that later passes
  * need only find where each value ends. Values are copied with their exact text. */
 #include "rpc/merge/format.h"
+#include "rpc/protobuf/json/base64.h"
 #include "rpc/protobuf/json/lexer.h"
 #include "rpc/protobuf/json/time.h"
 
 #include <math.h>
 
 /* Validating. */
+
+/* JavaScript servers write half a surrogate pair when they cut a snippet short. */
+static struct lexer lexer_of(struct text text, struct json_error *error) {
+    json_error_init(error, NULL);
+    return (struct lexer){.at = text.data,
+                          .end = text.data + text.length,
+                          .error = error,
+                          .accepts_lone_surrogates = true};
+}
 
 static bool validate_value(struct lexer *lexer, size_t depth);
 
@@ -94,9 +104,7 @@ static bool open_document(struct merger *merger, struct text document,
     if (text_starts_with(document, TEXT(UTF8_BOM)))
         document = text_after(document, strlen(UTF8_BOM));
     struct json_error error;
-    json_error_init(&error, NULL);
-    struct lexer lexer = {
-        .at = document.data, .end = document.data + document.length, .error = &error};
+    struct lexer lexer = lexer_of(document, &error);
     bool is_valid = lexer_check_encoding(&lexer) && validate_value(&lexer, 0);
     if (is_valid && (lexer_peek(&lexer), lexer.at != lexer.end))
         is_valid = lexer_fail_expecting(&lexer, "the end");
@@ -109,21 +117,24 @@ static bool open_document(struct merger *merger, struct text document,
     return is_valid && next_value(&document, out);
 }
 
+/* Returns a copy that lasts as long as the merger. */
+static struct text keep_text(struct merger *merger, struct text text) {
+    char *copy = arena_allocate(&merger->texts, text.length, 1);
+    if (copy)
+        return (struct text){memcpy(copy, text.data, text.length), text.length};
+    merger_fail_no_memory(merger);
+    return TEXT("");
+}
+
 /* Returns the text of a string literal, which lasts as long as the merger. */
 static struct text unquote(struct merger *merger, struct text literal) {
     struct text text = {literal.data + 1, literal.length - 2};
     if (!memchr(text.data, '\\', text.length))
         return text;
     struct json_error error;
-    json_error_init(&error, NULL);
-    struct lexer lexer = {
-        .at = literal.data, .end = literal.data + literal.length, .error = &error};
-    char *copy = lexer_string(&lexer, "a string", &text)
-                     ? arena_allocate(&merger->texts, text.length, 1)
-                     : NULL;
-    text = copy ? (struct text){memcpy(copy, text.data, text.length), text.length} : TEXT("");
-    if (!copy)
-        merger_fail_no_memory(merger);
+    struct lexer lexer = lexer_of(literal, &error);
+    bool is_read = lexer_string(&lexer, "a string", &text) || merger_fail_no_memory(merger);
+    text = is_read ? keep_text(merger, text) : TEXT("");
     status_fini(&error.status);
     string_fini(&lexer.unescaped);
     return text;
@@ -143,14 +154,6 @@ static bool next_member(struct merger *merger, const struct item *object, struct
         return false;
     out->name = unquote(merger, name.encoded);
     return merger_is_ok(merger);
-}
-
-static enum match find_member(struct merger *merger, const struct item *object,
-                              const struct merge_node *step, struct text *rest, struct item *out) {
-    while (next_member(merger, object, rest, out))
-        if (text_equals(out->name, step->name))
-            return MATCH_FIELD;
-    return MATCH_NONE;
 }
 
 static bool read_number(struct text text, struct value *out) {
@@ -177,20 +180,43 @@ static bool read_time(struct text text, struct value *out) {
     return true;
 }
 
-static void read_value(struct merger *merger, const struct item *item, bool wants_number,
+/* A string that is not in `form` stays text. */
+static void read_string(struct merger *merger, struct text text, enum merge_text_form form,
+                        struct value *out) {
+    bool is_number_or_time = form == MERGE_AS_NUMBER || form == MERGE_AS_TIME;
+    if (is_number_or_time && (read_number(text, out) || read_time(text, out)))
+        return;
+    struct string bytes = {0};
+    if (form == MERGE_AS_BYTES && base64_decode(&bytes, text))
+        text = keep_text(merger, string_text(&bytes));
+    if (bytes.is_broken)
+        merger_fail_no_memory(merger);
+    string_fini(&bytes);
+    *out = (struct value){.kind = VALUE_TEXT, .text = text};
+}
+
+static bool read_value(struct merger *merger, const struct item *start,
+                       const struct merge_node *path, enum merge_text_form form,
                        struct value *out) {
-    char first = *item->encoded.data;
-    if (first == '"') {
-        struct text text = unquote(merger, item->encoded);
-        if (!wants_number || !(read_number(text, out) || read_time(text, out)))
-            *out = (struct value){.kind = VALUE_TEXT, .text = text};
-    } else if (first == 't' || first == 'f') {
-        *out = (struct value){.kind = VALUE_BOOLEAN, .number = first == 't'};
-    } else if (!read_number(item->encoded, out)) {
-        *out = (struct value){.kind = VALUE_ABSENT};
-        merger_fail(merger, RPC_INTERNAL, "\"%.*s\" is an object or an array, and not one value",
-                    TEXT_ARGS(item->name.data ? item->name : text_clip(item->encoded, 20)));
+    char first = *start->encoded.data;
+    *out = (struct value){.kind = VALUE_ABSENT};
+    if (start->shape == ITEM_NULL || (path && !merger_expect(merger, start, ITEM_OBJECT)))
+        return false;
+    if (path) {
+        struct text rest = start->contents;
+        struct item last = {.shape = ITEM_NULL};
+        for (struct item member; next_member(merger, start, &rest, &member);)
+            last = node_names(path, &member) && member.shape != ITEM_NULL ? member : last;
+        return last.shape != ITEM_NULL && read_value(merger, &last, path->child, form, out);
     }
+    if (first == '"')
+        read_string(merger, unquote(merger, start->encoded), form, out);
+    else if (first == 't' || first == 'f')
+        *out = (struct value){.kind = VALUE_BOOLEAN, .number = first == 't'};
+    else if (!read_number(start->encoded, out))
+        merger_fail(merger, RPC_INTERNAL, "\"%.*s\" is an object or an array, and not one value",
+                    TEXT_ARGS(start->name.data ? start->name : text_clip(start->encoded, 20)));
+    return true;
 }
 
 /* Writing. */
@@ -248,7 +274,6 @@ static const char *write_total(struct merger *merger, const struct item *like,
 const struct merge_format json_format = {.open = open_document,
                                          .next_member = next_member,
                                          .next_entry = next_entry,
-                                         .find_member = find_member,
                                          .read_value = read_value,
                                          .write = write_item,
                                          .begin = begin,

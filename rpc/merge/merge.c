@@ -44,6 +44,8 @@ static void fail_at(struct walk *walk, const struct location *location, enum rpc
 static int compare_names(const struct item *a, const struct item *b) {
     if (a->number != b->number)
         return a->number < b->number ? -1 : 1;
+    if (a->name.data && a->bits != b->bits)
+        return a->bits < b->bits ? -1 : 1;
     return proto_name_compare(a->name, b->name);
 }
 
@@ -79,8 +81,7 @@ static const struct merge_node *rule_for(const struct merge_node *parent,
     if (!parent || parent->action != MERGE_NESTED)
         return parent;
     const struct merge_node *node = parent->child;
-    while (node &&
-           !(node->field ? node->field == member->field : text_equals(node->name, member->name)))
+    while (node && !node_names(node, member))
         node = node->sibling;
     return node;
 }
@@ -90,12 +91,8 @@ static void collect_members(struct merger *merger, const struct merge_node *node
                             const struct item *object, struct scratch *members) {
     const struct merge_format *format = merger->format;
     struct text rest = object->contents;
-    const struct proto_field *ranked =
-        NULL; /* The ranking holds its entries, so collect it once. */
     for (struct item member;
          merger_is_ok(merger) && format->next_member(merger, object, &rest, &member);) {
-        if (ranked && member.field == ranked)
-            continue;
         const struct merge_node *rule = rule_for(node, &member);
         if (!rule && member.shape == ITEM_LIST && format->is_protobuf) {
             format->write(merger, &member);
@@ -103,7 +100,6 @@ static void collect_members(struct merger *merger, const struct merge_node *node
         }
         if (rule && rule->action == MERGE_LAST && format->is_protobuf)
             member.name = (struct text){0}; /* A map is taken whole, and not key by key. */
-        ranked = rule && rule->action == MERGE_RANKED ? member.field : ranked;
         member.position = members->count;
         struct item *added = merger_push(merger, members);
         if (added)
@@ -222,7 +218,7 @@ static void reduce_sum(struct walk *walk, const struct item *items, size_t count
     struct total total = {.is_integer = true};
     for (size_t i = 0; i < count; i++) {
         struct value value;
-        merger->format->read_value(merger, &items[i], true, &value);
+        merger->format->read_value(merger, &items[i], NULL, MERGE_AS_NUMBER, &value);
         if (value.kind != VALUE_NUMBER && value.kind != VALUE_ABSENT)
             fail_at(walk, location, RPC_INTERNAL, "", "is not a number", "");
         total.is_integer &= value.is_integer;
@@ -251,7 +247,7 @@ static void reduce_extreme(struct walk *walk, enum merge_action action, const st
     }
     for (size_t i = 0; i < count; i++) {
         struct value value;
-        merger->format->read_value(merger, &items[i], true, &value);
+        merger->format->read_value(merger, &items[i], NULL, MERGE_AS_NUMBER, &value);
         if ((value.kind == VALUE_BOOLEAN) != wants_boolean)
             fail_at(walk, location, RPC_INTERNAL, "", "is not ",
                     wants_boolean ? "true or false" : "a number");

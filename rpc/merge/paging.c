@@ -26,6 +26,14 @@ static bool take_pair(struct text *query, struct text name, struct text *pair) {
     return !name.length && !encoded.length;
 }
 
+static bool read_digits(struct text encoded, uint64_t *out) {
+    char digits[NUMBER_TEXT_SIZE];
+    size_t length = 0;
+    while (encoded.length && length < sizeof digits)
+        digits[length++] = text_take_unescaped(&encoded);
+    return !encoded.length && text_to_number((struct text){digits, length}, SIZE_MAX, out);
+}
+
 static void read_query(struct merger *merger, struct text query, struct parameter *parameter) {
     for (struct text pair; query.data;) {
         if (!take_pair(&query, parameter->name, &pair))
@@ -35,7 +43,7 @@ static void read_query(struct merger *merger, struct text query, struct paramete
         if (parameter->is_in_query)
             merger_fail(merger, RPC_INVALID_ARGUMENT, "the query has \"%.*s\" twice",
                         TEXT_ARGS(parameter->name));
-        else if (pair.length && !text_to_number(pair, SIZE_MAX, &value))
+        else if (pair.length && !read_digits(pair, &value))
             refuse_value(merger, parameter);
         parameter->is_in_query = true;
         parameter->value = value;
@@ -49,7 +57,8 @@ static void read_parameter(struct merger *merger, const struct item *body, struc
     if (!parameter->path)
         return;
     read_query(merger, query, parameter);
-    parameter->is_in_body = body && merger_read(merger, body, parameter->path, true, &value);
+    parameter->is_in_body =
+        body && merger->format->read_value(merger, body, parameter->path, MERGE_AS_NUMBER, &value);
     if (!parameter->is_in_body)
         return;
     if (value.kind == VALUE_NUMBER && value.is_integer && value.number >= 0)

@@ -152,12 +152,6 @@ static struct merge_node *resolve(struct compiler *compiler, const struct proto_
     return compiler->status.code == RPC_OK ? node : NULL;
 }
 
-static const struct proto_field *last_field(const struct merge_node *path) {
-    while (path && path->child)
-        path = path->child;
-    return path ? path->field : NULL;
-}
-
 static bool is_same_path(const struct merge_node *a, const struct merge_node *b) {
     while (a && b && text_equals(a->name, b->name)) {
         a = a->child;
@@ -238,7 +232,7 @@ static struct merge_key resolve_key(struct compiler *compiler, const char *name,
     if (compiler->status.code != RPC_OK || text_equals(path, TEXT(".")))
         return key;
     if (plan->column_count == 1) {
-        const struct proto_field *list = last_field(plan->columns[0]);
+        const struct proto_field *list = merge_path_field(plan->columns[0]);
         if (list && !is_message_list(list))
             fail(compiler, "%s: the entries of \"%.*s\" have no fields; write \".\"", name,
                  TEXT_ARGS(list->name));
@@ -276,6 +270,7 @@ static void add_ranking(struct compiler *compiler, const struct merge_rules *rul
     for (size_t i = 0; i < rules->by_count; i++) {
         plan->keys[i] = resolve_key(compiler, "by", rules->by[i].path);
         plan->keys[i].is_ascending = rules->by[i].is_ascending;
+        plan->keys[i].form = rules->by[i].form;
     }
     plan->sort_key_count = rules->by_count;
     plan->has_unique = rules->unique.data != NULL;

@@ -18,11 +18,19 @@ struct merge_node {
     struct merge_node *sibling;
 };
 
+/* Returns the field at the end of a path, which is NULL in JSON. */
+static inline const struct proto_field *merge_path_field(const struct merge_node *path) {
+    while (path && path->child)
+        path = path->child;
+    return path ? path->field : NULL;
+}
+
 /* Selects a value of a row, which is the entries at one position of all the columns. */
 struct merge_key {
     size_t column;
     const struct merge_node *path; /* Within the column's entry. */
     bool is_ascending;
+    enum merge_text_form form;
 };
 
 struct merge_plan {

@@ -7,165 +7,184 @@ enum { NANOS_PER_SECOND = 1000000000, TIME_NANOS = 2, MAP_KEY = 1, MAP_VALUE = 2
 
 /* Reading. */
 
-/* Reads the next field of `parent`, and sets `*encoded` to its bytes after the tag. */
-static inline bool next_field(struct merger *merger, const struct item *parent, struct text *rest,
-                              struct wire_field *field, struct text *encoded) {
-    struct wire_reader reader = {.rest = *rest};
-    if (!wire_next(&reader, field)) {
-        if (reader.error)
-            merger_fail(merger, RPC_INTERNAL, "invalid %.*s: %s",
-                        TEXT_ARGS(parent->type->full_name), reader.error);
-        return false;
-    }
-    const char *value = rest->data;
-    while (*value++ & 0x80) {
-    }
-    *encoded = (struct text){value, (size_t)(reader.rest.data - value)};
-    *rest = reader.rest;
-    return true;
+static void check_reader(struct merger *merger, const struct wire_reader *reader,
+                         const struct proto_message *type) {
+    if (reader->error)
+        merger_fail(merger, RPC_INTERNAL, "invalid %.*s: %s", TEXT_ARGS(type->full_name),
+                    reader->error);
 }
 
-/* A field with the wrong wire type is unknown, as it is to a parser. */
-static bool has_wire_type(const struct proto_field *field, enum wire_type type) {
-    return type == scalar_traits[field->type].wire_type ||
-           (type == WIRE_BYTES && field->is_repeated && scalar_is_packable(field->type));
+static enum wire_type wire_type_of(const struct proto_field *field) {
+    return scalar_traits[field->type].wire_type;
 }
 
-static enum item_shape shape_of_value(const struct proto_field *field) {
-    if (protobuf_is_number(field))
-        return ITEM_NUMBER;
-    return protobuf_value_kind(field) == VALUE_ABSENT ? ITEM_OBJECT : ITEM_SCALAR;
+static bool is_in_same_oneof(const struct proto_message *type, const struct proto_field *wanted,
+                             const struct wire_field *found) {
+    const struct proto_field *other = proto_field_by_number(type, found->number);
+    return other && other->slot == wanted->slot && found->type == wire_type_of(other);
 }
 
-/* An unknown field is a list, because a merge keeps every occurrence of it. */
-static inline void make_item(const struct item *parent, const struct proto_field *field,
-                             const struct wire_field *found, struct text encoded,
-                             struct item *out) {
-    bool is_list = !field || field->is_repeated;
-    *out = (struct item){.shape = is_list ? ITEM_LIST : shape_of_value(field),
-                         .number = found->number,
-                         .encoded = encoded,
-                         .contents = found->bytes.data ? found->bytes : encoded,
-                         .reply = parent->reply,
-                         .wire_type = found->type,
-                         .field = field,
-                         .type = field ? field->message : NULL};
-}
-
-static enum match find_member(struct merger *merger, const struct item *object,
-                              const struct merge_node *step, struct text *rest, struct item *out) {
-    const struct proto_field *wanted = step->field;
-    struct wire_field found;
-    for (struct text encoded; next_field(merger, object, rest, &found, &encoded);) {
-        if (found.number == wanted->number && has_wire_type(wanted, found.type)) {
-            make_item(object, wanted, &found, encoded, out);
-            return MATCH_FIELD;
+/* Sets `*last` to the last occurrence of the field at the end of `path`, and to zero if another
+ * member of a oneof follows that. Leaves it alone if the message has neither. */
+static void find_last(struct merger *merger, const struct proto_message *type, struct text message,
+                      const struct merge_node *path, struct wire_field *last) {
+    const struct proto_field *wanted = path->field;
+    struct wire_reader reader = {.rest = message};
+    for (struct wire_field found; wire_next(&reader, &found);) {
+        if (found.number != wanted->number || found.type != wire_type_of(wanted)) {
+            if (wanted->oneof && is_in_same_oneof(type, wanted, &found))
+                *last = (struct wire_field){0};
+        } else if (path->child) {
+            find_last(merger, wanted->message, found.bytes, path->child, last);
+        } else {
+            *last = found;
         }
-        const struct proto_field *other =
-            wanted->oneof ? proto_field_by_number(object->type, found.number) : NULL;
-        if (other && other->slot == wanted->slot && has_wire_type(other, found.type))
-            return MATCH_ONEOF;
     }
-    return MATCH_NONE;
+    check_reader(merger, &reader, type);
 }
 
-/* Finds a field of a wrapper, a time or a map entry. If it is missing, `out` has its zero. */
-static void find_part(struct merger *merger, const struct item *message, uint32_t number,
-                      struct item *out) {
-    static const char zeros[8];
-    const struct proto_field *field = proto_field_by_number(message->type, number);
-    enum wire_type type = scalar_traits[field->type].wire_type;
-    struct text zero = {zeros, type == WIRE_FIXED64 ? 8 : type == WIRE_FIXED32 ? 4 : 1};
-    struct wire_field missing = {
-        .number = number, .type = type, .bytes.data = type == WIRE_BYTES ? zeros : NULL};
-    make_item(message, field, &missing, zero, out);
-    struct text rest = message->contents;
-    while (find_member(merger, message, &(struct merge_node){.field = field}, &rest, out)) {
-    }
-}
-
-static bool next_member(struct merger *merger, const struct item *object, struct text *rest,
-                        struct item *out) {
-    struct wire_field found;
-    struct text encoded;
-    if (!next_field(merger, object, rest, &found, &encoded))
-        return false;
-    const struct proto_field *field = proto_field_by_number(object->type, found.number);
-    make_item(object, field && has_wire_type(field, found.type) ? field : NULL, &found, encoded,
-              out);
-    if (out->field && protobuf_is_number_map(out->field)) {
-        struct item key;
-        find_part(merger, out, MAP_KEY, &key);
-        out->shape = ITEM_NUMBER;
-        out->name = key.contents;
-    }
-    return merger_is_ok(merger);
-}
-
-static bool next_entry(struct merger *merger, const struct item *list, struct text *rest,
-                       struct item *out) {
-    enum wire_type type = scalar_traits[list->field->type].wire_type;
-    bool is_packed = list->wire_type != type;
-    if (!rest->data || (is_packed && !rest->length))
-        return false;
-    *out = *list;
-    out->shape = shape_of_value(list->field);
-    if (!is_packed) {
-        rest->data = NULL;
-        return true;
-    }
-    struct wire_reader reader = {.rest = *rest};
-    uint64_t bits;
-    if (!wire_read_value(&reader, type, &bits))
-        return merger_fail(merger, RPC_INTERNAL, "invalid \"%.*s\": %s",
-                           TEXT_ARGS(list->field->name), reader.error);
-    out->wire_type = type;
-    out->encoded = out->contents = (struct text){rest->data, rest->length - reader.rest.length};
-    *rest = reader.rest;
-    return true;
-}
-
-static void read_scalar(const struct item *item, struct value *out) {
-    enum proto_type type = item->field->type;
-    struct wire_reader reader = {.rest = item->encoded};
-    uint64_t bits = 0;
-    *out = (struct value){.kind = protobuf_value_kind(item->field), .is_integer = true};
-    if (out->kind == VALUE_TEXT) {
-        out->text = item->contents;
-        return;
-    }
-    CHECK(wire_read_value(&reader, item->wire_type, &bits)); /* The field has been read before. */
-    bits = scalar_from_wire(type, bits);
-    if (scalar_traits[type].kind == SCALAR_UNSIGNED) {
-        out->number = bits;
-    } else if (scalar_traits[type].kind != SCALAR_REAL) {
-        out->number = (int64_t)bits;
-    } else {
-        out->number = scalar_to_real(type, bits);
-        out->is_integer = false;
-        out->kind = isnan(out->number) ? VALUE_ABSENT : VALUE_NUMBER;
-    }
+/* Returns a field of a wrapper, a time or a map entry, or zero if it is missing. */
+static struct wire_field find_part(struct merger *merger, const struct proto_message *type,
+                                   struct text message, uint32_t number) {
+    struct wire_field part = {0};
+    find_last(merger, type, message,
+              &(struct merge_node){.field = proto_field_by_number(type, number)}, &part);
+    return part;
 }
 
 static uint32_t value_number(const struct proto_field *field) {
     return field->is_map ? MAP_VALUE : field->message->fields->number;
 }
 
-static void read_value(struct merger *merger, const struct item *item, bool wants_number,
+static inline void decode_scalar(enum proto_type type, const struct wire_field *found,
+                                 struct value *out) {
+    uint64_t bits = scalar_from_wire(type, found->value);
+    *out = (struct value){.kind = type == PROTO_BOOL ? VALUE_BOOLEAN : VALUE_NUMBER,
+                          .is_integer = true};
+    if (scalar_traits[type].kind == SCALAR_REAL) {
+        double real = scalar_to_real(type, bits);
+        out->number = real;
+        out->is_integer = false;
+        out->kind = isnan(real) ? VALUE_ABSENT : VALUE_NUMBER;
+    } else if (scalar_traits[type].kind == SCALAR_UNSIGNED) {
+        out->number = bits;
+    } else if (scalar_is_packable(type)) {
+        out->number = (int64_t)bits;
+    } else {
+        out->kind = VALUE_TEXT;
+        out->text = found->bytes;
+    }
+}
+
+/* For a wrapper, a time or an entry of a map. */
+static void decode_message(struct merger *merger, const struct proto_field *field,
+                           struct text message, struct value *out) {
+    const struct proto_message *type = field->message;
+    struct wire_field part = find_part(merger, type, message, value_number(field));
+    decode_scalar(proto_field_by_number(type, value_number(field))->type, &part, out);
+    if (protobuf_is_time(field))
+        out->nanos = (int32_t)find_part(merger, type, message, TIME_NANOS).value;
+}
+
+static bool read_value(struct merger *merger, const struct item *start,
+                       const struct merge_node *path, enum merge_text_form form,
                        struct value *out) {
-    if (!item->type) {
-        read_scalar(item, out);
-        return;
+    const struct proto_field *field = start->field;
+    struct wire_field found = {
+        .number = start->number, .value = start->bits, .bytes = start->contents};
+    if (path) {
+        found = (struct wire_field){0};
+        find_last(merger, start->type, start->contents, path, &found);
+        field = merge_path_field(path);
     }
-    struct item part;
-    find_part(merger, item, value_number(item->field), &part);
-    read_scalar(&part, out);
-    if (protobuf_is_time(item->field)) {
-        struct value nanos;
-        find_part(merger, item, TIME_NANOS, &part);
-        read_scalar(&part, &nanos);
-        out->nanos = (int32_t)nanos.number;
+    if (!found.number && field->has_presence)
+        *out = (struct value){.kind = VALUE_ABSENT};
+    else if (field->message)
+        decode_message(merger, field, found.bytes, out);
+    else
+        decode_scalar(field->type, &found, out);
+    return found.number != 0;
+}
+
+static enum item_shape shape_of_value(const struct proto_field *field) {
+    if (field->message && field->message->well_known == PROTO_ORDINARY)
+        return ITEM_OBJECT;
+    if (protobuf_is_number(field))
+        return ITEM_NUMBER;
+    return protobuf_value_kind(field) == VALUE_ABSENT ? ITEM_OBJECT : ITEM_SCALAR;
+}
+
+/* Returns the bytes from the end of the tag at `start` up to `end`. */
+static struct text after_tag(const char *start, const char *end) {
+    while (*start & 0x80)
+        start++;
+    return (struct text){start + 1, (size_t)(end - start) - 1};
+}
+
+/* Returns what follows the further occurrences of `first` with which `rest` begins. */
+static struct text skip_run(struct text rest, const struct wire_field *first) {
+    struct wire_reader reader = {.rest = rest};
+    for (struct wire_field next;
+         wire_next(&reader, &next) && next.number == first->number && next.type == first->type;)
+        rest = reader.rest;
+    return rest;
+}
+
+/* A field with the wrong wire type is unknown, as it is to a parser. An unknown field is a list,
+ * because a merge keeps every occurrence of it. */
+static bool next_member(struct merger *merger, const struct item *object, struct text *rest,
+                        struct item *out) {
+    struct wire_reader reader = {.rest = *rest};
+    struct wire_field found;
+    if (!wire_next(&reader, &found)) {
+        check_reader(merger, &reader, object->type);
+        return false;
     }
+    const struct proto_field *field = proto_field_by_number(object->type, found.number);
+    bool is_packed =
+        field && field->is_repeated && found.type == WIRE_BYTES && scalar_is_packable(field->type);
+    field = field && (is_packed || found.type == wire_type_of(field)) ? field : NULL;
+    *out = (struct item){.shape = !field || field->is_repeated ? ITEM_LIST : shape_of_value(field),
+                         .number = found.number,
+                         .contents = found.bytes,
+                         .reply = object->reply,
+                         .wire_type = found.type,
+                         .bits = found.value,
+                         .field = field,
+                         .type = field ? field->message : NULL};
+    if (field && protobuf_is_number_map(field)) {
+        struct wire_field key = find_part(merger, field->message, found.bytes, MAP_KEY);
+        out->shape = ITEM_NUMBER;
+        out->name = key.bytes.data ? key.bytes : TEXT("");
+        out->bits = key.value;
+    } else if (out->shape == ITEM_LIST && !is_packed) {
+        reader.rest = skip_run(reader.rest, &found);
+        out->contents = (struct text){rest->data, rest->length - reader.rest.length};
+    }
+    out->encoded = after_tag(rest->data, reader.rest.data);
+    *rest = reader.rest;
+    return merger_is_ok(merger);
+}
+
+static bool next_entry(struct merger *merger, const struct item *list, struct text *rest,
+                       struct item *out) {
+    struct wire_reader reader = {.rest = *rest};
+    struct wire_field found = {.type = wire_type_of(list->field)};
+    bool is_packed = list->wire_type != found.type;
+    if (!rest->length)
+        return false;
+    if (is_packed ? !wire_read_value(&reader, found.type, &found.value)
+                  : !wire_next(&reader, &found))
+        return merger_fail(merger, RPC_INTERNAL, "invalid \"%.*s\": %s",
+                           TEXT_ARGS(list->field->name), reader.error);
+    *out = *list;
+    out->shape = shape_of_value(list->field);
+    out->encoded = is_packed ? (struct text){rest->data, rest->length - reader.rest.length}
+                             : after_tag(rest->data, reader.rest.data);
+    out->contents = found.bytes;
+    out->bits = found.value;
+    *rest = reader.rest;
+    return true;
 }
 
 static bool open_document(struct merger *merger, struct text document,
@@ -186,7 +205,7 @@ static void write_item(struct merger *merger, const struct item *item) {
 static enum wire_type framing_of(const struct item *item) {
     if (item->shape == ITEM_LIST)
         return scalar_is_packable(item->field->type) ? WIRE_BYTES : WIRE_VARINT;
-    return item->number ? scalar_traits[item->field->type].wire_type : WIRE_VARINT;
+    return item->number ? wire_type_of(item->field) : WIRE_VARINT;
 }
 
 static size_t begin(struct merger *merger, const struct item *like) {
@@ -197,7 +216,7 @@ static size_t begin(struct merger *merger, const struct item *like) {
 
 static void write_entry(struct merger *merger, const struct item *list, struct text encoded) {
     if (!scalar_is_packable(list->field->type))
-        wire_write_tag(merger->out, list->number, scalar_traits[list->field->type].wire_type);
+        wire_write_tag(merger->out, list->number, wire_type_of(list->field));
     output_text(merger->out, encoded);
 }
 
@@ -217,7 +236,7 @@ static const char *write_number(struct string *out, const struct proto_field *fi
     else if (magnitude > UINT64_MAX ||
              !scalar_from_integer(field->type, integer < 0, (uint64_t)magnitude, &bits))
         return scalar_traits[field->type].name;
-    wire_write_tag(out, field->number, scalar_traits[field->type].wire_type);
+    wire_write_tag(out, field->number, wire_type_of(field));
     scalar_write(out, field->type, bits);
     return NULL;
 }
@@ -229,10 +248,11 @@ static const char *write_total(struct merger *merger, const struct item *like,
         return write_number(merger->out, field, total->integer, total->real);
     size_t mark = begin(merger, like);
     int128 nanos = total->integer * NANOS_PER_SECOND + total->nanos;
-    if (field->is_map) {
-        struct item key;
-        find_part(merger, like, MAP_KEY, &key);
-        write_item(merger, &key);
+    if (field->is_map && field->message->fields->type == PROTO_STRING) {
+        wire_add_bytes(merger->out, MAP_KEY, like->name);
+    } else if (field->is_map) {
+        wire_write_tag(merger->out, MAP_KEY, wire_type_of(field->message->fields));
+        wire_write_value(merger->out, wire_type_of(field->message->fields), like->bits);
     }
     const char *overflow =
         write_number(merger->out, proto_field_by_number(field->message, value_number(field)),
@@ -248,7 +268,6 @@ const struct merge_format protobuf_format = {.is_protobuf = true,
                                              .open = open_document,
                                              .next_member = next_member,
                                              .next_entry = next_entry,
-                                             .find_member = find_member,
                                              .read_value = read_value,
                                              .write = write_item,
                                              .begin = begin,

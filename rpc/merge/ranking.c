@@ -14,20 +14,20 @@ static struct text *entries_of(struct row *row, const struct merge_plan *plan) {
     return (struct text *)(row->keys + key_count(plan));
 }
 
-/* An absent key ranks last in either order. */
+/* Negative if `a` ranks before `b`. An absent value ranks last in either order. */
+static int compare_keys(const struct merge_key *key, const struct value *a, const struct value *b) {
+    if (a->kind == VALUE_ABSENT || b->kind == VALUE_ABSENT)
+        return (a->kind == VALUE_ABSENT) - (b->kind == VALUE_ABSENT);
+    return key->is_ascending ? value_compare(a, b) : value_compare(b, a);
+}
+
 static int compare_ranks(const void *left, const void *right, void *ranking) {
     const struct merge_plan *plan = ((struct ranking *)ranking)->merger->plan;
     const struct row *a = left, *b = right;
-    for (size_t i = 0; i < plan->sort_key_count; i++) {
-        bool is_a_absent = a->keys[i].kind == VALUE_ABSENT,
-             is_b_absent = b->keys[i].kind == VALUE_ABSENT;
-        int order = is_a_absent || is_b_absent   ? is_a_absent - is_b_absent
-                    : plan->keys[i].is_ascending ? value_compare(&a->keys[i], &b->keys[i])
-                                                 : value_compare(&b->keys[i], &a->keys[i]);
-        if (order)
-            return order;
-    }
-    return (a->sequence > b->sequence) - (a->sequence < b->sequence);
+    int order = 0;
+    for (size_t i = 0; i < plan->sort_key_count && !order; i++)
+        order = compare_keys(&plan->keys[i], &a->keys[i], &b->keys[i]);
+    return order ? order : (a->sequence > b->sequence) - (a->sequence < b->sequence);
 }
 
 static int compare_identities(const struct row *a, const struct row *b,
@@ -75,32 +75,42 @@ static const struct item *entry_in(const struct ranking *ranking, size_t column,
                       (column - 1) * ranking->parallel_length + ranking->position);
 }
 
-static void add_row(struct ranking *ranking, const struct item *entry) {
+/* Reads a row's keys. Returns false as soon as they show that it cannot be among the best. */
+static bool read_keys(struct ranking *ranking, const struct item *entry, struct value *values) {
     struct merger *merger = ranking->merger;
     const struct merge_plan *plan = merger->plan;
-    struct scratch *rows = &ranking->rows;
-    struct row *row = merger_push(merger, rows);
+    const struct row *worst =
+        ranking->is_full ? scratch_at(&ranking->rows, ranking->keep - 1) : NULL;
+    int order = worst ? 0 : -1;
+    for (size_t i = 0; i < key_count(plan) && order <= 0; i++) {
+        const struct merge_key *key = &plan->keys[i];
+        merger->format->read_value(merger, entry_in(ranking, key->column, entry), key->path,
+                                   key->form, &values[i]);
+        if (order == 0 && i < plan->sort_key_count)
+            order = compare_keys(key, &values[i], &worst->keys[i]);
+    }
+    return order < 0;
+}
+
+static void add_row(struct ranking *ranking, const struct item *entry) {
+    const struct merge_plan *plan = ranking->merger->plan;
+    struct value values[MERGE_MAX_KEYS + 1];
+    struct row *row =
+        read_keys(ranking, entry, values) ? merger_push(ranking->merger, &ranking->rows) : NULL;
     if (!row)
         return;
     row->sequence = ranking->sequence++;
-    for (size_t i = 0; i < key_count(plan); i++)
-        merger_read(merger, entry_in(ranking, plan->keys[i].column, entry), plan->keys[i].path,
-                    false, &row->keys[i]);
-    if (ranking->is_full && compare_ranks(row, scratch_at(rows, ranking->keep - 1), ranking) > 0) {
-        rows->count--;
-        return;
-    }
+    memcpy(row->keys, values, key_count(plan) * sizeof *values);
     for (size_t i = 0; i < plan->column_count; i++)
         entries_of(row, plan)[i] = entry_in(ranking, i, entry)->encoded;
     /* Sorting 2k rows once for every k that arrive costs O(log k) for each. */
-    if (rows->count / 2 >= ranking->keep)
+    if (ranking->rows.count / 2 >= ranking->keep)
         keep_best(ranking);
 }
 
-static void add_rows(struct visitor *visitor, const struct item *list) {
-    struct ranking *ranking = CONTAINER_OF(visitor, struct ranking, visitor);
+static void add_rows(struct ranking *ranking, const struct item *list) {
     struct merger *merger = ranking->merger;
-    if (!list || !merger_expect(merger, list, ITEM_LIST))
+    if (!merger_expect(merger, list, ITEM_LIST))
         return;
     struct text rest = list->contents;
     for (struct item entry;
@@ -113,29 +123,40 @@ static void add_rows(struct visitor *visitor, const struct item *list) {
     }
 }
 
-static void add_parallel_entries(struct visitor *visitor, const struct item *list) {
-    struct ranking *ranking = CONTAINER_OF(visitor, struct ranking, visitor);
-    if (list)
-        merger_push_entries(ranking->merger, list, &ranking->parallel);
+static void add_parallel_entries(struct ranking *ranking, const struct item *list) {
+    merger_push_entries(ranking->merger, list, &ranking->parallel);
+}
+
+/* Calls `add` with each list that `path` leads to from `start`, in order. */
+static void find_lists(struct ranking *ranking, const struct item *start,
+                       const struct merge_node *path,
+                       void (*add)(struct ranking *ranking, const struct item *list)) {
+    struct merger *merger = ranking->merger;
+    struct text rest = start->contents;
+    if (start->shape == ITEM_NULL)
+        return;
+    if (!path)
+        add(ranking, start);
+    else if (merger_expect(merger, start, ITEM_OBJECT))
+        for (struct item member; merger->format->next_member(merger, start, &rest, &member);)
+            if (node_names(path, &member))
+                find_lists(ranking, &member, path->child, add);
 }
 
 static void add_scope(struct ranking *ranking, const struct item *scope) {
-    struct merger *merger = ranking->merger;
-    const struct merge_plan *plan = merger->plan;
+    const struct merge_plan *plan = ranking->merger->plan;
     ranking->parallel.count = ranking->position = 0;
     ranking->parallel_length = SIZE_MAX;
-    ranking->visitor.visit = add_parallel_entries;
     for (size_t i = 1; i < plan->column_count; i++) {
-        merger_visit(merger, scope, plan->columns[i], &ranking->visitor);
+        find_lists(ranking, scope, plan->columns[i], add_parallel_entries);
         if (i == 1)
             ranking->parallel_length = ranking->parallel.count;
         else if (ranking->parallel.count != i * ranking->parallel_length)
-            fail_unequal_lengths(merger);
+            fail_unequal_lengths(ranking->merger);
     }
-    ranking->visitor.visit = add_rows;
-    merger_visit(merger, scope, plan->columns[0], &ranking->visitor);
+    find_lists(ranking, scope, plan->columns[0], add_rows);
     if (plan->column_count > 1 && ranking->position != ranking->parallel_length)
-        fail_unequal_lengths(merger);
+        fail_unequal_lengths(ranking->merger);
 }
 
 void ranking_select(struct ranking *ranking, const struct item *scopes, size_t count) {

@@ -10,7 +10,6 @@ struct ranking {
     struct scratch rows;
 
     /* The rest is private. */
-    struct visitor visitor;
     struct scratch parallel; /* The entries of one reply's `with` arrays, end to end. */
     size_t parallel_length;  /* The length of each of those arrays. */
     size_t position;         /* Of the next row, within its reply. */

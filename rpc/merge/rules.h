@@ -23,9 +23,14 @@ enum merge_action {
     MERGE_RANKED,                       /* Keep the entries that are on the page. */
 };
 
+/* What a JSON string stands for. Protobuf's JSON writes 64-bit integers, times and bytes as
+ * strings. */
+enum merge_text_form { MERGE_AS_TEXT, MERGE_AS_NUMBER, MERGE_AS_TIME, MERGE_AS_BYTES };
+
 struct merge_sort_key {
     struct text path; /* Within an entry of `field`; or, with `with`, the path of one array. */
     bool is_ascending;
+    enum merge_text_form form;
 };
 
 struct merge_reducer {

@@ -47,7 +47,7 @@ static void try_samples(const struct proto_message *type, struct text wire, stru
 
 static void try_merge(const struct proto_method *method, struct text wire) {
     struct merge_rules rules = {.field = TEXT("hits"),
-                                .by = &(struct merge_sort_key){TEXT("score"), false},
+                                .by = &(struct merge_sort_key){.path = TEXT("score")},
                                 .by_count = 1,
                                 .reducers = &(struct merge_reducer){MERGE_SUM, TEXT("total")},
                                 .reducer_count = 1};

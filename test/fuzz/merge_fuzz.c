@@ -8,9 +8,9 @@
 
 enum { MESSAGE_SIZE = 1 << 20 };
 
-static const struct merge_sort_key by_score[] = {{TEXT_INIT("score"), false},
-                                                 {TEXT_INIT("source.made"), true}},
-                                   by_itself[] = {{TEXT_INIT("."), true}};
+static const struct merge_sort_key by_score[] = {{TEXT_INIT("score"), false, MERGE_AS_NUMBER},
+                                                 {TEXT_INIT("source.made"), true, MERGE_AS_TIME}},
+                                   by_itself[] = {{TEXT_INIT("."), true, MERGE_AS_BYTES}};
 static const struct text parallel[] = {TEXT_INIT("result.ids"), TEXT_INIT("result.names")};
 static const struct merge_reducer reducers[] = {
     {MERGE_SUM, TEXT_INIT("/result.total")}, {MERGE_SUM, TEXT_INIT("/took")},

@@ -59,10 +59,11 @@ static void read_ranking(struct loader *loader, struct merge_config *merge) {
     for (size_t i = 0; i < merge->by.count; i++) {
         const struct merge_field_config *key = &merge->by.at[i];
         enum order order = config_line(&key->item, &key->order) ? key->order : merge->order;
-        by[i] = (struct merge_sort_key){read_entry(loader, key), order == ORDER_ASCENDING};
+        by[i] =
+            (struct merge_sort_key){read_entry(loader, key), order == ORDER_ASCENDING, key->form};
     }
     if (merge->with.count && !merge->by.count)
-        by[0] = (struct merge_sort_key){TEXT("."), merge->order == ORDER_ASCENDING};
+        by[0] = (struct merge_sort_key){TEXT("."), .is_ascending = merge->order == ORDER_ASCENDING};
     rules->field = read_path(loader, &merge->item, &merge->field);
     rules->unique = read_path(loader, &merge->item, &merge->unique);
     rules->with = with;
@@ -201,6 +202,10 @@ static const struct option key_options[] = {
     {"order", offsetof(struct merge_field_config, order), &keyword_type,
      KEYWORDS("descending", "ascending"),
      .help = "The order for this key, if it is not the merge's `order`."},
+    {"as", offsetof(struct merge_field_config, form), &keyword_type, "text",
+     KEYWORDS("text", "number", "time", "bytes"),
+     .help = "For JSON replies, what a string here holds: plain text, a number, an RFC 3339 time, "
+             "or base64."},
 };
 static const struct section key_section = {
     "a sort key", "by: [score, {field: id, order: ascending}]",

@@ -109,10 +109,11 @@ static bool read_escape(struct lexer *lexer) {
         return fail_here(lexer, "a string has an invalid escape");
     if (point >= 0xd800 && point <= 0xdfff) {
         int32_t low = code_unit(text, 6);
-        if (point >= 0xdc00 || low < 0xdc00 || low > 0xdfff)
+        bool is_pair = point < 0xdc00 && low >= 0xdc00 && low <= 0xdfff;
+        if (!is_pair && !lexer->accepts_lone_surrogates)
             return fail_here(lexer, "a string has half of a surrogate pair");
-        point = 0x10000 + ((point - 0xd800) << 10) + (low - 0xdc00);
-        lexer->at += 6;
+        point = is_pair ? 0x10000 + ((point - 0xd800) << 10) + (low - 0xdc00) : 0xfffd;
+        lexer->at += is_pair ? 6 : 0;
     }
     add_utf8(&lexer->unescaped, point);
     lexer->at += 6;

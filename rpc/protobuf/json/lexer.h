@@ -9,7 +9,8 @@ struct lexer {
     const char *at, *end;
     const char *token; /* The start of the latest token that was read or peeked at. */
     struct json_error *error;
-    struct string unescaped; /* The owner frees it. */
+    struct string unescaped;      /* The owner frees it. */
+    bool accepts_lone_surrogates; /* Half of a surrogate pair reads as U+FFFD. */
 };
 
 static inline bool json_is_space(char c) {

@@ -67,7 +67,7 @@ def test_one_relays_the_earliest_2xx_whatever_it_holds(tier):
     [
         ("DELETE", "one", b"HTTP/1.1 204 No Content\r\n\r\n", 204),
         ("GET", "one", response(), 200),
-        ("HEAD", "concat", b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n", 200),
+        ("HEAD", "concat", b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\nETag: x\r\n\r\n", 200),
     ],
 )
 def test_a_reply_may_be_only_a_head(tier, method, merge, reply, status):
@@ -76,6 +76,7 @@ def test_a_reply_may_be_only_a_head(tier, method, merge, reply, status):
     answer(shards, reply, reply)
     head = client.head()
     assert (head.status, head.headers["fangate-succeeded"]) == (status, "2/2")
+    assert "etag" not in head.headers
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Around the merge rules: bad requests, bad replies, large ones, and errors in the file."""
 
+import time
+
 import grpc
 import pytest
 
@@ -76,7 +78,13 @@ def test_concat_finds_its_types_after_the_header_that_chose_its_route_changed(se
 
 def test_concat_without_types_concatenates(serve, typed):
     shards = [typed(SEARCH, {"Query": hits(total=n)}, reflection=None) for n in (10, 12)]
-    assert query(route(serve, shards, "kind: concat"))(Request(), PATIENCE).total == 12
+    call = query(route(serve, shards, "kind: concat"))
+    assert call(Request(), PATIENCE).total == 12
+    asked = len(shards[0].paths) - 1
+    for _ in range(20):
+        time.sleep(0.01)
+        assert call(Request(), PATIENCE).total == 12
+    assert len(shards[0].paths) - len(shards[0].calls) == asked > 0
 
 
 def test_concat_does_not_ask_for_types_that_it_cannot_need(serve, typed):

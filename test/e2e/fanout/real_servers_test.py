@@ -21,8 +21,8 @@ Put, Range, Ranged = (
     TYPES[f"etcdserverpb.{name}"] for name in ("PutRequest", "RangeRequest", "RangeResponse")
 )
 RANGE = "/etcdserverpb.KV/Range"
-MERGE = """{field: kvs, by: key, order: ascending, top_k: {from: limit, default: 1000},
-    sum: [count], any: [more], last: [header]}"""
+MERGE = """{field: kvs, by: {field: key, as: bytes}, order: ascending,
+    top_k: {from: limit, default: 1000}, sum: [count], any: [more], last: [header]}"""
 # Of these keys, only the tags keep their order when they are written in base64.
 KEYS = [
     *(b"/tags/%c" % letter for letter in b"abcdefghijklmnopqrstuvwxyz"),
@@ -112,17 +112,14 @@ routes: [{{match: {RANGE}, upstream: etcd, fanout: all, merge: {MERGE}}}]""")
         assert coverage(call) == ["4/4"]
 
 
-BASE64_ORDER = pytest.mark.xfail(strict=True, reason="`by` orders base64 as text, not as its bytes")
-
-
 @pytest.mark.parametrize(
     "prefix, write_limit",
     [
         (b"/tags/", int),
         (b"/tags/", str),
         (b"/none/", int),
-        pytest.param(b"/users/", str, marks=BASE64_ORDER),
-        pytest.param(b"/blobs/", int, marks=BASE64_ORDER),
+        (b"/users/", str),
+        (b"/blobs/", int),
     ],
 )
 def test_a_json_range_over_etcd_shards_equals_that_of_one_etcd(etcds, prefix, write_limit, serve):

@@ -14,9 +14,9 @@ enum { MESSAGE_SIZE = 1 << 20 };
 #define WITH(...) LIST(with, with_count, struct text, __VA_ARGS__)
 #define REDUCE(...) LIST(reducers, reducer_count, struct merge_reducer, __VA_ARGS__)
 #define UP(path) \
-    { TEXT_INIT(path), true }
+    { TEXT_INIT(path), true, MERGE_AS_TEXT }
 #define DOWN(path) \
-    { TEXT_INIT(path), false }
+    { TEXT_INIT(path), false, MERGE_AS_TEXT }
 #define RULE(action, path) \
     { MERGE_##action, TEXT_INIT(path) }
 

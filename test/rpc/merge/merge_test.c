@@ -1,7 +1,8 @@
 #include "test/rpc/merge/fixture.h"
 
-#define top(count, path, is_ascending) \
-    RULES(.field = TEXT("items"), BY({TEXT_INIT(path), is_ascending}), .default_limit = (count))
+#define top(count, path, is_ascending)                                                \
+    RULES(.field = TEXT("items"), BY({TEXT_INIT(path), is_ascending, MERGE_AS_TEXT}), \
+          .default_limit = (count))
 
 static void assert_merges(struct merge_rules rules, const char *const *replies, const char *json) {
     assert_merges_as("shop.Page", rules, replies, json);
@@ -226,6 +227,9 @@ static void times_wrappers_and_maps_are_reduced(void **state) {
     assert_both(RULES(REDUCE(RULE(SUM, "facets"))),
                 REPLIES("{'facets':{'':'1','a':'1','b':'2'}}", "{'facets':{'':'0','b':'3'}}"),
                 "{'facets':{'':'1','a':'1','b':'5'}}");
+    assert_both(RULES(REDUCE(RULE(SUM, "years"))),
+                REPLIES("{'years':{'-1':1,'0':1}}", "{'years':{'0':2,'7':3}}"),
+                "{'years':{'-1':1,'0':3,'7':3}}");
 }
 
 static void last_takes_a_map_whole(void **state) {
@@ -278,6 +282,26 @@ static void json_values_keep_their_text(void **state) {
         REPLIES("{'a':9223372036854775806,'b':0.5,'c':'9','d':1.10,'e':null,'f':[1],'g':null}",
                 "{'a':1,'b':1,'c':'10','d':2,'e':[2],'f':[]}"),
         "{'a':9223372036854775807,'b':1.5,'c':'10','d':1.10,'e':[2],'f':[1],'g':null}");
+}
+
+static void json_strings_rank_as_what_they_hold(void **state) {
+    const struct {
+        enum merge_text_form form;
+        const char *sorted;
+    } cases[] = {{MERGE_AS_TEXT, "['10','9','\\ud83d']"},
+                 {MERGE_AS_NUMBER, "['9','10','9007199254740992','9007199254740993']"},
+                 {MERGE_AS_TIME,
+                  "['2020-01-01T01:00:00+02:00','2020-01-01T00:00:00Z','2020-01-01T00:00:00.5Z']"},
+                 {MERGE_AS_BYTES, "['','AA==','0A==','+A==']"}};
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        struct merge_rules rules = {.field = TEXT("."), BY({TEXT_INIT("."), false, cases[i].form})};
+        assert_ok(merge(NULL, rules, REPLIES(cases[i].sorted)));
+        char reversed[200];
+        snprintf(reversed, sizeof reversed, "%s", fixture.wire.data);
+        assert_string_not_equal(reversed, quoted(cases[i].sorted));
+        assert_json(RULES(.field = TEXT("."), BY({TEXT_INIT("."), true, cases[i].form})),
+                    REPLIES(reversed), cases[i].sorted);
+    }
 }
 
 static void json_of_the_wrong_shape_is_malformed(void **state) {
@@ -374,6 +398,7 @@ int main(void) {
         cmocka_unit_test(a_number_that_no_rule_covers_is_refused),
         cmocka_unit_test(the_last_member_of_a_oneof_wins),
         cmocka_unit_test(json_values_keep_their_text),
+        cmocka_unit_test(json_strings_rank_as_what_they_hold),
         cmocka_unit_test(json_of_the_wrong_shape_is_malformed),
         cmocka_unit_test(a_wrong_name_is_refused_with_the_candidates),
     };

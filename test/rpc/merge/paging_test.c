@@ -49,7 +49,7 @@ static void a_shard_is_asked_for_everything_up_to_the_end_of_the_page(void **sta
 static void json_fields_come_from_the_body_or_else_the_query(void **state) {
     assert_ok(read_page(false, flat, "{'q':1.50,'offset':'4','limit':null}", "a=b"));
     assert_page(4, 14, "{'q':1.50,'offset':0,'limit':14}", "");
-    assert_ok(read_page(false, flat, NULL, "offset=5&q=%26&limits=1&%6cimit=2"));
+    assert_ok(read_page(false, flat, NULL, "offset=5&q=%26&limits=1&%6cimit=%32"));
     assert_page(5, 7, "", "q=%26&limits=1&limit=7&offset=0");
     assert_ok(read_page(false, flat, "{'q':1}", "offset=5"));
     assert_page(5, 15, "", "limit=15&offset=0");
