@@ -74,6 +74,10 @@ struct merge_format {
      * absent, or the zero of a field that has no presence. A NULL path reads `start` itself. */
     bool (*read_value)(struct merger *merger, const struct item *start,
                        const struct merge_node *path, enum merge_text_form form, struct value *out);
+    /* Optional, and only for speed. May skip the next entries of a list, if they are valid and
+     * their `key` ranks after `worst`. */
+    void (*skip_worse_entries)(const struct item *list, struct text *rest,
+                               const struct merge_key *key, const struct value *worst);
 
     /* Writing. Each writes a member or an entry that has the name and the shape of `like`. */
     void (*write)(struct merger *merger, const struct item *item);

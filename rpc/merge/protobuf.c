@@ -123,11 +123,15 @@ static struct text after_tag(const char *start, const char *end) {
 
 /* Returns what follows the further occurrences of `first` with which `rest` begins. */
 static struct text skip_run(struct text rest, const struct wire_field *first) {
-    struct wire_reader reader = {.rest = rest};
-    for (struct wire_field next;
-         wire_next(&reader, &next) && next.number == first->number && next.type == first->type;)
+    for (uint32_t tag = first->number << 3 | first->type;;) {
+        for (size_t size; (size = wire_small_field_size(rest)) && (uint8_t)*rest.data == tag;)
+            rest = text_after(rest, size);
+        struct wire_reader reader = {.rest = rest};
+        struct wire_field next;
+        if (!wire_next(&reader, &next) || next.number != first->number || next.type != first->type)
+            return rest;
         rest = reader.rest;
-    return rest;
+    }
 }
 
 /* A field with the wrong wire type is unknown, as it is to a parser. An unknown field is a list,
@@ -185,6 +189,36 @@ static bool next_entry(struct merger *merger, const struct item *list, struct te
     out->bits = found.value;
     *rest = reader.rest;
     return true;
+}
+
+/* Returns the bytes after the last tag `tag` in a valid message of small fields, or absent text. */
+static inline struct text find_small_field(struct text message, uint32_t tag) {
+    struct text found = {0};
+    for (size_t size; (size = wire_small_field_size(message)); message = text_after(message, size))
+        found = (uint8_t)*message.data == tag ? text_after(message, 1) : found;
+    return message.length ? (struct text){0} : found;
+}
+
+/* Handles only the usual case: small entries, ranked by one of their own numbers. */
+static void skip_worse_entries(const struct item *list, struct text *rest,
+                               const struct merge_key *key, const struct value *worst) {
+    const struct proto_field *field = key->path ? key->path->field : NULL;
+    if (!field || scalar_traits[field->type].kind == SCALAR_OTHER ||
+        list->wire_type != WIRE_BYTES || worst->kind != VALUE_NUMBER)
+        return;
+    enum wire_type type = wire_type_of(field);
+    for (size_t size; (size = wire_small_field_size(*rest)); *rest = text_after(*rest, size)) {
+        struct text entry = {rest->data + 2,
+                             size - 2}; /* A small field has a one-byte tag and length. */
+        struct wire_reader reader = {.rest = find_small_field(entry, field->number << 3 | type)};
+        struct wire_field found = {0};
+        struct value value;
+        if (!reader.rest.data || !wire_read_value(&reader, type, &found.value))
+            return;
+        decode_scalar(field->type, &found, &value);
+        if (!(key->is_ascending ? value.number > worst->number : value.number < worst->number))
+            return;
+    }
 }
 
 static bool open_document(struct merger *merger, struct text document,
@@ -269,6 +303,7 @@ const struct merge_format protobuf_format = {.is_protobuf = true,
                                              .next_member = next_member,
                                              .next_entry = next_entry,
                                              .read_value = read_value,
+                                             .skip_worse_entries = skip_worse_entries,
                                              .write = write_item,
                                              .begin = begin,
                                              .write_entry = write_entry,

@@ -75,12 +75,16 @@ static const struct item *entry_in(const struct ranking *ranking, size_t column,
                       (column - 1) * ranking->parallel_length + ranking->position);
 }
 
+/* Valid only while the ranking `is_full`. */
+static const struct row *worst_row(const struct ranking *ranking) {
+    return scratch_at(&ranking->rows, ranking->keep - 1);
+}
+
 /* Reads a row's keys. Returns false as soon as they show that it cannot be among the best. */
 static bool read_keys(struct ranking *ranking, const struct item *entry, struct value *values) {
     struct merger *merger = ranking->merger;
     const struct merge_plan *plan = merger->plan;
-    const struct row *worst =
-        ranking->is_full ? scratch_at(&ranking->rows, ranking->keep - 1) : NULL;
+    const struct row *worst = ranking->is_full ? worst_row(ranking) : NULL;
     int order = worst ? 0 : -1;
     for (size_t i = 0; i < key_count(plan) && order <= 0; i++) {
         const struct merge_key *key = &plan->keys[i];
@@ -112,6 +116,8 @@ static void add_rows(struct ranking *ranking, const struct item *list) {
     struct merger *merger = ranking->merger;
     if (!merger_expect(merger, list, ITEM_LIST))
         return;
+    bool may_skip = merger->format->skip_worse_entries && merger->plan->sort_key_count &&
+                    merger->plan->column_count == 1;
     struct text rest = list->contents;
     for (struct item entry;
          merger_is_ok(merger) && merger->format->next_entry(merger, list, &rest, &entry);
@@ -120,6 +126,9 @@ static void add_rows(struct ranking *ranking, const struct item *list) {
             fail_unequal_lengths(merger);
         else
             add_row(ranking, &entry);
+        if (may_skip && ranking->is_full)
+            merger->format->skip_worse_entries(list, &rest, merger->plan->keys,
+                                               worst_row(ranking)->keys);
     }
 }
 

@@ -73,7 +73,7 @@ static inline bool read_token(struct wire_reader *reader, struct wire_field *fie
     return fail(reader, "a wire type is unknown");
 }
 
-static bool read_group(struct wire_reader *reader, struct wire_field *group) {
+OUT_OF_LINE static bool read_group(struct wire_reader *reader, struct wire_field *group) {
     uint32_t open[WIRE_MAX_DEPTH] = {group->number};
     group->bytes.data = reader->rest.data;
     for (size_t depth = 1; depth;) {

@@ -51,6 +51,26 @@ MUST_USE static inline bool wire_next(struct wire_reader *reader, struct wire_fi
     return true;
 }
 
+/* Returns the size of the field that `rest` begins with, without decoding it. Returns zero at the
+ * end, and for a field that is large, unusual or malformed, which wire_next must then read. */
+static inline size_t wire_small_field_size(struct text rest) {
+    const uint8_t *bytes = (const uint8_t *)rest.data;
+    if (rest.length < 2 || bytes[0] < 8 || bytes[0] >= 0x80)
+        return 0;
+    size_t size = 0;
+    if ((bytes[0] & 7) == WIRE_BYTES) {
+        size = bytes[1] < 0x80 ? 2U + bytes[1] : 0;
+    } else if ((bytes[0] & 7) == WIRE_VARINT) {
+        size_t limit = size_min(rest.length, 1 + WIRE_MAX_VARINT_SIZE), last = 1;
+        while (last < limit && bytes[last] >= 0x80)
+            last++;
+        size = last < limit ? last + 1 : 0;
+    } else {
+        size = (bytes[0] & 7) == WIRE_FIXED32 ? 5 : (bytes[0] & 7) == WIRE_FIXED64 ? 9 : 0;
+    }
+    return size <= rest.length ? size : 0;
+}
+
 /* Reads on to the next length-delimited field with `number`. Returns false as wire_next does. */
 MUST_USE bool wire_next_bytes(struct wire_reader *reader, uint32_t number, struct text *bytes);
 /* Returns the last length-delimited field with `number`, or absent text if there is none. */

@@ -31,7 +31,13 @@ static bool check_fields(struct text message) {
     bool is_valid = rewrite(message, &copy);
     CHECK(copy.length <= message.length);
     struct wire_reader original = {.rest = message}, rewritten = {.rest = string_text(&copy)};
-    for (struct wire_field a, b; wire_next(&original, &a);) {
+    for (struct wire_field a, b;;) {
+        struct text before = original.rest;
+        size_t size = wire_small_field_size(before);
+        bool is_read = wire_next(&original, &a);
+        CHECK(size == 0 || (is_read && size == before.length - original.rest.length));
+        if (!is_read)
+            break;
         CHECK(rewritten.rest.length && wire_next_general(&rewritten, &b));
         CHECK(a.number == b.number && a.type == b.type && a.value == b.value);
         CHECK(text_equals(a.bytes, b.bytes));
