@@ -23,12 +23,13 @@ static bool starts_like_an_object(const struct buffer *body) {
 
 bool http_has_json_body(const struct request *request, const struct buffer *body) {
     struct text type = headers_find(&request->headers, TEXT("content-type"));
+    if (!body->length || !type.length)
+        return body->length;
     type = text_trim(text_split(&type, ';'));
     struct text ending = text_after(type, type.length - size_min(type.length, strlen("json")));
-    return body->length &&
-           (!type.length || text_equals_ignoring_case(ending, TEXT("json")) ||
-            text_equals_ignoring_case(type, TEXT("application/x-www-form-urlencoded")) ||
-            starts_like_an_object(body));
+    return text_equals_ignoring_case(ending, TEXT("json")) ||
+           text_equals_ignoring_case(type, TEXT("application/x-www-form-urlencoded")) ||
+           starts_like_an_object(body);
 }
 
 static struct status failure_of(unsigned http_status, const struct buffer *body,

@@ -29,6 +29,8 @@ static const char configuration[] =
     "  - {match: /shop., upstream: shop, retry: 2, hedge: 50ms, timeout: 5s}\n"
     "  - {match: /slots/, upstream: slots, timeout: 5s}\n"
     "  - {match: /locked/, upstream: slots, auth: {bearer_tokens_file: tokens}, timeout: 5s}\n"
+    "  - {match: /paged/, upstream: web, fanout: all, timeout: 5s,\n"
+    "     merge: {field: a, by: b, top_k: {from: k}, offset: {from: p.o}}}\n"
     "  - {match: /web/, upstream: web, timeout: 5s}\n"
     "  - {match: /, host: stage, upstream: local, timeout: 5s}\n";
 
