@@ -26,7 +26,8 @@ struct notifier {
 struct loop {
     struct event_base *base;
     struct list tasks, outputs, flushes, steps;
-    int64_t recent_ns; /* Zero until the turn's first loop_recent. */
+    int64_t earliest_due_ns; /* While timers fire, just after their time. Otherwise zero. */
+    int64_t recent_ns;       /* Zero until the turn's first loop_recent. */
 
     /* libevent's precise timers cost a system call every turn. This timerfd costs one only when the
      * earliest timer moves closer. */
@@ -76,11 +77,13 @@ static void on_wakeup(evutil_socket_t fd, short what, void *argument) {
 
 static void fire_timers(struct loop *loop) {
     int64_t now_ns = loop_now(loop);
+    loop->earliest_due_ns = now_ns + 1;
     while (loop->timers && loop->timers->due_ns <= now_ns) {
         struct timer *timer = CONTAINER_OF(loop->timers, struct timer, node);
         timer_stop(timer);
         timer->on_due(timer);
     }
+    loop->earliest_due_ns = 0;
 }
 
 static void on_alarm(evutil_socket_t fd, short what, void *argument) {
@@ -255,7 +258,7 @@ void loop_advance(struct loop *loop, int64_t delay_ns) {
 
 void timer_start(struct timer *timer, struct loop *loop, int64_t due_ns) {
     timer_stop(timer);
-    timer->node.due_ns = due_ns;
+    timer->node.due_ns = time_max(due_ns, loop->earliest_due_ns);
     if (due_ns != NEVER)
         timer_heap_insert(&loop->timers, &timer->node);
 }

@@ -79,7 +79,9 @@ int64_t loop_after(const struct loop *loop, int64_t delay_ns);
 /* For tests: freezes the loop's clock, advances it, and fires the timers that are due. */
 void loop_advance(struct loop *loop, int64_t delay_ns);
 
-/* Starts or reschedules a timer. A `due_ns` of NEVER stops the timer. */
+/* Starts or reschedules a timer. A `due_ns` of NEVER stops the timer. A timer that is started from
+ * a timer's callback fires in a later turn, even if it is already due, so timers cannot hold the
+ * loop. */
 void timer_start(struct timer *timer, struct loop *loop, int64_t due_ns);
 
 static inline void timer_start_in(struct timer *timer, struct loop *loop, int64_t delay_ns) {

@@ -169,12 +169,36 @@ static void endless_steps_take_turns_and_let_the_turn_end(void **state) {
         task_cancel(&work[i].task);
 }
 
+/* Restarts itself for a time that has passed, as a callback that trusts loop_recent can. */
+struct overdue {
+    struct timer timer;
+    struct loop *loop;
+    size_t firings;
+};
+
+static void restart_in_the_past(struct timer *timer) {
+    struct overdue *self = CONTAINER_OF(timer, struct overdue, timer);
+    if (++self->firings < 1000)
+        timer_start(timer, self->loop, loop_now(self->loop) - 1);
+}
+
+static void a_timer_that_is_always_overdue_lets_the_turn_end(void **state) {
+    struct overdue overdue = {.timer.on_due = restart_in_the_past, .loop = *state};
+    timer_start_in(&overdue.timer, *state, 1);
+    for (size_t turn = 1; turn <= 3; turn++) {
+        loop_advance(*state, 1);
+        assert_int_equal(overdue.firings, turn);
+    }
+    timer_stop(&overdue.timer);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         loop_test(deferred_tasks_run_in_order_then_posted_tasks_then_flushes),
         cmocka_unit_test(posts_from_other_threads_wake_the_loop_and_keep_their_order),
         cmocka_unit_test(overdue_timer_wakes_a_loop_on_the_real_clock),
         loop_test(endless_steps_take_turns_and_let_the_turn_end),
+        loop_test(a_timer_that_is_always_overdue_lets_the_turn_end),
         loop_test(timers_fire_when_due_and_earliest_first),
         loop_test(read_space_is_never_reused_while_shared_and_its_pool_is_bounded),
     };
