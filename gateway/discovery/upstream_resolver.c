@@ -19,6 +19,7 @@ struct tracked_endpoint {
     struct tracked_endpoint *successor;     /* The new entry that replaces this one. */
     struct tracked_endpoint *next_of_name;  /* The next entry with the same name. */
     struct tracked_endpoint *first_untaken; /* Heads that list; see struct predecessors. */
+    bool keeps_a_replica; /* One of the shard's servers stays in it. Set on one entry per shard. */
 };
 
 /* Maps each name to its last current entry, whose `first_untaken` lists the entries of that name
@@ -36,10 +37,6 @@ static void entries_free(struct tracked_endpoint *entries, size_t count) {
     free(entries);
 }
 
-static bool is_missing(const struct endpoint *endpoint) {
-    return !endpoint->host && endpoint->address.length == 0;
-}
-
 /* Reusing or creating one endpoint. */
 
 static bool predecessors_init(struct predecessors *predecessors,
@@ -47,9 +44,11 @@ static bool predecessors_init(struct predecessors *predecessors,
     *predecessors = (struct predecessors){0};
     for (size_t i = resolver->count; i--;) {
         struct tracked_endpoint *entry = &resolver->entries[i];
-        struct name_table *table = &predecessors->by_is_missing[is_missing(entry->endpoint)];
+        struct name_table *table =
+            &predecessors->by_is_missing[endpoint_is_missing(entry->endpoint)];
         struct tracked_endpoint *last = name_table_find(table, text_of(entry->endpoint->name));
         entry->successor = NULL;
+        entry->keeps_a_replica = false;
         entry->next_of_name = last ? last->first_untaken : NULL;
         (last ? last : entry)->first_untaken = entry;
         if (!last && !name_table_add(table, text_of(entry->endpoint->name), entry))
@@ -218,7 +217,7 @@ static void keep_ambiguous_duplicate(const struct upstream_resolver *resolver,
 static void start_health_check(struct upstream_resolver *resolver, struct tracked_endpoint *entry) {
     const struct health_check_config *check = &resolver->config->health_check;
     const struct resolver_context *context = &resolver->context;
-    if (entry->checker || is_missing(entry->endpoint))
+    if (entry->checker || endpoint_is_missing(entry->endpoint))
         return;
     if (check->is_on)
         entry->checker =
@@ -240,7 +239,7 @@ static bool publish(struct upstream_resolver *resolver, struct endpoint_set *end
     }
     size_t found = 0;
     for (size_t i = 0; i < endpoint_set->count; i++)
-        found += !is_missing(endpoint_set->entries[i].endpoint);
+        found += !endpoint_is_missing(endpoint_set->entries[i].endpoint);
     if (resolver->config->discovers)
         log_line("upstream %s has %zu endpoint%s%s", resolver->upstream->name, found,
                  found == 1 ? "" : "s", found < endpoint_set->count ? ", which is too few" : "");
@@ -278,15 +277,28 @@ static void log_rivals(const struct upstream_resolver *resolver,
     }
 }
 
+/* Returns what `predecessors->shards` has for the entry's shard in the new set, or NULL. */
+static struct tracked_endpoint *find_new_shard(const struct predecessors *predecessors,
+                                               const struct tracked_endpoint *entry) {
+    const char *shard = entry->successor ? entry->successor->endpoint->shard : NULL;
+    return shard ? name_table_find(&predecessors->shards, text_of(shard)) : NULL;
+}
+
 /* A fan-out in flight keeps using the replicas of a shard that has been removed or renamed. It must
- * not use one that has moved to a shard which the fan-out calls too. */
+ * not use a server that has joined the replicas of another shard, and so holds that shard's data. A
+ * name that passes to entirely different servers counts as a rename. */
 static void disable_moved_replicas(const struct upstream_resolver *resolver,
                                    const struct predecessors *predecessors) {
-    for (size_t i = 0; i < resolver->count; i++) {
-        const struct tracked_endpoint *entry = &resolver->entries[i];
-        const char *shard = entry->successor ? entry->successor->endpoint->shard : NULL;
-        if (shard && !shard_names_equal(shard, entry->endpoint->shard) &&
-            name_table_find(&predecessors->shards, text_of(shard)))
+    const struct tracked_endpoint *end = resolver->entries + resolver->count;
+    for (const struct tracked_endpoint *entry = resolver->entries; entry < end; entry++) {
+        struct tracked_endpoint *shard = find_new_shard(predecessors, entry);
+        if (shard && shard_names_equal(shard->endpoint->shard, entry->endpoint->shard))
+            shard->keeps_a_replica = true;
+    }
+    for (const struct tracked_endpoint *entry = resolver->entries; entry < end; entry++) {
+        const struct tracked_endpoint *shard = find_new_shard(predecessors, entry);
+        if (shard && shard->keeps_a_replica &&
+            !shard_names_equal(shard->endpoint->shard, entry->endpoint->shard))
             endpoint_set_health_status(entry->endpoint, HEALTH_STATUS_UNHEALTHY,
                                        "it has moved to another shard");
     }

@@ -121,7 +121,7 @@ static void make_attempt(struct forward *self) {
     if (target->tried)
         self->earlier_total = target->tried->total;
     if (target->admission && subchannel->endpoint->needs_slot) {
-        bool is_pinned = target->subchannel || subchannel->is_removed ||
+        bool is_pinned = target->subchannel || is_target_removed(target) ||
                          channel_hash_key(target->channel, self->request).data;
         struct attempt attempt = {.channel = target->channel,
                                   .subchannel = subchannel,

@@ -41,9 +41,56 @@ static struct subchannel *retain_or_add_subchannel(struct channel *channel,
     return subchannel;
 }
 
-/* Returns false when memory runs out. A shard that `previous` has keeps its place in the rotation.
- */
-static bool group_by_shard(struct subchannel_list *list, const struct subchannel_list *previous) {
+/* Maps the name of each server in `list` to its endpoint. Returns false when memory runs out. */
+static bool index_by_server(const struct subchannel_list *list, struct name_table *out) {
+    for (size_t i = 0; list && i < list->count; i++) {
+        struct endpoint *endpoint = subchannel_list_at(list, i)->endpoint;
+        struct text name = text_of(endpoint->name);
+        if (!endpoint_is_missing(endpoint) && !name_table_find(out, name) &&
+            !name_table_add(out, name, endpoint))
+            return false;
+    }
+    return true;
+}
+
+static bool has_server_of_another_shard(const struct subchannel_group *shard,
+                                        const struct name_table *earlier_servers) {
+    for (size_t i = 0; i < shard->count; i++) {
+        const struct endpoint *endpoint = subchannel_group_at(shard, i)->endpoint;
+        const struct endpoint *earlier = name_table_find(earlier_servers, text_of(endpoint->name));
+        if (earlier && !endpoint_is_missing(endpoint) &&
+            !shard_names_equal(earlier->shard, endpoint->shard))
+            return true;
+    }
+    return false;
+}
+
+/* A shard keeps the ID and the rotation of the current list's shard of that name, unless it has
+ * gained a server from another shard. A fan-out in flight may already have that server's reply, as
+ * when two shards swap names. Returns false when memory runs out. */
+static bool identify_shards(struct channel *channel, struct subchannel_list *list) {
+    const struct subchannel_list *previous = channel->subchannel_list;
+    struct name_table servers = {0};
+    bool is_indexed = index_by_server(previous, &servers);
+    for (size_t i = 0; is_indexed && i < list->named_shard_count; i++) {
+        struct subchannel_group *shard = &list->shards[i];
+        struct text name = text_of(subchannel_list_shard_name(list, i));
+        const struct subchannel_group *earlier =
+            previous ? subchannel_list_find_shard(previous, name) : NULL;
+        if (earlier && !has_server_of_another_shard(shard, &servers)) {
+            shard->id = earlier->id;
+            shard->cursor = earlier->cursor;
+            shard->picks = earlier->picks;
+        } else {
+            shard->id = ++channel->last_shard_id;
+        }
+    }
+    name_table_fini(&servers);
+    return is_indexed;
+}
+
+/* Returns false when memory runs out. */
+static bool group_by_shard(struct channel *channel, struct subchannel_list *list) {
     size_t count = 0;
     for (size_t i = 0; i < list->count; i++)
         count += endpoint_set_begins_shard(list->endpoint_set, i);
@@ -54,17 +101,14 @@ static bool group_by_shard(struct subchannel_list *list, const struct subchannel
     for (size_t i = 0; i < list->count; i++) {
         if (endpoint_set_begins_shard(list->endpoint_set, i)) {
             struct text name = text_of(subchannel_list_at(list, i)->endpoint->shard);
-            const struct subchannel_group *earlier =
-                previous ? subchannel_list_find_shard(previous, name) : NULL;
             struct subchannel_group *shard = &list->shards[list->named_shard_count++];
-            *shard = (struct subchannel_group){list, i, .cursor = earlier ? earlier->cursor : 0,
-                                               .picks = earlier ? earlier->picks : 0};
+            *shard = (struct subchannel_group){.list = list, .first = i};
             if (!name_table_add(&list->shards_by_name, name, shard))
                 return false;
         }
         list->shards[list->named_shard_count - 1].count++;
     }
-    return true;
+    return identify_shards(channel, list);
 }
 
 /* Retains `set`. An endpoint that is in the current list keeps its subchannel. */
@@ -86,7 +130,7 @@ static struct subchannel_list *subchannel_list_new(struct channel *channel,
             subchannel, rendezvous_mix(text_hash(text_of(endpoint->name)))};
     }
     name_table_fini(&existing);
-    if (list->count == set->count && group_by_shard(list, channel->subchannel_list))
+    if (list->count == set->count && group_by_shard(channel, list))
         return list;
     subchannel_list_release(list);
     return NULL;

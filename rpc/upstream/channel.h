@@ -21,6 +21,7 @@ struct subchannel_group {
     /* The rest is private to rpc/upstream/. */
     size_t cursor; /* Counts from `first`. */
     uint64_t picks;
+    uint64_t id; /* Equal for the groups that stand for one shard in successive lists. */
     struct list outlier_candidates; /* The outlier_state of subchannels whose last call failed. */
 };
 
@@ -108,17 +109,19 @@ struct channel {
     size_t references;
     int busy_subchannels; /* How many subchannels have calls. */
     bool has_started;     /* The groups' cursors have been offset from other loops' cursors. */
+    uint64_t last_shard_id;
 };
 
 /* Returns the subchannels that may now serve a call to `shard`, which may be from an earlier list.
- * NULL stands for any shard. A shard that the channel no longer has keeps its earlier replicas. */
+ * NULL stands for any shard. A shard keeps its earlier replicas if the channel no longer has it, or
+ * if its name now also covers a server that came from another shard. */
 static inline struct subchannel_group *channel_group(struct channel *channel,
                                                      struct subchannel_group *shard) {
     if (!shard || shard->list == channel->subchannel_list)
         return shard ? shard : &channel->all;
     struct subchannel_group *successor = subchannel_list_find_shard(
         channel->subchannel_list, text_of(subchannel_group_at(shard, 0)->endpoint->shard));
-    return successor ? successor : shard;
+    return successor && successor->id == shard->id ? successor : shard;
 }
 
 /* Rendezvous hashing sends a key to the endpoint with the highest mix(hash(key) ^ name_hash), so

@@ -53,6 +53,11 @@ struct endpoint {
 MUST_USE bool endpoint_init(struct endpoint *endpoint, const char *upstream_name, const char *shard,
                             const char *name);
 
+/* True for a placeholder that stands for a server whose address is unknown or ambiguous. */
+static inline bool endpoint_is_missing(const struct endpoint *endpoint) {
+    return !endpoint->host && endpoint->address.length == 0;
+}
+
 /* Each name may be NULL. */
 static inline bool shard_names_equal(const char *a, const char *b) {
     return a && b ? strcmp(a, b) == 0 : a == b;

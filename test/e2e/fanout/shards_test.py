@@ -287,8 +287,11 @@ def test_a_waiting_call_follows_its_shard_through_a_reload(waiting, servers):
     assert answer(waiting.earlier) == "a1 b1 "
 
 
-def test_a_waiting_call_survives_the_renaming_of_its_shard(waiting):
-    waiting.reload(x=[waiting.busy], y=[waiting.b])
+@pytest.mark.parametrize("names", [["xy"], ["ba"], ["bc"], ["ca"], ["xy", "ba"]], ids="-".join)
+def test_a_waiting_call_survives_the_renaming_of_its_shard(waiting, names):
+    for first, second in names:
+        waiting.reload(**{first: [waiting.busy], second: [waiting.b]})
+    assert len(waiting.b.streams) == 2
     waiting.served.reply(b"a1 ")
     waiting.busy.next().reply(b"a1 ")
     assert answer(waiting.call) == "a1 b1 "
@@ -299,6 +302,15 @@ def test_a_waiting_call_does_not_follow_a_server_into_another_shard(waiting):
     assert (answer(waiting.call), coverage(waiting.call)) == ("b1 ", ["1/2", "a UNAVAILABLE"])
     waiting.served.reply(b"a1 ")
     assert answer(waiting.earlier) == "a1 b1 " and len(waiting.busy.streams) == 1
+
+
+def test_a_waiting_call_avoids_a_server_that_came_from_another_shard(waiting, servers):
+    waiting.reload(a=[waiting.busy, waiting.b], b=servers("b2"))
+    waiting.served.reply(b"a1 ")
+    eventually(lambda: len(waiting.busy.streams + waiting.b.streams) == 4)
+    assert len(waiting.b.streams) == 2
+    waiting.busy.next().reply(b"a1 ")
+    assert answer(waiting.call) == "a1 b1 "
 
 
 @pytest.fixture

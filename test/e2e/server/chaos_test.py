@@ -40,6 +40,16 @@ ROWS = numpy.eye(64)
 AT_REST = f"{ADMIN}workers: 2\n{engine.ROUTES}"
 
 
+def sharded_upstream(chance, backends):
+    """The first two backends are replicas of one shard. The shards' names and order vary."""
+    pair, lone = chance.sample("abc", 2)
+    shards = zip([pair, pair, lone], backends)
+    endpoints = [f"{{shard: {shard}, address: {each.address}}}" for shard, each in shards]
+    balance = chance.choice(["least_request", "round_robin", "{hash: content-type}"])
+    slots = chance.choice(["", ", slots: 1"])
+    return f"endpoints: {listed(*chance.sample(endpoints, 3))}, balance: {balance}{slots}"
+
+
 def configuration(chance, backends):
     some = listed(*chance.sample(backends, chance.choice([2, 3, 3])))
     patience = f"connect_timeout: {chance.choice([300, 400])}ms, keepalive: {{interval: 200ms}}"
@@ -56,6 +66,7 @@ def configuration(chance, backends):
           plain: {{endpoints: {some}, {patience}, {checks}, descriptors: search.protoset}}
           shared: {{endpoints: {shared}, {patience}}}
           own: {{endpoints: {some}, {patience}, {checks}, slots: 1, queue_limit: 6}}
+          sharded: {{{sharded_upstream(chance, backends)}, {patience}, {checks}}}
         routes:
           - {{match: /plain/, upstream: plain}}
           - {{match: /search.Search/, upstream: plain}}
@@ -67,6 +78,8 @@ def configuration(chance, backends):
           - {{match: /all/, upstream: plain, fanout: all, merge: concat}}
           - {{match: /partial/, upstream: shared, fanout: partial, merge: concat}}
           - {{match: /stream/, upstream: plain, fanout: all, merge: stream}}
+          - {{match: /shards/, upstream: sharded, fanout: partial, merge: concat}}
+          - {{match: /hedged/, upstream: sharded, fanout: all, merge: concat, retry: 3, hedge: 5ms}}
           - {{match: /fangate.v1., upstream: local}}"""
 
 
@@ -107,6 +120,17 @@ def fanned_out(chance, token):
     }.get(route, lambda count: message(payload * count))
     path = f"/{route}/{chance.choice(['Echo', 'Slow'])}"
     return Errand(path, [payload], lambda call: call.body == expected(succeeded(call)))
+
+
+def sharded(chance, token):
+    """Each shard that succeeded must be in the reply once."""
+
+    def judge(call):
+        replies = bytes(call.body[5:]).split()
+        is_own = set(replies) <= {token + b"@pair", token + b"@lone"}
+        return is_own and len(replies) == len(set(replies)) == succeeded(call)
+
+    return Errand(f"/{chance.choice(['shards', 'hedged'])}/Sign", [token], judge)
 
 
 def gathered(chance, token):
@@ -163,7 +187,7 @@ def searched(chance, token):
     return Errand("/fangate.v1.Engine/Search", [request.SerializeToString()], judge, [])
 
 
-KINDS = [proxied, refused, fanned_out, gathered, computed, stored, pinning, searched]
+KINDS = [proxied, refused, fanned_out, sharded, gathered, computed, stored, pinning, searched]
 
 
 class Caller:
@@ -242,7 +266,7 @@ def wreak_havoc(chance, gateway, backends):
 def test_every_call_ends_truthfully_and_everything_comes_to_rest(serve, cleanup, tmp_path):
     chance = random.Random(SEED)
     (tmp_path / "search.protoset").write_bytes(SEARCH.protoset)
-    backends = [ProcessBackend(cleanup) for _ in range(3)]
+    backends = [ProcessBackend(cleanup, name) for name in ["pair", "pair", "lone"]]
     gateway = serve(AT_REST, env=engine.ENVIRONMENT)
     admin, local = Admin(gateway), engine.Engine(gateway)
     local.put("rows", ROWS)

@@ -1,7 +1,8 @@
 """A grpcio server in a process of its own, for a test to kill, freeze and restart.
 
-It echoes. A method named Slow does so late, Fail aborts with the request as its message, and Park
-holds the call until the server gets SIGUSR1. Its health is SERVING until it is told to retire.
+It echoes. A method named Slow does so late, Sign adds the server's name, Fail aborts with the
+request as its message, and Park holds the call until the server gets SIGUSR1. Its health is SERVING
+until it is told to retire.
 """
 
 import os
@@ -21,14 +22,14 @@ from grpc_backend import Backend, dead_address, echo
 class ProcessBackend:
     """It keeps its address across restarts."""
 
-    def __init__(self, cleanup):
-        self.address, self.process = dead_address(cleanup), None
+    def __init__(self, cleanup, name=""):
+        self.address, self.name, self.process = dead_address(cleanup), name, None
         cleanup.callback(self.kill)
         self.start()
 
     def start(self):
         self.process = subprocess.Popen(
-            [sys.executable, __file__, self.address], stdout=subprocess.PIPE, text=True
+            [sys.executable, __file__, self.address, self.name], stdout=subprocess.PIPE, text=True
         )
         self.lines = queue.SimpleQueue()
         self._reader = threading.Thread(target=lambda: [*map(self.lines.put, self.process.stdout)])
@@ -66,8 +67,8 @@ class ProcessBackend:
 
 
 class Server(Backend):
-    def __init__(self, address):
-        self.may_go, self.is_serving = threading.Event(), True
+    def __init__(self, address, name):
+        self.name, self.may_go, self.is_serving = name, threading.Event(), True
         super().__init__(address=address)
 
     def service(self, details):
@@ -82,6 +83,10 @@ class Server(Backend):
         time.sleep(0.02)
         yield from requests
 
+    def Sign(self, requests, context):
+        for request in self.Slow(requests, context):
+            yield b"%s@%s " % (request, self.name.encode())
+
     def Fail(self, requests, context):
         context.abort(grpc.StatusCode.ABORTED, next(requests).decode())
 
@@ -95,7 +100,7 @@ class Server(Backend):
 if __name__ == "__main__":
     SIGNALS = {signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
-    server = Server(sys.argv[1])
+    server = Server(*sys.argv[1:])
     print("ready", flush=True)
     while (number := signal.sigwait(SIGNALS)) != signal.SIGTERM:
         server.is_serving &= number != signal.SIGUSR2
