@@ -48,13 +48,61 @@ static void commit(struct hedge_attempt *winner) {
     call_cancel(other_attempt(winner)->call);
 }
 
+/* Making attempts. */
+
+static bool start_attempt(struct hedge_attempt *attempt, const struct request *request) {
+    struct hedge *self = attempt->hedge;
+    attempt->call = forward_new(&self->state->target, request, &attempt->caller);
+    if (attempt->call)
+        call_start_inner(&self->call, attempt->call, &self->replay.bytes);
+    return attempt->call != NULL;
+}
+
+/* Commits to the first attempt if there is no other endpoint, or no budget. */
+static void start_second(struct hedge *self) {
+    struct retry_state *state = self->state;
+    bool may_hedge = balancer_pick_other(state->target.channel, state->target.shard,
+                                         self->first_request, &state->tried) &&
+                     retry_state_take_budget(state);
+    const struct request *request =
+        may_hedge ? retry_state_next_request(state, &self->second_request) : NULL;
+    state->tried.is_strict = true;
+    state->request->stats->hedges += request != NULL;
+    if (!request || !start_attempt(&self->second, request))
+        commit(&self->first);
+}
+
+/* Call this for a retryable failure. A shard must not fail while another replica could answer, so
+ * its hedge starts early, unless `retry` is there to repeat the call. */
+static void fail_over(struct hedge *self) {
+    bool awaits_delay = !self->winner && !self->second.call && !call_has_ended(&self->call);
+    if (awaits_delay && self->state->target.shard && self->state->policy->attempts == 1)
+        start_second(self);
+}
+
+static void start_delay(struct hedge *self) {
+    timer_start_in(&self->delay, self->call.loop, self->state->policy->hedge_ns);
+}
+
+static void on_delay_over(struct timer *timer) {
+    struct hedge *self = CONTAINER_OF(timer, struct hedge, delay);
+    /* The first attempt is still queued in the gateway. A second would only lengthen the queue. */
+    if (self->state->tried.total == self->earlier_total)
+        start_delay(self);
+    else if (!call_has_ended(self->first.call))
+        start_second(self);
+}
+
 /* From an attempt to our caller. While both attempts run, a retryable failure or a failure made by
  * the gateway loses the race. */
 
 static void on_head(struct caller *caller, const struct headers *head) {
     struct hedge_attempt *attempt = attempt_of(caller);
     struct hedge *self = attempt->hedge;
-    bool loses = are_both_running(self) && retry_policy_covers_head(self->state->policy, head);
+    bool is_retryable = retry_policy_covers_head(self->state->policy, head);
+    if (is_retryable)
+        fail_over(self);
+    bool loses = are_both_running(self) && is_retryable;
     commit(loses ? other_attempt(attempt) : attempt);
     if (!loses)
         call_deliver_head(&self->call, head);
@@ -74,48 +122,16 @@ static void on_done(struct caller *caller, struct status *status) {
     struct hedge_attempt *attempt = attempt_of(caller);
     struct hedge *self = attempt->hedge;
     bool is_local_failure = status->code != RPC_OK && !status->is_relayed;
-    bool loses = are_both_running(self) &&
-                 (is_local_failure || retry_policy_covers_status(self->state->policy, status));
+    bool is_retryable = retry_policy_covers_status(self->state->policy, status);
+    if (is_retryable)
+        fail_over(self);
+    bool loses = are_both_running(self) && (is_local_failure || is_retryable);
     attempt->call = NULL;
     if (call_has_ended(&self->call) || self->winner == other_attempt(attempt))
         return;
     commit(loses ? other_attempt(attempt) : attempt);
     if (!loses)
         call_end_taking(&self->call, status);
-}
-
-/* Making attempts. */
-
-static bool start_attempt(struct hedge_attempt *attempt, const struct request *request) {
-    struct hedge *self = attempt->hedge;
-    attempt->call = forward_new(&self->state->target, request, &attempt->caller);
-    if (attempt->call)
-        call_start_inner(&self->call, attempt->call, &self->replay.bytes);
-    return attempt->call != NULL;
-}
-
-static void start_delay(struct hedge *self) {
-    timer_start_in(&self->delay, self->call.loop, self->state->policy->hedge_ns);
-}
-
-static void on_delay_over(struct timer *timer) {
-    struct hedge *self = CONTAINER_OF(timer, struct hedge, delay);
-    struct retry_state *state = self->state;
-    /* The first attempt is still queued in the gateway. A second would only lengthen the queue. */
-    if (state->tried.total == self->earlier_total) {
-        start_delay(self);
-        return;
-    }
-    bool may_hedge = !call_has_ended(self->first.call) &&
-                     balancer_pick_other(state->target.channel, state->target.shard,
-                                         self->first_request, &state->tried) &&
-                     retry_state_take_budget(state);
-    const struct request *request =
-        may_hedge ? retry_state_next_request(state, &self->second_request) : NULL;
-    state->tried.is_strict = true;
-    state->request->stats->hedges += request != NULL;
-    if (!request || !start_attempt(&self->second, request))
-        commit(&self->first);
 }
 
 /* From our caller to the attempts. */

@@ -1,5 +1,6 @@
 /* A hedged call: one attempt, and a second on another endpoint if the first is slow to answer. The
- * first answer wins, the other attempt is cancelled, and the winner then passes through. */
+ * first answer wins, the other attempt is cancelled, and the winner then passes through.
+ * Within a shard, the second attempt also starts when the first fails as UNAVAILABLE. */
 #pragma once
 
 #include "rpc/forward/retry_policy.h"

@@ -1,6 +1,7 @@
 """Shards with replicas: a fan-out makes one call for each shard, to one of its replicas."""
 
 from collections import Counter
+from contextlib import closing
 
 import grpc
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from admin_support import ADMIN, Admin
 from gateway import PATIENCE, eventually
 from grpc_backend import dead_address
+from http1_server import Http1Server, response
 from name_server import NameServer
 from proxy_support import DEADLINE_EXCEEDED, INVALID_ARGUMENT, UNAVAILABLE, answer, named
 from typed_backend import BUILTIN
@@ -183,6 +185,24 @@ def test_a_hedge_goes_to_another_replica_and_counts_once(rig):
     loser.await_reset()
     lone.next().reply(b"b1 ")
     assert (answer(call), coverage(call), len(lone.streams)) == ("a2 b1 ", ["2/2"], 1)
+
+
+@pytest.mark.parametrize("fail", [failing(UNAVAILABLE), lambda stream: stream.peer.close()])
+def test_a_hedge_starts_at_once_when_a_replica_fails(rig, servers, fail):
+    a, b = [rig.server(fail), *servers("a2")], [rig.server(fail)]
+    c = [rig.server(failing(INVALID_ARGUMENT)), *servers("c2")]
+    call = rig.client(rig.serve(file_with(replicas(a=a, b=b, c=c), f"{PARTIAL}, hedge: 1h"))).call()
+    assert (answer(call), coverage(call)) == ("a2 ", ["1/3", "b UNAVAILABLE", "c INVALID_ARGUMENT"])
+    assert [len(server.streams) for server in a + b + c] == [1, 1, 1, 1, 0]
+
+
+def test_a_hedge_starts_at_once_after_a_503(rig, cleanup):
+    busy, spare = (cleanup.enter_context(closing(Http1Server())) for _ in range(2))
+    text = file_with(replicas(a=[busy, spare]), f"{ALL}, hedge: 1h", "protocol: http1")
+    client = rig.http1(rig.serve(text)).request("POST /t.json", body=b"{}")
+    busy.next().send(response(b"busy", status="503 Busy"))
+    spare.next().send(response(b'{"a":[2]}'))
+    assert client.reply().body == b'{"a":[2]}'
 
 
 def test_an_unhealthy_replica_is_skipped(rig, servers):
