@@ -96,6 +96,8 @@ static struct subchannel *pick_subchannel(struct forward *self) {
          tried_endpoints_drop_oldest(tried)) {
         struct subchannel *other =
             balancer_pick_other(channel, self->target.shard, self->request, tried);
+        if (!other && !tried->is_strict && self->target.shard)
+            other = balancer_pick_last_resort(channel, self->target.shard, tried);
         if (other || tried->is_strict)
             return other;
     }

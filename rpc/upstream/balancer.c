@@ -116,3 +116,21 @@ struct subchannel *balancer_pick_other(struct channel *channel, struct subchanne
                                        const struct tried_endpoints *tried) {
     return pick(channel, shard, request, false, (struct pick_filter){.tried = tried});
 }
+
+struct subchannel *balancer_pick_last_resort(struct channel *channel,
+                                             struct subchannel_group *shard,
+                                             const struct tried_endpoints *tried) {
+    const struct subchannel_group *group = channel_group(channel, shard);
+    struct subchannel *best = NULL;
+    for (size_t i = 0; i < group->count; i++) {
+        struct subchannel *replica = subchannel_group_at(group, i);
+        if (is_silent(replica, (struct pick_filter){0}))
+            continue;
+        if (subchannel_is_usable(replica, false) && !subchannel_keeps_failing(replica))
+            return NULL;
+        if (is_eligible(replica, (struct pick_filter){true, tried}) &&
+            (!best || replica->health.error_score < best->health.error_score))
+            best = replica;
+    }
+    return best;
+}

@@ -16,3 +16,10 @@ struct subchannel *balancer_pick(struct channel *channel, struct subchannel_grou
 struct subchannel *balancer_pick_other(struct channel *channel, struct subchannel_group *shard,
                                        const struct request *request,
                                        const struct tried_endpoints *tried);
+
+/* Picks for a retry that has no other replica left. Returns an untried replica of `shard` that is
+ * ejected or not yet checked, but only if the replicas in normal use keep failing. Otherwise NULL.
+ */
+struct subchannel *balancer_pick_last_resort(struct channel *channel,
+                                             struct subchannel_group *shard,
+                                             const struct tried_endpoints *tried);

@@ -85,6 +85,11 @@ static inline bool subchannel_is_failing(const struct subchannel *subchannel) {
     return subchannel->health.error_score > 1;
 }
 
+/* True after more than one recent error. */
+static inline bool subchannel_keeps_failing(const struct subchannel *subchannel) {
+    return subchannel->health.error_score > 2;
+}
+
 /* Returns the status for a call that was never sent because the endpoint is down. */
 static inline struct status subchannel_down_status(const struct subchannel *subchannel) {
     struct status status = status_new(RPC_UNAVAILABLE, "%s is down: %s",

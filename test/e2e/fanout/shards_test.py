@@ -231,6 +231,20 @@ def test_a_replica_is_ejected_only_by_comparison_with_its_own_shard(rig, servers
     assert tally(client, 4) == dict(b2=4, c1=4)
 
 
+@pytest.mark.parametrize("slots", ["", "slots: 1"])
+def test_a_retry_uses_an_ejected_replica_when_the_others_keep_failing(rig, slots):
+    """As in a rolling restart, where each replica in turn answers UNAVAILABLE while it loads."""
+    handlers = [failing(UNAVAILABLE), named("a2 ")]
+    a = [rig.server(lambda stream, i=i: handlers[i](stream)) for i in range(2)]
+    route = f"{ALL}, retry: {{attempts: 3, backoff: 1ms}}"
+    gateway = rig.serve(file_with(replicas(a=a), route, slots))
+    client = rig.client(gateway)
+    assert tally(client, 30) == dict(a2=30)
+    gateway.await_log("is ejected")
+    handlers[:] = [named("a1 "), failing(UNAVAILABLE)]
+    assert tally(client, 10) == dict(a1=10)
+
+
 def test_wait_for_ready_waits_for_a_replica_of_that_shard(rig, servers, cleanup):
     late, b = dead_address(cleanup), servers("b1")
     route = f"{ALL}, wait_for_ready: true"
