@@ -22,8 +22,7 @@ struct endpoint *device_endpoint_new(const char *upstream_name, const char *shar
     return &self->endpoint;
 }
 
-/* Returns the first entry that the table has for the entry's queue, or NULL when memory runs out.
- */
+/* Returns the first entry that has the same queue as `entry`, or NULL when memory runs out. */
 static struct endpoint_entry *find_or_add(struct name_table *by_queue,
                                           struct endpoint_entry *entry) {
     struct text key =

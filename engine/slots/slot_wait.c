@@ -8,7 +8,8 @@ static struct slot_queue *queue_of(const struct subchannel *subchannel) {
     return device_endpoint_slots(subchannel->endpoint);
 }
 
-/* Not for a pinned call. Any other call is replayed as soon as its choice is removed. */
+/* Do not use this for a pinned call, whose choice may have been removed and so have no peers. Any
+ * other call is replayed as soon as its choice is removed. */
 static const struct subchannel_group *group_of(const struct slot_wait *self) {
     return self->stays_in_shard ? self->choice->peers : &self->channel->all;
 }

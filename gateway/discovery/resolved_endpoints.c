@@ -144,8 +144,8 @@ static enum rank rank_of(const struct resolved_endpoint *resolved) {
 }
 
 /* A server that DNS puts in two shards holds only one of them. It stays in the shard that names it
- * more exactly. If neither does, a guess could return one shard's data as the other's, so it is
- * missing from both. */
+ * more exactly. If both name it equally exactly, it is missing from both, because a guess could
+ * return one shard's data as the other's. */
 static void mark_rivals(struct resolved_endpoint *list, size_t count) {
     for (struct resolved_endpoint *resolved = list; resolved < list + count; resolved++) {
         if (!resolved->original || is_same_shard(resolved, resolved->original))

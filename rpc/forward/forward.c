@@ -72,7 +72,8 @@ static void fail_unreachable(struct forward *self) {
     struct subchannel *subchannel =
         target->subchannel ? target->subchannel : subchannel_group_at(group, 0);
     bool has_others = !target->subchannel && group->count > 1;
-    /* The only endpoint that could serve the call has failed it. A replay has counted already. */
+    /* With no other endpoint to try, the failure counts against this one. If an attempt was made,
+     * it has been counted already. */
     if (!has_others && !self->replay_cost)
         endpoint_recorder_add(&subchannel->recorder, RPC_UNAVAILABLE, 0);
     const char *others = !has_others     ? ""

@@ -138,8 +138,8 @@ static void note_outcome(struct subchannel_call *self) {
     subchannel_health_note_outcome(subchannel, outcome, needs_identity ? &self->identity : NULL);
 }
 
-/* The gateway also cancels an attempt whose HTTP status it rejects, or whose deadline has passed.
- */
+/* The gateway cancels an attempt whose HTTP status it rejects, or whose deadline has passed. Such
+ * an attempt counts under that cause, not as CANCELLED. */
 static enum rpc_code code_to_record(const struct client_call *call) {
     const struct status *status = &call->call.status;
     if (status->code != RPC_OK && status->code != RPC_CANCELLED)

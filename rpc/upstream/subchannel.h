@@ -38,8 +38,8 @@ struct subchannel {
     size_t index;            /* In the channel's subchannel list, unless `is_removed`. */
     struct subchannel_group *peers; /* Its shard, or else the whole list, unless `is_removed`. */
     size_t call_count;
-    /* The group's `picks` when it last picked this subchannel: the whole list's, then the shard's.
-     */
+    /* The value of a group's `picks` when the group last picked this subchannel. Index 0 is for the
+     * whole list, and index 1 for the shard. */
     uint64_t last_picks[2];
     bool is_removed, is_closed;
     struct subchannel_health health;

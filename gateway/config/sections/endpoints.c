@@ -3,7 +3,8 @@
 
 enum { MAX_SHARD_NAME = 100 };
 
-/* A shard's name is a word of the fangate-failed header, and a Gather's target. */
+/* The name goes in the fangate-failed header, where a space ends it. To a Gather, "*" means every
+ * shard. */
 static void check_shard(struct loader *loader, struct endpoint_config *endpoint) {
     struct text name = text_of(endpoint->shard);
     unsigned line = config_line(&endpoint->item, &endpoint->shard);
@@ -82,7 +83,7 @@ const struct section endpoint_section = {"an endpoint",
                                          .link = link_endpoint,
                                          .release = release_endpoint};
 
-/* Returns false after reporting an endpoint that differs from the first in having a shard. */
+/* Returns false after reporting that only some of the endpoints name a shard. */
 static bool check_all_or_none(struct loader *loader, const struct upstream_config *upstream) {
     const struct endpoint_config *first = upstream->endpoints.at;
     for (const struct endpoint_config *other = first; other < first + upstream->endpoints.count;
@@ -98,7 +99,7 @@ static bool check_all_or_none(struct loader *loader, const struct upstream_confi
     return true;
 }
 
-/* link_fanouts and discovery find the servers that are repeated under another spelling. */
+/* Compares addresses as they are written. link_fanouts and discovery catch other spellings. */
 static void check_in_one_shard(struct loader *loader, struct upstream_config *upstream,
                                struct endpoint_config *endpoint) {
     const struct endpoint_config *earlier = loader_find_or_add(

@@ -73,8 +73,7 @@ static struct status resolve_device_target(struct gather_call *call) {
     return (struct status){0};
 }
 
-/* Counts each shard or server once. Rejects an endpoint set that could omit a server or repeat one.
- */
+/* Counts each shard or server once. Rejects an endpoint set that could omit or repeat a server. */
 static struct status count_broadcast(struct gather_call *call, enum policy policy) {
     const struct destination *destination = &call->destination;
     const struct endpoint_set *endpoint_set = call->subchannels->endpoint_set;
