@@ -44,7 +44,7 @@ static inline struct status merge_bytes(const char *type, struct merge_rules rul
 static inline struct status merge(const char *type, struct merge_rules rules,
                                   const char *const *jsons) {
     struct string documents[4] = {0};
-    struct text replies[LENGTH(documents)];
+    struct text replies[LENGTH(documents)] = {0};
     size_t count = 0;
     for (; jsons[count]; count++) {
         if (type)
