@@ -28,7 +28,7 @@ struct response_end {
 };
 
 struct codec {
-    bool (*matches)(const struct request *request); /* NULL in the last row. */
+    bool (*matches)(const struct request *request); /* NULL for plain HTTP. */
 
     /* These three are used only when the destination speaks gRPC, and each is optional. */
     /* Rejects a request that the codec cannot convert. */
@@ -46,7 +46,7 @@ struct codec {
                       const struct status *status, bool has_head);
 };
 
-/* Returns the first row that matches. The last row, plain HTTP, takes every other request. */
+/* Returns the first codec in the table that matches, or else the one for plain HTTP. */
 const struct codec *codec_find(const struct request *request);
 
 /* Checks that a request with a `codec` may go to a gRPC destination. */

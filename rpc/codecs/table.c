@@ -2,11 +2,11 @@
 
 extern const struct codec grpc_codec, json_codec, http_codec;
 
-static const struct codec *const codecs[] = {&grpc_codec, &json_codec, &http_codec};
+static const struct codec *const codecs[] = {&grpc_codec, &json_codec, NULL};
 
 const struct codec *codec_find(const struct request *request) {
-    size_t row = 0;
-    while (row < LENGTH(codecs) - 1 && !codecs[row]->matches(request))
-        row++;
-    return codecs[row];
+    for (size_t row = 0; codecs[row]; row++)
+        if (codecs[row]->matches(request))
+            return codecs[row];
+    return &http_codec;
 }

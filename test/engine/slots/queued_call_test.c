@@ -52,7 +52,7 @@ static struct fixture *fixture_new(enum on_cancel on_cancel, size_t queue_limit)
     f->channel = (struct channel){.upstream = upstream_new("embed", PROTOCOL_GRPC),
                                   .loop = f->loop,
                                   .subchannel_list = list,
-                                  .all = {list, 0, ENDPOINTS}};
+                                  .all = {.list = list, .count = ENDPOINTS}};
     for (size_t i = 0; i < ENDPOINTS; i++) {
         f->queues[i] = slot_queue_new(
             &(struct slot_queue_settings){"gpu", 1, queue_limit, on_cancel, HOLD_LIMIT});
