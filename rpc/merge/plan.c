@@ -1,6 +1,6 @@
 #include "rpc/merge/plan.h"
 
-#include "rpc/merge/protobuf.h"
+#include "rpc/merge/protobuf_types.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* The merge's view of protobuf's wire format. It parses only the messages that it looks into. */
-#include "rpc/merge/protobuf.h"
+#include "rpc/merge/protobuf_types.h"
 
 #include <math.h>
 
