@@ -7,6 +7,9 @@ from gateway import Gateway, completed
 from grpc_backend import Backend
 from typed_backend import TypedBackend
 
+# Tests import from this plug-in before they name it, which is too late to explain its assertions.
+pytest.register_assert_rewrite("config_support")
+
 
 @pytest.fixture
 def cleanup():
