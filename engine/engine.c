@@ -117,17 +117,8 @@ struct offload *engine_conversions(struct engine *engine) {
     return pool_offload(engine->json_pool);
 }
 
-static void free_task(struct task *task) {
-    free(task);
-}
-
 void engine_free_block(struct engine *engine, void *block, size_t size) {
-    if (size > LARGEST_FREED_AT_ONCE) {
-        *(struct task *)block = (struct task){.run = free_task};
-        if (pool_submit(engine->lock.housekeeping, block))
-            return;
-    }
-    free(block);
+    engine_lock_free_block(&engine->lock, block, size);
 }
 
 uint64_t engine_identity(const struct engine *engine) {

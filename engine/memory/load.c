@@ -10,9 +10,8 @@ static void end_load(struct replica *replica, struct status status) {
         replica->state = status.code == RPC_OK ? REPLICA_READY : REPLICA_FAILED;
     replica->failure = status;
     engine_wake(object->lock, &object->waiters);
-    replica_unpin(object->home);
-    if (replica->parent)
-        replica_unpin(replica->parent);
+    if (object->home)
+        replica_unpin(object->home);
     replica_unpin(replica);
     object_release(object);
 }
@@ -32,59 +31,55 @@ static void load_bytes(struct task *task) {
     engine_unlock(lock, NULL);
 }
 
-/* The size of an op's state is known only once it is loaded. State that does not fit is unloaded,
- * and its jobs wait for that much room before they load it again. */
+/* The size of a state is known only once it is loaded. State that does not fit is unloaded, and its
+ * jobs wait for that much room before they load it again. */
 static bool keep_state(struct replica *replica, void *state, size_t size) {
     struct device_memory *memory = replica->memory;
-    size_t growth = size - size_min(size, replica->size);
+    size_t reserved = replica->size, growth = size - size_min(size, reserved);
+    replica->object->layout.size = size;
     if (growth > memory_room(memory)) {
         replica->state = REPLICA_NO_ROOM;
-        replica->needed_size = size;
         link_remove(&replica->link); /* The jobs must not find it again. */
         return false;
     }
     store_make_room(memory, growth);
-    memory->used += growth;
-    memory->pinned += growth;
-    memory->capped += replica->op_pins ? growth : 0;
-    replica->size += growth;
+    memory->used = memory->used - reserved + size;
+    memory->pinned = memory->pinned - reserved + size;
+    if (replica->op_pins)
+        memory->capped = memory->capped - reserved + size;
+    replica->size = size;
     replica->buffer = state;
+    replica->unload = replica->object->loadable->ops->unload;
     return true;
 }
 
 static void load_state(struct task *task) {
     struct replica *replica = CONTAINER_OF(task, struct replica, task);
-    const struct op *op = replica->op;
-    struct object *object = replica->object;
-    struct engine_lock *lock = object->lock;
-    struct operand input = {&object->layout, object->first_id, replica->parent->buffer,
-                            object->home->buffer, &object->memo};
+    struct loadable *loadable = replica->object->loadable;
+    const struct loadable_ops *ops = loadable->ops;
+    struct engine_lock *lock = replica->object->lock;
     void *state = NULL;
     size_t size = 0;
-    struct status status =
-        op->load(replica->memory->driver, replica->memory->info->context, &input, &state, &size);
+    struct status status = ops->load(loadable, &state, &size);
     engine_lock(lock);
     bool must_unload = status.code == RPC_OK && !keep_state(replica, state, size);
     end_load(replica, status);
     engine_unlock(lock, NULL);
     if (must_unload)
-        op->unload(state);
+        ops->unload(state);
 }
 
 void replica_load(struct replica *replica) {
     struct replica *home = replica->object->home;
-    struct replica *parent =
-        replica->op ? replica_find(replica->object, replica->memory, NULL) : NULL;
-    if (replica->state != REPLICA_EMPTY || (replica != home && home->state != REPLICA_READY) ||
-        (parent && parent->state != REPLICA_READY))
+    if (replica->state != REPLICA_EMPTY ||
+        (home && replica != home && home->state != REPLICA_READY))
         return;
     object_retain(replica->object);
     replica->state = REPLICA_LOADING;
     replica_pin(replica);
-    replica_pin(home);
-    if ((replica->parent = parent))
-        replica_pin(parent);
-    replica->task.run = parent ? load_state : load_bytes;
+    if (home)
+        replica_pin(home);
+    replica->task.run = replica->object->loadable ? load_state : load_bytes;
     if (!pool_submit(replica->memory->transfer_pool, &replica->task))
         end_load(replica, failure_of_thread());
 }

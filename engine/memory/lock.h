@@ -35,6 +35,9 @@ static inline void engine_unlock(struct engine_lock *lock, struct loop *here) {
     lock->unlock(lock, here);
 }
 
+/* Frees a block from malloc, on the housekeeping pool if it is large. Needs no lock. */
+void engine_lock_free_block(struct engine_lock *lock, void *block, size_t size);
+
 /* Wakes every job in `jobs`, which becomes empty. */
 static inline void engine_wake(struct engine_lock *lock, struct list *jobs) {
     for (struct link *link; (link = list_shift(jobs));)

@@ -46,6 +46,8 @@ void object_release(struct object *object) {
         return;
     object_drop_replicas(object);
     npy_close(object->file);
+    if (object->loadable)
+        object->loadable->ops->free(object->loadable);
     status_fini(&object->failure);
     free(object);
 }
@@ -62,10 +64,9 @@ void object_report(const struct object *object, struct object_report *out) {
             out->devices |= replica_at(link)->memory->bit;
 }
 
-struct replica *replica_find(const struct object *object, const struct device_memory *memory,
-                             const struct op *op) {
+struct replica *replica_find(const struct object *object, const struct device_memory *memory) {
     LIST_EACH (link, &object->replicas)
-        if (replica_at(link)->memory == memory && replica_at(link)->op == op)
+        if (replica_at(link)->memory == memory)
             return replica_at(link);
     return NULL;
 }
@@ -96,8 +97,8 @@ static void free_replica(struct task *task) {
     const struct device_memory *memory = replica->memory;
     if (!memory)
         free(replica->size > LARGEST_EMBEDDED ? replica->buffer : NULL);
-    else if (replica->op && replica->state == REPLICA_READY)
-        replica->op->unload(replica->buffer);
+    else if (replica->unload)
+        replica->unload(replica->buffer);
     else if (replica->buffer)
         memory->driver->release(memory->info->context, replica->buffer);
     status_fini(&replica->failure);
@@ -108,9 +109,6 @@ void replica_drop(struct replica *replica) {
     struct object *object = replica->object;
     struct device_memory *memory = replica->memory;
     CHECK(replica->pins == 0);
-    LIST_EACH (link, &object->replicas)
-        if (replica_at(link)->parent == replica)
-            replica_drop(replica_at(link));
     link_remove(&replica->link);
     if (object->home == replica)
         object->home = NULL;
@@ -120,7 +118,7 @@ void replica_drop(struct replica *replica) {
         memory->unwritten -= replica->unwritten;
         object->lock->has_freed_memory = true;
     }
-    bool is_quick = (!memory || memory->driver->is_host) && !replica->op &&
+    bool is_quick = (!memory || memory->driver->is_host) && !replica->unload &&
                     replica->size <= LARGEST_FREED_AT_ONCE;
     struct pool *pool = memory ? memory->transfer_pool : object->lock->housekeeping;
     replica->task.run = free_replica;
@@ -186,7 +184,7 @@ void replica_unpin(struct replica *replica) {
         replica->object->lock->has_freed_memory = true;
     }
     replica->is_output = false;
-    if (replica->state == REPLICA_READY)
+    if (replica->state == REPLICA_READY && !replica->is_unwanted)
         replica_recount(replica);
     else
         replica_drop(replica);

@@ -1,11 +1,13 @@
-/* An object is one immutable tensor, and a replica is its bytes on one device. Private to engine/.
- * Hold the engine lock for any object that another thread can reach, except where noted. */
+/* An object is one immutable tensor, and a replica is its bytes on one device. An object may
+ * instead stand for a loadable, whose replicas hold its state. Private to engine/. Hold the engine
+ * lock for any object that another thread can reach, except where noted. */
 #pragma once
 
 #include "engine/memory/device_memory.h"
+#include "engine/memory/loadable.h"
 #include "engine/memory/lock.h"
-#include "engine/memory/object_report.h"
-#include "engine/ops/op.h"
+
+#include <stdatomic.h>
 
 enum object_state { OBJECT_PENDING, OBJECT_READY, OBJECT_FAILED };
 
@@ -26,6 +28,8 @@ struct object {
     bool is_inline;
     bool is_evictable;
     struct npy *file; /* The file that the object is loaded from, or NULL. */
+    /* If this is set, the object has no home, and `layout.size` is the size of the latest load. */
+    struct loadable *loadable;
 
     struct list replicas;
     struct replica *home; /* The replica in host memory that others are copied from, or NULL. */
@@ -41,8 +45,7 @@ enum replica_state {
     REPLICA_NO_ROOM
 };
 
-/* A replica that is not ready is freed when its last pin is released. The state that an op loads is
- * a replica too, so it is pinned, counted and evicted like any other. */
+/* A replica that is not ready is freed when its last pin is released. */
 struct replica {
     struct object *object;
     struct device_memory *memory; /* NULL for an inline object's home. */
@@ -50,6 +53,7 @@ struct replica {
     void *buffer; /* Until the replica is ready, only its writer uses this, and needs no lock. */
     enum replica_state state;
     bool is_output, is_kept;
+    bool is_unwanted; /* It is freed when its last pin is released. */
     struct status failure;
     size_t pins, op_pins;
     size_t unwritten;
@@ -57,10 +61,7 @@ struct replica {
     struct link link;             /* In the object's `replicas`. */
     struct link idle_link;        /* In the memory's `evictable`. */
     struct task task;             /* Loads or frees the replica. */
-
-    const struct op *op;    /* If this is set, `buffer` is the state that the op loaded. */
-    struct replica *parent; /* What the state was loaded from. The state is freed with it. */
-    size_t needed_size;     /* In REPLICA_NO_ROOM: the size of the state, which did not fit. */
+    void (*unload)(void *state);  /* Set once `buffer` is a loadable's state. */
 };
 
 /* Returns a pending object that is in no store, with one reference. NULL when memory runs out. */
@@ -81,9 +82,8 @@ static inline bool object_is_named(const struct object *object) {
 struct replica *replica_new(struct object *object, struct device_memory *memory, size_t size);
 /* Frees a replica that has no pins. */
 void replica_drop(struct replica *replica);
-/* Finds the state that `op` loaded there, or with a NULL `op` the bytes. NULL if there is none. */
-struct replica *replica_find(const struct object *object, const struct device_memory *memory,
-                             const struct op *op);
+/* Returns NULL if the object has no replica there. */
+struct replica *replica_find(const struct object *object, const struct device_memory *memory);
 /* Allocates the buffer if there is none. May block, and needs no lock. */
 MUST_USE struct status replica_allocate(struct replica *replica);
 /* Raises a write's reservation to `size` bytes. False if there is no room now. */

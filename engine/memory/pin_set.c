@@ -13,14 +13,14 @@ struct demand {
 
 void pin_set_add(struct pin_set *set, struct pin pin) {
     for (struct pin *old = set->pins; old < set->pins + set->count; old++) {
-        if (old->object == pin.object && old->memory == pin.memory && old->op == pin.op) {
+        if (old->object == pin.object && old->memory == pin.memory) {
             old->is_home |= pin.is_home;
             return;
         }
     }
     CHECK(set->count < set->capacity);
-    pin.replica = replica_find(pin.object, pin.memory, pin.op);
-    pin.size = pin.replica ? pin.replica->size : pin.op ? pin.size : pin.object->layout.size;
+    pin.replica = replica_find(pin.object, pin.memory);
+    pin.size = pin.replica ? pin.replica->size : pin.object->layout.size;
     set->pins[set->count++] = pin;
 }
 
@@ -47,7 +47,7 @@ static struct demand demand_on(const struct pin_set *set, const struct device_me
         demand.idle += replica && replica->idle_link.list ? size : 0;
         demand.uncapped += is_capped(set, pin) && !(replica && replica->op_pins) ? size : 0;
         demand.unkept += is_kept(pin) ? 0 : size;
-        demand.largest = size_max(demand.largest, pin->op ? 0 : size);
+        demand.largest = size_max(demand.largest, size);
     }
     return demand;
 }
@@ -98,7 +98,7 @@ struct status pin_set_check(const struct pin_set *set, struct shortage *shortage
 
 bool pin_set_adds_to(const struct pin_set *set, struct shortage shortage) {
     for (const struct pin *pin = set->pins; pin < set->pins + set->count; pin++) {
-        uint64_t bit = pin->memory && (pin->size || pin->op) ? pin->memory->bit : 0;
+        uint64_t bit = pin->memory && (pin->size || pin->object->loadable) ? pin->memory->bit : 0;
         if (((shortage.room & bit) && !is_kept(pin)) ||
             ((shortage.cap & bit) && is_capped(set, pin)))
             return true;
@@ -162,7 +162,6 @@ static bool add_replica(const struct pin_set *set, struct pin *pin) {
         return false;
     if (pin->memory)
         pin->memory->unwritten += pin->replica->unwritten = unwritten;
-    pin->replica->op = pin->op;
     pin->replica->is_output = pin->is_output;
     hold_pin(set, pin);
     return true;

@@ -15,8 +15,7 @@ struct pin_set {
         struct object *object;
         struct device_memory *memory; /* NULL for an inline object's home. */
         bool is_home, is_output;
-        const struct op *op;     /* Set for the state that this op loads. */
-        size_t size;             /* The caller sets this only for state, to the room to reserve. */
+        size_t size;             /* Set by pin_set_add. */
         struct replica *replica; /* Pinned once the set is taken. */
     } * pins;                    /* Has `capacity` entries. The job owns it. */
 };
@@ -41,7 +40,7 @@ MUST_USE bool pin_set_take(struct store *store, struct pin_set *set);
 
 void pin_set_release(struct pin_set *set);
 
-/* Starts to fill a pinned replica on its device's transfer pool, if it is empty and its sources are
- * ready. The sources must be pinned too: the home for a copy, and the home and the device's copy
- * for an op's state. A home is read from its file. The end wakes the object's waiters. */
+/* Starts to fill a pinned replica on its device's transfer pool, if it is empty and its source is
+ * ready. A copy's source is the home, which must be pinned too. A home is read from its file, and a
+ * loadable builds its own state. The end wakes the object's waiters. */
 void replica_load(struct replica *replica);

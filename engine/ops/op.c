@@ -19,10 +19,11 @@ struct status op_plan(const struct op *op, struct op_call *call,
         status = check_attribute(op, call->attributes.fields[i].name);
     for (size_t i = 0; i < OP_MAX_OUTPUTS; i++)
         call->outputs[i] = (struct operand){.layout = &layouts[i]};
-    call->output_count = 1;
+    call->output_count = call->batch_size = 1;
+    call->largest_batch = OP_LARGEST_BATCH;
     if (status.code == RPC_OK)
         status = op->plan(call);
-    CHECK(status.code != RPC_OK || (call->output_count && call->output_count <= OP_MAX_OUTPUTS));
+    CHECK(status.code != RPC_OK || call->output_count <= OP_MAX_OUTPUTS);
     for (size_t i = 0; i < call->output_count && status.code == RPC_OK; i++)
         status = layout_measure(call->outputs[i].layout);
     return status;

@@ -6,6 +6,7 @@
 
 #include "engine/devices/driver.h"
 #include "engine/devices/layout.h"
+#include "rpc/base/string.h"
 
 #include <semaphore.h>
 #include <stdatomic.h>
@@ -15,8 +16,8 @@ enum { OP_MAX_INPUTS = 16, OP_MAX_OUTPUTS = 8, OP_LARGEST_BATCH = 256 };
 struct operand {
     struct layout *layout;
     int64_t first_id;
-    /* The rest is for `load` and `run`. */
-    void *buffer;         /* The values on the device. */
+    /* The rest is for `run`. */
+    void *buffer;         /* The values on the device, or a loadable's state. */
     void *host;           /* The values in host memory, if the op `uses_host`. */
     _Atomic double *memo; /* Where a search caches the length of an input's longest row, or zero. */
 };
@@ -26,14 +27,19 @@ struct op_call {
     struct headers attributes;
     uint64_t argument; /* From job_set_op. `plan` may change it, to pass a value to `run`. */
     size_t cost;       /* Roughly in nanoseconds. The cheapest calls run on the reactor. */
+    void *payload;     /* From job_set_payload, or NULL. */
+    /* A batch takes calls while the sum of their `batch_size` is within its `largest_batch`. */
+    size_t batch_size, largest_batch;
 
     /* These are for `run`. */
     const struct driver *driver;
-    void *context;            /* The first argument of the driver's functions. */
-    void *state;              /* From `load`. Calls on several slots may share it at once. */
-    struct op_call *next;     /* The next call of a batch, or NULL. */
-    atomic_bool is_cancelled; /* Long work should check this now and then, and stop. */
-    sem_t cancellation;       /* Posted just after `is_cancelled` is set. */
+    void *context;                      /* The first argument of the driver's functions. */
+    size_t device_memory, device_slots; /* The device's limits. Set only in a batch's first call. */
+    struct op_call *next;               /* The next call of a batch, or NULL. */
+    atomic_bool is_cancelled;           /* Long work should check this now and then, and stop. */
+    sem_t cancellation;                 /* Posted just after `is_cancelled` is set. */
+    struct status status;               /* `run` may set this, to fail one call of a batch. */
+    struct string result;               /* `run` may add an output whose size `plan` cannot know. */
 
     struct operand inputs[OP_MAX_INPUTS], outputs[OP_MAX_OUTPUTS]; /* Last: see job_new. */
 };
@@ -48,25 +54,20 @@ struct op {
     bool uses_host;
     size_t device_inputs;
 
-    /* Optional, as a pair. `load` builds state on one device from the first input, such as a model
-     * session, and reports its size. That input must be a named object. Its `buffer` and `host` are
-     * valid only until `load` returns. Later calls share the state, which counts against the
-     * device's memory. `unload` frees it when it is evicted, or the input leaves the device. Both
-     * run on the device's transfer pool without the engine lock, unless the engine is stopping. */
-    struct status (*load)(const struct driver *driver, void *context, const struct operand *input,
-                          void **state, size_t *size);
-    void (*unload)(void *state);
-
     /* Checks the inputs' layouts and the attributes. Sets the cost, `output_count` unless it is 1,
-     * and every field of each output's layout, which starts uninitialised. Runs before `load`, and
-     * under the engine lock, so it must be brief. */
+     * and every field of each output's layout, which starts uninitialised. Runs under the engine
+     * lock, so it must be brief. */
     struct status (*plan)(struct op_call *call);
     /* Optional. Whether `next` may join the batch that begins with `first`, and run on its slot.
      * Both calls are planned, and have the same op, priority and first input. Their other inputs
      * are inline. Runs under the engine lock, and must have no side effects. */
     bool (*can_batch)(const struct op_call *first, const struct op_call *next);
+    bool lingers; /* A batch may wait briefly for the clients of the batch before it. */
     /* Fills the outputs of every call in the batch. An error fails them all. */
     struct status (*run)(struct op_call *call);
+    /* Optional, for work that cannot poll `is_cancelled`. Runs under the engine lock just after
+     * that is set, which may be before, during or after `run`. */
+    void (*interrupt)(struct op_call *call);
 };
 
 /* Finds a row of the table, or returns INVALID_ARGUMENT with a list of the ops. */

@@ -253,4 +253,4 @@ static struct status run(struct op_call *call) {
 
 const struct op search_op = {"a search",        .min_inputs = 2,    .max_inputs = 2,
                              .uses_host = true, .device_inputs = 1, .can_batch = can_batch,
-                             .plan = plan,      .run = run};
+                             .lingers = true,   .plan = plan,       .run = run};

@@ -128,23 +128,22 @@ static struct device_memory *home_memory(const struct job *job, const struct obj
 static void add_input_pins(struct job *job, size_t index) {
     struct object *input = job->inputs[index];
     struct device_memory *memory = job->device ? &job->device->memory : NULL;
-    const struct op *loader = memory && index == 0 && job->op->load ? job->op : NULL;
+    if (input->loadable) {
+        pin_set_add(&job->pin_set, (struct pin){.object = input, .memory = memory});
+        return;
+    }
     bool is_accelerator = memory && !memory->driver->is_host;
-    bool is_on_device = is_accelerator
-                            ? !job->op->uses_host || index < job->op->device_inputs || loader
-                            : memory && !input->is_inline;
-    /* State is freed with its parent, so ready state implies ready bytes. */
-    const struct replica *replica = is_on_device ? replica_find(input, memory, loader) : NULL;
+    bool is_on_device = is_accelerator ? !job->op->uses_host || index < job->op->device_inputs
+                                       : memory && !input->is_inline;
+    const struct replica *replica = is_on_device ? replica_find(input, memory) : NULL;
     if (!replica || replica->state != REPLICA_READY || input->is_evictable ||
         (is_accelerator && job->op->uses_host))
         pin_set_add(&job->pin_set, (struct pin){input, home_memory(job, input), .is_home = true});
     if (is_on_device)
         pin_set_add(&job->pin_set, (struct pin){.object = input, .memory = memory});
-    if (loader)
-        pin_set_add(&job->pin_set, (struct pin){input, memory, .op = loader, job->state_size});
 }
 
-/* Each operand may have a home and a copy on the device, and the op may have loaded state. */
+/* Each operand may have a home and a copy on the device. */
 static bool list_pins(struct job *job) {
     struct pin_set *set = &job->pin_set;
     set->capacity = 2 * (job->call.input_count + job->output_count) + 1;
@@ -216,11 +215,11 @@ struct status job_admit(struct job *job) {
     }
     if (must_yield(job))
         return status;
-    /* A job that has learned its state's size took this budget when it was first admitted. */
-    size_t inline_size = job->state_size ? 0 : job_inline_size(job);
+    size_t inline_size = job->has_budget_for_outputs ? 0 : job_inline_size(job);
     if (!budget_take(NULL, inline_size))
         return status_no_memory();
     job->unattributed += inline_size;
+    job->has_budget_for_outputs = true; /* The job is admitted again if a load finds no room. */
     if (!(job->is_admitted = pin_set_take(&job->engine->store, &job->pin_set)))
         return status_no_memory();
     count_pins(job, 1);

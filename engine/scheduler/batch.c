@@ -37,7 +37,8 @@ static size_t batch_room(const struct job *first, size_t demand) {
  * clients into two lasting groups, and each group pays for reading the whole matrix. */
 static bool should_linger(const struct job *first) {
     const struct batching *batching = &first->device->batching;
-    return batching->first_input == first->inputs[0] && clock_now() < batching->linger_until_ns &&
+    return first->op->lingers && batching->first_input == first->inputs[0] &&
+           clock_now() < batching->linger_until_ns &&
            count_compatible(first) < batch_room(first, batching->demand);
 }
 
@@ -51,10 +52,13 @@ void batch_fill(struct job *first) {
         engine_lock(&first->engine->lock);
     }
     size_t room = batch_room(first, device->batching.running + count_compatible(first));
+    size_t size = first->call.batch_size;
     struct op_call **end = &first->call.next;
     LIST_EACH (link, &device->queued) {
         struct job *job = job_at(link);
-        if (room && is_compatible(first, job) && job_join_batch(job)) {
+        if (room && size + job->call.batch_size <= first->call.largest_batch &&
+            is_compatible(first, job) && job_join_batch(job)) {
+            size += job->call.batch_size;
             *end = &job->call;
             end = &job->call.next;
             device->batching.running++;

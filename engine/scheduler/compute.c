@@ -12,7 +12,7 @@ static void find_buffers(const struct job *job, const struct object *object, str
         const struct pin *pin = &job->pin_set.pins[i];
         if (pin->object == object && pin->is_home)
             out->host = pin->replica->buffer;
-        if (pin->object == object && pin->memory == &job->device->memory && !pin->op)
+        if (pin->object == object && pin->memory == &job->device->memory)
             out->buffer = pin->replica->buffer;
     }
     if (job->device->driver->is_host)
@@ -26,8 +26,6 @@ static struct status prepare(struct job *job) {
         const struct pin *pin = &job->pin_set.pins[i];
         if (pin->is_output)
             status = replica_allocate(pin->replica);
-        else if (pin->op)
-            call->state = pin->replica->buffer;
     }
     for (size_t i = 0; i < call->input_count; i++)
         find_buffers(job, job->inputs[i], &call->inputs[i]);
@@ -56,6 +54,8 @@ static void finish(struct job *job, const struct status *status) {
     struct local_device *device = job->device;
     job_return_slot(job);
     job->work.run = download;
+    if (job->call.status.code != RPC_OK)
+        status = &job->call.status;
     if (status->code != RPC_OK || job->is_released || device->driver->is_host || job->op->uses_host)
         job_end(job, status_copy(status));
     else if (!pool_submit(device->memory.transfer_pool, &job->work))

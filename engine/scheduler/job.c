@@ -14,6 +14,8 @@ static void free_if_finished(struct job *job) {
     sem_destroy(&job->call.cancellation);
     headers_fini(&job->call.attributes);
     status_fini(&job->status);
+    status_fini(&job->call.status);
+    engine_lock_free_block(&job->engine->lock, job->call.result.data, job->call.result.length);
     budget_give(NULL, job->unattributed);
     budget_give(job->own.account, job->own.charge);
     free(job->pin_set.pins);
@@ -23,7 +25,7 @@ static void free_if_finished(struct job *job) {
 /* By the time of its report, an op has freed its inputs and holds only its inline outputs. */
 static void charge_for_output(struct job *job) {
     size_t output_size = job->status.code == RPC_OK ? job_inline_size(job) : 0;
-    size_t charge = sizeof *job + job->attributes_size + output_size;
+    size_t charge = sizeof *job + job->attributes_size + output_size + job->call.result.length;
     budget_give(NULL, job->unattributed);
     job->unattributed = 0;
     if (charge > job->own.charge)
@@ -121,6 +123,8 @@ void job_release(struct job *job, const struct status *why) {
             for (size_t i = 0; i < job->output_count; i++)
                 store_withdraw(job->outputs[i]); /* Later work must not wait for them. */
             sem_post(&job->call.cancellation);
+            if (job->op->interrupt)
+                job->op->interrupt(&job->call);
         } else {
             job_end(job, (struct status){0});
         }
@@ -195,6 +199,17 @@ static bool may_add_input(struct job *job) {
 void job_add_object(struct job *job, struct text name) {
     if (may_add_input(job))
         job->names[job->call.input_count++] = name;
+}
+
+void job_add_loadable(struct job *job, struct loadable *loadable) {
+    if (!may_add_input(job))
+        return;
+    loadable_retain(loadable);
+    job->inputs[job->call.input_count++] = loadable->object;
+}
+
+void job_set_payload(struct job *job, void *payload) {
+    job->call.payload = payload;
 }
 
 void *job_add_tensor(struct job *job, const struct layout *layout) {
@@ -374,6 +389,10 @@ struct job_value job_value(const struct job *job, size_t index) {
     if (job->kind != JOB_READ && !object->is_inline)
         return (struct job_value){0};
     return (struct job_value){&object->layout, {object->home->buffer, object->layout.size}};
+}
+
+struct text job_result(const struct job *job) {
+    return string_text(&job->call.result);
 }
 
 void job_report(struct job *job, struct object_report *out) {

@@ -7,7 +7,7 @@
  * running work is interrupted, and the job is freed once the engine is done with it (rule L5). */
 #pragma once
 
-#include "engine/memory/object_report.h"
+#include "engine/memory/loadable.h"
 #include "engine/ops/op.h"
 #include "engine/scheduler/devices.h"
 #include "engine/slots/slot_queue.h"
@@ -51,8 +51,12 @@ void job_set_priority(struct job *job, enum priority priority);
 MUST_USE bool job_set_client(struct job *job, const struct request *request);
 /* Adds a stored object as the next input. Borrows `name` until the job is submitted. */
 void job_add_object(struct job *job, struct text name);
+/* Adds a loadable as the next input, and keeps it alive until the job ends. */
+void job_add_loadable(struct job *job, struct loadable *loadable);
 /* Adds an inline input. Returns `layout->size` bytes to fill, or NULL after an error. */
 void *job_add_tensor(struct job *job, const struct layout *layout);
+/* Passes the op a pointer, which must stay valid until the job ends, as an inline input does. */
+void job_set_payload(struct job *job, void *payload);
 /* Stores the next output under `name`. An op returns the outputs that were given no name. */
 void job_store_as(struct job *job, struct text name);
 
@@ -97,6 +101,9 @@ struct job_value {
 /* After a success: the outputs of an op, or the one value that a read lends. */
 size_t job_value_count(const struct job *job);
 struct job_value job_value(const struct job *job, size_t index);
+
+/* After a success: the op's `result`. */
+struct text job_result(const struct job *job);
 
 /* Reports the object that the job reads, or the first that it stores. */
 void job_report(struct job *job, struct object_report *out);

@@ -27,7 +27,7 @@ static struct rating rating_of(const struct local_device *device,
         const struct object *input = request->inputs[i];
         rating.can_run &= input->layout.size <= device->memory.limit &&
                           memory_can_allocate(&device->memory, input->layout.size);
-        if (replica_find(input, &device->memory, NULL))
+        if (replica_find(input, &device->memory))
             rating.resident_bytes += input->layout.size;
     }
     return rating;

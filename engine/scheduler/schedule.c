@@ -119,12 +119,10 @@ static struct status add_outputs(struct job *job) {
 
 static bool await_plan(struct job *job) {
     struct op_call *call = &job->call;
-    if (call->output_count) /* The job has been planned already. */
+    if (job->is_planned)
         return true;
+    job->is_planned = true;
     job->is_batchable = job->op->can_batch != NULL;
-    if (job->op->load && (!call->input_count || job->inputs[0]->is_inline))
-        return fail(job, status_new(RPC_INVALID_ARGUMENT, "the first input of %s must be an object",
-                                    job->op->name));
     for (size_t i = 0; i < call->input_count; i++) {
         struct object *input = job->inputs[i];
         call->inputs[i] = (struct operand){&input->layout, input->first_id, .memo = &input->memo};
@@ -136,6 +134,7 @@ static bool await_plan(struct job *job) {
     }
     struct layout layouts[OP_MAX_OUTPUTS]; /* add_outputs moves these to the objects. */
     struct status status = op_plan(job->op, call, layouts);
+    job->is_batchable &= call->batch_size < call->largest_batch;
     if (status.code == RPC_OK)
         status = add_outputs(job);
     return status.code == RPC_OK || fail(job, status);
@@ -244,7 +243,6 @@ static bool await_loads(struct job *job) {
         if (replica->state == REPLICA_FAILED)
             return fail(job, status_copy(&replica->failure));
         if (replica->state == REPLICA_NO_ROOM) {
-            job->state_size = replica->needed_size;
             job_unpin(job);
             return wait_in(job, &job->engine->lock.woken);
         }
@@ -278,6 +276,8 @@ static void dispatch(struct job *job) {
     job->may_run_here &=
         job->device->driver->is_host && !job->is_batchable && job->call.cost <= LARGEST_COST_HERE;
     job->work.run = compute_on_worker;
+    job->call.device_memory = job->device->memory.limit;
+    job->call.device_slots = job->device->slot_count;
     /* A started device has workers, and they stop only once no job is waiting. */
     CHECK(job->may_run_here || pool_submit(job->device->workers, &job->work));
 }

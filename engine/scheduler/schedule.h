@@ -58,11 +58,10 @@ struct job {
      * without the lock. */
     enum job_state state;
     struct status status;
-    bool is_released, is_admitted, is_batchable;
+    bool is_released, is_planned, is_admitted, is_batchable, has_budget_for_outputs;
     bool has_slot, has_had_slot, may_run_here;
     struct object *inputs[OP_MAX_INPUTS], *outputs[OP_MAX_OUTPUTS];
     size_t output_count;     /* Counts only the named outputs until the job is planned. */
-    size_t state_size;       /* The size of the op's state, once a load has found no room. */
     struct object *replaced; /* The value that a copy replaces, until the copy ends; or NULL. */
     struct link copy_link;   /* In the engine's `copies`. */
     size_t unattributed;     /* The bytes taken from the budget off the loop, for no account. */

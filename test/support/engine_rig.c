@@ -79,8 +79,8 @@ static bool can_batch(const struct op_call *first, const struct op_call *next) {
 }
 
 const struct op probe_op = {"probe", .max_inputs = OP_MAX_INPUTS, .plan = plan, .run = run};
-const struct op batched_probe_op = {"probe", .max_inputs = 1, .can_batch = can_batch, .plan = plan,
-                                    .run = run};
+const struct op batched_probe_op = {
+    "probe", .max_inputs = 1, .lingers = true, .can_batch = can_batch, .plan = plan, .run = run};
 
 /* The rig. */
 

@@ -1,6 +1,8 @@
+#include "engine/scheduler/schedule.h"
 #include "test/support/engine_rig.h"
 #include "test/support/unit.h"
 
+#include <limits.h>
 #include <sched.h>
 #include <stdlib.h>
 
@@ -189,11 +191,61 @@ static void a_call_joins_no_batch_before_its_inputs_are_on_the_device(void **sta
     assert_int_equal(job_value(second->job, 0).bytes.data[1], 7);
 }
 
-/* Loaded state. The first byte of a model is the size of its state, in tens of bytes. A negative
- * byte fails the load. `model` outputs that byte from its state. */
+static struct status plan_rows(struct op_call *call) {
+    call->batch_size = call->argument;
+    call->largest_batch = 5;
+    return plan_two_bytes(call);
+}
+
+static bool always(const struct op_call *first, const struct op_call *next) {
+    return true;
+}
+
+/* Fails the calls of two rows, and gives the others a result. */
+static struct status run_rows(struct op_call *first) {
+    for (struct op_call *call = first; call; call = call->next) {
+        if (call->argument == 2)
+            call->status = status_new(RPC_OUT_OF_RANGE, "two rows");
+        string_printf(&call->result, "%zu rows", call->batch_size);
+    }
+    return run_count(first);
+}
+
+static void a_batch_is_limited_by_its_rows_and_a_call_in_it_fails_alone(void **state) {
+    static const struct op rows_op = {
+        "rows",         .min_inputs = 2, .max_inputs = 2, .plan = plan_rows, .can_batch = always,
+        .run = run_rows};
+    static const size_t rows[] = {1, 2, 3, 9, 1};
+    static const char batch_sizes[] = {3, 3, 1, 1, 3};
+    struct engine_rig *rig = *state;
+    rig_put(rig, "a", 1, 7);
+    struct probe *holder = rig_occupy(rig, "host", ""), *probes[LENGTH(rows)];
+    for (size_t i = 0; i < LENGTH(rows); i++) {
+        probes[i] = probe_of_op(rig, "host", "a");
+        job_set_op(probes[i]->job, &rows_op, rows[i], 2);
+        add_byte(probes[i], 7);
+        probe_start(probes[i]);
+    }
+    assert_int_equal(probe_finish(holder), RPC_OK);
+    for (size_t i = 0; i < LENGTH(rows); i++) {
+        assert_int_equal(probe_finish(probes[i]), rows[i] == 2 ? RPC_OUT_OF_RANGE : RPC_OK);
+        if (rows[i] != 2)
+            assert_int_equal(probe_output(probes[i]), batch_sizes[i]);
+    }
+    assert_text(job_result(probes[3]->job), "9 rows");
+}
+
+/* Loadables. A fake model's `tens` is the size of its state, in tens of bytes. A negative number
+ * fails the load. `model` outputs that number from its state. */
+
+struct fake_model {
+    struct loadable loadable;
+    signed char tens;
+};
 
 static struct {
     struct engine *engine;
+    struct fake_model *by_letter[UCHAR_MAX];
     atomic_size_t loads, unloads;
     atomic_bool holds_loads;
     struct latch load_started, may_load;
@@ -205,13 +257,11 @@ static void take_lock(void) {
         engine_count_objects(models.engine);
 }
 
-static struct status load_model(const struct driver *driver, void *context,
-                                const struct operand *input, void **state, size_t *size) {
+static struct status load_model(struct loadable *loadable, void **state, size_t *size) {
     take_lock();
     latch_open(&models.load_started);
     CHECK(!models.holds_loads || latch_wait(&models.may_load));
-    signed char first = *(const signed char *)input->buffer;
-    CHECK(first == *(const signed char *)input->host);
+    signed char first = CONTAINER_OF(loadable, struct fake_model, loadable)->tens;
     if (first < 0)
         return status_new(RPC_DATA_LOSS, "the model is corrupt");
     CHECK((*state = malloc(1)));
@@ -228,17 +278,30 @@ static void unload_model(void *state) {
 }
 
 static struct status run_model(struct op_call *call) {
-    memset(call->outputs[0].host, *(const char *)call->state, 2);
+    memset(call->outputs[0].host, *(const char *)call->inputs[0].buffer, 2);
     return (struct status){0};
 }
 
-static const struct op model_op = {"model",
-                                   .max_inputs = 1,
-                                   .uses_host = true,
-                                   .load = load_model,
-                                   .unload = unload_model,
-                                   .plan = plan_two_bytes,
-                                   .run = run_model};
+static const struct op model_op = {"model", .max_inputs = 1, .uses_host = true,
+                                   .plan = plan_two_bytes, .run = run_model};
+
+static void free_model(struct loadable *loadable) {
+    free(loadable);
+}
+
+static struct fake_model *add_model(struct engine_rig *rig, const char *name, signed char tens) {
+    static const struct loadable_ops ops = {load_model, unload_model, free_model};
+    struct fake_model *model = models.by_letter[(size_t)*name] = malloc(sizeof *model);
+    CHECK(model && loadable_init(&model->loadable, &ops, &rig->engine->lock, text_of(name)));
+    model->tens = tens;
+    return model;
+}
+
+static void remove_model(size_t letter) {
+    if (models.by_letter[letter])
+        loadable_release(&models.by_letter[letter]->loadable);
+    models.by_letter[letter] = NULL;
+}
 
 static int set_up_models(void **state) {
     engine_rig_set_up(state);
@@ -253,6 +316,8 @@ static int set_up_models(void **state) {
 static int tear_down_models(void **state) {
     engine_stop(models.engine);
     models.engine = NULL;
+    for (size_t letter = 0; letter < UCHAR_MAX; letter++)
+        remove_model(letter);
     engine_rig_tear_down(state);
     latch_fini(&models.load_started);
     latch_fini(&models.may_load);
@@ -268,7 +333,9 @@ static void await_unloads(struct engine_rig *rig, size_t count) {
 }
 
 static struct probe *start_model(struct engine_rig *rig, const char *device, const char *name) {
-    return probe_start(probe_of(rig, &model_op, device, name));
+    struct probe *probe = probe_of(rig, &model_op, device, "");
+    job_add_loadable(probe->job, &models.by_letter[(size_t)*name]->loadable);
+    return probe_start(probe);
 }
 
 static void expect_output(struct probe *probe, char output) {
@@ -277,14 +344,9 @@ static void expect_output(struct probe *probe, char output) {
     probe_release(probe);
 }
 
-static void delete_object(struct engine_rig *rig, const char *name) {
-    struct object_report deleted;
-    assert_int_equal(engine_delete(rig->engine, text_of(name), &deleted).code, RPC_OK);
-}
-
-static void state_is_loaded_once_on_each_device_and_unloaded_by_a_delete(void **state) {
+static void state_is_loaded_once_on_each_device_and_unloaded_by_the_last_release(void **state) {
     struct engine_rig *rig = *state;
-    rig_put(rig, "m", 100, 30);
+    add_model(rig, "m", 30);
     struct probe *probes[] = {start_model(rig, "host", "m"), start_model(rig, "card", "m"),
                               start_model(rig, "host", "m"), start_model(rig, "card", "m")};
     for (size_t i = 0; i < 4; i++)
@@ -292,10 +354,10 @@ static void state_is_loaded_once_on_each_device_and_unloaded_by_a_delete(void **
     expect_output(start_model(rig, "host", "m"), 30);
     assert_int_equal(models.loads, 2);
     assert_int_equal(models.unloads, 0);
-    assert_int_equal(rig_device(rig, "host:0").used_bytes, 400);
-    assert_int_equal(rig_device(rig, "card:0").used_bytes, 400);
+    assert_int_equal(rig_device(rig, "host:0").used_bytes, 300);
+    assert_int_equal(rig_device(rig, "card:0").used_bytes, 300);
     assert_int_equal(rig_device(rig, "card:0").pinned_bytes, 0);
-    delete_object(rig, "m");
+    remove_model('m');
     await_unloads(rig, 2);
     assert_int_equal(rig_device(rig, "host:0").used_bytes, 0);
     assert_int_equal(rig_device(rig, "card:0").used_bytes, 0);
@@ -303,24 +365,24 @@ static void state_is_loaded_once_on_each_device_and_unloaded_by_a_delete(void **
 
 static void the_least_recently_used_state_is_evicted_and_loaded_again(void **state) {
     struct engine_rig *rig = *state;
-    rig_put(rig, "a", 1, 40);
-    rig_put(rig, "b", 1, 41);
-    rig_put(rig, "c", 1, 42);
+    add_model(rig, "a", 40);
+    add_model(rig, "b", 41);
+    add_model(rig, "c", 42);
     expect_output(start_model(rig, "host", "a"), 40);
     expect_output(start_model(rig, "host", "b"), 41);
     expect_output(start_model(rig, "host", "a"), 40);
     expect_output(start_model(rig, "host", "c"), 42);
     await_unloads(rig, 1);
-    assert_int_equal(rig_device(rig, "host:0").used_bytes, 3 + 400 + 420);
+    assert_int_equal(rig_device(rig, "host:0").used_bytes, 400 + 420);
     expect_output(start_model(rig, "host", "b"), 41);
     assert_int_equal(models.loads, 4);
 }
 
-static void state_is_unloaded_when_its_input_is_evicted_from_the_device(void **state) {
+static void state_is_evicted_to_make_room_for_a_tensor(void **state) {
     struct engine_rig *rig = *state;
-    rig_put(rig, "m", 200, 20);
+    add_model(rig, "m", 40);
     rig_put(rig, "x", 650, 1);
-    expect_output(start_model(rig, "card", "m"), 20);
+    expect_output(start_model(rig, "card", "m"), 40);
     expect_output(probe_start(probe_of_op(rig, "card", "x")), 2);
     await_unloads(rig, 1);
     assert_int_equal(rig_device(rig, "card:0").used_bytes, 650);
@@ -329,68 +391,86 @@ static void state_is_unloaded_when_its_input_is_evicted_from_the_device(void **s
 static void state_that_finds_no_room_is_unloaded_and_waits_for_room(void **state) {
     struct engine_rig *rig = *state;
     rig_set_slots(rig, 2);
-    rig_put(rig, "m", 1, 60);
+    add_model(rig, "m", 60);
     rig_put(rig, "x", 600, 1);
     struct probe *holder = rig_occupy(rig, "card", "x");
     models.holds_loads = true;
     struct probe *first = start_model(rig, "card", "m"), *second = start_model(rig, "card", "m");
     latch_open(&models.may_load);
     await_unloads(rig, 1);
-    assert_in_range(rig_device(rig, "card:0").used_bytes, 600, 602);
+    assert_int_equal(rig_device(rig, "card:0").used_bytes, 601); /* With the output. */
     assert_int_equal(rig_device(rig, "card:0").queued, 2);
     assert_int_equal(probe_finish(holder), RPC_OK);
     probe_release(holder);
     expect_output(first, 60);
     expect_output(second, 60);
     assert_int_equal(models.loads, 2);
-    assert_int_equal(rig_device(rig, "card:0").used_bytes, 601);
+    assert_int_equal(rig_device(rig, "card:0").used_bytes, 600);
 }
 
 static void state_that_can_never_fit_fails_its_job(void **state) {
     struct engine_rig *rig = *state;
-    rig_put(rig, "m", 1, 100);
+    add_model(rig, "m", 101);
     struct probe *probe = start_model(rig, "host", "m");
     assert_int_equal(probe_finish(probe), RPC_RESOURCE_EXHAUSTED);
-    assert_text_contains(status_message(&probe->status), "host:0 has no room for 1000 bytes");
+    assert_text_contains(status_message(&probe->status), "host:0 has no room for 1010 bytes");
     await_unloads(rig, 1);
-    assert_int_equal(rig_device(rig, "host:0").used_bytes, 1);
+    assert_int_equal(rig_device(rig, "host:0").used_bytes, 0);
 }
 
 static void a_failed_load_fails_only_the_jobs_that_need_it(void **state) {
     struct engine_rig *rig = *state;
-    rig_put(rig, "b", 1, -1);
-    rig_put(rig, "g", 1, 5);
+    add_model(rig, "b", -1);
+    add_model(rig, "g", 5);
     models.holds_loads = true;
     struct probe *first = start_model(rig, "host", "b");
     assert_true(latch_wait(&models.load_started));
     struct probe *second = start_model(rig, "host", "b"), *good = start_model(rig, "host", "g");
-    expect_output(probe_start(probe_of_op(rig, "host", "b")), 0); /* The load holds no slot. */
+    expect_output(probe_start(probe_of_op(rig, "host", "")), 1); /* The load holds no slot. */
     latch_open(&models.may_load);
     assert_int_equal(probe_finish(first), RPC_DATA_LOSS);
     assert_int_equal(probe_finish(second), RPC_DATA_LOSS);
     expect_output(good, 5);
-    assert_int_equal(rig_object(rig, "b")->status.code, RPC_OK);
-    assert_int_equal(rig_device(rig, "host:0").used_bytes, 52);
+    assert_int_equal(rig_device(rig, "host:0").used_bytes, 50);
 }
 
-static void a_load_outlives_its_job_and_its_name(void **state) {
+static void a_load_outlives_its_job_and_its_owner(void **state) {
     struct engine_rig *rig = *state;
-    rig_put(rig, "m", 100, 30);
+    add_model(rig, "m", 30);
     models.holds_loads = true;
     struct probe *probe = start_model(rig, "card", "m");
     assert_true(latch_wait(&models.load_started));
     probe_release(probe);
-    delete_object(rig, "m");
+    remove_model('m');
     latch_open(&models.may_load);
     await_unloads(rig, 1);
     assert_int_equal(rig_device(rig, "card:0").used_bytes, 0);
 }
 
-static void an_op_that_loads_needs_a_named_first_input(void **state) {
-    struct probe *probe = probe_of(*state, &model_op, "host", "");
-    add_byte(probe, 1);
-    assert_int_equal(run_to_end(probe), RPC_INVALID_ARGUMENT);
-    assert_int_equal(probe_finish(start_model(*state, "host", "")), RPC_INVALID_ARGUMENT);
+static void each_load_is_counted_at_its_own_size(void **state) {
+    struct engine_rig *rig = *state;
+    struct fake_model *model = add_model(rig, "m", 0);
+    static const signed char sizes[] = {30, 50, 10};
+    for (size_t i = 0; i < LENGTH(sizes); i++) {
+        model->tens = sizes[i];
+        expect_output(start_model(rig, "host", "m"), (char)sizes[i]);
+        assert_int_equal(rig_device(rig, "host:0").used_bytes, sizes[i] * 10);
+        loadable_evict(&model->loadable);
+        await_unloads(rig, i + 1);
+    }
+}
+
+static void an_eviction_waits_for_the_job_that_uses_the_state(void **state) {
+    struct engine_rig *rig = *state;
+    struct fake_model *model = add_model(rig, "m", 30);
+    models.holds_loads = true;
+    struct probe *probe = start_model(rig, "host", "m");
+    assert_true(latch_wait(&models.load_started));
+    loadable_evict(&model->loadable);
+    latch_open(&models.may_load);
+    expect_output(probe, 30);
+    await_unloads(rig, 1);
+    assert_int_equal(rig_device(rig, "host:0").used_bytes, 0);
 }
 
 #define model_test(test) cmocka_unit_test_setup_teardown(test, set_up_models, tear_down_models)
@@ -406,14 +486,16 @@ int main(void) {
         engine_test(an_unknown_attribute_is_refused_with_the_known_ones),
         engine_test(a_batch_takes_only_the_calls_that_the_op_and_the_scheduler_allow),
         engine_test(a_call_joins_no_batch_before_its_inputs_are_on_the_device),
-        model_test(state_is_loaded_once_on_each_device_and_unloaded_by_a_delete),
+        engine_test(a_batch_is_limited_by_its_rows_and_a_call_in_it_fails_alone),
+        model_test(state_is_loaded_once_on_each_device_and_unloaded_by_the_last_release),
         model_test(the_least_recently_used_state_is_evicted_and_loaded_again),
-        model_test(state_is_unloaded_when_its_input_is_evicted_from_the_device),
+        model_test(state_is_evicted_to_make_room_for_a_tensor),
         model_test(state_that_finds_no_room_is_unloaded_and_waits_for_room),
         model_test(state_that_can_never_fit_fails_its_job),
         model_test(a_failed_load_fails_only_the_jobs_that_need_it),
-        model_test(a_load_outlives_its_job_and_its_name),
-        model_test(an_op_that_loads_needs_a_named_first_input),
+        model_test(a_load_outlives_its_job_and_its_owner),
+        model_test(each_load_is_counted_at_its_own_size),
+        model_test(an_eviction_waits_for_the_job_that_uses_the_state),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
