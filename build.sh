@@ -7,7 +7,8 @@ readonly BUILD_PACKAGES=(gcc make cmake pkg-config libc6-dev libevent-dev libngh
     libyaml-dev libc-ares-dev zlib1g-dev protobuf-compiler libprotobuf-dev
     libhwloc-dev libopenblas-dev libclblast-dev opencl-c-headers)
 readonly TEST_PACKAGES=(libcmocka-dev python3-pytest python3-pytest-xdist python3-grpcio python3-h2
-    python3-protobuf python3-hypothesis python3-numpy nghttp2-client nghttp2-server curl openssl
+    python3-protobuf python3-hypothesis python3-numpy python3-onnx libonnx-testdata
+    nghttp2-client nghttp2-server curl openssl
     dnsmasq-base nginx-light nodejs jq dpkg-dev
     chromium chromium-driver python3-selenium python3-yaml systemd pocl-opencl-icd)
 readonly LINT_PACKAGES=(clang clang-format clang-tidy flake8 mypy shellcheck)
@@ -31,6 +32,8 @@ Usage: ./build.sh [COMMAND [ARGUMENT...]]
 
 SANITIZE=address or SANITIZE=thread builds and tests in build-address/ or build-thread/.
 Missing Debian packages are installed first, through sudo when not root.
+Models need ONNX Runtime: Debian's if it has one, or else conda-forge's if micromamba, mamba or conda
+is installed. ONNXRUNTIME=FOLDER names another, with include/ and lib/. ONNXRUNTIME=none leaves it out.
 END
 }
 
@@ -40,6 +43,10 @@ as_root() {
 
 is_installed() {
     [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]
+}
+
+has_package() {
+    apt-cache show "$1" >/dev/null 2>&1
 }
 
 # Installs whichever of the build's packages, and of those named, are missing.
@@ -54,19 +61,42 @@ need() {
         is_installed "$package" || missing+=("$package")
     done
     is_installed libllhttp-dev || is_installed node-llhttp || missing+=(libllhttp-dev)
+    # Debian 12 has no ONNX Runtime. The lists of packages may be absent until they are updated.
+    ((${#missing[@]} == 0)) || as_root apt-get update -qq
+    [[ ${ONNXRUNTIME:-} ]] || is_installed libonnxruntime-dev || ! has_package libonnxruntime-dev ||
+        missing+=(libonnxruntime-dev)
     ((${#missing[@]})) || return 0
 
-    as_root apt-get update -qq
     # Debian 12 has no libllhttp-dev, but has its C sources in node-llhttp.
-    apt-cache show libllhttp-dev >/dev/null 2>&1 || missing=("${missing[@]/libllhttp-dev/node-llhttp}")
+    has_package libllhttp-dev || missing=("${missing[@]/libllhttp-dev/node-llhttp}")
     echo "Installing: ${missing[*]}" >&2
     as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Prints the folder that has ONNX Runtime, nothing for the system's own, or "none".
+find_onnxruntime() {
+    local conda prefix=$PWD/build-onnxruntime
+    conda=$(command -v micromamba mamba conda | head -n 1) || true
+    if [[ ${ONNXRUNTIME:-} == none ]]; then
+        echo none
+    elif [[ ${ONNXRUNTIME:-} ]]; then
+        realpath "$ONNXRUNTIME"
+    elif is_installed libonnxruntime-dev; then
+        return
+    elif [[ -e $prefix/lib/libonnxruntime.so ]] || { [[ $conda ]] &&
+        "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
+            'onnxruntime-cpp=*=*cpu' >&2; }; then
+        echo "$prefix"
+    fi
+}
+
 # compile FOLDER [CMAKE_ARGUMENT...]
 compile() {
-    cmake -S . -B "$1" --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF "${@:2}" >/dev/null
+    local onnxruntime
+    onnxruntime=$(find_onnxruntime)
+    cmake -S . -B "$1" --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF \
+        -DFANGATE_ONNXRUNTIME="$onnxruntime" "${@:2}" >/dev/null
     cmake --build "$1" --parallel "$(nproc)" -- --no-print-directory --silent
 }
 

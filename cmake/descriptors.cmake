@@ -25,12 +25,12 @@ list(TRANSFORM well_known REPLACE ".+" "google/protobuf/\\0.proto")
 protoset(${builtin}.protoset ${PROJECT_SOURCE_DIR}/proto ${well_known} ${reflection_v1alpha})
 embed(builtin_protoset ${builtin}.protoset)
 
-# Generates generated/field_numbers.h before the engine, or any target that links it, is compiled.
+# Generates generated/field_numbers.h before rpc/, or any target that links it, is compiled.
 set(numbers_header ${PROJECT_BINARY_DIR}/include/generated/field_numbers.h)
 set(numbers_script ${PROJECT_SOURCE_DIR}/cmake/field_numbers.cmake)
 add_custom_command(OUTPUT ${numbers_header} DEPENDS ${builtin}.protoset ${numbers_script}
                    COMMAND ${CMAKE_COMMAND} -DPROTOC=${PROTOC} -DINPUT=${builtin}.protoset
                            -DOUTPUT=${numbers_header} -P ${numbers_script})
 add_custom_target(field_numbers DEPENDS ${numbers_header})
-add_dependencies(engine field_numbers)
-target_include_directories(engine PUBLIC ${PROJECT_BINARY_DIR}/include)
+add_dependencies(rpc field_numbers)
+target_include_directories(rpc PUBLIC ${PROJECT_BINARY_DIR}/include)

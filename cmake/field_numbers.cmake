@@ -1,5 +1,5 @@
-# Writes the field and enum numbers of proto/fangate/ to the C header OUTPUT. INPUT is a descriptor
-# set, which PROTOC decodes. The field `op` of the message RunRequest becomes RunRequest_op.
+# Writes the field and enum numbers of proto/fangate/ and proto/inference/ to the C header OUTPUT.
+# INPUT is a descriptor set, which PROTOC decodes. The field `op` of RunRequest becomes RunRequest_op.
 execute_process(COMMAND ${PROTOC} --decode=google.protobuf.FileDescriptorSet
                         google/protobuf/descriptor.proto
                 INPUT_FILE ${INPUT} OUTPUT_VARIABLE decoded RESULT_VARIABLE failed)
@@ -17,12 +17,12 @@ foreach(line ${lines})
     math(EXPR depth "${indent} / 2")
     list(SUBLIST scope 0 ${depth} scope)
     list(APPEND scope ${CMAKE_MATCH_2})
-  elseif(scope MATCHES "^fangate/[^;]+;(.+)")
-    string(REPLACE ";" "_" name "${CMAKE_MATCH_1}")
+  elseif(scope MATCHES "^(fangate|inference)/[^;]+;(.+)")
+    string(REPLACE ";" "_" name "${CMAKE_MATCH_2}")
     string(REGEX MATCH "-?[0-9]+" number "${line}")
     string(APPEND constants "    ${name} = ${number},\n")
   endif()
 endforeach()
 
-file(WRITE ${OUTPUT} "/* Generated from proto/fangate/ by cmake/field_numbers.cmake. */\n"
+file(WRITE ${OUTPUT} "/* Generated from proto/ by cmake/field_numbers.cmake. */\n"
                      "#pragma once\n\nenum {\n${constants}};\n")

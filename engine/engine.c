@@ -13,6 +13,7 @@ struct engine_update {
     struct device_tuning *tunings;
     size_t tuning_count;
     struct file_set *files;
+    struct repository *models;
 };
 
 const struct driver *const engine_drivers[] = {&cpu_driver, &opencl_driver, NULL};
@@ -53,6 +54,7 @@ void engine_free(struct engine *engine) {
     if (!engine)
         return;
     engine_stop(engine);
+    repository_release(engine->models);
     file_set_free(&engine->store, engine->files);
     store_fini(&engine->store);
     device_set_fini(&engine->device_set);
@@ -82,6 +84,10 @@ struct status engine_prepare(struct engine *engine, const struct engine_settings
     struct status status = update->tunings ? file_set_new(&engine->store, settings->files,
                                                           settings->file_count, &update->files)
                                            : failure_of_memory(sizeof *update->tunings);
+    struct repository *previous = engine_models(engine);
+    if (status.code == RPC_OK && settings->models.folder)
+        status = repository_new(&engine->lock, &settings->models, previous, &update->models);
+    repository_release(previous);
     if (status.code == RPC_OK)
         *out = update;
     else
@@ -96,7 +102,10 @@ void engine_commit(struct engine_update *update) {
     device_set_tune(&engine->device_set, update->tunings, update->tuning_count);
     file_set_apply(&engine->store, update->files, old);
     engine->files = update->files;
+    struct repository *old_models = engine->models;
+    engine->models = update->models;
     engine_unlock(&engine->lock, NULL);
+    repository_release(old_models);
     file_set_free(&engine->store, old);
     free(update);
 }
@@ -105,8 +114,34 @@ void engine_discard(struct engine_update *update) {
     if (!update)
         return;
     file_set_free(&update->engine->store, update->files);
+    repository_release(update->models);
     free(update->tunings);
     free(update);
+}
+
+struct repository *engine_models(struct engine *engine) {
+    engine_lock(&engine->lock);
+    struct repository *models = repository_retain(engine->models);
+    engine_unlock(&engine->lock, NULL);
+    return models;
+}
+
+/* Starts again if a reload or another rescan has replaced the repository meanwhile. */
+struct status engine_rescan_model(struct engine *engine, struct text name) {
+    struct status status = {0};
+    for (bool is_current = false; !is_current && status.code == RPC_OK;) {
+        struct repository *old = engine_models(engine), *rescanned = NULL;
+        if (old)
+            status = repository_rescan(&engine->lock, old, name, &rescanned);
+        engine_lock(&engine->lock);
+        is_current = status.code == RPC_OK && engine->models == old;
+        if (is_current)
+            engine->models = rescanned;
+        engine_unlock(&engine->lock, NULL);
+        repository_release(is_current ? old : rescanned);
+        repository_release(old);
+    }
+    return status;
 }
 
 struct offload *engine_offload(struct engine *engine) {
@@ -127,7 +162,7 @@ uint64_t engine_identity(const struct engine *engine) {
 
 size_t engine_count_objects(struct engine *engine) {
     engine_lock(&engine->lock);
-    size_t count = engine->store.names.length;
+    size_t count = engine->store.names.length + (engine->models ? engine->models->count : 0);
     engine_unlock(&engine->lock, NULL);
     return count;
 }
@@ -152,12 +187,9 @@ static size_t sort_reports(struct object_report *reports, size_t count) {
 
 /* Reactors take the lock too, so it is held for a few names at a time. New names go to the end of
  * the store's list, so the first `capacity` names include all that exist throughout. */
-struct object_report *engine_list_objects(struct engine *engine, size_t *count) {
-    size_t capacity = engine_count_objects(engine), filled = 0;
-    struct object_report *reports = calloc(capacity + 1, sizeof *reports);
+static size_t report_names(struct engine *engine, struct object_report *reports, size_t capacity) {
+    size_t filled = 0;
     struct name *cursor = NULL;
-    if (!reports)
-        return NULL;
     do {
         size_t room = size_min(REPORTS_PER_LOCK, capacity - filled);
         memset(reports + filled, 0xff, room * sizeof *reports); /* Takes page faults unlocked. */
@@ -169,7 +201,18 @@ struct object_report *engine_list_objects(struct engine *engine, size_t *count) 
         }
         engine_unlock(&engine->lock, NULL);
     } while (cursor);
-    *count = sort_reports(reports, filled);
+    return sort_reports(reports, filled);
+}
+
+struct object_report *engine_list_objects(struct engine *engine, size_t *count) {
+    struct repository *models = engine_models(engine);
+    size_t capacity = engine_count_objects(engine), model_count = models ? models->count : 0;
+    struct object_report *reports = calloc(capacity + model_count + 1, sizeof *reports);
+    if (reports)
+        *count = report_names(engine, reports, capacity);
+    for (size_t i = 0; reports && i < model_count; i++)
+        model_report(models->models[i], &reports[(*count)++]);
+    repository_release(models);
     return reports;
 }
 

@@ -4,6 +4,7 @@
 
 #include "engine/memory/files.h"
 #include "engine/memory/object_report.h"
+#include "engine/models/repository.h"
 #include "engine/scheduler/devices.h"
 #include "rpc/loop/offload.h"
 
@@ -27,6 +28,7 @@ struct engine_settings {
     size_t tuning_count;
     const struct object_file *files;
     size_t file_count;
+    struct model_settings models;
 };
 
 /* Settings that are ready to apply. One thread at a time may configure the engine. */
@@ -41,6 +43,11 @@ void engine_commit(struct engine_update *update);
 /* Frees an update without applying it. Accepts NULL. */
 void engine_discard(struct engine_update *update);
 
+/* Returns a reference to the current repository, or NULL if the engine has no models. */
+struct repository *engine_models(struct engine *engine);
+/* Brings one model up to date with its files, as a reload would. Blocks. */
+MUST_USE struct status engine_rescan_model(struct engine *engine, struct text name);
+
 /* The priority pool, which no op ever occupies. */
 struct offload *engine_offload(struct engine *engine);
 /* The pool for JSON conversions, which can take seconds and would block the priority pool. */
@@ -51,8 +58,8 @@ void engine_free_block(struct engine *engine, void *block, size_t size);
 
 size_t engine_count_objects(struct engine *engine);
 
-/* Lists the objects by name. A name that is added or deleted meanwhile may be missing. The caller
- * frees the array and its statuses. NULL when memory runs out. */
+/* Lists the objects by name, and then the models. A name that is added or deleted meanwhile may be
+ * missing. The caller frees the array and its statuses. NULL when memory runs out. */
 struct object_report *engine_list_objects(struct engine *engine, size_t *count);
 
 /* Deletes the name. Jobs that were already submitted keep the object. */

@@ -1,4 +1,5 @@
 /* Parses the command line, loads the configuration, and runs the gateway. */
+#include "engine/models/measure.h"
 #include "gateway/server/gateway.h"
 #include "gateway/stats/handshakes.h"
 #include "tls/reserve.h"
@@ -15,6 +16,7 @@ enum { EXIT_USAGE = 2 };
 static const char usage[] =
     "Usage: fangate [--check] [-c FILE]\n"
     "       fangate [--check] --listen ADDRESS --upstream ADDRESS[,ADDRESS...]\n"
+    "       fangate [--check] --listen ADDRESS --models FOLDER\n"
     "\n"
     "A gRPC gateway: it proxies calls, fans them out, and queues them for scarce devices.\n"
     "\n"
@@ -23,6 +25,8 @@ static const char usage[] =
     "      --check          check the configuration, and exit with 0 if it is valid or 1 if not\n"
     "      --listen ADDRESS, --upstream ADDRESS[,ADDRESS...]\n"
     "                       proxy everything to these backends, with no configuration file\n"
+    "      --listen ADDRESS, --models FOLDER\n"
+    "                       serve the ONNX models in this folder, with no configuration file\n"
     "  -h, --help           show this help\n"
     "      --version        show the version\n"
     "\n"
@@ -33,7 +37,7 @@ static const char usage[] =
     "The configuration is YAML, with these keys:\n";
 
 struct flags {
-    const char *config, *listen, *upstream;
+    const char *config, *listen, *upstream, *models;
     bool is_check, is_help, is_version;
 };
 
@@ -57,7 +61,7 @@ static bool set_once(const char **flag, const char *name) {
 }
 
 /* Long flags get values above every character, so `optopt` tells them from short flags. */
-enum { FLAG_LISTEN = 256, FLAG_UPSTREAM, FLAG_CHECK, FLAG_HELP, FLAG_VERSION };
+enum { FLAG_LISTEN = 256, FLAG_UPSTREAM, FLAG_MODELS, FLAG_CHECK, FLAG_HELP, FLAG_VERSION };
 
 static bool reject_flag(const char *word) {
     if (optopt >= FLAG_LISTEN)
@@ -69,6 +73,7 @@ static bool read_flags(int argc, char **argv, struct flags *flags) {
     static const struct option options[] = {{"config", required_argument, NULL, 'c'},
                                             {"listen", required_argument, NULL, FLAG_LISTEN},
                                             {"upstream", required_argument, NULL, FLAG_UPSTREAM},
+                                            {"models", required_argument, NULL, FLAG_MODELS},
                                             {"check", no_argument, NULL, FLAG_CHECK},
                                             {"help", no_argument, NULL, FLAG_HELP},
                                             {"version", no_argument, NULL, FLAG_VERSION},
@@ -85,13 +90,14 @@ static bool read_flags(int argc, char **argv, struct flags *flags) {
             return reject_flag(argv[optind - 1]);
         if ((flag == 'c' && !set_once(&flags->config, "-c")) ||
             (flag == FLAG_LISTEN && !set_once(&flags->listen, "--listen")) ||
-            (flag == FLAG_UPSTREAM && !set_once(&flags->upstream, "--upstream")))
+            (flag == FLAG_UPSTREAM && !set_once(&flags->upstream, "--upstream")) ||
+            (flag == FLAG_MODELS && !set_once(&flags->models, "--models")))
             return false;
     }
     if (optind < argc)
         return usage_error("%s is not a flag; name a configuration with -c", argv[optind]);
-    if (!flags->listen != !flags->upstream)
-        return usage_error("--listen and --upstream go together");
+    if (!flags->listen != !(flags->upstream || flags->models))
+        return usage_error("--listen and --upstream go together, as do --listen and --models");
     if (flags->listen && flags->config)
         return usage_error("give either -c, or --listen and --upstream");
     return true;
@@ -100,7 +106,7 @@ static bool read_flags(int argc, char **argv, struct flags *flags) {
 static struct config *read_config(const struct flags *flags, struct string *errors) {
     static const char *const defaults[] = {"gateway.conf", "/etc/fangate/gateway.conf"};
     if (flags->listen)
-        return config_from_flags(flags->listen, flags->upstream, errors);
+        return config_from_flags(flags->listen, flags->upstream, flags->models, errors);
     if (flags->config)
         return config_from_file(flags->config, errors);
     for (size_t i = 0; i < LENGTH(defaults); i++)
@@ -126,6 +132,8 @@ static void prepare_process(void) {
 }
 
 int main(int argc, char **argv) {
+    if (argc == 3 && strcmp(argv[1], MEASURE_FLAG) == 0)
+        model_measure_main(argv[2]);
     tls_reserve_install();
     struct flags flags = {0};
     if (!read_flags(argc, argv, &flags))

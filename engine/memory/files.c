@@ -2,6 +2,7 @@
 
 #include "engine/devices/failure.h"
 #include "engine/memory/store.h"
+#include "rpc/base/file.h"
 #include "rpc/base/log.h"
 
 #include <errno.h>
@@ -58,7 +59,7 @@ struct status file_set_new(struct store *store, const struct object_file *files,
 static void apply_entry(struct file_entry *entry) {
     struct name *name = entry->name;
     bool is_unchanged = name->file && name->file->first_id == entry->first_id &&
-                        npy_is_same(entry->object->file, &name->file->identity);
+                        file_is_same(&entry->identity, &name->file->identity);
     name->file = entry;
     if (is_unchanged && name_value(name))
         return;

@@ -31,42 +31,36 @@ static void load_bytes(struct task *task) {
     engine_unlock(lock, NULL);
 }
 
-/* The size of a state is known only once it is loaded. State that does not fit is unloaded, and its
- * jobs wait for that much room before they load it again. */
-static bool keep_state(struct replica *replica, void *state, size_t size) {
-    struct device_memory *memory = replica->memory;
-    size_t reserved = replica->size, growth = size - size_min(size, reserved);
-    replica->object->layout.size = size;
-    if (growth > memory_room(memory)) {
-        replica->state = REPLICA_NO_ROOM;
-        link_remove(&replica->link); /* The jobs must not find it again. */
-        return false;
+/* No room was reserved for the replica, so it is dropped, and its jobs ask for a new one. */
+static void measure_state(struct task *task) {
+    struct replica *replica = CONTAINER_OF(task, struct replica, task);
+    struct object *object = replica->object;
+    struct engine_lock *lock = object->lock;
+    size_t size = 0;
+    struct status status = object->loadable->ops->measure(object->loadable, &size);
+    engine_lock(lock);
+    if (status.code == RPC_OK) {
+        object->layout.size = size_max(size, 1);
+        replica->state = REPLICA_MEASURED;
+        link_remove(&replica->link);
     }
-    store_make_room(memory, growth);
-    memory->used = memory->used - reserved + size;
-    memory->pinned = memory->pinned - reserved + size;
-    if (replica->op_pins)
-        memory->capped = memory->capped - reserved + size;
-    replica->size = size;
-    replica->buffer = state;
-    replica->unload = replica->object->loadable->ops->unload;
-    return true;
+    end_load(replica, status);
+    engine_unlock(lock, NULL);
 }
 
 static void load_state(struct task *task) {
     struct replica *replica = CONTAINER_OF(task, struct replica, task);
     struct loadable *loadable = replica->object->loadable;
-    const struct loadable_ops *ops = loadable->ops;
     struct engine_lock *lock = replica->object->lock;
     void *state = NULL;
-    size_t size = 0;
-    struct status status = ops->load(loadable, &state, &size);
+    struct status status = loadable->ops->load(loadable, &state);
     engine_lock(lock);
-    bool must_unload = status.code == RPC_OK && !keep_state(replica, state, size);
+    if (status.code == RPC_OK) {
+        replica->buffer = state;
+        replica->unload = loadable->ops->unload;
+    }
     end_load(replica, status);
     engine_unlock(lock, NULL);
-    if (must_unload)
-        ops->unload(state);
 }
 
 void replica_load(struct replica *replica) {
@@ -79,7 +73,9 @@ void replica_load(struct replica *replica) {
     replica_pin(replica);
     if (home)
         replica_pin(home);
-    replica->task.run = replica->object->loadable ? load_state : load_bytes;
+    replica->task.run = !replica->object->loadable ? load_bytes
+                        : replica->size            ? load_state
+                                                   : measure_state;
     if (!pool_submit(replica->memory->transfer_pool, &replica->task))
         end_load(replica, failure_of_thread());
 }

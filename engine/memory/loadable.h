@@ -16,10 +16,12 @@ struct loadable {
 };
 
 struct loadable_ops {
-    /* These two run on a device's transfer pool without the engine lock, unless the engine is
-     * stopping. `load` reports the bytes that the state takes. The state may outlive its loadable,
-     * and calls on several slots may use it at once. */
-    struct status (*load)(struct loadable *loadable, void **state, size_t *size);
+    /* These three run on a device's transfer pool without the engine lock, unless the engine is
+     * stopping. `measure` finds the bytes that the state will take, so that room can be made for it
+     * before it is loaded. The state may outlive its loadable, and several slots may use it at
+     * once. */
+    struct status (*measure)(struct loadable *loadable, size_t *size);
+    struct status (*load)(struct loadable *loadable, void **state);
     void (*unload)(void *state);
     /* Runs under the engine lock, once the last reference, job and load are gone. */
     void (*free)(struct loadable *loadable);
@@ -33,5 +35,5 @@ void loadable_release(struct loadable *loadable);
 
 /* Unloads the state from each device, as soon as no job there is using it. */
 void loadable_evict(struct loadable *loadable);
-/* The reported size is that of the latest load, or zero before the first. */
+/* The reported size is zero until the state has been measured. */
 void loadable_report(const struct loadable *loadable, struct object_report *out);

@@ -1,6 +1,7 @@
 #include "engine/memory/npy.h"
 
 #include "engine/devices/failure.h"
+#include "rpc/base/file.h"
 #include "rpc/base/log.h"
 
 #include <errno.h>
@@ -12,20 +13,6 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are kept in their wire form");
 
 enum { BLOCK_SIZE = 1 << 20 };
-
-/* Returns fewer than `size` bytes only at the end of the file, and -1 with errno on an error. */
-static ssize_t read_at(int fd, void *out, size_t size, size_t offset) {
-    size_t done = 0;
-    while (done < size) {
-        ssize_t length = pread(fd, (char *)out + done, size - done, (off_t)(offset + done));
-        if (length == 0)
-            break;
-        if (length < 0 && errno != EINTR)
-            return -1;
-        done += length > 0 ? (size_t)length : 0;
-    }
-    return (ssize_t)done;
-}
 
 static struct npy *npy_new(const char *path) {
     size_t size = strlen(path) + 1;
@@ -49,7 +36,7 @@ static struct status check_size(const struct npy *file) {
                           "it is truncated: its shape takes %zu bytes, and it has %zu", size,
                           file_size);
     char next[sizeof NPY_MAGIC] = "";
-    if (read_at(file->fd, next, sizeof next - 1, size) > 0 && strcmp(next, NPY_MAGIC) == 0)
+    if (file_read_at(file->fd, next, sizeof next - 1, size) > 0 && strcmp(next, NPY_MAGIC) == 0)
         return status_new(RPC_INVALID_ARGUMENT,
                           "it holds more than one array, as from several calls of numpy.save; join "
                           "them with numpy.concatenate, or save each to its own file");
@@ -63,7 +50,7 @@ static struct status read_header(struct npy *file, char *block) {
         return status_new(RPC_INVALID_ARGUMENT, "%s", errno_text(errno));
     if (!S_ISREG(file->identity.st_mode))
         return status_new(RPC_INVALID_ARGUMENT, "it is not a regular file");
-    ssize_t length = read_at(file->fd, block, BLOCK_SIZE, 0);
+    ssize_t length = file_read_at(file->fd, block, BLOCK_SIZE, 0);
     if (length < 0)
         return status_new(RPC_INVALID_ARGUMENT, "%s", errno_text(errno));
     struct status status = npy_parse((struct text){block, (size_t)length}, &file->format);
@@ -100,12 +87,6 @@ void npy_close(struct npy *file) {
     if (file && file->fd >= 0)
         close(file->fd);
     free(file);
-}
-
-bool npy_is_same(const struct npy *file, const struct stat *identity) {
-    const struct stat *a = &file->identity, *b = identity;
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino && a->st_size == b->st_size &&
-           a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
 }
 
 static float from_half(unsigned bits) {
@@ -148,7 +129,7 @@ static void step_first_axis_fastest(struct cursor *cursor, const struct layout *
     }
 }
 
-/* Reads and converts the values, and returns as read_at does. */
+/* Reads and converts the values, and returns as file_read_at does. */
 static ssize_t convert(const struct npy *file, char *block, float *out) {
     const struct npy_format *format = &file->format;
     struct cursor cursor = {0};
@@ -158,7 +139,7 @@ static ssize_t convert(const struct npy *file, char *block, float *out) {
     }
     size_t done = 0;
     for (size_t part; (part = size_min(BLOCK_SIZE, stored_size(format) - done)); done += part) {
-        ssize_t length = read_at(file->fd, block, part, format->offset + done);
+        ssize_t length = file_read_at(file->fd, block, part, format->offset + done);
         if (length < (ssize_t)part)
             return length < 0 ? length : (ssize_t)done;
         for (size_t i = 0; i < part; i += format->item_size) {
@@ -179,14 +160,14 @@ struct status npy_read(const struct npy *file, float *out) {
     char *block = is_plain ? NULL : calloc(1, BLOCK_SIZE + sizeof(uint64_t));
     if (!is_plain && !block)
         return failure_of_memory(BLOCK_SIZE);
-    ssize_t length = is_plain ? read_at(file->fd, out, stored_size(format), format->offset)
+    ssize_t length = is_plain ? file_read_at(file->fd, out, stored_size(format), format->offset)
                               : convert(file, block, out);
     struct stat now;
     struct status status = {0};
     if (length < 0 || fstat(file->fd, &now) < 0)
         status = status_new(RPC_FAILED_PRECONDITION, "cannot read %s: %s", file->path,
                             errno_text(errno));
-    else if ((size_t)length < stored_size(format) || !npy_is_same(file, &now))
+    else if ((size_t)length < stored_size(format) || !file_is_same(&file->identity, &now))
         status =
             status_new(RPC_FAILED_PRECONDITION,
                        "%s was %s after it was opened; reload the gateway to read it afresh",

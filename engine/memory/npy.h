@@ -23,9 +23,5 @@ struct npy *npy_duplicate(const struct npy *file);
 /* Accepts NULL. */
 void npy_close(struct npy *file);
 
-/* Whether `identity` is of the same file, with the size and modification time that it had when it
- * was opened. */
-bool npy_is_same(const struct npy *file, const struct stat *identity);
-
 /* Fills `format.layout.size` bytes. FAILED_PRECONDITION if the file has changed. */
 MUST_USE struct status npy_read(const struct npy *file, float *out);

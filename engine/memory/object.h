@@ -28,7 +28,7 @@ struct object {
     bool is_inline;
     bool is_evictable;
     struct npy *file; /* The file that the object is loaded from, or NULL. */
-    /* If this is set, the object has no home, and `layout.size` is the size of the latest load. */
+    /* If this is set, the object has no home, and `layout.size` is zero until it is measured. */
     struct loadable *loadable;
 
     struct list replicas;
@@ -42,7 +42,7 @@ enum replica_state {
     REPLICA_LOADING,
     REPLICA_READY,
     REPLICA_FAILED,
-    REPLICA_NO_ROOM
+    REPLICA_MEASURED, /* Its loadable now has a size, so its jobs must be admitted again. */
 };
 
 /* A replica that is not ready is freed when its last pin is released. */

@@ -219,7 +219,7 @@ struct status job_admit(struct job *job) {
     if (!budget_take(NULL, inline_size))
         return status_no_memory();
     job->unattributed += inline_size;
-    job->has_budget_for_outputs = true; /* The job is admitted again if a load finds no room. */
+    job->has_budget_for_outputs = true; /* The job is admitted again if it has to measure. */
     if (!(job->is_admitted = pin_set_take(&job->engine->store, &job->pin_set)))
         return status_no_memory();
     count_pins(job, 1);

@@ -242,7 +242,7 @@ static bool await_loads(struct job *job) {
         replica_load(replica);
         if (replica->state == REPLICA_FAILED)
             return fail(job, status_copy(&replica->failure));
-        if (replica->state == REPLICA_NO_ROOM) {
+        if (replica->state == REPLICA_MEASURED) {
             job_unpin(job);
             return wait_in(job, &job->engine->lock.woken);
         }

@@ -16,6 +16,7 @@ struct engine {
     struct device_set device_set;
     struct store store;
     struct file_set *files;              /* The current set, or NULL. */
+    struct repository *models;           /* A reference to the current repository, or NULL. */
     int64_t arrivals;                    /* Orders jobs in the devices' queues. */
     struct list copies;                  /* The copies' jobs, from submission to end. */
     struct list starved[PRIORITY_COUNT]; /* Jobs that wait for room, or for the cap on pins. */

@@ -115,6 +115,20 @@ static void put_device(struct string *out, const struct device_status *device) {
     string_add(out, TEXT("}"));
 }
 
+static void put_model(struct string *out, const struct model_status *model) {
+    put(out, NULL, "{");
+    put_text(out, "name", model->name);
+    put_text(out, "version", model->version);
+    put_text(out, "state", model->failure ? "unavailable" : model->is_loaded ? "loaded" : "idle");
+    if (model->failure)
+        put_text(out, "cause", model->failure);
+    put_count(out, "memory_bytes", model->memory_bytes);
+    put_count(out, "succeeded", model->succeeded);
+    put_count(out, "failed", model->failed);
+    put_count(out, "runs", model->runs);
+    string_add(out, TEXT("}"));
+}
+
 static void put_process(struct string *out, const struct status_report *report) {
     put_text(out, "version", FANGATE_VERSION);
     put_text(out, "state", report->is_draining ? "draining" : "serving");
@@ -148,5 +162,9 @@ void status_report_write_json(const struct status_report *report, struct string 
     put(out, "devices", "[");
     for (const struct device_status *device = report->devices; device; device = device->next)
         put_device(out, device);
+    string_add(out, TEXT("]"));
+    put(out, "models", "[");
+    for (size_t i = 0; i < report->model_count; i++)
+        put_model(out, &report->models[i]);
     string_add(out, TEXT("]}\n"));
 }

@@ -42,6 +42,14 @@ struct certificate_status {
     uint64_t expiry_s; /* The earliest expiry in the chain, in Unix time. */
 };
 
+struct model_status {
+    const char *name, *version;
+    const char *failure; /* NULL unless the model is unavailable. */
+    bool is_loaded;
+    size_t memory_bytes; /* Of one session. Zero until the model is first used. */
+    uint64_t succeeded, failed, runs;
+};
+
 struct reload_counts {
     uint64_t succeeded, failed;
     bool has_last_failed;
@@ -60,6 +68,8 @@ struct status_report {
     struct upstream_status *upstreams;
     size_t upstream_count;
     struct device_status *devices;
+    struct model_status *models;
+    size_t model_count;
     struct arena arena;
 };
 

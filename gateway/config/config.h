@@ -225,9 +225,21 @@ struct object_config {
     struct npy *file;
 };
 
+struct batch_config {
+    struct config_item item;
+    size_t rows;
+};
+
+struct models_config {
+    struct config_item item;
+    const char *path;
+    CONFIG_LIST(struct batch_config) batches;
+};
+
 struct engine_config {
     struct config_item item;
     CONFIG_LIST(struct object_config) objects;
+    struct models_config models;
     const char *peers_name;
     size_t peers; /* An index into the upstreams. Valid only if `peers_name` is set. */
     struct engine_settings settings;
@@ -261,8 +273,10 @@ struct config {
 
 /* These add a line to `errors` for each error or warning, and return NULL after any error. */
 struct config *config_from_file(const char *path, struct string *errors);
-/* Makes one listener, and one route to a comma-separated list of endpoints. */
-struct config *config_from_flags(const char *listen, const char *upstreams, struct string *errors);
+/* Makes one listener, with a route to a comma-separated list of endpoints, routes to a folder of
+ * models, or both. Either may be NULL. */
+struct config *config_from_flags(const char *listen, const char *upstreams, const char *models,
+                                 struct string *errors);
 /* Accepts NULL. */
 void config_free(struct config *config);
 

@@ -75,17 +75,30 @@ struct config *config_from_file(const char *path, struct string *errors) {
     return config;
 }
 
-struct config *config_from_flags(const char *listen, const char *upstreams, struct string *errors) {
+struct config *config_from_flags(const char *listen, const char *upstreams, const char *models,
+                                 struct string *errors) {
     /* JSON is YAML, so the flags take the same path as a file. */
     struct string text = {0};
-    string_add(&text, TEXT("{routes: {match: /, upstream: default}, listeners: "));
+    string_add(&text, TEXT("{listeners: "));
     string_add_json(&text, text_of(listen));
-    string_add(&text, TEXT(", upstreams: {default: {endpoints: ["));
-    for (struct text rest = text_of(upstreams); rest.data;) {
-        string_add_json(&text, text_trim(text_split(&rest, ',')));
-        string_add(&text, TEXT(","));
+    string_printf(&text, ", routes: [%s%s]", upstreams ? "{match: /, upstream: default}, " : "",
+                  models ? "{match: " INFERENCE_PREFIX
+                           ", upstream: local}, {match: " INFERENCE_HTTP_ROOT "/, upstream: local}"
+                         : "");
+    if (models) {
+        string_add(&text, TEXT(", engine: {models: "));
+        string_add_json(&text, text_of(models));
+        string_add(&text, TEXT("}"));
     }
-    string_add(&text, TEXT("]}}}"));
+    if (upstreams) {
+        string_add(&text, TEXT(", upstreams: {default: {endpoints: ["));
+        for (struct text rest = text_of(upstreams); rest.data;) {
+            string_add_json(&text, text_trim(text_split(&rest, ',')));
+            string_add(&text, TEXT(","));
+        }
+        string_add(&text, TEXT("]}}"));
+    }
+    string_add(&text, TEXT("}"));
     struct config *config = load(NULL, string_text(&text), errors);
     string_fini(&text);
     return config;

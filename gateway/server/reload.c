@@ -133,7 +133,31 @@ static void log_changes_that_need_a_restart(const struct gateway *gateway) {
         log_line("resolvers stay as they were: a change needs a restart");
 }
 
+static void count_reload(struct gateway *gateway, bool has_failed) {
+    ++*(has_failed ? &gateway->reloads.failed : &gateway->reloads.succeeded);
+    gateway->reloads.has_last_failed = has_failed;
+}
+
+/* Flags cannot change, but the folder that --models names can. */
+static void reload_models(struct gateway *gateway) {
+    const struct engine_config *engine = &gateway->snapshot->config->engine;
+    struct engine_update *update = NULL;
+    struct status status = engine_prepare(gateway->engine, &engine->settings, &update);
+    count_reload(gateway, status.code != RPC_OK);
+    if (status.code == RPC_OK) {
+        engine_commit(update);
+        log_line("reloaded %s", engine->models.path);
+    } else {
+        log_line("the reload failed: %s", status_message(&status).data);
+    }
+    status_fini(&status);
+}
+
 void gateway_reload(struct gateway *gateway) {
+    if (!gateway->snapshot->config->path && gateway->snapshot->config->engine.models.path) {
+        reload_models(gateway);
+        return;
+    }
     if (!gateway->snapshot->config->path) {
         log_line("there is no file to reload: the configuration came from flags");
         return;
@@ -141,8 +165,7 @@ void gateway_reload(struct gateway *gateway) {
     struct config *config = reread_config(gateway->snapshot->config);
     enum applied applied = config ? gateway_apply(gateway, config) : APPLIED_NOTHING;
     bool has_failed = applied != APPLIED_ALL;
-    ++*(has_failed ? &gateway->reloads.failed : &gateway->reloads.succeeded);
-    gateway->reloads.has_last_failed = has_failed;
+    count_reload(gateway, has_failed);
     log_writer_open(gateway->access_log, gateway->snapshot->config->access_log);
     if (!has_failed) {
         log_changes_that_need_a_restart(gateway);

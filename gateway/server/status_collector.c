@@ -111,6 +111,34 @@ static bool add_upstream(struct builder *builder, struct upstream *upstream,
     return is_ok;
 }
 
+static bool add_model(struct arena *arena, const struct model *model, struct model_status *out) {
+    struct object_report object;
+    model_report(model, &object);
+    bool has_failed = object.status.code != RPC_OK;
+    *out = (struct model_status){
+        .name = arena_copy(arena, text_of(model->name)),
+        .version = arena_copy(arena, text_of(model->version_name)),
+        .failure = has_failed ? arena_copy(arena, status_message(&object.status)) : NULL,
+        .is_loaded = object.devices != 0,
+        .memory_bytes = object.layout.size,
+        .succeeded = model->stats.timers[TIMER_SUCCESS].count,
+        .failed = model->stats.timers[TIMER_FAIL].count,
+        .runs = model->stats.execution_count};
+    status_fini(&object.status);
+    return out->name && out->version && (out->failure || !has_failed);
+}
+
+static bool add_models(struct status_report *report, struct engine *engine) {
+    struct repository *repository = engine_models(engine);
+    report->model_count = repository ? repository->count : 0;
+    report->models = arena_allocate(&report->arena, report->model_count, sizeof *report->models);
+    bool is_ok = report->models != NULL;
+    for (size_t i = 0; i < report->model_count && is_ok; i++)
+        is_ok = add_model(&report->arena, repository->models[i], &report->models[i]);
+    repository_release(repository);
+    return is_ok;
+}
+
 static void add_certificate(const struct certificate_file *file, void *argument) {
     struct builder *builder = argument;
     struct name_table *paths = &builder->certificate_paths;
@@ -148,7 +176,8 @@ bool status_collect(void *argument, struct status_report *report) {
     config_each_certificate_file(snapshot->config, add_certificate, &builder);
     bool is_ok = report->routes && report->upstreams && !builder.is_broken &&
                  add_named_devices(&builder, snapshot->config) &&
-                 add_local_devices(&builder, gateway->engine);
+                 add_local_devices(&builder, gateway->engine) &&
+                 add_models(report, gateway->engine);
     for (size_t i = 0; i < report->upstream_count && is_ok; i++)
         is_ok = add_upstream(&builder, snapshot->upstreams[i], &report->upstreams[i]);
     name_table_fini(&builder.device_names);

@@ -1,8 +1,8 @@
 /* grpc.health.v1.Health for the gateway itself. A service is SERVING if a route matches it. */
 #include "rpc/grpc/health.h"
-#include "engine/messages.h"
 #include "gateway/services/methods.h"
 #include "rpc/grpc/server_call.h"
+#include "rpc/protobuf/request_reader.h"
 
 #include <stdlib.h>
 

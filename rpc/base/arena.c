@@ -33,3 +33,8 @@ void *arena_allocate(struct arena *arena, size_t count, size_t size) {
     arena->room -= size;
     return arena->blocks->bytes + arena->room;
 }
+
+char *arena_copy(struct arena *arena, struct text text) {
+    char *copy = arena_allocate(arena, text.length + 1, 1);
+    return copy && text.length ? memcpy(copy, text.data, text.length) : copy;
+}

@@ -78,6 +78,8 @@ static void link_engine(struct loader *loader, void *item) {
 static const struct option engine_options[] = {
     {"objects", offsetof(struct engine_config, objects), .section = &object_section,
      .shape = SHAPE_MAP, .help = "Named tensors that the engine loads from files."},
+    {"models", offsetof(struct engine_config, models), .section = &models_section,
+     .help = "ONNX models, which `local` routes serve by the Open Inference Protocol."},
     {"peers", offsetof(struct engine_config, peers_name), &text_type,
      .help = "The upstream whose endpoints `Objects.Copy` may read from."},
 };

@@ -220,10 +220,12 @@ void check_route_match(struct loader *loader, const struct route_config *route) 
     const struct config *config = loader->config;
     const struct upstream_config *upstream =
         route->upstream == LOCAL_UPSTREAM ? NULL : &config->upstreams.at[route->upstream];
-    enum protocol protocol = upstream ? upstream->connections.protocol : PROTOCOL_GRPC;
-    const struct schema *schema = !upstream                   ? config->builtin
-                                  : protocol == PROTOCOL_GRPC ? upstream->schema
-                                                              : NULL;
+    enum protocol protocol = upstream ? upstream->connections.protocol
+                             : inference_is_http_path(text_of(route->match)) ? PROTOCOL_HTTP1
+                                                                             : PROTOCOL_GRPC;
+    const struct schema *schema = protocol != PROTOCOL_GRPC ? NULL
+                                  : upstream                ? upstream->schema
+                                                            : config->builtin;
     if (route_has_auth(route))
         check_auth_match(loader, route, protocol, schema);
     else if (protocol == PROTOCOL_GRPC)

@@ -27,11 +27,16 @@ _protoset = BINARY.with_name("builtin.protoset").read_bytes()
 for _file in descriptor_pb2.FileDescriptorSet.FromString(_protoset).file:
     _pool.Add(_file)
 _factory = message_factory.MessageFactory(_pool)
-_factory.GetMessages(["fangate/v1/engine.proto"])  # Now: making classes is not thread-safe.
+# The classes are made now, because making them is not thread-safe.
+_factory.GetMessages(["fangate/v1/engine.proto", "inference/inference.proto"])
+
+
+def builtin_message(full_name):
+    return _factory.GetPrototype(_pool.FindMessageTypeByName(full_name))
 
 
 def message(name):
-    return _factory.GetPrototype(_pool.FindMessageTypeByName(f"fangate.v1.{name}"))
+    return builtin_message(f"fangate.v1.{name}")
 
 
 def method_named(name):

@@ -246,7 +246,7 @@ struct fake_model {
 static struct {
     struct engine *engine;
     struct fake_model *by_letter[UCHAR_MAX];
-    atomic_size_t loads, unloads;
+    atomic_size_t measurements, loads, unloads;
     atomic_bool holds_loads;
     struct latch load_started, may_load;
 } models;
@@ -257,7 +257,14 @@ static void take_lock(void) {
         engine_count_objects(models.engine);
 }
 
-static struct status load_model(struct loadable *loadable, void **state, size_t *size) {
+static struct status measure_model(struct loadable *loadable, size_t *size) {
+    take_lock();
+    *size = (size_t)abs(CONTAINER_OF(loadable, struct fake_model, loadable)->tens) * 10;
+    models.measurements++;
+    return *size ? (struct status){0} : status_new(RPC_OUT_OF_RANGE, "the model is empty");
+}
+
+static struct status load_model(struct loadable *loadable, void **state) {
     take_lock();
     latch_open(&models.load_started);
     CHECK(!models.holds_loads || latch_wait(&models.may_load));
@@ -266,7 +273,6 @@ static struct status load_model(struct loadable *loadable, void **state, size_t 
         return status_new(RPC_DATA_LOSS, "the model is corrupt");
     CHECK((*state = malloc(1)));
     *(signed char *)*state = first;
-    *size = (size_t)first * 10;
     models.loads++;
     return (struct status){0};
 }
@@ -290,7 +296,7 @@ static void free_model(struct loadable *loadable) {
 }
 
 static struct fake_model *add_model(struct engine_rig *rig, const char *name, signed char tens) {
-    static const struct loadable_ops ops = {load_model, unload_model, free_model};
+    static const struct loadable_ops ops = {measure_model, load_model, unload_model, free_model};
     struct fake_model *model = models.by_letter[(size_t)*name] = malloc(sizeof *model);
     CHECK(model && loadable_init(&model->loadable, &ops, &rig->engine->lock, text_of(name)));
     model->tens = tens;
@@ -306,7 +312,7 @@ static void remove_model(size_t letter) {
 static int set_up_models(void **state) {
     engine_rig_set_up(state);
     models.engine = ((struct engine_rig *)*state)->engine;
-    models.loads = models.unloads = 0;
+    models.measurements = models.loads = models.unloads = 0;
     models.holds_loads = false;
     latch_init(&models.load_started);
     latch_init(&models.may_load);
@@ -324,12 +330,12 @@ static int tear_down_models(void **state) {
     return models.loads == models.unloads ? 0 : -1;
 }
 
-/* No job waits for an unload, so this polls. */
-static void await_unloads(struct engine_rig *rig, size_t count) {
+/* No job reports a measurement or an unload, so this polls. */
+static void await_count(struct engine_rig *rig, const atomic_size_t *counter, size_t count) {
     int64_t deadline_ns = loop_after(rig->loop, TEST_TIMEOUT_S * SECOND);
-    for (; models.unloads < count; sched_yield())
+    for (; *counter < count; sched_yield())
         assert_true(clock_now() < deadline_ns);
-    assert_int_equal(models.unloads, count);
+    assert_int_equal(*counter, count);
 }
 
 static struct probe *start_model(struct engine_rig *rig, const char *device, const char *name) {
@@ -358,7 +364,7 @@ static void state_is_loaded_once_on_each_device_and_unloaded_by_the_last_release
     assert_int_equal(rig_device(rig, "card:0").used_bytes, 300);
     assert_int_equal(rig_device(rig, "card:0").pinned_bytes, 0);
     remove_model('m');
-    await_unloads(rig, 2);
+    await_count(rig, &models.unloads, 2);
     assert_int_equal(rig_device(rig, "host:0").used_bytes, 0);
     assert_int_equal(rig_device(rig, "card:0").used_bytes, 0);
 }
@@ -372,10 +378,11 @@ static void the_least_recently_used_state_is_evicted_and_loaded_again(void **sta
     expect_output(start_model(rig, "host", "b"), 41);
     expect_output(start_model(rig, "host", "a"), 40);
     expect_output(start_model(rig, "host", "c"), 42);
-    await_unloads(rig, 1);
+    await_count(rig, &models.unloads, 1);
     assert_int_equal(rig_device(rig, "host:0").used_bytes, 400 + 420);
     expect_output(start_model(rig, "host", "b"), 41);
     assert_int_equal(models.loads, 4);
+    assert_int_equal(models.measurements, 3);
 }
 
 static void state_is_evicted_to_make_room_for_a_tensor(void **state) {
@@ -384,27 +391,26 @@ static void state_is_evicted_to_make_room_for_a_tensor(void **state) {
     rig_put(rig, "x", 650, 1);
     expect_output(start_model(rig, "card", "m"), 40);
     expect_output(probe_start(probe_of_op(rig, "card", "x")), 2);
-    await_unloads(rig, 1);
+    await_count(rig, &models.unloads, 1);
     assert_int_equal(rig_device(rig, "card:0").used_bytes, 650);
 }
 
-static void state_that_finds_no_room_is_unloaded_and_waits_for_room(void **state) {
+static void state_is_not_loaded_until_it_has_room(void **state) {
     struct engine_rig *rig = *state;
     rig_set_slots(rig, 2);
     add_model(rig, "m", 60);
     rig_put(rig, "x", 600, 1);
     struct probe *holder = rig_occupy(rig, "card", "x");
-    models.holds_loads = true;
     struct probe *first = start_model(rig, "card", "m"), *second = start_model(rig, "card", "m");
-    latch_open(&models.may_load);
-    await_unloads(rig, 1);
+    await_count(rig, &models.measurements, 1);
+    assert_int_equal(models.loads, 0);
     assert_int_equal(rig_device(rig, "card:0").used_bytes, 601); /* With the output. */
     assert_int_equal(rig_device(rig, "card:0").queued, 2);
     assert_int_equal(probe_finish(holder), RPC_OK);
     probe_release(holder);
     expect_output(first, 60);
     expect_output(second, 60);
-    assert_int_equal(models.loads, 2);
+    assert_int_equal(models.loads, 1);
     assert_int_equal(rig_device(rig, "card:0").used_bytes, 600);
 }
 
@@ -414,7 +420,7 @@ static void state_that_can_never_fit_fails_its_job(void **state) {
     struct probe *probe = start_model(rig, "host", "m");
     assert_int_equal(probe_finish(probe), RPC_RESOURCE_EXHAUSTED);
     assert_text_contains(status_message(&probe->status), "host:0 has no room for 1010 bytes");
-    await_unloads(rig, 1);
+    assert_int_equal(models.loads, 0);
     assert_int_equal(rig_device(rig, "host:0").used_bytes, 0);
 }
 
@@ -443,21 +449,17 @@ static void a_load_outlives_its_job_and_its_owner(void **state) {
     probe_release(probe);
     remove_model('m');
     latch_open(&models.may_load);
-    await_unloads(rig, 1);
+    await_count(rig, &models.unloads, 1);
     assert_int_equal(rig_device(rig, "card:0").used_bytes, 0);
 }
 
-static void each_load_is_counted_at_its_own_size(void **state) {
+static void a_failed_measurement_is_tried_again_by_the_next_job(void **state) {
     struct engine_rig *rig = *state;
     struct fake_model *model = add_model(rig, "m", 0);
-    static const signed char sizes[] = {30, 50, 10};
-    for (size_t i = 0; i < LENGTH(sizes); i++) {
-        model->tens = sizes[i];
-        expect_output(start_model(rig, "host", "m"), (char)sizes[i]);
-        assert_int_equal(rig_device(rig, "host:0").used_bytes, sizes[i] * 10);
-        loadable_evict(&model->loadable);
-        await_unloads(rig, i + 1);
-    }
+    assert_int_equal(probe_finish(start_model(rig, "host", "m")), RPC_OUT_OF_RANGE);
+    model->tens = 30;
+    expect_output(start_model(rig, "host", "m"), 30);
+    assert_int_equal(rig_device(rig, "host:0").used_bytes, 300);
 }
 
 static void an_eviction_waits_for_the_job_that_uses_the_state(void **state) {
@@ -469,7 +471,7 @@ static void an_eviction_waits_for_the_job_that_uses_the_state(void **state) {
     loadable_evict(&model->loadable);
     latch_open(&models.may_load);
     expect_output(probe, 30);
-    await_unloads(rig, 1);
+    await_count(rig, &models.unloads, 1);
     assert_int_equal(rig_device(rig, "host:0").used_bytes, 0);
 }
 
@@ -490,11 +492,11 @@ int main(void) {
         model_test(state_is_loaded_once_on_each_device_and_unloaded_by_the_last_release),
         model_test(the_least_recently_used_state_is_evicted_and_loaded_again),
         model_test(state_is_evicted_to_make_room_for_a_tensor),
-        model_test(state_that_finds_no_room_is_unloaded_and_waits_for_room),
+        model_test(state_is_not_loaded_until_it_has_room),
         model_test(state_that_can_never_fit_fails_its_job),
         model_test(a_failed_load_fails_only_the_jobs_that_need_it),
         model_test(a_load_outlives_its_job_and_its_owner),
-        model_test(each_load_is_counted_at_its_own_size),
+        model_test(a_failed_measurement_is_tried_again_by_the_next_job),
         model_test(an_eviction_waits_for_the_job_that_uses_the_state),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
