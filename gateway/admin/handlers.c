@@ -1,5 +1,8 @@
 #include "gateway/admin/handlers.h"
 
+#include "gateway/admin/openapi.h"
+#include "gateway/admin/schema_survey.h"
+
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 #include <stdlib.h>
@@ -9,10 +12,13 @@ extern const size_t admin_page_size;
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 
-/* A call whose whole reply is built before it starts. */
+/* A call whose whole reply is built before any of it is sent. */
 struct reply {
     struct call call;
     const struct admin_callbacks *callbacks;
+    const struct handler *handler;
+    bool is_to_head;
+    struct schema_survey survey;
     struct task delivery;
     unsigned http_status;
     struct headers head;
@@ -70,15 +76,21 @@ static void write_readiness(struct reply *reply) {
     reply->http_status = is_ready ? 200 : 503;
 }
 
+static void write_openapi(struct reply *reply) {
+    openapi_write(reply->survey.snapshot->config, reply->survey.schemas, &reply->body);
+}
+
 static const struct handler {
     const char *path, *content_type;
     void (*write)(struct reply *reply);
+    bool needs_schemas; /* `write` runs only once `survey` is done. */
 } handlers[] = {
-    {"/", "text/html; charset=utf-8", write_page},
-    {"/status", "application/json", write_status},
-    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", write_metrics},
-    {"/healthz", PLAIN_TEXT, write_liveness},
-    {"/readyz", PLAIN_TEXT, write_readiness},
+    {"/", "text/html; charset=utf-8", write_page, false},
+    {"/status", "application/json", write_status, false},
+    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", write_metrics, false},
+    {"/healthz", PLAIN_TEXT, write_liveness, false},
+    {"/readyz", PLAIN_TEXT, write_readiness, false},
+    {"/openapi.json", "application/json", write_openapi, true},
 };
 
 static const struct handler *find_handler(struct text path) {
@@ -92,19 +104,31 @@ static struct reply *reply_of(struct call *call) {
     return CONTAINER_OF(call, struct reply, call);
 }
 
+static void compose(struct reply *reply);
+
 static void deliver(struct task *task) {
     struct reply *reply = CONTAINER_OF(task, struct reply, delivery);
+    if (reply->handler->needs_schemas)
+        compose(reply);
     call_deliver_head(&reply->call, &reply->head);
     call_deliver_data(&reply->call, slice_of(string_text(&reply->body)));
     call_end(&reply->call, (struct status){0});
 }
 
 static void reply_start(struct call *call) {
-    loop_defer(call->loop, &reply_of(call)->delivery);
+    struct reply *reply = reply_of(call);
+    if (!reply->handler->needs_schemas)
+        loop_defer(call->loop, &reply->delivery);
+    else if (!*reply->callbacks->snapshot)
+        call_fail(call, RPC_UNAVAILABLE, "the gateway is still starting");
+    else if (!schema_survey_start(&reply->survey, *reply->callbacks->snapshot, call->loop,
+                                  &reply->delivery))
+        call_fail_no_memory(call);
 }
 
 static void reply_stop(struct call *call) {
     task_cancel(&reply_of(call)->delivery);
+    schema_survey_fini(&reply_of(call)->survey);
 }
 
 static void reply_free(struct call *call) {
@@ -120,7 +144,8 @@ static void add_security_headers(struct headers *head) {
     headers_add(head, TEXT("x-content-type-options"), TEXT("nosniff"));
 }
 
-static void compose(struct reply *reply, const struct handler *handler) {
+static void compose(struct reply *reply) {
+    const struct handler *handler = reply->handler;
     string_add(&reply->policy, TEXT("default-src 'none'; base-uri 'none'; form-action 'none'; "
                                     "frame-ancestors 'none'"));
     handler->write(reply);
@@ -131,11 +156,14 @@ static void compose(struct reply *reply, const struct handler *handler) {
     add_security_headers(&reply->head);
     if (reply->head.is_broken || reply->body.is_broken || reply->policy.is_broken)
         call_fail_no_memory(&reply->call);
+    if (reply->is_to_head)
+        reply->body.length = 0;
 }
 
 static struct status refusal(enum rpc_code code, uint16_t http_status) {
     struct status status = status_new(
-        code, "this is the admin address: GET /, /status, /metrics, /healthz or /readyz");
+        code,
+        "this is the admin address: GET /, /status, /metrics, /healthz, /readyz or /openapi.json");
     status.http_status = http_status;
     headers_add(&status.trailers, TEXT("allow"), TEXT("GET, HEAD"));
     add_security_headers(&status.trailers);
@@ -155,10 +183,13 @@ struct call *admin_handler_open(const struct admin_callbacks *callbacks, struct 
     struct reply *reply = malloc(sizeof *reply);
     if (!reply)
         return NULL;
-    *reply = (struct reply){.callbacks = callbacks, .delivery.run = deliver, .http_status = 200};
+    *reply = (struct reply){.callbacks = callbacks,
+                            .handler = handler,
+                            .is_to_head = is_head,
+                            .delivery.run = deliver,
+                            .http_status = 200};
     call_init(&reply->call, &ops, loop, caller);
-    compose(reply, handler);
-    if (is_head)
-        reply->body.length = 0;
+    if (!handler->needs_schemas)
+        compose(reply);
     return &reply->call;
 }

@@ -1,9 +1,11 @@
-/* Handlers for the admin paths: /, /status, /metrics, /healthz and /readyz. */
+/* Handlers for the admin paths: /, /status, /metrics, /healthz, /readyz and /openapi.json. */
 #pragma once
 
 #include "gateway/admin/status_report.h"
 #include "rpc/call/call.h"
 #include "rpc/call/request.h"
+
+struct snapshot;
 
 /* How the handlers read the server's state. The callbacks run inside admin_handler_open. */
 struct admin_callbacks {
@@ -11,6 +13,7 @@ struct admin_callbacks {
     /* Fills a zeroed report, whose arena the caller frees. Returns false when memory runs out. */
     bool (*collect_report)(void *argument, struct status_report *report);
     void *argument;
+    struct snapshot *const *snapshot; /* Where the server keeps its active snapshot. */
 };
 
 /* Returns the call that answers `request`, as call_open_fn does. Control thread only. */

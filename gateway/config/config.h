@@ -8,6 +8,7 @@
 #include "rpc/base/arena.h"
 #include "rpc/fanout/fanout.h"
 #include "rpc/forward/retry_policy.h"
+#include "rpc/protobuf/json.h"
 #include "rpc/protobuf/schema.h"
 #include "rpc/upstream/health_checker.h"
 #include "tls/context.h"
@@ -203,6 +204,11 @@ struct retry_config {
     int64_t backoff_ns;
 };
 
+struct json_config {
+    struct config_item item;
+    struct json_style style;
+};
+
 struct route_config {
     struct config_item item;
     const char *match, *host, *upstream_name;
@@ -210,6 +216,8 @@ struct route_config {
     struct auth_config auth;
     struct fanout_config fanout;
     struct merge_config merge;
+    struct json_config json;
+    bool serves_rest;
     int64_t timeout_ns; /* Zero for none. */
     bool wait_for_ready, has_retry_policy;
     enum priority priority;

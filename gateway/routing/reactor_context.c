@@ -1,11 +1,18 @@
 #include "gateway/routing/reactor_context.h"
 
+#include "gateway/routing/rest_call.h"
 #include "gateway/routing/route_call.h"
 
 static struct call *reactor_context_open(struct service *service, struct request *request,
                                          struct caller *caller) {
     struct router *router = CONTAINER_OF(service, struct reactor_context, service)->router;
     return router ? router_open(router, request, caller) : NULL;
+}
+
+static struct call *open_with_rest(struct service *service, struct request *request,
+                                   struct caller *caller) {
+    struct router *router = CONTAINER_OF(service, struct reactor_context, service)->router;
+    return router ? rest_call_open(router, request, caller) : NULL;
 }
 
 static void on_refusal_done(struct request_observer *observer, const struct request *request,
@@ -47,6 +54,7 @@ bool reactor_context_switch(struct reactor_context *context) {
     context->next_router = NULL;
     context->unrouted =
         stats_recorder_of(snapshot->stats, NULL, context->index, &context->access_log);
+    context->service.open = snapshot->rest.count ? open_with_rest : reactor_context_open;
     context->service.observer = &context->observer;
     context->service.header_size = snapshot->config->limits.header_size;
     context->service.streams = (uint32_t)snapshot->config->limits.streams;

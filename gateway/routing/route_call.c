@@ -36,6 +36,7 @@ static struct call *open_codec(struct typed_context *context, struct caller *cal
         .schema = context->schema,
         .offload = engine_conversions(destination->router->snapshot->engine),
         .message_size = destination_limits(destination)->message_size,
+        .json = destination_json(destination),
         .has_many_replies = destination_fans_out(destination) &&
                             destination->route->config->merge.kind == MERGE_STREAM,
         .open = open_action,
@@ -46,6 +47,11 @@ static struct call *open_codec(struct typed_context *context, struct caller *cal
 static struct call *open_after_filters(void *route, struct request *request,
                                        struct caller *caller) {
     struct destination destination = destination_of(route, request);
+    if (!destination_speaks_grpc(&destination) && request->rest)
+        return call_new_ended(
+            destination.router->loop, caller,
+            codec_refusal(request, RPC_UNIMPLEMENTED, 404,
+                          "is routed to an HTTP upstream, so it has no REST path"));
     if (!destination_speaks_grpc(&destination))
         return destination_open(&destination, request, caller);
     struct status refusal = codec_check(request);

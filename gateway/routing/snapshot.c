@@ -9,6 +9,7 @@ static void dispose(struct task *task) {
         upstream_release(snapshot->upstreams[i]);
     free(snapshot->upstreams);
     stats_store_free(snapshot->stats);
+    rest_routes_fini(&snapshot->rest);
     route_table_fini(&snapshot->route_table);
     for (size_t i = 0; i < snapshot->config->routes.count; i++)
         filters_free(snapshot->routes[i].filters);
@@ -36,6 +37,8 @@ static bool compile_routes(struct snapshot *snapshot) {
         if (!filters_new(filter_table, config, route->config, &route->filters))
             return false;
     }
+    if (!rest_routes_init(&snapshot->rest, config))
+        return false;
     return route_table_init(&snapshot->route_table, config->routes.at, config->routes.count);
 }
 

@@ -4,6 +4,7 @@
 
 #include "gateway/discovery/discovery.h"
 #include "gateway/filters/filter.h"
+#include "gateway/routing/rest_routes.h"
 #include "gateway/routing/route_table.h"
 #include "gateway/schemas/schema_cache.h"
 #include "gateway/stats/stats_store.h"
@@ -18,6 +19,7 @@ struct route {
 struct snapshot {
     struct config *config;
     struct route_table route_table;
+    struct rest_routes rest;
     struct upstream **upstreams; /* In the configuration's order. */
     struct schema_cache *schemas;
     struct engine *engine; /* The process's engine. The caller of snapshot_new sets it. */

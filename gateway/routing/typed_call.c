@@ -1,7 +1,7 @@
 #include "gateway/routing/typed_call.h"
 
+#include "gateway/routing/deferred_call.h"
 #include "rpc/base/memory.h"
-#include "rpc/call/proxy_call.h"
 
 enum { RETRY_MS = 100 };
 
@@ -11,7 +11,7 @@ enum { RETRY_MS = 100 };
 #define HOW_TO_DESCRIBE " in its descriptors. If it does serve it, " GIVE_DESCRIPTORS
 
 struct typed_call {
-    struct proxy_call proxy;
+    struct deferred_call deferred;
     struct destination destination;
     struct request *request;
     typed_open_fn *open;
@@ -19,14 +19,12 @@ struct typed_call {
 
     struct schema_lookup lookup;
     struct timer retry;
-    struct buffer held;
-    bool is_replaying; /* `held` is being sent to `inner`, so later bytes must queue behind it. */
     struct budget_account *account;
     size_t charge;
 };
 
 static struct typed_call *typed_of(struct call *call) {
-    return CONTAINER_OF(call, struct typed_call, proxy.call);
+    return CONTAINER_OF(call, struct typed_call, deferred.proxy.call);
 }
 
 static struct status explain_missing_method(const struct typed_call *self,
@@ -43,21 +41,6 @@ static struct status explain_missing_method(const struct typed_call *self,
                       self->destination.upstream == LOCAL_UPSTREAM ? "" : HOW_TO_DESCRIBE);
 }
 
-/* The inner call may credit at once, and our caller may then send more, or half-close. */
-static void start_inner(struct typed_call *self) {
-    self->is_replaying = true;
-    call_start(self->proxy.inner);
-    while (self->held.length) {
-        struct buffer sent = {0};
-        buffer_splice(&sent, &self->held);
-        call_send_buffer(self->proxy.inner, &sent);
-        buffer_clear(&sent);
-    }
-    self->is_replaying = false;
-    if (self->proxy.call.state == CALL_HALF_CLOSED)
-        call_half_close(self->proxy.inner);
-}
-
 static const struct proto_method *find_method(const struct schema *schema,
                                               const struct request *request) {
     if (request->codec && request->codec->find_method)
@@ -67,7 +50,7 @@ static const struct proto_method *find_method(const struct schema *schema,
 
 static void on_found(struct schema_lookup *lookup) {
     struct typed_call *self = CONTAINER_OF(lookup, struct typed_call, lookup);
-    struct call *call = &self->proxy.call;
+    struct call *call = &self->deferred.proxy.call;
     if (lookup->failure.code == RPC_UNAVAILABLE && self->destination.target.wait_for_ready) {
         schema_lookup_fini(lookup);
         timer_start_in(&self->retry, call->loop, RETRY_MS * MILLISECOND);
@@ -84,19 +67,15 @@ static void on_found(struct schema_lookup *lookup) {
     if (lookup->schema && !context.method)
         context.failure = explain_missing_method(self, lookup->schema);
     call_set_deadline(call, NEVER);
-    struct call *inner = self->open(&context, &self->proxy.caller);
+    struct call *inner = self->open(&context, &self->deferred.proxy.caller);
     status_fini(&context.failure);
-    self->proxy.inner = inner;
-    if (inner)
-        start_inner(self);
-    else
-        call_fail_no_memory(call);
+    deferred_call_proceed(&self->deferred, inner);
 }
 
 static void look_up(struct typed_call *self) {
     if (schema_lookup_start(&self->lookup, self->destination.router->snapshot->schemas,
-                            self->proxy.call.loop, self->destination.upstream, self->request->path,
-                            NEVER, self->request->deadline_ns))
+                            self->deferred.proxy.call.loop, self->destination.upstream,
+                            self->request->path, NEVER, self->request->deadline_ns))
         on_found(&self->lookup);
 }
 
@@ -108,23 +87,10 @@ static void typed_start(struct call *call) {
     look_up(typed_of(call));
 }
 
-static void typed_send(struct call *call, struct slice data) {
-    struct typed_call *self = typed_of(call);
-    if (self->proxy.inner && !self->is_replaying)
-        call_send(self->proxy.inner, data);
-    else if (!buffer_add(&self->held, data))
-        call_fail_no_memory(call);
-}
-
-static void typed_half_close(struct call *call) {
-    if (!typed_of(call)->is_replaying)
-        proxy_call_half_close(call);
-}
-
 static void typed_describe(struct call *call, struct string *out) {
     struct typed_call *self = typed_of(call);
-    if (self->proxy.inner)
-        call_describe(self->proxy.inner, out);
+    if (self->deferred.proxy.inner)
+        call_describe(self->deferred.proxy.inner, out);
     else
         string_printf(out, "the types of upstream %s", destination_name(&self->destination));
 }
@@ -139,16 +105,17 @@ static void typed_stop(struct call *call) {
 static void typed_free(struct call *call) {
     struct typed_call *self = typed_of(call);
     schema_lookup_fini(&self->lookup);
-    buffer_clear(&self->held);
+    buffer_clear(&self->deferred.held);
     budget_give(self->account, self->charge);
     memory_free(self);
 }
 
 struct call *typed_call_new(const struct destination *destination, struct request *request,
                             typed_open_fn *open, void *argument, struct caller *caller) {
-    static const struct call_ops ops = {typed_start,       typed_send,     typed_half_close,
-                                        proxy_call_credit, typed_describe, typed_stop,
-                                        typed_free};
+    static const struct call_ops ops = {
+        typed_start,       deferred_call_send, deferred_call_half_close,
+        proxy_call_credit, typed_describe,     typed_stop,
+        typed_free};
     static const struct caller_ops caller_ops = {proxy_call_on_head, proxy_call_on_data,
                                                  proxy_call_on_credit, proxy_call_on_done};
     struct typed_call *self = memory_allocate(sizeof *self);
@@ -160,16 +127,16 @@ struct call *typed_call_new(const struct destination *destination, struct reques
                                 .argument = argument,
                                 .lookup.on_found = on_found,
                                 .retry.on_due = on_retry,
-                                .held.account = request->account,
-                                .proxy.caller.ops = &caller_ops,
+                                .deferred.held.account = request->account,
+                                .deferred.proxy.caller.ops = &caller_ops,
                                 .account = request->account};
-    call_init(&self->proxy.call, &ops, destination->router->loop, caller);
-    call_set_deadline(&self->proxy.call, request->deadline_ns);
+    call_init(&self->deferred.proxy.call, &ops, destination->router->loop, caller);
+    call_set_deadline(&self->deferred.proxy.call, request->deadline_ns);
     if (budget_take(self->account, sizeof *self))
         self->charge = sizeof *self;
     else
-        call_fail_no_memory(&self->proxy.call);
-    return &self->proxy.call;
+        call_fail_no_memory(&self->deferred.proxy.call);
+    return &self->deferred.proxy.call;
 }
 
 struct call *typed_refuse(struct typed_context *context, struct caller *caller) {

@@ -22,5 +22,10 @@ typedef struct call *typed_open_fn(struct typed_context *context, struct caller 
 struct call *typed_call_new(const struct destination *destination, struct request *request,
                             typed_open_fn *open, void *argument, struct caller *caller);
 
+static inline struct json_style destination_json(const struct destination *destination) {
+    const struct route_config *route = destination->route->config;
+    return route ? route->json.style : (struct json_style){0};
+}
+
 /* For an `open` that got no method: returns a call that has ended with `context->failure`. */
 struct call *typed_refuse(struct typed_context *context, struct caller *caller);

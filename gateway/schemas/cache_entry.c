@@ -188,6 +188,17 @@ void cache_entry_on_request(struct task *task) {
     schedule_round(entry);
 }
 
+void cache_entry_renew_if_due(struct cache_entry *entry) {
+    pthread_mutex_lock(&entry->shared.lock);
+    bool is_due = entry->shared.failure.code == RPC_UNAVAILABLE ||
+                  entry->shared.queried_ns <= atomic_load(&entry->upstream->disturbed_ns) ||
+                  loop_now(entry->loop) > entry->shared.renewal_ns;
+    pthread_mutex_unlock(&entry->shared.lock);
+    if (is_due && !entry->control.is_in_round && !timer_is_running(&entry->control.next_round) &&
+        loop_now(entry->loop) >= entry->control.throttle_end_ns)
+        start_round(&entry->control.next_round);
+}
+
 /* Results. */
 
 void cache_entry_log_merge_errors(const struct cache_entry *entry, const struct schema *schema,
@@ -227,6 +238,10 @@ static void on_schema(struct schema_fetcher_owner *owner, struct schema *schema,
     struct cache_entry *entry = cache_entry_of(owner);
     struct schema *previous = entry->shared.schema;
     schema->source = &entry->source;
+    LIST_EACH (link, &entry->control.schema_watchers) {
+        struct schema_watcher *watcher = CONTAINER_OF(link, struct schema_watcher, link);
+        watcher->on_schema(watcher, schema);
+    }
     pthread_mutex_lock(&entry->shared.lock);
     entry->shared.schema = schema;
     entry->has_schema = true;

@@ -16,6 +16,13 @@ enum {
     UNKNOWN_S = 5,
 };
 
+/* Embedded by code that derives something from an entry's schema. */
+struct schema_watcher {
+    struct link link; /* In the entry's `schema_watchers`. */
+    /* Fires before any lookup can see `schema`, which lasts until this next fires. */
+    void (*on_schema)(struct schema_watcher *watcher, struct schema *schema);
+};
+
 struct cache_entry {
     struct loop *loop;
     struct upstream *upstream; /* A reference. */
@@ -32,6 +39,7 @@ struct cache_entry {
         struct schema_fetcher *fetcher;
         struct schema_fetcher_owner owner;
         struct connectivity_watcher watcher;
+        struct list schema_watchers;
         struct status link_error; /* The most recently logged. */
 
         bool is_in_round;
@@ -76,6 +84,11 @@ static inline bool schema_has_method(const struct schema *schema, struct text pa
     return schema && (!path.data || proto_pool_method(schema->pool, path));
 }
 
+/* Needs the lock. */
+static inline bool cache_entry_is_overdue(const struct cache_entry *entry, int64_t now_ns) {
+    return entry->shared.overdue_ns && now_ns > entry->shared.overdue_ns;
+}
+
 /* An entry starts with no references. Returns NULL when memory runs out. */
 struct cache_entry *cache_entry_new(struct channel_pool *channel_pool, struct upstream *upstream,
                                     struct schema *builtin, struct schema_source source);
@@ -84,6 +97,8 @@ void cache_entry_release(struct cache_entry *entry);
  * `previous`, which may be NULL. */
 void cache_entry_log_merge_errors(const struct cache_entry *entry, const struct schema *schema,
                                   const struct schema *previous);
+/* Starts a round if the schema is missing or may be stale, although no lookup has asked. */
+void cache_entry_renew_if_due(struct cache_entry *entry);
 /* The task that a posted schema_request runs. */
 void cache_entry_on_request(struct task *task);
 

@@ -1,6 +1,7 @@
 #include "gateway/schemas/schema_cache.h"
 
 #include "gateway/schemas/cache_entry.h"
+#include "gateway/schemas/rest_cache.h"
 #include "rpc/call/usage.h"
 
 #include <stdlib.h>
@@ -15,6 +16,7 @@ enum {
 struct schema_cache {
     struct name_table by_upstream; /* Indexes `entries`. */
     const struct config *config;
+    struct rest_cache *rest;
     struct cache_entry *entries[]; /* In the order of the configuration's upstreams. */
 };
 
@@ -73,22 +75,33 @@ static bool post_request(const struct schema_request *original, int64_t timeout_
     return true;
 }
 
-static bool is_overdue(const struct cache_entry *entry, int64_t now_ns) {
-    return entry->shared.overdue_ns && now_ns > entry->shared.overdue_ns;
-}
-
 /* Redeploying a backend breaks its connections, so a schema fetched before a break may be stale. */
 static bool is_current(struct cache_entry *entry, struct text path, int64_t now_ns) {
     bool is_trusted = entry->shared.failure.code == RPC_OK &&
                       entry->shared.queried_ns > atomic_load(&entry->upstream->disturbed_ns);
     return now_ns < entry->shared.cooldown_end_ns ||
-           ((is_trusted || is_overdue(entry, now_ns)) &&
+           ((is_trusted || cache_entry_is_overdue(entry, now_ns)) &&
             schema_has_method(entry->shared.schema, path));
 }
 
 bool schema_cache_has_schema(struct schema_cache *schemas, size_t upstream) {
     return schemas->config->upstreams.at[upstream].schema ||
            atomic_load_explicit(&schemas->entries[upstream]->has_schema, memory_order_relaxed);
+}
+
+bool schema_cache_is_current(struct schema_cache *schemas, size_t upstream, struct loop *loop) {
+    if (config_schema_of(schemas->config, upstream))
+        return true;
+    struct cache_entry *entry = schemas->entries[upstream];
+    int64_t now_ns = loop_now(loop);
+    pthread_mutex_lock(&entry->shared.lock);
+    bool is_found = is_current(entry, (struct text){0}, now_ns);
+    pthread_mutex_unlock(&entry->shared.lock);
+    return is_found;
+}
+
+struct rest_cache *schema_cache_rest(const struct schema_cache *schemas) {
+    return schemas->rest;
 }
 
 bool schema_cache_is_unavailable(struct schema_cache *schemas, size_t upstream, int64_t now_ns) {
@@ -98,7 +111,7 @@ bool schema_cache_is_unavailable(struct schema_cache *schemas, size_t upstream, 
     bool is_recent = queried_ns > atomic_load(&entry->upstream->disturbed_ns) &&
                      now_ns < queried_ns + RENEWAL_S * SECOND;
     bool is_unavailable = !entry->shared.schema &&
-                          (is_overdue(entry, now_ns) ||
+                          (cache_entry_is_overdue(entry, now_ns) ||
                            (is_recent && entry->shared.failure.code == RPC_FAILED_PRECONDITION));
     pthread_mutex_unlock(&entry->shared.lock);
     return is_unavailable;
@@ -107,9 +120,7 @@ bool schema_cache_is_unavailable(struct schema_cache *schemas, size_t upstream, 
 bool schema_lookup_start(struct schema_lookup *lookup, struct schema_cache *schemas,
                          struct loop *loop, size_t upstream, struct text path, int64_t timeout_ns,
                          int64_t deadline_ns) {
-    const struct config *config = schemas->config;
-    lookup->schema = schema_retain(
-        upstream == LOCAL_UPSTREAM ? config->builtin : config->upstreams.at[upstream].schema);
+    lookup->schema = schema_retain(config_schema_of(schemas->config, upstream));
     if (lookup->schema)
         return true;
 
@@ -190,14 +201,15 @@ static enum refresh_need need_for_unknown(struct cache_entry *entry, struct text
     if (kind == UNKNOWN_FILE || kind == UNKNOWN_SYMBOL)
         return NEED_WAIT;
     if (!queried_ns)
-        return is_overdue(entry, now_ns) ? NEED_NOTHING : NEED_WAIT;
+        return cache_entry_is_overdue(entry, now_ns) ? NEED_NOTHING : NEED_WAIT;
     *queried_ns = now_ns;
     return NEED_RENEWAL;
 }
 
 static enum refresh_need find_need(struct cache_entry *entry, const struct unknowns *unknowns,
                                    int64_t now_ns) {
-    if (unknowns->has_name && now_ns >= entry->shared.cooldown_end_ns && !is_overdue(entry, now_ns))
+    if (unknowns->has_name && now_ns >= entry->shared.cooldown_end_ns &&
+        !cache_entry_is_overdue(entry, now_ns))
         return NEED_WAIT;
     enum refresh_need most = NEED_NOTHING;
     enum unknown_kind kind;
@@ -268,6 +280,11 @@ struct schema_cache *schema_cache_new(struct channel_pool *channel_pool,
             return NULL;
         }
     }
+    if (config_has_rest(config) &&
+        !(schemas->rest = rest_cache_new(channel_pool->loop, config, schemas->entries))) {
+        schema_cache_free(schemas);
+        return NULL;
+    }
     return schemas;
 }
 
@@ -279,11 +296,19 @@ void schema_cache_take_over(struct schema_cache *schemas) {
         if (entry->shared.schema && !schemas->config->upstreams.at[i].schema)
             cache_entry_log_merge_errors(entry, entry->shared.schema, NULL);
     }
+    if (schemas->rest)
+        rest_cache_start(schemas->rest);
+}
+
+void schema_cache_retire(struct schema_cache *schemas) {
+    if (schemas->rest)
+        rest_cache_stop(schemas->rest);
 }
 
 void schema_cache_free(struct schema_cache *schemas) {
     if (!schemas)
         return;
+    rest_cache_free(schemas->rest);
     for (size_t i = 0; i < schemas->config->upstreams.count && schemas->entries[i]; i++) {
         struct cache_entry *entry = schemas->entries[i];
         if (entry->control.config == schemas->config)

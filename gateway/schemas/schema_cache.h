@@ -15,13 +15,21 @@ struct schema_cache *schema_cache_new(struct channel_pool *channel_pool,
                                       const struct config *config,
                                       struct upstream *const *upstreams,
                                       const struct schema_cache *previous);
-/* Call this when the cache's configuration takes effect, to start logging its merge errors. */
+/* Call these when the cache's configuration takes effect, and when it ceases to. In between, the
+ * cache logs the configuration's problems with new schemas, and keeps its REST bindings fresh. */
 void schema_cache_take_over(struct schema_cache *schemas);
+void schema_cache_retire(struct schema_cache *schemas);
 /* No lookup may remain, and the tasks that lookups posted must have run. Accepts NULL. */
 void schema_cache_free(struct schema_cache *schemas);
 
 /* Whether an upstream's descriptors are known, without fetching them. Any thread may call this. */
 bool schema_cache_has_schema(struct schema_cache *schemas, size_t upstream);
+
+/* False if a lookup would wait for a newer schema. Any thread may call this, with its own loop. */
+bool schema_cache_is_current(struct schema_cache *schemas, size_t upstream, struct loop *loop);
+
+/* Returns NULL if no route has `rest`. See rest_cache.h. */
+struct rest_cache *schema_cache_rest(const struct schema_cache *schemas);
 
 /* True if an upstream has lately said that it has no reflection, or is overdue with its answer. */
 bool schema_cache_is_unavailable(struct schema_cache *schemas, size_t upstream, int64_t now_ns);

@@ -101,6 +101,8 @@ static void gateway_fini(struct gateway *gateway) {
         reactor_stop(gateway->reactors[i]);
     engine_stop(gateway->engine); /* Posts its last tasks to the reactors' loops. */
     discovery_fini(&gateway->discovery);
+    if (gateway->snapshot)
+        schema_cache_retire(gateway->snapshot->schemas);
     channel_pool_close(&gateway->channel_pool);
     snapshot_release(gateway->snapshot);
     loop_turn(gateway->loop, false); /* Runs the last tasks that the reactors posted. */
@@ -137,18 +139,19 @@ static bool listen_for_signals(struct gateway *gateway) {
 }
 
 static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t workers) {
-    *gateway = (struct gateway){.loop = loop,
-                                .discovery = {loop, on_discovery_update, .argument = gateway},
-                                .channel_pool.loop = loop,
-                                .refresh.run = refresh,
-                                .listeners = {loop, on_accept, .argument = gateway},
-                                .callbacks = {loop, on_reactor_reloaded, on_reactor_drained},
-                                .reactors = calloc(workers, sizeof(void *)),
-                                .admin = {loop, .callbacks = {is_ready, status_collect, gateway}},
-                                .access_log = log_writer_new(),
-                                .started_ns = loop_now(loop),
-                                .drain_timeout.on_due = on_drain_timeout,
-                                .ticket_expiry.on_due = expire_ticket_keys};
+    *gateway = (struct gateway){
+        .loop = loop,
+        .discovery = {loop, on_discovery_update, .argument = gateway},
+        .channel_pool.loop = loop,
+        .refresh.run = refresh,
+        .listeners = {loop, on_accept, .argument = gateway},
+        .callbacks = {loop, on_reactor_reloaded, on_reactor_drained},
+        .reactors = calloc(workers, sizeof(void *)),
+        .admin = {loop, .callbacks = {is_ready, status_collect, gateway, &gateway->snapshot}},
+        .access_log = log_writer_new(),
+        .started_ns = loop_now(loop),
+        .drain_timeout.on_due = on_drain_timeout,
+        .ticket_expiry.on_due = expire_ticket_keys};
     expire_ticket_keys(&gateway->ticket_expiry);
     gateway->engine = engine_new(engine_drivers, cgroup_cpus());
     if (!gateway->engine || !listen_for_signals(gateway) || !gateway->reactors ||

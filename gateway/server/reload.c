@@ -80,6 +80,8 @@ static bool commit(struct gateway *gateway, const struct preparation *prepared) 
     bool is_complete = discovery_apply(&gateway->discovery, snapshot->config);
     is_complete &= channel_pool_refresh(&gateway->channel_pool);
     admin_server_reload(&gateway->admin, &snapshot->config->admin.address);
+    if (gateway->snapshot)
+        schema_cache_retire(gateway->snapshot->schemas);
     schema_cache_take_over(snapshot->schemas);
     snapshot_release(gateway->snapshot);
     gateway->snapshot = snapshot;

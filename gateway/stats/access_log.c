@@ -1,5 +1,7 @@
 #include "gateway/stats/access_log.h"
 
+#include "rpc/codecs/rest/codec.h"
+
 #include <time.h>
 
 enum {
@@ -82,8 +84,11 @@ static void add_time(struct access_log *log, int64_t now_ns) {
 static void add_request(struct string *line, const struct request *request) {
     const struct headers *headers = &request->headers;
     add_text(line, KEY("client"), headers_find(headers, TEXT("x-forwarded-for")), SHORT_TEXT_SIZE);
-    add_text(line, KEY("method"), request->method, SHORT_TEXT_SIZE);
+    add_text(line, KEY("method"), request->rest ? request->rest->method : request->method,
+             SHORT_TEXT_SIZE);
     add_text(line, KEY("path"), request->path, LONG_TEXT_SIZE);
+    if (request->rest)
+        add_text(line, KEY("rest_path"), request->rest->path, SHORT_TEXT_SIZE);
     add_text(line, KEY("request_id"), headers_find(headers, TEXT("x-request-id")), SHORT_TEXT_SIZE);
     add_text(line, KEY("traceparent"), headers_find(headers, TEXT("traceparent")), SHORT_TEXT_SIZE);
 }

@@ -103,11 +103,19 @@ static struct status check_host(struct request *request, struct text host_field)
     return (struct status){0};
 }
 
+/* Call it after the headers have moved. */
+static void reindex(struct request *request) {
+    struct text method = request->method;
+    request_index(request);
+    if (request->rest)
+        request->method = method;
+}
+
 static void add_header(struct request *request, struct text name, struct text value) {
     size_t capacity = request->headers.capacity;
     headers_add(&request->headers, name, value);
     if (request->headers.capacity != capacity) /* The headers were reallocated. */
-        request_index(request);
+        reindex(request);
 }
 
 static struct status charge(struct request *request) {
@@ -226,6 +234,28 @@ bool request_set_header(struct request *request, struct text name, struct text v
     return true;
 }
 
+/* Returns a constant copy of `method`, or POST if it is not a standard one. */
+static struct text constant_method(struct text method) {
+    static const struct text methods[] = {
+        TEXT_INIT("GET"),  TEXT_INIT("POST"),  TEXT_INIT("PUT"),    TEXT_INIT("DELETE"),
+        TEXT_INIT("HEAD"), TEXT_INIT("PATCH"), TEXT_INIT("OPTIONS")};
+    for (size_t i = 0; i < LENGTH(methods); i++)
+        if (text_equals(method, methods[i]))
+            return methods[i];
+    return TEXT("POST");
+}
+
+bool request_retarget(struct request *request, struct text path, bool is_call) {
+    bool keeps_method = !is_call || text_equals(request->method, TEXT("POST"));
+    request->method = constant_method(request->method);
+    if (!(keeps_method || request_set_header(request, TEXT(":method"), TEXT("POST"))) ||
+        !request_set_header(request, TEXT(":path"), path))
+        return false;
+    request->path = request->headers.fields[0].value;
+    request->has_encoded_slash = false;
+    return true;
+}
+
 static struct status add_binary_values(struct headers *out, struct header field,
                                        size_t header_size) {
     for (struct text rest = field.value; rest.data;) {
@@ -259,7 +289,7 @@ static struct status split_binary_headers(struct request *request, size_t header
         headers_fini(&request->headers);
         request->charge = split.capacity;
         request->headers = headers_take(&split);
-        request_index(request);
+        reindex(request);
     }
     headers_fini(&split);
     return status;

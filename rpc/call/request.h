@@ -25,6 +25,7 @@ struct request {
     /* Filled in before the half-close. NULL unless the request came straight from a client. */
     const struct headers *trailers;
     const struct codec *codec; /* NULL unless the request came straight from a client. */
+    struct rest_request *rest; /* Set for a REST request, and valid until its call is done. */
     struct text method, host;
     struct text path; /* Without the query. */
     int64_t arrival_ns;
@@ -69,6 +70,11 @@ struct status request_refuse_host(struct text host, const char *error);
 
 /* Replaces a header. No call may be borrowing the request. Returns false when memory runs out. */
 MUST_USE bool request_set_header(struct request *request, struct text name, struct text value);
+
+/* For a request that has `rest`: sets :path to a method's `path`, and if `is_call`, :method to
+ * POST. `method` keeps the caller's, if that is a standard one. Fails as request_set_header does.
+ */
+MUST_USE bool request_retarget(struct request *request, struct text path, bool is_call);
 
 /* Call it before a request goes to a gRPC server. gRPC's C core closes the whole connection if a
  * -bin header is not a single base64 value. This splits a list into one header for each value,

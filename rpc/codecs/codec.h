@@ -6,6 +6,7 @@
 #include "rpc/call/call.h"
 #include "rpc/call/request.h"
 #include "rpc/loop/offload.h"
+#include "rpc/protobuf/json.h"
 #include "rpc/protobuf/schema.h"
 
 /* The arguments of codec.open. The struct is valid only during that call. */
@@ -14,8 +15,9 @@ struct codec_settings {
     struct schema *schema;             /* Owns `method`. */
     struct offload *offload;           /* For converting large messages. */
     size_t message_size;
-    bool has_many_replies; /* True if a fan-out streams its replies, even for a unary method. */
-    call_open_fn *open;    /* Opens the gRPC call, which enforces the request's deadline. */
+    struct json_style json; /* For the codec's converters. */
+    bool has_many_replies;  /* True if a fan-out streams its replies, even for a unary method. */
+    call_open_fn *open;     /* Opens the gRPC call, which enforces the request's deadline. */
     void *argument;
 };
 

@@ -112,6 +112,8 @@ struct proto_method {
     const struct proto_service *service;
     const struct proto_message *input, *output;
     bool is_client_streaming, is_server_streaming;
+    size_t position;     /* The order of declaration. */
+    struct text options; /* The serialized MethodOptions, with any custom options. */
 
     const char *problem; /* Why the method's types cannot be used, or NULL if they can. */
 

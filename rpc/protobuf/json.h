@@ -21,7 +21,17 @@ struct json_progress {
     bool (*may_continue)(struct json_progress *progress);
 };
 
+/* The choices that the mapping leaves to its user. All false is the canonical form. */
+struct json_style {
+    bool prints_defaults;  /* Fields without presence are written even if zero or empty. */
+    bool uses_proto_names; /* Fields are written with the names in the .proto file. */
+    bool ignores_unknown;  /* Unknown fields and enum names are skipped rather than refused. */
+};
+
 struct json_options {
+    struct json_style style;
+    /* If not zero, the JSON is the value of the field with this number, not the whole message. */
+    uint32_t field;
     /* The most bytes that the call may append. Zero means protobuf's own limit, 2 GiB. */
     size_t max_size;
     /* The pool that resolves the type of an Any. NULL means the pool of the message's own type. */
@@ -39,6 +49,8 @@ struct json_options {
     bool numbers_were_doubles;
     /* The position of the JSON in a larger text, for error messages. Zeros mean 1. */
     struct json_position origin;
+    /* Optional. Fields that override the JSON's, in the form of json/parameters.h. */
+    struct text parameters;
 };
 
 static inline struct json_options json_options_with_defaults(struct json_options options,

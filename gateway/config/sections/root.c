@@ -68,6 +68,7 @@ static void link_config(struct loader *loader, void *item) {
     if (!loader->error_count) {
         config_each_certificate_file(config, warn_of_dates, loader);
         check_routes_can_match(loader);
+        check_rest_bindings(loader);
     }
     if (!loader->error_count)
         link_fanouts(loader);
@@ -82,7 +83,8 @@ static const struct option config_options[] = {
     {"access_log", offsetof(struct config, access_log), &log_target_type, "off",
      .help = "Where to write a line of JSON for each call."},
     {"admin", offsetof(struct config, admin.address), &address_or_off_type, "off",
-     .help = "Where to serve the status page, `/status`, `/metrics`, `/healthz` and `/readyz`."},
+     .help = "Where to serve the status page, `/status`, `/metrics`, `/healthz`, `/readyz` and "
+             "`/openapi.json`."},
     {"drain_timeout", offsetof(struct config, drain_timeout_ns), &duration_type, "30s", .max = WEEK,
      .help = "How long calls in flight may continue after SIGTERM."},
     {"resolvers", offsetof(struct config, resolvers), .section = &resolver_section,

@@ -48,6 +48,7 @@ static void link_route(struct loader *loader, void *item) {
         return;
     route->upstream = upstream ? (size_t)(upstream - config->upstreams.at) : LOCAL_UPSTREAM;
     link_retry_policy(loader, route, upstream);
+    check_json_upstream(loader, route, upstream);
     if (config_is_set(&route->fanout.item))
         check_fanout_upstream(loader, route, upstream);
 }
@@ -69,6 +70,10 @@ static const struct option route_options[] = {
      .help = "Send each call to every endpoint of the upstream, or to one replica of every shard."},
     {"merge", offsetof(struct route_config, merge), .section = &merge_section,
      .help = "How to combine a fan-out's replies. The `all` and `partial` policies require it."},
+    {"rest", offsetof(struct route_config, serves_rest), &boolean_type, "false",
+     .help = "Serve the `google.api.http` bindings of the methods that `match` covers."},
+    {"json", offsetof(struct route_config, json), .section = &json_section,
+     .help = "How the route's messages are converted to and from JSON."},
     {"timeout", offsetof(struct route_config, timeout_ns), &duration_type,
      .help = "The longest that a call may take, including its time in queues."},
     {"wait_for_ready", offsetof(struct route_config, wait_for_ready), &boolean_type, "false",

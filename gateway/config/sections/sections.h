@@ -12,6 +12,7 @@ extern const struct section config_section, listener_section, listener_tls_secti
     upstream_section, endpoint_section, health_check_section, eject_section, keepalive_section,
     retry_budget_section, upstream_tls_section, upstream_header_section, route_section,
     header_section, auth_section, retry_section, fanout_section, merge_section, engine_section;
+extern const struct section json_section;
 
 #define OPTIONS(type, rows) .size = sizeof(type), .options = (rows), .option_count = LENGTH(rows)
 #define KEYWORDS(...) .keywords = ((const char *const[]){__VA_ARGS__, NULL})
@@ -43,11 +44,14 @@ void link_upstream_headers(struct loader *loader, struct upstream_config *upstre
 /* In these, `upstream` is the route's upstream, or NULL for `local`. */
 void link_retry_policy(struct loader *loader, struct route_config *route,
                        const struct upstream_config *upstream);
+void check_json_upstream(struct loader *loader, const struct route_config *route,
+                         const struct upstream_config *upstream);
 void check_fanout_upstream(struct loader *loader, const struct route_config *route,
                            const struct upstream_config *upstream);
 
 /* These need a configuration whose routes are linked, and that has no errors so far. */
 void check_routes_can_match(struct loader *loader);
 void check_route_match(struct loader *loader, const struct route_config *route);
+void check_rest_bindings(struct loader *loader);
 /* Checks each fan-out's endpoints, and sets `has_fanout`, `may_fan_out` and `lacks_expect`. */
 void link_fanouts(struct loader *loader);

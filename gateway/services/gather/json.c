@@ -184,7 +184,8 @@ static struct request_conversion *convert_request(struct gather_json *json, stru
     for (struct link *link = json->conversions.last; link && searched++ < RECENT_CONVERSIONS;
          link = link->previous) {
         struct request_conversion *known = CONTAINER_OF(link, struct request_conversion, link);
-        if (known->value == value.data && known->type == settings->method->input)
+        if (known->value == value.data && known->type == settings->method->input &&
+            known->converter.json.ignores_unknown == settings->json.ignores_unknown)
             return known;
     }
     struct buffer message = {.account = settings->request->account};
@@ -253,6 +254,7 @@ struct call *gather_json_call_new(struct gather_json *json, const struct typed_c
                       .schema = context->schema,
                       .request = context->request,
                       .message_size = json->message_size,
+                      .json = destination_json(context->destination),
                       .loop = router->loop,
                       .offload = engine_conversions(router->snapshot->engine),
                       .on_result = on_reply_converted,

@@ -2,6 +2,8 @@
 
 #include "rpc/grpc/stream.h"
 
+enum { MAX_PIECE = 16 << 10 }; /* Of a raw stream. */
+
 static struct body_reader *reader_of(struct converter *parser) {
     return CONTAINER_OF(parser, struct body_reader, parser);
 }
@@ -17,9 +19,8 @@ static bool may_read(const struct body_reader *self) {
 
 static void append_json(struct body_reader *self, struct slice part) {
     if (self->value.length + part.length > self->parser.message_size)
-        call_fail(self->inner, RPC_RESOURCE_EXHAUSTED,
-                  "a JSON message exceeds %zu bytes (limits.message_size)",
-                  self->parser.message_size);
+        call_fail(self->inner, RPC_RESOURCE_EXHAUSTED, "%s exceeds %zu bytes (limits.message_size)",
+                  self->is_raw ? "the body" : "a JSON message", self->parser.message_size);
     else if (!buffer_add(&self->value, part))
         call_fail_no_memory(self->inner);
 }
@@ -51,6 +52,16 @@ static void read_next_value(struct body_reader *self) {
         parse_value(self);
 }
 
+static void read_next_piece(struct body_reader *self) {
+    struct slice data = buffer_next(&self->unread, (struct slice){0});
+    struct slice piece = slice_take(&data, size_min(MAX_PIECE, self->parser.message_size / 2 + 1));
+    append_json(self, piece);
+    buffer_drop(&self->unread, piece.length);
+    self->pending_credit += piece.length;
+    if (may_read(self))
+        parse_value(self);
+}
+
 static void give_credit(struct body_reader *self) {
     size_t credit = self->uncredited < CALL_WINDOW && !self->is_reading ? self->pending_credit : 0;
     self->pending_credit -= credit;
@@ -61,10 +72,11 @@ static void give_credit(struct body_reader *self) {
 void body_reader_read(struct body_reader *self) {
     self->is_reading = true;
     while (self->unread.length && may_read(self))
-        read_next_value(self);
+        (self->is_raw ? read_next_piece : read_next_value)(self);
+    bool may_be_empty = self->is_stream && !self->is_raw;
     bool is_half_closed = self->outer->state == CALL_HALF_CLOSED;
     if (is_half_closed && may_read(self) &&
-        (self->value.length || !(self->is_stream || self->has_parsed)))
+        (self->value.length || !(may_be_empty || self->has_parsed)))
         parse_value(self);
     if (is_half_closed && may_read(self) && self->inner->state == CALL_OPEN)
         call_half_close(self->inner);

@@ -7,7 +7,10 @@
 #include "rpc/protobuf/json/splitter.h"
 
 struct body_reader {
+    /* Between init and start, the owner may change these, and the parser's `convert`. */
     struct converter parser;
+    bool is_stream; /* The body holds any number of messages, not exactly one. */
+    bool is_raw;    /* The body is not JSON, so a stream's messages are its pieces as they come. */
 
     /* The rest is private. */
     struct call *outer; /* The JSON call. */
@@ -18,7 +21,7 @@ struct body_reader {
     /* JSON and protobuf differ in size, so credit cannot be forwarded byte for byte. `outer` is
      * credited at once, unless `inner` has a full window of uncredited bytes. */
     size_t uncredited, pending_credit;
-    bool is_stream, is_reading, has_parsed;
+    bool is_reading, has_parsed;
 };
 
 /* Copies `settings`, except for `convert` and the callbacks. Borrows both calls. */

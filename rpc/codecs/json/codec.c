@@ -1,22 +1,7 @@
 /* The codec for callers that POST JSON to /package.Service/Method. */
+#include "rpc/codecs/json/content_type.h"
 #include "rpc/codecs/json/error.h"
 #include "rpc/codecs/json/transcoder.h"
-
-static bool is_json_type(struct text value) {
-    /* curl -d sends the form type unless told otherwise. */
-    static const char *const types[] = {"application/json",
-                                        "application/x-www-form-urlencoded",
-                                        "application/x-ndjson",
-                                        "application/jsonl",
-                                        "application/x-jsonlines",
-                                        "text/plain",
-                                        ""};
-    struct text type = text_trim(text_split(&value, ';'));
-    for (size_t i = 0; i < LENGTH(types); i++)
-        if (text_equals_ignoring_case(type, text_of(types[i])))
-            return true;
-    return false;
-}
 
 static bool matches(const struct request *request) {
     if (!text_equals(request->method, TEXT("POST")))
@@ -25,7 +10,7 @@ static bool matches(const struct request *request) {
     struct text root = text_split(&rest, '/'), service = text_split(&rest, '/');
     struct text method = text_split(&rest, '/');
     return !root.length && service.length && method.length && !rest.data &&
-           is_json_type(headers_find(&request->headers, TEXT("content-type")));
+           json_is_content_type(headers_find(&request->headers, TEXT("content-type")));
 }
 
 static struct status check(const struct request *request) {
@@ -36,13 +21,7 @@ static struct status check(const struct request *request) {
     if (query.length)
         return status_invalid("the query", query,
                               "would be ignored: a JSON call takes its fields in the body");
-    struct text coding = headers_find(&request->headers, TEXT("content-encoding"));
-    if (!coding.data || text_equals_ignoring_case(coding, TEXT("identity")))
-        return (struct status){0};
-    struct status status = status_new(
-        RPC_INVALID_ARGUMENT, "a JSON body cannot be compressed; send it without Content-Encoding");
-    status.http_status = 415;
-    return status;
+    return json_check_coding(request);
 }
 
 static const struct proto_method *find_method(const struct proto_pool *pool,

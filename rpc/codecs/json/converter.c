@@ -35,6 +35,7 @@ struct conversion {
     struct schema_refresh refresh;
     size_t refreshes_left;
     bool is_output_dropped;
+    char parameters[];
 };
 
 static void conversion_free(struct conversion *self) {
@@ -176,7 +177,8 @@ static void convert_in_step(struct task *task) {
 /* Returns true if the result is ready. */
 static bool start(struct conversion *self) {
     struct converter *converter = self->converter;
-    converter->converted_inline += MESSAGE_OVERHEAD + self->input.length;
+    converter->converted_inline +=
+        MESSAGE_OVERHEAD + self->input.length + self->options.parameters.length;
     if (converter->converted_inline <= MAX_INLINE_SIZE) {
         convert(self, NULL);
         return resolve_unknowns(self);
@@ -191,8 +193,9 @@ void converter_take(struct converter *converter, struct buffer *message,
                     struct json_position origin) {
     CHECK(!converter->current);
     struct slice input;
+    struct text parameters = converter->parameters;
     struct conversion *self =
-        buffer_flatten(message, &input) ? memory_allocate(sizeof *self) : NULL;
+        buffer_flatten(message, &input) ? memory_allocate(sizeof *self + parameters.length) : NULL;
     if (!self) {
         struct status failure = status_no_memory();
         buffer_clear(message);
@@ -210,10 +213,16 @@ void converter_take(struct converter *converter, struct buffer *message,
         .queued.run = on_dequeued,
         .convert = converter->convert,
         .method = converter->method,
-        .options = {.max_size = converter->message_size, .origin = origin},
+        .options = {.style = converter->json,
+                    .field = converter->field,
+                    .max_size = converter->message_size,
+                    .origin = origin,
+                    .parameters = {self->parameters, parameters.length}},
         .input = input,
         .refresh.on_done = on_refreshed,
         .refreshes_left = converter->schema && converter->schema->source ? MAX_REFRESHES : 0};
+    if (parameters.length)
+        memcpy(self->parameters, parameters.data, parameters.length);
     buffer_splice(&self->message, message);
     if (start(self))
         report(self);

@@ -23,6 +23,10 @@ struct converter {
     struct schema *schema;         /* Borrowed. It keeps `method` alive. */
     const struct request *request; /* Borrowed. Buffers are charged to its client. */
     size_t message_size;
+    /* These three are as in json_options. The parameters are borrowed. */
+    struct json_style json;
+    uint32_t field;
+    struct text parameters;
     struct loop *loop;
     struct offload *offload;
     /* May take `status` and `output`. Fires inside converter_take, unless that leaves it busy. */

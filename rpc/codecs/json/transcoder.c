@@ -12,6 +12,8 @@
 /* How long after the backend's head a stream's head waits for a first message or a failure. */
 enum { HEAD_DELAY_MS = 1000 };
 
+enum reply_form { REPLY_JSON, REPLY_EVENTS, REPLY_RAW };
+
 struct transcoder {
     struct call call;
     const struct proto_method *method;
@@ -29,7 +31,10 @@ struct transcoder {
     struct timer head_delay;
     struct buffer reply; /* JSON not yet delivered. A unary reply waits here for the status. */
     size_t uncredited;
-    bool has_many_replies, has_head, is_paused;
+    enum reply_form form;
+    struct string raw_type; /* The content type of a raw reply's first message. */
+    bool has_many_replies, has_message, has_head, is_paused;
+    bool is_to_head;            /* The request is a HEAD, so the reply's body is dropped. */
     struct saved_status result; /* The status of `inner`, once that call has completed. */
 };
 
@@ -71,19 +76,29 @@ static void on_credit(struct caller *caller, size_t length) {
 
 /* The reply. */
 
+static struct text content_type(const struct transcoder *self, bool is_complete) {
+    if (self->form == REPLY_RAW && self->result.status.code == RPC_OK)
+        return self->raw_type.length ? string_text(&self->raw_type)
+                                     : TEXT("application/octet-stream");
+    if (is_complete)
+        return TEXT("application/json");
+    return self->form == REPLY_EVENTS ? TEXT("text/event-stream") : TEXT("application/x-ndjson");
+}
+
 /* `is_complete` means that `reply` holds the whole body. */
 static void deliver_head(struct transcoder *self, bool is_complete) {
     struct headers head = {0};
     timer_stop(&self->head_delay);
-    json_add_head(&head, &self->result.status,
-                  is_complete ? TEXT("application/json") : TEXT("application/x-ndjson"));
+    json_add_head(&head, &self->result.status, content_type(self, is_complete));
+    if (self->form == REPLY_EVENTS && !headers_find(&self->metadata, TEXT("cache-control")).data)
+        headers_add(&head, TEXT("cache-control"), TEXT("no-cache"));
     if (is_complete)
         headers_add_number(&head, TEXT("content-length"), self->reply.length);
     if (headers_find(&self->metadata, TEXT("retry-after")).data)
         headers_remove(&head, TEXT("retry-after"));
     json_add_metadata(&head, &self->metadata);
     json_add_metadata(&head, &self->result.status.trailers);
-    if (head.is_broken)
+    if (head.is_broken || self->raw_type.is_broken)
         call_fail_no_memory(&self->call);
     call_deliver_head(&self->call, &head);
     self->has_head = true;
@@ -93,11 +108,19 @@ static void deliver_head(struct transcoder *self, bool is_complete) {
     self->charge = sizeof *self;
 }
 
+static void begin_stream(struct transcoder *self) {
+    deliver_head(self, false);
+    if (self->is_to_head) /* The stream might never end. */
+        call_end(&self->call, (struct status){0});
+}
+
 static void on_head_delay_over(struct timer *timer) {
-    deliver_head(CONTAINER_OF(timer, struct transcoder, head_delay), false);
+    begin_stream(CONTAINER_OF(timer, struct transcoder, head_delay));
 }
 
 static void deliver_reply(struct transcoder *self) {
+    if (self->is_to_head)
+        buffer_clear(&self->reply);
     self->uncredited += self->reply.length;
     call_deliver_buffer(&self->call, &self->reply);
 }
@@ -110,6 +133,23 @@ static struct status print_reply(const struct proto_method *method, struct text 
     return status;
 }
 
+static struct status print_event(const struct proto_method *method, struct text wire,
+                                 struct json_options options, struct string *event) {
+    string_add(event, TEXT("data: "));
+    struct status status = print_reply(method, wire, options, event);
+    string_add(event, TEXT("\n"));
+    return status;
+}
+
+/* Removes the first line of a raw reply, which is in one piece. */
+static void take_raw_type(struct transcoder *self, struct buffer *raw) {
+    struct text rest = slice_text(buffer_next(raw, (struct slice){0}));
+    struct text type = text_split(&rest, '\n');
+    if (!self->has_message)
+        string_add(&self->raw_type, type);
+    buffer_drop(raw, type.length + 1);
+}
+
 static void on_reply_message(struct converter *printer, struct status *status,
                              struct buffer *json) {
     struct transcoder *self = transcoder_of_printer(printer);
@@ -117,9 +157,12 @@ static void on_reply_message(struct converter *printer, struct status *status,
         call_end(self->inner, status_take(status));
     if (call_has_ended(self->inner))
         return;
+    if (self->form == REPLY_RAW)
+        take_raw_type(self, json);
+    self->has_message = true;
     buffer_splice(&self->reply, json);
     if (self->has_many_replies && !self->has_head)
-        deliver_head(self, false);
+        begin_stream(self);
     if (self->has_many_replies)
         deliver_reply(self);
 }
@@ -154,7 +197,7 @@ static void on_head(struct caller *caller, const struct headers *head) {
     json_add_metadata(&self->metadata, head);
     if (!charge(self, self->metadata.capacity))
         call_fail_no_memory(self->inner);
-    else if (self->has_many_replies)
+    else if (self->has_many_replies && self->form != REPLY_RAW) /* Its head needs a message. */
         timer_start_in(&self->head_delay, self->call.loop, HEAD_DELAY_MS * MILLISECOND);
 }
 
@@ -163,7 +206,7 @@ static void on_data(struct caller *caller, struct slice data) {
     size_t length = data.length;
     for (struct slice message;
          !must_pause(self) && grpc_next_message(&self->reader, &data, self->inner, &message);) {
-        if (self->reply.length)
+        if (self->has_message && !self->has_many_replies)
             call_fail(self->inner, RPC_INTERNAL, "%.*s is unary, and sent a second reply",
                       TEXT_ARGS(self->method->path));
         else
@@ -187,7 +230,7 @@ static void finish(struct transcoder *self) {
     if (self->has_head)
         json_add_metadata(&final.trailers, &status->trailers);
     else
-        deliver_head(self, self->reply.length > 0);
+        deliver_head(self, !self->has_many_replies || status->code != RPC_OK);
     deliver_reply(self);
     final.message = status->message; /* For the request's observer. */
     status->message = NULL;
@@ -196,10 +239,12 @@ static void finish(struct transcoder *self) {
 
 /* `details` is the output of json_add_details, or absent. */
 static void finish_with_error(struct transcoder *self, struct text details) {
+    bool is_event = self->has_head && self->form == REPLY_EVENTS;
     struct string line = {0};
+    string_add(&line, is_event ? TEXT("event: error\ndata: ") : TEXT(""));
     string_add(&line, self->has_head ? TEXT("{\"error\":") : TEXT(""));
     json_add_error(&line, &self->result.status, details);
-    string_add(&line, self->has_head ? TEXT("}\n") : TEXT("\n"));
+    string_add(&line, is_event ? TEXT("}\n\n") : self->has_head ? TEXT("}\n") : TEXT("\n"));
     buffer_clear(&self->reply);
     self->reply.is_unbudgeted = true; /* The failure may be that the budget is spent. */
     if (buffer_add_string(&self->reply, &line))
@@ -228,6 +273,7 @@ static void report_failure(struct transcoder *self) {
         return;
     }
     self->printer.convert = print_details;
+    self->printer.field = 0;
     self->printer.on_result = on_details;
     converter_take(&self->printer, &details, (struct json_position){0});
     if (converter_is_busy(&self->printer))
@@ -256,13 +302,18 @@ static void on_done(struct caller *caller, struct status *status) {
         replace_status(
             result, status_new(RPC_DEADLINE_EXCEEDED, "the deadline passed while converting JSON"));
     if (result->code == RPC_OK && (grpc_reader_is_in_message(&self->reader) ||
-                                   (!self->has_many_replies && !self->reply.length)))
+                                   (!self->has_many_replies && !self->has_message)))
         replace_status(result, status_new(RPC_INTERNAL, "%.*s ended without a whole reply",
                                           TEXT_ARGS(self->method->path)));
-    if (result->code == RPC_OK)
+    if (result->code == RPC_OK) {
         finish(self);
-    else
+    } else if (self->form == REPLY_RAW && self->has_head) {
+        status_adopt(
+            result); /* Raw bytes have no place for an error, so the reply is broken off. */
+        call_end_taking(&self->call, result);
+    } else {
         report_failure(self);
+    }
 }
 
 /* The call. */
@@ -279,6 +330,7 @@ static void transcoder_free(struct call *call) {
     grpc_reader_fini(&self->reader);
     headers_fini(&self->metadata);
     buffer_clear(&self->reply);
+    string_fini(&self->raw_type);
     saved_status_fini(&self->result, call->loop);
     budget_give(self->request.account, self->charge);
     memory_free(self);
@@ -292,6 +344,45 @@ struct open_arguments {
 static struct call *open_inner(void *argument, struct caller *caller) {
     const struct open_arguments *arguments = argument;
     return arguments->settings->open(arguments->settings->argument, arguments->request, caller);
+}
+
+static bool accepts_events(const struct request *request) {
+    for (struct text list = headers_find(&request->headers, TEXT("accept")); list.data;) {
+        struct text range = text_split(&list, ',');
+        if (!text_equals_ignoring_case(text_trim(text_split(&range, ';')),
+                                       TEXT("text/event-stream")))
+            continue;
+        /* A weight of zero is a refusal (RFC 9110 §12.4.2). */
+        range = text_trim(range);
+        return !range.length || !text_starts_with(TEXT("q=0.000"), range);
+    }
+    return false;
+}
+
+static void apply_mapping(struct transcoder *self, const struct body_mapping *mapping) {
+    self->body.parser.field = mapping->request_field;
+    self->body.parser.parameters = mapping->parameters;
+    self->body.is_stream &= !mapping->has_one_request;
+    self->printer.field = mapping->reply_field;
+    if (mapping->parse_raw) {
+        self->body.parser.convert = mapping->parse_raw;
+        self->body.is_raw = true;
+    }
+    if (mapping->print_raw) {
+        self->printer.convert = mapping->print_raw;
+        self->form = REPLY_RAW;
+    }
+}
+
+struct call *transcoder_new_mapped(const struct codec_settings *settings,
+                                   const struct body_mapping *mapping, struct loop *loop,
+                                   const struct request *request, struct caller *caller) {
+    struct call *call = transcoder_new(settings, loop, request, caller);
+    if (call) {
+        transcoder_of(call)->is_to_head = text_equals(request->method, TEXT("HEAD"));
+        apply_mapping(transcoder_of(call), mapping);
+    }
+    return call;
 }
 
 struct call *transcoder_new(const struct codec_settings *settings, struct loop *loop,
@@ -316,6 +407,7 @@ struct call *transcoder_new(const struct codec_settings *settings, struct loop *
                     .schema = settings->schema,
                     .request = &self->request,
                     .message_size = settings->message_size,
+                    .json = settings->json,
                     .loop = loop,
                     .offload = settings->offload,
                     .on_result = on_reply_message,
@@ -323,6 +415,10 @@ struct call *transcoder_new(const struct codec_settings *settings, struct loop *
         .head_delay.on_due = on_head_delay_over,
         .reply.account = request->account,
         .has_many_replies = settings->has_many_replies || settings->method->is_server_streaming};
+    if (self->has_many_replies && accepts_events(request)) {
+        self->form = REPLY_EVENTS;
+        self->printer.convert = print_event;
+    }
     call_init(&self->call, &ops, loop, caller);
     struct status status = request_derive(&self->request, request, request->path, NULL);
     struct open_arguments arguments = {settings, &self->request};

@@ -20,8 +20,7 @@ static bool enter_message(struct encoder *encoder) {
     return ++encoder->depth <= WIRE_MAX_DEPTH || JSON_FAIL_TOO_DEEP(&encoder->error);
 }
 
-/* Writes one occurrence of a field, even if it is the default. */
-static bool encode_single(struct encoder *encoder, const struct proto_field *field) {
+bool encode_single(struct encoder *encoder, const struct proto_field *field) {
     if (!field->message)
         return encode_scalar(encoder, field, false);
     if (field->type == PROTO_GROUP) {
@@ -45,6 +44,14 @@ static bool encode_single(struct encoder *encoder, const struct proto_field *fie
     return true;
 }
 
+static bool encode_element(struct encoder *encoder, const struct proto_field *field) {
+    bool is_skipped = false;
+    if (field->enumeration && !skip_unknown_enum(encoder, field, &is_skipped))
+        return false;
+    return is_skipped ||
+           (field->is_packed ? encode_packed(encoder, field) : encode_single(encoder, field));
+}
+
 static bool encode_array(struct encoder *encoder, const struct proto_field *field) {
     struct lexer *lexer = &encoder->lexer;
     if (!lexer_expect(lexer, '[', "an array"))
@@ -54,8 +61,7 @@ static bool encode_array(struct encoder *encoder, const struct proto_field *fiel
     size_t prefix = field->is_packed ? prefixes_open(&encoder->prefixes, field->number) : 0;
     size_t index = 0;
     do {
-        if (!(field->is_packed ? encode_packed(encoder, field) : encode_single(encoder, field)) ||
-            !check_output(encoder)) {
+        if (!encode_element(encoder, field) || !check_output(encoder)) {
             json_error_in_element(&encoder->error, index);
             return false;
         }
@@ -66,19 +72,40 @@ static bool encode_array(struct encoder *encoder, const struct proto_field *fiel
     return lexer_expect(lexer, ']', "',' or ']'");
 }
 
+/* Like skip_unknown_enum, for a map's key and value together. */
+static bool skip_unknown_entry(struct encoder *encoder, const struct proto_field *value,
+                               bool *is_skipped) {
+    struct lexer *lexer = &encoder->lexer;
+    const char *entry = lexer->at;
+    struct text key;
+    if (!lexer_string(lexer, "a key in double quotes", &key) || !lexer_expect(lexer, ':', "':'") ||
+        !skip_unknown_enum(encoder, value, is_skipped))
+        return false;
+    if (!*is_skipped)
+        lexer->at = entry;
+    return json_check_progress(&encoder->error);
+}
+
 static bool encode_map(struct encoder *encoder, const struct proto_field *field) {
     struct lexer *lexer = &encoder->lexer;
     if (!lexer_expect(lexer, '{', "an object"))
         return false;
     if (lexer_take(lexer, '}'))
         return true;
+    const struct proto_field *value = &field->message->fields[1];
     do {
+        bool is_skipped = false;
+        if (value->enumeration && encoder->options.style.ignores_unknown &&
+            !skip_unknown_entry(encoder, value, &is_skipped))
+            return false;
+        if (is_skipped)
+            continue;
         size_t prefix = prefixes_open(&encoder->prefixes, field->number);
         if (!encode_map_key(encoder, &field->message->fields[0]))
             return false;
         struct text key = lexer_token(lexer);
-        if (!lexer_expect(lexer, ':', "':'") ||
-            !encode_single(encoder, &field->message->fields[1]) || !check_output(encoder)) {
+        if (!lexer_expect(lexer, ':', "':'") || !encode_single(encoder, value) ||
+            !check_output(encoder)) {
             json_error_in_entry(&encoder->error, key);
             return false;
         }
@@ -112,6 +139,12 @@ static bool encode_member(struct encoder *encoder, const struct proto_field *fie
         return false;
     if (lexer_peek(lexer) == 'n' && !can_hold_null(field) && lexer_take_word(lexer, TEXT("null")))
         return true;
+    bool is_skipped = false;
+    if (field->enumeration && !field->is_repeated &&
+        !skip_unknown_enum(encoder, field, &is_skipped))
+        return false;
+    if (is_skipped)
+        return true;
     if (flags[field->slot] & SEEN_VALUE_IN_SLOT)
         return JSON_FAIL(&encoder->error, "another field of the same oneof is already set");
     flags[field->slot] |= SEEN_VALUE_IN_SLOT;
@@ -126,6 +159,13 @@ static bool skip_type_url(struct encoder *encoder, const char *type_url) {
     if (encoder->lexer.at == type_url)
         return lexer_string(&encoder->lexer, "a type URL", &url);
     return JSON_FAIL(&encoder->error, "\"@type\" is given twice");
+}
+
+/* Skips the colon and value after a name that `type` lacks. */
+static bool skip_member(struct encoder *encoder, const struct proto_message *type,
+                        struct text name) {
+    encoder_note_ignored(encoder, type->full_name, name);
+    return lexer_expect(&encoder->lexer, ':', "':'") && type_finder_skip(&encoder->lexer);
 }
 
 /* `type_url` is NULL unless the object is an Any. */
@@ -152,6 +192,11 @@ static bool encode_object(struct encoder *encoder, const struct proto_message *t
         }
         struct text quoted = lexer_token(lexer);
         const struct proto_field *field = proto_field_by_name(type, name);
+        if (!field && encoder->options.style.ignores_unknown) {
+            if (!skip_member(encoder, type, name))
+                return false;
+            continue;
+        }
         if (!field) {
             unknowns_add_json_name(encoder->options.unknowns, name);
             return JSON_FAIL(&encoder->error, "%.*s has no field %.*s%s",
@@ -179,6 +224,9 @@ static bool encode_any_well_known(struct encoder *encoder, const struct proto_me
             return false;
         if (text_equals(name, TEXT("@type"))) {
             if (!skip_type_url(encoder, type_url))
+                return false;
+        } else if (encoder->options.style.ignores_unknown && !text_equals(name, TEXT("value"))) {
+            if (!skip_member(encoder, type, name))
                 return false;
         } else if (has_value || !text_equals(name, TEXT("value"))) {
             return JSON_FAIL(&encoder->error, "an Any of %.*s has only \"@type\" and one \"value\"",
@@ -285,18 +333,31 @@ static bool encode_message(struct encoder *encoder, const struct proto_message *
     return check_output(encoder);
 }
 
+static bool encode_root(struct encoder *encoder, const struct proto_message *type) {
+    if (!encoder->options.field)
+        return encode_message(encoder, type);
+    const struct proto_field *field = proto_field_by_number(type, encoder->options.field);
+    if (!field)
+        return JSON_FAIL_NO_FIELD(&encoder->error, type, encoder->options.field);
+    encoder->depth++;
+    return (!can_hold_null(field) && lexer_take_word(&encoder->lexer, TEXT("null"))) ||
+           encode_field(encoder, field);
+}
+
 static bool encode_document(struct encoder *encoder, const struct proto_message *type) {
     struct lexer *lexer = &encoder->lexer;
     if (!lexer_check_encoding(lexer))
         return false;
     lexer_peek(lexer);
-    if (lexer->at < lexer->end && !encode_message(encoder, type))
+    if (lexer->at < lexer->end && !encode_root(encoder, type))
         return false;
     lexer_peek(lexer);
     if (lexer->at < lexer->end)
         return lexer_fail_expecting(lexer, "the end of the input");
     if (encoder->has_skipped)
         return JSON_FAIL_UNKNOWN_ANY(&encoder->error);
+    if (encoder->options.parameters.length && !encode_parameters(encoder, type))
+        return false;
     if (encoder->prefixes.growth)
         prefixes_widen(&encoder->prefixes);
     encoder->prefixes.growth = 0;
@@ -306,7 +367,7 @@ static bool encode_document(struct encoder *encoder, const struct proto_message 
 static struct status take_failure(struct encoder *encoder, const char *json) {
     size_t line = size_max(encoder->options.origin.line, 1);
     size_t column = size_max(encoder->options.origin.column, 1);
-    if (encoder->error.status.code == RPC_CANCELLED)
+    if (encoder->error.status.code == RPC_CANCELLED || encoder->is_in_parameter)
         return json_error_take(&encoder->error, "");
     for (const char *at = json; at < encoder->lexer.token; at++) {
         line += *at == '\n';
@@ -330,7 +391,7 @@ struct status protobuf_from_json(const struct proto_message *type, struct text j
     encoder.out = wire;
     encoder.start = wire->length;
     encoder.depth = 0;
-    encoder.has_skipped = false;
+    encoder.has_skipped = encoder.is_in_parameter = false;
     prefixes_init(&encoder.prefixes, wire);
     type_finder_init(&encoder.type_finder, start);
     scratch_init(&encoder.seen, 1);

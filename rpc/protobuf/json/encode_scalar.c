@@ -100,6 +100,29 @@ static bool read_scalar(struct encoder *encoder, const struct proto_field *field
             reject_enum_value(encoder, type));
 }
 
+void encoder_note_ignored(struct encoder *encoder, struct text type_name, struct text name) {
+    unknowns_add_number(encoder->options.unknowns, UNKNOWN_NUMBER, type_name,
+                        (uint32_t)text_hash(name));
+}
+
+bool skip_unknown_enum(struct encoder *encoder, const struct proto_field *field, bool *is_skipped) {
+    struct lexer *lexer = &encoder->lexer;
+    *is_skipped = false;
+    if (!encoder->options.style.ignores_unknown || !field->enumeration || lexer_peek(lexer) != '"')
+        return true;
+    const char *value = lexer->at;
+    struct text name;
+    struct decimal number;
+    if (!lexer_string(lexer, "an enum's name", &name))
+        return false;
+    *is_skipped = !is_number(name, &number) && !proto_enum_by_name(field->enumeration, name);
+    if (*is_skipped)
+        encoder_note_ignored(encoder, field->enumeration->full_name, name);
+    else
+        lexer->at = value;
+    return true;
+}
+
 static void write_scalar(struct string *out, const struct proto_field *field, uint64_t value) {
     wire_write_tag(out, field->number, scalar_traits[field->type].wire_type);
     scalar_write(out, field->type, value);
@@ -180,7 +203,9 @@ bool encode_field_mask(struct encoder *encoder) {
     struct text paths;
     if (!lexer_string(&encoder->lexer, "a field mask such as \"user.displayName,photo\"", &paths))
         return false;
-    if (memchr(paths.data, '_', paths.length) || json_plain_length(paths) < paths.length)
+    /* In a URL, many clients write the names as the .proto file does. */
+    if ((!encoder->is_in_parameter && memchr(paths.data, '_', paths.length)) ||
+        json_plain_length(paths) < paths.length)
         return reject(encoder, "is not a field mask: write its names in lowerCamelCase", TEXT(""));
     while (paths.length) {
         struct text path = text_split(&paths, ',');

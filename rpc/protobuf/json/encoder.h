@@ -11,14 +11,29 @@ struct encoder {
     struct string *out;
     size_t start; /* The length of `out` before the call. */
     unsigned depth;
-    bool has_skipped; /* An Any of an unknown type was skipped. */
+    bool has_skipped;     /* An Any of an unknown type was skipped. */
+    bool is_in_parameter; /* The JSON has been read, so an error has no position in it. */
     struct prefixes prefixes;
     struct type_finder type_finder;
     struct scratch seen; /* For each open object, a byte of flags for each field. */
     struct json_error error;
 };
 
+/* Writes the fields in `options.parameters`. Replaces the lexer's text. */
+MUST_USE bool encode_parameters(struct encoder *encoder, const struct proto_message *type);
+
+/* Under `ignores_unknown`, notes a name that `type_name` lacks. Only the first messages with that
+ * name then wait for newer descriptors, since some callers always send it. */
+void encoder_note_ignored(struct encoder *encoder, struct text type_name, struct text name);
+/* Under `ignores_unknown`, consumes the next value if it is a name that the field's enum lacks, and
+ * sets `*is_skipped`. */
+MUST_USE bool skip_unknown_enum(struct encoder *encoder, const struct proto_field *field,
+                                bool *is_skipped);
+
 /* Each of these reads one JSON value. */
+
+/* Writes one occurrence of a field, even if it is the default. */
+MUST_USE bool encode_single(struct encoder *encoder, const struct proto_field *field);
 
 /* Writes a non-message field. With `omits_default`, a zero or empty value is left out. */
 MUST_USE bool encode_scalar(struct encoder *encoder, const struct proto_field *field,

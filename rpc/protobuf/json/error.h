@@ -33,6 +33,10 @@ COLD PRINTF_LIKE(3) void json_error_set(struct json_error *error, enum rpc_code 
 #define JSON_FAIL_TOO_DEEP(error) \
     JSON_FAIL(error, "messages are nested more than %d deep", WIRE_MAX_DEPTH)
 #define JSON_FAIL_UNKNOWN_ANY(error) JSON_FAIL(error, "an Any holds a type that is not known")
+/* For `json_options.field`, which was chosen by another version of the type. */
+#define JSON_FAIL_NO_FIELD(error, type, number)                                 \
+    JSON_FAIL_AS(error, RPC_FAILED_PRECONDITION, "%.*s has no field number %u", \
+                 TEXT_ARGS((type)->full_name), number)
 
 /* Counts one value, or a similar amount of work. Returns false if the conversion must stop. */
 static inline bool json_count_progress(struct json_error *error) {

@@ -196,41 +196,69 @@ static bool print_field(struct printer *printer, const struct proto_field *field
     return field->is_map ? print_map(printer, field, span) : print_array(printer, field, span);
 }
 
-static void print_key(struct string *out, const struct proto_field *field) {
+static inline void print_key(struct printer *printer, const struct proto_field *field) {
+    struct string *out = printer->out;
     print_comma(out);
-    output_text(out, field->json_key);
+    if (!printer->options.style.uses_proto_names) {
+        output_text(out, field->json_key);
+        return;
+    }
+    output_byte(out, '"');
+    output_text(out, field->name);
+    output_text(out, TEXT("\":"));
 }
 
-/* Prints nothing for a field that is on the wire but counts as unset, such as an implicit zero. */
+/* Unless defaults are printed, prints nothing for a field that is on the wire but counts as unset,
+ * such as an implicit zero. */
 static bool print_member(struct printer *printer, const struct proto_field *field,
                          struct span span) {
-    if (field->is_repeated || field->has_presence) {
+    bool prints_defaults = printer->options.style.prints_defaults;
+    if (field->is_repeated || field->has_presence || prints_defaults) {
         size_t start = printer->out->length;
-        print_key(printer->out, field);
+        print_key(printer, field);
         size_t value_start = printer->out->length;
         if (!print_field(printer, field, span))
             return false;
-        if (field->is_repeated && printer->out->length - value_start == strlen("[]"))
+        if (field->is_repeated && !prints_defaults &&
+            printer->out->length - value_start == strlen("[]"))
             output_rewind(printer->out, start);
         return true;
     }
     struct wire_field last = runs_last(&printer->runs, span);
     if (!last.bytes.length && !scalar_from_wire(field->type, last.value))
         return true;
-    print_key(printer->out, field);
+    print_key(printer, field);
     return print_scalar(printer, field, &last);
 }
 
-static bool print_members(struct printer *printer, struct span message) {
+/* Prints the zeros of the fields from index `*next` to just before `end`, and moves past `end`. */
+static bool print_defaults(struct printer *printer, const struct proto_message *type, size_t *next,
+                           size_t end) {
+    for (; *next < end; ++*next) {
+        const struct proto_field *field = &type->fields[*next];
+        if (!field->has_presence && !field->is_extension &&
+            !(print_member(printer, field, (struct span){0}) && printer_has_room(printer, 0)))
+            return false;
+    }
+    ++*next;
+    return true;
+}
+
+static bool print_members(struct printer *printer, const struct proto_message *type,
+                          struct span message) {
+    bool prints_defaults = printer->options.style.prints_defaults;
+    size_t next = 0;
     struct span span;
     for (const struct proto_field *field;
          (field = runs_next_field(&printer->runs, &message, &span));) {
+        if (prints_defaults && !print_defaults(printer, type, &next, field->slot))
+            return false;
         if (!print_member(printer, field, span)) {
             json_error_in_field(&printer->error, field->json_name);
             return false;
         }
     }
-    return true;
+    return !prints_defaults || print_defaults(printer, type, &next, type->field_count);
 }
 
 static bool print_any_contents(struct printer *printer, const struct proto_message *type,
@@ -244,7 +272,7 @@ static bool print_any_contents(struct printer *printer, const struct proto_messa
     }
     struct span message;
     if (!enter_message(printer) || !index_piece(printer, type, bytes, &message) ||
-        !print_members(printer, message))
+        !print_members(printer, type, message))
         return false;
     printer->depth--;
     return true;
@@ -313,7 +341,7 @@ static bool print_contents(struct printer *printer, const struct proto_message *
         break;
     }
     output_byte(printer->out, '{');
-    if (!print_members(printer, message))
+    if (!print_members(printer, type, message))
         return false;
     output_byte(printer->out, '}');
     return true;
@@ -327,6 +355,21 @@ static bool print_message(struct printer *printer, const struct proto_message *t
     printer->depth--;
     discard(printer, message);
     return printer_has_room(printer, 0);
+}
+
+/* A field that is absent is printed as its default. */
+static bool print_root(struct printer *printer, const struct proto_message *type,
+                       struct text wire) {
+    uint32_t number = printer->options.field;
+    if (!number)
+        return print_piece(printer, type, wire);
+    const struct proto_field *field = proto_field_by_number(type, number);
+    if (!field)
+        return JSON_FAIL_NO_FIELD(&printer->error, type, number);
+    struct span message;
+    return enter_message(printer) && index_piece(printer, type, wire, &message) &&
+           print_field(printer, field, runs_find(&printer->runs, message, number)) &&
+           printer_has_room(printer, 0);
 }
 
 struct status protobuf_to_json(const struct proto_message *type, struct text wire,
@@ -347,7 +390,7 @@ struct status protobuf_to_json(const struct proto_message *type, struct text wir
     json_error_init(&printer.error, options.progress);
 
     struct status status = {0};
-    bool is_printed = print_piece(&printer, type, wire) &&
+    bool is_printed = print_root(&printer, type, wire) &&
                       (!printer.has_skipped || JSON_FAIL_UNKNOWN_ANY(&printer.error));
     if (!is_printed) {
         status = json_error_take(&printer.error, "");

@@ -12,7 +12,8 @@ enum { OPTION_MESSAGE_SET = 1, OPTION_MAP_ENTRY = 7, OPTION_PACKED = 2 };
 enum { FIELD_EXTENDEE = 2, FIELD_NUMBER, FIELD_LABEL, FIELD_TYPE, FIELD_TYPE_NAME };
 enum { FIELD_OPTIONS = 8, FIELD_ONEOF, FIELD_JSON_NAME, LABEL_REPEATED = 3 };
 enum { ENUM_VALUE = 2, ENUM_OPTIONS, VALUE_NUMBER = 2, SERVICE_METHOD = 2 };
-enum { METHOD_INPUT = 2, METHOD_OUTPUT, METHOD_CLIENT_STREAMING = 5, METHOD_SERVER_STREAMING };
+enum { METHOD_INPUT = 2, METHOD_OUTPUT, METHOD_OPTIONS };
+enum { METHOD_CLIENT_STREAMING = 5, METHOD_SERVER_STREAMING };
 
 /* What an element inherits from its enclosing file, message or oneof. */
 struct scope {
@@ -263,6 +264,8 @@ static bool parse_method(struct parser *parser, const struct proto_service *serv
         .service = service,
         .is_client_streaming = record->at[METHOD_CLIENT_STREAMING].number != 0,
         .is_server_streaming = record->at[METHOD_SERVER_STREAMING].number != 0,
+        .options = record->at[METHOD_OPTIONS].text,
+        .position = (size_t)(method - service->methods),
         .input_name = record->at[METHOD_INPUT].text,
         .output_name = record->at[METHOD_OUTPUT].text,
     };

@@ -25,7 +25,7 @@ static bool collect_report(void *argument, struct status_report *report) {
 
 static void assert_get(struct loop *loop, struct fake_server *server, const char *path,
                        enum rpc_code code, const char *body_part) {
-    struct admin_callbacks callbacks = {is_ready, collect_report, server};
+    struct admin_callbacks callbacks = {is_ready, collect_report, server, NULL};
     struct request request = {.method = TEXT("GET"), .path = text_of(path)};
     struct recorder recorder;
     recorder_init(&recorder);
