@@ -81,25 +81,33 @@ static bool looks_like_method(struct text path) {
     return false;
 }
 
-static bool takes_plain_http(const struct config *config, const struct route_config *route) {
-    return route->upstream == LOCAL_UPSTREAM ||
-           config->upstreams.at[route->upstream].connections.protocol != PROTOCOL_GRPC;
+static bool takes_plain_http(const struct snapshot *snapshot, const struct request *request) {
+    const struct route_config *route = route_table_find(&snapshot->route_table, request);
+    return route &&
+           (route->upstream == LOCAL_UPSTREAM ||
+            snapshot->config->upstreams.at[route->upstream].connections.protocol != PROTOCOL_GRPC);
+}
+
+/* As between two routes, the longer match wins. Nor does a template such as /{a}/{b} take a
+ * method's own path. */
+static bool yields(const struct snapshot *snapshot, const struct rest_binding *binding,
+                   const struct request *request) {
+    size_t length = binding->path.prefix_length;
+    if (length == 1 && rest_path_has_package(request->path))
+        return true;
+    if (length >= request->path.length || length >= snapshot->route_table.longest_match)
+        return false;
+    const struct route_config *route = route_table_find(&snapshot->route_table, request);
+    return route && strlen(route->match) > length;
 }
 
 struct rest_verdict rest_routes_decide(const struct snapshot *snapshot,
                                        const struct rest_table *table,
                                        const struct request *request, struct string *allowed) {
     const struct rest_binding *binding = find_binding(&snapshot->rest, table, request, allowed);
-    size_t known = binding ? binding->path.prefix_length : 0;
-    if (binding && (known >= request->path.length || known >= snapshot->route_table.longest_match))
+    if (binding && !yields(snapshot, binding, request))
         return (struct rest_verdict){REST_BOUND, binding};
-    /* As between two routes, the longer match wins. Nor does a template such as /{a}/{b} take a
-     * method's own path. */
-    const struct route_config *own = route_table_find(&snapshot->route_table, request);
-    if (binding && (!own || strlen(own->match) <= known) &&
-        !(known == 1 && rest_path_has_package(request->path)))
-        return (struct rest_verdict){REST_BOUND, binding};
-    bool has_other_use = binding || looks_like_method(request->path) ||
-                         (own && takes_plain_http(snapshot->config, own));
+    bool has_other_use =
+        binding || looks_like_method(request->path) || takes_plain_http(snapshot, request);
     return (struct rest_verdict){has_other_use ? REST_NOT_REST : REST_UNBOUND, NULL};
 }

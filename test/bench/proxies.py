@@ -22,6 +22,7 @@ class Duty(NamedTuple):
     replicas: int = 1  # of each shard
     hedge: str = ""
     json: bool = False
+    bindings: int = 0  # if not zero, the JSON call is REST, and there are this many bindings
     routes: int = 1
     reactors: int = 1
     extra: str = ""  # YAML
@@ -91,10 +92,12 @@ def nghttpx(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup
 
 def fangate(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup:
     tls = ", tls: {cert: a.pem, key: a.key}" if load.tls else ""
-    upstream = ", descriptors: bench.protoset" * (load.json or bool(load.merge))
+    descriptors = f"rest{load.bindings}" if load.bindings else "bench"
+    upstream = f", descriptors: {descriptors}.protoset" * (load.json or bool(load.merge))
     upstream += ", slots: 1" * load.has_slots
     fanout = f", fanout: all, merge: {load.merge or 'concat'}" * load.fans_out
     fanout += f", hedge: {load.hedge}" * bool(load.hedge)
+    rest = ", rest: true" * bool(load.bindings)
     endpoint = "{{shard: s{shard}, address: {address}}}" if load.replicas > 1 else "{address}"
     endpoints = ", ".join(
         endpoint.format(shard=i // load.replicas, address=f"{HOST}:{p}")
@@ -108,7 +111,7 @@ def fangate(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup
         f"listeners: [{{address: {HOST}:{port}{tls}}}]",
         f"upstreams: {{pool: {{endpoints: [{endpoints}]{upstream}}}}}",
         "routes:",
-        *(f"  - {{match: {match}, upstream: pool{fanout}}}" for match in matches),
+        *(f"  - {{match: {match}, upstream: pool{fanout}{rest}}}" for match in matches),
         load.extra,
     ]
     return ["-c"], "\n".join(lines) + "\n"

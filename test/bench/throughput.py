@@ -33,7 +33,10 @@ ORDER_TEXT = """id: 9007199254740993 customer: "Ada Lovelace" state: SHIPPED exp
     lines {sku: "kettle-1500" count: 2 price: 39.95} lines {sku: "filter-2" count: 120 price: 0.04}
     note: "door 4" """
 CIPHER = "TLS_AES_128_GCM_SHA256"
-PROTOC = ["protoc", f"-I{Path(__file__).resolve().parent}", "bench.proto"]
+HERE = Path(__file__).resolve().parent
+PROTOC = ["protoc", f"-I{HERE}", "bench.proto"]
+# The rest workloads send the same order, with its id in the path.
+REST_PATH, REST_JSON = "/v1/orders/9007199254740993", "{" + ORDER_JSON.partition(",")[2]
 
 
 class Workload(NamedTuple):
@@ -83,6 +86,22 @@ def prepare() -> None:
     Path("order").write_bytes(encoded("Order", ORDER_TEXT))
 
 
+def write_rest_descriptors(count: int) -> None:
+    """The benchmark's method with a binding, among others whose paths look much like its own."""
+    methods = "".join(
+        f"rpc Call{i or ''}(Order) returns (Order) {{"
+        f'option (google.api.http) = {{post: "/v1/orders{i or ""}/{{id}}" body: "*"}}; }}\n'
+        for i in range(count)
+    )
+    types = (HERE / "bench.proto").read_text().partition("message Order")
+    Path("rest.proto").write_text(
+        'syntax = "proto3"; package bench.v1; import "google/api/annotations.proto";\n'
+        f"service Bench {{\n{methods}}}\n{types[1]}{types[2]}"
+    )
+    folders = ["-I.", f"-I{HERE.parent / 'support/protos'}"]
+    run("protoc", *folders, "--include_imports", f"-orest{count}.protoset", "rest.proto")
+
+
 def encoded(message_type: str, text: str) -> bytes:
     command = [*PROTOC, f"--encode=bench.v1.{message_type}"]
     return subprocess.check_output(command, input=text.encode())
@@ -96,7 +115,8 @@ def framed(message: bytes) -> bytes:
 def backend(load: Workload, ports: list[int], cores: list[int]) -> Iterator[None]:
     """Write the workload's request, and serve its reply."""
     request = framed(Path("order").read_bytes() if load.duty.json else b"x" * 64)
-    Path(f"{load.name}.request").write_bytes(ORDER_JSON.encode() if load.duty.json else request)
+    json = REST_JSON if load.duty.bindings else ORDER_JSON
+    Path(f"{load.name}.request").write_bytes(json.encode() if load.duty.json else request)
     replies = load.replies or [request[PREFIX:] if load.duty.json else b"x" * load.message]
     for i, reply in enumerate(replies):
         Path(f"{load.name}.reply{i}").write_bytes(framed(reply))
@@ -109,6 +129,7 @@ def backend(load: Workload, ports: list[int], cores: list[int]) -> Iterator[None
 
 def call_args(load: Workload, port: int) -> list[str]:
     path = SEARCH if load.duty.merge else "/bench.v1.Bench/Call"
+    path = REST_PATH if load.duty.bindings else path
     url = f"{'https' if load.duty.tls else 'http'}://{HOST}:{port}{path}"
     headers = ["content-type: application/json"] if load.duty.json else HEADERS
     return ["-d", f"{load.name}.request", *(f"--header={header}" for header in headers), url]
@@ -286,6 +307,15 @@ def endpoints(setting: Setting) -> Iterator[Result]:
 def routes(setting: Setting) -> Iterator[Result]:
     few, many = (Workload(f"routes-{n}", duty=Duty(routes=n)) for n in (10, 1000))
     return versus_itself(setting, few, {many: 1 / 1.5})
+
+
+def rest(setting: Setting) -> Iterator[Result]:
+    few, many = (Workload(f"rest-{n}", duty=Duty(json=True, bindings=n)) for n in (10, 1000))
+    for load in few, many:
+        write_rest_descriptors(load.duty.bindings)
+    json = Workload("plain-json", duty=Duty(json=True))
+    yield from versus_itself(setting, json, {few._replace(name="rest"): 0.9})
+    yield from versus_itself(setting, few, {many: 0.95})
 
 
 def reactors(setting: Setting) -> Iterator[Result]:

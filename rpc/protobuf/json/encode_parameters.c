@@ -107,7 +107,7 @@ static bool takes_bool(const struct proto_field *field) {
 
 /* Every value but a bool may be quoted in JSON. */
 static bool write_value(struct parameter_encoder *self, const struct proto_field *field,
-                        struct text value) {
+                        struct text value, bool may_skip) {
     struct encoder *encoder = self->encoder;
     if (!text_is_utf8(value))
         return JSON_FAIL(&encoder->error, "the value is not UTF-8");
@@ -126,7 +126,9 @@ static bool write_value(struct parameter_encoder *self, const struct proto_field
         return JSON_FAIL_NO_MEMORY(&encoder->error);
     encoder->lexer.at = self->json.data;
     encoder->lexer.end = self->json.data + self->json.length;
-    return encode_single(encoder, field);
+    bool is_skipped = false;
+    return (!may_skip || skip_unknown_enum(encoder, field, &is_skipped)) &&
+           (is_skipped || encode_single(encoder, field));
 }
 
 static bool write_path(struct parameter_encoder *self, const struct parameter *parameter,
@@ -135,7 +137,7 @@ static bool write_path(struct parameter_encoder *self, const struct parameter *p
     const struct proto_field *field = parameter->path[level];
     encoder->depth = (unsigned)level + 1;
     if (level + 1 == parameter->depth)
-        return write_value(self, field, parameter->value);
+        return write_value(self, field, parameter->value, may_drop(encoder, parameter));
     bool is_group = field->type == PROTO_GROUP;
     size_t prefix = is_group ? 0 : prefixes_open(&encoder->prefixes, field->number);
     if (is_group)

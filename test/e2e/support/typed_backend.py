@@ -24,7 +24,7 @@ class Types:
             for path in PROTOS.glob("*.proto"):
                 text = functools.reduce(lambda t, edit: t.replace(*edit), edits, path.read_text())
                 Path(folder, path.name).write_text(text)
-            folders = [folder, ROOT / "proto"]
+            folders = [folder, ROOT / "proto", ROOT / "test/support/protos"]
             command = ["protoc", *(f"-I{f}" for f in folders), "--include_imports"]
             subprocess.run([*command, f"-o{folder}/set", *files], check=True)
             self.protoset = Path(folder, "set").read_bytes()
