@@ -44,6 +44,7 @@ struct queued_call {
     struct slot_offer *offer;
     int64_t started_ns;    /* Until the call is ready, each piece of the reply resets this. */
     int64_t hold_limit_ns; /* Zero unless the slot is held beyond a cancel. */
+    const struct reply_timeouts *timeouts;
     struct caller caller;
     struct call *inner;
     const char *endpoint_name; /* Valid as long as `inner` is. */
@@ -174,7 +175,7 @@ static void on_slot(struct slot_wait *wait, struct subchannel *subchannel,
     self->request.deadline_ns = holds ? NEVER : wait->waiter.deadline_ns;
     tried_endpoints_add(wait->tried, subchannel);
     self->endpoint_name = subchannel->endpoint->name;
-    self->inner = subchannel_call_new(subchannel, &self->request, &self->caller);
+    self->inner = backend_call_new(subchannel, self->timeouts, &self->request, &self->caller);
     if (!self->inner) {
         call_fail_no_memory(&self->call);
         return;
@@ -408,7 +409,7 @@ static void queued_call_stop(struct call *call) {
         return;
     }
     call->status.endpoint = self->endpoint_name;
-    if (self->hold_limit_ns && self->is_ready && subchannel_call_is_head_sent(self->inner) &&
+    if (self->hold_limit_ns && self->is_ready && backend_call_is_head_sent(self->inner) &&
         may_have_started_work(self)) {
         /* Only this inner call outlives its creator. It borrows nothing once its head is sent. */
         call_credit(self->inner, self->reply_uncredited);
@@ -448,6 +449,7 @@ static struct call *queued_call_new(const struct admission_control *admission,
         .held.account = request->account,
         .early_credit.run = credit_early,
         .holder.on_preempt = on_preempt,
+        .timeouts = attempt->timeouts,
         .caller.ops = &caller_ops};
     call_init(&self->call, &ops, attempt->channel->loop, attempt->caller);
     slot_wait_init(&self->wait, &self->call, admission, attempt);

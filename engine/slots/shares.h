@@ -19,7 +19,7 @@ struct share {
     size_t amount;
 };
 
-/* `client` is from usage_client_id. When memory runs out, the share is left out. */
+/* `client` is from queue_client_of. When memory runs out, the share is left out. */
 void shares_add(struct shares *shares, struct share *share, uintptr_t client, size_t amount);
 /* Does nothing to a share that is in no set. */
 void share_remove(struct share *share);

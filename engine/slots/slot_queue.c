@@ -167,11 +167,12 @@ void slot_queue_note_miss(struct slot_queue *queue, uint64_t method, int64_t tak
     pthread_mutex_unlock(&queue->shared.lock);
 }
 
-/* Checks only the newest call of each priority, which is the likeliest to have time left. */
+/* Checks only the last call of each priority, which is the likeliest to have time left. */
 static bool has_waiter_with_time(const struct slot_queue *queue, int64_t now_ns) {
     for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
-        struct link *newest = queue->shared.waiting.levels[priority].last;
-        const struct slot_waiter *options = newest ? &position_at(newest)->request->options : NULL;
+        struct queue_entry *last = queue_last(&queue->shared.waiting, (enum priority)priority);
+        const struct slot_waiter *options =
+            last ? &position_at(&last->link)->request->options : NULL;
         if (options && options->deadline_ns - now_ns >=
                            latency_history_fastest_ns(&queue->shared.history, options->method))
             return true;
@@ -204,12 +205,10 @@ static void post_result(struct slot_request *request, struct slot_queue *queue) 
 
 /* Returns the first position, or NULL. Removes requests that are already claimed on the way. */
 static struct position *first_waiter(struct slot_queue *queue) {
-    for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
-        LIST_EACH (link, &queue->shared.waiting.levels[priority]) {
-            if (!atomic_load(&position_at(link)->request->is_claimed))
-                return position_at(link);
-            queue_remove(&position_at(link)->entry);
-        }
+    for (struct queue_entry *entry; (entry = queue_first(&queue->shared.waiting));) {
+        if (!atomic_load(&position_at(&entry->link)->request->is_claimed))
+            return position_at(&entry->link);
+        queue_remove(entry);
     }
     return NULL;
 }
@@ -218,10 +217,12 @@ static struct position *first_waiter(struct slot_queue *queue) {
 static struct slot_request *grant_free_slot(struct slot_queue *queue) {
     while (queue->shared.running < queue->shared.settings.slots) {
         struct position *position = first_waiter(queue);
-        if (!position && !queue->shared.provisional.first)
+        if (position)
+            queue_serve(&position->entry);
+        else if (queue->shared.provisional.first)
+            position = position_at(list_shift(&queue->shared.provisional));
+        else
             break;
-        position = position ? position : position_at(queue->shared.provisional.first);
-        queue_remove(&position->entry);
         if (claim(position->request)) {
             take_slot(queue, position->request);
             return position->request;
@@ -347,7 +348,10 @@ static void leave_queues(struct slot_request *request) {
         if (!position->queue)
             continue;
         pthread_mutex_lock(&position->queue->shared.lock);
-        queue_remove(&position->entry);
+        if (request->options.is_provisional)
+            link_remove(&position->entry.link);
+        else
+            queue_remove(&position->entry);
         pthread_mutex_unlock(&position->queue->shared.lock);
         position->queue = NULL;
     }

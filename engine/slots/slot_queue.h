@@ -49,7 +49,7 @@ const struct histogram *slot_queue_waits(const struct slot_queue *queue);
 
 /* Takes a slot if one is free. No slot is free while a request waits. */
 MUST_USE bool slot_queue_try_take(struct slot_queue *queue);
-/* Returns a slot, which goes straight to the first request, by priority and then arrival. */
+/* Returns a slot, which goes straight to the first request, in the order of queue.h. */
 void slot_queue_return_slot(struct slot_queue *queue);
 
 /* Records that a call succeeded after holding its slot for `taken_ns`. */
@@ -66,7 +66,7 @@ struct slot_waiter {
     void (*on_grant)(struct slot_waiter *waiter, struct slot_queue *queue);
     /* Runs instead if another call displaced the request's last position: see queue_victim. */
     void (*on_displaced)(struct slot_waiter *waiter, struct slot_queue *queue);
-    uintptr_t client; /* From usage_client_id. */
+    uintptr_t client; /* From queue_client_of. */
     /* The waiter wants a slot only if no ordinary request does, and does not count as queued. The
      * newest provisional request goes first, since older ones have been silent for longer. */
     bool is_provisional;

@@ -1,7 +1,5 @@
 #include "engine/slots/slot_wait.h"
 
-#include "rpc/call/usage.h"
-
 _Static_assert((int)PRIORITY_COUNT == (int)WATCHER_RANKS, "a priority is a watcher rank");
 
 static struct slot_queue *queue_of(const struct subchannel *subchannel) {
@@ -46,6 +44,7 @@ static void forget_request(struct slot_wait *self) {
 void slot_wait_stop(struct slot_wait *self) {
     slot_request_withdraw(self->request);
     forget_request(self);
+    timer_stop(&self->spill);
     link_remove(&self->watcher.link);
 }
 
@@ -78,6 +77,8 @@ static bool join_queue(struct slot_wait *self, const struct subchannel *subchann
     return slot_request_join(self->request, position, queue_of(subchannel), self->was_admitted);
 }
 
+static void spill(struct slot_wait *self);
+
 static void join_queues(struct slot_wait *self) {
     self->request = slot_request_new(self->call->loop, &self->waiter, count_candidates(self));
     if (!self->request) {
@@ -99,6 +100,10 @@ static void join_queues(struct slot_wait *self) {
     if (is_queued) {
         self->was_admitted |= !self->waiter.is_provisional;
         list_append(&self->channel->watchers, &self->watcher.link);
+        if (self->spill_ns)
+            timer_start_in(&self->spill, self->call->loop, self->spill_ns);
+    } else if (full && self->spill_ns) {
+        spill(self);
     } else if (full) {
         fail_as_full(self, full, "");
     } else {
@@ -152,7 +157,11 @@ static void on_grant(struct slot_waiter *waiter, struct slot_queue *queue) {
 static void on_displaced(struct slot_waiter *waiter, struct slot_queue *queue) {
     struct slot_wait *self = CONTAINER_OF(waiter, struct slot_wait, waiter);
     forget_request(self);
-    fail_as_full(self, queue, SLOT_QUEUE_DISPLACED);
+    self->was_admitted = false;
+    if (self->spill_ns)
+        spill(self);
+    else
+        fail_as_full(self, queue, SLOT_QUEUE_DISPLACED);
 }
 
 /* A frozen backend frees no slot, so a pinned call fails as soon as its endpoint is down. */
@@ -179,6 +188,23 @@ static void on_change(struct connectivity_watcher *watcher, struct subchannel *s
     }
 }
 
+/* Lets a hashed call use any endpoint. It keeps its arrival time, and so its position. */
+static void spill(struct slot_wait *self) {
+    if (self->choice->is_removed) {
+        end_for_replay(self);
+        return;
+    }
+    self->spill_ns = 0;
+    self->is_pinned = false;
+    self->accepts_last_resort = self->choice->health.is_last_resort;
+    self->watcher.on_change = on_change;
+    slot_wait_start(self, self->waiter.is_provisional);
+}
+
+static void on_spill_due(struct timer *timer) {
+    spill(CONTAINER_OF(timer, struct slot_wait, spill));
+}
+
 void slot_wait_watch(struct slot_wait *self) {
     slot_wait_stop(self);
     if (self->choice->is_removed && !self->is_pinned)
@@ -197,7 +223,7 @@ void slot_wait_init(struct slot_wait *self, struct call *call,
                    .arrival_ns = request->arrival_ns,
                    .on_grant = on_grant,
                    .on_displaced = on_displaced,
-                   .client = usage_client_id(request->usage),
+                   .client = queue_client_of(request),
                    .method = text_hash(request->path),
                    .deadline_ns = request->deadline_ns},
         .choice = subchannel_retain(attempt->subchannel),
@@ -207,6 +233,8 @@ void slot_wait_init(struct slot_wait *self, struct call *call,
         .accepts_last_resort = attempt->is_pinned || attempt->subchannel->health.is_last_resort,
         .tried = attempt->tried,
         .stats = request->stats,
+        .spill_ns = attempt->spill_ns,
+        .spill.on_due = on_spill_due,
         .watcher = {.rank = admission->rank,
                     .on_change = attempt->is_pinned ? on_pinned_change : on_change}};
 }

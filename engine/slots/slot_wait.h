@@ -22,6 +22,8 @@ struct slot_wait {
     struct request_stats *stats;
     struct slot_request *request;
     int64_t queued_since_ns;
+    int64_t spill_ns; /* Zero unless the call is pinned, and may yet spill. */
+    struct timer spill;
     struct connectivity_watcher watcher;
 };
 

@@ -99,10 +99,25 @@ struct retry_budget_config {
     struct retry_budget_settings settings;
 };
 
+/* Which value of a request a setting goes by. See gateway/keys/key.h. */
+struct key_config {
+    struct config_item item;
+    const char *header, *field;
+    enum { CLIENT_ADDRESS, CLIENT_NAME } client;
+    enum { KEY_NONE, KEY_HEADER, KEY_FIELD, KEY_CLIENT_ADDRESS, KEY_CLIENT_NAME } kind;
+};
+
+/* An entry of a route's `fields`. Its name is the field's path. */
+struct field_config {
+    struct config_item item;
+    const char *value;
+};
+
 struct balance_config {
     struct config_item item;
     enum balance kind;
-    const char *hash;
+    struct key_config hash;
+    int64_t spill_ns;
 };
 
 struct upstream_tls_config {
@@ -207,12 +222,15 @@ struct route_config {
     struct config_item item;
     const char *match, *host, *upstream_name;
     CONFIG_LIST(struct header_config) headers;
+    CONFIG_LIST(struct field_config) fields;
     struct auth_config auth;
     struct fanout_config fanout;
     struct merge_config merge;
     int64_t timeout_ns; /* Zero for none. */
     bool wait_for_ready, has_retry_policy;
     enum priority priority;
+    struct key_config share_by;
+    struct reply_timeouts reply_timeouts;
     struct retry_config retry;
     struct retry_policy retry_policy; /* From `retry`, `hedge` and the upstream's budget. */
     size_t upstream;                  /* An index into the upstreams, or LOCAL_UPSTREAM. */
@@ -272,10 +290,10 @@ static inline bool route_has_auth(const struct route_config *route) {
 
 /* Among routes with the same `match`, the one with the most conditions wins. */
 static inline size_t route_condition_count(const struct route_config *route) {
-    return route->headers.count + (route->host != NULL);
+    return route->headers.count + route->fields.count + (route->host != NULL);
 }
 
-/* Whether the route's `match` applies to `path`. Ignores the route's host and headers. */
+/* Whether the route's `match` applies to `path`. Ignores the route's conditions. */
 bool route_covers(const struct route_config *route, struct text path);
 
 /* Checks the route's `top_k` and `sum` against the replies of the methods that it covers. Succeeds

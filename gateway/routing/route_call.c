@@ -1,11 +1,24 @@
 #include "gateway/routing/route_call.h"
 
 #include "gateway/routing/fanout_route.h"
+#include "gateway/routing/field_call.h"
+#include "gateway/routing/route_choice.h"
+#include "gateway/routing/stand_in.h"
 #include "gateway/routing/typed_call.h"
 #include "rpc/forward/retry.h"
 
+static struct call *open_with_keys(struct destination *destination, struct request *request,
+                                   const struct field_set *fields, struct caller *caller) {
+    route_set_keys(destination->route, request, fields);
+    return destination_open(destination, request, caller);
+}
+
 struct call *destination_open(const struct destination *destination, struct request *request,
                               struct caller *caller) {
+    if (destination->route->is_stand_in)
+        return stand_in_open(destination, request, caller);
+    if (request->keys.awaits_fields)
+        return field_call_new(destination, request, open_with_keys, caller);
     if (destination_speaks_grpc(destination)) {
         struct status error =
             request_tidy_binary_headers(request, destination_limits(destination)->header_size);
@@ -59,13 +72,29 @@ static struct call *open_after_filters(void *route, struct request *request,
                       caller);
 }
 
-struct call *router_open(struct router *router, struct request *request, struct caller *caller) {
-    struct route_context *context = router_accept(router, request);
-    const struct route *route = context->route;
-    struct status refusal = route_admit(router, route, request);
+static struct call *open_route(struct router *router, const struct route *route,
+                               struct request *request, const struct field_set *fields,
+                               struct caller *caller) {
+    struct route_context *context = router_accept(router, route, request);
+    struct status refusal = route_admit_by_fields(router, route, request, fields);
     if (refusal.code != RPC_OK)
         return call_new_ended(router->loop, caller, refusal);
     if (!route->filters)
         return open_after_filters(context, request, caller);
     return filters_open(route_filters(router, route, open_after_filters, context), request, caller);
+}
+
+static struct call *open_by_fields(struct destination *stand_in, struct request *request,
+                                   const struct field_set *fields, struct caller *caller) {
+    struct router *router = stand_in->router;
+    return open_route(router, route_choose_by_fields(router->snapshot, request, fields), request,
+                      fields, caller);
+}
+
+struct call *router_open(struct router *router, struct request *request, struct caller *caller) {
+    const struct route *route = route_choose_by_head(router->snapshot, request);
+    if (!route->is_stand_in)
+        return open_route(router, route, request, NULL, caller);
+    struct destination stand_in = destination_of_route(router, route, request);
+    return field_call_new(&stand_in, request, open_by_fields, caller);
 }

@@ -173,11 +173,26 @@ const struct route_config *route_table_find(const struct route_table *table,
     return NULL;
 }
 
+const struct route_config *
+route_table_find_if(const struct route_table *table, const struct request *request,
+                    bool (*accepts)(const struct route_config *route, void *argument),
+                    void *argument) {
+    struct search search;
+    search_init(&search, table, table->entries, request, request->path);
+    for (const struct route_entry *entry; (entry = search_next(&search));)
+        if (has_headers(request, entry->route) && accepts(entry->route, argument))
+            return entry->route;
+    return NULL;
+}
+
 /* Ambiguous requests. */
 
-/* Whether a backend will find that a condition holds. Backends differ on which value of a repeated
- * header counts, and may split a list, join repeats, trim a value, or take _ for - in a name. */
-enum certainty { NEVER_HOLDS, MAY_HOLD, ALWAYS_HOLDS };
+/* A request, and the route that it matched. */
+struct choice {
+    const struct request *request;
+    const struct route_config *route;
+    const struct field_judge *fields;
+};
 
 static bool has_element(struct text list, struct text element) {
     while (list.data)
@@ -186,6 +201,8 @@ static bool has_element(struct text list, struct text element) {
     return false;
 }
 
+/* Backends differ on which value of a repeated header counts, and may split a list, join repeats,
+ * trim a value, or take _ for - in a name. */
 static enum certainty certainty_of_header(const struct headers *headers,
                                           const struct header_config *wanted) {
     struct text name = text_of(wanted->item.name), value = text_of(wanted->value), rest = value;
@@ -212,17 +229,30 @@ static enum certainty certainty_of_headers(const struct request *request,
     return least;
 }
 
+static enum certainty certainty_of_fields(const struct choice *choice,
+                                          const struct route_config *route) {
+    return route->fields.count ? choice->fields->judge(choice->fields, route) : ALWAYS_HOLDS;
+}
+
+static enum certainty certainty_of_route(const struct choice *choice,
+                                         const struct route_config *route) {
+    enum certainty headers = certainty_of_headers(choice->request, route);
+    enum certainty fields = headers == NEVER_HOLDS ? headers : certainty_of_fields(choice, route);
+    return fields < headers ? fields : headers;
+}
+
 /* Returns another guarded route that a backend may match the request to, or NULL. */
 static const struct route_config *find_guarded_alternative(struct search *search,
-                                                           const struct route_config *chosen,
+                                                           const struct choice *choice,
                                                            struct text chosen_match) {
-    const struct request *request = search->request;
+    const struct request *request = choice->request;
+    const struct route_config *chosen = choice->route;
     for (const struct route_entry *entry; (entry = search_next(search));) {
         const struct route_config *route = entry->route;
         /* A file with both /a/ and /A/ states that its backends tell them apart. */
         if (text_equals(entry->match, chosen_match) && strcmp(route->match, chosen->match) != 0)
             continue;
-        enum certainty certainty = certainty_of_headers(request, route);
+        enum certainty certainty = certainty_of_route(choice, route);
         if (certainty != NEVER_HOLDS && route != chosen && entry->is_guarded)
             return route;
         if (certainty == ALWAYS_HOLDS && route_covers(route, request->path))
@@ -232,18 +262,25 @@ static const struct route_config *find_guarded_alternative(struct search *search
 }
 
 static struct status check_normalized_path(const struct route_table *table,
-                                           const struct route_config *chosen,
-                                           const struct request *request, struct text path,
+                                           const struct choice *choice, struct text path,
                                            struct text chosen_match) {
+    const struct request *request = choice->request;
     struct search search;
     search_init(&search, table, table->normalized, request, path);
     if (search.host_error && table->has_guarded_hosts)
         return request_refuse_host(request->host, search.host_error);
     /* Many servers take /admin/ for /admin. */
     search.exact_length -= path.length && path.data[path.length - 1] == '/';
-    const struct route_config *other = find_guarded_alternative(&search, chosen, chosen_match);
+    const struct route_config *other = find_guarded_alternative(&search, choice, chosen_match);
     if (!other)
         return (struct status){0};
+    if (route_covers(other, request->path) &&
+        (certainty_of_fields(choice, other) == MAY_HOLD ||
+         certainty_of_fields(choice, choice->route) == MAY_HOLD))
+        return status_new(RPC_INVALID_ARGUMENT,
+                          "the request's message may be read as that of another route, which needs "
+                          "authentication; send well-formed JSON or protobuf under its own content "
+                          "type, and write each field that chooses a route exactly");
     if (route_covers(other, request->path))
         return status_new(RPC_INVALID_ARGUMENT,
                           "the headers may be read as those of another route, which needs "
@@ -255,15 +292,14 @@ static struct status check_normalized_path(const struct route_table *table,
                       TEXT_ARGS(request_quoted_path(request)));
 }
 
-static struct status check_in_order(const struct route_table *table,
-                                    const struct route_config *chosen,
-                                    const struct request *request, enum path_order order) {
+static struct status check_in_order(const struct route_table *table, const struct choice *choice,
+                                    enum path_order order) {
     struct normal_path path, match;
-    bool is_allocated = normal_path_init(&path, request->path, order);
-    is_allocated &= normal_path_init(&match, text_of(chosen->match), PATH_DECODE_FIRST);
-    struct status status =
-        is_allocated ? check_normalized_path(table, chosen, request, path.text, match.text)
-                     : status_no_memory();
+    bool is_allocated = normal_path_init(&path, choice->request->path, order);
+    is_allocated &= normal_path_init(&match, text_of(choice->route->match), PATH_DECODE_FIRST);
+    struct status status = is_allocated
+                               ? check_normalized_path(table, choice, path.text, match.text)
+                               : status_no_memory();
     normal_path_fini(&path);
     normal_path_fini(&match);
     return status;
@@ -271,9 +307,11 @@ static struct status check_in_order(const struct route_table *table,
 
 struct status route_table_check_ambiguity(const struct route_table *table,
                                           const struct route_config *route,
-                                          const struct request *request) {
-    struct status status = check_in_order(table, route, request, PATH_DECODE_FIRST);
+                                          const struct request *request,
+                                          const struct field_judge *fields) {
+    const struct choice choice = {request, route, fields};
+    struct status status = check_in_order(table, &choice, PATH_DECODE_FIRST);
     if (status.code == RPC_OK && memchr(request->path.data, ';', request->path.length))
-        return check_in_order(table, route, request, PATH_DROP_PARAMETERS_FIRST);
+        return check_in_order(table, &choice, PATH_DROP_PARAMETERS_FIRST);
     return status;
 }

@@ -19,12 +19,26 @@ MUST_USE bool route_table_init(struct route_table *table, const struct route_con
 void route_table_fini(struct route_table *table);
 
 /* Returns the route with the longest match, then with the most conditions, then the first in the
- * file. Returns NULL if none matches. */
+ * file. Returns NULL if none matches. It takes every `fields` condition to hold. */
 const struct route_config *route_table_find(const struct route_table *table,
                                             const struct request *request);
+/* The same, but skips each route for which `accepts` returns false. */
+const struct route_config *
+route_table_find_if(const struct route_table *table, const struct request *request,
+                    bool (*accepts)(const struct route_config *route, void *argument),
+                    void *argument);
 
-/* Refuses a request that matched `route` if a backend may read its path, host or headers as those
- * of another, guarded route. The table must have `has_auth`. */
+/* Whether a backend will find that a condition holds. */
+enum certainty { NEVER_HOLDS, MAY_HOLD, ALWAYS_HOLDS };
+
+/* Embedded by code that has read the request's fields. */
+struct field_judge {
+    enum certainty (*judge)(const struct field_judge *judge, const struct route_config *route);
+};
+
+/* Refuses a request that matched `route` if a backend may read its path, host, headers or fields
+ * as those of another, guarded route. The table must have `has_auth`. */
 MUST_USE struct status route_table_check_ambiguity(const struct route_table *table,
                                                    const struct route_config *route,
-                                                   const struct request *request);
+                                                   const struct request *request,
+                                                   const struct field_judge *fields);

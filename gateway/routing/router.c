@@ -1,77 +1,83 @@
 #include "gateway/routing/router.h"
 
 #include "engine/slots/queued_call.h"
-#include "rpc/grpc/health.h"
-#include "rpc/grpc/reflection.h"
+#include "gateway/keys/key.h"
+#include "gateway/routing/route_choice.h"
+#include "gateway/routing/stand_in.h"
 
 #include <stdlib.h>
 
-static bool is_reflection(struct text path) {
-    return text_starts_with(path, TEXT(REFLECTION_PREFIX));
+struct route_context *router_accept(struct router *router, const struct route *route,
+                                    struct request *request) {
+    struct route_context *context = &router->routes[route - router->snapshot->routes];
+    request->observer = &context->observer;
+    router_retain(router);
+    stats_recorder_start(&context->recorder);
+    return context;
 }
 
-/* Health and reflection calls need no route, and take no device slot. */
-static bool is_health_or_reflection(struct text path) {
-    return is_reflection(path) || text_starts_with(path, TEXT(HEALTH_PREFIX));
-}
-
-static struct route_context *find_route(struct router *router, const struct request *request) {
-    const struct config *config = router->snapshot->config;
-    const struct route_config *route = route_table_find(&router->snapshot->route_table, request);
-    /* The gateway answers reflection itself, unless a route names that service. */
-    if (!route || (is_reflection(request->path) && !is_reflection(text_of(route->match))))
-        return &router->routes[config->routes.count];
-    return &router->routes[route - config->routes.at];
-}
-
-struct route_context *router_accept(struct router *router, struct request *request) {
-    struct route_context *route = find_route(router, request);
-    request->observer = &route->observer;
-    router->references++;
-    stats_recorder_start(&route->recorder);
-    return route;
-}
-
-struct destination destination_of(const struct route_context *route,
-                                  const struct request *request) {
-    const struct route_config *config = route->route->config;
-    struct destination destination = {
-        .router = route->router, .route = route->route, .upstream = LOCAL_UPSTREAM};
-    if (route->route->action == ROUTE_LOCAL)
+struct destination destination_of_route(struct router *router, const struct route *route,
+                                        const struct request *request) {
+    const struct route_config *config = route->config;
+    struct destination destination = {.router = router, .route = route, .upstream = LOCAL_UPSTREAM};
+    if (route->action == ROUTE_LOCAL)
         return destination;
     destination.upstream = config->upstream;
-    destination.target.channel = route->router->channels[config->upstream];
-    destination.target.wait_for_ready = config->wait_for_ready;
+    destination.target.channel = router->channels[config->upstream];
+    destination.target.wait_for_ready = config->wait_for_ready && !route->is_stand_in;
     destination.target.policy = config->has_retry_policy ? &config->retry_policy : NULL;
-    if (!is_health_or_reflection(request->path))
-        destination.target.admission = slot_admission(config->priority);
+    if (is_health_or_reflection(request->path))
+        return destination;
+    destination.target.admission = slot_admission(config->priority);
+    if (config->reply_timeouts.first_reply_ns || config->reply_timeouts.stream_idle_ns)
+        destination.target.timeouts = &config->reply_timeouts;
     return destination;
 }
 
 struct destination router_find(struct router *router, const struct request *request) {
-    return destination_of(find_route(router, request), request);
+    const struct route *route = route_choose_by_head(router->snapshot, request);
+    return destination_of_route(
+        router, route->is_stand_in ? stand_in_choose(router, request) : route, request);
 }
 
 bool route_serves(const struct route *route, const struct request *request) {
     return route->config || is_health_or_reflection(request->path);
 }
 
-struct status route_admit(const struct router *router, const struct route *route,
-                          struct request *request) {
-    const struct route_table *table = &router->snapshot->route_table;
+void route_set_keys(const struct route *route, struct request *request,
+                    const struct field_set *fields) {
+    const struct key_config *hash = route->hash, *share_by = route->share_by;
+    struct key key = hash ? key_of(hash, request, fields) : (struct key){0};
+    bool has_field = (hash && hash->field) || (share_by && share_by->field);
+    request->keys = (struct request_keys){.hash = key.hash,
+                                          .has_hash = key.is_present,
+                                          .awaits_fields = has_field && !fields &&
+                                                           !is_health_or_reflection(request->path)};
+    if (share_by)
+        request->keys.group =
+            queue_group_id(key_group(share_by, key_of(share_by, request, fields)));
+}
+
+struct status route_admit_by_fields(const struct router *router, const struct route *route,
+                                    struct request *request, const struct field_set *fields) {
+    const struct snapshot *snapshot = router->snapshot;
     struct status status = {0};
-    if (!route_serves(route, request)) {
-        status = status_new(RPC_UNIMPLEMENTED, "no route matches %.*s",
-                            TEXT_ARGS(request_quoted_path(request)));
-        status.http_status = 404;
-    } else if (route->config && table->has_auth) {
-        status = route_table_check_ambiguity(table, route->config, request);
+    if (route->is_stand_in) {
+        stand_in_admit(router, request);
+        return status;
     }
+    if (!route_serves(route, request))
+        return route_refuse_unmatched(snapshot, request, fields);
+    if (route->config && snapshot->route_table.has_auth)
+        status = route_check_ambiguity(snapshot, route, request, fields);
     if (route->config && route->config->timeout_ns)
         request_limit_time(request, route->config->timeout_ns);
-    return status.code == RPC_OK && route->filters
-               ? filters_on_request(route->filters, router->context->index, request)
-               : status;
+    if (status.code == RPC_OK && route->filters)
+        status = filters_on_request(route->filters, router->context->index, request);
+    /* A message that could not be read here may be readable once its codec has converted it. */
+    if (route->hash || route->share_by)
+        route_set_keys(route, request, fields && !fields->problem ? fields : NULL);
+    return status;
 }
 
 static void on_call_done(struct request_observer *observer, const struct request *request,
@@ -88,6 +94,10 @@ static void dispose(struct task *task) {
     free(router->channels);
     snapshot_release(router->snapshot);
     free(router);
+}
+
+void router_retain(struct router *router) {
+    router->references++;
 }
 
 void router_release(struct router *router) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gateway/routing/reactor_context.h"
+#include "rpc/fields/field_set.h"
 
 /* One reactor's state for one route. */
 struct route_context {
@@ -26,12 +27,14 @@ struct router {
 
 /* Returns the only reference, or NULL when memory runs out. */
 struct router *router_new(struct reactor_context *context, struct snapshot *snapshot);
+void router_retain(struct router *router);
 /* The router is freed no sooner than the end of the turn. Accepts NULL. */
 void router_release(struct router *router);
 
-/* Finds the route for a client's request, and starts counting the request there. The router stays
- * alive until the request's call is done. */
-struct route_context *router_accept(struct router *router, struct request *request);
+/* Starts counting a client's request on its route, which is not a stand-in. The router stays alive
+ * until the request's call is done. */
+struct route_context *router_accept(struct router *router, const struct route *route,
+                                    struct request *request);
 
 /* Where a request goes. A plain value. */
 struct destination {
@@ -42,17 +45,36 @@ struct destination {
     struct text device;   /* For a local route, the device that a Gather chose, if any. */
 };
 
-struct destination destination_of(const struct route_context *route, const struct request *request);
-/* Finds the destination of a request that is not counted itself, such as one of a Gather's. */
+struct destination destination_of_route(struct router *router, const struct route *route,
+                                        const struct request *request);
+
+static inline struct destination destination_of(const struct route_context *route,
+                                                const struct request *request) {
+    return destination_of_route(route->router, route->route, request);
+}
+
+/* Finds the destination of a request that is not counted itself, such as one of a Gather's. Its
+ * route may be a stand-in: see stand_in.h. */
 struct destination router_find(struct router *router, const struct request *request);
 
 /* False if no route matched the request, and it is not for a service that needs none. */
 bool route_serves(const struct route *route, const struct request *request);
 
-/* Brings the request's deadline within the route's timeout, and runs the filters' `on_request`.
- * Also fails if no route matched, or if a backend could take the request for a guarded route's. */
-MUST_USE struct status route_admit(const struct router *router, const struct route *route,
-                                   struct request *request);
+/* Brings the request's deadline within the route's timeout, runs the filters' `on_request`, and
+ * sets the request's keys. Also fails if no route matched, or if a backend could take the request
+ * for a guarded route's. `fields` is NULL unless they chose the route. */
+MUST_USE struct status route_admit_by_fields(const struct router *router, const struct route *route,
+                                             struct request *request,
+                                             const struct field_set *fields);
+
+MUST_USE static inline struct status
+route_admit(const struct router *router, const struct route *route, struct request *request) {
+    return route_admit_by_fields(router, route, request, NULL);
+}
+
+/* Without `fields`, a key that is a field is left for destination_open to read. */
+void route_set_keys(const struct route *route, struct request *request,
+                    const struct field_set *fields);
 
 /* The route's filter chain, followed by `open`. */
 static inline struct filter_next route_filters(const struct router *router,

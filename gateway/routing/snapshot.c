@@ -12,6 +12,7 @@ static void dispose(struct task *task) {
     route_table_fini(&snapshot->route_table);
     for (size_t i = 0; i < snapshot->config->routes.count; i++)
         filters_free(snapshot->routes[i].filters);
+    free(snapshot->stand_ins);
     config_free(snapshot->config);
     free(snapshot);
 }
@@ -25,18 +26,40 @@ static bool find_upstreams(struct snapshot *snapshot, struct discovery *discover
     return snapshot->upstreams != NULL;
 }
 
+static const struct key_config *key_or_null(const struct key_config *key) {
+    return key->kind == KEY_NONE ? NULL : key;
+}
+
+static bool add_stand_ins(struct snapshot *snapshot) {
+    size_t count = snapshot->config->routes.count;
+    snapshot->stand_ins = calloc(count, sizeof *snapshot->stand_ins);
+    for (size_t i = 0; snapshot->stand_ins && i < count; i++) {
+        struct route *route = &snapshot->routes[i];
+        snapshot->stand_ins[i] =
+            (struct route){.config = route->config, .action = route->action, .is_stand_in = true};
+        route->stand_in = &snapshot->stand_ins[i];
+    }
+    return snapshot->stand_ins != NULL;
+}
+
 static bool compile_routes(struct snapshot *snapshot) {
     const struct config *config = snapshot->config;
+    bool has_fields = false;
     for (size_t i = 0; i < config->routes.count; i++) {
         struct route *route = &snapshot->routes[i];
         route->config = &config->routes.at[i];
-        if (route->config->upstream != LOCAL_UPSTREAM)
+        if (route->config->upstream != LOCAL_UPSTREAM) {
             route->action =
                 config_is_set(&route->config->fanout.item) ? ROUTE_FAN_OUT : ROUTE_FORWARD;
+            route->hash = key_or_null(&config->upstreams.at[route->config->upstream].balance.hash);
+        }
+        route->share_by = key_or_null(&route->config->share_by);
+        has_fields |= route->config->fields.count > 0;
         if (!filters_new(filter_table, config, route->config, &route->filters))
             return false;
     }
-    return route_table_init(&snapshot->route_table, config->routes.at, config->routes.count);
+    return (!has_fields || add_stand_ins(snapshot)) &&
+           route_table_init(&snapshot->route_table, config->routes.at, config->routes.count);
 }
 
 struct snapshot *snapshot_new(struct config *config, struct discovery *discovery,

@@ -12,7 +12,12 @@
 struct route {
     const struct route_config *config; /* NULL in the default route. */
     enum route_action { ROUTE_LOCAL, ROUTE_FORWARD, ROUTE_FAN_OUT } action;
-    struct filter *filters; /* NULL if it has none. */
+    struct filter *filters;                   /* NULL if it has none. */
+    const struct key_config *hash, *share_by; /* NULL if it has no such key. */
+    /* A stand-in takes a route's place until the first message decides among routes with `fields`.
+     * It has the route's `config` and `action`, and nothing else. See route_choice.h. */
+    const struct route *stand_in; /* NULL unless some route has `fields`. */
+    bool is_stand_in;
 };
 
 struct snapshot {
@@ -23,7 +28,8 @@ struct snapshot {
     struct engine *engine; /* The process's engine. The caller of snapshot_new sets it. */
     struct stats_store *stats;
 
-    /* These three fields are private. */
+    /* These four fields are private. */
+    struct route *stand_ins;
     struct loop *control;
     atomic_size_t references;
     struct task disposal;
@@ -36,6 +42,11 @@ struct snapshot {
  * `previous` may be NULL. Returns the only reference, or NULL when memory runs out. */
 struct snapshot *snapshot_new(struct config *config, struct discovery *discovery,
                               struct channel_pool *channel_pool, const struct snapshot *previous);
+
+/* Whether the types of an upstream, or of LOCAL_UPSTREAM, are known without fetching them. */
+static inline bool snapshot_has_types(const struct snapshot *snapshot, size_t upstream) {
+    return upstream == LOCAL_UPSTREAM || schema_cache_has_schema(snapshot->schemas, upstream);
+}
 
 /* Any thread may call these. The control thread frees the snapshot. The release accepts NULL. */
 struct snapshot *snapshot_retain(struct snapshot *snapshot);

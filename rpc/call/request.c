@@ -184,6 +184,7 @@ struct status request_derive(struct request *request, const struct request *pare
                                 .usage = parent->usage,
                                 .downstream = parent->downstream,
                                 .stats = parent->stats,
+                                .keys = parent->keys,
                                 .consumed_token = parent->consumed_token,
                                 .has_consumed_token = parent->has_consumed_token};
     struct headers *head = &request->headers;

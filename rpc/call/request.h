@@ -19,6 +19,14 @@ struct token_digest {
     uint8_t bytes[16];
 };
 
+/* What the keys of a request's route came to. See gateway/keys/key.h. */
+struct request_keys {
+    uint64_t hash;   /* For `balance.hash`. Valid if `has_hash`. */
+    uintptr_t group; /* For `share_by`, or zero without it. See engine/slots/queue.h. */
+    bool has_hash;
+    bool awaits_fields; /* A key is a field of the first message, which has not been read. */
+};
+
 struct request {
     struct request_observer *observer; /* service.open may set it. */
     struct headers headers; /* The headers to forward. grpc-timeout has become `deadline_ns`. */
@@ -36,6 +44,7 @@ struct request {
     size_t charge; /* Bytes charged to `account` for the headers. */
     /* The client's connection, or NULL. Usable only until the client's call has ended. */
     const struct downstream_info *downstream;
+    struct request_keys keys;
     struct token_digest consumed_token; /* The token that `auth` accepted and removed. */
     bool has_consumed_token;
     bool is_grpc;
@@ -52,8 +61,8 @@ struct request {
 MUST_USE struct status request_init(struct request *request, struct headers head, struct loop *loop,
                                     bool is_bodyless, struct call_usage *usage);
 
-/* Makes a gRPC request to `path` with the metadata, deadline and credentials of `parent`. Appends
- * the headers in `extra`, which may be NULL. Fails as request_init does. */
+/* Makes a gRPC request to `path` with the metadata, deadline, keys and credentials of `parent`.
+ * Appends the headers in `extra`, which may be NULL. Fails as request_init does. */
 MUST_USE struct status request_derive(struct request *request, const struct request *parent,
                                       struct text path, const struct headers *extra);
 

@@ -22,6 +22,10 @@ struct status codec_refusal(const struct request *request, enum rpc_code code, u
     return status;
 }
 
+struct message_layout codec_json_layout(const struct request *request) {
+    return (struct message_layout){FRAMING_BODY, true, "content-encoding"};
+}
+
 struct status codec_check(const struct request *request) {
     if (request->is_from_browser)
         return codec_refusal(

@@ -27,8 +27,22 @@ struct response_end {
     bool is_abort;      /* The protocol can show this failure only by breaking the reply off. */
 };
 
+/* Where a request's first message is. */
+struct message_layout {
+    enum framing {
+        FRAMING_UNKNOWN,
+        FRAMING_BODY,   /* The whole body, or its first JSON value if the method takes a stream. */
+        FRAMING_PREFIX, /* After gRPC's five-byte prefix, whose flag says if it is compressed. */
+    } framing;
+    bool is_json;
+    const char *encoding_header; /* The header that names the compression. */
+};
+
 struct codec {
     bool (*matches)(const struct request *request); /* NULL for plain HTTP. */
+    /* Optional. Without it, requests match no `fields` condition, and are refused where they could
+     * be meant for a guarded route that has one. */
+    struct message_layout (*layout)(const struct request *request);
 
     /* These three are used only when the destination speaks gRPC, and each is optional. */
     /* Rejects a request that the codec cannot convert. */
@@ -48,6 +62,9 @@ struct codec {
 
 /* Returns the first codec in the table that matches, or else the one for plain HTTP. */
 const struct codec *codec_find(const struct request *request);
+
+/* A `layout` for a body that is plain JSON. */
+struct message_layout codec_json_layout(const struct request *request);
 
 /* Checks that a request with a `codec` may go to a gRPC destination. */
 MUST_USE struct status codec_check(const struct request *request);

@@ -6,6 +6,14 @@ static bool matches(const struct request *request) {
     return request->is_grpc;
 }
 
+static struct message_layout layout(const struct request *request) {
+    struct text subtype = headers_find(&request->headers, TEXT("content-type"));
+    subtype = text_split(&subtype, ';');
+    text_split(&subtype, '+');
+    bool is_protobuf = !subtype.data || text_equals(subtype, TEXT("proto"));
+    return (struct message_layout){FRAMING_PREFIX, !is_protobuf, "grpc-encoding"};
+}
+
 static struct status check(const struct request *request) {
     if (text_equals(request->method, TEXT("POST")))
         return (struct status){0};
@@ -25,4 +33,5 @@ static void write_end(struct response_end *end, const struct request *request,
     headers_add_all(&end->block, &status->trailers);
 }
 
-const struct codec grpc_codec = {.matches = matches, .check = check, .write_end = write_end};
+const struct codec grpc_codec = {
+    .matches = matches, .layout = layout, .check = check, .write_end = write_end};

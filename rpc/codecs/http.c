@@ -22,4 +22,5 @@ static struct status refuse(const struct request *request) {
                          "takes gRPC, or a POST of JSON");
 }
 
-const struct codec http_codec = {.check = refuse, .write_end = json_write_end};
+const struct codec http_codec = {
+    .layout = codec_json_layout, .check = refuse, .write_end = json_write_end};

@@ -124,20 +124,24 @@ static void make_attempt(struct forward *self) {
     if (target->tried)
         self->earlier_total = target->tried->total;
     if (target->admission && subchannel->endpoint->needs_slot) {
-        bool is_pinned = target->subchannel || is_target_removed(target) ||
-                         channel_hash_key(target->channel, self->request).data;
+        bool has_no_choice = target->subchannel || is_target_removed(target);
+        bool is_hashed = !has_no_choice && channel_hashes(target->channel, self->request);
+        const struct endpoint_set *set = target->channel->subchannel_list->endpoint_set;
         struct attempt attempt = {.channel = target->channel,
                                   .subchannel = subchannel,
-                                  .is_pinned = is_pinned,
+                                  .is_pinned = has_no_choice || is_hashed,
                                   .stays_in_shard = target->shard != NULL,
                                   .is_replay = self->replay_cost > 0,
+                                  .spill_ns = is_hashed ? set->balance.spill_ns : 0,
+                                  .timeouts = target->timeouts,
                                   .tried = target->tried,
                                   .request = self->request,
                                   .caller = &self->caller};
         self->attempt = target->admission->open(target->admission, &attempt);
     } else {
         tried_endpoints_add(target->tried, subchannel);
-        self->attempt = subchannel_call_new(subchannel, self->request, &self->caller);
+        self->attempt =
+            backend_call_new(subchannel, target->timeouts, self->request, &self->caller);
     }
     if (!self->attempt || !move_shared_piece_to_replay(self)) {
         call_fail_no_memory(&self->call);

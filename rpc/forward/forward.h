@@ -2,6 +2,7 @@
  * that the call never started, it replays the call, as gRPC's transparent retry does. */
 #pragma once
 
+#include "rpc/forward/timed_call.h"
 #include "rpc/upstream/channel.h"
 #include "rpc/upstream/tried_endpoints.h"
 
@@ -11,6 +12,8 @@ struct attempt {
     bool is_pinned;                /* The call may not use another endpoint. */
     bool stays_in_shard;           /* The call may use only the subchannel's peers. */
     bool is_replay;
+    int64_t spill_ns; /* Unless zero, the call is pinned only until it has waited this long. */
+    const struct reply_timeouts *timeouts; /* May be NULL. */
     /* May be NULL. Avoid these endpoints, except `subchannel`, and add the one that is used. */
     struct tried_endpoints *tried;
     const struct request *request;
@@ -31,7 +34,8 @@ struct target {
     const struct admission_control *admission; /* For endpoints with `needs_slot`. May be NULL. */
     bool wait_for_ready;               /* Wait for an endpoint that is down, rather than fail. */
     const struct retry_policy *policy; /* May be NULL. Read by target_call_new. */
-    struct tried_endpoints *tried;     /* Endpoints to avoid, or NULL. Each attempt adds its own. */
+    const struct reply_timeouts *timeouts; /* For each attempt. May be NULL. */
+    struct tried_endpoints *tried; /* Endpoints to avoid, or NULL. Each attempt adds its own. */
 };
 
 /* Confines the target to one shard. Keep `list` retained while the target's call lives. */

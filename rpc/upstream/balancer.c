@@ -19,11 +19,11 @@ static bool is_silent(const struct subchannel *subchannel, struct pick_filter fi
            atomic_load_explicit(&subchannel->endpoint->silent_loops, memory_order_relaxed);
 }
 
-static struct subchannel *pick_by_key(const struct subchannel_group *group, struct text key,
+static struct subchannel *pick_by_key(const struct subchannel_group *group, uint64_t key_hash,
                                       struct pick_filter filter) {
     const struct subchannel_list *list = group->list;
     struct subchannel *best = NULL;
-    uint64_t best_weight = 0, key_hash = text_hash(key);
+    uint64_t best_weight = 0;
     for (size_t i = group->first; i < group->first + group->count; i++) {
         uint64_t weight = rendezvous_mix(key_hash ^ list->entries[i].name_hash);
         if ((!best || weight > best_weight) && is_eligible(subchannel_list_at(list, i), filter) &&
@@ -84,11 +84,11 @@ static struct subchannel *pick(struct channel *channel, struct subchannel_group 
                                const struct request *request, bool was_refused,
                                struct pick_filter filter) {
     struct subchannel_group *group = channel_group(channel, shard);
-    struct text key = channel_hash_key(channel, request);
     bool ignores_load =
         was_refused || channel->subchannel_list->endpoint_set->balance.kind == BALANCE_ROUND_ROBIN;
-    return key.data ? pick_by_key(group, key, filter)
-                    : pick_least_busy(channel, group, ignores_load ? 1 : CANDIDATES, filter);
+    return channel_hashes(channel, request)
+               ? pick_by_key(group, request->keys.hash, filter)
+               : pick_least_busy(channel, group, ignores_load ? 1 : CANDIDATES, filter);
 }
 
 static void offset_cursors(struct channel *channel) {

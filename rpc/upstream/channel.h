@@ -132,12 +132,10 @@ static inline uint64_t rendezvous_mix(uint64_t bits) {
     return bits ^ bits >> 31;
 }
 
-/* Returns the header value that ties the request to one endpoint, or absent text. */
-static inline struct text channel_hash_key(const struct channel *channel,
-                                           const struct request *request) {
-    const struct balance_settings *balance = &channel->subchannel_list->endpoint_set->balance;
-    return balance->kind == BALANCE_HASH ? headers_find(&request->headers, balance->hash_header)
-                                         : (struct text){0};
+/* Whether the request's `keys.hash` ties it to one endpoint. */
+static inline bool channel_hashes(const struct channel *channel, const struct request *request) {
+    return request->keys.has_hash &&
+           channel->subchannel_list->endpoint_set->balance.kind == BALANCE_HASH;
 }
 
 /* All the channels of one loop. Zero the struct, then set `loop`. */

@@ -15,9 +15,9 @@ static const double MIN_CHANCE = 1e-9;
 
 struct call_identity call_identity_of(const struct channel *channel,
                                       const struct request *request) {
-    struct text key = channel_hash_key(channel, request);
-    return (struct call_identity){key.data ? text_hash(key) : usage_client_id(request->usage),
-                                  text_hash(request->path)};
+    return (struct call_identity){
+        channel_hashes(channel, request) ? request->keys.hash : usage_client_id(request->usage),
+        text_hash(request->path)};
 }
 
 static struct outlier_state *outlier_of(struct link *link) {

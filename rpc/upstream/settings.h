@@ -37,6 +37,7 @@ struct ejection_settings {
 /* How to choose among the endpoints. */
 struct balance_settings {
     enum balance kind;
-    struct text hash_header;
+    int64_t
+        spill_ns; /* How long a hashed call waits for only its own endpoint. Zero is for ever. */
     struct ejection_settings ejection;
 };

@@ -3,21 +3,17 @@
 #include <stdlib.h>
 
 struct endpoint_set *endpoint_set_new(const struct balance_settings *balance, size_t capacity) {
-    struct text header = balance->hash_header;
     size_t size = sizeof(struct endpoint_set) + capacity * sizeof(struct endpoint_entry);
-    struct endpoint_set *set = calloc(1, size + header.length);
+    struct endpoint_set *set = calloc(1, size);
     if (!set)
         return NULL;
     set->references = 1;
     set->balance = *balance;
-    if (header.data)
-        set->balance.hash_header.data = memcpy((char *)set + size, header.data, header.length);
     return set;
 }
 
 bool endpoint_set_equals(const struct endpoint_set *a, const struct endpoint_set *b) {
-    return a->balance.kind == b->balance.kind &&
-           text_equals(a->balance.hash_header, b->balance.hash_header) &&
+    return a->balance.kind == b->balance.kind && a->balance.spill_ns == b->balance.spill_ns &&
            a->balance.ejection.failures == b->balance.ejection.failures &&
            a->balance.ejection.time_ns == b->balance.ejection.time_ns && a->count == b->count &&
            memcmp(a->entries, b->entries, a->count * sizeof(struct endpoint_entry)) == 0;

@@ -25,8 +25,8 @@ static const struct option limits_options[] = {
      .help = "The largest block of headers or trailers. Each field counts 32 extra bytes."},
     {"message_size", offsetof(struct limits_config, message_size), &size_type, "64MiB", .min = 1,
      .max = 2 * GIB,
-     .help = "The largest message in a fan-out, a merge or a JSON call. Plain proxying does not "
-             "hold messages whole, and has no limit."},
+     .help = "The largest message in a fan-out, a merge or a JSON call, or whose fields are read. "
+             "Plain proxying does not hold messages whole, and has no limit."},
     {"fanout_calls", offsetof(struct limits_config, fanout_calls), &count_type, "4096", .min = 1,
      .max = 1000000,
      .help = "The most backend calls in one Gather. A wider fan-out route is an error."},
@@ -68,6 +68,7 @@ static void link_config(struct loader *loader, void *item) {
     if (!loader->error_count) {
         config_each_certificate_file(config, warn_of_dates, loader);
         check_routes_can_match(loader);
+        check_keys(loader);
     }
     if (!loader->error_count)
         link_fanouts(loader);
@@ -98,7 +99,7 @@ static const struct option config_options[] = {
     {"routes", offsetof(struct config, routes), .is_required = true, .section = &route_section,
      .shape = SHAPE_LIST,
      .help = "Where each request goes. The longest `match` wins, then the route with the most "
-             "`host` and `headers` conditions, then the earliest."},
+             "`host`, `headers` and `fields` conditions, then the earliest."},
     {"engine", offsetof(struct config, engine), .section = &engine_section,
      .help = "The engine, which runs ops on this machine's own devices."},
     {"limits", offsetof(struct config, limits), .section = &limits_section,

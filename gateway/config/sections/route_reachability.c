@@ -91,6 +91,45 @@ static void check_headers(struct loader *loader, const struct route_config *rout
     }
 }
 
+/* Fields. */
+
+static const struct field_config *find_field(const struct route_config *route, const char *path) {
+    for (size_t i = 0; i < route->fields.count; i++)
+        if (strcmp(route->fields.at[i].item.name, path) == 0)
+            return &route->fields.at[i];
+    return NULL;
+}
+
+static const char *why_field_evades_auth(const struct route_config *route,
+                                         const struct field_config *field) {
+    if (*field->value == '^' || strpbrk(field->value, "*|"))
+        return "a value is compared whole, with no wildcards; write a route for each value";
+    if (text_trim(text_of(field->value)).length != strlen(field->value))
+        return "remove the spaces around its value";
+    size_t length = strlen(field->item.name);
+    for (size_t i = 0; i < route->fields.count; i++) {
+        const char *other = route->fields.at[i].item.name;
+        if (strncmp(other, field->item.name, length) == 0 && other[length] == '.')
+            return "the route also names a field inside it; remove one of them";
+    }
+    return NULL;
+}
+
+static void check_fields(struct loader *loader, const struct route_config *route) {
+    bool is_built_in = text_starts_with(text_of(route->match), TEXT("/grpc.health.")) ||
+                       text_starts_with(text_of(route->match), TEXT("/grpc.reflection."));
+    for (size_t i = 0; i < route->fields.count && !loader_is_stopped(loader); i++) {
+        const struct field_config *field = &route->fields.at[i];
+        const char *problem = is_built_in ? "health and reflection calls match no fields; remove it"
+                              : route_has_auth(route) ? why_field_evades_auth(route, field)
+                                                      : NULL;
+        if (problem)
+            (route_has_auth(route) ? loader_error : loader_warn)(
+                loader, field->item.line, "the field \"%s\" cannot match as written: %s",
+                field->item.name, problem);
+    }
+}
+
 /* Precedence. */
 
 /* Whether every request that matches `narrow` also matches `wide`. NULL means any host. */
@@ -100,17 +139,25 @@ static bool host_includes(const struct authority *wide, const struct authority *
 }
 
 /* Which of a later route's requests an earlier route takes, if they have the same `match` and the
- * same number of conditions: none, those to which the caller adds headers, or all. */
-enum overlap { OVERLAP_NONE, OVERLAP_BY_ADDING_HEADERS, OVERLAP_WHOLE };
+ * same number of conditions: none, those to which the caller adds fields or headers, or all. */
+enum overlap { OVERLAP_NONE, OVERLAP_BY_ADDING_FIELDS, OVERLAP_BY_ADDING_HEADERS, OVERLAP_WHOLE };
 
-static enum overlap compare_headers(const struct route_config *earlier,
-                                    const struct route_config *later) {
+static enum overlap compare_conditions(const struct route_config *earlier,
+                                       const struct route_config *later) {
     enum overlap overlap = OVERLAP_WHOLE;
     for (size_t i = 0; i < earlier->headers.count; i++) {
         const struct header_config *own = &earlier->headers.at[i];
         const struct header_config *other = find_header(later, own->item.name);
         if (!other)
             overlap = OVERLAP_BY_ADDING_HEADERS;
+        else if (strcmp(own->value, other->value) != 0)
+            return OVERLAP_NONE;
+    }
+    for (size_t i = 0; i < earlier->fields.count; i++) {
+        const struct field_config *own = &earlier->fields.at[i];
+        const struct field_config *other = find_field(later, own->item.name);
+        if (!other)
+            overlap = OVERLAP_BY_ADDING_FIELDS;
         else if (strcmp(own->value, other->value) != 0)
             return OVERLAP_NONE;
     }
@@ -124,16 +171,17 @@ static void check_precedence(struct loader *loader, size_t index,
         if (route_condition_count(&routes[i]) != route_condition_count(route) ||
             !host_includes(hosts[i], hosts[index]) || strcmp(routes[i].match, route->match) != 0)
             continue;
-        enum overlap overlap = compare_headers(&routes[i], route);
+        enum overlap overlap = compare_conditions(&routes[i], route);
         if (overlap == OVERLAP_WHOLE)
             loader_error(loader, route->item.line,
                          "this route's auth is never checked, because the route on line %u takes "
                          "all its calls; remove one of them",
                          routes[i].item.line);
-        else if (overlap == OVERLAP_BY_ADDING_HEADERS && !route_has_auth(&routes[i]))
+        else if (overlap != OVERLAP_NONE && !route_has_auth(&routes[i]))
             loader_error(loader, route->item.line,
-                         "a caller can avoid this route's auth by adding the headers of the open "
+                         "a caller can avoid this route's auth by adding the %s of the open "
                          "route on line %u; put this route before that one",
+                         overlap == OVERLAP_BY_ADDING_FIELDS ? "fields" : "headers",
                          routes[i].item.line);
         else
             continue;
@@ -163,6 +211,7 @@ void check_routes_can_match(struct loader *loader) {
         const struct route_config *route = &config->routes.at[i];
         check_route_match(loader, route);
         check_headers(loader, route);
+        check_fields(loader, route);
         hosts[i] = read_host(loader, route);
         if (route_has_auth(route))
             check_precedence(loader, i, hosts);

@@ -31,6 +31,8 @@ extern const struct section config_section, listener_section, listener_tls_secti
      "60s", .help = "With `on_cancel: hold`, how long a call may keep its slot after the cancel."}
 // clang-format on
 
+extern const struct section request_key_section, route_field_section;
+
 /* These take a listener_config. */
 void read_listener_tls(struct loader *loader, void *item);
 void check_listener_is_new(struct loader *loader, void *item);
@@ -48,6 +50,7 @@ void check_fanout_upstream(struct loader *loader, const struct route_config *rou
 
 /* These need a configuration whose routes are linked, and that has no errors so far. */
 void check_routes_can_match(struct loader *loader);
+void check_keys(struct loader *loader);
 void check_route_match(struct loader *loader, const struct route_config *route);
 /* Checks each fan-out's endpoints, and sets `has_fanout`, `may_fan_out` and `lacks_expect`. */
 void link_fanouts(struct loader *loader);

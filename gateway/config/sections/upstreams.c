@@ -7,20 +7,25 @@ enum { MAX_DESCRIPTORS_MIB = 64 };
 
 static void check_balance(struct loader *loader, void *item) {
     struct balance_config *balance = item;
-    if (balance->hash && !config_line(item, &balance->kind))
+    bool has_key = config_is_set(&balance->hash.item);
+    if (has_key && !config_line(item, &balance->kind))
         balance->kind = BALANCE_HASH;
-    if ((balance->kind == BALANCE_HASH) != (balance->hash != NULL))
+    if ((balance->kind == BALANCE_HASH) != has_key)
         loader_error(loader, balance->item.line,
-                     "the kind \"hash\" goes with a header name; write `balance: {hash: "
-                     "x-user-id}`");
+                     "the kind \"hash\" goes with a key; write `balance: {hash: x-user-id}`");
+    else if (balance->spill_ns && !has_key)
+        loader_error(loader, config_line(item, &balance->spill_ns),
+                     "spill has no effect without hash; add a key, or remove it");
 }
 
 static const struct option balance_options[] = {
     {"kind", offsetof(struct balance_config, kind), &keyword_type, "least_request",
      KEYWORDS("least_request", "round_robin", "hash"),
      .help = "Pick an endpoint with few calls in flight, the next in turn, or one by `hash`."},
-    {"hash", offsetof(struct balance_config, hash), &header_name_type,
-     .help = "Calls with the same value of this header go to the same endpoint."},
+    {"hash", offsetof(struct balance_config, hash), .section = &request_key_section,
+     .help = "Calls with the same value of this key go to the same endpoint."},
+    {"spill", offsetof(struct balance_config, spill_ns), &duration_type,
+     .help = "Once a hashed call has waited this long for a slot, any endpoint will do."},
 };
 static const struct section balance_section = {"balance", "balance: round_robin",
                                                OPTIONS(struct balance_config, balance_options),
@@ -80,9 +85,8 @@ static void check_upstream(struct loader *loader, void *item) {
         read_descriptors(loader, upstream);
 
     upstream->balancing = (struct balance_settings){.kind = upstream->balance.kind,
+                                                    .spill_ns = upstream->balance.spill_ns,
                                                     .ejection = upstream->eject.settings};
-    if (upstream->balance.hash)
-        upstream->balancing.hash_header = text_of(upstream->balance.hash);
 }
 
 static void link_upstream(struct loader *loader, void *item) {

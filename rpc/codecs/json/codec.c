@@ -51,6 +51,7 @@ static const struct proto_method *find_method(const struct proto_pool *pool,
 }
 
 const struct codec json_codec = {.matches = matches,
+                                 .layout = codec_json_layout,
                                  .check = check,
                                  .find_method = find_method,
                                  .open = transcoder_new,

@@ -1,0 +1,58 @@
+#include "gateway/keys/key.h"
+
+#include "rpc/transport/downstream_info.h"
+
+#include <arpa/inet.h>
+
+enum { IPV6_NETWORK_SIZE = 8 };
+
+static struct key key_of_text(struct text value) {
+    return (struct key){text_hash(value), value.data != NULL};
+}
+
+/* `auth` removes a token that it accepts, and leaves its digest. */
+static struct key key_of_header(const struct request *request, struct text name) {
+    struct text value = headers_find(&request->headers, name);
+    if (!value.data && request->has_consumed_token && text_equals(name, TEXT("authorization")))
+        value = (struct text){(const char *)request->consumed_token.bytes,
+                              sizeof request->consumed_token.bytes};
+    return key_of_text(value);
+}
+
+/* An IPv6 host can choose any address in its /64. */
+static struct key key_of_address(const struct downstream_info *downstream) {
+    struct in6_addr ipv6;
+    if (inet_pton(AF_INET6, downstream->address, &ipv6) == 1)
+        return key_of_text((struct text){(const char *)ipv6.s6_addr, IPV6_NETWORK_SIZE});
+    return key_of_text((struct text){downstream->address, downstream->address_length});
+}
+
+static struct key key_of_certificate(const struct downstream_info *downstream) {
+    struct tls_session *session = downstream->socket->tls;
+    const struct tls_names *names = session ? tls_session_client_names(session) : NULL;
+    return names && names->count ? key_of_text(text_of(names->at[0].text)) : (struct key){0};
+}
+
+struct key key_of(const struct key_config *config, const struct request *request,
+                  const struct field_set *fields) {
+    struct key key = {0};
+    switch (config->kind) {
+    case KEY_NONE:
+        break;
+    case KEY_HEADER:
+        return key_of_header(request, text_of(config->header));
+    case KEY_FIELD:
+        key.is_present = fields && field_set_hash(fields, config->field, &key.hash);
+        break;
+    case KEY_CLIENT_ADDRESS:
+        return request->downstream ? key_of_address(request->downstream) : key;
+    case KEY_CLIENT_NAME:
+        return request->downstream ? key_of_certificate(request->downstream) : key;
+    }
+    return key;
+}
+
+uint64_t key_group(const struct key_config *config, struct key key) {
+    bool is_verified = config->kind != KEY_HEADER && config->kind != KEY_FIELD;
+    return key.is_present ? key.hash << 2 | (is_verified ? 2 : 1) : 0;
+}

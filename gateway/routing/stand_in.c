@@ -1,0 +1,113 @@
+#include "gateway/routing/stand_in.h"
+
+#include "gateway/routing/field_call.h"
+#include "gateway/routing/route_call.h"
+#include "gateway/routing/route_choice.h"
+
+struct contest {
+    struct router *router;
+    const struct request *request;
+    struct credentials credentials;
+    const struct route *best;
+    size_t best_score;
+};
+
+/* The widest fan-out wins, since the Gather counts its calls. Next comes an upstream whose types
+ * are known, since the Gather converts JSON with them. */
+static bool compete(const struct route *route, void *argument) {
+    struct contest *contest = argument;
+    if (!filters_allow(route->filters, &contest->credentials))
+        return true;
+    struct destination destination = destination_of_route(contest->router, route, contest->request);
+    size_t score = 0;
+    if (destination_speaks_grpc(&destination)) {
+        size_t width =
+            destination_fans_out(&destination)
+                ? subchannel_list_shard_count(destination.target.channel->subchannel_list)
+                : 1;
+        score = 2 * width + snapshot_has_types(contest->router->snapshot, destination.upstream);
+    }
+    if (!contest->best || score > contest->best_score) {
+        contest->best = route;
+        contest->best_score = score;
+    }
+    return true;
+}
+
+const struct route *stand_in_choose(struct router *router, const struct request *request) {
+    struct contest contest = {router, request, credentials_of(request), NULL, 0};
+    route_visit_candidates(router->snapshot, request, compete, &contest);
+    CHECK(contest.best);
+    return contest.best->stand_in;
+}
+
+static bool consume_token(const struct route *route, void *argument) {
+    struct request *request = argument;
+    if (!route->config->auth.tokens_file)
+        return true;
+    struct credentials credentials = credentials_of(request);
+    if (!filters_allow(route->filters, &credentials))
+        return true;
+    headers_remove(&request->headers, AUTHORIZATION_HEADER);
+    request->consumed_token = credentials.token;
+    request->has_consumed_token = true;
+    return false;
+}
+
+void stand_in_admit(const struct router *router, struct request *request) {
+    route_visit_candidates(router->snapshot, request, consume_token, request);
+}
+
+struct sameness {
+    size_t upstream;
+    bool holds;
+};
+
+static bool has_same_upstream(const struct route *route, void *argument) {
+    struct sameness *sameness = argument;
+    return sameness->holds = route->config->upstream == sameness->upstream;
+}
+
+/* The Gather resolved the call's `target` within the stand-in's upstream. */
+static struct status check_target(const struct destination *planned,
+                                  const struct request *request) {
+    struct sameness sameness = {planned->upstream, true};
+    if (planned->target.subchannel || planned->target.shard || planned->device.length)
+        route_visit_candidates(planned->router->snapshot, request, has_same_upstream, &sameness);
+    if (sameness.holds)
+        return (struct status){0};
+    return status_new(RPC_FAILED_PRECONDITION,
+                      "the call cannot have a target, because its fields choose the upstream");
+}
+
+static struct call *open_destination(void *destination, struct request *request,
+                                     struct caller *caller) {
+    return destination_open(destination, request, caller);
+}
+
+static struct call *open_chosen(struct destination *destination, struct request *request,
+                                const struct field_set *fields, struct caller *caller) {
+    const struct destination planned = *destination;
+    struct router *router = planned.router;
+    const struct route *route = route_choose_by_fields(router->snapshot, request, fields);
+    *destination = destination_of_route(router, route, request);
+    destination->target.subchannel = planned.target.subchannel;
+    destination->target.shard = planned.target.shard;
+    destination->target.wait_for_ready |= planned.target.wait_for_ready;
+    destination->device = planned.device;
+    struct status refusal = check_target(&planned, request);
+    if (refusal.code == RPC_OK)
+        refusal = route_admit_by_fields(router, route, request, fields);
+    if (refusal.code == RPC_OK && !destination_speaks_grpc(destination))
+        refusal = status_new(RPC_UNIMPLEMENTED, "upstream %s does not speak gRPC",
+                             destination_name(destination));
+    if (refusal.code != RPC_OK)
+        return call_new_ended(router->loop, caller, refusal);
+    return filters_open(route_filters(router, route, open_destination, destination), request,
+                        caller);
+}
+
+struct call *stand_in_open(const struct destination *destination, struct request *request,
+                           struct caller *caller) {
+    return field_call_new(destination, request, open_chosen, caller);
+}

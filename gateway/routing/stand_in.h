@@ -1,0 +1,18 @@
+/* Routes a call of a Gather by its fields. A Gather plans its calls before it converts their
+ * messages, so it plans with a stand-in: a candidate's upstream, without that route's filters. The
+ * real route is chosen and admitted when the call has its message. Reflection lists a method under
+ * its stand-in too. */
+#pragma once
+
+#include "gateway/routing/router.h"
+
+/* Returns the stand-in that suits the plan best, for a request whose route is not yet decided. */
+const struct route *stand_in_choose(struct router *router, const struct request *request);
+
+/* Consumes the request's token if some candidate accepts it, as that route's `auth` would. The
+ * Gather then keeps the token from its other calls. */
+void stand_in_admit(const struct router *router, struct request *request);
+
+/* Like destination_open, for a destination whose route is a stand-in. */
+struct call *stand_in_open(const struct destination *destination, struct request *request,
+                           struct caller *caller);

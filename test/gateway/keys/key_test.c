@@ -1,0 +1,35 @@
+#include "gateway/keys/key.h"
+#include "rpc/transport/downstream_info.h"
+#include "test/support/unit.h"
+
+static const struct key_config by_address = {.kind = KEY_CLIENT_ADDRESS};
+
+static struct key key_from(const char *address) {
+    struct downstream_info client = {.address_length = (uint8_t)strlen(address)};
+    memcpy(client.address, address, client.address_length);
+    return key_of(&by_address, &(struct request){.downstream = &client}, NULL);
+}
+
+static void an_ipv6_client_is_known_by_its_network(void **state) {
+    assert_int_equal(key_from("2001:db8:0:1::1").hash, key_from("2001:db8:0:1:ffff::2").hash);
+    assert_int_not_equal(key_from("2001:db8:0:1::1").hash, key_from("2001:db8:0:2::1").hash);
+    assert_int_not_equal(key_from("10.0.0.1").hash, key_from("10.0.0.2").hash);
+}
+
+static void a_header_cannot_put_a_caller_in_another_clients_group(void **state) {
+    const struct key_config by_header = {.kind = KEY_HEADER, .header = "x-tenant"};
+    struct request request = {0};
+    headers_add(&request.headers, TEXT("x-tenant"), TEXT("10.0.0.1"));
+    struct key claimed = key_of(&by_header, &request, NULL), real = key_from("10.0.0.1");
+    headers_fini(&request.headers);
+    assert_int_equal(claimed.hash, real.hash);
+    assert_int_not_equal(key_group(&by_header, claimed), key_group(&by_address, real));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_ipv6_client_is_known_by_its_network),
+        cmocka_unit_test(a_header_cannot_put_a_caller_in_another_clients_group),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
