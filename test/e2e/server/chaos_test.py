@@ -47,6 +47,8 @@ def sharded_upstream(chance, backends):
     endpoints = [f"{{shard: {shard}, address: {each.address}}}" for shard, each in shards]
     balance = chance.choice(["least_request", "round_robin", "{hash: content-type}"])
     slots = chance.choice(["", ", slots: 1"])
+    if slots and "hash" in balance:
+        balance = "{hash: content-type, spill: 2ms}"
     return f"endpoints: {listed(*chance.sample(endpoints, 3))}, balance: {balance}{slots}"
 
 
@@ -70,10 +72,11 @@ def configuration(chance, backends):
         routes:
           - {{match: /plain/, upstream: plain}}
           - {{match: /search.Search/, upstream: plain}}
+          - {{match: /search.Search/, fields: {{user_id: 0}}, upstream: plain}}
           - {{match: /patient/, upstream: plain, wait_for_ready: true}}
           - {{match: /retried/, upstream: own, retry: 3, hedge: 5ms}}
           - {{match: /shared/, upstream: shared, priority: {chance.choice(["high", "low"])}}}
-          - {{match: /own/, upstream: own}}
+          - {{match: /own/, upstream: own, share_by: ":path", stream_idle_timeout: 1m}}
           - {{match: /first/, upstream: own, fanout: first}}
           - {{match: /all/, upstream: plain, fanout: all, merge: concat}}
           - {{match: /partial/, upstream: shared, fanout: partial, merge: concat}}

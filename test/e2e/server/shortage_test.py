@@ -49,6 +49,8 @@ upstreams:
   untyped{n}: {{endpoints: {shards[0].address}, eject: off}}
   worker{n}: {{endpoints: {shards[0].address}, slots: 1, descriptors: types, eject: off}}
   secure{n}: {{endpoints: {relay.address}, tls: {{ca: {ca}}}, descriptors: types, eject: off}}
+  keyed{n}: {{endpoints: {shards[0].address}, slots: 1, descriptors: types, eject: off,
+             balance: {{hash: {{field: text}}, spill: 1s}}}}
   web{n}: {{endpoints: {web}, protocol: http1, eject: off}}
 routes:
   - {{match: /search., headers: {{x-way: top}}, upstream: shards{n}, fanout: all,
@@ -67,6 +69,13 @@ routes:
       retry: {{codes: not_found, backoff: 1ms}}, hedge: 1ms}}
   - {{match: /search., headers: {{x-way: locked}}, upstream: shards{n},
       auth: {{bearer_tokens_file: tokens, client_names: loopback}}}}
+  - {{match: /search., headers: {{x-way: keys}}, upstream: keyed{n}, share_by: x-note,
+      first_reply_timeout: 60s}}
+  - {{match: /search., headers: {{x-way: fields}}, fields: {{user_id: 1}}, upstream: shards{n},
+      auth: {{bearer_tokens_file: tokens}}}}
+  - {{match: /search., headers: {{x-way: fields}}, fields: {{user_id: 0}}, upstream: keyed{n}}}
+  - {{match: /search., headers: {{x-way: fields}}, upstream: local}}
+  - {{match: /model/, fields: {{model: m}}, upstream: web{n}}}
   - {{match: /search., upstream: shards{n}}}
   - {{match: /web/, upstream: web{n}}}
   - {{match: /, upstream: local}}
@@ -211,6 +220,10 @@ CALLS = {
     "reflection": by_grpc(REFLECTION, b"".join(message(q.SerializeToString()) for q in QUESTIONS)),
     "health": by_http1("/grpc.health.v1.Health/Check", {}),
     "slot": by_grpc(ECHO, SMALL, "slot"),
+    "keys": by_http1(ECHO, REQUEST, "keys"),
+    "fields": by_grpc(CHAT, ZIPPED + LARGE, "fields", ("grpc-encoding", "gzip")),
+    "large fields": by_http1("/model/chat", {"prompt": "a\n" * 40_000, "model": "m"}),
+    "gather by fields": by_http1(GATHER, {"calls": [{"method": ECHO}]}, "fields"),
     "retry": by_grpc(INDEX, SMALL, "repeat"),
     "hedge": by_grpc(ECHO, LARGE, "repeat"),
     "http1 upstream": by_http1("/web/page", b"page " * 4000),
