@@ -24,6 +24,8 @@ class Duty(NamedTuple):
     json: bool = False
     routes: int = 1
     reactors: int = 1
+    upstream: str = ""  # more of fangate's keys, each after a comma
+    route: str = ""
     extra: str = ""  # YAML
 
 
@@ -92,7 +94,7 @@ def nghttpx(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup
 def fangate(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup:
     tls = ", tls: {cert: a.pem, key: a.key}" if load.tls else ""
     upstream = ", descriptors: bench.protoset" * (load.json or bool(load.merge))
-    upstream += ", slots: 1" * load.has_slots
+    upstream += ", slots: 1" * load.has_slots + load.upstream
     fanout = f", fanout: all, merge: {load.merge or 'concat'}" * load.fans_out
     fanout += f", hedge: {load.hedge}" * bool(load.hedge)
     endpoint = "{{shard: s{shard}, address: {address}}}" if load.replicas > 1 else "{address}"
@@ -108,7 +110,7 @@ def fangate(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup
         f"listeners: [{{address: {HOST}:{port}{tls}}}]",
         f"upstreams: {{pool: {{endpoints: [{endpoints}]{upstream}}}}}",
         "routes:",
-        *(f"  - {{match: {match}, upstream: pool{fanout}}}" for match in matches),
+        *(f"  - {{match: {match}, upstream: pool{fanout}{load.route}}}" for match in matches),
         load.extra,
     ]
     return ["-c"], "\n".join(lines) + "\n"
