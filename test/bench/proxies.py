@@ -25,6 +25,8 @@ class Duty(NamedTuple):
     bindings: int = 0  # if not zero, the JSON call is REST, and there are this many bindings
     routes: int = 1
     reactors: int = 1
+    upstream: str = ""  # more of fangate's keys, each after a comma
+    route: str = ""
     extra: str = ""  # YAML
 
 
@@ -94,10 +96,10 @@ def fangate(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup
     tls = ", tls: {cert: a.pem, key: a.key}" if load.tls else ""
     descriptors = f"rest{load.bindings}" if load.bindings else "bench"
     upstream = f", descriptors: {descriptors}.protoset" * (load.json or bool(load.merge))
-    upstream += ", slots: 1" * load.has_slots
+    upstream += ", slots: 1" * load.has_slots + load.upstream
     fanout = f", fanout: all, merge: {load.merge or 'concat'}" * load.fans_out
     fanout += f", hedge: {load.hedge}" * bool(load.hedge)
-    rest = ", rest: true" * bool(load.bindings)
+    keys = ", rest: true" * bool(load.bindings) + load.route
     endpoint = "{{shard: s{shard}, address: {address}}}" if load.replicas > 1 else "{address}"
     endpoints = ", ".join(
         endpoint.format(shard=i // load.replicas, address=f"{HOST}:{p}")
@@ -111,7 +113,7 @@ def fangate(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup
         f"listeners: [{{address: {HOST}:{port}{tls}}}]",
         f"upstreams: {{pool: {{endpoints: [{endpoints}]{upstream}}}}}",
         "routes:",
-        *(f"  - {{match: {match}, upstream: pool{fanout}{rest}}}" for match in matches),
+        *(f"  - {{match: {match}, upstream: pool{fanout}{keys}}}" for match in matches),
         load.extra,
     ]
     return ["-c"], "\n".join(lines) + "\n"
