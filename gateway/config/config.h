@@ -191,6 +191,13 @@ struct auth_config {
     CONFIG_LIST(struct client_name_config) client_names;
 };
 
+struct origin_config {
+    struct config_item item;
+    const char *origin;
+    /* The text before and after `*`, without a default port. `suffix` is absent without `*`. */
+    struct text prefix, suffix;
+};
+
 struct code_config {
     struct config_item item;
     int failure; /* The status code, minus RPC_CANCELLED. */
@@ -208,6 +215,7 @@ struct route_config {
     const char *match, *host, *upstream_name;
     CONFIG_LIST(struct header_config) headers;
     struct auth_config auth;
+    CONFIG_LIST(struct origin_config) origins;
     struct fanout_config fanout;
     struct merge_config merge;
     int64_t timeout_ns; /* Zero for none. */

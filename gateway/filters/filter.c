@@ -29,9 +29,12 @@ void filters_free(struct filter *filters) {
 struct status filters_on_request(const struct filter *filters, size_t reactor,
                                  struct request *request) {
     struct status status = {0};
-    for (const struct filter *filter = filters; filter && filter->ops && !status.code; filter++)
+    for (const struct filter *filter = filters; filter && filter->ops; filter++) {
         if (filter->ops->on_request)
             status = filter->ops->on_request(filter, reactor, request);
+        if (status.code != RPC_OK || status.is_relayed)
+            break;
+    }
     return status;
 }
 

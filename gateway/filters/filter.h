@@ -30,7 +30,8 @@ struct filter_ops {
     bool (*init)(struct filter *filter, const struct config *config);
     void (*fini)(struct filter *filter);
 
-    /* Runs before any call exists, and may edit the request. A failure rejects the request. */
+    /* Runs before any call exists, and may edit the request. A failure rejects the request.
+     * A relayed success answers a client's request, with its trailers as the reply's head. */
     struct status (*on_request)(const struct filter *filter, size_t reactor,
                                 struct request *request);
     /* Runs after every filter's `on_request`. Returns a call as call_open_fn does, usually one that
@@ -51,7 +52,7 @@ MUST_USE bool filters_new(const struct filter_ops *const *table, const struct co
 
 /* The functions below accept an empty chain. */
 void filters_free(struct filter *filters);
-/* Runs each `on_request`, and stops at the first failure. */
+/* Runs each `on_request`, and stops at the first failure or answer. */
 MUST_USE struct status filters_on_request(const struct filter *filters, size_t reactor,
                                           struct request *request);
 /* Calls the next filter that has an `open`, or `next.open` if none is left. */

@@ -1,11 +1,13 @@
 #include "gateway/routing/route_call.h"
 
 #include "gateway/routing/fanout_route.h"
+#include "gateway/routing/preflight.h"
 #include "gateway/routing/typed_call.h"
+#include "rpc/codecs/cors.h"
 #include "rpc/forward/retry.h"
 
-struct call *destination_open(const struct destination *destination, struct request *request,
-                              struct caller *caller) {
+static struct call *open_admitted(const struct destination *destination, struct request *request,
+                                  struct caller *caller) {
     if (destination_speaks_grpc(destination)) {
         struct status error =
             request_tidy_binary_headers(request, destination_limits(destination)->header_size);
@@ -22,14 +24,21 @@ struct call *destination_open(const struct destination *destination, struct requ
     return call;
 }
 
+struct call *destination_open(const struct destination *destination, struct request *request,
+                              struct caller *caller) {
+    if (cors_forbids(request))
+        return call_new_ended(destination->router->loop, caller, cors_refusal(request));
+    return open_admitted(destination, request, caller);
+}
+
 static struct call *open_action(void *context, struct request *request, struct caller *caller) {
-    return destination_open(((struct typed_context *)context)->destination, request, caller);
+    return open_admitted(((struct typed_context *)context)->destination, request, caller);
 }
 
 static struct call *open_codec(struct typed_context *context, struct caller *caller) {
     const struct destination *destination = context->destination;
     const struct codec *codec = context->request->codec;
-    if (codec->find_method && !context->method)
+    if (context->failure.code != RPC_OK)
         return typed_refuse(context, caller);
     struct codec_settings settings = {
         .method = context->method,
@@ -43,17 +52,25 @@ static struct call *open_codec(struct typed_context *context, struct caller *cal
     return codec->open(&settings, destination->router->loop, context->request, caller);
 }
 
+static struct call *refuse(struct router *router, struct request *request, struct status refusal,
+                           struct caller *caller) {
+    return call_new_ended(router->loop, caller, preflight_reconsider(router, request, refusal));
+}
+
 static struct call *open_after_filters(void *route, struct request *request,
                                        struct caller *caller) {
     struct destination destination = destination_of(route, request);
     if (!destination_speaks_grpc(&destination))
-        return destination_open(&destination, request, caller);
+        return open_admitted(&destination, request, caller);
     struct status refusal = codec_check(request);
     if (refusal.code != RPC_OK)
-        return call_new_ended(destination.router->loop, caller, refusal);
+        return refuse(destination.router, request, refusal, caller);
     if (!request->codec->open)
-        return destination_open(&destination, request, caller);
-    if (request->codec->find_method)
+        return open_admitted(&destination, request, caller);
+    const struct codec *codec = request->codec;
+    if (codec->timeout_ns)
+        request_limit_time(request, codec->timeout_ns(request));
+    if (codec->find_method && (!codec->needs_method || codec->needs_method(request)))
         return typed_call_new(&destination, request, open_codec, NULL, caller);
     return open_codec(&(struct typed_context){.destination = &destination, .request = request},
                       caller);
@@ -64,8 +81,10 @@ struct call *router_open(struct router *router, struct request *request, struct 
     const struct route *route = context->route;
     struct status refusal = route_admit(router, route, request);
     if (refusal.code != RPC_OK)
-        return call_new_ended(router->loop, caller, refusal);
+        return refuse(router, request, refusal, caller);
     if (!route->filters)
         return open_after_filters(context, request, caller);
+    if (refusal.is_relayed) /* A filter has answered the request. */
+        return call_new_ended(router->loop, caller, refusal);
     return filters_open(route_filters(router, route, open_after_filters, context), request, caller);
 }

@@ -3,7 +3,13 @@
 
 #include "rpc/base/buffer.h"
 
-enum { GRPC_PREFIX_SIZE = 5 };
+enum {
+    GRPC_PREFIX_SIZE = 5,
+    /* Well within every window, so holding this much uncredited cannot stall a stream. */
+    GRPC_SMALL_MESSAGE_SIZE = (64 << 10) + GRPC_PREFIX_SIZE,
+};
+
+#define GRPC_REPLY_CUT_SHORT "the backend ended its reply in mid-message"
 
 /* Returns the message length in a prefix. */
 static inline uint32_t grpc_prefix_length(const uint8_t prefix[GRPC_PREFIX_SIZE]) {
@@ -45,4 +51,20 @@ static inline bool grpc_framing_scan(struct grpc_framing *framing, struct slice 
     while (input.length)
         has_ended |= grpc_framing_next(framing, &input);
     return has_ended;
+}
+
+/* Consumes all of `data`. Returns how many bytes at its end belong to a small, incomplete message.
+ * `held` is the sum of these results since that message began. */
+static inline size_t grpc_framing_measure_partial(struct grpc_framing *framing, size_t held,
+                                                  struct slice data) {
+    size_t length = data.length;
+    bool is_large = grpc_framing_is_in_message(framing) && !held;
+    while (data.length && grpc_framing_next(framing, &data)) {
+        is_large = false;
+        held = 0;
+        length = data.length;
+    }
+    is_large |= framing->prefix_length == GRPC_PREFIX_SIZE &&
+                held + length + framing->remaining > GRPC_SMALL_MESSAGE_SIZE;
+    return is_large ? 0 : length;
 }

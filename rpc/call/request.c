@@ -40,7 +40,7 @@ static struct directives request_index(struct request *request) {
         else if (text_equals(name, TEXT("expect")))
             directives.expect = value;
         else if (text_equals(name, TEXT("origin")))
-            request->is_from_browser = true;
+            request->origin = value;
     }
     if (!request->host.data)
         request->host = directives.host;
@@ -182,6 +182,7 @@ struct status request_derive(struct request *request, const struct request *pare
                                 .deadline_ns = parent->deadline_ns,
                                 .account = parent->account,
                                 .usage = parent->usage,
+                                .origin = parent->origin,
                                 .downstream = parent->downstream,
                                 .stats = parent->stats,
                                 .consumed_token = parent->consumed_token,
@@ -190,7 +191,9 @@ struct status request_derive(struct request *request, const struct request *pare
     headers_reserve(head, headers_footprint(&parent->headers) + path.length + GRPC_FIELDS_SIZE);
     for (size_t i = 0; i < parent->headers.count; i++) {
         const struct header *field = &parent->headers.fields[i];
-        if (!is_about_the_body(field->name))
+        if (text_equals(field->name, TEXT(":method")))
+            headers_add(head, field->name, TEXT("POST"));
+        else if (!is_about_the_body(field->name))
             headers_add(head, field->name,
                         text_equals(field->name, TEXT(":path")) ? path : field->value);
     }
@@ -198,6 +201,8 @@ struct status request_derive(struct request *request, const struct request *pare
     headers_add(head, TEXT("te"), TEXT("trailers"));
     if (extra)
         headers_add_all(head, extra);
+    if (parent->origin.data)
+        headers_remove(head, TEXT("origin"));
     request_index(request);
     struct status status = charge(request);
     return status.code == RPC_OK ? check_path(request) : status;

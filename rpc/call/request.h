@@ -19,6 +19,14 @@ struct token_digest {
     uint8_t bytes[16];
 };
 
+/* What a route's `origins` allow the web page that made a request. */
+enum cors_grant {
+    CORS_OFF,    /* Nothing. */
+    CORS_VARIES, /* No page made it, but a cache must not give its reply to one. */
+    CORS_PUBLIC, /* To read the reply, without cookies. */
+    CORS_LISTED, /* To read the reply, with cookies. */
+};
+
 struct request {
     struct request_observer *observer; /* service.open may set it. */
     struct headers headers; /* The headers to forward. grpc-timeout has become `deadline_ns`. */
@@ -27,6 +35,8 @@ struct request {
     const struct codec *codec; /* NULL unless the request came straight from a client. */
     struct text method, host;
     struct text path; /* Without the query. */
+    /* The Origin header, or absent. A derived request has its parent's, and does not forward it. */
+    struct text origin;
     int64_t arrival_ns;
     int64_t deadline_ns; /* NEVER if there is no deadline. */
     /* The account that is charged for the request's buffers, and the client's progress. Both last
@@ -39,7 +49,7 @@ struct request {
     struct token_digest consumed_token; /* The token that `auth` accepted and removed. */
     bool has_consumed_token;
     bool is_grpc;
-    bool is_from_browser;   /* The request has an Origin header. */
+    uint8_t cors;           /* An enum cors_grant. */
     bool has_encoded_slash; /* The path contains %2F or %5C. */
     bool is_bodyless;       /* The head was the whole request. The call still gets a half-close. */
     bool expects_continue;

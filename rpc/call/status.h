@@ -63,6 +63,13 @@ static inline struct status status_take(struct status *status) {
     return taken;
 }
 
+/* Frees `status` and puts `replacement` in its place, with the same endpoint. */
+static inline void status_replace(struct status *status, struct status replacement) {
+    replacement.endpoint = status->endpoint;
+    status_fini(status);
+    *status = replacement;
+}
+
 /* Copies the code and the message, without the trailers. */
 static inline struct status status_copy(const struct status *status) {
     return status->message ? status_new(status->code, "%s", status->message)

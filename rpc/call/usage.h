@@ -69,6 +69,12 @@ static inline void usage_expect_end(struct call_usage *usage) {
         usage->must_end = true;
 }
 
+/* Marks a body that is framed as gRPC's is, before any of it has arrived. Accepts NULL. */
+static inline void usage_expect_messages(struct call_usage *usage) {
+    if (usage)
+        usage->is_grpc = true;
+}
+
 /* Returns an id that any thread may compare, and must not dereference. Accepts NULL. */
 static inline uintptr_t usage_client_id(const struct call_usage *usage) {
     return usage ? (uintptr_t)usage->client : 0;

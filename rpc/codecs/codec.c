@@ -1,6 +1,7 @@
 #include "rpc/codecs/codec.h"
 
 #include "rpc/call/metadata.h"
+#include "rpc/codecs/cors.h"
 
 /* The refused sender is not a gRPC client, whatever its content type, so it needs the HTTP status.
  * A gRPC reply can have a status other than 200 only if it is marked as relayed. */
@@ -9,7 +10,7 @@ struct status codec_refusal(const struct request *request, enum rpc_code code, u
     struct status status =
         status_new(code, "%.*s %s", TEXT_ARGS(request_quoted_path(request)), cause);
     status.http_status = http_status;
-    if (request->is_grpc) {
+    if (request->is_grpc && request->codec) {
         struct headers head = {0};
         headers_add_number(&head, TEXT(":status"), http_status);
         headers_add(&head, TEXT("content-type"), TEXT("application/grpc"));
@@ -23,15 +24,20 @@ struct status codec_refusal(const struct request *request, enum rpc_code code, u
 }
 
 struct status codec_check(const struct request *request) {
-    if (request->is_from_browser)
-        return codec_refusal(
-            request, RPC_PERMISSION_DENIED, 403,
-            "refuses a call with an Origin header, so that a web page cannot make one");
+    if (cors_forbids(request))
+        return cors_refusal(request);
     struct status status =
         request->codec->check ? request->codec->check(request) : (struct status){0};
     if (status.code == RPC_OK && request->has_encoded_slash)
         return status_invalid("the path", request->path, "has an encoded slash");
     return status;
+}
+
+uint16_t codec_http_status(const struct codec *codec, const struct status *status) {
+    uint16_t http_status = status->http_status;
+    if (codec->fails_with_200)
+        return http_status == 403 || http_status == 405 || http_status == 415 ? http_status : 200;
+    return http_status ? http_status : (uint16_t)rpc_code_to_http(status->code);
 }
 
 struct response_end response_end_new(const struct request *request, struct status *status,
@@ -41,6 +47,8 @@ struct response_end response_end_new(const struct request *request, struct statu
         end.block = headers_take(&status->trailers);
     else
         request->codec->write_end(&end, request, status, has_head);
+    if (!has_head && request->cors != CORS_OFF)
+        cors_add_headers(&end.block, request);
     end.is_abort |= end.block.is_broken || end.body.is_broken;
     return end;
 }

@@ -10,7 +10,7 @@
 
 /* The arguments of codec.open. The struct is valid only during that call. */
 struct codec_settings {
-    const struct proto_method *method; /* Outlives the call. NULL without `find_method`. */
+    const struct proto_method *method; /* Outlives the call. NULL if it is not needed. */
     struct schema *schema;             /* Owns `method`. */
     struct offload *offload;           /* For converting large messages. */
     size_t message_size;
@@ -30,9 +30,13 @@ struct response_end {
 struct codec {
     bool (*matches)(const struct request *request); /* NULL for plain HTTP. */
 
-    /* These three are used only when the destination speaks gRPC, and each is optional. */
+    /* These five are used only when the destination speaks gRPC, and each is optional. */
     /* Rejects a request that the codec cannot convert. */
     struct status (*check)(const struct request *request);
+    /* Returns the timeout that a checked request asks for in its protocol's own way, or NEVER. */
+    int64_t (*timeout_ns)(const struct request *request);
+    /* Set it if only some requests need `find_method`. */
+    bool (*needs_method)(const struct request *request);
     /* Set it if the codec needs descriptors. The request then waits for the upstream's schema. */
     const struct proto_method *(*find_method)(const struct proto_pool *pool,
                                               const struct request *request);
@@ -44,6 +48,7 @@ struct codec {
     /* Writes a status that the gateway made. `has_head` says whether the head has been sent. */
     void (*write_end)(struct response_end *end, const struct request *request,
                       const struct status *status, bool has_head);
+    bool fails_with_200; /* Its errors have HTTP status 200, except those of codec_refusal. */
 };
 
 /* Returns the first codec in the table that matches, or else the one for plain HTTP. */
@@ -54,6 +59,9 @@ MUST_USE struct status codec_check(const struct request *request);
 /* For `check`: the status "PATH CAUSE", which has that HTTP status in any protocol. */
 COLD struct status codec_refusal(const struct request *request, enum rpc_code code,
                                  uint16_t http_status, const char *cause);
+
+/* The HTTP status of a reply that consists of `status`, for any codec but gRPC's. */
+uint16_t codec_http_status(const struct codec *codec, const struct status *status);
 
 /* Relays a backend's status, or has the codec write the gateway's. May take from `status`. */
 struct response_end response_end_new(const struct request *request, struct status *status,

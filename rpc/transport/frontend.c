@@ -6,8 +6,6 @@
 
 #include <arpa/inet.h>
 
-/* Well within every window, so holding this much uncredited cannot stall a stream. */
-enum { SMALL_MESSAGE_SIZE = (64 << 10) + GRPC_PREFIX_SIZE };
 enum { MAPPED_IPV4_OFFSET = 12, MISDIRECTED_REQUEST = 421 };
 
 static void downstream_info_init(struct downstream_info *downstream, struct socket *socket) {
@@ -149,23 +147,11 @@ void exchange_note_head(struct exchange *exchange, const struct headers *head) {
         (is_plain || grpc_is_content_type(headers_find(head, TEXT("content-type"))));
 }
 
-/* Returns how many bytes at the end of `data` belong to a small, incomplete message. */
-static size_t measure_partial(struct exchange *exchange, struct slice data) {
-    struct grpc_framing *framing = &exchange->reply_framing;
-    size_t earlier = exchange->partial.length, length = data.length;
-    bool is_large = grpc_framing_is_in_message(framing) && !earlier;
-    while (data.length && grpc_framing_next(framing, &data)) {
-        is_large = false;
-        earlier = 0;
-        length = data.length;
-    }
-    is_large |= framing->prefix_length == GRPC_PREFIX_SIZE &&
-                earlier + length + framing->remaining > SMALL_MESSAGE_SIZE;
-    return is_large ? 0 : length;
-}
-
 bool exchange_relay(struct exchange *exchange, struct slice data, struct buffer *out) {
-    size_t partial = exchange->is_grpc_reply ? measure_partial(exchange, data) : 0;
+    size_t partial =
+        exchange->is_grpc_reply
+            ? grpc_framing_measure_partial(&exchange->reply_framing, exchange->partial.length, data)
+            : 0;
     struct slice ready = slice_take(&data, data.length - partial);
     if (ready.length) {
         size_t length = exchange->partial.length + ready.length;
@@ -187,19 +173,14 @@ void exchange_fini(struct exchange *exchange) {
 void exchange_close(struct exchange *exchange, struct status *status) {
     const struct request *request = &exchange->request;
     exchange->call = NULL;
-    if (exchange->partial.length && status->code == RPC_OK) {
-        const char *endpoint = status->endpoint;
-        status_fini(status);
-        *status = status_new(RPC_INTERNAL, "the backend ended its reply in mid-message");
-        status->endpoint = endpoint;
-    }
+    if (exchange->partial.length && status->code == RPC_OK)
+        status_replace(status, status_new(RPC_INTERNAL, GRPC_REPLY_CUT_SHORT));
     buffer_clear(&exchange->partial);
     struct request_stats *stats = request->stats;
     if (!stats->http_status && status->is_relayed)
         request_stats_note_head(stats, &status->trailers);
     else if (!stats->http_status && !request->is_grpc)
-        stats->http_status =
-            status->http_status ? status->http_status : (uint16_t)rpc_code_to_http(status->code);
+        stats->http_status = codec_http_status(request->codec, status);
     if (request->observer)
         request->observer->on_done(request->observer, request, status);
 }

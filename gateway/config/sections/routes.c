@@ -65,6 +65,8 @@ static const struct option route_options[] = {
      .help = "The name of the upstream to call, or `local` for the gateway's own services."},
     {"auth", offsetof(struct route_config, auth), .section = &auth_section,
      .help = "Who may call the route. If both keys are given, a caller must satisfy both."},
+    {"origins", offsetof(struct route_config, origins), .section = &origin_section,
+     .shape = SHAPE_LIST, .help = "The origins of the web pages that may call the route."},
     {"fanout", offsetof(struct route_config, fanout), .section = &fanout_section,
      .help = "Send each call to every endpoint of the upstream, or to one replica of every shard."},
     {"merge", offsetof(struct route_config, merge), .section = &merge_section,

@@ -12,6 +12,7 @@ extern const struct section config_section, listener_section, listener_tls_secti
     upstream_section, endpoint_section, health_check_section, eject_section, keepalive_section,
     retry_budget_section, upstream_tls_section, upstream_header_section, route_section,
     header_section, auth_section, retry_section, fanout_section, merge_section, engine_section;
+extern const struct section origin_section;
 
 #define OPTIONS(type, rows) .size = sizeof(type), .options = (rows), .option_count = LENGTH(rows)
 #define KEYWORDS(...) .keywords = ((const char *const[]){__VA_ARGS__, NULL})

@@ -13,6 +13,7 @@ enum { FIELD_EXTENDEE = 2, FIELD_NUMBER, FIELD_LABEL, FIELD_TYPE, FIELD_TYPE_NAM
 enum { FIELD_OPTIONS = 8, FIELD_ONEOF, FIELD_JSON_NAME, LABEL_REPEATED = 3 };
 enum { ENUM_VALUE = 2, ENUM_OPTIONS, VALUE_NUMBER = 2, SERVICE_METHOD = 2 };
 enum { METHOD_INPUT = 2, METHOD_OUTPUT, METHOD_CLIENT_STREAMING = 5, METHOD_SERVER_STREAMING };
+enum { METHOD_OPTIONS = 4, OPTION_IDEMPOTENCY_LEVEL = 34, NO_SIDE_EFFECTS = 1 };
 
 /* What an element inherits from its enclosing file, message or oneof. */
 struct scope {
@@ -256,6 +257,15 @@ static bool parse_message(struct parser *parser, struct scope scope, const struc
            parse_each(parser, inside, record, MESSAGE_EXTENSION, parse_extension);
 }
 
+static bool has_no_side_effects(struct text options) {
+    uint64_t level = 0;
+    struct wire_reader reader = {.rest = options};
+    for (struct wire_field field; wire_next(&reader, &field);)
+        if (field.number == OPTION_IDEMPOTENCY_LEVEL && field.type == WIRE_VARINT)
+            level = field.value;
+    return level == NO_SIDE_EFFECTS;
+}
+
 static bool parse_method(struct parser *parser, const struct proto_service *service,
                          const struct record *record, struct proto_method *method) {
     *method = (struct proto_method){
@@ -263,6 +273,7 @@ static bool parse_method(struct parser *parser, const struct proto_service *serv
         .service = service,
         .is_client_streaming = record->at[METHOD_CLIENT_STREAMING].number != 0,
         .is_server_streaming = record->at[METHOD_SERVER_STREAMING].number != 0,
+        .has_no_side_effects = has_no_side_effects(record->at[METHOD_OPTIONS].text),
         .input_name = record->at[METHOD_INPUT].text,
         .output_name = record->at[METHOD_OUTPUT].text,
     };

@@ -27,7 +27,7 @@ static bool has_timeout(const struct route_config *route) {
 static struct status refuse_browsers(const struct filter *filter, size_t reactor,
                                      struct request *request) {
     note('r');
-    return (struct status){.code = request->is_from_browser ? RPC_PERMISSION_DENIED : RPC_OK};
+    return (struct status){.code = request->origin.data ? RPC_PERMISSION_DENIED : RPC_OK};
 }
 
 static bool needs_token(const struct filter *filter, const struct credentials *credentials) {
@@ -134,7 +134,7 @@ static void every_filter_sees_the_request_before_any_wraps_the_call(void **state
 
 static void a_rejection_stops_the_chain(void **state) {
     struct filter *filters = chain_for(&full_route);
-    struct request request = {.is_from_browser = true};
+    struct request request = {.origin = TEXT("null")};
     assert_int_equal(filters_on_request(filters, 0, &request).code, RPC_PERMISSION_DENIED);
     assert_string_equal(steps, "cr");
     filters_free(filters);

@@ -41,7 +41,7 @@ static void each_request_finds_its_codec_and_is_checked_by_it(void **state) {
         assert_int_equal(status.http_status, example->http_status);
         status_fini(&status);
 
-        request.is_from_browser = true;
+        request.origin = TEXT("null");
         status = codec_check(&request);
         assert_int_equal(status.http_status, 403);
         status_fini(&status);

@@ -1,0 +1,101 @@
+/* Runs before every other filter, so that a preflight needs no credentials, and so that a page can
+ * read the other filters' refusals. */
+#include "gateway/filters/cors.h"
+
+#include "rpc/base/memory.h"
+#include "rpc/call/proxy_call.h"
+#include "rpc/codecs/cors.h"
+
+static bool matches(const struct origin_config *pattern, struct text origin) {
+    struct text prefix = pattern->prefix, suffix = pattern->suffix;
+    if (!suffix.data)
+        return text_equals_ignoring_case(origin, prefix);
+    if (origin.length <= prefix.length + suffix.length)
+        return false;
+    struct text labels = {origin.data + prefix.length,
+                          origin.length - prefix.length - suffix.length};
+    return text_equals_ignoring_case((struct text){origin.data, prefix.length}, prefix) &&
+           text_is_made_of(labels, "-._") &&
+           text_equals_ignoring_case(text_after(origin, prefix.length + labels.length), suffix);
+}
+
+static enum cors_grant find_grant(const struct route_config *route, struct text origin) {
+    enum cors_grant grant = CORS_OFF;
+    for (size_t i = 0; i < route->origins.count; i++) {
+        if (!route->origins.at[i].prefix.length)
+            grant = CORS_PUBLIC;
+        else if (matches(&route->origins.at[i], origin))
+            return CORS_LISTED;
+    }
+    return grant;
+}
+
+struct status cors_admit(const struct route_config *route, struct request *request) {
+    if (!request->origin.data) {
+        bool may_be_cached =
+            text_equals(request->method, TEXT("GET")) || text_equals(request->method, TEXT("HEAD"));
+        request->cors = may_be_cached ? CORS_VARIES : CORS_OFF;
+        return (struct status){0};
+    }
+    request->cors = (uint8_t)find_grant(route, request->origin);
+    if (request->cors == CORS_OFF)
+        return cors_refusal(request);
+    /* A request that needs no preflight arrives with its cookies, whatever the reply will say. */
+    if (request->cors == CORS_PUBLIC)
+        headers_remove(&request->headers, TEXT("cookie"));
+    return cors_preflight_method(request).data ? cors_preflight_answer(request)
+                                               : (struct status){0};
+}
+
+/* Adds the headers to a head that the call delivers. response_end_new covers any other head. */
+struct cors_call {
+    struct proxy_call proxy;
+    const struct request *request;
+};
+
+static void on_head(struct caller *caller, const struct headers *head) {
+    struct cors_call *self = CONTAINER_OF(caller, struct cors_call, proxy.caller);
+    struct headers edited = {0};
+    headers_add_all(&edited, head);
+    cors_add_headers(&edited, self->request);
+    if (edited.is_broken)
+        call_fail_no_memory(&self->proxy.call);
+    call_deliver_head(&self->proxy.call, &edited);
+    headers_fini(&edited);
+}
+
+static void cors_call_free(struct call *call) {
+    memory_free(CONTAINER_OF(call, struct cors_call, proxy.call));
+}
+
+static struct call *cors_call_new(const struct filter *filter, struct filter_next next,
+                                  struct request *request, struct caller *caller) {
+    static const struct call_ops ops = {
+        proxy_call_start,    proxy_call_send, proxy_call_half_close, proxy_call_credit,
+        proxy_call_describe, proxy_call_stop, cors_call_free};
+    static const struct caller_ops caller_ops = {on_head, proxy_call_on_data, proxy_call_on_credit,
+                                                 proxy_call_on_done};
+    if (request->cors == CORS_OFF || !request->codec)
+        return filters_open(next, request, caller);
+    struct cors_call *self = memory_allocate(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (struct cors_call){.proxy.caller.ops = &caller_ops, .request = request};
+    call_init(&self->proxy.call, &ops, next.loop, caller);
+    self->proxy.inner = filters_open(next, request, &self->proxy.caller);
+    if (!self->proxy.inner)
+        call_fail_no_memory(&self->proxy.call);
+    return &self->proxy.call;
+}
+
+static bool is_used_by(const struct route_config *route) {
+    return route->origins.count > 0;
+}
+
+static struct status on_request(const struct filter *filter, size_t reactor,
+                                struct request *request) {
+    return cors_admit(filter->route, request);
+}
+
+const struct filter_ops cors_filter = {
+    .is_used_by = is_used_by, .on_request = on_request, .open = cors_call_new};

@@ -1,0 +1,118 @@
+/* gRPC-Web, as gRPC's PROTOCOL-WEB.md defines it. It is gRPC with the trailers in the body, and
+ * with base64 around the whole body in its text form. */
+#include "rpc/call/metadata.h"
+#include "rpc/codecs/web/envelope_call.h"
+
+#define BINARY_TYPE "application/grpc-web"
+#define TEXT_TYPE BINARY_TYPE "-text"
+
+enum { TRAILERS_FLAG = 0x80 };
+
+/* Indexed by whether the reply is text, and then by whether it is JSON. */
+static const struct headers reply_heads[2][2] = {
+    {CONSTANT_HEAD(BINARY_TYPE "+proto"), CONSTANT_HEAD(BINARY_TYPE "+json")},
+    {CONSTANT_HEAD(TEXT_TYPE "+proto"), CONSTANT_HEAD(TEXT_TYPE "+json")}};
+
+struct web_type {
+    bool is_known, is_text, is_json;
+};
+
+static struct web_type type_of(const struct request *request) {
+    struct text subtype = media_type_of(request), type = text_split(&subtype, '+');
+    bool is_text = text_equals_ignoring_case(type, TEXT(TEXT_TYPE));
+    bool is_json = text_equals_ignoring_case(subtype, TEXT("json"));
+    bool is_proto = !subtype.data || text_equals_ignoring_case(subtype, TEXT("proto"));
+    bool is_binary = text_equals_ignoring_case(type, TEXT(BINARY_TYPE));
+    return (struct web_type){(is_binary || is_text) && (is_proto || is_json), is_text, is_json};
+}
+
+static bool wants_text(const struct request *request, struct web_type type) {
+    return type.is_text ||
+           text_starts_with(headers_find(&request->headers, TEXT("accept")), TEXT(TEXT_TYPE));
+}
+
+static bool matches(const struct request *request) {
+    return has_content_type_prefix(request, TEXT(BINARY_TYPE));
+}
+
+static struct status check(const struct request *request) {
+    if (!type_of(request).is_known)
+        return codec_refusal(request, RPC_UNIMPLEMENTED, 415,
+                             "takes gRPC-Web as " BINARY_TYPE " or " TEXT_TYPE
+                             ", with +proto or +json");
+    return envelope_check(request, "grpc-encoding");
+}
+
+static bool needs_method(const struct request *request) {
+    return type_of(request).is_json;
+}
+
+static void add_metadata(struct headers *out, const struct headers *from) {
+    for (size_t i = 0; i < from->count; i++) {
+        const struct header *field = &from->fields[i];
+        if (!header_is_pseudo(field) && !text_equals(field->name, TEXT("content-type")) &&
+            !text_equals(field->name, TEXT("content-length")) &&
+            !text_equals(field->name, TEXT("content-encoding")))
+            headers_add(out, field->name, field->value);
+    }
+    out->is_broken |= from->is_broken;
+}
+
+static void add_last_frame(struct string *out, const struct status *status) {
+    struct headers trailers = {0};
+    if (!status->is_relayed)
+        grpc_add_status(&trailers, status);
+    add_metadata(&trailers, &status->trailers);
+    size_t mark = envelope_begin(out);
+    for (size_t i = 0; i < trailers.count; i++) {
+        string_add(out, trailers.fields[i].name);
+        string_add(out, TEXT(":"));
+        string_add(out, trailers.fields[i].value);
+        string_add(out, TEXT("\r\n"));
+    }
+    out->is_broken |= trailers.is_broken;
+    envelope_end(out, mark, TRAILERS_FLAG);
+    headers_fini(&trailers);
+}
+
+static struct call *open_call(const struct codec_settings *settings, struct loop *loop,
+                              const struct request *request, struct caller *caller) {
+    static const struct envelope_protocol protocol = {add_metadata, add_last_frame,
+                                                      TEXT_INIT("\x80\0\0\0\x0f"
+                                                                "grpc-status:0\r\n")};
+    struct web_type type = type_of(request);
+    bool is_reply_text = wants_text(request, type);
+    struct envelope_format format = {
+        .protocol = &protocol,
+        .messages = {.is_json = type.is_json,
+                     .encoding =
+                         encoding_named(headers_find(&request->headers, TEXT("grpc-encoding"))),
+                     .accepted = headers_find(&request->headers, TEXT("grpc-accept-encoding"))},
+        .head = &reply_heads[is_reply_text][type.is_json],
+        .is_request_base64 = type.is_text,
+        .is_reply_base64 = is_reply_text};
+    return envelope_call_new(settings, loop, request, &format, caller);
+}
+
+/* As in gRPC, a reply with no head is only trailers, which then go in the head. */
+static void write_end(struct response_end *end, const struct request *request,
+                      const struct status *status, bool has_head) {
+    if (has_head) {
+        end->is_abort = status->code != RPC_OK;
+        return;
+    }
+    struct web_type type = type_of(request);
+    const struct headers *usual = &reply_heads[wants_text(request, type)][type.is_json];
+    headers_add_number(&end->block, TEXT(":status"), codec_http_status(request->codec, status));
+    headers_add(&end->block, TEXT("content-type"), headers_find(usual, TEXT("content-type")));
+    grpc_add_status(&end->block, status);
+    add_metadata(&end->block, &status->trailers);
+}
+
+const struct codec grpc_web_codec = {.matches = matches,
+                                     .check = check,
+                                     .needs_method = needs_method,
+                                     .find_method = find_method_by_path,
+                                     .open = open_call,
+                                     .write_end = write_end,
+                                     .fails_with_200 = true};
