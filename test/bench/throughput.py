@@ -36,6 +36,22 @@ CIPHER = "TLS_AES_128_GCM_SHA256"
 PROTOC = ["protoc", f"-I{Path(__file__).resolve().parent}", "bench.proto"]
 
 
+class Dialect(NamedTuple):
+    """How a caller writes a binary call."""
+
+    headers: tuple[str, ...] = tuple(HEADERS)
+    prefix: int = PREFIX  # bytes before each message
+    last_frame: bytes = b""  # what follows the reply's message
+
+
+GRPC = Dialect()
+GRPC_WEB = Dialect(
+    ("content-type: application/grpc-web+proto", "x-grpc-web: 1"),
+    last_frame=b"\x80\0\0\0\x0fgrpc-status:0\r\n",
+)
+CONNECT = Dialect(("content-type: application/proto", "connect-protocol-version: 1"), prefix=0)
+
+
 class Workload(NamedTuple):
     name: str
     conns: int = 16
@@ -48,6 +64,7 @@ class Workload(NamedTuple):
     admin: int = 0  # a port whose metrics are read in each round
     replies: tuple[bytes, ...] = ()  # one for each endpoint, in place of `message` bytes
     merged: bytes = b""  # what the gateway must make of `replies`
+    dialect: Dialect = GRPC
 
     @property
     def width(self) -> int:
@@ -96,7 +113,8 @@ def framed(message: bytes) -> bytes:
 def backend(load: Workload, ports: list[int], cores: list[int]) -> Iterator[None]:
     """Write the workload's request, and serve its reply."""
     request = framed(Path("order").read_bytes() if load.duty.json else b"x" * 64)
-    Path(f"{load.name}.request").write_bytes(ORDER_JSON.encode() if load.duty.json else request)
+    body = ORDER_JSON.encode() if load.duty.json else request[PREFIX - load.dialect.prefix:]
+    Path(f"{load.name}.request").write_bytes(body)
     replies = load.replies or [request[PREFIX:] if load.duty.json else b"x" * load.message]
     for i, reply in enumerate(replies):
         Path(f"{load.name}.reply{i}").write_bytes(framed(reply))
@@ -110,7 +128,7 @@ def backend(load: Workload, ports: list[int], cores: list[int]) -> Iterator[None
 def call_args(load: Workload, port: int) -> list[str]:
     path = SEARCH if load.duty.merge else "/bench.v1.Bench/Call"
     url = f"{'https' if load.duty.tls else 'http'}://{HOST}:{port}{path}"
-    headers = ["content-type: application/json"] if load.duty.json else HEADERS
+    headers = ["content-type: application/json"] if load.duty.json else load.dialect.headers
     return ["-d", f"{load.name}.request", *(f"--header={header}" for header in headers), url]
 
 
@@ -122,7 +140,8 @@ def drive(who: Contender, load: Workload, port: int, calls: int) -> tuple[float,
     after = memoryview(Path(f"{load.name}.calls").read_bytes()).cast("Q")
     answered = [now - then for now, then in zip(after, before)]
     message = len(load.merged) or load.message * load.width
-    size = len(ORDER_JSON) + 1 if load.duty.json else PREFIX + message
+    framing = load.dialect.prefix + len(load.dialect.last_frame)
+    size = len(ORDER_JSON) + 1 if load.duty.json else framing + message
     proofs = [f" {calls} succeeded", f" {calls} 2xx", f"({calls * size}) data"]
     for proof in proofs + ([f"Cipher: {CIPHER}"] if load.duty.tls else []):
         if proof not in report:
@@ -136,6 +155,12 @@ def drive(who: Contender, load: Workload, port: int, calls: int) -> tuple[float,
 
 def check_one_call(who: Contender, load: Workload, port: int) -> None:
     """h2load ignores trailers and content, so one call checks that they get through."""
+    if load.dialect != GRPC:
+        expected = framed(b"x" * load.message)[PREFIX - load.dialect.prefix:]
+        reply = subprocess.check_output(["nghttp", "-t10", *call_args(load, port)])
+        if reply != expected + load.dialect.last_frame:
+            raise Failure(f"{who.name}: the reply of {load.name} is wrong")
+        return
     proof = re.escape(ORDER_JSON) if load.duty.json else "grpc-status: 0"
     flags = ["-t10"] if load.duty.json else ["-t10", "-nv"]
     find(f"({proof})\n", run("nghttp", *flags, *call_args(load, port)))
@@ -281,6 +306,11 @@ def endpoints(setting: Setting) -> Iterator[Result]:
         for n in (8, 80, 800)
     )
     return versus_itself(setting, narrow, dict.fromkeys(wider, 1 / 1.5))
+
+
+def web(setting: Setting) -> Iterator[Result]:
+    loads = Workload("grpc-web", dialect=GRPC_WEB), Workload("connect", dialect=CONNECT)
+    return versus_itself(setting, Workload("grpc"), dict.fromkeys(loads, 0.85))
 
 
 def routes(setting: Setting) -> Iterator[Result]:

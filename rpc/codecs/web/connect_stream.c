@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #define TYPE "application/connect"
-#define ENCODING_HEADER "connect-content-encoding"
+#define PLAIN_SUCCESS "\x02\0\0\0\x02{}"
 
 enum { END_STREAM_FLAG = 2 };
 
@@ -23,22 +23,6 @@ static bool is_json(const struct request *request) {
 
 static const struct headers *reply_head(const struct request *request) {
     return is_json(request) ? &json_head : &proto_head;
-}
-
-static struct status check(const struct request *request) {
-    if (!is_json(request) &&
-        !text_equals_ignoring_case(media_type_of(request), TEXT(TYPE "+proto")))
-        return codec_refusal(request, RPC_UNIMPLEMENTED, 415,
-                             "takes a Connect stream as " TYPE "+proto or " TYPE "+json");
-    struct status status = envelope_check(request, ENCODING_HEADER);
-    return status.code == RPC_OK ? connect_check_headers(request) : status;
-}
-
-static void add_head(struct headers *out, const struct headers *head) {
-    struct text encoding = encoding_named(headers_find(head, TEXT("grpc-encoding")));
-    if (encoding.data)
-        headers_add(out, TEXT(ENCODING_HEADER), encoding);
-    json_add_metadata(out, head);
 }
 
 /* Keeps the order of a name's values, whose text is stored from the back of the block. */
@@ -83,15 +67,25 @@ static void add_last_frame(struct string *out, const struct status *status) {
     headers_fini(&metadata);
 }
 
+static const struct envelope_protocol protocol = {TEXT_INIT("connect-content-encoding"),
+                                                  add_last_frame, TEXT_INIT(PLAIN_SUCCESS)};
+
+static struct status check(const struct request *request) {
+    if (!is_json(request) &&
+        !text_equals_ignoring_case(media_type_of(request), TEXT(TYPE "+proto")))
+        return codec_refusal(request, RPC_UNIMPLEMENTED, 415,
+                             "takes a Connect stream as " TYPE "+proto or " TYPE "+json");
+    struct status status = envelope_check(request, &protocol);
+    return status.code == RPC_OK ? connect_check_headers(request) : status;
+}
+
 static struct call *open_call(const struct codec_settings *settings, struct loop *loop,
                               const struct request *request, struct caller *caller) {
-    static const struct envelope_protocol protocol = {add_head, add_last_frame,
-                                                      TEXT_INIT("\2\0\0\0\2{}")};
     struct envelope_format format = {
         .protocol = &protocol,
         .messages = {.is_json = is_json(request),
                      .encoding =
-                         encoding_named(headers_find(&request->headers, TEXT(ENCODING_HEADER))),
+                         encoding_named(headers_find(&request->headers, protocol.encoding_header)),
                      .accepted = headers_find(&request->headers, TEXT("connect-accept-encoding"))},
         .head = reply_head(request)};
     return envelope_call_new(settings, loop, request, &format, caller);

@@ -3,6 +3,7 @@
 #include "rpc/base/memory.h"
 #include "rpc/call/metadata.h"
 #include "rpc/call/usage.h"
+#include "rpc/codecs/json/error.h"
 #include "rpc/codecs/web/base64_stream.h"
 #include "rpc/grpc/message.h"
 #include "rpc/protobuf/json/base64.h"
@@ -55,15 +56,16 @@ void envelope_end(struct string *out, size_t mark, uint8_t flags) {
     prefix[0] = flags;
 }
 
-struct status envelope_check(const struct request *request, const char *encoding_header) {
+struct status envelope_check(const struct request *request,
+                             const struct envelope_protocol *protocol) {
     if (!text_equals(request->method, TEXT("POST")))
         return codec_refusal(request, RPC_UNIMPLEMENTED, 405, "takes this content type as a POST");
     if (encoding_named(headers_find(&request->headers, TEXT("content-encoding"))).data)
         return codec_refusal(request, RPC_UNIMPLEMENTED, 415,
                              "takes this content type without Content-Encoding; compress each "
                              "message instead");
-    return encoding_check(encoding_header,
-                          headers_find(&request->headers, text_of(encoding_header)));
+    struct text name = protocol->encoding_header;
+    return encoding_check(name.data, headers_find(&request->headers, name));
 }
 
 /* The request. Every failure ends the inner call, so that on_done reports it. */
@@ -199,7 +201,10 @@ static void on_head(struct caller *caller, const struct headers *head) {
     }
     struct headers translated = {0};
     headers_add_all(&translated, self->head);
-    self->protocol->add_head(&translated, head);
+    struct text encoding = translation_reply_encoding(&self->base, head);
+    if (encoding.data)
+        headers_add(&translated, self->protocol->encoding_header, encoding);
+    json_add_metadata(&translated, head);
     if (translated.is_broken)
         call_fail_no_memory(call);
     call_deliver_head(call, &translated);

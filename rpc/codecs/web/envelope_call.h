@@ -9,8 +9,7 @@
 
 /* What the two protocols write differently. */
 struct envelope_protocol {
-    /* Appends what the caller may see of a gRPC reply's head, except for the content type. */
-    void (*add_head)(struct headers *out, const struct headers *head);
+    struct text encoding_header; /* Names the messages' compression, in both directions. */
     /* Appends the last frame, with its prefix. The status may be relayed. */
     void (*add_last_frame)(struct string *out, const struct status *status);
     struct text plain_success; /* The last frame of a success with no metadata. */
@@ -33,8 +32,9 @@ struct envelope_format {
     bool is_request_base64, is_reply_base64;
 };
 
-/* For codec.check. Checks the method, and the compression that `encoding_header` names. */
-MUST_USE struct status envelope_check(const struct request *request, const char *encoding_header);
+/* For codec.check. Checks the method and the compression. */
+MUST_USE struct status envelope_check(const struct request *request,
+                                      const struct envelope_protocol *protocol);
 
 /* For codec.open. A call that fails before the reply's head leaves its status to codec.write_end.
  */

@@ -5,6 +5,7 @@
 
 #define BINARY_TYPE "application/grpc-web"
 #define TEXT_TYPE BINARY_TYPE "-text"
+#define PLAIN_SUCCESS "\x80\0\0\0\x0fgrpc-status:0\r\n"
 
 enum { TRAILERS_FLAG = 0x80 };
 
@@ -33,14 +34,6 @@ static bool wants_text(const struct request *request, struct web_type type) {
 
 static bool matches(const struct request *request) {
     return has_content_type_prefix(request, TEXT(BINARY_TYPE));
-}
-
-static struct status check(const struct request *request) {
-    if (!type_of(request).is_known)
-        return codec_refusal(request, RPC_UNIMPLEMENTED, 415,
-                             "takes gRPC-Web as " BINARY_TYPE " or " TEXT_TYPE
-                             ", with +proto or +json");
-    return envelope_check(request, "grpc-encoding");
 }
 
 static bool needs_method(const struct request *request) {
@@ -75,18 +68,26 @@ static void add_last_frame(struct string *out, const struct status *status) {
     headers_fini(&trailers);
 }
 
+static const struct envelope_protocol protocol = {TEXT_INIT("grpc-encoding"), add_last_frame,
+                                                  TEXT_INIT(PLAIN_SUCCESS)};
+
+static struct status check(const struct request *request) {
+    if (!type_of(request).is_known)
+        return codec_refusal(request, RPC_UNIMPLEMENTED, 415,
+                             "takes gRPC-Web as " BINARY_TYPE " or " TEXT_TYPE
+                             ", with +proto or +json");
+    return envelope_check(request, &protocol);
+}
+
 static struct call *open_call(const struct codec_settings *settings, struct loop *loop,
                               const struct request *request, struct caller *caller) {
-    static const struct envelope_protocol protocol = {add_metadata, add_last_frame,
-                                                      TEXT_INIT("\x80\0\0\0\x0f"
-                                                                "grpc-status:0\r\n")};
     struct web_type type = type_of(request);
     bool is_reply_text = wants_text(request, type);
     struct envelope_format format = {
         .protocol = &protocol,
         .messages = {.is_json = type.is_json,
                      .encoding =
-                         encoding_named(headers_find(&request->headers, TEXT("grpc-encoding"))),
+                         encoding_named(headers_find(&request->headers, protocol.encoding_header)),
                      .accepted = headers_find(&request->headers, TEXT("grpc-accept-encoding"))},
         .head = &reply_heads[is_reply_text][type.is_json],
         .is_request_base64 = type.is_text,

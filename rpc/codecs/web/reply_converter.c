@@ -9,10 +9,9 @@
 struct reply_converter {
     struct proxy_call proxy; /* `inner` is a pausable call. Errors end it, and it ends this one. */
     const struct request *request;
-    size_t charge;
     struct grpc_reader reader;
-    struct converter printer;
-    size_t uncredited; /* Bytes of JSON delivered. */
+    struct converter printer; /* Zeroed, if messages are only inflated. */
+    size_t uncredited;        /* Bytes delivered to the caller. */
     bool is_paused;
 };
 
@@ -24,18 +23,21 @@ static struct reply_converter *converter_of_caller(struct caller *caller) {
     return CONTAINER_OF(caller, struct reply_converter, proxy.caller);
 }
 
+static void deliver_message(struct reply_converter *self, struct buffer *message) {
+    self->uncredited += GRPC_PREFIX_SIZE + message->length;
+    grpc_deliver_prefix(&self->proxy.call, message->length);
+    call_deliver_buffer(&self->proxy.call, message);
+}
+
 static void on_printed(struct converter *printer, struct status *status, struct buffer *json) {
     struct reply_converter *self = CONTAINER_OF(printer, struct reply_converter, printer);
     if (status->code != RPC_OK)
         call_end_taking(self->proxy.inner, status);
-    if (call_has_ended(self->proxy.inner))
-        return;
-    self->uncredited += GRPC_PREFIX_SIZE + json->length;
-    grpc_deliver_prefix(&self->proxy.call, json->length);
-    call_deliver_buffer(&self->proxy.call, json);
+    if (!call_has_ended(self->proxy.inner))
+        deliver_message(self, json);
 }
 
-/* JSON can be hundreds of times the size of its message, so credit alone would not bound it. */
+/* A message can grow hundreds of times, so the backend's credit alone would not bound it. */
 static bool must_pause(const struct reply_converter *self) {
     return converter_is_busy(&self->printer) || self->uncredited >= CALL_WINDOW;
 }
@@ -79,8 +81,12 @@ static void on_data(struct caller *caller, struct slice data) {
     struct reply_converter *self = converter_of_caller(caller);
     struct call *inner = self->proxy.inner;
     size_t length = data.length;
-    while (!must_pause(self) && grpc_read_message(&self->reader, &data, inner))
-        converter_take(&self->printer, &self->reader.message, (struct json_position){0});
+    while (!must_pause(self) && grpc_read_message(&self->reader, &data, inner)) {
+        if (self->printer.convert)
+            converter_take(&self->printer, &self->reader.message, (struct json_position){0});
+        else
+            deliver_message(self, &self->reader.message);
+    }
     self->is_paused = must_pause(self);
     if (self->is_paused)
         pausable_call_pause(inner, data.length);
@@ -102,8 +108,30 @@ static void converter_free(struct call *call) {
     struct reply_converter *self = converter_of(call);
     converter_fini(&self->printer);
     grpc_reader_fini(&self->reader);
-    budget_give(self->request->account, self->charge);
+    budget_give(self->request->account, sizeof *self);
     memory_free(self);
+}
+
+static struct reply_converter *allocate(struct loop *loop, const struct request *request,
+                                        size_t message_size, struct caller *caller) {
+    static const struct call_ops ops = {.start = proxy_call_start,
+                                        .send = proxy_call_send,
+                                        .half_close = proxy_call_half_close,
+                                        .credit = converter_credit,
+                                        .stop = proxy_call_stop,
+                                        .free = converter_free};
+    static const struct caller_ops caller_ops = {on_head, on_data, proxy_call_on_credit, on_done};
+    struct reply_converter *self = memory_allocate(sizeof *self);
+    if (!self || !budget_take(request->account, sizeof *self)) {
+        memory_free(self);
+        return NULL;
+    }
+    *self = (struct reply_converter){.proxy.caller.ops = &caller_ops,
+                                     .request = request,
+                                     .reader.message_size = message_size,
+                                     .reader.message.account = request->account};
+    call_init(&self->proxy.call, &ops, loop, caller);
+    return self;
 }
 
 struct open_arguments {
@@ -118,32 +146,33 @@ static struct call *open_inner(void *argument, struct caller *caller) {
 
 struct call *reply_converter_new(const struct codec_settings *settings, struct loop *loop,
                                  struct request *request, struct caller *caller) {
-    static const struct call_ops ops = {.start = proxy_call_start,
-                                        .send = proxy_call_send,
-                                        .half_close = proxy_call_half_close,
-                                        .credit = converter_credit,
-                                        .stop = proxy_call_stop,
-                                        .free = converter_free};
-    static const struct caller_ops caller_ops = {on_head, on_data, proxy_call_on_credit, on_done};
-    struct reply_converter *self = memory_allocate(sizeof *self);
+    struct reply_converter *self = allocate(loop, request, settings->message_size, caller);
     if (!self)
         return NULL;
-    *self = (struct reply_converter){
-        .proxy.caller.ops = &caller_ops,
-        .request = request,
-        .reader.message_size = settings->message_size,
-        .reader.message = {.account = request->account, .is_contiguous = true},
-        .printer = converter_for(settings, loop, request)};
+    self->reader.message.is_contiguous = true;
+    self->printer = converter_for(settings, loop, request);
     self->printer.convert = json_from_reply;
     self->printer.on_result = on_printed;
     self->printer.on_idle = on_printer_idle;
-    call_init(&self->proxy.call, &ops, loop, caller);
-    if (budget_take(request->account, sizeof *self)) {
-        self->charge = sizeof *self;
-        self->proxy.inner = pausable_call_new(loop, request, &self->proxy.caller, open_inner,
-                                              &(struct open_arguments){settings, request});
-    }
+    self->proxy.inner = pausable_call_new(loop, request, &self->proxy.caller, open_inner,
+                                          &(struct open_arguments){settings, request});
     if (!self->proxy.inner)
         call_fail_no_memory(&self->proxy.call);
+    return &self->proxy.call;
+}
+
+struct call *reply_converter_insert(struct call *inner, const struct request *request,
+                                    const struct headers *head, size_t message_size) {
+    struct reply_converter *self = allocate(inner->loop, request, message_size, inner->caller);
+    if (!self) {
+        call_fail_no_memory(inner);
+        return inner;
+    }
+    self->reader.encoding = grpc_encoding_of(head);
+    call_start(&self->proxy.call);
+    if (inner->state == CALL_HALF_CLOSED)
+        call_half_close(&self->proxy.call);
+    inner->caller = &self->proxy.caller;
+    self->proxy.inner = pausable_call_insert(inner, request);
     return &self->proxy.call;
 }

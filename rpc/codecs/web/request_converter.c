@@ -8,7 +8,6 @@
 struct request_converter {
     struct proxy_call proxy;
     struct budget_account *account;
-    size_t charge;
     struct buffer unread; /* Received, and not yet credited. */
     struct grpc_reader reader;
     struct converter parser;
@@ -149,7 +148,7 @@ static void converter_free(struct call *call) {
     grpc_reader_fini(&self->reader);
     buffer_clear(&self->unread);
     buffer_clear(&self->only_message);
-    budget_give(self->account, self->charge);
+    budget_give(self->account, sizeof *self);
     memory_free(self);
 }
 
@@ -170,8 +169,10 @@ struct call *request_converter_new(const struct codec_settings *settings, struct
     static const struct caller_ops caller_ops = {proxy_call_on_head, proxy_call_on_data, on_credit,
                                                  on_done};
     struct request_converter *self = memory_allocate(sizeof *self);
-    if (!self)
+    if (!self || !budget_take(request->account, sizeof *self)) {
+        memory_free(self);
         return NULL;
+    }
     *self = (struct request_converter){
         .proxy.caller.ops = &caller_ops,
         .account = request->account,
@@ -187,12 +188,9 @@ struct call *request_converter_new(const struct codec_settings *settings, struct
     self->parser.on_result = on_parsed;
     self->parser.on_idle = on_parser_idle;
     call_init(&self->proxy.call, &ops, loop, caller);
-    if (budget_take(self->account, sizeof *self)) {
-        self->charge = sizeof *self;
-        self->proxy.inner = format->is_json
-                                ? reply_converter_new(settings, loop, request, &self->proxy.caller)
-                                : settings->open(settings->argument, request, &self->proxy.caller);
-    }
+    self->proxy.inner = format->is_json
+                            ? reply_converter_new(settings, loop, request, &self->proxy.caller)
+                            : settings->open(settings->argument, request, &self->proxy.caller);
     if (!self->proxy.inner)
         call_fail_no_memory(&self->proxy.call);
     return &self->proxy.call;

@@ -1,5 +1,6 @@
 #include "rpc/codecs/web/translation.h"
 
+#include "rpc/codecs/web/reply_converter.h"
 #include "rpc/codecs/web/request_converter.h"
 
 const struct proto_method *find_method_by_path(const struct proto_pool *pool,
@@ -29,11 +30,9 @@ struct status encoding_check(const char *what, struct text name) {
                       TEXT_ARGS(text_clip(name, 100)));
 }
 
-/* Compressed replies pass through, so the backend is offered only what the caller can read. A
- * caller that lists nothing can read the compression that it used itself. */
-static struct text readable_encodings(const struct message_format *format) {
-    struct text list = format->accepted.data ? format->accepted : format->encoding;
-    if (!list.length || format->is_json)
+/* Compressed replies pass through, so the backend is offered only what the caller can read. */
+static struct text offer_of(struct text list) {
+    if (!list.length)
         return TEXT("identity");
     if (text_has_token(list, TEXT("gzip")))
         return TEXT("identity,gzip");
@@ -65,7 +64,11 @@ void translation_open(struct translation *self, size_t size, const struct codec_
     struct call *call = &self->proxy.call;
     struct caller *caller = &self->proxy.caller;
     bool converts = format->is_json || (format->must_inflate && format->encoding.data);
-    struct status status = derive_request(self, request, readable_encodings(format),
+    /* A caller that lists nothing can read the compression that it used itself. */
+    if (!format->is_json)
+        self->accepted = format->accepted.data ? format->accepted : format->encoding;
+    self->message_size = settings->message_size;
+    struct status status = derive_request(self, request, offer_of(self->accepted),
                                           converts ? (struct text){0} : format->encoding);
     if (status.code != RPC_OK) {
         call_end(call, status);
@@ -82,6 +85,15 @@ void translation_open(struct translation *self, size_t size, const struct codec_
 void translation_fini(struct translation *self) {
     budget_give(self->request.account, self->charge);
     request_fini(&self->request);
+}
+
+struct text translation_reply_encoding(struct translation *self, const struct headers *head) {
+    struct text encoding = encoding_named(headers_find(head, TEXT("grpc-encoding")));
+    if (!encoding.data || text_has_token(self->accepted, encoding))
+        return encoding;
+    self->proxy.inner =
+        reply_converter_insert(self->proxy.inner, &self->request, head, self->message_size);
+    return (struct text){0};
 }
 
 /* A relayed status is not written again. Its code and message are for logs and metrics. */

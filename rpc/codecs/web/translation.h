@@ -8,7 +8,8 @@
 struct translation {
     struct proxy_call proxy; /* The embedder starts `inner`. */
     struct request request;  /* The gRPC request. */
-    size_t charge;
+    struct text accepted;    /* The compressions that the caller can read, as a list, or absent. */
+    size_t message_size, charge;
 };
 
 /* How a caller writes its messages, and how it can read them. */
@@ -28,6 +29,11 @@ void translation_fini(struct translation *translation);
 
 /* Charges `size` bytes to the request until translation_fini. Returns false if there is no room. */
 MUST_USE bool translation_charge(struct translation *translation, size_t size);
+
+/* Call it from on_head, unless the head is grpc_plain_head. Returns the compression that the
+ * reply's messages will have, or absent text. Some servers compress whatever they were offered, so
+ * this replaces `inner` with a call that inflates, if the caller needs that. */
+struct text translation_reply_encoding(struct translation *translation, const struct headers *head);
 
 /* Ends the call with `status`, which the reply's body has already reported. */
 void translation_end(struct translation *translation, struct status *status);

@@ -41,9 +41,9 @@ static void start_inner(struct unary_call *self, uint64_t length) {
 }
 
 static void hold(struct unary_call *self, struct slice data) {
-    if (self->body.length + data.length > self->reply.message_size)
+    if (self->body.length + data.length > self->base.message_size)
         call_fail(self->base.proxy.inner, RPC_RESOURCE_EXHAUSTED,
-                  "a message exceeds %zu bytes (limits.message_size)", self->reply.message_size);
+                  "a message exceeds %zu bytes (limits.message_size)", self->base.message_size);
     else if (!buffer_add(&self->body, data))
         call_fail_no_memory(self->base.proxy.inner);
 }
@@ -89,7 +89,7 @@ static void on_head(struct caller *caller, const struct headers *head) {
     struct unary_call *self = unary_of_caller(caller);
     if (head == &grpc_plain_head)
         return;
-    struct text encoding = encoding_named(headers_find(head, TEXT("grpc-encoding")));
+    struct text encoding = translation_reply_encoding(&self->base, head);
     if (encoding.data) {
         self->reply.encoding = GRPC_ENCODING_OPAQUE;
         headers_add(&self->metadata, TEXT("content-encoding"), encoding);

@@ -22,10 +22,11 @@ import numpy
 import pytest
 
 from gateway import Gateway, completed, eventually
-from http2_peer import Client, dial, grpc_request, message
+from http2_peer import Client, dial, grpc_request, http_request, message
 from proxy_support import answer, named
 from shortage import FOR_EVER, ShortGateway, ask_http1, ask_http2
 from typed_backend import SEARCH, Question, TypedBackend, fails, hits
+from web_support import STREAM_JSON, UNARY, WEB_TEXT
 
 pytest_plugins = ["pki", "rig"]
 
@@ -67,7 +68,7 @@ routes:
       retry: {{codes: not_found, backoff: 1ms}}, hedge: 1ms}}
   - {{match: /search., headers: {{x-way: locked}}, upstream: shards{n},
       auth: {{bearer_tokens_file: tokens, client_names: loopback}}}}
-  - {{match: /search., upstream: shards{n}}}
+  - {{match: /search., upstream: shards{n}, origins: https://a.test}}
   - {{match: /web/, upstream: web{n}}}
   - {{match: /, upstream: local}}
 """
@@ -167,6 +168,12 @@ def by_http1(path, body, way="plain", method="POST", tls=False):
     )
 
 
+def by_web(path, form, payload, *fields):
+    fields = *form.headers.items(), ("origin", "https://a.test"), ("x-note", "kept"), *fields
+    head, body = http_request("POST", path, *fields), form.body(payload)
+    return lambda gateway: ask_http2(gateway.address, head, body)
+
+
 QUERY, ECHO, CHAT, INDEX = (f"/search.Search/{name}" for name in ["Query", "Echo", "Chat", "Index"])
 GATHER = "/fangate.v1.Fanout/Gather"
 REFLECTION = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
@@ -201,6 +208,9 @@ CALLS = {
     "json by reflection": by_http1(ECHO, REQUEST, "learn"),
     "json stream": by_http1(CHAT, b'{"text": "a"} {"text": "b"}'),
     "json failure": by_http1(INDEX, {}),
+    "grpc-web": by_web(ECHO, WEB_TEXT, SMALL[5:]),
+    "connect": by_web(ECHO, UNARY, packed, ("content-encoding", "gzip")),
+    "connect stream": by_web(CHAT, STREAM_JSON, json.dumps(REQUEST).encode()),
     "top_k": by_http1(QUERY, {}, "top"),
     "concat": by_grpc(ECHO, ZIPPED, "concat", ("grpc-encoding", "gzip")),
     "paging": by_grpc(QUERY, ZIPPED, "page", ("grpc-encoding", "gzip")),
@@ -229,7 +239,7 @@ def essence(reply):
         return {name: value for name, value in pairs if name not in INCIDENTAL}
 
     body = reply.body
-    if "json" in reply.head.get("content-type", ""):
+    if reply.head.get("content-type") in ("application/json", "application/x-ndjson"):
         body = [json.loads(line, object_pairs_hook=keep) for line in body.splitlines()]
     return keep(reply.head.items()), body, reply.trailers
 

@@ -10,11 +10,13 @@ import ssl
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
+import grpc
 import h2.connection
 import h2.events
 
 from gateway import BINARY, Gateway, completed
 from http2_peer import dial
+from web_support import STREAMING_FORMS, Form
 
 FOR_EVER = 2**63
 
@@ -53,6 +55,10 @@ class ShortGateway(Gateway):
             controls.last = 0
 
 
+def code_number(code):
+    return code if isinstance(code, int) else grpc.StatusCode[code.upper()].value[0]
+
+
 class Reply(NamedTuple):
     head: dict
     body: bytes
@@ -64,8 +70,10 @@ class Reply(NamedTuple):
         fields = {**self.head, **self.trailers}
         if fields.get("content-type") == "application/grpc":
             return int(fields["grpc-status"])
+        if (form := Form(fields.get("content-type"))) in STREAMING_FORMS:
+            return code_number(form.read((200, self.head, self.body)).code)
         if self.head[":status"] != "200":
-            return json.loads(self.body)["code"]
+            return code_number(json.loads(self.body)["code"])
         failure = re.search(rb'^(?:{"error":)?{"code":(\d+)', self.body, re.MULTILINE)
         return int(failure[1]) if failure else 0  # A stream's failure is a line of it.
 
