@@ -2,19 +2,24 @@
 
 #include "gateway/routing/fanout_route.h"
 #include "gateway/routing/field_call.h"
+#include "gateway/routing/preflight.h"
 #include "gateway/routing/route_choice.h"
 #include "gateway/routing/stand_in.h"
 #include "gateway/routing/typed_call.h"
+#include "rpc/codecs/cors.h"
 #include "rpc/forward/retry.h"
+
+static struct call *open_admitted(const struct destination *destination, struct request *request,
+                                  struct caller *caller);
 
 static struct call *open_with_keys(struct destination *destination, struct request *request,
                                    const struct field_set *fields, struct caller *caller) {
     route_set_keys(destination->route, request, fields);
-    return destination_open(destination, request, caller);
+    return open_admitted(destination, request, caller);
 }
 
-struct call *destination_open(const struct destination *destination, struct request *request,
-                              struct caller *caller) {
+static struct call *open_admitted(const struct destination *destination, struct request *request,
+                                  struct caller *caller) {
     if (destination->route->is_stand_in)
         return stand_in_open(destination, request, caller);
     if (request->keys.awaits_fields)
@@ -35,14 +40,21 @@ struct call *destination_open(const struct destination *destination, struct requ
     return call;
 }
 
+struct call *destination_open(const struct destination *destination, struct request *request,
+                              struct caller *caller) {
+    if (cors_forbids(request))
+        return call_new_ended(destination->router->loop, caller, cors_refusal(request));
+    return open_admitted(destination, request, caller);
+}
+
 static struct call *open_action(void *context, struct request *request, struct caller *caller) {
-    return destination_open(((struct typed_context *)context)->destination, request, caller);
+    return open_admitted(((struct typed_context *)context)->destination, request, caller);
 }
 
 static struct call *open_codec(struct typed_context *context, struct caller *caller) {
     const struct destination *destination = context->destination;
     const struct codec *codec = context->request->codec;
-    if (codec->find_method && !context->method)
+    if (context->failure.code != RPC_OK)
         return typed_refuse(context, caller);
     struct codec_settings settings = {
         .method = context->method,
@@ -57,6 +69,11 @@ static struct call *open_codec(struct typed_context *context, struct caller *cal
     return codec->open(&settings, destination->router->loop, context->request, caller);
 }
 
+static struct call *refuse(struct router *router, struct request *request, struct status refusal,
+                           struct caller *caller) {
+    return call_new_ended(router->loop, caller, preflight_reconsider(router, request, refusal));
+}
+
 static struct call *open_after_filters(void *route, struct request *request,
                                        struct caller *caller) {
     struct destination destination = destination_of(route, request);
@@ -66,13 +83,16 @@ static struct call *open_after_filters(void *route, struct request *request,
             codec_refusal(request, RPC_UNIMPLEMENTED, 404,
                           "is routed to an HTTP upstream, so it has no REST path"));
     if (!destination_speaks_grpc(&destination))
-        return destination_open(&destination, request, caller);
+        return open_admitted(&destination, request, caller);
     struct status refusal = codec_check(request);
     if (refusal.code != RPC_OK)
-        return call_new_ended(destination.router->loop, caller, refusal);
+        return refuse(destination.router, request, refusal, caller);
     if (!request->codec->open)
-        return destination_open(&destination, request, caller);
-    if (request->codec->find_method)
+        return open_admitted(&destination, request, caller);
+    const struct codec *codec = request->codec;
+    if (codec->timeout_ns)
+        request_limit_time(request, codec->timeout_ns(request));
+    if (codec->find_method && (!codec->needs_method || codec->needs_method(request)))
         return typed_call_new(&destination, request, open_codec, NULL, caller);
     return open_codec(&(struct typed_context){.destination = &destination, .request = request},
                       caller);
@@ -84,9 +104,11 @@ static struct call *open_route(struct router *router, const struct route *route,
     struct route_context *context = router_accept(router, route, request);
     struct status refusal = route_admit_by_fields(router, route, request, fields);
     if (refusal.code != RPC_OK)
-        return call_new_ended(router->loop, caller, refusal);
+        return refuse(router, request, refusal, caller);
     if (!route->filters)
         return open_after_filters(context, request, caller);
+    if (refusal.is_relayed) /* A filter has answered the request. */
+        return call_new_ended(router->loop, caller, refusal);
     return filters_open(route_filters(router, route, open_after_filters, context), request, caller);
 }
 

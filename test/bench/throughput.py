@@ -39,6 +39,22 @@ PROTOC = ["protoc", f"-I{HERE}", "bench.proto"]
 REST_PATH, REST_JSON = "/v1/orders/9007199254740993", "{" + ORDER_JSON.partition(",")[2]
 
 
+class Dialect(NamedTuple):
+    """How a caller writes a binary call."""
+
+    headers: tuple[str, ...] = tuple(HEADERS)
+    prefix: int = PREFIX  # bytes before each message
+    last_frame: bytes = b""  # what follows the reply's message
+
+
+GRPC = Dialect()
+GRPC_WEB = Dialect(
+    ("content-type: application/grpc-web+proto", "x-grpc-web: 1"),
+    last_frame=b"\x80\0\0\0\x0fgrpc-status:0\r\n",
+)
+CONNECT = Dialect(("content-type: application/proto", "connect-protocol-version: 1"), prefix=0)
+
+
 class Workload(NamedTuple):
     name: str
     conns: int = 16
@@ -51,6 +67,7 @@ class Workload(NamedTuple):
     admin: int = 0  # a port whose metrics are read in each round
     replies: tuple[bytes, ...] = ()  # one for each endpoint, in place of `message` bytes
     merged: bytes = b""  # what the gateway must make of `replies`
+    dialect: Dialect = GRPC
 
     @property
     def width(self) -> int:
@@ -116,7 +133,8 @@ def backend(load: Workload, ports: list[int], cores: list[int]) -> Iterator[None
     """Write the workload's request, and serve its reply."""
     request = framed(Path("order").read_bytes() if load.duty.json else b"x" * 64)
     json = REST_JSON if load.duty.bindings else ORDER_JSON
-    Path(f"{load.name}.request").write_bytes(json.encode() if load.duty.json else request)
+    body = json.encode() if load.duty.json else request[PREFIX - load.dialect.prefix:]
+    Path(f"{load.name}.request").write_bytes(body)
     replies = load.replies or [request[PREFIX:] if load.duty.json else b"x" * load.message]
     for i, reply in enumerate(replies):
         Path(f"{load.name}.reply{i}").write_bytes(framed(reply))
@@ -131,7 +149,7 @@ def call_args(load: Workload, port: int) -> list[str]:
     path = SEARCH if load.duty.merge else "/bench.v1.Bench/Call"
     path = REST_PATH if load.duty.bindings else path
     url = f"{'https' if load.duty.tls else 'http'}://{HOST}:{port}{path}"
-    headers = ["content-type: application/json"] if load.duty.json else HEADERS
+    headers = ["content-type: application/json"] if load.duty.json else load.dialect.headers
     return ["-d", f"{load.name}.request", *(f"--header={header}" for header in headers), url]
 
 
@@ -143,7 +161,8 @@ def drive(who: Contender, load: Workload, port: int, calls: int) -> tuple[float,
     after = memoryview(Path(f"{load.name}.calls").read_bytes()).cast("Q")
     answered = [now - then for now, then in zip(after, before)]
     message = len(load.merged) or load.message * load.width
-    size = len(ORDER_JSON) + 1 if load.duty.json else PREFIX + message
+    framing = load.dialect.prefix + len(load.dialect.last_frame)
+    size = len(ORDER_JSON) + 1 if load.duty.json else framing + message
     proofs = [f" {calls} succeeded", f" {calls} 2xx", f"({calls * size}) data"]
     for proof in proofs + ([f"Cipher: {CIPHER}"] if load.duty.tls else []):
         if proof not in report:
@@ -157,6 +176,12 @@ def drive(who: Contender, load: Workload, port: int, calls: int) -> tuple[float,
 
 def check_one_call(who: Contender, load: Workload, port: int) -> None:
     """h2load ignores trailers and content, so one call checks that they get through."""
+    if load.dialect != GRPC:
+        expected = framed(b"x" * load.message)[PREFIX - load.dialect.prefix:]
+        reply = subprocess.check_output(["nghttp", "-t10", *call_args(load, port)])
+        if reply != expected + load.dialect.last_frame:
+            raise Failure(f"{who.name}: the reply of {load.name} is wrong")
+        return
     proof = re.escape(ORDER_JSON) if load.duty.json else "grpc-status: 0"
     flags = ["-t10"] if load.duty.json else ["-t10", "-nv"]
     find(f"({proof})\n", run("nghttp", *flags, *call_args(load, port)))
@@ -302,6 +327,11 @@ def endpoints(setting: Setting) -> Iterator[Result]:
         for n in (8, 80, 800)
     )
     return versus_itself(setting, narrow, dict.fromkeys(wider, 1 / 1.5))
+
+
+def web(setting: Setting) -> Iterator[Result]:
+    loads = Workload("grpc-web", dialect=GRPC_WEB), Workload("connect", dialect=CONNECT)
+    return versus_itself(setting, Workload("grpc"), dict.fromkeys(loads, 0.85))
 
 
 def routes(setting: Setting) -> Iterator[Result]:

@@ -14,6 +14,7 @@ extern const struct section config_section, listener_section, listener_tls_secti
     header_section, auth_section, retry_section, fanout_section, merge_section, engine_section,
     models_section;
 extern const struct section json_section;
+extern const struct section origin_section;
 
 #define OPTIONS(type, rows) .size = sizeof(type), .options = (rows), .option_count = LENGTH(rows)
 #define KEYWORDS(...) .keywords = ((const char *const[]){__VA_ARGS__, NULL})

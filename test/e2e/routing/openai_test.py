@@ -11,7 +11,7 @@ from gateway import ROOT
 from http1_server import Http1Server, chunk
 from proxy_support import program
 
-PACKAGES = ROOT / "build-tools/npm/node_modules"
+PACKAGES = ROOT / "build-tools/node_modules"
 EVENTS = (
     b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 )
