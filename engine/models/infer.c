@@ -115,9 +115,8 @@ static size_t drop_cancelled(struct op_call **calls, size_t count) {
 
 /* Fills `joined`, which has the first call's input count. The caller frees `*values`. */
 static bool join_inputs(const struct batch *batch, struct infer_tensor *joined, char **values) {
-    enum { ALIGNMENT = 16 };
     const struct infer_tensors *first = &inference_of(batch->calls[0])->tensors;
-    size_t size = first->input_count * ALIGNMENT;
+    size_t size = first->input_count * TENSOR_ALIGNMENT;
     for (size_t call = 0; call < batch->count; call++)
         for (size_t i = 0; i < first->input_count; i++)
             size += inference_of(batch->calls[call])->tensors.inputs[i].values.length;
@@ -125,7 +124,7 @@ static bool join_inputs(const struct batch *batch, struct infer_tensor *joined, 
     for (size_t i = 0; at && i < first->input_count; i++) {
         joined[i] = first->inputs[i];
         joined[i].shape[0] = (int64_t)batch->rows;
-        joined[i].values.data = at += -(uintptr_t)at % ALIGNMENT;
+        joined[i].values.data = at += -(uintptr_t)at % TENSOR_ALIGNMENT;
         for (size_t call = 0; call < batch->count; call++) {
             struct text part = inference_of(batch->calls[call])->tensors.inputs[i].values;
             at = mempcpy(at, part.data, part.length);

@@ -1,5 +1,6 @@
 #include "engine/models/request.h"
 
+#include "engine/models/runtime.h"
 #include "rpc/protobuf/field_numbers.h"
 #include "rpc/protobuf/request_reader.h"
 
@@ -9,12 +10,16 @@ struct writer {
     size_t size;
 };
 
-enum { ALIGNMENT = sizeof(uint64_t) };
-
 /* Returns NULL while measuring. */
 static void *reserve(struct writer *writer, size_t size) {
     writer->size += size;
     return writer->storage ? writer->storage + writer->size - size : NULL;
+}
+
+/* Measuring allows for the most padding. */
+static void align(struct writer *writer) {
+    char *next = reserve(writer, 0);
+    reserve(writer, next ? -(uintptr_t)next % TENSOR_ALIGNMENT : TENSOR_ALIGNMENT - 1);
 }
 
 static void add_bytes(struct writer *writer, const void *bytes, size_t size) {
@@ -32,17 +37,12 @@ static struct text add_name(struct writer *writer, struct text name) {
 
 /* Parameters. */
 
-/* Other parameters are hints, such as a priority, and do not change the result. */
 static struct status check_parameters(struct text message, uint32_t number) {
+    struct status status = {0};
     struct wire_reader reader = {.rest = message};
-    for (struct text entry; wire_next_bytes(&reader, number, &entry);) {
-        struct text key = wire_find_bytes(entry, ENTRY_KEY);
-        if (text_equals(key, TEXT("classification")) ||
-            text_equals(key, TEXT("shared_memory_region")))
-            return status_new(RPC_UNIMPLEMENTED, "the parameter %.*s is not supported",
-                              TEXT_ARGS(key));
-    }
-    return reader_status(&reader);
+    for (struct text entry; status.code == RPC_OK && wire_next_bytes(&reader, number, &entry);)
+        status = infer_check_parameter(wire_find_bytes(entry, ENTRY_KEY));
+    return status.code == RPC_OK ? reader_status(&reader) : status;
 }
 
 /* Raw values. */
@@ -168,7 +168,7 @@ static struct status add_input(struct writer *writer, struct text message, struc
     struct status status = infer_tensor_read(message, tensor);
     if (status.code == RPC_OK)
         status = check_parameters(message, ModelInferRequest_InferInputTensor_parameters);
-    reserve(writer, -writer->size % ALIGNMENT);
+    align(writer);
     size_t start = writer->size, count = 0;
     tensor->values.data = reserve(writer, 0);
     if (status.code == RPC_OK)

@@ -15,7 +15,7 @@ struct infer_request {
 /* Checks all that does not depend on the model. After a failure, `id` is still set if it can be. */
 MUST_USE struct status infer_request_read(struct text message, struct infer_request *out);
 
-/* The tensors of a request. Names end in NUL, and values are aligned for their datatype. */
+/* The tensors of a request. Names end in NUL, and values have TENSOR_ALIGNMENT. */
 struct infer_tensors {
     struct text id;
     struct infer_tensor *inputs;

@@ -4,6 +4,9 @@
 
 #include "engine/models/signature.h"
 
+/* Vectorised sums round differently by address, so all tensors are aligned alike. */
+enum { TENSOR_ALIGNMENT = 64 };
+
 /* The memory that one run may take for its tensors. `share` is its own. It may take more, up to
  * `total`, if other runs have not. */
 struct run_limits {

@@ -326,6 +326,9 @@ static inline size_t route_condition_count(const struct route_config *route) {
 /* Whether the route's `match` applies to `path`. Ignores the route's conditions. */
 bool route_covers(const struct route_config *route, struct text path);
 
+/* A `local` route for /v2/ also covers /v2, which is that protocol's path for the server itself. */
+bool route_covers_inference_root(const struct route_config *route);
+
 /* Checks the route's `top_k` and `sum` against the replies of the methods that it covers. Succeeds
  * if they suit one of those methods, or if the route covers none. */
 MUST_USE struct status route_check_fields(const struct route_config *route,

@@ -1,7 +1,13 @@
 /* Which paths and methods a route applies to. */
 #include "gateway/config/config.h"
 
+bool route_covers_inference_root(const struct route_config *route) {
+    return route->upstream == LOCAL_UPSTREAM && strcmp(route->match, INFERENCE_HTTP_ROOT "/") == 0;
+}
+
 bool route_covers(const struct route_config *route, struct text path) {
+    if (text_equals(path, TEXT(INFERENCE_HTTP_ROOT)) && route_covers_inference_root(route))
+        return true;
     struct text match = text_of(route->match);
     bool is_prefix = match.length && strchr("/.", match.data[match.length - 1]);
     return is_prefix ? text_starts_with(path, match) : text_equals(path, match);

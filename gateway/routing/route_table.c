@@ -28,10 +28,11 @@ static int compare_entries(const void *left, const void *right) {
     return order ? order : (a > b) - (a < b);
 }
 
-static bool add_entry(struct route_table *table, const struct route_config *route) {
+static bool add_entry(struct route_table *table, const struct route_config *route,
+                      struct text match) {
     struct route_entry *entry = &table->entries[table->count++];
-    *entry = (struct route_entry){
-        .match = text_of(route->match), .route = route, .is_guarded = route_has_auth(route)};
+    *entry =
+        (struct route_entry){.match = match, .route = route, .is_guarded = route_has_auth(route)};
     table->longest_match = size_max(table->longest_match, entry->match.length);
     table->has_auth |= entry->is_guarded;
     if (!route->host)
@@ -62,13 +63,15 @@ static bool add_normalized_entries(struct route_table *table) {
 
 bool route_table_init(struct route_table *table, const struct route_config *routes, size_t count) {
     *table = (struct route_table){0};
-    table->entries = arena_allocate(&table->arena, count + 1, sizeof *table->entries);
+    table->entries = arena_allocate(&table->arena, 2 * count + 1, sizeof *table->entries);
     if (!table->entries)
         return false;
     for (size_t i = 0; i < count; i++)
-        if (!add_entry(table, &routes[i]))
+        if (!add_entry(table, &routes[i], text_of(routes[i].match)) ||
+            (route_covers_inference_root(&routes[i]) &&
+             !add_entry(table, &routes[i], TEXT(INFERENCE_HTTP_ROOT))))
             return false;
-    qsort(table->entries, count, sizeof *table->entries, compare_entries);
+    qsort(table->entries, table->count, sizeof *table->entries, compare_entries);
     return !table->has_auth || add_normalized_entries(table);
 }
 

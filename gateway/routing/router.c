@@ -4,6 +4,7 @@
 #include "gateway/keys/key.h"
 #include "gateway/routing/route_choice.h"
 #include "gateway/routing/stand_in.h"
+#include "rpc/codecs/inference/codec.h"
 
 #include <stdlib.h>
 
@@ -11,6 +12,9 @@ struct route_context *router_accept(struct router *router, const struct route *r
                                     struct request *request) {
     struct route_context *context = &router->routes[route - router->snapshot->routes];
     request->observer = &context->observer;
+    if (route->action == ROUTE_LOCAL && route->config && inference_is_http_path(request->path) &&
+        !request->is_grpc && !request->rest)
+        request->codec = &inference_codec;
     router_retain(router);
     stats_recorder_start(&context->recorder);
     return context;

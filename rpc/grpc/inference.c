@@ -128,6 +128,12 @@ struct status infer_tensor_blame(const struct infer_tensor *input, struct status
     return blamed;
 }
 
+struct status infer_check_parameter(struct text key) {
+    if (text_equals(key, TEXT("classification")) || text_equals(key, TEXT("shared_memory_region")))
+        return status_new(RPC_UNIMPLEMENTED, "the parameter %.*s is not supported", TEXT_ARGS(key));
+    return (struct status){0};
+}
+
 bool infer_next_element(struct text *rest, struct text *element) {
     uint32_t length;
     if (rest->length < sizeof length)

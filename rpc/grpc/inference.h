@@ -59,6 +59,9 @@ MUST_USE struct status infer_tensor_check_count(const struct infer_tensor *tenso
 /* Prefixes a failure's message with the input's name. Takes ownership of `status`. */
 struct status infer_tensor_blame(const struct infer_tensor *input, struct status status);
 
+/* Refuses a tensor's parameter that would change the result. Others are hints, and are ignored. */
+MUST_USE struct status infer_check_parameter(struct text key);
+
 /* Takes the next element of raw BYTES values. False at the end, or if the element is truncated. */
 MUST_USE bool infer_next_element(struct text *rest, struct text *element);
 

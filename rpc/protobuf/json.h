@@ -23,9 +23,10 @@ struct json_progress {
 
 /* The choices that the mapping leaves to its user. All false is the canonical form. */
 struct json_style {
-    bool prints_defaults;  /* Fields without presence are written even if zero or empty. */
-    bool uses_proto_names; /* Fields are written with the names in the .proto file. */
-    bool ignores_unknown;  /* Unknown fields and enum names are skipped rather than refused. */
+    bool prints_defaults;      /* Fields without presence are written even if zero or empty. */
+    bool uses_proto_names;     /* Fields are written with the names in the .proto file. */
+    bool prints_bare_integers; /* 64-bit integers are written as numbers, not as strings. */
+    bool ignores_unknown;      /* Unknown fields and enum names are skipped rather than refused. */
 };
 
 struct json_options {

@@ -21,6 +21,7 @@ from harness import find, free_ports, run, serve, usage
 from proxies import proxy
 
 ROWS, WIDTH, K, CLIENTS = 100_000, 128, 10, 64
+ENGINE = "/fangate.v1.Engine"
 
 
 class Runner(NamedTuple):
@@ -53,7 +54,7 @@ def take_turns(setting: Setting, runners: dict[str, Runner]) -> dict[str, Speed]
 
 @contextmanager
 def gateway(who: Contender, cores: list[int], port: int, extra: str = "") -> Iterator[int]:
-    routes = "routes: [{match: /fangate.v1., upstream: local}]"
+    routes = "routes: [{match: /, upstream: local}]"
     Path("engine.conf").write_text(f"workers: 1\nlisteners: {HOST}:{port}\n{routes}\n{extra}")
     with serve([who.path, "-c", "engine.conf"], cores[-1:], port) as pid:
         yield pid
@@ -61,21 +62,24 @@ def gateway(who: Contender, cores: list[int], port: int, extra: str = "") -> Ite
 
 def ask(port: int, method: str, request: object) -> Any:
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    url = f"http://{HOST}:{port}/fangate.v1.Engine/{method}"
+    url = f"http://{HOST}:{port}{ENGINE}/{method}"
     with direct.open(url, json.dumps(request).encode(), timeout=60) as reply:
         return json.load(reply)
 
 
 def field(number: int, value: bytes) -> bytes:
-    high, low = divmod(len(value), 128)
-    return bytes([number << 3 | 2, *([low | 128, high] if high else [low])]) + value
+    length, rest = bytearray(), len(value)
+    while rest >= 128:
+        length.append(rest % 128 | 128)
+        rest //= 128
+    return bytes([number << 3 | 2, *length, rest]) + value
 
 
-def load(port: int, method: str, request: bytes, conns: int, streams: int) -> Callable[[int], None]:
+def load(port: int, path: str, request: bytes, conns: int, streams: int) -> Callable[[int], None]:
     """Returns what makes that many calls. One that fails has no reply, which shows in the sum."""
-    Path("engine.request").write_bytes(throughput.framed(request))
-    call = ["-d", "engine.request", *(f"--header={header}" for header in throughput.HEADERS)]
-    call.append(f"http://{HOST}:{port}/fangate.v1.Engine/{method}")
+    Path(f"{port}.request").write_bytes(throughput.framed(request))
+    call = ["-d", f"{port}.request", *(f"--header={header}" for header in throughput.HEADERS)]
+    call.append(f"http://{HOST}:{port}{path}")
     find("(grpc-status: 0)\n", run("nghttp", "-t60", "-nv", *call))
     size = int(find(r"\(([1-9]\d*)\) data", run("h2load", "-n1", *call)))
 
@@ -99,7 +103,8 @@ def op(setting: Setting) -> Iterator[Result]:
         reply = ask(port, "Run", {"op": "add", "inputs": [{"tensor": {"floats": values}}] * 2})
         if reply["output"]["floats"] != [2 * value for value in values]:
             raise Failure(f"add gave {reply}")
-        adds = load(port, "Run", field(1, b"add") + operand * 2, unary.conns, unary.streams)
+        request = field(1, b"add") + operand * 2
+        adds = load(port, f"{ENGINE}/Run", request, unary.conns, unary.streams)
         runners = {
             "add": Runner(adds, lambda: usage(pid)[0], unary.warmup),
             "unary": Runner(
@@ -150,7 +155,7 @@ def search(setting: Setting) -> Iterator[Result]:
         if [int(hit.get("id", 0)) for hit in hits] != index.search(queries[:1], K)[1][0].tolist():
             raise Failure(f"FAISS disagrees with {hits}")
         request = field(1, b"rows") + field(2, queries[0].tobytes()) + bytes([3 << 3, K])
-        searches = load(port, "Search", request, CLIENTS, 1)
+        searches = load(port, f"{ENGINE}/Search", request, CLIENTS, 1)
         ours = Runner(searches, lambda: usage(pid)[0], 16 * CLIENTS)
         single, batched = "FAISS, one at a time", f"FAISS, batches of {CLIENTS}"
         runners = {"fangate": ours, single: of_faiss(1), batched: of_faiss(CLIENTS)}

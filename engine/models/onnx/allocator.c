@@ -5,7 +5,6 @@
 #include <stdatomic.h>
 
 enum {
-    ALIGNMENT = 64,
     PADDING = 64, /* Some kernels read a little past the end of a tensor. */
     /* malloc maps a large block anew each time, and faulting in its pages would slow every run. So
      * each thread keeps its latest blocks. */
@@ -16,7 +15,7 @@ enum {
 struct block {
     void *allocation;
     size_t size;
-    alignas(ALIGNMENT) char bytes[];
+    alignas(TENSOR_ALIGNMENT) char bytes[];
 };
 
 /* The allocator's callbacks get no context, so the run is found through its thread. */
@@ -101,10 +100,10 @@ void onnx_allocator_end_run(void) {
 /* The allocator. */
 
 static struct block *block_new(size_t size) {
-    char *allocation = malloc(ALIGNMENT + sizeof(struct block) + size + PADDING);
+    char *allocation = malloc(TENSOR_ALIGNMENT + sizeof(struct block) + size + PADDING);
     if (!allocation)
         return NULL;
-    struct block *block = (void *)(allocation + -(uintptr_t)allocation % ALIGNMENT);
+    struct block *block = (void *)(allocation + -(uintptr_t)allocation % TENSOR_ALIGNMENT);
     block->allocation = allocation;
     block->size = size;
     return block;

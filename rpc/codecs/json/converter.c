@@ -177,6 +177,8 @@ static void convert_in_step(struct task *task) {
 /* Returns true if the result is ready. */
 static bool start(struct conversion *self) {
     struct converter *converter = self->converter;
+    if (converter->always_offloads)
+        return submit(self);
     converter->converted_inline +=
         MESSAGE_OVERHEAD + self->input.length + self->options.parameters.length;
     if (converter->converted_inline <= MAX_INLINE_SIZE) {

@@ -27,6 +27,7 @@ struct converter {
     struct json_style json;
     uint32_t field;
     struct text parameters;
+    bool always_offloads; /* For input whose size says nothing about the work, as if compressed. */
     struct loop *loop;
     struct offload *offload;
     /* May take `status` and `output`. Fires inside converter_take, unless that leaves it busy. */

@@ -86,17 +86,26 @@ void json_add_metadata(struct headers *out, const struct headers *from) {
     out->is_broken |= from->is_broken;
 }
 
-void json_write_end(struct response_end *end, const struct request *request,
-                    const struct status *status, bool has_head) {
+void json_write_end_with(struct response_end *end, const struct request *request,
+                         const struct status *status, bool has_head, struct string body) {
     if (has_head) {
+        string_fini(&body);
         end->is_abort = status->code != RPC_OK;
         return;
     }
-    json_add_error(&end->body, status, (struct text){0});
+    end->body = body;
     string_add(&end->body, TEXT("\n"));
     json_add_head(&end->block, status, TEXT("application/json"));
     headers_add_number(&end->block, TEXT("content-length"), end->body.length);
     json_add_metadata(&end->block, &status->trailers);
     if (text_equals(request->method, TEXT("HEAD")))
         end->body.length = 0;
+}
+
+void json_write_end(struct response_end *end, const struct request *request,
+                    const struct status *status, bool has_head) {
+    struct string body = {0};
+    if (!has_head)
+        json_add_error(&body, status, (struct text){0});
+    json_write_end_with(end, request, status, has_head, body);
 }

@@ -18,6 +18,9 @@ void json_add_head(struct headers *head, const struct status *status, struct tex
 /* Copies the application's metadata from a gRPC reply, without the protocol's own headers. */
 void json_add_metadata(struct headers *out, const struct headers *from);
 
+/* Like json_write_end, for a protocol with its own form of error. Takes ownership of `body`. */
+void json_write_end_with(struct response_end *end, const struct request *request,
+                         const struct status *status, bool has_head, struct string body);
 /* Implements codec.write_end. */
 void json_write_end(struct response_end *end, const struct request *request,
                     const struct status *status, bool has_head);

@@ -112,7 +112,9 @@ bool print_scalar(struct printer *printer, const struct proto_field *field,
     else if (scalar_traits[type].kind == SCALAR_REAL)
         print_real(printer->out, type, value);
     else
-        print_integer(printer->out, type, value, !scalar_traits[type].is_32_bit);
+        print_integer(printer->out, type, value,
+                      !scalar_traits[type].is_32_bit &&
+                          !printer->options.style.prints_bare_integers);
     return true;
 }
 

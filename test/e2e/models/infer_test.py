@@ -10,8 +10,8 @@ from onnx import helper
 from engine_support import builtin_message, refusal
 from gateway import eventually
 from models_support import (
-    DATATYPES, ONE_SLOT, adder, counter, described, floats, identity, infer_request, integers,
-    lookup, model, needs_runtime, node, outputs_of, value)
+    DATATYPES, ONE_SLOT, adder, counter, described, extremes, floats, identity, infer_request,
+    integers, lookup, model, needs_runtime, node, outputs_of, value)
 
 pytest_plugins = ["models_support"]
 pytestmark = needs_runtime
@@ -22,14 +22,6 @@ CONTENTS = {
     "FP64": "fp64", "BYTES": "bytes",
 }
 FOREVER = 1 << 62
-
-
-def extremes(datatype):
-    kind = numpy.dtype(DATATYPES[datatype])
-    if kind.kind in "bO":
-        return numpy.array([[True], [False]] if kind == bool else [[b""], [b"a\0\xff"]], kind)
-    limits = numpy.finfo(kind) if kind.kind == "f" else numpy.iinfo(kind)
-    return numpy.array([[limits.min], [limits.max]], kind)
 
 
 def test_every_datatype_comes_back_unchanged_from_raw_and_typed_contents(models):

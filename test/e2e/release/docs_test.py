@@ -10,7 +10,8 @@ import numpy
 import pytest
 
 from engine_support import COMPILING, ENVIRONMENT
-from gateway import PATIENCE, ROOT
+from gateway import PATIENCE, ROOT, Gateway
+from models_support import HAS_RUNTIME, needs_runtime, save
 from proxy_support import program, run
 
 pytest_plugins = ["config_support", "pki"]
@@ -47,10 +48,20 @@ def alone(serve):
 
 @pytest.mark.parametrize("client", ["grpcurl", "h2load"])
 def test_the_readmes_examples_give_what_it_says(alone, client):
-    chosen = [pair for pair in EXAMPLE.findall(README) if pair[0].split()[0] in ("curl", client)]
+    examples = [pair for pair in EXAMPLE.findall(README) if "localhost:8080" in pair[0]]
+    chosen = [pair for pair in examples if pair[0].split()[0] in ("curl", client)]
     assert chosen[-1][0].startswith(client)
     for command, output in chosen:
         assert shell(command.replace("examples/", f"{ROOT}/examples/"), alone) == output
+
+
+@needs_runtime
+def test_the_readme_serves_a_model_with_one_command_and_calls_it_with_another(cleanup):
+    (flags,) = re.findall(r"^build/fangate (.*--models.*)", README, re.M)
+    gateway = Gateway(flags.replace(":8000", ":0").split(), cwd=ROOT)
+    cleanup.callback(gateway.stop)
+    ((command, output),) = [pair for pair in EXAMPLE.findall(README) if ":8000" in pair[0]]
+    assert shell(command.replace(":8000", ":8080"), gateway) == output
 
 
 def test_the_readmes_gather_runs_on_every_device(alone):
@@ -84,6 +95,9 @@ def stand_ins(tmp_path, ca):
     }
 
     def create(text):
+        if "models:" in text and not HAS_RUNTIME:
+            pytest.skip("the build has no ONNX Runtime")
+        save(tmp_path, "models/embedder.onnx", "")
         for name in re.findall(r"[\w-]+\.\w+", text):
             if (path := tmp_path / name).suffix in writers:
                 writers[path.suffix](path)

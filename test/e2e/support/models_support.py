@@ -134,6 +134,14 @@ def outputs_of(response):
     return {one.name: from_raw(one.datatype, one.shape, data) for one, data in pairs}
 
 
+def extremes(datatype):
+    kind = numpy.dtype(DATATYPES[datatype])
+    if kind.kind in "bO":
+        return numpy.array([[True], [False]] if kind == bool else [[b""], [b"a\0\xff"]], kind)
+    limits = numpy.finfo(kind) if kind.kind == "f" else numpy.iinfo(kind)
+    return numpy.array([[limits.min], [limits.max]], kind)
+
+
 def floats(*rows):
     return numpy.array(rows, "f4")
 
