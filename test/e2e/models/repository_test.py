@@ -265,8 +265,8 @@ def test_a_hundred_models_share_the_memory_of_ten(models):
     with ThreadPoolExecutor(16) as pool:
         answers = pool.map(lambda number: server.infer(f"m{number}", integers(7))[0], numbers)
         assert list(answers) == numbers
+    assert IS_SANITIZED or resident_size(server.gateway) < when_full + 4 * MIB
     assert len(server.loaded()) == 10 and server.devices()["cpu:0"].used_bytes <= 22 * MIB
-    assert IS_SANITIZED or resident_size(server.gateway) < when_full + 11 * MIB
 
 
 # The configuration and the status page.
