@@ -31,8 +31,10 @@ struct field {
     char text[FIELD_VALUE_LENGTH + 1];
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is being declared.
 #define FIELDS_EACH(name, set) \
     for (struct field *name = (set)->at; (size_t)(name - (set)->at) < (set)->count; name++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Returns the step that the field needs from an object at `depth`, or NULL if it needs none. */
 static inline const struct field_step *field_step_at(const struct field *field, size_t depth) {

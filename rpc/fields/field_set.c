@@ -81,7 +81,7 @@ static struct text spell_scalar(enum proto_type type, uint64_t value,
                                 char storage[SCALAR_TEXT_SIZE]) {
     if (type == PROTO_BOOL)
         return value ? TEXT("true") : TEXT("false");
-    if (scalar_traits[type].kind == SCALAR_UNSIGNED)
+    if (scalar_traits[type].kind == SCALAR_UNSIGNED || value <= INT64_MAX)
         return text_from_number(value, storage);
     snprintf(storage, SCALAR_TEXT_SIZE, "%" PRId64, (int64_t)value);
     return text_of(storage);

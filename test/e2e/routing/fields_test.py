@@ -132,6 +132,16 @@ def test_a_message_over_the_limit_is_refused_even_if_compressed(gateway):
     assert status == 413 and "limits.message_size" in cause
 
 
+def test_calls_may_be_cancelled_while_their_messages_are_read(gateway, rig):
+    body, client = gzip.compress(b'{"n": [' + b"1," * 2_000_000 + b"1]}"), rig.client(gateway)
+    head = http_request("POST", "/v1/chat", ("content-encoding", "gzip"))
+    streams = [client.request(head).data(body, end=True) for _ in range(12)]
+    client.sync()
+    for stream in streams:
+        stream.reset()
+    assert ask(gateway, {"prompt": "x" * 100_000, "model": "llama-3"}) == "llama"
+
+
 def test_an_upload_that_is_not_json_has_no_limit(gateway):
     assert ask(gateway, b"-" * (17 << 20), "Content-Type: multipart/form-data") == "other"
 
@@ -377,6 +387,23 @@ def test_a_call_whose_type_is_unknown_is_told_why(two_models, backend, cleanup):
     assert failure(call, gateway, wire(model_name="a")).code() == Code.UNAVAILABLE
     gateway = two_models(backend().address, backend().address)
     assert "give the upstream reflection" in failure(call, gateway, wire(model_name="a")).details()
+
+
+def test_a_call_that_waits_for_ready_waits_for_its_type_too(rig, typed, cleanup):
+    address = dead_address(cleanup)
+    gateway = rig.proxy(address, route="fields: {model_name: a}, wait_for_ready: true")
+    client = rig.client(gateway)
+    hasty = client.open(ASK, ("grpc-timeout", "150m")).data(message(b""), end=True)
+    stream = client.open(ASK).data(message(wire(model_name="a")), end=True)
+    assert hasty.status()[0] == 4 and "the type of" in hasty.status()[1]
+    typed(MODELS, address=address)
+    assert stream.status()[0] == 0
+
+
+def test_the_gateways_own_services_can_be_routed_by_fields(serve):
+    gateway = serve("routes: {match: /fangate., fields: {policy: TRY}, upstream: local}")
+    assert post(gateway, "/fangate.v1.Fanout/Gather", {"policy": "TRY"}).status == 200
+    assert post(gateway, "/fangate.v1.Fanout/Gather", {"policy": "ALL"}).status == 404
 
 
 def test_a_gather_can_broadcast_where_fields_leave_one_upstream(serve, typed, tmp_path):

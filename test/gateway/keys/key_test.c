@@ -1,3 +1,4 @@
+#include "gateway/keys/first_message.h"
 #include "gateway/keys/key.h"
 #include "rpc/transport/downstream_info.h"
 #include "test/support/unit.h"
@@ -26,10 +27,23 @@ static void a_header_cannot_put_a_caller_in_another_clients_group(void **state) 
     assert_int_not_equal(key_group(&by_header, claimed), key_group(&by_address, real));
 }
 
+static void a_codec_without_a_layout_leaves_every_field_in_doubt(void **state) {
+    struct first_message message;
+    struct field_set fields = {0};
+    first_message_init(&message, &(struct request){0}, &(struct first_message_settings){0});
+    assert_true(message.is_complete && field_set_add(&fields, "model"));
+    assert_int_equal(first_message_read(&message, &fields, NULL).code, RPC_OK);
+    assert_false(field_set_equals(&fields, "model", TEXT("")));
+    assert_true(field_set_is_uncertain(&fields, "model", TEXT("secret")));
+    field_set_fini(&fields);
+    first_message_fini(&message);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_ipv6_client_is_known_by_its_network),
         cmocka_unit_test(a_header_cannot_put_a_caller_in_another_clients_group),
+        cmocka_unit_test(a_codec_without_a_layout_leaves_every_field_in_doubt),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
