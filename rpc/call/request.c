@@ -163,17 +163,11 @@ struct status request_init(struct request *request, struct headers head, struct 
 
 /* These headers describe the parent's own body or reply, so a derived request omits them. */
 static bool is_about_the_body(struct text name) {
-    static const struct text names[] = {TEXT_INIT("content-type"),
-                                        TEXT_INIT("content-length"),
-                                        TEXT_INIT("content-encoding"),
-                                        TEXT_INIT("accept-encoding"),
-                                        TEXT_INIT("te"),
-                                        TEXT_INIT("grpc-encoding"),
-                                        TEXT_INIT("grpc-accept-encoding")};
-    for (size_t i = 0; i < LENGTH(names); i++)
-        if (text_equals(name, names[i]))
-            return true;
-    return false;
+    return text_equals(name, TEXT("content-type")) || text_equals(name, TEXT("content-length")) ||
+           text_equals(name, TEXT("content-encoding")) ||
+           text_equals(name, TEXT("accept-encoding")) || text_equals(name, TEXT("te")) ||
+           text_equals(name, TEXT("grpc-encoding")) ||
+           text_equals(name, TEXT("grpc-accept-encoding"));
 }
 
 struct status request_derive(struct request *request, const struct request *parent,

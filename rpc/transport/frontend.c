@@ -165,7 +165,6 @@ bool exchange_relay(struct exchange *exchange, struct slice data, struct buffer 
 
 void exchange_fini(struct exchange *exchange) {
     request_fini(&exchange->request);
-    exchange->request = (struct request){0};
     headers_fini(&exchange->trailers);
     usage_fini(&exchange->usage);
 }

@@ -82,7 +82,8 @@ MUST_USE bool exchange_relay(struct exchange *exchange, struct slice data, struc
 /* Call this from on_done, before taking anything from `status`. It may change `status`. */
 void exchange_close(struct exchange *exchange, struct status *status);
 
-/* Call this after on_done, once the reply is sent. Accepts a zeroed exchange. Allows reuse. */
+/* Call this after on_done, once the reply is sent. Accepts a zeroed exchange. To call it again
+ * before another exchange_open, first zero `request`. */
 void exchange_fini(struct exchange *exchange);
 
 struct status frontend_head_too_large(size_t header_size);

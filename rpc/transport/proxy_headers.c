@@ -70,12 +70,13 @@ bool proxy_headers_include(struct text name) {
            is_listed(name, extension_names, LENGTH(extension_names));
 }
 
-/* The usual fields of a gRPC call skip the table search. */
+/* The usual fields of a gRPC, gRPC-Web or Connect call skip the table search. */
 static inline bool is_proxy_header(const struct header *field, const void *unused) {
     struct text name = field->name;
     return !header_is_pseudo(field) && !text_starts_with(name, TEXT("grpc-")) &&
            !text_equals(name, TEXT("te")) && !text_starts_with(name, TEXT("content-")) &&
-           !text_equals(name, TEXT("user-agent")) && proxy_headers_include(name);
+           !text_equals(name, TEXT("user-agent")) && !text_equals(name, TEXT("x-grpc-web")) &&
+           !text_starts_with(name, TEXT("connect-")) && proxy_headers_include(name);
 }
 
 void proxy_headers_remove(struct headers *block) {

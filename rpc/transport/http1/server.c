@@ -234,6 +234,7 @@ static size_t parse(struct server *server, struct slice data) {
 static void advance(struct task *task) {
     struct server *server = CONTAINER_OF(task, struct server, advance);
     exchange_fini(&server->exchange);
+    server->exchange.request = (struct request){0};
     server->reply.account = NULL;
     server->is_busy = server->has_head = false;
     server->reply_uncredited = 0;
