@@ -52,8 +52,14 @@ static struct call *open_codec(struct typed_context *context, struct caller *cal
     return codec->open(&settings, destination->router->loop, context->request, caller);
 }
 
-static struct call *refuse(struct router *router, struct request *request, struct status refusal,
-                           struct caller *caller) {
+/* A page that the route does not admit learns nothing else, such as whether its token is right. */
+COLD static struct call *refuse(const struct route_context *route, struct request *request,
+                                struct status refusal, struct caller *caller) {
+    struct router *router = route->router;
+    struct destination destination = destination_of(route, request);
+    if (cors_forbids(request) && route->route->config && !route->route->config->origins.count &&
+        destination_speaks_grpc(&destination))
+        status_replace(&refusal, cors_refusal(request));
     return call_new_ended(router->loop, caller, preflight_reconsider(router, request, refusal));
 }
 
@@ -64,7 +70,7 @@ static struct call *open_after_filters(void *route, struct request *request,
         return open_admitted(&destination, request, caller);
     struct status refusal = codec_check(request);
     if (refusal.code != RPC_OK)
-        return refuse(destination.router, request, refusal, caller);
+        return refuse(route, request, refusal, caller);
     if (!request->codec->open)
         return open_admitted(&destination, request, caller);
     const struct codec *codec = request->codec;
@@ -81,7 +87,7 @@ struct call *router_open(struct router *router, struct request *request, struct 
     const struct route *route = context->route;
     struct status refusal = route_admit(router, route, request);
     if (refusal.code != RPC_OK)
-        return refuse(router, request, refusal, caller);
+        return refuse(context, request, refusal, caller);
     if (!route->filters)
         return open_after_filters(context, request, caller);
     if (refusal.is_relayed) /* A filter has answered the request. */

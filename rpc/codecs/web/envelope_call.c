@@ -4,9 +4,7 @@
 #include "rpc/call/metadata.h"
 #include "rpc/call/usage.h"
 #include "rpc/codecs/json/error.h"
-#include "rpc/codecs/web/base64_stream.h"
 #include "rpc/grpc/message.h"
-#include "rpc/protobuf/json/base64.h"
 
 /* How long a request with no length may be silent before the call starts without a message. In a
  * stream that goes both ways, the server may speak first. */
@@ -16,22 +14,18 @@ struct envelope_call {
     struct translation base;
     const struct envelope_protocol *protocol;
     const struct headers *head;
-    bool is_request_base64, is_reply_base64, may_be_compressed, has_head;
+    bool may_be_compressed, has_head;
 
     bool has_length;
-    uint64_t length_left; /* The bytes of the request's content-length still to come. */
-    struct base64_stream base64;
+    uint64_t length_left; /* Of the content-length. A base64 request never counts it down to 0. */
     struct grpc_framing request_framing;
     struct buffer held; /* The request so far, until the inner call starts. */
     struct timer start_delay;
-    /* Credit to give. A base64 request earns it at once for the bytes that decoding removes, and is
-     * briefly in debt when a group that was split is completed. */
-    ssize_t credit;
+    size_t credit;   /* Not yet given. */
     bool is_sending; /* Credit waits meanwhile, since the caller may respond with more data. */
 
     struct grpc_framing reply_framing;
     struct buffer partial; /* The start of a small reply message that is not yet complete. */
-    size_t surplus; /* Bytes that base64 added to the reply. Their credit is not passed on. */
 };
 
 static struct envelope_call *envelope_of(struct call *call) {
@@ -72,14 +66,14 @@ struct status envelope_check(const struct request *request,
 
 static void give_credit(struct envelope_call *self) {
     self->is_sending = false;
-    size_t credit = self->credit > 0 ? (size_t)self->credit : 0;
-    self->credit -= (ssize_t)credit;
+    size_t credit = self->credit;
+    self->credit = 0;
     call_deliver_credit(&self->base.proxy.call, credit);
 }
 
 static void on_credit(struct caller *caller, size_t length) {
     struct envelope_call *self = envelope_of_caller(caller);
-    self->credit += (ssize_t)length;
+    self->credit += length;
     if (!self->is_sending)
         give_credit(self);
 }
@@ -132,56 +126,27 @@ static bool check_frames(struct envelope_call *self, struct slice data) {
     return has_ended;
 }
 
-static void send_frames(struct envelope_call *self, struct slice data) {
+static void envelope_send(struct call *call, struct slice data) {
+    struct envelope_call *self = envelope_of(call);
     struct call *inner = self->base.proxy.inner;
+    self->is_sending = true;
+    self->length_left -= self->has_length ? data.length : 0;
     bool has_message = check_frames(self, data);
-    bool is_whole = self->has_length ? !self->length_left && !self->base64.length &&
-                                           !grpc_framing_is_in_message(&self->request_framing)
-                                     : has_message;
+    bool is_whole = self->has_length
+                        ? !self->length_left && !grpc_framing_is_in_message(&self->request_framing)
+                        : has_message;
     bool is_ready = is_whole || self->held.length + data.length > GRPC_SMALL_MESSAGE_SIZE;
-    if (inner->state != CALL_NEW || (is_ready && !self->held.length)) {
+    if (inner->state != CALL_NEW || is_ready) {
         start_inner(self);
         call_send(inner, data);
     } else if (!buffer_add(&self->held, data)) {
         call_fail_no_memory(inner);
-    } else if (is_ready) {
-        start_inner(self);
-    }
-}
-
-/* Takes `decoded`. */
-static void send_decoded(struct envelope_call *self, struct string *decoded, bool is_valid) {
-    self->credit -= (ssize_t)decoded->length;
-    if (decoded->is_broken)
-        call_fail_no_memory(self->base.proxy.inner);
-    else if (!is_valid)
-        call_fail(self->base.proxy.inner, RPC_INVALID_ARGUMENT,
-                  "the body is not base64, which application/grpc-web-text requires");
-    else
-        send_frames(self, slice_of(string_text(decoded)));
-    string_fini(decoded);
-}
-
-static void envelope_send(struct call *call, struct slice data) {
-    struct envelope_call *self = envelope_of(call);
-    self->is_sending = true;
-    self->length_left -= data.length;
-    if (self->is_request_base64) {
-        struct string decoded = {0};
-        self->credit += (ssize_t)data.length;
-        send_decoded(self, &decoded, base64_stream_read(&self->base64, slice_text(data), &decoded));
-    } else {
-        send_frames(self, data);
     }
     give_credit(self);
 }
 
 static void envelope_half_close(struct call *call) {
     struct envelope_call *self = envelope_of(call);
-    if (self->base64.length) {
-        struct string decoded = {0};
-        send_decoded(self, &decoded, base64_stream_end(&self->base64, &decoded));
-    }
     if (grpc_framing_is_in_message(&self->request_framing))
         call_fail(self->base.proxy.inner, RPC_INVALID_ARGUMENT,
                   "the request ended in mid-message: a frame is shorter than its length says");
@@ -211,54 +176,30 @@ static void on_head(struct caller *caller, const struct headers *head) {
     headers_fini(&translated);
 }
 
-static void deliver(struct envelope_call *self, struct slice data) {
-    struct call *call = &self->base.proxy.call;
-    if (!self->is_reply_base64) {
-        call_deliver_data(call, data);
-        return;
-    }
-    struct string encoded = {0};
-    base64_encode(&encoded, slice_text(data));
-    self->surplus += base64_encoded_length(data.length) - data.length;
-    if (encoded.is_broken)
-        call_fail_no_memory(call);
-    call_deliver_data(call, slice_of(string_text(&encoded)));
-    string_fini(&encoded);
-}
-
 /* A small message is held until it is complete, so that a failure can still be reported. */
 static void on_data(struct caller *caller, struct slice data) {
     struct envelope_call *self = envelope_of_caller(caller);
     size_t unready = grpc_framing_measure_partial(&self->reply_framing, self->partial.length, data);
     struct slice ready = slice_take(&data, data.length - unready);
     if (ready.length) {
-        for (struct slice piece = {0}; (piece = buffer_next(&self->partial, piece)).length;)
-            deliver(self, piece);
-        buffer_clear(&self->partial);
-        deliver(self, ready);
+        call_deliver_buffer(&self->base.proxy.call, &self->partial);
+        call_deliver_data(&self->base.proxy.call, ready);
     }
     if (!buffer_add(&self->partial, data))
         call_fail_no_memory(&self->base.proxy.call);
 }
 
-static void envelope_credit(struct call *call, size_t length) {
-    struct envelope_call *self = envelope_of(call);
-    size_t surplus = size_min(self->surplus, length);
-    self->surplus -= surplus;
-    proxy_call_credit(call, length - surplus);
-}
-
 static void deliver_last_frame(struct envelope_call *self, const struct status *status) {
     if (status->code == RPC_OK && !status->message && !status->trailers.count &&
         !status->trailers.is_broken) {
-        deliver(self, slice_of(self->protocol->plain_success));
+        call_deliver_data(&self->base.proxy.call, slice_of(self->protocol->plain_success));
         return;
     }
     struct string frame = {0};
     self->protocol->add_last_frame(&frame, status);
     if (frame.is_broken)
         call_fail_no_memory(&self->base.proxy.call);
-    deliver(self, slice_of(string_text(&frame)));
+    call_deliver_data(&self->base.proxy.call, slice_of(string_text(&frame)));
     string_fini(&frame);
 }
 
@@ -271,7 +212,7 @@ static void on_done(struct caller *caller, struct status *status) {
         status_replace(status, status_new(RPC_INTERNAL, GRPC_REPLY_CUT_SHORT));
     /* After part of a message, a last frame would be read as the rest of it. */
     if (!self->has_head || (is_in_message && !self->partial.length)) {
-        status_adopt(status);
+        status->is_relayed = false;
         call_end_taking(call, status);
         return;
     }
@@ -300,7 +241,7 @@ struct call *envelope_call_new(const struct codec_settings *settings, struct loo
     static const struct call_ops ops = {.start = envelope_start,
                                         .send = envelope_send,
                                         .half_close = envelope_half_close,
-                                        .credit = envelope_credit,
+                                        .credit = proxy_call_credit,
                                         .describe = proxy_call_describe,
                                         .stop = envelope_stop,
                                         .free = envelope_free};
@@ -311,8 +252,6 @@ struct call *envelope_call_new(const struct codec_settings *settings, struct loo
     *self = (struct envelope_call){.base.proxy.caller.ops = &caller_ops,
                                    .protocol = format->protocol,
                                    .head = format->head,
-                                   .is_request_base64 = format->is_request_base64,
-                                   .is_reply_base64 = format->is_reply_base64,
                                    .may_be_compressed = format->messages.encoding.data != NULL,
                                    .held.account = request->account,
                                    .start_delay.on_due = on_start_delay_over,

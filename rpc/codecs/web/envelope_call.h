@@ -29,7 +29,7 @@ struct envelope_format {
     const struct envelope_protocol *protocol;
     struct message_format messages;
     const struct headers *head; /* The reply's :status and content type. A constant. */
-    bool is_request_base64, is_reply_base64;
+    bool is_request_base64;     /* The client's own bytes then do not show where messages end. */
 };
 
 /* For codec.check. Checks the method and the compression. */

@@ -1,6 +1,7 @@
 /* gRPC-Web, as gRPC's PROTOCOL-WEB.md defines it. It is gRPC with the trailers in the body, and
  * with base64 around the whole body in its text form. */
 #include "rpc/call/metadata.h"
+#include "rpc/codecs/web/base64_call.h"
 #include "rpc/codecs/web/envelope_call.h"
 
 #define BINARY_TYPE "application/grpc-web"
@@ -40,7 +41,11 @@ static bool needs_method(const struct request *request) {
     return type_of(request).is_json;
 }
 
-static void add_metadata(struct headers *out, const struct headers *from) {
+/* A backend's own grpc-status and grpc-message pass unchanged. */
+static void add_trailers(struct headers *out, const struct status *status) {
+    const struct headers *from = &status->trailers;
+    if (!headers_find(from, TEXT("grpc-status")).data)
+        grpc_add_status(out, status);
     for (size_t i = 0; i < from->count; i++) {
         const struct header *field = &from->fields[i];
         if (!header_is_pseudo(field) && !text_equals(field->name, TEXT("content-type")) &&
@@ -53,9 +58,7 @@ static void add_metadata(struct headers *out, const struct headers *from) {
 
 static void add_last_frame(struct string *out, const struct status *status) {
     struct headers trailers = {0};
-    if (!status->is_relayed)
-        grpc_add_status(&trailers, status);
-    add_metadata(&trailers, &status->trailers);
+    add_trailers(&trailers, status);
     size_t mark = envelope_begin(out);
     for (size_t i = 0; i < trailers.count; i++) {
         string_add(out, trailers.fields[i].name);
@@ -90,9 +93,9 @@ static struct call *open_call(const struct codec_settings *settings, struct loop
                          encoding_named(headers_find(&request->headers, protocol.encoding_header)),
                      .accepted = headers_find(&request->headers, TEXT("grpc-accept-encoding"))},
         .head = &reply_heads[is_reply_text][type.is_json],
-        .is_request_base64 = type.is_text,
-        .is_reply_base64 = is_reply_text};
-    return envelope_call_new(settings, loop, request, &format, caller);
+        .is_request_base64 = type.is_text};
+    struct call *call = envelope_call_new(settings, loop, request, &format, caller);
+    return call && is_reply_text ? base64_call_insert(call, request, type.is_text) : call;
 }
 
 /* As in gRPC, a reply with no head is only trailers, which then go in the head. */
@@ -106,8 +109,7 @@ static void write_end(struct response_end *end, const struct request *request,
     const struct headers *usual = &reply_heads[wants_text(request, type)][type.is_json];
     headers_add_number(&end->block, TEXT(":status"), codec_http_status(request->codec, status));
     headers_add(&end->block, TEXT("content-type"), headers_find(usual, TEXT("content-type")));
-    grpc_add_status(&end->block, status);
-    add_metadata(&end->block, &status->trailers);
+    add_trailers(&end->block, status);
 }
 
 const struct codec grpc_web_codec = {.matches = matches,

@@ -4,7 +4,7 @@ import base64
 import gzip
 import json
 import zlib
-from urllib.parse import quote
+from urllib.parse import quote_plus
 
 import grpc
 import pytest
@@ -117,6 +117,16 @@ def test_a_failure_keeps_its_code_message_details_and_trailers(search, version):
                 assert result.details == [{"type": "search.Hit", "value": "CgJhYg"}]
 
 
+def test_a_long_status_message_is_not_shortened(rig):
+    client, server = rig.pair()
+    for form in WEB, STREAM, UNARY:
+        call = open_stream(client, form).data(form.body(b"x"), end=True)
+        trailers = ("grpc-status", "5"), ("grpc-message", "x" * 9000)
+        server.next().headers([*GRPC_HEAD, *trailers], end=True)
+        head = call.await_end().await_head()
+        assert form.read((int(head[":status"]), head, call.body))[:2] == ("NOT_FOUND", "x" * 9000)
+
+
 def test_each_code_has_connects_name_and_http_status(search):
     def fail(requests, context):
         context.abort(list(grpc.StatusCode)[Request.FromString(next(requests)).user_id], "")
@@ -150,7 +160,7 @@ def test_a_stream_lists_the_values_of_a_repeated_trailer_in_order(rig):
 
 
 @both_versions
-def test_the_gateways_own_errors_are_in_the_callers_protocol(rig, typed, cleanup, tmp_path, version):
+def test_our_own_errors_are_in_the_callers_protocol(rig, typed, cleanup, tmp_path, version):
     (tmp_path / "tokens").write_text("0123456789abcdef0123456789abcdef\n")
     (tmp_path / "types").write_bytes(TYPES.protoset)
     gateway = rig.serve(f"""
@@ -294,7 +304,7 @@ def test_get_calls_only_a_method_with_no_side_effects(search, version):
     http = search(version, Query=repeat)
     asked = Request(text="a b+&~~~é")
     for form, query in [
-        (UNARY_JSON, "encoding=json&message=" + quote(UNARY_JSON.encode(asked)).replace("%20", "+")),
+        (UNARY_JSON, "encoding=json&message=" + quote_plus(UNARY_JSON.encode(asked))),
         (UNARY, "x=1&connect=v1&base64=1&encoding=proto&message=" + url_safe(UNARY.encode(asked))),
         (UNARY_JSON, "encoding=json&compression=gzip&base64=1&message="
          + url_safe(gzip.compress(UNARY_JSON.encode(asked)))),
@@ -368,7 +378,8 @@ def test_a_reply_that_breaks_off_in_a_message_is_never_completed_by_the_status(r
             served.headers(OK, end=True)
             if size == 100:
                 response = 200, call.await_end().await_head(), bytes(call.body)
-                assert form.read(response)[::2][:2] == ("INTERNAL", [])
+                result = form.read(response)
+                assert (result.code, result.replies) == ("INTERNAL", [])
             else:
                 assert call.await_reset() == 2
 
@@ -384,7 +395,8 @@ def test_a_fan_out_merges_and_reports_its_coverage(rig, typed, cleanup):
           - {{match: /search.Search/Echo, upstream: all, fanout: partial, merge: stream}}"""))
     for form in FORMS:
         result = form.call(http, "Query", ASKED)
-        assert [form.decode(r, Reply) for r in result.replies] == [Reply(hits=[Hit(id="b", score=2)])]
+        (reply,) = result.replies
+        assert form.decode(reply, Reply) == Reply(hits=[Hit(id="b", score=2)])
         assert result.trailers["fangate-succeeded"] == "2/3"
     for form in STREAMING_FORMS:
         replies = form.call(http, "Echo", ASKED).replies

@@ -62,13 +62,15 @@ def test_a_listed_origin_may_call_and_read_everything(site, version):
     response = http("POST", ECHO, {"origin": APP}, b"{}")
     assert (response.status, response.headers[ALLOWED]) == (200, APP)
     assert ALLOWED not in UNARY.call(http, "Query", Request()).headers
-    assert http("GET", "/search.Search/Query?encoding=json&message=", {}).headers["vary"] == "origin"
+    cacheable = http("GET", "/search.Search/Query?encoding=json&message=", {})
+    assert cacheable.headers["vary"] == "origin"
 
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_preflight_needs_no_token_and_a_page_can_read_a_refusal(site, tmp_path, version):
     (tmp_path / "tokens").write_text("0123456789abcdef0123456789abcdef\n")
-    http = site(route(f"origins: {APP}, auth: {{bearer_tokens_file: tokens}}", "/"), version=version)
+    guarded = route(f"origins: {APP}, auth: {{bearer_tokens_file: tokens}}", "/")
+    http = site(guarded, version=version)
     for path, method in (ECHO, "POST"), ("/v1/shelves/1", "DELETE"):
         status, headers, _ = preflight(http, APP, path, method)
         assert (status, headers[ALLOWED], headers[COOKIES]) == (204, APP, "true")
@@ -78,6 +80,13 @@ def test_a_preflight_needs_no_token_and_a_page_can_read_a_refusal(site, tmp_path
         result = form.call(http, "Echo", Request(), headers={"origin": APP})
         assert (result.code, result.headers[ALLOWED]) == ("UNAUTHENTICATED", APP)
     assert http.server.paths == []
+
+
+def test_a_route_without_origins_refuses_a_page_before_it_asks_for_a_token(site, tmp_path):
+    (tmp_path / "tokens").write_text("0123456789abcdef0123456789abcdef\n")
+    http = site(route("auth: {bearer_tokens_file: tokens}"))
+    assert preflight(http, APP).status == 403
+    assert http("POST", ECHO, {**WEB.headers, "origin": APP}, WEB.body(b"")).status == 403
 
 
 def test_an_origin_matches_by_scheme_host_and_port(site):
@@ -99,7 +108,8 @@ def test_an_origin_matches_by_scheme_host_and_port(site):
 def test_a_star_allows_every_origin_and_never_cookies(site):
     http = site(route(f'origins: ["*", {APP}]'))
     for origin in "null", "https://other.test":
-        headers = WEB.call(http, "Echo", Request(), headers={"origin": origin, "cookie": "a"}).headers
+        sent = {"origin": origin, "cookie": "id=1"}
+        headers = WEB.call(http, "Echo", Request(), headers=sent).headers
         assert headers[ALLOWED] == preflight(http, origin).headers[ALLOWED] == "*"
         assert not {COOKIES, "set-cookie"} & set(headers) and "cookie" not in http.metadata
     assert preflight(http, APP).headers[COOKIES] == "true"
@@ -126,9 +136,9 @@ def test_each_call_of_a_gather_needs_its_own_routes_origins(site):
     calls += [{"method": "/search.Search/Query", "payload": "", "metadata": forged}]
     calls += [{"method": "/search.Search/Follow", "payload": ""}]
     body = json.dumps({"calls": calls, "policy": "PARTIAL"}).encode()
-    response = http("POST", "/fangate.v1.Fanout/Gather", {**UNARY_JSON.headers, "origin": APP}, body)
-    assert response.status == 200, response
-    assert [result.get("code", 0) for result in json.loads(response.body)["results"]] == [0, 7, 7, 7]
+    headers = {**UNARY_JSON.headers, "origin": APP}
+    results = json.loads(http("POST", "/fangate.v1.Fanout/Gather", headers, body).body)["results"]
+    assert [result.get("code", 0) for result in results] == [0, 7, 7, 7]
     assert http.server.calls == [ECHO]
 
 

@@ -1,4 +1,4 @@
-"""gRPC-Web and Connect as bytes: each form of each protocol, and a client for both HTTP versions."""
+"""gRPC-Web and Connect as bytes: each of their forms, and a client for both HTTP versions."""
 
 import base64
 import json
