@@ -19,7 +19,6 @@ ENVIRONMENT = {
     **os.environ,
     "POCL_DEVICES": "pthread pthread",
     "POCL_CACHE_DIR": str(ROOT / "build/pocl-cache"),
-    "LSAN_OPTIONS": f"suppressions={ROOT}/test/e2e/support/pocl.lsan",
 }
 
 _pool = descriptor_pool.DescriptorPool()

@@ -15,6 +15,8 @@ ROOT = Path(__file__).resolve().parents[3]
 BINARY = Path(os.environ.get("FANGATE_BUILD", ROOT / "build")) / "fangate"
 IS_SANITIZED = bool(re.search(rb"__[at]san_init", BINARY.read_bytes()))
 PATIENCE = 90 if IS_SANITIZED else 30  # seconds; only a failing test waits this long
+os.environ["LSAN_OPTIONS"] = (
+    f"suppressions={ROOT}/test/e2e/support/libraries.lsan:print_suppressions=0")
 
 
 def eventually(condition, patience=PATIENCE):
