@@ -289,6 +289,8 @@ static struct tracked_endpoint *find_new_shard(const struct predecessors *predec
  * name that passes to entirely different servers counts as a rename. */
 static void disable_moved_replicas(const struct upstream_resolver *resolver,
                                    const struct predecessors *predecessors) {
+    if (!resolver->count)
+        return;
     const struct tracked_endpoint *end = resolver->entries + resolver->count;
     for (const struct tracked_endpoint *entry = resolver->entries; entry < end; entry++) {
         struct tracked_endpoint *shard = find_new_shard(predecessors, entry);

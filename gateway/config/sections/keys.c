@@ -86,7 +86,7 @@ static void check_fit(struct loader *loader, unsigned line, const struct schema 
                      "no request that this applies to has a field \"%s\" that is " READABLE_FIELDS
                      "; check it against the descriptors",
                      path);
-    else if (fit == FIT_WRONG_VALUE)
+    else if (fit == FIT_WRONG_VALUE && value)
         loader_error(loader, line,
                      "the field \"%s\" cannot be \"%s\"; write a value of the type that the "
                      "descriptors give it",

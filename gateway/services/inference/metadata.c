@@ -82,7 +82,8 @@ const struct inference_method model_metadata_method = {.read = read_and_load,
 static void add_configured_tensors(struct string *out, uint32_t number,
                                    const struct spec_list *list, bool is_batched) {
     bool is_input = number == ModelConfig_input;
-    for (const struct tensor_spec *spec = list->at; spec < list->at + list->count; spec++) {
+    for (size_t index = 0; index < list->count; index++) {
+        const struct tensor_spec *spec = &list->at[index];
         size_t mark = wire_begin(out, number);
         wire_add_bytes(out, ModelInput_name, spec->tensor.name);
         wire_add_varint(out, ModelInput_data_type, (uint64_t)(spec->tensor.datatype - datatypes));
