@@ -7,12 +7,24 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+static bool takes_plain_http(const struct config *config, const struct route_config *route) {
+    return route->upstream == LOCAL_UPSTREAM ||
+           config->upstreams.at[route->upstream].connections.protocol != PROTOCOL_GRPC;
+}
+
+/* A guarded route counts, so that `auth` on a REST path is never silently ignored. */
+static bool is_rival(const struct config *config, const struct route_config *route) {
+    return takes_plain_http(config, route) || route_has_auth(route);
+}
+
 bool rest_routes_init(struct rest_routes *routes, const struct config *config) {
     *routes = (struct rest_routes){0};
     bool has_conditions = false;
     for (size_t i = 0; i < config->routes.count; i++) {
         const struct route_config *route = &config->routes.at[i];
         int64_t timeout_ns = route->timeout_ns ? route->timeout_ns : NEVER;
+        if (is_rival(config, route))
+            routes->longest_rival = size_max(routes->longest_rival, strlen(route->match));
         if (!route->serves_rest)
             continue;
         if (!routes->count++ || timeout_ns < routes->shortest_timeout_ns)
@@ -81,13 +93,6 @@ static bool looks_like_method(struct text path) {
     return false;
 }
 
-static bool takes_plain_http(const struct snapshot *snapshot, const struct request *request) {
-    const struct route_config *route = route_table_find(&snapshot->route_table, request);
-    return route &&
-           (route->upstream == LOCAL_UPSTREAM ||
-            snapshot->config->upstreams.at[route->upstream].connections.protocol != PROTOCOL_GRPC);
-}
-
 /* As between two routes, the longer match wins. Nor does a template such as /{a}/{b} take a
  * method's own path. */
 static bool yields(const struct snapshot *snapshot, const struct rest_binding *binding,
@@ -95,10 +100,10 @@ static bool yields(const struct snapshot *snapshot, const struct rest_binding *b
     size_t length = binding->path.prefix_length;
     if (length == 1 && rest_path_has_package(request->path))
         return true;
-    if (length >= request->path.length || length >= snapshot->route_table.longest_match)
+    if (length >= request->path.length || length >= snapshot->rest.longest_rival)
         return false;
     const struct route_config *route = route_table_find(&snapshot->route_table, request);
-    return route && strlen(route->match) > length;
+    return route && is_rival(snapshot->config, route) && strlen(route->match) > length;
 }
 
 struct rest_verdict rest_routes_decide(const struct snapshot *snapshot,
@@ -107,7 +112,9 @@ struct rest_verdict rest_routes_decide(const struct snapshot *snapshot,
     const struct rest_binding *binding = find_binding(&snapshot->rest, table, request, allowed);
     if (binding && !yields(snapshot, binding, request))
         return (struct rest_verdict){REST_BOUND, binding};
-    bool has_other_use =
-        binding || looks_like_method(request->path) || takes_plain_http(snapshot, request);
-    return (struct rest_verdict){has_other_use ? REST_NOT_REST : REST_UNBOUND, NULL};
+    if (binding || looks_like_method(request->path))
+        return (struct rest_verdict){REST_NOT_REST, NULL};
+    const struct route_config *route = route_table_find(&snapshot->route_table, request);
+    bool has_route = route && takes_plain_http(snapshot->config, route);
+    return (struct rest_verdict){has_route ? REST_NOT_REST : REST_UNBOUND, NULL};
 }

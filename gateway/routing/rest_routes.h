@@ -8,11 +8,13 @@
 struct snapshot;
 
 struct rest_routes {
-    size_t count; /* Of the routes with `rest`. If it is zero, so is everything else. */
+    size_t count; /* Of the routes with `rest`. Nothing else is valid if it is zero. */
     /* The least and greatest of those routes' timeouts, which may be NEVER. */
     int64_t shortest_timeout_ns, longest_timeout_ns;
 
-    /* The rest is private. It is set only if one of the routes has conditions. */
+    /* The rest is private. */
+    size_t longest_rival; /* The longest match of a route that can take a binding's path. */
+    /* Only the routes with `rest`. These are set only if one of them has conditions. */
     struct route_config *copies;
     struct route_table table;
 };

@@ -86,6 +86,27 @@ void headers_add_all(struct headers *headers, const struct headers *from) {
     headers->is_broken |= from->is_broken;
 }
 
+void headers_replace(struct headers *headers, size_t index, struct text value) {
+    struct header *field = &headers->fields[index];
+    if (value.length <= field->value.length && headers->capacity) {
+        headers->removed_size += (uint32_t)(field->value.length - value.length);
+        field->value.length = value.length;
+        copy((char *)field->value.data, value);
+        return;
+    }
+    headers_reserve(headers, headers_footprint(headers) + value.length);
+    if (headers_footprint(headers) + value.length > headers->capacity) {
+        headers->is_broken = true;
+        return;
+    }
+    field = &headers->fields[index];
+    headers->removed_size += (uint32_t)field->value.length;
+    headers->text_size += value.length;
+    char *text = (char *)headers->fields + headers->capacity - headers->text_size;
+    copy(text, value);
+    field->value = (struct text){text, value.length};
+}
+
 static bool has_name(const struct header *field, const void *name) {
     return text_equals(field->name, *(const struct text *)name);
 }

@@ -62,6 +62,10 @@ static inline void headers_remove_if(struct headers *headers,
 /* Removes every field with that name, as headers_remove_if does. */
 void headers_remove(struct headers *headers, struct text name);
 
+/* Changes the value of one of the block's fields, in place if it fits. `value` must lie outside the
+ * block. The field keeps its index. */
+void headers_replace(struct headers *headers, size_t index, struct text value);
+
 /* Returns the first value with that name, or absent text. */
 static inline struct text headers_find(const struct headers *headers, struct text name) {
     for (size_t i = 0; i < headers->count; i++)

@@ -246,14 +246,22 @@ static struct text constant_method(struct text method) {
 }
 
 bool request_retarget(struct request *request, struct text path, bool is_call) {
-    bool keeps_method = !is_call || text_equals(request->method, TEXT("POST"));
+    struct headers *headers = &request->headers;
+    size_t capacity = headers->capacity;
     request->method = constant_method(request->method);
-    if (!(keeps_method || request_set_header(request, TEXT(":method"), TEXT("POST"))) ||
-        !request_set_header(request, TEXT(":path"), path))
-        return false;
-    request->path = request->headers.fields[0].value;
     request->has_encoded_slash = false;
-    return true;
+    /* Pseudo-headers come first. */
+    for (size_t i = 0; i < headers->count && header_is_pseudo(&headers->fields[i]); i++) {
+        if (is_call && text_equals(headers->fields[i].name, TEXT(":method"))) {
+            headers_replace(headers, i, TEXT("POST"));
+        } else if (text_equals(headers->fields[i].name, TEXT(":path"))) {
+            headers_replace(headers, i, path);
+            request->path = headers->fields[i].value;
+        }
+    }
+    if (headers->capacity != capacity)
+        reindex(request);
+    return !headers->is_broken;
 }
 
 static struct status add_binary_values(struct headers *out, struct header field,

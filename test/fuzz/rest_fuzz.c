@@ -7,7 +7,7 @@
 #include "test/fuzz/support/mapping.h"
 
 enum { OPTION_HTTP = 72295728, RULE_GET = 2, RULE_BODY = 7, RULE_RESPONSE_BODY = 12 };
-enum { MAX_METHODS = 8 };
+enum { MAX_METHODS = 8, MAX_FIELDS = 64 };
 
 static struct schema *schema;
 
@@ -50,7 +50,8 @@ static bool matches_from(const struct path_template *template, size_t index, str
     if (!rest.data)
         return false;
     struct text segment = text_split(&rest, '/');
-    return (wanted->kind == SEGMENT_ONE ? segment.length > 0 : is_literal(wanted->literal, segment)) &&
+    return (wanted->kind == SEGMENT_ONE ? segment.length > 0
+                                        : is_literal(wanted->literal, segment)) &&
            matches_from(template, index + 1, rest);
 }
 
@@ -67,27 +68,43 @@ static bool matches(const struct path_template *template, struct text path) {
     return matches_from(template, 0, text_after(path, 1));
 }
 
-static void check_conversion(const struct rest_binding *binding, struct text path, struct text query,
-                             struct text body, struct json_style style) {
+/* Every field must be known, and no singular field or oneof may be set twice. */
+static void check_fields(const struct proto_message *type, struct text wire) {
+    bool is_set[MAX_FIELDS] = {0};
+    struct wire_reader reader = {.rest = wire};
+    for (struct wire_field given;
+         !type->well_known && !type->is_message_set && wire_next(&reader, &given);) {
+        const struct proto_field *field = proto_field_by_number(type, given.number);
+        CHECK(field && field->slot < MAX_FIELDS);
+        CHECK(!is_set[field->slot]);
+        is_set[field->slot] =
+            !field->is_repeated && !(field->message && field->message->well_known);
+        if (field->message)
+            check_fields(field->message, given.bytes);
+    }
+    CHECK(!reader.error);
+}
+
+static void check_conversion(const struct rest_binding *binding, struct text path,
+                             struct text query, struct text body, struct json_style style) {
     const struct proto_message *type = binding->method->input;
     struct string parameters = {0}, wire = {0}, json = {0};
     bool is_valid =
         fuzz_succeeded(url_read_path(&binding->path, path, &parameters), RPC_INVALID_ARGUMENT) &&
         fuzz_succeeded(url_read_query(query, &parameters), RPC_INVALID_ARGUMENT);
     struct json_options options = {.style = style,
-                                   .field = binding->request_field ? binding->request_field->number : 0,
+                                   .field =
+                                       binding->request_field ? binding->request_field->number : 0,
                                    .parameters = string_text(&parameters)};
     if (is_valid &&
-        fuzz_succeeded(binding->has_body ? protobuf_from_json(type, body, options, &wire)
-                                         : http_body_parse_none(binding->method, body, options, &wire),
+        fuzz_succeeded(binding->has_body
+                           ? protobuf_from_json(type, body, options, &wire)
+                           : http_body_parse_none(binding->method, body, options, &wire),
                        RPC_INVALID_ARGUMENT)) {
-        /* Parameters can set a Timestamp's parts out of its range, so printing may fail. */
-        struct wire_reader reader = {.rest = string_text(&wire)};
-        for (struct wire_field field; wire_next(&reader, &field);)
-            CHECK(type->is_message_set || proto_field_by_number(type, field.number));
-        CHECK(!reader.error);
+        check_fields(type, string_text(&wire));
         options = (struct json_options){
             .style = style, .field = binding->reply_field ? binding->reply_field->number : 0};
+        /* Parameters can set a Timestamp's parts out of its range, so printing may fail. */
         if (fuzz_succeeded(protobuf_to_json(type, string_text(&wire), options, &json),
                            RPC_INVALID_ARGUMENT))
             CHECK(fuzz_succeeded(protobuf_from_json(type, string_text(&json), options, &wire),

@@ -44,9 +44,13 @@ bool encode_single(struct encoder *encoder, const struct proto_field *field) {
     return true;
 }
 
+static bool may_skip_enum(const struct encoder *encoder, const struct proto_field *field) {
+    return encoder->options.style.ignores_unknown && field->enumeration;
+}
+
 static bool encode_element(struct encoder *encoder, const struct proto_field *field) {
     bool is_skipped = false;
-    if (field->enumeration && !skip_unknown_enum(encoder, field, &is_skipped))
+    if (may_skip_enum(encoder, field) && !skip_unknown_enum(encoder, field, &is_skipped))
         return false;
     return is_skipped ||
            (field->is_packed ? encode_packed(encoder, field) : encode_single(encoder, field));
@@ -95,8 +99,7 @@ static bool encode_map(struct encoder *encoder, const struct proto_field *field)
     const struct proto_field *value = &field->message->fields[1];
     do {
         bool is_skipped = false;
-        if (value->enumeration && encoder->options.style.ignores_unknown &&
-            !skip_unknown_entry(encoder, value, &is_skipped))
+        if (may_skip_enum(encoder, value) && !skip_unknown_entry(encoder, value, &is_skipped))
             return false;
         if (is_skipped)
             continue;
@@ -140,7 +143,7 @@ static bool encode_member(struct encoder *encoder, const struct proto_field *fie
     if (lexer_peek(lexer) == 'n' && !can_hold_null(field) && lexer_take_word(lexer, TEXT("null")))
         return true;
     bool is_skipped = false;
-    if (field->enumeration && !field->is_repeated &&
+    if (may_skip_enum(encoder, field) && !field->is_repeated &&
         !skip_unknown_enum(encoder, field, &is_skipped))
         return false;
     if (is_skipped)
@@ -161,16 +164,26 @@ static bool skip_type_url(struct encoder *encoder, const char *type_url) {
     return JSON_FAIL(&encoder->error, "\"@type\" is given twice");
 }
 
-/* Skips the colon and value after a name that `type` lacks. */
-static bool skip_member(struct encoder *encoder, const struct proto_message *type,
-                        struct text name) {
-    encoder_note_ignored(encoder, type->full_name, name);
-    return lexer_expect(&encoder->lexer, ':', "':'") && type_finder_skip(&encoder->lexer);
+/* Skips the colon and value after a name. */
+static bool skip_member(struct lexer *lexer) {
+    return lexer_expect(lexer, ':', "':'") && type_finder_skip(lexer);
 }
 
-/* `type_url` is NULL unless the object is an Any. */
+static bool on_unknown_member(struct encoder *encoder, const struct proto_message *type,
+                              struct text name) {
+    if (encoder->options.style.ignores_unknown) {
+        encoder_note_ignored(encoder, type->full_name, name);
+        return skip_member(&encoder->lexer);
+    }
+    struct text quoted = lexer_token(&encoder->lexer);
+    unknowns_add_json_name(encoder->options.unknowns, name);
+    return JSON_FAIL(&encoder->error, "%.*s has no field %.*s%s", TEXT_ARGS(type->full_name),
+                     JSON_QUOTE(quoted));
+}
+
+/* `type_url` is NULL unless the object is an Any. `node` is zero unless parameters add to it. */
 static bool encode_object(struct encoder *encoder, const struct proto_message *type,
-                          const char *type_url) {
+                          const char *type_url, uint32_t node) {
     struct lexer *lexer = &encoder->lexer;
     if (!lexer_expect(lexer, '{', "an object"))
         return false;
@@ -192,20 +205,16 @@ static bool encode_object(struct encoder *encoder, const struct proto_message *t
         }
         struct text quoted = lexer_token(lexer);
         const struct proto_field *field = proto_field_by_name(type, name);
-        if (!field && encoder->options.style.ignores_unknown) {
-            if (!skip_member(encoder, type, name))
+        if (!field || (node && parameters_override(encoder, node, field))) {
+            if (!(field ? skip_member(lexer) : on_unknown_member(encoder, type, name)))
                 return false;
             continue;
-        }
-        if (!field) {
-            unknowns_add_json_name(encoder->options.unknowns, name);
-            return JSON_FAIL(&encoder->error, "%.*s has no field %.*s%s",
-                             TEXT_ARGS(type->full_name), JSON_QUOTE(quoted));
         }
         if (!encode_member(encoder, field, (size_t)(field - type->fields), seen)) {
             json_error_in_field(&encoder->error, (struct text){quoted.data + 1, quoted.length - 2});
             return false;
         }
+        encoder->next_node = 0; /* A null does not use it. */
     } while (lexer_take(lexer, ','));
     encoder->seen.count = seen;
     return lexer_expect(lexer, '}', "',' or '}'");
@@ -226,7 +235,7 @@ static bool encode_any_well_known(struct encoder *encoder, const struct proto_me
             if (!skip_type_url(encoder, type_url))
                 return false;
         } else if (encoder->options.style.ignores_unknown && !text_equals(name, TEXT("value"))) {
-            if (!skip_member(encoder, type, name))
+            if (!on_unknown_member(encoder, type, name))
                 return false;
         } else if (has_value || !text_equals(name, TEXT("value"))) {
             return JSON_FAIL(&encoder->error, "an Any of %.*s has only \"@type\" and one \"value\"",
@@ -283,7 +292,7 @@ static bool encode_any(struct encoder *encoder) {
         if (!encode_any_well_known(encoder, type, type_url))
             return false;
     } else {
-        if (!enter_message(encoder) || !encode_object(encoder, type, type_url))
+        if (!enter_message(encoder) || !encode_object(encoder, type, type_url, 0))
             return false;
         encoder->depth--;
     }
@@ -323,7 +332,9 @@ static bool encode_contents(struct encoder *encoder, const struct proto_message 
     case PROTO_ORDINARY:
         break;
     }
-    return encode_object(encoder, type, NULL);
+    uint32_t node = encoder->next_node;
+    encoder->next_node = 0;
+    return encode_object(encoder, type, NULL, node) && (!node || parameters_write(encoder, node));
 }
 
 static bool encode_message(struct encoder *encoder, const struct proto_message *type) {
@@ -334,11 +345,16 @@ static bool encode_message(struct encoder *encoder, const struct proto_message *
 }
 
 static bool encode_root(struct encoder *encoder, const struct proto_message *type) {
-    if (!encoder->options.field)
+    bool has_parameters = encoder->parameters.count > 0;
+    if (!encoder->options.field) {
+        encoder->next_node = has_parameters && !type->well_known ? PARAMETER_ROOT : 0;
         return encode_message(encoder, type);
+    }
     const struct proto_field *field = proto_field_by_number(type, encoder->options.field);
     if (!field)
         return JSON_FAIL_NO_FIELD(&encoder->error, type, encoder->options.field);
+    if (has_parameters && parameters_override(encoder, PARAMETER_ROOT, field))
+        return type_finder_skip(&encoder->lexer);
     encoder->depth++;
     return (!can_hold_null(field) && lexer_take_word(&encoder->lexer, TEXT("null"))) ||
            encode_field(encoder, field);
@@ -346,7 +362,8 @@ static bool encode_root(struct encoder *encoder, const struct proto_message *typ
 
 static bool encode_document(struct encoder *encoder, const struct proto_message *type) {
     struct lexer *lexer = &encoder->lexer;
-    if (!lexer_check_encoding(lexer))
+    bool has_parameters = encoder->options.parameters.length > 0;
+    if (!lexer_check_encoding(lexer) || (has_parameters && !parameters_read(encoder, type)))
         return false;
     lexer_peek(lexer);
     if (lexer->at < lexer->end && !encode_root(encoder, type))
@@ -356,7 +373,9 @@ static bool encode_document(struct encoder *encoder, const struct proto_message 
         return lexer_fail_expecting(lexer, "the end of the input");
     if (encoder->has_skipped)
         return JSON_FAIL_UNKNOWN_ANY(&encoder->error);
-    if (encoder->options.parameters.length && !encode_parameters(encoder, type))
+    encoder->depth = 1;
+    encoder->next_node = 0;
+    if (has_parameters && !parameters_write(encoder, PARAMETER_ROOT))
         return false;
     if (encoder->prefixes.growth)
         prefixes_widen(&encoder->prefixes);
@@ -367,8 +386,10 @@ static bool encode_document(struct encoder *encoder, const struct proto_message 
 static struct status take_failure(struct encoder *encoder, const char *json) {
     size_t line = size_max(encoder->options.origin.line, 1);
     size_t column = size_max(encoder->options.origin.column, 1);
-    if (encoder->error.status.code == RPC_CANCELLED || encoder->is_in_parameter)
+    if (encoder->error.status.code == RPC_CANCELLED)
         return json_error_take(&encoder->error, "");
+    if (encoder->is_in_parameter)
+        return status_take(&encoder->error.status);
     for (const char *at = json; at < encoder->lexer.token; at++) {
         line += *at == '\n';
         column = *at == '\n' ? 1 : column + json_starts_character(*at);
@@ -391,7 +412,8 @@ struct status protobuf_from_json(const struct proto_message *type, struct text j
     encoder.out = wire;
     encoder.start = wire->length;
     encoder.depth = 0;
-    encoder.has_skipped = encoder.is_in_parameter = false;
+    encoder.has_skipped = false;
+    parameters_init(&encoder);
     prefixes_init(&encoder.prefixes, wire);
     type_finder_init(&encoder.type_finder, start);
     scratch_init(&encoder.seen, 1);
@@ -403,6 +425,7 @@ struct status protobuf_from_json(const struct proto_message *type, struct text j
         output_rewind(wire, encoder.start);
     }
     scratch_fini(&encoder.seen);
+    scratch_fini(&encoder.parameters);
     type_finder_fini(&encoder.type_finder);
     prefixes_fini(&encoder.prefixes);
     string_fini(&encoder.lexer.unescaped);

@@ -108,7 +108,7 @@ void encoder_note_ignored(struct encoder *encoder, struct text type_name, struct
 bool skip_unknown_enum(struct encoder *encoder, const struct proto_field *field, bool *is_skipped) {
     struct lexer *lexer = &encoder->lexer;
     *is_skipped = false;
-    if (!encoder->options.style.ignores_unknown || !field->enumeration || lexer_peek(lexer) != '"')
+    if (!field->enumeration || lexer_peek(lexer) != '"')
         return true;
     const char *value = lexer->at;
     struct text name;

@@ -236,8 +236,14 @@ static bool print_defaults(struct printer *printer, const struct proto_message *
                            size_t end) {
     for (; *next < end; ++*next) {
         const struct proto_field *field = &type->fields[*next];
-        if (!field->has_presence && !field->is_extension &&
-            !(print_member(printer, field, (struct span){0}) && printer_has_room(printer, 0)))
+        if (field->has_presence || field->is_extension)
+            continue;
+        print_key(printer, field);
+        if (field->is_repeated)
+            output_text(printer->out, field->is_map ? TEXT("{}") : TEXT("[]"));
+        else if (!print_scalar(printer, field, &(struct wire_field){0}))
+            return false;
+        if (!printer_has_room(printer, 0))
             return false;
     }
     ++*next;

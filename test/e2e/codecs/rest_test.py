@@ -173,6 +173,16 @@ def test_a_bad_request_is_told_why_and_reaches_no_backend(echo, line, body, stat
     assert not echo.server.calls
 
 
+@pytest.mark.parametrize("body", [{"title": "Other", "pageCount": 3}, {"pageCount": 3}])
+def test_the_backend_gets_each_field_once(library, body):
+    latched = Latched()
+    with closing(Http1Client(dial(library(Update=latched).address))) as client:
+        client.request("PATCH /v1/books/Emma", body=json.dumps(body).encode())
+        wire = latched.next().request
+    expected = Query(book={"title": "Emma", "page_count": 3})
+    assert Query.FromString(wire) == expected and len(wire) == expected.ByteSize()
+
+
 def test_the_wrong_http_method_is_told_the_right_ones(echo):
     response = ask(echo, "POST /v1/books/7")
     assert response.status == 405

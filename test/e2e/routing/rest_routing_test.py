@@ -68,6 +68,12 @@ def test_every_binding_of_a_method_needs_its_auth(library, auth, extra):
     assert ask(gateway, "GET /v1/books/newest").status == 200
 
 
+def test_auth_on_a_rest_path_is_not_ignored(library, auth):
+    gateway = library(f"{ROUTE}, {{match: /v1/files, upstream: library, {auth}}}", types=edited(("/v1/files/{name=**}\"", "/v1/{name=**}\"")))
+    assert ask(gateway, "GET /v1/files").status == 401
+    assert ask(gateway, "GET /v1/other").json == {"name": "other"}
+
+
 def test_a_refused_upload_is_not_asked_for_its_body(library, auth):
     gateway = library(f"{{match: /library., upstream: library, rest: true, {auth}}}")
     assert ask(gateway, "GET /v1/books", b"", BEARER).status == 200
