@@ -62,7 +62,7 @@ void openapi_add_message(struct openapi_types *types, const struct proto_message
         [PROTO_DURATION] = "{\"type\":\"string\",\"pattern\":\"^-?[0-9]+([.][0-9]{1,9})?s$\"}",
         [PROTO_TIMESTAMP] = "{\"type\":\"string\",\"format\":\"date-time\"}",
         [PROTO_FIELD_MASK] = "{\"type\":\"string\",\"format\":\"field-mask\"}",
-        [PROTO_VALUE] = "{\"description\":\"Any JSON value.\",\"nullable\":true}"};
+        [PROTO_VALUE] = "{\"description\":\"Any JSON value.\"}"};
     if (type->well_known == PROTO_WRAPPER)
         openapi_add_field(types, &type->fields[0], out);
     else if (type->well_known)
@@ -90,7 +90,7 @@ static void add_element(struct openapi_types *types, const struct proto_field *f
     if (field->message)
         openapi_add_message(types, field->message, out);
     else if (field->enumeration && field->enumeration->is_null_value)
-        string_add(out, TEXT("{\"nullable\":true,\"enum\":[null]}"));
+        string_add(out, TEXT("{\"type\":\"string\",\"nullable\":true,\"enum\":[null]}"));
     else if (field->enumeration)
         add_reference(types, (struct component_key){.enumeration = field->enumeration},
                       field->enumeration->full_name, out);

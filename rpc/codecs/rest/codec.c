@@ -101,7 +101,7 @@ static struct call *open_call(const struct codec_settings *settings, struct loop
                                                 : NULL,
         .print_raw = binding->has_raw_reply ? http_body_print : NULL,
         .has_one_request =
-            !binding->has_body || (request->is_bodyless && binding->path.variable_count)};
+            !binding->has_body || (request->is_bodyless && request->rest->parameters.length)};
     return transcoder_new_mapped(settings, &mapping, loop, request, caller);
 }
 

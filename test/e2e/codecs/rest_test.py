@@ -186,7 +186,8 @@ def test_the_backend_gets_each_field_once(library, body):
 def test_the_wrong_http_method_is_told_the_right_ones(echo):
     response = ask(echo, "POST /v1/books/7")
     assert response.status == 405
-    assert set(response.header("allow")[0].split(", ")) == {"GET", "PUT", "PATCH", "DELETE", "PURGE"}
+    (allowed,) = response.header("allow")
+    assert set(allowed.split(", ")) == {"GET", "PUT", "PATCH", "DELETE", "PURGE"}
 
 
 def test_a_json_body_must_be_json_and_uncompressed(echo):
@@ -235,7 +236,8 @@ def two_then_abort(requests, context):
 def test_a_stream_is_json_lines(library, accept):
     response = ask(library(Watch=two_then_abort), "GET /v1/books:watch", b"", f"Accept: {accept}")
     assert response.header("content-type") == ["application/x-ndjson"]
-    assert response.lines == [{"id": "1"}, {"id": "2"}, {"error": {"code": 10, "message": "closed"}}]
+    error = {"error": {"code": 10, "message": "closed"}}
+    assert response.lines == [{"id": "1"}, {"id": "2"}, error]
 
 
 @pytest.mark.parametrize("line", ["GET /v1/books:watch", "POST /library.Books/Watch"])

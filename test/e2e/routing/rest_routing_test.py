@@ -69,7 +69,8 @@ def test_every_binding_of_a_method_needs_its_auth(library, auth, extra):
 
 
 def test_auth_on_a_rest_path_is_not_ignored(library, auth):
-    gateway = library(f"{ROUTE}, {{match: /v1/files, upstream: library, {auth}}}", types=edited(("/v1/files/{name=**}\"", "/v1/{name=**}\"")))
+    types = edited(('"/v1/files/{name=**}"', '"/v1/{name=**}"'))
+    gateway = library(f"{ROUTE}, {{match: /v1/files, upstream: library, {auth}}}", types=types)
     assert ask(gateway, "GET /v1/files").status == 401
     assert ask(gateway, "GET /v1/other").json == {"name": "other"}
 
@@ -115,7 +116,7 @@ def test_a_fan_out_merges_rest_replies(serve, typed):
     servers = [typed(LIBRARY) for _ in range(2)]
     gateway = serve(f"""
         upstreams: {{library: {{endpoints: [{", ".join(s.address for s in servers)}]}}}}
-        routes: [{{match: /library., upstream: library, rest: true, fanout: all, merge: concat}}]""")
+        routes: [{{match: /, upstream: library, rest: true, fanout: all, merge: concat}}]""")
     response = ask(gateway, "GET /v1/tags?tags=a")
     assert (response.json, response.header("fangate-succeeded")) == (["a", "a"], ["2/2"])
 
@@ -127,8 +128,8 @@ def test_hosts_keep_the_same_paths_apart(serve, typed):
         "{match: /, host: old.test, upstream: archive, rest: true}, {match: /, upstream: library}"
     )
     gateway = serve(config(new, routes, archive=f"endpoints: [{old.address}]"))
-    statuses = [ask(gateway, "GET /v1/books/7", host=f"{h}.test").status for h in ("new", "old", "x")]
-    assert statuses == [200, 200, 404]
+    for host, status in ("new.test", 200), ("old.test", 200), ("other.test", 404):
+        assert ask(gateway, "GET /v1/books/7", host=host).status == status
     assert (new.calls, old.calls) == (["/library.Books/Get"], ["/archive.Books/Get"])
     assert "clashes" not in gateway.log
 
@@ -211,6 +212,16 @@ def test_a_new_binding_is_learnt_when_a_request_needs_it(library):
     gateway.server.types = edited(("/v1/", "/v2/"))
     eventually(lambda: ask(gateway, "GET /v2/books/7").status == 200)
     assert ask(gateway, "GET /v1/books/7").status == 404
+
+
+def test_a_binding_is_learnt_although_another_route_takes_its_path(cleanup, serve, typed):
+    address = dead_address(cleanup)
+    gateway = serve(f"""
+        upstreams: {{library: {{endpoints: [{address}]}}}}
+        routes: [{ROUTE}, {{match: /, upstream: local}}]""")
+    assert "is not a method" in ask(gateway, "GET /v1/books/7").json["message"]
+    typed(LIBRARY, address=address)
+    eventually(lambda: ask(gateway, "GET /v1/books/7").status == 200)
 
 
 def test_reflected_clashes_are_logged_once_and_the_first_binding_wins(library):

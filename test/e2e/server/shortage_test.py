@@ -24,6 +24,7 @@ import pytest
 from gateway import Gateway, completed, eventually
 from http2_peer import Client, dial, grpc_request, message
 from proxy_support import answer, named
+from rest_support import LIBRARY
 from shortage import FOR_EVER, ShortGateway, ask_http1, ask_http2
 from typed_backend import SEARCH, Question, TypedBackend, fails, hits
 
@@ -49,6 +50,7 @@ upstreams:
   untyped{n}: {{endpoints: {shards[0].address}, eject: off}}
   worker{n}: {{endpoints: {shards[0].address}, slots: 1, descriptors: types, eject: off}}
   secure{n}: {{endpoints: {relay.address}, tls: {{ca: {ca}}}, descriptors: types, eject: off}}
+  library{n}: {{endpoints: {library.address}, descriptors: library, eject: off}}
   web{n}: {{endpoints: {web}, protocol: http1, eject: off}}
 routes:
   - {{match: /search., headers: {{x-way: top}}, upstream: shards{n}, fanout: all,
@@ -68,6 +70,7 @@ routes:
   - {{match: /search., headers: {{x-way: locked}}, upstream: shards{n},
       auth: {{bearer_tokens_file: tokens, client_names: loopback}}}}
   - {{match: /search., upstream: shards{n}}}
+  - {{match: /library., upstream: library{n}, rest: true}}
   - {{match: /web/, upstream: web{n}}}
   - {{match: /, upstream: local}}
 """
@@ -112,6 +115,8 @@ class World:
             "Index": fails(grpc.StatusCode.NOT_FOUND, "no such index", [("x-why", "gone")]),
         }
         shards = [TypedBackend(SEARCH, methods) for _ in range(2)]
+        library = TypedBackend(LIBRARY)
+        stack.callback(library.stop)
         for shard in shards:
             stack.callback(shard.stop)
         (folder / "relay.conf").write_text(completed(f"""
@@ -125,7 +130,7 @@ class World:
         stack.callback(web.shutdown)
         self.tls = ca.context(ca.loopback())
         self._names = dict(identity=ca.loopback(), ca=ca.cert, shards=shards, relay=relay,
-                           web="%s:%d" % web.server_address)
+                           web="%s:%d" % web.server_address, library=library)
         self._generations = itertools.count()
 
     def configuration(self):
@@ -142,6 +147,7 @@ def world(ca, tmp_path_factory):
 def prepare(folder):
     (folder / "tokens").write_text("secret\n")
     (folder / "types").write_bytes(SEARCH.protoset)
+    (folder / "library").write_bytes(LIBRARY.protoset)
     numpy.save(folder / "vectors.npy", numpy.arange(600, dtype="f8").reshape(200, 3))
 
 
@@ -201,6 +207,8 @@ CALLS = {
     "json by reflection": by_http1(ECHO, REQUEST, "learn"),
     "json stream": by_http1(CHAT, b'{"text": "a"} {"text": "b"}'),
     "json failure": by_http1(INDEX, {}),
+    "rest": by_http1("/v1/books/E?" + "years=1&" * 300, {"pageCount": 3}, method="PATCH"),
+    "rest body": by_http1("/v1/covers/7:pipe", b"x" * 3000),
     "top_k": by_http1(QUERY, {}, "top"),
     "concat": by_grpc(ECHO, ZIPPED, "concat", ("grpc-encoding", "gzip")),
     "paging": by_grpc(QUERY, ZIPPED, "page", ("grpc-encoding", "gzip")),

@@ -45,11 +45,29 @@ static void a_copy_of_a_constant_block_can_be_added_to_and_finished(void **state
     assert_true(grpc_is_plain_success(&grpc_plain_success));
 }
 
+static void a_replaced_value_keeps_its_place_whether_it_shrinks_or_grows(void **state) {
+    char long_value[1000];
+    memset(long_value, 'x', sizeof long_value);
+    struct text values[] = {TEXT("/a"), TEXT("/a/longer/one"), {long_value, sizeof long_value}};
+    struct headers headers = {0};
+    headers_add(&headers, TEXT(":path"), TEXT("/first"));
+    headers_add(&headers, TEXT("b"), TEXT("c"));
+    for (size_t i = 0; i < LENGTH(values); i++) {
+        headers_replace(&headers, 0, values[i]);
+        assert_true(text_equals(headers.fields[0].value, values[i]));
+        assert_text(headers_find(&headers, TEXT("b")), "c");
+        assert_int_equal(headers_size(&headers),
+                         strlen(":pathbc") + values[i].length + 2 * (size_t)HEADER_OVERHEAD);
+    }
+    headers_fini(&headers);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(find_gives_the_first_value_and_remove_takes_them_all),
         cmocka_unit_test(growth_keeps_the_order_even_when_adding_the_blocks_own_text),
         cmocka_unit_test(a_copy_of_a_constant_block_can_be_added_to_and_finished),
+        cmocka_unit_test(a_replaced_value_keeps_its_place_whether_it_shrinks_or_grows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
