@@ -10,9 +10,8 @@ static void end_load(struct replica *replica, struct status status) {
         replica->state = status.code == RPC_OK ? REPLICA_READY : REPLICA_FAILED;
     replica->failure = status;
     engine_wake(object->lock, &object->waiters);
-    replica_unpin(object->home);
-    if (replica->parent)
-        replica_unpin(replica->parent);
+    if (object->home)
+        replica_unpin(object->home);
     replica_unpin(replica);
     object_release(object);
 }
@@ -32,59 +31,51 @@ static void load_bytes(struct task *task) {
     engine_unlock(lock, NULL);
 }
 
-/* The size of an op's state is known only once it is loaded. State that does not fit is unloaded,
- * and its jobs wait for that much room before they load it again. */
-static bool keep_state(struct replica *replica, void *state, size_t size) {
-    struct device_memory *memory = replica->memory;
-    size_t growth = size - size_min(size, replica->size);
-    if (growth > memory_room(memory)) {
-        replica->state = REPLICA_NO_ROOM;
-        replica->needed_size = size;
-        link_remove(&replica->link); /* The jobs must not find it again. */
-        return false;
+/* No room was reserved for the replica, so it is dropped, and its jobs ask for a new one. */
+static void measure_state(struct task *task) {
+    struct replica *replica = CONTAINER_OF(task, struct replica, task);
+    struct object *object = replica->object;
+    struct engine_lock *lock = object->lock;
+    size_t size = 0;
+    struct status status = object->loadable->ops->measure(object->loadable, &size);
+    engine_lock(lock);
+    if (status.code == RPC_OK) {
+        object->layout.size = size_max(size, 1);
+        replica->state = REPLICA_MEASURED;
+        link_remove(&replica->link);
     }
-    store_make_room(memory, growth);
-    memory->used += growth;
-    memory->pinned += growth;
-    memory->capped += replica->op_pins ? growth : 0;
-    replica->size += growth;
-    replica->buffer = state;
-    return true;
+    end_load(replica, status);
+    engine_unlock(lock, NULL);
 }
 
 static void load_state(struct task *task) {
     struct replica *replica = CONTAINER_OF(task, struct replica, task);
-    const struct op *op = replica->op;
-    struct object *object = replica->object;
-    struct engine_lock *lock = object->lock;
-    struct operand input = {&object->layout, object->first_id, replica->parent->buffer,
-                            object->home->buffer, &object->memo};
+    struct loadable *loadable = replica->object->loadable;
+    struct engine_lock *lock = replica->object->lock;
     void *state = NULL;
-    size_t size = 0;
-    struct status status =
-        op->load(replica->memory->driver, replica->memory->info->context, &input, &state, &size);
+    struct status status = loadable->ops->load(loadable, &state);
     engine_lock(lock);
-    bool must_unload = status.code == RPC_OK && !keep_state(replica, state, size);
+    if (status.code == RPC_OK) {
+        replica->buffer = state;
+        replica->unload = loadable->ops->unload;
+    }
     end_load(replica, status);
     engine_unlock(lock, NULL);
-    if (must_unload)
-        op->unload(state);
 }
 
 void replica_load(struct replica *replica) {
     struct replica *home = replica->object->home;
-    struct replica *parent =
-        replica->op ? replica_find(replica->object, replica->memory, NULL) : NULL;
-    if (replica->state != REPLICA_EMPTY || (replica != home && home->state != REPLICA_READY) ||
-        (parent && parent->state != REPLICA_READY))
+    if (replica->state != REPLICA_EMPTY ||
+        (home && replica != home && home->state != REPLICA_READY))
         return;
     object_retain(replica->object);
     replica->state = REPLICA_LOADING;
     replica_pin(replica);
-    replica_pin(home);
-    if ((replica->parent = parent))
-        replica_pin(parent);
-    replica->task.run = parent ? load_state : load_bytes;
+    if (home)
+        replica_pin(home);
+    replica->task.run = !replica->object->loadable ? load_bytes
+                        : replica->size            ? load_state
+                                                   : measure_state;
     if (!pool_submit(replica->memory->transfer_pool, &replica->task))
         end_load(replica, failure_of_thread());
 }

@@ -100,10 +100,25 @@ struct retry_budget_config {
     struct retry_budget_settings settings;
 };
 
+/* Which value of a request a setting goes by. See gateway/keys/key.h. */
+struct key_config {
+    struct config_item item;
+    const char *header, *field;
+    enum { CLIENT_ADDRESS, CLIENT_NAME } client;
+    enum { KEY_NONE, KEY_HEADER, KEY_FIELD, KEY_CLIENT_ADDRESS, KEY_CLIENT_NAME } kind;
+};
+
+/* An entry of a route's `fields`. Its name is the field's path. */
+struct field_config {
+    struct config_item item;
+    const char *value;
+};
+
 struct balance_config {
     struct config_item item;
     enum balance kind;
-    const char *hash;
+    struct key_config hash;
+    int64_t spill_ns;
 };
 
 struct upstream_tls_config {
@@ -192,6 +207,13 @@ struct auth_config {
     CONFIG_LIST(struct client_name_config) client_names;
 };
 
+struct origin_config {
+    struct config_item item;
+    const char *origin;
+    /* The text before and after `*`, without a default port. `suffix` is absent without `*`. */
+    struct text prefix, suffix;
+};
+
 struct code_config {
     struct config_item item;
     int failure; /* The status code, minus RPC_CANCELLED. */
@@ -213,7 +235,9 @@ struct route_config {
     struct config_item item;
     const char *match, *host, *upstream_name;
     CONFIG_LIST(struct header_config) headers;
+    CONFIG_LIST(struct field_config) fields;
     struct auth_config auth;
+    CONFIG_LIST(struct origin_config) origins;
     struct fanout_config fanout;
     struct merge_config merge;
     struct json_config json;
@@ -221,6 +245,8 @@ struct route_config {
     int64_t timeout_ns; /* Zero for none. */
     bool wait_for_ready, has_retry_policy;
     enum priority priority;
+    struct key_config share_by;
+    struct reply_timeouts reply_timeouts;
     struct retry_config retry;
     struct retry_policy retry_policy; /* From `retry`, `hedge` and the upstream's budget. */
     size_t upstream;                  /* An index into the upstreams, or LOCAL_UPSTREAM. */
@@ -233,9 +259,21 @@ struct object_config {
     struct npy *file;
 };
 
+struct batch_config {
+    struct config_item item;
+    size_t rows;
+};
+
+struct models_config {
+    struct config_item item;
+    const char *path;
+    CONFIG_LIST(struct batch_config) batches;
+};
+
 struct engine_config {
     struct config_item item;
     CONFIG_LIST(struct object_config) objects;
+    struct models_config models;
     const char *peers_name;
     size_t peers; /* An index into the upstreams. Valid only if `peers_name` is set. */
     struct engine_settings settings;
@@ -269,8 +307,10 @@ struct config {
 
 /* These add a line to `errors` for each error or warning, and return NULL after any error. */
 struct config *config_from_file(const char *path, struct string *errors);
-/* Makes one listener, and one route to a comma-separated list of endpoints. */
-struct config *config_from_flags(const char *listen, const char *upstreams, struct string *errors);
+/* Makes one listener, with a route to a comma-separated list of endpoints, routes to a folder of
+ * models, or both. Either may be NULL. */
+struct config *config_from_flags(const char *listen, const char *upstreams, const char *models,
+                                 struct string *errors);
 /* Accepts NULL. */
 void config_free(struct config *config);
 
@@ -280,11 +320,14 @@ static inline bool route_has_auth(const struct route_config *route) {
 
 /* Among routes with the same `match`, the one with the most conditions wins. */
 static inline size_t route_condition_count(const struct route_config *route) {
-    return route->headers.count + (route->host != NULL);
+    return route->headers.count + route->fields.count + (route->host != NULL);
 }
 
-/* Whether the route's `match` applies to `path`. Ignores the route's host and headers. */
+/* Whether the route's `match` applies to `path`. Ignores the route's conditions. */
 bool route_covers(const struct route_config *route, struct text path);
+
+/* A `local` route for /v2/ also covers /v2, which is that protocol's path for the server itself. */
+bool route_covers_inference_root(const struct route_config *route);
 
 /* Checks the route's `top_k` and `sum` against the replies of the methods that it covers. Succeeds
  * if they suit one of those methods, or if the route covers none. */

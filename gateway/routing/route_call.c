@@ -1,11 +1,29 @@
 #include "gateway/routing/route_call.h"
 
 #include "gateway/routing/fanout_route.h"
+#include "gateway/routing/field_call.h"
+#include "gateway/routing/preflight.h"
+#include "gateway/routing/route_choice.h"
+#include "gateway/routing/stand_in.h"
 #include "gateway/routing/typed_call.h"
+#include "rpc/codecs/cors.h"
 #include "rpc/forward/retry.h"
 
-struct call *destination_open(const struct destination *destination, struct request *request,
-                              struct caller *caller) {
+static struct call *open_admitted(const struct destination *destination, struct request *request,
+                                  struct caller *caller);
+
+static struct call *open_with_keys(struct destination *destination, struct request *request,
+                                   const struct field_set *fields, struct caller *caller) {
+    route_set_keys(destination->route, request, fields);
+    return open_admitted(destination, request, caller);
+}
+
+static struct call *open_admitted(const struct destination *destination, struct request *request,
+                                  struct caller *caller) {
+    if (destination->route->is_stand_in)
+        return stand_in_open(destination, request, caller);
+    if (request->keys.awaits_fields)
+        return field_call_new(destination, request, open_with_keys, caller);
     if (destination_speaks_grpc(destination)) {
         struct status error =
             request_tidy_binary_headers(request, destination_limits(destination)->header_size);
@@ -22,14 +40,21 @@ struct call *destination_open(const struct destination *destination, struct requ
     return call;
 }
 
+struct call *destination_open(const struct destination *destination, struct request *request,
+                              struct caller *caller) {
+    if (cors_forbids(request))
+        return call_new_ended(destination->router->loop, caller, cors_refusal(request));
+    return open_admitted(destination, request, caller);
+}
+
 static struct call *open_action(void *context, struct request *request, struct caller *caller) {
-    return destination_open(((struct typed_context *)context)->destination, request, caller);
+    return open_admitted(((struct typed_context *)context)->destination, request, caller);
 }
 
 static struct call *open_codec(struct typed_context *context, struct caller *caller) {
     const struct destination *destination = context->destination;
     const struct codec *codec = context->request->codec;
-    if (codec->find_method && !context->method)
+    if (context->failure.code != RPC_OK)
         return typed_refuse(context, caller);
     struct codec_settings settings = {
         .method = context->method,
@@ -44,6 +69,17 @@ static struct call *open_codec(struct typed_context *context, struct caller *cal
     return codec->open(&settings, destination->router->loop, context->request, caller);
 }
 
+/* A page that the route does not admit learns nothing else, such as whether its token is right. */
+COLD static struct call *refuse(const struct route_context *route, struct request *request,
+                                struct status refusal, struct caller *caller) {
+    struct router *router = route->router;
+    struct destination destination = destination_of(route, request);
+    if (cors_forbids(request) && route->route->config && !route->route->config->origins.count &&
+        destination_speaks_grpc(&destination))
+        status_replace(&refusal, cors_refusal(request));
+    return call_new_ended(router->loop, caller, preflight_reconsider(router, request, refusal));
+}
+
 static struct call *open_after_filters(void *route, struct request *request,
                                        struct caller *caller) {
     struct destination destination = destination_of(route, request);
@@ -53,25 +89,46 @@ static struct call *open_after_filters(void *route, struct request *request,
             codec_refusal(request, RPC_UNIMPLEMENTED, 404,
                           "is routed to an HTTP upstream, so it has no REST path"));
     if (!destination_speaks_grpc(&destination))
-        return destination_open(&destination, request, caller);
+        return open_admitted(&destination, request, caller);
     struct status refusal = codec_check(request);
     if (refusal.code != RPC_OK)
-        return call_new_ended(destination.router->loop, caller, refusal);
+        return refuse(route, request, refusal, caller);
     if (!request->codec->open)
-        return destination_open(&destination, request, caller);
-    if (request->codec->find_method)
+        return open_admitted(&destination, request, caller);
+    const struct codec *codec = request->codec;
+    if (codec->timeout_ns)
+        request_limit_time(request, codec->timeout_ns(request));
+    if (codec->find_method && (!codec->needs_method || codec->needs_method(request)))
         return typed_call_new(&destination, request, open_codec, NULL, caller);
     return open_codec(&(struct typed_context){.destination = &destination, .request = request},
                       caller);
 }
 
-struct call *router_open(struct router *router, struct request *request, struct caller *caller) {
-    struct route_context *context = router_accept(router, request);
-    const struct route *route = context->route;
-    struct status refusal = route_admit(router, route, request);
+static struct call *open_route(struct router *router, const struct route *route,
+                               struct request *request, const struct field_set *fields,
+                               struct caller *caller) {
+    struct route_context *context = router_accept(router, route, request);
+    struct status refusal = route_admit_by_fields(router, route, request, fields);
     if (refusal.code != RPC_OK)
-        return call_new_ended(router->loop, caller, refusal);
+        return refuse(context, request, refusal, caller);
     if (!route->filters)
         return open_after_filters(context, request, caller);
+    if (refusal.is_relayed) /* A filter has answered the request. */
+        return call_new_ended(router->loop, caller, refusal);
     return filters_open(route_filters(router, route, open_after_filters, context), request, caller);
+}
+
+static struct call *open_by_fields(struct destination *stand_in, struct request *request,
+                                   const struct field_set *fields, struct caller *caller) {
+    struct router *router = stand_in->router;
+    return open_route(router, route_choose_by_fields(router->snapshot, request, fields), request,
+                      fields, caller);
+}
+
+struct call *router_open(struct router *router, struct request *request, struct caller *caller) {
+    const struct route *route = route_choose_by_head(router->snapshot, request);
+    if (!route->is_stand_in)
+        return open_route(router, route, request, NULL, caller);
+    struct destination stand_in = destination_of_route(router, route, request);
+    return field_call_new(&stand_in, request, open_by_fields, caller);
 }

@@ -40,7 +40,7 @@ static struct directives request_index(struct request *request) {
         else if (text_equals(name, TEXT("expect")))
             directives.expect = value;
         else if (text_equals(name, TEXT("origin")))
-            request->is_from_browser = true;
+            request->origin = value;
     }
     if (!request->host.data)
         request->host = directives.host;
@@ -171,17 +171,11 @@ struct status request_init(struct request *request, struct headers head, struct 
 
 /* These headers describe the parent's own body or reply, so a derived request omits them. */
 static bool is_about_the_body(struct text name) {
-    static const struct text names[] = {TEXT_INIT("content-type"),
-                                        TEXT_INIT("content-length"),
-                                        TEXT_INIT("content-encoding"),
-                                        TEXT_INIT("accept-encoding"),
-                                        TEXT_INIT("te"),
-                                        TEXT_INIT("grpc-encoding"),
-                                        TEXT_INIT("grpc-accept-encoding")};
-    for (size_t i = 0; i < LENGTH(names); i++)
-        if (text_equals(name, names[i]))
-            return true;
-    return false;
+    return text_equals(name, TEXT("content-type")) || text_equals(name, TEXT("content-length")) ||
+           text_equals(name, TEXT("content-encoding")) ||
+           text_equals(name, TEXT("accept-encoding")) || text_equals(name, TEXT("te")) ||
+           text_equals(name, TEXT("grpc-encoding")) ||
+           text_equals(name, TEXT("grpc-accept-encoding"));
 }
 
 struct status request_derive(struct request *request, const struct request *parent,
@@ -190,15 +184,19 @@ struct status request_derive(struct request *request, const struct request *pare
                                 .deadline_ns = parent->deadline_ns,
                                 .account = parent->account,
                                 .usage = parent->usage,
+                                .origin = parent->origin,
                                 .downstream = parent->downstream,
                                 .stats = parent->stats,
+                                .keys = parent->keys,
                                 .consumed_token = parent->consumed_token,
                                 .has_consumed_token = parent->has_consumed_token};
     struct headers *head = &request->headers;
     headers_reserve(head, headers_footprint(&parent->headers) + path.length + GRPC_FIELDS_SIZE);
     for (size_t i = 0; i < parent->headers.count; i++) {
         const struct header *field = &parent->headers.fields[i];
-        if (!is_about_the_body(field->name))
+        if (text_equals(field->name, TEXT(":method")))
+            headers_add(head, field->name, TEXT("POST"));
+        else if (!is_about_the_body(field->name))
             headers_add(head, field->name,
                         text_equals(field->name, TEXT(":path")) ? path : field->value);
     }
@@ -206,6 +204,8 @@ struct status request_derive(struct request *request, const struct request *pare
     headers_add(head, TEXT("te"), TEXT("trailers"));
     if (extra)
         headers_add_all(head, extra);
+    if (parent->origin.data)
+        headers_remove(head, TEXT("origin"));
     request_index(request);
     struct status status = charge(request);
     return status.code == RPC_OK ? check_path(request) : status;

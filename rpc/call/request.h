@@ -19,6 +19,22 @@ struct token_digest {
     uint8_t bytes[16];
 };
 
+/* What the keys of a request's route came to. See gateway/keys/key.h. */
+struct request_keys {
+    uint64_t hash;   /* For `balance.hash`. Valid if `has_hash`. */
+    uintptr_t group; /* For `share_by`, or zero without it. See engine/slots/queue.h. */
+    bool has_hash;
+    bool awaits_fields; /* A key is a field of the first message, which has not been read. */
+};
+
+/* What a route's `origins` allow the web page that made a request. */
+enum cors_grant {
+    CORS_OFF,    /* Nothing. */
+    CORS_VARIES, /* No page made it, but a cache must not give its reply to one. */
+    CORS_PUBLIC, /* To read the reply, without cookies. */
+    CORS_LISTED, /* To read the reply, with cookies. */
+};
+
 struct request {
     struct request_observer *observer; /* service.open may set it. */
     struct headers headers; /* The headers to forward. grpc-timeout has become `deadline_ns`. */
@@ -28,6 +44,8 @@ struct request {
     struct rest_request *rest; /* Set for a REST request, and valid until its call is done. */
     struct text method, host;
     struct text path; /* Without the query. */
+    /* The Origin header, or absent. A derived request has its parent's, and does not forward it. */
+    struct text origin;
     int64_t arrival_ns;
     int64_t deadline_ns; /* NEVER if there is no deadline. */
     /* The account that is charged for the request's buffers, and the client's progress. Both last
@@ -37,10 +55,11 @@ struct request {
     size_t charge; /* Bytes charged to `account` for the headers. */
     /* The client's connection, or NULL. Usable only until the client's call has ended. */
     const struct downstream_info *downstream;
+    struct request_keys keys;
     struct token_digest consumed_token; /* The token that `auth` accepted and removed. */
     bool has_consumed_token;
     bool is_grpc;
-    bool is_from_browser;   /* The request has an Origin header. */
+    uint8_t cors;           /* An enum cors_grant. */
     bool has_encoded_slash; /* The path contains %2F or %5C. */
     bool is_bodyless;       /* The head was the whole request. The call still gets a half-close. */
     bool expects_continue;
@@ -53,8 +72,8 @@ struct request {
 MUST_USE struct status request_init(struct request *request, struct headers head, struct loop *loop,
                                     bool is_bodyless, struct call_usage *usage);
 
-/* Makes a gRPC request to `path` with the metadata, deadline and credentials of `parent`. Appends
- * the headers in `extra`, which may be NULL. Fails as request_init does. */
+/* Makes a gRPC request to `path` with the metadata, deadline, keys and credentials of `parent`.
+ * Appends the headers in `extra`, which may be NULL. Fails as request_init does. */
 MUST_USE struct status request_derive(struct request *request, const struct request *parent,
                                       struct text path, const struct headers *extra);
 

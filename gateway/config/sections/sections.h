@@ -11,8 +11,10 @@
 extern const struct section config_section, listener_section, listener_tls_section, device_section,
     upstream_section, endpoint_section, health_check_section, eject_section, keepalive_section,
     retry_budget_section, upstream_tls_section, upstream_header_section, route_section,
-    header_section, auth_section, retry_section, fanout_section, merge_section, engine_section;
+    header_section, auth_section, retry_section, fanout_section, merge_section, engine_section,
+    models_section;
 extern const struct section json_section;
+extern const struct section origin_section;
 
 #define OPTIONS(type, rows) .size = sizeof(type), .options = (rows), .option_count = LENGTH(rows)
 #define KEYWORDS(...) .keywords = ((const char *const[]){__VA_ARGS__, NULL})
@@ -31,6 +33,8 @@ extern const struct section json_section;
     {"hold_limit", (base) + offsetof(struct slot_queue_settings, hold_limit_ns), &duration_type,   \
      "60s", .help = "With `on_cancel: hold`, how long a call may keep its slot after the cancel."}
 // clang-format on
+
+extern const struct section request_key_section, route_field_section;
 
 /* These take a listener_config. */
 void read_listener_tls(struct loader *loader, void *item);
@@ -51,6 +55,7 @@ void check_fanout_upstream(struct loader *loader, const struct route_config *rou
 
 /* These need a configuration whose routes are linked, and that has no errors so far. */
 void check_routes_can_match(struct loader *loader);
+void check_keys(struct loader *loader);
 void check_route_match(struct loader *loader, const struct route_config *route);
 void check_rest_bindings(struct loader *loader);
 /* Checks each fan-out's endpoints, and sets `has_fanout`, `may_fan_out` and `lacks_expect`. */

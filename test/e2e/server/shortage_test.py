@@ -22,11 +22,12 @@ import numpy
 import pytest
 
 from gateway import Gateway, completed, eventually
-from http2_peer import Client, dial, grpc_request, message
+from http2_peer import Client, dial, grpc_request, http_request, message
 from proxy_support import answer, named
 from rest_support import LIBRARY
 from shortage import FOR_EVER, ShortGateway, ask_http1, ask_http2
 from typed_backend import SEARCH, Question, TypedBackend, fails, hits
+from web_support import STREAM_JSON, UNARY, WEB_TEXT
 
 pytest_plugins = ["pki", "rig"]
 
@@ -51,6 +52,8 @@ upstreams:
   worker{n}: {{endpoints: {shards[0].address}, slots: 1, descriptors: types, eject: off}}
   secure{n}: {{endpoints: {relay.address}, tls: {{ca: {ca}}}, descriptors: types, eject: off}}
   library{n}: {{endpoints: {library.address}, descriptors: library, eject: off}}
+  keyed{n}: {{endpoints: {shards[0].address}, slots: 1, descriptors: types, eject: off,
+             balance: {{hash: {{field: text}}, spill: 1s}}}}
   web{n}: {{endpoints: {web}, protocol: http1, eject: off}}
 routes:
   - {{match: /search., headers: {{x-way: top}}, upstream: shards{n}, fanout: all,
@@ -69,8 +72,15 @@ routes:
       retry: {{codes: not_found, backoff: 1ms}}, hedge: 1ms}}
   - {{match: /search., headers: {{x-way: locked}}, upstream: shards{n},
       auth: {{bearer_tokens_file: tokens, client_names: loopback}}}}
-  - {{match: /search., upstream: shards{n}}}
   - {{match: /library., upstream: library{n}, rest: true}}
+  - {{match: /search., headers: {{x-way: keys}}, upstream: keyed{n}, share_by: x-note,
+      first_reply_timeout: 60s}}
+  - {{match: /search., headers: {{x-way: fields}}, fields: {{user_id: 1}}, upstream: shards{n},
+      auth: {{bearer_tokens_file: tokens}}}}
+  - {{match: /search., headers: {{x-way: fields}}, fields: {{user_id: 0}}, upstream: keyed{n}}}
+  - {{match: /search., headers: {{x-way: fields}}, upstream: local}}
+  - {{match: /model/, fields: {{model: m}}, upstream: web{n}}}
+  - {{match: /search., upstream: shards{n}, origins: https://a.test}}
   - {{match: /web/, upstream: web{n}}}
   - {{match: /, upstream: local}}
 """
@@ -173,6 +183,12 @@ def by_http1(path, body, way="plain", method="POST", tls=False):
     )
 
 
+def by_web(path, form, payload, *fields):
+    fields = *form.headers.items(), ("origin", "https://a.test"), ("x-note", "kept"), *fields
+    head, body = http_request("POST", path, *fields), form.body(payload)
+    return lambda gateway: ask_http2(gateway.address, head, body)
+
+
 QUERY, ECHO, CHAT, INDEX = (f"/search.Search/{name}" for name in ["Query", "Echo", "Chat", "Index"])
 GATHER = "/fangate.v1.Fanout/Gather"
 REFLECTION = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
@@ -209,6 +225,9 @@ CALLS = {
     "json failure": by_http1(INDEX, {}),
     "rest": by_http1("/v1/books/E?" + "years=1&" * 300, {"pageCount": 3}, method="PATCH"),
     "rest body": by_http1("/v1/covers/7:pipe", b"x" * 3000),
+    "grpc-web": by_web(ECHO, WEB_TEXT, SMALL[5:]),
+    "connect": by_web(ECHO, UNARY, packed, ("content-encoding", "gzip")),
+    "connect stream": by_web(CHAT, STREAM_JSON, json.dumps(REQUEST).encode()),
     "top_k": by_http1(QUERY, {}, "top"),
     "concat": by_grpc(ECHO, ZIPPED, "concat", ("grpc-encoding", "gzip")),
     "paging": by_grpc(QUERY, ZIPPED, "page", ("grpc-encoding", "gzip")),
@@ -219,6 +238,10 @@ CALLS = {
     "reflection": by_grpc(REFLECTION, b"".join(message(q.SerializeToString()) for q in QUESTIONS)),
     "health": by_http1("/grpc.health.v1.Health/Check", {}),
     "slot": by_grpc(ECHO, SMALL, "slot"),
+    "keys": by_http1(ECHO, REQUEST, "keys"),
+    "fields": by_grpc(CHAT, ZIPPED + LARGE, "fields", ("grpc-encoding", "gzip")),
+    "large fields": by_http1("/model/chat", {"prompt": "a\n" * 40_000, "model": "m"}),
+    "gather by fields": by_http1(GATHER, {"calls": [{"method": ECHO}]}, "fields"),
     "retry": by_grpc(INDEX, SMALL, "repeat"),
     "hedge": by_grpc(ECHO, LARGE, "repeat"),
     "http1 upstream": by_http1("/web/page", b"page " * 4000),
@@ -237,7 +260,7 @@ def essence(reply):
         return {name: value for name, value in pairs if name not in INCIDENTAL}
 
     body = reply.body
-    if "json" in reply.head.get("content-type", ""):
+    if reply.head.get("content-type") in ("application/json", "application/x-ndjson"):
         body = [json.loads(line, object_pairs_hook=keep) for line in body.splitlines()]
     return keep(reply.head.items()), body, reply.trailers
 
