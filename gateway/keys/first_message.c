@@ -5,6 +5,8 @@
 
 enum { LARGEST_INFLATION = 1032, CONTENT_TOO_LARGE = 413 };
 
+#define NO_TYPE "its type is not known; give the upstream reflection or `descriptors`"
+
 /* The head. */
 
 /* Returns absent text if there is no such header. Backends differ on a header that is repeated, so
@@ -70,14 +72,17 @@ void first_message_init(struct first_message *self, const struct request *reques
     const struct proto_method *method = settings->method;
     *self = (struct first_message){.body = {.account = request->account, .is_contiguous = true},
                                    .layout = settings->layout,
+                                   .method = method,
                                    .type = method ? method->input : NULL,
                                    .message_size = settings->message_size};
     if (self->layout.framing == FRAMING_UNKNOWN) {
         give_up(self, "the gateway cannot find the message in this protocol");
         return;
     }
+    if (self->layout.parameters.length)
+        string_add(&self->parameters, self->layout.parameters);
     self->is_first_of_many = self->layout.framing == FRAMING_BODY && self->layout.is_json &&
-                             method && method->is_client_streaming;
+                             !self->layout.is_single && method && method->is_client_streaming;
     self->layout.is_json |= !method;
     read_coding(self, request);
     if (!settings->is_converted)
@@ -94,6 +99,7 @@ void first_message_reset(struct first_message *self) {
 }
 
 void first_message_fini(struct first_message *self) {
+    string_fini(&self->parameters);
     buffer_clear(&self->body);
 }
 
@@ -118,17 +124,15 @@ static struct status too_large(const struct first_message *self) {
 }
 
 static const char *why_not_json(const struct first_message *self) {
-    return is_prefixed(self) && !self->type
-               ? "its type is not known; give the upstream reflection or `descriptors`"
-               : "it is not one JSON object";
+    return is_prefixed(self) && !self->type ? NO_TYPE : "it is not one JSON object";
 }
 
 /* Gives up early where it can, so that an upload in another format is not held. */
 static void check_first_byte(struct first_message *self, char first) {
     if (is_compressed(self) && (self->coding != CODING_ZLIB || self->prefix[0] > 1))
         give_up(self, "its compression is neither gzip nor deflate");
-    else if (!is_compressed(self) && self->layout.is_json && first != '{' && first != UTF8_BOM[0] &&
-             !json_is_space(first))
+    else if (!is_compressed(self) && self->layout.is_json && !self->layout.convert &&
+             first != '{' && first != UTF8_BOM[0] && !json_is_space(first))
         give_up(self, why_not_json(self));
 }
 
@@ -173,11 +177,41 @@ struct status first_message_add(struct first_message *self, struct slice *data) 
 /* Reading. */
 
 size_t first_message_cost(const struct first_message *self) {
-    return self->body.length * (is_compressed(self) ? LARGEST_INFLATION : 1);
+    return self->parameters.length +
+           self->body.length * (is_compressed(self) ? LARGEST_INFLATION : 1);
+}
+
+/* The route is not known yet, so this accepts whatever any route's `json` options would. */
+static struct status read_converted(const struct first_message *self, struct text body,
+                                    struct field_set *fields, struct json_progress *progress) {
+    if (self->parameters.is_broken)
+        return status_no_memory();
+    if (!self->method) {
+        fields->problem = NO_TYPE;
+        return (struct status){0};
+    }
+    struct json_options options = {.style.ignores_unknown = true,
+                                   .field = self->layout.field,
+                                   .max_size = self->message_size,
+                                   .progress = progress,
+                                   .parameters = string_text(&self->parameters)};
+    struct string wire = {0};
+    struct status status = self->layout.convert(self->method, body, options, &wire);
+    if (status.code == RPC_INVALID_ARGUMENT) {
+        fields->problem = "its URL or body is not valid";
+        status_fini(&status);
+    } else if (status.code == RPC_OK) {
+        struct message_view message = {string_text(&wire), false, self->type};
+        status = wire.is_broken ? status_no_memory() : field_set_read(fields, message, progress);
+    }
+    string_fini(&wire);
+    return status;
 }
 
 static struct status read_plain(const struct first_message *self, struct text bytes,
                                 struct field_set *fields, struct json_progress *progress) {
+    if (self->layout.convert)
+        return read_converted(self, bytes, fields, progress);
     fields->is_doubtful =
         bytes.length &&
         (self->label == LABEL_DIFFERS ||

@@ -15,6 +15,8 @@ struct first_message {
 
     /* The rest is private. */
     struct message_layout layout;
+    struct string parameters; /* A copy of the layout's, since a reader may outlive the request. */
+    const struct proto_method *method;
     const struct proto_message *type;
     size_t message_size;
     enum { CODING_NONE, CODING_ZLIB, CODING_UNKNOWN } coding;

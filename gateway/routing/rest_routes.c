@@ -59,13 +59,20 @@ struct search {
     const struct request *request;
 };
 
+/* The fields are not known yet, so a route that goes by them hides no other. */
+static bool may_decide(const struct route_config *route, void *upstream) {
+    return !route->fields.count || route->upstream == *(size_t *)upstream;
+}
+
 /* Whether a route with `rest` offers the binding to this request's host and headers. */
 static bool is_offered(const struct rest_search *base, const struct rest_binding *binding) {
     const struct search *search = CONTAINER_OF(base, const struct search, base);
     struct request call = *search->request;
     call.path = binding->method->path;
-    const struct route_config *route = route_table_find(&search->routes->table, &call);
-    return route && route->upstream == binding->owner.upstream;
+    size_t upstream = binding->owner.upstream;
+    const struct route_config *route =
+        route_table_find_if(&search->routes->table, &call, may_decide, &upstream);
+    return route && route->upstream == upstream;
 }
 
 static const struct rest_binding *find_binding(const struct rest_routes *routes,

@@ -24,7 +24,7 @@ struct status codec_refusal(const struct request *request, enum rpc_code code, u
 }
 
 struct message_layout codec_json_layout(const struct request *request) {
-    return (struct message_layout){FRAMING_BODY, true, "content-encoding"};
+    return (struct message_layout){FRAMING_BODY, true, .encoding_header = "content-encoding"};
 }
 
 struct status codec_check(const struct request *request) {

@@ -29,6 +29,10 @@ struct response_end {
     bool is_abort;      /* The protocol can show this failure only by breaking the reply off. */
 };
 
+/* Converts `input`, and appends the result to `output`. Any thread may run it. */
+typedef struct status convert_fn(const struct proto_method *method, struct text input,
+                                 struct json_options options, struct string *output);
+
 /* Where a request's first message is. */
 struct message_layout {
     enum framing {
@@ -38,6 +42,13 @@ struct message_layout {
     } framing;
     bool is_json;
     const char *encoding_header; /* The header that names the compression. */
+
+    /* Set if the body is only part of the message. `convert` then makes the protobuf message from
+     * it, given the other two as its json_options. The parameters last as long as the request. */
+    convert_fn *convert;
+    uint32_t field;
+    struct text parameters;
+    bool is_single; /* The whole body is one message, even for a streaming method. */
 };
 
 struct codec {

@@ -11,7 +11,8 @@ static struct message_layout layout(const struct request *request) {
     subtype = text_split(&subtype, ';');
     text_split(&subtype, '+');
     bool is_protobuf = !subtype.data || text_equals(subtype, TEXT("proto"));
-    return (struct message_layout){FRAMING_PREFIX, !is_protobuf, "grpc-encoding"};
+    return (struct message_layout){FRAMING_PREFIX, !is_protobuf,
+                                   .encoding_header = "grpc-encoding"};
 }
 
 static struct status check(const struct request *request) {

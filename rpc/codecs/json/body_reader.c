@@ -8,8 +8,8 @@ static struct body_reader *reader_of(struct converter *parser) {
     return CONTAINER_OF(parser, struct body_reader, parser);
 }
 
-static struct status parse_request(const struct proto_method *method, struct text json,
-                                   struct json_options options, struct string *wire) {
+struct status json_to_request(const struct proto_method *method, struct text json,
+                              struct json_options options, struct string *wire) {
     return protobuf_from_json(method->input, json, options, wire);
 }
 
@@ -97,7 +97,7 @@ void body_reader_init(struct body_reader *self, const struct converter *settings
                                  .unread.account = account,
                                  .value = {.account = account, .is_contiguous = true},
                                  .is_stream = settings->method->is_client_streaming};
-    self->parser.convert = parse_request;
+    self->parser.convert = json_to_request;
     self->parser.on_result = on_message;
     self->parser.on_idle = on_parser_idle;
 }

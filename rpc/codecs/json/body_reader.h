@@ -24,6 +24,8 @@ struct body_reader {
     bool is_reading, has_parsed;
 };
 
+convert_fn json_to_request; /* The parser's default. */
+
 /* Copies `settings`, except for `convert` and the callbacks. Borrows both calls. */
 void body_reader_init(struct body_reader *reader, const struct converter *settings,
                       struct call *outer, struct call *inner);

@@ -4,17 +4,10 @@
  * belongs to one loop. */
 #pragma once
 
-#include "rpc/call/request.h"
-#include "rpc/loop/offload.h"
-#include "rpc/protobuf/json.h"
-#include "rpc/protobuf/schema.h"
+#include "rpc/codecs/codec.h"
 
 /* A message of at least this size goes straight to the pool. */
 enum { CONVERTER_POOL_FROM = 32 << 10 };
-
-/* Converts `input`, and appends the result to `output`. Any thread may run it. */
-typedef struct status convert_fn(const struct proto_method *method, struct text input,
-                                 struct json_options options, struct string *output);
 
 /* The owner embeds the converter, sets the public fields, and zeroes the rest. */
 struct converter {

@@ -13,6 +13,7 @@ struct rest_request {
 
     /* The rest is private. */
     struct string parameters;
+    bool has_parameters;
     size_t charge;
 };
 

@@ -23,5 +23,6 @@ static inline struct converter converter_for(const struct codec_settings *settin
                               .request = request,
                               .message_size = settings->message_size,
                               .loop = loop,
+                              .json = settings->json,
                               .offload = settings->offload};
 }

@@ -1,4 +1,4 @@
-"""A route's `json` options apply to plain JSON, to REST and to a Gather's calls."""
+"""A route's `json` options apply to plain JSON, REST, Connect and a Gather's calls."""
 
 import pytest
 from google.protobuf import json_format
@@ -10,6 +10,7 @@ from typed_backend import Types
 pytest_plugins = ["rest_support"]
 Query = LIBRARY["library.Query"]
 GET, GATHER = "POST /library.Books/Get", "POST /fangate.v1.Fanout/Gather"
+CONNECT = "Connect-Protocol-Version: 1", "Content-Type: application/json"
 SENT = {"book": {"pageCount": 3}, "related": [{}], "byChance": False, "genres": ["POETRY"]}
 
 
@@ -24,6 +25,7 @@ def test_replies_are_written_as_protobufs_own_library_writes_them(library, defau
         expected = json_format.MessageToDict(json_format.ParseDict(sent, Query()), defaults, names)
         assert ask(gateway, GET, sent).json == expected
         assert ask(gateway, "POST /v1/books", sent).json == expected
+        assert ask(gateway, GET, sent, *CONNECT).json == expected
 
 
 def test_ignore_unknown_skips_fields_enum_names_and_parameters(library):

@@ -105,11 +105,72 @@ def test_a_preflight_takes_the_route_of_the_method_that_it_asks_about(library, t
     gateway = library(routes, f"access_log: {tmp_path}/log")
     asks = "Access-Control-Request-Method: DELETE"
     assert ask(gateway, "OPTIONS /v1/books/7", b"", asks, "Origin: https://a.test").status == 403
-    assert ask(gateway, "OPTIONS /v1/books/7", b"", asks).status == 403
     assert ask(gateway, "GET /v1/books/7", b"", "Origin: https://a.test").status == 403
-    routes = [line["route"] for line in read_lines(tmp_path / "log", 3)]
-    assert routes == ["/library.Books/Delete"] * 2 + ["/library."]
+    routes = [line["route"] for line in read_lines(tmp_path / "log", 2)]
+    assert routes == ["/library.Books/Delete", "/library."]
     assert not gateway.server.calls
+
+
+def test_a_listed_origin_may_use_the_http_method_that_it_asks_about(library):
+    page = "https://a.test"
+    shared = f"{{match: /library.Books/Delete, upstream: library, origins: {page}}}"
+    gateway = library(f"{ROUTE}, {shared}")
+    for method, status in ("DELETE", 204), ("GET", 403):
+        asks = f"Access-Control-Request-Method: {method}"
+        with closing(Http1Client(dial(gateway.address))) as client:
+            head = client.request("OPTIONS /v1/books/7", asks, f"Origin: {page}").head()
+        assert head.status == status
+        assert (method in head.headers.get("access-control-allow-methods", "")) == (status == 204)
+    response = ask(gateway, "DELETE /v1/books/7", b"", f"Origin: {page}")
+    assert response.header("access-control-allow-origin") == [page]
+    assert called(gateway.server) == ["Delete"]
+
+
+@pytest.mark.parametrize(
+    "line, body",
+    [
+        ("GET /v1/books?book.title={}", ""),
+        ("POST /v1/books", '{"book": {"title": "{}"}}'),
+        ("PATCH /v1/books/{}", '{"title": "Other", "pageCount": 1}'),
+        ("PUT /v1/books/7/tags?book.title={}", '["a"]'),
+        ("POST /v1/shelves/7:import", '{"title": "{}"}'),
+    ],
+)
+def test_fields_see_the_message_that_the_url_and_body_make(library, auth, line, body):
+    guarded = f"{{match: /library., fields: {{book.title: Diary}}, upstream: library, {auth}}}"
+    gateway = library(f"{guarded}, {ROUTE}")
+
+    def status(title, *fields):
+        sent = body.replace("{}", title).encode()
+        return ask(gateway, line.replace("{}", title), sent, *fields).status
+
+    assert status("Diary") == 401 and not gateway.server.calls
+    assert status("Diary", BEARER) == status("Emma") == 200
+
+
+def test_a_streams_later_message_cannot_avoid_the_auth_of_its_fields(library, auth):
+    seen = []
+
+    def record(requests, context):
+        seen.extend(requests)
+        return iter([])
+
+    guarded = f"{{match: /library., fields: {{book.title: Diary}}, upstream: library, {auth}}}"
+    gateway = library(f"{guarded}, {ROUTE}", Import=record)
+    response = ask(gateway, "POST /v1/shelves/7:import", b'{"title":"Emma"} {"title":"Diary"}')
+    assert response.status == 403 and not any(b"Diary" in message for message in seen)
+
+
+def test_a_path_variable_can_be_the_key_of_a_hash(serve, typed):
+    servers = [typed(LIBRARY) for _ in range(2)]
+    endpoints = ", ".join(server.address for server in servers)
+    gateway = serve(f"""
+        upstreams:
+          library: {{endpoints: [{endpoints}], balance: {{hash: {{field: book.title}}}}}}
+        routes: [{ROUTE}]""")
+    for count in range(6):
+        assert ask(gateway, "PATCH /v1/books/Emma", {"title": f"{count}"}).status == 200
+    assert sorted(len(server.calls) for server in servers) == [0, 6]
 
 
 def test_a_fan_out_merges_rest_replies(serve, typed):
