@@ -173,10 +173,21 @@ def test_a_bad_request_is_told_why_and_reaches_no_backend(echo, line, body, stat
     assert not echo.server.calls
 
 
+@pytest.mark.parametrize("body", [{"title": "Other", "pageCount": 3}, {"pageCount": 3}])
+def test_the_backend_gets_each_field_once(library, body):
+    latched = Latched()
+    with closing(Http1Client(dial(library(Update=latched).address))) as client:
+        client.request("PATCH /v1/books/Emma", body=json.dumps(body).encode())
+        wire = latched.next().request
+    expected = Query(book={"title": "Emma", "page_count": 3})
+    assert Query.FromString(wire) == expected and len(wire) == expected.ByteSize()
+
+
 def test_the_wrong_http_method_is_told_the_right_ones(echo):
     response = ask(echo, "POST /v1/books/7")
     assert response.status == 405
-    assert set(response.header("allow")[0].split(", ")) == {"GET", "PUT", "PATCH", "DELETE", "PURGE"}
+    (allowed,) = response.header("allow")
+    assert set(allowed.split(", ")) == {"GET", "PUT", "PATCH", "DELETE", "PURGE"}
 
 
 def test_a_json_body_must_be_json_and_uncompressed(echo):
@@ -225,7 +236,8 @@ def two_then_abort(requests, context):
 def test_a_stream_is_json_lines(library, accept):
     response = ask(library(Watch=two_then_abort), "GET /v1/books:watch", b"", f"Accept: {accept}")
     assert response.header("content-type") == ["application/x-ndjson"]
-    assert response.lines == [{"id": "1"}, {"id": "2"}, {"error": {"code": 10, "message": "closed"}}]
+    error = {"error": {"code": 10, "message": "closed"}}
+    assert response.lines == [{"id": "1"}, {"id": "2"}, error]
 
 
 @pytest.mark.parametrize("line", ["GET /v1/books:watch", "POST /library.Books/Watch"])
