@@ -5,13 +5,14 @@
 #include <string.h>
 #include <strings.h>
 
-static bool add(struct tls_names *names, const ASN1_STRING *value, bool is_host) {
+static bool add(struct tls_names *names, const ASN1_STRING *value, enum tls_name_kind kind,
+                bool is_host) {
     unsigned char *text;
     int length = ASN1_STRING_to_UTF8(&text, value);
     if (length < 0)
         return false;
     if (strlen((char *)text) == (size_t)length)
-        names->at[names->count++] = (struct tls_name){(char *)text, is_host};
+        names->at[names->count++] = (struct tls_name){(char *)text, kind, is_host};
     else
         OPENSSL_free(text);
     return true;
@@ -25,16 +26,20 @@ bool tls_names_init(struct tls_names *names, X509 *certificate) {
     for (int i = 0; i < count && is_complete; i++) {
         const GENERAL_NAME *name = sk_GENERAL_NAME_value(alternatives, i);
         has_host |= name->type == GEN_DNS;
-        if (name->type == GEN_DNS || name->type == GEN_URI || name->type == GEN_EMAIL)
-            is_complete = add(names, name->d.ia5, name->type == GEN_DNS);
+        if (name->type == GEN_DNS)
+            is_complete = add(names, name->d.ia5, TLS_NAME_DNS, true);
+        else if (name->type == GEN_URI)
+            is_complete = add(names, name->d.ia5, TLS_NAME_URI, false);
+        else if (name->type == GEN_EMAIL)
+            is_complete = add(names, name->d.ia5, TLS_NAME_EMAIL, false);
     }
     GENERAL_NAMES_free(alternatives);
 
     const X509_NAME *subject = X509_get_subject_name(certificate);
     int index = X509_NAME_get_index_by_NID(subject, NID_commonName, -1);
     if (is_complete && index >= 0)
-        is_complete =
-            add(names, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, index)), !has_host);
+        is_complete = add(names, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, index)),
+                          TLS_NAME_COMMON, !has_host);
     return is_complete;
 }
 

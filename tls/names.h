@@ -6,8 +6,11 @@
 
 struct x509_st;
 
+enum tls_name_kind { TLS_NAME_DNS, TLS_NAME_URI, TLS_NAME_EMAIL, TLS_NAME_COMMON };
+
 struct tls_name {
     char *text;
+    enum tls_name_kind kind;
     bool is_host; /* A DNS name, or the common name of a certificate that has no DNS name. */
 };
 

@@ -278,6 +278,25 @@ const struct tls_names *tls_session_client_names(struct tls_session *session) {
     return session->client_names.at ? &session->client_names : NULL;
 }
 
+bool tls_session_has_client_certificate(const struct tls_session *session) {
+    return SSL_get0_peer_certificate(session->ssl) != NULL;
+}
+
+char *tls_session_client_subject(const struct tls_session *session) {
+    const X509_NAME *name = X509_get_subject_name(SSL_get0_peer_certificate(session->ssl));
+    BIO *memory = BIO_new(BIO_s_mem());
+    char *text = NULL, *subject = NULL;
+    if (memory && X509_NAME_print_ex(memory, name, 0, XN_FLAG_RFC2253) >= 0 &&
+        BIO_write(memory, "", 1) == 1 && BIO_get_mem_data(memory, &text) > 0)
+        subject = strdup(text);
+    BIO_free(memory);
+    return subject;
+}
+
+bool tls_session_client_hash(const struct tls_session *session, uint8_t out[TLS_HASH_SIZE]) {
+    return X509_digest(SSL_get0_peer_certificate(session->ssl), EVP_sha256(), out, NULL);
+}
+
 bool tls_session_has_mixed_trust(const struct tls_session *session) {
     return session->context->has_mixed_trust;
 }

@@ -60,6 +60,15 @@ const char *tls_session_failure(struct tls_session *session, bool has_peer_close
 /* For a server: returns the verified client's names, which the session owns, or NULL. */
 const struct tls_names *tls_session_client_names(struct tls_session *session);
 
+/* For a server: true if the client presented a certificate, which the handshake has verified. The
+ * next two functions need one, and fail only when memory runs out. */
+bool tls_session_has_client_certificate(const struct tls_session *session);
+/* Returns the subject in printable ASCII (RFC 2253), which the caller frees, or NULL. */
+char *tls_session_client_subject(const struct tls_session *session);
+enum { TLS_HASH_SIZE = 32 };
+/* Computes the SHA-256 of the certificate's DER. */
+bool tls_session_client_hash(const struct tls_session *session, uint8_t out[TLS_HASH_SIZE]);
+
 /* For a server: true if the context's identities do not all trust the same CAs. */
 bool tls_session_has_mixed_trust(const struct tls_session *session);
 

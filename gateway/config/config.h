@@ -9,6 +9,7 @@
 #include "rpc/fanout/fanout.h"
 #include "rpc/forward/retry_policy.h"
 #include "rpc/protobuf/schema.h"
+#include "rpc/transport/trusted_proxies.h"
 #include "rpc/upstream/health_checker.h"
 #include "tls/context.h"
 
@@ -46,11 +47,18 @@ struct identity_config {
     struct tls_files files;
 };
 
+struct trusted_proxy_config {
+    struct config_item item;
+    const char *range;
+};
+
 struct listener_config {
     struct config_item item;
     struct config_address address;
     CONFIG_LIST(struct identity_config) identities;
     struct tls_context *tls; /* Made from the identities. NULL if there are none. */
+    CONFIG_LIST(struct trusted_proxy_config) trusted_proxies;
+    struct trusted_proxies proxies; /* From `trusted_proxies` and `proxy_protocol`. */
 };
 
 struct resolver_config {
@@ -245,7 +253,7 @@ struct config {
     size_t workers;
     const char *access_log;       /* "stdout", a path, or NULL. */
     struct listener_config admin; /* `address.text` is NULL if the admin port is off. */
-    int64_t drain_timeout_ns;
+    int64_t drain_delay_ns, drain_timeout_ns;
     CONFIG_LIST(struct resolver_config) resolvers;
     CONFIG_LIST(struct listener_config) listeners;
     CONFIG_LIST(struct device_config) devices;

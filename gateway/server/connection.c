@@ -1,9 +1,11 @@
 #include "gateway/server/connection.h"
 
+#include "gateway/stats/handshakes.h"
 #include "rpc/transport/http1/server.h"
 #include "rpc/transport/http2/server.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 enum {
     TLS_HANDSHAKE_RECORD = 0x16,
@@ -68,6 +70,8 @@ static void choose_protocol(struct connection *connection, struct slice *input) 
         return;
     }
     connection->frontend = frontend;
+    if (connection->proxies)
+        downstream_info_trust(&frontend->downstream, connection->proxies, connection->proxy_header);
     connection->timeout.on_due = check_idle_timeout;
     check_idle_timeout(&connection->timeout);
     while (seen.length)
@@ -77,10 +81,23 @@ static void choose_protocol(struct connection *connection, struct slice *input) 
         frontend->ops->drain(frontend);
 }
 
+static void read_proxy_header(struct connection *connection, struct slice *data) {
+    struct address peer = socket_peer(&connection->socket);
+    const char *error = trusted_proxies_allow_header(connection->proxies, &peer)
+                            ? proxy_header_read(connection->proxy_header, data)
+                            : "it is not in trusted_proxies";
+    if (!error)
+        return;
+    handshakes_log_proxy_failure(&connection->socket, error);
+    socket_close(&connection->socket, EPROTO);
+}
+
 static void on_read(struct socket *socket, struct slice *data) {
     struct connection *connection = connection_of(socket);
     if (connection->frontend)
         connection->frontend->ops->receive(connection->frontend, data);
+    else if (connection->proxy_header && !connection->proxy_header->is_complete)
+        read_proxy_header(connection, data);
     else if (connection->tls && !socket->tls && data->data[0] == TLS_HANDSHAKE_RECORD)
         socket_accept_tls(socket, connection->tls, slice_take(data, data->length));
     else
@@ -100,6 +117,7 @@ static void on_socket_close(struct socket *socket) {
     if (connection->frontend)
         connection->frontend->ops->free(connection->frontend);
     tls_context_release(connection->tls);
+    free(connection->proxy_header);
     connection->on_close(connection);
 }
 
@@ -133,6 +151,15 @@ void connection_init(struct connection *connection, struct loop *loop, int fd,
     timer_start_in(&connection->timeout, loop, service->handshake_timeout_ns);
     if (service->connection_age_ns)
         timer_start_in(&connection->max_age, loop, with_jitter(service->connection_age_ns, loop));
+}
+
+void connection_trust(struct connection *connection, const struct trusted_proxies *proxies) {
+    if (trusted_proxies_equal(proxies, &(struct trusted_proxies){0}))
+        return;
+    connection->proxies = proxies;
+    if (proxies->needs_proxy_protocol &&
+        !(connection->proxy_header = calloc(1, sizeof *connection->proxy_header)))
+        socket_close(&connection->socket, ENOMEM);
 }
 
 void connection_drain(struct connection *connection) {

@@ -25,12 +25,21 @@ struct listener {
     struct listener_generation *generation;
     struct tls_context *tls;
     const struct listener_config *next_config; /* During an update: NULL if it is being removed. */
+    struct listener_generation *next_generation; /* During an update: NULL if it is unchanged. */
 };
 
-static struct listener_generation *listener_generation_new(bool is_admin) {
-    struct listener_generation *generation = malloc(sizeof *generation);
-    if (generation)
-        *generation = (struct listener_generation){.references = 1, .is_admin = is_admin};
+static struct listener_generation *listener_generation_new(const struct listener_config *config,
+                                                           bool is_admin) {
+    size_t count = config->proxies.range_count;
+    struct listener_generation *generation =
+        malloc(sizeof *generation + count * sizeof *generation->ranges);
+    if (!generation)
+        return NULL;
+    *generation = (struct listener_generation){
+        .references = 1, .is_admin = is_admin, .proxies = config->proxies};
+    for (size_t i = 0; i < count; i++)
+        generation->ranges[i] = config->proxies.ranges[i];
+    generation->proxies.ranges = generation->ranges;
     return generation;
 }
 
@@ -119,6 +128,7 @@ static void listener_free(struct listener *listener) {
     while (listener->reserved_count)
         close(listener->reserved[--listener->reserved_count]);
     listener_generation_release(listener->generation);
+    listener_generation_release(listener->next_generation);
     tls_context_release(listener->tls);
     free(listener);
 }
@@ -187,6 +197,15 @@ struct update {
     struct list opened;
 };
 
+static bool keep(struct listener *listener, const struct listener_config *config) {
+    listener->next_config = config;
+    if (tls_context_trust_equals(listener->tls, config->tls) &&
+        trusted_proxies_equal(&listener->generation->proxies, &config->proxies))
+        return true;
+    listener->next_generation = listener_generation_new(config, listener->generation->is_admin);
+    return listener->next_generation != NULL;
+}
+
 /* Keeps or opens the socket for `address`. Returns false on failure, with the cause in errno. */
 static bool listen_on(struct update *update, const struct listener_config *config,
                       struct address address) {
@@ -194,10 +213,8 @@ static bool listen_on(struct update *update, const struct listener_config *confi
     LIST_EACH (link, &update->listeners->all) {
         if (!listener_of(link)->next_config &&
             listener_of(link)->generation->is_admin == is_admin &&
-            address_equals(&listener_of(link)->wanted, &address)) {
-            listener_of(link)->next_config = config;
-            return true;
-        }
+            address_equals(&listener_of(link)->wanted, &address))
+            return keep(listener_of(link), config);
     }
     struct listener *listener = malloc(sizeof *listener);
     if (!listener)
@@ -207,7 +224,7 @@ static bool listen_on(struct update *update, const struct listener_config *confi
                                   .address = address,
                                   .fd = -1,
                                   .pause.on_due = on_pause_over,
-                                  .generation = listener_generation_new(is_admin),
+                                  .generation = listener_generation_new(config, is_admin),
                                   .next_config = config};
     if (listener->generation &&
         open_socket(listener, is_port_shared(update->config, config->address.location.port))) {
@@ -269,24 +286,25 @@ static void retire(struct listener *listener) {
     listener_free(listener);
 }
 
-static void update_tls(struct listener *listener) {
-    struct tls_context *tls = listener->next_config->tls;
-    struct listener_generation *generation =
-        tls_context_trust_equals(listener->tls, tls) ? NULL : listener_generation_new(false);
-    if (generation) {
+static void reconfigure(struct listener *listener) {
+    if (listener->next_generation) {
         listener->generation->is_closed = true;
         listener_generation_release(listener->generation);
-        listener->generation = generation;
+        listener->generation = listener->next_generation;
+        listener->next_generation = NULL;
     }
     tls_context_release(listener->tls);
-    listener->tls = tls_context_retain(tls);
+    listener->tls = tls_context_retain(listener->next_config->tls);
 }
 
 bool listeners_update(struct listeners *listeners, const struct config *config,
                       const struct listener_names *names) {
     struct update update = {.listeners = listeners, .config = config, .names = names};
-    LIST_EACH (link, &listeners->all)
+    LIST_EACH (link, &listeners->all) {
+        listener_generation_release(listener_of(link)->next_generation); /* From a failed update. */
+        listener_of(link)->next_generation = NULL;
         listener_of(link)->next_config = NULL;
+    }
     bool is_ok = !config->admin.address.text || open_or_keep(&update, &config->admin);
     for (size_t i = 0; i < config->listeners.count && is_ok; i++)
         is_ok = open_or_keep(&update, &config->listeners.at[i]);
@@ -296,7 +314,7 @@ bool listeners_update(struct listeners *listeners, const struct config *config,
         return false;
     }
     LIST_EACH (link, &listeners->all)
-        (listener_of(link)->next_config ? update_tls : retire)(listener_of(link));
+        (listener_of(link)->next_config ? reconfigure : retire)(listener_of(link));
     for (struct link *link; (link = list_shift(&update.opened));) {
         struct listener *listener = listener_of(link);
         listener->tls = tls_context_retain(listener->next_config->tls);

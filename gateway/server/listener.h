@@ -6,12 +6,14 @@
 #include <stdatomic.h>
 
 /* The listener settings under which a connection was accepted. A reload closes the generation if it
- * removes the listener or changes which clients are allowed, and its connections are then drained.
- * Any thread may use a generation. */
+ * removes the listener or changes which clients are allowed or trusted, and its connections are
+ * then drained. Any thread may use a generation. */
 struct listener_generation {
     atomic_size_t references;
     atomic_bool is_closed;
     bool is_admin;
+    struct trusted_proxies proxies;
+    struct ip_range ranges[]; /* What `proxies` borrows. */
 };
 
 struct listener_generation *listener_generation_retain(struct listener_generation *generation);

@@ -53,6 +53,7 @@ static void on_arrival(struct task *task) {
     struct reactor *reactor = client->reactor;
     connection_init(&client->connection, reactor->loop, client->fd, client->tls,
                     &reactor->own.context.service, on_client_close);
+    connection_trust(&client->connection, &client->generation->proxies);
     list_append(&reactor->own.clients, &client->connection.link);
     tls_context_release(client->tls);
 }

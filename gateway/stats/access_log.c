@@ -81,7 +81,7 @@ static void add_time(struct access_log *log, int64_t now_ns) {
 
 static void add_request(struct string *line, const struct request *request) {
     const struct headers *headers = &request->headers;
-    add_text(line, KEY("client"), headers_find(headers, TEXT("x-forwarded-for")), SHORT_TEXT_SIZE);
+    add_text(line, KEY("client"), request_client(request), SHORT_TEXT_SIZE);
     add_text(line, KEY("method"), request->method, SHORT_TEXT_SIZE);
     add_text(line, KEY("path"), request->path, LONG_TEXT_SIZE);
     add_text(line, KEY("request_id"), headers_find(headers, TEXT("x-request-id")), SHORT_TEXT_SIZE);

@@ -53,20 +53,30 @@ static bool may_log(const char *cause, uint64_t *skipped) {
     return is_due;
 }
 
-void handshakes_record(const struct tls_handshake *handshake) {
+/* `socket` may be NULL. */
+static void log_failure(const char *protocol, const struct socket *socket, const char *prefix,
+                        const char *cause) {
     uint64_t skipped = 0;
-    atomic_fetch_add_explicit(handshake->failure ? &failed : &succeeded, 1, memory_order_relaxed);
-    if (!handshake->failure || !may_log(handshake->failure, &skipped))
+    if (!may_log(cause, &skipped))
         return;
-    const struct socket *socket = handshake->argument; /* Set by socket_accept_tls. */
     struct address peer = socket ? socket_peer(socket) : (struct address){0};
     char client[ADDRESS_TEXT_SIZE] = "a client", more[64] = "";
     if (peer.any.sa_family == AF_INET || peer.any.sa_family == AF_INET6)
         address_format(&peer, client);
     if (skipped)
         snprintf(more, sizeof more, " (and %" PRIu64 " more since the last such line)", skipped);
-    log_line("a TLS handshake with %s failed: %s%s%s", client, handshake->failure_prefix,
-             handshake->failure, more);
+    log_line("a %s handshake with %s failed: %s%s%s", protocol, client, prefix, cause, more);
+}
+
+void handshakes_record(const struct tls_handshake *handshake) {
+    const struct socket *socket = handshake->argument; /* Set by socket_accept_tls. */
+    atomic_fetch_add_explicit(handshake->failure ? &failed : &succeeded, 1, memory_order_relaxed);
+    if (handshake->failure)
+        log_failure("TLS", socket, handshake->failure_prefix, handshake->failure);
+}
+
+void handshakes_log_proxy_failure(const struct socket *socket, const char *cause) {
+    log_failure("PROXY", socket, "", cause);
 }
 
 struct handshake_counts handshakes_read(void) {

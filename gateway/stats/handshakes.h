@@ -11,3 +11,7 @@ struct handshake_counts {
 tls_handshake_fn handshakes_record;
 
 struct handshake_counts handshakes_read(void);
+
+struct socket;
+/* Logs a rejected PROXY header, within the same limit. `cause` must be a string literal. */
+void handshakes_log_proxy_failure(const struct socket *socket, const char *cause);

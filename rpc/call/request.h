@@ -59,6 +59,13 @@ MUST_USE struct status request_derive(struct request *request, const struct requ
 
 void request_fini(struct request *request);
 
+/* The real client's address: an IP address in its canonical form, or "unix:". It is absent if the
+ * gateway made the request for itself. The frontend decides it and stores it as x-forwarded-for,
+ * so derived requests have it too. Nothing else may edit that header. */
+static inline struct text request_client(const struct request *request) {
+    return headers_find(&request->headers, TEXT("x-forwarded-for"));
+}
+
 /* The path, shortened for an error message. */
 static inline struct text request_quoted_path(const struct request *request) {
     return text_clip(request->path, 200);

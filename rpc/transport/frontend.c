@@ -4,35 +4,9 @@
 #include "rpc/call/metadata.h"
 #include "rpc/transport/proxy_headers.h"
 
-#include <arpa/inet.h>
-
 /* Well within every window, so holding this much uncredited cannot stall a stream. */
 enum { SMALL_MESSAGE_SIZE = (64 << 10) + GRPC_PREFIX_SIZE };
-enum { MAPPED_IPV4_OFFSET = 12, MISDIRECTED_REQUEST = 421 };
-
-static void downstream_info_init(struct downstream_info *downstream, struct socket *socket) {
-    *downstream = (struct downstream_info){.socket = socket, .address = "unknown"};
-    struct address peer = socket_peer(socket);
-    const struct in6_addr *ipv6 = &peer.ipv6.sin6_addr;
-    char *out = downstream->address;
-    if (peer.any.sa_family == AF_UNIX)
-        memcpy(out, "unix:", sizeof "unix:");
-    else if (peer.any.sa_family == AF_INET)
-        inet_ntop(AF_INET, &peer.ipv4.sin_addr, out, INET6_ADDRSTRLEN);
-    else if (peer.any.sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(ipv6))
-        inet_ntop(AF_INET, ipv6->s6_addr + MAPPED_IPV4_OFFSET, out, INET6_ADDRSTRLEN);
-    else if (peer.any.sa_family == AF_INET6)
-        inet_ntop(AF_INET6, ipv6, out, INET6_ADDRSTRLEN);
-    downstream->address_length = (uint8_t)strlen(out);
-}
-
-static void set_forwarded(const struct downstream_info *downstream, struct headers *head) {
-    proxy_headers_remove(head);
-    headers_add(head, TEXT("x-forwarded-for"),
-                (struct text){downstream->address, downstream->address_length});
-    headers_add(head, TEXT("x-forwarded-proto"),
-                downstream->socket->tls ? TEXT("https") : TEXT("http"));
-}
+enum { MISDIRECTED_REQUEST = 421 };
 
 /* Returns a 421 status (RFC 9110 §7.4) if `host` requires a client certificate that this
  * connection's handshake did not check. */
@@ -59,15 +33,16 @@ static struct status check_host(const struct downstream_info *downstream, struct
 bool frontend_init(struct frontend *frontend, const struct frontend_ops *ops, struct socket *socket,
                    struct service *service) {
     *frontend = (struct frontend){.ops = ops, .service = service};
-    downstream_info_init(&frontend->downstream, socket);
+    bool has_info = downstream_info_init(&frontend->downstream, socket);
     bool has_account = client_usage_init(&frontend->usage, socket->loop);
     socket_set_account(socket, frontend->usage.account);
-    return has_account;
+    return has_info && has_account;
 }
 
 void frontend_fini(struct frontend *frontend) {
     socket_set_account(frontend->downstream.socket, NULL);
     client_usage_fini(&frontend->usage);
+    downstream_info_fini(&frontend->downstream);
 }
 
 void exchange_open(struct exchange *exchange, struct frontend *frontend, struct headers head,
@@ -82,7 +57,7 @@ void exchange_open(struct exchange *exchange, struct frontend *frontend, struct 
     exchange->is_grpc_reply = false;
     exchange->reply_framing = (struct grpc_framing){0};
     exchange->partial = (struct buffer){.account = exchange->usage.account};
-    set_forwarded(downstream, &head);
+    downstream_info_set_forwarded(downstream, &head);
     struct status error = request_init(request, head, loop, is_bodyless, &exchange->usage);
     usage_note_request_head(&exchange->usage, request);
     request->codec = codec_find(request);

@@ -1,5 +1,6 @@
 /* The request headers in which a proxy tells a backend the client's identity, address or URL.
- * Backends trust these headers, so the gateway lets no client set them. */
+ * Backends trust these headers, so the gateway lets no client set them. Only a trusted proxy
+ * may set some: see downstream_info.h. */
 #pragma once
 
 #include "rpc/call/headers.h"

@@ -83,8 +83,11 @@ static const struct option config_options[] = {
      .help = "Where to write a line of JSON for each call."},
     {"admin", offsetof(struct config, admin.address), &address_or_off_type, "off",
      .help = "Where to serve the status page, `/status`, `/metrics`, `/healthz` and `/readyz`."},
+    {"drain_delay", offsetof(struct config, drain_delay_ns), &duration_type, "0s", .max = WEEK,
+     .help = "How long to keep accepting after SIGTERM while reporting not ready, so that load "
+             "balancers stop sending clients first."},
     {"drain_timeout", offsetof(struct config, drain_timeout_ns), &duration_type, "30s", .max = WEEK,
-     .help = "How long calls in flight may continue after SIGTERM."},
+     .help = "How long calls in flight may continue after `drain_delay`, or after an upgrade."},
     {"resolvers", offsetof(struct config, resolvers), .section = &resolver_section,
      .shape = SHAPE_LIST, .help = "DNS servers to use instead of those in resolv.conf."},
     {"listeners", offsetof(struct config, listeners), .is_required = true,
