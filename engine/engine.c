@@ -125,6 +125,18 @@ uint64_t engine_identity(const struct engine *engine) {
     return engine->identity;
 }
 
+void engine_seal_objects(struct engine *engine, bool is_sealed) {
+    engine_lock(&engine->lock);
+    engine->store.is_sealed = is_sealed;
+    engine_unlock(&engine->lock, NULL);
+}
+
+void engine_set_slot_quotas(struct engine *engine, slot_quota_fn *choose, void *argument) {
+    engine_lock(&engine->lock);
+    slot_queues_set_quotas(choose, argument);
+    engine_unlock(&engine->lock, NULL);
+}
+
 size_t engine_count_objects(struct engine *engine) {
     engine_lock(&engine->lock);
     size_t count = engine->store.names.length;

@@ -5,6 +5,7 @@
 #include "engine/memory/files.h"
 #include "engine/memory/object_report.h"
 #include "engine/scheduler/devices.h"
+#include "engine/slots/slot_queue.h"
 #include "rpc/loop/offload.h"
 
 /* Borrows `drivers`, which starts with the host's driver and ends in NULL. `cpus` is how many CPUs
@@ -58,6 +59,13 @@ struct object_report *engine_list_objects(struct engine *engine, size_t *count);
 /* Deletes the name. Jobs that were already submitted keep the object. */
 MUST_USE struct status engine_delete(struct engine *engine, struct text name,
                                      struct object_report *out);
+
+/* While the objects are sealed, storing or deleting one fails as UNAVAILABLE. Those that are
+ * already pending may still become ready. */
+void engine_seal_objects(struct engine *engine, bool is_sealed);
+
+/* Calls slot_queues_set_quotas, which covers the local devices and all others. */
+void engine_set_slot_quotas(struct engine *engine, slot_quota_fn *choose, void *argument);
 
 /* Returns a random number that distinguishes this engine from its peers. */
 uint64_t engine_identity(const struct engine *engine);

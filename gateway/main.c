@@ -26,9 +26,10 @@ static const char usage[] =
     "  -h, --help           show this help\n"
     "      --version        show the version\n"
     "\n"
-    "SIGHUP reloads the configuration. SIGTERM and SIGINT finish the calls in flight, then\n"
-    "exit; a second one stops the gateway at once. The log goes to standard error. If that\n"
-    "is full, the gateway drops lines rather than wait.\n"
+    "SIGHUP reloads the configuration. SIGUSR2 upgrades to the binary that is now on disk,\n"
+    "without closing the listeners. SIGTERM and SIGINT wait for drain_delay, finish the calls\n"
+    "in flight, then exit; a second one stops the gateway at once. The log goes to standard\n"
+    "error. If that is full, the gateway drops lines rather than wait.\n"
     "\n"
     "The configuration is YAML, with these keys:\n";
 
@@ -113,6 +114,7 @@ static struct config *read_config(const struct flags *flags, struct string *erro
 
 static void prepare_process(void) {
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     tls_session_observe_handshakes(handshakes_record);
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -152,5 +154,5 @@ int main(int argc, char **argv) {
         return EXIT_SUCCESS;
     }
     prepare_process();
-    return gateway_run(config) ? EXIT_SUCCESS : EXIT_FAILURE;
+    return gateway_run(config, argv) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

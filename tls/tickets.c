@@ -92,3 +92,17 @@ void tls_tickets_erase_old_keys(void) {
     erase_old_keys(time(NULL));
     pthread_mutex_unlock(&shared.lock);
 }
+
+_Static_assert(sizeof shared.keys <= TLS_TICKET_KEYS_SIZE, "upgrades carry the keys");
+
+void tls_tickets_export(uint8_t out[TLS_TICKET_KEYS_SIZE]) {
+    pthread_mutex_lock(&shared.lock);
+    memcpy(out, shared.keys, sizeof shared.keys);
+    pthread_mutex_unlock(&shared.lock);
+}
+
+void tls_tickets_import(const uint8_t keys[TLS_TICKET_KEYS_SIZE]) {
+    pthread_mutex_lock(&shared.lock);
+    memcpy(shared.keys, keys, sizeof shared.keys);
+    pthread_mutex_unlock(&shared.lock);
+}

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 struct ssl_ctx_st;
 
@@ -16,3 +17,8 @@ bool tls_tickets_attach(struct ssl_ctx_st *openssl);
 /* Erases the keys whose last ticket has expired. Handshakes do this too. Call it periodically, so
  * that an idle process keeps no old keys. */
 void tls_tickets_erase_old_keys(void);
+
+/* These carry the keys to the new process of an upgrade. The keys keep their ages. */
+enum { TLS_TICKET_KEYS_SIZE = 288 };
+void tls_tickets_export(uint8_t out[TLS_TICKET_KEYS_SIZE]);
+void tls_tickets_import(const uint8_t keys[TLS_TICKET_KEYS_SIZE]);

@@ -6,6 +6,8 @@ data:
   gateway.conf: |
     admin: 0.0.0.0:9901
     access_log: stdout
+    # After SIGTERM, keep accepting until every node has stopped sending new connections.
+    drain_delay: 5s
     drain_timeout: 30s
 
     listeners:

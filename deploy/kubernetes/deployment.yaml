@@ -15,7 +15,7 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9901"
     spec:
-      # This must exceed the preStop pause plus drain_timeout.
+      # This must exceed drain_delay plus drain_timeout.
       terminationGracePeriodSeconds: 40
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -39,10 +39,6 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 2
-          lifecycle:
-            # SIGTERM closes the listeners, so first let every node stop sending new connections.
-            preStop:
-              exec: {command: [sleep, "5"]}
           resources:
             # `workers: auto` follows the CPU limit. Keep memory above limits.buffered_bytes.
             requests: {cpu: "1", memory: 256Mi}

@@ -57,6 +57,8 @@ void object_report(const struct object *object, struct object_report *out) {
                                   .first_id = object->first_id,
                                   .pins = object->pins,
                                   .is_pending = object->state == OBJECT_PENDING,
+                                  .is_evictable = object->is_evictable,
+                                  .is_only_in_memory = !object->file && !object->loadable,
                                   .status = status_copy(&object->failure)};
     memcpy(out->name, object->name, strlen(object->name));
     LIST_EACH (link, &object->replicas)

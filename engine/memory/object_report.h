@@ -12,7 +12,8 @@ struct object_report {
     int64_t first_id;
     size_t pins;
     uint64_t devices; /* Bit i is set if the object is on device i of engine_list_devices. */
-    bool is_pending;
+    bool is_pending, is_evictable;
+    bool is_only_in_memory; /* No file or loadable could restore it. */
     struct status status;
 };
 

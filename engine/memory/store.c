@@ -115,7 +115,14 @@ void name_restore(struct name *name, struct object *object) {
     add_version(name, object, false);
 }
 
+static struct status refuse_change(void) {
+    return status_new(RPC_UNAVAILABLE, "the gateway is handing its objects to a new process, so "
+                                       "none can be stored or deleted here; try again");
+}
+
 struct status store_add(struct store *store, struct object *object) {
+    if (store->is_sealed)
+        return refuse_change();
     struct name *name;
     struct status status = name_hold(store, object->name, &name);
     if (name)
@@ -184,6 +191,8 @@ static void report_name(const struct name *name, struct object_report *out) {
 }
 
 struct status store_delete(struct store *store, struct text text, struct object_report *out) {
+    if (store->is_sealed)
+        return refuse_change();
     struct object *newest = NULL;
     struct status status = store_find(store, text, &newest);
     if (newest) {

@@ -26,6 +26,7 @@ struct store {
     struct list failed;   /* The names that hold only an error, oldest first. */
     struct list pin_sets; /* The sets that are taken, oldest first. */
     uint64_t pin_sets_taken, pin_set_passes;
+    bool is_sealed; /* store_add and store_delete fail. */
 };
 
 void store_fini(struct store *store);

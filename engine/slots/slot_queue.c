@@ -10,6 +10,7 @@ struct slot_queue {
         pthread_mutex_t lock;
         struct slot_queue_settings settings;
         size_t references, running;
+        size_t quota, capacity; /* The capacity is the lesser of the quota and the slots. */
         struct latency_history history;
         struct queue waiting;    /* The positions of ordinary requests. */
         struct list provisional; /* The positions of provisional requests. */
@@ -18,6 +19,7 @@ struct slot_queue {
         size_t provisional_grants; /* Posted grants. Each owns a reference, and will be offered. */
     } shared;                      /* Guarded by `lock`. */
     struct histogram waits;        /* Written under `lock`. */
+    struct link link;              /* In `all.queues`, under that lock. */
     char name[];
 };
 
@@ -58,10 +60,23 @@ struct slot_offer {
     struct task notification;
 };
 
-static atomic_size_t live_queues;
+/* Every live queue. This lock is taken after the engine's, and before a queue's. */
+static struct {
+    pthread_mutex_t lock;
+    struct list queues;
+    bool has_quotas;
+} all = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 size_t slot_queue_count(void) {
-    return atomic_load(&live_queues);
+    pthread_mutex_lock(&all.lock);
+    size_t count = all.queues.length;
+    pthread_mutex_unlock(&all.lock);
+    return count;
+}
+
+static void set_quota(struct slot_queue *queue, size_t quota) {
+    queue->shared.quota = quota;
+    queue->shared.capacity = size_min(quota, queue->shared.settings.slots);
 }
 
 static size_t count_queued(const struct slot_queue *queue) {
@@ -80,8 +95,11 @@ struct slot_queue *slot_queue_new(const struct slot_queue_settings *settings) {
     queue->shared.settings = *settings;
     queue->shared.settings.name = memcpy(queue->name, settings->name, name_size);
     queue->shared.references = 1;
-    atomic_fetch_add(&live_queues, 1);
     pthread_mutex_init(&queue->shared.lock, NULL);
+    pthread_mutex_lock(&all.lock);
+    set_quota(queue, all.has_quotas ? 0 : SIZE_MAX);
+    list_append(&all.queues, &queue->link);
+    pthread_mutex_unlock(&all.lock);
     return queue;
 }
 
@@ -98,9 +116,11 @@ static void unlock_or_free(struct slot_queue *queue) {
     if (!is_unused)
         return;
     CHECK(count_queued(queue) == 0 && !queue->shared.provisional.first);
+    pthread_mutex_lock(&all.lock);
+    link_remove(&queue->link);
+    pthread_mutex_unlock(&all.lock);
     pthread_mutex_destroy(&queue->shared.lock);
     free(queue);
-    atomic_fetch_sub(&live_queues, 1);
 }
 
 void slot_queue_release(struct slot_queue *queue) {
@@ -147,7 +167,7 @@ static void take_slot(struct slot_queue *queue, const struct slot_request *reque
 
 bool slot_queue_try_take(struct slot_queue *queue) {
     pthread_mutex_lock(&queue->shared.lock);
-    bool is_free = queue->shared.running < queue->shared.settings.slots;
+    bool is_free = queue->shared.running < queue->shared.capacity;
     if (is_free)
         take_slot(queue, NULL);
     pthread_mutex_unlock(&queue->shared.lock);
@@ -216,7 +236,7 @@ static struct position *first_waiter(struct slot_queue *queue) {
 
 /* If a slot is free and a request waits, takes the slot for that request and returns it. */
 static struct slot_request *grant_free_slot(struct slot_queue *queue) {
-    while (queue->shared.running < queue->shared.settings.slots) {
+    while (queue->shared.running < queue->shared.capacity) {
         struct position *position = first_waiter(queue);
         if (!position && !queue->shared.provisional.first)
             break;
@@ -248,6 +268,7 @@ void slot_queue_configure(struct slot_queue *queue, const struct slot_queue_sett
     pthread_mutex_lock(&queue->shared.lock);
     queue->shared.settings = *settings;
     queue->shared.settings.name = queue->name;
+    set_quota(queue, queue->shared.quota);
     for (struct slot_request *granted; (granted = grant_free_slot(queue));)
         list_append(&grants, &granted->delivery.link);
     pthread_mutex_unlock(&queue->shared.lock);
@@ -263,12 +284,18 @@ static size_t count_offers(const struct slot_queue *queue) {
            queue->shared.provisional_grants;
 }
 
-/* Picks one offer for each waiting request. */
+/* Counts the slots that a request, or another process, is waiting for. */
+static size_t count_wanted(struct slot_queue *queue) {
+    size_t running = queue->shared.running;
+    return (first_waiter(queue) ? count_queued(queue) : 0) + running -
+           size_min(running, queue->shared.quota);
+}
+
+/* Picks one offer for each slot that is wanted. */
 static void pick_offers(struct slot_queue *queue) {
     for (int kind = 0; kind < OFFER_KIND_COUNT; kind++) {
         for (struct share *share; (share = shares_largest(&queue->shared.offers[kind])) &&
-                                  first_waiter(queue) &&
-                                  queue->shared.picked_offers < count_queued(queue);) {
+                                  queue->shared.picked_offers < count_wanted(queue);) {
             struct slot_offer *offer = CONTAINER_OF(share, struct slot_offer, share);
             share_remove(share);
             offer->is_picked = true;
@@ -286,7 +313,7 @@ static void on_picked(struct task *task) {
     struct slot_offer *offer = CONTAINER_OF(task, struct slot_offer, notification);
     struct slot_queue *queue = offer->queue;
     pthread_mutex_lock(&queue->shared.lock);
-    if (offer->holder && !first_waiter(queue)) { /* The request was served or withdrawn. */
+    if (offer->holder && !count_wanted(queue)) { /* The request was served or withdrawn. */
         offer->is_picked = false;
         queue->shared.picked_offers--;
         add_offer(offer);
@@ -337,6 +364,40 @@ void slot_queue_demote(struct slot_queue *queue, uintptr_t client) {
     pthread_mutex_lock(&queue->shared.lock);
     queue_move_to_back(&queue->shared.waiting, client);
     pthread_mutex_unlock(&queue->shared.lock);
+}
+
+/* Quotas. */
+
+static struct slot_demand demand_of(const struct slot_queue *queue) {
+    return (struct slot_demand){.name = queue->name,
+                                .slots = queue->shared.settings.slots,
+                                .running = queue->shared.running,
+                                .offered = count_offers(queue),
+                                .queued = count_queued(queue),
+                                .provisional = queue->shared.provisional.length};
+}
+
+void slot_queues_set_quotas(slot_quota_fn *choose, void *argument) {
+    struct list grants = {0};
+    pthread_mutex_lock(&all.lock);
+    all.has_quotas = choose != NULL;
+    LIST_EACH (link, &all.queues) {
+        struct slot_queue *queue = CONTAINER_OF(link, struct slot_queue, link);
+        pthread_mutex_lock(&queue->shared.lock);
+        struct slot_demand demand = demand_of(queue);
+        set_quota(queue, choose ? choose(argument, &demand) : SIZE_MAX);
+        for (struct slot_request *granted; (granted = grant_free_slot(queue));) {
+            granted->winner = queue;
+            list_append(&grants, &granted->delivery.link);
+        }
+        pick_offers(queue);
+        pthread_mutex_unlock(&queue->shared.lock);
+    }
+    pthread_mutex_unlock(&all.lock);
+    for (struct link *link; (link = list_shift(&grants));) {
+        struct slot_request *granted = CONTAINER_OF(link, struct slot_request, delivery.link);
+        post_result(granted, granted->winner);
+    }
 }
 
 /* Requests. */
@@ -406,7 +467,9 @@ bool slot_queue_has_newer_provisional(struct slot_queue *queue, int64_t arrival_
  * `*displaced`, which the caller must answer. Each offer will free a slot, so it counts as room. */
 static bool make_room(struct slot_queue *queue, const struct slot_waiter *options,
                       struct slot_request **displaced) {
-    if (count_queued(queue) < queue->shared.settings.queue_limit + count_offers(queue))
+    size_t slots = queue->shared.settings.slots; /* Those beyond the quota count as room too. */
+    size_t withheld = slots - size_min(slots, queue->shared.running);
+    if (count_queued(queue) < queue->shared.settings.queue_limit + count_offers(queue) + withheld)
         return true;
     struct queue_entry *victim =
         queue_victim(&queue->shared.waiting, options->priority, options->client);
@@ -431,7 +494,7 @@ bool slot_request_join(struct slot_request *request, size_t index, struct slot_q
     struct slot_request *resolved = NULL;
     bool has_room = true;
     pthread_mutex_lock(&queue->shared.lock);
-    if (queue->shared.running < queue->shared.settings.slots) {
+    if (queue->shared.running < queue->shared.capacity) {
         resolved = claim(request) ? request : NULL;
         if (resolved)
             take_slot(queue, request);

@@ -47,6 +47,21 @@ struct slot_queue_load slot_queue_load(struct slot_queue *queue);
 /* Returns the histogram of waits for a slot, which lives as long as the queue. */
 const struct histogram *slot_queue_waits(const struct slot_queue *queue);
 
+/* While several processes share the devices, as in an upgrade, a quota limits how many of a queue's
+ * slots this process may use. Offers are picked until the process is within its quota. */
+struct slot_demand {
+    const char *name;
+    size_t slots, running, queued, provisional;
+    size_t offered; /* How many of the running calls could be preempted. */
+};
+
+/* Returns a queue's quota. Runs under the queue's lock. */
+typedef size_t slot_quota_fn(void *argument, const struct slot_demand *demand);
+
+/* Sets the quota of every queue in the process. Queues that are made later start with zero. NULL
+ * lifts the quotas. It needs the engine lock, so call it through engine_set_slot_quotas. */
+void slot_queues_set_quotas(slot_quota_fn *choose, void *argument);
+
 /* Takes a slot if one is free. No slot is free while a request waits. */
 MUST_USE bool slot_queue_try_take(struct slot_queue *queue);
 /* Returns a slot, which goes straight to the first request, by priority and then arrival. */

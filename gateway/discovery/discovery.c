@@ -135,6 +135,13 @@ bool discovery_apply(struct discovery *discovery, const struct config *config) {
     return is_complete;
 }
 
+bool discovery_has_checked_health(const struct discovery *discovery) {
+    LIST_EACH (link, &discovery->resolvers)
+        if (!upstream_resolver_has_checked_health(resolver_of(link)))
+            return false;
+    return true;
+}
+
 void discovery_fini(struct discovery *discovery) {
     discovery_apply(discovery, NULL);
     slot_registry_fini(&discovery->devices);

@@ -39,6 +39,9 @@ struct upstream *discovery_upstream(struct discovery *discovery,
  * Borrows `config` until the next call. Returns false if memory ran out, leaving some unchanged. */
 bool discovery_apply(struct discovery *discovery, const struct config *config);
 
+/* True if no endpoint is waiting for its first health check. */
+bool discovery_has_checked_health(const struct discovery *discovery);
+
 /* Whether the DNS servers in use are the ones that `config` names. */
 bool discovery_uses_resolvers_of(const struct discovery *discovery, const struct config *config);
 

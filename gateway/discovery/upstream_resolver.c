@@ -376,6 +376,13 @@ bool upstream_resolver_depends_on(const struct upstream_config *config,
            (endpoint->host && config->may_fan_out && config->endpoints.count > 1);
 }
 
+bool upstream_resolver_has_checked_health(const struct upstream_resolver *resolver) {
+    for (size_t i = 0; i < resolver->count; i++)
+        if (endpoint_health_status(resolver->entries[i].endpoint, NULL) == HEALTH_STATUS_UNKNOWN)
+            return false;
+    return true;
+}
+
 void upstream_resolver_refresh(struct upstream_resolver *resolver) {
     const struct upstream_config *config = resolver->config;
     bool may_have_changed = false;

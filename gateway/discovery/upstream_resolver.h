@@ -37,5 +37,8 @@ bool upstream_resolver_configure(struct upstream_resolver *resolver,
 bool upstream_resolver_depends_on(const struct upstream_config *config,
                                   const struct endpoint_config *endpoint);
 
+/* True if no endpoint is waiting for its first health check. */
+bool upstream_resolver_has_checked_health(const struct upstream_resolver *resolver);
+
 /* Call this after a DNS answer changes. It publishes a new endpoint set if one is needed. */
 void upstream_resolver_refresh(struct upstream_resolver *resolver);

@@ -19,6 +19,7 @@ struct reactor_context {
     struct router *next_router; /* A reference, from a prepare until its switch or discard. */
     struct list health_watches; /* The open Health/Watch calls. */
     bool is_draining;
+    bool is_replaced; /* Another process has the listeners, so the service itself stays up. */
 
     size_t index; /* The reactor's index among all reactors. */
     struct access_log access_log;

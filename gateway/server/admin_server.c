@@ -106,6 +106,11 @@ void admin_server_reload(struct admin_server *admin, const struct config_address
             close_client(admin_connection_of(link));
 }
 
+void admin_server_drain(struct admin_server *admin) {
+    LIST_EACH (link, &admin->clients)
+        connection_drain(&admin_connection_of(link)->connection);
+}
+
 void admin_server_close(struct admin_server *admin) {
     LIST_EACH (link, &admin->clients)
         close_client(admin_connection_of(link));

@@ -20,5 +20,8 @@ void admin_server_add_client(struct admin_server *admin, int fd,
  * closed listener generations. Call it after listeners_update, before the loop turns again. */
 void admin_server_reload(struct admin_server *admin, const struct config_address *address);
 
+/* Answers the requests in flight, and then closes each client. */
+void admin_server_drain(struct admin_server *admin);
+
 /* Closes every connection. The loop must turn afterwards to free them. */
 void admin_server_close(struct admin_server *admin);

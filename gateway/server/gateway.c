@@ -1,13 +1,16 @@
 #include "gateway/server/gateway.h"
 
+#include "gateway/server/notify.h"
 #include "gateway/server/reload.h"
 #include "gateway/server/status_collector.h"
+#include "gateway/server/upgrade/takeover.h"
 #include "rpc/base/cgroup.h"
 #include "rpc/base/log.h"
 #include "tls/tickets.h"
 
 #include <errno.h>
 #include <event2/event.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/signalfd.h>
@@ -26,7 +29,7 @@ static bool on_accept(void *argument, int fd, struct listener_generation *genera
 
 static bool is_ready(void *argument) {
     const struct gateway *gateway = argument;
-    return gateway->state == GATEWAY_SERVING;
+    return gateway->state == GATEWAY_SERVING || gateway->is_replaced;
 }
 
 static void on_discovery_update(void *argument) {
@@ -51,12 +54,15 @@ static void expire_ticket_keys(struct timer *timer) {
     timer_start_in(timer, CONTAINER_OF(timer, struct gateway, ticket_expiry)->loop, 60 * SECOND);
 }
 
-/* A drained reactor keeps running until all have drained, because a slot that other reactors wait
- * for may be in a task that was posted to it. */
 static void on_reactor_drained(struct reactor_callbacks *callbacks) {
-    struct gateway *gateway = CONTAINER_OF(callbacks, struct gateway, callbacks);
-    if (++gateway->drained_count == gateway->reactor_count)
-        gateway->state = GATEWAY_STOPPING;
+    CONTAINER_OF(callbacks, struct gateway, callbacks)->drained_count++;
+}
+
+/* A drained reactor keeps running until all have drained, because a slot that other reactors wait
+ * for may be in a task that was posted to it. After an upgrade, probes must not fail either. */
+static bool has_drained(const struct gateway *gateway) {
+    return gateway->drained_count == gateway->reactor_count &&
+           !(gateway->is_replaced && gateway->admin.clients.first);
 }
 
 static void on_drain_timeout(struct timer *timer) {
@@ -65,14 +71,55 @@ static void on_drain_timeout(struct timer *timer) {
 }
 
 static void drain(struct gateway *gateway) {
+    if (gateway->state == GATEWAY_STOPPING)
+        return;
     gateway->state = GATEWAY_DRAINING;
+    gateway->ledger.is_draining = true;
     listeners_drain(&gateway->listeners);
     connection_limit_refuse_waiting(&gateway->connection_limit);
     log_line("draining: finishing the calls in flight");
     for (size_t i = 0; i < gateway->reactor_count; i++)
-        reactor_drain(gateway->reactors[i]);
+        reactor_drain(gateway->reactors[i], gateway->is_replaced);
     timer_start_in(&gateway->drain_timeout, gateway->loop,
                    gateway->snapshot->config->drain_timeout_ns);
+}
+
+static void on_drain_delay_over(struct timer *timer) {
+    drain(CONTAINER_OF(timer, struct gateway, drain_delay));
+}
+
+static void begin_stopping(struct gateway *gateway) {
+    int64_t delay_ns = gateway->snapshot->config->drain_delay_ns;
+    handover_cancel(&gateway->handover);
+    notify_service_manager("STOPPING=1\nSTATUS=draining");
+    if (!delay_ns) {
+        drain(gateway);
+        return;
+    }
+    gateway->state = GATEWAY_UNREADY;
+    for (size_t i = 0; i < gateway->reactor_count; i++)
+        reactor_fail_health_checks(gateway->reactors[i]);
+    log_line("stopping: not ready, but accepting until drain_delay has passed");
+    timer_start_in(&gateway->drain_delay, gateway->loop, delay_ns);
+}
+
+static void on_replaced(struct handover *handover, pid_t successor) {
+    struct gateway *gateway = CONTAINER_OF(handover, struct gateway, handover);
+    gateway->is_replaced = true;
+    if (gateway->wants_reload) /* The new process may have read its files before they changed. */
+        kill(successor, SIGHUP);
+    admin_server_drain(&gateway->admin);
+    log_line("upgraded: process %d has taken over", successor);
+    drain(gateway);
+}
+
+/* A replaced process is already draining, so it too stops at once only on a second signal. */
+static void on_stop_signal(struct gateway *gateway) {
+    if (gateway->has_stop_signal || !gateway->snapshot || gateway->listeners.is_on_hold)
+        gateway->state = GATEWAY_STOPPING;
+    else if (gateway->state == GATEWAY_SERVING)
+        begin_stopping(gateway);
+    gateway->has_stop_signal = true;
 }
 
 static void on_signal(evutil_socket_t fd, short what, void *argument) {
@@ -82,24 +129,29 @@ static void on_signal(evutil_socket_t fd, short what, void *argument) {
         return;
     if (info.ssi_signo == SIGHUP)
         gateway->wants_reload = true;
-    else if (gateway->state == GATEWAY_SERVING && gateway->snapshot)
-        drain(gateway);
+    else if (info.ssi_signo != SIGUSR2)
+        on_stop_signal(gateway);
+    else if (handover_is_under_way(&gateway->handover))
+        log_line("ignoring SIGUSR2: an upgrade is under way");
     else
-        gateway->state = GATEWAY_STOPPING;
+        gateway->wants_upgrade = true;
 }
 
 static void gateway_fini(struct gateway *gateway) {
     gateway->state = GATEWAY_STOPPING;
+    handover_cancel(&gateway->handover);
     listeners_close(&gateway->listeners);
     connection_limit_refuse_waiting(&gateway->connection_limit);
     overload_close(&gateway->connection_limit.overload);
     overload_close(&gateway->memory_limit.overload);
     admin_server_close(&gateway->admin);
+    timer_stop(&gateway->drain_delay);
     timer_stop(&gateway->drain_timeout);
     timer_stop(&gateway->ticket_expiry);
     for (size_t i = 0; i < gateway->reactor_count; i++)
         reactor_stop(gateway->reactors[i]);
     engine_stop(gateway->engine); /* Posts its last tasks to the reactors' loops. */
+    slot_ledger_close(&gateway->ledger);
     discovery_fini(&gateway->discovery);
     channel_pool_close(&gateway->channel_pool);
     snapshot_release(gateway->snapshot);
@@ -128,6 +180,7 @@ static bool listen_for_signals(struct gateway *gateway) {
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGUSR2);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     int fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
     if (fd >= 0)
@@ -136,7 +189,8 @@ static bool listen_for_signals(struct gateway *gateway) {
     return gateway->signals && event_add(gateway->signals, NULL) == 0;
 }
 
-static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t workers) {
+static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t workers,
+                         char **arguments) {
     *gateway = (struct gateway){.loop = loop,
                                 .discovery = {loop, on_discovery_update, .argument = gateway},
                                 .channel_pool.loop = loop,
@@ -147,10 +201,15 @@ static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t work
                                 .admin = {loop, .callbacks = {is_ready, status_collect, gateway}},
                                 .access_log = log_writer_new(),
                                 .started_ns = loop_now(loop),
+                                .drain_delay.on_due = on_drain_delay_over,
                                 .drain_timeout.on_due = on_drain_timeout,
                                 .ticket_expiry.on_due = expire_ticket_keys};
     expire_ticket_keys(&gateway->ticket_expiry);
     gateway->engine = engine_new(engine_drivers, cgroup_cpus());
+    gateway->ledger = (struct slot_ledger){loop, .engine = gateway->engine};
+    gateway->handover = (struct handover){
+        loop,      gateway->engine,           &gateway->listeners, &gateway->ledger,
+        arguments, .on_replaced = on_replaced};
     if (!gateway->engine || !listen_for_signals(gateway) || !gateway->reactors ||
         !gateway->access_log ||
         !connection_limit_init(&gateway->connection_limit, loop, &gateway->listeners,
@@ -166,27 +225,63 @@ static bool gateway_init(struct gateway *gateway, struct loop *loop, size_t work
     return true;
 }
 
+static void reload(struct gateway *gateway) {
+    gateway->wants_reload = false;
+    if (gateway->state != GATEWAY_SERVING) {
+        log_writer_open(gateway->access_log, gateway->snapshot->config->access_log);
+        return;
+    }
+    notify_service_manager("RELOADING=1\nMONOTONIC_USEC=%" PRId64, clock_now() / 1000);
+    gateway_reload(gateway);
+    if (gateway->state == GATEWAY_SERVING)
+        notify_service_manager("READY=1\nSTATUS=serving");
+}
+
+static void upgrade(struct gateway *gateway) {
+    gateway->wants_upgrade = false;
+    if (gateway->state == GATEWAY_SERVING)
+        handover_start(&gateway->handover);
+    else
+        log_line("ignoring SIGUSR2: this process is stopping");
+}
+
+/* A reload and an upgrade each wait for the other to end. */
 static void serve(struct gateway *gateway) {
-    while (gateway->state != GATEWAY_STOPPING) {
-        bool wants_reload = gateway->wants_reload;
-        gateway->wants_reload = false;
+    while (gateway->state != GATEWAY_STOPPING && !has_drained(gateway)) {
         listeners_reserve_fds(&gateway->listeners);
-        if (!wants_reload)
-            loop_turn(gateway->loop, true);
-        else if (gateway->state == GATEWAY_SERVING)
-            gateway_reload(gateway);
+        if (gateway->wants_reload && !handover_is_under_way(&gateway->handover))
+            reload(gateway);
+        else if (gateway->wants_upgrade)
+            upgrade(gateway);
         else
-            log_writer_open(gateway->access_log, gateway->snapshot->config->access_log);
+            loop_turn(gateway->loop, true);
     }
 }
 
-bool gateway_run(struct config *config) {
+/* Takes `config`. Returns false, after logging why, unless the gateway is now accepting. */
+static bool start(struct gateway *gateway, struct config *config, struct takeover *takeover) {
+    if (!takeover_begin(takeover, gateway)) {
+        config_free(config);
+        return false;
+    }
+    if (gateway_apply(gateway, config) != APPLIED_ALL || !takeover_complete(takeover, gateway))
+        return false;
+    /* In an upgrade the old process sends this, because systemd hears only the main process. */
+    if (takeover->fd < 0 && gateway->state == GATEWAY_SERVING)
+        notify_service_manager("READY=1\nSTATUS=serving");
+    return true;
+}
+
+bool gateway_run(struct config *config, char **arguments) {
     struct gateway gateway;
+    struct takeover takeover;
+    takeover_init(&takeover);
     budget_exempt_thread(); /* Health checks and admin probes must pass under overload. */
     struct loop *loop = loop_new();
-    bool is_ok = loop && gateway_init(&gateway, loop, config->workers);
+    bool is_ok = loop && gateway_init(&gateway, loop, config->workers, arguments);
     if (is_ok) {
-        is_ok = gateway_apply(&gateway, config) == APPLIED_ALL || gateway.state == GATEWAY_STOPPING;
+        is_ok = start(&gateway, config, &takeover) || gateway.state == GATEWAY_STOPPING;
+        takeover_fini(&takeover, &gateway);
     } else {
         log_line("cannot start: %s", errno_text(errno));
         config_free(config);

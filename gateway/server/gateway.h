@@ -4,5 +4,6 @@
 
 #include "gateway/config/config.h"
 
-/* Takes `config` and serves until stopped. Returns false, after logging why, if it cannot start. */
-MUST_USE bool gateway_run(struct config *config);
+/* Takes `config` and serves until stopped. Returns false, after logging why, if it cannot start.
+ * `arguments` are main's, with which an upgrade starts the new process. */
+MUST_USE bool gateway_run(struct config *config, char **arguments);

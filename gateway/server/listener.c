@@ -17,7 +17,7 @@ struct listener {
     struct listeners *owner;
     struct address wanted, address; /* These differ if the kernel chose the port. */
     int fd;
-    bool is_bound, has_logged_failure;
+    bool owns_address, has_logged_failure;
     struct event *readable;
     struct timer pause;
     int reserved[ADMIN_FDS]; /* Duplicates of `fd`, closed when accept needs a free number. */
@@ -97,6 +97,14 @@ static void on_pause_over(struct timer *timer) {
     event_add(CONTAINER_OF(timer, struct listener, pause)->readable, NULL);
 }
 
+void listeners_start(struct listeners *listeners) {
+    listeners->is_on_hold = false;
+    LIST_EACH (link, &listeners->all) {
+        listener_of(link)->owns_address = true;
+        timer_start_in(&listener_of(link)->pause, listeners->loop, 0);
+    }
+}
+
 void listeners_resume(struct listeners *listeners) {
     LIST_EACH (link, &listeners->all)
         if (timer_is_running(&listener_of(link)->pause))
@@ -121,7 +129,7 @@ static void listener_free(struct listener *listener) {
     timer_stop(&listener->pause);
     if (listener->readable)
         event_free(listener->readable);
-    if (listener->is_bound && listener->address.any.sa_family == AF_UNIX)
+    if (listener->owns_address && listener->address.any.sa_family == AF_UNIX)
         unlink(listener->address.local.sun_path);
     if (listener->fd >= 0)
         close(listener->fd);
@@ -138,6 +146,24 @@ void listeners_drain(struct listeners *listeners) {
         if (listener_of(link)->generation->is_admin)
             continue;
         accept_some(listener_of(link), BACKLOG, false);
+        listener_free(listener_of(link));
+    }
+}
+
+void listeners_describe(struct listeners *listeners, struct listening_socket *out) {
+    LIST_EACH (link, &listeners->all) {
+        const struct listener *listener = listener_of(link);
+        *out++ = (struct listening_socket){listener->wanted, listener->fd,
+                                           .is_admin = listener->generation->is_admin};
+    }
+}
+
+void listeners_hand_over(struct listeners *listeners, const struct listening_socket *sockets) {
+    LIST_EACH (link, &listeners->all) {
+        if (sockets++->is_kept)
+            listener_of(link)->owns_address = false;
+        else
+            accept_some(listener_of(link), BACKLOG, false);
         listener_free(listener_of(link));
     }
 }
@@ -168,7 +194,20 @@ static bool is_port_shared(const struct config *config, uint16_t port) {
     return port && users > 1;
 }
 
-static bool open_socket(struct listener *listener, bool is_ipv6_only) {
+static bool inherit_socket(struct listener *listener) {
+    for (size_t i = 0; i < listener->owner->inherited_count; i++) {
+        struct listening_socket *inherited = &listener->owner->inherited[i];
+        if (!inherited->is_kept && inherited->is_admin == listener->generation->is_admin &&
+            address_equals(&inherited->wanted, &listener->wanted)) {
+            inherited->is_kept = true;
+            listener->fd = inherited->fd;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool bind_socket(struct listener *listener, bool is_ipv6_only) {
     const struct address *address = &listener->wanted;
     listener->fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (listener->fd < 0)
@@ -179,13 +218,18 @@ static bool open_socket(struct listener *listener, bool is_ipv6_only) {
         setsockopt(listener->fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){is_ipv6_only}, sizeof(int));
     if (address->any.sa_family == AF_UNIX)
         remove_stale_socket(address);
-    listener->is_bound = bind(listener->fd, &address->any, address->length) == 0;
-    if (!listener->is_bound || listen(listener->fd, BACKLOG) < 0 ||
+    listener->owns_address = bind(listener->fd, &address->any, address->length) == 0;
+    return listener->owns_address && listen(listener->fd, BACKLOG) == 0;
+}
+
+static bool open_socket(struct listener *listener, bool is_ipv6_only) {
+    if ((!inherit_socket(listener) && !bind_socket(listener, is_ipv6_only)) ||
         getsockname(listener->fd, &listener->address.any, &listener->address.length) < 0)
         return false;
     listener->readable = event_new(loop_base(listener->owner->loop), listener->fd,
                                    EV_READ | EV_PERSIST, on_readable, listener);
-    return listener->readable && event_add(listener->readable, NULL) == 0;
+    return listener->readable &&
+           (listener->owner->is_on_hold || event_add(listener->readable, NULL) == 0);
 }
 
 /* Updating. Every socket is found or opened before any existing listener changes. */

@@ -14,7 +14,8 @@ struct reactor {
     struct reactor_callbacks *callbacks;
 
     /* Posted between threads. Each task has one sender. */
-    struct task refresh, reloading, reloaded, drain, drained, stop;
+    struct task refresh, reloading, reloaded, unready, drain, drained, stop;
+    bool is_replaced; /* Passed with `drain`. */
     struct {
         enum reload_step step;
         struct snapshot *snapshot;
@@ -24,7 +25,7 @@ struct reactor {
     struct {
         struct reactor_context context;
         struct list clients;
-        bool is_stopping;
+        bool is_draining, is_stopping;
     } own; /* The reactor's thread only. */
 
     struct {
@@ -34,7 +35,7 @@ struct reactor {
 };
 
 static void report_if_drained(struct reactor *reactor) {
-    if (reactor->own.context.is_draining && !reactor->own.clients.first)
+    if (reactor->own.is_draining && !reactor->own.clients.first)
         loop_post(reactor->callbacks->loop, &reactor->drained);
 }
 
@@ -67,7 +68,7 @@ static void on_refresh(struct task *task) {
 static void drain_clients(struct reactor *reactor) {
     LIST_EACH (link, &reactor->own.clients) {
         struct client *client = CONTAINER_OF(link, struct client, connection.link);
-        if (reactor->own.context.is_draining || client->generation->is_closed)
+        if (reactor->own.is_draining || client->generation->is_closed)
             connection_drain(&client->connection);
     }
 }
@@ -95,9 +96,16 @@ static void on_reloaded(struct task *task) {
     reactor->callbacks->on_reloaded(reactor->callbacks, reactor->reload.has_succeeded);
 }
 
+static void on_unready(struct task *task) {
+    struct reactor_context *context = &CONTAINER_OF(task, struct reactor, unready)->own.context;
+    context->is_draining = true;
+    health_end_watches(context);
+}
+
 static void on_drain(struct task *task) {
     struct reactor *reactor = CONTAINER_OF(task, struct reactor, drain);
-    reactor->own.context.is_draining = true;
+    reactor->own.is_draining = reactor->own.context.is_draining = true;
+    reactor->own.context.is_replaced = reactor->is_replaced;
     health_end_watches(&reactor->own.context);
     drain_clients(reactor);
     report_if_drained(reactor);
@@ -135,6 +143,7 @@ struct reactor *reactor_new(struct reactor_callbacks *callbacks, size_t index,
                                 .refresh.run = on_refresh,
                                 .reloading.run = on_reloading,
                                 .reloaded.run = on_reloaded,
+                                .unready.run = on_unready,
                                 .drain.run = on_drain,
                                 .drained.run = on_drained,
                                 .stop.run = on_stop};
@@ -192,7 +201,12 @@ void reactor_refresh(struct reactor *reactor) {
         loop_post(reactor->loop, &reactor->refresh);
 }
 
-void reactor_drain(struct reactor *reactor) {
+void reactor_fail_health_checks(struct reactor *reactor) {
+    loop_post(reactor->loop, &reactor->unready);
+}
+
+void reactor_drain(struct reactor *reactor, bool is_replaced) {
+    reactor->is_replaced = is_replaced;
     loop_post(reactor->loop, &reactor->drain);
 }
 

@@ -55,8 +55,12 @@ size_t reactor_connection_count(struct reactor *reactor);
 /* Makes the reactor refresh its channel pool. */
 void reactor_refresh(struct reactor *reactor);
 
-/* Call it at most once. No client may be added afterwards. */
-void reactor_drain(struct reactor *reactor);
+/* Makes the health service report NOT_SERVING. Clients are still served. Call it at most once. */
+void reactor_fail_health_checks(struct reactor *reactor);
+
+/* Call it at most once. No client may be added afterwards. If the process `is_replaced`, the health
+ * service still reports SERVING. */
+void reactor_drain(struct reactor *reactor, bool is_replaced);
 
 /* Closes the remaining connections and joins the thread. */
 void reactor_stop(struct reactor *reactor);

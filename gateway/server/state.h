@@ -4,10 +4,16 @@
 #include "gateway/server/admin_server.h"
 #include "gateway/server/connection_limit.h"
 #include "gateway/server/memory_limit.h"
+#include "gateway/server/upgrade/handover.h"
 #include "rpc/upstream/channel.h"
 
 struct gateway {
-    enum { GATEWAY_SERVING, GATEWAY_DRAINING, GATEWAY_STOPPING } state;
+    enum {
+        GATEWAY_SERVING,
+        GATEWAY_UNREADY, /* During `drain_delay`. */
+        GATEWAY_DRAINING,
+        GATEWAY_STOPPING,
+    } state;
     struct loop *loop;
     struct engine *engine;
     struct snapshot *snapshot; /* The active snapshot. NULL during startup. */
@@ -28,7 +34,11 @@ struct gateway {
     int64_t started_ns;
     struct reload_counts reloads;
 
+    struct handover handover;
+    struct slot_ledger ledger;
+    bool is_replaced; /* A new process has the listeners. */
+
     struct event *signals;
-    bool wants_reload;
-    struct timer drain_timeout, ticket_expiry;
+    bool wants_reload, wants_upgrade, has_stop_signal;
+    struct timer drain_delay, drain_timeout, ticket_expiry;
 };

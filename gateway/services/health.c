@@ -38,7 +38,8 @@ static void reply(struct health *self, enum serving serving) {
 }
 
 static void end_watch(struct health *self) {
-    reply(self, HEALTH_NOT_SERVING);
+    if (!self->router->context->is_replaced)
+        reply(self, HEALTH_NOT_SERVING);
     call_fail(&self->server_call.call, RPC_UNAVAILABLE, "the gateway is stopping");
 }
 
@@ -72,7 +73,8 @@ static void on_end(struct server_call *server_call) {
         call_fail(&server_call->call, RPC_NOT_FOUND, "no route leads to the service \"%.*s\"",
                   TEXT_ARGS(service));
     } else if (!self->is_watch) {
-        reply(self, router->context->is_draining ? HEALTH_NOT_SERVING : HEALTH_SERVING);
+        bool is_stopping = router->context->is_draining && !router->context->is_replaced;
+        reply(self, is_stopping ? HEALTH_NOT_SERVING : HEALTH_SERVING);
         call_end(&server_call->call, (struct status){0});
     } else if (router->context->is_draining) {
         end_watch(self);

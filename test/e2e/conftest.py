@@ -8,7 +8,7 @@ from grpc_backend import Backend
 from typed_backend import TypedBackend
 
 # Tests import from this plug-in before they name it, which is too late to explain its assertions.
-pytest.register_assert_rewrite("config_support")
+pytest.register_assert_rewrite("config_support", "upgrades")
 
 
 @pytest.fixture

@@ -9,6 +9,8 @@
 
 /* Reading stops at this many uncredited request bytes. HTTP/1.1 has no other flow control. */
 enum { REQUEST_WINDOW = 512 << 10 };
+/* In a drain, a client that had a reply this recently may have its next request in transit. */
+enum { DRAIN_GRACE_MS = 500 };
 
 /* One client connection. It outlives its socket until its call is done. */
 struct server {
@@ -19,6 +21,8 @@ struct server {
     struct task advance;
     struct timer head_timer; /* Runs while a request's head is unfinished. */
     bool is_closing;         /* No request is read after the current one. */
+    bool is_draining;        /* The next reply's head announces the close. */
+    struct timer drain_grace;
 
     /* The exchange in progress. */
     bool is_busy;
@@ -58,7 +62,7 @@ static void send_string(struct server *server, struct string *string) {
 
 static void send_head(struct server *server, const struct headers *head, bool is_empty) {
     struct string text = {0};
-    server->options.is_closing = server->is_closing;
+    server->options.is_closing = server->is_closing |= server->is_draining;
     server->options.is_empty = is_empty;
     server->framing = http1_write_reply_head(&text, head, server->options);
     if (server->framing == HTTP1_UNTIL_CLOSE) {
@@ -230,6 +234,17 @@ static size_t parse(struct server *server, struct slice data) {
     return length;
 }
 
+static void close_if_idle(struct timer *timer) {
+    struct server *server = CONTAINER_OF(timer, struct server, drain_grace);
+    if (!server->is_busy && server->parser.state == HTTP1_BETWEEN_REQUESTS)
+        socket_finish_after_flush(server->socket);
+}
+
+static void start_drain_grace(struct server *server) {
+    timer_start(&server->drain_grace, server->socket->loop,
+                server->frontend.usage.idle_since_ns + DRAIN_GRACE_MS * MILLISECOND);
+}
+
 /* Starts on the next request, once the current exchange is over. */
 static void advance(struct task *task) {
     struct server *server = CONTAINER_OF(task, struct server, advance);
@@ -239,6 +254,8 @@ static void advance(struct task *task) {
     server->reply_uncredited = 0;
     if (server->is_closing)
         socket_finish_after_flush(server->socket);
+    else if (server->is_draining)
+        start_drain_grace(server);
     while (server->backlog.length && may_parse(server) && server->socket->state == SOCKET_OPEN) {
         struct slice data = buffer_next(&server->backlog, (struct slice){0});
         buffer_drop(&server->backlog, parse(server, data));
@@ -285,10 +302,8 @@ static void server_produce(struct frontend *frontend) {
 
 static void server_drain(struct frontend *frontend) {
     struct server *server = server_of(frontend);
-    server->is_closing = true;
-    if (!server->is_busy && server->parser.state == HTTP1_BETWEEN_REQUESTS)
-        socket_finish_after_flush(server->socket);
-    socket_wake(server->socket);
+    server->is_draining = true;
+    start_drain_grace(server);
 }
 
 static void server_free(struct frontend *frontend) {
@@ -296,6 +311,7 @@ static void server_free(struct frontend *frontend) {
     server->socket = NULL;
     task_cancel(&server->advance);
     timer_stop(&server->head_timer);
+    timer_stop(&server->drain_grace);
     http1_request_parser_fini(&server->parser);
     buffer_clear(&server->backlog);
     buffer_clear(&server->reply);
@@ -319,6 +335,7 @@ struct frontend *http1_server_new(struct socket *socket, struct service *service
     *server = (struct server){.socket = socket,
                               .advance.run = advance,
                               .head_timer.on_due = on_head_timeout,
+                              .drain_grace.on_due = close_if_idle,
                               .exchange.caller.ops = &caller_ops};
     http1_request_parser_init(&server->parser, &parser_ops, service->header_size,
                               socket->tls != NULL);

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
 import yaml
 
 from admin_support import Admin
@@ -40,8 +41,8 @@ def unit_commands(key):
     return [shlex.split(line.replace("$$", "$")) for line in lines]
 
 
-def test_the_unit_and_the_pod_run_only_what_every_debian_has():
-    commands = [*unit_commands(r"Exec\w+"), CONTAINER["lifecycle"]["preStop"]["exec"]["command"]]
+def test_the_unit_runs_only_what_every_debian_has():
+    commands = unit_commands(r"Exec\w+")
     programs = {Path(command[0]).name for command in commands} - {"fangate"}
     assert programs
     for name in programs:
@@ -54,6 +55,34 @@ def test_the_units_reload_needs_no_other_program(serve):
     environment = {"PATH": "/none", "MAINPID": str(gateway.process.pid)}
     run(*unit_commands("ExecReload")[-1], env=environment)
     gateway.await_log("reloaded ")
+
+
+@pytest.mark.parametrize(
+    "state, status, outcome, action, complaint",
+    [
+        ("active", "serving", "MainPID=8", "--signal=USR2", ""),
+        ("active", "serving", "StatusText=refused", "--signal=USR2", "still running (refused)"),
+        ("active", "", "", "try-restart", ""),
+        ("inactive", "", "", "daemon-reload", ""),
+    ],
+)
+def test_the_packages_upgrade_hands_over(tmp_path, state, status, outcome, action, complaint):
+    (tmp_path / "unit").write_text(f"ActiveState={state} StatusText={status} MainPID=7\n")
+    fakes = f"""
+        systemctl() {{
+            case $2 in
+            show) . ./unit; eval echo "\\$${{4#*=}}";;
+            *) echo "$@" > action; [ $2 != kill ] || echo {outcome} >> unit;;
+            esac
+        }}
+        sleep() {{ :; }}
+        invoke() {{ echo "$@" > action; }}
+    """
+    script = (DEPLOY / "debian/postinst").read_text().replace("deb-systemd-invoke", "invoke")
+    script = script.replace("/run/systemd/system", ".").replace("/usr/sbin/", "./")
+    said = run("sh", "-c", f"exec 2>&1{fakes}{script}", "-", "configure", "1", cwd=tmp_path)
+    assert action in (tmp_path / "action").read_text()
+    assert complaint in said.decode() and bool(said) == bool(complaint)
 
 
 def test_the_image_has_the_libraries_that_the_binary_links():
@@ -73,7 +102,7 @@ def test_the_manifests_agree_with_the_configuration():
     assert settings["admin"] == f"0.0.0.0:{ports['admin']}"
     assert settings["listeners"] == [f"0.0.0.0:{ports['grpc']}"]
     assert OBJECTS["Service", "fangate"]["spec"]["selector"] == POD["metadata"]["labels"]
-    pause = int(CONTAINER["lifecycle"]["preStop"]["exec"]["command"][1])
+    pause = int(settings["drain_delay"].removesuffix("s"))
     drain = int(settings["drain_timeout"].removesuffix("s"))
     assert POD["spec"]["terminationGracePeriodSeconds"] > pause + drain
 
@@ -91,6 +120,7 @@ def test_the_config_map_finds_shards_and_answers_the_probes(rig, cleanup, tmp_pa
     dns.names["shards.prod.svc.cluster.local"] = [shard.host]
     text = re.sub(r"0\.0\.0\.0:\d+", "127.0.0.1:0", CONFIGURATION) + dns.setting
     text = text.replace(f":{service['ports'][0]['port']}\n", f":{shard.port}\n")
+    text = text.replace("drain_delay: 5s", "drain_delay: 1ms")
     gateway = rig.serve(text, env=environment, stdout=subprocess.DEVNULL)
     admin = Admin(gateway)
     for probe in "livenessProbe", "readinessProbe":

@@ -6,10 +6,11 @@ import time
 import pytest
 from h2.errors import ErrorCodes
 
+from admin_support import ADMIN, Admin
 from gateway import PATIENCE
 from grpc_backend import Latched
-from http2_peer import PREFACE, dial
-from proxy_support import answer, assert_serves
+from http2_peer import PREFACE, dial, message
+from proxy_support import UNAVAILABLE, answer, assert_serves
 
 pytest_plugins = ["rig"]
 
@@ -122,4 +123,52 @@ def test_a_signal_during_the_last_steps_still_ends_in_a_clean_exit(rig):
     while gateway.process.poll() is None and time.monotonic() < deadline:
         gateway.process.send_signal(signal.SIGTERM)
         time.sleep(0)
+    assert_exits(gateway)
+
+
+def test_an_http1_request_that_crosses_the_drain_is_answered_as_the_last(rig):
+    server = rig.server()
+    gateway = rig.proxy(server, upstream="protocol: http2")
+    client, witness = rig.http1(gateway).request("GET /"), rig.client(gateway)
+    served = server.next().headers([(":status", "200"), ("content-length", "1")])
+    assert "connection" not in client.head().headers
+    drain(gateway)
+    witness.await_close()
+    client.request("GET /..")
+    served.data(b"1", end=True)
+    assert client.read(1) == b"1" and client.reply().headers["connection"] == "close"
+    assert_exits(gateway)
+
+
+def ask_health(client, method):
+    return client.open(f"/grpc.health.v1.Health/{method}").data(message(b""), end=True)
+
+
+def test_during_drain_delay_the_gateway_is_not_ready_but_serves(rig):
+    server = rig.server()
+    gateway = rig.serve(
+        f"{ADMIN}drain_delay: 1h\nupstreams: {{main: {{endpoints: [{server.address}]}}}}\n"
+        "routes: [{match: /t., upstream: main}]"
+    )
+    early = rig.client(gateway)
+    watch = ask_health(early, "Watch").await_body(1)
+    gateway.process.send_signal(signal.SIGTERM)
+    assert watch.status()[0] == UNAVAILABLE and watch.body.endswith(b"\x08\x02")
+    assert [Admin(gateway).get(path).status for path in ["/readyz", "/healthz"]] == [503, 200]
+    assert answer(ask_health(rig.client(gateway), "Check")) == "\x08\x02"
+    for client in early, rig.client(gateway):
+        assert_serves(client, server)
+        assert not client.goaways
+    gateway.process.send_signal(signal.SIGTERM)
+    assert_exits(gateway)
+
+
+def test_the_drain_follows_drain_delay(rig):
+    server = rig.server()
+    gateway = rig.proxy(server, extra="drain_delay: 20ms")
+    call, served = rig.client(gateway).call(), server.next()
+    drain(gateway)
+    assert "until drain_delay has passed" in gateway.log
+    served.reply(b"last")
+    assert answer(call) == "last"
     assert_exits(gateway)

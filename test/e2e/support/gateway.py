@@ -38,9 +38,9 @@ def completed(text):
 class Gateway:
     """A running fangate. `addresses` has its listeners' addresses, in order."""
 
-    def __init__(self, arguments, listeners=1, **popen):
+    def __init__(self, arguments, listeners=1, command=(BINARY,), **popen):
         self.process = subprocess.Popen(
-            [BINARY, *arguments], stderr=subprocess.PIPE, text=True, errors="replace", **popen
+            [*command, *arguments], stderr=subprocess.PIPE, text=True, errors="replace", **popen
         )
         self.path = Path(arguments[1]) if arguments[:1] == ["-c"] else None
         self.log = ""
