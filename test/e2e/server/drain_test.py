@@ -151,7 +151,8 @@ def test_during_drain_delay_the_gateway_is_not_ready_but_serves(rig):
         "routes: [{match: /t., upstream: main}]"
     )
     early = rig.client(gateway)
-    watch = ask_health(early, "Watch").await_body(1)
+    watch = ask_health(early, "Watch")
+    watch.await_body(1)
     gateway.process.send_signal(signal.SIGTERM)
     assert watch.status()[0] == UNAVAILABLE and watch.body.endswith(b"\x08\x02")
     assert [Admin(gateway).get(path).status for path in ["/readyz", "/healthz"]] == [503, 200]

@@ -54,7 +54,8 @@ def test_ten_upgrades_under_load_fail_no_call(upgradable, backend, tmp_path):
         return int(re.search(r"(\d+) succeeded", report)[1])
 
     def h2load_grpc(*options):
-        return h2load("/t.T/Load", *options, "-d", body, "-Hcontent-type:application/grpc")
+        fields = "-Hcontent-type:application/grpc", "-Hte:trailers"
+        return h2load("/t.T/Load", *options, *fields, "-d", body)
 
     # h2load does not reconnect after a GOAWAY, and counts the calls that it then never sends as
     # failed. So a burst sends all its calls at once, and the access log accounts for a long run.
