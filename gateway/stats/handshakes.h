@@ -1,4 +1,4 @@
-/* Counts TLS handshakes with clients, and logs the failures. Any thread may call these. */
+/* Counts clients' TLS handshakes, and logs failed TLS and PROXY ones. Any thread may call these. */
 #pragma once
 
 #include "tls/session.h"

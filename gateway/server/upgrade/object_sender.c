@@ -134,10 +134,14 @@ static void list_objects(struct timer *timer) {
     struct object_sender *sender = CONTAINER_OF(timer, struct object_sender, poll);
     free_list(sender);
     sender->objects = engine_list_objects(sender->engine, &sender->count);
+    if (!sender->objects) {
+        finish(sender, status_no_memory());
+        return;
+    }
     const char *pending = NULL;
     size_t size = 0;
-    for (const struct object_report *object = sender->objects;
-         object && object < sender->objects + sender->count; object++) {
+    for (size_t i = 0; i < sender->count; i++) {
+        const struct object_report *object = &sender->objects[i];
         pending = object->is_pending ? object->name : pending;
         size += must_be_sent(object) ? object->layout.size : 0;
     }
@@ -146,10 +150,9 @@ static void list_objects(struct timer *timer) {
         return;
     }
     struct status status =
-        !sender->objects ? status_no_memory()
-        : pending        ? status_new(RPC_FAILED_PRECONDITION,
-                                      "the object \"%s\" is still being computed or copied", pending)
-                         : check_memory(size);
+        pending ? status_new(RPC_FAILED_PRECONDITION,
+                             "the object \"%s\" is still being computed or copied", pending)
+                : check_memory(size);
     if (status.code == RPC_OK)
         begin_object(sender);
     else

@@ -11,8 +11,7 @@ struct object_sender {
     struct engine *engine;
     /* Runs whenever the new process has taken more. */
     void (*on_progress)(struct object_sender *sender);
-    /* Runs once, unless the sender is stopped first. It borrows `status`, and may stop the sender.
-     */
+    /* Runs once, unless the sender is stopped first. Borrows `status`. May stop the sender. */
     void (*on_done)(struct object_sender *sender, const struct status *status);
     size_t sent_count;
 
