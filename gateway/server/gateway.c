@@ -59,10 +59,12 @@ static void on_reactor_drained(struct reactor_callbacks *callbacks) {
 }
 
 /* A drained reactor keeps running until all have drained, because a slot that other reactors wait
- * for may be in a task that was posted to it. After an upgrade, probes must not fail either. */
+ * for may be in a task that was posted to it. A replaced process also answers its last probes,
+ * and stays for the slots that `on_cancel: hold` keeps after their clients have gone. */
 static bool has_drained(const struct gateway *gateway) {
     return gateway->drained_count == gateway->reactor_count &&
-           !(gateway->is_replaced && gateway->admin.clients.first);
+           !(gateway->is_replaced &&
+             (gateway->admin.clients.first || slot_ledger_holds_slots(&gateway->ledger)));
 }
 
 static void on_drain_timeout(struct timer *timer) {

@@ -185,6 +185,13 @@ bool slot_ledger_join(struct slot_ledger *ledger, int fd) {
     return true;
 }
 
+bool slot_ledger_holds_slots(const struct slot_ledger *ledger) {
+    for (size_t i = 0; ledger->own && i < ledger->own->claim_count; i++)
+        if (ledger->own->claims[i].held)
+            return true;
+    return false;
+}
+
 void slot_ledger_close(struct slot_ledger *ledger) {
     if (!ledger->members)
         return;

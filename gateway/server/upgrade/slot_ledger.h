@@ -29,5 +29,7 @@ struct slot_ledger {
 MUST_USE bool slot_ledger_open(struct slot_ledger *ledger);
 /* Takes `fd`, a predecessor's ledger. Fails as slot_ledger_open does, with EUSERS if it is full. */
 MUST_USE bool slot_ledger_join(struct slot_ledger *ledger, int fd);
+/* True if the ledger is open, and this process may be using a slot. */
+bool slot_ledger_holds_slots(const struct slot_ledger *ledger);
 /* Gives up this process's claims, and lifts its quotas. Does nothing to a closed ledger. */
 void slot_ledger_close(struct slot_ledger *ledger);

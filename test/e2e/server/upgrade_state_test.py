@@ -11,7 +11,7 @@ from admin_support import ADMIN, Admin
 from engine_support import ENVIRONMENT, ROUTES, Engine, delay, random, refusal, request
 from gateway import PATIENCE, eventually
 from http2_peer import message
-from proxy_support import answer
+from proxy_support import DEADLINE_EXCEEDED, answer, assert_serves
 
 pytest_plugins = ["rig", "upgrades"]
 
@@ -60,6 +60,22 @@ def test_the_new_process_gets_the_spare_slots_and_those_of_a_dead_one(upgradable
     for one in *served, server.next():
         one.reply(b"done")
     assert [answer(call) for call in calls] == ["done"] * 2
+
+
+def test_a_held_slot_outlives_its_client_and_the_upgrade(upgradable, rig):
+    server = rig.server()
+    gateway = upgradable(with_slots(server, 1, "on_cancel: hold"))
+    client = rig.client(gateway)
+    client.call()
+    held = server.next().await_end()
+    client.close()
+    assert gateway.upgrade() is None
+    client = rig.client(gateway)
+    assert client.call("/t.T/Early", ("grpc-timeout", "100m")).status()[0] == DEADLINE_EXCEEDED
+    assert len(server.streams) == 1 and gateway.process.poll() is None
+    held.reply()
+    assert_serves(client, server)
+    assert gateway.process.wait(PATIENCE) == 0
 
 
 def test_a_silent_stream_in_the_old_process_lends_its_slot_and_gets_it_back(upgradable, rig):
