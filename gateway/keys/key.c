@@ -20,11 +20,14 @@ static struct key key_of_header(const struct request *request, struct text name)
 }
 
 /* An IPv6 host can choose any address in its /64. */
-static struct key key_of_address(const struct downstream_info *downstream) {
+static struct key key_of_address(struct text address) {
+    char text[INET6_ADDRSTRLEN] = "";
     struct in6_addr ipv6;
-    if (inet_pton(AF_INET6, downstream->address, &ipv6) == 1)
+    if (address.length && address.length < sizeof text)
+        memcpy(text, address.data, address.length);
+    if (inet_pton(AF_INET6, text, &ipv6) == 1)
         return key_of_text((struct text){(const char *)ipv6.s6_addr, IPV6_NETWORK_SIZE});
-    return key_of_text((struct text){downstream->address, downstream->address_length});
+    return key_of_text(address);
 }
 
 static struct key key_of_certificate(const struct downstream_info *downstream) {
@@ -45,7 +48,7 @@ struct key key_of(const struct key_config *config, const struct request *request
         key.is_present = fields && field_set_hash(fields, config->field, &key.hash);
         break;
     case KEY_CLIENT_ADDRESS:
-        return request->downstream ? key_of_address(request->downstream) : key;
+        return key_of_address(request_client(request));
     case KEY_CLIENT_NAME:
         return request->downstream ? key_of_certificate(request->downstream) : key;
     }

@@ -33,6 +33,11 @@ void reactor_context_init(struct reactor_context *context, struct loop *loop, si
 /* Call it after the reactor's last call is done. */
 void reactor_context_fini(struct reactor_context *context);
 
+/* Whether probes must fail. After an upgrade they must not, since the address is still served. */
+static inline bool reactor_context_is_stopping(const struct reactor_context *context) {
+    return context->is_draining && !context->is_replaced;
+}
+
 /* Makes a router for `snapshot`, without using it yet. Returns false when memory runs out. */
 MUST_USE bool reactor_context_prepare(struct reactor_context *context, struct snapshot *snapshot);
 /* Routes new calls with the prepared router. Returns false if memory ran out, in which case some

@@ -73,8 +73,8 @@ static void on_end(struct server_call *server_call) {
         call_fail(&server_call->call, RPC_NOT_FOUND, "no route leads to the service \"%.*s\"",
                   TEXT_ARGS(service));
     } else if (!self->is_watch) {
-        bool is_stopping = router->context->is_draining && !router->context->is_replaced;
-        reply(self, is_stopping ? HEALTH_NOT_SERVING : HEALTH_SERVING);
+        reply(self,
+              reactor_context_is_stopping(router->context) ? HEALTH_NOT_SERVING : HEALTH_SERVING);
         call_end(&server_call->call, (struct status){0});
     } else if (router->context->is_draining) {
         end_watch(self);

@@ -164,7 +164,8 @@ struct call *inference_call_new(const struct inference_method *method,
     if (call) {
         inference_call_of(call)->method = method;
         inference_call_of(call)->owner.on_done = on_job_done;
-        inference_call_of(call)->is_draining = destination->router->context->is_draining;
+        inference_call_of(call)->is_draining =
+            reactor_context_is_stopping(destination->router->context);
     }
     return engine_call_base(call);
 }
