@@ -2,6 +2,7 @@
 
 #include "rpc/base/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <netdb.h>
 #include <openssl/ssl.h>
@@ -32,13 +33,21 @@ static struct text find_file(const char *path) {
     return (struct text){0};
 }
 
-int file_read(const char *path, size_t limit, struct string *out) {
+/* The linker sends our calls of these three here, and leaves the libraries' alone. */
+
+__attribute__((used)) __typeof__(file_read) read_offline __asm__("__wrap_file_read");
+int read_offline(const char *path, size_t limit, struct string *out) {
     struct text contents = find_file(path);
     string_add(out, contents);
     return contents.data ? 0 : ENOENT;
 }
 
-/* The linker sends our calls of open here, and leaves the libraries' alone. */
+__attribute__((used)) __typeof__(opendir) list_offline __asm__("__wrap_opendir");
+DIR *list_offline(const char *path) {
+    errno = ENOENT;
+    return NULL;
+}
+
 __attribute__((used)) int open_offline(const char *path, int flags, ...) __asm__("__wrap_open");
 int open_offline(const char *path, int flags, ...) {
     struct text contents = find_file(path);

@@ -76,12 +76,15 @@ static void settings_that_cannot_all_be_applied_change_nothing(void **state) {
     struct device_tuning tuning = {"host:0", .slots = 7};
     struct engine_update *update = NULL;
     struct status status = engine_prepare(
-        rig->engine, &(struct engine_settings){&tuning, 1, files, LENGTH(files)}, &update);
+        rig->engine, &(struct engine_settings){&tuning, 1, files, .file_count = LENGTH(files)},
+        &update);
     assert_int_not_equal(status.code, RPC_OK);
     status_fini(&status);
-    assert_int_equal(
-        engine_prepare(rig->engine, &(struct engine_settings){&tuning, 1, files, 2}, &update).code,
-        RPC_OK);
+    assert_int_equal(engine_prepare(rig->engine,
+                                    &(struct engine_settings){&tuning, 1, files, .file_count = 2},
+                                    &update)
+                         .code,
+                     RPC_OK);
     engine_discard(update);
     assert_int_equal(rig_device(rig, "host:0").slots, 1);
     assert_int_equal(engine_count_objects(rig->engine), 1);

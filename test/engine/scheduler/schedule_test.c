@@ -145,7 +145,7 @@ static void L11_pins_are_released_however_a_job_ends(void **state) {
 static void L11_a_job_whose_input_was_evicted_keeps_the_head_while_it_reloads(void **state) {
     struct engine_rig *rig = *state;
     struct device_tuning tunings[] = {{"card:0", .memory = 500, .queue_limit = 10}};
-    rig_configure(rig, &(struct engine_settings){tunings, 1, NULL, 0});
+    rig_configure(rig, &(struct engine_settings){tunings, .tuning_count = 1});
     rig_put(rig, "a", 300, 1);
     rig_put(rig, "b", 300, 2);
     assert_int_equal(probe_finish(start(rig, "card", "a")), RPC_OK);

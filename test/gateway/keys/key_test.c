@@ -1,14 +1,15 @@
 #include "gateway/keys/first_message.h"
 #include "gateway/keys/key.h"
-#include "rpc/transport/downstream_info.h"
 #include "test/support/unit.h"
 
 static const struct key_config by_address = {.kind = KEY_CLIENT_ADDRESS};
 
 static struct key key_from(const char *address) {
-    struct downstream_info client = {.address_length = (uint8_t)strlen(address)};
-    memcpy(client.address, address, client.address_length);
-    return key_of(&by_address, &(struct request){.downstream = &client}, NULL);
+    struct request request = {0};
+    headers_add(&request.headers, TEXT("x-forwarded-for"), text_of(address));
+    struct key key = key_of(&by_address, &request, NULL);
+    headers_fini(&request.headers);
+    return key;
 }
 
 static void an_ipv6_client_is_known_by_its_network(void **state) {
