@@ -57,8 +57,7 @@ static void add_reference(struct openapi_types *types, struct component_key key,
 void openapi_add_message(struct openapi_types *types, const struct proto_message *type,
                          struct string *out) {
     static const char *const well_known[] = {
-        [PROTO_ANY] = "{\"type\":\"object\",\"properties\":{\"@type\":{\"type\":\"string\"}},"
-                      "\"additionalProperties\":true}",
+        [PROTO_ANY] = "{\"type\":\"object\",\"properties\":{\"@type\":{\"type\":\"string\"}}}",
         [PROTO_DURATION] = "{\"type\":\"string\",\"pattern\":\"^-?[0-9]+([.][0-9]{1,9})?s$\"}",
         [PROTO_TIMESTAMP] = "{\"type\":\"string\",\"format\":\"date-time\"}",
         [PROTO_FIELD_MASK] = "{\"type\":\"string\",\"format\":\"field-mask\"}",

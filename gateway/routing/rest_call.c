@@ -301,6 +301,7 @@ static struct rest_call *rest_call_new(struct router *router, struct request *re
     static const struct caller_ops caller_ops = {proxy_call_on_head, proxy_call_on_data,
                                                  proxy_call_on_credit, proxy_call_on_done};
     struct text method = request->method, target = headers_find(&request->headers, TEXT(":path"));
+    CHECK(target.data); /* A request without a path is refused before it is routed. */
     size_t size = sizeof(struct rest_call) + method.length + target.length;
     struct rest_call *self = memory_allocate(size);
     if (!self) {

@@ -112,9 +112,9 @@ struct proto_method {
     const struct proto_service *service;
     const struct proto_message *input, *output;
     bool is_client_streaming, is_server_streaming;
+    bool has_no_side_effects; /* Its idempotency_level is NO_SIDE_EFFECTS. */
     size_t position;          /* The order of declaration. */
     struct text options;      /* The serialized MethodOptions, with any custom options. */
-    bool has_no_side_effects; /* Its idempotency_level is NO_SIDE_EFFECTS. */
 
     const char *problem; /* Why the method's types cannot be used, or NULL if they can. */
 

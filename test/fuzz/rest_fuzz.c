@@ -151,7 +151,9 @@ void fuzz_one(struct text input) {
     if (found) {
         CHECK(matches(&found->path, path));
         check_conversion(found, path, query, body,
-                         (struct json_style){flags & 1, flags & 2, flags & 4});
+                         (struct json_style){.prints_defaults = flags & 1,
+                                             .uses_proto_names = flags & 2,
+                                             .ignores_unknown = flags & 4});
     }
     check_raw_reply(&model, body, flags & 1);
 
