@@ -1,8 +1,8 @@
 #include "test/fuzz/offline.h"
 
+#include "engine/models/folder.h"
 #include "rpc/base/file.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <netdb.h>
 #include <openssl/ssl.h>
@@ -42,10 +42,10 @@ int read_offline(const char *path, size_t limit, struct string *out) {
     return contents.data ? 0 : ENOENT;
 }
 
-__attribute__((used)) __typeof__(opendir) list_offline __asm__("__wrap_opendir");
-DIR *list_offline(const char *path) {
-    errno = ENOENT;
-    return NULL;
+__attribute__((used)) __typeof__(model_listing_read)
+    list_offline __asm__("__wrap_model_listing_read");
+struct status list_offline(struct model_listing *listing, const char *folder, struct text name) {
+    return status_new(RPC_FAILED_PRECONDITION, "there are no folders");
 }
 
 __attribute__((used)) int open_offline(const char *path, int flags, ...) __asm__("__wrap_open");
