@@ -31,11 +31,25 @@ static void load_bytes(struct task *task) {
     engine_unlock(lock, NULL);
 }
 
+/* Ends a load whose jobs all ended while it was queued (rule L5). A loadable may take seconds, and
+ * other loads and a shutdown would wait for it. */
+static bool skip_if_unwanted(struct replica *replica) {
+    struct engine_lock *lock = replica->object->lock;
+    engine_lock(lock);
+    bool is_unwanted = replica->pins == 1;
+    if (is_unwanted)
+        end_load(replica, (struct status){.code = RPC_CANCELLED});
+    engine_unlock(lock, NULL);
+    return is_unwanted;
+}
+
 /* No room was reserved for the replica, so it is dropped, and its jobs ask for a new one. */
 static void measure_state(struct task *task) {
     struct replica *replica = CONTAINER_OF(task, struct replica, task);
     struct object *object = replica->object;
     struct engine_lock *lock = object->lock;
+    if (skip_if_unwanted(replica))
+        return;
     size_t size = 0;
     struct status status = object->loadable->ops->measure(object->loadable, &size);
     engine_lock(lock);
@@ -52,6 +66,8 @@ static void load_state(struct task *task) {
     struct replica *replica = CONTAINER_OF(task, struct replica, task);
     struct loadable *loadable = replica->object->loadable;
     struct engine_lock *lock = replica->object->lock;
+    if (skip_if_unwanted(replica))
+        return;
     void *state = NULL;
     struct status status = loadable->ops->load(loadable, &state);
     engine_lock(lock);
