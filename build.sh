@@ -74,14 +74,18 @@ need() {
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# find_onnxruntime BUILD_FOLDER
 # Prints the folder that has ONNX Runtime, nothing for the system's own, or "none".
 find_onnxruntime() {
-    local conda prefix=$PWD/build-onnxruntime
+    local conda earlier prefix=$PWD/build-onnxruntime
+    earlier=$(sed -n 's/^FANGATE_ONNXRUNTIME:STRING=//p' "$1/CMakeCache.txt" 2>/dev/null) || true
     conda=$(command -v micromamba mamba conda | head -n 1) || true
     if [[ ${ONNXRUNTIME:-} == none ]]; then
         echo none
     elif [[ ${ONNXRUNTIME:-} ]]; then
         realpath "$ONNXRUNTIME"
+    elif [[ $earlier == /* && -d $earlier/include ]]; then
+        echo "$earlier" # Otherwise a later `run` or `install` would drop the runtime.
     elif is_installed libonnxruntime-dev; then
         return
     elif [[ -e $prefix/lib/libonnxruntime.so ]] || { [[ $conda ]] &&
@@ -94,7 +98,7 @@ find_onnxruntime() {
 # compile FOLDER [CMAKE_ARGUMENT...]
 compile() {
     local onnxruntime
-    onnxruntime=$(find_onnxruntime)
+    onnxruntime=$(find_onnxruntime "$1")
     cmake -S . -B "$1" --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF \
         -DFANGATE_ONNXRUNTIME="$onnxruntime" "${@:2}" >/dev/null
     cmake --build "$1" --parallel "$(nproc)" -- --no-print-directory --silent
