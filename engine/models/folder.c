@@ -2,6 +2,7 @@
 
 #include "engine/memory/object_report.h"
 #include "engine/models/model_config.h"
+#include "engine/models/model_file.h"
 #include "rpc/base/file.h"
 #include "rpc/base/log.h"
 
@@ -92,6 +93,13 @@ static const char *next_name(DIR *folder) {
 
 /* Triton's layout. Each of these returns the model's problem, or NULL. */
 
+/* A shortage fails the whole scan, because it must not take a working model out of service. */
+static const char *describe_error(struct scan *scan, const char *what, int error) {
+    if (scan->status.code == RPC_OK && model_file_code(error) == RPC_RESOURCE_EXHAUSTED)
+        scan->status = status_new(RPC_RESOURCE_EXHAUSTED, "%s", errno_text(error));
+    return join(scan, what, " cannot be read: ", errno_text(error));
+}
+
 static const char *read_config(struct scan *scan, const char *folder, struct model_entry *model,
                                struct model_config *config) {
     const char *path = join(scan, folder, "/", "config.pbtxt"), *problem = NULL;
@@ -105,10 +113,12 @@ static const char *read_config(struct scan *scan, const char *folder, struct mod
     model->config.length = text.length;
     model->config.data = keep(scan, &text);
     if (error)
-        return join(scan, "config.pbtxt cannot be read", ": ", errno_text(error));
+        return describe_error(scan, "config.pbtxt", error);
     if (scan->status.code != RPC_OK)
         return "out of memory";
     struct status status = model_config_parse(model->config, text_of(model->name), config);
+    if (status.code == RPC_RESOURCE_EXHAUSTED)
+        fail_no_memory(scan);
     if (status.code != RPC_OK)
         problem = join(scan, "config.pbtxt", " ", status_message(&status).data);
     status_fini(&status);
@@ -116,7 +126,7 @@ static const char *read_config(struct scan *scan, const char *folder, struct mod
 }
 
 /* A version's folder without the model's file is no version, so one that is being filled is safe.
- */
+ * A model of several files may be a folder in the file's place, with model.onnx inside. */
 static const char *add_versions(struct scan *scan, const char *folder, struct model_entry model,
                                 const struct model_config *config) {
     struct model_listing *listing = scan->listing;
@@ -124,13 +134,15 @@ static const char *add_versions(struct scan *scan, const char *folder, struct mo
     size_t first = listing->count, kept = first;
     DIR *versions = opendir(folder);
     if (!versions)
-        return join(scan, "its folder cannot be read", ": ", errno_text(errno));
+        return describe_error(scan, "its folder", errno);
     for (const char *name; scan->status.code == RPC_OK && (name = next_name(versions));) {
         uint64_t version;
         if (!text_to_number(text_of(name), INT64_MAX, &version))
             continue;
         model.version = version;
         model.path = join(scan, join(scan, folder, "/", name), "/", file_name);
+        if (is_folder(model.path))
+            model.path = join(scan, model.path, "/", "model" EXTENSION);
         if (exists(model.path))
             add_entry(scan, model);
     }
@@ -151,7 +163,8 @@ static void add_model_folder(struct scan *scan, const char *folder, struct model
     if (!problem)
         problem = add_versions(scan, folder, model, &config);
     if (problem)
-        add_entry(scan, (struct model_entry){model.name, model.version, .problem = problem});
+        add_entry(scan, (struct model_entry){model.name, model.version, .problem = problem,
+                                             .config = model.config});
     model_config_fini(&config);
 }
 
@@ -181,7 +194,17 @@ static void add_model(struct scan *scan, const char *folder, const char *file_na
     status_fini(&status);
 }
 
-/* NAME.onnx beside NAME/1/, or 1/ beside 01/, leaves it unclear which file is meant. */
+/* Chooses between two entries with one name and version, as of NAME.onnx and NAME/. */
+static struct model_entry merge(struct model_entry a, struct model_entry b) {
+    struct model_entry file = a.path ? a : b, other = a.path ? b : a;
+    const char *problem =
+        other.path ? "two files have its name and version; remove one"
+        : other.config.length && file.path
+            ? "config.pbtxt does not apply to NAME.onnx; move that to NAME/1/model.onnx"
+            : NULL; /* A folder without versions may hold external data. */
+    return problem ? (struct model_entry){a.name, a.version, .problem = problem} : file;
+}
+
 static void merge_duplicates(struct model_listing *listing) {
     size_t kept = 0;
     for (size_t i = 0; i < listing->count; i++) {
@@ -189,12 +212,8 @@ static void merge_duplicates(struct model_listing *listing) {
         struct model_entry *last = kept ? &listing->entries[kept - 1] : NULL;
         if (!last || compare_entries(last, entry) != 0)
             listing->entries[kept++] = *entry;
-        else if (entry->path && last->path)
-            *last =
-                (struct model_entry){entry->name, entry->version,
-                                     .problem = "two files have its name and version; remove one"};
-        else if (entry->path) /* A folder without versions may hold the file's external data. */
-            *last = *entry;
+        else
+            *last = merge(*last, *entry);
     }
     listing->count = kept;
 }
@@ -204,7 +223,7 @@ struct status model_listing_read(struct model_listing *listing, const char *fold
     struct scan scan = {.listing = listing};
     DIR *models = opendir(folder);
     if (!models)
-        return status_new(RPC_FAILED_PRECONDITION, "%s", errno_text(errno));
+        return status_new(model_file_code(errno), "%s", errno_text(errno));
     for (const char *file_name; scan.status.code == RPC_OK && (file_name = next_name(models));)
         add_model(&scan, folder, file_name, name);
     closedir(models);

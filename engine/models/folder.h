@@ -14,7 +14,7 @@ struct model_entry {
     size_t version;
     const char *path;    /* Of the .onnx file. NULL if there is a problem. */
     const char *problem; /* Why the model is unavailable, or NULL. */
-    struct text config;  /* The contents of a valid config.pbtxt, or empty text. */
+    struct text config;  /* The contents of config.pbtxt, or empty text. */
 };
 
 /* A zeroed listing is empty. */
@@ -25,7 +25,8 @@ struct model_listing {
 };
 
 /* Lists every model, or only the one called `name` if that is not absent. Fails only if the folder
- * itself cannot be read, or is too large. Call model_listing_fini in either case. */
+ * itself cannot be read, is too large, or meets a shortage. Call model_listing_fini in either case.
+ */
 MUST_USE struct status model_listing_read(struct model_listing *listing, const char *folder,
                                           struct text name);
 void model_listing_fini(struct model_listing *listing);

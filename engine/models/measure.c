@@ -23,7 +23,7 @@ enum {
 // NOLINTNEXTLINE(bugprone-reserved-identifier): the sanitizers replace malloc, and define this.
 extern size_t __sanitizer_get_current_allocated_bytes(void) __attribute__((weak));
 
-/* The heap's blocks that are in use, and everything that is mapped, as external data is. */
+/* The heap's blocks that are in use, and everything else that is mapped. */
 static size_t count_memory(void) {
     if (__sanitizer_get_current_allocated_bytes)
         return __sanitizer_get_current_allocated_bytes();
@@ -38,9 +38,19 @@ static size_t count_memory(void) {
     return pages * (size_t)getpagesize() - heap.arena + heap.uordblks;
 }
 
+/* If the load exhausts the machine's memory, the kernel would otherwise kill the larger process. */
+static void volunteer_for_oom_killer(void) {
+    int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    dprintf(fd, "1000");
+    close(fd);
+}
+
 /* Counting what an unload frees leaves out what the runtime sets up once, on its first load. */
 void model_measure_main(const char *folder) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    volunteer_for_oom_killer();
     void *session = NULL;
     struct status status = model_runtime_open();
     if (status.code == RPC_OK)
@@ -57,6 +67,14 @@ void model_measure_main(const char *folder) {
 
 /* The parent. */
 
+/* An OpenCL driver may call setenv on another thread, which can free the array in `environ`. The
+ * array that the process started with is never freed. */
+static char **first_environment;
+
+__attribute__((constructor)) static void keep_environment(void) {
+    first_environment = environ;
+}
+
 /* Returns zero or an errno value. The child has its own process group, so Ctrl-C lets it finish. */
 static int spawn(const struct model_file *file, int report_fd, pid_t *child) {
     char *arguments[] = {"fangate", MEASURE_FLAG, file->folder, NULL};
@@ -69,7 +87,8 @@ static int spawn(const struct model_file *file, int report_fd, pid_t *child) {
     if (!error)
         error = posix_spawn_file_actions_adddup2(&actions, report_fd, REPORT_FD);
     if (!error)
-        error = posix_spawn(child, "/proc/self/exe", &actions, &attributes, arguments, environ);
+        error = posix_spawn(child, "/proc/self/exe", &actions, &attributes, arguments,
+                            first_environment);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return error;

@@ -1,5 +1,7 @@
 #include "engine/models/model.h"
 
+#include "engine/devices/pool.h"
+#include "engine/memory/lock.h"
 #include "engine/models/measure.h"
 #include "rpc/base/log.h"
 
@@ -102,8 +104,8 @@ static void unload(void *session) {
     model_runtime->unload(session);
 }
 
-static void model_free(struct loadable *loadable) {
-    struct model *model = model_of(loadable);
+static void free_now(struct task *task) {
+    struct model *model = CONTAINER_OF(task, struct model, freeing);
     model_file_close(&model->file);
     model_config_fini(&model->config);
     string_fini(&model->config_text);
@@ -113,12 +115,22 @@ static void model_free(struct loadable *loadable) {
     free(model);
 }
 
+/* Closing a file that has been replaced frees its blocks, which is too slow for the engine lock. */
+static void model_free(struct loadable *loadable) {
+    struct model *model = model_of(loadable);
+    model->freeing.run = free_now;
+    if (model->file.identities[0].st_size <= LARGEST_FREED_AT_ONCE ||
+        !pool_submit(model->engine_lock->housekeeping, &model->freeing))
+        free_now(&model->freeing);
+}
+
 struct model *model_new(struct engine_lock *lock, const struct model_entry *entry,
                         size_t largest_batch) {
     static const struct loadable_ops ops = {measure, load, unload, model_free};
     struct model *model = calloc(1, sizeof *model);
     if (!model)
         return NULL;
+    model->engine_lock = lock;
     model->file.fd = -1;
     model->version = entry->version;
     pthread_mutex_init(&model->lock, NULL);

@@ -7,6 +7,7 @@
 #include "engine/models/folder.h"
 #include "engine/models/model_config.h"
 #include "engine/models/model_file.h"
+#include "rpc/loop/loop.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -32,6 +33,7 @@ struct model_stats {
 struct model {
     /* These are set once. */
     struct loadable loadable;
+    struct engine_lock *engine_lock;
     struct model_file file;
     struct model_config config;
     struct string config_text;
@@ -50,6 +52,7 @@ struct model {
     atomic_bool has_signature, has_failed;
 
     pthread_mutex_t lock; /* Also guards each call's link to its run. */
+    struct task freeing;
 };
 
 /* Opens the model's file, which may block. A model that cannot be used is made too, with

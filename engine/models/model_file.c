@@ -11,10 +11,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+enum rpc_code model_file_code(int error) {
+    return error == EMFILE || error == ENFILE || error == ENOMEM ? RPC_RESOURCE_EXHAUSTED
+                                                                 : RPC_FAILED_PRECONDITION;
+}
+
 static struct status failure_of_reading(void) {
-    bool is_shortage = errno == EMFILE || errno == ENFILE || errno == ENOMEM;
-    return status_new(is_shortage ? RPC_RESOURCE_EXHAUSTED : RPC_FAILED_PRECONDITION,
-                      "its file cannot be read: %s", errno_text(errno));
+    return status_new(model_file_code(errno), "its file cannot be read: %s", errno_text(errno));
 }
 
 static bool identify(struct model_file *file) {
@@ -77,9 +80,13 @@ struct status model_file_load(int fd, const char *folder, void **session) {
     if (!bytes)
         return failure_of_memory((size_t)identity.st_size);
     ssize_t length = file_read_at(fd, bytes, (size_t)identity.st_size, 0);
+    struct text model = {bytes, (size_t)length};
+    struct external_data weights = {0};
     struct status status =
-        length < 0 ? failure_of_reading()
-                   : model_runtime->load((struct text){bytes, (size_t)length}, folder, session);
+        length < 0 ? failure_of_reading() : external_data_read(&weights, model, folder);
+    if (status.code == RPC_OK)
+        status = model_runtime->load(model, &weights, folder, session);
+    external_data_fini(&weights);
     free(bytes);
     return status;
 }

@@ -1,5 +1,5 @@
 /* A .onnx file, as it was when it was opened. It stays open, so renaming another file over it
- * changes nothing. It is immutable, any thread may use it, and every function but the last two may
+ * changes nothing. It is immutable, and any thread may use it. Functions that touch a file may
  * block. */
 #pragma once
 
@@ -10,7 +10,7 @@
 struct model_file {
     int fd;
     char *path, *folder;
-    /* The file, then its external data under each of the two names that exporters use. The runtime
+    /* The file, then its external data under each of the two names that exporters use. Each load
      * opens those by their paths. An absent one is zeroed. */
     struct stat identities[3];
 };
@@ -25,3 +25,7 @@ MUST_USE struct status model_file_check(const struct model_file *file);
 
 bool model_file_is_same(const struct model_file *a, const struct model_file *b);
 void model_file_close(struct model_file *file);
+
+/* RESOURCE_EXHAUSTED if the errno value is a shortage that may pass, or else FAILED_PRECONDITION.
+ */
+enum rpc_code model_file_code(int error);

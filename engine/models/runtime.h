@@ -2,6 +2,7 @@
  * a build without the runtime's header. Any thread may call these functions, and they may block. */
 #pragma once
 
+#include "engine/models/external_data.h"
 #include "engine/models/signature.h"
 
 /* Vectorised sums round differently by address, so all tensors are aligned alike. */
@@ -14,9 +15,11 @@ struct run_limits {
 };
 
 struct model_runtime {
-    /* `file` is the contents of a .onnx file, and `folder` is where its external data is. A model
-     * that the runtime refuses is FAILED_PRECONDITION. */
-    struct status (*load)(struct text file, const char *folder, void **session);
+    /* `file` is the contents of a .onnx file. The session copies what it needs of that and of
+     * `weights`, and finds any other external data in `folder`. A model that the runtime refuses is
+     * FAILED_PRECONDITION. */
+    struct status (*load)(struct text file, const struct external_data *weights, const char *folder,
+                          void **session);
     void (*unload)(void *session);
     /* Leaves out the outputs that the protocol cannot carry, and fails on such an input. */
     struct status (*describe)(void *session, struct signature *out);

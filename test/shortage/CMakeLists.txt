@@ -11,3 +11,7 @@ endif()
 
 add_executable(fangate_in_shortage)
 target_link_libraries(fangate_in_shortage PRIVATE failing_allocator main)
+if(onnx_rpath)
+  target_link_options(fangate_in_shortage PRIVATE ${onnx_link_options})
+  set_target_properties(fangate_in_shortage PROPERTIES BUILD_RPATH ${private_libraries}/fangate)
+endif()

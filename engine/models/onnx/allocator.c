@@ -147,8 +147,11 @@ static const OrtMemoryInfo *describe(const OrtAllocator *allocator) {
 }
 
 OrtAllocator *onnx_allocator(void) {
-    static OrtAllocator allocator = {
-        .version = ONNX_API_VERSION, .Alloc = allocate, .Free = release, .Info = describe};
+    static OrtAllocator allocator = {.version = ONNX_API_VERSION,
+                                     .Alloc = allocate,
+                                     .Free = release,
+                                     .Info = describe,
+                                     .Reserve = allocate};
     return &allocator;
 }
 

@@ -9,6 +9,7 @@
 const OrtApi *ort;
 OrtEnv *onnx_environment;
 OrtMemoryInfo *onnx_cpu_memory;
+OrtStatus *onnx_no_memory;
 
 static const ONNXTensorElementDataType element_types[LENGTH(datatypes)] = {
     [DataType_TYPE_BOOL] = ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL,
@@ -50,15 +51,27 @@ OrtStatus *onnx_read_type(const OrtTensorTypeAndShapeInfo *info, struct infer_te
     return ort->GetDimensions(info, out->shape, rank);
 }
 
+OrtStatus *onnx_require(OrtStatus *error, const void *address_of_result) {
+    void *result;
+    memcpy(&result, address_of_result, sizeof result);
+    return error || result ? error : onnx_no_memory;
+}
+
+void onnx_release_error(OrtStatus *error) {
+    if (error != onnx_no_memory)
+        ort->ReleaseStatus(error);
+}
+
 struct status onnx_status(OrtStatus *error, enum rpc_code code) {
     enum { LONGEST_MESSAGE = 1000 };
     if (!error)
         return (struct status){0};
-    struct text message = text_of(ort->GetErrorMessage(error));
-    if (memmem(message.data, message.length, "bad_alloc", strlen("bad_alloc")))
-        code = RPC_RESOURCE_EXHAUSTED; /* The API has no code of its own for this. */
-    struct status status = status_new(code, "%.*s", TEXT_ARGS(text_clip(message, LONGEST_MESSAGE)));
-    ort->ReleaseStatus(error);
+    const char *message = ort->GetErrorMessage(error);
+    struct status status =
+        strstr(message, "bad_alloc") /* The API has no code of its own for this. */
+            ? status_no_memory()
+            : status_new(code, "%.*s", TEXT_ARGS(text_clip(text_of(message), LONGEST_MESSAGE)));
+    onnx_release_error(error);
     return status;
 }
 
@@ -76,6 +89,8 @@ static struct status start(void) {
         return status_new(RPC_FAILED_PRECONDITION,
                           "ONNX Runtime %s is too old; install 1.%d or later",
                           library.OrtGetApiBase()->GetVersionString(), ONNX_API_VERSION);
+    if (!onnx_no_memory && !(onnx_no_memory = ort->CreateStatus(ORT_FAIL, "std::bad_alloc")))
+        return status_no_memory();
     /* Errors reach callers in statuses. The runtime's own log would let them flood ours. */
     OrtStatus *error = ort->CreateEnv(ORT_LOGGING_LEVEL_FATAL, "fangate", &onnx_environment);
     if (!error)

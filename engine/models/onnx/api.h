@@ -7,13 +7,21 @@
 
 /* The oldest version that has every function used here. A library refuses a newer one than its own.
  */
-enum { ONNX_API_VERSION = 15 };
+enum { ONNX_API_VERSION = 18 };
+_Static_assert(ORT_API_VERSION >= ONNX_API_VERSION, "install ONNX Runtime 1.18 or later");
 
 /* These are set once, by model_runtime_open. */
 extern const OrtApi *ort;
 extern OrtEnv *onnx_environment;
 extern OrtMemoryInfo *onnx_cpu_memory;
+extern OrtStatus *onnx_no_memory; /* Free errors only with the functions below, which keep it. */
 
+/* The runtime returns NULL, as for a success, if it has no memory for an error. So this makes
+ * `call`, and returns an error if that leaves the pointer `result` NULL. */
+#define ONNX_MAKE(result, call) onnx_require((call), &(result))
+MUST_USE OrtStatus *onnx_require(OrtStatus *error, const void *address_of_result);
+
+void onnx_release_error(OrtStatus *error);
 /* Frees `error`, which is NULL for a success, and returns its message with `code`. */
 struct status onnx_status(OrtStatus *error, enum rpc_code code);
 
@@ -22,7 +30,8 @@ ONNXTensorElementDataType onnx_from_datatype(const struct datatype *datatype);
 MUST_USE OrtStatus *onnx_read_type(const OrtTensorTypeAndShapeInfo *info, struct infer_tensor *out);
 
 /* The members of struct model_runtime. */
-struct status onnx_load(struct text file, const char *folder, void **session);
+struct status onnx_load(struct text file, const struct external_data *weights, const char *folder,
+                        void **session);
 void onnx_unload(void *session);
 struct status onnx_describe(void *session, struct signature *out);
 struct model_run *onnx_run_new(struct run_limits limits);

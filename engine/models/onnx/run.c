@@ -15,9 +15,9 @@ struct model_run {
 
 struct model_run *onnx_run_new(struct run_limits limits) {
     struct model_run *run = calloc(1, sizeof *run);
-    OrtStatus *error = run ? ort->CreateRunOptions(&run->options) : NULL;
-    if (!run || error) {
-        ort->ReleaseStatus(error);
+    if (run)
+        onnx_release_error(ort->CreateRunOptions(&run->options));
+    if (!run || !run->options) {
         free(run);
         return NULL;
     }
@@ -38,7 +38,7 @@ void onnx_run_free(struct model_run *run) {
 }
 
 void onnx_interrupt(struct model_run *run) {
-    ort->ReleaseStatus(ort->RunOptionsSetTerminate(run->options));
+    onnx_release_error(ort->RunOptionsSetTerminate(run->options));
 }
 
 static void on_division_trap(void *run) {
@@ -49,15 +49,19 @@ static void on_division_trap(void *run) {
 static OrtStatus *make_input(const struct infer_tensor *tensor, OrtValue **value) {
     ONNXTensorElementDataType type = onnx_from_datatype(tensor->datatype);
     if (tensor->datatype->kind != VALUE_BYTES)
-        return ort->CreateTensorWithDataAsOrtValue(onnx_cpu_memory, (char *)tensor->values.data,
-                                                   tensor->values.length, tensor->shape,
-                                                   tensor->rank, type, value);
+        return ONNX_MAKE(*value,
+                         ort->CreateTensorWithDataAsOrtValue(
+                             onnx_cpu_memory, (char *)tensor->values.data, tensor->values.length,
+                             tensor->shape, tensor->rank, type, value));
     OrtStatus *error =
-        ort->CreateTensorAsOrtValue(onnx_allocator(), tensor->shape, tensor->rank, type, value);
+        ONNX_MAKE(*value, ort->CreateTensorAsOrtValue(onnx_allocator(), tensor->shape, tensor->rank,
+                                                      type, value));
     struct text rest = tensor->values, element;
     for (size_t i = 0; !error && infer_next_element(&rest, &element); i++) {
-        char *to;
-        if (!(error = ort->GetResizedStringTensorElementBuffer(*value, i, element.length, &to)))
+        char *to = NULL;
+        error =
+            ONNX_MAKE(to, ort->GetResizedStringTensorElementBuffer(*value, i, element.length, &to));
+        if (to)
             memcpy(to, element.data, element.length);
     }
     return error;
@@ -72,19 +76,22 @@ static OrtStatus *read_strings(const OrtValue *value, size_t count, struct strin
             error = ort->GetStringTensorElement(value, length, i,
                                                 mempcpy(to, &length, INFER_LENGTH_SIZE));
     }
-    return error || !raw->is_broken ? error : ort->CreateStatus(ORT_FAIL, "std::bad_alloc");
+    return error || !raw->is_broken ? error : onnx_no_memory;
 }
 
 static OrtStatus *read_output(OrtValue *value, struct string *raw, struct infer_tensor *out) {
     int has_value = 0;
-    OrtStatus *error = value ? ort->HasValue(value, &has_value) : NULL;
+    OrtStatus *error = value ? ort->HasValue(value, &has_value) : onnx_no_memory;
     OrtTensorTypeAndShapeInfo *info = NULL;
-    if (error || !has_value || (error = ort->GetTensorTypeAndShape(value, &info)))
+    if (error || !has_value || (error = ONNX_MAKE(info, ort->GetTensorTypeAndShape(value, &info))))
         return error;
     error = onnx_read_type(info, out);
     ort->ReleaseTensorTypeAndShapeInfo(info);
-    if (error || !out->datatype)
-        return error ? error : ort->CreateStatus(ORT_FAIL, "an output has too many dimensions");
+    if (!error && !out->datatype)
+        error = ONNX_MAKE(out->datatype,
+                          ort->CreateStatus(ORT_FAIL, "an output has too many dimensions"));
+    if (error)
+        return error;
     size_t count = infer_tensor_count(out, 0);
     if (count == SIZE_MAX) /* Only an empty tensor can have such a shape. */
         count = 0;
@@ -126,7 +133,7 @@ struct status onnx_run(struct model_run *run, void *session, const struct infer_
      */
     if (!has_trapped && !onnx_allocator_has_refused())
         return onnx_status(error, RPC_INVALID_ARGUMENT);
-    ort->ReleaseStatus(error);
+    onnx_release_error(error);
     if (has_trapped)
         return status_new(RPC_INVALID_ARGUMENT,
                           "the model divided an integer by zero, or the quotient overflowed");

@@ -18,15 +18,20 @@ static OrtStatus *set_options(OrtSessionOptions *options, const char *folder) {
     return error;
 }
 
-struct status onnx_load(struct text file, const char *folder, void **session) {
+struct status onnx_load(struct text file, const struct external_data *weights, const char *folder,
+                        void **session) {
     OrtSessionOptions *options = NULL;
     OrtSession *made = NULL;
-    OrtStatus *error = ort->CreateSessionOptions(&options);
+    OrtStatus *error = ONNX_MAKE(options, ort->CreateSessionOptions(&options));
     if (!error)
         error = set_options(options, folder);
+    if (!error && weights->count)
+        error = ort->AddExternalInitializersFromFilesInMemory(
+            options, (const char *const *)weights->names, weights->contents, weights->sizes,
+            weights->count);
     if (!error)
-        error =
-            ort->CreateSessionFromArray(onnx_environment, file.data, file.length, options, &made);
+        error = ONNX_MAKE(made, ort->CreateSessionFromArray(onnx_environment, file.data,
+                                                            file.length, options, &made));
     ort->ReleaseSessionOptions(options);
     *session = made;
     return onnx_status(error, RPC_FAILED_PRECONDITION);
@@ -51,7 +56,7 @@ static OrtStatus *read_spec(const OrtTypeInfo *type, struct tensor_spec *spec) {
         return error;
     OrtTypeInfo *contained = NULL;
     spec->is_optional = true;
-    if (!(error = ort->GetOptionalContainedTypeInfo(optional, &contained)))
+    if (!(error = ONNX_MAKE(contained, ort->GetOptionalContainedTypeInfo(optional, &contained))))
         error = read_spec(contained, spec);
     ort->ReleaseTypeInfo(contained);
     return error;
@@ -63,11 +68,12 @@ static struct status add_spec(const OrtSession *session, bool is_input, size_t i
     char *name = NULL;
     OrtTypeInfo *type = NULL;
     struct tensor_spec spec = {0};
-    OrtStatus *error = (is_input ? ort->SessionGetInputName
-                                 : ort->SessionGetOutputName)(session, index, allocator, &name);
+    OrtStatus *error =
+        ONNX_MAKE(name, (is_input ? ort->SessionGetInputName
+                                  : ort->SessionGetOutputName)(session, index, allocator, &name));
     if (!error)
-        error = (is_input ? ort->SessionGetInputTypeInfo
-                          : ort->SessionGetOutputTypeInfo)(session, index, &type);
+        error = ONNX_MAKE(type, (is_input ? ort->SessionGetInputTypeInfo
+                                          : ort->SessionGetOutputTypeInfo)(session, index, &type));
     if (!error)
         error = read_spec(type, &spec);
     struct status status = onnx_status(error, RPC_FAILED_PRECONDITION);

@@ -2,6 +2,8 @@
 #include "gateway/config/sections/sections.h"
 #include "gateway/config/spelling.h"
 
+#include <stdio.h>
+
 static void check_batch_name(struct loader *loader, const struct batch_config *batch,
                              const struct model_listing *listing) {
     struct spelling spelling = {.word = batch->item.name};
@@ -40,6 +42,10 @@ static void check_models(struct loader *loader, void *item) {
     model_listing_fini(&listing);
 }
 
+static bool is_local(const struct route_config *route) {
+    return route && route->upstream_name && strcmp(route->upstream_name, "local") == 0;
+}
+
 /* The protocol has a gRPC and an HTTP form. If `auth` guards one of them by name, a broader route
  * must not serve the other without it. */
 static void check_other_form(struct loader *loader, const char *guarded, const char *other) {
@@ -49,15 +55,14 @@ static void check_other_form(struct loader *loader, const char *guarded, const c
          route < config->routes.at + config->routes.count; route++) {
         if (!route->match || !route->upstream_name)
             return;
-        bool is_local = strcmp(route->upstream_name, "local") == 0,
-             is_root = strcmp(route->match, "/") == 0;
+        bool is_root = strcmp(route->match, "/") == 0;
         if (!is_root && route_covers(route, text_of(other)))
             return;
-        if (is_local && route_has_auth(route) && !is_root &&
+        if (is_local(route) && route_has_auth(route) && !is_root &&
             (route_covers(route, text_of(guarded)) ||
              text_starts_with(text_of(route->match), text_of(guarded))))
             guard = route;
-        else if (is_local && is_root && !route_has_auth(route))
+        else if (is_local(route) && is_root && !route_has_auth(route))
             broad = route;
     }
     if (guard && broad)
@@ -66,6 +71,40 @@ static void check_other_form(struct loader *loader, const char *guarded, const c
             "the auth of \"%.120s\" could be avoided, because the route on line %u serves the "
             "same models under %s; add a route for that",
             guard->match, broad->item.line, other);
+}
+
+/* The route with the longest match for `path`, among those that may get the guard's callers. */
+static const struct route_config *find_route(const struct config *config, struct text path,
+                                             const struct route_config *guard) {
+    const struct route_config *best = NULL;
+    for (const struct route_config *route = config->routes.at;
+         route < config->routes.at + config->routes.count; route++)
+        if (route->match && route_covers(route, path) &&
+            (!route->host || !guard->host || strcmp(route->host, guard->host) == 0) &&
+            (!best || strlen(route->match) > strlen(best->match)))
+            best = route;
+    return best;
+}
+
+/* `auth` on /v2/models/NAME/infer does not cover /v2/models/NAME/versions/1/infer. */
+static void check_versioned_path(struct loader *loader, const struct route_config *guard) {
+    const struct text models = TEXT(INFERENCE_HTTP_ROOT "/models/");
+    if (!guard->match || !is_local(guard) || !route_has_auth(guard) ||
+        !text_starts_with(text_of(guard->match), models))
+        return;
+    struct text action = text_after(text_of(guard->match), models.length);
+    struct text name = text_split(&action, '/');
+    if (!action.length || text_starts_with(action, TEXT("versions/")))
+        return;
+    char path[512];
+    snprintf(path, sizeof path, "%s%.*s/versions/1/%.*s", models.data, TEXT_ARGS(name),
+             TEXT_ARGS(action));
+    const struct route_config *open = find_route(loader->config, text_of(path), guard);
+    if (is_local(open) && !route_has_auth(open))
+        loader_error(loader, config_line(&guard->item, &guard->match),
+                     "the auth of \"%.120s\" could be avoided, because the route on line %u serves "
+                     "%.120s; end the match at \"%s%.*s/\"",
+                     guard->match, open->item.line, path, models.data, TEXT_ARGS(name));
 }
 
 static void link_models(struct loader *loader, void *item) {
@@ -81,6 +120,8 @@ static void link_models(struct loader *loader, void *item) {
         (struct model_settings){models->path, batches, models->batches.count};
     check_other_form(loader, INFERENCE_PREFIX, INFERENCE_HTTP_ROOT "/");
     check_other_form(loader, INFERENCE_HTTP_ROOT "/", INFERENCE_PREFIX);
+    for (size_t i = 0; i < loader->config->routes.count; i++)
+        check_versioned_path(loader, &loader->config->routes.at[i]);
 }
 
 static const struct option batch_options[] = {

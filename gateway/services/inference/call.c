@@ -66,13 +66,8 @@ static void on_sent(struct engine_call *call) {
 /* The job. */
 
 struct job *inference_call_add_job(struct inference_call *self) {
-    struct engine_call *call = &self->call;
-    if (call->device.length && !text_starts_with(call->device, TEXT("cpu")))
-        self->failure = status_new(RPC_INVALID_ARGUMENT, "models run on CPU devices, not on %.*s",
-                                   TEXT_ARGS(call->device));
-    else if ((self->job = job_new(call->engine, call->loop, JOB_OP)))
-        job_set_device(self->job, call->device);
-    else
+    self->job = job_new(self->call.engine, self->call.loop, JOB_OP);
+    if (!self->job)
         self->failure = status_no_memory();
     return self->job;
 }

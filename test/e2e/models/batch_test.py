@@ -44,7 +44,8 @@ def counts(server):
 def test_calls_are_joined_only_as_the_settings_allow(models, config, batch, expected):
     server = models({"m/1/model.onnx": adder(1), "m/config.pbtxt": config}, ONE_SLOT, batch)
     arrays = [numpy.full((rows, 2), 10 * i, "f4") for i, rows in enumerate([1, 3, 2, 1])]
-    assert [answer(call) for call in queue_up(server, *arrays)] == [(x + 1).tolist() for x in arrays]
+    calls = queue_up(server, *arrays)
+    assert [answer(call) for call in calls] == [(x + 1).tolist() for x in arrays]
     assert counts(server) == expected
 
 
@@ -80,7 +81,7 @@ def test_a_model_with_a_fixed_first_dimension_is_served_without_batches(models):
 
 
 @pytest.mark.parametrize("endless_count, runs", [(1, 1), (3, 2)])
-def test_cancelled_endless_calls_do_not_hold_up_the_rest_of_their_batch(models, endless_count, runs):
+def test_cancelled_endless_calls_do_not_hold_up_their_batch(models, endless_count, runs):
     server = models({"m.onnx": counter()}, ONE_SLOT, {"m": 32})
     first, *endless, last = queue_up(server, integers(2), *[integers(1 << 62)] * endless_count,
                                      integers(3))

@@ -1,6 +1,6 @@
 """Triton's own client, and results compared with ONNX Runtime's in its own process.
 
-Those packages are in conda-forge's Python, which FANGATE_MODEL_PYTHON names. It runs triton_user.py.
+They are in conda-forge's Python, which FANGATE_MODEL_PYTHON names. It runs triton_user.py.
 """
 
 import json
@@ -45,4 +45,5 @@ def test_onnxs_backend_cases_pass_wherever_the_runtime_passes_them(models, folde
     counts = user("save_cases", folder, stride)
     print(counts)
     assert counts["served"] >= 900 // stride
-    assert user("compare", models({}).address, folder) == {"same": counts["served"], "different": []}
+    compared = user("compare", models({}).address, folder)
+    assert compared == {"same": counts["served"], "different": []}

@@ -29,9 +29,9 @@ def amount(server, name="m", **fields):
 
 
 def test_both_layouts_are_served_and_the_highest_version_is_the_default(models):
-    server = models({"flat.onnx": adder(7), "m/2/model.onnx": adder(2), "m/10/model.onnx": adder(10),
-                     "m/11/notes.txt": "", "m/old/model.onnx": adder(0), "README.md": "",
-                     "._flat.onnx": "junk"})
+    server = models({"flat.onnx": adder(7), "m/2/model.onnx": adder(2),
+                     "m/10/model.onnx": adder(10), "m/11/notes.txt": "",
+                     "m/old/model.onnx": adder(0), "README.md": "", "._flat.onnx": "junk"})
     assert server.index() == {"flat/1": "READY", "m/10": "READY", "m/2": "READY"}
     assert server.ask("ModelReady", name="m").ready and server.loaded() == set()
     assert (amount(server, "flat"), amount(server), amount(server, model_version="2")) == (7, 10, 2)
@@ -41,6 +41,46 @@ def test_both_layouts_are_served_and_the_highest_version_is_the_default(models):
     assert [(x.name, x.datatype, x.shape) for x in metadata.inputs] == [("x", "FP32", [-1, 2])]
     assert refusal(amount, server, model_version="3") == (
         "NOT_FOUND", 'model "m" has no version "3"; it has 10, 2')
+
+
+def save_with_external_data(path, content, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(content, str(path), save_as_external_data=True, size_threshold=0, **options)
+
+
+def moved(path, location):
+    """The model at `path`, with another name for its external data."""
+    content = onnx.load(str(path), load_external_data=False)
+    assert content.graph.initializer[0].external_data[0].key == "location"
+    content.graph.initializer[0].external_data[0].value = location
+    return content
+
+
+def test_external_data_is_found_within_the_models_folder_only(models, folder):
+    ends = [[value(name, "FP32", ["n", 2])] for name in "xy"]
+    two = model([node("Add", "x a", "t"), node("Add", "t b", "y")], *ends, a=floats(1), b=floats(2))
+    save_with_external_data(folder / "triton/1/model.onnx/model.onnx", two,
+                            all_tensors_to_one_file=False)
+    save_with_external_data(first := folder / ".cache/m.onnx", adder(5), location="weights")
+    (folder / "link").symlink_to(".cache/weights")  # As in Hugging Face's cache.
+    good = {"below": ".cache/weights", "dotted": "./.cache/weights", "linked": "link"}
+    bad = {"above": ("../models/link", "not within its folder"), "gone": ("x", "No such file"),
+           "absolute": (f"{folder}/link", "not within its folder"), "short": ("empty", "")}
+    locations = {**good, **{name: location for name, (location, _) in bad.items()}}
+    server = models({"empty": "", **{f"{k}.onnx": moved(first, v) for k, v in locations.items()}})
+    assert [amount(server, name) for name in ["triton", *good]] == [3, 5, 5, 5]
+    for name, (_, cause) in bad.items():
+        code, message = refusal(amount, server, name)
+        assert (code, cause in message) == ("FAILED_PRECONDITION", True), message
+
+
+def test_rewriting_external_data_in_place_does_not_disturb_a_loaded_model(models, folder):
+    save_with_external_data(folder / "m.onnx", table_of(3, MIB), location="weights")
+    server = models({})
+    assert server.infer("m", integers(5)) == [3]
+    for contents in bytes(MIB), b"":
+        (folder / "weights").write_bytes(contents)
+        assert server.infer("m", integers(100_000)) == [3]
 
 
 def test_a_callers_name_never_becomes_a_path(models, tmp_path):
@@ -67,17 +107,19 @@ def test_a_broken_model_fails_only_itself_and_says_why(models, folder):
     server = models({
         "m.onnx": whole, "cut.onnx": whole[:40], "empty.onnx": "", "op.onnx": unknown,
         "sequence.onnx": sequence, "bare/model.onnx": whole, "two.onnx": whole,
-        "two/1/model.onnx": whole})
+        "two/1/model.onnx": whole, "apart.onnx": whole,
+        "apart/config.pbtxt": "sequence_batching {}", "m/weights": ""})
     causes = {
         "cut": "protobuf parsing failed", "empty": "its file is empty", "op": "Conjure",
         "sequence": 'input "x" is not a tensor', "bare": "as 1/model.onnx",
-        "two": "two files have its name", "link": "No such file"}
+        "two": "two files have its name", "link": "No such file", "apart": "does not apply"}
     for name, cause in causes.items():
         for _ in range(2):
             code, message = refusal(amount, server, name)
             assert (code, cause in message) == ("FAILED_PRECONDITION", True), message
             assert message.startswith(f'model "{name}" version 1 is unavailable: ')
-        assert cause in server.index()[f"{name}/1"] and not server.ask("ModelReady", name=name).ready
+        assert cause in server.index()[f"{name}/1"]
+        assert not server.ask("ModelReady", name=name).ready
     assert server.index(ready=True) == {"m/1": "READY"} and server.ask("ServerReady").ready
     assert amount(server) == 1 and server.loaded() == {"m/1"}
     save(folder, "cut.onnx", whole)
@@ -243,7 +285,7 @@ def test_memory_is_what_the_session_takes_and_not_the_files_size(models, folder)
     assert server.infer("external", integers(5)) == [3]
     sizes = {name: one.size_bytes / MIB for name, one in server.objects().items()}
     assert 8 <= sizes["model:folded/1"] < 9 and sizes["model:padded/1"] < 1
-    assert IS_SANITIZED or 4 <= sizes["model:external/1"] < 5  # A sanitizer counts no mapping.
+    assert 4 <= sizes["model:external/1"] < 5
     code, message = refusal(server.infer, "huge", integers(5))
     assert (code, "devices.cpu:0.memory" in message) == ("RESOURCE_EXHAUSTED", True)
     assert server.loaded() == {"folded/1", "padded/1", "external/1"}
@@ -298,6 +340,19 @@ routes:
 """
     assert "could be avoided" in check(text)[0]
     assert check(f"{text}  - {{match: {other}, upstream: local}}") == []
+
+
+def test_auth_on_a_models_path_cannot_be_avoided_by_naming_a_version(check, folder, tmp_path):
+    save(folder, "m.onnx", "")
+    (tmp_path / "tokens").write_text("9f2c41d7e0b35a86c1f4d2097be3a5c8\n")
+
+    def guarding(*paths):
+        routes = [f"  - {{match: /v2/models/{path}, upstream: local, "
+                  "auth: {bearer_tokens_file: tokens}}\n" for path in paths]
+        return check("".join(["listeners: 127.0.0.1:0\nengine: {models: models}", ROUTES, *routes]))
+
+    assert 'versions/1/infer; end the match at "/v2/models/m/"' in guarding("m/infer")[0]
+    assert guarding("m/") == guarding("m/infer", "m/versions/") == guarding("stats") == []
 
 
 def test_the_status_page_shows_the_models(models, page):

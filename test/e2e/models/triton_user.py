@@ -1,4 +1,4 @@
-"""What real_clients_test.py does with tritonclient and onnxruntime. It prints its result as JSON."""
+"""What real_clients_test.py does with tritonclient and onnxruntime. It prints a JSON result."""
 
 import collections
 import importlib.util
@@ -39,7 +39,8 @@ def tour(address, protocol):
     triton = getattr(tritonclient, protocol)
     client = triton.InferenceServerClient(address)
     as_json = {"as_json": True} if protocol == "grpc" else {}
-    assert client.is_server_live() and client.is_server_ready() and client.is_model_ready("add", "1")
+    assert client.is_server_live() and client.is_server_ready()
+    assert client.is_model_ready("add", "1")
     assert not client.is_model_ready("other")
     assert "statistics" in client.get_server_metadata(**as_json)["extensions"]
     assert client.get_model_metadata("add", **as_json)["versions"] == ["1", "2"]

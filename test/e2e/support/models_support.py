@@ -80,7 +80,8 @@ def counter():
         [value("i", "INT64", []), value("go", "BOOL", []), value("a", "INT64", ["n"])],
         [value("again", "BOOL", []), value("b", "INT64", ["n"])],
     )
-    nodes = [node("ReduceMax", "x", "count", keepdims=0), node("Loop", "count on x", "y", body=body)]
+    nodes = [node("ReduceMax", "x", "count", keepdims=0),
+             node("Loop", "count on x", "y", body=body)]
     return model(nodes, [value("x", "INT64", ["n"])], [value("y", "INT64", ["n"])], on=True)
 
 
