@@ -17,11 +17,13 @@ import time
 from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 
 import numpy
 
 import engine_support as engine
 import misbehaving
+import models_support as models
 from admin_support import ADMIN, Admin
 from fanout_support import listed
 from gateway import PATIENCE, eventually
@@ -34,10 +36,17 @@ from typed_backend import BUILTIN, SEARCH
 SECONDS = float(os.environ.get("CHAOS_SECONDS", 6))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
 CALLERS, CALLS_AT_ONCE = 4, 8
-NOT_FOUND, ABORTED = 5, 10
+INVALID_ARGUMENT, NOT_FOUND, ABORTED = 3, 5, 10
+INFERENCE = "/inference.GRPCInferenceService/"
 SIZES = [0, 0, 100, 3000, 100_000]
 ROWS = numpy.eye(64)
 AT_REST = f"{ADMIN}workers: 2\n{engine.ROUTES}"
+TABLES = {name: numpy.arange(50_000, dtype="f4") * (i + 1) for i, name in enumerate("abcdef")}
+MODELS = "engine: {models: {path: models, batch: {a: 8, b: 8, c: 8}}}" if models.HAS_RUNTIME else ""
+
+
+def save_model(folder, name):
+    models.save(folder, f"models/{name}.onnx", models.lookup(TABLES[name]))
 
 
 def sharded_upstream(chance, backends):
@@ -60,6 +69,7 @@ def configuration(chance, backends):
     shared = listed(*(f"{{address: {each.address}, device: gpu0}}" for each in backends))
     return f"""
         {ADMIN}        workers: 2
+        {MODELS}
         access_log: {chance.choice(["one.log", "two.log", "off"])}
         devices:
           gpu0: {{slots: {chance.randint(1, 3)}, on_cancel: {hold}, hold_limit: 200ms}}
@@ -83,6 +93,7 @@ def configuration(chance, backends):
           - {{match: /stream/, upstream: plain, fanout: all, merge: stream}}
           - {{match: /shards/, upstream: sharded, fanout: partial, merge: concat}}
           - {{match: /hedged/, upstream: sharded, fanout: all, merge: concat, retry: 3, hedge: 5ms}}
+          - {{match: /inference., upstream: local}}
           - {{match: /fangate.v1., upstream: local}}"""
 
 
@@ -190,7 +201,29 @@ def searched(chance, token):
     return Errand("/fangate.v1.Engine/Search", [request.SerializeToString()], judge, [])
 
 
+def inferred(chance, token, bad_share=0.1):
+    """The models do not all fit in the memory. A bad index must fail only its own call."""
+    name, is_bad = chance.choice(list(TABLES)), chance.random() < bad_share
+    rows = [chance.randrange(50_000) + is_bad * 50_000 for _ in range(chance.randint(1, 3))]
+    fields = models.infer_request(name, models.integers(*rows), id=token)
+    request = engine.builtin_message("inference.ModelInferRequest")(**fields).SerializeToString()
+
+    def judge(call):
+        reply = only_reply(call, engine.builtin_message("inference.ModelInferResponse"))
+        values = models.outputs_of(reply)["y"].tolist()
+        return (reply.id, values) == (token.decode(), TABLES[name][rows].tolist())
+
+    return Errand(INFERENCE + "ModelInfer", [request], judge, [INVALID_ARGUMENT] * is_bad)
+
+
+def managed(chance, token):
+    method = chance.choice(["RepositoryModelLoad", "RepositoryModelUnload"])
+    request = engine.builtin_message(f"inference.{method}Request")(model_name=chance.choice("ad"))
+    return Errand(INFERENCE + method, [request.SerializeToString()], lambda call: True, [])
+
+
 KINDS = [proxied, refused, fanned_out, sharded, gathered, computed, stored, pinning, searched]
+KINDS += [inferred, managed] if models.HAS_RUNTIME else []
 
 
 class Caller:
@@ -249,7 +282,7 @@ class Caller:
             self.post_json()
 
 
-def wreak_havoc(chance, gateway, backends):
+def wreak_havoc(chance, gateway, backends, folder):
     victim = chance.choice(backends)
     roll = chance.random()
     if roll < 0.15:
@@ -262,6 +295,8 @@ def wreak_havoc(chance, gateway, backends):
     elif roll < 0.35:
         assert "the reload failed" in gateway.reload("routes: [")
     else:
+        if roll < 0.5:
+            save_model(folder, chance.choice(list(TABLES)))
         assert "reloaded" in gateway.reload(configuration(chance, backends))
     time.sleep(chance.random() * 0.1)
 
@@ -269,6 +304,8 @@ def wreak_havoc(chance, gateway, backends):
 def test_every_call_ends_truthfully_and_everything_comes_to_rest(serve, cleanup, tmp_path):
     chance = random.Random(SEED)
     (tmp_path / "search.protoset").write_bytes(SEARCH.protoset)
+    for name in TABLES:
+        save_model(tmp_path, name)
     backends = [ProcessBackend(cleanup, name) for name in ["pair", "pair", "lone"]]
     gateway = serve(AT_REST, env=engine.ENVIRONMENT)
     admin, local = Admin(gateway), engine.Engine(gateway)
@@ -287,7 +324,7 @@ def test_every_call_ends_truthfully_and_everything_comes_to_rest(serve, cleanup,
         runs = [pool.submit(caller.run, enough) for caller in callers]
         try:
             while time.monotonic() < end and not any(run.done() for run in runs):
-                wreak_havoc(chance, gateway, backends)
+                wreak_havoc(chance, gateway, backends, tmp_path)
             eventually(lambda: wanted <= set(outcomes()) or any(run.done() for run in runs))
         finally:
             enough.set()
@@ -298,11 +335,11 @@ def test_every_call_ends_truthfully_and_everything_comes_to_rest(serve, cleanup,
     for gauge in "calls_in_flight", "device_running", "device_queued", "device_pinned_bytes":
         eventually(lambda: not admin.family(gauge))
     assert sum(admin.family("calls_total").values()) == sum(each.opened for each in callers) + 1
+    for _ in range(2):  # A log that is turned off stays open until the next reload.
+        gateway.reload(AT_REST)
     for name in local.objects():
         local.call("Objects/Delete", {"name": name})
     eventually(lambda: not admin.family("device_memory_used_bytes"))
-    for _ in range(2):  # A log that is turned off stays open until the next reload.
-        gateway.reload(AT_REST)
     eventually(lambda: gateway.descriptors() == descriptors)
     assert admin.metrics()["buffered_bytes"] <= 1 << 20  # What threads draw ahead.
 
@@ -313,6 +350,7 @@ MIB = 1 << 20
 CONNECTIONS = 24
 SCARCE = f"""
     {ADMIN}    workers: 2
+    %(models)s
     limits: {{buffered_bytes: 32MiB, connections: {CONNECTIONS}, handshake_timeout: 1h}}
     devices:
       gpu0: {{slots: 2, queue_limit: 256}}
@@ -331,17 +369,22 @@ SCARCE = f"""
       - {{match: /all/, upstream: plain, fanout: all, merge: concat}}
       - {{match: /partial/, upstream: shared, fanout: partial, merge: concat}}
       - {{match: /stream/, upstream: plain, fanout: all, merge: stream}}
+      - {{match: /inference., upstream: local}}
       - {{match: /fangate.v1., upstream: local}}"""
 PUT = "/fangate.v1.Objects/Put"
 ZEROS = misbehaving.compressed(bytes(6 * MIB))
 SHAPE_ALONE = engine.serialized(
     "Objects/Put", {"name": "x", "tensor": {"type": "FLOAT32", "shape": [7 * MIB // 4]}}
 )
+LARGE_INFERENCE = engine.builtin_message("inference.ModelInferRequest")(
+    **models.infer_request("a", numpy.zeros(MIB // 4, "i8"))
+).SerializeToString()
 
 MISBEHAVIOURS = [
     lambda client: None,
     lambda client: misbehaving.never_reads(client, "/all/Echo", bytes(MIB // 2), 8),
     lambda client: misbehaving.never_reads(client, "/shared/Echo", bytes(2 * MIB), 1),
+    lambda client: misbehaving.never_reads(client, INFERENCE + "ModelInfer", LARGE_INFERENCE, 8),
     lambda client: misbehaving.never_half_closes(client, "/all/Echo", bytes(MIB), 12),
     lambda client: misbehaving.never_half_closes(client, PUT, SHAPE_ALONE, 2),
     lambda client: misbehaving.sends_only_headers(client, "/own/Echo", 300),
@@ -375,20 +418,24 @@ def misbehave(address, chance, enough, done):
 
 def call_honestly(client, chance, enough, done):
     kinds = [proxied, fanned_out, gathered, computed, stored, searched]
+    kinds += [partial(inferred, bad_share=0)] if models.HAS_RUNTIME else []
     while not enough.is_set():
         calls = []
         for kind in chance.choices(kinds, k=4):
             errand = kind(chance, chance.randbytes(12).hex().encode())
-            calls.append((kind, errand, client.open(errand.path).data(errand.body, end=True)))
-        for kind, errand, call in calls:
+            calls.append((errand, client.open(errand.path).data(errand.body, end=True)))
+        for errand, call in calls:
             assert call.status() == (0, "") and errand.judge(call), errand.path
-            done[kind.__name__] += 1
+            done[errand.path] += 1
 
 
-def test_no_honest_call_fails_beside_misbehaving_clients(serve, cleanup):
+def test_no_honest_call_fails_beside_misbehaving_clients(serve, cleanup, tmp_path):
     chance, backends = random.Random(SEED), [ProcessBackend(cleanup) for _ in range(3)]
     shared = listed(*(f"{{address: {each.address}, device: gpu0}}" for each in backends))
-    gateway = serve(SCARCE % {"plain": listed(*backends), "shared": shared}, env=engine.ENVIRONMENT)
+    for name in TABLES:
+        save_model(tmp_path, name)
+    text = SCARCE % {"plain": listed(*backends), "shared": shared, "models": MODELS}
+    gateway = serve(text, env=engine.ENVIRONMENT)
     engine.Engine(gateway).put("rows", ROWS)
     clients = [cleanup.enter_context(closing(Client(dial(gateway.address)))) for _ in range(2)]
     watches = [one.open("/plain/Echo").data(message(b"quiet")) for one in clients]
