@@ -1,5 +1,6 @@
 /* Chooses a job's device. Of the devices that the job allows, the one that holds most of its
- * inputs' bytes wins, and then the one with the fewest jobs for each slot. */
+ * inputs' bytes wins, and then the one with the fewest jobs for each slot. A loadable also spreads
+ * to a device that has free memory for it, once that saves more than one job for each slot. */
 #include "engine/scheduler/device_set.h"
 #include "rpc/base/string.h"
 
@@ -27,8 +28,12 @@ static struct rating rating_of(const struct local_device *device,
         const struct object *input = request->inputs[i];
         rating.can_run &= input->layout.size <= device->memory.limit &&
                           memory_can_allocate(&device->memory, input->layout.size);
-        if (replica_find(input, &device->memory))
+        bool is_resident = replica_find(input, &device->memory) != NULL;
+        bool may_spread = input->loadable && !is_resident && input->replicas.length &&
+                          device->memory.used + input->layout.size <= device->memory.limit;
+        if (is_resident || may_spread)
             rating.resident_bytes += input->layout.size;
+        rating.load += may_spread;
     }
     return rating;
 }

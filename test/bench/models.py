@@ -67,6 +67,7 @@ def models(setting: Setting) -> Iterator[Result]:
     for workload, mine, theirs, rival, floor in rivals:
         is_cpu = workload == "model-small"
         rates = [speeds[one].per_cpu_s if is_cpu else speeds[one].per_s for one in (mine, theirs)]
+        unit = "calls per CPU-second" if is_cpu else "calls per second"
         for name, rate in zip((who.name, rival), rates):
-            yield Figure(workload, name, rate, "calls per " + ("CPU-second" if is_cpu else "second"))
+            yield Figure(workload, name, rate, unit)
         yield Ratio(workload, rates[0] / rates[1], floor, rival)

@@ -348,7 +348,8 @@ def test_help_lists_the_flags_and_the_keys_with_their_defaults(fangate, flag):
         ("--listen --upstream 127.0.0.1:1", "--listen needs a value"),
         ("-c a -c b", "-c is given twice"),
         ("--check g.conf", "g.conf is not a flag; name a configuration with -c"),
-        ("--listen 127.0.0.1:0", "--listen and --upstream go together"),
+        ("--listen 127.0.0.1:0",
+         "--listen and --upstream go together, as do --listen and --models"),
         ("-c a --listen a:1 --upstream a:2", "give either -c, or --listen and --upstream"),
     ],
 )

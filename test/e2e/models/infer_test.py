@@ -209,3 +209,18 @@ def test_large_tensors_go_through_whole(models):
     response = server.ask("ModelInfer", **infer_request("m", array))
     assert numpy.array_equal(outputs_of(response)["y"], array)
     eventually(lambda: server.devices()["cpu:0"].pinned_bytes == 0)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two nodes need two CPUs")
+def test_a_busy_model_spreads_to_a_second_numa_node(models):
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    topology = f"numa:2 pu:1(indexes={cpus[0]},{cpus[-1]})"
+    server = models({"m.onnx": counter()}, HWLOC_SYNTHETIC=topology)
+    assert [server.infer("m", integers(i)) for i in range(3)] == [[0], [1], [2]]
+    assert server.objects()["model:m/1"].devices == ["cpu:0"]
+    endless = [server.begin("m", integers(FOREVER)) for _ in range(2)]
+    server.await_load(1, 1)
+    assert server.infer("m", integers(3)) == [3]
+    assert server.objects()["model:m/1"].devices == ["cpu:0", "cpu:1"]
+    for call in endless:
+        call.cancel()

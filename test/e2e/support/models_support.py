@@ -202,11 +202,12 @@ def folder(tmp_path):
 def models(serve, folder):
     """Saves files in the folder, and starts a gateway that serves it."""
 
-    def start(files, text="", batch=None):
+    def start(files, text="", batch=None, **variables):
         for name, content in files.items():
             save(folder, name, content)
         section = json.dumps({"models": {"path": "models", "batch": batch or {}}})
         routes = "" if "routes:" in text else ROUTES
-        return Models(serve(f"engine: {section}\n{text}\n{routes}", env=ENVIRONMENT))
+        environment = {**ENVIRONMENT, **variables}
+        return Models(serve(f"engine: {section}\n{text}\n{routes}", env=environment))
 
     return start
