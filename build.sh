@@ -8,6 +8,7 @@ readonly BUILD_PACKAGES=(gcc make cmake pkg-config libc6-dev libevent-dev libngh
     libhwloc-dev libopenblas-dev libclblast-dev opencl-c-headers)
 readonly TEST_PACKAGES=(libcmocka-dev python3-pytest python3-pytest-xdist python3-grpcio python3-h2
     python3-protobuf python3-hypothesis python3-numpy python3-onnx libonnx-testdata
+    python3-cryptography
     nghttp2-client nghttp2-server curl openssl
     dnsmasq-base nginx-light nodejs jq dpkg-dev
     chromium chromium-driver python3-selenium python3-yaml systemd pocl-opencl-icd)

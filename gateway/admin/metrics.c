@@ -12,6 +12,12 @@ static void write_calls(struct prometheus_writer *out, const struct status_repor
                                   LABELS({"route", route->match}, {"code", rpc_code_name(code)}),
                                   counter_read(&route->sum.codes[code]));
 
+    prometheus_family(out, "fangate_rate_limited_total", "counter",
+                      "Calls that rate_limit has refused, including a Gather's calls.");
+    for (const struct route_totals *route = first; route < end; route++)
+        prometheus_sample(out, LABELS({"route", route->match}),
+                          counter_read(&route->sum.rate_limited));
+
     prometheus_family(out, "fangate_calls_in_flight", "gauge", "Calls in progress.");
     for (const struct route_totals *route = first; route < end; route++)
         prometheus_sample(out, LABELS({"route", route->match}), route->in_flight);

@@ -59,6 +59,7 @@ static void put_route(struct string *out, const struct route_totals *route) {
     put_count(out, "in_flight", route->in_flight);
     put_count(out, "retries", counter_read(&route->sum.retries));
     put_count(out, "hedges", counter_read(&route->sum.hedges));
+    put_count(out, "rate_limited", counter_read(&route->sum.rate_limited));
     put_codes(out, route->sum.codes);
     if (route->fans_out) {
         put(out, "fanouts", "{");

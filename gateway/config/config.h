@@ -103,9 +103,9 @@ struct retry_budget_config {
 /* Which value of a request a setting goes by. See gateway/keys/key.h. */
 struct key_config {
     struct config_item item;
-    const char *header, *field;
+    const char *header, *field, *claim;
     enum { CLIENT_ADDRESS, CLIENT_NAME } client;
-    enum { KEY_NONE, KEY_HEADER, KEY_FIELD, KEY_CLIENT_ADDRESS, KEY_CLIENT_NAME } kind;
+    enum { KEY_NONE, KEY_HEADER, KEY_FIELD, KEY_CLIENT_ADDRESS, KEY_CLIENT_NAME, KEY_CLAIM } kind;
 };
 
 /* An entry of a route's `fields`. Its name is the field's path. */
@@ -200,11 +200,57 @@ struct client_name_config {
     const char *name;
 };
 
+/* An entry of a JWT's `audience` or `require`. In `require`, its name is the claim's. */
+struct claim_config {
+    struct config_item item;
+    const char *value;
+};
+
+/* The server of a `jwks_url`, as an upstream that no route can name. */
+struct jwks_server {
+    struct upstream_config upstream;
+    struct endpoint_config endpoint;
+    struct text authority, target;
+};
+
+struct jwt_config {
+    struct config_item item;
+    const char *issuer, *jwks_url, *jwks_file, *jwks_ca;
+    int64_t refresh_ns;
+    CONFIG_LIST(struct claim_config) audiences, require;
+    CONFIG_LIST(struct header_config) forward; /* Each value names a claim. */
+    bool forwards_token;
+    size_t provider_index;
+    /* A section that is in the configuration's `providers` has one of these two. */
+    struct jwks_server *server;
+    struct jwks *keys;
+};
+
+struct rate_config {
+    const char *text;
+    size_t count; /* The number in `text`, rounded up. */
+    int64_t interval_ns;
+};
+
+struct rate_limit_config {
+    struct config_item item;
+    struct rate_config rate;
+    size_t burst;
+    struct key_config by;
+};
+
+struct header_edits_config {
+    struct config_item item;
+    CONFIG_LIST(struct header_config) set, remove; /* In `remove`, each value is a name. */
+    struct headers added, removed;                 /* `removed` has the names of both lists. */
+};
+
 struct auth_config {
     struct config_item item;
     const char *tokens_file;
     struct token_set tokens;
     CONFIG_LIST(struct client_name_config) client_names;
+    struct jwt_config jwt;
 };
 
 struct origin_config {
@@ -237,6 +283,9 @@ struct route_config {
     CONFIG_LIST(struct header_config) headers;
     CONFIG_LIST(struct field_config) fields;
     struct auth_config auth;
+    const struct headers *identity_headers; /* The names in every route's `forward`, or NULL. */
+    struct rate_limit_config rate_limit;
+    struct header_edits_config request_headers, reply_headers;
     CONFIG_LIST(struct origin_config) origins;
     struct fanout_config fanout;
     struct merge_config merge;
@@ -302,6 +351,7 @@ struct config {
 
     const char *path;       /* NULL if the configuration came from flags. */
     struct schema *builtin; /* Describes the gateway's own services and types. */
+    CONFIG_LIST(struct jwt_config *) providers; /* The first section with each source of keys. */
     struct arena arena;
 };
 
@@ -316,6 +366,10 @@ void config_free(struct config *config);
 
 static inline bool route_has_auth(const struct route_config *route) {
     return config_is_set(&route->auth.item);
+}
+
+static inline bool route_has_jwt(const struct route_config *route) {
+    return config_is_set(&route->auth.jwt.item);
 }
 
 /* Among routes with the same `match`, the one with the most conditions wins. */

@@ -40,16 +40,23 @@ static bool open_dns(struct discovery *discovery, const struct config *config) {
     return discovery->dns != NULL;
 }
 
+static bool resolve(struct discovery *discovery, const struct config *config,
+                    struct endpoint_config *endpoint) {
+    struct text name = endpoint->address.location.host;
+    if (name.data && open_dns(discovery, config))
+        endpoint->host = resolver_host(discovery->dns, name, endpoint->family);
+    return !name.data || endpoint->host;
+}
+
 bool discovery_resolve(struct discovery *discovery, struct config *config) {
-    for (size_t i = 0; i < config->upstreams.count; i++) {
-        for (size_t j = 0; j < config->upstreams.at[i].endpoints.count; j++) {
-            struct endpoint_config *endpoint = &config->upstreams.at[i].endpoints.at[j];
-            struct text name = endpoint->address.location.host;
-            if (name.data && open_dns(discovery, config))
-                endpoint->host = resolver_host(discovery->dns, name, endpoint->family);
-            if (name.data && !endpoint->host)
+    for (size_t i = 0; i < config->upstreams.count; i++)
+        for (size_t j = 0; j < config->upstreams.at[i].endpoints.count; j++)
+            if (!resolve(discovery, config, &config->upstreams.at[i].endpoints.at[j]))
                 return false;
-        }
+    for (size_t i = 0; i < config->providers.count; i++) {
+        struct jwks_server *server = config->providers.at[i]->server;
+        if (server && !resolve(discovery, config, &server->endpoint))
+            return false;
     }
     return true;
 }

@@ -69,5 +69,9 @@ static bool allows(const struct filter *filter, const struct credentials *creden
     return check(&filter->route->auth, credentials) == ALLOWED;
 }
 
+static bool is_used_by(const struct route_config *route) {
+    return route->auth.tokens_file || route->auth.client_names.count;
+}
+
 const struct filter_ops auth_filter = {
-    .is_used_by = route_has_auth, .on_request = on_request, .allows = allows};
+    .is_used_by = is_used_by, .on_request = on_request, .allows = allows};

@@ -8,16 +8,25 @@ static struct text bearer_token_in(struct text value) {
                : (struct text){0};
 }
 
+static struct text last_authorization(const struct request *request) {
+    for (size_t i = request->headers.count; i--;)
+        if (text_equals(request->headers.fields[i].name, AUTHORIZATION_HEADER))
+            return request->headers.fields[i].value;
+    return (struct text){0};
+}
+
+struct text credentials_bearer_token(const struct request *request) {
+    struct text value = last_authorization(request);
+    return value.data ? bearer_token_in(value) : value;
+}
+
 struct credentials credentials_of(const struct request *request) {
     struct credentials credentials = {request->downstream, request->consumed_token,
-                                      request->has_consumed_token};
-    for (size_t i = request->headers.count; i--;) {
-        const struct header *field = &request->headers.fields[i];
-        if (text_equals(field->name, AUTHORIZATION_HEADER)) {
-            struct text token = bearer_token_in(field->value);
-            credentials.has_token = token.length && token_digest_of(token, &credentials.token);
-            break;
-        }
+                                      request->has_consumed_token, request->jwt};
+    struct text value = last_authorization(request);
+    if (value.data) {
+        struct text token = bearer_token_in(value);
+        credentials.has_token = token.length && token_digest_of(token, &credentials.token);
     }
     return credentials;
 }

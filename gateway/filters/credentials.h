@@ -10,7 +10,11 @@ struct credentials {
     const struct downstream_info *downstream; /* The caller's connection, or NULL. */
     struct token_digest token;
     bool has_token;
+    struct jwt *jwt; /* The token, if it has been read as a JWT. */
 };
+
+/* Returns the token in the last authorization header, or empty text. */
+struct text credentials_bearer_token(const struct request *request);
 
 /* Takes the bearer token from the last authorization header. With no such header, takes the token
  * that an earlier route consumed. */

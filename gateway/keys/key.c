@@ -1,5 +1,6 @@
 #include "gateway/keys/key.h"
 
+#include "rpc/jwt/jwt.h"
 #include "rpc/transport/downstream_info.h"
 
 #include <arpa/inet.h>
@@ -27,10 +28,22 @@ static struct key key_of_address(const struct downstream_info *downstream) {
     return key_of_text((struct text){downstream->address, downstream->address_length});
 }
 
-static struct key key_of_certificate(const struct downstream_info *downstream) {
+const char *key_client_name(const struct downstream_info *downstream) {
     struct tls_session *session = downstream->socket->tls;
     const struct tls_names *names = session ? tls_session_client_names(session) : NULL;
-    return names && names->count ? key_of_text(text_of(names->at[0].text)) : (struct key){0};
+    return names && names->count ? names->at[0].text : NULL;
+}
+
+static struct key key_of_certificate(const struct downstream_info *downstream) {
+    const char *name = key_client_name(downstream);
+    return name ? key_of_text(text_of(name)) : (struct key){0};
+}
+
+static struct key key_of_claim(const struct request *request, struct text name) {
+    const struct json_node *claim = request->admitted_by ? jwt_claim(request->jwt, name) : NULL;
+    if (claim && claim->kind == NODE_ARRAY)
+        claim = claim->first_child;
+    return claim ? key_of_text(claim->text) : (struct key){0};
 }
 
 struct key key_of(const struct key_config *config, const struct request *request,
@@ -44,6 +57,8 @@ struct key key_of(const struct key_config *config, const struct request *request
     case KEY_FIELD:
         key.is_present = fields && field_set_hash(fields, config->field, &key.hash);
         break;
+    case KEY_CLAIM:
+        return key_of_claim(request, text_of(config->claim));
     case KEY_CLIENT_ADDRESS:
         return request->downstream ? key_of_address(request->downstream) : key;
     case KEY_CLIENT_NAME:

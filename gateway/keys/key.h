@@ -15,6 +15,9 @@ struct key {
 struct key key_of(const struct key_config *config, const struct request *request,
                   const struct field_set *fields);
 
+/* Returns the first name in the client's verified certificate, or NULL. */
+const char *key_client_name(const struct downstream_info *downstream);
+
 /* Returns a number for the key's group. Requests without the value form one group. A value that the
  * caller chooses never shares a group with one that the gateway has verified. */
 uint64_t key_group(const struct key_config *config, struct key key);

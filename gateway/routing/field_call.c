@@ -203,7 +203,8 @@ static bool add_route(const struct route *route, void *argument) {
     self->timeout_ns = time_max(self->timeout_ns, config->timeout_ns ? config->timeout_ns : NEVER);
 
     struct field_set *fields = &self->job->fields;
-    bool is_added = add_key(fields, route->hash) && add_key(fields, route->share_by);
+    bool is_added = add_key(fields, route->hash) && add_key(fields, route->share_by) &&
+                    add_key(fields, route->limit_by);
     for (size_t i = 0; i < config->fields.count; i++)
         is_added &= field_set_add(fields, config->fields.at[i].item.name);
     if (!is_added)

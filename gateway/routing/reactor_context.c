@@ -1,5 +1,6 @@
 #include "gateway/routing/reactor_context.h"
 
+#include "gateway/keys/key.h"
 #include "gateway/routing/rest_call.h"
 #include "gateway/routing/route_call.h"
 
@@ -13,6 +14,16 @@ static struct call *open_with_rest(struct service *service, struct request *requ
                                    struct caller *caller) {
     struct router *router = CONTAINER_OF(service, struct reactor_context, service)->router;
     return router ? rest_call_open(router, request, caller) : NULL;
+}
+
+/* The connection may have closed by the time that the call is logged, so the name is copied. */
+static struct call *open_logged(struct service *service, struct request *request,
+                                struct caller *caller) {
+    const struct router *router = CONTAINER_OF(service, struct reactor_context, service)->router;
+    const char *name = request->downstream ? key_client_name(request->downstream) : NULL;
+    request->stats->client_name = name ? strdup(name) : NULL;
+    return (router && router->snapshot->rest.count ? open_with_rest : reactor_context_open)(
+        service, request, caller);
 }
 
 static void on_refusal_done(struct request_observer *observer, const struct request *request,
@@ -35,6 +46,7 @@ void reactor_context_init(struct reactor_context *context, struct loop *loop, si
 
 void reactor_context_fini(struct reactor_context *context) {
     access_log_fini(&context->access_log);
+    jwt_cache_fini(&context->jwt_cache);
 }
 
 bool reactor_context_prepare(struct reactor_context *context, struct snapshot *snapshot) {
@@ -55,6 +67,8 @@ bool reactor_context_switch(struct reactor_context *context) {
     context->unrouted =
         stats_recorder_of(snapshot->stats, NULL, context->index, &context->access_log);
     context->service.open = snapshot->rest.count ? open_with_rest : reactor_context_open;
+    if (snapshot->config->access_log)
+        context->service.open = open_logged;
     context->service.observer = &context->observer;
     context->service.header_size = snapshot->config->limits.header_size;
     context->service.streams = (uint32_t)snapshot->config->limits.streams;

@@ -2,6 +2,7 @@
  * router of the latest snapshot. Use it only on that reactor. */
 #pragma once
 
+#include "gateway/jwt/verifier.h"
 #include "gateway/routing/snapshot.h"
 #include "gateway/stats/stats_recorder.h"
 #include "rpc/transport/frontend.h"
@@ -18,6 +19,7 @@ struct reactor_context {
     struct router *router;      /* A reference. NULL until the first snapshot is in force. */
     struct router *next_router; /* A reference, from a prepare until its switch or discard. */
     struct list health_watches; /* The open Health/Watch calls. */
+    struct jwt_cache jwt_cache;
     bool is_draining;
 
     size_t index; /* The reactor's index among all reactors. */

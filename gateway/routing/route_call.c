@@ -2,6 +2,7 @@
 
 #include "gateway/routing/fanout_route.h"
 #include "gateway/routing/field_call.h"
+#include "gateway/routing/jwt_call.h"
 #include "gateway/routing/preflight.h"
 #include "gateway/routing/route_choice.h"
 #include "gateway/routing/stand_in.h"
@@ -15,6 +16,10 @@ static struct call *open_admitted(const struct destination *destination, struct 
 static struct call *open_with_keys(struct destination *destination, struct request *request,
                                    const struct field_set *fields, struct caller *caller) {
     route_set_keys(destination->route, request, fields);
+    struct status refusal = filters_on_fields(
+        route_filters(destination->router, destination->route, NULL, NULL), request);
+    if (refusal.code != RPC_OK)
+        return call_new_ended(destination->router->loop, caller, refusal);
     return open_admitted(destination, request, caller);
 }
 
@@ -119,10 +124,37 @@ static struct call *open_by_fields(struct destination *stand_in, struct request 
                       fields, caller);
 }
 
-struct call *router_open(struct router *router, struct request *request, struct caller *caller) {
-    const struct route *route = route_choose_by_head(router->snapshot, request);
+static struct call *open_choice(struct router *router, const struct route *route,
+                                struct request *request, struct caller *caller) {
     if (!route->is_stand_in)
         return open_route(router, route, request, NULL, caller);
     struct destination stand_in = destination_of_route(router, route, request);
     return field_call_new(&stand_in, request, open_by_fields, caller);
+}
+
+/* The token decides whether any of the routes with `fields` would admit the caller. */
+static struct call *choose_again(struct router *router, struct request *request,
+                                 struct caller *caller) {
+    return open_choice(router, route_choose_by_head(router->snapshot, request), request, caller);
+}
+
+OUT_OF_LINE static struct call *open_delayed(struct router *router, const struct route *route,
+                                             struct request *request, struct caller *caller) {
+    struct text token = route->reads_jwt ? credentials_bearer_token(request) : (struct text){0};
+    if (!token.length)
+        return open_choice(router, route, request, caller);
+    struct verifier verifier = router_verifier(router);
+    if (!(request->jwt = verifier_read(&verifier, token, request)))
+        return NULL;
+    if (request->jwt->state == JWT_UNCHECKED)
+        return jwt_call_new(router, request, choose_again, caller);
+    return route->config && route->config->fields.count
+               ? choose_again(router, request, caller)
+               : open_choice(router, route, request, caller);
+}
+
+struct call *router_open(struct router *router, struct request *request, struct caller *caller) {
+    const struct route *route = route_choose_by_head(router->snapshot, request);
+    return route->is_delayed ? open_delayed(router, route, request, caller)
+                             : open_route(router, route, request, NULL, caller);
 }

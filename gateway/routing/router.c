@@ -52,11 +52,13 @@ void route_set_keys(const struct route *route, struct request *request,
                     const struct field_set *fields) {
     const struct key_config *hash = route->hash, *share_by = route->share_by;
     struct key key = hash ? key_of(hash, request, fields) : (struct key){0};
-    bool has_field = (hash && hash->field) || (share_by && share_by->field);
+    bool has_field = (hash && hash->field) || (share_by && share_by->field) || route->limit_by;
     request->keys = (struct request_keys){.hash = key.hash,
                                           .has_hash = key.is_present,
                                           .awaits_fields = has_field && !fields &&
                                                            !is_health_or_reflection(request->path)};
+    if (route->limit_by)
+        request->rate_group = key_group(route->limit_by, key_of(route->limit_by, request, fields));
     if (share_by)
         request->keys.group =
             queue_group_id(key_group(share_by, key_of(share_by, request, fields)));
@@ -79,7 +81,7 @@ struct status route_admit_by_fields(const struct router *router, const struct ro
     if (status.code == RPC_OK && route->filters)
         status = filters_on_request(route->filters, router->context->index, request);
     /* A message that could not be read here may be readable once its codec has converted it. */
-    if (route->hash || route->share_by)
+    if (route->hash || route->share_by || route->limit_by)
         route_set_keys(route, request, fields && !fields->problem ? fields : NULL);
     return status;
 }

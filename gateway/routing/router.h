@@ -76,6 +76,11 @@ route_admit(const struct router *router, const struct route *route, struct reque
 void route_set_keys(const struct route *route, struct request *request,
                     const struct field_set *fields);
 
+static inline struct verifier router_verifier(const struct router *router) {
+    return (struct verifier){router->loop, &router->context->jwt_cache, router->snapshot->providers,
+                             router->snapshot->engine};
+}
+
 /* The route's filter chain, followed by `open`. */
 static inline struct filter_next route_filters(const struct router *router,
                                                const struct route *route, call_open_fn *open,

@@ -1,5 +1,7 @@
 #include "gateway/routing/snapshot.h"
 
+#include "rpc/grpc/reflection.h"
+
 #include <stdlib.h>
 
 static void dispose(struct task *task) {
@@ -13,6 +15,8 @@ static void dispose(struct task *task) {
     route_table_fini(&snapshot->route_table);
     for (size_t i = 0; i < snapshot->config->routes.count; i++)
         filters_free(snapshot->routes[i].filters);
+    name_table_fini(&snapshot->filter_states);
+    providers_free(snapshot->providers);
     free(snapshot->stand_ins);
     config_free(snapshot->config);
     free(snapshot);
@@ -36,15 +40,30 @@ static bool add_stand_ins(struct snapshot *snapshot) {
     snapshot->stand_ins = calloc(count, sizeof *snapshot->stand_ins);
     for (size_t i = 0; snapshot->stand_ins && i < count; i++) {
         struct route *route = &snapshot->routes[i];
-        snapshot->stand_ins[i] =
-            (struct route){.config = route->config, .action = route->action, .is_stand_in = true};
+        snapshot->stand_ins[i] = (struct route){.config = route->config,
+                                                .action = route->action,
+                                                .is_stand_in = true,
+                                                .reads_jwt = snapshot->config->providers.count > 0,
+                                                .is_delayed = true};
         route->stand_in = &snapshot->stand_ins[i];
     }
     return snapshot->stand_ins != NULL;
 }
 
-static bool compile_routes(struct snapshot *snapshot) {
+/* The default route has no `config`, and serves reflection. */
+static void note_use_of_jwt(struct route *route) {
+    const struct route_config *config = route->config;
+    route->is_delayed = route->reads_jwt =
+        !config || route_has_jwt(config) || config->fields.count ||
+        (route->action == ROUTE_LOCAL &&
+         text_starts_with(text_of(config->match), TEXT(REFLECTION_PREFIX)));
+}
+
+static bool compile_routes(struct snapshot *snapshot, const struct snapshot *previous) {
     const struct config *config = snapshot->config;
+    struct filter_context context = {config, snapshot->stats, snapshot->providers,
+                                     &snapshot->filter_states,
+                                     previous ? &previous->filter_states : NULL};
     bool has_fields = false;
     for (size_t i = 0; i < config->routes.count; i++) {
         struct route *route = &snapshot->routes[i];
@@ -55,10 +74,13 @@ static bool compile_routes(struct snapshot *snapshot) {
             route->hash = key_or_null(&config->upstreams.at[route->config->upstream].balance.hash);
         }
         route->share_by = key_or_null(&route->config->share_by);
+        route->limit_by = route->config->rate_limit.by.field ? &route->config->rate_limit.by : NULL;
         has_fields |= route->config->fields.count > 0;
-        if (!filters_new(filter_table, config, route->config, &route->filters))
+        if (!filters_new(filter_table, &context, route->config, &route->filters))
             return false;
     }
+    for (size_t i = 0; config->providers.count && i <= config->routes.count; i++)
+        note_use_of_jwt(&snapshot->routes[i]);
     return rest_routes_init(&snapshot->rest, config) && (!has_fields || add_stand_ins(snapshot)) &&
            route_table_init(&snapshot->route_table, config->routes.at, config->routes.count);
 }
@@ -74,7 +96,10 @@ struct snapshot *snapshot_new(struct config *config, struct discovery *discovery
     *snapshot = (struct snapshot){
         .config = config, .control = channel_pool->loop, .references = 1, .disposal.run = dispose};
     snapshot->stats = stats_store_new(config, previous ? previous->stats : NULL);
-    if (snapshot->stats && compile_routes(snapshot) && find_upstreams(snapshot, discovery))
+    snapshot->providers =
+        providers_new(config, channel_pool, previous ? previous->providers : NULL);
+    if (snapshot->stats && snapshot->providers && compile_routes(snapshot, previous) &&
+        find_upstreams(snapshot, discovery))
         snapshot->schemas = schema_cache_new(channel_pool, config, snapshot->upstreams,
                                              previous ? previous->schemas : NULL);
     if (snapshot->schemas)

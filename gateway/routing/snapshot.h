@@ -4,6 +4,7 @@
 
 #include "gateway/discovery/discovery.h"
 #include "gateway/filters/filter.h"
+#include "gateway/jwt/providers.h"
 #include "gateway/routing/rest_routes.h"
 #include "gateway/routing/route_table.h"
 #include "gateway/schemas/schema_cache.h"
@@ -15,10 +16,13 @@ struct route {
     enum route_action { ROUTE_LOCAL, ROUTE_FORWARD, ROUTE_FAN_OUT } action;
     struct filter *filters;                   /* NULL if it has none. */
     const struct key_config *hash, *share_by; /* NULL if it has no such key. */
+    const struct key_config *limit_by;        /* NULL unless `rate_limit` goes by a field. */
     /* A stand-in takes a route's place until the first message decides among routes with `fields`.
      * It has the route's `config` and `action`, and nothing else. See route_choice.h. */
     const struct route *stand_in; /* NULL unless some route has `fields`. */
     bool is_stand_in;
+    bool reads_jwt;  /* Its filters, the choice among `fields`, or reflection may need the token. */
+    bool is_delayed; /* Either of those two, so that other routes need only one test. */
 };
 
 struct snapshot {
@@ -29,8 +33,10 @@ struct snapshot {
     struct schema_cache *schemas;
     struct engine *engine; /* The process's engine. The caller of snapshot_new sets it. */
     struct stats_store *stats;
+    struct providers *providers;
 
-    /* These four fields are private. */
+    /* These five fields are private. */
+    struct name_table filter_states;
     struct route *stand_ins;
     struct loop *control;
     atomic_size_t references;

@@ -43,7 +43,7 @@ const struct route *stand_in_choose(struct router *router, const struct request 
 
 static bool consume_token(const struct route *route, void *argument) {
     struct request *request = argument;
-    if (!route->config->auth.tokens_file)
+    if (!route->config->auth.tokens_file && !route_has_jwt(route->config))
         return true;
     struct credentials credentials = credentials_of(request);
     if (!filters_allow(route->filters, &credentials))

@@ -103,6 +103,8 @@ static void gateway_fini(struct gateway *gateway) {
     discovery_fini(&gateway->discovery);
     if (gateway->snapshot)
         schema_cache_retire(gateway->snapshot->schemas);
+    if (gateway->snapshot)
+        providers_stop(gateway->snapshot->providers);
     channel_pool_close(&gateway->channel_pool);
     snapshot_release(gateway->snapshot);
     loop_turn(gateway->loop, false); /* Runs the last tasks that the reactors posted. */

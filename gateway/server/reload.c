@@ -83,6 +83,9 @@ static bool commit(struct gateway *gateway, const struct preparation *prepared) 
     if (gateway->snapshot)
         schema_cache_retire(gateway->snapshot->schemas);
     schema_cache_take_over(snapshot->schemas);
+    if (gateway->snapshot)
+        providers_stop(gateway->snapshot->providers);
+    providers_start(snapshot->providers);
     snapshot_release(gateway->snapshot);
     gateway->snapshot = snapshot;
     return run_on_reactors(gateway, RELOAD_SWITCH, snapshot) && is_complete;

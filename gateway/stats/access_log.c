@@ -1,6 +1,7 @@
 #include "gateway/stats/access_log.h"
 
 #include "rpc/codecs/rest/codec.h"
+#include "rpc/jwt/jwt.h"
 
 #include <time.h>
 
@@ -81,9 +82,17 @@ static void add_time(struct access_log *log, int64_t now_ns) {
     string_add(&log->lines, TEXT("Z\""));
 }
 
+static struct text caller_of(const struct request *request) {
+    const struct jwt *jwt = request->jwt;
+    if (jwt && jwt->state == JWT_SIGNED && jwt->subject.length)
+        return jwt->subject;
+    return request->stats->client_name ? text_of(request->stats->client_name) : (struct text){0};
+}
+
 static void add_request(struct string *line, const struct request *request) {
     const struct headers *headers = &request->headers;
     add_text(line, KEY("client"), headers_find(headers, TEXT("x-forwarded-for")), SHORT_TEXT_SIZE);
+    add_text(line, KEY("caller"), caller_of(request), SHORT_TEXT_SIZE);
     add_text(line, KEY("method"), request->rest ? request->rest->method : request->method,
              SHORT_TEXT_SIZE);
     add_text(line, KEY("path"), request->path, LONG_TEXT_SIZE);

@@ -1,5 +1,9 @@
 #include "gateway/stats/stats_recorder.h"
 
+#include "rpc/jwt/jwt.h"
+
+#include <stdlib.h>
+
 struct stats_recorder stats_recorder_of(const struct stats_store *stats,
                                         const struct route_config *route, size_t reactor,
                                         struct access_log *log) {
@@ -33,4 +37,8 @@ void stats_recorder_finish(const struct stats_recorder *recorder, const struct r
     if (log_writer_is_on(recorder->log->writer))
         access_log_add(recorder->log, &(struct access_entry){request, status, code, recorder->route,
                                                              recorder->upstream, now_ns});
+    if (request->jwt || stats->client_name) {
+        jwt_release(request->jwt);
+        free(stats->client_name);
+    }
 }

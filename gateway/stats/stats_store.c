@@ -114,6 +114,7 @@ static void add_shard(struct route_totals *totals, const struct route_stats_shar
     totals->in_flight += started > ended ? started - ended : 0;
     counter_add(&totals->sum.retries, counter_read(&shard->retries));
     counter_add(&totals->sum.hedges, counter_read(&shard->hedges));
+    counter_add(&totals->sum.rate_limited, counter_read(&shard->rate_limited));
     histogram_add(&totals->sum.duration, &shard->duration);
     for (size_t outcome = 0; outcome < FANOUT_OUTCOME_COUNT; outcome++) {
         counter_add(&totals->sum.fanouts[outcome], counter_read(&shard->fanouts[outcome]));

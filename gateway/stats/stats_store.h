@@ -15,6 +15,7 @@ struct route_stats_shard {
     struct histogram duration;
     struct counter fanouts[FANOUT_OUTCOME_COUNT];
     struct counter retries, hedges;
+    struct counter rate_limited;
 };
 
 struct stats_store;

@@ -110,3 +110,12 @@ bool headers_have_spelling_of(const struct headers *headers, struct text name) {
             return true;
     return false;
 }
+
+/* A pseudo-header's colon is punctuation, so it would pass for the dash of a name such as -path. */
+static bool is_spelling_in(const struct header *field, const void *names) {
+    return !header_is_pseudo(field) && headers_have_spelling_of(names, field->name);
+}
+
+void headers_remove_spellings(struct headers *headers, const struct headers *names) {
+    headers_remove_if(headers, is_spelling_in, names);
+}

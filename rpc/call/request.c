@@ -194,6 +194,8 @@ struct status request_derive(struct request *request, const struct request *pare
                                 .downstream = parent->downstream,
                                 .stats = parent->stats,
                                 .keys = parent->keys,
+                                .jwt = parent->jwt,
+                                .admitted_by = parent->admitted_by,
                                 .consumed_token = parent->consumed_token,
                                 .has_consumed_token = parent->has_consumed_token};
     struct headers *head = &request->headers;
@@ -238,6 +240,30 @@ bool request_set_header(struct request *request, struct text name, struct text v
         headers->fields[0] = added;
     }
     return true;
+}
+
+bool request_add_header(struct request *request, struct text name, struct text value) {
+    add_header(request, name, value);
+    size_t capacity = request->headers.capacity;
+    if (capacity > request->charge) {
+        if (!budget_take(request->account, capacity - request->charge))
+            return false;
+        request->charge = capacity;
+    }
+    return !request->headers.is_broken;
+}
+
+void request_withhold_headers(struct request *request, const struct headers *names) {
+    CHECK(!request->withheld[1]);
+    request->withheld[request->withheld[0] != NULL] = names;
+    headers_remove_spellings(&request->headers, names);
+    if (request->trailers && request->trailers->count)
+        request_withhold_trailers(request);
+}
+
+void request_withhold_trailers(struct request *request) {
+    for (size_t i = 0; i < 2 && request->withheld[i]; i++)
+        headers_remove_spellings(request->trailers, request->withheld[i]);
 }
 
 /* Returns a constant copy of `method`, or POST if it is not a standard one. */

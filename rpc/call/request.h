@@ -39,8 +39,9 @@ struct request {
     struct request_observer *observer; /* service.open may set it. */
     struct headers headers; /* The headers to forward. grpc-timeout has become `deadline_ns`. */
     /* Filled in before the half-close. NULL unless the request came straight from a client. */
-    const struct headers *trailers;
-    const struct codec *codec; /* NULL unless the request came straight from a client. */
+    struct headers *trailers;
+    const struct headers *withheld[2]; /* See request_withhold_headers. Each may be NULL. */
+    const struct codec *codec;         /* NULL unless the request came straight from a client. */
     struct rest_request *rest; /* Set for a REST request, and valid until its call is done. */
     struct text method, host;
     struct text path; /* Without the query. */
@@ -56,7 +57,12 @@ struct request {
     /* The client's connection, or NULL. Usable only until the client's call has ended. */
     const struct downstream_info *downstream;
     struct request_keys keys;
-    struct token_digest consumed_token; /* The token that `auth` accepted and removed. */
+    uint64_t rate_group; /* What the key of `rate_limit` came to. */
+    /* The bearer token, if a route needs it as a JWT. A client's request has a reference, which its
+     * observer releases. A derived request borrows it. */
+    struct jwt *jwt;
+    const struct jwt_config *admitted_by; /* The `auth.jwt` that accepted `jwt`, or NULL. */
+    struct token_digest consumed_token;   /* The token that `auth` accepted and removed. */
     bool has_consumed_token;
     bool is_grpc;
     uint8_t cors;           /* An enum cors_grant. */
@@ -89,6 +95,15 @@ struct status request_refuse_host(struct text host, const char *error);
 
 /* Replaces a header. No call may be borrowing the request. Returns false when memory runs out. */
 MUST_USE bool request_set_header(struct request *request, struct text name, struct text value);
+
+/* Adds a regular header, and charges for any growth. Otherwise as request_set_header. */
+MUST_USE bool request_add_header(struct request *request, struct text name, struct text value);
+
+/* Removes every spelling of each name in `names` from the headers, and from the trailers whenever
+ * those arrive. Borrows `names` until the call is done. Call it at most twice for a request. */
+void request_withhold_headers(struct request *request, const struct headers *names);
+/* For frontends. Applies request_withhold_headers to trailers that have just arrived. */
+void request_withhold_trailers(struct request *request);
 
 /* For a request that has `rest`: sets :path to a method's `path`, and if `is_call`, :method to
  * POST. `method` keeps the caller's, if that is a standard one. Fails as request_set_header does.

@@ -21,6 +21,8 @@ struct request_stats {
     /* A fan-out's last endpoint to finish, and its failed ones, one on each line. Either may be
      * NULL. The request owns both. */
     char *slowest, *failed;
+
+    char *client_name; /* From the client's certificate, for the log. The observer frees it. */
 };
 
 /* Adds a wait. Overlapping time counts once, so consecutive attempts add up and a fan-out's

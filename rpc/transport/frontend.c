@@ -125,6 +125,8 @@ void exchange_set_trailers(struct exchange *exchange, struct headers trailers) {
     proxy_headers_remove(&trailers);
     usage_add_overhead(&exchange->usage, trailers.capacity);
     exchange->trailers = trailers;
+    if (exchange->call)
+        request_withhold_trailers(&exchange->request);
     if (trailers.is_broken && exchange->call)
         call_fail_no_memory(exchange->call);
 }

@@ -7,9 +7,13 @@ static void check_auth(struct loader *loader, void *item) {
     unsigned names_line = config_line(item, &auth->client_names);
     if (names_line && auth->client_names.count == 0)
         loader_error(loader, names_line, "client_names is empty; list some, or remove the key");
-    else if (!names_line && !auth->tokens_file)
+    else if (auth->tokens_file && config_is_set(&auth->jwt.item))
         loader_error(loader, auth->item.line,
-                     "auth checks nothing; give it bearer_tokens_file or client_names");
+                     "auth has both jwt and bearer_tokens_file, and a call has only one token; "
+                     "remove one of them");
+    else if (!names_line && !auth->tokens_file && !config_is_set(&auth->jwt.item))
+        loader_error(loader, auth->item.line,
+                     "auth checks nothing; give it bearer_tokens_file or client_names, or jwt");
 }
 
 static bool asks_for_certificates(const struct config *config) {
@@ -49,6 +53,8 @@ static const struct option auth_options[] = {
     {"client_names", offsetof(struct auth_config, client_names), .section = &client_name_section,
      .shape = SHAPE_LIST,
      .help = "Callers must have a client certificate with one of these names."},
+    {"jwt", offsetof(struct auth_config, jwt), .section = &jwt_section,
+     .help = "Callers must send a JSON Web Token from this issuer as a Bearer token."},
 };
 const struct section auth_section = {"auth", "auth: {bearer_tokens_file: tokens.txt}",
                                      OPTIONS(struct auth_config, auth_options), .check = check_auth,

@@ -2,7 +2,7 @@
 #include "gateway/config/sections/sections.h"
 #include "rpc/call/metadata.h"
 
-static void check_header(struct loader *loader, void *item) {
+void check_header_name(struct loader *loader, void *item) {
     struct config_item *header = item;
     struct value name = {.key = "a header's name", .text = header->name, .line = header->line};
     header_name_type.parse(loader, name, &header->name);
@@ -14,9 +14,9 @@ static const struct option header_options[] = {
 };
 const struct section header_section = {"a header", "x-tier: interactive",
                                        OPTIONS(struct header_config, header_options),
-                                       .has_shorthand = true, .check = check_header};
+                                       .has_shorthand = true, .check = check_header_name};
 
-/* Upstreams. A header's value may be a secret, so no message quotes it. */
+/* Headers that the gateway sets. A header's value may be a secret, so no message quotes it. */
 
 /* These headers frame or encode a request, or the gateway computes them for each call. */
 static const char reserved_names[] =
@@ -39,20 +39,58 @@ static const char *find_value_problem(const char *name, struct text value) {
     return NULL;
 }
 
+void check_header_value(struct loader *loader, const struct header_config *header) {
+    const char *problem = find_value_problem(header->item.name, text_of(header->value));
+    if (problem)
+        loader_error(loader, header->item.line, "the value of header \"%s\" %s", header->item.name,
+                     problem);
+}
+
+bool check_metadata_name(struct loader *loader, const struct header_config *header) {
+    bool is_valid = *header->item.name == ':' || text_is_made_of(text_of(header->item.name), "-_.");
+    if (!is_valid)
+        loader_error(loader, header->item.line,
+                     "\"%s\" is no name for gRPC metadata; use only letters, digits, - _ and .",
+                     header->item.name);
+    return is_valid;
+}
+
+static bool is_spelling_in(const char *names, const char *name) {
+    for (struct text rest = text_of(names); rest.data;)
+        if (header_name_is_spelling_of(text_split(&rest, ','), text_of(name)))
+            return true;
+    return false;
+}
+
+/* A route's edits come before its codec, and also apply to replies, so they must spare these too.
+ */
+static const char codec_names[] =
+    "host,origin,grpc-status,grpc-message,grpc-status-details-bin,connect-protocol-version,"
+    "connect-content-encoding,connect-timeout-ms,inference-header-content-length";
+
+void check_editable_header(struct loader *loader, unsigned line, const char *setting,
+                           const char *name) {
+    if (*name == ':' || is_spelling_in(reserved_names, name) || is_spelling_in(codec_names, name))
+        loader_error(loader, line,
+                     "%s cannot change \"%s\", which routes or frames the call; remove it", setting,
+                     name);
+}
+
+/* Upstreams. */
+
 static void check_upstream_header(struct loader *loader, void *item) {
     struct header_config *header = item;
     unsigned line = header->item.line;
-    check_header(loader, item);
+    check_header_name(loader, item);
     const char *name = header->item.name;
-    const char *problem = find_value_problem(name, text_of(header->value));
     if (text_has_token(TEXT("host,:authority"), text_of(name)))
         loader_error(loader, line, "headers cannot set \"%s\"; write `authority: HOST` beside it",
                      name);
     else if (*name == ':' || text_has_token(text_of(reserved_names), text_of(name)))
         loader_error(loader, line,
                      "headers cannot set \"%s\", which varies with each call; remove it", name);
-    else if (problem)
-        loader_error(loader, line, "the value of header \"%s\" %s", name, problem);
+    else
+        check_header_value(loader, header);
 }
 
 static const struct option upstream_header_options[] = {
@@ -80,11 +118,9 @@ static void check_authority(struct loader *loader, const struct upstream_config 
 static void add_header(struct loader *loader, const struct upstream_config *upstream,
                        const struct header_config *header, struct headers *out) {
     const char *name = header->item.name;
-    if (upstream->connections.protocol == PROTOCOL_GRPC && !text_is_made_of(text_of(name), "-_."))
-        loader_error(loader, header->item.line,
-                     "\"%s\" is no name for gRPC metadata; use only letters, digits, - _ and .",
-                     name);
-    else if (headers_find(out, text_of(name)).data)
+    bool is_valid =
+        upstream->connections.protocol != PROTOCOL_GRPC || check_metadata_name(loader, header);
+    if (is_valid && headers_find(out, text_of(name)).data)
         loader_error(loader, header->item.line,
                      "\"%s\" is already in headers, whose names ignore case; remove one of them",
                      name);

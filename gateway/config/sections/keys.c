@@ -13,14 +13,15 @@ static void check_path(struct loader *loader, unsigned line, const char *path) {
 static void check_key(struct loader *loader, void *item) {
     struct key_config *key = item;
     bool has_client = config_line(item, &key->client) != 0;
-    if ((key->header != NULL) + (key->field != NULL) + has_client != 1)
-        loader_error(loader, key->item.line,
-                     "%s needs exactly one of header, field and client, as in `{field: user.id}`",
-                     key->item.name);
+    if ((key->header != NULL) + (key->field != NULL) + (key->claim != NULL) + has_client != 1)
+        loader_error(
+            loader, key->item.line,
+            "%s needs exactly one of header, field, claim and client, as in `{field: user.id}`",
+            key->item.name);
     else if (has_client)
         key->kind = key->client == CLIENT_NAME ? KEY_CLIENT_NAME : KEY_CLIENT_ADDRESS;
     else
-        key->kind = key->field ? KEY_FIELD : KEY_HEADER;
+        key->kind = key->field ? KEY_FIELD : key->claim ? KEY_CLAIM : KEY_HEADER;
     if (key->field)
         check_path(loader, config_line(item, &key->field), key->field);
 }
@@ -30,6 +31,8 @@ static const struct option key_options[] = {
      .help = "Go by the value of this header."},
     {"field", offsetof(struct key_config, field), &text_type,
      .help = "Go by this field of the first request message, such as `user.id`."},
+    {"claim", offsetof(struct key_config, claim), &text_type,
+     .help = "Go by this claim of the JWT that `auth` has verified, such as `sub`."},
     {"client", offsetof(struct key_config, client), &keyword_type, KEYWORDS("address", "name"),
      .help = "Go by the client's IP address (its /64 in IPv6), or by the first name in its "
              "verified certificate."},
@@ -115,6 +118,11 @@ static void check_key_use(struct loader *loader, const struct key_config *key,
                           const struct schema *schema, const struct route_config *route) {
     if (key->kind == KEY_FIELD)
         check_fit(loader, key->item.line, schema, route, key->field, NULL);
+    if (key->kind == KEY_CLAIM &&
+        (route ? !route_has_jwt(route) : !loader->config->providers.count))
+        loader_error(loader, key->item.line,
+                     "%s goes by a claim, and no token is verified; add `auth.jwt` to the route",
+                     key->item.name);
     if (key->kind == KEY_CLIENT_NAME && !verifies_clients(loader->config))
         loader_error(loader, key->item.line,
                      "%s goes by the client's certificate, and no listener asks for one; add "
@@ -155,6 +163,7 @@ static void check_route_keys(struct loader *loader, const struct route_config *r
         check_fit(loader, field->item.line, schema, route, field->item.name, field->value);
     }
     check_key_use(loader, &route->share_by, schema, route);
+    check_key_use(loader, &route->rate_limit.by, schema, route);
     if (upstream) {
         require_slots(loader, route->share_by.item.line, "share_by", upstream);
         return;

@@ -70,6 +70,7 @@ static void link_config(struct loader *loader, void *item) {
         check_routes_can_match(loader);
         check_rest_bindings(loader);
         check_keys(loader);
+        link_identity_headers(loader);
     }
     if (!loader->error_count)
         link_fanouts(loader);

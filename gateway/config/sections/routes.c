@@ -49,6 +49,7 @@ static void link_route(struct loader *loader, void *item) {
     route->upstream = upstream ? (size_t)(upstream - config->upstreams.at) : LOCAL_UPSTREAM;
     link_retry_policy(loader, route, upstream);
     check_json_upstream(loader, route, upstream);
+    check_header_edits(loader, route, upstream);
     if (config_is_set(&route->fanout.item))
         check_fanout_upstream(loader, route, upstream);
 }
@@ -69,7 +70,13 @@ static const struct option route_options[] = {
     {"upstream", offsetof(struct route_config, upstream_name), &text_type, .is_required = true,
      .help = "The name of the upstream to call, or `local` for the gateway's own services."},
     {"auth", offsetof(struct route_config, auth), .section = &auth_section,
-     .help = "Who may call the route. If both keys are given, a caller must satisfy both."},
+     .help = "Who may call the route. A caller must satisfy every key that is given."},
+    {"rate_limit", offsetof(struct route_config, rate_limit), .section = &rate_limit_section,
+     .help = "Refuse calls over this rate, with RESOURCE_EXHAUSTED or 429."},
+    {"request_headers", offsetof(struct route_config, request_headers),
+     .section = &header_edits_section, .help = "Edits to the headers of each request."},
+    {"reply_headers", offsetof(struct route_config, reply_headers),
+     .section = &header_edits_section, .help = "Edits to the headers of each reply."},
     {"origins", offsetof(struct route_config, origins), .section = &origin_section,
      .shape = SHAPE_LIST, .help = "The origins of the web pages that may call the route."},
     {"fanout", offsetof(struct route_config, fanout), .section = &fanout_section,

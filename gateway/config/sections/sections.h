@@ -15,6 +15,7 @@ extern const struct section config_section, listener_section, listener_tls_secti
     models_section;
 extern const struct section json_section;
 extern const struct section origin_section;
+extern const struct section jwt_section, rate_limit_section, header_edits_section;
 
 #define OPTIONS(type, rows) .size = sizeof(type), .options = (rows), .option_count = LENGTH(rows)
 #define KEYWORDS(...) .keywords = ((const char *const[]){__VA_ARGS__, NULL})
@@ -45,17 +46,30 @@ void link_shards(struct loader *loader, struct upstream_config *upstream);
 /* Checks the upstream's `headers` and `authority`, and sets its `connections.edits`. */
 void link_upstream_headers(struct loader *loader, struct upstream_config *upstream);
 
+/* Takes a header_config that is an entry of a map, and puts its name in lower case. */
+void check_header_name(struct loader *loader, void *item);
+void check_header_value(struct loader *loader, const struct header_config *header);
+/* Returns false after reporting a name that gRPC does not allow. */
+bool check_metadata_name(struct loader *loader, const struct header_config *header);
+/* Reports a pseudo-header, or a header that frames a request or a reply. */
+void check_editable_header(struct loader *loader, unsigned line, const char *setting,
+                           const char *name);
+
 /* In these, `upstream` is the route's upstream, or NULL for `local`. */
 void link_retry_policy(struct loader *loader, struct route_config *route,
                        const struct upstream_config *upstream);
 void check_json_upstream(struct loader *loader, const struct route_config *route,
                          const struct upstream_config *upstream);
+void check_header_edits(struct loader *loader, const struct route_config *route,
+                        const struct upstream_config *upstream);
 void check_fanout_upstream(struct loader *loader, const struct route_config *route,
                            const struct upstream_config *upstream);
 
 /* These need a configuration whose routes are linked, and that has no errors so far. */
 void check_routes_can_match(struct loader *loader);
 void check_keys(struct loader *loader);
+/* Sets each route's `identity_headers`. */
+void link_identity_headers(struct loader *loader);
 void check_route_match(struct loader *loader, const struct route_config *route);
 void check_rest_bindings(struct loader *loader);
 /* Checks each fan-out's endpoints, and sets `has_fanout`, `may_fan_out` and `lacks_expect`. */

@@ -31,6 +31,7 @@ struct gather {
     struct task reading;
     struct slice message; /* `body`, flattened. The calls' payloads point into it. */
     struct gather_request parsed;
+    struct gather_tokens tokens;
     struct job *devices_job; /* Finds the devices, for a broadcast to all of them. */
     struct job_owner job_owner;
     struct sub_call *sub_calls;
@@ -273,15 +274,34 @@ static void find_devices(struct gather *self) {
         call_fail_no_memory(&self->container.call);
 }
 
+static void on_tokens_verified(struct gather_tokens *tokens, struct status status) {
+    struct gather *self = CONTAINER_OF(tokens, struct gather, tokens);
+    if (status.code == RPC_OK)
+        launch(self);
+    else
+        call_end(&self->container.call, status);
+}
+
+/* Once the tokens are verified, `launch` parses the request again. */
+static void verify_tokens(struct gather *self) {
+    gather_request_fini(&self->parsed);
+    self->parsed = (struct gather_request){0};
+    self->tokens.on_verified = on_tokens_verified;
+    gather_tokens_verify(&self->tokens, self->router, self->request);
+}
+
 static void launch(struct gather *self) {
     struct call *call = &self->container.call;
     if (call_has_ended(call))
         return;
     struct status status = buffer_flatten(&self->body.reader.message, &self->message)
                                ? gather_request_read(&self->parsed, slice_text(self->message),
-                                                     self->router, self->request)
+                                                     self->router, self->request, &self->tokens)
                                : status_no_memory();
-    if (self->parsed.targets_all_devices && !self->devices_job) {
+    if (gather_tokens_need_verifying(&self->tokens)) {
+        status_fini(&status);
+        verify_tokens(self);
+    } else if (self->parsed.targets_all_devices && !self->devices_job) {
         status_fini(&status);
         find_devices(self);
     } else if (status.code != RPC_OK) {
@@ -342,6 +362,7 @@ static void gather_stop(struct call *call) {
     stats->total = container->outstanding ? 0 : container->member_count;
     stats->is_degraded |=
         container->failures.length && policy != POLICY_FIRST && policy != POLICY_QUORUM;
+    gather_tokens_cancel(&gather_of_call(call)->tokens);
     container_stop(call);
 }
 
@@ -357,6 +378,7 @@ static void gather_free(struct call *call) {
     replies_fini(&self->replies);
     container_fini(&self->container);
     gather_request_fini(&self->parsed);
+    gather_tokens_fini(&self->tokens);
     task_cancel(&self->reading);
     buffer_clear(&self->input);
     grpc_reader_fini(&self->body.reader);

@@ -17,6 +17,7 @@ enum { FIELDS_PER_CALL = 64, HEADER_BYTES_PER_FIELD = 8 };
 
 struct parse_state {
     struct router *router;
+    struct gather_tokens *tokens;
     struct request parent; /* A shallow copy, with the deadline that the calls get. */
     struct gather_parser parser;
     size_t metadata_size; /* Of all the calls so far. */
@@ -129,6 +130,11 @@ static struct status route_call(struct parse_state *state, struct gather_fields 
     if (status.code != RPC_OK)
         return status;
     call->destination = router_find(state->router, &call->request);
+    if (call->destination.route->reads_jwt) {
+        if (!gather_tokens_attach(state->tokens, state->router, &call->request))
+            return status_no_memory();
+        call->destination = router_find(state->router, &call->request); /* It may now differ. */
+    }
     status = route_admit(state->router, call->destination.route, &call->request);
     if (status.code != RPC_OK)
         return status;
@@ -253,6 +259,11 @@ static struct status read_request(struct parse_state *state, struct text message
     return (struct status){0};
 }
 
+static bool forwards_token(const struct gather_call *call) {
+    const struct route *route = call->destination.route;
+    return route && route->config && !route->is_stand_in && route->config->auth.jwt.forwards_token;
+}
+
 /* A token that one call's route consumed must not be forwarded by another call's open route. */
 static struct status withhold_tokens(struct gather_request *request, const struct request *parent) {
     struct token_set consumed = {.at = calloc(request->call_count + 1, sizeof *consumed.at)};
@@ -265,16 +276,19 @@ static struct status withhold_tokens(struct gather_request *request, const struc
             consumed.at[consumed.count++] = request->calls[i].request.consumed_token;
     token_set_sort(&consumed);
     for (size_t i = 0; i < request->call_count && consumed.count; i++)
-        credentials_remove_tokens(&request->calls[i].request, &consumed);
+        if (!forwards_token(&request->calls[i]))
+            credentials_remove_tokens(&request->calls[i].request, &consumed);
     free(consumed.at);
     return (struct status){0};
 }
 
 struct status gather_request_read(struct gather_request *out, struct text message,
-                                  struct router *router, const struct request *parent) {
+                                  struct router *router, const struct request *parent,
+                                  struct gather_tokens *tokens) {
     const struct limits_config *limits = &router->snapshot->config->limits;
     struct parse_state state = {
         .router = router,
+        .tokens = tokens,
         .parent = *parent,
         .parser = {.header_size = limits->header_size, .fields_left = max_fields(limits)}};
     *out = (struct gather_request){0};

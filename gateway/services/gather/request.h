@@ -3,6 +3,7 @@
 
 #include "gateway/routing/router.h"
 #include "gateway/services/gather/fields.h"
+#include "gateway/services/gather/tokens.h"
 
 /* One entry of `calls`, with the defaults filled in. Its texts point into the GatherRequest. */
 struct gather_call {
@@ -29,5 +30,6 @@ struct gather_request {
 /* A returned error fails the whole request. An error in one call goes in its `rejection`. Call
  * gather_request_fini in either case. */
 MUST_USE struct status gather_request_read(struct gather_request *out, struct text message,
-                                           struct router *router, const struct request *parent);
+                                           struct router *router, const struct request *parent,
+                                           struct gather_tokens *tokens);
 void gather_request_fini(struct gather_request *request);

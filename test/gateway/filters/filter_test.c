@@ -39,7 +39,8 @@ static const struct filter_ops guard = {
 
 /* A filter that counts requests for each reactor, and wraps the call to see how it ends. */
 
-static bool counter_init(struct filter *filter, const struct config *config) {
+static bool counter_init(struct filter *filter, const struct filter_context *context) {
+    const struct config *config = context->config;
     note('i');
     filter->state = config->workers ? calloc(config->workers, sizeof(size_t)) : NULL;
     return filter->state;
@@ -92,7 +93,7 @@ static const struct route_config full_route = {.host = "api", .timeout_ns = SECO
 
 static struct filter *chain_for(const struct route_config *route) {
     struct filter *filters;
-    assert_true(filters_new(table, &config, route, &filters));
+    assert_true(filters_new(table, &(struct filter_context){.config = &config}, route, &filters));
     memset(steps, 0, sizeof steps);
     return filters;
 }
@@ -150,7 +151,8 @@ static void any_filter_can_hide_its_route(void **state) {
 static void a_filter_that_fails_to_start_is_not_finished(void **state) {
     struct filter *filters;
     memset(steps, 0, sizeof steps);
-    assert_false(filters_new(table, &(struct config){0}, &full_route, &filters));
+    assert_false(filters_new(table, &(struct filter_context){.config = &(struct config){0}},
+                             &full_route, &filters));
     filters_free(filters);
     assert_string_equal(steps, "i");
 }
