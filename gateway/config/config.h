@@ -242,7 +242,7 @@ struct rate_limit_config {
 struct header_edits_config {
     struct config_item item;
     CONFIG_LIST(struct header_config) set, remove; /* In `remove`, each value is a name. */
-    struct headers added, removed;                 /* `removed` has the names of both lists. */
+    struct header_edits edits;
 };
 
 struct auth_config {

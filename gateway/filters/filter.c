@@ -36,22 +36,14 @@ void filters_free(struct filter *filters) {
     free(filters);
 }
 
-static void note_refusal(const struct filter *filters, struct status *status) {
-    for (const struct filter *filter = filters; filter->ops; filter++)
-        if (filter->ops->on_refusal)
-            filter->ops->on_refusal(filter, status);
-}
-
 struct status filters_on_request(const struct filter *filters, size_t reactor,
                                  struct request *request) {
     struct status status = {0};
     for (const struct filter *filter = filters; filter && filter->ops; filter++) {
         if (filter->ops->on_request)
             status = filter->ops->on_request(filter, reactor, request);
-        if (status.code != RPC_OK || status.is_relayed) {
-            note_refusal(filters, &status);
+        if (status.code != RPC_OK || status.is_relayed)
             break;
-        }
     }
     return status;
 }

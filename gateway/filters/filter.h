@@ -51,8 +51,6 @@ struct filter_ops {
      * A relayed success answers a client's request, with its trailers as the reply's head. */
     struct status (*on_request)(const struct filter *filter, size_t reactor,
                                 struct request *request);
-    /* Runs instead of `open` if some filter's `on_request` has refused or answered the request. */
-    void (*on_refusal)(const struct filter *filter, struct status *status);
     /* Runs after every filter's `on_request`. Returns a call as call_open_fn does, usually one that
      * wraps filters_open(next, ...) to delay it or to see its reply. See rpc/call/proxy_call.h. */
     struct call *(*open)(const struct filter *filter, struct filter_next next,

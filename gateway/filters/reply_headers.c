@@ -1,4 +1,5 @@
-/* A route's `reply_headers`. It edits every reply's head, the gateway's own refusals included. */
+/* A route's `reply_headers`. It edits a head that the call delivers, and response_end_new edits
+ * any other, such as that of a later filter's refusal. */
 #include "gateway/filters/filter.h"
 #include "rpc/base/memory.h"
 #include "rpc/call/metadata.h"
@@ -9,21 +10,14 @@
 struct edited_call {
     struct proxy_call proxy;
     const struct filter *filter;
-    bool has_head;
 };
-
-static void edit(const struct filter *filter, struct headers *head) {
-    const struct header_edits_config *edits = &filter->route->reply_headers;
-    headers_remove_spellings(head, &edits->removed);
-    headers_add_all(head, &edits->added);
-}
 
 static struct headers edited_copy(const struct filter *filter, const struct headers *head) {
     struct headers copy = {0};
     headers_reserve(&copy, headers_footprint(head) +
-                               headers_footprint(&filter->route->reply_headers.added));
+                               headers_footprint(&filter->route->reply_headers.edits.added));
     headers_add_all(&copy, head);
-    edit(filter, &copy);
+    headers_edit(&copy, &filter->route->reply_headers.edits);
     return copy;
 }
 
@@ -35,7 +29,6 @@ static struct edited_call *edited_call_of(struct caller *caller) {
 
 static void on_head(struct caller *caller, const struct headers *head) {
     struct edited_call *self = edited_call_of(caller);
-    self->has_head = true;
     if (head == &grpc_plain_head) {
         call_deliver_head(&self->proxy.call, self->filter->state);
         return;
@@ -47,13 +40,9 @@ static void on_head(struct caller *caller, const struct headers *head) {
     headers_fini(&edited);
 }
 
-/* A reply that is only a status has its head in the status's trailers. */
 static void on_done(struct caller *caller, struct status *status) {
-    struct edited_call *self = edited_call_of(caller);
-    if (self->has_head)
-        headers_remove_spellings(&status->trailers, &self->filter->route->reply_headers.removed);
-    else
-        edit(self->filter, &status->trailers);
+    const struct route_config *route = edited_call_of(caller)->filter->route;
+    headers_remove_spellings(&status->trailers, &route->reply_headers.edits.removed);
     proxy_call_on_done(caller, status);
 }
 
@@ -73,14 +62,11 @@ static struct call *edited_call_new(const struct filter *filter, struct filter_n
         return NULL;
     *self = (struct edited_call){.proxy.caller.ops = &caller_ops, .filter = filter};
     call_init(&self->proxy.call, &ops, next.loop, caller);
-    struct call *inner = self->proxy.inner = filters_open(next, request, &self->proxy.caller);
-    if (!inner) {
+    self->proxy.inner = filters_open(next, request, &self->proxy.caller);
+    if (!self->proxy.inner)
         call_fail_no_memory(&self->proxy.call);
-    } else if (call_has_ended(inner)) { /* The front end then does not ask for the body. */
-        edit(filter, &inner->status.trailers);
-        call_end_taking(&self->proxy.call, &inner->status);
-        self->has_head = true;
-    }
+    else if (call_has_ended(self->proxy.inner)) /* The front end then does not ask for the body. */
+        call_end_taking(&self->proxy.call, &self->proxy.inner->status);
     return &self->proxy.call;
 }
 
@@ -106,12 +92,14 @@ static bool init(struct filter *filter, const struct filter_context *context) {
     return false;
 }
 
-static void on_refusal(const struct filter *filter, struct status *status) {
-    edit(filter, &status->trailers);
+static struct status on_request(const struct filter *filter, size_t reactor,
+                                struct request *request) {
+    request->reply_edits = &filter->route->reply_headers.edits;
+    return (struct status){0};
 }
 
 const struct filter_ops reply_headers_filter = {.is_used_by = is_used_by,
                                                 .init = init,
                                                 .fini = fini,
-                                                .on_refusal = on_refusal,
+                                                .on_request = on_request,
                                                 .open = edited_call_new};

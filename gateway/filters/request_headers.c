@@ -7,7 +7,7 @@ static bool is_used_by(const struct route_config *route) {
 
 static struct status on_request(const struct filter *filter, size_t reactor,
                                 struct request *request) {
-    const struct header_edits_config *edits = &filter->route->request_headers;
+    const struct header_edits *edits = &filter->route->request_headers.edits;
     request_withhold_headers(request, &edits->removed);
     for (size_t i = 0; i < edits->added.count; i++)
         if (!request_add_header(request, edits->added.fields[i].name, edits->added.fields[i].value))

@@ -119,3 +119,8 @@ static bool is_spelling_in(const struct header *field, const void *names) {
 void headers_remove_spellings(struct headers *headers, const struct headers *names) {
     headers_remove_if(headers, is_spelling_in, names);
 }
+
+void headers_edit(struct headers *headers, const struct header_edits *edits) {
+    headers_remove_spellings(headers, &edits->removed);
+    headers_add_all(headers, &edits->added);
+}

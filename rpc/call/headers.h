@@ -100,5 +100,12 @@ static inline bool header_is_pseudo(const struct header *header) {
  * a dash, and PHP reads a dot as one too. */
 bool header_name_is_spelling_of(struct text name, struct text other);
 bool headers_have_spelling_of(const struct headers *headers, struct text name);
+
+struct header_edits {
+    struct headers removed; /* Only the names count. They include those of `added`. */
+    struct headers added;
+};
+
+void headers_edit(struct headers *headers, const struct header_edits *edits);
 /* Removes every spelling of each name in `names`, as headers_remove_if does. */
 void headers_remove_spellings(struct headers *headers, const struct headers *names);

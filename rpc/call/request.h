@@ -40,8 +40,9 @@ struct request {
     struct headers headers; /* The headers to forward. grpc-timeout has become `deadline_ns`. */
     /* Filled in before the half-close. NULL unless the request came straight from a client. */
     struct headers *trailers;
-    const struct headers *withheld[2]; /* See request_withhold_headers. Each may be NULL. */
-    const struct codec *codec;         /* NULL unless the request came straight from a client. */
+    const struct headers *withheld[2];      /* See request_withhold_headers. Each may be NULL. */
+    const struct header_edits *reply_edits; /* Or NULL. Valid until on_done has returned. */
+    const struct codec *codec; /* NULL unless the request came straight from a client. */
     struct rest_request *rest; /* Set for a REST request, and valid until its call is done. */
     struct text method, host;
     struct text path; /* Without the query. */

@@ -51,6 +51,8 @@ struct response_end response_end_new(const struct request *request, struct statu
         end.block = headers_take(&status->trailers);
     else
         request->codec->write_end(&end, request, status, has_head);
+    if (!has_head && request->reply_edits)
+        headers_edit(&end.block, request->reply_edits);
     if (!has_head && request->cors != CORS_OFF)
         cors_add_headers(&end.block, request);
     end.is_abort |= end.block.is_broken || end.body.is_broken;

@@ -16,6 +16,7 @@ class Duty(NamedTuple):
     tls: bool = False
     is_bulk: bool = False
     has_slots: bool = False  # each backend takes one call at a time
+    haproxy: str = ""  # more of its rules
     # The rest are for fangate alone.
     fans_out: bool = False
     merge: str = ""  # YAML, for a fan-out that has descriptors
@@ -55,7 +56,8 @@ def haproxy(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup
             bind {HOST}:{port} {"ssl crt both.pem alpn h2" if load.tls else "proto h2"}
             http-reuse always
             {"option abortonclose" if load.has_slots else ""}
-            {servers}\n"""
+            {servers}
+            {load.haproxy}\n"""
 
 
 def nginx(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup:

@@ -176,7 +176,7 @@ def drive(who: Contender, load: Workload, port: int, calls: int) -> tuple[float,
 
 def check_one_call(who: Contender, load: Workload, port: int) -> None:
     """h2load ignores trailers and content, so one call checks that they get through."""
-    if load.dialect != GRPC:
+    if load.dialect.headers[0] != GRPC.headers[0]:
         expected = framed(b"x" * load.message)[PREFIX - load.dialect.prefix:]
         reply = subprocess.check_output(["nghttp", "-t10", *call_args(load, port)])
         if reply != expected + load.dialect.last_frame:

@@ -17,51 +17,51 @@ static const struct section remove_section = {"a header to remove", "remove: [co
                                               OPTIONS(struct header_config, remove_options),
                                               .has_shorthand = true};
 
-static void add_name(struct loader *loader, struct header_edits_config *edits, unsigned line,
+static void add_name(struct loader *loader, struct header_edits_config *config, unsigned line,
                      const char *name) {
-    check_editable_header(loader, line, edits->item.name, name);
-    if (headers_have_spelling_of(&edits->removed, text_of(name)))
+    check_editable_header(loader, line, config->item.name, name);
+    if (headers_have_spelling_of(&config->edits.removed, text_of(name)))
         loader_error(loader, line, "\"%s\" is already in %s; remove one of them", name,
-                     edits->item.name);
-    headers_add(&edits->removed, text_of(name), TEXT(""));
+                     config->item.name);
+    headers_add(&config->edits.removed, text_of(name), TEXT(""));
 }
 
 static void check_edits(struct loader *loader, void *item) {
     enum { MAX_EDITS = 64 };
-    struct header_edits_config *edits = item;
-    size_t count = edits->set.count + edits->remove.count;
+    struct header_edits_config *config = item;
+    size_t count = config->set.count + config->remove.count;
     if (count == 0 || count > MAX_EDITS) {
-        loader_error(loader, edits->item.line,
-                     "%s needs 1 to %d headers under set and remove, and has %zu", edits->item.name,
-                     MAX_EDITS, count);
+        loader_error(loader, config->item.line,
+                     "%s needs 1 to %d headers under set and remove, and has %zu",
+                     config->item.name, MAX_EDITS, count);
         return;
     }
-    for (size_t i = 0; i < edits->set.count; i++) {
-        const struct header_config *header = &edits->set.at[i];
-        add_name(loader, edits, header->item.line, header->item.name);
+    for (size_t i = 0; i < config->set.count; i++) {
+        const struct header_config *header = &config->set.at[i];
+        add_name(loader, config, header->item.line, header->item.name);
         check_header_value(loader, header);
-        headers_add(&edits->added, text_of(header->item.name), text_of(header->value));
+        headers_add(&config->edits.added, text_of(header->item.name), text_of(header->value));
     }
-    for (size_t i = 0; i < edits->remove.count; i++)
-        add_name(loader, edits, edits->remove.at[i].item.line, edits->remove.at[i].value);
-    if (edits->added.is_broken || edits->removed.is_broken)
-        loader_error(loader, edits->item.line, "%s cannot be stored: out of memory",
-                     edits->item.name);
+    for (size_t i = 0; i < config->remove.count; i++)
+        add_name(loader, config, config->remove.at[i].item.line, config->remove.at[i].value);
+    if (config->edits.added.is_broken || config->edits.removed.is_broken)
+        loader_error(loader, config->item.line, "%s cannot be stored: out of memory",
+                     config->item.name);
 }
 
 static void link_edits(struct loader *loader, void *item) {
-    const struct header_edits_config *edits = item;
+    const struct header_edits_config *config = item;
     size_t limit = loader->config->limits.header_size;
-    if (headers_size(&edits->added) > limit)
-        loader_error(loader, edits->item.line,
+    if (headers_size(&config->edits.added) > limit)
+        loader_error(loader, config->item.line,
                      "%s sets over %zu bytes; shorten it, or raise limits.header_size",
-                     edits->item.name, limit);
+                     config->item.name, limit);
 }
 
 static void release_edits(void *item) {
-    struct header_edits_config *edits = item;
-    headers_fini(&edits->added);
-    headers_fini(&edits->removed);
+    struct header_edits_config *config = item;
+    headers_fini(&config->edits.added);
+    headers_fini(&config->edits.removed);
 }
 
 static const struct option edits_options[] = {
@@ -79,10 +79,10 @@ const struct section header_edits_section = {"header edits",
 
 static void check_key_is_kept(struct loader *loader, const struct route_config *route,
                               const struct key_config *key) {
-    const struct header_edits_config *edits = &route->request_headers;
-    if (key->header && headers_have_spelling_of(&edits->removed, text_of(key->header)) &&
-        !headers_find(&edits->added, text_of(key->header)).data)
-        loader_warn(loader, edits->item.line,
+    const struct header_edits_config *config = &route->request_headers;
+    if (key->header && headers_have_spelling_of(&config->edits.removed, text_of(key->header)) &&
+        !headers_find(&config->edits.added, text_of(key->header)).data)
+        loader_warn(loader, config->item.line,
                     "request_headers removes \"%s\" before %s reads it; keep that header",
                     key->header, key->item.name);
 }
