@@ -10,7 +10,7 @@ readonly TEST_PACKAGES=(libcmocka-dev python3-pytest python3-pytest-xdist python
     python3-protobuf python3-hypothesis python3-numpy python3-onnx libonnx-testdata
     python3-cryptography
     nghttp2-client nghttp2-server curl openssl
-    dnsmasq-base nginx-light nodejs jq dpkg-dev
+    dnsmasq-base nginx-light haproxy nodejs jq dpkg-dev
     chromium chromium-driver python3-selenium python3-yaml systemd pocl-opencl-icd)
 readonly LINT_PACKAGES=(clang clang-format clang-tidy flake8 mypy shellcheck)
 readonly FUZZ_PACKAGES=(clang libclang-rt-dev llvm libcmocka-dev python3)

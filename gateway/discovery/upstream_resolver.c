@@ -289,6 +289,8 @@ static struct tracked_endpoint *find_new_shard(const struct predecessors *predec
  * name that passes to entirely different servers counts as a rename. */
 static void disable_moved_replicas(const struct upstream_resolver *resolver,
                                    const struct predecessors *predecessors) {
+    if (!resolver->count)
+        return;
     const struct tracked_endpoint *end = resolver->entries + resolver->count;
     for (const struct tracked_endpoint *entry = resolver->entries; entry < end; entry++) {
         struct tracked_endpoint *shard = find_new_shard(predecessors, entry);
@@ -374,6 +376,13 @@ bool upstream_resolver_depends_on(const struct upstream_config *config,
                                   const struct endpoint_config *endpoint) {
     return endpoint->discover.text ||
            (endpoint->host && config->may_fan_out && config->endpoints.count > 1);
+}
+
+bool upstream_resolver_has_checked_health(const struct upstream_resolver *resolver) {
+    for (size_t i = 0; i < resolver->count; i++)
+        if (endpoint_health_status(resolver->entries[i].endpoint, NULL) == HEALTH_STATUS_UNKNOWN)
+            return false;
+    return true;
 }
 
 void upstream_resolver_refresh(struct upstream_resolver *resolver) {

@@ -21,6 +21,7 @@ struct reactor_context {
     struct list health_watches; /* The open Health/Watch calls. */
     struct jwt_cache jwt_cache;
     bool is_draining;
+    bool is_replaced; /* Another process has the listeners, so the service itself stays up. */
 
     size_t index; /* The reactor's index among all reactors. */
     struct access_log access_log;
@@ -33,6 +34,11 @@ void reactor_context_init(struct reactor_context *context, struct loop *loop, si
                           struct log_writer *access_log, local_open_fn *open_local);
 /* Call it after the reactor's last call is done. */
 void reactor_context_fini(struct reactor_context *context);
+
+/* Whether probes must fail. After an upgrade they must not, since the address is still served. */
+static inline bool reactor_context_is_stopping(const struct reactor_context *context) {
+    return context->is_draining && !context->is_replaced;
+}
 
 /* Makes a router for `snapshot`, without using it yet. Returns false when memory runs out. */
 MUST_USE bool reactor_context_prepare(struct reactor_context *context, struct snapshot *snapshot);

@@ -17,7 +17,7 @@ struct listener {
     struct listeners *owner;
     struct address wanted, address; /* These differ if the kernel chose the port. */
     int fd;
-    bool is_bound, has_logged_failure;
+    bool owns_address, has_logged_failure;
     struct event *readable;
     struct timer pause;
     int reserved[ADMIN_FDS]; /* Duplicates of `fd`, closed when accept needs a free number. */
@@ -25,12 +25,21 @@ struct listener {
     struct listener_generation *generation;
     struct tls_context *tls;
     const struct listener_config *next_config; /* During an update: NULL if it is being removed. */
+    struct listener_generation *next_generation; /* During an update: NULL if it is unchanged. */
 };
 
-static struct listener_generation *listener_generation_new(bool is_admin) {
-    struct listener_generation *generation = malloc(sizeof *generation);
-    if (generation)
-        *generation = (struct listener_generation){.references = 1, .is_admin = is_admin};
+static struct listener_generation *listener_generation_new(const struct listener_config *config,
+                                                           bool is_admin) {
+    size_t count = config->proxies.range_count;
+    struct listener_generation *generation =
+        malloc(sizeof *generation + count * sizeof *generation->ranges);
+    if (!generation)
+        return NULL;
+    *generation = (struct listener_generation){
+        .references = 1, .is_admin = is_admin, .proxies = config->proxies};
+    for (size_t i = 0; i < count; i++)
+        generation->ranges[i] = config->proxies.ranges[i];
+    generation->proxies.ranges = generation->ranges;
     return generation;
 }
 
@@ -88,6 +97,14 @@ static void on_pause_over(struct timer *timer) {
     event_add(CONTAINER_OF(timer, struct listener, pause)->readable, NULL);
 }
 
+void listeners_start(struct listeners *listeners) {
+    listeners->is_on_hold = false;
+    LIST_EACH (link, &listeners->all) {
+        listener_of(link)->owns_address = true;
+        timer_start_in(&listener_of(link)->pause, listeners->loop, 0);
+    }
+}
+
 void listeners_resume(struct listeners *listeners) {
     LIST_EACH (link, &listeners->all)
         if (timer_is_running(&listener_of(link)->pause))
@@ -112,13 +129,14 @@ static void listener_free(struct listener *listener) {
     timer_stop(&listener->pause);
     if (listener->readable)
         event_free(listener->readable);
-    if (listener->is_bound && listener->address.any.sa_family == AF_UNIX)
+    if (listener->owns_address && listener->address.any.sa_family == AF_UNIX)
         unlink(listener->address.local.sun_path);
     if (listener->fd >= 0)
         close(listener->fd);
     while (listener->reserved_count)
         close(listener->reserved[--listener->reserved_count]);
     listener_generation_release(listener->generation);
+    listener_generation_release(listener->next_generation);
     tls_context_release(listener->tls);
     free(listener);
 }
@@ -128,6 +146,24 @@ void listeners_drain(struct listeners *listeners) {
         if (listener_of(link)->generation->is_admin)
             continue;
         accept_some(listener_of(link), BACKLOG, false);
+        listener_free(listener_of(link));
+    }
+}
+
+void listeners_describe(struct listeners *listeners, struct listening_socket *out) {
+    LIST_EACH (link, &listeners->all) {
+        const struct listener *listener = listener_of(link);
+        *out++ = (struct listening_socket){listener->wanted, listener->fd,
+                                           .is_admin = listener->generation->is_admin};
+    }
+}
+
+void listeners_hand_over(struct listeners *listeners, const struct listening_socket *sockets) {
+    LIST_EACH (link, &listeners->all) {
+        if (sockets++->is_kept)
+            listener_of(link)->owns_address = false;
+        else
+            accept_some(listener_of(link), BACKLOG, false);
         listener_free(listener_of(link));
     }
 }
@@ -158,7 +194,20 @@ static bool is_port_shared(const struct config *config, uint16_t port) {
     return port && users > 1;
 }
 
-static bool open_socket(struct listener *listener, bool is_ipv6_only) {
+static bool inherit_socket(struct listener *listener) {
+    for (size_t i = 0; i < listener->owner->inherited_count; i++) {
+        struct listening_socket *inherited = &listener->owner->inherited[i];
+        if (!inherited->is_kept && inherited->is_admin == listener->generation->is_admin &&
+            address_equals(&inherited->wanted, &listener->wanted)) {
+            inherited->is_kept = true;
+            listener->fd = inherited->fd;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool bind_socket(struct listener *listener, bool is_ipv6_only) {
     const struct address *address = &listener->wanted;
     listener->fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (listener->fd < 0)
@@ -169,13 +218,18 @@ static bool open_socket(struct listener *listener, bool is_ipv6_only) {
         setsockopt(listener->fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){is_ipv6_only}, sizeof(int));
     if (address->any.sa_family == AF_UNIX)
         remove_stale_socket(address);
-    listener->is_bound = bind(listener->fd, &address->any, address->length) == 0;
-    if (!listener->is_bound || listen(listener->fd, BACKLOG) < 0 ||
+    listener->owns_address = bind(listener->fd, &address->any, address->length) == 0;
+    return listener->owns_address && listen(listener->fd, BACKLOG) == 0;
+}
+
+static bool open_socket(struct listener *listener, bool is_ipv6_only) {
+    if ((!inherit_socket(listener) && !bind_socket(listener, is_ipv6_only)) ||
         getsockname(listener->fd, &listener->address.any, &listener->address.length) < 0)
         return false;
     listener->readable = event_new(loop_base(listener->owner->loop), listener->fd,
                                    EV_READ | EV_PERSIST, on_readable, listener);
-    return listener->readable && event_add(listener->readable, NULL) == 0;
+    return listener->readable &&
+           (listener->owner->is_on_hold || event_add(listener->readable, NULL) == 0);
 }
 
 /* Updating. Every socket is found or opened before any existing listener changes. */
@@ -187,6 +241,15 @@ struct update {
     struct list opened;
 };
 
+static bool keep(struct listener *listener, const struct listener_config *config) {
+    listener->next_config = config;
+    if (tls_context_trust_equals(listener->tls, config->tls) &&
+        trusted_proxies_equal(&listener->generation->proxies, &config->proxies))
+        return true;
+    listener->next_generation = listener_generation_new(config, listener->generation->is_admin);
+    return listener->next_generation != NULL;
+}
+
 /* Keeps or opens the socket for `address`. Returns false on failure, with the cause in errno. */
 static bool listen_on(struct update *update, const struct listener_config *config,
                       struct address address) {
@@ -194,10 +257,8 @@ static bool listen_on(struct update *update, const struct listener_config *confi
     LIST_EACH (link, &update->listeners->all) {
         if (!listener_of(link)->next_config &&
             listener_of(link)->generation->is_admin == is_admin &&
-            address_equals(&listener_of(link)->wanted, &address)) {
-            listener_of(link)->next_config = config;
-            return true;
-        }
+            address_equals(&listener_of(link)->wanted, &address))
+            return keep(listener_of(link), config);
     }
     struct listener *listener = malloc(sizeof *listener);
     if (!listener)
@@ -207,7 +268,7 @@ static bool listen_on(struct update *update, const struct listener_config *confi
                                   .address = address,
                                   .fd = -1,
                                   .pause.on_due = on_pause_over,
-                                  .generation = listener_generation_new(is_admin),
+                                  .generation = listener_generation_new(config, is_admin),
                                   .next_config = config};
     if (listener->generation &&
         open_socket(listener, is_port_shared(update->config, config->address.location.port))) {
@@ -269,24 +330,25 @@ static void retire(struct listener *listener) {
     listener_free(listener);
 }
 
-static void update_tls(struct listener *listener) {
-    struct tls_context *tls = listener->next_config->tls;
-    struct listener_generation *generation =
-        tls_context_trust_equals(listener->tls, tls) ? NULL : listener_generation_new(false);
-    if (generation) {
+static void reconfigure(struct listener *listener) {
+    if (listener->next_generation) {
         listener->generation->is_closed = true;
         listener_generation_release(listener->generation);
-        listener->generation = generation;
+        listener->generation = listener->next_generation;
+        listener->next_generation = NULL;
     }
     tls_context_release(listener->tls);
-    listener->tls = tls_context_retain(tls);
+    listener->tls = tls_context_retain(listener->next_config->tls);
 }
 
 bool listeners_update(struct listeners *listeners, const struct config *config,
                       const struct listener_names *names) {
     struct update update = {.listeners = listeners, .config = config, .names = names};
-    LIST_EACH (link, &listeners->all)
+    LIST_EACH (link, &listeners->all) {
+        listener_generation_release(listener_of(link)->next_generation); /* From a failed update. */
+        listener_of(link)->next_generation = NULL;
         listener_of(link)->next_config = NULL;
+    }
     bool is_ok = !config->admin.address.text || open_or_keep(&update, &config->admin);
     for (size_t i = 0; i < config->listeners.count && is_ok; i++)
         is_ok = open_or_keep(&update, &config->listeners.at[i]);
@@ -296,7 +358,7 @@ bool listeners_update(struct listeners *listeners, const struct config *config,
         return false;
     }
     LIST_EACH (link, &listeners->all)
-        (listener_of(link)->next_config ? update_tls : retire)(listener_of(link));
+        (listener_of(link)->next_config ? reconfigure : retire)(listener_of(link));
     for (struct link *link; (link = list_shift(&update.opened));) {
         struct listener *listener = listener_of(link);
         listener->tls = tls_context_retain(listener->next_config->tls);

@@ -91,7 +91,7 @@ static struct text caller_of(const struct request *request) {
 
 static void add_request(struct string *line, const struct request *request) {
     const struct headers *headers = &request->headers;
-    add_text(line, KEY("client"), headers_find(headers, TEXT("x-forwarded-for")), SHORT_TEXT_SIZE);
+    add_text(line, KEY("client"), request_client(request), SHORT_TEXT_SIZE);
     add_text(line, KEY("caller"), caller_of(request), SHORT_TEXT_SIZE);
     add_text(line, KEY("method"), request->rest ? request->rest->method : request->method,
              SHORT_TEXT_SIZE);

@@ -171,17 +171,11 @@ struct status request_init(struct request *request, struct headers head, struct 
 
 /* These headers describe the parent's own body or reply, so a derived request omits them. */
 static bool is_about_the_body(struct text name) {
-    static const struct text names[] = {TEXT_INIT("content-type"),
-                                        TEXT_INIT("content-length"),
-                                        TEXT_INIT("content-encoding"),
-                                        TEXT_INIT("accept-encoding"),
-                                        TEXT_INIT("te"),
-                                        TEXT_INIT("grpc-encoding"),
-                                        TEXT_INIT("grpc-accept-encoding")};
-    for (size_t i = 0; i < LENGTH(names); i++)
-        if (text_equals(name, names[i]))
-            return true;
-    return false;
+    return text_equals(name, TEXT("content-type")) || text_equals(name, TEXT("content-length")) ||
+           text_equals(name, TEXT("content-encoding")) ||
+           text_equals(name, TEXT("accept-encoding")) || text_equals(name, TEXT("te")) ||
+           text_equals(name, TEXT("grpc-encoding")) ||
+           text_equals(name, TEXT("grpc-accept-encoding"));
 }
 
 struct status request_derive(struct request *request, const struct request *parent,
@@ -278,14 +272,22 @@ static struct text constant_method(struct text method) {
 }
 
 bool request_retarget(struct request *request, struct text path, bool is_call) {
-    bool keeps_method = !is_call || text_equals(request->method, TEXT("POST"));
+    struct headers *headers = &request->headers;
+    size_t capacity = headers->capacity;
     request->method = constant_method(request->method);
-    if (!(keeps_method || request_set_header(request, TEXT(":method"), TEXT("POST"))) ||
-        !request_set_header(request, TEXT(":path"), path))
-        return false;
-    request->path = request->headers.fields[0].value;
     request->has_encoded_slash = false;
-    return true;
+    /* Pseudo-headers come first. */
+    for (size_t i = 0; i < headers->count && header_is_pseudo(&headers->fields[i]); i++) {
+        if (is_call && text_equals(headers->fields[i].name, TEXT(":method"))) {
+            headers_replace(headers, i, TEXT("POST"));
+        } else if (text_equals(headers->fields[i].name, TEXT(":path"))) {
+            headers_replace(headers, i, path);
+            request->path = headers->fields[i].value;
+        }
+    }
+    if (headers->capacity != capacity)
+        reindex(request);
+    return !headers->is_broken;
 }
 
 static struct status add_binary_values(struct headers *out, struct header field,

@@ -68,6 +68,13 @@ def test_every_binding_of_a_method_needs_its_auth(library, auth, extra):
     assert ask(gateway, "GET /v1/books/newest").status == 200
 
 
+def test_auth_on_a_rest_path_is_not_ignored(library, auth):
+    types = edited(('"/v1/files/{name=**}"', '"/v1/{name=**}"'))
+    gateway = library(f"{ROUTE}, {{match: /v1/files, upstream: library, {auth}}}", types=types)
+    assert ask(gateway, "GET /v1/files").status == 401
+    assert ask(gateway, "GET /v1/other").json == {"name": "other"}
+
+
 def test_a_refused_upload_is_not_asked_for_its_body(library, auth):
     gateway = library(f"{{match: /library., upstream: library, rest: true, {auth}}}")
     assert ask(gateway, "GET /v1/books", b"", BEARER).status == 200
@@ -98,18 +105,79 @@ def test_a_preflight_takes_the_route_of_the_method_that_it_asks_about(library, t
     gateway = library(routes, f"access_log: {tmp_path}/log")
     asks = "Access-Control-Request-Method: DELETE"
     assert ask(gateway, "OPTIONS /v1/books/7", b"", asks, "Origin: https://a.test").status == 403
-    assert ask(gateway, "OPTIONS /v1/books/7", b"", asks).status == 403
     assert ask(gateway, "GET /v1/books/7", b"", "Origin: https://a.test").status == 403
-    routes = [line["route"] for line in read_lines(tmp_path / "log", 3)]
-    assert routes == ["/library.Books/Delete"] * 2 + ["/library."]
+    routes = [line["route"] for line in read_lines(tmp_path / "log", 2)]
+    assert routes == ["/library.Books/Delete", "/library."]
     assert not gateway.server.calls
+
+
+def test_a_listed_origin_may_use_the_http_method_that_it_asks_about(library):
+    page = "https://a.test"
+    shared = f"{{match: /library.Books/Delete, upstream: library, origins: {page}}}"
+    gateway = library(f"{ROUTE}, {shared}")
+    for method, status in ("DELETE", 204), ("GET", 403):
+        asks = f"Access-Control-Request-Method: {method}"
+        with closing(Http1Client(dial(gateway.address))) as client:
+            head = client.request("OPTIONS /v1/books/7", asks, f"Origin: {page}").head()
+        assert head.status == status
+        assert (method in head.headers.get("access-control-allow-methods", "")) == (status == 204)
+    response = ask(gateway, "DELETE /v1/books/7", b"", f"Origin: {page}")
+    assert response.header("access-control-allow-origin") == [page]
+    assert called(gateway.server) == ["Delete"]
+
+
+@pytest.mark.parametrize(
+    "line, body",
+    [
+        ("GET /v1/books?book.title={}", ""),
+        ("POST /v1/books", '{"book": {"title": "{}"}}'),
+        ("PATCH /v1/books/{}", '{"title": "Other", "pageCount": 1}'),
+        ("PUT /v1/books/7/tags?book.title={}", '["a"]'),
+        ("POST /v1/shelves/7:import", '{"title": "{}"}'),
+    ],
+)
+def test_fields_see_the_message_that_the_url_and_body_make(library, auth, line, body):
+    guarded = f"{{match: /library., fields: {{book.title: Diary}}, upstream: library, {auth}}}"
+    gateway = library(f"{guarded}, {ROUTE}")
+
+    def status(title, *fields):
+        sent = body.replace("{}", title).encode()
+        return ask(gateway, line.replace("{}", title), sent, *fields).status
+
+    assert status("Diary") == 401 and not gateway.server.calls
+    assert status("Diary", BEARER) == status("Emma") == 200
+
+
+def test_a_streams_later_message_cannot_avoid_the_auth_of_its_fields(library, auth):
+    seen = []
+
+    def record(requests, context):
+        seen.extend(requests)
+        return iter([])
+
+    guarded = f"{{match: /library., fields: {{book.title: Diary}}, upstream: library, {auth}}}"
+    gateway = library(f"{guarded}, {ROUTE}", Import=record)
+    response = ask(gateway, "POST /v1/shelves/7:import", b'{"title":"Emma"} {"title":"Diary"}')
+    assert response.status == 403 and not any(b"Diary" in message for message in seen)
+
+
+def test_a_path_variable_can_be_the_key_of_a_hash(serve, typed):
+    servers = [typed(LIBRARY) for _ in range(2)]
+    endpoints = ", ".join(server.address for server in servers)
+    gateway = serve(f"""
+        upstreams:
+          library: {{endpoints: [{endpoints}], balance: {{hash: {{field: book.title}}}}}}
+        routes: [{ROUTE}]""")
+    for count in range(6):
+        assert ask(gateway, "PATCH /v1/books/Emma", {"title": f"{count}"}).status == 200
+    assert sorted(len(server.calls) for server in servers) == [0, 6]
 
 
 def test_a_fan_out_merges_rest_replies(serve, typed):
     servers = [typed(LIBRARY) for _ in range(2)]
     gateway = serve(f"""
         upstreams: {{library: {{endpoints: [{", ".join(s.address for s in servers)}]}}}}
-        routes: [{{match: /library., upstream: library, rest: true, fanout: all, merge: concat}}]""")
+        routes: [{{match: /, upstream: library, rest: true, fanout: all, merge: concat}}]""")
     response = ask(gateway, "GET /v1/tags?tags=a")
     assert (response.json, response.header("fangate-succeeded")) == (["a", "a"], ["2/2"])
 
@@ -121,8 +189,8 @@ def test_hosts_keep_the_same_paths_apart(serve, typed):
         "{match: /, host: old.test, upstream: archive, rest: true}, {match: /, upstream: library}"
     )
     gateway = serve(config(new, routes, archive=f"endpoints: [{old.address}]"))
-    statuses = [ask(gateway, "GET /v1/books/7", host=f"{h}.test").status for h in ("new", "old", "x")]
-    assert statuses == [200, 200, 404]
+    for host, status in ("new.test", 200), ("old.test", 200), ("other.test", 404):
+        assert ask(gateway, "GET /v1/books/7", host=host).status == status
     assert (new.calls, old.calls) == (["/library.Books/Get"], ["/archive.Books/Get"])
     assert "clashes" not in gateway.log
 
@@ -205,6 +273,16 @@ def test_a_new_binding_is_learnt_when_a_request_needs_it(library):
     gateway.server.types = edited(("/v1/", "/v2/"))
     eventually(lambda: ask(gateway, "GET /v2/books/7").status == 200)
     assert ask(gateway, "GET /v1/books/7").status == 404
+
+
+def test_a_binding_is_learnt_although_another_route_takes_its_path(cleanup, serve, typed):
+    address = dead_address(cleanup)
+    gateway = serve(f"""
+        upstreams: {{library: {{endpoints: [{address}]}}}}
+        routes: [{ROUTE}, {{match: /, upstream: local}}]""")
+    assert "is not a method" in ask(gateway, "GET /v1/books/7").json["message"]
+    typed(LIBRARY, address=address)
+    eventually(lambda: ask(gateway, "GET /v1/books/7").status == 200)
 
 
 def test_reflected_clashes_are_logged_once_and_the_first_binding_wins(library):
