@@ -19,6 +19,6 @@ static inline void stats_recorder_start(const struct stats_recorder *recorder) {
     counter_add(&recorder->shard->started, 1);
 }
 
-/* Call it once for each stats_recorder_start. Releases the request's JWT and client name. */
+/* Call it once for each stats_recorder_start. Frees what the request kept about its caller. */
 void stats_recorder_finish(const struct stats_recorder *recorder, const struct request *request,
                            const struct status *status);

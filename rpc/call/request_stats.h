@@ -22,7 +22,9 @@ struct request_stats {
      * NULL. The request owns both. */
     char *slowest, *failed;
 
-    char *client_name; /* From the client's certificate, for the log. The observer frees it. */
+    /* The observer frees these two, which may be NULL. */
+    char *client_name;    /* From the client's certificate, for the log. */
+    char *client_address; /* Set if the route edits x-forwarded-for, which otherwise holds it. */
 };
 
 /* Adds a wait. Overlapping time counts once, so consecutive attempts add up and a fan-out's

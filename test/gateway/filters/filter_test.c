@@ -151,8 +151,9 @@ static void any_filter_can_hide_its_route(void **state) {
 static void a_filter_that_fails_to_start_is_not_finished(void **state) {
     struct filter *filters;
     memset(steps, 0, sizeof steps);
-    assert_false(filters_new(table, &(struct filter_context){.config = &(struct config){0}},
-                             &full_route, &filters));
+    static const struct config no_workers;
+    assert_false(
+        filters_new(table, &(struct filter_context){.config = &no_workers}, &full_route, &filters));
     filters_free(filters);
     assert_string_equal(steps, "i");
 }
