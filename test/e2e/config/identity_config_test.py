@@ -42,7 +42,7 @@ def test_wrong_settings_are_reported(check):
         (jwt("forward: {te: sub}"), 'forward cannot change "te"'),
         (jwt("forward: {x-id-bin: sub}"), "cannot put a claim"),
         (jwt("forward: {x-a: sub, X_A: aud}"), "already in forward"),
-        *((f"rate_limit: {rate}", "as in 100/s") for rate in ("5", "0/s", "5/d", "-1/s", "1.2.3/s")),
+        *((f"rate_limit: {rate}", "as in 100/s") for rate in ("5", "0/s", "5/d", "-1/s", "1..3/s")),
         ("rate_limit: {rate: 1/s, burst: 0}", "burst cannot be"),
         ("rate_limit: {rate: 1/h, burst: 1000000}", "ten years"),
         ("rate_limit: {rate: 1/s, by: {claim: sub}}", "add `auth.jwt`"),

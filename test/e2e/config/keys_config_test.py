@@ -31,7 +31,7 @@ LOCAL = "match: /fangate.v1., upstream: local"
 
 
 @pytest.mark.parametrize("route, words", [
-    (f"{TYPED}, share_by: {{}}", "exactly one of header, field and client"),
+    (f"{TYPED}, share_by: {{}}", "exactly one of header, field, claim and client"),
     (f"{TYPED}, share_by: {{header: a, client: address}}", "exactly one of"),
     (f"{TYPED}, share_by: {{client: port}}", "address, name"),
     (f"{TYPED}, share_by: {{client: name}}", "add `client_ca`"),
