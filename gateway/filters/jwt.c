@@ -100,7 +100,7 @@ static bool is_plain(struct text value) {
 
 static void add_escaped(struct string *out, struct text value, bool is_entry) {
     static const char digits[] = "0123456789ABCDEF";
-    for (size_t i = 0; i < value.length; i++) {
+    for (size_t i = 0; value.data && i < value.length; i++) {
         uint8_t byte = (uint8_t)value.data[i];
         char escape[] = {'%', digits[byte >> 4], digits[byte & 15]};
         string_add(out, needs_escape(value, i, is_entry) ? (struct text){escape, sizeof escape}

@@ -13,7 +13,7 @@ enum {
     CLOCK_SKEW_S = 5,
 };
 
-#define SCHEME "Bearer "
+static const struct text scheme = TEXT_INIT("Bearer ");
 
 /* Accepts only the one spelling of RFC 7515 §2: URL-safe, unpadded, and with no spare bit set. */
 static bool decode(struct string *out, struct text part) {
@@ -78,7 +78,7 @@ static const char *read_parts(struct jwt *jwt) {
 }
 
 struct jwt *jwt_parse(struct text text) {
-    size_t prefix = strlen(SCHEME), size = sizeof(struct jwt) + prefix + text.length;
+    size_t prefix = scheme.length, size = sizeof(struct jwt) + prefix + text.length;
     struct jwt *jwt = malloc(size);
     if (!jwt)
         return NULL;
@@ -86,7 +86,7 @@ struct jwt *jwt_parse(struct text text) {
                         .authorization = {jwt->storage, prefix + text.length},
                         .size = size,
                         .references = 1};
-    memcpy(jwt->storage, TEXT(SCHEME).data, prefix);
+    memcpy(jwt->storage, scheme.data, prefix);
     memcpy(jwt->storage + prefix, text.data, text.length);
     const char *problem = read_parts(jwt);
     if (problem)
