@@ -21,6 +21,10 @@ struct request_stats {
     /* A fan-out's last endpoint to finish, and its failed ones, one on each line. Either may be
      * NULL. The request owns both. */
     char *slowest, *failed;
+
+    /* The observer frees these two, which may be NULL. */
+    char *client_name;    /* From the client's certificate, for the log. */
+    char *client_address; /* Set if the route edits x-forwarded-for, which otherwise holds it. */
 };
 
 /* Adds a wait. Overlapping time counts once, so consecutive attempts add up and a fan-out's
