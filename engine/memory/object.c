@@ -129,8 +129,8 @@ void replica_drop(struct replica *replica) {
 }
 
 void object_drop_replicas(struct object *object) {
-    while (object->replicas.first)
-        replica_drop(replica_at(object->replicas.first));
+    LIST_EACH (link, &object->replicas)
+        replica_drop(replica_at(link));
 }
 
 struct replica *replica_new(struct object *object, struct device_memory *memory, size_t size) {

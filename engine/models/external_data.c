@@ -35,7 +35,7 @@ static bool stays_in_folder(struct text name) {
 
 static bool has_file(const struct external_data *data, const char *name) {
     for (size_t i = 0; i < data->count; i++)
-        if (strcmp(name, data->names[i]) == 0)
+        if (data->names[i] && strcmp(name, data->names[i]) == 0)
             return true;
     return false;
 }

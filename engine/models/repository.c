@@ -7,7 +7,7 @@ enum { MAX_LISTED = 10 }; /* Versions in an error message. */
 /* The order of strcmp, for a name that need not end in NUL. */
 static int compare_names(const char *name, struct text other) {
     size_t length = strlen(name), common = size_min(length, other.length);
-    int order = common ? memcmp(name, other.data, common) : 0;
+    int order = other.data ? memcmp(name, other.data, common) : 0;
     return order ? order : (length > other.length) - (length < other.length);
 }
 

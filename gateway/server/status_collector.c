@@ -133,7 +133,7 @@ static bool add_models(struct status_report *report, struct engine *engine) {
     report->model_count = repository ? repository->count : 0;
     report->models = arena_allocate(&report->arena, report->model_count, sizeof *report->models);
     bool is_ok = report->models != NULL;
-    for (size_t i = 0; i < report->model_count && is_ok; i++)
+    for (size_t i = 0; repository && i < repository->count && is_ok; i++)
         is_ok = add_model(&report->arena, repository->models[i], &report->models[i]);
     repository_release(repository);
     return is_ok;

@@ -87,11 +87,12 @@ static OrtStatus *read_output(OrtValue *value, struct string *raw, struct infer_
         return error;
     error = onnx_read_type(info, out);
     ort->ReleaseTensorTypeAndShapeInfo(info);
-    if (!error && !out->datatype)
-        error = ONNX_MAKE(out->datatype,
-                          ort->CreateStatus(ORT_FAIL, "an output has too many dimensions"));
     if (error)
         return error;
+    if (!out->datatype) {
+        error = ort->CreateStatus(ORT_FAIL, "an output has too many dimensions");
+        return error ? error : onnx_no_memory;
+    }
     size_t count = infer_tensor_count(out, 0);
     if (count == SIZE_MAX) /* Only an empty tensor can have such a shape. */
         count = 0;

@@ -195,8 +195,8 @@ EVASIONS = [
     [b'{"tasks": "+AHM-ecret"}', "Content-Type: application/json; charset=utf-7"],
     [b'{"tasks": "open"}', JSON, "Content-Type: multipart/form-data; boundary=a"],
     [b'{"tasks": "open"}', "Content-Encoding: br"],
-    [gzip.compress(gzip.compress(SECRET)), "Content-Encoding: gzip, gzip"],
-    [gzip.compress(SECRET)[:-1], "Content-Encoding: gzip"],
+    [gzip.compress(gzip.compress(SECRET, mtime=0), mtime=0), "Content-Encoding: gzip, gzip"],
+    [gzip.compress(SECRET, mtime=0)[:-1], "Content-Encoding: gzip"],
 ]
 
 
