@@ -2,6 +2,7 @@
 #include "engine/devices/failure.h"
 #include "engine/scheduler/schedule.h"
 #include "rpc/call/usage.h"
+#include "rpc/trace/conventions.h"
 
 #include <stdlib.h>
 
@@ -37,8 +38,10 @@ static void charge_for_output(struct job *job) {
 
 /* Call this only once the job has stopped waiting. */
 static void note_wait(struct job *job) {
-    if (job->own.stats)
-        request_stats_add_wait(job->own.stats, job->placed_ns, job->waited_until_ns);
+    if (!job->own.stats)
+        return;
+    request_stats_add_wait(job->own.stats, job->placed_ns, job->waited_until_ns);
+    trace_wait(job->own.stats->span, job->placed_ns, job->waited_until_ns, "local");
     job->own.stats = NULL;
 }
 

@@ -1,5 +1,7 @@
 #include "engine/slots/slot_wait.h"
 
+#include "rpc/trace/conventions.h"
+
 _Static_assert((int)PRIORITY_COUNT == (int)WATCHER_RANKS, "a priority is a watcher rank");
 
 static struct slot_queue *queue_of(const struct subchannel *subchannel) {
@@ -36,9 +38,12 @@ static struct subchannel *candidate(const struct slot_wait *self, size_t rank) {
 }
 
 static void forget_request(struct slot_wait *self) {
-    if (self->request)
-        request_stats_add_wait(self->stats, self->queued_since_ns, loop_now(self->call->loop));
+    if (!self->request)
+        return;
     self->request = NULL;
+    int64_t now_ns = loop_now(self->call->loop);
+    request_stats_add_wait(self->stats, self->queued_since_ns, now_ns);
+    trace_wait(self->stats->span, self->queued_since_ns, now_ns, self->channel->upstream->name);
 }
 
 void slot_wait_stop(struct slot_wait *self) {
@@ -63,6 +68,7 @@ static void end_for_replay(struct slot_wait *self) {
 }
 
 static void fail_as_full(struct slot_wait *self, struct slot_queue *queue, const char *suffix) {
+    self->stats->met_full_queue = true;
     struct slot_queue_settings settings = slot_queue_settings(queue);
     call_fail(self->call, RPC_RESOURCE_EXHAUSTED,
               "%s: the queue of device %s is full (queue_limit: %zu)%s",

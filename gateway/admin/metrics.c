@@ -9,17 +9,17 @@ static void write_calls(struct prometheus_writer *out, const struct status_repor
         for (enum rpc_code code = RPC_OK; code < RPC_CODE_COUNT; code++)
             if (code == RPC_OK || counter_read(&route->sum.codes[code]))
                 prometheus_sample(out,
-                                  LABELS({"route", route->match}, {"code", rpc_code_name(code)}),
+                                  LABELS({"route", route->name}, {"code", rpc_code_name(code)}),
                                   counter_read(&route->sum.codes[code]));
 
     prometheus_family(out, "fangate_calls_in_flight", "gauge", "Calls in progress.");
     for (const struct route_totals *route = first; route < end; route++)
-        prometheus_sample(out, LABELS({"route", route->match}), route->in_flight);
+        prometheus_sample(out, LABELS({"route", route->name}), route->in_flight);
 
     prometheus_family(out, "fangate_call_duration_seconds", "histogram",
                       "Time from the request headers to the status, including queueing.");
     for (const struct route_totals *route = first; route < end; route++)
-        prometheus_histogram(out, LABELS({"route", route->match}), &route->sum.duration);
+        prometheus_histogram(out, LABELS({"route", route->name}), &route->sum.duration);
 }
 
 static void write_fanouts_and_retries(struct prometheus_writer *out,
@@ -29,16 +29,36 @@ static void write_fanouts_and_retries(struct prometheus_writer *out,
     for (const struct route_totals *route = first; route < end; route++)
         for (enum fanout_outcome i = 0; route->fans_out && i < FANOUT_OUTCOME_COUNT; i++)
             prometheus_sample(out,
-                              LABELS({"route", route->match}, {"outcome", fanout_outcome_name(i)}),
+                              LABELS({"route", route->name}, {"outcome", fanout_outcome_name(i)}),
                               counter_read(&route->sum.fanouts[i]));
 
     prometheus_family(out, "fangate_retries_total", "counter", "Retries of calls that have ended.");
     for (const struct route_totals *route = first; route < end; route++)
-        prometheus_sample(out, LABELS({"route", route->match}), counter_read(&route->sum.retries));
+        prometheus_sample(out, LABELS({"route", route->name}), counter_read(&route->sum.retries));
 
     prometheus_family(out, "fangate_hedges_total", "counter", "Hedges of calls that have ended.");
     for (const struct route_totals *route = first; route < end; route++)
-        prometheus_sample(out, LABELS({"route", route->match}), counter_read(&route->sum.hedges));
+        prometheus_sample(out, LABELS({"route", route->name}), counter_read(&route->sum.hedges));
+}
+
+static void write_refusals_and_mirrors(struct prometheus_writer *out,
+                                       const struct status_report *report) {
+    const struct route_totals *first = report->routes, *end = first + report->route_count;
+    prometheus_family(
+        out, "fangate_refusals_total", "counter",
+        "Calls that the gateway itself refused, for their credentials or at a limit.");
+    for (const struct route_totals *route = first; route < end; route++)
+        for (enum refusal i = 0; i < REFUSAL_COUNT; i++)
+            prometheus_sample(out, LABELS({"route", route->name}, {"reason", refusal_name(i)}),
+                              counter_read(&route->sum.refusals[i]));
+
+    prometheus_family(out, "fangate_mirrored_calls_total", "counter",
+                      "Copies of calls for a mirror, by outcome.");
+    for (const struct route_totals *route = first; route < end; route++)
+        for (enum mirror_outcome i = 0; route->has_mirror && i < MIRROR_OUTCOME_COUNT; i++)
+            prometheus_sample(out,
+                              LABELS({"route", route->name}, {"outcome", mirror_outcome_name(i)}),
+                              counter_read(&route->sum.mirrors[i]));
 }
 
 static void write_endpoint_up(struct prometheus_writer *out, struct labels labels,
@@ -140,6 +160,10 @@ static void write_process(struct prometheus_writer *out, const struct status_rep
                      report->is_draining);
     write_unlabelled(out, "fangate_access_log_dropped_lines_total", "counter",
                      "Access log lines that were dropped.", report->dropped_log_lines);
+    write_unlabelled(out, "fangate_spans_exported_total", "counter",
+                     "Spans that the collector accepted.", report->spans.exported);
+    write_unlabelled(out, "fangate_spans_dropped_total", "counter",
+                     "Spans lost to a slow or failing collector.", report->spans.dropped);
     write_unlabelled(out, "fangate_last_reload_succeeded", "gauge", "0 if the last reload failed.",
                      !report->reloads.has_last_failed);
     prometheus_family(out, "fangate_reloads_total", "counter", "Configuration reloads.");
@@ -153,6 +177,7 @@ void status_report_write_metrics(const struct status_report *report, struct stri
     struct prometheus_writer writer = {.out = out};
     write_calls(&writer, report);
     write_fanouts_and_retries(&writer, report);
+    write_refusals_and_mirrors(&writer, report);
     write_endpoints(&writer, report);
     write_devices(&writer, report);
     write_tls(&writer, report);

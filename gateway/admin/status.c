@@ -26,14 +26,14 @@ static void put_count(struct string *out, const char *key, uint64_t count) {
     string_add(out, text_from_number(count, digits));
 }
 
-static void put_seconds(struct string *out, const char *key, double seconds) {
+static void put_decimal(struct string *out, const char *key, double number) {
     begin(out, key);
-    string_printf(out, "%.15g", seconds);
+    string_printf(out, "%.15g", number);
 }
 
 static void put_histogram(struct string *out, const char *key, const struct histogram *histogram) {
     put(out, key, "{");
-    put_seconds(out, "sum_seconds", (double)counter_read(&histogram->sum_us) / 1e6);
+    put_decimal(out, "sum_seconds", (double)counter_read(&histogram->sum_us) / 1e6);
     put(out, "buckets", "[");
     for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++)
         put_count(out, NULL, counter_read(&histogram->buckets[i]));
@@ -48,18 +48,53 @@ static void put_codes(struct string *out, const struct counter codes[RPC_CODE_CO
     string_add(out, TEXT("}"));
 }
 
+static void put_share(struct string *out, const char *upstream, double percent) {
+    put(out, NULL, "{");
+    put_text(out, "upstream", upstream);
+    put_decimal(out, "percent", percent);
+    string_add(out, TEXT("}"));
+}
+
+static void put_destinations(struct string *out, const struct stats_route *routes) {
+    put(out, "upstreams", "[");
+    for (const struct stats_route *one = routes; one; one = one->next)
+        for (size_t i = 0; i < route_variant_count(one->config); i++)
+            put_text(out, NULL, route_variant(one->config, i)->upstream_name);
+    string_add(out, TEXT("]"));
+    put(out, "split", "[");
+    for (const struct stats_route *one = routes; one; one = one->next)
+        for (size_t i = 0; i < one->config->split.count; i++)
+            put_share(out, one->config->split.at[i].item.name,
+                      100.0 * (double)one->config->split.at[i].weight /
+                          (double)one->config->total_weight);
+    string_add(out, TEXT("]"));
+    put(out, "mirrors", "[");
+    for (const struct stats_route *one = routes; one; one = one->next)
+        if (config_is_set(&one->config->mirror.item))
+            put_share(out, one->config->mirror.upstream_name, one->config->mirror.percent);
+    string_add(out, TEXT("]"));
+}
+
 static void put_route(struct string *out, const struct route_totals *route) {
     put(out, NULL, "{");
-    put_text(out, "match", route->match);
-    put(out, "upstreams", "[");
-    for (const struct stats_route *one = route->routes; one; one = one->next)
-        put_text(out, NULL, one->config->upstream_name);
-    string_add(out, TEXT("]"));
+    put_text(out, "name", route->name);
+    put_text(out, "match", route->routes ? route->routes->config->match : route->name);
+    put_destinations(out, route->routes);
     put_count(out, "calls", route->calls);
     put_count(out, "in_flight", route->in_flight);
     put_count(out, "retries", counter_read(&route->sum.retries));
     put_count(out, "hedges", counter_read(&route->sum.hedges));
     put_codes(out, route->sum.codes);
+    put(out, "refusals", "{");
+    for (enum refusal i = 0; i < REFUSAL_COUNT; i++)
+        put_count(out, refusal_name(i), counter_read(&route->sum.refusals[i]));
+    string_add(out, TEXT("}"));
+    if (route->has_mirror) {
+        put(out, "mirrored", "{");
+        for (enum mirror_outcome i = 0; i < MIRROR_OUTCOME_COUNT; i++)
+            put_count(out, mirror_outcome_name(i), counter_read(&route->sum.mirrors[i]));
+        string_add(out, TEXT("}"));
+    }
     if (route->fans_out) {
         put(out, "fanouts", "{");
         for (enum fanout_outcome i = 0; i < FANOUT_OUTCOME_COUNT; i++)
@@ -132,11 +167,12 @@ static void put_model(struct string *out, const struct model_status *model) {
 static void put_process(struct string *out, const struct status_report *report) {
     put_text(out, "version", FANGATE_VERSION);
     put_text(out, "state", report->is_draining ? "draining" : "serving");
-    put_seconds(out, "uptime_seconds", (double)report->uptime_ns / 1e9);
+    put_decimal(out, "uptime_seconds", (double)report->uptime_ns / 1e9);
     put_count(out, "workers", report->workers);
     put_count(out, "connections", report->connections);
     put_count(out, "buffered_bytes", report->buffered_bytes);
     put_count(out, "access_log_dropped_lines", report->dropped_log_lines);
+    put_count(out, "dropped_spans", report->spans.dropped);
     put(out, "reloads", "{");
     put_count(out, "succeeded", report->reloads.succeeded);
     put_count(out, "failed", report->reloads.failed);
@@ -149,7 +185,7 @@ void status_report_write_json(const struct status_report *report, struct string 
     put_process(out, report);
     put(out, "bucket_bounds_seconds", "[");
     for (size_t i = 0; i + 1 < HISTOGRAM_BUCKETS; i++)
-        put_seconds(out, NULL, (double)histogram_bounds_ns[i] / 1e9);
+        put_decimal(out, NULL, (double)histogram_bounds_ns[i] / 1e9);
     string_add(out, TEXT("]"));
     put(out, "routes", "[");
     for (size_t i = 0; i < report->route_count; i++)

@@ -5,6 +5,7 @@
 #include "engine/scheduler/devices.h"
 #include "gateway/stats/handshakes.h"
 #include "gateway/stats/stats_store.h"
+#include "gateway/tracing/exporter.h"
 #include "rpc/upstream/endpoint.h"
 
 /* Device names are unique, as are endpoint names within an upstream. A duplicate is "NAME #2". */
@@ -60,6 +61,7 @@ struct status_report {
     int64_t uptime_ns;
     size_t workers, connections, buffered_bytes;
     uint64_t dropped_log_lines;
+    struct span_counts spans;
     struct reload_counts reloads;
     struct handshake_counts handshakes;
     struct certificate_status *certificates; /* One entry for each `cert` file. */

@@ -17,6 +17,8 @@
 
 enum { CONFIG_MAX_KEYS = 32 };
 #define LOCAL_UPSTREAM SIZE_MAX
+/* The label of calls that match no route. It is not a valid `match` or `name`. */
+#define UNROUTED "unrouted"
 
 /* The first member of every struct that a YAML mapping is read into. */
 struct config_item {
@@ -231,8 +233,36 @@ struct json_config {
     struct json_style style;
 };
 
+/* An entry of a route's `split`. Its name is an upstream's. */
+struct split_config {
+    struct config_item item;
+    size_t weight;
+    struct route_config *variant; /* A shallow copy of the route, with this upstream. */
+};
+
+struct mirror_config {
+    struct config_item item;
+    const char *upstream_name;
+    size_t upstream;
+    double percent;
+};
+
+struct tracing_config {
+    struct config_item item;
+    const char *upstream_name, *service;
+    size_t upstream;
+    double sample;
+};
+
 struct route_config {
     struct config_item item;
+    const char *name;                  /* NULL if the key is absent. See route_name. */
+    size_t position, host_specificity; /* For route_compare_precedence. */
+    /* With a split, `upstream` is the one with the largest weight. It supplies the types that are
+     * needed before a call is assigned, and those that reflection shows. */
+    CONFIG_LIST(struct split_config) split;
+    size_t total_weight;
+    struct mirror_config mirror;
     const char *match, *host, *upstream_name;
     CONFIG_LIST(struct header_config) headers;
     CONFIG_LIST(struct field_config) fields;
@@ -297,6 +327,7 @@ struct config {
     CONFIG_LIST(struct device_config) devices;
     CONFIG_LIST(struct upstream_config) upstreams;
     CONFIG_LIST(struct route_config) routes;
+    struct tracing_config tracing;
     struct engine_config engine;
     struct limits_config limits;
 
@@ -322,6 +353,27 @@ static inline bool route_has_auth(const struct route_config *route) {
 static inline size_t route_condition_count(const struct route_config *route) {
     return route->headers.count + route->fields.count + (route->host != NULL);
 }
+
+/* Orders two routes of one array that have the same `match`. The one that wins comes first. */
+int route_compare_precedence(const struct route_config *a, const struct route_config *b);
+
+/* The route's label in metrics, logs and spans. */
+static inline const char *route_name(const struct route_config *route) {
+    return route->name ? route->name : route->match;
+}
+
+/* A route has one variant for each upstream of its split. Without a split it is its own. */
+static inline size_t route_variant_count(const struct route_config *route) {
+    return route->split.count ? route->split.count : 1;
+}
+
+static inline const struct route_config *route_variant(const struct route_config *route,
+                                                       size_t index) {
+    return route->split.count ? route->split.at[index].variant : route;
+}
+
+/* Returns NULL if the route sends no calls to `upstream`. */
+const struct route_config *route_variant_for(const struct route_config *route, size_t upstream);
 
 /* Whether the route's `match` applies to `path`. Ignores the route's conditions. */
 bool route_covers(const struct route_config *route, struct text path);

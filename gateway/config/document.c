@@ -18,7 +18,7 @@ static const char *advice_for(const yaml_parser_t *parser, struct text line) {
     if (parser->error == YAML_COMPOSER_ERROR)
         return "each *NAME needs exactly one &NAME before it";
     if (parser->context && strstr(parser->context, "alias"))
-        return "YAML reads * as an alias, and there are no wildcards";
+        return "YAML reads * as an alias; put the value in quotes";
     if (has(line, "\t"))
         return "YAML does not allow tabs here; use spaces";
     if (has(line, "\xc2\xa0"))

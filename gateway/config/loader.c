@@ -135,7 +135,8 @@ void *loader_resolve_name(struct loader *loader, const void *map, const struct c
         spelling_offer(&spelling, section_entry(option->section, list.at, i)->name);
     const char *noun = strchr(option->section->noun, ' ') + 1; /* Without the article. */
     const char *joint = !list.count ? "" : spelling.nearest ? "; " : ", or ";
-    loader_error(loader, config_line(item, name), "there is no %s \"%s\"; define it under %s%s%s",
-                 noun, *name, option->name, joint, spelling_advice(&spelling));
+    unsigned line = name == &item->name ? item->line : config_line(item, name);
+    loader_error(loader, line, "there is no %s \"%s\"; define it under %s%s%s", noun, *name,
+                 option->name, joint, spelling_advice(&spelling));
     return NULL;
 }

@@ -13,6 +13,23 @@ bool route_covers(const struct route_config *route, struct text path) {
     return is_prefix ? text_starts_with(path, match) : text_equals(path, match);
 }
 
+const struct route_config *route_variant_for(const struct route_config *route, size_t upstream) {
+    for (size_t i = 0; i < route_variant_count(route); i++)
+        if (route_variant(route, i)->upstream == upstream)
+            return route_variant(route, i);
+    return NULL;
+}
+
+int route_compare_precedence(const struct route_config *a, const struct route_config *b) {
+    if (route_condition_count(a) != route_condition_count(b))
+        return route_condition_count(a) > route_condition_count(b) ? -1 : 1;
+    if (a->position != b->position)
+        return a->position < b->position ? -1 : 1;
+    if (a->host_specificity != b->host_specificity)
+        return a->host_specificity > b->host_specificity ? -1 : 1;
+    return (a > b) - (a < b);
+}
+
 /* If no method fits the rules, the error is about the one that they were most likely meant for.
  * That is one whose reply has the first field that they name, or else one with a field to suggest.
  */

@@ -122,6 +122,15 @@ static void parse_count(struct loader *loader, struct value value, void *out) {
         reject_with_range(loader, value, "write a whole number");
 }
 
+static void parse_decimal(struct loader *loader, struct value value, void *out) {
+    char *end;
+    double number = strtod(value.text, &end);
+    if (!*end && number >= (double)value.option->min && number <= (double)value.option->max)
+        *(double *)out = number;
+    else
+        reject_with_range(loader, value, "write a number");
+}
+
 static bool is_one_of(struct value value, const char *words) {
     return text_has_token(text_of(words), text_of(value.text));
 }
@@ -243,6 +252,7 @@ const struct value_type count_type = {parse_count, "an integer", NULL, NULL};
 const struct value_type count_or_off_type = {parse_count_or_off, "an integer", "off", NULL};
 const struct value_type count_or_any_type = {parse_count_or_any, "an integer", "any", NULL};
 const struct value_type workers_type = {parse_workers, "an integer", "auto", NULL};
+const struct value_type decimal_type = {parse_decimal, "a number", NULL, NULL};
 const struct value_type size_type = {parse_size, "a size", NULL, size_units};
 const struct value_type duration_type = {parse_duration, "a duration", NULL, time_units};
 const struct value_type duration_or_off_type = {parse_duration_or_off, "a duration", "off",

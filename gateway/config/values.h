@@ -9,6 +9,7 @@ extern const struct value_type text_type, path_type, header_name_type; /* const 
 extern const struct value_type boolean_type;                           /* bool */
 extern const struct value_type keyword_type;                           /* An enum. */
 extern const struct value_type count_type, workers_type, size_type;    /* size_t */
+extern const struct value_type decimal_type;                           /* double */
 extern const struct value_type duration_type;                          /* int64_t nanoseconds */
 extern const struct value_type address_type;                           /* config_address */
 extern const struct value_type log_target_type;                        /* const char *, or NULL */

@@ -9,7 +9,7 @@ static struct status make_plan(const struct route_config *route, const struct pr
     if (mismatch.code != RPC_INVALID_ARGUMENT)
         return mismatch;
     struct status refusal =
-        status_new(RPC_FAILED_PRECONDITION, "the merge of route %s is wrong: %s", route->match,
+        status_new(RPC_FAILED_PRECONDITION, "the merge of route %s is wrong: %s", route_name(route),
                    status_message(&mismatch).data);
     status_fini(&mismatch);
     return refusal;

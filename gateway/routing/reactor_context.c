@@ -2,6 +2,7 @@
 
 #include "gateway/routing/rest_call.h"
 #include "gateway/routing/route_call.h"
+#include "gateway/tracing/server_span.h"
 
 static struct call *reactor_context_open(struct service *service, struct request *request,
                                          struct caller *caller) {
@@ -15,10 +16,24 @@ static struct call *open_with_rest(struct service *service, struct request *requ
     return router ? rest_call_open(router, request, caller) : NULL;
 }
 
+static struct call *open_with_tracing(struct service *service, struct request *request,
+                                      struct caller *caller) {
+    struct reactor_context *context = CONTAINER_OF(service, struct reactor_context, service);
+    struct router *router = context->router;
+    if (!router)
+        return NULL;
+    if (!server_span_begin(&context->exporter.tracer, router->snapshot->config->tracing.sample,
+                           request))
+        return call_new_ended(router->loop, caller, status_no_memory());
+    return (router->snapshot->rest.count ? rest_call_open : router_open)(router, request, caller);
+}
+
 static void on_refusal_done(struct request_observer *observer, const struct request *request,
                             const struct status *status) {
     const struct stats_recorder *recorder =
         &CONTAINER_OF(observer, struct reactor_context, observer)->unrouted;
+    if (request->stats->span)
+        server_span_end(request, status, (struct text){0}, false);
     stats_recorder_start(recorder);
     stats_recorder_finish(recorder, request, status);
 }
@@ -31,10 +46,12 @@ void reactor_context_init(struct reactor_context *context, struct loop *loop, si
                                         .index = index,
                                         .observer.on_done = on_refusal_done};
     access_log_init(&context->access_log, access_log, loop);
+    span_exporter_init(&context->exporter, &context->channel_pool);
 }
 
 void reactor_context_fini(struct reactor_context *context) {
     access_log_fini(&context->access_log);
+    span_exporter_fini(&context->exporter);
 }
 
 bool reactor_context_prepare(struct reactor_context *context, struct snapshot *snapshot) {
@@ -49,12 +66,19 @@ void reactor_context_discard(struct reactor_context *context) {
 
 bool reactor_context_switch(struct reactor_context *context) {
     struct snapshot *snapshot = context->next_router->snapshot;
+    const struct tracing_config *tracing = &snapshot->config->tracing;
+    bool is_tracing = config_is_set(&tracing->item);
+    bool is_complete = span_exporter_configure(
+        &context->exporter, is_tracing ? snapshot->upstreams[tracing->upstream] : NULL,
+        tracing->service);
     router_release(context->router);
     context->router = context->next_router;
     context->next_router = NULL;
     context->unrouted =
         stats_recorder_of(snapshot->stats, NULL, context->index, &context->access_log);
-    context->service.open = snapshot->rest.count ? open_with_rest : reactor_context_open;
+    context->service.open = is_tracing             ? open_with_tracing
+                            : snapshot->rest.count ? open_with_rest
+                                                   : reactor_context_open;
     context->service.observer = &context->observer;
     context->service.header_size = snapshot->config->limits.header_size;
     context->service.streams = (uint32_t)snapshot->config->limits.streams;
@@ -62,10 +86,12 @@ bool reactor_context_switch(struct reactor_context *context) {
     context->service.header_timeout_ns = snapshot->config->limits.header_timeout_ns;
     context->service.idle_timeout_ns = snapshot->config->limits.idle_timeout_ns;
     context->service.connection_age_ns = snapshot->config->limits.connection_age_ns;
-    return channel_pool_refresh(&context->channel_pool);
+    return channel_pool_refresh(&context->channel_pool) && is_complete;
 }
 
 void reactor_context_close(struct reactor_context *context) {
+    mirror_pool_close(&context->mirrors);
+    span_exporter_close(&context->exporter);
     channel_pool_close(&context->channel_pool);
     router_release(context->router);
     context->router = NULL;

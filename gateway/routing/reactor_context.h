@@ -2,8 +2,10 @@
  * router of the latest snapshot. Use it only on that reactor. */
 #pragma once
 
+#include "gateway/routing/mirror.h"
 #include "gateway/routing/snapshot.h"
 #include "gateway/stats/stats_recorder.h"
+#include "gateway/tracing/exporter.h"
 #include "rpc/transport/frontend.h"
 
 struct destination;
@@ -22,6 +24,8 @@ struct reactor_context {
 
     size_t index; /* The reactor's index among all reactors. */
     struct access_log access_log;
+    struct span_exporter exporter;
+    struct mirror_pool mirrors;
     /* These count the requests that are refused before they reach a router. */
     struct request_observer observer;
     struct stats_recorder unrouted;

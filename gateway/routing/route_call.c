@@ -4,6 +4,7 @@
 #include "gateway/routing/field_call.h"
 #include "gateway/routing/preflight.h"
 #include "gateway/routing/route_choice.h"
+#include "gateway/routing/split.h"
 #include "gateway/routing/stand_in.h"
 #include "gateway/routing/typed_call.h"
 #include "rpc/codecs/cors.h"
@@ -18,6 +19,18 @@ static struct call *open_with_keys(struct destination *destination, struct reque
     return open_admitted(destination, request, caller);
 }
 
+static struct call *open_backend(const struct destination *destination, struct request *request,
+                                 struct caller *caller) {
+    if (destination->route->action == ROUTE_LOCAL)
+        return destination->router->context->open_local(destination, request, caller);
+    if (destination_fans_out(destination))
+        return fanout_route_open(destination, request, caller);
+    struct call *call = target_call_new(&destination->target, request, caller);
+    if (call)
+        call_set_deadline(call, request->deadline_ns);
+    return call;
+}
+
 static struct call *open_admitted(const struct destination *destination, struct request *request,
                                   struct caller *caller) {
     if (destination->route->is_stand_in)
@@ -30,14 +43,8 @@ static struct call *open_admitted(const struct destination *destination, struct 
         if (error.code != RPC_OK)
             return call_new_ended(destination->router->loop, caller, error);
     }
-    if (destination->route->action == ROUTE_LOCAL)
-        return destination->router->context->open_local(destination, request, caller);
-    if (destination_fans_out(destination))
-        return fanout_route_open(destination, request, caller);
-    struct call *call = target_call_new(&destination->target, request, caller);
-    if (call)
-        call_set_deadline(call, request->deadline_ns);
-    return call;
+    return destination->route->has_mirror ? mirror_open(destination, request, open_backend, caller)
+                                          : open_backend(destination, request, caller);
 }
 
 struct call *destination_open(const struct destination *destination, struct request *request,
@@ -105,6 +112,10 @@ static struct call *open_route(struct router *router, const struct route *route,
     struct status refusal = route_admit_by_fields(router, route, request, fields);
     if (refusal.code != RPC_OK)
         return refuse(router, request, refusal, caller);
+    if (route->split && !refusal.is_relayed) {
+        context = router_context_of(router, split_assign(route, request));
+        request->observer = &context->observer;
+    }
     if (!route->filters)
         return open_after_filters(context, request, caller);
     if (refusal.is_relayed) /* A filter has answered the request. */

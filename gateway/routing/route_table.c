@@ -21,11 +21,8 @@ static int compare_matches(struct text a, struct text b) {
 
 static int compare_entries(const void *left, const void *right) {
     const struct route_entry *one = left, *other = right;
-    const struct route_config *a = one->route, *b = other->route;
     int order = compare_matches(one->match, other->match);
-    if (order == 0 && route_condition_count(a) != route_condition_count(b))
-        return route_condition_count(a) > route_condition_count(b) ? -1 : 1;
-    return order ? order : (a > b) - (a < b);
+    return order ? order : route_compare_precedence(one->route, other->route);
 }
 
 static bool add_entry(struct route_table *table, const struct route_config *route,
@@ -40,7 +37,7 @@ static bool add_entry(struct route_table *table, const struct route_config *rout
     table->has_hosts = true;
     table->has_guarded_hosts |= entry->is_guarded;
     struct authority *host = arena_allocate(&table->arena, 1, sizeof *host);
-    if (host && !authority_parse(text_of(route->host), host))
+    if (host && !authority_parse_pattern(text_of(route->host), host))
         entry->host = host;
     return host != NULL;
 }
@@ -125,7 +122,7 @@ static bool search_shorter_prefix(struct search *search) {
 
 static bool has_host(const struct search *search, const struct route_entry *entry) {
     const struct authority *wanted = entry->host;
-    if (!wanted || search->host_error || !authority_has_same_host(wanted, &search->host))
+    if (!wanted || search->host_error || !authority_covers(wanted, &search->host))
         return false;
     if (wanted->port == AUTHORITY_NO_PORT || wanted->port == search->host.port)
         return true;

@@ -18,8 +18,9 @@ MUST_USE bool route_table_init(struct route_table *table, const struct route_con
                                size_t count);
 void route_table_fini(struct route_table *table);
 
-/* Returns the route with the longest match, then with the most conditions, then the first in the
- * file. Returns NULL if none matches. It takes every `fields` condition to hold. */
+/* Returns the route with the longest match, and among those the first by
+ * route_compare_precedence. Returns NULL if none matches. It takes every `fields` condition to
+ * hold. */
 const struct route_config *route_table_find(const struct route_table *table,
                                             const struct request *request);
 /* The same, but skips each route for which `accepts` returns false. */

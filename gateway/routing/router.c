@@ -4,13 +4,14 @@
 #include "gateway/keys/key.h"
 #include "gateway/routing/route_choice.h"
 #include "gateway/routing/stand_in.h"
+#include "gateway/tracing/server_span.h"
 #include "rpc/codecs/inference/codec.h"
 
 #include <stdlib.h>
 
 struct route_context *router_accept(struct router *router, const struct route *route,
                                     struct request *request) {
-    struct route_context *context = &router->routes[route - router->snapshot->routes];
+    struct route_context *context = router_context_of(router, route);
     request->observer = &context->observer;
     if (route->action == ROUTE_LOCAL && route->config && inference_is_http_path(request->path) &&
         !request->is_grpc && !request->rest)
@@ -84,9 +85,18 @@ struct status route_admit_by_fields(const struct router *router, const struct ro
     return status;
 }
 
+OUT_OF_LINE static void end_span(const struct route_context *context, const struct request *request,
+                                 const struct status *status) {
+    struct destination destination = destination_of(context, request);
+    server_span_end(request, status, context->recorder.route,
+                    context->route->config && destination_speaks_grpc(&destination));
+}
+
 static void on_call_done(struct request_observer *observer, const struct request *request,
                          const struct status *status) {
     struct route_context *route_context = CONTAINER_OF(observer, struct route_context, observer);
+    if (request->stats->span)
+        end_span(route_context, request, status);
     stats_recorder_finish(&route_context->recorder, request, status);
     router_release(route_context->router);
 }
@@ -120,8 +130,8 @@ static bool find_channels(struct router *router) {
 }
 
 struct router *router_new(struct reactor_context *context, struct snapshot *snapshot) {
-    size_t count = snapshot->config->routes.count;
-    struct router *router = malloc(sizeof *router + (count + 1) * sizeof(struct route_context));
+    size_t count = snapshot->route_count;
+    struct router *router = malloc(sizeof *router + count * sizeof(struct route_context));
     if (!router)
         return NULL;
     *router = (struct router){.loop = context->channel_pool.loop,
@@ -129,14 +139,14 @@ struct router *router_new(struct reactor_context *context, struct snapshot *snap
                               .snapshot = snapshot_retain(snapshot),
                               .references = 1,
                               .disposal.run = dispose};
-    for (size_t i = 0; i <= count; i++) {
+    for (size_t i = 0; i < count; i++) {
         const struct route *route = &snapshot->routes[i];
-        router->routes[i] =
-            (struct route_context){{on_call_done},
-                                   router,
-                                   route,
-                                   stats_recorder_of(snapshot->stats, route->config, context->index,
-                                                     &context->access_log)};
+        router->routes[i] = (struct route_context){
+            .observer.on_done = on_call_done,
+            .router = router,
+            .route = route,
+            .recorder = stats_recorder_of(snapshot->stats, route->config, context->index,
+                                          &context->access_log)};
     }
     if (find_channels(router))
         return router;

@@ -11,6 +11,7 @@ struct route_context {
     struct router *router;
     const struct route *route;
     struct stats_recorder recorder;
+    struct mirror_state mirror;
 };
 
 struct router {
@@ -30,6 +31,11 @@ struct router *router_new(struct reactor_context *context, struct snapshot *snap
 void router_retain(struct router *router);
 /* The router is freed no sooner than the end of the turn. Accepts NULL. */
 void router_release(struct router *router);
+
+static inline struct route_context *router_context_of(struct router *router,
+                                                      const struct route *route) {
+    return &router->routes[route - router->snapshot->routes];
+}
 
 /* Starts counting a client's request on its route, which is not a stand-in. The router stays alive
  * until the request's call is done. */

@@ -1,5 +1,7 @@
 #include "gateway/routing/snapshot.h"
 
+#include "gateway/routing/split.h"
+
 #include <stdlib.h>
 
 static void dispose(struct task *task) {
@@ -11,8 +13,10 @@ static void dispose(struct task *task) {
     stats_store_free(snapshot->stats);
     rest_routes_fini(&snapshot->rest);
     route_table_fini(&snapshot->route_table);
-    for (size_t i = 0; i < snapshot->config->routes.count; i++)
+    for (size_t i = 0; i < snapshot->config->routes.count; i++) {
         filters_free(snapshot->routes[i].filters);
+        free(snapshot->routes[i].split);
+    }
     free(snapshot->stand_ins);
     config_free(snapshot->config);
     free(snapshot);
@@ -43,18 +47,43 @@ static bool add_stand_ins(struct snapshot *snapshot) {
     return snapshot->stand_ins != NULL;
 }
 
+static struct route compile_action(const struct config *config, const struct route_config *route) {
+    struct route compiled = {.config = route,
+                             .share_by = key_or_null(&route->share_by),
+                             .has_mirror = config_is_set(&route->mirror.item)};
+    if (route->upstream != LOCAL_UPSTREAM) {
+        compiled.action = config_is_set(&route->fanout.item) ? ROUTE_FAN_OUT : ROUTE_FORWARD;
+        compiled.hash = key_or_null(&config->upstreams.at[route->upstream].balance.hash);
+    }
+    return compiled;
+}
+
+/* A split resumes where the route in its place left off, so that reloads do not skew it. */
+static bool compile_splits(struct snapshot *snapshot, const struct snapshot *previous) {
+    const struct config *config = snapshot->config;
+    struct route *next = &snapshot->routes[config->routes.count + 1];
+    for (size_t i = 0; i < config->routes.count; i++) {
+        struct route *route = &snapshot->routes[i];
+        if (!route->config->split.count)
+            continue;
+        route->split = split_new(
+            next, previous && i < previous->route_count ? previous->routes[i].split : NULL);
+        if (!route->split)
+            return false;
+        for (size_t j = 0; j < route->config->split.count; j++, next++) {
+            *next = compile_action(config, route_variant(route->config, j));
+            next->filters = route->filters;
+        }
+    }
+    return true;
+}
+
 static bool compile_routes(struct snapshot *snapshot) {
     const struct config *config = snapshot->config;
     bool has_fields = false;
     for (size_t i = 0; i < config->routes.count; i++) {
         struct route *route = &snapshot->routes[i];
-        route->config = &config->routes.at[i];
-        if (route->config->upstream != LOCAL_UPSTREAM) {
-            route->action =
-                config_is_set(&route->config->fanout.item) ? ROUTE_FAN_OUT : ROUTE_FORWARD;
-            route->hash = key_or_null(&config->upstreams.at[route->config->upstream].balance.hash);
-        }
-        route->share_by = key_or_null(&route->config->share_by);
+        *route = compile_action(config, &config->routes.at[i]);
         has_fields |= route->config->fields.count > 0;
         if (!filters_new(filter_table, config, route->config, &route->filters))
             return false;
@@ -65,16 +94,20 @@ static bool compile_routes(struct snapshot *snapshot) {
 
 struct snapshot *snapshot_new(struct config *config, struct discovery *discovery,
                               struct channel_pool *channel_pool, const struct snapshot *previous) {
-    struct snapshot *snapshot =
-        calloc(1, sizeof *snapshot + (config->routes.count + 1) * sizeof(struct route));
+    size_t route_count = config->routes.count + 1;
+    for (size_t i = 0; i < config->routes.count; i++)
+        route_count += config->routes.at[i].split.count;
+    struct snapshot *snapshot = calloc(1, sizeof *snapshot + route_count * sizeof(struct route));
     if (!snapshot) {
         config_free(config);
         return NULL;
     }
     *snapshot = (struct snapshot){
         .config = config, .control = channel_pool->loop, .references = 1, .disposal.run = dispose};
+    snapshot->route_count = route_count;
     snapshot->stats = stats_store_new(config, previous ? previous->stats : NULL);
-    if (snapshot->stats && compile_routes(snapshot) && find_upstreams(snapshot, discovery))
+    if (snapshot->stats && compile_routes(snapshot) && compile_splits(snapshot, previous) &&
+        find_upstreams(snapshot, discovery))
         snapshot->schemas = schema_cache_new(channel_pool, config, snapshot->upstreams,
                                              previous ? previous->schemas : NULL);
     if (snapshot->schemas)

@@ -19,6 +19,8 @@ struct route {
      * It has the route's `config` and `action`, and nothing else. See route_choice.h. */
     const struct route *stand_in; /* NULL unless some route has `fields`. */
     bool is_stand_in;
+    bool has_mirror;
+    struct split *split; /* NULL unless the route has one. See split.h. */
 };
 
 struct snapshot {
@@ -29,6 +31,7 @@ struct snapshot {
     struct schema_cache *schemas;
     struct engine *engine; /* The process's engine. The caller of snapshot_new sets it. */
     struct stats_store *stats;
+    size_t route_count; /* The length of `routes`. */
 
     /* These four fields are private. */
     struct route *stand_ins;
@@ -36,7 +39,8 @@ struct snapshot {
     atomic_size_t references;
     struct task disposal;
 
-    /* In the configuration's order, then the default route, for requests that match no other. */
+    /* In the configuration's order, then the default route, for requests that match no other, and
+     * then the variants of the routes that have a split. */
     struct route routes[];
 };
 

@@ -3,6 +3,7 @@
 #include "gateway/routing/field_call.h"
 #include "gateway/routing/route_call.h"
 #include "gateway/routing/route_choice.h"
+#include "gateway/routing/split.h"
 
 struct contest {
     struct router *router;
@@ -65,7 +66,7 @@ struct sameness {
 
 static bool has_same_upstream(const struct route *route, void *argument) {
     struct sameness *sameness = argument;
-    return sameness->holds = route->config->upstream == sameness->upstream;
+    return sameness->holds = route->config->upstream == sameness->upstream && !route->split;
 }
 
 /* The Gather resolved the call's `target` within the stand-in's upstream. */
@@ -76,8 +77,9 @@ static struct status check_target(const struct destination *planned,
         route_visit_candidates(planned->router->snapshot, request, has_same_upstream, &sameness);
     if (sameness.holds)
         return (struct status){0};
-    return status_new(RPC_FAILED_PRECONDITION,
-                      "the call cannot have a target, because its fields choose the upstream");
+    return status_new(
+        RPC_FAILED_PRECONDITION,
+        "the call cannot have a target, because its fields or a split choose the upstream");
 }
 
 static struct call *open_destination(void *destination, struct request *request,
@@ -98,6 +100,8 @@ static struct call *open_chosen(struct destination *destination, struct request 
     struct status refusal = check_target(&planned, request);
     if (refusal.code == RPC_OK)
         refusal = route_admit_by_fields(router, route, request, fields);
+    if (refusal.code == RPC_OK && route->split)
+        split_assign_destination(destination, request);
     if (refusal.code == RPC_OK && !destination_speaks_grpc(destination))
         refusal = status_new(RPC_UNIMPLEMENTED, "upstream %s does not speak gRPC",
                              destination_name(destination));

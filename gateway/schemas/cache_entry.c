@@ -205,8 +205,9 @@ void cache_entry_log_merge_errors(const struct cache_entry *entry, const struct 
                                   const struct schema *previous) {
     const struct config *config = entry->control.config;
     for (size_t i = 0; config && i < config->routes.count; i++) {
-        const struct route_config *route = &config->routes.at[i];
-        if (route->upstream != entry->control.index)
+        const struct route_config *route =
+            route_variant_for(&config->routes.at[i], entry->control.index);
+        if (!route)
             continue;
         struct status now = route_check_fields(route, schema);
         struct status before = previous ? route_check_fields(route, previous) : (struct status){0};

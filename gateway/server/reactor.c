@@ -35,7 +35,8 @@ struct reactor {
 
 static void report_if_drained(struct reactor *reactor) {
     if (reactor->own.context.is_draining && !reactor->own.clients.first)
-        loop_post(reactor->callbacks->loop, &reactor->drained);
+        span_exporter_flush(&reactor->own.context.exporter, reactor->callbacks->loop,
+                            &reactor->drained);
 }
 
 static void on_client_close(struct connection *connection) {

@@ -161,6 +161,7 @@ bool status_collect(void *argument, struct status_report *report) {
                                      .workers = gateway->reactor_count,
                                      .buffered_bytes = budget_used(),
                                      .dropped_log_lines = log_writer_dropped(gateway->access_log),
+                                     .spans = span_counts_read(),
                                      .reloads = gateway->reloads,
                                      .handshakes = handshakes_read()};
     for (size_t i = 0; i < gateway->reactor_count; i++)

@@ -11,7 +11,7 @@ struct route_stats {
 };
 
 struct entry {
-    const char *match;
+    const char *name;
     struct route_stats *counters;
     struct stats_route *first, *last;
 };
@@ -20,12 +20,12 @@ struct stats_store {
     size_t reactor_count;
     struct entry *entries;
     size_t entry_count;
-    struct name_table entries_by_match;
+    struct name_table entries_by_name;
     struct arena arena;
 };
 
-static struct entry *find_entry(const struct stats_store *stats, const char *match) {
-    return stats ? name_table_find(&stats->entries_by_match, text_of(match)) : NULL;
+static struct entry *find_entry(const struct stats_store *stats, const char *name) {
+    return stats ? name_table_find(&stats->entries_by_name, text_of(name)) : NULL;
 }
 
 static struct route_stats *route_stats_new(size_t reactor_count) {
@@ -35,21 +35,21 @@ static struct route_stats *route_stats_new(size_t reactor_count) {
     return counters ? memset(counters, 0, size) : NULL;
 }
 
-/* Finds or creates the entry for `match`. Returns NULL when memory runs out. */
-static struct entry *open_entry(struct stats_store *stats, const char *match,
+/* Finds or creates the entry for `name`. Returns NULL when memory runs out. */
+static struct entry *open_entry(struct stats_store *stats, const char *name,
                                 const struct stats_store *previous) {
-    struct entry *entry = find_entry(stats, match);
+    struct entry *entry = find_entry(stats, name);
     if (entry)
         return entry;
-    const struct entry *inherited = find_entry(previous, match);
+    const struct entry *inherited = find_entry(previous, name);
     struct route_stats *counters =
         inherited ? inherited->counters : route_stats_new(stats->reactor_count);
     if (!counters)
         return NULL;
     atomic_fetch_add(&counters->references, 1);
     entry = &stats->entries[stats->entry_count++];
-    *entry = (struct entry){.match = match, .counters = counters};
-    return name_table_add(&stats->entries_by_match, text_of(match), entry) ? entry : NULL;
+    *entry = (struct entry){.name = name, .counters = counters};
+    return name_table_add(&stats->entries_by_name, text_of(name), entry) ? entry : NULL;
 }
 
 static bool open_entries(struct stats_store *stats, const struct config *config,
@@ -61,7 +61,7 @@ static bool open_entries(struct stats_store *stats, const struct config *config,
         return false;
     for (struct stats_route *route = routes; route < routes + count; route++) {
         route->config = &config->routes.at[route - routes];
-        struct entry *entry = open_entry(stats, route->config->match, previous);
+        struct entry *entry = open_entry(stats, route_name(route->config), previous);
         if (!entry)
             return false;
         if (entry->last)
@@ -92,14 +92,16 @@ void stats_store_free(struct stats_store *stats) {
     for (size_t i = 0; i < stats->entry_count; i++)
         if (atomic_fetch_sub(&stats->entries[i].counters->references, 1) == 1)
             free(stats->entries[i].counters);
-    name_table_fini(&stats->entries_by_match);
+    name_table_fini(&stats->entries_by_name);
     arena_fini(&stats->arena);
     free(stats);
 }
 
 struct route_stats_shard *stats_store_shard(const struct stats_store *stats,
                                             const struct route_config *route, size_t reactor) {
-    return &find_entry(stats, route ? route->match : UNROUTED)->counters->reactors[reactor].shard;
+    return &find_entry(stats, route ? route_name(route) : UNROUTED)
+                ->counters->reactors[reactor]
+                .shard;
 }
 
 static void add_shard(struct route_totals *totals, const struct route_stats_shard *shard) {
@@ -115,6 +117,12 @@ static void add_shard(struct route_totals *totals, const struct route_stats_shar
     counter_add(&totals->sum.retries, counter_read(&shard->retries));
     counter_add(&totals->sum.hedges, counter_read(&shard->hedges));
     histogram_add(&totals->sum.duration, &shard->duration);
+    for (size_t i = 0; i < REFUSAL_COUNT; i++)
+        counter_add(&totals->sum.refusals[i], counter_read(&shard->refusals[i]));
+    for (size_t i = 0; i < MIRROR_OUTCOME_COUNT; i++) {
+        counter_add(&totals->sum.mirrors[i], counter_read(&shard->mirrors[i]));
+        totals->has_mirror |= counter_read(&shard->mirrors[i]) > 0;
+    }
     for (size_t outcome = 0; outcome < FANOUT_OUTCOME_COUNT; outcome++) {
         counter_add(&totals->sum.fanouts[outcome], counter_read(&shard->fanouts[outcome]));
         totals->fans_out |= counter_read(&shard->fanouts[outcome]) > 0;
@@ -127,13 +135,24 @@ struct route_totals *stats_store_read(const struct stats_store *stats, struct ar
     struct route_totals *totals = arena_allocate(arena, *count, sizeof *totals);
     for (size_t i = 0; totals && i < *count; i++) {
         const struct entry *entry = &stats->entries[i];
-        totals[i] = (struct route_totals){.match = entry->match, .routes = entry->first};
+        totals[i] = (struct route_totals){.name = entry->name, .routes = entry->first};
         for (size_t reactor = 0; reactor < stats->reactor_count; reactor++)
             add_shard(&totals[i], &entry->counters->reactors[reactor].shard);
-        for (const struct stats_route *route = entry->first; route; route = route->next)
+        for (const struct stats_route *route = entry->first; route; route = route->next) {
             totals[i].fans_out |= config_is_set(&route->config->fanout.item);
+            totals[i].has_mirror |= config_is_set(&route->config->mirror.item);
+        }
     }
     return totals;
+}
+
+const char *mirror_outcome_name(enum mirror_outcome outcome) {
+    static const char *const names[MIRROR_OUTCOME_COUNT] = {"succeeded", "failed", "dropped"};
+    return names[outcome];
+}
+
+const char *refusal_name(enum refusal refusal) {
+    return refusal == REFUSED_BY_AUTH ? "auth" : "limit";
 }
 
 const char *fanout_outcome_name(enum fanout_outcome outcome) {

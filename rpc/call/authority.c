@@ -89,9 +89,26 @@ const char *authority_parse(struct text text, struct authority *out) {
     return parse_port(text, out);
 }
 
+const char *authority_parse_pattern(struct text text, struct authority *out) {
+    if (!text_starts_with(text, TEXT("*.")))
+        return authority_parse(text, out);
+    const char *error = authority_parse(text_after(text, 2), out);
+    out->is_wildcard = true;
+    return error || out->name.data ? error : "a wildcard needs a name, as in *.example.com";
+}
+
 bool authority_has_same_host(const struct authority *one, const struct authority *other) {
     return text_equals_ignoring_case(one->name, other->name) &&
            IN6_ARE_ADDR_EQUAL(&one->address, &other->address);
+}
+
+bool authority_covers(const struct authority *pattern, const struct authority *other) {
+    if (!pattern->is_wildcard || other->name.length <= pattern->name.length)
+        return pattern->is_wildcard == other->is_wildcard &&
+               authority_has_same_host(pattern, other);
+    size_t start = other->name.length - pattern->name.length;
+    return other->name.data[start - 1] == '.' &&
+           text_equals_ignoring_case(text_after(other->name, start), pattern->name);
 }
 
 int authority_default_port(struct text scheme) {

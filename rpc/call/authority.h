@@ -12,14 +12,20 @@ struct authority {
     struct text name;        /* Borrowed, without a final dot. Absent for an IP address. */
     struct in6_addr address; /* An IPv4 address is in its mapped form. */
     int port;                /* AUTHORITY_NO_PORT if the text has none. */
+    bool is_wildcard;        /* A pattern for every name below `name`, at any depth. */
 };
 
 /* Returns NULL on success, or else advice on how to fix the text. Refuses every spelling that
  * servers read in different ways, such as userinfo, an escape or an octal number. */
 const char *authority_parse(struct text text, struct authority *out);
 
-/* Ignores the ports. */
+/* Like authority_parse, and also accepts a wildcard such as *.example.com. */
+const char *authority_parse_pattern(struct text text, struct authority *out);
+
+/* These two ignore the ports. */
 bool authority_has_same_host(const struct authority *one, const struct authority *other);
+/* Whether `pattern` matches every host that `other` does. Either may be a wildcard. */
+bool authority_covers(const struct authority *pattern, const struct authority *other);
 
 /* Whether two texts name one host and port. A missing port is the default of `scheme`. */
 bool authority_texts_agree(struct text one, struct text other, struct text scheme);

@@ -217,6 +217,19 @@ struct status request_derive(struct request *request, const struct request *pare
     return status.code == RPC_OK ? check_path(request) : status;
 }
 
+struct status request_clone(struct request *request, const struct request *original,
+                            struct budget_account *account) {
+    *request = (struct request){.arrival_ns = original->arrival_ns,
+                                .deadline_ns = original->deadline_ns,
+                                .account = account,
+                                .is_bodyless = original->is_bodyless,
+                                .stats = &request->own_stats};
+    headers_reserve(&request->headers, headers_footprint(&original->headers));
+    headers_add_all(&request->headers, &original->headers);
+    request_index(request);
+    return charge(request);
+}
+
 void request_fini(struct request *request) {
     budget_give(request->account, request->charge);
     headers_fini(&request->headers);

@@ -77,6 +77,11 @@ MUST_USE struct status request_init(struct request *request, struct headers head
 MUST_USE struct status request_derive(struct request *request, const struct request *parent,
                                       struct text path, const struct headers *extra);
 
+/* Copies the head and the deadline into a request that borrows nothing from `original`, and has no
+ * client. Its bytes are charged to `account`. Fails as request_init does. */
+MUST_USE struct status request_clone(struct request *request, const struct request *original,
+                                     struct budget_account *account);
+
 void request_fini(struct request *request);
 
 /* The path, shortened for an error message. */

@@ -9,6 +9,8 @@ struct request_stats {
     /* Body bytes received from the client, and queued for the client. */
     uint64_t request_bytes, reply_bytes;
     uint16_t http_status; /* Zero until there is a reply. */
+    bool met_full_queue;  /* Some attempt was refused a place in a device's queue. */
+    struct span *span;    /* The server span of a sampled request, otherwise NULL. */
 
     int64_t queued_ns;       /* Time spent waiting for device slots. */
     int64_t queued_until_ns; /* The end of the latest wait. */

@@ -93,3 +93,9 @@ unsigned rpc_code_to_http(enum rpc_code code);
 /* Maps an HTTP backend's status to a gRPC code. grpc_code_from_http differs: it maps a status that
  * arrived in place of a gRPC reply, and so came from an intermediate proxy. */
 enum rpc_code rpc_code_from_http(unsigned http_status);
+
+/* The code that a call counts under. An HTTP exchange ends as RPC_OK whatever its `http_status`. */
+static inline enum rpc_code status_final_code(const struct status *status, unsigned http_status) {
+    return status->code != RPC_OK || http_status == 200 ? status->code
+                                                        : rpc_code_from_http(http_status);
+}

@@ -81,6 +81,8 @@ static void fail_unreachable(struct forward *self) {
                                          : "; its other endpoints are down too";
     call_fail(&self->call, RPC_UNAVAILABLE, "%s is down: %s%s", subchannel->endpoint->label,
               subchannel->health.failure, others);
+    if (self->request->stats->span && !self->replay_cost)
+        trace_unsent_attempt(subchannel, self->request, &self->call.status);
 }
 
 /* An endpoint or a shard that has left the upstream may never come up again. */

@@ -2,7 +2,7 @@
  * that the call never started, it replays the call, as gRPC's transparent retry does. */
 #pragma once
 
-#include "rpc/forward/timed_call.h"
+#include "rpc/forward/backend_call.h"
 #include "rpc/upstream/channel.h"
 #include "rpc/upstream/tried_endpoints.h"
 

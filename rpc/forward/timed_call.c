@@ -103,7 +103,7 @@ struct call *timed_call_new(struct subchannel *subchannel, const struct reply_ti
     return &self->proxy.call;
 }
 
-bool backend_call_is_head_sent(const struct call *call) {
+bool timed_call_is_head_sent(const struct call *call) {
     if (call->ops == &ops)
         call = CONTAINER_OF(call, const struct timed_call, proxy.call)->proxy.inner;
     return call && subchannel_call_is_head_sent(call);

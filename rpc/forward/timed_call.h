@@ -14,13 +14,5 @@ struct reply_timeouts {
 struct call *timed_call_new(struct subchannel *subchannel, const struct reply_timeouts *timeouts,
                             const struct request *request, struct caller *caller);
 
-/* Returns a timed call, or a plain one if `timeouts` is NULL. */
-static inline struct call *backend_call_new(struct subchannel *subchannel,
-                                            const struct reply_timeouts *timeouts,
-                                            const struct request *request, struct caller *caller) {
-    return timeouts ? timed_call_new(subchannel, timeouts, request, caller)
-                    : subchannel_call_new(subchannel, request, caller);
-}
-
-/* Like subchannel_call_is_head_sent, for a call from backend_call_new. */
-bool backend_call_is_head_sent(const struct call *call);
+/* Like subchannel_call_is_head_sent, for a timed call or a plain one. */
+bool timed_call_is_head_sent(const struct call *call);

@@ -209,7 +209,7 @@ struct call *subchannel_call_new(struct subchannel *subchannel, const struct req
     self->base.usage = request->usage;
     self->base.has_slot = subchannel->endpoint->needs_slot;
     self->base.deadline_ns = request->deadline_ns;
-    self->started_ns = request->usage ? loop_recent(subchannel->loop) : 0;
+    self->started_ns = request->account ? loop_recent(subchannel->loop) : 0;
     self->subchannel = subchannel;
     self->waiter.call = &self->base;
     if (!self->base.has_slot)

@@ -28,6 +28,8 @@ class Duty(NamedTuple):
     upstream: str = ""  # more of fangate's keys, each after a comma
     route: str = ""
     extra: str = ""  # YAML
+    splits: bool = False  # between two upstreams that have the same endpoints
+    sample: float = 0  # if not zero, this share of the calls is traced
 
 
 Setup = tuple[list[str], str]  # the arguments before the config file's name, and that file's text
@@ -108,12 +110,17 @@ def fangate(who: Contender, load: Duty, port: int, backends: list[int]) -> Setup
     # The others share a long prefix with the call's path, and so are not told from it at once.
     matches = [f"/bench.v1.Bench{i or ''}/" for i in range(load.routes)]
     matches = [SEARCH] if load.merge else matches
+    # The backend stands in for a collector too: it reads each export, and refuses it.
+    names = ["pool", *["canary"] * load.splits, *["otel"] * bool(load.sample)]
+    target = "split: {pool: 95, canary: 5}" if load.splits else "upstream: pool"
     lines = [
         f"workers: {load.reactors}",
         f"listeners: [{{address: {HOST}:{port}{tls}}}]",
-        f"upstreams: {{pool: {{endpoints: [{endpoints}]{upstream}}}}}",
+        f"tracing: {{upstream: otel, sample: {load.sample}}}" * bool(load.sample),
+        "upstreams:",
+        *(f"  {name}: {{endpoints: [{endpoints}]{upstream}}}" for name in names),
         "routes:",
-        *(f"  - {{match: {match}, upstream: pool{fanout}{keys}}}" for match in matches),
+        *(f"  - {{match: {match}, {target}{fanout}{keys}}}" for match in matches),
         load.extra,
     ]
     return ["-c"], "\n".join(lines) + "\n"

@@ -353,6 +353,15 @@ def reactors(setting: Setting) -> Iterator[Result]:
     return versus_itself(setting, one, {two: 1 / 1.15})
 
 
+def traffic(setting: Setting) -> Iterator[Result]:
+    floors = {
+        Workload("split", duty=Duty(splits=True)): 0.9,
+        Workload("traced-1%", duty=Duty(sample=0.01)): 0.95,
+        Workload("traced-all", duty=Duty(sample=1)): 0.4,
+    }
+    return versus_itself(setting, Workload("untraced"), floors)
+
+
 def visibility(setting: Setting) -> Iterator[Result]:
     """Three times the rounds, to tell 3% from the noise."""
     (port,) = free_ports(1)

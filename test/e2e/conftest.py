@@ -9,6 +9,7 @@ from typed_backend import TypedBackend
 
 # Tests import from this plug-in before they name it, which is too late to explain its assertions.
 pytest.register_assert_rewrite("config_support", "models_support", "rest_support")
+pytest.register_assert_rewrite("tracing_support")
 
 
 @pytest.fixture

@@ -140,10 +140,14 @@ void link_fanouts(struct loader *loader) {
     for (size_t i = 0; i < config->routes.count; i++) {
         const struct route_config *route = &config->routes.at[i];
         has_gather |= serves_gather(route);
-        if (!config_is_set(&route->fanout.item) || config->upstreams.at[route->upstream].has_fanout)
-            continue;
-        config->upstreams.at[route->upstream].has_fanout = true;
-        check_endpoints(loader, &config->upstreams.at[route->upstream], route->fanout.item.line);
+        for (size_t j = 0; config_is_set(&route->fanout.item) && j < route_variant_count(route);
+             j++) {
+            struct upstream_config *upstream =
+                &config->upstreams.at[route_variant(route, j)->upstream];
+            if (!upstream->has_fanout)
+                check_endpoints(loader, upstream, route->fanout.item.line);
+            upstream->has_fanout = true;
+        }
     }
     for (size_t i = 0; i < config->upstreams.count; i++) {
         struct upstream_config *upstream = &config->upstreams.at[i];

@@ -176,5 +176,6 @@ void check_keys(struct loader *loader) {
         require_slots(loader, config_line(&balance->item, &balance->spill_ns), "spill", upstream);
     }
     for (size_t i = 0; i < config->routes.count && !loader_is_stopped(loader); i++)
-        check_route_keys(loader, &config->routes.at[i]);
+        for (size_t j = 0; j < route_variant_count(&config->routes.at[i]); j++)
+            check_route_keys(loader, route_variant(&config->routes.at[i], j));
 }

@@ -101,7 +101,10 @@ static const struct option config_options[] = {
     {"routes", offsetof(struct config, routes), .is_required = true, .section = &route_section,
      .shape = SHAPE_LIST,
      .help = "Where each request goes. The longest `match` wins, then the route with the most "
-             "`host`, `headers` and `fields` conditions, then the earliest."},
+             "`host`, `headers` and `fields` conditions, then the earliest. A wildcard `host` "
+             "yields to a narrower one."},
+    {"tracing", offsetof(struct config, tracing), .section = &tracing_section,
+     .help = "Record OpenTelemetry spans for a sample of calls. Off unless present."},
     {"engine", offsetof(struct config, engine), .section = &engine_section,
      .help = "The engine, which runs ops on this machine's own devices."},
     {"limits", offsetof(struct config, limits), .section = &limits_section,

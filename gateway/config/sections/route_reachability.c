@@ -134,7 +134,7 @@ static void check_fields(struct loader *loader, const struct route_config *route
 
 /* Whether every request that matches `narrow` also matches `wide`. NULL means any host. */
 static bool host_includes(const struct authority *wide, const struct authority *narrow) {
-    return !wide || (narrow && authority_has_same_host(wide, narrow) &&
+    return !wide || (narrow && authority_covers(wide, narrow) &&
                      (wide->port == AUTHORITY_NO_PORT || wide->port == narrow->port));
 }
 
@@ -164,12 +164,29 @@ static enum overlap compare_conditions(const struct route_config *earlier,
     return overlap;
 }
 
+static bool are_rivals(const struct route_config *a, const struct route_config *b) {
+    return route_condition_count(a) == route_condition_count(b) && strcmp(a->match, b->match) == 0;
+}
+
+/* A route moves ahead of each earlier rival whose wildcard covers its host. */
+static void rank_route(struct route_config *routes, size_t index,
+                       const struct authority *const *hosts) {
+    const struct authority *host = hosts[index];
+    size_t first = host ? 0 : index;
+    while (first < index &&
+           !(hosts[first] && hosts[first]->is_wildcard && authority_covers(hosts[first], host) &&
+             are_rivals(&routes[first], &routes[index])))
+        first++;
+    routes[index].position = first;
+    routes[index].host_specificity = host && host->is_wildcard ? host->name.length : SIZE_MAX;
+}
+
 static void check_precedence(struct loader *loader, size_t index,
                              const struct authority *const *hosts) {
     const struct route_config *routes = loader->config->routes.at, *route = &routes[index];
-    for (size_t i = 0; i < index; i++) {
-        if (route_condition_count(&routes[i]) != route_condition_count(route) ||
-            !host_includes(hosts[i], hosts[index]) || strcmp(routes[i].match, route->match) != 0)
+    for (size_t i = 0; i < loader->config->routes.count; i++) {
+        if (route_compare_precedence(&routes[i], route) >= 0 ||
+            !host_includes(hosts[i], hosts[index]) || !are_rivals(&routes[i], route))
             continue;
         enum overlap overlap = compare_conditions(&routes[i], route);
         if (overlap == OVERLAP_WHOLE)
@@ -194,7 +211,7 @@ static const struct authority *read_host(struct loader *loader, const struct rou
     if (!route->host)
         return NULL;
     struct authority *host = loader_allocate(loader, 1, sizeof *host);
-    const char *problem = authority_parse(text_of(route->host), host);
+    const char *problem = authority_parse_pattern(text_of(route->host), host);
     if (problem) {
         *host = (struct authority){.name = text_of(route->host)};
         unsigned line = config_line(&route->item, &route->host);
@@ -213,7 +230,9 @@ void check_routes_can_match(struct loader *loader) {
         check_headers(loader, route);
         check_fields(loader, route);
         hosts[i] = read_host(loader, route);
-        if (route_has_auth(route))
-            check_precedence(loader, i, hosts);
+        rank_route(config->routes.at, i, hosts);
     }
+    for (size_t i = 0; i < config->routes.count && !loader_is_stopped(loader); i++)
+        if (route_has_auth(&config->routes.at[i]))
+            check_precedence(loader, i, hosts);
 }

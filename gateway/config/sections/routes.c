@@ -12,14 +12,27 @@ static void check_match(struct loader *loader, const struct route_config *route)
     if (fix)
         loader_error(loader, config_line(&route->item, &route->match), "match cannot be \"%s\"; %s",
                      match, fix);
-    if (route->host && strpbrk(route->host, "*/ "))
+    const char *host = route->host;
+    if (host && strpbrk(host + (strncmp(host, "*.", 2) == 0), "*/ "))
         loader_error(loader, config_line(&route->item, &route->host),
-                     "host cannot be \"%s\"; write one name, such as api.example.com", route->host);
+                     "host cannot be \"%s\"; write one name, such as api.example.com, or "
+                     "\"*.example.com\" for every name below a domain",
+                     host);
 }
 
 static void check_route(struct loader *loader, void *item) {
     const struct route_config *route = item;
     check_match(loader, route);
+    if (route->name && strcmp(route->name, UNROUTED) == 0)
+        loader_error(loader, config_line(item, &route->name),
+                     "name cannot be \"" UNROUTED
+                     "\", which labels the calls that match no route; choose another");
+    unsigned split_line = config_line(item, &route->split);
+    if (!route->upstream_name && !split_line)
+        loader_error(loader, route->item.line, "a route lacks \"upstream\"; add it, as in `%s`",
+                     route_section.example);
+    else if (route->upstream_name && split_line)
+        loader_error(loader, split_line, "split takes the place of upstream; remove one of them");
     enum policy policy = route->fanout.rules.policy;
     bool waits_for_every_reply = policy == POLICY_ALL || policy == POLICY_PARTIAL;
     bool has_fanout = config_is_set(&route->fanout.item),
@@ -37,14 +50,12 @@ static void check_route(struct loader *loader, void *item) {
                      "`fanout: all` or `partial`");
 }
 
-static void link_route(struct loader *loader, void *item) {
-    struct route_config *route = item;
+void link_route_upstream(struct loader *loader, struct route_config *route) {
     const struct config *config = loader->config;
     const struct upstream_config *upstream = NULL;
-    if (!route->upstream_name)
-        return;
     if (strcmp(route->upstream_name, "local") != 0 &&
-        !(upstream = loader_resolve_name(loader, &config->upstreams, item, &route->upstream_name)))
+        !(upstream =
+              loader_resolve_name(loader, &config->upstreams, &route->item, &route->upstream_name)))
         return;
     route->upstream = upstream ? (size_t)(upstream - config->upstreams.at) : LOCAL_UPSTREAM;
     link_retry_policy(loader, route, upstream);
@@ -53,21 +64,41 @@ static void link_route(struct loader *loader, void *item) {
         check_fanout_upstream(loader, route, upstream);
 }
 
+static void link_route(struct loader *loader, void *item) {
+    struct route_config *route = item;
+    size_t errors_before = loader->error_count;
+    if (route->upstream_name)
+        link_route_upstream(loader, route);
+    else if (config_line(item, &route->split))
+        link_split(loader, route);
+    if (route->upstream_name && loader->error_count == errors_before)
+        check_mirror(loader, route);
+}
+
 static const struct option route_options[] = {
     {"match", offsetof(struct route_config, match), &text_type, .is_required = true,
      .help =
          "The exact path, or a prefix if it ends in `/` or a dot. For a whole service, write "
          "`/package.Service/`: omitting the final slash is a warning, or with `auth` an error."},
+    {"name", offsetof(struct route_config, name), &text_type,
+     .help = "The route's label in metrics, logs and spans. The default is its `match`. Routes "
+             "with the same label are counted together."},
     {"host", offsetof(struct route_config, host), &text_type,
-     .help = "Match only this host, in any letter case, and on any port unless one is given."},
+     .help = "Match only this host, in any letter case, and on any port unless one is given. "
+             "`\"*.example.com\"` matches every name below example.com, but not example.com."},
     {"headers", offsetof(struct route_config, headers), .section = &header_section,
      .shape = SHAPE_MAP, .help = "Match only requests that have all these headers."},
     {"fields", offsetof(struct route_config, fields), .section = &route_field_section,
      .shape = SHAPE_MAP,
      .help = "Match only requests whose first message has all these fields. Each name is a path, "
              "such as `user.id`."},
-    {"upstream", offsetof(struct route_config, upstream_name), &text_type, .is_required = true,
-     .help = "The name of the upstream to call, or `local` for the gateway's own services."},
+    {"upstream", offsetof(struct route_config, upstream_name), &text_type,
+     .help = "The name of the upstream to call, or `local` for the gateway's own services. "
+             "Required unless the route has a `split`."},
+    {"split", offsetof(struct route_config, split), .section = &split_section, .shape = SHAPE_MAP,
+     .help = "Divide the calls among these upstreams by weight, in place of `upstream`."},
+    {"mirror", offsetof(struct route_config, mirror), .section = &mirror_section,
+     .help = "Send a copy of calls to another upstream, and discard its replies."},
     {"auth", offsetof(struct route_config, auth), .section = &auth_section,
      .help = "Who may call the route. If both keys are given, a caller must satisfy both."},
     {"origins", offsetof(struct route_config, origins), .section = &origin_section,

@@ -13,6 +13,7 @@ extern const struct section config_section, listener_section, listener_tls_secti
     retry_budget_section, upstream_tls_section, upstream_header_section, route_section,
     header_section, auth_section, retry_section, fanout_section, merge_section, engine_section,
     models_section;
+extern const struct section split_section, mirror_section, tracing_section;
 extern const struct section json_section;
 extern const struct section origin_section;
 
@@ -44,6 +45,13 @@ void check_listener_is_new(struct loader *loader, void *item);
 void link_shards(struct loader *loader, struct upstream_config *upstream);
 /* Checks the upstream's `headers` and `authority`, and sets its `connections.edits`. */
 void link_upstream_headers(struct loader *loader, struct upstream_config *upstream);
+
+/* Resolves a route's `upstream`, and checks the keys that depend on it. */
+void link_route_upstream(struct loader *loader, struct route_config *route);
+/* Makes the variants of a route that has a split, and chooses its `upstream`. */
+void link_split(struct loader *loader, struct route_config *route);
+/* Call it once the route's `upstream` is known. */
+void check_mirror(struct loader *loader, const struct route_config *route);
 
 /* In these, `upstream` is the route's upstream, or NULL for `local`. */
 void link_retry_policy(struct loader *loader, struct route_config *route,

@@ -1,5 +1,6 @@
 #include "gateway/services/gather/request.h"
 
+#include "gateway/routing/split.h"
 #include "gateway/services/methods.h"
 
 #include <inttypes.h>
@@ -132,6 +133,13 @@ static struct status route_call(struct parse_state *state, struct gather_fields 
     status = route_admit(state->router, call->destination.route, &call->request);
     if (status.code != RPC_OK)
         return status;
+    if (call->destination.route->split) {
+        if (call->target.length && !text_equals(call->target, TEXT("*")))
+            return status_new(
+                RPC_FAILED_PRECONDITION,
+                "the call cannot name a target, because a split chooses its upstream");
+        split_assign_destination(&call->destination, &call->request);
+    }
     if (!destination_speaks_grpc(&call->destination))
         return status_new(RPC_UNIMPLEMENTED, "upstream %s does not speak gRPC",
                           destination_name(&call->destination));

@@ -120,7 +120,7 @@ ERRORS = [
     (edited("upstream: search", 'upstream: "search'), 12, '"search', "brackets and quotes close"),
     (edited("upstream: search", "upstream search"), 12, "upstream search", "each colon"),
     (edited("listeners:", "workers:2\nlisteners:"), 1, "workers:2", "each colon"),
-    (in_route("host: *.example.com"), 13, "*.example.com", "there are no wildcards"),
+    (in_route("host: *.example.com"), 13, "*.example.com", "put the value in quotes"),
     (in_route("timeout: *slow"), 13, "*slow", "&NAME"),
     (in_route("<<: 5"), 13, '"5"', "<<: *NAME"),
     (SAMPLE + "limits: &self {<<: *self}", 14, "<<", "itself"),

@@ -116,8 +116,9 @@ def test_a_guarded_host_or_header_that_cannot_match_is_a_mistake(check):
         ".a.test": "no dot at its start", "a.test,b.test": "one name", "u@a.test": "user name",
         "a.test:https": "port", "a.test:65536": "port", "::1": "in brackets", ":443": "a name",
         "bücher.test": "xn--", "010.0.0.1": "no leading zeros", "a%2etest": "one name",
+        "*.10.0.0.1": "a wildcard needs a name", "*..test": "no dot at its start",
     }, "match: /, host: '{}'")
-    cases = dict.fromkeys(["https://a.test", "a.test/x", "*.a.test", "a.test "], "write one name")
+    cases = dict.fromkeys(["https://a.test", "a.test/x", "a.*.test", "a.test "], "write one name")
     assert_each_is_refused(check, cases, "match: /, host: '{}'")
     assert_each_is_refused(check, {
         "Host: a.test": "a `host` instead", "':authority': a.test": "a `host` instead",

@@ -56,6 +56,13 @@ def curl(*arguments, **options):
     return run("curl", "--disable", "--noproxy", "*", "-sS", *arguments, **options)
 
 
+def make_calls(gateway, path, count):
+    """Makes that many gRPC calls with no message, quickly. Each must get some gRPC status."""
+    headers = ["-H", ":method: POST", "-H", "content-type: application/grpc"]
+    report = run("h2load", "-n", count, "-m", 50, *headers, f"http://{gateway.address}{path}")
+    assert b" %d succeeded" % count in report
+
+
 def need_ipv6():
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
