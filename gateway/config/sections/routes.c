@@ -80,9 +80,6 @@ static const struct option route_options[] = {
      .help =
          "The exact path, or a prefix if it ends in `/` or a dot. For a whole service, write "
          "`/package.Service/`: omitting the final slash is a warning, or with `auth` an error."},
-    {"name", offsetof(struct route_config, name), &text_type,
-     .help = "The route's label in metrics, logs and spans. The default is its `match`. Routes "
-             "with the same label are counted together."},
     {"host", offsetof(struct route_config, host), &text_type,
      .help = "Match only this host, in any letter case, and on any port unless one is given. "
              "`\"*.example.com\"` matches every name below example.com, but not example.com."},
@@ -92,6 +89,9 @@ static const struct option route_options[] = {
      .shape = SHAPE_MAP,
      .help = "Match only requests whose first message has all these fields. Each name is a path, "
              "such as `user.id`."},
+    {"name", offsetof(struct route_config, name), &text_type,
+     .help = "The route's label in metrics, logs and spans. The default is its `match`. Routes "
+             "with the same label are counted together."},
     {"upstream", offsetof(struct route_config, upstream_name), &text_type,
      .help = "The name of the upstream to call, or `local` for the gateway's own services. "
              "Required unless the route has a `split`."},
