@@ -19,8 +19,8 @@ static struct call *open_with_keys(struct destination *destination, struct reque
     return open_admitted(destination, request, caller);
 }
 
-static struct call *open_backend(const struct destination *destination, struct request *request,
-                                 struct caller *caller) {
+static ALWAYS_INLINE struct call *open_backend(const struct destination *destination,
+                                               struct request *request, struct caller *caller) {
     if (destination->route->action == ROUTE_LOCAL)
         return destination->router->context->open_local(destination, request, caller);
     if (destination_fans_out(destination))

@@ -85,20 +85,28 @@ struct status route_admit_by_fields(const struct router *router, const struct ro
     return status;
 }
 
-OUT_OF_LINE static void end_span(const struct route_context *context, const struct request *request,
-                                 const struct status *status) {
+static void finish_call(const struct route_context *context, const struct request *request,
+                        const struct status *status) {
+    stats_recorder_finish(&context->recorder, request, status);
+    router_release(context->router);
+}
+
+OUT_OF_LINE static void finish_sampled_call(const struct route_context *context,
+                                            const struct request *request,
+                                            const struct status *status) {
     struct destination destination = destination_of(context, request);
     server_span_end(request, status, context->recorder.route,
                     context->route->config && destination_speaks_grpc(&destination));
+    finish_call(context, request, status);
 }
 
 static void on_call_done(struct request_observer *observer, const struct request *request,
                          const struct status *status) {
-    struct route_context *route_context = CONTAINER_OF(observer, struct route_context, observer);
+    const struct route_context *context = CONTAINER_OF(observer, struct route_context, observer);
     if (request->stats->span)
-        end_span(route_context, request, status);
-    stats_recorder_finish(&route_context->recorder, request, status);
-    router_release(route_context->router);
+        finish_sampled_call(context, request, status);
+    else
+        finish_call(context, request, status);
 }
 
 static void dispose(struct task *task) {

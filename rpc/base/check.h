@@ -6,6 +6,8 @@
 #define MUST_USE __attribute__((warn_unused_result))
 /* Marks the rare path of a hot function, so that the common path needs no stack frame. */
 #define OUT_OF_LINE __attribute__((noinline))
+/* Keeps a function inline on a hot path, even though its address is taken elsewhere. */
+#define ALWAYS_INLINE inline __attribute__((always_inline))
 /* Marks a function that only failures call. The code around its calls moves off the hot path. */
 #define COLD __attribute__((cold))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))

@@ -314,12 +314,20 @@ static struct status split_binary_headers(struct request *request, size_t header
     return status;
 }
 
-struct status request_tidy_binary_headers(struct request *request, size_t header_size) {
+OUT_OF_LINE static struct status tidy_binary_headers(struct request *request, size_t header_size) {
     for (size_t i = 0; i < request->headers.count; i++) {
         const struct header *field = &request->headers.fields[i];
         if (grpc_is_binary_name(field->name) && !grpc_is_binary_value(field->value))
             return split_binary_headers(request, header_size);
     }
+    return (struct status){0};
+}
+
+/* Few requests have a binary header, so the search for one is kept apart from the rest. */
+struct status request_tidy_binary_headers(struct request *request, size_t header_size) {
+    for (size_t i = 0; i < request->headers.count; i++)
+        if (grpc_is_binary_name(request->headers.fields[i].name))
+            return tidy_binary_headers(request, header_size);
     return (struct status){0};
 }
 
