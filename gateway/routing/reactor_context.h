@@ -3,8 +3,10 @@
 #pragma once
 
 #include "gateway/jwt/verifier.h"
+#include "gateway/routing/mirror.h"
 #include "gateway/routing/snapshot.h"
 #include "gateway/stats/stats_recorder.h"
+#include "gateway/tracing/exporter.h"
 #include "rpc/transport/frontend.h"
 
 struct destination;
@@ -25,6 +27,8 @@ struct reactor_context {
 
     size_t index; /* The reactor's index among all reactors. */
     struct access_log access_log;
+    struct span_exporter exporter;
+    struct mirror_pool mirrors;
     /* These count the requests that are refused before they reach a router. */
     struct request_observer observer;
     struct stats_recorder unrouted;

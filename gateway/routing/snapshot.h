@@ -23,6 +23,8 @@ struct route {
     bool is_stand_in;
     bool reads_jwt;  /* Its filters, the choice among `fields`, or reflection may need the token. */
     bool is_delayed; /* Either of those two, so that other routes need only one test. */
+    bool has_mirror;
+    struct split *split; /* NULL unless the route has one. See split.h. */
 };
 
 struct snapshot {
@@ -34,6 +36,7 @@ struct snapshot {
     struct engine *engine; /* The process's engine. The caller of snapshot_new sets it. */
     struct stats_store *stats;
     struct providers *providers;
+    size_t route_count; /* The length of `routes`. */
 
     /* These five fields are private. */
     struct name_table filter_states;
@@ -42,7 +45,8 @@ struct snapshot {
     atomic_size_t references;
     struct task disposal;
 
-    /* In the configuration's order, then the default route, for requests that match no other. */
+    /* In the configuration's order, then the default route, for requests that match no other, and
+     * then the variants of the routes that have a split. */
     struct route routes[];
 };
 

@@ -213,6 +213,19 @@ struct status request_derive(struct request *request, const struct request *pare
     return status.code == RPC_OK ? check_path(request) : status;
 }
 
+struct status request_clone(struct request *request, const struct request *original,
+                            struct budget_account *account) {
+    *request = (struct request){.arrival_ns = original->arrival_ns,
+                                .deadline_ns = original->deadline_ns,
+                                .account = account,
+                                .is_bodyless = original->is_bodyless,
+                                .stats = &request->own_stats};
+    headers_reserve(&request->headers, headers_footprint(&original->headers));
+    headers_add_all(&request->headers, &original->headers);
+    request_index(request);
+    return charge(request);
+}
+
 void request_fini(struct request *request) {
     budget_give(request->account, request->charge);
     headers_fini(&request->headers);
@@ -329,12 +342,20 @@ static struct status split_binary_headers(struct request *request, size_t header
     return status;
 }
 
-struct status request_tidy_binary_headers(struct request *request, size_t header_size) {
+OUT_OF_LINE static struct status tidy_binary_headers(struct request *request, size_t header_size) {
     for (size_t i = 0; i < request->headers.count; i++) {
         const struct header *field = &request->headers.fields[i];
         if (grpc_is_binary_name(field->name) && !grpc_is_binary_value(field->value))
             return split_binary_headers(request, header_size);
     }
+    return (struct status){0};
+}
+
+/* Few requests have a binary header, so the search for one is kept apart from the rest. */
+struct status request_tidy_binary_headers(struct request *request, size_t header_size) {
+    for (size_t i = 0; i < request->headers.count; i++)
+        if (grpc_is_binary_name(request->headers.fields[i].name))
+            return tidy_binary_headers(request, header_size);
     return (struct status){0};
 }
 

@@ -84,6 +84,11 @@ MUST_USE struct status request_init(struct request *request, struct headers head
 MUST_USE struct status request_derive(struct request *request, const struct request *parent,
                                       struct text path, const struct headers *extra);
 
+/* Copies the head and the deadline into a request that borrows nothing from `original`, and has no
+ * client. Its bytes are charged to `account`. Fails as request_init does. */
+MUST_USE struct status request_clone(struct request *request, const struct request *original,
+                                     struct budget_account *account);
+
 void request_fini(struct request *request);
 
 /* The real client's address: an IP address in its canonical form, or "unix:". It is absent if the

@@ -12,10 +12,8 @@ extern const struct section config_section, listener_section, listener_tls_secti
     upstream_section, endpoint_section, health_check_section, eject_section, keepalive_section,
     retry_budget_section, upstream_tls_section, upstream_header_section, route_section,
     header_section, auth_section, retry_section, fanout_section, merge_section, engine_section,
-    models_section;
-extern const struct section json_section;
-extern const struct section origin_section;
-extern const struct section jwt_section, rate_limit_section, header_edits_section;
+    models_section, split_section, mirror_section, tracing_section, json_section, origin_section,
+    jwt_section, rate_limit_section, header_edits_section;
 
 #define OPTIONS(type, rows) .size = sizeof(type), .options = (rows), .option_count = LENGTH(rows)
 #define KEYWORDS(...) .keywords = ((const char *const[]){__VA_ARGS__, NULL})
@@ -54,6 +52,13 @@ bool check_metadata_name(struct loader *loader, const struct header_config *head
 /* Reports a pseudo-header, or a header that frames a request or a reply. */
 void check_editable_header(struct loader *loader, unsigned line, const char *setting,
                            const char *name);
+
+/* Resolves a route's `upstream`, and checks the keys that depend on it. */
+void link_route_upstream(struct loader *loader, struct route_config *route);
+/* Makes the variants of a route that has a split, and chooses its `upstream`. */
+void link_split(struct loader *loader, struct route_config *route);
+/* Call it once the route's `upstream` is known. */
+void check_mirror(struct loader *loader, const struct route_config *route);
 
 /* In these, `upstream` is the route's upstream, or NULL for `local`. */
 void link_retry_policy(struct loader *loader, struct route_config *route,
