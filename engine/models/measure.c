@@ -1,5 +1,6 @@
 #include "engine/models/measure.h"
 
+#include "rpc/base/environment.h"
 #include "rpc/base/file.h"
 #include "rpc/base/log.h"
 
@@ -67,14 +68,6 @@ void model_measure_main(const char *folder) {
 
 /* The parent. */
 
-/* An OpenCL driver may call setenv on another thread, which can free the array in `environ`. The
- * array that the process started with is never freed. */
-static char **first_environment;
-
-__attribute__((constructor)) static void keep_environment(void) {
-    first_environment = environ;
-}
-
 /* Returns zero or an errno value. The child has its own process group, so Ctrl-C lets it finish. */
 static int spawn(const struct model_file *file, int report_fd, pid_t *child) {
     char *arguments[] = {"fangate", MEASURE_FLAG, file->folder, NULL};
@@ -88,7 +81,7 @@ static int spawn(const struct model_file *file, int report_fd, pid_t *child) {
         error = posix_spawn_file_actions_adddup2(&actions, report_fd, REPORT_FD);
     if (!error)
         error = posix_spawn(child, "/proc/self/exe", &actions, &attributes, arguments,
-                            first_environment);
+                            environment_at_start());
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return error;

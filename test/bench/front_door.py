@@ -13,8 +13,6 @@ from throughput import GRPC, Workload, race, speeds, versus_itself
 
 ISSUER = "https://id.example.com"
 
-# The top-level settings of the guarded gateway, in YAML.
-TOP_LEVEL = ""
 ROUTE = f""",
     auth: {{jwt: {{issuer: "{ISSUER}", audience: api, jwks_file: keys.json,
         require: {{scope: search}}, forward: {{x-user: sub}}}}}},
@@ -70,7 +68,7 @@ def issue_token() -> str:
 
 def front_door(setting: Setting) -> Iterator[Result]:
     dialect = GRPC._replace(headers=(*GRPC.headers, f"authorization: Bearer {issue_token()}"))
-    duty = Duty(route=ROUTE, extra=TOP_LEVEL, haproxy=HAPROXY_RULES)
+    duty = Duty(route=ROUTE, sample=0.01, haproxy=HAPROXY_RULES)
     guarded = Workload("front-door", duty=duty, dialect=dialect)
     yield from versus_itself(setting, Workload("front-door-off", dialect=dialect), {guarded: 0.8})
     ours, peers = setting.of_kind("fangate")[0], setting.of_kind("haproxy")

@@ -2,6 +2,7 @@
 
 #include "gateway/server/notify.h"
 #include "gateway/server/upgrade/protocol.h"
+#include "rpc/base/environment.h"
 #include "rpc/base/log.h"
 
 #include <errno.h>
@@ -141,13 +142,14 @@ static const char *binary_path(void) {
 
 /* Returns the environment plus `variable`. The caller frees only the array. */
 static char **environment_with(char *variable) {
+    char **inherited = environment_at_start();
     size_t count = 0;
-    while (environ[count])
+    while (inherited[count])
         count++;
     char **environment = calloc(count + 2, sizeof(char *));
     if (environment) {
         environment[0] = variable;
-        memcpy(environment + 1, environ, count * sizeof(char *));
+        memcpy(environment + 1, inherited, count * sizeof(char *));
     }
     return environment;
 }
