@@ -7,6 +7,10 @@ enum { LARGEST_INFLATION = 1032, CONTENT_TOO_LARGE = 413 };
 
 #define NO_TYPE "its type is not known; give the upstream reflection or `descriptors`"
 
+static bool is_prefixed(const struct first_message *self) {
+    return self->layout.framing == FRAMING_PREFIX;
+}
+
 /* The head. */
 
 /* Returns absent text if there is no such header. Backends differ on a header that is repeated, so
@@ -24,7 +28,8 @@ static bool is_one_of(struct text word, const char *list) {
 }
 
 static void read_coding(struct first_message *self, const struct request *request) {
-    struct text name = find_only_header(request, text_of(self->layout.encoding_header));
+    const char *header = self->layout.encoding_header;
+    struct text name = header ? find_only_header(request, text_of(header)) : self->layout.encoding;
     if (name.length && !is_one_of(name, "identity"))
         self->coding = is_one_of(name, "gzip,x-gzip,deflate") ? CODING_ZLIB : CODING_UNKNOWN;
 }
@@ -46,15 +51,16 @@ static bool names_json(struct text type) {
 }
 
 /* One text can be valid JSON and also valid protobuf, or a form, with other values. A gRPC server
- * may read protobuf whatever the content type says. */
+ * may read protobuf whatever the content type says, and an HTTP server JSON. */
 static void read_label(struct first_message *self, const struct request *request) {
     struct text parameters = find_only_header(request, TEXT("content-type"));
-    if (!parameters.length)
+    if (!parameters.length && !self->layout.unwrap)
         return;
     struct text type = text_trim(text_split(&parameters, ';'));
-    if (!self->layout.is_json)
+    if (!self->layout.is_json && is_prefixed(self))
         self->label = text_equals(type, TEXT(",")) ? LABEL_DIFFERS : LABEL_FITS;
-    else if (request->is_grpc || has_other_charset(parameters))
+    else if (!self->layout.is_json || is_prefixed(self) || self->layout.unwrap ||
+             has_other_charset(parameters))
         self->label = LABEL_DIFFERS;
     else if (is_one_of(type, "application/x-www-form-urlencoded")) /* curl -d sends this. */
         self->label = LABEL_FORM;
@@ -83,9 +89,12 @@ void first_message_init(struct first_message *self, const struct request *reques
         string_add(&self->parameters, self->layout.parameters);
     self->is_first_of_many = self->layout.framing == FRAMING_BODY && self->layout.is_json &&
                              !self->layout.is_single && method && method->is_client_streaming;
+    self->lacks_type = !method && (is_prefixed(self) || !self->layout.is_json);
     self->layout.is_json |= !method;
     read_coding(self, request);
-    if (!settings->is_converted)
+    if (self->lacks_type)
+        self->label = LABEL_DIFFERS;
+    else if (!settings->is_converted)
         read_label(self, request);
 }
 
@@ -105,10 +114,6 @@ void first_message_fini(struct first_message *self) {
 
 /* Collecting. */
 
-static bool is_prefixed(const struct first_message *self) {
-    return self->layout.framing == FRAMING_PREFIX;
-}
-
 static bool is_compressed(const struct first_message *self) {
     return is_prefixed(self) ? self->prefix[0] != 0 : self->coding != CODING_NONE;
 }
@@ -124,7 +129,7 @@ static struct status too_large(const struct first_message *self) {
 }
 
 static const char *why_not_json(const struct first_message *self) {
-    return is_prefixed(self) && !self->type ? NO_TYPE : "it is not one JSON object";
+    return self->lacks_type ? NO_TYPE : "it is not one JSON object";
 }
 
 /* Gives up early where it can, so that an upload in another format is not held. */
@@ -132,7 +137,7 @@ static void check_first_byte(struct first_message *self, char first) {
     if (is_compressed(self) && (self->coding != CODING_ZLIB || self->prefix[0] > 1))
         give_up(self, "its compression is neither gzip nor deflate");
     else if (!is_compressed(self) && self->layout.is_json && !self->layout.convert &&
-             first != '{' && first != UTF8_BOM[0] && !json_is_space(first))
+             !self->layout.unwrap && first != '{' && first != UTF8_BOM[0] && !json_is_space(first))
         give_up(self, why_not_json(self));
 }
 
@@ -177,15 +182,13 @@ struct status first_message_add(struct first_message *self, struct slice *data) 
 /* Reading. */
 
 size_t first_message_cost(const struct first_message *self) {
-    return self->parameters.length +
-           self->body.length * (is_compressed(self) ? LARGEST_INFLATION : 1);
+    return (self->parameters.length + self->body.length) *
+           (is_compressed(self) ? LARGEST_INFLATION : 1);
 }
 
 /* The route is not known yet, so this accepts whatever any route's `json` options would. */
 static struct status read_converted(const struct first_message *self, struct text body,
                                     struct field_set *fields, struct json_progress *progress) {
-    if (self->parameters.is_broken)
-        return status_no_memory();
     if (!self->method) {
         fields->problem = NO_TYPE;
         return (struct status){0};
@@ -219,22 +222,15 @@ static struct status read_plain(const struct first_message *self, struct text by
     struct status status = field_set_read(
         fields, (struct message_view){bytes, self->layout.is_json, self->type}, progress);
     /* An empty message of an unknown type may still have fields, each at its zero. */
-    if (self->layout.is_json && (fields->problem || (is_prefixed(self) && !bytes.length)))
+    if (self->layout.is_json && (fields->problem || (self->lacks_type && !bytes.length)))
         fields->problem = why_not_json(self);
     return status;
 }
 
-struct status first_message_read(const struct first_message *self, struct field_set *fields,
-                                 struct json_progress *progress) {
-    fields->problem = self->problem;
-    if (is_prefixed(self) && !self->is_complete && self->prefix_length)
-        fields->problem = "it is cut short";
-    if (fields->problem || (first_message_is_of_stream(self) && !self->has_begun))
-        return (struct status){0};
-    struct text bytes = slice_text(buffer_next(&self->body, (struct slice){0}));
-    if (!is_compressed(self) || !bytes.length)
+static struct status read_compressed(const struct first_message *self, struct text bytes,
+                                     struct field_set *fields, struct json_progress *progress) {
+    if (!bytes.length)
         return read_plain(self, bytes, fields, progress);
-
     struct string plain = {0};
     struct status status = grpc_inflate(bytes, self->message_size, &plain);
     if (status.code == RPC_OK) {
@@ -248,4 +244,37 @@ struct status first_message_read(const struct first_message *self, struct field_
     }
     string_fini(&plain);
     return status;
+}
+
+static struct status read_wrapped(const struct first_message *self, struct text body,
+                                  struct field_set *fields, struct json_progress *progress) {
+    struct string message = {0};
+    struct status status = {0};
+    bool must_inflate = is_compressed(self);
+    bool is_found =
+        self->layout.unwrap(body, string_text(&self->parameters), &message, &must_inflate);
+    if (message.is_broken)
+        status = status_no_memory();
+    else if (!is_found)
+        fields->problem = "its base64 or URL does not hold exactly one message";
+    else
+        status = (must_inflate ? read_compressed : read_plain)(self, string_text(&message), fields,
+                                                               progress);
+    string_fini(&message);
+    return status;
+}
+
+struct status first_message_read(const struct first_message *self, struct field_set *fields,
+                                 struct json_progress *progress) {
+    fields->problem = self->problem;
+    if (is_prefixed(self) && !self->is_complete && self->prefix_length)
+        fields->problem = "it is cut short";
+    if (fields->problem || (first_message_is_of_stream(self) && !self->has_begun))
+        return (struct status){0};
+    if (self->parameters.is_broken)
+        return status_no_memory();
+    struct text bytes = slice_text(buffer_next(&self->body, (struct slice){0}));
+    if (self->layout.unwrap)
+        return read_wrapped(self, bytes, fields, progress);
+    return (is_compressed(self) ? read_compressed : read_plain)(self, bytes, fields, progress);
 }

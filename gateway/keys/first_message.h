@@ -21,7 +21,8 @@ struct first_message {
     size_t message_size;
     enum { CODING_NONE, CODING_ZLIB, CODING_UNKNOWN } coding;
     enum { LABEL_FITS, LABEL_FORM, LABEL_DIFFERS } label; /* How the content type suits it. */
-    bool is_first_of_many;                                /* The body is a stream of JSON values. */
+    bool lacks_type;       /* It is probably protobuf, and can only be tried as JSON. */
+    bool is_first_of_many; /* The body is a stream of JSON values. */
     struct json_splitter splitter;
     bool has_begun; /* Something other than the white space between values has arrived. */
     const char *problem;
@@ -31,7 +32,7 @@ struct first_message_settings {
     struct message_layout layout;
     const struct proto_method *method; /* NULL if it is not known. It must outlive the message. */
     size_t message_size;
-    bool is_converted; /* The gateway converts JSON itself, so no backend sees the content type. */
+    bool is_converted; /* A codec makes it gRPC, so no backend sees the caller's own form. */
 };
 
 /* Borrows nothing from the request but its account. The message may be complete at once. */

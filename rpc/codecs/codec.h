@@ -42,6 +42,13 @@ struct message_layout {
     } framing;
     bool is_json;
     const char *encoding_header; /* The header that names the compression. */
+    struct text encoding;        /* The compression, if there is no such header. */
+
+    /* Set if the message is inside the whole body or the `parameters`, as it is in base64 or a URL.
+     * Appends the message, and clears `*is_compressed` if it is marked as not compressed. Returns
+     * false unless there is exactly one. Any thread may run it. */
+    bool (*unwrap)(struct text body, struct text parameters, struct string *message,
+                   bool *is_compressed);
 
     /* Set if the body is only part of the message. `convert` then makes the protobuf message from
      * it, given the other two as its json_options. The parameters last as long as the request. */

@@ -3,7 +3,7 @@
 #include "gateway/keys/first_message.h"
 #include "test/fuzz/support/mapping.h"
 
-enum { IS_JSON = 1, IS_PREFIXED = 2, IS_TYPED = 4, IS_STREAM = 8, IS_GZIP = 16 };
+enum { IS_JSON = 1, IS_PREFIXED = 2, IS_TYPED = 4, IS_STREAM = 8, IS_GZIP = 16, IS_TEXT = 32 };
 enum { MESSAGE_SIZE = 8 << 10 };
 
 static const char *const paths[] = {"one_string",
@@ -106,12 +106,17 @@ void fuzz_one(struct text input) {
     unsigned options = fuzz_take_byte(&input);
     struct proto_method method = {.input = type, .is_client_streaming = options & IS_STREAM};
     struct first_message_settings settings = {
-        .layout = {options & IS_PREFIXED ? FRAMING_PREFIX : FRAMING_BODY, options & IS_JSON, "zip"},
+        .layout = {options & IS_PREFIXED ? FRAMING_PREFIX : FRAMING_BODY, options & IS_JSON,
+                   "grpc-encoding"},
         .method = options & IS_TYPED ? &method : NULL,
         .message_size = MESSAGE_SIZE};
     struct request request = {0};
     if (options & IS_GZIP)
-        headers_add(&request.headers, TEXT("zip"), TEXT("gzip"));
+        headers_add(&request.headers, TEXT("grpc-encoding"), TEXT("gzip"));
+    if (options & IS_TEXT) {
+        headers_add(&request.headers, TEXT("content-type"), TEXT("application/grpc-web-text"));
+        settings.layout = codec_find(&request)->layout(&request);
+    }
 
     struct text body = fuzz_isolate(input);
     struct string whole = {0}, bytewise = {0};

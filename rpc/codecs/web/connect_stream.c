@@ -70,6 +70,11 @@ static void add_last_frame(struct string *out, const struct status *status) {
 static const struct envelope_protocol protocol = {TEXT_INIT("connect-content-encoding"),
                                                   add_last_frame, TEXT_INIT(PLAIN_SUCCESS)};
 
+static struct message_layout layout(const struct request *request) {
+    return (struct message_layout){FRAMING_PREFIX, is_json(request),
+                                   .encoding_header = protocol.encoding_header.data};
+}
+
 static struct status check(const struct request *request) {
     if (!is_json(request) &&
         !text_equals_ignoring_case(media_type_of(request), TEXT(TYPE "+proto")))
@@ -105,6 +110,7 @@ static void write_end(struct response_end *end, const struct request *request,
 }
 
 const struct codec connect_stream_codec = {.matches = matches,
+                                           .layout = layout,
                                            .check = check,
                                            .timeout_ns = connect_timeout_ns,
                                            .needs_method = is_json,

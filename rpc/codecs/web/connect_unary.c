@@ -36,6 +36,11 @@ static bool matches_post(const struct request *request) {
             path_has_method_form(request->path));
 }
 
+static struct message_layout layout_of_post(const struct request *request) {
+    return (struct message_layout){FRAMING_BODY, !is_proto(request),
+                                   .encoding_header = "content-encoding", .is_single = true};
+}
+
 static struct status check_post(const struct request *request) {
     if (!text_equals(request->method, TEXT("POST")))
         return codec_refusal(request, RPC_UNKNOWN, 405,
@@ -57,6 +62,7 @@ static struct call *open_post(const struct codec_settings *settings, struct loop
 }
 
 const struct codec connect_unary_codec = {.matches = matches_post,
+                                          .layout = layout_of_post,
                                           .check = check_post,
                                           .timeout_ns = connect_timeout_ns,
                                           .needs_method = is_json,
@@ -75,6 +81,26 @@ static bool matches_get(const struct request *request) {
         return false;
     struct connect_query query = query_of(request);
     return text_equals(query.version, TEXT("v1")) || (query.encoding.data && query.message.data);
+}
+
+static bool unwrap_query(struct text body, struct text target, struct string *message,
+                         bool *is_compressed) {
+    struct connect_query query = connect_query_parse(target);
+    struct status status = connect_query_message(&query, message);
+    bool is_found = status.code == RPC_OK && query.message.data && !body.length;
+    message->is_broken |= status.code == RPC_RESOURCE_EXHAUSTED;
+    status_fini(&status);
+    return is_found;
+}
+
+static struct message_layout layout_of_get(const struct request *request) {
+    struct connect_query query = query_of(request);
+    return (struct message_layout){FRAMING_BODY,
+                                   text_equals(query.encoding, TEXT("json")),
+                                   .encoding = query.compression,
+                                   .unwrap = unwrap_query,
+                                   .parameters = headers_find(&request->headers, TEXT(":path")),
+                                   .is_single = true};
 }
 
 static struct status check_get(const struct request *request) {
@@ -112,6 +138,7 @@ static struct call *open_get(const struct codec_settings *settings, struct loop 
 }
 
 const struct codec connect_get_codec = {.matches = matches_get,
+                                        .layout = layout_of_get,
                                         .check = check_get,
                                         .timeout_ns = connect_timeout_ns,
                                         .find_method = find_method_by_path,

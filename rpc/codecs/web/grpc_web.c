@@ -2,7 +2,10 @@
  * with base64 around the whole body in its text form. */
 #include "rpc/call/metadata.h"
 #include "rpc/codecs/web/base64_call.h"
+#include "rpc/codecs/web/base64_stream.h"
 #include "rpc/codecs/web/envelope_call.h"
+#include "rpc/grpc/message.h"
+#include "rpc/protobuf/output.h"
 
 #define BINARY_TYPE "application/grpc-web"
 #define TEXT_TYPE BINARY_TYPE "-text"
@@ -39,6 +42,30 @@ static bool matches(const struct request *request) {
 
 static bool needs_method(const struct request *request) {
     return type_of(request).is_json;
+}
+
+/* Only browsers use the text form, and they send one message. */
+static bool unwrap_text(struct text body, struct text unused, struct string *message,
+                        bool *is_compressed) {
+    struct base64_stream stream = {0};
+    if (!base64_stream_read(&stream, body, message) || !base64_stream_end(&stream, message) ||
+        message->is_broken || message->length < GRPC_PREFIX_SIZE)
+        return false;
+    const uint8_t *prefix = (const uint8_t *)message->data;
+    size_t length = message->length - GRPC_PREFIX_SIZE;
+    if (prefix[0] > *is_compressed || grpc_prefix_length(prefix) != length)
+        return false;
+    *is_compressed = prefix[0];
+    memmove(message->data, message->data + GRPC_PREFIX_SIZE, length);
+    output_rewind(message, length);
+    return true;
+}
+
+static struct message_layout layout(const struct request *request) {
+    struct web_type type = type_of(request);
+    return (struct message_layout){type.is_text ? FRAMING_BODY : FRAMING_PREFIX, type.is_json,
+                                   .encoding_header = "grpc-encoding",
+                                   .unwrap = type.is_text ? unwrap_text : NULL, .is_single = true};
 }
 
 /* A backend's own grpc-status and grpc-message pass unchanged. */
@@ -113,6 +140,7 @@ static void write_end(struct response_end *end, const struct request *request,
 }
 
 const struct codec grpc_web_codec = {.matches = matches,
+                                     .layout = layout,
                                      .check = check,
                                      .needs_method = needs_method,
                                      .find_method = find_method_by_path,
