@@ -179,7 +179,7 @@ void job_set_priority(struct job *job, enum priority priority) {
 bool job_set_client(struct job *job, const struct request *request) {
     size_t charge = job->unattributed + job->attributes_size;
     job->own.stats = job->kind == JOB_OP ? request->stats : NULL;
-    job->waiter.client = usage_client_id(request->usage);
+    job->waiter.client = queue_client_of(request);
     budget_give(NULL, job->unattributed);
     job->unattributed = 0;
     if (!budget_take(request->account, charge))

@@ -1,6 +1,7 @@
 /* Keys, a route's `fields`, and the settings for sharing model servers. */
 #include "gateway/config/sections/sections.h"
 #include "rpc/fields/field_set.h"
+#include "rpc/grpc/inference.h"
 
 #define READABLE_FIELDS "a singular string, bytes, integer, bool or enum"
 
@@ -160,7 +161,11 @@ static void check_route_keys(struct loader *loader, const struct route_config *r
         return;
     }
     const struct reply_timeouts *timeouts = &route->reply_timeouts;
-    refuse_on_local(loader, route->share_by.item.line, "share_by");
+    if (route->fields.count && inference_is_http_path(text_of(route->match)))
+        loader_error(
+            loader, route->fields.at[0].item.line,
+            "`fields` cannot choose among the models' HTTP paths, whose bodies do not name "
+            "the model; write a match such as /v2/models/NAME/");
     refuse_on_local(loader, config_line(&route->item, &timeouts->first_reply_ns),
                     "first_reply_timeout");
     refuse_on_local(loader, config_line(&route->item, &timeouts->stream_idle_ns),

@@ -128,6 +128,7 @@ static struct status route_call(struct parse_state *state, struct gather_fields 
     struct status status = derive_request(state, fields, &call->request);
     if (status.code != RPC_OK)
         return status;
+    call->request.keys = (struct request_keys){0}; /* They are those of the Gather's own route. */
     call->destination = router_find(state->router, &call->request);
     status = route_admit(state->router, call->destination.route, &call->request);
     if (status.code != RPC_OK)

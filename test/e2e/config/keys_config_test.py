@@ -38,7 +38,7 @@ LOCAL = "match: /fangate.v1., upstream: local"
     (f"{TYPED}, share_by: x tenant", "write a header's name"),
     (f"{TYPED}, share_by: {{field: user.name}}", 'has a field "user.name"'),
     (f"{WEB}, share_by: x-tenant", 'no call waits for upstream "web"'),
-    (f"{LOCAL}, share_by: x-tenant", 'share_by applies to an upstream\'s endpoints'),
+    ("match: /v2/, upstream: local, fields: {model_name: a}", "such as /v2/models/NAME/"),
     (f"{LOCAL}, first_reply_timeout: 1s", "first_reply_timeout applies to"),
     (f"{LOCAL}, stream_idle_timeout: 1s", "stream_idle_timeout applies to"),
     (f"{WEB}, fields: {{a..b: x}}", "joined by dots"),

@@ -180,6 +180,19 @@ def test_a_gathers_calls_share_by_their_own_keys(pool, worker):
     assert answer(worker, 4) == "a0 a1 b1 a2"
 
 
+def test_a_gathers_calls_do_not_join_the_group_of_the_gather(serve, worker):
+    client = Client(serve(f"""
+        upstreams: {{pool: {{endpoints: {listed(worker)}, slots: 1}}}}
+        routes:
+          - {{match: /t.T/, upstream: pool}}
+          - {{match: /fangate.v1., upstream: local, share_by: x-tenant}}"""))
+    for request in b"0", b"1", b"2":
+        client.start(request)
+    request = BUILTIN["fangate.v1.GatherRequest"](calls=[{"method": METHOD, "payload": b"3"}])
+    start_as(client, "a", request.SerializeToString(), "/fangate.v1.Fanout/Gather")
+    assert answer(worker, 4) == "0 1 2 3"
+
+
 @pytest.fixture
 def web(cleanup):
     server = Http1Server()
