@@ -19,9 +19,9 @@ static bool matches(const struct origin_config *pattern, struct text origin) {
            text_equals_ignoring_case(text_after(origin, prefix.length + labels.length), suffix);
 }
 
-static enum cors_grant find_grant(const struct route_config *route, struct text origin) {
+enum cors_grant cors_find_grant(const struct route_config *route, struct text origin) {
     enum cors_grant grant = CORS_OFF;
-    for (size_t i = 0; i < route->origins.count; i++) {
+    for (size_t i = 0; origin.data && i < route->origins.count; i++) {
         if (!route->origins.at[i].prefix.length)
             grant = CORS_PUBLIC;
         else if (matches(&route->origins.at[i], origin))
@@ -30,14 +30,25 @@ static enum cors_grant find_grant(const struct route_config *route, struct text 
     return grant;
 }
 
-struct status cors_admit(const struct route_config *route, struct request *request) {
+bool cors_refuses(const struct config *config, const struct route_config *route,
+                  struct text origin) {
+    if (!origin.data)
+        return false;
+    if (route->origins.count)
+        return cors_find_grant(route, origin) == CORS_OFF;
+    return route->upstream == LOCAL_UPSTREAM ||
+           config->upstreams.at[route->upstream].connections.protocol == PROTOCOL_GRPC;
+}
+
+static struct status on_request(const struct filter *filter, size_t reactor,
+                                struct request *request) {
     if (!request->origin.data) {
         bool may_be_cached =
             text_equals(request->method, TEXT("GET")) || text_equals(request->method, TEXT("HEAD"));
         request->cors = may_be_cached ? CORS_VARIES : CORS_OFF;
         return (struct status){0};
     }
-    request->cors = (uint8_t)find_grant(route, request->origin);
+    request->cors = (uint8_t)cors_find_grant(filter->route, request->origin);
     if (request->cors == CORS_OFF)
         return cors_refusal(request);
     /* A request that needs no preflight arrives with its cookies, whatever the reply will say. */
@@ -90,11 +101,6 @@ static struct call *cors_call_new(const struct filter *filter, struct filter_nex
 
 static bool is_used_by(const struct route_config *route) {
     return route->origins.count > 0;
-}
-
-static struct status on_request(const struct filter *filter, size_t reactor,
-                                struct request *request) {
-    return cors_admit(filter->route, request);
 }
 
 const struct filter_ops cors_filter = {

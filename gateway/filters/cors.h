@@ -3,5 +3,9 @@
 
 #include "gateway/filters/filter.h"
 
-/* Admits or refuses a request by its Origin, and answers a preflight, as filter_ops.on_request. */
-MUST_USE struct status cors_admit(const struct route_config *route, struct request *request);
+/* What the route allows a page from `origin`. CORS_OFF if `origin` is absent. */
+enum cors_grant cors_find_grant(const struct route_config *route, struct text origin);
+/* Whether the route refuses a page from `origin`, which may be absent. Without `origins`, only a
+ * route to a plain HTTP upstream admits pages. */
+bool cors_refuses(const struct config *config, const struct route_config *route,
+                  struct text origin);

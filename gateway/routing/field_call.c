@@ -23,6 +23,7 @@ struct field_call {
     struct request own_request; /* See derive_request. */
     field_open_fn *open;
     enum phase phase;
+    bool has_opened;     /* It stays set once the inner call is done. */
     bool screens_stream; /* Later messages are read too: see route_screen_message. */
 
     /* What the routes need. */
@@ -119,6 +120,7 @@ static struct status open_inner(struct field_call *self) {
                            first_message_is_of_stream(&self->job->message) &&
                            route_needs_screening(snapshot_of(self), self->request);
     call_set_deadline(&self->proxy.call, NEVER);
+    self->has_opened = true;
     self->proxy.inner =
         self->open(&self->destination, self->request, &self->job->fields, &self->proxy.caller);
     if (!self->proxy.inner)
@@ -163,7 +165,7 @@ static void on_method_found(struct method_lookup *lookup, struct schema *schema,
             .layout = self->layout,
             .method = method,
             .message_size = snapshot_of(self)->config->limits.message_size,
-            .is_converted = lookup->codec->find_method && !self->may_reach_http};
+            .is_converted = lookup->codec->open && !self->may_reach_http};
         self->job->schema = schema_retain(schema);
         first_message_init(&self->job->message, self->request, &settings);
         self->phase = COLLECTING;
@@ -237,9 +239,7 @@ static void prepare(struct field_call *self) {
         route_visit_candidates(snapshot_of(self), request, add_route, self);
     else
         add_route(route, self);
-    bool has_time_limit = self->timeout_ns < request->deadline_ns - request->arrival_ns;
-    call_set_deadline(&self->proxy.call, has_time_limit ? request->arrival_ns + self->timeout_ns
-                                                        : request->deadline_ns);
+    call_set_deadline(&self->proxy.call, request_deadline_within(request, self->timeout_ns));
 }
 
 static void field_call_start(struct call *call) {
@@ -275,6 +275,8 @@ static void field_call_describe(struct call *call, struct string *out) {
 
 static void field_call_stop(struct call *call) {
     struct field_call *self = field_call_of(call);
+    if (!self->has_opened && self->destination.route->is_stand_in && self->request->codec)
+        self->request->cors = route_candidates_grant(snapshot_of(self), self->request);
     method_lookup_fini(&self->lookup);
     timer_stop(&self->retry);
     task_cancel(&self->collection);

@@ -1,10 +1,11 @@
-/* A preflight names the headers of the request that it announces, but does not have their values.
- * So it can miss the route that this request will take. */
+/* A preflight has neither the body of the request that it announces nor the values of its headers,
+ * so it cannot tell which route that request will take. Any that it may take can answer, because
+ * the request itself is checked again. */
 #pragma once
 
-#include "gateway/routing/router.h"
+#include "gateway/routing/route_table.h"
 
-/* Takes `refusal`, with which a route has refused a request. Returns it, unless the
- * request is a preflight that a route with a condition on those headers answers. */
-COLD struct status preflight_reconsider(const struct router *router, struct request *request,
-                                        struct status refusal);
+/* Returns the route, of those that the announced request may take, whose `origins` allow it most.
+ * Returns NULL if none lists the origin, or if the request is not a preflight. */
+const struct route_config *preflight_find_route(const struct route_table *table,
+                                                const struct request *request);

@@ -4,13 +4,14 @@
 #include "gateway/routing/route_call.h"
 #include "gateway/schemas/rest_cache.h"
 #include "rpc/base/memory.h"
+#include "rpc/codecs/cors.h"
 #include "rpc/codecs/rest/codec.h"
 
 enum {
     /* A request that something can already serve waits at most this long for newer bindings. */
-    PATIENCE_MS = 1000,
-    PATIENCE_PERCENT = 25, /* It also waits at most this share of its time. */
-    RETRY_MS = 100,        /* Under wait_for_ready. */
+    GRACE_MS = 1000,
+    GRACE_PERCENT = 25, /* It also waits at most this share of its time. */
+    RETRY_MS = 100,     /* Under wait_for_ready. */
 };
 
 /* What the bindings of one moment say about a request. */
@@ -43,7 +44,7 @@ struct wait {
     struct rest_call *call;
     struct snapshot *snapshot; /* A reference. */
     struct timer timer;
-    int64_t patience_end_ns;
+    int64_t grace_end_ns;
     bool is_forced; /* The lookups ask for schemas even if those seem current. */
     size_t count;
     struct upstream_wait upstreams[];
@@ -105,11 +106,20 @@ static struct status explain_unbound(const struct rest_call *self) {
     return status;
 }
 
+/* A page that some route with `rest` admits can read the error, so its preflight succeeds. */
+static struct status answer_unbound(const struct rest_call *self) {
+    struct request *request = self->request;
+    request->cors = rest_routes_grant(self->context->router->snapshot->config, request->origin);
+    return request->cors != CORS_OFF && cors_preflight_method(request).data
+               ? cors_preflight_answer(request)
+               : explain_unbound(self);
+}
+
 static struct call *open_inner(struct rest_call *self) {
     struct router *router = self->context->router;
     struct caller *caller = &self->deferred.proxy.caller;
     if (self->decision.verdict.kind == REST_UNBOUND)
-        return call_new_ended(router->loop, caller, explain_unbound(self));
+        return call_new_ended(router->loop, caller, answer_unbound(self));
     self->rest.binding = self->decision.verdict.binding;
     if (self->rest.binding && !rest_request_bind(&self->rest, self->request))
         return NULL;
@@ -128,12 +138,6 @@ static void end_wait(struct rest_call *self) {
     snapshot_release(wait->snapshot);
     memory_free(wait);
     self->wait = NULL;
-}
-
-static int64_t deadline_within(const struct request *request, int64_t timeout_ns) {
-    return timeout_ns < request->deadline_ns - request->arrival_ns
-               ? request->arrival_ns + timeout_ns
-               : request->deadline_ns;
 }
 
 static void look_up(struct wait *wait, struct upstream_wait *upstream) {
@@ -167,12 +171,12 @@ static bool has_pending(const struct wait *wait) {
 static bool keep_waiting(struct wait *wait, const struct decision *decision) {
     struct call *call = &wait->call->deferred.proxy.call;
     if (decision->verdict.kind != REST_UNBOUND) {
-        timer_start(&wait->timer, call->loop, wait->patience_end_ns);
+        timer_start(&wait->timer, call->loop, wait->grace_end_ns);
         return decision->is_provisional && has_pending(wait) &&
-               loop_now(call->loop) < wait->patience_end_ns;
+               loop_now(call->loop) < wait->grace_end_ns;
     }
-    call_set_deadline(
-        call, deadline_within(wait->call->request, wait->snapshot->rest.longest_timeout_ns));
+    call_set_deadline(call, request_deadline_within(wait->call->request,
+                                                    wait->snapshot->rest.longest_timeout_ns));
     bool will_retry = false;
     for (size_t i = 0; i < wait->count; i++)
         will_retry |= waits_for_ready(wait, &wait->upstreams[i]);
@@ -194,15 +198,14 @@ static bool begin_wait(struct rest_call *self, struct snapshot *snapshot) {
         return false;
     int64_t arrival_ns = self->request->arrival_ns;
     int64_t time_ns =
-        deadline_within(self->request, snapshot->rest.shortest_timeout_ns) - arrival_ns;
-    *wait =
-        (struct wait){.call = self,
-                      .snapshot = snapshot_retain(snapshot),
-                      .timer.on_due = on_timer,
-                      .patience_end_ns = arrival_ns + time_min(PATIENCE_MS * MILLISECOND,
-                                                               time_ns / 100 * PATIENCE_PERCENT),
-                      .is_forced = self->decision.verdict.kind == REST_UNBOUND,
-                      .count = count};
+        request_deadline_within(self->request, snapshot->rest.shortest_timeout_ns) - arrival_ns;
+    *wait = (struct wait){.call = self,
+                          .snapshot = snapshot_retain(snapshot),
+                          .timer.on_due = on_timer,
+                          .grace_end_ns = arrival_ns + time_min(GRACE_MS * MILLISECOND,
+                                                                time_ns / 100 * GRACE_PERCENT),
+                          .is_forced = self->decision.verdict.kind == REST_UNBOUND,
+                          .count = count};
     for (size_t i = 0; i < count; i++) {
         wait->upstreams[i] = (struct upstream_wait){.lookup.on_found = on_found,
                                                     .call = self,

@@ -1,5 +1,6 @@
 #include "gateway/routing/rest_routes.h"
 
+#include "gateway/filters/cors.h"
 #include "gateway/routing/snapshot.h"
 #include "rpc/call/path.h"
 #include "rpc/codecs/rest/codec.h"
@@ -44,6 +45,16 @@ bool rest_routes_init(struct rest_routes *routes, const struct config *config) {
 void rest_routes_fini(struct rest_routes *routes) {
     route_table_fini(&routes->table);
     free(routes->copies);
+}
+
+uint8_t rest_routes_grant(const struct config *config, struct text origin) {
+    enum cors_grant most = CORS_OFF;
+    for (size_t i = 0; origin.data && i < config->routes.count; i++) {
+        const struct route_config *route = &config->routes.at[i];
+        enum cors_grant grant = route->serves_rest ? cors_find_grant(route, origin) : CORS_OFF;
+        most = grant > most ? grant : most;
+    }
+    return (uint8_t)most;
 }
 
 bool rest_path_has_package(struct text path) {

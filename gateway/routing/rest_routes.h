@@ -37,5 +37,8 @@ struct rest_verdict rest_routes_decide(const struct snapshot *snapshot,
                                        const struct rest_table *table,
                                        const struct request *request, struct string *allowed);
 
+/* Returns the most that a route with `rest` allows `origin`, as request.cors. */
+uint8_t rest_routes_grant(const struct config *config, struct text origin);
+
 /* True for a path such as /package.Service/Method, which is seldom a binding's. */
 bool rest_path_has_package(struct text path);

@@ -1,8 +1,8 @@
 #include "gateway/routing/route_call.h"
 
+#include "gateway/filters/cors.h"
 #include "gateway/routing/fanout_route.h"
 #include "gateway/routing/field_call.h"
-#include "gateway/routing/preflight.h"
 #include "gateway/routing/route_choice.h"
 #include "gateway/routing/stand_in.h"
 #include "gateway/routing/typed_call.h"
@@ -42,7 +42,7 @@ static struct call *open_admitted(const struct destination *destination, struct 
 
 struct call *destination_open(const struct destination *destination, struct request *request,
                               struct caller *caller) {
-    if (cors_forbids(request))
+    if (cors_forbids(request) && !destination->route->is_stand_in)
         return call_new_ended(destination->router->loop, caller, cors_refusal(request));
     return open_admitted(destination, request, caller);
 }
@@ -69,15 +69,19 @@ static struct call *open_codec(struct typed_context *context, struct caller *cal
     return codec->open(&settings, destination->router->loop, context->request, caller);
 }
 
-/* A page that the route does not admit learns nothing else, such as whether its token is right. */
+/* A page that the route admits can read the refusal, even if the filters have not run. Any other
+ * learns nothing else, such as whether its token is right. */
 COLD static struct call *refuse(const struct route_context *route, struct request *request,
                                 struct status refusal, struct caller *caller) {
-    struct router *router = route->router;
-    struct destination destination = destination_of(route, request);
-    if (cors_forbids(request) && route->route->config && !route->route->config->origins.count &&
-        destination_speaks_grpc(&destination))
+    const struct snapshot *snapshot = route->router->snapshot;
+    const struct route_config *config = route->route->config;
+    if (config && cors_refuses(snapshot->config, config, request->origin))
         status_replace(&refusal, cors_refusal(request));
-    return call_new_ended(router->loop, caller, preflight_reconsider(router, request, refusal));
+    else if (config && request->origin.data)
+        request->cors = (uint8_t)cors_find_grant(config, request->origin);
+    else if (!route_serves(route->route, request))
+        request->cors = route_candidates_grant(snapshot, request);
+    return call_new_ended(route->router->loop, caller, refusal);
 }
 
 static struct call *open_after_filters(void *route, struct request *request,

@@ -1,5 +1,8 @@
 #include "gateway/routing/route_choice.h"
 
+#include "gateway/filters/cors.h"
+#include "gateway/routing/preflight.h"
+#include "rpc/codecs/cors.h"
 #include "rpc/grpc/health.h"
 #include "rpc/grpc/reflection.h"
 
@@ -26,7 +29,10 @@ static const struct route *route_or_default(const struct snapshot *snapshot,
     return compiled(snapshot, is_skipped ? NULL : route);
 }
 
-static bool allows(const struct route *route, const struct request *request) {
+static bool allows(const struct snapshot *snapshot, const struct route *route,
+                   const struct request *request) {
+    if (cors_refuses(snapshot->config, route->config, request->origin))
+        return false;
     if (!route->filters)
         return true;
     struct credentials credentials = credentials_of(request);
@@ -53,6 +59,25 @@ void route_visit_candidates(const struct snapshot *snapshot, const struct reques
                         &(struct visit){snapshot, visit, argument});
 }
 
+struct best_grant {
+    struct text origin;
+    enum cors_grant grant;
+};
+
+static bool raise_grant(const struct route *route, void *argument) {
+    struct best_grant *best = argument;
+    enum cors_grant grant = cors_find_grant(route->config, best->origin);
+    best->grant = grant > best->grant ? grant : best->grant;
+    return true;
+}
+
+uint8_t route_candidates_grant(const struct snapshot *snapshot, const struct request *request) {
+    struct best_grant best = {request->origin, CORS_OFF};
+    if (request->origin.data)
+        route_visit_candidates(snapshot, request, raise_grant, &best);
+    return (uint8_t)best.grant;
+}
+
 /* Choosing. */
 
 static bool has_fields(const struct route_config *route, void *fields) {
@@ -73,30 +98,42 @@ const struct route *route_choose_by_fields(const struct snapshot *snapshot,
 }
 
 struct admission {
+    const struct snapshot *snapshot;
     const struct request *request;
     bool is_allowed;
+    const struct route *admits_origin; /* The first candidate that does, or NULL. */
 };
 
 static bool find_allowed(const struct route *route, void *argument) {
     struct admission *admission = argument;
-    admission->is_allowed = allows(route, admission->request);
+    if (!admission->admits_origin &&
+        !cors_refuses(admission->snapshot->config, route->config, admission->request->origin))
+        admission->admits_origin = route;
+    admission->is_allowed = allows(admission->snapshot, route, admission->request);
     return !admission->is_allowed;
 }
 
-/* A caller whom every candidate would refuse gets the first, so that its body is never held. */
+/* A caller whom every candidate would refuse gets one at once, so that its body is never held. A
+ * page gets one whose refusal it can read. */
 OUT_OF_LINE static const struct route *defer_choice(const struct snapshot *snapshot,
                                                     const struct request *request,
                                                     const struct route *first) {
     if (is_health_or_reflection(request->path))
         return route_choose_by_fields(snapshot, request, NULL);
-    struct admission admission = {.request = request};
+    struct admission admission = {.snapshot = snapshot, .request = request};
     route_visit_candidates(snapshot, request, find_allowed, &admission);
-    return admission.is_allowed ? first->stand_in : first;
+    if (admission.is_allowed)
+        return first->stand_in;
+    return admission.admits_origin ? admission.admits_origin : first;
 }
 
 const struct route *route_choose_by_head(const struct snapshot *snapshot,
                                          const struct request *request) {
-    const struct route_config *route = route_table_find(&snapshot->route_table, request);
+    const struct route_config *route =
+        request->origin.data ? preflight_find_route(&snapshot->route_table, request) : NULL;
+    if (route)
+        return route_or_default(snapshot, request, route);
+    route = route_table_find(&snapshot->route_table, request);
     return route && route->fields.count ? defer_choice(snapshot, request, compiled(snapshot, route))
                                         : route_or_default(snapshot, request, route);
 }
@@ -119,17 +156,18 @@ static enum certainty certainty_of_fields(const struct field_set *fields,
 
 static bool find_refusing(const struct route *route, void *argument) {
     struct admission *admission = argument;
-    return admission->is_allowed = allows(route, admission->request);
+    return admission->is_allowed = allows(admission->snapshot, route, admission->request);
 }
 
 bool route_needs_screening(const struct snapshot *snapshot, const struct request *request) {
-    struct admission admission = {request, true};
-    if (snapshot->route_table.has_auth)
+    struct admission admission = {snapshot, request, .is_allowed = true};
+    if (route_table_has_guards(&snapshot->route_table, request))
         route_visit_candidates(snapshot, request, find_refusing, &admission);
     return !admission.is_allowed;
 }
 
 struct screening {
+    const struct snapshot *snapshot;
     const struct request *request;
     const struct field_set *fields;
     bool has_values, is_refused;
@@ -144,18 +182,19 @@ static bool screen(const struct route *route, void *argument) {
     if (!config->fields.count && !screening->has_values)
         return false;
     enum certainty certainty = certainty_of_fields(screening->fields, config);
-    screening->is_refused = certainty != NEVER_HOLDS && !allows(route, screening->request);
+    screening->is_refused =
+        certainty != NEVER_HOLDS && !allows(screening->snapshot, route, screening->request);
     return !screening->is_refused && certainty != ALWAYS_HOLDS;
 }
 
 struct status route_screen_message(const struct snapshot *snapshot, const struct request *request,
                                    const struct field_set *fields) {
-    struct screening screening = {.request = request, .fields = fields};
+    struct screening screening = {.snapshot = snapshot, .request = request, .fields = fields};
     route_visit_candidates(snapshot, request, screen, &screening);
     if (!screening.is_refused)
         return (struct status){0};
     return status_new(RPC_PERMISSION_DENIED, "a later message of the stream may be read as that of "
-                                             "another route, which needs authentication");
+                                             "another route, which would refuse this caller");
 }
 
 /* Refusing. */
@@ -177,31 +216,46 @@ struct status route_refuse_unmatched(const struct snapshot *snapshot, const stru
     return status;
 }
 
-struct evidence {
-    struct field_judge judge;
+struct ambiguity_check {
+    struct route_checks checks;
     const struct snapshot *snapshot;
     const struct route_config *chosen;
     const struct request *request;
     const struct field_set *fields;
 };
 
-static enum certainty judge_fields(const struct field_judge *judge,
-                                   const struct route_config *route) {
-    const struct evidence *evidence = CONTAINER_OF(judge, const struct evidence, judge);
-    if (is_health_or_reflection(evidence->request->path))
+static enum certainty may_have_fields(const struct route_checks *checks,
+                                      const struct route_config *route) {
+    const struct ambiguity_check *self = CONTAINER_OF(checks, const struct ambiguity_check, checks);
+    if (is_health_or_reflection(self->request->path))
         return NEVER_HOLDS;
-    if (route == evidence->chosen && !evidence->fields)
-        return ALWAYS_HOLDS; /* Its auth is about to refuse the caller. */
-    enum certainty certainty = certainty_of_fields(evidence->fields, route);
+    /* The head alone chooses a route with `fields` only if that route will refuse the caller. */
+    if (self->chosen->fields.count && !self->fields)
+        return route == self->chosen ? ALWAYS_HOLDS : NEVER_HOLDS;
+    enum certainty certainty = certainty_of_fields(self->fields, route);
     /* A caller gains nothing by being taken for a route that admits it, so it may send any body. */
-    bool is_harmless =
-        certainty == MAY_HOLD && allows(compiled(evidence->snapshot, route), evidence->request);
+    bool is_harmless = certainty == MAY_HOLD &&
+                       allows(self->snapshot, compiled(self->snapshot, route), self->request);
     return is_harmless ? NEVER_HOLDS : certainty;
+}
+
+/* A page gains nothing by being taken for the route of a backend that it does not reach. */
+static bool refuses_origin(const struct route_checks *checks, const struct route_config *route) {
+    const struct ambiguity_check *self = CONTAINER_OF(checks, const struct ambiguity_check, checks);
+    return route->upstream == self->chosen->upstream &&
+           cors_refuses(self->snapshot->config, route, self->request->origin);
 }
 
 struct status route_check_ambiguity(const struct snapshot *snapshot, const struct route *route,
                                     const struct request *request, const struct field_set *fields) {
-    struct evidence evidence = {{judge_fields}, snapshot, route->config, request, fields};
-    return route_table_check_ambiguity(&snapshot->route_table, route->config, request,
-                                       &evidence.judge);
+    if (route->config->origins.count && cors_preflight_method(request).data)
+        return (struct status){0}; /* It reaches no backend. */
+    struct ambiguity_check check = {
+        {may_have_fields, refuses_origin}, snapshot, route->config, request, fields};
+    struct status status =
+        route_table_check_ambiguity(&snapshot->route_table, route->config, request, &check.checks);
+    if (status.code == RPC_INVALID_ARGUMENT && fields && fields->problem)
+        status_replace(&status, status_new(status.code, "%s. The message is unreadable, because %s",
+                                           status_message(&status).data, fields->problem));
+    return status;
 }

@@ -10,7 +10,8 @@
 bool is_health_or_reflection(struct text path);
 
 /* Returns the request's route, which may be the default route. If the choice depends on the first
- * message, returns the stand-in for one of the candidates. */
+ * message, returns the stand-in for one of the candidates. A CORS preflight gets a route that will
+ * answer it, if there is one. */
 const struct route *route_choose_by_head(const struct snapshot *snapshot,
                                          const struct request *request);
 /* Never returns a stand-in. */
@@ -22,6 +23,10 @@ const struct route *route_choose_by_fields(const struct snapshot *snapshot,
 void route_visit_candidates(const struct snapshot *snapshot, const struct request *request,
                             bool (*visit)(const struct route *route, void *argument),
                             void *argument);
+
+/* Returns the most that a candidate allows the request's origin, as request.cors. Use it only for a
+ * request that has failed before its route was chosen, so that its page can read the error. */
+uint8_t route_candidates_grant(const struct snapshot *snapshot, const struct request *request);
 
 /* Whether some candidate would refuse this caller. Its stream's later messages must then be
  * screened. */

@@ -35,6 +35,7 @@ static bool add_entry(struct route_table *table, const struct route_config *rout
         (struct route_entry){.match = match, .route = route, .is_guarded = route_has_auth(route)};
     table->longest_match = size_max(table->longest_match, entry->match.length);
     table->has_auth |= entry->is_guarded;
+    table->has_origins |= route->origins.count > 0;
     if (!route->host)
         return true;
     table->has_hosts = true;
@@ -72,7 +73,7 @@ bool route_table_init(struct route_table *table, const struct route_config *rout
              !add_entry(table, &routes[i], TEXT(INFERENCE_HTTP_ROOT))))
             return false;
     qsort(table->entries, table->count, sizeof *table->entries, compare_entries);
-    return !table->has_auth || add_normalized_entries(table);
+    return !(table->has_auth || table->has_origins) || add_normalized_entries(table);
 }
 
 void route_table_fini(struct route_table *table) {
@@ -188,13 +189,23 @@ route_table_find_if(const struct route_table *table, const struct request *reque
     return NULL;
 }
 
+void route_table_visit(const struct route_table *table, const struct request *request,
+                       bool (*visit)(const struct route_config *route, void *argument),
+                       void *argument) {
+    struct search search;
+    search_init(&search, table, table->entries, request, request->path);
+    for (const struct route_entry *entry; (entry = search_next(&search));)
+        if (!visit(entry->route, argument))
+            return;
+}
+
 /* Ambiguous requests. */
 
 /* A request, and the route that it matched. */
 struct choice {
     const struct request *request;
     const struct route_config *route;
-    const struct field_judge *fields;
+    const struct route_checks *checks;
 };
 
 static bool has_element(struct text list, struct text element) {
@@ -234,7 +245,7 @@ static enum certainty certainty_of_headers(const struct request *request,
 
 static enum certainty certainty_of_fields(const struct choice *choice,
                                           const struct route_config *route) {
-    return route->fields.count ? choice->fields->judge(choice->fields, route) : ALWAYS_HOLDS;
+    return route->fields.count ? choice->checks->has_fields(choice->checks, route) : ALWAYS_HOLDS;
 }
 
 static enum certainty certainty_of_route(const struct choice *choice,
@@ -242,6 +253,11 @@ static enum certainty certainty_of_route(const struct choice *choice,
     enum certainty headers = certainty_of_headers(choice->request, route);
     enum certainty fields = headers == NEVER_HOLDS ? headers : certainty_of_fields(choice, route);
     return fields < headers ? fields : headers;
+}
+
+static bool is_guarded(const struct choice *choice, const struct route_entry *entry) {
+    return entry->is_guarded || (choice->request->origin.data &&
+                                 choice->checks->refuses_origin(choice->checks, entry->route));
 }
 
 /* Returns another guarded route that a backend may match the request to, or NULL. */
@@ -256,7 +272,7 @@ static const struct route_config *find_guarded_alternative(struct search *search
         if (text_equals(entry->match, chosen_match) && strcmp(route->match, chosen->match) != 0)
             continue;
         enum certainty certainty = certainty_of_route(choice, route);
-        if (certainty != NEVER_HOLDS && route != chosen && entry->is_guarded)
+        if (certainty != NEVER_HOLDS && route != chosen && is_guarded(choice, entry))
             return route;
         if (certainty == ALWAYS_HOLDS && route_covers(route, request->path))
             return NULL;
@@ -277,22 +293,24 @@ static struct status check_normalized_path(const struct route_table *table,
     const struct route_config *other = find_guarded_alternative(&search, choice, chosen_match);
     if (!other)
         return (struct status){0};
+    const char *guard = route_has_auth(other) ? "needs authentication" : "refuses this origin";
     if (route_covers(other, request->path) &&
         (certainty_of_fields(choice, other) == MAY_HOLD ||
          certainty_of_fields(choice, choice->route) == MAY_HOLD))
         return status_new(RPC_INVALID_ARGUMENT,
-                          "the request's message may be read as that of another route, which needs "
-                          "authentication; send well-formed JSON or protobuf under its own content "
-                          "type, and write each field that chooses a route exactly");
+                          "the request's message may be read as that of another route, which "
+                          "%s; send well-formed JSON or protobuf under its own content "
+                          "type, and write each field that chooses a route exactly",
+                          guard);
     if (route_covers(other, request->path))
         return status_new(RPC_INVALID_ARGUMENT,
-                          "the headers may be read as those of another route, which needs "
-                          "authentication; send each header that chooses a route once, with one "
-                          "value");
+                          "the headers may be read as those of another route, which %s; "
+                          "send each header that chooses a route once, with one value",
+                          guard);
     return status_new(RPC_INVALID_ARGUMENT,
-                      "the path %.*s may be read as another, which needs authentication; check its "
+                      "the path %.*s may be read as another, which %s; check its "
                       "letter case, and write it without escapes, parameters or extra slashes",
-                      TEXT_ARGS(request_quoted_path(request)));
+                      TEXT_ARGS(request_quoted_path(request)), guard);
 }
 
 static struct status check_in_order(const struct route_table *table, const struct choice *choice,
@@ -311,8 +329,8 @@ static struct status check_in_order(const struct route_table *table, const struc
 struct status route_table_check_ambiguity(const struct route_table *table,
                                           const struct route_config *route,
                                           const struct request *request,
-                                          const struct field_judge *fields) {
-    const struct choice choice = {request, route, fields};
+                                          const struct route_checks *checks) {
+    const struct choice choice = {request, route, checks};
     struct status status = check_in_order(table, &choice, PATH_DECODE_FIRST);
     if (status.code == RPC_OK && memchr(request->path.data, ';', request->path.length))
         return check_in_order(table, &choice, PATH_DROP_PARAMETERS_FIRST);

@@ -6,9 +6,10 @@
 struct route_table {
     /* Both arrays are sorted by match, then by precedence. */
     struct route_entry *entries;
-    struct route_entry *normalized; /* With normalized matches. NULL unless `has_auth`. */
+    struct route_entry *normalized; /* With normalized matches. NULL if no route is guarded. */
     size_t count, longest_match;
-    bool has_auth;                     /* Some route is guarded: it has `auth`. */
+    bool has_auth;    /* Some route is guarded: it has `auth`. */
+    bool has_origins; /* Some route has `origins`, so routes may be guarded against a page. */
     bool has_hosts, has_guarded_hosts; /* Some route, or some guarded route, has a `host`. */
     struct arena arena;
 };
@@ -28,17 +29,31 @@ route_table_find_if(const struct route_table *table, const struct request *reque
                     bool (*accepts)(const struct route_config *route, void *argument),
                     void *argument);
 
+/* Calls `visit` for each route that has the request's path and host, whatever its other conditions,
+ * in order of precedence, until it returns false. */
+void route_table_visit(const struct route_table *table, const struct request *request,
+                       bool (*visit)(const struct route_config *route, void *argument),
+                       void *argument);
+
 /* Whether a backend will find that a condition holds. */
 enum certainty { NEVER_HOLDS, MAY_HOLD, ALWAYS_HOLDS };
 
-/* Embedded by code that has read the request's fields. */
-struct field_judge {
-    enum certainty (*judge)(const struct field_judge *judge, const struct route_config *route);
+/* What the table cannot tell about a request and a route. Embedded by code that can. */
+struct route_checks {
+    enum certainty (*has_fields)(const struct route_checks *checks,
+                                 const struct route_config *route);
+    /* Called only for a request that has an Origin. If so, the route counts as guarded. */
+    bool (*refuses_origin)(const struct route_checks *checks, const struct route_config *route);
 };
 
+static inline bool route_table_has_guards(const struct route_table *table,
+                                          const struct request *request) {
+    return table->has_auth || (table->has_origins && request->origin.data);
+}
+
 /* Refuses a request that matched `route` if a backend may read its path, host, headers or fields
- * as those of another, guarded route. The table must have `has_auth`. */
+ * as those of another, guarded route. Call it only if route_table_has_guards. */
 MUST_USE struct status route_table_check_ambiguity(const struct route_table *table,
                                                    const struct route_config *route,
                                                    const struct request *request,
-                                                   const struct field_judge *fields);
+                                                   const struct route_checks *checks);

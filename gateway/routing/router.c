@@ -72,7 +72,7 @@ struct status route_admit_by_fields(const struct router *router, const struct ro
     }
     if (!route_serves(route, request))
         return route_refuse_unmatched(snapshot, request, fields);
-    if (route->config && snapshot->route_table.has_auth)
+    if (route->config && route_table_has_guards(&snapshot->route_table, request))
         status = route_check_ambiguity(snapshot, route, request, fields);
     if (route->config && route->config->timeout_ns)
         request_limit_time(request, route->config->timeout_ns);

@@ -4,7 +4,7 @@
 #include "gateway/routing/route_call.h"
 #include "gateway/routing/route_choice.h"
 
-struct contest {
+struct selection {
     struct router *router;
     const struct request *request;
     struct credentials credentials;
@@ -14,31 +14,32 @@ struct contest {
 
 /* The widest fan-out wins, since the Gather counts its calls. Next comes an upstream whose types
  * are known, since the Gather converts JSON with them. */
-static bool compete(const struct route *route, void *argument) {
-    struct contest *contest = argument;
-    if (!filters_allow(route->filters, &contest->credentials))
+static bool consider(const struct route *route, void *argument) {
+    struct selection *selection = argument;
+    if (!filters_allow(route->filters, &selection->credentials))
         return true;
-    struct destination destination = destination_of_route(contest->router, route, contest->request);
+    struct destination destination =
+        destination_of_route(selection->router, route, selection->request);
     size_t score = 0;
     if (destination_speaks_grpc(&destination)) {
         size_t width =
             destination_fans_out(&destination)
                 ? subchannel_list_shard_count(destination.target.channel->subchannel_list)
                 : 1;
-        score = 2 * width + snapshot_has_types(contest->router->snapshot, destination.upstream);
+        score = 2 * width + snapshot_has_types(selection->router->snapshot, destination.upstream);
     }
-    if (!contest->best || score > contest->best_score) {
-        contest->best = route;
-        contest->best_score = score;
+    if (!selection->best || score > selection->best_score) {
+        selection->best = route;
+        selection->best_score = score;
     }
     return true;
 }
 
 const struct route *stand_in_choose(struct router *router, const struct request *request) {
-    struct contest contest = {router, request, credentials_of(request), NULL, 0};
-    route_visit_candidates(router->snapshot, request, compete, &contest);
-    CHECK(contest.best);
-    return contest.best->stand_in;
+    struct selection selection = {router, request, credentials_of(request), NULL, 0};
+    route_visit_candidates(router->snapshot, request, consider, &selection);
+    CHECK(selection.best);
+    return selection.best->stand_in;
 }
 
 static bool consume_token(const struct route *route, void *argument) {

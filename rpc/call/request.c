@@ -313,6 +313,5 @@ struct status request_tidy_binary_headers(struct request *request, size_t header
 }
 
 void request_limit_time(struct request *request, int64_t timeout_ns) {
-    if (timeout_ns < request->deadline_ns - request->arrival_ns)
-        request->deadline_ns = request->arrival_ns + timeout_ns;
+    request->deadline_ns = request_deadline_within(request, timeout_ns);
 }

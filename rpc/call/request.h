@@ -27,7 +27,7 @@ struct request_keys {
     bool awaits_fields; /* A key is a field of the first message, which has not been read. */
 };
 
-/* What a route's `origins` allow the web page that made a request. */
+/* What a route's `origins` allow the web page that made a request, from least to most. */
 enum cors_grant {
     CORS_OFF,    /* Nothing. */
     CORS_VARIES, /* No page made it, but a cache must not give its reply to one. */
@@ -106,6 +106,13 @@ MUST_USE bool request_retarget(struct request *request, struct text path, bool i
  * -bin header is not a single base64 value. This splits a list into one header for each value,
  * within `header_size`, and refuses any other invalid value. */
 MUST_USE struct status request_tidy_binary_headers(struct request *request, size_t header_size);
+
+/* Returns the time `timeout_ns` after the request's arrival, or its deadline if that is sooner. */
+static inline int64_t request_deadline_within(const struct request *request, int64_t timeout_ns) {
+    return timeout_ns < request->deadline_ns - request->arrival_ns
+               ? request->arrival_ns + timeout_ns
+               : request->deadline_ns;
+}
 
 /* Moves the deadline to `timeout_ns` after the request's arrival, if that is sooner. */
 void request_limit_time(struct request *request, int64_t timeout_ns);

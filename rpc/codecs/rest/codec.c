@@ -9,10 +9,12 @@
 #include "rpc/codecs/rest/url.h"
 #include "rpc/protobuf/json/parameters.h"
 
-extern const struct codec json_codec, http_codec;
+extern const struct codec json_codec, http_codec, connect_get_codec;
 
+/* GET /v1/notes?message=a&encoding=b looks like Connect, and may be REST. */
 bool rest_may_match(const struct request *request) {
-    return request->codec == &http_codec || request->codec == &json_codec;
+    return request->codec == &http_codec || request->codec == &json_codec ||
+           request->codec == &connect_get_codec;
 }
 
 struct text rest_method_to_match(const struct request *request) {

@@ -17,7 +17,7 @@ struct rest_request {
     size_t charge;
 };
 
-/* False for a request that is in one of the RPC protocols. */
+/* False for a request that can only be in one of the RPC protocols. */
 bool rest_may_match(const struct request *request);
 
 /* Returns the HTTP method that a CORS preflight asks about, or else the request's own. */

@@ -78,6 +78,7 @@ def test_only_a_listed_page_can_call(origin, page, serve, typed, cleanup):
         routes:
           - {{match: /search., upstream: good, origins: &pages ["{listed}"]}}
           - {{match: /search., headers: {{x-user: bob}}, upstream: bad, origins: *pages}}
+          - {{match: /search.Search/Echo, fields: {{text: other}}, upstream: all}}
           - {{match: /search.Search/Query, upstream: all, origins: *pages, fanout: partial,
              merge: {{field: hits, by: score, top_k: 2}}}}""")
 

@@ -1,13 +1,16 @@
 """A route's `json` options apply to plain JSON, REST, Connect and a Gather's calls."""
 
+import json
+
 import pytest
 from google.protobuf import json_format
 
 from admin_support import reload
 from rest_support import LIBRARY, ask
 from typed_backend import Types
+from web_support import STREAM_JSON, UNARY_JSON, WEB_JSON, Http
 
-pytest_plugins = ["rest_support"]
+pytest_plugins = ["rest_support", "rig"]
 Query = LIBRARY["library.Query"]
 GET, GATHER = "POST /library.Books/Get", "POST /fangate.v1.Fanout/Gather"
 CONNECT = "Connect-Protocol-Version: 1", "Content-Type: application/json"
@@ -26,6 +29,14 @@ def test_replies_are_written_as_protobufs_own_library_writes_them(library, defau
         assert ask(gateway, GET, sent).json == expected
         assert ask(gateway, "POST /v1/books", sent).json == expected
         assert ask(gateway, GET, sent, *CONNECT).json == expected
+
+
+@pytest.mark.parametrize("form", [UNARY_JSON, STREAM_JSON, WEB_JSON])
+def test_the_options_apply_to_connect_and_grpc_web(library, rig, form):
+    http = Http(rig, library(route("ignore_unknown: true, proto_names: true, defaults: true")))
+    body = form.body(b'{"pageSize": 1, "colour": "red"}')
+    (reply,) = form.read(http("POST", "/library.Books/Get", form.headers, body)).replies
+    assert json.loads(reply).items() >= {"page_size": 1, "name": ""}.items()
 
 
 def test_ignore_unknown_skips_fields_enum_names_and_parameters(library):
