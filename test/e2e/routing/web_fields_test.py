@@ -71,8 +71,9 @@ def preflight(http, origin, path=COMPLETIONS, method="POST"):
 
 def chat(http, origin, body, path=COMPLETIONS, headers={}):
     body = body if isinstance(body, bytes) else json.dumps({"model": body}).encode()
-    sent = {"origin": origin, "content-type": "application/json", **headers}
-    response = http("POST", path, sent, body)
+    sent = {"content-type": "application/json", **headers}
+    sent["content-length"] = str(len(body))  # The test's server cannot read chunks.
+    response = http("POST", path, {**sent, "origin": origin} if origin else sent, body)
     return response.status, response.headers.get(ALLOWED)
 
 
@@ -214,7 +215,7 @@ def test_a_page_cannot_reach_a_routes_backend_by_another_spelling(site):
     )
     for body, path in (b'{"Model": "a"}', COMPLETIONS), (b"", "/API/x"), (b"", "/%61pi/x"):
         assert chat(http, OTHER, body, path)[0] == 400
-        assert chat(http, APP, body, path)[0] == http("POST", path, {}, body).status == 200
+        assert chat(http, APP, body, path)[0] == chat(http, None, body, path)[0] == 200
     assert chat(http, OTHER, "b")[0] == 200
     result = WEB.call(http, ASK.lower(), Prompt(), headers={"origin": OTHER})
     assert "refuses this origin" in result.message and http.calls() == []
