@@ -1,4 +1,4 @@
-"""A route that checks a JWT, limits each caller's rate and edits headers."""
+"""A route that checks a JWT, limits each caller, edits headers and traces 1% of its calls."""
 
 import base64
 import json
