@@ -328,10 +328,9 @@ struct route_config {
     struct fanout_config fanout;
     struct merge_config merge;
     struct json_config json;
-    bool serves_rest;
-    int64_t timeout_ns; /* Zero for none. */
-    bool wait_for_ready, has_retry_policy;
+    bool serves_rest, wait_for_ready, has_retry_policy;
     enum priority priority;
+    int64_t timeout_ns; /* Zero for none. */
     struct key_config share_by;
     struct reply_timeouts reply_timeouts;
     struct retry_config retry;

@@ -107,7 +107,7 @@ void fuzz_one(struct text input) {
     struct proto_method method = {.input = type, .is_client_streaming = options & IS_STREAM};
     struct first_message_settings settings = {
         .layout = {options & IS_PREFIXED ? FRAMING_PREFIX : FRAMING_BODY, options & IS_JSON,
-                   "grpc-encoding"},
+                   .encoding_header = "grpc-encoding"},
         .method = options & IS_TYPED ? &method : NULL,
         .message_size = MESSAGE_SIZE};
     struct request request = {0};
