@@ -5,21 +5,9 @@ static bool is_used_by(const struct route_config *route) {
     return config_is_set(&route->request_headers.item);
 }
 
-/* The log and the key `{client: address}` read the client's address from x-forwarded-for. */
-static bool save_client_address(struct request *request, const struct header_edits *edits) {
-    if (!headers_have_spelling_of(&edits->removed, TEXT("x-forwarded-for")) ||
-        request->stats->client_address)
-        return true;
-    struct text address = request_client(request);
-    return !address.data ||
-           (request->stats->client_address = strndup(address.data, address.length));
-}
-
 static struct status on_request(const struct filter *filter, size_t reactor,
                                 struct request *request) {
     const struct header_edits *edits = &filter->route->request_headers.edits;
-    if (!save_client_address(request, edits))
-        return status_no_memory();
     request_withhold_headers(request, &edits->removed);
     for (size_t i = 0; i < edits->added.count; i++)
         if (!request_add_header(request, edits->added.fields[i].name, edits->added.fields[i].value))

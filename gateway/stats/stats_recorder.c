@@ -50,9 +50,8 @@ void stats_recorder_finish(const struct stats_recorder *recorder, const struct r
     if (log_writer_is_on(recorder->log->writer))
         access_log_add(recorder->log, &(struct access_entry){request, status, code, recorder->route,
                                                              recorder->upstream, now_ns});
-    if (request->jwt || stats->client_name || stats->client_address) {
+    if (request->jwt || stats->client_name) {
         jwt_release(request->jwt);
         free(stats->client_name);
-        free(stats->client_address);
     }
 }

@@ -53,9 +53,7 @@ void server_span_end(const struct request *request, const struct status *status,
                                    .http_status = stats->http_status};
     struct span_writer writer;
     if (span_write_call(&writer, stats->span, &summary)) {
-        struct text addresses = headers_find(&request->headers, TEXT("x-forwarded-for"));
-        if (addresses.data)
-            span_write_text(&writer, TEXT("client.address"), text_split(&addresses, ','));
+        span_write_text(&writer, TEXT("client.address"), request_client(request));
         if (!is_rpc)
             span_write_text(&writer, TEXT("url.scheme"),
                             headers_find(&request->headers, TEXT("x-forwarded-proto")));

@@ -95,8 +95,6 @@ void request_fini(struct request *request);
  * gateway made the request for itself. The frontend decides it and stores it as x-forwarded-for,
  * so derived requests have it too. Nothing else may edit that header. */
 static inline struct text request_client(const struct request *request) {
-    if (request->stats && request->stats->client_address)
-        return text_of(request->stats->client_address);
     return headers_find(&request->headers, TEXT("x-forwarded-for"));
 }
 

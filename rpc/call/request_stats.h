@@ -24,9 +24,7 @@ struct request_stats {
      * NULL. The request owns both. */
     char *slowest, *failed;
 
-    /* The observer frees these two, which may be NULL. */
-    char *client_name;    /* From the client's certificate, for the log. */
-    char *client_address; /* Set if the route edits x-forwarded-for, which otherwise holds it. */
+    char *client_name; /* From the client's certificate, or NULL. The observer frees it. */
 };
 
 /* Adds a wait. Overlapping time counts once, so consecutive attempts add up and a fan-out's

@@ -74,6 +74,11 @@ void check_editable_header(struct loader *loader, unsigned line, const char *set
         loader_error(loader, line,
                      "%s cannot change \"%s\", which routes or frames the call; remove it", setting,
                      name);
+    else if (is_spelling_in("x-forwarded-for", name))
+        loader_error(loader, line,
+                     "%s cannot change \"%s\", which holds the client's address for logs and "
+                     "limits; remove it",
+                     setting, name);
 }
 
 /* Upstreams. */

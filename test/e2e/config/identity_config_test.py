@@ -49,6 +49,8 @@ def test_wrong_settings_are_reported(check):
         ("request_headers: {}", "needs 1 to 64 headers"),
         ("request_headers: {set: {':path': /}}", 'cannot change ":path"'),
         ("request_headers: {set: {Host: a}}", 'cannot change "host"'),
+        ("request_headers: {remove: [X_Forwarded_For]}", "holds the client's address"),
+        (jwt("forward: {x-forwarded-for: sub}"), "holds the client's address"),
         ("request_headers: {remove: [content_length]}", "routes or frames the call"),
         ("request_headers: {set: {x-a: b}, remove: [x-a]}", "already in request_headers"),
         ("reply_headers: {remove: [grpc-status]}", "routes or frames the call"),

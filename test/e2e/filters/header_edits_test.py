@@ -1,6 +1,5 @@
 """A route's `request_headers` and `reply_headers`."""
 
-from admin_support import read_lines
 from gateway import PATIENCE
 from grpc_backend import dead_address
 from http2_peer import GRPC_HEAD, OK, http_request, message
@@ -30,16 +29,6 @@ def test_edits_replace_every_spelling_in_heads_and_trailers(rig):
     served.headers([(":status", "200"), *OWN]).data(b"y").headers(OWN, end=True)
     blocks = call.await_end().blocks
     assert list(map(edited, blocks)) == [[OWN[2], ("x-served-by", "edge")], [OWN[2]]]
-
-
-def test_the_log_keeps_a_client_that_the_backend_is_not_told_of(rig, tmp_path):
-    route = "request_headers: {remove: [x-forwarded-for]}"
-    client, server = rig.pair(route=route, extra="access_log: log")
-    call, served = client.call("/t.T/M"), server.next()
-    assert "x-forwarded-for" not in served.await_head()
-    served.await_end().reply()
-    assert call.status()[0] == 0
-    assert read_lines(tmp_path / "log", 1)[0]["client"] == "127.0.0.1"
 
 
 def test_a_grpc_reply_keeps_its_shape(rig):
