@@ -12,12 +12,6 @@ static void write_calls(struct prometheus_writer *out, const struct status_repor
                                   LABELS({"route", route->name}, {"code", rpc_code_name(code)}),
                                   counter_read(&route->sum.codes[code]));
 
-    prometheus_family(out, "fangate_rate_limited_total", "counter",
-                      "Calls that rate_limit has refused, including a Gather's calls.");
-    for (const struct route_totals *route = first; route < end; route++)
-        prometheus_sample(out, LABELS({"route", route->name}),
-                          counter_read(&route->sum.rate_limited));
-
     prometheus_family(out, "fangate_calls_in_flight", "gauge", "Calls in progress.");
     for (const struct route_totals *route = first; route < end; route++)
         prometheus_sample(out, LABELS({"route", route->name}), route->in_flight);
@@ -50,9 +44,8 @@ static void write_fanouts_and_retries(struct prometheus_writer *out,
 static void write_refusals_and_mirrors(struct prometheus_writer *out,
                                        const struct status_report *report) {
     const struct route_totals *first = report->routes, *end = first + report->route_count;
-    prometheus_family(
-        out, "fangate_refusals_total", "counter",
-        "Calls that the gateway itself refused, for their credentials or at a limit.");
+    prometheus_family(out, "fangate_refusals_total", "counter",
+                      "Calls that the gateway itself refused, by reason.");
     for (const struct route_totals *route = first; route < end; route++)
         for (enum refusal i = 0; i < REFUSAL_COUNT; i++)
             prometheus_sample(out, LABELS({"route", route->name}, {"reason", refusal_name(i)}),

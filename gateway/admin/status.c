@@ -84,7 +84,6 @@ static void put_route(struct string *out, const struct route_totals *route) {
     put_count(out, "in_flight", route->in_flight);
     put_count(out, "retries", counter_read(&route->sum.retries));
     put_count(out, "hedges", counter_read(&route->sum.hedges));
-    put_count(out, "rate_limited", counter_read(&route->sum.rate_limited));
     put_codes(out, route->sum.codes);
     put(out, "refusals", "{");
     for (enum refusal i = 0; i < REFUSAL_COUNT; i++)

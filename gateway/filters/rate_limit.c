@@ -104,7 +104,10 @@ static struct status take(const struct filter *filter, struct filter_next next,
         buckets_take(self->limiter->buckets, request->rate_group, self->rate, loop_now(next.loop));
     if (!wait_ns)
         return (struct status){0};
-    counter_add(&stats_store_shard(self->stats, filter->route, next.reactor)->rate_limited, 1);
+    /* It is counted here, because a Gather's call has no observer on its own route. */
+    struct route_stats_shard *shard = stats_store_shard(self->stats, filter->route, next.reactor);
+    counter_add(&shard->refusals[REFUSED_BY_RATE], 1);
+    request->stats->met_rate_limit = true;
     struct status status =
         status_new(RPC_RESOURCE_EXHAUSTED, "%.*s is limited to %s (rate_limit)",
                    TEXT_ARGS(request_quoted_path(request)), filter->route->rate_limit.rate.text);

@@ -28,7 +28,7 @@ static void count_refusal(struct route_stats_shard *shard, const struct request_
         return;
     if (status->code == RPC_UNAUTHENTICATED || status->code == RPC_PERMISSION_DENIED)
         counter_add(&shard->refusals[REFUSED_BY_AUTH], 1);
-    else if (status->code == RPC_RESOURCE_EXHAUSTED)
+    else if (status->code == RPC_RESOURCE_EXHAUSTED && !stats->met_rate_limit)
         counter_add(&shard->refusals[REFUSED_BY_LIMIT], 1);
 }
 

@@ -116,7 +116,6 @@ static void add_shard(struct route_totals *totals, const struct route_stats_shar
     totals->in_flight += started > ended ? started - ended : 0;
     counter_add(&totals->sum.retries, counter_read(&shard->retries));
     counter_add(&totals->sum.hedges, counter_read(&shard->hedges));
-    counter_add(&totals->sum.rate_limited, counter_read(&shard->rate_limited));
     histogram_add(&totals->sum.duration, &shard->duration);
     for (size_t i = 0; i < REFUSAL_COUNT; i++)
         counter_add(&totals->sum.refusals[i], counter_read(&shard->refusals[i]));
@@ -153,7 +152,8 @@ const char *mirror_outcome_name(enum mirror_outcome outcome) {
 }
 
 const char *refusal_name(enum refusal refusal) {
-    return refusal == REFUSED_BY_AUTH ? "auth" : "limit";
+    static const char *const names[REFUSAL_COUNT] = {"auth", "rate_limit", "limit"};
+    return names[refusal];
 }
 
 const char *fanout_outcome_name(enum fanout_outcome outcome) {

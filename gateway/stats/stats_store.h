@@ -7,8 +7,8 @@
 enum fanout_outcome { FANOUT_COMPLETE, FANOUT_DEGRADED, FANOUT_FAILED, FANOUT_OUTCOME_COUNT };
 
 enum mirror_outcome { MIRROR_SUCCEEDED, MIRROR_FAILED, MIRROR_DROPPED, MIRROR_OUTCOME_COUNT };
-/* Why the gateway itself refused a call. A limit is a rate, a queue's length or a size. */
-enum refusal { REFUSED_BY_AUTH, REFUSED_BY_LIMIT, REFUSAL_COUNT };
+/* Why the gateway itself refused a call. A limit is a queue's length or a size. */
+enum refusal { REFUSED_BY_AUTH, REFUSED_BY_RATE, REFUSED_BY_LIMIT, REFUSAL_COUNT };
 
 struct route_stats_shard {
     struct counter started;
@@ -17,7 +17,6 @@ struct route_stats_shard {
     struct counter refusals[REFUSAL_COUNT], mirrors[MIRROR_OUTCOME_COUNT];
     struct counter fanouts[FANOUT_OUTCOME_COUNT];
     struct counter retries, hedges;
-    struct counter rate_limited;
 };
 
 struct stats_store;

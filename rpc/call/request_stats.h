@@ -10,6 +10,7 @@ struct request_stats {
     uint64_t request_bytes, reply_bytes;
     uint16_t http_status; /* Zero until there is a reply. */
     bool met_full_queue;  /* Some attempt was refused a place in a device's queue. */
+    bool met_rate_limit;  /* A `rate_limit` refused some call, and has counted that. */
     struct span *span;    /* The server span of a sampled request, otherwise NULL. */
 
     int64_t queued_ns;       /* Time spent waiting for device slots. */

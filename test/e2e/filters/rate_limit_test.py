@@ -30,8 +30,8 @@ def test_reactors_share_a_bucket_which_survives_reloads(rig):
     assert admitted(clients, 10) == 10
     reload(gateway, ("1/h, burst: 30", "2/h, burst: 33"))
     assert admitted(clients, 2) == 3
-    assert admin.family("rate_limited_total") == {("/",): 35}
-    assert [route["rate_limited"] for route in admin.status()["routes"]] == [0, 35, 0]
+    assert admin.family("refusals_total") == {("/", "rate_limit"): 35}
+    assert [one["refusals"]["rate_limit"] for one in admin.status()["routes"]] == [0, 35, 0]
     reload(gateway, ("2/h, burst: 33", "10000000/s"))
     assert admitted(clients, 10) == 40
 
@@ -62,7 +62,8 @@ def test_http_callers_are_told_when_to_retry(rig):
 
 
 def test_a_field_has_one_bucket_in_every_codec(rig, typed):
-    gateway = rig.proxy(typed(TYPES), route="rate_limit: {rate: 1/h, by: {field: user_id}}")
+    route = "rate_limit: {rate: 1/h, by: {field: user_id}}"
+    gateway = rig.proxy(typed(TYPES), route=route, extra=ADMIN)
     http, client = Http(rig, gateway), rig.client(gateway)
     for user, form in enumerate(FORMS, 1):
         asked = Request(user_id=user)
@@ -70,6 +71,7 @@ def test_a_field_has_one_bucket_in_every_codec(rig, typed):
         assert codes == ["OK", "RESOURCE_EXHAUSTED"], form
         call = client.open("/search.Search/Echo").data(message(asked.SerializeToString()), end=True)
         assert call.status()[0] == RESOURCE_EXHAUSTED
+    assert Admin(gateway).family("refusals_total") == {("/", "rate_limit"): 2 * len(FORMS)}
 
 
 def test_each_call_of_a_gather_takes_one_token(rig, tmp_path):
@@ -87,4 +89,4 @@ def test_each_call_of_a_gather_takes_one_token(rig, tmp_path):
     calls = [dict(method=f"/{to}.T/M", payload=b"") for to in "aaaaab"]
     results = gather(Gather(calls=calls, policy="TRY"), PATIENCE, [bearer(key.token())]).results
     assert [one.code for one in results] == [0, 0, 0, RESOURCE_EXHAUSTED, RESOURCE_EXHAUSTED, 0]
-    assert Admin(gateway).family("rate_limited_total") == {("/a.",): 2}
+    assert Admin(gateway).family("refusals_total") == {("/a.", "rate_limit"): 2}
