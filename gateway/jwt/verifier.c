@@ -139,7 +139,8 @@ static void on_poll(struct timer *timer) {
         loop_defer_step(self->verifier.loop, &self->step);
 }
 
-/* The issuer may have a new key. Asks for its keys and tries once more, or else gives up. */
+/* The issuer may have a new key, even under an old `kid`. Asks for its keys and tries once more,
+ * or else gives up. */
 static void retry_with_new_keys(struct verification *self, const char *problem) {
     if (self->patience_end_ns) {
         finish(self, problem);
@@ -153,7 +154,6 @@ static void retry_with_new_keys(struct verification *self, const char *problem) 
 }
 
 static void on_checked(struct offload_job *offloaded) {
-    static const char wrong_signature[] = "its signature is wrong";
     struct signature_job *job = job_of(offloaded);
     struct verification *self = job->owner;
     struct jwt *jwt = self->jwt;
@@ -166,10 +166,8 @@ static void on_checked(struct offload_job *offloaded) {
     job_free(offloaded);
     if (jwt->state == JWT_SIGNED)
         finish(self, NULL);
-    else if (jwt_names_key(jwt))
-        finish(self, wrong_signature);
     else
-        retry_with_new_keys(self, wrong_signature);
+        retry_with_new_keys(self, "its signature is wrong");
 }
 
 static void try_keys(struct task *task) {

@@ -63,11 +63,6 @@ static inline void jwt_reject(struct jwt *jwt, const char *problem) {
 /* Returns why the token is not valid at this Unix time, or NULL. */
 const char *jwt_time_problem(const struct jwt *jwt, int64_t now_s);
 
-/* Whether the token's header has a `kid`. */
-static inline bool jwt_names_key(const struct jwt *jwt) {
-    return jwt->key_id.data != NULL;
-}
-
 /* Whether the key has the token's `alg`, and its `kid` if both have one. */
 bool jwt_fits_key(const struct jwt *jwt, const struct jwk *key);
 /* Takes as long as jwk_verifies. */

@@ -49,6 +49,15 @@ def test_a_new_key_is_fetched_once_however_many_tokens_ask(guard, cleanup):
     assert [gateway.code(old), gateway.code(old)] == [UNAUTHENTICATED] * 2
 
 
+def test_a_new_key_is_fetched_even_if_it_has_the_old_ones_kid(guard, cleanup):
+    server, new = cleanup.enter_context(KeyServer(OLD)), Key(kid=OLD.kid)
+    gateway = guard(server.url)
+    eventually(lambda: gateway.code(OLD.token()) == 0)
+    server.reply = 200, key_set(new)
+    eventually(lambda: gateway.code(new.token()) == 0)
+    assert gateway.code(OLD.token()) == UNAUTHENTICATED
+
+
 def test_calls_fail_closed_until_there_are_keys_which_then_outlive_an_outage(guard, cleanup):
     server = cleanup.enter_context(KeyServer())
     server.reply = 503, ""
