@@ -16,13 +16,15 @@ struct split *split_new(const struct route *variants, const struct split *previo
 }
 
 /* Each part takes evenly spaced turns, as in Bresenham's line algorithm, and the later parts divide
- * the turns that are left. Every run of `total_weight` turns gives each part exactly its weight. */
+ * the turns that are left. Every run of `total_weight` turns gives each part exactly its weight.
+ * Rounding to the nearest keeps a small part from taking the first turn. */
 static size_t part_of_turn(const struct route_config *route, uint64_t turn) {
     uint64_t total = route->total_weight;
     turn %= total;
     for (size_t part = 0;; part++) {
-        uint64_t weight = route->split.at[part].weight, taken = turn * weight / total;
-        if ((turn + 1) * weight / total > taken)
+        uint64_t weight = route->split.at[part].weight, owed = turn * weight + total / 2;
+        uint64_t taken = owed / total;
+        if ((owed + weight) / total > taken)
             return part;
         turn -= taken;
         total -= weight;
