@@ -11,14 +11,20 @@ enum { MESSAGE_SIZE = 768 };
 /* Aliases and variables can make a small file expand to many entries, or to long values. */
 enum { MAX_VISITS = 200000, MAX_TEXT_MIB = 32 };
 
+/* One line of the file may be checked several times, as for each upstream of a split. */
 static void report(struct loader *loader, unsigned line, const char *kind, char *message) {
     for (char *c = message; *c; c++)
         if ((unsigned char)*c < ' ')
             *c = '?';
+    struct string entry = {0};
     if (loader->config->path)
-        string_printf(loader->errors, "%s:%u: %s%s\n", loader->config->path, line, kind, message);
+        string_printf(&entry, "%s:%u: %s%s\n", loader->config->path, line, kind, message);
     else
-        string_printf(loader->errors, "command line: %s%s\n", kind, message);
+        string_printf(&entry, "command line: %s%s\n", kind, message);
+    if (!strstr(string_text(loader->errors).data, string_text(&entry).data))
+        string_add(loader->errors, string_text(&entry));
+    loader->errors->is_broken |= entry.is_broken;
+    string_fini(&entry);
 }
 
 void loader_error(struct loader *loader, unsigned line, const char *format, ...) {

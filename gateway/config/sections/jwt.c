@@ -215,6 +215,27 @@ const struct section jwt_section = {
 /* A backend behind grpc-gateway also takes a header from its name with this prefix. */
 #define METADATA_PREFIX TEXT("grpc-metadata-")
 
+/* A route is chosen before its filters replace a caller's headers, and edits them afterwards. */
+static void check_identity_headers(struct loader *loader, const struct route_config *route) {
+    for (size_t i = 0; i < route->headers.count; i++) {
+        const struct config_item *header = &route->headers.at[i].item;
+        if (headers_have_spelling_of(route->identity_headers, text_of(header->name)))
+            loader_warn(loader, header->line,
+                        "headers sees the caller's own \"%s\", not the claim that forward puts "
+                        "there; match another header, and check the claim with require",
+                        header->name);
+    }
+    const struct jwt_config *jwt = &route->auth.jwt;
+    for (size_t i = 0; i < jwt->forward.count; i++) {
+        const struct config_item *header = &jwt->forward.at[i].item;
+        if (headers_have_spelling_of(&route->request_headers.edits.removed, text_of(header->name)))
+            loader_warn(loader, header->line,
+                        "request_headers drops the claim in \"%s\"; remove that edit, since a "
+                        "caller's own header of that name is always removed",
+                        header->name);
+    }
+}
+
 void link_identity_headers(struct loader *loader) {
     struct config *config = loader->config;
     struct headers *names = NULL;
@@ -239,6 +260,8 @@ void link_identity_headers(struct loader *loader) {
             names->fields[names->count++].name = text_of(join(loader, METADATA_PREFIX, name));
         }
     }
-    for (size_t i = 0; i < config->routes.count; i++)
+    for (size_t i = 0; names && i < config->routes.count; i++) {
         config->routes.at[i].identity_headers = names;
+        check_identity_headers(loader, &config->routes.at[i]);
+    }
 }
