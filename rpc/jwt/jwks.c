@@ -3,6 +3,7 @@
 #include "rpc/jwt/json_tree.h"
 #include "rpc/protobuf/json/base64.h"
 
+#include <errno.h>
 #include <openssl/core_names.h>
 #include <openssl/ec.h>
 #include <openssl/err.h>
@@ -162,9 +163,11 @@ static bool read_key(const struct json_node *key, struct jwk *out) {
 /* Sets. */
 
 struct jwks *jwks_parse(struct text json, const char **problem) {
+    static const char no_memory[] = "does not fit in memory";
     static _Atomic uint64_t last_serial;
     if (text_starts_with(json, TEXT(UTF8_BOM)))
         json = text_after(json, strlen(UTF8_BOM));
+    errno = 0;
     struct json_node *document = json_tree_parse(json, MAX_NODES, &(size_t){0});
     const struct json_node *keys = json_node_member(document, TEXT("keys"));
     bool is_set = keys && keys->kind == NODE_ARRAY;
@@ -174,19 +177,24 @@ struct jwks *jwks_parse(struct text json, const char **problem) {
     bool fits = is_set && count <= JWKS_MAX_KEYS;
     struct jwks *set = fits ? malloc(sizeof *set + count * sizeof *set->keys) : NULL;
     if (!set) {
-        *problem = !is_set ? "is not a JSON object with a list of \"keys\""
-                   : !fits ? "has over 256 keys"
-                           : "does not fit in memory";
+        *problem = errno == ENOMEM ? no_memory
+                   : !is_set       ? "is not a JSON object with a list of \"keys\""
+                                   : "has over 256 keys";
         free(document);
         return NULL;
     }
     *set = (struct jwks){.serial = ++last_serial, .references = 1, .document = document};
     for (const struct json_node *key = keys->first_child; key; key = key->next)
         set->count += read_key(key, &set->keys[set->count]);
-    if (set->count)
+    /* A key that was skipped for lack of memory would pass for a withdrawn one. */
+    bool is_partial = set->count < count && errno == ENOMEM;
+    if (set->count && !is_partial)
         return set;
-    *problem = "has no usable signing key (RSA of 2048 to 8192 bits, P-256, P-384, P-521, Ed25519 "
-               "or Ed448)";
+    *problem =
+        is_partial
+            ? no_memory
+            : "has no usable signing key (RSA of 2048 to 8192 bits, P-256, P-384, P-521, Ed25519 "
+              "or Ed448)";
     jwks_release(set);
     return NULL;
 }

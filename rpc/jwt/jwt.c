@@ -3,6 +3,7 @@
 #include "rpc/protobuf/json/base64.h"
 #include "rpc/protobuf/json/number.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -88,7 +89,12 @@ struct jwt *jwt_parse(struct text text) {
                         .references = 1};
     memcpy(jwt->storage, scheme.data, prefix);
     memcpy(jwt->storage + prefix, text.data, text.length);
+    errno = 0;
     const char *problem = read_parts(jwt);
+    if (problem && errno == ENOMEM) { /* The token may be valid. */
+        jwt_release(jwt);
+        return NULL;
+    }
     if (problem)
         jwt_reject(jwt, problem);
     jwt->size += jwt->signature.capacity;

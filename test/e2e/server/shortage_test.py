@@ -23,6 +23,7 @@ import pytest
 
 from gateway import Gateway, completed, eventually
 from http2_peer import Client, dial, grpc_request, http_request, message
+from jwt_support import Key, KeyServer, bearer, jwt, key_set
 from proxy_support import answer, named
 from rest_support import LIBRARY
 from shortage import FOR_EVER, ShortGateway, ask_http1, ask_http2
@@ -36,6 +37,7 @@ IS_THOROUGH = "FANGATE_THOROUGH" in os.environ
 TRUTHFUL_CODES = {8, 14}
 # Fields that differ from one good reply to the next.
 INCIDENTAL = {"content-length", "date", "x-request-id", "elapsed", "target", "pins"}
+KEY = Key()
 
 CONFIGURATION = """
 listeners:
@@ -44,6 +46,7 @@ listeners:
 workers: 2
 access_log: calls.log
 admin: 127.0.0.1:0
+tracing: {{upstream: untyped{n}, sample: 0}}
 engine: {{objects: {{vectors: vectors.npy}}}}
 upstreams:
   shards{n}: {{endpoints: [{shards[0].address}, {shards[1].address}],
@@ -72,6 +75,11 @@ routes:
       retry: {{codes: not_found, backoff: 1ms}}, hedge: 1ms}}
   - {{match: /search., headers: {{x-way: locked}}, upstream: shards{n},
       auth: {{bearer_tokens_file: tokens, client_names: loopback}}}}
+  - {{match: /search., headers: {{x-way: front}}, split: {{shards{n}: 1, worker{n}: 1}},
+      mirror: untyped{n}, rate_limit: {{rate: 1000000/s, by: {{claim: sub}}}},
+      auth: {{jwt: {{issuer: "https://id.test", audience: api, jwks_file: keys.json,
+                   forward: {{x-user: sub}}}}}},
+      request_headers: {{set: {{x-note: edited}}}}, reply_headers: {{set: {{x-by: edge}}}}}}
   - {{match: /library., upstream: library{n}, rest: true}}
   - {{match: /search., headers: {{x-way: keys}}, upstream: keyed{n}, share_by: x-note,
       first_reply_timeout: 60s}}
@@ -156,6 +164,7 @@ def world(ca, tmp_path_factory):
 
 def prepare(folder):
     (folder / "tokens").write_text("secret\n")
+    (folder / "keys.json").write_text(key_set(KEY))
     (folder / "types").write_bytes(SEARCH.protoset)
     (folder / "library").write_bytes(LIBRARY.protoset)
     numpy.save(folder / "vectors.npy", numpy.arange(600, dtype="f8").reshape(200, 3))
@@ -181,6 +190,12 @@ def by_http1(path, body, way="plain", method="POST", tls=False):
     return lambda gateway: ask_http1(
         gateway.addresses[tls], method, path, fields, body, tls and gateway.tls
     )
+
+
+def by_front_door(gateway):
+    """Each token is new, so none is in the cache."""
+    sampled = "traceparent", f"00-{'a' * 32}-{'b' * 16}-01"
+    return by_grpc(ECHO, SMALL, "front", bearer(KEY.token()), sampled)(gateway)
 
 
 def by_web(path, form, payload, *fields):
@@ -218,6 +233,7 @@ CALLS = {
     "tls upstream": by_grpc(ECHO, SMALL, "secure"),
     "tls and auth": by_http1(ECHO, REQUEST, "locked", tls=True),
     "tls and http2": by_grpc(ECHO, LARGE, tls=True),
+    "front door": by_front_door,
     "json": by_http1(ECHO, REQUEST),
     "large json": by_http1(CHAT, json.dumps({"text": "x" * 300_000}).encode() * 2 + b"{}"),
     "json by reflection": by_http1(ECHO, REQUEST, "learn"),
@@ -352,6 +368,33 @@ def test_a_message_of_100_bytes_is_whole_or_absent(gateway):
             reply = call(gateway)
         if reply and reply.code == 3:
             assert reply.head.get("grpc-message", whole) == whole
+
+
+def test_a_shortage_in_a_fetch_of_keys_withdraws_none(rig, cleanup, tmp_path):
+    keys = [KEY, Key(kid="other")]
+    server = cleanup.enter_context(KeyServer(*keys))
+    text = f"""
+        upstreams: {{main: {{endpoints: [{rig.server(named("")).address}]}}}}
+        routes: [{{match: /, upstream: main, {jwt(source=f'jwks_url: "{server.url}"')}}}]"""
+    gateway = ShortGateway(tmp_path, text, listeners=1)
+    cleanup.callback(gateway.stop)
+    client = rig.client(gateway)
+
+    def codes():
+        return [client.call("/t.T/M", bearer(key.token())).status()[0] for key in keys]
+
+    eventually(lambda: codes() == [0, 0])
+    for number in range(1, 100):
+        server.may_answer.clear()
+        fetches, failures = len(server.paths), gateway.controls.failures
+        gateway.reload()
+        eventually(lambda: len(server.paths) > fetches)
+        with gateway.shortage(first=number, last=number):
+            server.may_answer.set()
+            eventually(lambda: gateway.controls.failures > failures)
+        assert codes() == [0, 0], number
+    gateway.await_log("does not fit in memory", 3)  # For the tree, the set and a key.
+    assert "not a JSON" not in gateway.log
 
 
 def test_a_shortage_in_the_first_handshakes_leaves_the_certificates_valid(gateway):
