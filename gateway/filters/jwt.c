@@ -73,7 +73,7 @@ static struct status check(const struct filter *filter, const struct request *re
         return challenge(status_new(RPC_PERMISSION_DENIED, "%.*s needs a token whose %s has \"%s\"",
                                     TEXT_ARGS(path), unmet->item.name, unmet->value),
                          "Bearer error=\"insufficient_scope\"");
-    if (!provider_has_keys(filter->state))
+    if (provider_serial(filter->state) == 0)
         return status_new(RPC_UNAVAILABLE,
                           "%.*s cannot check tokens until the issuer's keys have been fetched",
                           TEXT_ARGS(path));

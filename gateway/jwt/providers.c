@@ -66,8 +66,8 @@ struct jwks *provider_keys(struct provider *provider) {
     return keys;
 }
 
-bool provider_has_keys(const struct provider *provider) {
-    return provider->serial != 0;
+uint64_t provider_serial(const struct provider *provider) {
+    return provider->serial;
 }
 
 bool provider_trusts(struct provider *provider, struct jwt *jwt) {
@@ -132,8 +132,7 @@ static void note_fetch_end(struct provider *provider, const char *failure) {
     const char *issuer = provider->config->issuer;
     if (*failure && strcmp(failure, provider->failure) != 0)
         log_line("cannot fetch the keys of %s, so %s: %s", issuer,
-                 provider_has_keys(provider) ? "its last keys stay in use" : "its tokens fail",
-                 failure);
+                 provider->serial ? "its last keys stay in use" : "its tokens fail", failure);
     else if (!*failure && *provider->failure)
         log_line("fetched the keys of %s", issuer);
     snprintf(provider->failure, sizeof provider->failure, "%s", failure);
@@ -170,6 +169,8 @@ static void on_head(struct caller *caller, const struct headers *head) {
 static void on_data(struct caller *caller, struct slice data) {
     struct fetch *fetch = fetch_of(caller);
     string_add(&fetch->body, slice_text(data));
+    if (fetch->body.is_broken)
+        call_fail_no_memory(fetch->call);
     if (fetch->body.length > JWKS_MAX_MIB << 20)
         call_fail(fetch->call, RPC_RESOURCE_EXHAUSTED, "the reply is over %d MiB", JWKS_MAX_MIB);
     call_credit(fetch->call, data.length);

@@ -32,7 +32,8 @@ struct provider *providers_next(const struct providers *providers, struct text i
 
 /* Returns a reference, or NULL until a fetch has succeeded. */
 struct jwks *provider_keys(struct provider *provider);
-bool provider_has_keys(const struct provider *provider);
+/* Returns the serial of the current keys, or zero if there are none. */
+uint64_t provider_serial(const struct provider *provider);
 /* Whether the token's signer is one of the provider's current keys. */
 bool provider_trusts(struct provider *provider, struct jwt *jwt);
 

@@ -106,10 +106,9 @@ static void add_candidates(struct signature_job *job, struct provider *provider)
 
 static bool submit(struct signature_job *job) {
     const struct verification *owner = job->owner;
-    const struct budget_account *account = owner->request->account;
     job->offloaded.is_running = true;
     return conversion_queue_submit(&job->queued, engine_conversions(owner->verifier.engine),
-                                   SIGNATURE_COST, account ? account->held : 0);
+                                   SIGNATURE_COST, usage_client_bytes(owner->request->usage));
 }
 
 /* A verification. */
@@ -131,10 +130,20 @@ static bool is_worth_waiting(const struct verification *self) {
     return is_fetching && loop_now(self->verifier.loop) < self->patience_end_ns;
 }
 
+/* Changes whenever a provider of the token's issuer gets new keys, since serials only grow. */
+static uint64_t keys_version(const struct verification *self) {
+    uint64_t sum = 0;
+    for (struct provider *one = NULL; (one = next_provider(self, one));)
+        sum += provider_serial(one);
+    return sum;
+}
+
 static void on_poll(struct timer *timer) {
     struct verification *self = CONTAINER_OF(timer, struct verification, poll);
     if (is_worth_waiting(self))
         timer_start_in(timer, self->verifier.loop, POLL_MS * MILLISECOND);
+    else if (keys_version(self) == self->tried_version)
+        finish(self, self->problem);
     else
         loop_defer_step(self->verifier.loop, &self->step);
 }
@@ -147,6 +156,7 @@ static void retry_with_new_keys(struct verification *self, const char *problem) 
         return;
     }
     int64_t now_ns = loop_now(self->verifier.loop);
+    self->problem = problem;
     self->patience_end_ns = now_ns + PATIENCE_MS * MILLISECOND;
     for (struct provider *one = NULL; (one = next_provider(self, one));)
         provider_ask_for_keys(one, now_ns);
@@ -182,6 +192,7 @@ static void try_keys(struct task *task) {
         .jwt = jwt_retain(self->jwt),
         .offloaded = {self->verifier.loop, find_signer, on_checked, job_free, false, false, {0}},
         .queued.run = on_dequeued};
+    self->tried_version = keys_version(self);
     for (struct provider *one = NULL; (one = next_provider(self, one));)
         add_candidates(job, one);
     bool has_candidates = job->count > 0;

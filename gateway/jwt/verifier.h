@@ -32,6 +32,8 @@ struct verification {
     struct task step;
     struct timer poll;
     int64_t patience_end_ns; /* Zero until the verification has asked for keys. */
+    uint64_t tried_version;  /* Of the keys that were last tried. */
+    const char *problem;     /* Why those did not verify the token. */
     struct signature_job *job;
 };
 

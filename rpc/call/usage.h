@@ -80,6 +80,11 @@ static inline uintptr_t usage_client_id(const struct call_usage *usage) {
     return usage ? (uintptr_t)usage->client : 0;
 }
 
+/* Returns what all the calls of this call's client hold. Accepts NULL. */
+static inline size_t usage_client_bytes(const struct call_usage *usage) {
+    return usage && usage->client && usage->client->account ? usage->client->account->held : 0;
+}
+
 /* Ends the client's call as RESOURCE_EXHAUSTED, and drops any unread reply. `resource` names what
  * ran short, such as "slots on gpu0". On return the inner calls have been cancelled, but have not
  * yet completed. Do not call it from a call's callback. */

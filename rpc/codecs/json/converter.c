@@ -146,9 +146,7 @@ static void on_dequeued(struct conversion_job *queued) {
 /* Returns true if the result is ready, which happens only if the pool has no thread. */
 static bool submit(struct conversion *self) {
     const struct converter *converter = self->converter;
-    const struct call_usage *usage = converter->request->usage;
-    size_t client_bytes =
-        usage && usage->client && usage->client->account ? usage->client->account->held : 0;
+    size_t client_bytes = usage_client_bytes(converter->request->usage);
     schema_release(self->schema);
     self->schema = schema_retain(converter->schema);
     self->job.is_running = conversion_queue_submit(&self->queued, converter->offload,

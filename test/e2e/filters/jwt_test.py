@@ -295,3 +295,17 @@ def test_callers_may_leave_while_their_tokens_are_checked(rig):
         leaver.open("/t.T/M", token).reset()
     leaver.close()
     assert outcome(rig.client(gateway), KEY.token()) == 0
+
+
+def test_a_flood_of_forged_tokens_does_not_go_before_another_clients_new_one(rig, keys, tmp_path):
+    """Each forged token is tried with eight slow keys, so the flood queues for the workers."""
+    keys.write_text(key_set(KEY, *(Key("ES512", kid=str(i)) for i in range(8))))
+    gateway = rig.proxy(rig.server(named("")), route=jwt(), extra="workers: 1\naccess_log: log")
+    flooder, other = rig.client(gateway), rig.client(gateway)
+    forged, new = bearer(Key("ES512", kid=None).token()), KEY.token()
+    flood = [flooder.call("/t.T/M", forged) for _ in range(200)]
+    assert flooder.call("/t.T/M").status()[0] == UNAUTHENTICATED  # The flood has all arrived.
+    assert outcome(other, new) == 0
+    assert {call.status()[0] for call in flood} == {UNAUTHENTICATED}
+    callers = [line.get("caller") for line in read_lines(tmp_path / "log", 202)]
+    assert callers.index("ada") < 180
