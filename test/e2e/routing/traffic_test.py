@@ -340,8 +340,9 @@ routes:
 
     page.browser.get(f"http://{admin.address}/")
     row = eventually(lambda: page.row("routes", f"{HOSTILE}\n/t."))
-    assert (row["Upstream"], row["Refused"]) == ("a 95%\nb 5%\nmirror: c 10%", "1 by auth")
-    assert page.row("routes", "busy\n/busy.")["Refused"] == "2 at a limit"
-    assert page.row("routes", "/strict.")["Refused"] == ""
+    assert row["Upstream"] == "a 95%\nb 5%\nmirror: c 10%"
+    assert row["So far"] == "1 UNAUTHENTICATED\n1 refused by auth"
+    assert page.row("routes", "busy\n/busy.")["So far"].endswith("\n2 refused at a limit")
+    assert page.row("routes", "/strict.")["So far"] == "1 RESOURCE_EXHAUSTED"
     assert page.evaluate("document.images.length") == 0
     running.reset()
