@@ -18,7 +18,7 @@ from gateway import BINARY, PATIENCE, ROOT, eventually
 from proxy_support import program
 
 PAGES = sorted((ROOT / "docs/walkthroughs").glob("*.md"))
-NEEDS = {"etcd": ["etcd"]}
+NEEDS = {"etcd": ["etcd"], "front_door": ["haproxy", "openssl"]}
 PORT = re.compile(r"\b(?:808\d|9[01][01]\d)\b")
 BLOCK = re.compile(r"(?:`([\w.]+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 EXCHANGE = re.compile(r"^\$ ((?:.*[\\|]\n)*.*\n)((?:[^$].*\n)*)", re.MULTILINE)
