@@ -106,10 +106,9 @@ static void add_candidates(struct signature_job *job, struct provider *provider)
 
 static bool submit(struct signature_job *job) {
     const struct verification *owner = job->owner;
-    const struct budget_account *account = owner->request->account;
     job->offloaded.is_running = true;
     return conversion_queue_submit(&job->queued, engine_conversions(owner->verifier.engine),
-                                   SIGNATURE_COST, account ? account->held : 0);
+                                   SIGNATURE_COST, usage_client_bytes(owner->request->usage));
 }
 
 /* A verification. */
@@ -131,21 +130,33 @@ static bool is_worth_waiting(const struct verification *self) {
     return is_fetching && loop_now(self->verifier.loop) < self->patience_end_ns;
 }
 
+/* Changes whenever a provider of the token's issuer gets new keys, since serials only grow. */
+static uint64_t keys_version(const struct verification *self) {
+    uint64_t sum = 0;
+    for (struct provider *one = NULL; (one = next_provider(self, one));)
+        sum += provider_serial(one);
+    return sum;
+}
+
 static void on_poll(struct timer *timer) {
     struct verification *self = CONTAINER_OF(timer, struct verification, poll);
     if (is_worth_waiting(self))
         timer_start_in(timer, self->verifier.loop, POLL_MS * MILLISECOND);
+    else if (keys_version(self) == self->tried_version)
+        finish(self, self->problem);
     else
         loop_defer_step(self->verifier.loop, &self->step);
 }
 
-/* The issuer may have a new key. Asks for its keys and tries once more, or else gives up. */
+/* The issuer may have a new key, even under an old `kid`. Asks for its keys and tries once more,
+ * or else gives up. */
 static void retry_with_new_keys(struct verification *self, const char *problem) {
     if (self->patience_end_ns) {
         finish(self, problem);
         return;
     }
     int64_t now_ns = loop_now(self->verifier.loop);
+    self->problem = problem;
     self->patience_end_ns = now_ns + PATIENCE_MS * MILLISECOND;
     for (struct provider *one = NULL; (one = next_provider(self, one));)
         provider_ask_for_keys(one, now_ns);
@@ -153,7 +164,6 @@ static void retry_with_new_keys(struct verification *self, const char *problem) 
 }
 
 static void on_checked(struct offload_job *offloaded) {
-    static const char wrong_signature[] = "its signature is wrong";
     struct signature_job *job = job_of(offloaded);
     struct verification *self = job->owner;
     struct jwt *jwt = self->jwt;
@@ -166,10 +176,8 @@ static void on_checked(struct offload_job *offloaded) {
     job_free(offloaded);
     if (jwt->state == JWT_SIGNED)
         finish(self, NULL);
-    else if (jwt_names_key(jwt))
-        finish(self, wrong_signature);
     else
-        retry_with_new_keys(self, wrong_signature);
+        retry_with_new_keys(self, "its signature is wrong");
 }
 
 static void try_keys(struct task *task) {
@@ -184,6 +192,7 @@ static void try_keys(struct task *task) {
         .jwt = jwt_retain(self->jwt),
         .offloaded = {self->verifier.loop, find_signer, on_checked, job_free, false, false, {0}},
         .queued.run = on_dequeued};
+    self->tried_version = keys_version(self);
     for (struct provider *one = NULL; (one = next_provider(self, one));)
         add_candidates(job, one);
     bool has_candidates = job->count > 0;

@@ -28,7 +28,7 @@ static void count_refusal(struct route_stats_shard *shard, const struct request_
         return;
     if (status->code == RPC_UNAUTHENTICATED || status->code == RPC_PERMISSION_DENIED)
         counter_add(&shard->refusals[REFUSED_BY_AUTH], 1);
-    else if (status->code == RPC_RESOURCE_EXHAUSTED)
+    else if (status->code == RPC_RESOURCE_EXHAUSTED && !stats->met_rate_limit)
         counter_add(&shard->refusals[REFUSED_BY_LIMIT], 1);
 }
 
@@ -50,9 +50,8 @@ void stats_recorder_finish(const struct stats_recorder *recorder, const struct r
     if (log_writer_is_on(recorder->log->writer))
         access_log_add(recorder->log, &(struct access_entry){request, status, code, recorder->route,
                                                              recorder->upstream, now_ns});
-    if (request->jwt || stats->client_name || stats->client_address) {
+    if (request->jwt || stats->client_name) {
         jwt_release(request->jwt);
         free(stats->client_name);
-        free(stats->client_address);
     }
 }

@@ -10,6 +10,7 @@ struct request_stats {
     uint64_t request_bytes, reply_bytes;
     uint16_t http_status; /* Zero until there is a reply. */
     bool met_full_queue;  /* Some attempt was refused a place in a device's queue. */
+    bool met_rate_limit;  /* A `rate_limit` refused some call, and has counted that. */
     struct span *span;    /* The server span of a sampled request, otherwise NULL. */
 
     int64_t queued_ns;       /* Time spent waiting for device slots. */
@@ -24,9 +25,7 @@ struct request_stats {
      * NULL. The request owns both. */
     char *slowest, *failed;
 
-    /* The observer frees these two, which may be NULL. */
-    char *client_name;    /* From the client's certificate, for the log. */
-    char *client_address; /* Set if the route edits x-forwarded-for, which otherwise holds it. */
+    char *client_name; /* From the client's certificate, or NULL. The observer frees it. */
 };
 
 /* Adds a wait. Overlapping time counts once, so consecutive attempts add up and a fan-out's
