@@ -2,8 +2,7 @@
  * read the other filters' refusals. */
 #include "gateway/filters/cors.h"
 
-#include "rpc/base/memory.h"
-#include "rpc/call/proxy_call.h"
+#include "gateway/filters/filter_call.h"
 #include "rpc/codecs/cors.h"
 
 static bool matches(const struct origin_config *pattern, struct text origin) {
@@ -59,44 +58,20 @@ static struct status on_request(const struct filter *filter, size_t reactor,
 }
 
 /* Adds the headers to a head that the call delivers. response_end_new covers any other head. */
-struct cors_call {
-    struct proxy_call proxy;
-    const struct request *request;
-};
-
 static void on_head(struct caller *caller, const struct headers *head) {
-    struct cors_call *self = CONTAINER_OF(caller, struct cors_call, proxy.caller);
     struct headers edited = {0};
     headers_add_all(&edited, head);
-    cors_add_headers(&edited, self->request);
-    if (edited.is_broken)
-        call_fail_no_memory(&self->proxy.call);
-    call_deliver_head(&self->proxy.call, &edited);
-    headers_fini(&edited);
-}
-
-static void cors_call_free(struct call *call) {
-    memory_free(CONTAINER_OF(call, struct cors_call, proxy.call));
+    cors_add_headers(&edited, filter_call_of(caller)->request);
+    filter_call_deliver_head(filter_call_of(caller), edited);
 }
 
 static struct call *cors_call_new(const struct filter *filter, struct filter_next next,
                                   struct request *request, struct caller *caller) {
-    static const struct call_ops ops = {
-        proxy_call_start,    proxy_call_send, proxy_call_half_close, proxy_call_credit,
-        proxy_call_describe, proxy_call_stop, cors_call_free};
-    static const struct caller_ops caller_ops = {on_head, proxy_call_on_data, proxy_call_on_credit,
-                                                 proxy_call_on_done};
-    if (request->cors == CORS_OFF || !request->codec)
-        return filters_open(next, request, caller);
-    struct cors_call *self = memory_allocate(sizeof *self);
-    if (!self)
-        return NULL;
-    *self = (struct cors_call){.proxy.caller.ops = &caller_ops, .request = request};
-    call_init(&self->proxy.call, &ops, next.loop, caller);
-    self->proxy.inner = filters_open(next, request, &self->proxy.caller);
-    if (!self->proxy.inner)
-        call_fail_no_memory(&self->proxy.call);
-    return &self->proxy.call;
+    static const struct caller_ops ops = {on_head, proxy_call_on_data, proxy_call_on_credit,
+                                          proxy_call_on_done};
+    return request->cors == CORS_OFF || !request->codec
+               ? filters_open(next, request, caller)
+               : filter_call_new(&ops, filter, next, request, caller);
 }
 
 static bool is_used_by(const struct route_config *route) {

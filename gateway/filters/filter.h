@@ -52,7 +52,7 @@ struct filter_ops {
     struct status (*on_request)(const struct filter *filter, size_t reactor,
                                 struct request *request);
     /* Runs after every filter's `on_request`. Returns a call as call_open_fn does, usually one that
-     * wraps filters_open(next, ...) to delay it or to see its reply. See rpc/call/proxy_call.h. */
+     * wraps filters_open(next, ...) to delay it or to see its reply. See filter_call.h. */
     struct call *(*open)(const struct filter *filter, struct filter_next next,
                          struct request *request, struct caller *caller);
     /* Runs after `open` if `keys.awaits_fields` was set, once the keys are known. May reject. */

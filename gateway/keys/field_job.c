@@ -67,8 +67,7 @@ struct field_job *field_job_new(struct loop *loop,
 
 void field_job_start(struct field_job *job, struct offload *pool, const struct request *request) {
     size_t cost = first_message_cost(&job->message);
-    const struct client_usage *client = request->usage ? request->usage->client : NULL;
-    size_t client_bytes = client && client->account ? client->account->held : 0;
+    size_t client_bytes = usage_client_bytes(request->usage);
     if (cost <= LARGEST_AT_ONCE) {
         read_on_loop(&job->step);
     } else if (cost <= LARGEST_ON_LOOP) {

@@ -116,7 +116,7 @@ static void forward_message(struct field_call *self) {
 }
 
 static struct status open_inner(struct field_call *self) {
-    self->screens_stream = self->destination.route->is_stand_in &&
+    self->screens_stream = self->destination.route->is_placeholder &&
                            first_message_is_of_stream(&self->job->message) &&
                            route_needs_screening(snapshot_of(self), self->request);
     call_set_deadline(&self->proxy.call, NEVER);
@@ -154,7 +154,8 @@ static void on_credit(struct caller *caller, size_t length) {
 
 /* A call can do without its keys, but an outage must not change its route. */
 static bool needs_type(const struct field_call *self) {
-    return self->destination.route->is_stand_in && !(self->layout.is_json && self->may_reach_http);
+    return self->destination.route->is_placeholder &&
+           !(self->layout.is_json && self->may_reach_http);
 }
 
 static void on_method_found(struct method_lookup *lookup, struct schema *schema,
@@ -227,16 +228,16 @@ static void derive_request(struct field_call *self) {
 
 static void prepare(struct field_call *self) {
     const struct route *route = self->destination.route;
-    if (route->is_stand_in && !self->request->codec)
+    if (route->is_placeholder && !self->request->codec)
         derive_request(self);
     const struct request *request = self->request;
     const struct codec *codec =
-        route->is_stand_in && request->codec ? request->codec : codec_find(request);
+        route->is_placeholder && request->codec ? request->codec : codec_find(request);
     self->lookup = (struct method_lookup){snapshot_of(self), self->proxy.call.loop, request, codec,
                                           .on_done = on_method_found};
     if (codec->layout)
         self->layout = codec->layout(request);
-    if (route->is_stand_in)
+    if (route->is_placeholder)
         route_visit_candidates(snapshot_of(self), request, add_route, self);
     else
         add_route(route, self);
@@ -276,7 +277,7 @@ static void field_call_describe(struct call *call, struct string *out) {
 
 static void field_call_stop(struct call *call) {
     struct field_call *self = field_call_of(call);
-    if (!self->has_opened && self->destination.route->is_stand_in && self->request->codec)
+    if (!self->has_opened && self->destination.route->is_placeholder && self->request->codec)
         self->request->cors = route_candidates_grant(snapshot_of(self), self->request);
     method_lookup_fini(&self->lookup);
     timer_stop(&self->retry);

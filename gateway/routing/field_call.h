@@ -11,7 +11,7 @@
 typedef struct call *field_open_fn(struct destination *destination, struct request *request,
                                    const struct field_set *fields, struct caller *caller);
 
-/* Reads the fields that the destination's route needs, or all the candidates if it is a stand-in.
- * Copies `destination`, and retains its router. Returns NULL when memory runs out. */
+/* Reads the fields that the destination's route needs, or all the candidates if it is a
+ * placeholder. Copies `destination`, and retains its router. Returns NULL when memory runs out. */
 struct call *field_call_new(const struct destination *destination, struct request *request,
                             field_open_fn *open, struct caller *caller);

@@ -4,9 +4,9 @@
 #include "gateway/routing/fanout_route.h"
 #include "gateway/routing/field_call.h"
 #include "gateway/routing/jwt_call.h"
+#include "gateway/routing/placeholder.h"
 #include "gateway/routing/route_choice.h"
 #include "gateway/routing/split.h"
-#include "gateway/routing/stand_in.h"
 #include "gateway/routing/typed_call.h"
 #include "rpc/codecs/cors.h"
 #include "rpc/forward/retry.h"
@@ -38,8 +38,8 @@ static ALWAYS_INLINE struct call *open_backend(const struct destination *destina
 
 static struct call *open_admitted(const struct destination *destination, struct request *request,
                                   struct caller *caller) {
-    if (destination->route->is_stand_in)
-        return stand_in_open(destination, request, caller);
+    if (destination->route->is_placeholder)
+        return placeholder_open(destination, request, caller);
     if (request->keys.awaits_fields)
         return field_call_new(destination, request, open_with_keys, caller);
     if (destination_speaks_grpc(destination)) {
@@ -54,7 +54,7 @@ static struct call *open_admitted(const struct destination *destination, struct 
 
 struct call *destination_open(const struct destination *destination, struct request *request,
                               struct caller *caller) {
-    if (cors_forbids(request) && !destination->route->is_stand_in)
+    if (cors_forbids(request) && !destination->route->is_placeholder)
         return call_new_ended(destination->router->loop, caller, cors_refusal(request));
     return open_admitted(destination, request, caller);
 }
@@ -138,19 +138,19 @@ static struct call *open_route(struct router *router, const struct route *route,
     return filters_open(route_filters(router, route, open_after_filters, context), request, caller);
 }
 
-static struct call *open_by_fields(struct destination *stand_in, struct request *request,
+static struct call *open_by_fields(struct destination *placeholder, struct request *request,
                                    const struct field_set *fields, struct caller *caller) {
-    struct router *router = stand_in->router;
+    struct router *router = placeholder->router;
     return open_route(router, route_choose_by_fields(router->snapshot, request, fields), request,
                       fields, caller);
 }
 
 static struct call *open_choice(struct router *router, const struct route *route,
                                 struct request *request, struct caller *caller) {
-    if (!route->is_stand_in)
+    if (!route->is_placeholder)
         return open_route(router, route, request, NULL, caller);
-    struct destination stand_in = destination_of_route(router, route, request);
-    return field_call_new(&stand_in, request, open_by_fields, caller);
+    struct destination placeholder = destination_of_route(router, route, request);
+    return field_call_new(&placeholder, request, open_by_fields, caller);
 }
 
 /* The token decides whether any of the routes with `fields` would admit the caller. */

@@ -123,7 +123,7 @@ OUT_OF_LINE static const struct route *defer_choice(const struct snapshot *snaps
     struct admission admission = {.snapshot = snapshot, .request = request};
     route_visit_candidates(snapshot, request, find_allowed, &admission);
     if (admission.is_allowed)
-        return first->stand_in;
+        return first->placeholder;
     return admission.admits_origin ? admission.admits_origin : first;
 }
 

@@ -10,11 +10,11 @@
 bool is_health_or_reflection(struct text path);
 
 /* Returns the request's route, which may be the default route. If the choice depends on the first
- * message, returns the stand-in for one of the candidates. A CORS preflight gets a route that will
- * answer it, if there is one. */
+ * message, returns the placeholder for one of the candidates. A CORS preflight gets a route that
+ * will answer it, if there is one. */
 const struct route *route_choose_by_head(const struct snapshot *snapshot,
                                          const struct request *request);
-/* Never returns a stand-in. */
+/* Never returns a placeholder. */
 const struct route *route_choose_by_fields(const struct snapshot *snapshot,
                                            const struct request *request,
                                            const struct field_set *fields);

@@ -2,8 +2,8 @@
 
 #include "engine/slots/queued_call.h"
 #include "gateway/keys/key.h"
+#include "gateway/routing/placeholder.h"
 #include "gateway/routing/route_choice.h"
-#include "gateway/routing/stand_in.h"
 #include "gateway/tracing/server_span.h"
 #include "rpc/codecs/inference/codec.h"
 
@@ -29,7 +29,7 @@ struct destination destination_of_route(struct router *router, const struct rout
         return destination;
     destination.upstream = config->upstream;
     destination.target.channel = router->channels[config->upstream];
-    destination.target.wait_for_ready = config->wait_for_ready && !route->is_stand_in;
+    destination.target.wait_for_ready = config->wait_for_ready && !route->is_placeholder;
     destination.target.policy = config->has_retry_policy ? &config->retry_policy : NULL;
     if (is_health_or_reflection(request->path))
         return destination;
@@ -42,7 +42,7 @@ struct destination destination_of_route(struct router *router, const struct rout
 struct destination router_find(struct router *router, const struct request *request) {
     const struct route *route = route_choose_by_head(router->snapshot, request);
     return destination_of_route(
-        router, route->is_stand_in ? stand_in_choose(router, request) : route, request);
+        router, route->is_placeholder ? placeholder_choose(router, request) : route, request);
 }
 
 bool route_serves(const struct route *route, const struct request *request) {
@@ -69,8 +69,8 @@ struct status route_admit_by_fields(const struct router *router, const struct ro
                                     struct request *request, const struct field_set *fields) {
     const struct snapshot *snapshot = router->snapshot;
     struct status status = {0};
-    if (route->is_stand_in) {
-        stand_in_admit(router, request);
+    if (route->is_placeholder) {
+        placeholder_admit(router, request);
         return status;
     }
     if (!route_serves(route, request))

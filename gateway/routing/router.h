@@ -37,8 +37,8 @@ static inline struct route_context *router_context_of(struct router *router,
     return &router->routes[route - router->snapshot->routes];
 }
 
-/* Starts counting a client's request on its route, which is not a stand-in. The router stays alive
- * until the request's call is done. */
+/* Starts counting a client's request on its route, which is not a placeholder. The router stays
+ * alive until the request's call is done. */
 struct route_context *router_accept(struct router *router, const struct route *route,
                                     struct request *request);
 
@@ -60,7 +60,7 @@ static inline struct destination destination_of(const struct route_context *rout
 }
 
 /* Finds the destination of a request that is not counted itself, such as one of a Gather's. Its
- * route may be a stand-in: see stand_in.h. */
+ * route may be a placeholder: see placeholder.h. */
 struct destination router_find(struct router *router, const struct request *request);
 
 /* False if no route matched the request, and it is not for a service that needs none. */

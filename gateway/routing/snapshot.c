@@ -20,7 +20,7 @@ static void dispose(struct task *task) {
     }
     name_table_fini(&snapshot->filter_states);
     providers_free(snapshot->providers);
-    free(snapshot->stand_ins);
+    free(snapshot->placeholders);
     config_free(snapshot->config);
     free(snapshot);
 }
@@ -38,19 +38,20 @@ static const struct key_config *key_or_null(const struct key_config *key) {
     return key->kind == KEY_NONE ? NULL : key;
 }
 
-static bool add_stand_ins(struct snapshot *snapshot) {
+static bool add_placeholders(struct snapshot *snapshot) {
     size_t count = snapshot->config->routes.count;
-    snapshot->stand_ins = calloc(count, sizeof *snapshot->stand_ins);
-    for (size_t i = 0; snapshot->stand_ins && i < count; i++) {
+    snapshot->placeholders = calloc(count, sizeof *snapshot->placeholders);
+    for (size_t i = 0; snapshot->placeholders && i < count; i++) {
         struct route *route = &snapshot->routes[i];
-        snapshot->stand_ins[i] = (struct route){.config = route->config,
-                                                .action = route->action,
-                                                .is_stand_in = true,
-                                                .reads_jwt = snapshot->config->providers.count > 0,
-                                                .is_delayed = true};
-        route->stand_in = &snapshot->stand_ins[i];
+        snapshot->placeholders[i] =
+            (struct route){.config = route->config,
+                           .action = route->action,
+                           .is_placeholder = true,
+                           .reads_jwt = snapshot->config->providers.count > 0,
+                           .is_delayed = true};
+        route->placeholder = &snapshot->placeholders[i];
     }
-    return snapshot->stand_ins != NULL;
+    return snapshot->placeholders != NULL;
 }
 
 static struct route compile_action(const struct config *config, const struct route_config *route) {
@@ -109,7 +110,8 @@ static bool compile_routes(struct snapshot *snapshot, const struct snapshot *pre
     }
     for (size_t i = 0; config->providers.count && i <= config->routes.count; i++)
         note_use_of_jwt(&snapshot->routes[i]);
-    return rest_routes_init(&snapshot->rest, config) && (!has_fields || add_stand_ins(snapshot)) &&
+    return rest_routes_init(&snapshot->rest, config) &&
+           (!has_fields || add_placeholders(snapshot)) &&
            route_table_init(&snapshot->route_table, config->routes.at, config->routes.count);
 }
 

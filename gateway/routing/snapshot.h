@@ -17,10 +17,10 @@ struct route {
     struct filter *filters;                   /* NULL if it has none. */
     const struct key_config *hash, *share_by; /* NULL if it has no such key. */
     const struct key_config *limit_by;        /* NULL unless `rate_limit` goes by a field. */
-    /* A stand-in takes a route's place until the first message decides among routes with `fields`.
-     * It has the route's `config` and `action`, and nothing else. See route_choice.h. */
-    const struct route *stand_in; /* NULL unless some route has `fields`. */
-    bool is_stand_in;
+    /* A placeholder takes a route's place until the first message decides among routes with
+     * `fields`. It has the route's `config` and `action`, and nothing else. See route_choice.h. */
+    const struct route *placeholder; /* NULL unless some route has `fields`. */
+    bool is_placeholder;
     bool reads_jwt;  /* Its filters, the choice among `fields`, or reflection may need the token. */
     bool is_delayed; /* Either of those two, so that other routes need only one test. */
     bool has_mirror;
@@ -40,7 +40,7 @@ struct snapshot {
 
     /* These five fields are private. */
     struct name_table filter_states;
-    struct route *stand_ins;
+    struct route *placeholders;
     struct loop *control;
     atomic_size_t references;
     struct task disposal;

@@ -270,7 +270,8 @@ static struct status read_request(struct parse_state *state, struct text message
 
 static bool forwards_token(const struct gather_call *call) {
     const struct route *route = call->destination.route;
-    return route && route->config && !route->is_stand_in && route->config->auth.jwt.forwards_token;
+    return route && route->config && !route->is_placeholder &&
+           route->config->auth.jwt.forwards_token;
 }
 
 /* A token that one call's route consumed must not be forwarded by another call's open route. */

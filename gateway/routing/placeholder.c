@@ -1,4 +1,4 @@
-#include "gateway/routing/stand_in.h"
+#include "gateway/routing/placeholder.h"
 
 #include "gateway/routing/field_call.h"
 #include "gateway/routing/route_call.h"
@@ -36,11 +36,11 @@ static bool consider(const struct route *route, void *argument) {
     return true;
 }
 
-const struct route *stand_in_choose(struct router *router, const struct request *request) {
+const struct route *placeholder_choose(struct router *router, const struct request *request) {
     struct selection selection = {router, request, credentials_of(request), NULL, 0};
     route_visit_candidates(router->snapshot, request, consider, &selection);
     CHECK(selection.best);
-    return selection.best->stand_in;
+    return selection.best->placeholder;
 }
 
 static bool consume_token(const struct route *route, void *argument) {
@@ -56,7 +56,7 @@ static bool consume_token(const struct route *route, void *argument) {
     return false;
 }
 
-void stand_in_admit(const struct router *router, struct request *request) {
+void placeholder_admit(const struct router *router, struct request *request) {
     route_visit_candidates(router->snapshot, request, consume_token, request);
 }
 
@@ -70,7 +70,7 @@ static bool has_same_upstream(const struct route *route, void *argument) {
     return sameness->holds = route->config->upstream == sameness->upstream && !route->split;
 }
 
-/* The Gather resolved the call's `target` within the stand-in's upstream. */
+/* The Gather resolved the call's `target` within the placeholder's upstream. */
 static struct status check_target(const struct destination *planned,
                                   const struct request *request) {
     struct sameness sameness = {planned->upstream, true};
@@ -112,7 +112,7 @@ static struct call *open_chosen(struct destination *destination, struct request 
                         caller);
 }
 
-struct call *stand_in_open(const struct destination *destination, struct request *request,
-                           struct caller *caller) {
+struct call *placeholder_open(const struct destination *destination, struct request *request,
+                              struct caller *caller) {
     return field_call_new(destination, request, open_chosen, caller);
 }
