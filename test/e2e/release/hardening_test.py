@@ -10,7 +10,7 @@ from proxy_support import run
 MARKS = {
     "position independence": r"\(FLAGS_1\).*\bPIE\b",
     "read-only relocations": r"GNU_RELRO",
-    "binding at start": r"\(FLAGS\).*\bBIND_NOW\b",
+    "binding at start": r"\(FLAGS_1\).*\bNOW\b",
     "a stack that cannot be executed": r"GNU_STACK .* RW  ",
     "the stack protector": r"\b__stack_chk_fail\b",
     "FORTIFY": r"\b__v?snprintf_chk\b",
