@@ -8,7 +8,7 @@ import subprocess
 import numpy
 import onnx
 import pytest
-from onnx import helper, mapping, numpy_helper
+from onnx import helper, numpy_helper
 
 from engine_support import ENVIRONMENT, Engine, builtin_message
 from gateway import BINARY, PATIENCE
@@ -37,7 +37,7 @@ needs_runtime = pytest.mark.skipif(not HAS_RUNTIME, reason="the build has no ONN
 def value(name, datatype, shape):
     kind = onnx.TensorProto.BFLOAT16
     if datatype != "BF16":
-        kind = mapping.NP_TYPE_TO_TENSOR_TYPE[numpy.dtype(DATATYPES[datatype])]
+        kind = numpy_helper.from_array(numpy.empty(0, DATATYPES[datatype])).data_type
     return helper.make_tensor_value_info(name, kind, shape)
 
 
