@@ -55,7 +55,7 @@ static bool is_plain(struct text path) {
     unsigned found = 0, previous = SLASH;
     for (size_t i = 0; i < path.length; i++) {
         unsigned kind = kinds[(unsigned char)path.data[i]];
-        found |= kind & (previous == SLASH ? SPECIAL | DOT : SPECIAL);
+        found |= kind & (SPECIAL | previous >> 1); /* After a SLASH, a DOT counts too. */
         previous = kind;
     }
     return !found;
@@ -162,10 +162,10 @@ struct status request_init(struct request *request, struct headers head, struct 
                           "the call has passed through %d gateways (fangate-hops): "
                           "their routes probably form a loop",
                           MAX_HOPS);
-    char digits[NUMBER_TEXT_SIZE];
+    _Static_assert(MAX_HOPS < 10, "the count is one digit");
     if (directives.hops.data)
         headers_remove(&request->headers, TEXT("fangate-hops"));
-    add_header(request, TEXT("fangate-hops"), text_from_number(hops + 1, digits));
+    add_header(request, TEXT("fangate-hops"), (struct text){&(char){(char)('1' + hops)}, 1});
     return charge(request);
 }
 
@@ -353,8 +353,10 @@ OUT_OF_LINE static struct status tidy_binary_headers(struct request *request, si
 
 /* Few requests have a binary header, so the search for one is kept apart from the rest. */
 struct status request_tidy_binary_headers(struct request *request, size_t header_size) {
-    for (size_t i = 0; i < request->headers.count; i++)
-        if (grpc_is_binary_name(request->headers.fields[i].name))
+    const struct header *fields = request->headers.fields;
+    /* The pseudo-headers come first, and none is binary. */
+    for (size_t i = request->headers.count; i-- && !header_is_pseudo(&fields[i]);)
+        if (grpc_is_binary_name(fields[i].name))
             return tidy_binary_headers(request, header_size);
     return (struct status){0};
 }
