@@ -12,6 +12,9 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 set(CMAKE_C_FLAGS_RELEASE "-O2 -g")
+if(FANGATE_WERROR) # Such a build is only for its warnings.
+  set(CMAKE_C_FLAGS_RELEASE "-O2")
+endif()
 # Fat LTO objects also hold machine code, so the many test programs can link quickly without LTO.
 if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT FANGATE_SANITIZE AND NOT FANGATE_WERROR)
   set(has_lto ON)
