@@ -62,7 +62,7 @@ def models(setting: Setting) -> Iterator[Result]:
     rivals = [
         ("model-small", "small", "python", "the runtime behind grpcio", 10.0),
         ("model-images", "images", "runtime", "the runtime in its own process", 0.9),
-        ("model-batch", "batched", "unbatched", "fangate without `batch`", 3.0),
+        ("model-batch", "batched", "unbatched", "unbatched", 3.0),
     ]
     for workload, mine, theirs, rival, floor in rivals:
         is_cpu = workload == "model-small"
