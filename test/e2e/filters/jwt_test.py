@@ -7,7 +7,7 @@ import time
 import pytest
 
 from admin_support import read_lines
-from gateway import PATIENCE, eventually
+from gateway import PATIENCE, await_clock
 from http2_peer import http_request, message
 from jwt_support import Key, bearer, encode, jwt, key_set
 from proxy_support import PERMISSION_DENIED, UNAUTHENTICATED, answer, mirror, named
@@ -98,7 +98,7 @@ def test_a_cached_token_ends_at_its_expiry_and_with_its_key(rig, keys):
     brief = KEY.token(exp=expiry)
     assert outcome(client, lasting) == 0
     assert outcome(client, brief) == 0 or time.time() >= expiry
-    eventually(lambda: time.time() > expiry + 0.02)
+    await_clock(expiry)
     assert outcome(client, brief) == "it has expired"
     keys.write_text(key_set(Key()))
     gateway.reload()

@@ -28,6 +28,12 @@ def eventually(condition, patience=PATIENCE):
     return value
 
 
+def await_clock(moment):
+    """Waits for a Unix time by the clock behind C's time(), which lags time.time() by a tick."""
+    clock_realtime_coarse = 5
+    eventually(lambda: time.clock_gettime(clock_realtime_coarse) >= moment)
+
+
 def completed(text):
     """YAML, with one listener and one reactor unless it has its own."""
     text = textwrap.dedent(text)

@@ -14,7 +14,7 @@ from dataclasses import replace
 import pytest
 
 from admin_support import ADMIN, Admin
-from gateway import BINARY, PATIENCE, eventually
+from gateway import BINARY, PATIENCE, await_clock
 from proxy_support import mirror, run
 
 pytest_plugins = ["rig", "pki"]
@@ -212,7 +212,7 @@ def test_a_reload_does_not_replace_a_valid_certificate_with_one_that_is_not(
 def test_a_certificate_that_expires_in_force_holds_up_no_reload(listen, issue, ca):
     until = int(time.time()) + 1
     gateway = listen(ca.issue("a.test", until=until), issue("a.test"))
-    eventually(lambda: time.time() > until + 1)
+    await_clock(until + 1)
     said = gateway.reload()
     assert "expired on" in said and "reloaded" in said
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 import grpc
 import pytest
 
-from gateway import PATIENCE, eventually
+from gateway import PATIENCE, await_clock, eventually
 from grpc_backend import failure
 from proxy_support import curl, mirror, run
 
@@ -139,7 +139,7 @@ def test_a_session_does_not_outlive_its_clients_certificate(listen, https, ca):
             return context, visit(https, gateway, context).session, until
 
     context, session, until = eventually(visit_in_time)
-    eventually(lambda: time.time() > until + 1)
+    await_clock(until + 1)
     assert_shut_out(https, gateway, context, None, session)
 
 
